@@ -1,0 +1,145 @@
+"""Saving and opening checkpoints. docs/checkpoints.md describes the format."""
+
+import io
+import pickle
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from speech.errors import CheckpointError
+from speech.files import atomic_path
+from speech.records import copy_plain
+
+FORMAT_VERSION = 1
+
+_WRAPPER_PREFIXES = re.compile(r"^(?:module\.|_orig_mod\.)+")
+_WEIGHT_KEYS = ("net", "model_state_dict", "state_dict")
+_ANOTHER = "Use the run's other checkpoint, or copy this one again."
+
+
+def get_loadable_checkpoint(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A state dict without the leading prefixes of DataParallel, DDP and torch.compile."""
+    originals: dict[str, str] = {}
+    for key in state:
+        bare = _WRAPPER_PREFIXES.sub("", key)
+        if originals.setdefault(bare, key) != key:
+            raise _KeyCollisionError(
+                f"'{originals[bare]}' and '{key}' would both become '{bare}'. "
+                "Save the state dict of one network only."
+            )
+    return {bare: state[key] for bare, key in originals.items()}
+
+
+class _KeyCollisionError(CheckpointError, ValueError):
+    pass
+
+
+def save_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
+    """Write a checkpoint. Whatever goes wrong, an earlier file at `path` stays whole."""
+    # What could not be opened again, or not without a GPU, must not replace a good file.
+    plain = copy_plain(checkpoint, "checkpoint", {Tensor: lambda tensor: tensor.detach().cpu()})
+    content = io.BytesIO()  # torch.save would hide a full disk behind a RuntimeError.
+    torch.save({"format_version": FORMAT_VERSION, **plain}, content)
+    try:
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(content.getbuffer())
+    except OSError as error:
+        raise CheckpointError(
+            f"{path}: cannot be saved: {error.strerror}. The previous checkpoint is whole. "
+            "Make room or fix the folder's rights, then resume."
+        ) from error
+
+
+def find_checkpoint(path: str | Path) -> Path:
+    """The file itself, or a run folder's best checkpoint (its last, before there is a best)."""
+    path = Path(path).expanduser()
+    in_folder = (
+        folder / name for name in ("best.pt", "last.pt") for folder in (path / "checkpoints", path)
+    )
+    for candidate in (path, *in_folder):
+        if candidate.is_file():
+            return candidate
+    cause = "this folder holds no checkpoints/best.pt" if path.is_dir() else "no such file"
+    raise CheckpointError(f"{path}: {cause}. Name a checkpoint file or a run folder.")
+
+
+def load_checkpoint(path: str | Path) -> dict[str, Any]:
+    """Open a checkpoint on the CPU, running no code from it.
+
+    The weights come back unwrapped under `net`. A plain state dict has no other key.
+    """
+    path = find_checkpoint(path)
+    content = _read(path)
+    if isinstance(content, dict):
+        version = content.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise CheckpointError(
+                f"{path}: has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade timit-speech."
+            )
+        for weights in (*(content.get(key) for key in _WEIGHT_KEYS), content):
+            if _is_state_dict(weights):
+                rest = content if version == FORMAT_VERSION else {}
+                return {**rest, "net": get_loadable_checkpoint(weights)}
+    raise CheckpointError(
+        f"{path}: holds no network weights. Expected a checkpoint from train.py, or a state "
+        f"dict, bare or under one of {', '.join(_WEIGHT_KEYS)}."
+    )
+
+
+def _is_state_dict(value: Any) -> bool:
+    return (
+        isinstance(value, Mapping)
+        and any(isinstance(item, Tensor) for item in value.values())
+        and all(isinstance(key, str) for key in value)
+    )
+
+
+def _read(path: Path) -> Any:
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:  # torch.load does not check these sums.
+                if archive.testzip() is not None:
+                    raise CheckpointError(f"{path}: damaged: a checksum fails. {_ANOTHER}")
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except CheckpointError:
+        raise
+    except PermissionError as error:
+        raise CheckpointError(f"{path}: {error.strerror}. Check the file's rights.") from error
+    except Exception as error:  # Foreign bytes make the unpickler raise almost anything.
+        if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
+            raise CheckpointError(
+                f"{path}: holds pickled Python objects, which could run code, so it was not "
+                "opened. Where it was made, save `net.state_dict()` instead."
+            ) from error
+        raise CheckpointError(f"{path}: truncated, or not a checkpoint. {_ANOTHER}") from error
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Tensor], source: str | Path) -> None:
+    """Load strictly, and explain a mismatch."""
+    expected = network.state_dict()
+    resized = [
+        f"{key} is {tuple(weights[key].shape)}, not {tuple(value.shape)}"
+        for key, value in expected.items()
+        if isinstance(weights.get(key), Tensor) and weights[key].shape != value.shape
+    ]
+    problems = {
+        "missing": [key for key in expected if key not in weights],
+        "unexpected": [key for key in weights if key not in expected],
+        "of another shape": resized,
+    }
+    lines = [
+        f"  {len(keys)} {kind}: {'; '.join(keys[:3])}{' ...' if len(keys) > 3 else ''}"
+        for kind, keys in problems.items()
+        if keys
+    ]
+    if lines:
+        heading = f"{source}: its weights do not fit this {type(network).__name__}."
+        advice = "Use the network name and sizes that it was trained with."
+        raise CheckpointError("\n".join([heading, *lines, advice]))
+    network.load_state_dict(weights)

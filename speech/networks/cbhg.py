@@ -1,0 +1,107 @@
+"""CBHG (Wang et al., arXiv 1703.10135): convolution bank, highway layers, bidirectional GRU."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from speech.errors import require, require_fraction, require_positive
+from speech.networks.constructor import register_class
+from speech.networks.convolutions import ConvBank, Projection, max_with_next
+from speech.networks.dropout import Dropout
+from speech.networks.packing import Packing
+from speech.networks.recurrence import Cell, recur
+
+
+class Highway(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.transform = nn.Linear(size, size)
+        self.gate = nn.Linear(size, size)
+        nn.init.constant_(self.gate.bias, -1.0)  # Start close to carrying the input through.
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return frames + self.gate(frames).sigmoid() * (self.transform(frames).relu() - frames)
+
+
+class BidirectionalGRU(nn.Module):
+    """`torch.nn.GRU` on packed frames: cuDNN on a GPU, the fused recurrence on the CPU."""
+
+    def __init__(self, input_dim: int, hidden: int) -> None:
+        super().__init__()
+        self.gru = nn.GRU(input_dim, hidden, batch_first=True, bidirectional=True)
+
+    def forward(self, frames: Tensor, packing: Packing) -> Tensor:
+        if frames.device.type != "cpu":
+            return self.stock_forward(frames, packing)
+        input_weight, weight, input_bias, bias = (
+            torch.stack([getattr(self.gru, name), getattr(self.gru, f"{name}_reverse")])
+            for name in ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
+        )
+        inputs = functional.linear(frames, input_weight.flatten(0, 1), input_bias.flatten())
+        mask = weight.new_ones(2, packing.batch, self.gru.hidden_size)
+        return recur(
+            Cell(reset_gate=True), inputs.unflatten(1, (2, -1)), weight, mask, packing, bias
+        )
+
+    def stock_forward(self, frames: Tensor, packing: Packing) -> Tensor:
+        # Sorted here, because torch's own sorting copies its indices with a wait for the GPU.
+        order = (-packing.lengths).argsort(kind="stable")
+        padded = packing.unpack(frames).index_select(0, packing.on_device(order))
+        lengths = torch.from_numpy(packing.lengths[order])
+        self.gru.flatten_parameters()
+        states, _ = self.gru(pack_padded_sequence(padded, lengths, batch_first=True))
+        padded, _ = pad_packed_sequence(states, batch_first=True, total_length=packing.width)
+        return packing.pack(padded.index_select(0, packing.on_device(order.argsort())))
+
+
+class CBHGNet(nn.Module):
+    """`dropout` acts in the pre-net, as published; `layer_dropout` before and after the GRU."""
+
+    def __init__(
+        self,
+        input_dim: int = 40,
+        output_dim: int = 61,
+        prenet_sizes: Sequence[int] = (256, 128),
+        bank_size: int = 16,
+        bank_channels: int = 128,
+        projection_channels: int = 128,
+        highway_layers: int = 4,
+        hidden_size: int = 128,
+        dropout: float = 0.5,
+        layer_dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require_positive(input_dim=input_dim, output_dim=output_dim, hidden_size=hidden_size)
+        require_positive(bank_size=bank_size, bank_channels=bank_channels)
+        require_positive(projection_channels=projection_channels)
+        require_fraction(dropout=dropout, layer_dropout=layer_dropout)
+        require(highway_layers >= 0, f"highway_layers must be 0 or more, not {highway_layers}")
+        require(all(size > 0 for size in prenet_sizes), "prenet_sizes must all be above 0")
+        self.prenet = nn.Sequential()
+        size = input_dim
+        for next_size in prenet_sizes:
+            self.prenet.extend([nn.Linear(size, next_size), nn.ReLU(), Dropout(dropout)])
+            size = next_size
+        self.bank = ConvBank(size, bank_channels, bank_size)
+        self.first_projection = Projection(bank_size * bank_channels, projection_channels)
+        self.second_projection = Projection(projection_channels, size)
+        self.highways = nn.Sequential(*(Highway(size) for _ in range(highway_layers)))
+        self.recurrence = BidirectionalGRU(size, hidden_size)
+        self.drop = Dropout(layer_dropout)
+        self.output = nn.Linear(2 * hidden_size, output_dim)
+
+    def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""
+        packing = Packing(features, lengths)
+        residual = self.prenet(packing.pack(features))
+        pooled = [max_with_next(part, packing).relu_() for part in self.bank(residual, packing)]
+        frames = self.first_projection(pooled, packing).relu()
+        frames = self.second_projection([frames], packing) + residual
+        frames = self.recurrence(self.drop(self.highways(frames)), packing)
+        return packing.unpack(self.output(self.drop(frames)))
+
+
+register_class("cbhg", CBHGNet)

@@ -1,0 +1,111 @@
+"""The registry of network factories, and the record that rebuilds a network from it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar, get_type_hints
+
+from torch import nn
+
+from speech.errors import ConfigError, UnknownNameError, suggest
+from speech.records import check_type, copy_plain
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_FACTORIES: dict[str, Callable[..., Any]] = {}
+
+
+@dataclass(frozen=True)
+class NetConstructor:
+    """A registered factory's name and all its arguments. It names no code to import."""
+
+    name: str
+    arguments: dict[str, Any]
+
+    def get(self) -> nn.Module:
+        """A freshly initialised network."""
+        factory = find_factory(self.name)
+        arguments = copy_plain(self.arguments, self.name)
+        return _network_in(_call_by_name(factory, _checked(factory, arguments)))
+
+
+def model_constructor(factory: Callable[P, R]) -> Callable[P, R]:
+    """Register a factory under its own name, and attach `.constructor` to what it builds."""
+    name, signature = factory.__name__, inspect.signature(factory)
+    earlier = _FACTORIES.get(name)
+    if earlier is not None and earlier.__module__.startswith("speech."):
+        raise ConfigError(f"The network name '{name}' is built in. Rename your factory.")
+
+    @functools.wraps(factory)
+    def build(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments: dict[str, Any] = {}
+        for key, value in bound.arguments.items():
+            is_extra = signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
+            record = copy_plain(value, f"The argument '{key}' of {name}")
+            arguments.update(record if is_extra else {key: record})
+        built = factory(*args, **kwargs)
+        _network_in(built).constructor = NetConstructor(name, arguments)  # type: ignore[assignment]
+        return built
+
+    _FACTORIES[name] = build
+    return build
+
+
+def register_class(name: str, cls: type[nn.Module], **defaults: Any) -> None:
+    """Register a class as a factory that has its signature, with `defaults` changed."""
+    factory: Any = functools.partial(cls, **defaults)
+    factory.__name__, factory.__module__ = name, cls.__module__
+    factory.__annotations__ = get_type_hints(cls.__init__)
+    model_constructor(factory)
+
+
+def find_factory(name: str) -> Callable[..., Any]:
+    if name not in _FACTORIES:
+        raise UnknownNameError(
+            f"No network is registered as '{name}'. Known networks: "
+            f"{', '.join(sorted(_FACTORIES))}. For your own, import the file that defines it: "
+            "plugins=[my_net.py] with train and evaluate, --plugin my_net.py with other commands."
+        )
+    return _FACTORIES[name]
+
+
+def _network_in(built: Any) -> nn.Module:
+    network = built[0] if isinstance(built, tuple) else built
+    if not isinstance(network, nn.Module):
+        raise ConfigError(f"A network factory must return a torch module, not {network!r}.")
+    return network
+
+
+def _checked(factory: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    try:
+        hints = get_type_hints(factory)
+    except NameError:
+        hints = {}
+    for key, value in arguments.items():
+        if key not in parameters and not takes_any:
+            raise ConfigError(
+                f"model.{key} is not an option of {factory.__name__}. {suggest(key, parameters)}"
+            )
+        if key in parameters and parameters[key].kind is not inspect.Parameter.VAR_POSITIONAL:
+            check_type(value, hints.get(key), f"model.{key}")
+    for key, p in parameters.items():
+        variadic = p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        if p.default is p.empty and not variadic and key not in arguments:
+            raise ConfigError(f"{factory.__name__} needs a value for model.{key}.")
+    return dict(arguments)
+
+
+def _call_by_name(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    positional = []
+    for key, p in inspect.signature(factory).parameters.items():
+        if p.kind is p.VAR_POSITIONAL:
+            positional.extend(arguments.pop(key, ()))
+        elif p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+            positional.append(arguments.pop(key, p.default))
+    return factory(*positional, **arguments)

@@ -1,0 +1,94 @@
+"""The minimal GRU (Ravanelli et al., arXiv 1710.00641) and SLi-GRU (arXiv 2302.10144)."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from speech.errors import require, require_fraction, require_positive
+from speech.networks.constructor import register_class
+from speech.networks.dropout import Dropout
+from speech.networks.frontend import ConvFrontEnd
+from speech.networks.packing import FrameNorm, Packing
+from speech.networks.recurrence import BackendName, Cell, recur
+
+Activation = Literal["relu", "tanh"]
+
+
+class MinimalGRULayer(nn.Module):
+    """z = sigmoid(BN(Wz x) + Uz h)    c = relu(BN(Wh x) + Uh h) * m    h' = z * h + (1 - z) * c"""
+
+    def __init__(
+        self, input_dim: int, hidden: int, cell: Cell, directions: int, shared: bool, dropout: float
+    ) -> None:
+        super().__init__()
+        self.cell, self.directions, self.dropout = cell, directions, dropout
+        sets = 1 if shared else directions
+        self.project = nn.Linear(input_dim, sets * 2 * hidden, bias=False)
+        self.norm = FrameNorm(sets * 2 * hidden)
+        self.recurrent = nn.Parameter(torch.empty(sets, 2 * hidden, hidden))
+        for weight in self.recurrent.data:
+            nn.init.orthogonal_(weight)
+
+    def forward(self, frames: Tensor, packing: Packing, backend: BackendName = "auto") -> Tensor:
+        """(frames, input_dim) -> (frames, directions * hidden)"""
+        sets, gates, hidden = self.recurrent.shape
+        inputs = self.norm(self.project(frames)).view(-1, sets, gates)
+        mask = self.recurrent.new_ones(self.directions, packing.batch, hidden)
+        mask = functional.dropout(mask, self.dropout, self.training)
+        return recur(self.cell, inputs, self.recurrent, mask, packing, backend=backend)
+
+
+class MinimalGRUNet(nn.Module):
+    """`dropout` is the mask that is fixed over time; `layer_dropout` acts between layers."""
+
+    def __init__(
+        self,
+        input_dim: int = 40,
+        output_dim: int = 61,
+        hidden_size: int = 256,
+        num_layers: int = 4,
+        activation: Activation = "relu",
+        layer_norm: bool = False,
+        bidirectional: bool = True,
+        share_directions: bool = True,
+        dropout: float = 0.2,
+        layer_dropout: float = 0.0,
+        conv_channels: Sequence[int] = (),
+        conv_bins: int = 40,
+        backend: BackendName = "auto",
+    ) -> None:
+        super().__init__()
+        require_positive(input_dim=input_dim, output_dim=output_dim)
+        require_positive(hidden_size=hidden_size, num_layers=num_layers)
+        require_fraction(dropout=dropout, layer_dropout=layer_dropout)
+        require(activation in ("relu", "tanh"), f"activation is relu or tanh, not {activation!r}")
+        self.backend = backend
+        self.front_end = None
+        if conv_channels:
+            self.front_end = ConvFrontEnd(input_dim, conv_bins, conv_channels)
+            input_dim = self.front_end.output_dim
+        cell = Cell(tanh=activation == "tanh", layer_norm=layer_norm)
+        directions = 2 if bidirectional else 1
+        self.layers = nn.ModuleList(
+            MinimalGRULayer(size, hidden_size, cell, directions, share_directions, dropout)
+            for size in [input_dim] + [directions * hidden_size] * (num_layers - 1)
+        )
+        self.drop = Dropout(layer_dropout)
+        self.output = nn.Linear(directions * hidden_size, output_dim)
+
+    def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""
+        packing = Packing(features, lengths)
+        frames = packing.pack(features)
+        if self.front_end is not None:
+            frames = self.drop(self.front_end(frames, packing))
+        for layer in self.layers:
+            frames = self.drop(layer(frames, packing, self.backend))
+        return packing.unpack(self.output(frames))
+
+
+register_class("mgru", MinimalGRUNet)
+register_class("sligru", MinimalGRUNet, layer_norm=True)

@@ -1,0 +1,93 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+
+from speech import ForwardContext, get_forward_context
+from speech.networks.data_parallel import InOwnContext, merge_contexts
+
+
+def numbers(monitors):
+    assert all(torch.is_tensor(value) and not value.requires_grad for value in monitors.values())
+    return pytest.approx({key: value.item() for key, value in monitors.items()})
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_losses_are_weighted_and_monitors_are_not(training):
+    x = torch.tensor(2.0, requires_grad=True)
+    with ForwardContext(training) as context:
+        context.add_loss(x, "a").add_loss(x, "a").add_loss(x * 5, "b", accumulate=0.3)
+        context.add_loss(x * 50, "c", accumulate=False).add_accuracy(0.5, "d").add_output(x, "x")
+        loss, monitors, outputs = context.update_mo({"e": 1}, {"y": "text"}).finalize()
+    loss.backward()
+    assert (loss.item(), x.grad.item()) == pytest.approx((7, 3.5))
+    assert numbers(monitors) == {
+        "loss/a": 4,
+        "loss/b": 10,
+        "loss/c": 100,
+        "accuracy/d": 0.5,
+        "e": 1,
+    }
+    assert outputs == {"x": x, "y": "text"}
+
+
+def test_contexts_nest_and_survive_exceptions():
+    with ForwardContext(True).set_hyperparameter("k", 3) as outer:
+        with pytest.raises(KeyError), ForwardContext(False).as_default() as inner:
+            assert get_forward_context() is inner
+            assert inner.get_hyperparameter("k", "none") == "none"
+            raise KeyError
+        assert get_forward_context().get_hyperparameter("k") == 3
+    assert get_forward_context() is not outer
+
+
+def test_accuracies_ignore_padding():
+    mask, context = torch.tensor([[True, True, False]]), ForwardContext()
+    scores = torch.tensor([[[0.0, 1], [1, 0], [1, 0]]])
+    values, labels = torch.tensor([[0.9, 0.2, torch.nan]]), torch.tensor([[1, 1, 0]])
+    context.classification_accuracy(scores, labels, "c", mask)
+    context.binary_classification_accuracy(values, labels, "b", mask)
+    context.regression_accuracy(values, labels, "r", mask).monitor_rms({"s": scores * 2}, mask)
+    assert numbers(context.monitors) == {
+        "accuracy/c": 0.5,
+        "accuracy/b": 0.5,
+        "accuracy/b/saturation": 0.15,
+        "accuracy/r/l1": 0.45,
+        "accuracy/r/l2": (0.01 + 0.64) / 4,
+        "rms/s": 2**0.5,
+    }
+
+
+def test_parameter_monitors():
+    model = nn.ParameterDict({"w": torch.tensor([2.0, -2.0]), "unused": torch.zeros(1)})
+    model["w"].grad = torch.tensor([1.0, 1.0])
+    context = ForwardContext().monitor_param_rms(model).monitor_param_saturation(model)
+    context.monitor_param_gradrms(model).monitor_param_gradrms_ratio(model)
+    assert numbers(context.monitors) == {
+        "param/rms/w": 2,
+        "param/rms/unused": 0,
+        "sat/w": 0.11920292,
+        "sat/unused": 0.5,
+        "param/gradrms/w": 1,
+        "param/gradrmsratio/w": 0.5,
+    }
+
+
+class Penalised(nn.Module):
+    def forward(self, features, lengths):
+        context = get_forward_context()
+        context.add_loss(features.mean(), "own", context.get_hyperparameter("weight"))
+        return features
+
+
+def test_losses_from_replica_threads_arrive_weighted_by_frames():
+    x = torch.tensor([1.0, 5.0], requires_grad=True)
+    inputs = [(x[:1], torch.tensor([30])), (x[1:], torch.tensor([10]))]
+    with ForwardContext().set_hyperparameter("weight", 0.5) as outer, ThreadPoolExecutor() as pool:
+        replicas = [InOwnContext(Penalised(), outer) for _ in inputs]
+        list(pool.map(lambda replica, arguments: replica(*arguments), replicas, inputs))
+        merge_contexts(outer, [replica.context for replica in replicas], inputs, "cpu")
+    loss, monitors, _ = outer.finalize()
+    assert loss.item() == 1 and numbers(monitors) == {"loss/own": 2}
+    assert torch.autograd.grad(loss, x)[0].tolist() == [0.375, 0.125]

@@ -1,0 +1,103 @@
+"""Reading .phn files: `start end phone` on each line, with times in 16 kHz samples."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from speech.errors import suggest
+from speech.files import read_text
+from speech.phones import PAUSES, PHONES
+
+TOLERANCE = 800  # A gap, overlap or overrun of up to 50 ms is untidy, not damaged.
+MAX_UNLABELLED_EDGE = 8000  # Beside a pause any length is fine: it is more of the pause.
+
+_KNOWN = {phone: phone for phone in PHONES}  # Its values save a new string for every label.
+
+
+@dataclass
+class Labels:
+    phones: list[str] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    untidy: Counter[str] = field(default_factory=Counter)
+
+
+def read_labels(path: Path, samples: int | None) -> Labels:
+    return parse_labels(read_text(path), str(path), samples)
+
+
+def parse_labels(text: str, source: str, samples: int | None = None) -> Labels:
+    """Parse every line, and check the times against audio of `samples` when that is known."""
+    labels, last_line, follows = Labels(), 0, True
+    for number, line in enumerate(text.splitlines(), 1):
+        if not (fields := line.split()):
+            continue
+        try:
+            start, end, phone = _parse_line(fields)
+            if labels.phones and follows:
+                _check_order(labels, start, phone)
+        except ValueError as error:
+            labels.problems.append(f"{source}:{number}: {error}")
+            follows = False  # The hole that this line leaves is no fault of the next.
+            continue
+        labels.phones.append(phone)
+        labels.starts.append(start)
+        labels.ends.append(end)
+        last_line, follows = number, True
+    if not labels.problems and not labels.phones:
+        labels.problems.append(f"{source}: empty, with no labels. Copy it again from its source.")
+    elif not labels.problems and samples is not None and (misfit := _misfit(labels, samples)):
+        labels.problems.append(
+            f"{source}:{last_line}: {misfit}. Check that the file is whole, belongs to this "
+            "audio, and counts 16 kHz samples."
+        )
+    return labels
+
+
+def _parse_line(fields: list[str]) -> tuple[int, int, str]:
+    if len(fields) != 3:
+        raise ValueError(f"expected 'start end phone', found {' '.join(fields)[:60]!r}.")
+    phone = _KNOWN.get(fields[2].lower())
+    if phone is None:
+        raise ValueError(f"unknown phone {fields[2][:20]!r}. {suggest(fields[2].lower(), PHONES)}")
+    start, end = _parse_time(fields[0]), _parse_time(fields[1])
+    if end < start:
+        raise ValueError(f"times run backwards, from {start} to {end}. Correct the line.")
+    return start, end, phone
+
+
+def _parse_time(text: str) -> int:
+    try:
+        time = float(text)
+    except ValueError:
+        time = -1.0
+    if not (0 <= time < 2**53 and time.is_integer()):
+        raise ValueError(f"{text[:20]!r} is not a time. Give whole 16 kHz samples, not seconds.")
+    return int(time)
+
+
+def _check_order(labels: Labels, start: int, phone: str) -> None:
+    gap = start - labels.ends[-1]
+    if start < labels.starts[-1] or gap < -TOLERANCE:
+        raise ValueError(
+            f"times run backwards: it starts at {start}, and the line before ends at "
+            f"{labels.ends[-1]}. Correct the times or the order."
+        )
+    if gap > TOLERANCE and not PAUSES & {phone, labels.phones[-1]}:
+        raise ValueError(f"the {gap} samples before it have no label. Add the missing line.")
+    if gap:
+        labels.untidy["gaps" if gap > 0 else "overlaps"] += 1
+
+
+def _misfit(labels: Labels, samples: int) -> str | None:
+    start, end = labels.starts[0], labels.ends[-1]
+    # Speech that opens with h# and stops without it has lost its last lines.
+    cut_short = labels.phones[-1] not in PAUSES and samples - end > MAX_UNLABELLED_EDGE
+    if end > samples + TOLERANCE or cut_short or end < samples / 2 - TOLERANCE:
+        return f"the labels end at {end}, which does not fit audio of {samples} samples"
+    if start > MAX_UNLABELLED_EDGE and labels.phones[0] not in PAUSES:
+        return f"the labels start only at {start}, which does not fit the audio"
+    if end != samples:
+        labels.untidy["overruns" if end > samples else "early ends"] += 1
+    return None

@@ -1,0 +1,73 @@
+"""What every feature extractor declares, and the frame times that follow from it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speech.features.settings import FeatureSettings
+
+# Frames this far under the speech level, in dB, stay out of an utterance's statistics.
+_SPEECH_RANGE_DB = 30.0
+
+
+@dataclass(frozen=True)
+class FrameGrid:
+    """Frame i is centred on sample `offset + i * hop`."""
+
+    hop: int
+    offset: float
+
+    def centres(self, count: int, first: int = 0) -> np.ndarray:
+        return self.offset + self.hop * np.arange(first, first + count, dtype=np.float64)
+
+    def starts(self, frames: np.ndarray) -> np.ndarray:
+        """The sample at which a phone that begins with each of `frames` begins."""
+        return np.where(frames > 0, self.offset + self.hop * (frames - 0.5), 0.0)
+
+    def stacked(self, stack: int) -> "FrameGrid":
+        return FrameGrid(self.hop * stack, self.offset + self.hop * (stack - 1) / 2)
+
+
+class Extractor(ABC):
+    """A frame is `planes` runs of `bins` values: statics and deltas, or encoder layers."""
+
+    settings: FeatureSettings
+    device: torch.device
+    grid: FrameGrid
+    planes: int
+    bins: int
+
+    @property
+    def dim(self) -> int:
+        return self.planes * self.bins
+
+    @abstractmethod
+    def frame_count(self, samples: int) -> int: ...
+
+    @abstractmethod
+    def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
+        """16 kHz samples -> (frames, dim), free of the recording level. `warp` scales frequency."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Tensor | str]:
+        """What, beside the settings, decides the features."""
+
+    def colouring(self) -> np.ndarray:
+        """(2, dim): what 1 dB of gain, and 1 dB of tilt from the lowest bin to the highest, add."""
+        return np.zeros((2, self.dim), np.float32)
+
+
+def speech_level(power: Tensor) -> tuple[Tensor, Tensor]:
+    """The typical power of speech among these frame powers, and weights for the frames near it.
+
+    Each frame counts by its amplitude, so silence of any length adds next to nothing, and one
+    click cannot set the level as it would set a maximum.
+    """
+    power = power.clamp(min=1e-20)
+    decibels, amplitude = 10 * power.log10(), power.sqrt()
+    level = (decibels * amplitude).sum() / amplitude.sum()
+    near = ((decibels - level + _SPEECH_RANGE_DB) / 6 + 0.5).clamp(0, 1)
+    return 10 ** (level / 10), near / near.sum()

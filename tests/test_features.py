@@ -1,0 +1,130 @@
+import librosa
+import numpy as np
+import pytest
+import torch
+from scipy.signal import lfilter
+
+from speech.audio import read_audio
+from speech.data.augment import CLEAN, Variant
+from speech.data.cache import FeatureCache
+from speech.data.corpus import read_corpus
+from speech.data.discovery import find_tree
+from speech.features import FeatureSettings, build_extractor
+from speech.features.standardise import Statistics, stack_frames
+
+
+def extractor(**settings):
+    return build_extractor(FeatureSettings(**settings), torch.device("cpu"))
+
+
+@pytest.fixture(scope="module")
+def utterances(corpus_root):
+    return read_corpus(find_tree(corpus_root)).split("train")
+
+
+@pytest.fixture(scope="module")
+def wave(utterances):
+    return read_audio(utterances[0].audio)
+
+
+@pytest.mark.parametrize(
+    ("window_ms", "hop_ms", "mels", "preemphasis"),
+    [(25, 10, 40, 0), (20, 5, 64, 0.97), (40, 12.5, 80, 0)],
+)
+def test_mel_power_equals_librosa(wave, window_ms, hop_ms, mels, preemphasis):
+    ours = extractor(window_ms=window_ms, hop_ms=hop_ms, num_mels=mels, preemphasis=preemphasis)
+    expected = librosa.feature.melspectrogram(
+        y=lfilter([1, -preemphasis], [1], wave),
+        sr=16000,
+        n_fft=512 if window_ms < 32 else 1024,
+        win_length=16 * window_ms,
+        hop_length=int(16 * hop_ms),
+        n_mels=mels,
+    )
+    assert ours.frame_count(len(wave)) == expected.shape[1]
+    np.testing.assert_allclose(ours.mel_power(wave).log(), np.log(expected.T), atol=5e-3)
+
+
+def test_cepstra_and_deltas_equal_librosa(wave):
+    log_mel = extractor(normalize="global")(wave).numpy().T
+    cepstra = librosa.feature.mfcc(S=log_mel, n_mfcc=13)
+    first = librosa.feature.delta(cepstra, width=5, mode="nearest")
+    expected = np.vstack([cepstra, first, librosa.feature.delta(first, width=5, mode="nearest")])
+    np.testing.assert_allclose(
+        extractor(kind="mfcc", deltas=2, normalize="global")(wave), expected.T, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("normalize", ["utterance", "global"])
+def test_gain_and_added_silence_barely_change_features(wave, normalize):
+    extract = extractor(normalize=normalize)
+    clean = extract(wave)
+    np.testing.assert_allclose(extract(wave / 100), clean, atol=5e-3)
+    for level in (0, 1e-4):
+        silence = level * np.random.default_rng(0).standard_normal(80_000, np.float32)
+        np.testing.assert_allclose(
+            extract(np.concatenate([silence, wave]))[502:], clean[2:], atol=0.3
+        )
+
+
+@pytest.mark.parametrize("samples", [1, 159, 160, 401])
+def test_short_and_silent_audio_gives_finite_frames(samples):
+    frames = extractor(kind="mfcc", deltas=2)(np.zeros(samples, np.float32))
+    assert frames.shape == (1 + samples // 160, 39) and frames.isfinite().all()
+
+
+def test_frame_times_are_where_the_energy_is():
+    click, extract = np.zeros(8000, np.float32), extractor()
+    click[3200] = 1
+    assert extract.grid.centres(51)[extract.mel_power(click).sum(1).argmax()] == 3200
+    assert extract.grid.stacked(3).centres(2).tolist() == [160, 640]
+
+
+def test_a_warp_moves_a_tone_by_its_factor():
+    extract, time = extractor(num_mels=80), np.arange(8000) / 16000
+
+    def peak(hertz, warp=1.0):
+        return extract.mel_power(np.sin(2 * np.pi * hertz * time), warp).sum(0).argmax()
+
+    assert peak(2000, 1.15) == peak(2300) != peak(2000)
+
+
+def test_statistics_and_stacking():
+    parts = [np.random.default_rng(n).normal(3, 2, (n, 2)).astype(np.float32) for n in (5, 50)]
+    standard = Statistics.measure(parts).apply(np.concatenate(parts))
+    np.testing.assert_allclose([standard.mean(0), standard.std(0)], [[0, 0], [1, 1]], atol=1e-5)
+    assert stack_frames(np.arange(3)[:, None], 2).tolist() == [[0, 1], [2, 2]]
+
+
+def test_the_cache_is_keyed_by_audio_variant_and_settings(utterances, tmp_path):
+    cache, one, other = FeatureCache(tmp_path, extractor()), *utterances[:2]
+    for utterance, variant in (
+        (one, CLEAN),
+        (other, CLEAN),
+        (one, Variant(0.9)),
+        (one, Variant(warp=1.1)),
+    ):
+        expected = cache.extractor(variant.apply(read_audio(utterance.audio)), variant.warp)
+        for _ in range(2):
+            np.testing.assert_array_equal(cache.get(utterance, variant), expected)
+    assert len(list(cache.folder.glob("*.f32"))) == 4
+    assert FeatureCache(tmp_path, extractor(preemphasis=0.5)).folder != cache.folder
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda own, other: b"",
+        lambda own, other: own[:-4],
+        lambda own, other: own[:99] + bytes([own[99] ^ 1]) + own[100:],
+        lambda own, other: other,
+    ],
+)
+def test_a_damaged_cache_entry_is_rebuilt(utterances, tmp_path, spoil):
+    cache = FeatureCache(tmp_path, extractor())
+    expected = [cache.get(utterance) for utterance in utterances[:2]]
+    own, other = (next(cache.folder.glob(f"{u.digest}*")) for u in utterances[:2])
+    whole = own.read_bytes()
+    own.write_bytes(spoil(whole, other.read_bytes()))
+    np.testing.assert_array_equal(cache.get(utterances[0]), expected[0])
+    assert own.read_bytes() == whole

@@ -1,0 +1,11 @@
+# Cheap enough for the full corpus.
+defaults:
+  - none
+  - _self_
+
+variants: 2
+speed: 0.1
+gain_db: 4.0
+tilt_db: 8.0
+crop_frames: 60
+frequency_masks: 1

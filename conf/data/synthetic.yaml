@@ -1,0 +1,6 @@
+# Generated speech.
+defaults:
+  - auto
+  - _self_
+
+source: synthetic

@@ -1,0 +1,6 @@
+# The best class of each frame.
+defaults:
+  - auto
+  - _self_
+
+kind: greedy

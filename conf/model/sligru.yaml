@@ -1,0 +1,6 @@
+defaults:
+  - mgru
+  - _self_
+
+name: sligru
+layer_norm: true

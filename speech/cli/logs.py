@@ -1,0 +1,50 @@
+"""Where the package's log goes while a command runs."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+from speech.errors import SpeechError
+
+_LOGGER = logging.getLogger("speech")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "console", True):  # Results are printed, and logged for the file alone.
+            tqdm.write(self.format(record), sys.stderr)  # This keeps a progress bar in one piece.
+
+
+@contextmanager
+def console_log(level: int = logging.INFO) -> Iterator[None]:
+    """Log to standard error, once, whatever handlers an outer call or a launcher has set up."""
+    before = _LOGGER.handlers, _LOGGER.level, _LOGGER.propagate
+    _LOGGER.handlers, _LOGGER.propagate = [_Console()], False
+    _LOGGER.setLevel(level)
+    try:
+        yield
+    finally:
+        _LOGGER.handlers, _LOGGER.propagate = before[0], before[2]
+        _LOGGER.setLevel(before[1])
+
+
+@contextmanager
+def file_log(path: Path) -> Iterator[None]:
+    """Append the log to `path`, and with it the cause of any failure."""
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    _LOGGER.addHandler(handler)
+    try:
+        yield
+    except Exception as error:
+        trace = None if isinstance(error, SpeechError) else sys.exc_info()
+        record = {"msg": "Failed: %s", "args": (error,), "exc_info": trace}
+        handler.emit(logging.makeLogRecord(record))
+        raise
+    finally:
+        _LOGGER.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,128 @@
+"""`resume=RUN_DIR`: go on with that run's own config."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from speech.checkpoint import load_checkpoint
+from speech.cli.overrides import command_line
+from speech.cli.schema import TrainConfig
+from speech.cli.train import announce_best, train
+from speech.errors import ConfigError, TrainingError, require, suggest
+from speech.files import read_text
+from speech.records import flatten, from_plain
+from speech.training.distributed import launched_rank
+from speech.training.run_folder import RunFolder
+
+# Where things are and how the run is watched, saved or placed. None changes what is learned.
+_FREE = {
+    "data.root", "data.cache_dir", "features.encoder", "model.backend", "plugins", "report",
+    "tensorboard", "trainer.device", "trainer.data_parallel", "trainer.eval_batch_size",
+    "trainer.save_every_steps", "trainer.save_every_minutes", "trainer.monitor_every_steps",
+}  # fmt: skip
+_LIMITS = ("max_epochs", "max_steps")
+
+
+def resume(arguments: list[str]) -> None:
+    flags = [argument for argument in arguments if argument.startswith("-")]
+    require(not flags, f"resume takes only KEY=VALUE settings, not {' '.join(flags)}.")
+    parsed = OverridesParser.create().parse_overrides(arguments)
+    changes = {override.key_or_group: override.value() for override in parsed}
+    changes = {key: getattr(value, "text", value) for key, value in changes.items()}
+    folder = _find_run(Path(str(changes.pop("resume"))).expanduser())
+    elsewhere = Path(str(changes.pop("hydra.run.dir", folder.path))).resolve() != folder.path
+    require(not elsewhere, "A resumed run stays in its folder. Leave out hydra.run.dir.")
+
+    values, overrides = _read_config(folder)
+    before = flatten(values)
+    for override in parsed:  # The first command may be given again, with resume= added.
+        key = override.key_or_group
+        if override.input_line in overrides and (key not in _FREE or key == "data.root"):
+            changes.pop(key, None)
+    _apply(changes, values)
+    from_plain(TrainConfig, values)
+
+    if _is_finished(folder, values["trainer"], before):
+        if launched_rank() == 0:
+            more = command_line("train", "resume", folder.path)
+            print(f"This run has finished. To extend it: {more} trainer.max_epochs=N")
+            announce_best(folder)
+        return
+    train(values, folder.path, overrides, resuming=True)
+
+
+def _find_run(path: Path) -> RunFolder:
+    path = path.resolve()
+    folder = RunFolder(path.parent.parent if path.name == "last.pt" else path)
+    if not folder.config.is_file() and not folder.last.is_file():
+        raise TrainingError(
+            f"{path}: not a run folder: it has no config.yaml or checkpoints/last.pt. Name the "
+            "folder that train printed. To start from a checkpoint's weights, use init_from."
+        )
+    return folder
+
+
+def _read_config(folder: RunFolder) -> tuple[dict[str, Any], list[str]]:
+    """The checkpoint's config, so that editing config.yaml cannot change a run half way."""
+    try:
+        written = yaml.safe_load(read_text(folder.config)) if folder.config.is_file() else {}
+        overrides = written.pop("overrides", [])
+    except (yaml.YAMLError, AttributeError, TypeError) as error:
+        raise TrainingError(f"{folder.config}: damaged. Delete it and resume again.") from error
+    if not folder.holds_a_run:
+        return written, overrides
+    checkpoint = load_checkpoint(folder.last)
+    if "resume" not in checkpoint:
+        raise TrainingError(f"{folder.last}: has no training state. Use init_from instead.")
+    return checkpoint["run"]["config"], overrides
+
+
+def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:
+    before = flatten(values)
+    chosen = {"model": "name", "data": "source", "optimizer": "name"}
+    for group in values.keys() & changes.keys():  # `model=mgru` says what `model.name` does.
+        if isinstance(values[group], dict) and f"{group}.{chosen.get(group, 'kind')}" in before:
+            changes[f"{group}.{chosen.get(group, 'kind')}"] = changes.pop(group)
+    refused = []
+    for key, value in changes.items():
+        if key not in before and key not in values and key != "experiment":
+            raise ConfigError(f"{key} is not a setting. {suggest(key, before)}")
+        if before.get(key) == (tuple(value) if isinstance(value, list) else value):
+            continue
+        if not _may_change(key, value, {**before, **changes}, before):
+            refused.append(f"{key} ({before[key]} to {value})" if key in before else key)
+            continue
+        *groups, name = key.split(".")
+        (values[groups[0]] if groups else values)[name] = value
+    require(
+        not refused,
+        f"These changes would alter the run: {', '.join(refused)}. Leave them out, or start a "
+        "new run from its weights with init_from.",
+    )
+
+
+def _may_change(key: str, value: Any, after: dict[str, Any], before: dict[str, Any]) -> bool:
+    if key == "trainer.max_epochs":
+        return not isinstance(value, int) or value > before[key]
+    if key in ("trainer.batch_size", "trainer.accumulate"):  # The way out of too little memory.
+        size, parts = "trainer.batch_size", "trainer.accumulate"
+        numbers = isinstance(after[size], int) and isinstance(after[parts], int)
+        return numbers and after[size] * after[parts] == before[size] * before[parts]
+    return key in _FREE or key == "trainer.max_steps"
+
+
+def _is_finished(folder: RunFolder, trainer: dict[str, Any], before: dict[str, Any]) -> bool:
+    if not folder.last.is_file():
+        return False
+    state = load_checkpoint(folder.last)["resume"]
+    if all(trainer[key] == before[f"trainer.{key}"] for key in _LIMITS):
+        return state["finished"] and (folder.report.is_file() or not before["report"])
+    limit = trainer["max_steps"]
+    require(
+        limit is None or limit > state["global_step"],
+        f"The run is at step {state['global_step']}, so trainer.max_steps={limit} leaves nothing "
+        "to do. Raise it, or set trainer.max_steps=null.",
+    )
+    return False

@@ -1,0 +1,168 @@
+"""`train`: from a config to a finished run folder."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from speech.checkpoint import find_checkpoint, load_checkpoint
+from speech.cli.assemble import Run, build_network
+from speech.cli.logs import console_log, file_log
+from speech.cli.overrides import command_line
+from speech.cli.schema import TrainConfig
+from speech.data.corpus import Corpus
+from speech.data.discovery import Tree
+from speech.data.sources import locate_corpus, open_corpus, refuse_writing_into
+from speech.devices import choose_device, describe_device, explain_memory_errors
+from speech.errors import TrainingError, require
+from speech.evaluation.results import headline
+from speech.files import write_text
+from speech.plugins import import_plugins
+from speech.records import copy_plain, from_plain
+from speech.training.callbacks.base import Callback
+from speech.training.callbacks.metrics import TensorBoard
+from speech.training.callbacks.registry import build_callback
+from speech.training.distributed import Group, join_group, launched_rank, own_device
+from speech.training.run_folder import RunFolder
+from speech.training.timit import DivergedError
+
+_MEMORY_ADVICE = (
+    "Lower trainer.batch_size and raise trainer.accumulate by the same factor, or lower "
+    "trainer.eval_batch_size. A resumed run accepts both."
+)
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    values: dict[str, Any], path: Path, overrides: Sequence[str] = (), resuming: bool = False
+) -> float:
+    """Train in the folder `path`, and return the best dev PER."""
+    config = from_plain(TrainConfig, values)
+    device = choose_device(own_device(choose_device(config.trainer.device)))
+    own_callbacks = _check_before_work(config, resuming)
+    with ExitStack() as stack:
+        if launched_rank():
+            stack.enter_context(console_log(logging.ERROR))
+        group = stack.enter_context(join_group(device))
+        folder = RunFolder(group.gather([path])[0])
+        tree = locate_corpus(config.data)
+        refuse_writing_into(tree, folder.path, "hydra.run.dir")
+        refuse_writing_into(tree, Path(config.data.cache_dir).expanduser(), "data.cache_dir")
+        config = _with_resolved_paths(config, tree)
+        if group.is_writer:
+            stack.enter_context(folder.claim(resuming))
+            stack.enter_context(file_log(folder.log))
+            if not folder.holds_a_run:
+                _write_config(folder, config, overrides)
+        group.gather([])  # No rank reads the folder before the writer holds it.
+        logger.info("Run folder: %s", folder.path)
+        corpus = open_corpus(tree, config.data)
+        with explain_memory_errors(_MEMORY_ADVICE):
+            run = _restore_or_start(config, corpus, folder, device, group, own_callbacks)
+            if group.is_writer:
+                _write_config(folder, config, overrides)
+            _train(run)
+        return _conclude(run) if group.is_writer else float("nan")
+
+
+def _check_before_work(config: TrainConfig, resuming: bool) -> list[Callback]:
+    require(config.resume is None, "Give resume=RUN_DIR on the command line, not in a YAML file.")
+    import_plugins(config.plugins)
+    features = config.features
+    bins = {"fbank": features.num_mels, "mfcc": features.num_ceps}.get(features.kind)
+    if bins is not None:  # An encoder's width is known only once it has been loaded.
+        build_network(config, bins * (1 + features.deltas))
+    if config.init_from and not resuming:
+        find_checkpoint(config.init_from)
+    if config.tensorboard:
+        TensorBoard.library()
+    return [build_callback(name, options or {}) for name, options in config.callbacks.items()]
+
+
+def _with_resolved_paths(config: TrainConfig, tree: Tree) -> TrainConfig:
+    """Paths that still hold when the run is resumed or evaluated from another folder."""
+
+    def absolute(path: str) -> str:
+        return str(Path(path).expanduser().resolve())
+
+    encoder = config.features.encoder
+    return replace(
+        config,
+        data=replace(
+            config.data,
+            root=str(tree.root),
+            source="synthetic" if tree.generated else config.data.source,
+        ),
+        features=replace(
+            config.features,
+            encoder=absolute(encoder) if Path(absolute(encoder)).is_dir() else encoder,
+        ),
+        plugins=tuple(map(absolute, config.plugins)),
+        init_from=config.init_from and absolute(config.init_from),
+    )
+
+
+def _write_config(folder: RunFolder, config: TrainConfig, overrides: Sequence[str]) -> None:
+    values = copy_plain({**asdict(config), "overrides": overrides}, "config", {tuple: list})
+    write_text(folder.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+
+def _restore_or_start(
+    config: TrainConfig,
+    corpus: Corpus,
+    folder: RunFolder,
+    device: torch.device,
+    group: Group,
+    callbacks: list[Callback],
+) -> Run:
+    saved = load_checkpoint(folder.last) if folder.holds_a_run else None
+    if len(set(group.gather([saved and saved["run"]["step"]]))) > 1:
+        raise TrainingError(f"{folder.path}: differs between nodes. Put it on a shared disk.")
+    run = Run(config, corpus, folder, device, group, callbacks, saved)
+    trainer, processes = run.trainer, f", {group.size} processes" if group.size > 1 else ""
+    parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
+    logger.info("Device: %s%s", describe_device(device), processes)
+    logger.info("Network: %s, %s parameters", config.model["name"], f"{parameters:,}")
+    if saved is not None:
+        logger.info("Resuming after step %d", trainer.global_step)
+        earlier = saved["run"]["config"]["trainer"]
+        if any(earlier[key] != getattr(config.trainer, key) for key in ("max_epochs", "max_steps")):
+            trainer.stopped = False  # Extending a run lifts an early stop.
+    logger.info("Training for %d steps, %d in an epoch", trainer.last_step, len(trainer.batches))
+    return run
+
+
+def _train(run: Run) -> None:
+    trainer, folder = run.trainer, run.folder
+    try:
+        trainer.train()
+    except DivergedError as error:
+        advice = f"The last good checkpoint is {folder.last}: start from it with init_from."
+        raise DivergedError(f"{error} {advice}") from None
+    if not trainer.finished:
+        resume = command_line("train", "resume", folder.path)
+        logger.info("Stopped and saved at step %d. Go on with:\n  %s", trainer.global_step, resume)
+        run.group.gather([])  # torchrun ends all ranks once one has left, so wait for the save.
+        raise SystemExit(128 + trainer.signal)
+
+
+def _conclude(run: Run) -> float:
+    return announce_best(run.folder)
+
+
+def announce_best(folder: RunFolder) -> float:
+    results = json.loads(folder.results.read_text(encoding="utf-8"))
+    lines = [
+        f"Best, at epoch {results['epoch']}: {headline(results)}",
+        f"Evaluate it with:\n  {command_line('evaluate', 'checkpoint', folder.best)}",
+    ]
+    logger.info("%s", lines[0], extra={"console": False})
+    print("\n".join(lines), flush=True)
+    return results["per"]

@@ -1,0 +1,1 @@
+"""Decoders, scoring and reports."""

@@ -1,0 +1,125 @@
+"""results.json and the transcripts that let anyone check it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speech import provenance
+from speech.audio import SAMPLE_RATE
+from speech.data.corpus import Corpus
+from speech.evaluation.evaluator import Outcome
+from speech.evaluation.scoring import Protocol, interval, resampled_rates, trn_line
+from speech.evaluation.system import System
+from speech.files import write_text
+
+BOUNDARY_TOLERANCES_MS = (10, 20, 50)
+ERROR_KINDS = ("substitutions", "deletions", "insertions")
+
+
+def summarise(
+    outcomes: Sequence[Outcome],
+    system: System,
+    corpus: Corpus,
+    split: str,
+    protocol: Protocol,
+    run: dict[str, Any],
+) -> dict[str, Any]:
+    """`run` is a checkpoint's record of its training."""
+    counts = sum((outcome.score.counts for outcome in outcomes), Counter[str]())
+    errors = np.array([outcome.score.errors for outcome in outcomes])
+    phones = np.array([len(outcome.score.reference) for outcome in outcomes])
+    frames = sum(outcome.frames for outcome in outcomes) if system.layout.frame else 0
+    losses = [(o.loss, o.frames) for o in outcomes if o.loss is not None]
+    misses = np.concatenate([outcome.boundary_errors for outcome in outcomes]) * 1000 / SAMPLE_RATE
+    notes = _notes(outcomes, corpus, split, run)
+    return {
+        "per": _percent(errors.sum(), phones.sum()),
+        "per_interval": interval(resampled_rates(errors, phones)),
+        **{kind: counts[kind] for kind in ERROR_KINDS},
+        "reference_phones": int(phones.sum()),
+        "utterances": len(outcomes),
+        "corpus": corpus.kind,
+        "split": split,
+        "protocol": protocol,
+        "standard": corpus.kind in ("timit", "sample") and not notes,
+        "notes": notes,
+        "frame_accuracy": _percent(sum(o.correct_frames for o in outcomes), frames),
+        "top3_accuracy": _percent(sum(o.top3_frames for o in outcomes), frames),
+        "loss": round(sum(v for v, _ in losses) / sum(n for _, n in losses), 5) if losses else None,
+        "too_short_for_ctc": [o.utterance.id for o in outcomes if o.loss is None],
+        "boundary_accuracy": {
+            f"{ms}ms": _percent((misses <= ms).sum(), len(misses)) for ms in BOUNDARY_TOLERANCES_MS
+        },
+        "decoder": system.decoder.describe(),
+        "seed": run["config"]["seed"],
+        "epoch": run["epoch"],
+        "step": run["step"],
+        "commit": provenance.commit(),
+        "training_commit": run["commit"],
+        "versions": provenance.versions(),
+        "split_fingerprint": corpus.fingerprint(split),
+        "config": run["config"],
+        "by_utterance": {
+            outcome.utterance.id: {"errors": int(wrong), "phones": int(total)}
+            for outcome, wrong, total in zip(outcomes, errors, phones, strict=True)
+        },
+    }
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return round(float(100 * part / whole), 3) if whole else None
+
+
+def _notes(
+    outcomes: Sequence[Outcome], corpus: Corpus, split: str, run: dict[str, Any]
+) -> list[str]:
+    trained_on, notes = run["corpus"], corpus.deviations()
+    notes += [f"in training, {note}" for note in trained_on["deviations"] if note not in notes]
+    if trained_on["kind"] != corpus.kind:
+        notes.append(f"the model was trained on the {trained_on['kind']} corpus")
+    heard = {o.utterance.speaker for o in outcomes} & set(trained_on["train_speakers"])
+    if heard:
+        notes.append(f"{len(heard)} of the {split} speakers were in the training set")
+    return notes
+
+
+def headline(results: dict[str, Any]) -> str:
+    low, high = results["per_interval"]
+    corpus = "generated speech" if results["corpus"] == "synthetic" else results["corpus"]
+    return (
+        f"PER {results['per']:.2f}% (95% interval {low:.1f} to {high:.1f}) on {corpus}, "
+        f"{results['split']} split, {results['protocol']} protocol"
+    )
+
+
+def describe(results: dict[str, Any]) -> str:
+    lines = [
+        f"{results['utterances']:,} utterances, {results['reference_phones']:,} reference phones",
+        ", ".join(f"{results[kind]:,} {kind}" for kind in ERROR_KINDS),
+    ]
+    if results["frame_accuracy"] is not None:
+        lines.append(
+            f"frame accuracy {results['frame_accuracy']:.2f}%, "
+            f"top-3 {results['top3_accuracy']:.2f}%, loss {results['loss']:.3f}"
+        )
+    if None not in (boundaries := results["boundary_accuracy"]).values():
+        shares = ", ".join(f"{share:.1f}% within {ms[:-2]} ms" for ms, share in boundaries.items())
+        lines.append(f"phone boundaries, given the phones: {shares}")
+    if short := results["too_short_for_ctc"]:
+        lines.append(f"{len(short)} too short for CTC, scored without a loss: {', '.join(short)}")
+    decoder = results["decoder"]
+    weights = [f"{k} {decoder[k]:g}" for k in ("lm_weight", "insertion_penalty") if k in decoder]
+    lines.append(", ".join([f"{decoder['kind']} decoder", *weights, f"seed {results['seed']}"]))
+    lines += [f"Non-standard: {note}" for note in results["notes"]]
+    return "\n  ".join([headline(results), *lines])
+
+
+def write_transcripts(folder: Path, outcomes: Sequence[Outcome], protocol: Protocol) -> None:
+    optional = protocol == "optional_silence"
+    references = (trn_line(o.score.reference, o.utterance.id, optional) for o in outcomes)
+    hypotheses = (trn_line(o.score.hypothesis, o.utterance.id) for o in outcomes)
+    write_text(folder / "ref.trn", "".join(references))
+    write_text(folder / "hyp.trn", "".join(hypotheses))

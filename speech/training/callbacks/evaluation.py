@@ -1,0 +1,98 @@
+"""Scoring the dev split during training, and acting on that score."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from speech.evaluation.evaluator import Evaluator, Outcome
+from speech.evaluation.system import System
+from speech.training.callbacks.base import Callback
+
+if TYPE_CHECKING:
+    from speech.training.timit import TIMITTrainer
+
+logger = logging.getLogger(__name__)
+
+
+class DevEvaluation(Callback):
+    """Tunes the decoder on dev, and adds the scores to the step's monitors as `dev/...`."""
+
+    def __init__(
+        self,
+        system: System,
+        evaluator: Evaluator,
+        summarise: Callable[[Sequence[Outcome]], dict[str, Any]],
+    ) -> None:
+        self.system, self.evaluator, self.summarise = system, evaluator, summarise
+        self.results: dict[str, Any] = {}
+
+    def trigger(self) -> None:
+        self.trainer.group.share_buffers(self.system.network)
+        self.results = self.summarise(self.evaluator.run(self.system, tune=True))
+        for key in ("per", "loss", "frame_accuracy"):
+            if self.results[key] is not None:
+                self.trainer.monitors[f"dev/{key}"] = self.results[key]
+
+    def after_train(self) -> None:
+        if self.trainer.finished and "dev/per" not in self.trainer.monitors:
+            self.trigger()
+
+
+class OnDevScore(Callback):
+    """Calls `improved` or `stalled` once for each dev score. It must follow the evaluation."""
+
+    def __init__(self) -> None:
+        self.best = math.inf
+        self.stalls = 0
+        self._seen_step = 0
+
+    def improved(self) -> None:
+        pass
+
+    def stalled(self) -> None:
+        pass
+
+    def trigger_step(self) -> None:
+        self.trigger()
+
+    def trigger(self) -> None:
+        per = self.trainer.monitors.get("dev/per")
+        if per is None or self._seen_step == self.global_step:
+            return
+        self._seen_step = self.global_step
+        if per < self.best:
+            self.best, self.stalls = per, 0
+            self.improved()
+        else:
+            self.stalls += 1
+            self.stalled()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "stalls": self.stalls, "seen_step": self._seen_step}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best, self.stalls, self._seen_step = state["best"], state["stalls"], state["seen_step"]
+
+
+class EarlyStopping(OnDevScore):
+    def __init__(self, patience: int) -> None:
+        super().__init__()
+        self.patience = patience
+
+    def stalled(self) -> None:
+        if self.stalls >= self.patience:
+            logger.info("Stopping early: no better dev score in %d evaluations", self.stalls)
+            self.trainer.stop()
+
+
+class HalveOnPlateau(OnDevScore):
+    trainer: "TIMITTrainer"
+
+    def __init__(self, patience: int) -> None:
+        super().__init__()
+        self.patience = patience
+
+    def stalled(self) -> None:
+        if self.stalls % self.patience == 0:
+            self.trainer.lr_scale /= 2

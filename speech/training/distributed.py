@@ -1,0 +1,80 @@
+"""The processes of a torchrun job. With one process, every operation here changes nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Group:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_writer(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def largest(self, *values: int) -> list[int]:
+        """Agreed on the host, so that no GPU is waited for."""
+        if self.size == 1:
+            return list(values)
+        tensor = torch.tensor(values)
+        distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def gather(self, items: list[T]) -> list[T]:
+        """Every rank's items, in rank order, on every rank."""
+        if self.size == 1:
+            return items
+        parts: list[Any] = [None] * self.size
+        distributed.all_gather_object(parts, items)
+        return [item for part in parts for item in part]
+
+    def share_buffers(self, network: nn.Module) -> None:
+        """Give all ranks the writer's batch-norm statistics, which are the ones it saves."""
+        if self.size > 1:
+            for buffer in network.buffers():
+                distributed.broadcast(buffer, 0)
+
+
+def launched_rank() -> int:
+    return int(os.environ["RANK"]) if _launched_size() > 1 else 0
+
+
+def _launched_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def own_device(device: torch.device) -> str:
+    """The device's name, with this process's GPU under torchrun."""
+    if device.type == "cuda" and _launched_size() > 1:
+        return f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    return str(device)
+
+
+@contextmanager
+def join_group(device: torch.device) -> Iterator[Group]:
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    if _launched_size() == 1:
+        yield Group()
+        return
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, timeout=timedelta(minutes=30))
+    try:
+        yield Group(distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

@@ -1,0 +1,136 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+# Test workers and their subprocesses share the cores. This must precede torch's import.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("TIMIT_ROOT", None)
+
+import pytest
+import torch
+from hypothesis import settings
+
+from speech.cli import main
+from speech.data.synthetic import SyntheticSettings, generate_corpus
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+PROJECT = Path(__file__).parent.parent
+TINY_CORPUS = SyntheticSettings(4, 2, 2, 1, utterances=5, words=2)
+TINY_MGRU = ["model=mgru", "model.hidden_size=16", "model.num_layers=1"]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("SPEECH_TEST_DATA"):
+        pytest.skip("SPEECH_TEST_DATA is not set")
+    return PROJECT / os.environ["SPEECH_TEST_DATA"]
+
+
+@pytest.fixture(scope="session")
+def corpus_root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("corpus") / "TIMIT"
+    generate_corpus(root, TINY_CORPUS)
+    return root
+
+
+@pytest.fixture
+def corpus_copy(corpus_root, tmp_path):
+    return Path(shutil.copytree(corpus_root, tmp_path / "copy" / "TIMIT"))
+
+
+@pytest.fixture(scope="session")
+def base_arguments(corpus_root, tmp_path_factory):
+    """A quick run on the tiny corpus: 12 utterances, 3 steps an epoch. Add a model."""
+    cache = tmp_path_factory.mktemp("cache")
+    return [
+        f"data.root={corpus_root}",
+        f"data.cache_dir={cache}",
+        "trainer.max_epochs=2",
+        "trainer.device=cpu",
+        "report=false",
+    ]
+
+
+@pytest.fixture(scope="session")
+def tiny(base_arguments):
+    return [*base_arguments, *TINY_MGRU]
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory):
+    """A run that has learned the generated speech well enough to be used."""
+    folder = tmp_path_factory.mktemp("trained")
+    generate_corpus(folder / "corpus", SyntheticSettings(12, 2, 2, words=3))
+    arguments = ["model=mgru", "model.hidden_size=64", "model.num_layers=1", "optimizer.lr=0.015"]
+    arguments += ["trainer.max_epochs=15", "trainer.eval_every_epochs=5", "trainer.device=cpu"]
+    arguments += [f"data.root={folder / 'corpus'}", f"data.cache_dir={folder / 'cache'}"]
+    assert main(["train", *arguments, "features.deltas=1", f"hydra.run.dir={folder / 'run'}"]) == 0
+    return folder / "run"
+
+
+@dataclass
+class Output:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def speech(capsys):
+    """Run a command in this process, and check that it succeeds, or fails with a message."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        output = Output(status, *capsys.readouterr())
+        assert bool(status) == fails, output
+        assert "Traceback" not in output.err
+        return output
+
+    return run
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+def read_results(folder):
+    return json.loads(Path(folder, "results.json").read_text(encoding="utf-8"))
+
+
+def read_metrics(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def read_last(folder):
+    return torch.load(Path(folder, "checkpoints/last.pt"), weights_only=True)
+
+
+def assert_same_run(one, other):
+    first, second = read_last(one), read_last(other)
+    for weights in (lambda c: c["net"], lambda c: c["resume"]["weights"]):
+        torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+    assert read_metrics(one) == read_metrics(other)
+    assert read_results(one)["by_utterance"] == read_results(other)["by_utterance"]

@@ -1,0 +1,153 @@
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import PROJECT, assert_same_run, python, read_last, read_metrics, read_results
+
+from speech.data.corpus import read_corpus
+from speech.data.discovery import find_tree
+
+COUNTS = ("substitutions", "deletions", "insertions", "reference_phones", "utterances")
+
+
+def test_training_learns_and_leaves_a_whole_run(trained_run):
+    results, metrics = read_results(trained_run), read_metrics(trained_run)
+    assert results["per"] < 35
+    assert (results["corpus"], results["split"], results["protocol"]) == (
+        "synthetic",
+        "dev",
+        "kaldi",
+    )
+    assert results["per"] == min(line["dev/per"] for line in metrics if "dev/per" in line)
+    assert [line["step"] for line in metrics] == list(range(1, 15 * 24 + 1))
+    lines = (trained_run / "train.log").read_text().splitlines()
+    assert len(lines) == len(set(lines))
+    for fact in ("Corpus: synthetic", "Device: cpu", "parameters", "Best, at epoch"):
+        assert sum(fact in line for line in lines) == 1
+
+
+def test_evaluation_needs_only_the_checkpoint(speech, trained_run):
+    shutil.copy(trained_run / "checkpoints/best.pt", "a=b.pt")
+    output = speech("evaluate", "checkpoint=a=b.pt", "hydra.run.dir=out", "report=false")
+    results = read_results("out")
+    test = read_corpus(find_tree(trained_run.parent / "corpus")).split("test")
+    assert results["reference_phones"] == sum(p != "q" for u in test for p in u.phones)
+    assert results["per"] == pytest.approx(
+        100 * sum(results[k] for k in COUNTS[:3]) / results["reference_phones"], abs=1e-3
+    )
+    assert results["per_interval"][0] < results["per"] < results["per_interval"][1]
+    assert 50 < results["frame_accuracy"] < results["top3_accuracy"]
+    assert results["boundary_accuracy"]["20ms"] > 85
+    assert "generated speech" in output.out
+    assert len(Path("out/ref.trn").read_text().splitlines()) == len(test) == results["utterances"]
+
+
+def test_scores_hold_for_any_batch_size_and_for_wrapped_weights(speech, trained_run):
+    checkpoint = torch.load(trained_run / "checkpoints/best.pt", weights_only=True)
+    checkpoint["net"] = {f"module.{key}": value for key, value in checkpoint["net"].items()}
+    torch.save(checkpoint, "parallel.pt")
+    for path, size in ((trained_run, 1), ("parallel.pt", 7)):
+        speech(
+            "evaluate",
+            f"checkpoint={path}",
+            "split=dev",
+            f"batch_size={size}",
+            "hydra.run.dir=out",
+            "report=false",
+        )
+        assert read_results("out")["by_utterance"] == read_results(trained_run)["by_utterance"]
+
+
+def test_training_does_not_depend_on_the_test_split(speech, tiny, corpus_copy):
+    shutil.rmtree(next(corpus_copy.glob("TEST/*/FDHC0")))
+    speech("train", *tiny, "features.normalize=global", "hydra.run.dir=a")
+    speech(
+        "train", *tiny, "features.normalize=global", f"data.root={corpus_copy}", "hydra.run.dir=b"
+    )
+    assert_same_run("a", "b")
+
+
+def test_the_final_state_is_evaluated_and_saved(speech, tiny):
+    options = [
+        "trainer.max_steps=5",
+        "trainer.eval_every_epochs=9",
+        "trainer.monitor_every_steps=2",
+    ]
+    output = speech("train", *tiny, *options, "hydra.run.dir=run")
+    assert read_results("run")["step"] == read_last("run")["run"]["step"] == 5
+    assert [line["step"] for line in read_metrics("run") if "param/rms/output.weight" in line] == [
+        2,
+        4,
+    ]
+    assert output.out.endswith("evaluate checkpoint=run/checkpoints/best.pt\n")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("trainer.max_epoch=3", "Did you mean trainer.max_epochs?"),
+        ("+trainer.max_epoch=3", "Did you mean trainer.max_epochs?"),
+        ("trainer.max_epochs=0", "trainer.max_epochs must be above 0"),
+        ("trainer.max_epochs=ten", "trainer.max_epochs must be a whole number"),
+        ("trainer.device=gpu", "auto, cpu, cuda"),
+        ("model=lstm", "Choose from: cbhg, mgru, sligru"),
+        ("model.hidden_size=-1", "hidden_size must be above 0"),
+        ("model.bank_size=2", "not a setting of the chosen model"),
+        ("+model.width=2", "model.width is not an option"),
+        ("optimizer.lr=nan", "optimizer.lr must be a number"),
+        ("loss.phones=40", "61, 48, 39"),
+        ("decoder=beam", "needs loss=ctc"),
+        ("features.hop_ms=0", "features.hop_ms"),
+        ("plugins=[gone.py]", "gone.py: no such Python file"),
+        ("+callbacks.gone={}", "No callback is registered"),
+        ("init_from=gone.pt", "gone.pt: no such file"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_work(speech, override, message):
+    model = [] if override.startswith("model=") else ["model=mgru"]
+    assert message in speech("train", *model, override, "hydra.run.dir=run", fails=True).err
+    assert list(Path().iterdir()) == []
+
+
+def test_evaluation_does_not_switch_corpus_silently(speech, tiny, corpus_copy):
+    (corpus_copy / "GENERATED.json").unlink()
+    speech("train", *tiny, f"data.root={corpus_copy}", "hydra.run.dir=run")
+    moved = corpus_copy.rename(corpus_copy.with_name("moved"))
+    assert "data.root=PATH" in speech("evaluate", "checkpoint=run", fails=True).err
+    assert (
+        "on custom"
+        in speech("evaluate", "checkpoint=run", f"data.root={moved}", "report=false").out
+    )
+    refusal = speech("evaluate", "checkpoint=run", "hydra.run.dir=run", fails=True)
+    assert "would be overwritten" in refusal.err
+
+
+def test_a_sweep_leaves_a_folder_for_each_job(speech, base_arguments):
+    sweep = ["-m", "model=cbhg,mgru", "seed=1,2", "trainer.max_steps=2", "model.hidden_size=8"]
+    speech("train", *sweep, *base_arguments)
+    runs = sorted(Path("multirun").glob("*/*/[0-9]"))
+    jobs = [
+        (read_results(run)["config"]["model"]["name"], read_results(run)["seed"]) for run in runs
+    ]
+    assert jobs == [("cbhg", 1), ("cbhg", 2), ("mgru", 1), ("mgru", 2)]
+    assert all(len(list(run.glob("checkpoints/*.pt"))) == 2 for run in runs)
+    speech("train", *base_arguments, "model=mgru", "seed=2", *sweep[3:], "hydra.run.dir=alone")
+    assert_same_run(runs[3], "alone")
+
+
+def test_the_wheel_trains_and_evaluates_in_an_empty_folder(tiny, tmp_path):
+    built = python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=PROJECT)
+    assert built.returncode == 0, built.stderr
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    code = f"""
+import speech.cli
+assert speech.cli.__file__.startswith({str(tmp_path)!r})
+assert not speech.cli.main(["train", *{tiny!r}, "model.backend=portable", "hydra.run.dir=run"])
+assert not speech.cli.main(["evaluate", "checkpoint=run", "hydra.run.dir=out"])
+"""
+    done = python("-c", code, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")})
+    assert done.returncode == 0, done.stderr
+    assert read_results("out")["utterances"] == 6

@@ -13,9 +13,12 @@ encoder: null     # Where the pretrained encoder is now, if it has moved.
 report: true
 
 # Null takes what the checkpoint has.
-decoder: null     # greedy, viterbi or beam. Another one than in training is tuned on dev first.
-lm_weight: null
-insertion_penalty: null
+decoder:
+  kind: null      # decoder=greedy|viterbi|beam. Another one than in training is tuned on dev first.
+  lm_weight: null
+  insertion_penalty: null
+  prior_scale: null
+  beam_size: null
 data:
   root: null
   skip_damaged: null

@@ -21,7 +21,7 @@ report: true       # Write report.html at the end.
 tensorboard: false
 
 trainer:
-  max_epochs: 30             # The learning-rate schedule spans these.
+  max_epochs: 20             # The learning-rate schedule spans these.
   max_steps: null            # Stop here, without changing the schedule.
   batch_size: 4              # Utterances over all devices. With crops, that much audio in crops.
   accumulate: 1              # Batches whose gradients add up to one step.

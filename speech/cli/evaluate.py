@@ -20,6 +20,7 @@ from speech.evaluation.system import System
 from speech.files import write_json
 from speech.plugins import import_plugins
 from speech.records import from_plain
+from speech.training.callbacks.metrics import read_metrics
 from speech.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -53,26 +54,31 @@ def evaluate(values: dict[str, Any], folder: Path, overrides: Sequence[str] = ()
             outcomes, system, corpus, config.split, config.protocol, checkpoint["run"]
         )
         results["checkpoint"] = str(path.resolve())
+        results["overrides"] = {"decoder": config.decoder.given} if config.decoder.given else {}
         write_json(folder / "results.json", results)
         write_transcripts(folder, outcomes, config.protocol)
         logger.info("%s", describe(results), extra={"console": False})
         print(describe(results), flush=True)
+        if config.report:
+            from speech.evaluation.report import write_report  # matplotlib is slow to import.
+
+            run = RunFolder(path.resolve().parent.parent)
+            metrics = read_metrics(run.metrics) if path.resolve() in (run.best, run.last) else []
+            write_report(folder / "report.html", results, outcomes, system, cache, metrics)
         logger.info("Results are in %s", folder)
     return results["per"]
 
 
 def _choose_decoder(system: System, config: EvaluateConfig) -> bool:
     """Apply the decoder overrides, and say whether its weights must be tuned again."""
-    decoder = system.decoder
-    switched = config.decoder not in (None, decoder.kind)
-    weight, penalty = config.lm_weight, config.insertion_penalty
-    if not switched:
-        weight = decoder.lm_weight if weight is None else weight
-        penalty = decoder.insertion_penalty if penalty is None else penalty
-    kind = config.decoder or decoder.settings.kind
-    settings = replace(decoder.settings, kind=kind, lm_weight=weight, insertion_penalty=penalty)
-    system.decoder = decoder.with_settings(settings)
-    return switched and kind != "greedy"
+    decoder, changes = system.decoder, config.decoder.given
+    switched = replace(decoder.settings, **changes).kind_for(system.layout) != decoder.kind
+    weights = {
+        key: None if switched else getattr(decoder, key)
+        for key in ("lm_weight", "insertion_penalty")
+    }
+    system.decoder = decoder.with_settings(replace(decoder.settings, **{**weights, **changes}))
+    return switched and system.decoder.kind != "greedy"
 
 
 def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path) -> Corpus:

@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 def launch(command: str, arguments: list[str]) -> None:
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     arguments = [quote_paths(argument, sweeping) for argument in arguments]
+    if command == "evaluate":  # Hydra would look for the training group of that name.
+        arguments = [re.sub("^decoder=", "decoder.kind=", argument) for argument in arguments]
     try:
         if command == "train" and any(re.match("resume=(?!null$)", a) for a in arguments):
             require(not sweeping, "resume takes one run folder, so leave out -m.")

@@ -57,6 +57,19 @@ class EvaluationData:
 
 
 @dataclass(frozen=True)
+class DecoderChanges:
+    kind: Literal["auto", "greedy", "viterbi", "beam"] | None = None
+    lm_weight: float | None = None
+    insertion_penalty: float | None = None
+    prior_scale: float | None = None
+    beam_size: int | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
 class EvaluateConfig:
     checkpoint: str | None = None
     split: Literal["test", "dev", "test_full"] = "test"
@@ -66,9 +79,7 @@ class EvaluateConfig:
     plugins: tuple[str, ...] = ()
     encoder: str | None = None
     report: bool = True
-    decoder: Literal["greedy", "viterbi", "beam"] | None = None
-    lm_weight: float | None = None
-    insertion_penalty: float | None = None
+    decoder: DecoderChanges = field(default_factory=DecoderChanges)
     data: EvaluationData = field(default_factory=EvaluationData)
 
     def __post_init__(self) -> None:

@@ -21,12 +21,14 @@ from speech.data.discovery import Tree
 from speech.data.sources import locate_corpus, open_corpus, refuse_writing_into
 from speech.devices import choose_device, describe_device, explain_memory_errors
 from speech.errors import TrainingError, require
-from speech.evaluation.results import headline
-from speech.files import write_text
+from speech.evaluation.evaluator import Evaluator
+from speech.evaluation.results import headline, summarise
+from speech.evaluation.system import System
+from speech.files import write_json, write_text
 from speech.plugins import import_plugins
 from speech.records import copy_plain, from_plain
 from speech.training.callbacks.base import Callback
-from speech.training.callbacks.metrics import TensorBoard
+from speech.training.callbacks.metrics import TensorBoard, read_metrics
 from speech.training.callbacks.registry import build_callback
 from speech.training.distributed import Group, join_group, launched_rank, own_device
 from speech.training.run_folder import RunFolder
@@ -69,7 +71,9 @@ def train(
             if group.is_writer:
                 _write_config(folder, config, overrides)
             _train(run)
-        return _conclude(run) if group.is_writer else float("nan")
+            if group.is_writer and config.report:
+                _write_report(run)
+        return announce_best(folder) if group.is_writer else float("nan")
 
 
 def _check_before_work(config: TrainConfig, resuming: bool) -> list[Callback]:
@@ -153,8 +157,19 @@ def _train(run: Run) -> None:
         raise SystemExit(128 + trainer.signal)
 
 
-def _conclude(run: Run) -> float:
-    return announce_best(run.folder)
+def _write_report(run: Run) -> None:
+    """Score the best checkpoint on dev once more, now with boundaries and pictures."""
+    from speech.evaluation.report import write_report  # matplotlib is slow to import.
+
+    config, folder, best = run.config, run.folder, load_checkpoint(run.folder.best)
+    system = System.from_checkpoint(best, folder.best, run.trainer.device, config.features.encoder)
+    dev, batch_size = run.corpus.split("dev"), config.trainer.eval_batch_size
+    outcomes = Evaluator(dev, run.cache, config.protocol, batch_size).run(system, boundaries=True)
+    record = {**best["run"], "config": asdict(config)}
+    results = summarise(outcomes, system, run.corpus, "dev", config.protocol, record)
+    write_json(folder.results, results)
+    write_report(folder.report, results, outcomes, system, run.cache, read_metrics(folder.metrics))
+    logger.info("Report: %s", folder.report)
 
 
 def announce_best(folder: RunFolder) -> float:

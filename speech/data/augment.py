@@ -79,13 +79,13 @@ def variants_of(digest: str, settings: AugmentSettings) -> list[Variant]:
     if not settings.changes_waveform:
         return [CLEAN]
     rng = np.random.default_rng(int(digest[:16], 16))
-    variants = [CLEAN]
+    variants, (low, high) = [CLEAN], settings.noise_snr_db
     for index in range(settings.variants):
         # Pairs at equal distances on both sides of 1, from the outside in.
         distance = 1 - (index // 2) / -(-settings.variants // 2)
         speed = round(1 + settings.speed * distance * (1 if index % 2 else -1), 4)
         warp = round(1 + settings.vtlp * rng.uniform(-1, 1), 2)
-        snr_db, seed = round(rng.uniform(*settings.noise_snr_db), 1), int(rng.integers(1 << 31))
+        snr_db, seed = round(rng.uniform(low, high), 1), int(rng.integers(1 << 31))
         noisy = rng.random() < settings.noise_probability
         variants.append(Variant(speed, warp, snr_db, seed) if noisy else Variant(speed, warp))
     return variants

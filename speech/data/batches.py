@@ -77,7 +77,9 @@ def split_feed(feed: Feed, parts: int) -> list[Feed]:
     feeds = []
     for part in range(min(parts, len(feed["lengths"]))):
         width = int(feed["lengths"][part::parts].max())
-        own = {k: v[part::parts] if isinstance(v, Tensor | list) else v for k, v in feed.items()}
+        own: Feed = {
+            k: v[part::parts] if isinstance(v, Tensor | list) else v for k, v in feed.items()
+        }
         for key in ("features", "labels", "mixed_labels", "mixed_shares"):
             own[key] = own[key][:, :width].contiguous()
         feeds.append(own)

@@ -116,6 +116,12 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
         yield Path(folder), sorted(name for name in names if name[0] != ".")
 
 
+def corpus_around(folder: Path) -> Tree | None:
+    """The TIMIT-style corpus that `folder` is a speaker of, with that speaker's entries only."""
+    base, entries = _read_folder(folder, [path.name for path in folder.iterdir()])
+    return Tree(base, entries) if any(e.dialect and e.labels for e in entries) else None
+
+
 def _read_folder(folder: Path, names: list[str]) -> tuple[Path, list[Entry]]:
     """Read `folder` as a speaker's, and return the root of the corpus it would belong to."""
     base, speaker, dialect, part = folder.parent, folder.name.lower(), "", ""

@@ -119,7 +119,7 @@ def _generated(settings: DataSettings, root: Path | None) -> Tree:
 
 
 def _sample() -> Tree:
-    nltk_folders = [
+    nltk_folders: list[str | Path] = [
         *filter(None, os.environ.get("NLTK_DATA", "").split(os.pathsep)),
         Path.home() / "nltk_data",
         *(

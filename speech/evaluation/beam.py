@@ -52,7 +52,8 @@ def _search(log_probs: ndarray, language: ndarray, beam_size: int, prune: float)
             for phone in likely:
                 before = beam_scores[i, 0] if phone == last[node] else either
                 score = before + now[phone] + language[history[node], phone]
-                child = children.get(node * classes + phone, -1)
+                key = node * classes + phone
+                child = children[key] if key in children else -1  # noqa: SIM401
                 if child >= 0 and slot[child] >= 0:
                     scores[slot[child], 1] = np.logaddexp(scores[slot[child], 1], score)
                 elif score > -np.inf:

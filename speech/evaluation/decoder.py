@@ -163,7 +163,7 @@ class Decoder:
         """(frames, phones). States are summed, and CTC's blank is shared out in proportion."""
         classes = log_probs[:, : self.layout.phones * self.layout.states]
         weights = np.exp(classes - classes.max(1, keepdims=True))
-        weights = sum(weights[:, s :: self.layout.states] for s in range(self.layout.states))
+        weights = np.einsum("fps->fp", weights.reshape(len(weights), self.layout.phones, -1))
         return weights / weights.sum(1, keepdims=True)
 
     @property

@@ -50,7 +50,9 @@ def force_align(
     nodes = _search(
         np.ascontiguousarray(scores, np.float32),
         np.array(costs),
-        *(np.array(v, np.int64) for v in (columns, sources, first_source)),
+        np.array(columns, np.int64),
+        np.array(sources, np.int64),
+        np.array(first_source, np.int64),
         np.array([last_node[unit] for unit in finals], np.int64),
     )
     if not len(nodes):

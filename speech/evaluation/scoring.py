@@ -8,6 +8,7 @@ from typing import Literal
 import kaldialign
 import numpy as np
 
+from speech.evaluation import sclite
 from speech.phones import fold
 
 Protocol = Literal["kaldi", "merged_silence", "optional_silence"]
@@ -46,10 +47,10 @@ def scored_phones(phones: Iterable[str], protocol: Protocol) -> list[str]:
 
 def score(reference: Iterable[str], hypothesis: Iterable[str], protocol: Protocol) -> Score:
     said, heard = scored_phones(reference, protocol), scored_phones(hypothesis, protocol)
-    pairs = kaldialign.align(said, heard, GAP, sclite_mode=protocol != "merged_silence")
-    if protocol == "optional_silence":  # As in sclite, it counts as correct when left out.
-        pairs = [("sil", "sil") if pair == ("sil", GAP) else pair for pair in pairs]
-    return Score(said, heard, pairs)
+    if protocol == "merged_silence":
+        return Score(said, heard, kaldialign.align(said, heard, GAP))
+    optional = "sil" if protocol == "optional_silence" else None
+    return Score(said, heard, sclite.align(said, heard, GAP, optional))
 
 
 def trn_line(phones: Sequence[str], utterance_id: str, optional_silence: bool = False) -> str:

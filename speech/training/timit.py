@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 class TrainerSettings:
     """conf/train.yaml explains each setting."""
 
-    max_epochs: int = 30
+    max_epochs: int = 20
     max_steps: int | None = None
     batch_size: int = 4
     accumulate: int = 1

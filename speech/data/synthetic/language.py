@@ -30,7 +30,7 @@ class Word(NamedTuple):
 def make_sentence(rng: np.random.Generator, words: int) -> list[Word]:
     """About `words` words, between two silences."""
     sentence = [Word("", ["h#"])]
-    for index in range(max(1, words + rng.integers(-1, 2))):
+    for index in range(max(1, words + int(rng.integers(-1, 2)))):
         if index and rng.random() < 0.08:
             sentence.append(Word("", ["pau"]))
         sentence.append(_make_word(rng))

@@ -36,14 +36,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SyntheticSettings:
-    """TIMIT's own shape is 462, 50, 24 and 94 speakers, with 10 utterances of about 8 words."""
+    """TIMIT's own shape is 462, 50, 24 and 94 speakers, with 10 utterances of about 7 words."""
 
-    train_speakers: int = 14
+    train_speakers: int = 12
     dev_speakers: int = 3
     test_speakers: int = 4
     other_test_speakers: int = 0
     utterances: int = 10  # for each speaker, with SA1 and SA2
-    words: int = 5
+    words: int = 3
     seed: int = 0
 
     def __post_init__(self) -> None:

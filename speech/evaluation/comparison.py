@@ -1,0 +1,141 @@
+"""Comparing results by the settings in which they differ."""
+
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speech.errors import SpeechError
+from speech.evaluation.scoring import interval, resampled_rates
+from speech.files import read_text
+from speech.records import flatten
+
+Results = dict[str, Any]
+
+_NEEDED = {"per", "corpus", "split", "protocol", "config", "by_utterance", "split_fingerprint"}
+# These do not make a run another system.
+_INCIDENTAL = {
+    "seed", "protocol", "plugins", "report", "tensorboard", "data.source", "data.root",
+    "data.cache_dir", "trainer.device", "trainer.data_parallel", "trainer.eval_batch_size",
+    "trainer.save_every_steps", "trainer.save_every_minutes", "trainer.monitor_every_steps",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Row:
+    """One system. `difference` and `p_value` set it against the best, by a paired bootstrap."""
+
+    settings: dict[str, str]
+    runs: int
+    mean: float
+    deviation: float | None
+    difference: tuple[float, float, float] | None  # with its 95% interval
+    p_value: float | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Results on the same utterances under the same protocol, best first."""
+
+    corpus: str
+    split: str
+    protocol: str
+    notes: list[str]
+    reference_phones: int
+    rows: list[Row]
+
+
+def find_results(folders: Sequence[Path]) -> list[Results]:
+    paths: set[Path] = set()
+    for folder in folders:
+        found = [folder] if folder.is_file() else list(folder.rglob("results.json"))
+        if not found:
+            raise SpeechError(f"{folder}: no results.json. Name a run, sweep or evaluation folder.")
+        paths.update(path.resolve() for path in found)
+    return [_read(path) for path in sorted(paths)]
+
+
+def _read(path: Path) -> Results:
+    try:
+        results = json.loads(read_text(path, max_bytes=64 << 20))
+    except ValueError:
+        results = None
+    if not isinstance(results, dict) or not results.keys() >= _NEEDED:
+        raise SpeechError(f"{path}: damaged, or not this project's. Evaluate again, or move it.")
+    return results
+
+
+def compare(results: Sequence[Results]) -> list[Table]:
+    comparable = defaultdict(list)
+    for r in results:
+        comparable[r["corpus"], r["split"], r["protocol"], r["split_fingerprint"]].append(r)
+    return [
+        Table(
+            *key[:3],
+            notes=sorted({note for r in members for note in r["notes"]}),
+            reference_phones=members[0]["reference_phones"],
+            rows=_rows(members),
+        )
+        for key, members in sorted(comparable.items(), key=lambda item: item[0])
+    ]
+
+
+def _rows(results: list[Results]) -> list[Row]:
+    settings = [_settings(r) for r in results]
+    columns = _distinguishing_keys(settings)
+    systems: dict[tuple[str, ...], dict[Any, Results]] = defaultdict(dict)
+    for r, own in zip(results, settings, strict=True):
+        # A checkpoint that was scored twice is still one run.
+        systems[tuple(own.get(key, "") for key in columns)][r["seed"], r["step"], r["per"]] = r
+    utterances = results[0]["by_utterance"]
+    phones = np.array([counts["phones"] for counts in utterances.values()])
+    errors = {
+        values: np.mean(
+            [[r["by_utterance"][u]["errors"] for u in utterances] for r in runs.values()], 0
+        )
+        for values, runs in systems.items()
+    }
+    ranking = sorted(systems, key=lambda values: errors[values].sum())
+    rows: list[Row] = []
+    for values in ranking:
+        rates = [r["per"] for r in systems[values].values()]
+        deviation = statistics.stdev(rates) if len(rates) > 1 else None
+        paired = _paired(errors[values] - errors[ranking[0]], phones) if rows else (None, None)
+        named = dict(zip(columns, values, strict=True))
+        rows.append(Row(named, len(rates), statistics.mean(rates), deviation, *paired))
+    return rows
+
+
+def _paired(extra: np.ndarray, phones: np.ndarray) -> tuple[tuple[float, float, float], float]:
+    draws = resampled_rates(extra, phones)
+    low, high = interval(draws)
+    tail = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))
+    return (100 * extra.sum() / phones.sum(), low, high), min(2 * tail, 1.0)
+
+
+def _settings(results: Results) -> dict[str, str]:
+    values = flatten({**results["config"], "evaluate": results.get("overrides", {})})
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        for key, value in values.items()
+        if key not in _INCIDENTAL and key != "evaluate"
+    }
+
+
+def _distinguishing_keys(settings: list[dict[str, str]]) -> list[str]:
+    """Keys that vary, less those that only follow from a choice such as `model.name`."""
+    keys = list(dict.fromkeys(key for own in settings for key in own))
+
+    def count(*names: str) -> int:
+        return len({tuple(own.get(name) for name in names) for own in settings})
+
+    def is_implied(key: str) -> bool:
+        choices = [f"{key.partition('.')[0]}.{name}" for name in ("name", "kind")]
+        return key not in choices and count(key, *choices) == count(*choices)
+
+    return [key for key in keys if count(key) > 1 and not is_implied(key)] or ["model.name"]

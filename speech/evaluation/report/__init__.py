@@ -1,0 +1,93 @@
+"""report.html: one self-contained page for a run or an evaluation."""
+
+import base64
+import io
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from speech.audio import SAMPLE_RATE, read_audio
+from speech.data.cache import FeatureCache
+from speech.data.corpus import Utterance
+from speech.evaluation.evaluator import Outcome
+from speech.evaluation.report import figures
+from speech.evaluation.scoring import GAP
+from speech.evaluation.system import System
+from speech.files import write_text
+from speech.records import flatten
+
+_DIALECTS = {
+    "dr1": "New England", "dr2": "Northern", "dr3": "North Midland", "dr4": "South Midland",
+    "dr5": "Southern", "dr6": "New York City", "dr7": "Western", "dr8": "Moved around",
+}  # fmt: skip
+_SEXES = {"f": "Female", "m": "Male"}
+
+
+def write_report(
+    path: Path,
+    results: dict[str, Any],
+    outcomes: Sequence[Outcome],
+    system: System,
+    cache: FeatureCache,
+    metrics: Sequence[dict[str, Any]],
+) -> None:
+    pairs = Counter(pair for outcome in outcomes for pair in outcome.score.pairs)
+    ranked = sorted(outcomes, key=lambda o: o.score.errors / max(len(o.score.reference), 1))
+    examples = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
+    groupings: dict[str, Callable[[Utterance], str]] = {"Speaker": lambda u: u.speaker}
+    if all(outcome.utterance.dialect for outcome in outcomes):  # Then the ids are TIMIT's kind.
+        groupings["Sex"] = lambda u: _SEXES.get(u.speaker[0], "Unknown")
+        groupings["Dialect"] = lambda u: f"{u.dialect.upper()} {_DIALECTS.get(u.dialect, '')}"
+    source = Path(__file__).with_name("template.html").read_text(encoding="utf-8")
+    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
+        source
+    )
+    page = template.render(
+        results=results,
+        settings=flatten(results["config"]),
+        curves=_embedded(figures.learning_curves(metrics, results["step"])) if metrics else None,
+        confusion=_embedded(figures.confusion_matrix(pairs)),
+        by_phone=_embedded(figures.errors_by_phone(pairs)),
+        confusions=[(a, b, n) for (a, b), n in pairs.most_common() if a != b and GAP not in (a, b)],
+        groups={title: _group_rates(outcomes, key) for title, key in groupings.items()},
+        examples=[(name, o, _embedded(_picture(o, system, cache))) for name, o in examples.items()],
+        gap=GAP,
+    )
+    write_text(path, page)
+
+
+def _group_rates(
+    outcomes: Sequence[Outcome], key: Callable[[Utterance], str]
+) -> list[tuple[str, int, float]]:
+    """Each group's name, reference phones and PER."""
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[key(outcome.utterance)].append(outcome.score)
+    rows = []
+    for name, scores in sorted(groups.items()):
+        phones = sum(len(score.reference) for score in scores)
+        rows.append((name, phones, 100 * sum(score.errors for score in scores) / max(phones, 1)))
+    return rows
+
+
+def _picture(outcome: Outcome, system: System, cache: FeatureCache) -> Figure:
+    utterance, labels = outcome.utterance, system.layout.phone_set.labels
+    (log_probs,) = system.log_probs([cache.get(utterance)])
+    phones, frames = system.decoder.decode(log_probs)
+    starts = system.grid.starts(frames) / SAMPLE_RATE
+    tiers = {
+        "reference": list(zip(utterance.phones, utterance.starts / SAMPLE_RATE, strict=True)),
+        "hypothesis": list(zip((labels[phone] for phone in phones), starts, strict=True)),
+    }
+    posteriors = system.decoder.posteriors(log_probs)
+    return figures.utterance(read_audio(utterance.audio), posteriors, labels, tiers)
+
+
+def _embedded(figure: Figure) -> str:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=130)
+    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()

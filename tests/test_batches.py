@@ -1,0 +1,148 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from speech import ForwardContext
+from speech.data.augment import AugmentSettings, Variant, mask_and_patch, variants_of
+from speech.data.batches import Batches
+from speech.data.cache import FeatureCache
+from speech.data.corpus import read_corpus
+from speech.data.discovery import find_tree
+from speech.data.examples import TrainingSet
+from speech.data.targets import OutputLayout, Targets
+from speech.features import FeatureSettings, build_extractor
+from speech.phones import PhoneSet
+from speech.training.objective import Objective
+from speech.training.optimizer import OptimizerSettings
+
+
+@pytest.fixture(scope="module")
+def utterances(corpus_root):
+    return read_corpus(find_tree(corpus_root)).split("train")
+
+
+@pytest.fixture
+def training_set(utterances, tmp_path):
+    def build(layout=None, stack=1, **augment):
+        extractor = build_extractor(FeatureSettings(stack=stack), torch.device("cpu"))
+        cache = FeatureCache(tmp_path, extractor)
+        return TrainingSet(utterances, cache, layout or OutputLayout(), AugmentSettings(**augment))
+
+    return build
+
+
+def test_frame_labels_follow_the_sample_offsets(utterances):
+    times = {"starts": np.array([0, 300, 500, 1000]), "ends": np.array([300, 500, 900, 1600])}
+    utterance = replace(utterances[0], phones=("h#", "q", "ix", "ix"), **times)
+    centres = 160.0 * np.arange(12)
+    for size, expected in ((61, "h# h# q q" + " ix" * 8), (39, "sil sil" + " ih" * 10)):
+        targets = Targets.of(utterance, PhoneSet(size))
+        assert [PhoneSet(size).labels[label] for label in targets.at(centres)] == expected.split()
+    assert (targets.at(centres, states=2) % 2).tolist() == [0, 1, 0, 0, 0, 1, 1, 0, 0, 1, 1, 1]
+    assert targets.ctc_frames == 4
+
+
+@pytest.mark.parametrize("stack", [1, 2])
+def test_labels_move_with_speed_and_crops(training_set, stack):
+    examples = training_set(stack=stack, variants=2, speed=0.3, crop_frames=40)
+    feeds = [feed for epoch in range(8) for feed in Batches(examples, 4, seed=0).epoch(epoch)]
+    loudness = torch.cat([feed["features"].mean(2).flatten() for feed in feeds])
+    labels = torch.cat([feed["labels"].flatten() for feed in feeds])
+    assert feeds[0]["features"].shape[1:] == (40 // stack, 40 * stack)
+    silent = loudness[labels == PhoneSet(61).silence]
+    vowels = loudness[torch.isin(labels, torch.tensor([0, 1, 2, 3, 4, 8, 16, 23]))]
+    assert silent.quantile(0.85) < vowels.quantile(0.02)
+
+
+def test_an_epoch_is_seeded_complete_bucketed_and_resumable(training_set, utterances):
+    examples = training_set(gain_db=3, time_masks=1)
+    batches = Batches(examples, 4, seed=1)
+    first = list(batches.epoch(1))
+    assert sorted(i for feed in first for i in feed["ids"]) == [u.id for u in utterances]
+    assert torch.equal(next(batches.epoch(1, start=2))["features"], first[2]["features"])
+    assert [f["ids"] for f in batches.epoch(2)] != [f["ids"] for f in first]
+    in_file_order = examples.frame_counts.reshape(3, 4).max(1).sum()
+    assert sum(feed["features"].shape[1] for feed in first) < in_file_order
+
+
+def test_ranks_share_each_batch_and_take_equal_steps(training_set):
+    examples = training_set()
+    ranks = [list(Batches(examples, 2, 1, rank, 3).epoch(1)) for rank in range(3)]
+    for whole, *parts in zip(Batches(examples, 2, 1).epoch(1), *ranks, strict=True):
+        assert [i for part in parts if not part["is_filler"] for i in part["ids"]] == whole["ids"]
+
+
+def test_variants_have_the_asked_speeds_and_noise():
+    variants = variants_of("ab" * 16, AugmentSettings(variants=4, speed=0.1))
+    assert sorted(variant.speed for variant in variants) == [0.9, 0.95, 1, 1.05, 1.1]
+    tone = np.sin(np.arange(16000, dtype=np.float32) / 5)
+    assert len(Variant(speed=1.25).apply(tone)) == 12800
+    noise = Variant(snr_db=20.0).apply(tone) - tone
+    assert 20 * np.log10(tone.std() / noise.std()) == pytest.approx(20, abs=0.1)
+
+
+def test_masks_and_patches_touch_only_their_box():
+    rng = np.random.default_rng(4)
+    frames = np.ones((30, 2, 20), np.float32)
+    mask_and_patch(frames, AugmentSettings(patch_probability=1.0, patch_place="centre"), rng)
+    assert (frames != 1).sum() == (frames[5:25, :, 5:15] != 1).sum() == 400
+    frames[:] = 1
+    mask_and_patch(frames, AugmentSettings(time_masks=2, frequency_masks=1), rng)
+    rows, bins = (frames == 0).all((1, 2)), (frames == 0).all((0, 1))
+    assert 0 < rows.sum() <= 10 and 0 < bins.sum() <= 8
+    assert (frames[~rows][:, :, ~bins] == 1).all()
+
+
+def test_cutmix_mixes_targets_by_the_share_of_bins(training_set):
+    plain, mixing = training_set(), training_set(cutmix_probability=1.0)
+    for seed in range(8):
+        clean, mixed = (s.example(0, np.random.default_rng(seed)) for s in (plain, mixing))
+        np.testing.assert_allclose((mixed.features != clean.features).mean(1), mixed.mixed_shares)
+        np.testing.assert_array_equal(mixed.labels, clean.labels)
+
+
+def test_utterances_too_short_for_ctc_are_named(training_set, utterances, caplog):
+    examples = training_set(OutputLayout(frame=False, ctc=True), stack=8, variants=2, speed=0.2)
+    assert examples.too_short and all(name in caplog.text for name in examples.too_short)
+    for epoch in range(5):
+        for feed in Batches(examples, 4, 0).epoch(epoch):
+            assert (feed["lengths"] >= feed["phone_lengths"]).all()
+
+
+def losses(objective, logits, feed):
+    with ForwardContext() as context:
+        objective(logits, feed)
+        return context.finalize()[:2]
+
+
+def test_frame_loss_is_cross_entropy_with_smoothed_mixed_targets(training_set):
+    feed = next(Batches(training_set(cutmix_probability=1.0), 6, 0).epoch(1))
+    logits, real = torch.randn(*feed["labels"].shape, 61).double(), feed["labels"] >= 0
+    own, other = (functional.one_hot(feed[key][real], 61) for key in ("labels", "mixed_labels"))
+    target = own + feed["mixed_shares"][real, None].double() * (other - own)
+    expected = functional.cross_entropy(logits[real], target, label_smoothing=0.2)
+    torch.testing.assert_close(losses(Objective(label_smoothing=0.2), logits, feed)[0], expected)
+
+
+def test_joint_loss_weights_frame_and_ctc(training_set):
+    objective = Objective("joint", 39, ctc_weight=0.25)
+    feed = next(Batches(training_set(objective.layout), 3, 0).epoch(1))
+    logits = torch.randn(*feed["labels"].shape, 79)
+    loss, monitors = losses(objective, logits, feed)
+    each = [
+        functional.ctc_loss(row[:n, 39:].log_softmax(1), phones[:m], n, m, 39, "sum")
+        for row, phones, n, m in zip(
+            logits, feed["phones"], feed["lengths"], feed["phone_lengths"], strict=True
+        )
+    ]
+    torch.testing.assert_close(monitors["loss/ctc"], sum(each) / feed["lengths"].sum())
+    torch.testing.assert_close(loss, 0.75 * monitors["loss/frame"] + 0.25 * monitors["loss/ctc"])
+
+
+def test_warm_up_and_cosine():
+    schedule = OptimizerSettings(lr=1.0, warmup_epochs=2, final_lr_ratio=0.1)
+    rates = [schedule.rate(step, 5, 110) for step in (1, 5, 10, 60, 110)]
+    assert rates == pytest.approx([0.1, 0.5, 1, 0.55, 0.1])

@@ -1,0 +1,197 @@
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import PROJECT, assert_same_run, read_last, read_metrics, read_results
+
+from speech import Callback, register_callback
+from speech.cli import main
+from speech.training.run_folder import RunFolder
+
+NOISY = "augment.cutmix_probability=0.5 augment.time_masks=1 model.dropout=0.3".split()
+
+
+@register_callback
+class Sabotage(Callback):
+    """Does its harm at the steps in `plan`, which is not part of the run's config."""
+
+    plan = {}  # noqa: RUF012
+
+    def before_step(self, feed_dict):
+        self.plan.pop(self.global_step, lambda feed: None)(feed_dict)
+
+
+def poison(feed):
+    feed["features"][0, 0, 0] = torch.nan
+
+
+def run_out_of_memory(feed):
+    raise torch.OutOfMemoryError
+
+
+def train_in(folder, arguments):
+    os.chdir(folder)
+    main(["train", *arguments])
+
+
+def test_killed_at_ten_random_moments(speech, tiny):
+    launcher = multiprocessing.get_context("forkserver")  # It pays for the imports only once.
+    launcher.set_forkserver_preload(["speech.cli.resume", "torch._dynamo"])
+    options = [*tiny, *NOISY, "trainer.max_epochs=25", "trainer.save_every_steps=2"]
+    options += ["optimizer.schedule=plateau", "optimizer.plateau_patience=4"]
+    speech("train", *options, "hydra.run.dir=whole")
+    rng, arguments, metrics = (
+        random.Random(0),
+        [*options, "hydra.run.dir=killed"],
+        Path("killed/metrics.jsonl"),
+    )
+    for step in sorted(rng.sample(range(1, 60), 10)):
+        process, started = (
+            launcher.Process(target=train_in, args=(Path.cwd(), arguments)),
+            time.time(),
+        )
+        process.start()
+        while process.is_alive() and not (
+            metrics.exists()
+            and metrics.stat().st_mtime > started
+            and metrics.read_text().count("\n") >= step
+        ):
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.02))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        arguments = ["resume=killed"]
+    speech("train", *arguments)
+    assert_same_run("whole", "killed")
+    assert sorted(path.name for path in Path("killed/checkpoints").iterdir()) == [
+        "best.pt",
+        "last.pt",
+    ]
+
+
+@pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 3)])
+def test_a_signal_saves_and_the_moved_folder_resumes(speech, tiny, number, step):
+    options = [*tiny, *NOISY, "+callbacks.Sabotage={}"]
+    speech("train", *options, "hydra.run.dir=whole")
+    Sabotage.plan = {step: lambda feed: os.kill(os.getpid(), number)}
+    stopped = speech("train", *options, "hydra.run.dir=my run", fails=True)
+    assert stopped.status == 128 + number and "train 'resume=my run'" in stopped.err
+    assert len(read_metrics("my run")) == read_last("my run")["run"]["step"] == step
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    shutil.move("my run", "josé's (1),a=b")
+    speech("train", "resume=josé's (1),a=b")
+    assert_same_run("whole", "josé's (1),a=b")
+
+
+def test_a_finished_run_says_so_and_can_be_extended(speech, tiny):
+    options = [*tiny, "optimizer.schedule=constant"]
+    speech("train", *options, "hydra.run.dir=run")
+    before = Path("run/checkpoints/last.pt").read_bytes()
+    assert "has finished" in speech("train", *options, "resume=run").out
+    assert Path("run/checkpoints/last.pt").read_bytes() == before
+    speech("train", "resume=run", "trainer.max_epochs=4")
+    speech("train", *options, "trainer.max_epochs=4", "hydra.run.dir=whole")
+    assert_same_run("whole", "run")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("seed=2", "seed (1 to 2)"),
+        ("optimizer.lr=1.0", "optimizer.lr"),
+        ("model=cbhg", "model.name (mgru to cbhg)"),
+        ("experiment=sample", "alter the run: experiment"),
+        ("trainer.max_epochs=3", "trainer.max_epochs (15 to 3)"),
+        ("trainer.batch_size=2", "trainer.batch_size"),
+        ("trainer.max_epoch=30", "Did you mean trainer.max_epochs"),
+        ("hydra.run.dir=other", "stays in its folder"),
+    ],
+)
+def test_changes_that_alter_a_run_are_refused(speech, trained_run, change, message):
+    assert message in speech("train", f"resume={trained_run}", change, fails=True).err
+
+
+def test_resuming_checks_the_corpus(speech, tiny, corpus_copy):
+    speech("train", *tiny, "trainer.max_steps=1", "hydra.run.dir=run")
+    speech("train", "resume=run", "trainer.max_steps=2", f"data.root={corpus_copy}")
+    shutil.rmtree(corpus_copy / "TRAIN/DR1")
+    assert (
+        "train split is not the one"
+        in speech("train", "resume=run", "trainer.max_steps=3", fails=True).err
+    )
+
+
+def test_a_run_killed_before_its_first_checkpoint_resumes(speech, tiny):
+    speech("train", *tiny, "hydra.run.dir=whole")
+    Path("early").mkdir()
+    shutil.copy("whole/config.yaml", "early")
+    speech("train", "resume=early")
+    assert_same_run("whole", "early")
+
+
+def test_a_run_folder_is_neither_overwritten_nor_shared(speech, tiny, trained_run):
+    before = {path: path.read_bytes() for path in trained_run.rglob("[!.]*.*")}
+    assert (
+        "already holds a run"
+        in speech("train", *tiny, f"hydra.run.dir={trained_run}", fails=True).err
+    )
+    assert before == {path: path.read_bytes() for path in trained_run.rglob("[!.]*.*")}
+    with RunFolder(Path("held")).claim(resuming=False):
+        assert "in use by another" in speech("train", *tiny, "hydra.run.dir=held", fails=True).err
+
+
+def test_init_from_starts_a_new_run_from_old_weights(speech, tiny, trained_run):
+    options = [*tiny, f"init_from={trained_run}", "trainer.max_steps=1", "optimizer.lr=1e-9"]
+    assert "do not fit" in speech("train", *options, fails=True).err
+    speech("train", *options, "model.hidden_size=64", "features.deltas=1", "hydra.run.dir=run")
+    old = torch.load(trained_run / "checkpoints/best.pt", weights_only=True)["net"]
+    torch.testing.assert_close(read_last("run")["net"]["output.weight"], old["output.weight"])
+
+
+def test_a_non_finite_step_is_skipped_and_harms_nothing(speech, tiny):
+    speech("train", *tiny, "+callbacks.Sabotage={}", "trainer.max_steps=1", "hydra.run.dir=run")
+    before, Sabotage.plan = read_last("run")["resume"], {2: poison}
+    output = speech("train", "resume=run", "trainer.max_steps=2")
+    after = read_last("run")["resume"]
+    torch.testing.assert_close(after["weights"], before["weights"], rtol=0, atol=0)
+    torch.testing.assert_close(after["optimizer"]["state"], before["optimizer"]["state"])
+    assert "Step 2 is skipped" in output.err and "x9_sx" in output.err
+    assert (read_metrics("run")[1]["skipped"], read_metrics("run")[1]["loss"]) == (True, None)
+
+
+def test_several_non_finite_steps_stop_the_run(speech, tiny):
+    Sabotage.plan = dict.fromkeys((1, 4, 5), poison)
+    options = ["+callbacks.Sabotage={}", "trainer.max_skipped_steps=2", "hydra.run.dir=run"]
+    error = speech("train", *tiny, *options, fails=True).err
+    assert "2 steps in a row" in error and "checkpoints/last.pt" in error
+    assert "Failed: 2 steps" in Path("run/train.log").read_text()
+    assert read_last("run")["run"]["step"] == 3
+
+
+def test_out_of_memory_names_settings_that_a_resume_accepts(speech, tiny):
+    Sabotage.plan = {5: run_out_of_memory}
+    error = speech("train", *tiny, "+callbacks.Sabotage={}", "hydra.run.dir=run", fails=True).err
+    assert "Lower trainer.batch_size" in error
+    speech("train", "resume=run", "trainer.batch_size=2", "trainer.accumulate=2")
+    assert [line["step"] for line in read_metrics("run")] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_version_1_run_scores_the_same_and_resumes(speech):
+    fixture = shutil.copytree(PROJECT / "tests/fixtures/version1", "fixture")
+    options = ["data.root=fixture/corpus", "report=false"]
+    speech("evaluate", "checkpoint=fixture/run", *options, "hydra.run.dir=out")
+    expected, results = json.loads(Path(fixture, "expected.json").read_text()), read_results("out")
+    assert Path("out/hyp.trn").read_text().splitlines() == expected.pop("hypotheses")
+    assert {key: results[key] for key in expected} == pytest.approx(expected, abs=1e-3)
+    step = read_last("fixture/run")["run"]["step"]
+    speech("train", "resume=fixture/run", *options, f"trainer.max_steps={step + 1}")
+    assert [line["step"] for line in read_metrics("fixture/run")] == list(range(1, step + 2))
+    assert "mgru" in speech("report", "fixture/run").out

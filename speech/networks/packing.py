@@ -43,6 +43,11 @@ class Packing:
         return self.on_device(self._utterance * self.width + self._time)
 
     @cached_property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """`starts` and `lengths`, on the device."""
+        return self.on_device(self.starts), self.on_device(self.lengths)
+
+    @cached_property
     def last_frames(self) -> Tensor:
         return self.on_device(self.starts + self.lengths - 1)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from speech.networks.packing import Packing
 from speech.networks.recurrence.backends import BackendName, choose_backend
-from speech.networks.recurrence.tape import Backend, Cell, Operands, Tape
+from speech.networks.recurrence.tape import Cell, Operands, Tape
 
 __all__ = ["BackendName", "Cell", "recur"]
 
@@ -40,8 +40,7 @@ def recur(
     tensors = [tensor.to(dtype).contiguous() for tensor in (inputs, weight, bias, mask)]
     keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     with torch.autocast(device, enabled=False):
-        chosen = choose_backend(backend, cell, inputs.device, dtype, product_dtype)
-        states = _Recurrence.apply(chosen, cell, packing, product_dtype, keep, *tensors)
+        states = _Recurrence.apply(backend, cell, packing, product_dtype, keep, *tensors)
     return states.flatten(1)
 
 
@@ -49,7 +48,7 @@ class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        backend: Backend,
+        backend_name: BackendName,
         cell: Cell,
         packing: Packing,
         product_dtype: torch.dtype,
@@ -59,7 +58,7 @@ class _Recurrence(torch.autograd.Function):
     ) -> Tensor:
         weight, bias, mask = (tensor.detach() for tensor in parameters)
         operands = Operands(cell, packing, product_dtype, weight, bias, mask)
-        tape = Tape.empty(operands, keep)
+        backend, tape = choose_backend(backend_name, operands), Tape.empty(operands, keep)
         states = backend.forward(operands, inputs.detach(), tape)
         ctx.backend, ctx.constants = backend, (cell, packing, product_dtype)
         ctx.save_for_backward(*parameters, *tape)

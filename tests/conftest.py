@@ -8,13 +8,17 @@ from pathlib import Path
 
 # Test workers and their subprocesses share the cores. This must precede torch's import.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("TIMIT_ROOT", None)
 
 import pytest
 import torch
 from hypothesis import settings
 
+from speech import Recognizer
 from speech.cli import main
+from speech.data.corpus import read_corpus
+from speech.data.discovery import find_tree
 from speech.data.synthetic import SyntheticSettings, generate_corpus
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -134,3 +138,34 @@ def assert_same_run(one, other):
         torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
     assert read_metrics(one) == read_metrics(other)
     assert read_results(one)["by_utterance"] == read_results(other)["by_utterance"]
+
+
+def make_encoder(folder, seed):
+    from transformers import Wav2Vec2Config, Wav2Vec2Model
+
+    sizes = {
+        "hidden_size": 8,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+        "conv_dim": [8] * 7,
+    }
+    config = Wav2Vec2Config(num_hidden_layers=10, num_conv_pos_embedding_groups=2, **sizes)
+    torch.manual_seed(seed)
+    Wav2Vec2Model(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return make_encoder(tmp_path_factory.mktemp("encoder"), seed=0)
+
+
+@pytest.fixture(scope="session")
+def recognizer(trained_run):
+    return Recognizer.load(trained_run, "cpu")
+
+
+@pytest.fixture(scope="session")
+def unheard(trained_run):
+    """The test utterances of `trained_run`."""
+    return read_corpus(find_tree(trained_run.parent / "corpus")).split("test")

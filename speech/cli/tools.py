@@ -42,4 +42,53 @@ def _parser() -> argparse.ArgumentParser:
 
     check = add("check", "check", "show what is in a corpus, and what is wrong with it")
     check.add_argument("root", type=_path, metavar="ROOT")
+
+    report = add("report", "report", "compare runs, evaluations or a sweep")
+    report.add_argument("folders", type=_path, nargs="+", metavar="DIR")
+    report.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
+
+    def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
+        command = add(name, "inference", summary)
+        command.add_argument(
+            "checkpoint", type=_path, metavar="CHECKPOINT", help="a file or a run folder"
+        )
+        command.add_argument(
+            "audio", type=_path, nargs="+", metavar="AUDIO", help="files or folders"
+        )
+        command.add_argument(
+            "--out",
+            type=_path,
+            metavar="DIR",
+            required=name != "transcribe",
+            help="write one file for each recording",
+        )
+        command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+        command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
+        return command
+
+    transcribe = add_inference("transcribe", "recognise phones, with times and confidences")
+    formats = ["text", "json", "ctm", "phn", "textgrid"]
+    transcribe.add_argument("--format", type=str.lower, choices=formats, default="text")
+
+    ppg = add_inference("ppg", "write phonetic posteriorgrams as .npz")
+    ppg.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
+    ppg.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
+    for command in (transcribe, ppg):
+        command.add_argument(
+            "--phones",
+            type=str.lower,
+            choices=["61", "48", "39", "ipa"],
+            help="default: the model's own",
+        )
+
+    align = add_inference("align", "align recordings to the transcripts beside them")
+    align.add_argument(
+        "--from",
+        dest="source",
+        choices=["words", "phones"],
+        default="words",
+        help="words in a .txt or .lab, or phones in a .phn or .lab",
+    )
+    align.add_argument("--format", type=str.lower, choices=formats[1:], default="textgrid")
+    align.add_argument("--dictionary", type=_path, metavar="FILE", help="adds to CMUdict")
     return parser

@@ -1,0 +1,110 @@
+"""`speech transcribe`, `speech ppg` and `speech align`."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from tqdm import tqdm
+
+from speech.errors import AudioError, SpeechError, require
+from speech.files import write_text
+from speech.inference.lexicon import Lexicon
+from speech.inference.outputs import Job, OutputFolder, plan_jobs
+from speech.inference.recognizer import Recognizer, check_posteriorgram_options
+from speech.inference.transcripts import find_transcript, read_transcript
+from speech.inference.writers import FORMATS, Annotation, write_posteriorgram
+
+logger = logging.getLogger(__name__)
+
+
+def transcribe(options: Namespace) -> int:
+    jobs, (suffix, render) = plan_jobs(options.audio), FORMATS[options.format]
+    joinable = len(jobs) == 1 or options.format in ("text", "json", "ctm")
+    require(
+        options.out or joinable,
+        f"--format {options.format} is a file for each recording. Add --out DIR.",
+    )
+    recognizer = _load(options)
+
+    def work(job: Job, target: Path | None) -> None:
+        segments = recognizer.transcribe(job.audio, phones=options.phones)
+        text = render(Annotation(job.audio, job.name, segments[-1].end, segments))
+        if target is not None:
+            write_text(target, text)
+        else:
+            heading = f"# {job.audio}\n" if options.format == "text" and len(jobs) > 1 else ""
+            tqdm.write((heading + text).encode(errors="backslashreplace").decode(), end="")
+
+    return _run(jobs, options, suffix, work)
+
+
+def ppg(options: Namespace) -> int:
+    check_posteriorgram_options(options.temperature, options.hop)
+    recognizer = _load(options)
+    settings = {"phones": options.phones, "temperature": options.temperature, "hop": options.hop}
+
+    def work(job: Job, target: Path | None) -> None:
+        assert target is not None
+        write_posteriorgram(target, recognizer.posteriorgram(job.audio, **settings))
+
+    return _run(plan_jobs(options.audio), options, ".npz", work)
+
+
+def align(options: Namespace) -> int:
+    lexicon = Lexicon(options.dictionary) if options.source == "words" else None
+    recognizer, (suffix, render) = _load(options), FORMATS[options.format]
+
+    def work(job: Job, target: Path | None) -> None:
+        assert target is not None
+        transcript = find_transcript(job.audio, options.source)
+        require(
+            target.resolve() != transcript.resolve(),
+            f"{target} is its transcript. Choose another --out.",
+        )
+        text = read_transcript(transcript, options.source)
+        if lexicon is None:
+            result = recognizer.align_phones(job.audio, text)
+        else:
+            result = recognizer.align(job.audio, text, dictionary=lexicon)
+        if result.fits_badly:
+            message = "Warning: %s: %s fits it badly (mismatch %.1f). Check that they agree."
+            logger.warning(message, job.audio, transcript.name, result.mismatch)
+        details = {"mismatch": round(result.mismatch, 3), "fits_badly": result.fits_badly}
+        annotation = Annotation(
+            job.audio, job.name, result.duration, result.phones, result.words, details
+        )
+        write_text(target, render(annotation))
+
+    return _run(plan_jobs(options.audio), options, suffix, work)
+
+
+def _load(options: Namespace) -> Recognizer:
+    recognizer = Recognizer.load(
+        options.checkpoint, options.device, plugins=options.plugin, encoder=options.encoder
+    )
+    recognizer.symbols(getattr(options, "phones", None))  # Refused once here, not for every file.
+    return recognizer
+
+
+def _run(
+    jobs: list[Job], options: Namespace, suffix: str, work: Callable[[Job, Path | None], None]
+) -> int:
+    """A bad file is reported by name, and the others go on."""
+    inputs = filter(None, (options.checkpoint, getattr(options, "dictionary", None)))
+    folder, failures = OutputFolder(options.out, jobs, inputs) if options.out else None, 0
+    for job in tqdm(jobs, unit="file", disable=None if len(jobs) > 1 else True, leave=False):
+        try:
+            if job.audio.is_dir():
+                raise AudioError("this folder holds no audio files.")
+            if not job.audio.exists():
+                raise AudioError("no such file. Check the path.")
+            work(job, folder.target(job, suffix) if folder else None)
+        except BrokenPipeError:
+            raise
+        except (SpeechError, OSError) as error:
+            failures += 1
+            logger.error("Error: %s: %s", job.audio, str(error).removeprefix(f"{job.audio}: "))
+    if folder and failures < len(jobs):
+        logger.info("Wrote %d of %d files to %s", len(jobs) - failures, len(jobs), folder.folder)
+    return 1 if failures else 0

@@ -1,0 +1,125 @@
+"""Recognizer: transcripts, posteriorgrams and alignments from one checkpoint."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from speech.audio import AUDIO_SUFFIXES, SAMPLE_RATE
+from speech.checkpoint import find_checkpoint, load_checkpoint
+from speech.data.discovery import walk
+from speech.devices import choose_device
+from speech.errors import require
+from speech.evaluation.system import System
+from speech.inference.alignment import align, check_alignable
+from speech.inference.lattice import phone_lattice, word_lattice
+from speech.inference.lexicon import Lexicon
+from speech.inference.recording import Audio, Recording
+from speech.inference.segments import Alignment, Posteriorgram, Segment, Symbols
+from speech.inference.transcription import transcribe
+from speech.inference.windows import windows
+from speech.plugins import import_plugins
+
+
+class Recognizer:
+    """`audio` is a file's path, or an array with its `sample_rate`.
+
+    `phones` is 61, 48, 39 or "ipa", and by default the model's own set.
+    """
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+
+    @classmethod
+    def load(
+        cls,
+        checkpoint: str | Path,
+        device: str = "auto",
+        *,
+        plugins: Iterable[str | Path] = (),
+        encoder: str | Path | None = None,
+    ) -> "Recognizer":
+        """Open a checkpoint file or a run folder. `encoder` finds an encoder that has moved."""
+        import_plugins(plugins)
+        path, moved = find_checkpoint(checkpoint), str(encoder) if encoder else None
+        return cls(
+            System.from_checkpoint(load_checkpoint(path), path, choose_device(str(device)), moved)
+        )
+
+    @staticmethod
+    def recordings(folder: str | Path) -> list[Path]:
+        """The audio files at any depth in a folder."""
+        found = (
+            parent / name for parent, names in walk(Path(folder).expanduser()) for name in names
+        )
+        return [path for path in found if path.suffix.lower() in AUDIO_SUFFIXES]
+
+    def symbols(self, phones: int | str | None = None) -> list[str]:
+        """The labels that a transcript can hold, which are also a posteriorgram's columns."""
+        return Symbols(self._system.layout.phone_set, phones).labels
+
+    def transcribe(
+        self, audio: Audio, sample_rate: float | None = None, *, phones: int | str | None = None
+    ) -> list[Segment]:
+        """Segments that cover the recording from start to end."""
+        symbols = Symbols(self._system.layout.phone_set, phones)
+        return transcribe(self._system, Recording(audio, sample_rate), symbols)
+
+    def posteriorgram(
+        self,
+        audio: Audio,
+        sample_rate: float | None = None,
+        *,
+        phones: int | str | None = None,
+        temperature: float = 1.0,
+        hop: float | None = None,
+    ) -> Posteriorgram:
+        """A `temperature` above 1 flattens it. `hop`, in seconds, resamples it from time 0 on."""
+        check_posteriorgram_options(temperature, hop)
+        system, recording = self._system, Recording(audio, sample_rate)
+        symbols, parts = Symbols(system.layout.phone_set, phones), []
+        for window in windows(system, recording.blocks()):
+            part = symbols.merge(system.decoder.posteriors(window.log_probs[window.owned]))
+            part = (part / part.max(1, keepdims=True)) ** (1 / temperature)
+            parts.append(part / part.sum(1, keepdims=True))
+        probabilities = np.concatenate(parts)
+        times = system.grid.centres(len(probabilities)) / SAMPLE_RATE
+        if hop is not None:
+            wanted = hop * np.arange(1 + int(recording.duration / hop + 1e-9))
+            columns = [np.interp(wanted, times, c).astype(np.float32) for c in probabilities.T]
+            probabilities, times = np.stack(columns, axis=1), wanted
+        return Posteriorgram(probabilities, symbols.labels, times)
+
+    def align(
+        self,
+        audio: Audio,
+        text: str,
+        sample_rate: float | None = None,
+        *,
+        dictionary: str | Path | Lexicon | None = None,
+    ) -> Alignment:
+        """Find the words of `text`, and their phones. `dictionary` adds to CMUdict."""
+        recording = Recording(audio, sample_rate)
+        if not isinstance(dictionary, Lexicon):
+            dictionary = Lexicon(Path(dictionary).expanduser() if dictionary else None)
+        words = dictionary.pronounce(text)
+        check_alignable(recording, len(words))
+        lattice = word_lattice([found for _, found in words], self._system.layout.phone_set)
+        return align(self._system, recording, lattice, [word for word, _ in words])
+
+    def align_phones(
+        self, audio: Audio, phones: str | Sequence[str], sample_rate: float | None = None
+    ) -> Alignment:
+        """Find exactly these labels, in order."""
+        recording = Recording(audio, sample_rate)
+        labels = phones.split() if isinstance(phones, str) else phones
+        check_alignable(recording, len(labels))
+        return align(
+            self._system, recording, phone_lattice(labels, self._system.layout.phone_set), []
+        )
+
+
+def check_posteriorgram_options(temperature: float, hop: float | None) -> None:
+    require(0 < temperature < math.inf, f"The temperature must be above 0, not {temperature}.")
+    require(hop is None or 0.001 <= hop <= 1, f"The hop is in seconds, from 0.001 to 1, not {hop}.")

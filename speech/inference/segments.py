@@ -1,0 +1,83 @@
+"""What the recogniser returns, and the symbols it can be written in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from speech.audio import SAMPLE_RATE
+from speech.errors import require
+from speech.phones import PhoneCount, PhoneSet, fold, to_ipa
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Times are in seconds. The confidence is the phone's mean posterior over its frames."""
+
+    phone: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`mismatch` is how much likelier the best phones are than these, in nats for each frame."""
+
+    words: list[Word]
+    phones: list[Segment]
+    duration: float
+    mismatch: float
+    fits_badly: bool
+
+
+class Posteriorgram(NamedTuple):
+    probabilities: np.ndarray  # (frames, phones); each row sums to 1
+    phones: list[str]
+    times: np.ndarray  # the centre of each frame, in seconds
+
+
+class Symbols:
+    """A model's classes as 61, 48, 39 or IPA symbols. `of_class` has None for a deleted one."""
+
+    def __init__(self, model: PhoneSet, name: int | str | None = None) -> None:
+        name = str(name or model.size).lower()
+        require(name in ("61", "48", "39", "ipa"), f"phones must be 61, 48, 39 or ipa, not {name}")
+        self.of_class: list[str | None] = [to_ipa(phone) for phone in model.labels]
+        if name != "ipa":
+            size = cast(PhoneCount, int(name))
+            require(size <= model.size, f"This model has {model.size} phones, so not {size}.")
+            self.of_class = [fold(phone, size) for phone in model.labels]
+        self.labels = sorted({symbol for symbol in self.of_class if symbol})
+        merges = [[symbol == label for label in self.labels] for symbol in self.of_class]
+        self._merges = np.array(merges, np.float32)
+
+    def merge(self, posteriors: np.ndarray) -> np.ndarray:
+        """(frames, classes) -> (frames, labels). A deleted class's share goes to all the rest."""
+        # einsum, because numpy's own threads would wake and compete with torch's.
+        merged = np.einsum("fc,cl->fl", posteriors, self._merges) + 1e-30
+        return merged / merged.sum(1, keepdims=True)
+
+
+def mean_over_segments(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+
+
+def per_frame(values: Sequence[int] | np.ndarray, starts: np.ndarray, frames: int) -> np.ndarray:
+    return np.repeat(values, np.diff(starts, append=frames))
+
+
+def edges_in_seconds(starts: np.ndarray, duration: float) -> list[float]:
+    """Starts in samples -> times that rise strictly from 0 to `duration`."""
+    room = int(duration * SAMPLE_RATE) - np.arange(len(starts), 0, -1)
+    inner = np.minimum(starts.round(), room)[1:] / SAMPLE_RATE
+    return [0.0, *inner.tolist(), duration]

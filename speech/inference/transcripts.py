@@ -1,0 +1,37 @@
+"""The transcript that lies beside a recording."""
+
+import re
+from pathlib import Path
+
+from speech.errors import AlignmentError
+from speech.files import read_text
+
+_SUFFIXES = {"words": (".txt", ".lab"), "phones": (".phn", ".lab")}
+# TIMIT and HTK begin a line with two times. Smaller numbers are more likely to be spoken ones.
+_LEADING_TIMES = re.compile(r"^[ \t]*\d+[ \t]+\d{4,}[ \t]", re.MULTILINE)
+_XLABEL_HEADER = re.compile(r"\A.*?^#[ \t]*$", re.MULTILINE | re.DOTALL)
+
+
+def find_transcript(audio: Path, kind: str) -> Path:
+    """`a.txt` for `a.wav`, in any case, and `SA1.TXT` for `SA1.WAV.wav`."""
+    names = [
+        stem + suffix for stem in (audio.stem, Path(audio.stem).stem) for suffix in _SUFFIXES[kind]
+    ]
+    if not audio.stem.lower().endswith((".wav", ".sph")):
+        names = names[:2]
+    if (exact := audio.with_name(names[0])).is_file():
+        return exact
+    beside = {path.name.lower(): path for path in audio.parent.iterdir()}
+    for name in names:
+        if name.lower() in beside:
+            return beside[name.lower()]
+    raise AlignmentError(f"it has no transcript. Put {names[0]} or {names[1]} beside it.")
+
+
+def read_transcript(path: Path, kind: str) -> str:
+    """Its words or phone labels, without any times."""
+    text = "\n".join(read_text(path).splitlines())
+    if kind == "words":
+        return _LEADING_TIMES.sub("", text)
+    fields = _XLABEL_HEADER.sub("", text).split()
+    return " ".join(field for field in fields if not re.fullmatch(r"[-+]?[\d.][\d.,eE+-]*", field))

@@ -1,0 +1,217 @@
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import torch
+
+from speech import SpeechError
+from speech.audio import read_audio
+from speech.evaluation.scoring import score
+from speech.inference.segments import Segment, Word
+from speech.inference.writers import Annotation, as_textgrid
+from speech.phones import fold, to_ipa
+
+
+def labels(segments):
+    return [segment.phone for segment in segments]
+
+
+def assert_covers(segments, duration):
+    assert segments[0].start == 0 and segments[-1].end == pytest.approx(duration, abs=1e-4)
+    assert [s.end for s in segments[:-1]] == [s.start for s in segments[1:]]
+    assert all(s.start < s.end and 0 <= s.confidence <= 1 for s in segments)
+
+
+@pytest.fixture
+def wave(unheard):
+    return read_audio(unheard[0].audio)
+
+
+def test_transcribe_gives_the_phones_of_evaluate(speech, trained_run, unheard):
+    speech("evaluate", f"checkpoint={trained_run}", "hydra.run.dir=.", "report=false")
+    output = speech(
+        "transcribe", trained_run, *(u.audio for u in unheard), "--phones", "39", "--format", "json"
+    )
+    heard = [[p["phone"] for p in json.loads(line)["phones"]] for line in output.out.splitlines()]
+    assert heard == [line.split()[:-1] for line in Path("hyp.trn").read_text().splitlines()]
+
+
+def test_symbols(recognizer, wave):
+    own = labels(recognizer.transcribe(wave, 16000))
+    assert labels(recognizer.transcribe(wave, 16000, phones="ipa")) == [to_ipa(p) for p in own]
+    folded = recognizer.transcribe(wave, 16000, phones=39)
+    assert labels(folded) == [fold(phone, 39) for phone in own if phone != "q"]
+    assert_covers(folded, len(wave) / 16000)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: (x.astype(np.float64) / 10, 16000),
+        lambda x: ((x * 32768).astype(np.int16), 16000),
+        lambda x: (torch.from_numpy(np.stack([x, x])), 16000),
+        lambda x: (np.stack([x, 0 * x], axis=1), 16000),
+        lambda x: (np.concatenate([np.zeros(80_000, np.float32), x]), 16000),
+    ],
+)
+def test_level_layout_and_leading_silence_change_nothing(recognizer, wave, change):
+    expected, (changed, rate) = recognizer.transcribe(wave, 16000), change(wave)
+    found, shift = recognizer.transcribe(changed, rate), (max(changed.shape) - len(wave)) / 16000
+    assert labels(found) == labels(expected)
+    assert [s.end - shift for s in found] == pytest.approx([s.end for s in expected], abs=1e-3)
+
+
+def test_a_long_stereo_file_does_not_drift(recognizer, unheard):
+    speaker = unheard[:8] * 6
+    waves = [read_audio(utterance.audio) for utterance in speaker]
+    long = soxr.resample(np.concatenate(waves), 16000, 44100)
+    soundfile.write("long.flac", np.stack([long, long], axis=1), 44100, "PCM_24")
+    segments = recognizer.transcribe("long.flac")
+    assert len(long) / 44100 > 60
+    assert_covers(segments, len(long) / 44100)
+    result = score([p for u in speaker for p in u.phones], labels(segments), "merged_silence")
+    assert result.errors < 0.4 * len(result.reference)
+    true = (len(long) / 44100) - (speaker[-1].samples - speaker[-1].starts[1:]) / 16000
+    misses = np.abs(true[:, None] - [segment.start for segment in segments]).min(1)
+    assert np.median(misses) < 0.008
+    times = recognizer.posteriorgram("long.flac").times
+    np.testing.assert_allclose(times, np.arange(1 + sum(map(len, waves)) // 160) / 100)
+
+
+@pytest.mark.parametrize("samples", [1, 100, 161, 16000 * 20])
+@pytest.mark.parametrize("level", [0, 1e-4])
+def test_silence_of_any_length_is_silence(recognizer, samples, level):
+    segments = recognizer.transcribe(
+        level * np.random.default_rng(0).standard_normal(samples), 16000
+    )
+    assert labels(segments) == ["h#"]
+    assert_covers(segments, samples / 16000)
+
+
+@pytest.mark.parametrize("samples", [2, 160, 321, 800])
+def test_very_short_speech(recognizer, wave, samples):
+    assert_covers(recognizer.transcribe(wave[6000:][:samples], 16000), samples / 16000)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((np.ones(9),), "needs its rate"),
+        ((np.ones(9), 16), "16 Hz is outside"),
+        ((np.zeros(0), 16000), "empty"),
+        ((np.full(9, np.inf), 16000), "non-finite"),
+        ((np.ones((2, 2, 9)), 16000), "real numbers"),
+        ((".",), "a folder"),
+    ],
+)
+def test_bad_input_is_explained(recognizer, arguments, message):
+    with pytest.raises(SpeechError, match=message):
+        recognizer.transcribe(*arguments)
+
+
+def test_posteriorgrams(speech, trained_run, recognizer, unheard):
+    audio = unheard[0].audio
+    probabilities, phones, times = recognizer.posteriorgram(audio)
+    true = np.array(unheard[0].phones)[unheard[0].starts.searchsorted(times * 16000, "right") - 1]
+    assert (np.array(phones)[probabilities.argmax(1)] == true).mean() > 0.6
+    speech("ppg", trained_run, audio, "--out", "out", "--temperature", 2, "--hop", 0.02)
+    with np.load(f"out/{audio.stem}.npz") as saved:
+        roots = np.sqrt(probabilities[::2])
+        np.testing.assert_allclose(
+            saved["probabilities"], roots / roots.sum(1, keepdims=True), atol=1e-5
+        )
+        np.testing.assert_allclose(saved["times"], times[::2])
+        assert saved["phones"].tolist() == phones
+    folded = recognizer.posteriorgram(audio, phones=39, temperature=0.01).probabilities
+    np.testing.assert_allclose(folded @ np.ones(39), 1, atol=1e-5)
+
+
+def test_formats_agree(speech, trained_run, recognizer, unheard):
+    audio, segments = unheard[0].audio, recognizer.transcribe(unheard[0].audio)
+    for name, times in {
+        "text": lambda f: (float(f[0]), float(f[1]), f[2]),
+        "ctm": lambda f: (float(f[2]), float(f[2]) + float(f[3]), f[4]),
+        "phn": lambda f: (int(f[0]) / 16000, int(f[1]) / 16000, f[2]),
+    }.items():
+        lines = speech("transcribe", trained_run, audio, "--format", name).out.splitlines()
+        for line, segment in zip(lines, segments, strict=True):
+            expected = (segment.start, segment.end, segment.phone)
+            assert times(line.split()) == pytest.approx(expected, abs=6e-4)
+
+
+def test_praat_opens_the_textgrids(speech, trained_run, recognizer, unheard):
+    if not shutil.which("praat") and not os.environ.get("CI"):
+        pytest.skip("praat is not installed")
+
+    def read_with_praat(path):
+        script = f'Read from file: "{Path(path).resolve()}"\nList: "no", 4, "no", "no"\n'
+        Path("list.praat").write_text(script)
+        listing = subprocess.check_output(["praat", "--run", "list.praat"], encoding="utf-8")
+        return [line.split("\t")[1] for line in listing.splitlines()[1:]]
+
+    audio = unheard[0].audio
+    speech(
+        "transcribe", trained_run, audio, "--format", "textgrid", "--phones", "ipa", "--out", "out"
+    )
+    assert read_with_praat(f"out/{audio.stem}.TextGrid") == labels(
+        recognizer.transcribe(audio, phones="ipa")
+    )
+    odd = Annotation(audio, "a", 1.0, [Segment("aa", 6.25e-5, 1, 1)], [Word('say "é"', 0.5, 1, 1)])
+    Path("odd.TextGrid").write_text(as_textgrid(odd), encoding="utf-8")
+    assert read_with_praat("odd.TextGrid") == ["aa", 'say "é"']
+
+
+def test_trees_are_mirrored_stems_kept_apart_and_bad_files_named(speech, trained_run, wave):
+    for name in ("in/a.wav", "in/a.flac", "in/deep/a.wav", "other/A.wav", "in/v1.2.wav"):
+        Path(name).parent.mkdir(exist_ok=True)
+        soundfile.write(name, wave, 16000)
+    Path("in/bad.wav").write_text("nonsense")
+    Path("in/cut.wav").write_bytes(Path("in/a.wav").read_bytes()[:-100])
+    Path("none").mkdir()
+    inputs = ["in", "other/A.wav", "in/a.wav", "gone.wav", "none"]
+    error = speech("transcribe", trained_run, *inputs, "--out", "out", fails=True).err
+    written = sorted(path.as_posix()[4:] for path in Path("out").rglob("*.txt"))
+    assert written == ["A-other.txt", "a.flac.txt", "a.txt", "deep/a.txt", "v1.2.txt"]
+    for problem in (
+        "bad.wav: not audio",
+        "cut.wav: truncated",
+        "gone.wav: no such",
+        "none: this folder",
+    ):
+        assert problem in error
+
+
+def test_inputs_and_corpora_are_never_written_over(speech, trained_run, wave, corpus_copy):
+    soundfile.write("a.wav", wave, 16000)
+    Path("a.txt").write_text("my transcript")
+    assert (
+        "would overwrite"
+        in speech("transcribe", trained_run, "a.wav", "--out", ".", fails=True).err
+    )
+    assert Path("a.txt").read_text() == "my transcript"
+    inside = speech(
+        "transcribe", trained_run, corpus_copy / "TEST", "--out", corpus_copy / "new", fails=True
+    )
+    assert "never written to" in inside.err
+
+
+def test_a_wav_streamed_with_no_size_is_read_whole(wave):
+    soundfile.write("a.wav", wave, 16000)
+    data = Path("a.wav").read_bytes()
+    Path("a.wav").write_bytes(data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:])
+    np.testing.assert_array_equal(read_audio(Path("a.wav")), wave)
+
+
+def test_every_real_recording_gives_a_result(speech, trained_run, recognizer, real_data):
+    folder = real_data / "recordings"
+    speech("transcribe", trained_run, folder, "--format", "textgrid", "--out", "out")
+    assert len(list(Path("out").rglob("*.TextGrid"))) == len(recognizer.recordings(folder)) > 30
+    original = read_audio(folder / "praatio/bobby_16bit_16khz.wav")
+    for path in (folder / "derived").iterdir():
+        np.testing.assert_allclose(read_audio(path), original, atol=0.02)

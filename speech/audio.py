@@ -17,13 +17,17 @@ SAMPLE_RATE = 16_000
 MIN_RATE, MAX_RATE = 1_000, 768_000
 AUDIO_SUFFIXES = (
     ".wav", ".sph", ".flac", ".nist", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc",
-    ".au", ".caf", ".w64", ".rf64",
+    ".au", ".caf", ".w64", ".rf64", ".wave", ".snd", ".voc", ".mp2",
+    # libsndfile cannot read these. They are listed so that they are reported, not passed over.
+    ".m4a", ".aac", ".mp4", ".wma", ".webm", ".amr", ".3gp",
 )  # fmt: skip
 
 _BLOCK = 1 << 18
 _COPY_AGAIN = "Copy it again from its source."
 # Recorders that stream to a pipe cannot go back to fill in the size.
 _OPEN_ENDED_SIZE = 0x7FFF_0000
+# How libsndfile's log notes missing data in AIFF and AU files.
+_LOGGED_SHORTFALL = re.compile(r"(?:SSND|Data Size) *: (\d+) \(should be (\d+)\)")
 
 
 class AudioFile:
@@ -37,8 +41,13 @@ class AudioFile:
             with self._open() as sound:
                 self.rate: int = sound.samplerate
                 self.frames: int = sound.frames
+                shortfall = _LOGGED_SHORTFALL.search(sound.extra_info)
         except OSError as error:
             raise AudioError(f"{path}: {error.strerror}. Check the path and its rights.") from error
+        if shortfall and int(shortfall[2]) < int(shortfall[1]) < _OPEN_ENDED_SIZE:
+            raise self._truncated(f"{int(shortfall[2]):,} of {int(shortfall[1]):,} bytes")
+        if self.frames >= 1 << 62:
+            raise AudioError(f"{path}: its header gives no length. Convert it again, to a file.")
         if promised is not None:
             if self.frames < promised:
                 raise self._truncated(f"{self.frames:,} of {promised:,} samples")
@@ -122,7 +131,11 @@ def to_mono(samples: np.ndarray, name: str) -> np.ndarray:
     """(samples, channels) -> (samples,)"""
     if not np.isfinite(samples).all():
         raise AudioError(f"{name}: holds non-finite samples (NaN or infinity). Export it again.")
-    return samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1)
+    if samples.shape[1] == 1:
+        return samples[:, 0]
+    mix, energies = samples.mean(axis=1), np.square(samples).sum(axis=0)
+    cancels = np.square(mix).sum() < 0.01 * energies.mean() / len(energies)  # One is inverted.
+    return samples[:, energies.argmax()] if cancels else mix
 
 
 def resample(samples: np.ndarray, rate: float) -> np.ndarray:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from speech.errors import CheckpointError
-from speech.files import atomic_path
+from speech.files import atomic_path, user_path
 from speech.records import copy_plain
 
 FORMAT_VERSION = 1
@@ -57,7 +57,7 @@ def save_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
 
 def find_checkpoint(path: str | Path) -> Path:
     """The file itself, or a run folder's best checkpoint (its last, before there is a best)."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     in_folder = (
         folder / name for name in ("best.pt", "last.pt") for folder in (path / "checkpoints", path)
     )

@@ -4,15 +4,16 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from speech.errors import SpeechError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise on a mistyped `~name`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_text(path: Path, max_bytes: int = 1 << 20) -> str:
@@ -22,10 +23,13 @@ def read_text(path: Path, max_bytes: int = 1 << 20) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise SpeechError(f"{path}: {error.strerror}. Check the path and its rights.") from error
-    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if text is None:
-        raise SpeechError(f"{path}: not a text file. Save it as UTF-8 text.")
-    return str(text).replace("\ufeff", "").rstrip("\x1a\x00")
+    # Not a statistical detector: on a few words, those take even valid UTF-8 for something else.
+    for encoding in (json.detect_encoding(data), "cp1252"):
+        with suppress(UnicodeDecodeError):
+            text = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
+            if "\0" not in text:
+                return text
+    raise SpeechError(f"{path}: not a text file. Save it as UTF-8 text.")
 
 
 @contextmanager

@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from speech.errors import ConfigError
+from speech.files import user_path
 
 
 def import_plugins(files: Iterable[str | Path]) -> None:
     """Run each file once per process. Only the user names these, never a checkpoint."""
     for file in files:
-        path = Path(file).expanduser().resolve()
+        path = user_path(file).resolve()
         name = f"speech_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
         if name in sys.modules:
             continue

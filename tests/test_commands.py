@@ -103,6 +103,8 @@ def test_the_final_state_is_evaluated_and_saved(speech, tiny):
         ("features.hop_ms=0", "features.hop_ms"),
         ("plugins=[gone.py]", "gone.py: no such Python file"),
         ("+callbacks.gone={}", "No callback is registered"),
+        ("data.root=", "has no value"),
+        ("data.root=~nobody-here/timit", "no such folder"),
         ("init_from=gone.pt", "gone.pt: no such file"),
     ],
 )

@@ -108,6 +108,12 @@ def test_greedy_decoding():
     assert (phones.tolist(), starts.tolist()) == ([4, 1], [0, 2])
 
 
+def test_ctc_blank_frames_continue_the_phone_before():
+    ctc = decoder(OutputLayout(39, frame=False, ctc=True))
+    log_probs = log_softmax(15 * np.eye(40)[[39, 4, 39, 39, 39, 39, 7, 39]], axis=1)
+    assert ctc.posteriors(log_probs).argmax(1).tolist()[1:] == [4] * 5 + [7] * 2
+
+
 def test_tuning_finds_the_minimum_and_keeps_a_fixed_weight():
     def errors(candidate):
         return (candidate.lm_weight - 4) ** 2 + (candidate.insertion_penalty + 3) ** 2

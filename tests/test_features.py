@@ -128,3 +128,11 @@ def test_a_damaged_cache_entry_is_rebuilt(utterances, tmp_path, spoil):
     own.write_bytes(spoil(whole, other.read_bytes()))
     np.testing.assert_array_equal(cache.get(utterances[0]), expected[0])
     assert own.read_bytes() == whole
+
+
+def test_a_loud_bump_barely_moves_the_level(utterances):
+    speech = np.concatenate([read_audio(u.audio) for u in utterances[:3]]) / 10
+    bump = 0.3 * np.random.default_rng(0).standard_normal(3200, np.float32)
+    extract = extractor(normalize="global")
+    shift = (extract(np.concatenate([bump, speech]))[25:] - extract(speech)[5:]).median()
+    assert abs(shift) * 10 / np.log(10) < 3

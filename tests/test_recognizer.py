@@ -55,6 +55,8 @@ def test_symbols(recognizer, wave):
     [
         lambda x: (x.astype(np.float64) / 10, 16000),
         lambda x: ((x * 32768).astype(np.int16), 16000),
+        lambda x: ((x * 32768).astype(np.int64), 16000),
+        lambda x: (np.stack([x, -x]), 16000),
         lambda x: (torch.from_numpy(np.stack([x, x])), 16000),
         lambda x: (np.stack([x, 0 * x], axis=1), 16000),
         lambda x: (np.concatenate([np.zeros(80_000, np.float32), x]), 16000),
@@ -108,6 +110,7 @@ def test_very_short_speech(recognizer, wave, samples):
         ((np.full(9, np.inf), 16000), "non-finite"),
         ((np.ones((2, 2, 9)), 16000), "real numbers"),
         ((".",), "a folder"),
+        (((16000, np.ones(9)),), "in that order"),
     ],
 )
 def test_bad_input_is_explained(recognizer, arguments, message):
@@ -171,7 +174,7 @@ def test_trees_are_mirrored_stems_kept_apart_and_bad_files_named(speech, trained
     for name in ("in/a.wav", "in/a.flac", "in/deep/a.wav", "other/A.wav", "in/v1.2.wav"):
         Path(name).parent.mkdir(exist_ok=True)
         soundfile.write(name, wave, 16000)
-    Path("in/bad.wav").write_text("nonsense")
+    Path("in/bad.m4a").write_text("nonsense")
     Path("in/cut.wav").write_bytes(Path("in/a.wav").read_bytes()[:-100])
     Path("none").mkdir()
     inputs = ["in", "other/A.wav", "in/a.wav", "gone.wav", "none"]
@@ -179,7 +182,7 @@ def test_trees_are_mirrored_stems_kept_apart_and_bad_files_named(speech, trained
     written = sorted(path.as_posix()[4:] for path in Path("out").rglob("*.txt"))
     assert written == ["A-other.txt", "a.flac.txt", "a.txt", "deep/a.txt", "v1.2.txt"]
     for problem in (
-        "bad.wav: not audio",
+        "bad.m4a: not audio",
         "cut.wav: truncated",
         "gone.wav: no such",
         "none: this folder",
@@ -195,6 +198,17 @@ def test_inputs_and_corpora_are_never_written_over(speech, trained_run, wave, co
         in speech("transcribe", trained_run, "a.wav", "--out", ".", fails=True).err
     )
     assert Path("a.txt").read_text() == "my transcript"
+    Path("other").mkdir()
+    soundfile.write("other/a.flac", wave, 16000)
+    assert (
+        "would overwrite"
+        in speech("transcribe", trained_run, "other", "--out", ".", fails=True).err
+    )
+    speaker = corpus_copy / "TRAIN/DR1/MAAX9"
+    assert (
+        "never written"
+        in speech("transcribe", trained_run, "a.wav", "--out", speaker, fails=True).err
+    )
     inside = speech(
         "transcribe", trained_run, corpus_copy / "TEST", "--out", corpus_copy / "new", fails=True
     )
@@ -215,3 +229,12 @@ def test_every_real_recording_gives_a_result(speech, trained_run, recognizer, re
     original = read_audio(folder / "praatio/bobby_16bit_16khz.wav")
     for path in (folder / "derived").iterdir():
         np.testing.assert_allclose(read_audio(path), original, atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["a.aiff", "a.au"])
+def test_other_containers_cut_short_are_noticed(wave, name):
+    soundfile.write(name, wave, 16000)
+    np.testing.assert_array_equal(read_audio(Path(name)), wave)
+    Path(name).write_bytes(Path(name).read_bytes()[:9000])
+    with pytest.raises(SpeechError, match="truncated"):
+        read_audio(Path(name))

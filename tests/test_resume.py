@@ -13,6 +13,9 @@ from conftest import PROJECT, assert_same_run, read_last, read_metrics, read_res
 
 from speech import Callback, register_callback
 from speech.cli import main
+from speech.evaluation import evaluator
+from speech.evaluation.scoring import score
+from speech.evaluation.system import System
 from speech.training.run_folder import RunFolder
 
 NOISY = "augment.cutmix_probability=0.5 augment.time_masks=1 model.dropout=0.3".split()
@@ -195,3 +198,42 @@ def test_a_version_1_run_scores_the_same_and_resumes(speech):
     speech("train", "resume=fixture/run", *options, f"trainer.max_steps={step + 1}")
     assert [line["step"] for line in read_metrics("fixture/run")] == list(range(1, step + 2))
     assert "mgru" in speech("report", "fixture/run").out
+
+
+def test_the_first_command_can_be_repeated_in_a_moved_project(
+    speech, tiny, corpus_root, monkeypatch
+):
+    shutil.copytree(corpus_root, "old/corpus", ignore=shutil.ignore_patterns("GENERATED.json"))
+    monkeypatch.chdir("old")
+    command = ["train", *tiny, "data.root=corpus/TRAIN", "trainer.max_epochs=1"]
+    speech(*command, "hydra.run.dir=run")
+    speech("evaluate", "checkpoint=run", "report=false")
+    monkeypatch.chdir(Path.cwd().rename(Path.cwd().with_name("new")))
+    speech(*command, "resume=run", "trainer.max_epochs=2")
+    assert read_last("run")["run"]["epoch"] == 2
+
+
+def test_a_checkpoint_cannot_name_a_plugin(speech, tiny):
+    Path("trap.py").write_text("open('ran', 'w').close()")
+    speech("train", *tiny, "trainer.max_steps=1", "hydra.run.dir=run")
+    checkpoint = read_last("run")
+    checkpoint["run"]["config"]["plugins"] = ["trap.py"]
+    torch.save(checkpoint, "run/checkpoints/last.pt")
+    speech("train", "resume=run", "trainer.max_steps=2")
+    assert not Path("ran").exists()
+
+
+def test_extending_an_early_stop_restores_the_patience(speech, tiny, monkeypatch):
+    monkeypatch.setattr(evaluator, "score", lambda said, heard, protocol: score(said, [], protocol))
+    speech("train", *tiny, "trainer.patience=2", "trainer.max_epochs=9", "hydra.run.dir=run")
+    assert read_last("run")["run"]["epoch"] == 3
+    speech("train", "resume=run", "trainer.max_epochs=10")
+    assert read_last("run")["run"]["epoch"] == 5
+
+
+def test_a_non_finite_dev_evaluation_does_not_end_the_run(speech, tiny, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(System, "log_probs", lambda _, features: [torch.nan * f for f in features])
+        Sabotage.plan = {4: lambda feed: patch.undo()}
+        output = speech("train", *tiny, "+callbacks.Sabotage={}", "hydra.run.dir=run")
+    assert "not finite" in output.err and read_results("run")["epoch"] == 2

@@ -146,3 +146,11 @@ def test_report_pairs_systems_and_keeps_protocols_apart(speech, trained_run):
     assert r"| =a\|b | 1 |" in markdown.out and "ranked apart" in markdown.err
     Path("c/results.json").write_text("{")
     assert "results.json: damaged" in speech("report", ".", fails=True).err
+
+
+@pytest.mark.parametrize("change", [{"step": 1}, {"trained_on": "custom 0", "seed": 2}])
+def test_report_does_not_take_other_systems_for_seeds(speech, trained_run, change):
+    write_variant("a", read_results(trained_run), "mgru")
+    write_variant("b", read_results(trained_run), "mgru", **change)
+    rows = csv.DictReader(io.StringIO(speech("report", ".", "--format", "csv").out))
+    assert [row["runs"] for row in rows] == ["1", "1"]

@@ -9,5 +9,5 @@ share_directions: true  # Both directions use the same weights.
 dropout: 0.2            # On the candidate state, fixed over time.
 layer_dropout: 0.1      # Between layers.
 conv_channels: []       # A 3 x 3 convolution for each entry, ahead of the recurrent layers.
-conv_bins: 40           # The frequency bins that those convolutions see in a frame.
+conv_bins: null         # The frequency bins that those see in a frame. Null follows the features.
 backend: auto           # The recurrence: auto, fused or portable.

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs only when it runs, so `--help` is quick."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from speech.errors import SpeechError
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `speech COMMAND ...`, and return its exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may default to ASCII.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with console_log():
             if arguments and arguments[0] in ("train", "evaluate"):

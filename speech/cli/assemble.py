@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +20,7 @@ from speech.evaluation.evaluator import Evaluator, Outcome
 from speech.evaluation.results import summarise
 from speech.evaluation.system import System
 from speech.features import Extractor, build_extractor
+from speech.files import user_path
 from speech.networks import NetConstructor
 from speech.training.callbacks.averaging import WeightAveraging
 from speech.training.callbacks.base import Callback
@@ -36,10 +36,15 @@ from speech.training.seeding import reseed
 from speech.training.timit import get_trainer
 
 
-def build_network(config: TrainConfig, frame_dim: int) -> nn.Module:
+def build_network(config: TrainConfig, planes: int, bins: int) -> nn.Module:
     options = dict(config.model)
     name = options.pop("name")
-    sizes = {"input_dim": frame_dim * config.features.stack, "output_dim": config.loss.layout.dim}
+    if options.get("conv_bins", 0) is None:
+        options["conv_bins"] = bins
+    sizes = {
+        "input_dim": planes * bins * config.features.stack,
+        "output_dim": config.loss.layout.dim,
+    }
     reseed(torch.device("cpu"), config.seed)
     try:
         return NetConstructor(name, {**options, **sizes}).get()
@@ -63,7 +68,7 @@ class Run:
         self.config, self.corpus, self.folder, self.group = config, corpus, folder, group
         self._corpus_record = _describe_corpus(corpus)
         dev, settings = corpus.split("dev"), config.trainer
-        cache_dir, restored = Path(config.data.cache_dir).expanduser(), None
+        cache_dir, restored = user_path(config.data.cache_dir), None
         if saved is None:
             extractor = build_extractor(config.features, device, cache_dir=cache_dir)
             network = self._new_network(extractor).to(device)
@@ -71,7 +76,7 @@ class Run:
             self._check_same_corpus(saved["run"]["corpus"])
             restored = System.from_checkpoint(saved, folder.last, device, config.features.encoder)
             extractor = restored.extractor
-            network = build_network(config, extractor.dim).to(device)
+            network = build_network(config, extractor.planes, extractor.bins).to(device)
 
         self.cache, layout = FeatureCache(cache_dir, extractor), config.loss.layout
         statistics = restored.statistics if restored else None
@@ -102,7 +107,7 @@ class Run:
             self.trainer.load_state_dict(saved["resume"])
 
     def _new_network(self, extractor: Extractor) -> nn.Module:
-        network = build_network(self.config, extractor.dim)
+        network = build_network(self.config, extractor.planes, extractor.bins)
         if source := self.config.init_from:
             load_weights(network, load_checkpoint(source)["net"], source)
         return network

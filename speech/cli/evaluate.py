@@ -17,7 +17,7 @@ from speech.errors import ConfigError, CorpusError
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import describe, summarise, write_transcripts
 from speech.evaluation.system import System
-from speech.files import write_json
+from speech.files import user_path, write_json
 from speech.plugins import import_plugins
 from speech.records import from_plain
 from speech.training.callbacks.metrics import read_metrics
@@ -40,7 +40,7 @@ def evaluate(values: dict[str, Any], folder: Path, overrides: Sequence[str] = ()
     system = System.from_checkpoint(checkpoint, path, device, config.encoder)
     retune = _choose_decoder(system, config)
     corpus = _open_corpus(config, checkpoint["run"], folder)
-    cache = FeatureCache(Path(config.data.cache_dir).expanduser(), system.extractor)
+    cache = FeatureCache(user_path(config.data.cache_dir), system.extractor)
 
     def evaluator(split: str) -> Evaluator:
         cache.fill(corpus.split(split))
@@ -97,7 +97,7 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path) -> C
         settings = replace(settings, root=None)  # Generated again here, never at a stored path.
     tree = locate_corpus(settings)
     refuse_writing_into(tree, folder, "hydra.run.dir")
-    refuse_writing_into(tree, Path(config.data.cache_dir).expanduser(), "data.cache_dir")
+    refuse_writing_into(tree, user_path(config.data.cache_dir), "data.cache_dir")
     corpus = open_corpus(tree, settings)
     corpus.split(config.split)
     if corpus.fingerprint(config.split) != trained_on["fingerprints"].get(config.split):

@@ -34,7 +34,7 @@ def transcribe(options: Namespace) -> int:
             write_text(target, text)
         else:
             heading = f"# {job.audio}\n" if options.format == "text" and len(jobs) > 1 else ""
-            tqdm.write((heading + text).encode(errors="backslashreplace").decode(), end="")
+            tqdm.write(heading + text, end="")
 
     return _run(jobs, options, suffix, work)
 

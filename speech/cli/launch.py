@@ -34,7 +34,10 @@ logger = logging.getLogger(__name__)
 def launch(command: str, arguments: list[str]) -> None:
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     arguments = [quote_paths(argument, sweeping) for argument in arguments]
-    if command == "evaluate":  # Hydra would look for the training group of that name.
+    if command == "evaluate":
+        if _is_later_rank():  # One process evaluates.
+            return
+        # Hydra would look for the training group of that name.
         arguments = [re.sub("^decoder=", "decoder.kind=", argument) for argument in arguments]
     try:
         if command == "train" and any(re.match("resume=(?!null$)", a) for a in arguments):
@@ -85,6 +88,10 @@ def _run_job(command: str, config: DictConfig) -> float:
             raise
 
 
+def _is_later_rank() -> bool:
+    return "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0"
+
+
 def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
     flags = []
     own = Path("conf").resolve()
@@ -95,7 +102,7 @@ def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
     key = "hydra.sweep.dir" if sweeping else "hydra.run.dir"
     overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
     others = [argument for argument in arguments if argument not in overrides]
-    if int(os.environ.get("RANK", 0)) and "WORLD_SIZE" in os.environ:
+    if _is_later_rank():
         overrides.append("hydra.run.dir=.")  # These ranks learn the folder from the first.
     elif key not in map(key_of, overrides):
         # The suffix keeps apart runs that start in the same second.

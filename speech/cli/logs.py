@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -15,8 +15,10 @@ _LOGGER = logging.getLogger("speech")
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if getattr(record, "console", True):  # Results are printed, and logged for the file alone.
-            tqdm.write(self.format(record), sys.stderr)  # This keeps a progress bar in one piece.
+        # Results are printed, and logged for the file alone. A closed pipe must not end a run.
+        if getattr(record, "console", True):
+            with suppress(OSError):
+                tqdm.write(self.format(record), sys.stderr)  # It keeps a progress bar whole.
 
 
 @contextmanager

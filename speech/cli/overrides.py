@@ -7,6 +7,9 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from speech.errors import require
+from speech.files import user_path
+
 _PATH_KEYS = {
     "checkpoint", "resume", "init_from", "encoder", "features.encoder", "data.root",
     "data.cache_dir", "hydra.run.dir", "hydra.sweep.dir",
@@ -28,13 +31,14 @@ def quote_paths(override: str, sweeping: bool) -> str:
         return f"{key}=[{','.join(_quoted(name) for name in names if name)}]"
     if key_of(key) not in _PATH_KEYS:
         return override
-    several = sweeping and not key.startswith("hydra.") and not Path(value).expanduser().exists()
+    require(bool(value), f"{key}= has no value. Is a shell variable unset?")
+    several = sweeping and not key.startswith("hydra.") and not user_path(value).exists()
     return f"{key}={','.join(map(_quoted, value.split(',') if several else [value]))}"
 
 
 def _quoted(path: str) -> str:
     if path.startswith("~"):
-        path = str(Path(path).expanduser())
+        path = str(user_path(path))
     return QuotedString(path, Quote.single).with_quotes()
 
 

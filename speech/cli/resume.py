@@ -7,11 +7,11 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from speech.checkpoint import load_checkpoint
-from speech.cli.overrides import command_line
+from speech.cli.overrides import command_line, key_of
 from speech.cli.schema import TrainConfig
 from speech.cli.train import announce_best, train
 from speech.errors import ConfigError, TrainingError, require, suggest
-from speech.files import read_text
+from speech.files import read_text, user_path
 from speech.records import flatten, from_plain
 from speech.training.distributed import launched_rank
 from speech.training.run_folder import RunFolder
@@ -31,15 +31,16 @@ def resume(arguments: list[str]) -> None:
     parsed = OverridesParser.create().parse_overrides(arguments)
     changes = {override.key_or_group: override.value() for override in parsed}
     changes = {key: getattr(value, "text", value) for key, value in changes.items()}
-    folder = _find_run(Path(str(changes.pop("resume"))).expanduser())
+    folder = _find_run(user_path(str(changes.pop("resume"))))
     elsewhere = Path(str(changes.pop("hydra.run.dir", folder.path))).resolve() != folder.path
     require(not elsewhere, "A resumed run stays in its folder. Leave out hydra.run.dir.")
 
     values, overrides = _read_config(folder)
     before = flatten(values)
-    for override in parsed:  # The first command may be given again, with resume= added.
-        key = override.key_or_group
-        if override.input_line in overrides and (key not in _FREE or key == "data.root"):
+    # The first command may be given again, with resume= added.
+    first = {key_of(line): line for line in overrides}
+    for key, line in {key_of(line): line for line in arguments}.items():
+        if line == first.get(key) and key not in _FREE:
             changes.pop(key, None)
     _apply(changes, values)
     from_plain(TrainConfig, values)
@@ -47,7 +48,8 @@ def resume(arguments: list[str]) -> None:
     if _is_finished(folder, values["trainer"], before):
         if launched_rank() == 0:
             more = command_line("train", "resume", folder.path)
-            print(f"This run has finished. To extend it: {more} trainer.max_epochs=N")
+            limit = "max_steps" if values["trainer"]["max_steps"] else "max_epochs"
+            print(f"This run has finished. To extend it: {more} trainer.{limit}=N")
             announce_best(folder)
         return
     train(values, folder.path, overrides, resuming=True)
@@ -76,7 +78,8 @@ def _read_config(folder: RunFolder) -> tuple[dict[str, Any], list[str]]:
     checkpoint = load_checkpoint(folder.last)
     if "resume" not in checkpoint:
         raise TrainingError(f"{folder.last}: has no training state. Use init_from instead.")
-    return checkpoint["run"]["config"], overrides
+    # A checkpoint never chooses code to import.
+    return {**checkpoint["run"]["config"], "plugins": written.get("plugins", [])}, overrides
 
 
 def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:

@@ -3,7 +3,8 @@
 import argparse
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
+
+from speech.files import user_path
 
 
 def run_tool(arguments: Sequence[str]) -> int:
@@ -13,10 +14,6 @@ def run_tool(arguments: Sequence[str]) -> int:
         parser.print_help()
         return 2
     return getattr(import_module(f"speech.cli.{options.module}"), options.command)(options)
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,23 +38,23 @@ def _parser() -> argparse.ArgumentParser:
     add("evaluate", "launch", "score a checkpoint, as in: speech evaluate checkpoint=RUN_DIR")
 
     check = add("check", "check", "show what is in a corpus, and what is wrong with it")
-    check.add_argument("root", type=_path, metavar="ROOT")
+    check.add_argument("root", type=user_path, metavar="ROOT")
 
     report = add("report", "report", "compare runs, evaluations or a sweep")
-    report.add_argument("folders", type=_path, nargs="+", metavar="DIR")
+    report.add_argument("folders", type=user_path, nargs="+", metavar="DIR")
     report.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
 
     def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
         command = add(name, "inference", summary)
         command.add_argument(
-            "checkpoint", type=_path, metavar="CHECKPOINT", help="a file or a run folder"
+            "checkpoint", type=user_path, metavar="CHECKPOINT", help="a file or a run folder"
         )
         command.add_argument(
-            "audio", type=_path, nargs="+", metavar="AUDIO", help="files or folders"
+            "audio", type=user_path, nargs="+", metavar="AUDIO", help="files or folders"
         )
         command.add_argument(
             "--out",
-            type=_path,
+            type=user_path,
             metavar="DIR",
             required=name != "transcribe",
             help="write one file for each recording",
@@ -90,5 +87,5 @@ def _parser() -> argparse.ArgumentParser:
         help="words in a .txt or .lab, or phones in a .phn or .lab",
     )
     align.add_argument("--format", type=str.lower, choices=formats[1:], default="textgrid")
-    align.add_argument("--dictionary", type=_path, metavar="FILE", help="adds to CMUdict")
+    align.add_argument("--dictionary", type=user_path, metavar="FILE", help="adds to CMUdict")
     return parser

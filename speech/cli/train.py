@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -24,15 +25,17 @@ from speech.errors import TrainingError, require
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import headline, summarise
 from speech.evaluation.system import System
-from speech.files import write_json, write_text
+from speech.files import user_path, write_json, write_text
 from speech.plugins import import_plugins
 from speech.records import copy_plain, from_plain
 from speech.training.callbacks.base import Callback
+from speech.training.callbacks.evaluation import EarlyStopping
 from speech.training.callbacks.metrics import TensorBoard, read_metrics
 from speech.training.callbacks.registry import build_callback
 from speech.training.distributed import Group, join_group, launched_rank, own_device
 from speech.training.run_folder import RunFolder
 from speech.training.timit import DivergedError
+from speech.training.trainer import Trainer
 
 _MEMORY_ADVICE = (
     "Lower trainer.batch_size and raise trainer.accumulate by the same factor, or lower "
@@ -56,7 +59,7 @@ def train(
         folder = RunFolder(group.gather([path])[0])
         tree = locate_corpus(config.data)
         refuse_writing_into(tree, folder.path, "hydra.run.dir")
-        refuse_writing_into(tree, Path(config.data.cache_dir).expanduser(), "data.cache_dir")
+        refuse_writing_into(tree, user_path(config.data.cache_dir), "data.cache_dir")
         config = _with_resolved_paths(config, tree)
         if group.is_writer:
             stack.enter_context(folder.claim(resuming))
@@ -82,7 +85,7 @@ def _check_before_work(config: TrainConfig, resuming: bool) -> list[Callback]:
     features = config.features
     bins = {"fbank": features.num_mels, "mfcc": features.num_ceps}.get(features.kind)
     if bins is not None:  # An encoder's width is known only once it has been loaded.
-        build_network(config, bins * (1 + features.deltas))
+        build_network(config, 1 + features.deltas, bins)
     if config.init_from and not resuming:
         find_checkpoint(config.init_from)
     if config.tensorboard:
@@ -94,14 +97,14 @@ def _with_resolved_paths(config: TrainConfig, tree: Tree) -> TrainConfig:
     """Paths that still hold when the run is resumed or evaluated from another folder."""
 
     def absolute(path: str) -> str:
-        return str(Path(path).expanduser().resolve())
+        return str(user_path(path).resolve())
 
     encoder = config.features.encoder
     return replace(
         config,
         data=replace(
             config.data,
-            root=str(tree.root),
+            root=str(tree.location),
             source="synthetic" if tree.generated else config.data.source,
         ),
         features=replace(
@@ -138,9 +141,16 @@ def _restore_or_start(
         logger.info("Resuming after step %d", trainer.global_step)
         earlier = saved["run"]["config"]["trainer"]
         if any(earlier[key] != getattr(config.trainer, key) for key in ("max_epochs", "max_steps")):
-            trainer.stopped = False  # Extending a run lifts an early stop.
+            _lift_early_stop(trainer)
     logger.info("Training for %d steps, %d in an epoch", trainer.last_step, len(trainer.batches))
     return run
+
+
+def _lift_early_stop(trainer: Trainer) -> None:
+    for callback in trainer.callbacks:
+        if trainer.stopped and isinstance(callback, EarlyStopping):
+            callback.stalls = 0
+    trainer.stopped = False
 
 
 def _train(run: Run) -> None:
@@ -155,6 +165,8 @@ def _train(run: Run) -> None:
         logger.info("Stopped and saved at step %d. Go on with:\n  %s", trainer.global_step, resume)
         run.group.gather([])  # torchrun ends all ranks once one has left, so wait for the save.
         raise SystemExit(128 + trainer.signal)
+    if run.group.is_writer and not folder.best.exists():
+        raise DivergedError("No dev score was finite. Lower optimizer.lr, or use model=sligru.")
 
 
 def _write_report(run: Run) -> None:
@@ -174,10 +186,10 @@ def _write_report(run: Run) -> None:
 
 def announce_best(folder: RunFolder) -> float:
     results = json.loads(folder.results.read_text(encoding="utf-8"))
-    lines = [
-        f"Best, at epoch {results['epoch']}: {headline(results)}",
-        f"Evaluate it with:\n  {command_line('evaluate', 'checkpoint', folder.best)}",
-    ]
-    logger.info("%s", lines[0], extra={"console": False})
-    print("\n".join(lines), flush=True)
+    best = f"Best, at epoch {results['epoch']}: {headline(results)}"
+    command = command_line("evaluate", "checkpoint", folder.best)
+    if plugins := results["config"]["plugins"]:
+        command += " " + shlex.quote(f"plugins=[{','.join(plugins)}]")
+    logger.info("%s", best, extra={"console": False})
+    print(f"{best}\nEvaluate it with:\n  {command}", flush=True)
     return results["per"]

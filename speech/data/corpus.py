@@ -113,7 +113,7 @@ def read_corpus(tree: Tree, split_seed: int = 0, fold: int | None = None, folds:
         for name, members in speakers.items()
     }
     fold_name = "" if fold is None else f"{fold} of {folds}"
-    return Corpus(corpus_kind(tree), tree.root, splits, problems, untidy, fold_name)
+    return Corpus(corpus_kind(tree), tree.location, splits, problems, untidy, fold_name)
 
 
 def digest_samples(samples: np.ndarray) -> str:

@@ -40,6 +40,12 @@ class Entry:
 class Tree:
     root: Path
     entries: list[Entry]
+    part: Path | None = None  # The folder within the corpus, when only that was asked for.
+
+    @property
+    def location(self) -> Path:
+        """The folder to name, to find this tree again."""
+        return self.part or self.root
 
     @property
     def generated(self) -> bool:
@@ -69,10 +75,15 @@ def find_tree(root: Path) -> Tree:
 
 def find_trees(root: Path) -> list[Tree]:
     entries: dict[Path, list[Entry]] = defaultdict(list)
-    for folder, names in walk(root.resolve()):
+    searched = root.resolve()
+    for folder, names in walk(searched):
         base, found = _read_folder(folder, names)
         entries[base].extend(found)
-    trees = [Tree(base, found) for base, found in entries.items() if any(e.labels for e in found)]
+    trees = [
+        Tree(base, found, searched if base in searched.parents else None)
+        for base, found in entries.items()
+        if any(entry.labels for entry in found)
+    ]
     for tree in trees:
         tree.entries.sort(key=lambda entry: entry.id)
         for one, other in zip(tree.entries, tree.entries[1:], strict=False):

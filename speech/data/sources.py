@@ -13,6 +13,7 @@ from speech.data.discovery import Tree, find_tree, find_trees, refuse_archives, 
 from speech.data.splits import TIMIT_SPEAKER_COUNT, corpus_kind
 from speech.data.synthetic import SyntheticSettings, generate_corpus
 from speech.errors import ConfigError, CorpusError, require
+from speech.files import user_path
 
 DATA_DIR = Path("data")
 
@@ -42,7 +43,7 @@ def locate_corpus(settings: DataSettings) -> Tree:
     root = settings.root
     if not root and settings.source in ("auto", "timit"):
         root = os.environ.get("TIMIT_ROOT")
-    path = Path(root).expanduser() if root else None
+    path = user_path(root) if root else None
     if settings.source == "synthetic":
         tree = _generated(settings, path)
     elif path is not None:

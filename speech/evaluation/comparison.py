@@ -17,7 +17,10 @@ from speech.records import flatten
 
 Results = dict[str, Any]
 
-_NEEDED = {"per", "corpus", "split", "protocol", "config", "by_utterance", "split_fingerprint"}
+_NEEDED = {
+    "per", "corpus", "split", "protocol", "notes", "reference_phones", "seed", "step", "config",
+    "trained_on", "by_utterance", "split_fingerprint",
+}  # fmt: skip
 # These do not make a run another system.
 _INCIDENTAL = {
     "seed", "protocol", "plugins", "report", "tensorboard", "data.source", "data.root",
@@ -87,6 +90,13 @@ def compare(results: Sequence[Results]) -> list[Table]:
 
 def _rows(results: list[Results]) -> list[Row]:
     settings = [_settings(r) for r in results]
+    steps = defaultdict(set)
+    for r, own in zip(results, settings, strict=True):
+        steps[tuple(own.items()), r["seed"]].add(r["step"])
+    if any(len(found) > 1 for found in steps.values()):  # Such as best.pt and last.pt.
+        settings = [
+            {**own, "step": str(r["step"])} for r, own in zip(results, settings, strict=True)
+        ]
     columns = _distinguishing_keys(settings)
     systems: dict[tuple[str, ...], dict[Any, Results]] = defaultdict(dict)
     for r, own in zip(results, settings, strict=True):
@@ -120,6 +130,7 @@ def _paired(extra: np.ndarray, phones: np.ndarray) -> tuple[tuple[float, float, 
 
 def _settings(results: Results) -> dict[str, str]:
     values = flatten({**results["config"], "evaluate": results.get("overrides", {})})
+    values["trained_on"] = results["trained_on"]
     return {
         key: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
         for key, value in values.items()

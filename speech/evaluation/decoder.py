@@ -18,6 +18,7 @@ from speech.features.extractor import FrameGrid
 from speech.records import from_plain
 
 _LONGEST_MINIMUM = 8  # frames
+_SPIKE_DECAY, _SPIKE_REACH = 0.8, 10  # for each frame, and in frames
 _TABLES = ("bigram", "ngram", "log_priors", "min_frames")
 # For the LM weight and the insertion penalty: where tuning starts, and its steps.
 _START = {"viterbi": (1.5, 0.0), "beam": (0.4, -1.0), "greedy": (0.0, 0.0)}
@@ -160,10 +161,13 @@ class Decoder:
         return log_probs[:, : self.layout.frame_dim] - self.settings.prior_scale * self.log_priors
 
     def posteriors(self, log_probs: np.ndarray) -> np.ndarray:
-        """(frames, phones). States are summed, and CTC's blank is shared out in proportion."""
-        classes = log_probs[:, : self.layout.phones * self.layout.states]
-        weights = np.exp(classes - classes.max(1, keepdims=True))
+        """(frames, phones). States are summed. CTC's blank frames continue the phone before."""
+        weights = np.exp(log_probs[:, : self.layout.phones * self.layout.states]) + 1e-30
         weights = np.einsum("fps->fp", weights.reshape(len(weights), self.layout.phones, -1))
+        if not self.layout.frame:
+            spikes = weights.copy()
+            for distance in range(1, _SPIKE_REACH + 1):
+                weights[distance:] += _SPIKE_DECAY**distance * spikes[:-distance]
         return weights / weights.sum(1, keepdims=True)
 
     @property

@@ -20,6 +20,10 @@ from speech.evaluation.system import System
 Gather = Callable[[list[Any]], list[Any]]
 
 
+class NonFiniteOutputError(CheckpointError):
+    """The network gave NaN or infinity."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """One utterance's results. Frame counts are 0 without a frame head."""
@@ -69,7 +73,7 @@ class Evaluator:
         if broken := self.gather(
             [u.id for u, out in outputs.items() if not np.isfinite(out).all()]
         ):
-            raise CheckpointError(
+            raise NonFiniteOutputError(
                 f"The network's outputs are not finite for {len(broken)} utterances, such as "
                 f"{broken[0]}. It has diverged: lower optimizer.lr, or use model=sligru."
             )

@@ -61,6 +61,7 @@ def summarise(
         "training_commit": run["commit"],
         "versions": provenance.versions(),
         "split_fingerprint": corpus.fingerprint(split),
+        "trained_on": f"{run['corpus']['kind']} {run['corpus']['fingerprints']['train'][:8]}",
         "config": run["config"],
         "by_utterance": {
             outcome.utterance.id: {"errors": int(wrong), "phones": int(total)}

@@ -1,5 +1,6 @@
 """What every feature extractor declares, and the frame times that follow from it."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from speech.features.settings import FeatureSettings
 
 # Frames this far under the speech level, in dB, stay out of an utterance's statistics.
 _SPEECH_RANGE_DB = 30.0
+_EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,18 @@ class Extractor(ABC):
         return np.zeros((2, self.dim), np.float32)
 
 
-def speech_level(power: Tensor) -> tuple[Tensor, Tensor]:
+def speech_level(power: Tensor, hop: int) -> tuple[Tensor, Tensor]:
     """The typical power of speech among these frame powers, and weights for the frames near it.
 
-    Each frame counts by its amplitude, so silence of any length adds next to nothing, and one
-    click cannot set the level as it would set a maximum.
+    Each frame counts by its amplitude, so silence of any length adds next to nothing. The loudest
+    moments are capped first, so that a cough or a door cannot set the level.
     """
-    power = power.clamp(min=1e-20)
-    decibels, amplitude = 10 * power.log10(), power.sqrt()
-    level = (decibels * amplitude).sum() / amplitude.sum()
+    decibels = 10 * power.clamp(min=1e-20).log10()
+    ranked = decibels.sort(descending=True).values
+    background = torch.maximum(ranked[len(ranked) * 9 // 10], ranked[0] - 80)
+    # A lone short word is all loudest moments, so at most a third of the activity is capped.
+    capped = ((ranked > background + 15).sum() // 3).clamp(max=_EVENT_SAMPLES // hop)
+    decibels = torch.minimum(decibels, ranked[capped])
+    level = decibels @ (decibels * (math.log(10) / 20)).softmax(0)
     near = ((decibels - level + _SPEECH_RANGE_DB) / 6 + 0.5).clamp(0, 1)
     return 10 ** (level / 10), near / near.sum()

@@ -56,7 +56,7 @@ class Filterbank(Extractor):
 
     def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
         power = self.mel_power(samples, warp)
-        level, speech_weights = speech_level(power.mean(1))
+        level, speech_weights = speech_level(power.mean(1), self.grid.hop)
         # A floor that follows the level: a fixed one would flatten quiet recordings like TIMIT's.
         floor = 10 ** (-self.settings.dynamic_range_db / 10)
         frames = self.from_log_mel(power.div_(level).clamp_(min=floor).log_())

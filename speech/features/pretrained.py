@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.nn import functional
 from speech.errors import CheckpointError, ConfigError, import_extra, require
 from speech.features.extractor import Extractor, FrameGrid, speech_level
 from speech.features.settings import FeatureSettings
+from speech.files import user_path
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
 
@@ -58,8 +58,8 @@ class PretrainedEncoder(Extractor):
         wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
         wave = functional.pad(wave - wave.mean(), (0, max(self._window - len(wave), 0)))
         power = wave.unfold(0, self._window, self.grid.hop).square().mean(1)
-        _, speech_weights = speech_level(power)
-        wave = wave / (speech_weights @ power).sqrt().clamp(min=1e-10)
+        level, speech_weights = speech_level(power, self.grid.hop)
+        wave = wave / level.sqrt()
         frames = torch.cat(self._hidden_layers(wave), dim=1)
         if self.settings.normalize == "utterance":
             frames -= speech_weights @ frames
@@ -85,7 +85,7 @@ class PretrainedEncoder(Extractor):
 
 def _load(name: str) -> Any:
     transformers = import_extra("transformers", "pretrained", "features=wav2vec2")
-    folder, log = Path(name).expanduser(), transformers.utils.logging
+    folder, log = user_path(name), transformers.utils.logging
     source = str(folder) if folder.is_dir() else name
     verbosity, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity_error()  # It would warn of the output head, which is not wanted here.

@@ -12,7 +12,11 @@ from speech.phones import PHONES
 
 Pronunciation = tuple[str, ...]  # lower-case ARPAbet or TIMIT phones, with any stress digits
 
-_APOSTROPHES = str.maketrans(dict.fromkeys("\u2018\u2019\u02bc`\u00b4", "'") | {"\u2010": "-"})
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u02bc`\u00b4", "'")
+    | {"\u2010": "-", "\u2011": "-", "\u00ad": "", "\u200b": " "}
+)
+_ANNOTATION = re.compile(r"\[[^\]]*\]|\{[^}]*\}|<[^>]*>")  # such as [laughter]
 _SEPARATORS = re.compile(r"[\s\u2012-\u2015/;:!?\"\u201c\u201d()\[\]]+|,(?!\d)|--+|\.\.+")
 _EDGE_PUNCTUATION = re.compile(r"^[^\w&%$+@]+|[^\w&%$+@]+$")  # Those five are spoken.
 _CMUDICT_HINT = ' For English words, add CMUdict: pip install ".[align]"'
@@ -29,12 +33,10 @@ class Lexicon:
     def pronounce(self, text: str) -> list[tuple[str, list[Pronunciation]]]:
         """Each word of `text`, in lower case and without its punctuation."""
         words: list[tuple[str, list[Pronunciation]]] = []
-        for token in _SEPARATORS.split(_normalised(text)):
-            bare = _EDGE_PUNCTUATION.sub("", token)
-            if found := bare and (self._find(bare) or self._find(token)):
-                words.append((bare, found))
-            else:
-                words += [(part, self._find(part)) for part in re.split(r"[-._]", bare) if part]
+        for token in _SEPARATORS.split(_ANNOTATION.sub(" ", _normalised(text))):
+            whole = self._look_up(token)
+            words += [whole] if whole[1] else map(self._look_up, re.split(r"[-._]", token))
+        words = [(word, found) for word, found in words if word]
         if unknown := list(dict.fromkeys(word for word, found in words if not found)):
             raise AlignmentError(
                 f"these words are not in the dictionary: {', '.join(unknown)}. Write out numbers. "
@@ -42,6 +44,12 @@ class Lexicon:
                 f"it with --dictionary FILE.{'' if _has_cmudict() else _CMUDICT_HINT}"
             )
         return words
+
+    def _look_up(self, token: str) -> tuple[str, list[Pronunciation]]:
+        """An apostrophe or a full stop may belong to the word, as in 'em, or be punctuation."""
+        bare = _EDGE_PUNCTUATION.sub("", token)
+        spellings = (bare, token.removesuffix("."), token) if bare else ()
+        return bare, list(dict.fromkeys(p for spelling in spellings for p in self._find(spelling)))
 
     def _find(self, word: str) -> list[Pronunciation]:
         unaccented = "".join(
@@ -57,7 +65,7 @@ class Lexicon:
 
 
 def _normalised(text: str) -> str:
-    return unicodedata.normalize("NFKC", text.translate(_APOSTROPHES)).lower()
+    return unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY)).lower()
 
 
 def _possessive_ending(last: str) -> Pronunciation:
@@ -92,7 +100,9 @@ def _read_dictionary(path: Path) -> dict[str, list[Pronunciation]]:
         if set(phones) in ({"spn"}, {"sil"}):  # Entries for noise, which has no phone here.
             continue
         unknown = [phone for phone in phones if phone.rstrip("012") not in PHONES]
-        if unknown or not phones:
+        if re.search(r"\w[,;|]\w", word):
+            problems.append(f"{path}:{number}: a space or a tab must follow the word")
+        elif unknown or not phones:
             cause = f"{unknown[0]!r} is not an ARPAbet or TIMIT phone" if phones else "no phones"
             problems.append(f"{path}:{number}: {cause}")
         elif phones not in entries[word]:

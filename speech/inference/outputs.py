@@ -1,5 +1,6 @@
 """Which recordings a command was given, and the file that each one's result goes to."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
@@ -58,17 +59,27 @@ class OutputFolder:
         require(not folder.is_file(), f"{folder}: a file. --out takes a folder.")
         self.folder = folder
         self._inputs = {path.resolve() for path in (*other_inputs, *(job.audio for job in jobs))}
-        self._audio_folders = {job.audio.parent.resolve() for job in jobs if job.audio.is_file()}
-        self._corpora = {t.root: t for f in self._audio_folders if (t := corpus_around(f))}
+        recordings = [job.audio for job in jobs if job.audio.is_file()]
+        self._audio_folders = {
+            place
+            for audio in recordings
+            for place in (audio.parent.resolve(), audio.resolve().parent)
+        }
+        nearby = {*self._audio_folders, *([folder.resolve()] if folder.is_dir() else [])}
+        self._corpora = {tree.root: tree for place in nearby if (tree := corpus_around(place))}
+        self._holds_audio = functools.cache(_holds_audio)
         self._check_corpora(folder)
 
     def target(self, job: Job, suffix: str) -> Path:
         path = self.folder / f"{job.name}{suffix}"
         self._check_corpora(path.parent)
-        beside_audio = path.exists() and path.parent.resolve() in self._audio_folders
+        parent = path.parent.resolve()
+        beside_audio = path.exists() and (
+            parent in self._audio_folders or self._holds_audio(parent)
+        )
         if beside_audio or path.resolve() in self._inputs:
             raise SpeechError(
-                f"its result would overwrite {path}, which is an input or lies beside one. "
+                f"its result would overwrite {path}, which is an input or lies beside a recording. "
                 "Choose another --out, or remove that file."
             )
         return path
@@ -76,3 +87,7 @@ class OutputFolder:
     def _check_corpora(self, folder: Path) -> None:
         for tree in self._corpora.values():
             refuse_writing_into(tree, folder, "--out")
+
+
+def _holds_audio(folder: Path) -> bool:
+    return any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.iterdir())

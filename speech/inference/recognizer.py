@@ -12,6 +12,7 @@ from speech.data.discovery import walk
 from speech.devices import choose_device
 from speech.errors import require
 from speech.evaluation.system import System
+from speech.files import user_path
 from speech.inference.alignment import align, check_alignable
 from speech.inference.lattice import phone_lattice, word_lattice
 from speech.inference.lexicon import Lexicon
@@ -50,9 +51,7 @@ class Recognizer:
     @staticmethod
     def recordings(folder: str | Path) -> list[Path]:
         """The audio files at any depth in a folder."""
-        found = (
-            parent / name for parent, names in walk(Path(folder).expanduser()) for name in names
-        )
+        found = (parent / name for parent, names in walk(user_path(folder)) for name in names)
         return [path for path in found if path.suffix.lower() in AUDIO_SUFFIXES]
 
     def symbols(self, phones: int | str | None = None) -> list[str]:
@@ -102,7 +101,7 @@ class Recognizer:
         """Find the words of `text`, and their phones. `dictionary` adds to CMUdict."""
         recording = Recording(audio, sample_rate)
         if not isinstance(dictionary, Lexicon):
-            dictionary = Lexicon(Path(dictionary).expanduser() if dictionary else None)
+            dictionary = Lexicon(user_path(dictionary) if dictionary else None)
         words = dictionary.pronounce(text)
         check_alignable(recording, len(words))
         lattice = word_lattice([found for _, found in words], self._system.layout.phone_set)

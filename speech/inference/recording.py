@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 
 from speech.audio import SAMPLE_RATE, AudioFile, check_rate, resample, to_mono
 from speech.errors import AudioError, require
+from speech.files import user_path
 
 Audio = str | os.PathLike[str] | np.ndarray | torch.Tensor | tuple[Any, float]
 
@@ -17,10 +17,12 @@ Audio = str | os.PathLike[str] | np.ndarray | torch.Tensor | tuple[Any, float]
 class Recording:
     def __init__(self, audio: Audio, sample_rate: float | None = None) -> None:
         if isinstance(audio, tuple):
+            pair = len(audio) == 2 and np.ndim(audio[1]) == 0
+            require(pair, "A tuple must be (samples, sample_rate), in that order.")
             audio, sample_rate = audio
         self._source: AudioFile | np.ndarray
         if isinstance(audio, str | os.PathLike):
-            path = Path(audio).expanduser()
+            path = user_path(audio)
             require(
                 not path.is_dir(), f"{path}: a folder. Loop over Recognizer.recordings(folder)."
             )
@@ -51,7 +53,7 @@ def _mono(audio: Any, name: str) -> np.ndarray:
         raise AudioError(f"{name}: must hold real numbers, over samples and perhaps channels.")
     if not samples.size:
         raise AudioError(f"{name}: empty, with no samples.")
-    if samples.dtype.kind != "f":
+    if samples.dtype.kind != "f" and samples.itemsize < 8:  # No audio fills 64 bits.
         half = 2.0 ** (8 * samples.itemsize - 1)
         samples = samples / half - (samples.dtype.kind == "u")
     samples = np.atleast_2d(samples).astype(np.float32, copy=False)

@@ -7,8 +7,8 @@ from speech.errors import AlignmentError
 from speech.files import read_text
 
 _SUFFIXES = {"words": (".txt", ".lab"), "phones": (".phn", ".lab")}
-# TIMIT and HTK begin a line with two times. Smaller numbers are more likely to be spoken ones.
-_LEADING_TIMES = re.compile(r"^[ \t]*\d+[ \t]+\d{4,}[ \t]", re.MULTILINE)
+# TIMIT and HTK begin each line with two times, and xlabel with a time and a colour.
+_LEADING_TIMES = re.compile(r"^[ \t]*\d[\d.]*[ \t]+\d[\d.]*(?=[ \t]|$)", re.MULTILINE)
 _XLABEL_HEADER = re.compile(r"\A.*?^#[ \t]*$", re.MULTILINE | re.DOTALL)
 
 
@@ -30,8 +30,9 @@ def find_transcript(audio: Path, kind: str) -> Path:
 
 def read_transcript(path: Path, kind: str) -> str:
     """Its words or phone labels, without any times."""
-    text = "\n".join(read_text(path).splitlines())
+    text = _XLABEL_HEADER.sub("", "\n".join(read_text(path).splitlines()))
     if kind == "words":
-        return _LEADING_TIMES.sub("", text)
-    fields = _XLABEL_HEADER.sub("", text).split()
+        timed = all(_LEADING_TIMES.match(line) for line in text.splitlines() if line.strip())
+        return _LEADING_TIMES.sub("", text) if timed else text
+    fields = text.split()
     return " ".join(field for field in fields if not re.fullmatch(r"[-+]?[\d.][\d.,eE+-]*", field))

@@ -18,7 +18,8 @@ WINDOW_SECONDS, OVERLAP_SECONDS = 18.0, 3.0
 _DIGITAL_SILENCE_SECONDS, _DIGITAL_SILENCE_DB = 0.5, -90.0
 _PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
 # Level normalisation would make speech of a stretch that is both this quiet and this even.
-_ROOM_NOISE_DBFS, _ROOM_NOISE_RANGE_DB = -45.0, 10.0
+# Under a second, a soft vowel is as even, so the stretch must be quieter still.
+_ROOM_NOISE_DBFS, _SHORT_ROOM_NOISE_DBFS, _ROOM_NOISE_RANGE_DB = -50.0, -70.0, 10.0
 _IMPOSSIBLE = -30.0
 
 
@@ -82,7 +83,7 @@ def _speech_spans(samples: np.ndarray, hop: int) -> list[tuple[int, int]]:
     if power.max() < 1e-18:
         return []
     decibels, per_second = 10 * np.log10(power), SAMPLE_RATE / hop
-    relative = decibels - 10 * np.log10(speech_level(torch.from_numpy(power))[0].item())
+    relative = decibels - 10 * np.log10(speech_level(torch.from_numpy(power), hop)[0].item())
 
     heard = np.ones(len(power), bool)
     for start, end in _runs(relative < _DIGITAL_SILENCE_DB):
@@ -95,7 +96,8 @@ def _speech_spans(samples: np.ndarray, hop: int) -> list[tuple[int, int]]:
 
     def is_room_noise(levels: np.ndarray) -> bool:
         low, high = np.percentile(levels, [10, 99])
-        return high < _ROOM_NOISE_DBFS and high - low < _ROOM_NOISE_RANGE_DB
+        ceiling = _ROOM_NOISE_DBFS if len(levels) >= per_second else _SHORT_ROOM_NOISE_DBFS
+        return high < ceiling and high - low < _ROOM_NOISE_RANGE_DB
 
     return [(start, end) for start, end in _runs(heard) if not is_room_noise(decibels[start:end])]
 

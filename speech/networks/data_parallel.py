@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from speech.context import ForwardContext, get_forward_context
@@ -27,9 +28,11 @@ class InOwnContext(nn.Module):
         self.replica = replica
         self.context = ForwardContext(outer.training)
         self.context.hyperparameters = outer.hyperparameters
+        # torch tells its threads to autocast, but not to which type, so they would take float16.
+        self.autocast = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with self.context:
+        with self.context, torch.autocast("cuda", *self.autocast):
             return self.replica(*args, **kwargs)
 
 

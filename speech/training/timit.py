@@ -92,7 +92,10 @@ class TIMITTrainer(Trainer):
         if self.group.size > 1:
             self._parallel = DistributedDataParallel(network)
         elif settings.data_parallel and self.device.type == "cuda":
-            self._parallel = DataParallel(network)
+            own_first = sorted(
+                range(torch.cuda.device_count()), key=lambda i: i != self.device.index
+            )
+            self._parallel = DataParallel(network, own_first)
 
     def train(self) -> None:
         with deterministic_algorithms(self.settings.deterministic):

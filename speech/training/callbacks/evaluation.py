@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from speech.evaluation.evaluator import Evaluator, Outcome
+from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, Outcome
 from speech.evaluation.system import System
 from speech.training.callbacks.base import Callback
 
@@ -29,7 +29,12 @@ class DevEvaluation(Callback):
 
     def trigger(self) -> None:
         self.trainer.group.share_buffers(self.system.network)
-        self.results = self.summarise(self.evaluator.run(self.system, tune=True))
+        try:
+            self.results = self.summarise(self.evaluator.run(self.system, tune=True))
+        except NonFiniteOutputError as error:  # A ReLU cell can overflow on dev, and recover.
+            logger.warning("%s", error)
+            self.trainer.monitors["dev/per"] = math.inf
+            return
         for key in ("per", "loss", "frame_accuracy"):
             if self.results[key] is not None:
                 self.trainer.monitors[f"dev/{key}"] = self.results[key]

@@ -2,8 +2,8 @@ defaults:
   - _self_
   - model: cbhg
   - data: auto
-  - features: fbank
   - augment: default
+  - features: fbank
   - loss: frame
   - optimizer: adamw
   - decoder: auto

@@ -5,7 +5,7 @@ defaults:
 
 variants: 2
 speed: 0.1
+vtlp: 0.1
 gain_db: 4.0
 tilt_db: 8.0
 crop_frames: 60
-frequency_masks: 1

@@ -15,13 +15,10 @@ features:
 augment:
   variants: 24
   speed: 0.15
-  vtlp: 0.1
-  noise_probability: 0.3
-  time_masks: 1
-  cutmix_probability: 0.5
+  noise_probability: 0.3  # For recordings that are less clean than TIMIT.
 optimizer:
   lr: 4.0e-3
   weight_decay: 0.1
 trainer:
-  max_epochs: 150
+  max_epochs: 80
   eval_every_epochs: 10

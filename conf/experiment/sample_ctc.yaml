@@ -19,11 +19,10 @@ loss:
 augment:
   variants: 24
   speed: 0.15
-  vtlp: 0.1
   noise_probability: 0.3
 optimizer:
   lr: 4.0e-3
   weight_decay: 0.1
 trainer:
-  max_epochs: 200
+  max_epochs: 120
   eval_every_epochs: 20

@@ -17,7 +17,6 @@ augment:
   speed: 0.1
   noise_probability: 0.25
   crop_frames: 40
-  frequency_masks: 0
 trainer:
   max_epochs: 30
   eval_every_epochs: 5

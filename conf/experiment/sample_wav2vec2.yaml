@@ -8,15 +8,17 @@ defaults:
 model:
   hidden_size: 128
   num_layers: 1
-  dropout: 0.1
+  dropout: 0.3
   layer_dropout: 0.3
 loss:
-  states: 1  # Frames are 20 ms long, and many phones have only one or two.
+  label_smoothing: 0.02
 augment:
   variants: 4
   speed: 0.1
   noise_probability: 0.25
   crop_frames: 40
+  frequency_masks: 3  # Here a band is a run of the encoder's 768 channels.
+  frequency_mask_bins: 200
 trainer:
   max_epochs: 30
   eval_every_epochs: 5

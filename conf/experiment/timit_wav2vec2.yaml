@@ -10,8 +10,6 @@ model:
   hidden_size: 256
   num_layers: 2
   layer_dropout: 0.3
-loss:
-  states: 1
 optimizer:
   lr: 1.0e-3
 trainer:

@@ -1,5 +1,6 @@
 """The corpus as people hold it, and as it gets damaged."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -268,3 +269,19 @@ def test_any_text_gives_ordered_labels_or_named_problems(text):
     labels = parse_labels(text, "x.phn", 1000)
     assert all(problem.startswith("x.phn:") for problem in labels.problems)
     assert labels.problems or (labels.phones and labels.starts == sorted(labels.starts))
+
+
+def test_the_audio_index_notices_changes_and_its_own_damage(corpus_copy):
+    def audit():
+        return read_corpus(find_tree(corpus_copy), cache_dir=Path("cache"))
+
+    clean, audio = audit().fingerprint("train"), corpus_copy / f"{UTTERANCE}.WAV"
+    (index,) = Path("cache").iterdir()
+    index.write_bytes(
+        index.read_bytes().replace(audit().split("train")[0].digest.encode(), b"0" * 32)
+    )
+    assert audit().fingerprint("train") == clean
+    before = audio.stat()
+    audio.write_bytes(audio.read_bytes()[:-2] + b"\x11\x11")
+    os.utime(audio, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert audit().fingerprint("train") != clean

@@ -84,6 +84,7 @@ def _choose_decoder(system: System, config: EvaluateConfig) -> bool:
 def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path) -> Corpus:
     trained_on, named = run["corpus"], config.data.root
     settings = from_plain(DataSettings, run["config"]["data"])
+    settings = replace(settings, cache_dir=config.data.cache_dir)
     if config.data.skip_damaged is not None:
         settings = replace(settings, skip_damaged=config.data.skip_damaged)
     if named:

@@ -17,6 +17,7 @@ from speech.data.corpus import Utterance, digest_samples
 from speech.data.discovery import CACHE_MARKER
 from speech.errors import CorpusError, SpeechError
 from speech.features import Extractor
+from speech.features.standardise import Statistics
 from speech.stored_arrays import load_array, store_array
 
 _VERSION = 1  # Raise it whenever the same settings come to give other features.
@@ -65,6 +66,15 @@ class FeatureCache:
                 for variant in wanted:
                     self._compute(utterance, samples, variant)
 
+    def statistics(self, utterances: Sequence[Utterance]) -> Statistics:
+        """Of the clean features. They are kept too, as they take a pass over every entry."""
+        path = self.folder / f"{_short_hash([u.digest for u in utterances])}.statistics"
+        if (stored := load_array(path)) is not None:
+            return Statistics(stored[0].copy(), stored[1].copy())
+        measured = Statistics.measure(map(self.get, utterances))
+        self._store(path, np.stack([measured.mean, measured.deviation]))
+        return measured
+
     def _missing(
         self, utterances: Sequence[Utterance], variants: Callable[[Utterance], Sequence[Variant]]
     ) -> list[tuple[Utterance, list[Variant]]]:
@@ -77,11 +87,14 @@ class FeatureCache:
 
     def _compute(self, utterance: Utterance, samples: np.ndarray, variant: Variant) -> np.ndarray:
         frames = self.extractor(variant.apply(samples), variant.warp).cpu().numpy()
+        self._store(self.folder / _entry_name(utterance, variant), frames)
+        return frames
+
+    def _store(self, path: Path, array: np.ndarray) -> None:
         try:
-            store_array(self.folder / _entry_name(utterance, variant), frames)
+            store_array(path, array)
         except OSError as error:
             raise self._unwritable(error) from error
-        return frames
 
     def _unwritable(self, error: OSError) -> SpeechError:
         return SpeechError(

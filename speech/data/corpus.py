@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from speech.audio import SAMPLE_RATE, AudioFile
+from speech.data.audio_index import AudioIndex, Facts
 from speech.data.discovery import Entry, Tree
 from speech.data.labels import read_labels
 from speech.data.splits import (
@@ -98,7 +99,13 @@ class Corpus:
         return f"{self.root}: damage found ({len(self.problems)}):{listing}"
 
 
-def read_corpus(tree: Tree, split_seed: int = 0, fold: int | None = None, folds: int = 4) -> Corpus:
+def read_corpus(
+    tree: Tree,
+    split_seed: int = 0,
+    fold: int | None = None,
+    folds: int = 4,
+    cache_dir: Path | None = None,
+) -> Corpus:
     """Read every file. Damaged utterances are left out and described in `problems`."""
     speakers = split_speakers(tree, split_seed)
     if fold is not None:
@@ -106,7 +113,9 @@ def read_corpus(tree: Tree, split_seed: int = 0, fold: int | None = None, folds:
     problems: list[str] = []
     untidy: Counter[str] = Counter()
     entries = (entry for entry in tree.entries if entry.name not in _DIALECT_SENTENCES)
-    utterances = [u for entry in entries if (u := _read_entry(entry, problems, untidy))]
+    index = AudioIndex(cache_dir, tree.location)
+    utterances = [u for entry in entries if (u := _read_entry(entry, index, problems, untidy))]
+    index.save()
     leaked = _find_leaks(utterances, speakers, problems)
     splits = {
         name: [u for u in utterances if u.speaker in members and u.digest not in leaked]
@@ -124,21 +133,23 @@ def _count_phones(utterances: Sequence[Utterance]) -> int:
     return sum(len(u.phones) - u.phones.count("q") for u in utterances)
 
 
-def _read_entry(entry: Entry, problems: list[str], untidy: Counter[str]) -> Utterance | None:
+def _read_entry(
+    entry: Entry, index: AudioIndex, problems: list[str], untidy: Counter[str]
+) -> Utterance | None:
     if entry.labels is None:
         problems.append(f"{entry.audio[0]}: its .phn label file is missing. Restore it.")
         return None
-    audio, samples, errors = None, None, []
+    audio, digest, samples, errors = None, "", None, []
     for twin in entry.audio:
         try:
-            audio, samples = twin, _read_samples(twin)
+            audio, (digest, samples) = twin, index.facts(twin, _read_facts)
             break
         except AudioError as error:
             errors.append(str(error))
     if samples is None:
         problems.extend(errors or [f"{entry.labels}: its audio file is missing. Restore it."])
     try:
-        labels = read_labels(entry.labels, None if samples is None else len(samples))
+        labels = read_labels(entry.labels, samples)
     except SpeechError as error:
         problems.append(str(error))
         return None
@@ -147,12 +158,12 @@ def _read_entry(entry: Entry, problems: list[str], untidy: Counter[str]) -> Utte
         return None
     untidy.update(labels.untidy)
     return Utterance(
-        entry.id, entry.speaker, entry.dialect, audio, digest_samples(samples), len(samples),
+        entry.id, entry.speaker, entry.dialect, audio, digest, samples,
         tuple(labels.phones), np.array(labels.starts), np.array(labels.ends),
     )  # fmt: skip
 
 
-def _read_samples(path: Path) -> np.ndarray:
+def _read_facts(path: Path) -> Facts:
     file = AudioFile(path)
     if file.rate != SAMPLE_RATE:
         raise AudioError(
@@ -164,7 +175,7 @@ def _read_samples(path: Path) -> np.ndarray:
     samples = np.concatenate(list(file.blocks()))
     if not samples.any():
         raise AudioError(f"{path}: empty: every sample is zero. Copy or convert it again.")
-    return samples
+    return digest_samples(samples), len(samples)
 
 
 def _find_leaks(

@@ -47,7 +47,7 @@ class TrainingSet:
         if not self.utterances:
             raise CorpusError("Every utterance is too short for CTC. Lower features.stack.")
         cache.fill(self.utterances, self.variants.__getitem__)
-        self.statistics = statistics or Statistics.measure(map(cache.get, self.utterances))
+        self.statistics = statistics or cache.statistics(self.utterances)
         self.frame_counts = np.array(
             [self.extractor.frame_count(u.samples) for u in self.utterances]
         )

@@ -65,7 +65,8 @@ def locate_corpus(settings: DataSettings) -> Tree:
 
 
 def open_corpus(tree: Tree, settings: DataSettings) -> Corpus:
-    corpus = read_corpus(tree, settings.split_seed, settings.fold, settings.folds)
+    cache_dir = user_path(settings.cache_dir)
+    corpus = read_corpus(tree, settings.split_seed, settings.fold, settings.folds, cache_dir)
     if corpus.problems and not settings.skip_damaged:
         raise CorpusError(
             f"{corpus.damage_report()}\nMend these, or go on without them: data.skip_damaged=true"

@@ -17,7 +17,7 @@ train: install
 	$(BIN)/python train.py model=cbhg $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

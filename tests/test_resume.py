@@ -82,13 +82,13 @@ def test_killed_at_ten_random_moments(speech, tiny):
 
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 3)])
 def test_a_signal_saves_and_the_moved_folder_resumes(speech, tiny, number, step):
-    options = [*tiny, *NOISY, "+callbacks.Sabotage={}"]
+    options, handler = [*tiny, *NOISY, "+callbacks.Sabotage={}"], signal.getsignal(number)
     speech("train", *options, "hydra.run.dir=whole")
     Sabotage.plan = {step: lambda feed: os.kill(os.getpid(), number)}
     stopped = speech("train", *options, "hydra.run.dir=my run", fails=True)
     assert stopped.status == 128 + number and "train 'resume=my run'" in stopped.err
     assert len(read_metrics("my run")) == read_last("my run")["run"]["step"] == step
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(number) == handler
     shutil.move("my run", "josé's (1),a=b")
     speech("train", "resume=josé's (1),a=b")
     assert_same_run("whole", "josé's (1),a=b")

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -153,3 +154,15 @@ assert not speech.cli.main(["evaluate", "checkpoint=run", "hydra.run.dir=out"])
     done = python("-c", code, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")})
     assert done.returncode == 0, done.stderr
     assert read_results("out")["utterances"] == 6
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])
+def test_help_does_not_wait_for_torch(arguments):
+    done = python("-X", "importtime", "-m", "speech", *arguments)
+    assert done.returncode == 0 and "train" in done.stdout.lower()
+    assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+
+
+def test_a_command_leaves_the_garbage_collector_running(corpus_root):
+    check = "import gc, sys, speech.cli; speech.cli.main(sys.argv[1:]); print(gc.isenabled())"
+    assert python("-c", check, "check", corpus_root).stdout.endswith("No damage found.\nTrue\n")

@@ -8,7 +8,6 @@ import secrets
 import sys
 import time
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,10 +18,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from speech.cli.loading import import_command
 from speech.cli.logs import console_log
 from speech.cli.overrides import key_of, quote_paths
 from speech.errors import ConfigError, SpeechError, require, suggest
 from speech.records import flatten
+from speech.training.launcher import launched_rank
 
 _PACKAGE = Path(__file__).parent.parent
 # A checkout has conf/ beside the package, and a wheel has it inside.
@@ -35,16 +36,14 @@ def launch(command: str, arguments: list[str]) -> None:
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     arguments = [quote_paths(argument, sweeping) for argument in arguments]
     if command == "evaluate":
-        if _is_later_rank():  # One process evaluates.
+        if launched_rank():  # One process evaluates.
             return
         # Hydra would look for the training group of that name.
         arguments = [re.sub("^decoder=", "decoder.kind=", argument) for argument in arguments]
     try:
         if command == "train" and any(re.match("resume=(?!null$)", a) for a in arguments):
             require(not sweeping, "resume takes one run folder, so leave out -m.")
-            from speech.cli.resume import resume
-
-            resume(arguments)
+            import_command("resume").resume(arguments)
             return
         with _hydra_arguments(_with_defaults(arguments, sweeping)):
             job = {"train": train_job, "evaluate": evaluate_job}[command]
@@ -71,7 +70,7 @@ def _run_job(command: str, config: DictConfig) -> float:
             logger.info("\nJob %s: %s", runtime.job.num, " ".join(overrides))
         try:
             values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-            run = getattr(import_module(f"speech.cli.{command}"), command)
+            run = getattr(import_command(command), command)
             return run(cast(dict[str, Any], values), folder, overrides)
         except Exception as error:
             if in_sweep:
@@ -88,10 +87,6 @@ def _run_job(command: str, config: DictConfig) -> float:
             raise
 
 
-def _is_later_rank() -> bool:
-    return "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0"
-
-
 def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
     flags = []
     own = Path("conf").resolve()
@@ -102,7 +97,7 @@ def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
     key = "hydra.sweep.dir" if sweeping else "hydra.run.dir"
     overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
     others = [argument for argument in arguments if argument not in overrides]
-    if _is_later_rank():
+    if launched_rank():
         overrides.append("hydra.run.dir=.")  # These ranks learn the folder from the first.
     elif key not in map(key_of, overrides):
         # The suffix keeps apart runs that start in the same second.

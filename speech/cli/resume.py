@@ -13,7 +13,7 @@ from speech.cli.train import announce_best, train
 from speech.errors import ConfigError, TrainingError, require, suggest
 from speech.files import read_text, user_path
 from speech.records import flatten, from_plain
-from speech.training.distributed import launched_rank
+from speech.training.launcher import launched_rank
 from speech.training.run_folder import RunFolder
 
 # Where things are and how the run is watched, saved or placed. None changes what is learned.

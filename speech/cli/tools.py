@@ -2,8 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
-from importlib import import_module
 
+from speech.cli.loading import import_command
 from speech.files import user_path
 
 
@@ -13,7 +13,7 @@ def run_tool(arguments: Sequence[str]) -> int:
     if options.command is None:
         parser.print_help()
         return 2
-    return getattr(import_module(f"speech.cli.{options.module}"), options.command)(options)
+    return getattr(import_command(options.module), options.command)(options)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -32,7 +32,8 @@ from speech.training.callbacks.base import Callback
 from speech.training.callbacks.evaluation import EarlyStopping
 from speech.training.callbacks.metrics import TensorBoard, read_metrics
 from speech.training.callbacks.registry import build_callback
-from speech.training.distributed import Group, join_group, launched_rank, own_device
+from speech.training.distributed import Group, join_group, own_device
+from speech.training.launcher import launched_rank
 from speech.training.run_folder import RunFolder
 from speech.training.timit import DivergedError
 from speech.training.trainer import Trainer

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
+from speech.training.launcher import launched_size
+
 T = TypeVar("T")
 
 
@@ -50,17 +52,9 @@ class Group:
                 distributed.broadcast(buffer, 0)
 
 
-def launched_rank() -> int:
-    return int(os.environ["RANK"]) if _launched_size() > 1 else 0
-
-
-def _launched_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
-
-
 def own_device(device: torch.device) -> str:
     """The device's name, with this process's GPU under torchrun."""
-    if device.type == "cuda" and _launched_size() > 1:
+    if device.type == "cuda" and launched_size() > 1:
         return f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     return str(device)
 
@@ -69,7 +63,7 @@ def own_device(device: torch.device) -> str:
 def join_group(device: torch.device) -> Iterator[Group]:
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
-    if _launched_size() == 1:
+    if launched_size() == 1:
         yield Group()
         return
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"

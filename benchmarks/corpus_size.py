@@ -6,6 +6,7 @@ The larger corpus and its cache take about 12 GB.
 import argparse
 import json
 import shutil
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -48,17 +49,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps the generated corpora")
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
-    parser.add_argument("--steps", type=int, default=100, help="of the run with a warm cache")
+    parser.add_argument("--steps", type=int, default=100, help="of the last warm run")
     options = parser.parse_args()
     rows = []
     for scale in options.scales:
         root = options.folder / f"times-{scale}"
         generate_corpus(root, SyntheticSettings(462 * scale, 50, 24, 94, words=7))
         with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
-            cold, cold_memory = measure(root, Path(scratch), 1)
-            warm, warm_memory = measure(root, Path(scratch), options.steps)
+            runs = [measure(root, Path(scratch), steps) for steps in (1, 1, 1, options.steps)]
             cache = sum(path.stat().st_size for path in Path(scratch).rglob("*.f32")) / 1e9
-        figures = [f"{cold:.1f} s", f"{warm:.1f} s", f"{max(cold_memory, warm_memory):.2f} GB"]
+        (cold, *warm), memory = zip(*runs, strict=True)
+        spread = f"{statistics.median(warm):.1f} s ({min(warm):.1f} to {max(warm):.1f})"
+        figures = [f"{cold:.1f} s", spread, f"{max(memory):.2f} GB"]
         rows.append([f"{3696 * scale:,}", *figures, f"{cache:.2f} GB"])
     print_table(["Training utterances", "First step, cold", "Warm", "Peak memory", "Cache"], rows)
 

@@ -63,11 +63,13 @@ class PhoneSet:
 
     @cached_property
     def _indices(self) -> dict[str, int]:
-        return {label: index for index, label in enumerate(self.labels)}
+        """For the symbols of all three sets, where this one has a class for them."""
+        folded = {phone: fold(phone, self.size) for phone in (*PHONES, *_TO_48.values())}
+        return {phone: self.labels.index(to) for phone, to in folded.items() if to in self.labels}
 
     def index(self, phone: str) -> int | None:
         """The class that `phone` folds to, or None when this set has none for it."""
-        return self._indices.get(fold(phone, self.size) or "")
+        return self._indices.get(phone)
 
     @property
     def silence(self) -> int:

@@ -1,3 +1,6 @@
+import dataclasses
+import itertools
+
 import librosa
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from speech.data.augment import CLEAN, Variant
 from speech.data.cache import FeatureCache
 from speech.data.corpus import read_corpus
 from speech.data.discovery import find_tree
+from speech.errors import CorpusError
 from speech.features import FeatureSettings, build_extractor
 from speech.features.standardise import Statistics, stack_frames
 
@@ -109,6 +113,22 @@ def test_the_cache_is_keyed_by_audio_variant_and_settings(utterances, tmp_path):
             np.testing.assert_array_equal(cache.get(utterance, variant), expected)
     assert len(list(cache.folder.glob("*.f32"))) == 4
     assert FeatureCache(tmp_path, extractor(preemphasis=0.5)).folder != cache.folder
+
+
+def test_threads_fill_the_cache_with_the_same_features(utterances, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    cache, variants = FeatureCache(tmp_path, extractor()), [CLEAN, Variant(0.9, 1.1, 20.0)]
+    cache.fill(utterances, lambda _: variants)
+    assert len(list(cache.folder.glob("*.f32"))) == 2 * len(utterances)
+    for utterance, variant in itertools.product(utterances, variants):
+        expected = extractor()(variant.apply(read_audio(utterance.audio)), variant.warp)
+        np.testing.assert_array_equal(cache.get(utterance, variant), expected)
+
+
+def test_a_fault_while_filling_the_cache_is_reported(utterances, tmp_path):
+    swapped = dataclasses.replace(utterances[0], audio=utterances[1].audio)
+    with pytest.raises(CorpusError, match="changed while in use"):
+        FeatureCache(tmp_path, extractor()).fill([*utterances[2:], swapped])
 
 
 @pytest.mark.parametrize(

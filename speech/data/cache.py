@@ -4,9 +4,11 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import torch
 from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
@@ -61,10 +63,7 @@ class FeatureCache:
         with FileLock(self.folder / ".lock"):
             if missing := self._missing(utterances, variants):
                 logger.info("Computing features of %d utterances in %s", len(missing), self.folder)
-            for utterance, wanted in tqdm(missing, unit="utterance", disable=None, leave=False):
-                samples = _read_unchanged(utterance)
-                for variant in wanted:
-                    self._compute(utterance, samples, variant)
+                self._compute_all(missing)
 
     def statistics(self, utterances: Sequence[Utterance]) -> Statistics:
         """Of the clean features. They are kept too, as they take a pass over every entry."""
@@ -84,6 +83,20 @@ class FeatureCache:
             for u in utterances
         )
         return [(utterance, wanted) for utterance, wanted in absent if wanted]
+
+    def _compute_all(self, missing: list[tuple[Utterance, list[Variant]]]) -> None:
+        def compute(utterance: Utterance, variants: list[Variant]) -> None:
+            samples = _read_unchanged(utterance)
+            for variant in variants:
+                self._compute(utterance, samples, variant)
+
+        pool = ThreadPoolExecutor(min(torch.get_num_threads(), self.extractor.max_threads))
+        try:
+            jobs = [pool.submit(compute, *job) for job in missing]
+            for job in tqdm(jobs, unit="utterance", disable=None, leave=False):
+                job.result()
+        finally:
+            pool.shutdown(cancel_futures=True)  # An error or Ctrl-C must not wait for the rest.
 
     def _compute(self, utterance: Utterance, samples: np.ndarray, variant: Variant) -> np.ndarray:
         frames = self.extractor(variant.apply(samples), variant.warp).cpu().numpy()

@@ -35,8 +35,8 @@ def parse_labels(text: str, source: str, samples: int | None = None) -> Labels:
             continue
         try:
             start, end, phone = _parse_line(fields)
-            if labels.phones and follows:
-                _check_order(labels, start, phone)
+            if follows and labels.ends and start != labels.ends[-1]:
+                _check_gap(labels, start, phone)
         except ValueError as error:
             labels.problems.append(f"{source}:{number}: {error}")
             follows = False  # The hole that this line leaves is no fault of the next.
@@ -77,7 +77,7 @@ def _parse_time(text: str) -> int:
     return int(time)
 
 
-def _check_order(labels: Labels, start: int, phone: str) -> None:
+def _check_gap(labels: Labels, start: int, phone: str) -> None:
     gap = start - labels.ends[-1]
     if start < labels.starts[-1] or gap < -TOLERANCE:
         raise ValueError(
@@ -86,8 +86,7 @@ def _check_order(labels: Labels, start: int, phone: str) -> None:
         )
     if gap > TOLERANCE and not PAUSES & {phone, labels.phones[-1]}:
         raise ValueError(f"the {gap} samples before it have no label. Add the missing line.")
-    if gap:
-        labels.untidy["gaps" if gap > 0 else "overlaps"] += 1
+    labels.untidy["gaps" if gap > 0 else "overlaps"] += 1
 
 
 def _misfit(labels: Labels, samples: int) -> str | None:

@@ -1,5 +1,6 @@
 """Phone n-grams with Witten-Bell smoothing, as dense tables."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,10 +11,13 @@ def estimate_ngram(sequences: Iterable[np.ndarray], phones: int, order: int) -> 
 
     The extra symbol is the start of the utterance in a history, and its end when predicted.
     """
-    counts = np.zeros((phones + 1,) * order)
+    ngrams: Counter[tuple[int, ...]] = Counter()
     for sequence in sequences:
-        padded = np.concatenate([[phones] * (order - 1), sequence, [phones]]).astype(np.int64)
-        np.add.at(counts, tuple(np.lib.stride_tricks.sliding_window_view(padded, order).T), 1)
+        padded = [phones] * (order - 1) + sequence.tolist() + [phones]
+        ngrams.update(zip(*(padded[shift:] for shift in range(order)), strict=False))
+    counts = np.zeros((phones + 1,) * order)
+    for ngram, count in ngrams.items():
+        counts[ngram] = count
     probabilities = np.full(phones + 1, 1 / (phones + 1))
     for forgotten in range(order - 1, -1, -1):
         seen = counts.sum(axis=tuple(range(forgotten)))

@@ -41,6 +41,7 @@ class Extractor(ABC):
     grid: FrameGrid
     planes: int
     bins: int
+    max_threads = 1  # How many may call it at once.
 
     @property
     def dim(self) -> int:

@@ -36,6 +36,8 @@ def mel_filters(settings: FeatureSettings, cache_dir: Path | None = None) -> Ten
 class Filterbank(Extractor):
     """Frames are centred on multiples of the hop, under a Hann window, as librosa's are."""
 
+    max_threads = 4  # One utterance is too little work to spread over the cores.
+
     def __init__(self, settings: FeatureSettings, filters: Tensor, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.grid = FrameGrid(settings.hop, 0.0)
@@ -88,7 +90,7 @@ class Filterbank(Extractor):
 
     def _filters_for(self, warp: float) -> Tensor:
         """Each row stands twice, so that the product also adds real and imaginary squares."""
-        if warp not in self._warped:
+        if (rows := self._warped.get(warp)) is None:
             filters = self._filters.numpy()
             if warp != 1.0:
                 band = np.linspace(0, 1, filters.shape[1])
@@ -98,8 +100,8 @@ class Filterbank(Extractor):
             if len(self._warped) >= 256:
                 self._warped.clear()
             rows = torch.tensor(filters.T, dtype=torch.float32, device=self.device)
-            self._warped[warp] = rows.repeat_interleave(2, dim=0)
-        return self._warped[warp]
+            rows = self._warped[warp] = rows.repeat_interleave(2, dim=0)
+        return rows
 
 
 def _dct(inputs: int, outputs: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The corpus as people hold it, and as it gets damaged."""
 
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -269,6 +270,15 @@ def test_any_text_gives_ordered_labels_or_named_problems(text):
     labels = parse_labels(text, "x.phn", 1000)
     assert all(problem.startswith("x.phn:") for problem in labels.problems)
     assert labels.problems or (labels.phones and labels.starts == sorted(labels.starts))
+
+
+@given(
+    st.lists(st.sampled_from(["0", "00", "-5", "5", "900", "9" * 17]), min_size=2, max_size=4),
+    st.sampled_from(["aa", "h#", "AA", "xx"]),
+)
+def test_tidy_files_are_read_as_they_would_be_line_by_line(edges, phone):
+    text = "".join(f"{start} {end} {phone}\n" for start, end in itertools.pairwise(edges))
+    assert parse_labels(text, "x", 1000) == parse_labels(text + "\n", "x", 1000)
 
 
 def test_the_audio_index_notices_changes_and_its_own_damage(corpus_copy):

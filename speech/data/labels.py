@@ -11,6 +11,7 @@ from speech.phones import PAUSES, PHONES
 TOLERANCE = 800  # A gap, overlap or overrun of up to 50 ms is untidy, not damaged.
 MAX_UNLABELLED_EDGE = 8000  # Beside a pause any length is fine: it is more of the pause.
 
+_MAX_TIME = 2**53  # Up to here, a float holds every whole number.
 _KNOWN = {phone: phone for phone in PHONES}  # Its values save a new string for every label.
 
 
@@ -29,13 +30,38 @@ def read_labels(path: Path, samples: int | None) -> Labels:
 
 def parse_labels(text: str, source: str, samples: int | None = None) -> Labels:
     """Parse every line, and check the times against audio of `samples` when that is known."""
-    labels, last_line, follows = Labels(), 0, True
-    for number, line in enumerate(text.splitlines(), 1):
-        if not (fields := line.split()):
+    rows = [line.split() for line in text.splitlines()]
+    labels = _parse_tidy(rows) or _parse_each(rows, source)
+    if not labels.problems and not labels.phones:
+        labels.problems.append(f"{source}: empty, with no labels. Copy it again from its source.")
+    elif not labels.problems and samples is not None and (misfit := _misfit(labels, samples)):
+        last_line = max(number for number, fields in enumerate(rows, 1) if fields)
+        labels.problems.append(
+            f"{source}:{last_line}: {misfit}. Check that the file is whole, belongs to this "
+            "audio, and counts 16 kHz samples."
+        )
+    return labels
+
+
+def _parse_tidy(rows: list[list[str]]) -> Labels | None:
+    """The usual file, whose phones abut, column by column. Every start-up reads thousands."""
+    try:
+        first, second, names = zip(*rows, strict=True)
+        edges, phones = list(map(int, (first[0], *second))), [_KNOWN[name] for name in names]
+    except (ValueError, KeyError):
+        return None
+    in_order = edges == sorted(edges) and edges[0] >= 0 and edges[-1] < _MAX_TIME
+    return Labels(phones, edges[:-1], edges[1:]) if in_order and first[1:] == second[:-1] else None
+
+
+def _parse_each(rows: list[list[str]], source: str) -> Labels:
+    labels, follows = Labels(), False
+    for number, fields in enumerate(rows, 1):
+        if not fields:
             continue
         try:
             start, end, phone = _parse_line(fields)
-            if follows and labels.ends and start != labels.ends[-1]:
+            if follows and start != labels.ends[-1]:
                 _check_gap(labels, start, phone)
         except ValueError as error:
             labels.problems.append(f"{source}:{number}: {error}")
@@ -44,14 +70,7 @@ def parse_labels(text: str, source: str, samples: int | None = None) -> Labels:
         labels.phones.append(phone)
         labels.starts.append(start)
         labels.ends.append(end)
-        last_line, follows = number, True
-    if not labels.problems and not labels.phones:
-        labels.problems.append(f"{source}: empty, with no labels. Copy it again from its source.")
-    elif not labels.problems and samples is not None and (misfit := _misfit(labels, samples)):
-        labels.problems.append(
-            f"{source}:{last_line}: {misfit}. Check that the file is whole, belongs to this "
-            "audio, and counts 16 kHz samples."
-        )
+        follows = True
     return labels
 
 
@@ -72,7 +91,7 @@ def _parse_time(text: str) -> int:
         time = float(text)
     except ValueError:
         time = -1.0
-    if not (0 <= time < 2**53 and time.is_integer()):
+    if not (0 <= time < _MAX_TIME and time.is_integer()):
         raise ValueError(f"{text[:20]!r} is not a time. Give whole 16 kHz samples, not seconds.")
     return int(time)
 

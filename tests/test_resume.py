@@ -46,7 +46,7 @@ def train_in(folder, arguments):
 
 def test_killed_at_ten_random_moments(speech, tiny):
     launcher = multiprocessing.get_context("forkserver")  # It pays for the imports only once.
-    launcher.set_forkserver_preload(["speech.cli.resume", "torch._dynamo"])
+    launcher.set_forkserver_preload(["speech.cli.resume"])
     options = [*tiny, *NOISY, "trainer.max_epochs=25", "trainer.save_every_steps=2"]
     options += ["optimizer.schedule=plateau", "optimizer.plateau_patience=4"]
     speech("train", *options, "hydra.run.dir=whole")

@@ -59,9 +59,3 @@ def merge_contexts(
 
 def _count_frames(features: Tensor, lengths: Tensor | None = None) -> Tensor:
     return features.new_tensor(len(features)) if lengths is None else lengths.sum()
-
-
-def unwrap(network: nn.Module) -> nn.Module:
-    while isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        network = network.module
-    return network

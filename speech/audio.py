@@ -1,16 +1,14 @@
-"""Reading audio by its content, as mono float32, and noticing the damage libsndfile does not."""
+"""Reading audio by its content, as mono float32."""
 
 import os
-import re
-import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import soundfile
 import soxr
 
+from speech.containers import check_header, check_log, truncated
 from speech.errors import AudioError
 
 SAMPLE_RATE = 16_000
@@ -23,11 +21,6 @@ AUDIO_SUFFIXES = (
 )  # fmt: skip
 
 _BLOCK = 1 << 18
-_COPY_AGAIN = "Copy it again from its source."
-# Recorders that stream to a pipe cannot go back to fill in the size.
-_OPEN_ENDED_SIZE = 0x7FFF_0000
-# How libsndfile's log notes missing data in AIFF and AU files.
-_LOGGED_SHORTFALL = re.compile(r"(?:SSND|Data Size) *: (\d+) \(should be (\d+)\)")
 
 
 class AudioFile:
@@ -37,20 +30,18 @@ class AudioFile:
         self.path = path
         try:
             with path.open("rb") as stream:
-                promised = self._check_header(stream)
+                promised = check_header(path, stream)
             with self._open() as sound:
                 self.rate: int = sound.samplerate
                 self.frames: int = sound.frames
-                shortfall = _LOGGED_SHORTFALL.search(sound.extra_info)
+                check_log(path, sound.extra_info)
         except OSError as error:
             raise AudioError(f"{path}: {error.strerror}. Check the path and its rights.") from error
-        if shortfall and int(shortfall[2]) < int(shortfall[1]) < _OPEN_ENDED_SIZE:
-            raise self._truncated(f"{int(shortfall[2]):,} of {int(shortfall[1]):,} bytes")
         if self.frames >= 1 << 62:
             raise AudioError(f"{path}: its header gives no length. Convert it again, to a file.")
         if promised is not None:
             if self.frames < promised:
-                raise self._truncated(f"{self.frames:,} of {promised:,} samples")
+                raise truncated(path, f"{self.frames:,} of {promised:,} samples")
             self.frames = promised  # Bytes after SPHERE data are not samples.
         if self.frames == 0:
             raise AudioError(f"{path}: empty, with no samples. Record or copy it again.")
@@ -64,11 +55,13 @@ class AudioFile:
                 try:
                     block = sound.read(min(remaining, _BLOCK), dtype="float32", always_2d=True)
                 except soundfile.SoundFileError as error:
-                    raise self._truncated(f"damaged data ({error})") from error
+                    raise truncated(self.path, f"damaged data ({error})") from error
                 if not len(block):
                     if sound.format == "MP3":  # Its length is only an estimate.
                         return
-                    raise self._truncated(f"{self.frames - remaining:,} of {self.frames:,} samples")
+                    raise truncated(
+                        self.path, f"{self.frames - remaining:,} of {self.frames:,} samples"
+                    )
                 remaining -= len(block)
                 yield to_mono(block, str(self.path))
 
@@ -90,34 +83,6 @@ class AudioFile:
                 f"{self.path}: not audio that libsndfile reads ({reason}). "
                 "Convert it to WAV or FLAC, for example with ffmpeg."
             ) from error
-
-    def _check_header(self, stream: BinaryIO) -> int | None:
-        """Refuse what cannot be whole, and return a SPHERE header's sample count."""
-        head, size = stream.read(1024), os.fstat(stream.fileno()).st_size
-        if not head:
-            raise AudioError(f"{self.path}: an empty file. {_COPY_AGAIN}")
-        if head.startswith(b"NIST_1A"):
-            if re.search(rb"sample_coding[^\n]*shorten", head):
-                raise AudioError(
-                    f"{self.path}: shorten-compressed SPHERE. Convert it with sph2pipe -f wav."
-                )
-            if size < 1024:
-                raise self._truncated("part of a header")
-            count = re.search(rb"sample_count -i (\d+)", head)
-            return int(count[1]) if count else None
-        if head[:4] in (b"RIFF", b"RIFX") and head[8:12] == b"WAVE":
-            stream.seek(12)
-            while len(chunk := stream.read(8)) == 8:
-                name, length = struct.unpack("<4sI" if head[:4] == b"RIFF" else ">4sI", chunk)
-                if name == b"data":
-                    if size - stream.tell() < length < _OPEN_ENDED_SIZE:
-                        raise self._truncated(f"{size - stream.tell():,} of {length:,} bytes")
-                    break
-                stream.seek(length + length % 2, os.SEEK_CUR)
-        return None
-
-    def _truncated(self, content: str) -> AudioError:
-        return AudioError(f"{self.path}: truncated: it holds {content}. {_COPY_AGAIN}")
 
 
 def check_rate(rate: float, name: str) -> None:

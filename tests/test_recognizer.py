@@ -231,10 +231,24 @@ def test_every_real_recording_gives_a_result(speech, trained_run, recognizer, re
         np.testing.assert_allclose(read_audio(path), original, atol=0.02)
 
 
-@pytest.mark.parametrize("name", ["a.aiff", "a.au"])
-def test_other_containers_cut_short_are_noticed(wave, name):
-    soundfile.write(name, wave, 16000)
-    np.testing.assert_array_equal(read_audio(Path(name)), wave)
-    Path(name).write_bytes(Path(name).read_bytes()[:9000])
+@pytest.mark.parametrize(
+    ("container", "coding"),
+    [(name, "PCM_16") for name in ("AIFF", "AU", "W64", "RF64", "VOC", "FLAC")]
+    + [("OGG", "VORBIS"), ("OGG", "OPUS")],
+)
+def test_other_containers_cut_short_are_noticed(wave, container, coding):
+    path, wave = Path("audio"), np.tile(wave, 4)
+    soundfile.write(path, wave, 16000, coding, format=container)
+    assert len(read_audio(path)) == len(wave)
+    path.write_bytes(path.read_bytes()[:-2000])
     with pytest.raises(SpeechError, match="truncated"):
-        read_audio(Path(name))
+        read_audio(path)
+
+
+def test_an_ogg_stream_with_a_tag_or_no_end_mark_is_read(wave):
+    soundfile.write("a.ogg", np.tile(wave, 4), 16000, "OPUS")
+    whole, data = read_audio(Path("a.ogg")), Path("a.ogg").read_bytes()
+    Path("a.ogg").write_bytes(data + b"TAG".ljust(128))
+    np.testing.assert_array_equal(read_audio(Path("a.ogg")), whole)
+    Path("a.ogg").write_bytes(data[: data.rindex(b"OggS")])
+    np.testing.assert_array_equal(read_audio(Path("a.ogg"))[:16000], whole[:16000])

@@ -1,6 +1,7 @@
 """Hidden layers of a frozen wav2vec 2.0 encoder as features."""
 
 import hashlib
+import logging
 import math
 from typing import Any
 
@@ -15,6 +16,8 @@ from speech.features.settings import FeatureSettings
 from speech.files import user_path
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
+
+logger = logging.getLogger(__name__)
 
 
 class PretrainedEncoder(Extractor):
@@ -98,6 +101,8 @@ def _load(name: str) -> Any:
                     source, local_files_only=True, **options
                 )
             except OSError:
+                if not folder.is_dir():
+                    logger.info("Downloading the encoder %s from Hugging Face", name)
                 model = transformers.AutoModel.from_pretrained(source, **options)
     except (OSError, ValueError) as error:
         raise ConfigError(

@@ -1,7 +1,7 @@
 """`resume=RUN_DIR`: go on with that run's own config."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,18 +11,20 @@ from speech.cli.overrides import command_line, key_of
 from speech.cli.schema import TrainConfig
 from speech.cli.train import announce_best, train
 from speech.errors import ConfigError, TrainingError, require, suggest
+from speech.evaluation.comparison import INCIDENTAL_SETTINGS
 from speech.files import read_text, user_path
 from speech.records import flatten, from_plain
 from speech.training.launcher import launched_rank
 from speech.training.run_folder import RunFolder
 
-# Where things are and how the run is watched, saved or placed. None changes what is learned.
-_FREE = {
-    "data.root", "data.cache_dir", "features.encoder", "model.backend", "plugins", "report",
-    "tensorboard", "trainer.device", "trainer.data_parallel", "trainer.eval_batch_size",
-    "trainer.save_every_steps", "trainer.save_every_minutes", "trainer.monitor_every_steps",
-}  # fmt: skip
+# An encoder may move, as its weights are checked against the checkpoint's record.
+_FREE = INCIDENTAL_SETTINGS | {"features.encoder", "model.backend"}
 _LIMITS = ("max_epochs", "max_steps")
+
+
+class _Progress(NamedTuple):
+    step: int
+    finished: bool
 
 
 def resume(arguments: list[str]) -> None:
@@ -35,7 +37,7 @@ def resume(arguments: list[str]) -> None:
     elsewhere = Path(str(changes.pop("hydra.run.dir", folder.path))).resolve() != folder.path
     require(not elsewhere, "A resumed run stays in its folder. Leave out hydra.run.dir.")
 
-    values, overrides = _read_config(folder)
+    values, overrides, progress = _read_run(folder)
     before = flatten(values)
     # The first command may be given again, with resume= added.
     first = {key_of(line): line for line in overrides}
@@ -45,7 +47,7 @@ def resume(arguments: list[str]) -> None:
     _apply(changes, values)
     from_plain(TrainConfig, values)
 
-    if _is_finished(folder, values["trainer"], before):
+    if progress and _is_finished(folder, progress, values["trainer"], before):
         if launched_rank() == 0:
             more = command_line("train", "resume", folder.path)
             limit = "max_steps" if values["trainer"]["max_steps"] else "max_epochs"
@@ -66,20 +68,22 @@ def _find_run(path: Path) -> RunFolder:
     return folder
 
 
-def _read_config(folder: RunFolder) -> tuple[dict[str, Any], list[str]]:
-    """The checkpoint's config, so that editing config.yaml cannot change a run half way."""
+def _read_run(folder: RunFolder) -> tuple[dict[str, Any], list[str], _Progress | None]:
+    """The config is the checkpoint's, so that editing config.yaml cannot change a run half way."""
     try:
         written = yaml.safe_load(read_text(folder.config)) if folder.config.is_file() else {}
         overrides = written.pop("overrides", [])
     except (yaml.YAMLError, AttributeError, TypeError) as error:
         raise TrainingError(f"{folder.config}: damaged. Delete it and resume again.") from error
     if not folder.holds_a_run:
-        return written, overrides
+        return written, overrides, None
     checkpoint = load_checkpoint(folder.last)
     if "resume" not in checkpoint:
         raise TrainingError(f"{folder.last}: has no training state. Use init_from instead.")
     # A checkpoint never chooses code to import.
-    return {**checkpoint["run"]["config"], "plugins": written.get("plugins", [])}, overrides
+    values = {**checkpoint["run"]["config"], "plugins": written.get("plugins", [])}
+    state = checkpoint["resume"]
+    return values, overrides, _Progress(state["global_step"], state["finished"])
 
 
 def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:
@@ -116,16 +120,15 @@ def _may_change(key: str, value: Any, after: dict[str, Any], before: dict[str, A
     return key in _FREE or key == "trainer.max_steps"
 
 
-def _is_finished(folder: RunFolder, trainer: dict[str, Any], before: dict[str, Any]) -> bool:
-    if not folder.last.is_file():
-        return False
-    state = load_checkpoint(folder.last)["resume"]
+def _is_finished(
+    folder: RunFolder, progress: _Progress, trainer: dict[str, Any], before: dict[str, Any]
+) -> bool:
     if all(trainer[key] == before[f"trainer.{key}"] for key in _LIMITS):
-        return state["finished"] and (folder.report.is_file() or not before["report"])
+        return progress.finished and (folder.report.is_file() or not before["report"])
     limit = trainer["max_steps"]
     require(
-        limit is None or limit > state["global_step"],
-        f"The run is at step {state['global_step']}, so trainer.max_steps={limit} leaves nothing "
+        limit is None or limit > progress.step,
+        f"The run is at step {progress.step}, so trainer.max_steps={limit} leaves nothing "
         "to do. Raise it, or set trainer.max_steps=null.",
     )
     return False

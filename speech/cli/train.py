@@ -84,9 +84,8 @@ def _check_before_work(config: TrainConfig, resuming: bool) -> list[Callback]:
     require(config.resume is None, "Give resume=RUN_DIR on the command line, not in a YAML file.")
     import_plugins(config.plugins)
     features = config.features
-    bins = {"fbank": features.num_mels, "mfcc": features.num_ceps}.get(features.kind)
-    if bins is not None:  # An encoder's width is known only once it has been loaded.
-        build_network(config, 1 + features.deltas, bins)
+    if features.kind != "wav2vec2":  # An encoder's width is known only once it has been loaded.
+        build_network(config, 1 + features.deltas, features.filterbank_bins)
     if config.init_from and not resuming:
         find_checkpoint(config.init_from)
     if config.tensorboard:

@@ -27,10 +27,8 @@ def _search(log_probs: ndarray, language: ndarray, beam_size: int, prune: float)
     frames, classes = log_probs.shape
     blank = classes - 1
     # Prefixes form a tree. Node 0 is the empty one, whose history is all start symbols.
-    parent, last = (
-        np.zeros(frames * beam_size + 1, np.int64),
-        np.full(frames * beam_size + 1, blank),
-    )
+    parent = np.zeros(frames * beam_size + 1, np.int64)
+    last = np.full(len(parent), blank)
     history = np.full(len(parent), len(language) - 1)
     children = {-1: 0}
     # A candidate is a node, or a node and the phone that would extend it. Its two scores are those

@@ -21,12 +21,13 @@ _NEEDED = {
     "per", "corpus", "split", "protocol", "notes", "reference_phones", "seed", "step", "config",
     "trained_on", "by_utterance", "split_fingerprint",
 }  # fmt: skip
-# These do not make a run another system.
-_INCIDENTAL = {
-    "seed", "protocol", "plugins", "report", "tensorboard", "data.source", "data.root",
-    "data.cache_dir", "trainer.device", "trainer.data_parallel", "trainer.eval_batch_size",
-    "trainer.save_every_steps", "trainer.save_every_minutes", "trainer.monitor_every_steps",
+# Where things are and how a run is watched, saved or placed. None changes what is learned.
+INCIDENTAL_SETTINGS = {
+    "data.root", "data.cache_dir", "plugins", "report", "tensorboard", "trainer.device",
+    "trainer.data_parallel", "trainer.eval_batch_size", "trainer.save_every_steps",
+    "trainer.save_every_minutes", "trainer.monitor_every_steps",
 }  # fmt: skip
+_SAME_SYSTEM = INCIDENTAL_SETTINGS | {"seed", "protocol", "data.source", "evaluate"}
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def _settings(results: Results) -> dict[str, str]:
     return {
         key: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
         for key, value in values.items()
-        if key not in _INCIDENTAL and key != "evaluate"
+        if key not in _SAME_SYSTEM
     }
 
 

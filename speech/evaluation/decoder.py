@@ -71,10 +71,8 @@ class Decoder:
     ) -> "Decoder":
         """Count the training labels. Without a frame loss, their times are not read."""
         sequences = [target.phones for target in targets]
-        counts, min_frames = (
-            np.ones(layout.phones * layout.states),
-            np.ones(layout.phones, np.int64),
-        )
+        counts = np.ones(layout.phones * layout.states)
+        min_frames = np.ones(layout.phones, np.int64)
         if layout.frame:
             for target in targets:
                 labels = target.at(grid.centres(1 + target.edges[-1] // grid.hop), layout.states)

@@ -49,12 +49,8 @@ class Evaluator:
         gather: Gather = list,
     ) -> None:
         self.utterances = sorted(utterances, key=lambda u: (u.samples, u.id))
-        self.cache, self.protocol, self.batch_size, self.gather = (
-            cache,
-            protocol,
-            batch_size,
-            gather,
-        )
+        self.cache, self.protocol = cache, protocol
+        self.batch_size, self.gather = batch_size, gather
 
     def run(self, system: System, tune: bool = False, boundaries: bool = False) -> list[Outcome]:
         """`tune` first fits the system's decoder weights to this split, so it is for dev only."""

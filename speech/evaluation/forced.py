@@ -76,9 +76,8 @@ def _search(
     best[START] = 0.0
     choices = np.zeros((frames, count), np.uint8)  # 0 stays, and k comes from source k - 1.
     for frame in range(frames):
-        for node in range(
-            count - 1, -1, -1
-        ):  # Backwards, as sources must still hold the old frame.
+        # Backwards, as sources must still hold the old frame.
+        for node in range(count - 1, -1, -1):
             score = best[node]
             for k in range(first_source[node], first_source[node + 1]):
                 if best[sources[k]] - costs[node] > score:

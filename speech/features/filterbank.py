@@ -42,7 +42,7 @@ class Filterbank(Extractor):
         self.settings, self.device = settings, device
         self.grid = FrameGrid(settings.hop, 0.0)
         self.planes = 1 + settings.deltas
-        self.bins = settings.num_ceps if settings.kind == "mfcc" else settings.num_mels
+        self.bins = settings.filterbank_bins
         self._filters = filters.cpu()
         self._warped: dict[float, Tensor] = {}
         margin = settings.fft_size - settings.window

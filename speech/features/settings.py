@@ -37,6 +37,10 @@ class FeatureSettings:
         require(min(self.layers, default=-1) >= 0, "layers must list layer numbers from 0 up")
 
     @property
+    def filterbank_bins(self) -> int:
+        return self.num_ceps if self.kind == "mfcc" else self.num_mels
+
+    @property
     def window(self) -> int:
         return round(self.window_ms * SAMPLE_RATE / 1000)
 

@@ -43,10 +43,8 @@ def write_report(
         groupings["Sex"] = lambda u: _SEXES.get(u.speaker[0], "Unknown")
         groupings["Dialect"] = lambda u: f"{u.dialect.upper()} {_DIALECTS.get(u.dialect, '')}"
     source = Path(__file__).with_name("template.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
-        source
-    )
-    page = template.render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    page = environment.from_string(source).render(
         results=results,
         settings=flatten(results["config"]),
         curves=_embedded(figures.learning_curves(metrics, results["step"])) if metrics else None,

@@ -107,6 +107,8 @@ def _read_dictionary(path: Path) -> dict[str, list[Pronunciation]]:
             problems.append(f"{path}:{number}: {cause}")
         elif phones not in entries[word]:
             entries[word].append(phones)
+    if not entries and not problems:
+        problems.append(f"{path}: holds no words")
     if problems:
         advice = "Each line needs a word and its phones, like 'timit T IH1 M IH0 T'."
         raise AlignmentError("\n".join([*problems[:10], advice]))

@@ -8,8 +8,8 @@ from speech.files import read_text
 
 _SUFFIXES = {"words": (".txt", ".lab"), "phones": (".phn", ".lab")}
 # TIMIT and HTK begin each line with two times, and xlabel with a time and a colour.
-_LEADING_TIMES = re.compile(r"^[ \t]*\d[\d.]*[ \t]+\d[\d.]*(?=[ \t]|$)", re.MULTILINE)
-_XLABEL_HEADER = re.compile(r"\A.*?^#[ \t]*$", re.MULTILINE | re.DOTALL)
+_LEADING_TIMES = re.compile(r"^\d[\d.]* \d[\d.]*(?= |$)", re.MULTILINE)
+_XLABEL_HEADER = re.compile(r"\A.*?^#$", re.MULTILINE | re.DOTALL)
 
 
 def find_transcript(audio: Path, kind: str) -> Path:
@@ -30,9 +30,10 @@ def find_transcript(audio: Path, kind: str) -> Path:
 
 def read_transcript(path: Path, kind: str) -> str:
     """Its words or phone labels, without any times."""
-    text = _XLABEL_HEADER.sub("", "\n".join(read_text(path).splitlines()))
+    lines = (" ".join(line.split()) for line in read_text(path).splitlines())
+    text = _XLABEL_HEADER.sub("", "\n".join(lines))
     if kind == "words":
-        timed = all(_LEADING_TIMES.match(line) for line in text.splitlines() if line.strip())
+        timed = all(_LEADING_TIMES.match(line) for line in text.splitlines() if line)
         return _LEADING_TIMES.sub("", text) if timed else text
     fields = text.split()
     return " ".join(field for field in fields if not re.fullmatch(r"[-+]?[\d.][\d.,eE+-]*", field))

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import pytest
 import torch
@@ -30,7 +31,7 @@ def test_steps_and_state_equal_torch_s_own(name):
             network(inputs).square().sum().backward()
             optimizer.step()
         state = restored.state_dict()
-    assert isinstance(restored, type(stock))
+    assert isinstance(pickle.loads(pickle.dumps(restored)), type(stock))
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
     torch.testing.assert_close(state["state"], stock.state_dict()["state"])
 

@@ -1,15 +1,43 @@
 """The optimiser and its learning-rate schedule."""
 
-import functools
 import inspect
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from torch import nn, optim
 
 from speech.errors import require, require_fraction, require_non_negative, require_positive
+
+Kind = TypeVar("Kind", bound=type[optim.Optimizer])
+
+
+def _eager(kind: Kind) -> Kind:
+    """Give a subclass torch's methods without the decorators that hide them from `torch.compile`.
+
+    Their first call imports the compiler, which is a quarter of a run's start-up.
+    """
+    for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict", "step"):
+        method = inspect.unwrap(getattr(kind, name))
+        setattr(kind, name, torch.no_grad()(method) if name == "step" else method)
+    return kind
+
+
+@_eager
+class AdamW(optim.AdamW): ...
+
+
+@_eager
+class Adam(optim.Adam): ...
+
+
+@_eager
+class RMSprop(optim.RMSprop): ...
+
+
+@_eager
+class SGD(optim.SGD): ...
 
 
 @dataclass(frozen=True)
@@ -39,10 +67,10 @@ class OptimizerSettings:
             {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
         if self.name in ("adamw", "adam"):
-            adam = optim.AdamW if self.name == "adamw" else optim.Adam
-            return _eager(adam)(groups, self.lr, betas=(self.momentum, 0.99), fused=True)
-        plain = optim.RMSprop if self.name == "rmsprop" else optim.SGD
-        return _eager(plain)(groups, self.lr, momentum=self.momentum)
+            adam = AdamW if self.name == "adamw" else Adam
+            return adam(groups, self.lr, betas=(self.momentum, 0.99), fused=True)
+        plain = RMSprop if self.name == "rmsprop" else SGD
+        return plain(groups, self.lr, momentum=self.momentum)
 
     def rate(self, step: int, steps_per_epoch: int, planned_steps: int) -> float:
         """The rate of `step`, counted from 1, before any halving on a plateau."""
@@ -53,14 +81,3 @@ class OptimizerSettings:
             return self.lr
         remaining = (1 + math.cos(math.pi * (step - warmup) / (planned_steps - warmup))) / 2
         return self.lr * (self.final_lr_ratio + (1 - self.final_lr_ratio) * remaining)
-
-
-@functools.cache
-def _eager(kind: type[optim.Optimizer]) -> type:
-    """The same optimiser without the decorators that hide its methods from `torch.compile`.
-
-    Their first call imports the compiler, which is a quarter of a run's start-up.
-    """
-    names = "add_param_group", "zero_grad", "state_dict", "load_state_dict", "step"
-    methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}
-    return type(kind.__name__, (kind,), {**methods, "step": torch.no_grad()(methods["step"])})

@@ -49,8 +49,9 @@ def save_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
         with atomic_path(path) as scratch:
             scratch.write_bytes(content.getbuffer())
     except OSError as error:
+        earlier = " The previous checkpoint is whole." if path.is_file() else ""
         raise CheckpointError(
-            f"{path}: cannot be saved: {error.strerror}. The previous checkpoint is whole. "
+            f"{path}: cannot be saved: {error.strerror}.{earlier} "
             "Make room or fix the folder's rights, then resume."
         ) from error
 

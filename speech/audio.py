@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from speech.containers import check_header, check_log, truncated
+from speech.containers import OPEN_ENDED_LONG_SIZE, check_header, check_log, no_length, truncated
 from speech.errors import AudioError
 
 SAMPLE_RATE = 16_000
@@ -37,8 +37,8 @@ class AudioFile:
                 check_log(path, sound.extra_info)
         except OSError as error:
             raise AudioError(f"{path}: {error.strerror}. Check the path and its rights.") from error
-        if self.frames >= 1 << 62:
-            raise AudioError(f"{path}: its header gives no length. Convert it again, to a file.")
+        if self.frames >= OPEN_ENDED_LONG_SIZE:
+            raise no_length(path)
         if promised is not None:
             if self.frames < promised:
                 raise truncated(path, f"{self.frames:,} of {promised:,} samples")

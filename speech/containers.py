@@ -10,15 +10,18 @@ from speech.errors import AudioError
 
 _COPY_AGAIN = "Copy it again from its source."
 # Recorders that stream to a pipe cannot go back to fill in the size.
-_OPEN_ENDED_SIZE = 0x7FFF_0000
-_SIZE_SLACK = 24  # Some writers count a chunk's header twice.
+_OPEN_ENDED_SIZE, OPEN_ENDED_LONG_SIZE = 0x7FFF_0000, 1 << 62
 _LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
-# How libsndfile's log notes missing data in AIFF, AU, W64 and RF64 files.
-_LOGGED_SHORTFALL = re.compile(r"(?:SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)")
+# How libsndfile's log notes missing data in AIFF and AU files.
+_LOGGED_SHORTFALL = re.compile(r"(?:SSND|Data Size) *: (\d+) \(should be (\d+)\)")
 
 
 def truncated(path: Path, content: str) -> AudioError:
     return AudioError(f"{path}: truncated: it holds {content}. {_COPY_AGAIN}")
+
+
+def no_length(path: Path) -> AudioError:
+    return AudioError(f"{path}: its header gives no length. Convert it again, to a file.")
 
 
 def check_header(path: Path, stream: BinaryIO) -> int | None:
@@ -28,10 +31,14 @@ def check_header(path: Path, stream: BinaryIO) -> int | None:
         raise AudioError(f"{path}: an empty file. {_COPY_AGAIN}")
     if head.startswith(b"NIST_1A"):
         return _sphere_samples(path, head)
-    if head[:4] in (b"RIFF", b"RIFX") and head[8:12] == b"WAVE":
-        _check_wav(path, stream, size, "<" if head[:4] == b"RIFF" else ">")
-    elif head.startswith(b"OggS"):
+    if head.startswith(b"OggS"):
         _check_ogg(path, stream, size)
+    elif (promised := _seek_wave_data(head, stream)) is not None:
+        found = size - stream.tell()
+        if found < promised:
+            raise truncated(path, f"{found:,} of {promised:,} bytes")
+        if found and not promised and head.startswith(b"RF64"):
+            raise no_length(path)
     return None
 
 
@@ -39,7 +46,7 @@ def check_log(path: Path, log: str) -> None:
     """`log` is what libsndfile noted while it opened the file."""
     for sizes in _LOGGED_SHORTFALL.findall(log):
         promised, found = map(int, sizes)
-        if found + _SIZE_SLACK < promised < _OPEN_ENDED_SIZE:
+        if found < promised < _OPEN_ENDED_SIZE:
             raise truncated(path, f"{found:,} of {promised:,} bytes")
     if "Seems to be a truncated file" in log:  # VOC
         raise truncated(path, "only part of its last block")
@@ -54,15 +61,28 @@ def _sphere_samples(path: Path, head: bytes) -> int | None:
     return int(count[1]) if count else None
 
 
-def _check_wav(path: Path, stream: BinaryIO, size: int, byte_order: str) -> None:
-    stream.seek(12)
-    while len(chunk := stream.read(8)) == 8:
-        name, length = struct.unpack(f"{byte_order}4sI", chunk)
+def _seek_wave_data(head: bytes, stream: BinaryIO) -> int | None:
+    """Go to the samples of a WAV, RF64 or W64 file, and return their promised size, if any."""
+    if head[:4] in (b"RIFF", b"RIFX", b"RF64") and head[8:12] == b"WAVE":
+        first, layout, alignment = 12, ">4sI" if head.startswith(b"RIFX") else "<4sI", 2
+        own_header, open_ended = 0, _OPEN_ENDED_SIZE
+    elif head.startswith(b"riff") and head[24:28] == b"wave":
+        first, layout, alignment = 40, "<4s12xQ", 8
+        own_header, open_ended = 24, OPEN_ENDED_LONG_SIZE
+    else:
+        return None
+    stream.seek(first)
+    while len(chunk := stream.read(struct.calcsize(layout))) == struct.calcsize(layout):
+        name, length = struct.unpack(layout, chunk)
+        length = max(length - own_header, 0)
+        if name == b"data" and head[12:16] == b"ds64":
+            length, open_ended = int.from_bytes(head[28:36], "little"), OPEN_ENDED_LONG_SIZE
+        if length >= open_ended:
+            return None
         if name == b"data":
-            if size - stream.tell() < length < _OPEN_ENDED_SIZE:
-                raise truncated(path, f"{size - stream.tell():,} of {length:,} bytes")
-            return
-        stream.seek(length + length % 2, os.SEEK_CUR)
+            return length
+        stream.seek(length + -length % alignment, os.SEEK_CUR)
+    return None
 
 
 def _check_ogg(path: Path, stream: BinaryIO, size: int) -> None:

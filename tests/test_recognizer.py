@@ -245,6 +245,23 @@ def test_other_containers_cut_short_are_noticed(wave, container, coding):
         read_audio(path)
 
 
+@pytest.mark.parametrize(("container", "outer", "inner"), [("RF64", 20, 28), ("W64", 16, 96)])
+def test_a_64_bit_container_is_judged_by_its_data_size(wave, container, outer, inner):
+    def with_size(position, size):
+        soundfile.write("audio", wave, 16000, "PCM_16", format=container)
+        with Path("audio").open("r+b") as file:
+            file.seek(position)
+            file.write(size.to_bytes(8, "little"))
+        return Path("audio")
+
+    np.testing.assert_array_equal(read_audio(with_size(outer, 2 * len(wave) + 999)), wave)
+    with pytest.raises(SpeechError, match=f"truncated: it holds {2 * len(wave):,} of 3,221,"):
+        read_audio(with_size(inner, 3 << 30))
+    if container == "RF64":  # as ffmpeg writes it to a pipe
+        with pytest.raises(SpeechError, match="gives no length"):
+            read_audio(with_size(inner, 0))
+
+
 def test_an_ogg_stream_with_a_tag_or_no_end_mark_is_read(wave):
     soundfile.write("a.ogg", np.tile(wave, 4), 16000, "OPUS")
     whole, data = read_audio(Path("a.ogg")), Path("a.ogg").read_bytes()

@@ -12,7 +12,7 @@ from speech.errors import AlignmentError, SpeechError
 from speech.inference import lexicon
 from speech.inference.lexicon import Lexicon
 from speech.inference.transcripts import read_transcript
-from speech.phones import CLOSURE_OF, fold
+from speech.phones import CLOSURE_OF, fold, to_ipa
 
 
 def words_of(utterance):
@@ -109,6 +109,19 @@ def test_missing_transcripts_and_words_are_reported(speech, trained_run, unheard
     assert "--dictionary FILE" in error and "Put bare.txt or bare.lab" in error
     assert "good.txt fits it badly" in error
     assert [path.name for path in Path("out").iterdir()] == ["good.TextGrid"]
+
+
+def test_aligned_phones_can_be_ipa_or_folded(speech, trained_run, unheard, dictionary):
+    def align(*options, fails=False):
+        arguments = ["--dictionary", dictionary, "--format", "json", "--out", "out", *options]
+        output = speech("align", trained_run, unheard[0].audio, *arguments, fails=fails)
+        return output.err if fails else json.loads(next(Path("out").iterdir()).read_bytes())
+
+    own = align()
+    for name, convert in (("ipa", to_ipa), ("39", lambda phone: fold(phone, 39))):
+        expected = [{**s, "phone": convert(s["phone"])} for s in own["phones"]]
+        assert align("--phones", name) == {**own, "phones": [s for s in expected if s["phone"]]}
+    assert "leave out --phones" in align("--phones", "ipa", "--from", "phones", fails=True)
 
 
 def test_ordinary_punctuation_case_and_accents():

@@ -52,6 +52,10 @@ def ppg(options: Namespace) -> int:
 
 
 def align(options: Namespace) -> int:
+    require(
+        options.source == "words" or options.phones is None,
+        "--from phones gives back the labels it was given, so leave out --phones.",
+    )
     lexicon = Lexicon(options.dictionary) if options.source == "words" else None
     recognizer, (suffix, render) = _load(options), FORMATS[options.format]
 
@@ -66,7 +70,7 @@ def align(options: Namespace) -> int:
         if lexicon is None:
             result = recognizer.align_phones(job.audio, text)
         else:
-            result = recognizer.align(job.audio, text, dictionary=lexicon)
+            result = recognizer.align(job.audio, text, dictionary=lexicon, phones=options.phones)
         if result.fits_badly:
             message = "Warning: %s: %s fits it badly (mismatch %.1f). Check that they agree."
             logger.warning(message, job.audio, transcript.name, result.mismatch)
@@ -83,7 +87,7 @@ def _load(options: Namespace) -> Recognizer:
     recognizer = Recognizer.load(
         options.checkpoint, options.device, plugins=options.plugin, encoder=options.encoder
     )
-    recognizer.symbols(getattr(options, "phones", None))  # Refused once here, not for every file.
+    recognizer.symbols(options.phones)  # Refused once here, not for every file.
     return recognizer
 
 

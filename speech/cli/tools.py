@@ -59,6 +59,12 @@ def _parser() -> argparse.ArgumentParser:
             required=name != "transcribe",
             help="write one file for each recording",
         )
+        command.add_argument(
+            "--phones",
+            type=str.lower,
+            choices=["61", "48", "39", "ipa"],
+            help="default: the model's own",
+        )
         command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
         command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
         return command
@@ -70,13 +76,6 @@ def _parser() -> argparse.ArgumentParser:
     ppg = add_inference("ppg", "write phonetic posteriorgrams as .npz")
     ppg.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
     ppg.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
-    for command in (transcribe, ppg):
-        command.add_argument(
-            "--phones",
-            type=str.lower,
-            choices=["61", "48", "39", "ipa"],
-            help="default: the model's own",
-        )
 
     align = add_inference("align", "align recordings to the transcripts beside them")
     align.add_argument(

@@ -97,14 +97,17 @@ class Recognizer:
         sample_rate: float | None = None,
         *,
         dictionary: str | Path | Lexicon | None = None,
+        phones: int | str | None = None,
     ) -> Alignment:
         """Find the words of `text`, and their phones. `dictionary` adds to CMUdict."""
-        recording = Recording(audio, sample_rate)
+        recording, phone_set = Recording(audio, sample_rate), self._system.layout.phone_set
+        symbols = Symbols(phone_set, phones)
         if not isinstance(dictionary, Lexicon):
             dictionary = Lexicon(user_path(dictionary) if dictionary else None)
         words = dictionary.pronounce(text)
         check_alignable(recording, len(words))
-        lattice = word_lattice([found for _, found in words], self._system.layout.phone_set)
+        lattice = word_lattice([found for _, found in words], phone_set)
+        lattice.labels = [symbols.of_class[unit.phone] or "" for unit in lattice.units]
         return align(self._system, recording, lattice, [word for word, _ in words])
 
     def align_phones(

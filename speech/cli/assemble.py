@@ -162,7 +162,7 @@ class Run:
 
     def _check_same_corpus(self, before: dict[str, Any]) -> None:
         for split in ("train", "dev"):
-            if before["fingerprints"][split] != self.corpus.fingerprint(split):
+            if before["fingerprints"][split] != self._corpus_record["fingerprints"][split]:
                 raise CorpusError(
                     f"{self.corpus.root}: its {split} split is not the one this run began with. "
                     "Set data.root to the original corpus, or start a new run with init_from."

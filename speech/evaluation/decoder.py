@@ -11,7 +11,7 @@ import torch
 from speech.data.targets import OutputLayout, Targets
 from speech.errors import require, require_fraction, require_non_negative
 from speech.evaluation.beam import beam_search
-from speech.evaluation.forced import Unit, force_align, in_a_row
+from speech.evaluation.forced import Unit, force_align, in_a_row, runs
 from speech.evaluation.ngram import estimate_ngram
 from speech.evaluation.viterbi import viterbi
 from speech.features.extractor import FrameGrid
@@ -127,7 +127,7 @@ class Decoder:
         head = log_probs[:, self.layout.frame_dim :]
         if self.kind == "beam":
             return beam_search(head, self._language, self.settings.beam_size)
-        classes, _ = _runs(head.argmax(1))
+        classes, _ = runs(head.argmax(1))
         return classes[classes != self.layout.blank]
 
     def decode(self, log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +136,7 @@ class Decoder:
             scores = self.frame_scores(log_probs)
             return viterbi(scores, self._language, self.min_frames, self.layout.states)
         if not self._reads_ctc:
-            return _runs(self.posteriors(log_probs).argmax(1))
+            return runs(self.posteriors(log_probs).argmax(1))
         phones = self.phones(log_probs)
         path = self.align(log_probs, *in_a_row(phones)) if len(phones) else None
         if path is None:
@@ -202,11 +202,6 @@ class Decoder:
         require(fits, "its decoder tables do not fit its phone set")
         weights = state["lm_weight"], state["insertion_penalty"]
         return cls(layout, settings, bigram, ngram, log_priors, min_frames, *weights)
-
-
-def _runs(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    starts = np.flatnonzero(np.diff(classes, prepend=-1))
-    return classes[starts], starts
 
 
 def refine_starts(posteriors: np.ndarray, phones: np.ndarray, starts: np.ndarray) -> np.ndarray:

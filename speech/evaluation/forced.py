@@ -55,11 +55,13 @@ def force_align(
         np.array(first_source, np.int64),
         np.array([last_node[unit] for unit in finals], np.int64),
     )
-    if not len(nodes):
-        return None
-    frame_units = np.array(unit_of)[nodes]
-    starts = np.flatnonzero(np.diff(frame_units, prepend=START))
-    return frame_units[starts], starts
+    return runs(np.array(unit_of)[nodes]) if len(nodes) else None
+
+
+def runs(classes: ndarray) -> tuple[ndarray, ndarray]:
+    """The class of each run of equal frames, and its first frame."""
+    starts = np.flatnonzero(np.diff(classes, prepend=-1))
+    return classes[starts], starts
 
 
 @compiled()

@@ -101,8 +101,9 @@ def _load(name: str) -> Any:
                     source, local_files_only=True, **options
                 )
             except OSError:
-                if not folder.is_dir():
-                    logger.info("Downloading the encoder %s from Hugging Face", name)
+                if folder.is_dir():
+                    raise
+                logger.info("Downloading the encoder %s from Hugging Face", name)
                 model = transformers.AutoModel.from_pretrained(source, **options)
     except (OSError, ValueError) as error:
         raise ConfigError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from speech.errors import AlignmentError
 from speech.evaluation.forced import START, Unit
 from speech.inference.lexicon import Pronunciation
+from speech.inference.segments import Symbols
 from speech.phones import CLOSURE_OF, PAUSES, PHONES, PhoneSet, fold
 
 NO_WORD = -1
@@ -32,18 +33,20 @@ class Lattice:
     finals: list[int] = field(default_factory=lambda: [START])
 
     def add(
-        self, phone: str, after: Sequence[int], word: int, cost: float = 0, label: str | None = None
+        self, phone: str, after: Sequence[int], word: int, cost: float = 0, label: str = ""
     ) -> list[int]:
         """The new unit in a list, which is empty when the model has no such phone."""
         if (index := self.phone_set.index(phone)) is None:
             return []
         self.units.append(Unit(index, tuple(after), cost))
-        self.labels.append(self.phone_set.labels[index] if label is None else label)
+        self.labels.append(label)
         self.words.append(word)
         return [len(self.units) - 1]
 
 
-def word_lattice(words: Sequence[Sequence[Pronunciation]], phone_set: PhoneSet) -> Lattice:
+def word_lattice(
+    words: Sequence[Sequence[Pronunciation]], phone_set: PhoneSet, symbols: Symbols
+) -> Lattice:
     lattice = Lattice(phone_set)
     ends = [START, *lattice.add("h#", [START], NO_WORD)]
     for word, pronunciations in enumerate(words):
@@ -52,6 +55,7 @@ def word_lattice(words: Sequence[Sequence[Pronunciation]], phone_set: PhoneSet) 
             ends = [*ends, *(unit for units in pauses for unit in units)]
         ends = [end for phones in pronunciations for end in _add_word(lattice, phones, ends, word)]
     lattice.finals = [*ends, *lattice.add("h#", ends, NO_WORD)]
+    lattice.labels = [symbols.of_class[unit.phone] or "" for unit in lattice.units]
     return lattice
 
 
@@ -84,12 +88,12 @@ def phone_lattice(labels: Sequence[str], phone_set: PhoneSet) -> Lattice:
         )
     lattice, ends = Lattice(phone_set), [START]
     if choices[0][0] not in PAUSES:
-        ends += lattice.add("h#", ends, NO_WORD, label="")
+        ends += lattice.add("h#", ends, NO_WORD)
     for label, phones in zip(labels, choices, strict=True):
         added = [unit for p in phones for unit in lattice.add(p, ends, NO_WORD, label=label)]
         ends = added or lattice.add("h#", ends, NO_WORD, label=label)  # q, in a set without it
     if choices[-1][0] not in PAUSES:
-        ends = [*ends, *lattice.add("h#", ends, NO_WORD, label="")]
+        ends = [*ends, *lattice.add("h#", ends, NO_WORD)]
     lattice.finals = ends
     return lattice
 

@@ -106,8 +106,7 @@ class Recognizer:
             dictionary = Lexicon(user_path(dictionary) if dictionary else None)
         words = dictionary.pronounce(text)
         check_alignable(recording, len(words))
-        lattice = word_lattice([found for _, found in words], phone_set)
-        lattice.labels = [symbols.of_class[unit.phone] or "" for unit in lattice.units]
+        lattice = word_lattice([found for _, found in words], phone_set, symbols)
         return align(self._system, recording, lattice, [word for word, _ in words])
 
     def align_phones(

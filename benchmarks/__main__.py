@@ -7,9 +7,10 @@ import torch
 
 from benchmarks import pipeline, steps
 from benchmarks.timing import matrix_rate
-from speech.data.corpus import read_corpus
-from speech.data.sources import DataSettings, locate_corpus
-from speech.devices import choose_device, describe_device
+from speech.corpora.corpus import read_corpus
+from speech.corpora.settings import DataSettings
+from speech.corpora.sources import locate_corpus
+from speech.runtime.devices import choose_device, describe_device
 
 PARTS = ["steps", "lengths", "features", "overheads"]
 

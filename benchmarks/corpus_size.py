@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 from benchmarks.timing import print_table, run_python
-from speech.data.synthetic import SyntheticSettings, generate_corpus
+from speech.corpora.settings import SyntheticSettings
+from speech.corpora.synthetic.layout import generate_corpus
 
 _PLUGIN = """
 import json, pathlib, time

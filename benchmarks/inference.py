@@ -13,14 +13,17 @@ import soxr
 
 from benchmarks.timing import print_table, run_python
 from speech import Recognizer
-from speech.audio import SAMPLE_RATE, read_audio
-from speech.checkpoint import load_checkpoint
-from speech.data.corpus import Utterance, read_corpus
-from speech.data.discovery import find_tree
+from speech.audio import SAMPLE_RATE
+from speech.audio.reading import read_audio
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import find_tree
+from speech.corpora.utterance import Utterance
 from speech.errors import AlignmentError
 from speech.evaluation.scoring import score
 from speech.files import read_text
-from speech.inference.transcripts import find_transcript, read_transcript
+from speech.model.checkpoint import load_checkpoint
+from speech.text.timit import timit_inventory
+from speech.text.transcripts import find_transcript, read_transcript
 
 PARTS = ["robustness", "words", "speed"]
 _NOISE = 1e-4 * np.random.default_rng(0).standard_normal(5 * SAMPLE_RATE, np.float32)
@@ -41,7 +44,7 @@ def robustness(recognizer: Recognizer, utterances: Sequence[Utterance], scratch:
         for utterance in utterances:
             soundfile.write(path, *change(read_audio(utterance.audio)), "PCM_16")
             heard = [segment.phone for segment in recognizer.transcribe(path)]
-            scores.append(score(utterance.phones, heard, "kaldi"))
+            scores.append(score(utterance.phones, heard, "kaldi", timit_inventory()))
         rates.append(sum(s.errors for s in scores) / sum(len(s.reference) for s in scores))
     print_table(list(_FORMS), [[f"{100 * rate:.1f}" for rate in rates]])
 

@@ -5,7 +5,6 @@ import io
 import tempfile
 import time
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 import librosa
@@ -14,12 +13,13 @@ import torch
 
 from benchmarks.timing import medians, print_table
 from speech import Callback, register_callback
-from speech.audio import SAMPLE_RATE, read_audio
-from speech.checkpoint import load_checkpoint
+from speech.audio import SAMPLE_RATE
+from speech.audio.reading import read_audio
 from speech.cli import main
-from speech.data.corpus import Corpus
-from speech.evaluation.system import System
-from speech.features import FeatureSettings, build_extractor
+from speech.corpora.corpus import Corpus
+from speech.features.build import build_extractor
+from speech.features.settings import FeatureSettings
+from speech.model.model import Model
 
 _seconds: dict[str, float] = defaultdict(float)
 
@@ -86,9 +86,9 @@ def overheads(corpus: Corpus, device: torch.device, repeats: int) -> None:
             settings += ["trainer.max_epochs=4", "+callbacks.Stopwatch={}", "report=false"]
             if main(["train", *settings, f"hydra.run.dir={folder}"]):
                 raise SystemExit(1)
-            system = System.from_checkpoint(load_checkpoint(folder), Path(folder), device)
+            trained = Model.load(folder, device)
         shares = [1 - _seconds["steps"] / _seconds[whole] for whole in ("epochs", "all")]
-        decoding = _decoding_share(system, corpus, device, repeats)
+        decoding = _decoding_share(trained, corpus, device, repeats)
         rows.append([model, *(f"{share:.1%}" for share in (*shares, decoding))])
     header = ["Default recipe", "Data, augmentation, callbacks and logging"]
     print_table(
@@ -96,12 +96,12 @@ def overheads(corpus: Corpus, device: torch.device, repeats: int) -> None:
     )
 
 
-def _decoding_share(system: System, corpus: Corpus, device: torch.device, repeats: int) -> float:
-    inputs = [system.extractor(read_audio(u.audio)).cpu().numpy() for u in corpus.split("dev")[:16]]
-    outputs = system.log_probs(inputs)
+def _decoding_share(model: Model, corpus: Corpus, device: torch.device, repeats: int) -> float:
+    inputs = [model.extractor(read_audio(u.audio)).cpu().numpy() for u in corpus.split("dev")[:16]]
+    outputs = model.log_probs(inputs)
     runs = {
-        "forward": lambda: system.log_probs(inputs),
-        "decode": lambda: [system.decoder.phones(output) for output in outputs],
+        "forward": lambda: model.log_probs(inputs),
+        "decode": lambda: [model.decoder.phones(output) for output in outputs],
     }
     seconds = medians(runs, device, 3 * repeats)
     return seconds["decode"] / seconds["forward"]

@@ -4,14 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from speech.checkpoint import get_loadable_checkpoint
+    from speech.config.loading import load_config
     from speech.context import ForwardContext, get_forward_context
+    from speech.decoders.decoder import Decoder
     from speech.errors import SpeechError
-    from speech.factory import get_networks
+    from speech.evaluation.run import evaluate
     from speech.inference.recognizer import Recognizer
+    from speech.losses.head import Head, register_head
+    from speech.model.checkpoint import get_loadable_checkpoint
+    from speech.model.factory import get_networks
     from speech.networks.cbhg import CBHGNet
     from speech.networks.constructor import NetConstructor, model_constructor
     from speech.networks.mgru import MinimalGRUNet
+    from speech.text.inventory import Inventory
     from speech.training.callbacks.base import Callback, ProxyCallback
     from speech.training.callbacks.registry import register_callback
     from speech.training.callbacks.triggers import (
@@ -19,13 +24,17 @@ if TYPE_CHECKING:
         PeriodicCallback,
         PeriodicTrigger,
     )
+    from speech.training.run import train
     from speech.training.timit import TIMITTrainer, get_trainer
 
 __all__ = [
     "CBHGNet",
     "Callback",
+    "Decoder",
     "EnableCallbackIf",
     "ForwardContext",
+    "Head",
+    "Inventory",
     "MinimalGRUNet",
     "NetConstructor",
     "PeriodicCallback",
@@ -34,27 +43,37 @@ __all__ = [
     "Recognizer",
     "SpeechError",
     "TIMITTrainer",
+    "evaluate",
     "get_forward_context",
     "get_loadable_checkpoint",
     "get_networks",
     "get_trainer",
+    "load_config",
     "model_constructor",
     "register_callback",
+    "register_head",
+    "train",
 ]
 
 # Imported on first use, so that `speech --help` does not wait for torch.
 _EXPORTS = {
-    "checkpoint": ["get_loadable_checkpoint"],
+    "config.loading": ["load_config"],
     "context": ["ForwardContext", "get_forward_context"],
+    "decoders.decoder": ["Decoder"],
     "errors": ["SpeechError"],
-    "factory": ["get_networks"],
+    "evaluation.run": ["evaluate"],
     "inference.recognizer": ["Recognizer"],
+    "losses.head": ["Head", "register_head"],
+    "model.checkpoint": ["get_loadable_checkpoint"],
+    "model.factory": ["get_networks"],
     "networks.cbhg": ["CBHGNet"],
     "networks.constructor": ["NetConstructor", "model_constructor"],
     "networks.mgru": ["MinimalGRUNet"],
+    "text.inventory": ["Inventory"],
     "training.callbacks.base": ["Callback", "ProxyCallback"],
     "training.callbacks.registry": ["register_callback"],
     "training.callbacks.triggers": ["EnableCallbackIf", "PeriodicCallback", "PeriodicTrigger"],
+    "training.run": ["train"],
     "training.timit": ["TIMITTrainer", "get_trainer"],
 }
 

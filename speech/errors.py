@@ -1,8 +1,16 @@
-"""Errors that are the user's to fix. Commands print them without a traceback."""
+"""Errors that are the user's to fix. Commands print them without a traceback.
 
-from collections.abc import Iterable
+A message names a setting as its own code knows it, in backticks: `encoder=PATH`. Whoever was called
+by the user respells that as the user would type it, such as features.encoder=PATH or --encoder.
+"""
+
+import errno
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 
@@ -15,7 +23,7 @@ class ConfigError(SpeechError, ValueError):
 
 
 class UnknownNameError(SpeechError, NotImplementedError):
-    """No network or callback is registered under a name."""
+    """No network, head or callback is registered under a name."""
 
 
 class AudioError(SpeechError):
@@ -38,6 +46,17 @@ class AlignmentError(SpeechError):
     """A transcript cannot be aligned to its recording."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, which was saved first."""
+
+    def __init__(self, folder: Path, signal: int) -> None:
+        super().__init__(folder, signal)
+        self.folder, self.signal = folder, signal
+
+    def __str__(self) -> str:
+        return f"The run is saved, and can be resumed from {self.folder}"
+
+
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise ConfigError(message)
@@ -53,16 +72,54 @@ def require_non_negative(**values: float) -> None:
         require(value >= 0, f"{name} must be 0 or more, not {value}")
 
 
+def require_at_most(limit: int, **values: float) -> None:
+    for name, value in values.items():
+        require(value <= limit, f"{name} must be at most {limit:,}, not {value:,}")
+
+
 def require_fraction(**values: float) -> None:
     for name, value in values.items():
         require(0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists them all."""
+    """A sentence that offers the nearest known names. A dotted name matches by its end too."""
     names = sorted(known)
-    nearest = get_close_matches(name, names, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Known names: {', '.join(names)}."
+    by_end = [full for full in names if full.endswith(f".{name.rpartition('.')[2]}")]
+    ends = {full.rpartition(".")[2]: full for full in names}
+    nearest = by_end or get_close_matches(name, names, n=1)
+    nearest = nearest or [ends[end] for end in get_close_matches(name, ends, n=1)]
+    if nearest:
+        return f"Did you mean {' or '.join(nearest[:3])}?"
+    return f"Known names include {', '.join(names[:12])}."
+
+
+def respell(message: str, spellings: Mapping[str, str]) -> str:
+    """Write each `name` or `name=value` as `spellings` has it. A flag takes its value bare."""
+
+    def spell(match: re.Match[str]) -> str:
+        name, value = spellings.get(match[1]), match[2] or ""
+        if name is None:
+            return match[0]
+        return f"{name} {value.strip('=[]')}".strip() if name.startswith("--") else name + value
+
+    return re.sub(r"`(\w+)(=[^`]*)?`", spell, message)
+
+
+@contextmanager
+def respelling(spellings: Mapping[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except SpeechError as error:
+        error.args = (respell(str(error), spellings),)
+        raise
+
+
+def explain_os_error(error: OSError) -> str:
+    """The cause and the fix."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"the disk is full ({error.strerror}). Make room on it."
+    return f"{error.strerror or error}. Check the path and its rights."
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,14 +1,22 @@
-"""Reading text as people save it, and writing files that are never seen half done."""
+"""Finding and reading files as people keep them, and writing none that is seen half done."""
 
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from speech.errors import SpeechError
+import chardet
+
+from speech.errors import CorpusError, SpeechError, explain_os_error
+
+CACHE_MARKER = "CACHEDIR.TAG"
+MAX_FILES = 1_000_000
+
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -16,20 +24,46 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def fresh_folder(parent: str) -> str:
+    """A name by date and time. Its suffix keeps apart runs that start in the same second."""
+    return f"{parent}/{time.strftime('%Y-%m-%d/%H-%M-%S')}-{uuid.uuid4().hex[:4]}"
+
+
 def read_text(path: Path, max_bytes: int = 1 << 20) -> str:
     try:
         if path.stat().st_size > max_bytes:
             raise SpeechError(f"{path}: larger than {max_bytes >> 20} MB. Is it the right file?")
         data = path.read_bytes()
+        found = chardet.detect(
+            data.rstrip(b"\x1a"), include_encodings=_ENCODINGS, max_bytes=max_bytes
+        )
+        text = data.decode(found["encoding"] or "")
     except OSError as error:
-        raise SpeechError(f"{path}: {error.strerror}. Check the path and its rights.") from error
-    # Not a statistical detector: on a few words, those take even valid UTF-8 for something else.
-    for encoding in (json.detect_encoding(data), "cp1252"):
-        with suppress(UnicodeDecodeError):
-            text = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
-            if "\0" not in text:
-                return text
-    raise SpeechError(f"{path}: not a text file. Save it as UTF-8 text.")
+        raise SpeechError(f"{path}: {explain_os_error(error)}") from error
+    except (LookupError, UnicodeDecodeError) as error:
+        raise SpeechError(f"{path}: not a text file. Save it as UTF-8 text.") from error
+    # Joined files keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
+    return text.replace("\ufeff", "").rstrip("\x1a\0")
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Folders and their files, in order, without hidden files, macOS litter or caches."""
+
+    def refuse(error: OSError) -> None:
+        if Path(error.filename).name != "lost+found":
+            raise CorpusError(f"{error.filename}: {error.strerror}. Make the folder readable.")
+
+    seen, files = set(), 0
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen or CACHE_MARKER in names:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        if (files := files + len(names)) > MAX_FILES:
+            raise CorpusError(f"{root}: holds over {MAX_FILES:,} files. Name a folder within it.")
+        subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n != "__MACOSX")
+        yield Path(folder), sorted(name for name in names if name[0] != ".")
 
 
 @contextmanager

@@ -17,9 +17,13 @@ from hypothesis import settings
 
 from speech import Recognizer
 from speech.cli import main
-from speech.data.corpus import read_corpus
-from speech.data.discovery import find_tree
-from speech.data.synthetic import SyntheticSettings, generate_corpus
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import find_tree
+from speech.corpora.settings import SyntheticSettings
+from speech.corpora.synthetic.layout import generate_corpus
+from speech.text.timit import timit_inventory
+
+TIMIT = timit_inventory()
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +31,7 @@ settings.load_profile("seeded")
 PROJECT = Path(__file__).parent.parent
 TINY_CORPUS = SyntheticSettings(4, 2, 2, 1, utterances=5, words=2)
 TINY_MGRU = ["model=mgru", "model.hidden_size=16", "model.num_layers=1"]
+SMALL_MGRU = ["model=mgru", "model.hidden_size=64", "model.num_layers=1"]
 
 
 def pytest_runtest_setup(item):
@@ -38,6 +43,7 @@ def pytest_runtest_setup(item):
 def in_empty_folder(tmp_path, monkeypatch):
     (tmp_path / "cwd").mkdir()
     monkeypatch.chdir(tmp_path / "cwd")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     torch.manual_seed(0)
 
 
@@ -79,15 +85,21 @@ def tiny(base_arguments):
 
 
 @pytest.fixture(scope="session")
-def trained_run(tmp_path_factory):
-    """A run that has learned the generated speech well enough to be used."""
+def learnable(tmp_path_factory):
+    """A run that is long enough to learn generated speech. Add a model."""
     folder = tmp_path_factory.mktemp("trained")
     generate_corpus(folder / "corpus", SyntheticSettings(12, 2, 2, words=3))
-    arguments = ["model=mgru", "model.hidden_size=64", "model.num_layers=1", "optimizer.lr=0.015"]
+    arguments = [f"data.root={folder / 'corpus'}", f"data.cache_dir={folder / 'cache'}"]
     arguments += ["trainer.max_epochs=15", "trainer.eval_every_epochs=5", "trainer.device=cpu"]
-    arguments += [f"data.root={folder / 'corpus'}", f"data.cache_dir={folder / 'cache'}"]
-    assert main(["train", *arguments, "features.deltas=1", f"hydra.run.dir={folder / 'run'}"]) == 0
-    return folder / "run"
+    return [*arguments, "features.deltas=1", "optimizer.lr=0.015"]
+
+
+@pytest.fixture(scope="session")
+def trained_run(learnable):
+    """A run that has learned the generated speech well enough to be used."""
+    folder = Path(learnable[0].removeprefix("data.root=")).with_name("run")
+    assert main(["train", *learnable, *SMALL_MGRU, f"hydra.run.dir={folder}"]) == 0
+    return folder
 
 
 @dataclass
@@ -113,6 +125,14 @@ def speech(capsys):
         return output
 
     return run
+
+
+def fold(phone, size):
+    return TIMIT.fold(phone, str(size))
+
+
+def to_ipa(phone):
+    return TIMIT.fold(phone, "ipa")
 
 
 def python(*arguments, **options):

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import fold, to_ipa
 from praatio import textgrid
 
-from speech.audio import read_audio
+from speech.audio.reading import read_audio
 from speech.errors import AlignmentError, SpeechError
-from speech.inference import lexicon
-from speech.inference.lexicon import Lexicon
-from speech.inference.transcripts import read_transcript
-from speech.phones import CLOSURE_OF, fold, to_ipa
+from speech.text import lexicon
+from speech.text.lexicon import Lexicon
+from speech.text.timit import CLOSURE_OF
+from speech.text.transcripts import read_transcript
 
 
 def words_of(utterance):
@@ -95,7 +96,7 @@ def test_a_wrong_transcript_is_flagged_and_an_impossible_one_refused(recognizer,
             recognizer.align(unheard[0].audio, text)
     with pytest.raises(AlignmentError, match="up to 300 s"):
         recognizer.align(np.zeros(301 * 16000), "she", 16000)
-    with pytest.raises(AlignmentError, match="not TIMIT phones: xx"):
+    with pytest.raises(AlignmentError, match="not the model's phones: xx"):
         recognizer.align_phones(unheard[0].audio, "aa xx")
 
 
@@ -172,6 +173,9 @@ def test_without_cmudict_a_file_still_works(monkeypatch):
         (b"0 800 she\n800 900 had\n", "she had"),
         ("0\xa0900\xa0she\xa0had\n".encode(), "she had"),
         (b"signal a\n#\n 0.25 121 she\n 0.50 121 had\n", "she had"),
+        (b"she had\n#\nyour suit\n", "she had your suit"),
+        (b"she had\n#\n", "she had"),
+        ("she had".encode("utf-16-le"), "she had"),
     ],
 )
 def test_transcripts_as_people_write_them(content, words):

@@ -6,17 +6,21 @@ import torch
 from torch.nn import functional
 
 from speech import ForwardContext
-from speech.data.augment import AugmentSettings, Variant, mask_and_patch, variants_of
-from speech.data.batches import Batches
-from speech.data.cache import FeatureCache
-from speech.data.corpus import read_corpus
-from speech.data.discovery import find_tree
-from speech.data.examples import TrainingSet
-from speech.data.targets import OutputLayout, Targets
-from speech.features import FeatureSettings, build_extractor
-from speech.phones import PhoneSet
-from speech.training.objective import Objective
-from speech.training.optimizer import OptimizerSettings
+from speech.batching.augment import Variant, mask_and_patch, variants_of
+from speech.batching.batches import Batches
+from speech.batching.cache import FeatureCache
+from speech.batching.examples import TrainingSet
+from speech.batching.settings import AugmentSettings
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import find_tree
+from speech.features.build import build_extractor
+from speech.features.settings import FeatureSettings
+from speech.losses.targets import Targets
+from speech.model.model import Model
+from speech.text.timit import timit_inventory
+from speech.training.optimizer import learning_rate
+from speech.training.parts import new_head
+from speech.training.settings import OptimizerSettings
 
 
 @pytest.fixture(scope="module")
@@ -26,33 +30,39 @@ def utterances(corpus_root):
 
 @pytest.fixture
 def training_set(utterances, tmp_path):
-    def build(layout=None, stack=1, **augment):
+    def build(head=None, stack=1, stride=1, **augment):
         extractor = build_extractor(FeatureSettings(stack=stack), torch.device("cpu"))
         cache = FeatureCache(tmp_path, extractor)
-        return TrainingSet(utterances, cache, layout or OutputLayout(), AugmentSettings(**augment))
+        head, network = head or new_head({}), torch.nn.Identity()
+        network.stride = stride
+        model = Model(extractor, cache.statistics(utterances), network, head, None)
+        targets = {u: Targets.of(u, head.inventory) for u in utterances}
+        return TrainingSet(targets, cache, model, AugmentSettings(**augment))
 
     return build
 
 
 def test_frame_labels_follow_the_sample_offsets(utterances):
-    times = {"starts": np.array([0, 300, 500, 1000]), "ends": np.array([300, 500, 900, 1600])}
-    utterance = replace(utterances[0], phones=("h#", "q", "ix", "ix"), **times)
+    times = np.array([[0, 300], [300, 500], [500, 900], [1000, 1600]]) / 16000
+    utterance = replace(utterances[0], phones=("h#", "q", "ix", "ix"), times=times)
     centres = 160.0 * np.arange(12)
     for size, expected in ((61, "h# h# q q" + " ix" * 8), (39, "sil sil" + " ih" * 10)):
-        targets = Targets.of(utterance, PhoneSet(size))
-        assert [PhoneSet(size).labels[label] for label in targets.at(centres)] == expected.split()
+        targets = Targets.of(utterance, timit_inventory(size))
+        assert [
+            timit_inventory(size).phones[label] for label in targets.at(centres)
+        ] == expected.split()
     assert (targets.at(centres, states=2) % 2).tolist() == [0, 1, 0, 0, 0, 1, 1, 0, 0, 1, 1, 1]
-    assert targets.ctc_frames == 4
+    assert new_head({"kind": "ctc"}).fewest_frames(targets.phones) == 4
 
 
-@pytest.mark.parametrize("stack", [1, 2])
-def test_labels_move_with_speed_and_crops(training_set, stack):
-    examples = training_set(stack=stack, variants=2, speed=0.3, crop_frames=40)
+@pytest.mark.parametrize(("stack", "stride"), [(1, 1), (2, 1), (1, 2)])
+def test_labels_move_with_speed_and_crops(training_set, stack, stride):
+    examples = training_set(stack=stack, stride=stride, variants=2, speed=0.3, crop_frames=40)
     feeds = [feed for epoch in range(8) for feed in Batches(examples, 4, seed=0).epoch(epoch)]
-    loudness = torch.cat([feed["features"].mean(2).flatten() for feed in feeds])
+    loudness = torch.cat([feed["features"].mean(2).view(-1, stride).mean(1) for feed in feeds])
     labels = torch.cat([feed["labels"].flatten() for feed in feeds])
     assert feeds[0]["features"].shape[1:] == (40 // stack, 40 * stack)
-    silent = loudness[labels == PhoneSet(61).silence]
+    silent = loudness[labels == timit_inventory(61).silence]
     vowels = loudness[torch.isin(labels, torch.tensor([0, 1, 2, 3, 4, 8, 16, 23]))]
     assert silent.quantile(0.85) < vowels.quantile(0.02)
 
@@ -105,7 +115,7 @@ def test_cutmix_mixes_targets_by_the_share_of_bins(training_set):
 
 
 def test_utterances_too_short_for_ctc_are_named(training_set, utterances, caplog):
-    examples = training_set(OutputLayout(frame=False, ctc=True), stack=8, variants=2, speed=0.2)
+    examples = training_set(new_head({"kind": "ctc"}), stack=8, variants=2, speed=0.2)
     assert examples.too_short and all(name in caplog.text for name in examples.too_short)
     for epoch in range(5):
         for feed in Batches(examples, 4, 0).epoch(epoch):
@@ -114,8 +124,8 @@ def test_utterances_too_short_for_ctc_are_named(training_set, utterances, caplog
 
 def losses(objective, logits, feed):
     with ForwardContext() as context:
-        objective(logits, feed)
-        return context.finalize()[:2]
+        total, count = objective.loss(logits, feed)
+        return total / count, context.monitors
 
 
 def test_frame_loss_is_cross_entropy_with_smoothed_mixed_targets(training_set):
@@ -124,12 +134,14 @@ def test_frame_loss_is_cross_entropy_with_smoothed_mixed_targets(training_set):
     own, other = (functional.one_hot(feed[key][real], 61) for key in ("labels", "mixed_labels"))
     target = own + feed["mixed_shares"][real, None].double() * (other - own)
     expected = functional.cross_entropy(logits[real], target, label_smoothing=0.2)
-    torch.testing.assert_close(losses(Objective(label_smoothing=0.2), logits, feed)[0], expected)
+    torch.testing.assert_close(
+        losses(new_head({"label_smoothing": 0.2}), logits, feed)[0], expected
+    )
 
 
 def test_joint_loss_weights_frame_and_ctc(training_set):
-    objective = Objective("joint", 39, ctc_weight=0.25)
-    feed = next(Batches(training_set(objective.layout), 3, 0).epoch(1))
+    objective = new_head({"kind": "joint", "phones": 39, "ctc_weight": 0.25})
+    feed = next(Batches(training_set(objective), 3, 0).epoch(1))
     logits = torch.randn(*feed["labels"].shape, 79)
     loss, monitors = losses(objective, logits, feed)
     each = [
@@ -144,5 +156,5 @@ def test_joint_loss_weights_frame_and_ctc(training_set):
 
 def test_warm_up_and_cosine():
     schedule = OptimizerSettings(lr=1.0, warmup_epochs=2, final_lr_ratio=0.1)
-    rates = [schedule.rate(step, 5, 110) for step in (1, 5, 10, 60, 110)]
+    rates = [learning_rate(schedule, step, 5, 110) for step in (1, 5, 10, 60, 110)]
     assert rates == pytest.approx([0.1, 0.5, 1, 0.55, 0.1])

@@ -2,14 +2,15 @@ import os
 import re
 import shutil
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 import torch
 from conftest import PROJECT, assert_same_run, python, read_last, read_metrics, read_results
 
-from speech.data.corpus import read_corpus
-from speech.data.discovery import find_tree
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import find_tree
 
 COUNTS = ("substitutions", "deletions", "insertions", "reference_phones", "utterances")
 
@@ -97,7 +98,14 @@ def test_the_final_state_is_evaluated_and_saved(speech, tiny):
         ("model=lstm", "Choose from: cbhg, mgru, sligru"),
         ("model.hidden_size=-1", "hidden_size must be above 0"),
         ("model.bank_size=2", "not a setting of the chosen model"),
-        ("+model.width=2", "model.width is not an option"),
+        ("+model.width=2", "model=mgru: width is not an option"),
+        ("lr=0.1", "lr is not a setting. Did you mean optimizer.lr?"),
+        ("zzz=1", "zzz is not a setting"),
+        ("features.encoder=a", "not a setting of the chosen features"),
+        ("model.hidden_size=1000000", "hidden_size=1000000, num_layers=4 would make"),
+        ("model.num_layers=1000000000", "num_layers must be at most 1,000"),
+        ("model.conv_channels=[1000000]", "conv_channels=[1000000] would make"),
+        ("augment.time_masks=1000000000", "augment.time_masks must be at most 1,000"),
         ("optimizer.lr=nan", "optimizer.lr must be a number"),
         ("loss.phones=40", "61, 48, 39"),
         ("decoder=beam", "needs loss=ctc"),
@@ -111,7 +119,8 @@ def test_the_final_state_is_evaluated_and_saved(speech, tiny):
 )
 def test_bad_settings_are_refused_before_any_work(speech, override, message):
     model = [] if override.startswith("model=") else ["model=mgru"]
-    assert message in speech("train", *model, override, "hydra.run.dir=run", fails=True).err
+    error = speech("train", *model, override, "hydra.run.dir=run", fails=True).err
+    assert message in error and error.startswith("Error: ") and len(error) < 400
     assert list(Path().iterdir()) == []
 
 
@@ -163,6 +172,35 @@ def test_help_does_not_wait_for_torch(arguments):
     assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
 
 
-def test_a_command_leaves_the_garbage_collector_running(corpus_root):
-    check = "import gc, sys, speech.cli; speech.cli.main(sys.argv[1:]); print(gc.isenabled())"
-    assert python("-c", check, "check", corpus_root).stdout.endswith("No damage found.\nTrue\n")
+def test_the_version(speech):
+    assert speech("--version").out == f"speech {metadata.version('timit-speech')}\n"
+
+
+def test_swapped_and_missing_checkpoints_are_named(speech, trained_run, unheard):
+    audio = unheard[0].audio
+    assert (
+        "a recording, not a checkpoint" in speech("transcribe", audio, trained_run, fails=True).err
+    )
+    assert "before any audio" in speech("transcribe", audio.parent, trained_run, fails=True).err
+    best = shutil.copytree(trained_run, Path("run")) / "checkpoints/best.pt"
+    best.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    assert "git lfs pull" in speech("evaluate", "run", fails=True).err
+    best.unlink()
+    assert "has been deleted" in speech("evaluate", best, fails=True).err
+    assert "best.pt has been deleted" in speech("evaluate", "run", "report=false").err
+    assert "best.pt has been deleted" in speech("train", "resume=run", "report=false").err
+    assert speech("evaluate", best, "report=false").out.startswith("PER")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_named_once(speech, tiny, monkeypatch):
+    Path("run").mkdir()
+    Path("run/train.log").symlink_to("/dev/full")
+    write = Path.write_bytes
+    monkeypatch.setattr(
+        Path,
+        "write_bytes",
+        lambda p, data: write(Path("/dev/full") if "run" in p.parts else p, data),
+    )
+    error = speech("train", *tiny, "hydra.run.dir=run", fails=True).err
+    assert error.count("the disk is full") == 1 and "Logging error" not in error

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from speech import ForwardContext, get_forward_context
-from speech.networks.data_parallel import InOwnContext, merge_contexts
+from speech.networks.data_parallel import DataParallel, InOwnContext, merge_contexts
 
 
 def numbers(monitors):
@@ -91,3 +91,44 @@ def test_losses_from_replica_threads_arrive_weighted_by_frames():
     loss, monitors, _ = outer.finalize()
     assert loss.item() == 1 and numbers(monitors) == {"loss/own": 2}
     assert torch.autograd.grad(loss, x)[0].tolist() == [0.375, 0.125]
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, features, lengths):
+        outputs = self.scale * features
+        get_forward_context().add_loss(outputs.sum() / lengths.sum(), "own")
+        return outputs, lengths
+
+
+def test_data_parallel_gives_the_loss_and_gradient_of_one_device(monkeypatch):
+    """torch's moves between cards are replaced by their plain meaning, with real threads."""
+
+    def in_threads(_, replicas, inputs, kwargs):
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda replica, own: replica(*own), replicas, inputs))
+
+    def scatter(_, inputs, kwargs, device_ids):
+        return list(zip(*(tensor.chunk(2) for tensor in inputs), strict=True)), [{}, {}]
+
+    def gather(_, outputs, device):
+        return tuple(map(torch.cat, zip(*outputs, strict=True)))
+
+    monkeypatch.setattr(nn.DataParallel, "parallel_apply", in_threads)
+    monkeypatch.setattr(nn.DataParallel, "scatter", scatter)
+    monkeypatch.setattr(nn.DataParallel, "replicate", lambda _, module, ids: [module] * len(ids))
+    monkeypatch.setattr(nn.DataParallel, "gather", gather)
+    network, found = Scaled(), []
+    parallel = DataParallel(network).cpu()
+    parallel.device_ids, parallel.output_device = [0, 1], 0
+    parallel.src_device_obj = torch.device("cpu")
+    features, lengths = torch.randn(3, 5, 2), torch.tensor([5, 1, 4])
+    for module in (network, parallel):
+        with ForwardContext() as context:
+            outputs, _ = module(features, lengths)
+        gradient = torch.autograd.grad(context.loss, network.scale)
+        found.append((outputs, context.loss, context.monitors, gradient))
+    torch.testing.assert_close(*found)

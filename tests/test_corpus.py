@@ -9,24 +9,24 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from conftest import TINY_CORPUS
+from conftest import TINY_CORPUS, fold, to_ipa
 
-from speech.audio import read_audio
-from speech.data import download
-from speech.data.corpus import read_corpus
-from speech.data.discovery import GENERATED_MARKER, Entry, Tree, find_tree
-from speech.data.sources import DataSettings, locate_corpus
-from speech.data.splits import (
+from speech.audio.reading import read_audio
+from speech.corpora import download
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import GENERATED_MARKER, Entry, Tree, find_tree
+from speech.corpora.settings import DataSettings, SyntheticSettings
+from speech.corpora.sources import locate_corpus
+from speech.corpora.splits import (
     CORE_TEST_SPEAKERS,
     DEV_SPEAKERS,
     SAMPLE_SPLITS,
     corpus_kind,
     split_speakers,
 )
-from speech.data.synthetic import SyntheticSettings, generate_corpus
-from speech.data.synthetic.layout import _speakers
+from speech.corpora.synthetic.layout import _speakers, generate_corpus
 from speech.errors import CorpusError
-from speech.phones import PHONES, PhoneSet, fold, to_ipa
+from speech.text.timit import PHONES, timit_inventory
 
 
 def counts(corpus):
@@ -42,8 +42,10 @@ def test_the_protocol_matches_its_source(real_data):
 
 
 def test_phone_sets():
-    assert [len(PhoneSet(size).labels) for size in (61, 48, 39)] == [61, 48, 39]
-    assert {fold(phone, 39) for phone in PhoneSet(48).labels} == set(PhoneSet(39).labels)
+    assert [len(timit_inventory(size)) for size in (61, 48, 39)] == [61, 48, 39]
+    assert {fold(phone, 39) for phone in timit_inventory(48).phones} == set(
+        timit_inventory(39).phones
+    )
     assert len({to_ipa(phone) for phone in PHONES}) == 59  # The three silences share a symbol.
 
 
@@ -56,7 +58,7 @@ def test_the_open_sample(real_data):
 
 def test_generated_speech_is_seeded_and_in_ldc_layout(corpus_root, tmp_path):
     corpus = read_corpus(find_tree(corpus_root))
-    assert (corpus.kind, corpus.problems, corpus.untidy) == ("synthetic", [], {})
+    assert (corpus.kind, corpus.problems, corpus.findings.tolerated) == ("synthetic", [], {})
     assert counts(corpus) == {"train": 12, "dev": 6, "test": 6, "test_full": 15}
     assert (corpus_root / "TRAIN/DR1/MAAX9/SA1.WAV").read_bytes().startswith(b"NIST_1A")
     for seed in (0, 1):
@@ -89,15 +91,30 @@ def test_full_shape_splits(has_folders, tmp_path):
 def test_a_custom_corpus_holds_out_speakers_by_seed(corpus_copy):
     (corpus_copy / GENERATED_MARKER).unlink()
     tree = find_tree(corpus_copy)
-    splits = split_speakers(tree)
+    splits = split_speakers(tree, by_folder=False)
     assert corpus_kind(tree) == "custom"
     assert sorted(s for members in splits.values() for s in members) == sorted(tree.speakers)
-    assert splits == split_speakers(tree) != split_speakers(tree, seed=1)
+    assert splits == split_speakers(tree, 0, False) != split_speakers(tree, 1, False)
+
+
+@pytest.mark.parametrize("has_dev", [False, True])
+def test_a_custom_corpus_keeps_its_own_folders(corpus_copy, has_dev):
+    (corpus_copy / GENERATED_MARKER).unlink()
+    if has_dev:
+        (corpus_copy / "Dev").mkdir()
+        (corpus_copy / "TRAIN/DR1").rename(corpus_copy / "Dev/DR1")
+    splits = read_corpus(find_tree(corpus_copy)).splits
+    folders = {name: {u.audio.parts[-4] for u in members} for name, members in splits.items()}
+    assert folders == {"train": {"TRAIN"}, "dev": {"Dev" if has_dev else "TRAIN"}, "test": {"TEST"}}
+    assert [len(members) for members in splits.values()] == [9, 3, 15]
 
 
 def test_folds_cover_train_and_dev_and_never_test(corpus_root):
     tree = find_tree(corpus_root)
-    whole, folds = read_corpus(tree), [read_corpus(tree, fold=k, folds=3) for k in range(3)]
+    whole, folds = (
+        read_corpus(tree),
+        [read_corpus(tree, DataSettings(fold=k, folds=3)) for k in range(3)],
+    )
     held_out = sorted(u.id for corpus in folds for u in corpus.split("dev"))
     assert held_out == sorted(u.id for u in whole.split("train") + whole.split("dev"))
     assert all(counts(corpus)["train"] == 12 and corpus.deviations() for corpus in folds)

@@ -1,6 +1,5 @@
 """The corpus as people hold it, and as it gets damaged."""
 
-import itertools
 import os
 import shutil
 from pathlib import Path
@@ -12,10 +11,10 @@ from conftest import assert_same_run, read_results
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speech.data.corpus import read_corpus
-from speech.data.discovery import GENERATED_MARKER, find_tree
-from speech.data.labels import parse_labels
-from speech.phones import PHONES
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import GENERATED_MARKER, find_tree
+from speech.text.labels import parse_labels
+from speech.text.timit import PHONES
 
 UTTERANCE = "TRAIN/DR1/MAAX9/SX13"
 
@@ -241,9 +240,9 @@ def test_an_archive_is_refused(speech):
         assert "timit_LDC93S1.tgz: an archive. Unpack it" in speech(*command, fails=True).err
 
 
-def test_untidy_labels_are_counted():
+def test_small_slips_in_labels_are_counted():
     labels = parse_labels("0 100 h#\n150 400 ey\n390 390 ey\n390 1001 h#", "x", samples=1000)
-    assert not labels.problems and labels.untidy == {"gaps": 1, "overlaps": 1, "overruns": 1}
+    assert not labels.problems and labels.tolerated == {"gaps": 1, "overlaps": 1, "overruns": 1}
 
 
 @given(
@@ -257,7 +256,7 @@ def test_any_spelling_of_valid_labels_parses_back(segments, space, newline, case
     rows = zip(edges, edges[1:], map(case, phones), strict=False)
     labels = parse_labels(newline.join(space.join(map(str, row)) for row in rows), "x", edges[-1])
     assert (labels.phones, labels.starts, labels.ends) == (phones, edges[:-1], edges[1:])
-    assert not labels.problems and not labels.untidy
+    assert not labels.problems and not labels.tolerated
 
 
 FIELD = st.sampled_from(["0", "5", "900", "-1", "1e400", "nan", "1.5", "aa", "h#"]) | st.text(
@@ -272,26 +271,51 @@ def test_any_text_gives_ordered_labels_or_named_problems(text):
     assert labels.problems or (labels.phones and labels.starts == sorted(labels.starts))
 
 
-@given(
-    st.lists(st.sampled_from(["0", "00", "-5", "5", "900", "9" * 17]), min_size=2, max_size=4),
-    st.sampled_from(["aa", "h#", "AA", "xx"]),
+def test_an_overrun_inside_the_last_pause_is_tolerated():
+    text = "0 100 h#\n100 9000 ey\n9000 30000 h#"
+    labels = parse_labels(text, "x", samples=10000)
+    assert (labels.problems, labels.ends) == ([], [100, 9000, 10000])
+    assert parse_labels(text, "x", samples=7000).problems
+    assert parse_labels(text, "x", samples=10000, pause_may_overrun=False).problems
+
+
+def repeat_within_train(root):
+    for suffix in (".WAV", ".PHN"):
+        shutil.copy(root / f"{UTTERANCE}{suffix}", root / f"TRAIN/DR1/MAAX9/SX99{suffix}")
+
+
+def edit_a_copy(root):
+    convert(".sph", "NIST", keep=True)(root)
+    path = root / f"{UTTERANCE}.sph"
+    soundfile.write(path, soundfile.read(path)[0][::-1], 16000, format="NIST")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (repeat_within_train, "SX99.WAV (train): the same audio twice"),
+        (edit_a_copy, "SX13.sph: differs from SX13.WAV"),
+    ],
 )
-def test_tidy_files_are_read_as_they_would_be_line_by_line(edges, phone):
-    text = "".join(f"{start} {end} {phone}\n" for start, end in itertools.pairwise(edges))
-    assert parse_labels(text, "x", 1000) == parse_labels(text + "\n", "x", 1000)
+def test_repeated_and_edited_audio_is_named_and_marks_the_results(
+    speech, corpus_copy, change, message
+):
+    change(corpus_copy)
+    assert message in speech("check", corpus_copy).out
+    assert "repeated or has copies" in read_corpus(find_tree(corpus_copy)).deviations()[0]
 
 
 def test_the_audio_index_notices_changes_and_its_own_damage(corpus_copy):
-    def audit():
+    def check():
         return read_corpus(find_tree(corpus_copy), cache_dir=Path("cache"))
 
-    clean, audio = audit().fingerprint("train"), corpus_copy / f"{UTTERANCE}.WAV"
+    clean, audio = check().fingerprint("train"), corpus_copy / f"{UTTERANCE}.WAV"
     (index,) = Path("cache").iterdir()
     index.write_bytes(
-        index.read_bytes().replace(audit().split("train")[0].digest.encode(), b"0" * 32)
+        index.read_bytes().replace(check().split("train")[0].digest.encode(), b"0" * 32)
     )
-    assert audit().fingerprint("train") == clean
+    assert check().fingerprint("train") == clean
     before = audio.stat()
     audio.write_bytes(audio.read_bytes()[:-2] + b"\x11\x11")
     os.utime(audio, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert audit().fingerprint("train") != clean
+    assert check().fingerprint("train") != clean

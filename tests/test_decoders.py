@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from speech.data.targets import OutputLayout, Targets
-from speech.evaluation.beam import beam_search
-from speech.evaluation.decoder import Decoder, DecoderSettings, refine_starts
-from speech.evaluation.forced import START, Unit, force_align, in_a_row
-from speech.evaluation.ngram import estimate_ngram
-from speech.evaluation.viterbi import chain, viterbi
+from speech.decoders.beam import beam_search
+from speech.decoders.forced import START, Unit, chain, force_align, in_a_row, refine_starts
+from speech.decoders.ngram import estimate_ngram
+from speech.decoders.settings import DecoderSettings
+from speech.decoders.viterbi import viterbi
 from speech.features.extractor import FrameGrid
+from speech.losses.targets import Targets
+from speech.training.parts import new_head
 
 
 def best_timing(scores, phones, min_frames, states):
@@ -89,29 +90,31 @@ def test_ngrams_are_witten_bell():
     )
 
 
-def decoder(layout, **settings):
+def decoder(loss, **changes):
     targets = [Targets(np.array([0, 1]), np.array([0, 800, 960]))]
-    return Decoder.estimate(targets, layout, FrameGrid(160, 0), DecoderSettings(**settings))
+    head, settings = new_head(loss), DecoderSettings(**changes)
+    counts = head.count(targets, FrameGrid(160, 0), settings)
+    return head.decoder_class(settings.kind).untuned(head, counts, settings)
 
 
 def test_durations_come_from_the_labels_only_with_a_frame_loss():
-    assert decoder(OutputLayout()).min_frames[:3].tolist() == [5, 1, 1]
-    assert decoder(OutputLayout(frame=False, ctc=True)).min_frames.max() == 1
+    assert decoder({}).counts.min_frames[:3].tolist() == [5, 1, 1]
+    assert decoder({"kind": "ctc"}).counts.min_frames.max() == 1
 
 
 def test_greedy_decoding():
-    ctc = decoder(OutputLayout(39, frame=False, ctc=True), kind="greedy")
+    ctc = decoder({"kind": "ctc", "phones": 39}, kind="greedy")
     log_probs = log_softmax(9 * np.eye(40)[[39, 4, 4, 39, 4, 7, 39]], axis=1)
     assert ctc.phones(log_probs).tolist() == ctc.decode(log_probs)[0].tolist() == [4, 4, 7]
-    frame = decoder(OutputLayout(39, states=2), kind="greedy")
+    frame = decoder({"phones": 39, "states": 2}, kind="greedy")
     phones, starts = frame.decode(log_softmax(9 * np.eye(78)[[8, 9, 2, 3, 3]], axis=1))
     assert (phones.tolist(), starts.tolist()) == ([4, 1], [0, 2])
 
 
 def test_ctc_blank_frames_continue_the_phone_before():
-    ctc = decoder(OutputLayout(39, frame=False, ctc=True))
+    ctc = decoder({"kind": "ctc", "phones": 39})
     log_probs = log_softmax(15 * np.eye(40)[[39, 4, 39, 39, 39, 39, 7, 39]], axis=1)
-    assert ctc.posteriors(log_probs).argmax(1).tolist()[1:] == [4] * 5 + [7] * 2
+    assert ctc.head.posteriors(log_probs).argmax(1).tolist()[1:] == [4] * 5 + [7] * 2
 
 
 def test_tuning_finds_the_minimum_and_keeps_a_fixed_weight():
@@ -119,8 +122,8 @@ def test_tuning_finds_the_minimum_and_keeps_a_fixed_weight():
         return (candidate.lm_weight - 4) ** 2 + (candidate.insertion_penalty + 3) ** 2
 
     free, fixed = (
-        decoder(OutputLayout()).tuned(errors),
-        decoder(OutputLayout(), lm_weight=1.0).tuned(errors),
+        decoder({}).tuned(errors),
+        decoder({}, lm_weight=1.0).tuned(errors),
     )
     assert (free.lm_weight, free.insertion_penalty, fixed.lm_weight) == (4, -3, 1)
 

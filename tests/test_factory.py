@@ -11,15 +11,15 @@ from torch import nn
 
 import speech
 from speech import get_loadable_checkpoint, get_networks, get_trainer, model_constructor
-from speech.checkpoint import load_checkpoint, save_checkpoint
 from speech.errors import CheckpointError, ConfigError
+from speech.model.checkpoint import load_checkpoint, save_checkpoint
 
 SMALL = {"hidden_size": 4, "num_layers": 1}
 
 
 def test_every_export_resolves_and_importing_is_lazy():
     assert all(getattr(speech, name).__name__ == name for name in speech.__all__)
-    code = "import speech.cli.tools, sys; sys.exit('torch' in sys.modules)"
+    code = "import speech.cli.arguments, sys; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -43,6 +43,24 @@ def test_trainers_and_unknown_names():
 def test_bad_options_are_explained(options, message):
     with pytest.raises(ConfigError, match=message):
         get_networks("mgru", **options)
+
+
+@pytest.mark.parametrize("name", ["cbhg", "mgru", "sligru"])
+def test_a_network_takes_its_own_yaml_and_shares_its_defaults(name):
+    options = speech.load_config(f"model={name}").model
+    defaults = get_networks(name).constructor.arguments
+    arguments = get_networks(**options).constructor.arguments
+    departures = {key for key in defaults if not np.array_equal(defaults[key], arguments[key])}
+    assert departures <= {"dropout", "layer_dropout"}  # The classes have the published ones.
+
+
+def test_a_plugin_network_that_is_too_large_is_named():
+    @model_constructor
+    def enormous(size: int):
+        return nn.Linear(size, size)
+
+    with pytest.raises(speech.SpeechError, match="enormous is too large"):
+        get_networks("enormous", size=10**8)
 
 
 def test_constructor_record_is_plain_complete_and_copied():
@@ -89,6 +107,7 @@ def test_plain_state_dicts_from_data_parallel_load(key):
 def test_a_checkpoint_brings_its_own_sizes(trained_run):
     net = get_networks("mgru", trained_run)
     assert net.constructor.arguments["hidden_size"] == 64
+    assert get_networks("mgru", trained_run, conv_bins=None).constructor == net.constructor
     with pytest.raises(CheckpointError, match="holds the network 'mgru', not 'cbhg'"):
         get_networks("cbhg", trained_run)
 
@@ -118,7 +137,7 @@ def flip_a_weight(path):
         (lambda p: p.write_text("hello, world"), "not a checkpoint"),
         (flip_a_weight, "checksum"),
         (lambda p: torch.save([1, 2], p), "no network weights"),
-        (lambda p: torch.save({"format_version": 2}, p), "version 2.*Upgrade"),
+        (lambda p: torch.save({"format_version": 99}, p), "version 99.*Upgrade"),
         (lambda p: torch.save({"net": Trap()}, p), "could run code"),
         (lambda p: torch.save({"args": argparse.Namespace()}, p), "could run code"),
         (lambda p: p.unlink(), "no such file"),

@@ -7,13 +7,14 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from speech.audio import read_audio
-from speech.data.augment import CLEAN, Variant
-from speech.data.cache import FeatureCache
-from speech.data.corpus import read_corpus
-from speech.data.discovery import find_tree
+from speech.audio.reading import read_audio
+from speech.batching.augment import CLEAN, Variant
+from speech.batching.cache import FeatureCache
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import find_tree
 from speech.errors import CorpusError
-from speech.features import FeatureSettings, build_extractor
+from speech.features.build import build_extractor
+from speech.features.settings import FeatureSettings
 from speech.features.standardise import Statistics, stack_frames
 
 
@@ -113,6 +114,9 @@ def test_the_cache_is_keyed_by_audio_variant_and_settings(utterances, tmp_path):
             np.testing.assert_array_equal(cache.get(utterance, variant), expected)
     assert len(list(cache.folder.glob("*.f32"))) == 4
     assert FeatureCache(tmp_path, extractor(preemphasis=0.5)).folder != cache.folder
+    assert (
+        FeatureCache(tmp_path, extractor(stack=2, encoder="a", num_ceps=5)).folder == cache.folder
+    )
 
 
 def test_threads_fill_the_cache_with_the_same_features(utterances, tmp_path, monkeypatch):

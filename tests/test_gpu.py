@@ -33,7 +33,6 @@ def test_the_kernel_passes_its_own_check_in_bfloat16():
 def test_a_step_waits_for_the_gpu_once(name):
     labels = torch.randint(61, (2, 30))
     feed = {"features": torch.randn(2, 30, 40), "lengths": torch.tensor([20, 30]), "labels": labels}
-    feed |= {"mixed_labels": labels, "mixed_shares": torch.zeros(2, 30)}
     trainer = TIMITTrainer(get_networks(name), [feed])
     trainer.run_step(feed)
     torch.cuda.set_sync_debug_mode("warn")

@@ -1,5 +1,6 @@
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ import torch
 from conftest import make_encoder
 
 from speech import Recognizer
-from speech.features import FeatureSettings, build_extractor
+from speech.features.build import build_extractor
+from speech.features.settings import FeatureSettings
 
 
 def test_features_are_the_encoders_own_hidden_states(tiny_encoder):
@@ -37,6 +39,8 @@ def test_a_checkpoint_knows_its_encoder(speech, tiny, tiny_encoder, corpus_root)
     assert "cannot be loaded" in speech("transcribe", "run", audio, fails=True).err
     speech("transcribe", "run", audio, "--encoder", tiny_encoder)
     speech("evaluate", "checkpoint=run", f"encoder={tiny_encoder}", "report=false")
+    speech("evaluate", "run", f"encoder={shutil.copytree(tiny_encoder, 'moved')}", "report=false")
+    assert len(list(Path("data/cache").glob("*/CACHEDIR.TAG"))) == 1
 
 
 def test_a_missing_extra_gives_its_install_command(speech, tiny, monkeypatch):

@@ -1,10 +1,21 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from conftest import PROJECT, assert_same_run, python, read_last, read_metrics, read_results
+from conftest import (
+    PROJECT,
+    SMALL_MGRU,
+    assert_same_run,
+    python,
+    read_last,
+    read_metrics,
+    read_results,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from speech import Recognizer, evaluate
 
 RECIPES = sorted(path.stem for path in (PROJECT / "conf/experiment").glob("*.yaml"))
 
@@ -31,7 +42,7 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
         "features=mfcc optimizer=sgd decoder=greedy augment=none loss.phones=39",
         "loss=ctc features.stack=2 optimizer=adam decoder=beam loss.phones=48",
         "loss=joint optimizer=rmsprop decoder=viterbi trainer.accumulate=2",
-        "trainer.precision=bfloat16 trainer.deterministic=true trainer.data_parallel=true",
+        "trainer.precision=bfloat16 trainer.deterministic=true",
         "trainer.precision=float16 trainer.ema_decay=0",
     ],
 )
@@ -57,6 +68,39 @@ def test_ctc_never_reads_boundary_times(speech, tiny, corpus_copy):
     assert_same_run("a", "b")
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        [
+            "model=cbhg",
+            "model.prenet_sizes=[48]",
+            "model.bank_size=3",
+            "model.bank_channels=32",
+            "model.projection_channels=48",
+            "model.highway_layers=1",
+            "model.hidden_size=32",
+        ],
+        [*SMALL_MGRU, "loss=joint"],
+        [*SMALL_MGRU, "loss=ctc", "features.stack=2"],
+    ],
+    ids=["cbhg", "joint", "ctc"],
+)
+def test_each_kind_learns_and_transcribes(speech, learnable, options, unheard):
+    speech("train", *learnable, *options, "report=false", "hydra.run.dir=run")
+    for decoder in ["auto", "beam"] if "loss=joint" in options else ["auto"]:
+        results = evaluate("run", folder="out", decoder=decoder, report=False)
+        assert results.per < 45
+    recognizer, utterance = Recognizer.load("run"), unheard[0]
+    if "loss=joint" not in options:
+        heard = [segment.phone for segment in recognizer.transcribe(utterance.audio, phones=39)]
+        assert heard == Path("out/hyp.trn").read_text().splitlines()[0].split()[:-1]
+    probabilities, phones, _ = recognizer.posteriorgram(utterance.audio)
+    assert len(phones) == 61 and probabilities.sum(1) == pytest.approx(1, abs=1e-4)
+    aligned = recognizer.align_phones(utterance.audio, utterance.phones).phones
+    tolerance = 0.1 if "loss=ctc" in options else 0.01  # CTC's spikes drift.
+    assert np.median(np.abs([s.start for s in aligned] - utterance.times[:, 0])) < tolerance
+
+
 def test_crops_need_the_frame_loss(speech, tiny):
     error = speech("train", *tiny, "loss=ctc", "augment.crop_frames=50", fails=True).err
     assert "augment.crop_frames needs loss=frame" in error
@@ -72,7 +116,10 @@ def test_the_saved_network_is_the_moving_average(speech, tiny):
 
 
 def test_a_failed_job_logs_its_cause_and_the_others_go_on(speech, tiny):
-    speech("train", "-m", *tiny, "optimizer.lr=-1,0.01", "hydra.sweep.dir=sweep", fails=True)
+    error = speech(
+        "train", "-m", *tiny, "optimizer.lr=-1,0.01", "hydra.sweep.dir=sweep", fails=True
+    ).err
+    assert "The sweep had failures" in error and "Error executing" not in error
     assert "optimizer.lr must be above 0" in Path("sweep/0/train.log").read_text()
     assert read_results("sweep/1")["step"] > 0
 

@@ -9,13 +9,13 @@ import pytest
 import soundfile
 import soxr
 import torch
+from conftest import TIMIT, fold, to_ipa
 
 from speech import SpeechError
-from speech.audio import read_audio
+from speech.audio.reading import read_audio
 from speech.evaluation.scoring import score
-from speech.inference.segments import Segment, Word
-from speech.inference.writers import Annotation, as_textgrid
-from speech.phones import fold, to_ipa
+from speech.inference.output_formats.textgrid import as_textgrid
+from speech.inference.segments import Annotation, Segment, Word
 
 
 def labels(segments):
@@ -77,7 +77,9 @@ def test_a_long_stereo_file_does_not_drift(recognizer, unheard):
     segments = recognizer.transcribe("long.flac")
     assert len(long) / 44100 > 60
     assert_covers(segments, len(long) / 44100)
-    result = score([p for u in speaker for p in u.phones], labels(segments), "merged_silence")
+    result = score(
+        [p for u in speaker for p in u.phones], labels(segments), "merged_silence", TIMIT
+    )
     assert result.errors < 0.4 * len(result.reference)
     true = (len(long) / 44100) - (speaker[-1].samples - speaker[-1].starts[1:]) / 16000
     misses = np.abs(true[:, None] - [segment.start for segment in segments]).min(1)

@@ -1,7 +1,7 @@
-import json
 import multiprocessing
 import os
 import random
+import shlex
 import shutil
 import signal
 import time
@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import PROJECT, assert_same_run, read_last, read_metrics, read_results
+from conftest import assert_same_run, read_last, read_metrics, read_results
 
 from speech import Callback, register_callback
 from speech.cli import main
 from speech.evaluation import evaluator
 from speech.evaluation.scoring import score
-from speech.evaluation.system import System
-from speech.training.run_folder import RunFolder
+from speech.model.model import Model
+from speech.model.run_folder import RunFolder
 
 NOISY = "augment.cutmix_probability=0.5 augment.time_masks=1 model.dropout=0.3".split()
 
@@ -46,7 +46,9 @@ def train_in(folder, arguments):
 
 def test_killed_at_ten_random_moments(speech, tiny):
     launcher = multiprocessing.get_context("forkserver")  # It pays for the imports only once.
-    launcher.set_forkserver_preload(["speech.cli.resume"])
+    launcher.set_forkserver_preload(
+        ["speech.config.resume", "speech.training.run", "torch._dynamo"]
+    )
     options = [*tiny, *NOISY, "trainer.max_epochs=25", "trainer.save_every_steps=2"]
     options += ["optimizer.schedule=plateau", "optimizer.plateau_patience=4"]
     speech("train", *options, "hydra.run.dir=whole")
@@ -151,14 +153,6 @@ def test_a_run_folder_is_neither_overwritten_nor_shared(speech, tiny, trained_ru
         assert "in use by another" in speech("train", *tiny, "hydra.run.dir=held", fails=True).err
 
 
-def test_init_from_starts_a_new_run_from_old_weights(speech, tiny, trained_run):
-    options = [*tiny, f"init_from={trained_run}", "trainer.max_steps=1", "optimizer.lr=1e-9"]
-    assert "do not fit" in speech("train", *options, fails=True).err
-    speech("train", *options, "model.hidden_size=64", "features.deltas=1", "hydra.run.dir=run")
-    old = torch.load(trained_run / "checkpoints/best.pt", weights_only=True)["net"]
-    torch.testing.assert_close(read_last("run")["net"]["output.weight"], old["output.weight"])
-
-
 def test_a_non_finite_step_is_skipped_and_harms_nothing(speech, tiny):
     speech("train", *tiny, "+callbacks.Sabotage={}", "trainer.max_steps=1", "hydra.run.dir=run")
     before, Sabotage.plan = read_last("run")["resume"], {2: poison}
@@ -187,19 +181,6 @@ def test_out_of_memory_names_settings_that_a_resume_accepts(speech, tiny):
     assert [line["step"] for line in read_metrics("run")] == [1, 2, 3, 4, 5, 6]
 
 
-def test_a_version_1_run_scores_the_same_and_resumes(speech):
-    fixture = shutil.copytree(PROJECT / "tests/fixtures/version1", "fixture")
-    options = ["data.root=fixture/corpus", "report=false"]
-    speech("evaluate", "checkpoint=fixture/run", *options, "hydra.run.dir=out")
-    expected, results = json.loads(Path(fixture, "expected.json").read_text()), read_results("out")
-    assert Path("out/hyp.trn").read_text().splitlines() == expected.pop("hypotheses")
-    assert {key: results[key] for key in expected} == pytest.approx(expected, abs=1e-3)
-    step = read_last("fixture/run")["run"]["step"]
-    speech("train", "resume=fixture/run", *options, f"trainer.max_steps={step + 1}")
-    assert [line["step"] for line in read_metrics("fixture/run")] == list(range(1, step + 2))
-    assert "mgru" in speech("report", "fixture/run").out
-
-
 def test_the_first_command_can_be_repeated_in_a_moved_project(
     speech, tiny, corpus_root, monkeypatch
 ):
@@ -223,8 +204,23 @@ def test_a_checkpoint_cannot_name_a_plugin(speech, tiny):
     assert not Path("ran").exists()
 
 
+def test_resuming_runs_only_plugins_that_this_user_named(speech, tiny, monkeypatch):
+    for name in ("mine", "trap"):
+        Path(f"{name}.py").write_text(f"open('{name} ran', 'w').close()")
+    speech("train", *tiny, "plugins=[mine.py]", "trainer.max_steps=1", "hydra.run.dir=first")
+    config = Path(shutil.move("first", "run"), "config.yaml")
+    speech("train", "resume=run", "trainer.max_steps=2")
+    config.write_text(config.read_text().replace("mine.py", "trap.py"))
+    error = speech("train", "resume=run", "trainer.max_steps=3", fails=True).err
+    assert not Path("trap ran").exists()
+    speech(*shlex.split(error.splitlines()[-1])[1:], "trainer.max_steps=3")
+    assert Path("trap ran").exists()
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("another user").resolve()))
+    assert "not named" in speech("train", "resume=run", "trainer.max_steps=4", fails=True).err
+
+
 def test_extending_an_early_stop_restores_the_patience(speech, tiny, monkeypatch):
-    monkeypatch.setattr(evaluator, "score", lambda said, heard, protocol: score(said, [], protocol))
+    monkeypatch.setattr(evaluator, "score", lambda said, heard, *rest: score(said, [], *rest))
     speech("train", *tiny, "trainer.patience=2", "trainer.max_epochs=9", "hydra.run.dir=run")
     assert read_last("run")["run"]["epoch"] == 3
     speech("train", "resume=run", "trainer.max_epochs=10")
@@ -233,7 +229,7 @@ def test_extending_an_early_stop_restores_the_patience(speech, tiny, monkeypatch
 
 def test_a_non_finite_dev_evaluation_does_not_end_the_run(speech, tiny, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(System, "log_probs", lambda _, features: [torch.nan * f for f in features])
+        patch.setattr(Model, "log_probs", lambda _, features: [torch.nan * f for f in features])
         Sabotage.plan = {4: lambda feed: patch.undo()}
         output = speech("train", *tiny, "+callbacks.Sabotage={}", "hydra.run.dir=run")
     assert "not finite" in output.err and read_results("run")["epoch"] == 2

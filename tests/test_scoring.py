@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import read_results
+from conftest import TIMIT, read_results
 
 from speech.evaluation.results import ERROR_KINDS
 from speech.evaluation.scoring import interval, resampled_rates, score, trn_line
@@ -25,7 +25,7 @@ from speech.evaluation.scoring import interval, resampled_rates, score, trn_line
     ],
 )
 def test_protocols(protocol, length, counts):
-    result = score("h# bcl b q ix pau s".split(), "h# b ih z".split(), protocol)
+    result = score("h# bcl b q ix pau s".split(), "h# b ih z".split(), protocol, TIMIT)
     assert (len(result.reference), result.counts) == (length, counts)
 
 
@@ -48,11 +48,14 @@ def test_every_count_equals_sclites_where_ties_abound(protocol):
     sides = [
         [rng.choice(phones, rng.integers(low, 15)).tolist() for low in (1, 0)] for _ in range(500)
     ]
-    for name, side, optional in (("ref", 0, protocol != "kaldi"), ("hyp", 1, False)):
+    for name, side, optional in (
+        ("ref", 0, None if protocol == "kaldi" else "sil"),
+        ("hyp", 1, None),
+    ):
         lines = (trn_line(pair[side], f"s_{i:03}", optional) for i, pair in enumerate(sides))
         Path(f"{name}.trn").write_text("".join(lines))
     theirs = re.findall(r"Scores: .*\) \d+ (\d+) (\d+) (\d+)", sclite("pra"))
-    counts = [score(*pair, protocol).counts for pair in sides]
+    counts = [score(*pair, protocol, TIMIT).counts for pair in sides]
     assert [tuple(str(c[kind]) for kind in ERROR_KINDS) for c in counts] == theirs
 
 

@@ -1,8 +1,4 @@
 # Cheap enough for the full corpus.
-defaults:
-  - none
-  - _self_
-
 variants: 2
 speed: 0.1
 vtlp: 0.1

@@ -1,6 +1,2 @@
 # The open sample, downloaded if no copy is found.
-defaults:
-  - auto
-  - _self_
-
 source: sample

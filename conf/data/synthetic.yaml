@@ -1,6 +1,2 @@
 # Generated speech.
-defaults:
-  - auto
-  - _self_
-
 source: synthetic

@@ -5,7 +5,6 @@ defaults:
 
 loss:
   kind: joint
-  ctc_weight: 0.3  # The frame loss has the rest.
 
 # CTC reads whole utterances.
 augment:

@@ -1,7 +1,3 @@
 # Adam, with no weight decay.
-defaults:
-  - adamw
-  - _self_
-
 name: adam
 weight_decay: 0.0

@@ -4,8 +4,11 @@ import io
 import sys
 from collections.abc import Sequence
 
-from speech.cli.logs import console_log
-from speech.errors import SpeechError
+from speech.errors import SpeechError, explain_os_error, respell
+from speech.runtime.logs import console_log
+
+_HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
+_FLAGS = {name: f"--{name}" for name in ("encoder", "dictionary", "out")} | {"plugins": "--plugin"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -13,24 +16,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may default to ASCII.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    through_hydra = arguments[:1] in (["train"], ["evaluate"])
+    spellings = _HYDRA_SPELLINGS if through_hydra else _FLAGS
     try:
-        with console_log():
-            if arguments and arguments[0] in ("train", "evaluate"):
+        with console_log(spellings):
+            if through_hydra:
                 from speech.cli.launch import launch
 
                 launch(arguments[0], arguments[1:])
                 return 0
-            from speech.cli.tools import run_tool
+            from speech.cli.arguments import run_tool
 
             return run_tool(arguments)
     except SpeechError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {respell(str(error), spellings)}", file=sys.stderr)
     except BrokenPipeError:
         sys.stdout = None  # Python would fail again when it flushes at exit.
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        advice = "Check the path, its rights and the free space."
-        print(f"Error: {place}{error.strerror or error}. {advice}", file=sys.stderr)
+        print(f"Error: {place}{explain_os_error(error)}", file=sys.stderr)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from speech.errors import AudioError, SpeechError, require
+from speech.errors import AudioError, SpeechError, explain_os_error, require
 from speech.files import write_text
-from speech.inference.lexicon import Lexicon
-from speech.inference.outputs import Job, OutputFolder, plan_jobs
+from speech.inference.jobs import Job, OutputFolder, plan_jobs
+from speech.inference.output_formats import FORMATS
+from speech.inference.output_formats.npz import write_posteriorgram
 from speech.inference.recognizer import Recognizer, check_posteriorgram_options
-from speech.inference.transcripts import find_transcript, read_transcript
-from speech.inference.writers import FORMATS, Annotation, write_posteriorgram
+from speech.inference.segments import Annotation
+from speech.text.lexicon import Lexicon
+from speech.text.transcripts import find_transcript, read_transcript
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +110,8 @@ def _run(
             raise
         except (SpeechError, OSError) as error:
             failures += 1
-            logger.error("Error: %s: %s", job.audio, str(error).removeprefix(f"{job.audio}: "))
+            cause = explain_os_error(error) if isinstance(error, OSError) else str(error)
+            logger.error("Error: %s: %s", job.audio, cause.removeprefix(f"{job.audio}: "))
     if folder and failures < len(jobs):
         logger.info("Wrote %d of %d files to %s", len(jobs) - failures, len(jobs), folder.folder)
     return 1 if failures else 0

@@ -1,59 +1,78 @@
-"""Starting `train` and `evaluate` through Hydra, as one run or as a sweep."""
+"""Starting `train` and `evaluate` through Hydra, as one run or as a sweep.
+
+Hydra has no options for what is patched here. It reads sys.argv, prints its own banner before any
+error of a job, and gives each torchrun rank, but not each second, a folder of its own.
+"""
 
 import contextlib
 import logging
+import math
 import os
 import re
-import secrets
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
-from speech.cli.loading import import_command
-from speech.cli.logs import console_log
-from speech.cli.overrides import key_of, quote_paths
-from speech.errors import ConfigError, SpeechError, require, suggest
-from speech.records import flatten
-from speech.training.launcher import launched_rank
+from speech.cli.jobs import evaluate_and_print, train_and_print
+from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, plain, prepare
+from speech.config.loading import asks_to_resume, load_config, typed_config
+from speech.config.overrides import key_of
+from speech.errors import SpeechError, require, respell
+from speech.files import fresh_folder
+from speech.runtime.launcher import launched_rank
+from speech.runtime.logs import console_log
 
-_PACKAGE = Path(__file__).parent.parent
-# A checkout has conf/ beside the package, and a wheel has it inside.
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_FAILURES = "failures.log"
 
 logger = logging.getLogger(__name__)
 
 
+class _JobFailed(BaseException):
+    """Carries a job's error past Hydra, which catches every Exception."""
+
+
+class SweepFailures(Callback):
+    """Jobs may run on other machines, so they leave word of a failure in the sweep's folder."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        Path(config.hydra.sweep.dir, _FAILURES).unlink(missing_ok=True)
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        if (log := Path(config.hydra.sweep.dir, _FAILURES)).is_file():
+            listing = log.read_text(encoding="utf-8").rstrip()
+            raise _JobFailed(SpeechError(f"The sweep had failures, listed in {log}:\n{listing}"))
+
+
 def launch(command: str, arguments: list[str]) -> None:
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-    arguments = [quote_paths(argument, sweeping) for argument in arguments]
+    if command == "train" and asks_to_resume(arguments):
+        require(not sweeping, "resume takes one run folder, so leave out -m.")
+        train_and_print(load_config(*arguments))
+        return
     if command == "evaluate":
         if launched_rank():  # One process evaluates.
             return
-        # Hydra would look for the training group of that name.
+        if arguments and not re.match(r"-|[+~]*[\w./@]+=", arguments[0]):
+            arguments = [f"checkpoint={arguments[0]}", *arguments[1:]]
         arguments = [re.sub("^decoder=", "decoder.kind=", argument) for argument in arguments]
+    arguments = _with_defaults(prepare(command, arguments, sweeping), sweeping)
     try:
-        if command == "train" and any(re.match("resume=(?!null$)", a) for a in arguments):
-            require(not sweeping, "resume takes one run folder, so leave out -m.")
-            import_command("resume").resume(arguments)
-            return
-        with _hydra_arguments(_with_defaults(arguments, sweeping)):
+        with explaining_hydra(command), _hydra_arguments(arguments):
             job = {"train": train_job, "evaluate": evaluate_job}[command]
             hydra.main(str(CONF_DIR), command, version_base="1.3")(job)()
-    except (HydraException, OmegaConfBaseException) as error:
-        raise ConfigError(_explain(error, command)) from error
+    except _JobFailed as failure:
+        with explaining_hydra(command):
+            raise failure.args[0] from failure.args[0].__cause__
 
 
 def train_job(config: DictConfig) -> float:
-    """Returns the best dev PER, which Hydra's sweepers minimise."""
     return _run_job("train", config)
 
 
@@ -62,37 +81,33 @@ def evaluate_job(config: DictConfig) -> float:
 
 
 def _run_job(command: str, config: DictConfig) -> float:
-    runtime = HydraConfig.get()
+    runtime: Any = HydraConfig.get()
     folder, in_sweep = Path(runtime.runtime.output_dir), runtime.mode == RunMode.MULTIRUN
-    overrides = list(runtime.overrides.task)
     with console_log():
         if in_sweep:
-            logger.info("\nJob %s: %s", runtime.job.num, " ".join(overrides))
+            logger.info("\nJob %s: %s", runtime.job.num, " ".join(runtime.overrides.task))
         try:
-            values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-            run = getattr(import_command(command), command)
-            return run(cast(dict[str, Any], values), folder, overrides)
+            if command == "train":
+                return train_and_print(typed_config(plain(config), runtime), folder)
+            return evaluate_and_print(plain(config), folder)
         except Exception as error:
-            if in_sweep:
-                logger.error("Job %s failed: %s", runtime.job.num, error)
-                if not any(folder.iterdir()):
-                    (folder / f"{command}.log").write_text(f"Failed: {error}\n", encoding="utf-8")
-            else:
+            if not in_sweep:
                 with contextlib.suppress(OSError):  # Hydra made it, and it may still be empty.
                     folder.rmdir()
-            if in_sweep and isinstance(error, SpeechError):
-                raise SpeechError(
-                    f"The sweep had failures. The first, in {folder}: {error}"
-                ) from None
-            raise
+                raise _JobFailed(error) from None
+            cause = respell(str(error), {"folder": "hydra.sweep.dir"})
+            unexpected = not isinstance(error, SpeechError)
+            logger.error("Job %s failed: %s", runtime.job.num, cause, exc_info=unexpected)
+            if not any(folder.iterdir()):
+                (folder / f"{command}.log").write_text(f"Failed: {cause}\n", encoding="utf-8")
+            with Path(runtime.sweep.dir, _FAILURES).open("a", encoding="utf-8") as failures:
+                failures.write(f"{folder}: {cause}\n")
+            return math.inf  # The worst score, so that a sweeper goes on and looks elsewhere.
 
 
 def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
-    flags = []
-    own = Path("conf").resolve()
     named = any(argument.startswith(("--config-dir", "-cd")) for argument in arguments)
-    if own.is_dir() and own != CONF_DIR.resolve() and not named:
-        flags = [f"--config-dir={own}"]
+    flags = [f"--config-dir={own}"] if (own := own_config_dir()) and not named else []
     # argparse wants the overrides side by side, so ours go with the user's.
     key = "hydra.sweep.dir" if sweeping else "hydra.run.dir"
     overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
@@ -100,9 +115,9 @@ def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
     if launched_rank():
         overrides.append("hydra.run.dir=.")  # These ranks learn the folder from the first.
     elif key not in map(key_of, overrides):
-        # The suffix keeps apart runs that start in the same second.
-        name = f"{time.strftime('%Y-%m-%d/%H-%M-%S')}-{secrets.token_hex(2)}"
-        overrides.append(f"{key}={'multirun' if sweeping else 'outputs'}/{name}")
+        overrides.append(f"{key}={fresh_folder('multirun' if sweeping else 'outputs')}")
+    if sweeping:
+        overrides.append(f"+hydra.callbacks.failures._target_={__name__}.SweepFailures")
     return [*overrides, *others, *flags]
 
 
@@ -118,23 +133,3 @@ def _hydra_arguments(arguments: list[str]) -> Iterator[None]:
         os.environ.pop("HYDRA_FULL_ERROR")
         if full_error is not None:
             os.environ["HYDRA_FULL_ERROR"] = full_error
-
-
-def _explain(error: Exception, command: str) -> str:
-    message = str(error).split("Config search path")[0].strip()
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        return f"{group}={choice} does not exist. Choose from: {', '.join(error.options)}."
-    if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", message):
-        known = set(flatten(OmegaConf.to_container(OmegaConf.load(CONF_DIR / f"{command}.yaml"))))
-        for file in CONF_DIR.glob("*/*.yaml") if command == "train" else ():
-            prefix = "" if "_global_" in file.read_text() else f"{file.parent.name}."
-            known |= {
-                file.parent.name,
-                *flatten(OmegaConf.to_container(OmegaConf.load(file)), prefix),
-            }
-        if unknown[1] in known:
-            return f"{unknown[1]} is not a setting of the chosen {unknown[1].split('.')[0]}."
-        names = (key for key in known if not re.search("^hydra|defaults$", key))
-        return f"{unknown[1]} is not a setting. {suggest(unknown[1], names)}"
-    return message

@@ -1,1 +1,1 @@
-"""Decoders, scoring and reports."""
+"""Scoring a model, and reporting the scores."""

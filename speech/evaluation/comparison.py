@@ -12,8 +12,9 @@ import numpy as np
 
 from speech.errors import SpeechError
 from speech.evaluation.scoring import interval, resampled_rates
+from speech.evaluation.settings import INCIDENTAL_SETTINGS
 from speech.files import read_text
-from speech.records import flatten
+from speech.runtime.records import flatten
 
 Results = dict[str, Any]
 
@@ -21,13 +22,13 @@ _NEEDED = {
     "per", "corpus", "split", "protocol", "notes", "reference_phones", "seed", "step", "config",
     "trained_on", "by_utterance", "split_fingerprint",
 }  # fmt: skip
-# Where things are and how a run is watched, saved or placed. None changes what is learned.
-INCIDENTAL_SETTINGS = {
-    "data.root", "data.cache_dir", "plugins", "report", "tensorboard", "trainer.device",
-    "trainer.data_parallel", "trainer.eval_batch_size", "trainer.save_every_steps",
-    "trainer.save_every_minutes", "trainer.monitor_every_steps",
-}  # fmt: skip
-_SAME_SYSTEM = INCIDENTAL_SETTINGS | {"seed", "protocol", "data.source", "evaluate"}
+_SAME_SYSTEM = INCIDENTAL_SETTINGS | {
+    "seed",
+    "protocol",
+    "data.source",
+    "data.legacy_rules",
+    "evaluate",
+}
 
 
 @dataclass(frozen=True)

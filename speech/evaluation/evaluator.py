@@ -1,21 +1,20 @@
-"""Running a system over a split and scoring each utterance."""
+"""Running a model over a split and scoring each utterance."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional
 
-from speech.data.cache import FeatureCache
-from speech.data.corpus import Utterance
-from speech.data.targets import Targets
+from speech.batching.cache import FeatureCache
+from speech.corpora.utterance import Utterance
+from speech.decoders.decoder import Decoder
+from speech.decoders.forced import in_a_row, refine_starts
 from speech.errors import CheckpointError
-from speech.evaluation.decoder import Decoder, refine_starts
-from speech.evaluation.forced import in_a_row
-from speech.evaluation.scoring import Protocol, Score, score
-from speech.evaluation.system import System
+from speech.evaluation.scoring import Score, score
+from speech.evaluation.settings import Protocol
+from speech.losses.targets import Targets
+from speech.model.model import Model
 
 Gather = Callable[[list[Any]], list[Any]]
 
@@ -26,12 +25,13 @@ class NonFiniteOutputError(CheckpointError):
 
 @dataclass(frozen=True)
 class Outcome:
-    """One utterance's results. Frame counts are 0 without a frame head."""
+    """One utterance's results."""
 
     utterance: Utterance
     score: Score
     frames: int
-    loss: float | None  # summed over the frames; None when it is too short for CTC
+    loss: float | None  # summed over the frames; None when it is too short for the head
+    labelled_frames: int  # 0 unless the head was trained on times
     correct_frames: int
     top3_frames: int
     boundary_errors: np.ndarray  # in samples
@@ -44,72 +44,66 @@ class Evaluator:
         self,
         utterances: Sequence[Utterance],
         cache: FeatureCache,
-        protocol: Protocol = "kaldi",
-        batch_size: int = 16,
+        protocol: Protocol,
+        batch_size: int,
         gather: Gather = list,
     ) -> None:
         self.utterances = sorted(utterances, key=lambda u: (u.samples, u.id))
         self.cache, self.protocol = cache, protocol
         self.batch_size, self.gather = batch_size, gather
 
-    def run(self, system: System, tune: bool = False, boundaries: bool = False) -> list[Outcome]:
-        """`tune` first fits the system's decoder weights to this split, so it is for dev only."""
-        outputs = self._forward(system)
+    def run(self, model: Model, tune: bool = False, boundaries: bool = False) -> list[Outcome]:
+        """`tune` first fits the model's decoder weights to this split, so it is for dev only."""
+        outputs = self._forward(model)
         if tune:
-            system.decoder = system.decoder.tuned(lambda decoder: self._errors(decoder, outputs))
-        outcomes = [self._outcome(system, u, output, boundaries) for u, output in outputs.items()]
+            model.decoder = model.decoder.tuned(lambda decoder: self._errors(decoder, outputs))
+        outcomes = [self._outcome(model, u, output, boundaries) for u, output in outputs.items()]
         return sorted(self.gather(outcomes), key=lambda outcome: outcome.utterance.id)
 
-    def _forward(self, system: System) -> dict[Utterance, np.ndarray]:
+    def _forward(self, model: Model) -> dict[Utterance, np.ndarray]:
         outputs: dict[Utterance, np.ndarray] = {}
         for start in range(0, len(self.utterances), self.batch_size):
             batch = self.utterances[start : start + self.batch_size]
-            log_probs = system.log_probs([self.cache.get(utterance) for utterance in batch])
+            log_probs = model.log_probs([self.cache.get(utterance) for utterance in batch])
             outputs.update(zip(batch, log_probs, strict=True))
         if broken := self.gather(
             [u.id for u, out in outputs.items() if not np.isfinite(out).all()]
         ):
             raise NonFiniteOutputError(
                 f"The network's outputs are not finite for {len(broken)} utterances, such as "
-                f"{broken[0]}. It has diverged: lower optimizer.lr, or use model=sligru."
+                f"{broken[0]}. It has diverged: lower `lr`, or use `model=sligru`."
             )
         return outputs
 
     def _score(self, decoder: Decoder, utterance: Utterance, log_probs: np.ndarray) -> Score:
-        labels = decoder.layout.phone_set.labels
-        return score(
-            utterance.phones, [labels[p] for p in decoder.phones(log_probs)], self.protocol
-        )
+        inventory = decoder.head.inventory
+        heard = [inventory.phones[phone] for phone in decoder.phones(log_probs)]
+        return score(utterance.phones, heard, self.protocol, inventory)
 
     def _errors(self, decoder: Decoder, outputs: dict[Utterance, np.ndarray]) -> int:
         return sum(self.gather([self._score(decoder, *item).errors for item in outputs.items()]))
 
     def _outcome(
-        self, system: System, utterance: Utterance, log_probs: np.ndarray, boundaries: bool
+        self, model: Model, utterance: Utterance, log_probs: np.ndarray, boundaries: bool
     ) -> Outcome:
-        layout, decoder, frames = system.layout, system.decoder, len(log_probs)
-        targets = Targets.of(utterance, layout.phone_set)
-        posteriors, correct, top3 = decoder.posteriors(log_probs), 0, 0
-        if layout.frame:
-            true = posteriors[np.arange(frames), targets.at(system.grid.centres(frames))]
-            rank = (posteriors > true[:, None]).sum(1)
-            correct, top3 = int((rank == 0).sum()), int((rank < 3).sum())
-            loss: float | None = float(-np.log(true + 1e-30).sum())
-        else:
-            loss = _ctc_loss(log_probs, targets, layout.blank)
-        misses = np.zeros(0)
+        head, frames = model.head, len(log_probs)
+        targets, centres = Targets.of(utterance, model.inventory), model.grid.centres(frames)
+        posteriors, ranks, misses = head.posteriors(log_probs), np.zeros(0), np.zeros(0)
+        if head.uses_times:
+            true = posteriors[np.arange(frames), targets.at(centres)]
+            ranks = (posteriors > true[:, None]).sum(1)
         if boundaries:
             misses = np.full(len(targets.phones) - 1, np.inf)
-            if path := decoder.align(log_probs, *in_a_row(targets.phones)):
-                starts = system.grid.starts(refine_starts(posteriors, targets.phones, path[1]))
+            if path := model.decoder.align(log_probs, *in_a_row(targets.phones)):
+                starts = model.grid.starts(refine_starts(posteriors, targets.phones, path[1]))
                 misses = np.abs(starts[1:] - targets.edges[1:-1])
-        result = self._score(decoder, utterance, log_probs)
-        return Outcome(utterance, result, frames, loss, correct, top3, misses)
-
-
-def _ctc_loss(log_probs: np.ndarray, targets: Targets, blank: int) -> float | None:
-    if targets.ctc_frames > len(log_probs):
-        return None
-    tensors = torch.from_numpy(log_probs), torch.from_numpy(targets.phones)
-    lengths = torch.tensor(len(log_probs)), torch.tensor(len(targets.phones))
-    return functional.ctc_loss(*tensors, *lengths, blank=blank, reduction="sum").item()
+        return Outcome(
+            utterance,
+            self._score(model.decoder, utterance, log_probs),
+            frames,
+            head.reported_loss(log_probs, targets, centres),
+            len(ranks),
+            int((ranks == 0).sum()),
+            int((ranks < 3).sum()),
+            misses,
+        )

@@ -7,21 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from speech import provenance
 from speech.audio import SAMPLE_RATE
-from speech.data.corpus import Corpus
+from speech.corpora.corpus import Corpus
+from speech.errors import suggest
 from speech.evaluation.evaluator import Outcome
-from speech.evaluation.scoring import Protocol, interval, resampled_rates, trn_line
-from speech.evaluation.system import System
+from speech.evaluation.scoring import interval, resampled_rates, trn_line
+from speech.evaluation.settings import Protocol
 from speech.files import write_text
+from speech.model.model import Model
+from speech.runtime import provenance
 
 BOUNDARY_TOLERANCES_MS = (10, 20, 50)
 ERROR_KINDS = ("substitutions", "deletions", "insertions")
 
 
+class Results(dict[str, Any]):
+    """The content of results.json. Each key is an attribute too, as in `results.per`."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(f"The results have no {key}. {suggest(key, self)}")
+        return self[key]
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+
 def summarise(
     outcomes: Sequence[Outcome],
-    system: System,
+    model: Model,
     corpus: Corpus,
     split: str,
     protocol: Protocol,
@@ -31,7 +45,7 @@ def summarise(
     counts = sum((outcome.score.counts for outcome in outcomes), Counter[str]())
     errors = np.array([outcome.score.errors for outcome in outcomes])
     phones = np.array([len(outcome.score.reference) for outcome in outcomes])
-    frames = sum(outcome.frames for outcome in outcomes) if system.layout.frame else 0
+    frames = sum(outcome.labelled_frames for outcome in outcomes)
     losses = [(o.loss, o.frames) for o in outcomes if o.loss is not None]
     misses = np.concatenate([outcome.boundary_errors for outcome in outcomes]) * 1000 / SAMPLE_RATE
     notes = _notes(outcomes, corpus, split, run)
@@ -53,7 +67,7 @@ def summarise(
         "boundary_accuracy": {
             f"{ms}ms": _percent((misses <= ms).sum(), len(misses)) for ms in BOUNDARY_TOLERANCES_MS
         },
-        "decoder": system.decoder.describe(),
+        "decoder": model.decoder.describe(),
         "seed": run["config"]["seed"],
         "epoch": run["epoch"],
         "step": run["step"],
@@ -81,10 +95,17 @@ def _notes(
     notes += [f"in training, {note}" for note in trained_on["deviations"] if note not in notes]
     if trained_on["kind"] != corpus.kind:
         notes.append(f"the model was trained on the {trained_on['kind']} corpus")
-    heard = {o.utterance.speaker for o in outcomes} & set(trained_on["train_speakers"])
-    if heard:
+    speakers = {outcome.utterance.speaker for outcome in outcomes}
+    if heard := speakers & set(trained_on["train_speakers"]):
         notes.append(f"{len(heard)} of the {split} speakers were in the training set")
-    return notes
+    for ancestor in run["ancestors"]:
+        if ancestor["kind"] is None:
+            notes.append("it started from weights whose training data is unknown")
+        elif ancestor["kind"] != corpus.kind:
+            notes.append(f"it started from weights trained on the {ancestor['kind']} corpus")
+        if heard := speakers & set(ancestor["train_speakers"]):
+            notes.append(f"it started from weights trained on {len(heard)} of the {split} speakers")
+    return list(dict.fromkeys(notes))
 
 
 def headline(results: dict[str, Any]) -> str:
@@ -118,8 +139,8 @@ def describe(results: dict[str, Any]) -> str:
     return "\n  ".join([headline(results), *lines])
 
 
-def write_transcripts(folder: Path, outcomes: Sequence[Outcome], protocol: Protocol) -> None:
-    optional = protocol == "optional_silence"
+def write_transcripts(folder: Path, outcomes: Sequence[Outcome], optional: str | None) -> None:
+    """`optional` is the reference symbol that may be left out, if there is one."""
     references = (trn_line(o.score.reference, o.utterance.id, optional) for o in outcomes)
     hypotheses = (trn_line(o.score.hypothesis, o.utterance.id) for o in outcomes)
     write_text(folder / "ref.trn", "".join(references))

@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import kaldialign
 import numpy as np
 
 from speech.evaluation import sclite
-from speech.phones import fold
-
-Protocol = Literal["kaldi", "merged_silence", "optional_silence"]
+from speech.evaluation.settings import Protocol
+from speech.text.inventory import Inventory
 
 GAP = "*"
 _RESAMPLES = 2000
@@ -38,24 +36,24 @@ class Score:
         return sum(said != heard for said, heard in self.pairs)
 
 
-def scored_phones(phones: Iterable[str], protocol: Protocol) -> list[str]:
-    folded = [label for phone in phones if (label := fold(phone, 39))]
+def score(
+    reference: Iterable[str], hypothesis: Iterable[str], protocol: Protocol, inventory: Inventory
+) -> Score:
+    said, heard, silence = *map(inventory.scored, (reference, hypothesis)), inventory.scored_silence
     if protocol == "merged_silence":
-        return [p for i, p in enumerate(folded) if not (i and p == folded[i - 1] == "sil")]
-    return folded
-
-
-def score(reference: Iterable[str], hypothesis: Iterable[str], protocol: Protocol) -> Score:
-    said, heard = scored_phones(reference, protocol), scored_phones(hypothesis, protocol)
-    if protocol == "merged_silence":
+        said, heard = _merged(said, silence), _merged(heard, silence)
         return Score(said, heard, kaldialign.align(said, heard, GAP))
-    optional = "sil" if protocol == "optional_silence" else None
+    optional = silence if protocol == "optional_silence" else None
     return Score(said, heard, sclite.align(said, heard, GAP, optional))
 
 
-def trn_line(phones: Sequence[str], utterance_id: str, optional_silence: bool = False) -> str:
+def _merged(phones: list[str], silence: str) -> list[str]:
+    return [p for i, p in enumerate(phones) if not (i and p == phones[i - 1] == silence)]
+
+
+def trn_line(phones: Sequence[str], utterance_id: str, optional: str | None = None) -> str:
     """A line for NIST sclite, whose -D flag makes a word in parentheses optional."""
-    words = ["(sil)" if optional_silence and phone == "sil" else phone for phone in phones]
+    words = [f"({phone})" if phone == optional else phone for phone in phones]
     safe_id = "".join("-" if c in "()" or c.isspace() else c for c in utterance_id)
     return " ".join([*words, f"({safe_id})"]) + "\n"
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from speech.audio import SAMPLE_RATE
 from speech.features.extractor import Extractor, FrameGrid, speech_level
 from speech.features.settings import FeatureSettings
-from speech.stored_arrays import load_array, store_array
+from speech.runtime.stored_arrays import load_array, store_array
 
 _NEPERS_PER_DB = math.log(10) / 10
 _DELTA_REACH = 2
@@ -20,7 +20,7 @@ _WARP_KNEE = 0.8  # Above this share of the band, the warp bends back to meet it
 
 
 def mel_filters(settings: FeatureSettings, cache_dir: Path | None = None) -> Tensor:
-    """librosa's filter bank. It is kept in the cache, as importing librosa takes seconds."""
+    """librosa's filter bank. It is cached: importing librosa would add seconds to every start."""
     key = f"mel-{settings.fft_size}-{settings.num_mels}"
     filters = load_array(cache_dir / key) if cache_dir else None
     if filters is None:

@@ -31,15 +31,14 @@ class PretrainedEncoder(Extractor):
         config, deepest = self._model.config, max(settings.layers)
         require(
             deepest <= config.num_hidden_layers,
-            f"features.layers go up to {config.num_hidden_layers} in {settings.encoder}",
+            f"`layers` go up to {config.num_hidden_layers} in {settings.encoder}",
         )
         del self._model.encoder.layers[max(deepest, 1) :]
         self._fingerprint = _fingerprint(self._model)
         if fingerprint not in (None, self._fingerprint):
             raise CheckpointError(
                 f"{settings.encoder}: its weights differ from the encoder that this checkpoint "
-                "was trained on. Name the original one: encoder=PATH with evaluate, "
-                "--encoder PATH with other commands."
+                "was trained on. Name the original one with `encoder=PATH`."
             )
         self._model.requires_grad_(False).eval().to(device)
         self.planes, self.bins = len(settings.layers), config.hidden_size
@@ -87,7 +86,7 @@ class PretrainedEncoder(Extractor):
 
 
 def _load(name: str) -> Any:
-    transformers = import_extra("transformers", "pretrained", "features=wav2vec2")
+    transformers = import_extra("transformers", "pretrained", "A pretrained encoder")
     folder, log = user_path(name), transformers.utils.logging
     source = str(folder) if folder.is_dir() else name
     verbosity, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()

@@ -1,7 +1,7 @@
 """Everything that decides what a feature frame holds."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from speech.audio import SAMPLE_RATE
 from speech.errors import require, require_fraction, require_positive
@@ -9,20 +9,24 @@ from speech.errors import require, require_fraction, require_positive
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    """conf/features/ explains each setting."""
-
     kind: Literal["fbank", "mfcc", "wav2vec2"] = "fbank"
+    # Both choices take out the recording level and standardise with training-set statistics.
+    # `utterance` first subtracts the mean of the utterance's speech frames; `global` does not.
     normalize: Literal["utterance", "global"] = "utterance"
-    stack: int = 1
+    stack: int = 1  # Join this many frames into one, which lowers the frame rate.
+
+    # For fbank and mfcc.
     num_mels: int = 40
-    num_ceps: int = 13
-    deltas: Literal[0, 1, 2] = 0
+    num_ceps: int = 13  # mfcc only
+    deltas: Literal[0, 1, 2] = 0  # 1 adds deltas, and 2 delta-deltas too.
     preemphasis: float = 0.0
     window_ms: float = 25.0
     hop_ms: float = 10.0
-    dynamic_range_db: float = 80.0
-    encoder: str = "facebook/wav2vec2-base-960h"
-    layers: tuple[int, ...] = (2, 5, 8)
+    dynamic_range_db: float = 80.0  # Mel energies are floored this far under the speech level.
+
+    # For wav2vec2.
+    encoder: str = "facebook/wav2vec2-base-960h"  # A Hugging Face id or a local folder.
+    layers: tuple[int, ...] = (2, 5, 8)  # Outputs of these transformer layers, side by side.
 
     def __post_init__(self) -> None:
         require_positive(num_ceps=self.num_ceps, dynamic_range_db=self.dynamic_range_db)
@@ -35,6 +39,18 @@ class FeatureSettings:
         too_many = self.kind == "mfcc" and self.num_ceps > self.num_mels
         require(not too_many, "num_ceps cannot exceed num_mels")
         require(min(self.layers, default=-1) >= 0, "layers must list layer numbers from 0 up")
+
+    @property
+    def in_use(self) -> list[str]:
+        """The settings that change this kind's frames. An encoder is known by its weights."""
+        spectral = ["num_mels", "deltas", "preemphasis", "window_ms", "hop_ms", "dynamic_range_db"]
+        own = {"fbank": spectral, "mfcc": [*spectral, "num_ceps"], "wav2vec2": ["layers"]}
+        return ["kind", "normalize", "stack", *own[self.kind]]
+
+    @property
+    def extracted(self) -> dict[str, Any]:
+        """Those that change the extractor's own output, which comes before any stacking."""
+        return {name: getattr(self, name) for name in self.in_use if name != "stack"}
 
     @property
     def filterbank_bins(self) -> int:

@@ -5,11 +5,10 @@ from itertools import groupby
 
 import numpy as np
 
+from speech.audio.recording import Recording
+from speech.decoders.forced import refine_starts
+from speech.decoders.lattice import NO_WORD, Lattice
 from speech.errors import AlignmentError
-from speech.evaluation.decoder import refine_starts
-from speech.evaluation.system import System
-from speech.inference.lattice import NO_WORD, Lattice
-from speech.inference.recording import Recording
 from speech.inference.segments import (
     Alignment,
     Segment,
@@ -20,6 +19,7 @@ from speech.inference.segments import (
     per_frame,
 )
 from speech.inference.windows import windows
+from speech.model.model import Model
 
 MAX_SECONDS = 300
 BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
@@ -38,18 +38,16 @@ def check_alignable(recording: Recording, items: int) -> None:
         raise _cannot_fit(recording)
 
 
-def align(
-    system: System, recording: Recording, lattice: Lattice, words: Sequence[str]
-) -> Alignment:
-    log_probs = np.concatenate([w.log_probs[w.owned] for w in windows(system, recording.blocks())])
-    if (path := system.decoder.align(log_probs, lattice.units, lattice.finals)) is None:
+def align(model: Model, recording: Recording, lattice: Lattice, words: Sequence[str]) -> Alignment:
+    log_probs = np.concatenate([w.log_probs[w.owned] for w in windows(model, recording.blocks())])
+    if (path := model.decoder.align(log_probs, lattice.units, lattice.finals)) is None:
         raise _cannot_fit(recording)
     units, starts = path
     phones = np.array([lattice.units[unit].phone for unit in units])
-    posteriors = system.decoder.posteriors(log_probs)
+    posteriors = model.head.posteriors(log_probs)
     frames = per_frame(phones, starts, len(posteriors))
     confidences = mean_over_segments(posteriors[np.arange(len(frames)), frames], starts).tolist()
-    samples = system.grid.starts(refine_starts(posteriors, phones, starts))
+    samples = model.grid.starts(refine_starts(posteriors, phones, starts))
     edges = edges_in_seconds(samples, recording.duration)
     segments = list(map(Segment, [lattice.labels[u] for u in units], edges, edges[1:], confidences))
 
@@ -59,16 +57,16 @@ def align(
             own = [segments[index] for index in members]
             confidence = sum(segment.confidence for segment in own) / len(own)
             spoken.append(Word(words[word], own[0].start, own[-1].end, confidence))
-    mismatch = _mismatch(system, posteriors, frames)
+    mismatch = _mismatch(model, posteriors, frames)
     labelled = [segment for segment in segments if segment.phone]
     return Alignment(spoken, labelled, recording.duration, mismatch, mismatch > BAD_FIT)
 
 
-def _mismatch(system: System, posteriors: np.ndarray, frames: np.ndarray) -> float:
-    """In 39 phones, and without the frames where audio and transcript agree on silence."""
-    symbols = Symbols(system.layout.phone_set, 39)
-    folded, silence = symbols.merge(posteriors), symbols.labels.index("sil")
-    said = np.array([symbols.labels.index(symbol or "sil") for symbol in symbols.of_class])[frames]
+def _mismatch(model: Model, posteriors: np.ndarray, frames: np.ndarray) -> float:
+    """In the scored phones, and without the frames where audio and transcript agree on silence."""
+    symbols = Symbols(model.inventory, model.inventory.scored_as)
+    folded, silence = symbols.merge(posteriors), symbols.labels.index(symbols.silence)
+    said = np.array([symbols.labels.index(s) if s else silence for s in symbols.of_class])[frames]
     gaps = np.log(folded.max(1) / folded[np.arange(len(said)), said])
     counted = (said != silence) | (folded.argmax(1) != silence)
     return float(gaps[counted].mean()) if counted.any() else 0.0

@@ -6,21 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from speech.audio import AUDIO_SUFFIXES, SAMPLE_RATE
-from speech.checkpoint import find_checkpoint, load_checkpoint
-from speech.data.discovery import walk
-from speech.devices import choose_device
+from speech.audio import SAMPLE_RATE
+from speech.audio.reading import AUDIO_SUFFIXES
+from speech.audio.recording import Audio, Recording
+from speech.decoders.lattice import phone_lattice, word_lattice
 from speech.errors import require
-from speech.evaluation.system import System
-from speech.files import user_path
+from speech.files import user_path, walk
 from speech.inference.alignment import align, check_alignable
-from speech.inference.lattice import phone_lattice, word_lattice
-from speech.inference.lexicon import Lexicon
-from speech.inference.recording import Audio, Recording
 from speech.inference.segments import Alignment, Posteriorgram, Segment, Symbols
 from speech.inference.transcription import transcribe
 from speech.inference.windows import windows
-from speech.plugins import import_plugins
+from speech.model.model import Model
+from speech.runtime.devices import choose_device
+from speech.runtime.plugins import import_plugins
+from speech.text.lexicon import Lexicon
 
 
 class Recognizer:
@@ -29,8 +28,8 @@ class Recognizer:
     `phones` is 61, 48, 39 or "ipa", and by default the model's own set.
     """
 
-    def __init__(self, system: System) -> None:
-        self._system = system
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
     @classmethod
     def load(
@@ -43,10 +42,8 @@ class Recognizer:
     ) -> "Recognizer":
         """Open a checkpoint file or a run folder. `encoder` finds an encoder that has moved."""
         import_plugins(plugins)
-        path, moved = find_checkpoint(checkpoint), str(encoder) if encoder else None
-        return cls(
-            System.from_checkpoint(load_checkpoint(path), path, choose_device(str(device)), moved)
-        )
+        moved = str(encoder) if encoder else None
+        return cls(Model.load(checkpoint, choose_device(str(device)), moved))
 
     @staticmethod
     def recordings(folder: str | Path) -> list[Path]:
@@ -56,14 +53,14 @@ class Recognizer:
 
     def symbols(self, phones: int | str | None = None) -> list[str]:
         """The labels that a transcript can hold, which are also a posteriorgram's columns."""
-        return Symbols(self._system.layout.phone_set, phones).labels
+        return Symbols(self._model.inventory, phones).labels
 
     def transcribe(
         self, audio: Audio, sample_rate: float | None = None, *, phones: int | str | None = None
     ) -> list[Segment]:
         """Segments that cover the recording from start to end."""
-        symbols = Symbols(self._system.layout.phone_set, phones)
-        return transcribe(self._system, Recording(audio, sample_rate), symbols)
+        symbols = Symbols(self._model.inventory, phones)
+        return transcribe(self._model, Recording(audio, sample_rate), symbols)
 
     def posteriorgram(
         self,
@@ -76,14 +73,14 @@ class Recognizer:
     ) -> Posteriorgram:
         """A `temperature` above 1 flattens it. `hop`, in seconds, resamples it from time 0 on."""
         check_posteriorgram_options(temperature, hop)
-        system, recording = self._system, Recording(audio, sample_rate)
-        symbols, parts = Symbols(system.layout.phone_set, phones), []
-        for window in windows(system, recording.blocks()):
-            part = symbols.merge(system.decoder.posteriors(window.log_probs[window.owned]))
+        model, recording = self._model, Recording(audio, sample_rate)
+        symbols, parts = Symbols(model.inventory, phones), []
+        for window in windows(model, recording.blocks()):
+            part = symbols.merge(model.head.posteriors(window.log_probs[window.owned]))
             part = (part / part.max(1, keepdims=True)) ** (1 / temperature)
             parts.append(part / part.sum(1, keepdims=True))
         probabilities = np.concatenate(parts)
-        times = system.grid.centres(len(probabilities)) / SAMPLE_RATE
+        times = model.grid.centres(len(probabilities)) / SAMPLE_RATE
         if hop is not None:
             wanted = hop * np.arange(1 + int(recording.duration / hop + 1e-9))
             columns = [np.interp(wanted, times, c).astype(np.float32) for c in probabilities.T]
@@ -100,14 +97,15 @@ class Recognizer:
         phones: int | str | None = None,
     ) -> Alignment:
         """Find the words of `text`, and their phones. `dictionary` adds to CMUdict."""
-        recording, phone_set = Recording(audio, sample_rate), self._system.layout.phone_set
-        symbols = Symbols(phone_set, phones)
+        recording, inventory = Recording(audio, sample_rate), self._model.inventory
+        symbols = Symbols(inventory, phones)
         if not isinstance(dictionary, Lexicon):
             dictionary = Lexicon(user_path(dictionary) if dictionary else None)
         words = dictionary.pronounce(text)
         check_alignable(recording, len(words))
-        lattice = word_lattice([found for _, found in words], phone_set, symbols)
-        return align(self._system, recording, lattice, [word for word, _ in words])
+        lattice = word_lattice([found for _, found in words], inventory)
+        lattice.labels = [symbols.of_class[unit.phone] or "" for unit in lattice.units]
+        return align(self._model, recording, lattice, [word for word, _ in words])
 
     def align_phones(
         self, audio: Audio, phones: str | Sequence[str], sample_rate: float | None = None
@@ -116,9 +114,7 @@ class Recognizer:
         recording = Recording(audio, sample_rate)
         labels = phones.split() if isinstance(phones, str) else phones
         check_alignable(recording, len(labels))
-        return align(
-            self._system, recording, phone_lattice(labels, self._system.layout.phone_set), []
-        )
+        return align(self._model, recording, phone_lattice(labels, self._model.inventory), [])
 
 
 def check_posteriorgram_options(temperature: float, hop: float | None) -> None:

@@ -1,14 +1,15 @@
 """What the recogniser returns, and the symbols it can be written in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, cast
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.errors import require
-from speech.phones import PhoneCount, PhoneSet, fold, to_ipa
+from speech.text.inventory import Inventory
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,16 @@ class Posteriorgram(NamedTuple):
 
 
 class Symbols:
-    """A model's classes as 61, 48, 39 or IPA symbols. `of_class` has None for a deleted one."""
+    """A model's classes in one of its inventory's folds. `of_class` has None for a deleted one."""
 
-    def __init__(self, model: PhoneSet, name: int | str | None = None) -> None:
-        name = str(name or model.size).lower()
-        require(name in ("61", "48", "39", "ipa"), f"phones must be 61, 48, 39 or ipa, not {name}")
-        self.of_class: list[str | None] = [to_ipa(phone) for phone in model.labels]
-        if name != "ipa":
-            size = cast(PhoneCount, int(name))
-            require(size <= model.size, f"This model has {model.size} phones, so not {size}.")
-            self.of_class = [fold(phone, size) for phone in model.labels]
+    def __init__(self, inventory: Inventory, name: int | str | None = None) -> None:
+        name = str(name or inventory.name).lower()
+        choices = list(dict.fromkeys([inventory.name, *inventory.folds]))
+        require(name in choices, f"This model's phones can be {', '.join(choices)}, not {name}.")
+        finer = name.isdigit() and int(name) > len(inventory)
+        require(not finer, f"This model has {len(inventory)} phones, so not {name}.")
+        self.of_class = [inventory.fold(phone, name) for phone in inventory.phones]
+        self.silence = self.of_class[inventory.silence] or ""
         self.labels = sorted({symbol for symbol in self.of_class if symbol})
         merges = [[symbol == label for label in self.labels] for symbol in self.of_class]
         self._merges = np.array(merges, np.float32)
@@ -81,3 +82,20 @@ def edges_in_seconds(starts: np.ndarray, duration: float) -> list[float]:
     room = int(duration * SAMPLE_RATE) - np.arange(len(starts), 0, -1)
     inner = np.minimum(starts.round(), room)[1:] / SAMPLE_RATE
     return [0.0, *inner.tolist(), duration]
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """`words` is None for a transcription. `details` go into JSON only."""
+
+    audio: Path
+    name: str
+    duration: float
+    phones: Sequence[Segment]
+    words: Sequence[Word] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def tiers(self) -> dict[str, Sequence[Segment | Word]]:
+        words = {} if self.words is None else {"words": self.words}
+        return {**words, "phones": self.phones}

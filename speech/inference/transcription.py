@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from speech.evaluation.decoder import refine_starts
-from speech.evaluation.system import System
-from speech.inference.recording import Recording
+from speech.audio.recording import Recording
+from speech.decoders.forced import refine_starts
 from speech.inference.segments import (
     Segment,
     Symbols,
@@ -15,6 +14,7 @@ from speech.inference.segments import (
     per_frame,
 )
 from speech.inference.windows import Window, windows
+from speech.model.model import Model
 
 
 class _Found(NamedTuple):
@@ -24,14 +24,14 @@ class _Found(NamedTuple):
     confidence: float
 
 
-def transcribe(system: System, recording: Recording, symbols: Symbols) -> list[Segment]:
+def transcribe(model: Model, recording: Recording, symbols: Symbols) -> list[Segment]:
     found: list[_Found] = []
     # A deleted class has no confidence to report, so any column will do for it.
     columns = np.array([symbols.labels.index(s) if s else 0 for s in symbols.of_class])
     earlier, earlier_first = np.zeros(0, np.int64), 0
-    for window in windows(system, recording.blocks()):
-        posteriors = system.decoder.posteriors(window.log_probs)
-        phones, starts = _decode(system, window)
+    for window in windows(model, recording.blocks()):
+        posteriors = model.head.posteriors(window.log_probs)
+        phones, starts = _decode(model, window)
         frames = per_frame(phones, starts, len(posteriors))
         own = symbols.merge(posteriors)[np.arange(len(frames)), columns[frames]]
         refined = window.first + refine_starts(posteriors, phones, starts)
@@ -42,20 +42,20 @@ def transcribe(system: System, recording: Recording, symbols: Symbols) -> list[S
         found.extend(phone for phone in new if phone.frame > seam)
         earlier, earlier_first = frames, window.first
 
-    starts = system.grid.starts(np.array([phone.refined_frame for phone in found]))
+    starts = model.grid.starts(np.array([phone.refined_frame for phone in found]))
     edges = edges_in_seconds(starts, recording.duration)
     segments: list[Segment] = []
     for phone, end in zip(found, edges[1:], strict=True):
         if symbol := symbols.of_class[phone.phone]:  # A deleted phone's time goes to the next.
             start = segments[-1].end if segments else 0.0
             segments.append(Segment(symbol, start, end, min(float(phone.confidence), 1.0)))
-    last = segments.pop() if segments else Segment("sil", 0.0, 0.0, 0.0)
+    last = segments.pop() if segments else Segment(symbols.silence, 0.0, 0.0, 0.0)
     return [*segments, Segment(last.phone, last.start, recording.duration, last.confidence)]
 
 
-def _decode(system: System, window: Window) -> tuple[np.ndarray, np.ndarray]:
+def _decode(model: Model, window: Window) -> tuple[np.ndarray, np.ndarray]:
     """Each span is decoded as an utterance of its own, and silence fills the rest."""
-    silence, done = system.layout.phone_set.silence, 0
+    silence, done = model.inventory.silence, 0
     path: list[tuple[int, int]] = []
 
     def extend(more: list[tuple[int, int]]) -> None:
@@ -65,7 +65,7 @@ def _decode(system: System, window: Window) -> tuple[np.ndarray, np.ndarray]:
     for span in window.spans:
         if span.start > done:
             extend([(silence, done)])
-        phones, starts = system.decoder.decode(window.log_probs[span])
+        phones, starts = model.decoder.decode(window.log_probs[span])
         extend(list(zip(phones, starts + span.start, strict=True)))
         done = span.stop
     if done < len(window.log_probs):

@@ -8,9 +8,8 @@ import torch
 
 from speech.audio import SAMPLE_RATE
 from speech.errors import CheckpointError
-from speech.evaluation.system import System
 from speech.features.extractor import speech_level
-from speech.features.standardise import stacked_count
+from speech.model.model import Model
 
 WINDOW_SECONDS, OVERLAP_SECONDS = 18.0, 3.0
 
@@ -20,7 +19,6 @@ _PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
 # Level normalisation would make speech of a stretch that is both this quiet and this even.
 # Under a second, a soft vowel is as even, so the stretch must be quieter still.
 _ROOM_NOISE_DBFS, _SHORT_ROOM_NOISE_DBFS, _ROOM_NOISE_RANGE_DB = -50.0, -70.0, 10.0
-_IMPOSSIBLE = -30.0
 
 
 @dataclass(frozen=True)
@@ -36,43 +34,33 @@ class Window:
     spans: list[slice]
 
 
-def windows(system: System, blocks: Iterable[np.ndarray]) -> Iterator[Window]:
+def windows(model: Model, blocks: Iterable[np.ndarray]) -> Iterator[Window]:
     """Windows begin on whole frames, so times cannot drift."""
-    hop = system.grid.hop
+    hop = model.grid.hop
     size, margin = (round(s * SAMPLE_RATE / hop) for s in (WINDOW_SECONDS, OVERLAP_SECONDS / 2))
     waiting, first = np.zeros(0, np.float32), 0
     for block in blocks:
         waiting = np.concatenate([waiting, block]) if len(waiting) else block
         while len(waiting) > size * hop:
             owned = slice(margin if first else 0, size - margin)
-            yield _window(system, waiting[: size * hop], first, owned)
+            yield _window(model, waiting[: size * hop], first, owned)
             waiting, first = waiting[(size - 2 * margin) * hop :], first + size - 2 * margin
-    yield _window(system, waiting, first, slice(margin if first else 0, None))
+    yield _window(model, waiting, first, slice(margin if first else 0, None))
 
 
-def _window(system: System, samples: np.ndarray, first: int, owned: slice) -> Window:
-    extractor, hop = system.extractor, system.grid.hop
-    frames = stacked_count(extractor.frame_count(len(samples)), extractor.settings.stack)
-    log_probs, spans = _silence(system, frames), []
+def _window(model: Model, samples: np.ndarray, first: int, owned: slice) -> Window:
+    extractor, hop = model.extractor, model.grid.hop
+    frames = model.frame_count(len(samples))
+    log_probs, spans = np.tile(model.head.silence(), (frames, 1)), []
     for start, end in _speech_spans(samples, hop):
         features = extractor(samples[start * hop : end * hop]).cpu().numpy()
-        heard = system.log_probs([features])[0][: max(frames - start, 0)]
+        heard = model.log_probs([features])[0][: max(frames - start, 0)]
         if len(heard):
             spans.append(slice(start, start + len(heard)))
             log_probs[spans[-1]] = heard
     if not np.isfinite(log_probs).all():
         raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")
     return Window(first, owned, log_probs, spans)
-
-
-def _silence(system: System, frames: int) -> np.ndarray:
-    layout = system.layout
-    row = np.full(layout.dim, _IMPOSSIBLE, np.float32)
-    if layout.frame:
-        row[layout.phone_set.silence * layout.states :][: layout.states] = -np.log(layout.states)
-    if layout.ctc:
-        row[layout.frame_dim + layout.phone_set.silence] = 0
-    return np.tile(row, (frames, 1))
 
 
 def _speech_spans(samples: np.ndarray, hop: int) -> list[tuple[int, int]]:

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from speech.errors import require, require_fraction, require_positive
+from speech.errors import require, require_at_most, require_fraction, require_positive
 from speech.networks.constructor import register_class
 from speech.networks.convolutions import ConvBank, Projection, max_with_next
 from speech.networks.dropout import Dropout
+from speech.networks.limits import MAX_LAYERS, require_buildable
 from speech.networks.packing import Packing
 from speech.networks.recurrence import Cell, recur
 
@@ -80,6 +81,18 @@ class CBHGNet(nn.Module):
         require_fraction(dropout=dropout, layer_dropout=layer_dropout)
         require(highway_layers >= 0, f"highway_layers must be 0 or more, not {highway_layers}")
         require(all(size > 0 for size in prenet_sizes), "prenet_sizes must all be above 0")
+        require_at_most(MAX_LAYERS, highway_layers=highway_layers, bank_size=bank_size)
+        widest = max([input_dim, *prenet_sizes])
+        require_buildable(
+            bank_size * bank_channels * (bank_size * widest // 2 + 3 * projection_channels)
+            + widest**2 * (len(prenet_sizes) + 2 * highway_layers)
+            + 6 * hidden_size * (widest + hidden_size),
+            prenet_sizes=prenet_sizes,
+            bank_size=bank_size,
+            bank_channels=bank_channels,
+            projection_channels=projection_channels,
+            hidden_size=hidden_size,
+        )
         self.prenet = nn.Sequential()
         size = input_dim
         for next_size in prenet_sizes:

@@ -2,14 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from torch import nn
 
-from speech.errors import ConfigError, UnknownNameError, suggest
-from speech.records import check_type, copy_plain
+from speech.errors import ConfigError, UnknownNameError
+from speech.runtime.devices import explain_memory_errors
+from speech.runtime.options import check_options
+from speech.runtime.records import copy_plain
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,7 +30,9 @@ class NetConstructor:
         """A freshly initialised network."""
         factory = find_factory(self.name)
         arguments = copy_plain(self.arguments, self.name)
-        return _network_in(_call_by_name(factory, _checked(factory, arguments)))
+        check_options(factory, arguments, self.name)
+        with explain_memory_errors(f"The network {self.name} is too large. Lower its sizes."):
+            return _network_in(_call_by_name(factory, arguments))
 
 
 def model_constructor(factory: Callable[P, R]) -> Callable[P, R]:
@@ -67,8 +71,8 @@ def find_factory(name: str) -> Callable[..., Any]:
     if name not in _FACTORIES:
         raise UnknownNameError(
             f"No network is registered as '{name}'. Known networks: "
-            f"{', '.join(sorted(_FACTORIES))}. For your own, import the file that defines it: "
-            "plugins=[my_net.py] with train and evaluate, --plugin my_net.py with other commands."
+            f"{', '.join(sorted(_FACTORIES))}. For your own, name the file that defines it "
+            "with `plugins=[my_net.py]`."
         )
     return _FACTORIES[name]
 
@@ -78,27 +82,6 @@ def _network_in(built: Any) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise ConfigError(f"A network factory must return a torch module, not {network!r}.")
     return network
-
-
-def _checked(factory: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(factory).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    try:
-        hints = get_type_hints(factory)
-    except NameError:
-        hints = {}
-    for key, value in arguments.items():
-        if key not in parameters and not takes_any:
-            raise ConfigError(
-                f"model.{key} is not an option of {factory.__name__}. {suggest(key, parameters)}"
-            )
-        if key in parameters and parameters[key].kind is not inspect.Parameter.VAR_POSITIONAL:
-            check_type(value, hints.get(key), f"model.{key}")
-    for key, p in parameters.items():
-        variadic = p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        if p.default is p.empty and not variadic and key not in arguments:
-            raise ConfigError(f"{factory.__name__} needs a value for model.{key}.")
-    return dict(arguments)
 
 
 def _call_by_name(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:

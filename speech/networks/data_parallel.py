@@ -18,7 +18,7 @@ class DataParallel(nn.DataParallel):
         outer = get_forward_context()
         wrapped = [InOwnContext(replica, outer) for replica in replicas]
         results = super().parallel_apply(wrapped, inputs, kwargs)
-        merge_contexts(outer, [replica.context for replica in wrapped], inputs, results[0].device)
+        merge_contexts(outer, [replica.context for replica in wrapped], inputs, inputs[0][0].device)
         return results
 
 

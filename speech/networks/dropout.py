@@ -1,4 +1,4 @@
-"""Dropout that is cheap on the CPU."""
+"""Dropout that is cheap on the CPU. `python -m benchmarks.plumbing` shows what it saves a step."""
 
 import torch
 from torch import Tensor, nn

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.errors import require
+from speech.networks.limits import require_buildable
 from speech.networks.packing import FrameNorm, Packing, scatter_rows
 
 
@@ -23,6 +24,7 @@ class ConvFrontEnd(nn.Module):
             f"conv_bins ({bins}) must divide the {input_dim} inputs and survive "
             f"{len(channels)} halvings",
         )
+        require_buildable(9 * len(channels) * max(channels) ** 2, conv_channels=channels)
         self.bins = bins
         sizes = [input_dim // bins, *channels]
         self.convolutions = nn.ModuleList(

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speech.errors import require, require_fraction, require_positive
+from speech.errors import require, require_at_most, require_fraction, require_positive
 from speech.networks.constructor import register_class
 from speech.networks.dropout import Dropout
 from speech.networks.frontend import ConvFrontEnd
+from speech.networks.limits import MAX_LAYERS, require_buildable
 from speech.networks.packing import FrameNorm, Packing
 from speech.networks.recurrence import BackendName, Cell, recur
 
@@ -57,21 +58,28 @@ class MinimalGRUNet(nn.Module):
         dropout: float = 0.2,
         layer_dropout: float = 0.0,
         conv_channels: Sequence[int] = (),
-        conv_bins: int = 40,
+        conv_bins: int | None = None,
         backend: BackendName = "auto",
     ) -> None:
         super().__init__()
         require_positive(input_dim=input_dim, output_dim=output_dim)
         require_positive(hidden_size=hidden_size, num_layers=num_layers)
+        require_at_most(MAX_LAYERS, num_layers=num_layers)
         require_fraction(dropout=dropout, layer_dropout=layer_dropout)
         require(activation in ("relu", "tanh"), f"activation is relu or tanh, not {activation!r}")
         self.backend = backend
         self.front_end = None
         if conv_channels:
-            self.front_end = ConvFrontEnd(input_dim, conv_bins, conv_channels)
+            bins = conv_bins if conv_bins is not None else _guess_bins(input_dim)
+            self.front_end = ConvFrontEnd(input_dim, bins, conv_channels)
             input_dim = self.front_end.output_dim
         cell = Cell(tanh=activation == "tanh", layer_norm=layer_norm)
         directions = 2 if bidirectional else 1
+        require_buildable(
+            2 * hidden_size * (input_dim + (1 + directions) * hidden_size * num_layers),
+            hidden_size=hidden_size,
+            num_layers=num_layers,
+        )
         self.layers = nn.ModuleList(
             MinimalGRULayer(size, hidden_size, cell, directions, share_directions, dropout)
             for size in [input_dim] + [directions * hidden_size] * (num_layers - 1)
@@ -88,6 +96,11 @@ class MinimalGRUNet(nn.Module):
         for layer in self.layers:
             frames = self.drop(layer(frames, packing, self.backend))
         return packing.unpack(self.output(frames))
+
+
+def _guess_bins(input_dim: int) -> int:
+    """Planes of the usual 40 mel bins where those fit, and else one plane."""
+    return input_dim if input_dim % 40 else 40
 
 
 register_class("mgru", MinimalGRUNet)

@@ -1,5 +1,6 @@
 """The processes of a torchrun job. With one process, every operation here changes nothing."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from speech.training.launcher import launched_size
+from speech.runtime.launcher import launched_size
 
 T = TypeVar("T")
 
@@ -71,4 +72,5 @@ def join_group(device: torch.device) -> Iterator[Group]:
     try:
         yield Group(distributed.get_rank(), distributed.get_world_size())
     finally:
+        gc.collect()  # A trainer that still held the group would leave its threads to die at exit.
         distributed.destroy_process_group()

@@ -1,101 +1,97 @@
 """One optimisation step of a phone recogniser, on one device or several."""
 
+import dataclasses
 import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 from torch.nn.parallel import DistributedDataParallel
 
+from speech.batching.feeds import LoaderBatches, at_output_rate, split_feed, to_device
 from speech.context import ForwardContext
-from speech.data.batches import Feed, split_feed, to_device
-from speech.errors import TrainingError, require_fraction, require_positive
+from speech.errors import ConfigError, TrainingError, require
+from speech.losses.head import Feed, Head
+from speech.networks.calling import run_network, stride_of
 from speech.networks.constructor import find_factory
 from speech.networks.data_parallel import DataParallel
+from speech.runtime.records import from_plain
+from speech.runtime.seeding import deterministic_algorithms, reseed
 from speech.training.callbacks.base import Callback
 from speech.training.distributed import Group
-from speech.training.objective import Objective
-from speech.training.optimizer import OptimizerSettings
-from speech.training.seeding import deterministic_algorithms, reseed
-from speech.training.trainer import BatchSource, Trainer
+from speech.training.optimizer import build_optimizer, learning_rate
+from speech.training.parts import new_head
+from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig, TrainerSettings
+from speech.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class TrainerSettings:
-    """conf/train.yaml explains each setting."""
-
-    max_epochs: int = 20
-    max_steps: int | None = None
-    batch_size: int = 4
-    accumulate: int = 1
-    clip_norm: float | None = 5.0
-    ema_decay: float = 0.0
-    device: str = "auto"
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    deterministic: bool = False
-    data_parallel: bool = False
-    max_skipped_steps: int = 10
-    eval_every_epochs: int = 1
-    eval_every_steps: int | None = None
-    eval_batch_size: int = 16
-    patience: int | None = None
-    save_every_steps: int | None = None
-    save_every_minutes: float = 5.0
-    monitor_every_steps: int | None = None
-
-    def __post_init__(self) -> None:
-        numbers = {key: value for key, value in vars(self).items() if type(value) in (int, float)}
-        require_fraction(ema_decay=numbers.pop("ema_decay"))
-        require_positive(**numbers)
 
 
 class DivergedError(TrainingError):
     """Too many steps in a row were not finite."""
 
 
-class TIMITTrainer(Trainer):
-    """Trains `network` on the device it is on.
+class _Objective(nn.Module):
+    """The network and its head as one module, so that DDP sees the parameters of both."""
 
-    `after_step` gets `loss`, `monitors`, `outputs`, `frames` and `skipped`.
+    def __init__(self, network: nn.Module, head: Head, dtype: torch.dtype | None) -> None:
+        super().__init__()
+        self.network, self.head, self.dtype = network, head, dtype
+
+    def forward(self, feed: Feed) -> tuple[Tensor, Tensor | int, Tensor]:
+        features = feed["features"]
+        with torch.autocast(features.device.type, self.dtype, enabled=self.dtype is not None):
+            outputs, lengths = run_network(self.network, features, feed["lengths"])
+        return *self.head.loss(outputs, {**feed, "lengths": lengths}), outputs
+
+
+class TIMITTrainer(Trainer):
+    """Trains `network` on the device it is on. docs/python.md describes the arguments.
+
+    `changes` are fields of LoopSettings, such as `max_epochs=3`. `after_step` gets `loss`,
+    `monitors`, `outputs`, `frames` and `skipped`.
     """
 
     def __init__(
         self,
         network: nn.Module,
-        batches: BatchSource,
+        batches: Any,
         *,
-        objective: Objective | None = None,
-        optimizer: OptimizerSettings | None = None,
-        settings: TrainerSettings | None = None,
+        objective: Head | str | None = None,
+        optimizer: optim.Optimizer | OptimizerSettings | None = None,
+        settings: LoopSettings | None = None,
         callbacks: Sequence[Callback] = (),
-        seed: int = 1,
+        seed: int = TrainConfig.seed,
         group: Group | None = None,
+        **changes: Any,
     ) -> None:
-        self.settings = settings = settings or TrainerSettings()
-        self.objective, self.schedule = objective or Objective(), optimizer or OptimizerSettings()
+        self.settings = settings = _loop_settings(settings or LoopSettings(), changes)
         self.network, self.seed = network, seed
         self.device = next(network.parameters()).device
-        self.optimizer = self.schedule.build(network)
-        self.lr_scale = 1.0
-        self._skipped_in_a_row = 0
+        if not isinstance(objective, Head):
+            objective = new_head({"kind": objective} if objective else {})
+        self.head = objective.to(self.device)
         self._dtype = _autocast_dtype(settings.precision, self.device)
+        self._objective = _Objective(network, self.head, self._dtype)
+        self.schedule = None  # A torch optimiser keeps the rates that its owner gives it.
+        if not isinstance(optimizer, optim.Optimizer):
+            self.schedule = optimizer or OptimizerSettings()
+            optimizer = build_optimizer(self.schedule, self._objective.parameters())
+        self.optimizer, self.lr_scale, self._skipped_in_a_row = optimizer, 1.0, 0
         self._scaler = torch.GradScaler(self.device.type, 2**12, enabled=self._dtype == torch.half)
+        batches = batches if hasattr(batches, "epoch") else LoaderBatches(batches, seed)
+        require(len(batches) > 0, "There are no batches to train on.")
         super().__init__(batches, settings.max_epochs, settings.max_steps, callbacks, group)
-        self._parallel = network
+        self._parallel: nn.Module = self._objective
         if self.group.size > 1:
-            self._parallel = DistributedDataParallel(network)
+            self._parallel = DistributedDataParallel(self._objective)
         elif settings.data_parallel and self.device.type == "cuda":
-            own_first = sorted(
-                range(torch.cuda.device_count()), key=lambda i: i != self.device.index
-            )
-            self._parallel = DataParallel(network, own_first)
+            cards = sorted(range(torch.cuda.device_count()), key=lambda i: i != self.device.index)
+            self._objective.network = DataParallel(network, cards)
 
     def train(self) -> None:
         with deterministic_algorithms(self.settings.deterministic):
@@ -106,54 +102,71 @@ class TIMITTrainer(Trainer):
         reseed(self.device, self.seed, self.global_step, self.group.rank)
 
     def run_step(self, feed_dict: Feed) -> dict[str, Any]:
-        rate = self.schedule.rate(self.global_step, len(self.batches), self.planned_steps)
-        for parameters in self.optimizer.param_groups:
-            parameters["lr"] = self.lr_scale * rate
-        buffers = {name: buffer.clone() for name, buffer in self.network.named_buffers()}
+        if self.schedule is not None:
+            position = self.global_step, len(self.batches), self.planned_steps
+            for parameters in self.optimizer.param_groups:
+                parameters["lr"] = self.lr_scale * learning_rate(self.schedule, *position)
+        rate = float(self.optimizer.param_groups[0]["lr"])
+        buffers = [buffer.clone() for buffer in self._objective.buffers()]
         tensors, outputs = self.compute_gradients(feed_dict)
         self._scaler.unscale_(self.optimizer)
         limit = self.settings.clip_norm or math.inf
-        tensors["grad_norm"] = nn.utils.clip_grad_norm_(self.network.parameters(), limit)
+        tensors["grad_norm"] = nn.utils.clip_grad_norm_(self._objective.parameters(), limit)
         # The step's one wait for the device. These values are equal on every rank.
         monitors = dict(zip(tensors, torch.stack([*tensors.values()]).tolist(), strict=True))
         skipped = not math.isfinite(monitors["loss"] + monitors["grad_norm"])
         if skipped:
-            for name, buffer in self.network.named_buffers():
-                buffer.copy_(buffers[name])
+            for buffer, before in zip(self._objective.buffers(), buffers, strict=True):
+                buffer.copy_(before)
             self._note_skip(feed_dict, monitors)
         else:
             self._skipped_in_a_row = 0
             self.optimizer.step()
         self._scaler.update()
-        monitors.update(frames=round(monitors["frames"]), lr=self.lr_scale * rate, skipped=skipped)
+        monitors.update(frames=round(monitors["frames"]), lr=rate, skipped=skipped)
         summary = {key: monitors[key] for key in ("loss", "frames", "skipped")}
         return {**summary, "monitors": monitors, "outputs": outputs}
 
     def compute_gradients(self, feed: Feed) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """Set the gradients to those of the mean loss over all frames of all parts and ranks."""
-        self.network.train().zero_grad()
-        parts = split_feed(feed, self.settings.accumulate)
-        counts = [0 if feed.get("is_filler") else int(part["lengths"].sum()) for part in parts]
-        frames = self.group.sum(torch.full((), float(sum(counts)), device=self.device))
+        """Set the gradients to those of the mean loss over all parts and ranks."""
+        self._objective.train().zero_grad()
+        needed = ["labels"] * self.head.uses_times
+        needed += ["phones", "phone_lengths"] * self.head.uses_sequence
+        require(feed.keys() >= set(needed), f"This loss needs batches with {', '.join(needed)}.")
+        stride, real = stride_of(self.network), not feed.get("is_filler")
+        parts = split_feed(at_output_rate(feed, stride), self.settings.accumulate, stride)
+        own_frames = float(real * int(feed["lengths"].sum()))
+        frames = self.group.sum(torch.full((), own_frames, device=self.device))
+        # What the head counts is known only afterwards. Until then the frames stand in for it.
         totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.device))
-        for part, count in zip(parts, counts, strict=True):
+        for part in parts:
             defer = isinstance(self._parallel, DistributedDataParallel) and part is not parts[-1]
             with self._parallel.no_sync() if defer else nullcontext():  # type: ignore[operator]
-                loss, monitors, outputs = self.forward(to_device(part, self.device))
+                loss, count, monitors, outputs = self._forward(to_device(part, self.device))
+                share = real * count / frames
                 # DDP averages over the ranks, so the share is scaled back up by their number.
-                self._scaler.scale(loss * (count * self.group.size / frames)).backward()
+                self._scaler.scale(loss * (share * self.group.size)).backward()
+            totals["share"] += share
             for key, value in {"loss": loss.detach(), **monitors}.items():
-                totals[key] += value.float().mean() * (count / frames)
+                totals[key] += value.float().mean() * share
         keys = sorted(totals)
         summed = self.group.sum(torch.stack([totals[key] for key in keys]))
-        return {**dict(zip(keys, summed, strict=True)), "frames": frames}, outputs
+        whole = summed[keys.index("share")]
+        gradients = [p.grad for p in self._objective.parameters() if p.grad is not None]
+        torch._foreach_div_(gradients, whole)
+        means = {
+            key: value for key, value in zip(keys, summed / whole, strict=True) if key != "share"
+        }
+        return {**means, "frames": frames}, outputs
 
-    def forward(self, feed: Feed) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
+    def _forward(
+        self, feed: Feed
+    ) -> tuple[Tensor, Tensor | int, dict[str, Tensor], dict[str, Any]]:
         with ForwardContext(training=True) as context:
-            with torch.autocast(self.device.type, self._dtype, enabled=self._dtype is not None):
-                logits = self._parallel(feed["features"], feed["lengths"])
-            self.objective(logits, feed)
-            return context.add_output(logits.detach(), "logits").finalize()
+            total, count, logits = self._parallel(feed)
+            context.add_loss(total / count).add_output(logits.detach(), "logits")
+            loss, monitors, outputs = context.finalize()
+        return loss, count, monitors, outputs
 
     def _note_skip(self, feed: Feed, monitors: dict[str, float]) -> None:
         utterances = ", ".join(sorted(set(self.group.gather(feed.get("ids", [])))))
@@ -165,13 +178,14 @@ class TIMITTrainer(Trainer):
         if self._skipped_in_a_row >= self.settings.max_skipped_steps:
             raise DivergedError(
                 f"{self._skipped_in_a_row} steps in a row had a non-finite loss or gradient. Lower "
-                "optimizer.lr, or try model=sligru or trainer.precision=float32."
+                "`lr`, or try `model=sligru` or `precision=float32`."
             )
 
     def state_dict(self) -> dict[str, Any]:
         return {
             **super().state_dict(),
             "weights": self.network.state_dict(),
+            "head": self.head.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
             "lr_scale": self.lr_scale,
@@ -180,11 +194,28 @@ class TIMITTrainer(Trainer):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["weights"])
+        self.head.load_state_dict(state["head"])
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
         self.lr_scale, self._skipped_in_a_row = state["lr_scale"], state["skipped_in_a_row"]
         super().load_state_dict(state)
+
+
+def _loop_settings(settings: LoopSettings, changes: dict[str, Any]) -> LoopSettings:
+    """A run's wider settings are taken too, unless one that would be ignored here was changed."""
+    own = {field.name for field in dataclasses.fields(LoopSettings)}
+    values = {
+        key: value
+        for key, value in vars(settings).items()
+        if key in own or value != getattr(type(settings), key)
+    }
+    if foreign := (values.keys() | changes.keys()) & vars(TrainerSettings()).keys() - own:
+        raise ConfigError(
+            f"TIMITTrainer does not act on {', '.join(sorted(foreign))}. Use speech.train, or "
+            "leave that to your DataLoader and callbacks."
+        )
+    return from_plain(LoopSettings, values | changes)
 
 
 def _autocast_dtype(precision: str, device: torch.device) -> torch.dtype | None:

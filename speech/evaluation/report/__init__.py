@@ -10,15 +10,16 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from speech.audio import SAMPLE_RATE, read_audio
-from speech.data.cache import FeatureCache
-from speech.data.corpus import Utterance
+from speech.audio import SAMPLE_RATE
+from speech.audio.reading import read_audio
+from speech.batching.cache import FeatureCache
+from speech.corpora.utterance import Utterance
 from speech.evaluation.evaluator import Outcome
 from speech.evaluation.report import figures
 from speech.evaluation.scoring import GAP
-from speech.evaluation.system import System
 from speech.files import write_text
-from speech.records import flatten
+from speech.model.model import Model
+from speech.runtime.records import flatten
 
 _DIALECTS = {
     "dr1": "New England", "dr2": "Northern", "dr3": "North Midland", "dr4": "South Midland",
@@ -31,11 +32,12 @@ def write_report(
     path: Path,
     results: dict[str, Any],
     outcomes: Sequence[Outcome],
-    system: System,
+    model: Model,
     cache: FeatureCache,
     metrics: Sequence[dict[str, Any]],
 ) -> None:
     pairs = Counter(pair for outcome in outcomes for pair in outcome.score.pairs)
+    order = model.inventory.scored_symbols
     ranked = sorted(outcomes, key=lambda o: o.score.errors / max(len(o.score.reference), 1))
     examples = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
     groupings: dict[str, Callable[[Utterance], str]] = {"Speaker": lambda u: u.speaker}
@@ -48,11 +50,11 @@ def write_report(
         results=results,
         settings=flatten(results["config"]),
         curves=_embedded(figures.learning_curves(metrics, results["step"])) if metrics else None,
-        confusion=_embedded(figures.confusion_matrix(pairs)),
-        by_phone=_embedded(figures.errors_by_phone(pairs)),
+        confusion=_embedded(figures.confusion_matrix(pairs, order)),
+        by_phone=_embedded(figures.errors_by_phone(pairs, order)),
         confusions=[(a, b, n) for (a, b), n in pairs.most_common() if a != b and GAP not in (a, b)],
         groups={title: _group_rates(outcomes, key) for title, key in groupings.items()},
-        examples=[(name, o, _embedded(_picture(o, system, cache))) for name, o in examples.items()],
+        examples=[(name, o, _embedded(_picture(o, model, cache))) for name, o in examples.items()],
         gap=GAP,
     )
     write_text(path, page)
@@ -72,17 +74,17 @@ def _group_rates(
     return rows
 
 
-def _picture(outcome: Outcome, system: System, cache: FeatureCache) -> Figure:
-    utterance, labels = outcome.utterance, system.layout.phone_set.labels
-    (log_probs,) = system.log_probs([cache.get(utterance)])
-    phones, frames = system.decoder.decode(log_probs)
-    starts = system.grid.starts(frames) / SAMPLE_RATE
+def _picture(outcome: Outcome, model: Model, cache: FeatureCache) -> Figure:
+    utterance, labels = outcome.utterance, model.inventory.phones
+    (log_probs,) = model.log_probs([cache.get(utterance)])
+    phones, frames = model.decoder.decode(log_probs)
+    starts = model.grid.starts(frames) / SAMPLE_RATE
     tiers = {
         "reference": list(zip(utterance.phones, utterance.starts / SAMPLE_RATE, strict=True)),
         "hypothesis": list(zip((labels[phone] for phone in phones), starts, strict=True)),
     }
-    posteriors = system.decoder.posteriors(log_probs)
-    return figures.utterance(read_audio(utterance.audio), posteriors, labels, tiers)
+    posteriors = model.head.posteriors(log_probs)
+    return figures.utterance(read_audio(utterance.audio), posteriors, model.inventory, tiers)
 
 
 def _embedded(figure: Figure) -> str:

@@ -12,14 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
 from speech.evaluation.scoring import GAP
-from speech.phones import fold
+from speech.text.inventory import Inventory
 
 Pairs = Counter[tuple[str, str]]
 
 _BLUE, _ORANGE, _GREEN, _GREY = "#2b6cb0", "#dd6b20", "#2f855a", "#718096"
-# The 39 phones by manner, so that likely confusions lie near the diagonal.
-_ORDER = """iy ih eh ae ah aa uh uw er ey ay oy aw ow l r w y m n ng dx v dh z f th s sh hh jh ch
-b d g p t k sil""".split()
 
 
 def _tidy(axes: Axes) -> None:
@@ -51,33 +48,33 @@ def learning_curves(metrics: Sequence[dict[str, Any]], chosen_step: int) -> Figu
     return figure
 
 
-def confusion_matrix(pairs: Pairs) -> Figure:
-    labels = [*_ORDER, GAP]
+def confusion_matrix(pairs: Pairs, order: list[str]) -> Figure:
+    labels = [*order, GAP]
     counts = np.array([[pairs[said, heard] for heard in labels] for said in labels], dtype=float)
     figure = Figure(figsize=(7.6, 6.9))
     axes = figure.add_axes((0.1, 0.11, 0.78, 0.88))
     shares = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100))
-    axes.set_xticks(range(len(labels)), [*_ORDER, "deleted"], rotation=90, fontsize=8)
-    axes.set_yticks(range(len(labels)), [*_ORDER, "inserted"], fontsize=8)
+    axes.set_xticks(range(len(labels)), [*order, "deleted"], rotation=90, fontsize=8)
+    axes.set_yticks(range(len(labels)), [*order, "inserted"], fontsize=8)
     axes.set(xlabel="hypothesis", ylabel="reference")
     scale = figure.add_axes((0.9, 0.3, 0.02, 0.5))
     figure.colorbar(image, scale, label="% of the row", ticks=[0, 5, 25, 50, 100])
     return figure
 
 
-def errors_by_phone(pairs: Pairs) -> Figure:
+def errors_by_phone(pairs: Pairs, order: list[str]) -> Figure:
     kinds = {
-        "substituted": [sum(pairs[p, other] for other in _ORDER if other != p) for p in _ORDER],
-        "deleted": [pairs[phone, GAP] for phone in _ORDER],
-        "inserted": [pairs[GAP, phone] for phone in _ORDER],
+        "substituted": [sum(pairs[p, other] for other in order if other != p) for p in order],
+        "deleted": [pairs[phone, GAP] for phone in order],
+        "inserted": [pairs[GAP, phone] for phone in order],
     }
     figure = Figure(figsize=(11, 2.6))
-    axes, base = figure.add_axes((0.06, 0.12, 0.93, 0.8)), np.zeros(len(_ORDER))
+    axes, base = figure.add_axes((0.06, 0.12, 0.93, 0.8)), np.zeros(len(order))
     for (label, counts), colour in zip(kinds.items(), (_BLUE, _ORANGE, _GREEN), strict=True):
-        axes.bar(_ORDER, counts, bottom=base, color=colour, label=label)
+        axes.bar(order, counts, bottom=base, color=colour, label=label)
         base += counts
-    axes.set(ylabel="errors", xlim=(-0.7, len(_ORDER) - 0.3))
+    axes.set(ylabel="errors", xlim=(-0.7, len(order) - 0.3))
     axes.legend(frameon=False, ncols=3, fontsize=9, loc="upper center", bbox_to_anchor=(0.5, 1.1))
     _tidy(axes)
     return figure
@@ -86,10 +83,10 @@ def errors_by_phone(pairs: Pairs) -> Figure:
 def utterance(
     samples: np.ndarray,
     posteriors: np.ndarray,
-    phones: Sequence[str],
+    inventory: Inventory,
     tiers: dict[str, list[tuple[str, float]]],
 ) -> Figure:
-    """A spectrogram, tiers of (label, start in seconds), and the posteriorgram folded to 39."""
+    """A spectrogram, tiers of (label, start in seconds), and the scored phones' posteriors."""
     seconds = len(samples) / SAMPLE_RATE
     figure = Figure(figsize=(11, 6))
     margins = {"left": 0.075, "right": 0.99, "top": 0.99, "bottom": 0.075, "hspace": 0.05}
@@ -113,11 +110,14 @@ def utterance(
         axes.set(xlim=(0, seconds), ylim=(0, 1), xticks=[])
         axes.set_yticks([0.5], [name], fontsize=8)
 
-    folding = np.array([[fold(phone, 39) == row for phone in phones] for row in _ORDER])
-    style = {"aspect": "auto", "extent": (0, seconds, len(_ORDER) - 0.5, -0.5)}
+    order = inventory.scored_symbols
+    folding = np.array(
+        [[inventory.scored([p]) == [row] for p in inventory.phones] for row in order]
+    )
+    style = {"aspect": "auto", "extent": (0, seconds, len(order) - 0.5, -0.5)}
     bottom.imshow(
         folding @ posteriors.T, cmap="Blues", vmin=0, vmax=1, interpolation="nearest", **style
     )
-    bottom.set_yticks(range(len(_ORDER)), _ORDER, fontsize=6)
+    bottom.set_yticks(range(len(order)), order, fontsize=6)
     bottom.set(xlabel="seconds", ylabel="posterior")
     return figure

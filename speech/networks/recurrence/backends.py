@@ -27,7 +27,7 @@ def choose_backend(name: BackendName, operands: Operands) -> Backend:
         return cpu
     if weight.device.type != "cuda" or weight.dtype != torch.float32:
         if name == "fused":
-            raise ConfigError("model.backend=fused needs the CPU, or float32 weights on CUDA.")
+            raise ConfigError("`backend=fused` needs the CPU, or float32 weights on CUDA.")
         return portable
     if name == "fused":
         return _triton()

@@ -7,8 +7,8 @@ Shapes and equations are in `tape.py`.
 import numpy as np
 from numpy import ndarray
 
-from speech.compiled import compiled
 from speech.networks.recurrence.tape import LAYER_NORM_EPSILON
+from speech.runtime.compiled import compiled
 
 TILE_ROWS, TILE_COLUMNS = 4, 3  # Twelve sums and their operands fill 16 vector registers.
 _NEGLIGIBLE = 1e-20  # A decaying state is cut to zero before it turns denormal, which is slow.

@@ -1,37 +1,43 @@
 """An exponential moving average of the weights."""
 
-import copy
 from typing import Any
 
 import torch
-from torch import nn
 
+from speech.model.model import Model
 from speech.training.callbacks.base import Callback
 
 
 class WeightAveraging(Callback):
-    """Keeps `averaged`, a copy of `network` whose weights and statistics trail the trained ones."""
+    """Keeps `averaged`, a copy of `model` whose weights and statistics trail the trained ones.
 
-    def __init__(self, network: nn.Module, decay: float) -> None:
-        self.network, self.decay = network, decay
-        self.averaged = copy.deepcopy(network).requires_grad_(False)
+    `age` counts the steps that the model had taken before this run.
+    """
+
+    def __init__(self, model: Model, decay: float, age: int = 0) -> None:
+        self.model, self.decay, self.age = model, decay, age
+        self.averaged = model.with_own_weights()
 
     @torch.no_grad()
     def after_step(self, output_dict: dict[str, Any]) -> None:
         if output_dict["skipped"]:
             return
         # A short memory at first, so that the random start is soon forgotten.
-        decay = min(self.decay, self.global_step / (self.global_step + 9))
-        pairs = zip(_tensors(self.averaged), _tensors(self.network), strict=True)
-        averages, latest = zip(*pairs, strict=True)
-        torch._foreach_lerp_(averages, latest, 1 - decay)
+        steps = self.age + self.global_step
+        decay = min(self.decay, steps / (steps + 9))
+        torch._foreach_lerp_(_tensors(self.averaged), _tensors(self.model), 1 - decay)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.averaged.state_dict()}
+        network, head = self.averaged.network, self.averaged.head
+        return {"weights": network.state_dict(), "head": head.state_dict(), "age": self.age}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.averaged.load_state_dict(state["weights"])
+        self.averaged.network.load_state_dict(state["weights"])
+        self.averaged.head.load_state_dict(state["head"])
+        self.age = state["age"]
 
 
-def _tensors(network: nn.Module) -> list[torch.Tensor]:
-    return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()]
+def _tensors(model: Model) -> list[torch.Tensor]:
+    parts = model.network, model.head
+    tensors = (tensor for part in parts for tensor in (*part.parameters(), *part.buffers()))
+    return [tensor for tensor in tensors if tensor.is_floating_point()]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, Outcome
-from speech.evaluation.system import System
+from speech.model.model import Model
 from speech.training.callbacks.base import Callback
 
 if TYPE_CHECKING:
@@ -20,17 +20,17 @@ class DevEvaluation(Callback):
 
     def __init__(
         self,
-        system: System,
+        model: Model,
         evaluator: Evaluator,
         summarise: Callable[[Sequence[Outcome]], dict[str, Any]],
     ) -> None:
-        self.system, self.evaluator, self.summarise = system, evaluator, summarise
+        self.model, self.evaluator, self.summarise = model, evaluator, summarise
         self.results: dict[str, Any] = {}
 
     def trigger(self) -> None:
-        self.trainer.group.share_buffers(self.system.network)
+        self.trainer.group.share_buffers(self.model.network)
         try:
-            self.results = self.summarise(self.evaluator.run(self.system, tune=True))
+            self.results = self.summarise(self.evaluator.run(self.model, tune=True))
         except NonFiniteOutputError as error:  # A ReLU cell can overflow on dev, and recover.
             logger.warning("%s", error)
             self.trainer.monitors["dev/per"] = math.inf

@@ -6,8 +6,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from speech import monitors
 from speech.errors import import_extra
+from speech.model.run_folder import parse_metrics
+from speech.runtime import monitors
 from speech.training.callbacks.base import Callback
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class MetricsFile(StepRecorder):
         self._file.seek(0)
         kept = 0
         for line in self._file:
-            if (record := _parse(line)) is None or record["step"] >= self.global_step:
+            if (record := parse_metrics(line)) is None or record["step"] >= self.global_step:
                 break
             kept += len(line)
         self._file.truncate(kept)
@@ -65,19 +66,6 @@ class MetricsFile(StepRecorder):
             file.close()
 
 
-def read_metrics(path: Path) -> list[dict[str, Any]]:
-    lines = path.read_bytes().splitlines(keepends=True) if path.is_file() else []
-    return [record for line in lines if (record := _parse(line))]
-
-
-def _parse(line: bytes) -> dict[str, Any] | None:
-    """None for a line that a kill cut short."""
-    try:
-        return json.loads(line) if line.endswith(b"\n") else None
-    except ValueError:
-        return None
-
-
 class TensorBoard(StepRecorder):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -85,7 +73,7 @@ class TensorBoard(StepRecorder):
 
     @staticmethod
     def library() -> Any:
-        return import_extra("torch.utils.tensorboard", "tensorboard", "tensorboard=true")
+        return import_extra("torch.utils.tensorboard", "tensorboard", "`tensorboard=true`")
 
     def before_train(self) -> None:
         self._writer = self.library().SummaryWriter(str(self.folder), purge_step=self.global_step)

@@ -1,16 +1,20 @@
 """The last and the best checkpoint."""
 
+import logging
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from speech.checkpoint import save_checkpoint
 from speech.files import write_json
+from speech.model.checkpoint import save_checkpoint
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.evaluation import DevEvaluation, OnDevScore
 
 Snapshot = Callable[[], dict[str, Any]]
+
+logger = logging.getLogger(__name__)
 
 
 class BestCheckpoint(OnDevScore):
@@ -24,6 +28,12 @@ class BestCheckpoint(OnDevScore):
         super().__init__()
         self.path, self.snapshot = path, snapshot
         self.results_path, self.evaluation = results_path, evaluation
+
+    def before_train(self) -> None:
+        if self.best < math.inf and not self.path.exists():
+            logger.warning("%s has been deleted or moved. The next score replaces it.", self.path)
+            self.best, self._seen_step = math.inf, 0
+            self.trainer.monitors.pop("dev/per", None)  # Or the end would not score again.
 
     def improved(self) -> None:
         save_checkpoint(self.snapshot(), self.path)

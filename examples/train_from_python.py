@@ -1,0 +1,10 @@
+"""Train and score on the open sample. Any arguments are overrides, as train.py takes them."""
+
+import sys
+
+import speech
+
+config = speech.load_config("experiment=sample", "seed=2", *sys.argv[1:])
+run = speech.train(config)
+results = speech.evaluate(run.folder, split="test")
+print(f"PER {run.dev.per:.1f}% on dev and {results.per:.1f}% on test. The run is in {run.folder}")

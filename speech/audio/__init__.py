@@ -1,0 +1,3 @@
+"""Reading recordings."""
+
+SAMPLE_RATE = 16_000

@@ -1,0 +1,1 @@
+"""From utterances to training batches: the feature cache, augmentation and sampling."""

@@ -1,0 +1,110 @@
+"""One training example: cached features, augmented, with labels that moved with the audio."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from speech.batching.augment import mask_and_patch, random_span, variants_of
+from speech.batching.cache import FeatureCache
+from speech.batching.settings import AugmentSettings
+from speech.corpora.utterance import Utterance
+from speech.errors import CorpusError
+from speech.features.standardise import stack_frames, stacked_count
+from speech.losses.targets import Targets
+from speech.model.model import Model
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Example:
+    id: str
+    features: np.ndarray  # (frames, dim)
+    phones: np.ndarray  # of the whole utterance, for CTC
+    labels: np.ndarray  # one for each output frame
+    mixed_labels: np.ndarray  # CutMix's second target for each frame
+    mixed_shares: np.ndarray  # and its weight, which is 0 outside the box
+
+
+class TrainingSet:
+    """The model says what an example's features and labels are."""
+
+    def __init__(
+        self,
+        targets: Mapping[Utterance, Targets],
+        cache: FeatureCache,
+        model: Model,
+        augment: AugmentSettings,
+    ) -> None:
+        self.targets, self.cache, self.model, self.augment = targets, cache, model, augment
+        self.extractor = model.extractor
+        self.variants = {u: variants_of(u.digest, augment) for u in targets}
+        self.too_short = self._drop_too_short()
+        self.utterances = [u for u in targets if self.variants[u]]
+        if not self.utterances:
+            raise CorpusError("Every utterance is too short for this loss. Lower `stack`.")
+        self.frame_counts = np.array(
+            [self.extractor.frame_count(u.samples) for u in self.utterances]
+        )
+        self._colouring = self.extractor.colouring() * [[augment.gain_db], [augment.tilt_db]]
+
+    def example(self, index: int, rng: np.random.Generator) -> Example:
+        utterance = self.utterances[index]
+        frames, labels = self._load(utterance, self.augment.crop_frames, rng)
+        mixed_labels, shares = labels.copy(), np.zeros(len(labels), np.float32)
+        if len(self.utterances) > 1 and rng.random() < self.augment.cutmix_probability:
+            other = (index + rng.integers(1, len(self.utterances))) % len(self.utterances)
+            donor, donor_labels = self._load(self.utterances[other], len(frames), rng)
+            step = self.model.step
+            common = min(len(frames), len(donor)) // step
+            span = random_span(common, common, rng)
+            rows = slice(span.start * step, span.stop * step)
+            band = random_span(self.extractor.bins, self.extractor.bins, rng)
+            frames[rows, :, band] = donor[rows, :, band]
+            mixed_labels[span] = donor_labels[span]
+            shares[span] = (band.stop - band.start) / self.extractor.bins
+        mask_and_patch(frames, self.augment, rng)
+        features = stack_frames(frames.reshape(len(frames), -1), self.extractor.settings.stack)
+        phones = self.targets[utterance].phones
+        return Example(utterance.id, features, phones, labels, mixed_labels, shares)
+
+    def _load(
+        self, utterance: Utterance, crop: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Standardised (frames, planes, bins), and the labels of their output frames."""
+        variants = self.variants[utterance]
+        variant = variants[rng.integers(len(variants))]
+        frames, start = self.cache.get(utterance, variant), 0
+        if 0 < crop < len(frames):
+            # Drawn from a wider range and then clipped, or the two ends would rarely be seen.
+            room = len(frames) - crop
+            start = min(max(int(rng.integers(-crop // 4, room + crop // 4 + 1)), 0), room)
+            frames = frames[start : start + crop]
+        frames += (rng.uniform(-1, 1, 2) @ self._colouring).astype(np.float32)
+        frames = self.model.statistics.apply(frames)
+        centres = self.model.grid.centres(stacked_count(len(frames), self.model.step))
+        centres = (centres + start * self.extractor.grid.hop) * variant.speed
+        labels = self.model.head.targets(self.targets[utterance], centres)
+        return frames.reshape(len(frames), self.extractor.planes, -1), labels
+
+    def _drop_too_short(self) -> list[str]:
+        names = []
+        for utterance, variants in self.variants.items():
+            needed = self.model.head.fewest_frames(self.targets[utterance].phones)
+            kept = [
+                variant
+                for variant in variants
+                if self.model.frame_count(int(utterance.samples / variant.speed)) >= needed
+            ]
+            if len(kept) < len(variants):
+                names.append(f"{utterance.id} (when sped up)" if kept else utterance.id)
+                self.variants[utterance] = kept
+        if names:
+            logger.warning(
+                "%d utterances are too short for the loss at this frame rate and are left out: %s",
+                len(names),
+                ", ".join(names),
+            )
+        return names

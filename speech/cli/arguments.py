@@ -1,0 +1,95 @@
+"""The arguments of every command but `train` and `evaluate`, which are Hydra's."""
+
+import argparse
+from collections.abc import Sequence
+from importlib import import_module
+
+from speech.files import user_path
+from speech.inference.output_formats import FORMATS
+from speech.runtime.provenance import versions
+
+
+def run_tool(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        parser.print_help()
+        return 2
+    return getattr(import_module(f"speech.cli.{options.module}"), options.command)(options)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "speech", description="Train, score and use phone recognisers."
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"speech {versions()['timit-speech']}"
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(module=module)
+        command.add_argument(
+            "--plugin",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="a Python file that defines the network or the head",
+        )
+        return command
+
+    add("train", "launch", "train a recogniser, as in: speech train model=cbhg")
+    add("evaluate", "launch", "score a checkpoint, as in: speech evaluate RUN_DIR")
+
+    check = add("check", "check", "show what is in a corpus, and what is wrong with it")
+    check.add_argument("root", type=user_path, metavar="ROOT")
+
+    report = add("report", "report", "compare runs, evaluations or a sweep")
+    report.add_argument("folders", type=user_path, nargs="+", metavar="DIR")
+    report.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
+
+    def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
+        command = add(name, "inference", summary)
+        command.add_argument(
+            "checkpoint", type=user_path, metavar="CHECKPOINT", help="a file or a run folder"
+        )
+        command.add_argument(
+            "audio", type=user_path, nargs="+", metavar="AUDIO", help="files or folders"
+        )
+        command.add_argument(
+            "--out",
+            type=user_path,
+            metavar="DIR",
+            required=name != "transcribe",
+            help="write one file for each recording",
+        )
+        command.add_argument(
+            "--phones",
+            type=str.lower,
+            choices=["61", "48", "39", "ipa"],
+            help="default: the model's own",
+        )
+        command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+        command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
+        return command
+
+    transcribe = add_inference("transcribe", "recognise phones, with times and confidences")
+    formats = list(FORMATS)
+    transcribe.add_argument("--format", type=str.lower, choices=formats, default="text")
+
+    ppg = add_inference("ppg", "write phonetic posteriorgrams as .npz")
+    ppg.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
+    ppg.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
+
+    align = add_inference("align", "align recordings to the transcripts beside them")
+    align.add_argument(
+        "--from",
+        dest="source",
+        choices=["words", "phones"],
+        default="words",
+        help="words in a .txt or .lab, or phones in a .phn or .lab",
+    )
+    align.add_argument("--format", type=str.lower, choices=formats[1:], default="textgrid")
+    align.add_argument("--dictionary", type=user_path, metavar="FILE", help="adds to CMUdict")
+    return parser

@@ -1,0 +1,54 @@
+"""`init_from=`: the model's settings come from its checkpoint, unless the user gave others."""
+
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from speech.config.overrides import key_of
+from speech.model.checkpoint import load_checkpoint
+from speech.runtime.records import flatten
+
+_CHOICE_KEYS = {"model": "name", "features": "kind", "loss": "kind"}
+
+
+def inherit_settings(values: dict[str, Any], hydra: DictConfig) -> None:
+    """What the user did give stays, and training refuses it if it conflicts."""
+    checkpoint = load_checkpoint(str(values["init_from"]))
+    if "run" not in checkpoint:  # Bare weights have no settings.
+        return
+    source, given = checkpoint["run"]["config"], _given_keys(hydra)
+    for group, choice in _CHOICE_KEYS.items():
+        own, old = values[group], source[group]
+        kept = {key: value for key, value in own.items() if f"{group}.{key}" in given}
+        if given & {group, f"{group}.{choice}"} and own[choice] != old[choice]:
+            outputs = {key: old[key] for key in ("phones", "states") if group == "loss"}
+            values[group] = {**own, **outputs, **kept}
+        else:
+            values[group] = {**old, **kept}
+    if "backend" in values["model"] and "model.backend" not in given:
+        values["model"]["backend"] = "auto"  # One that was forced may not exist here.
+    # These two follow the loss and the features in conf/, whose files were not composed now.
+    if values["loss"]["kind"] == source["loss"]["kind"] != "frame":
+        _follow(values, source, given, "crop_frames")
+    if values["features"]["kind"] == "wav2vec2":
+        _follow(values, source, given, "vtlp")
+
+
+def _follow(values: dict[str, Any], source: dict[str, Any], given: set[str], key: str) -> None:
+    if f"augment.{key}" not in given:
+        values["augment"][key] = source["augment"][key]
+
+
+def _given_keys(hydra: DictConfig) -> set[str]:
+    """The keys and groups that the overrides or the chosen experiment name."""
+    given = set(map(key_of, hydra.overrides.task))
+    experiment = hydra.runtime.choices.get("experiment")
+    for source in hydra.runtime.config_sources:
+        file = Path(source.path, "experiment", f"{experiment}.yaml")
+        if experiment and source.schema == "file" and file.is_file():
+            content: Any = OmegaConf.to_container(OmegaConf.load(file))
+            choices = (entry for entry in content.pop("defaults", []) if isinstance(entry, dict))
+            groups = {key.rpartition("/")[2] for entry in choices for key in entry}
+            return given | groups | set(flatten(content))
+    return given

@@ -1,0 +1,56 @@
+"""load_config: train.py's overrides in, typed settings out."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from speech.config.composing import compose, explaining_hydra, own_config_dir, plain, prepare
+from speech.config.overrides import key_of
+from speech.errors import require, respelling
+from speech.files import user_path
+from speech.runtime.records import from_plain
+from speech.training.settings import SPELLINGS, TrainConfig
+
+# Settings that these built-in choices would ignore.
+_UNUSED = {"frame": ["ctc_weight"], "ctc": ["ctc_weight", "label_smoothing"]}
+
+
+def load_config(*overrides: str, config_dir: str | Path | None = None) -> TrainConfig:
+    """As in `load_config("experiment=sample", "seed=2")`. `config_dir` joins the built-in conf/."""
+    with explaining_hydra("train"), respelling(SPELLINGS):
+        prepared = prepare("train", overrides)
+        if asks_to_resume(prepared):
+            from speech.config.resume import resumed_config  # It needs torch, and --help does not.
+
+            return resumed_config(prepared)
+        placed = [key for key in map(key_of, prepared) if key.startswith("hydra.run.")]
+        require(not placed, "Give the run's folder to train, as in train(config, 'outputs/a').")
+        own = user_path(config_dir).resolve() if config_dir else own_config_dir()
+        composed = compose(prepared, own)
+        return typed_config(plain(composed), composed.hydra)
+
+
+def asks_to_resume(overrides: Sequence[str]) -> bool:
+    return any(re.match("resume=(?!null$)", override) for override in overrides)
+
+
+def typed_config(values: dict[str, Any], hydra: DictConfig) -> TrainConfig:
+    """`hydra` is Hydra's own part of the composed config, which says what the user chose."""
+    overrides = list(hydra.overrides.task)
+    with respelling(SPELLINGS):
+        require(not values["resume"], "Give resume=RUN_DIR as an override, not in a YAML file.")
+        if values["init_from"]:
+            from speech.config.inherit import inherit_settings  # It needs torch too.
+
+            inherit_settings(values, hydra)
+        config = from_plain(TrainConfig, {**values, "overrides": overrides})
+    features = config.features
+    used = [*features.in_use, *["encoder"] * (features.kind == "wav2vec2")]
+    unused = [f"features.{key}" for key in vars(features) if key not in used]
+    unused += [f"loss.{key}" for key in _UNUSED.get(config.loss["kind"], [])]
+    for key in (override.partition("=")[0] for override in overrides):
+        require(key not in unused, f"{key} is not a setting of the chosen {key.split('.')[0]}.")
+    return config

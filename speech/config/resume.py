@@ -1,0 +1,93 @@
+"""`resume=RUN_DIR`: that run's own config, with the user's changes."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from speech.config.overrides import command_line, key_of
+from speech.errors import ConfigError, TrainingError, require, suggest
+from speech.files import read_text, user_path
+from speech.model.checkpoint import load_resumable
+from speech.model.migrations import migrate_config
+from speech.model.run_folder import RunFolder
+from speech.runtime.consent import were_named
+from speech.runtime.records import flatten, from_plain
+from speech.training.resuming import refuse_changes
+from speech.training.settings import FREE_ON_RESUMING, TrainConfig
+
+_CHOICE_KEYS = {"model": "name", "data": "source", "optimizer": "name"}
+
+
+def resumed_config(arguments: list[str]) -> TrainConfig:
+    flags = [argument for argument in arguments if argument.startswith("-")]
+    require(not flags, f"resume takes only KEY=VALUE settings, not {' '.join(flags)}.")
+    parsed = OverridesParser.create().parse_overrides(arguments)
+    changes = {override.key_or_group: override.value() for override in parsed}
+    changes = {key: getattr(value, "text", value) for key, value in changes.items()}
+    folder = _find_run(user_path(str(changes.pop("resume"))))
+    elsewhere = Path(str(changes.pop("hydra.run.dir", folder.path))).resolve() != folder.path
+    require(not elsewhere, "A resumed run stays in its folder. Leave out hydra.run.dir.")
+
+    values = _read_settings(folder)
+    before = from_plain(TrainConfig, values)
+    if "plugins" not in changes and not were_named(folder.token, before.plugins):
+        raise TrainingError(
+            f"{folder.config}: lists Python files that you have not named for this run, so they "
+            "were not imported. If you trust them, go on with:\n  "
+            + command_line("train", "resume", folder.path, before.plugins)
+        )
+    # The first command may be given again, with resume= added.
+    first = {key_of(line): line for line in before.overrides}
+    for key, line in {key_of(line): line for line in arguments}.items():
+        if line == first.get(key) and key not in FREE_ON_RESUMING:
+            changes.pop(key, None)
+    _apply(changes, values)
+    config = from_plain(TrainConfig, {**values, "resume": folder.path})
+    refuse_changes(before, config)
+    return config
+
+
+def _find_run(path: Path) -> RunFolder:
+    path = path.resolve()
+    folder = RunFolder(path.parent.parent if path.name == "last.pt" else path)
+    if not folder.config.is_file() and not folder.last.is_file():
+        raise TrainingError(
+            f"{path}: not a run folder: it has no config.yaml or checkpoints/last.pt. Name the "
+            "folder that train printed. To start from a checkpoint's weights, use init_from."
+        )
+    return folder
+
+
+def _read_settings(folder: RunFolder) -> dict[str, Any]:
+    """They are the checkpoint's, so that editing config.yaml cannot change a run half way."""
+    try:
+        written = yaml.safe_load(read_text(folder.config)) if folder.config.is_file() else {}
+        # A checkpoint never chooses code to import.
+        typed = {key: written.get(key, []) for key in ("plugins", "overrides")}
+        if not folder.holds_a_run:
+            return migrate_config(written)
+    except (yaml.YAMLError, AttributeError, TypeError, KeyError) as error:
+        raise TrainingError(f"{folder.config}: damaged. Delete it and resume again.") from error
+    return {**load_resumable(folder)["run"]["config"], **typed}
+
+
+def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:
+    known = flatten(values)
+    for key, value in changes.items():
+        choice = f"{key}.{_CHOICE_KEYS.get(key, 'kind')}"
+        if choice in known:  # `model=mgru` says what `model.name=mgru` does.
+            key = choice
+        if key not in known:
+            if key in values or key == "experiment":
+                raise ConfigError(
+                    f"This change would alter the run: {key}. Leave it out, or start a new run "
+                    "from its weights with init_from."
+                )
+            raise ConfigError(f"{key} is not a setting. {suggest(key, known)}")
+        *groups, name = key.split(".")
+        place = values
+        for group in groups:
+            place = place[group]
+        place[name] = value

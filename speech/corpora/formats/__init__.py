@@ -1,0 +1,1 @@
+"""One reader for each corpus format. A reader yields Utterances."""

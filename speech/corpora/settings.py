@@ -1,0 +1,58 @@
+"""Which corpus a run reads, and how it is split."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from speech.errors import require
+
+GENERATOR_VERSION = 1
+_LIMITS = {
+    "train_speakers": (1, 10_000),
+    "dev_speakers": (1, 50),
+    "test_speakers": (1, 24),
+    "other_test_speakers": (0, 1_000),
+    "utterances": (3, 10),
+    "words": (1, 40),
+    "seed": (0, 2**32 - 1),
+}
+
+
+@dataclass(frozen=True)
+class SyntheticSettings:
+    """TIMIT's own shape is 462, 50, 24 and 94 speakers, with 10 utterances of about 7 words."""
+
+    train_speakers: int = 12
+    dev_speakers: int = 3
+    test_speakers: int = 4
+    other_test_speakers: int = 0
+    utterances: int = 10  # for each speaker, with SA1 and SA2
+    words: int = 3
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _LIMITS.items():
+            require(low <= getattr(self, name) <= high, f"{name} must be from {low} to {high:,}")
+
+    @property
+    def folder_name(self) -> str:
+        return "-".join(map(str, [f"v{GENERATOR_VERSION}", *asdict(self).values()]))
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    source: Literal["auto", "timit", "sample", "synthetic"] = "auto"
+    root: str | None = None  # Without it: $TIMIT_ROOT, then a corpus under data/.
+    cache_dir: str = "data/cache"
+    skip_damaged: bool = False  # Go on without damaged files, and mark the result.
+    split_seed: int = 0  # Draws the held-out speakers of a corpus that names none.
+    fold: int | None = None  # Pool the train and dev speakers, and hold out this group as dev.
+    folds: int = 4
+    # Runs of format version 1 have this, so that they keep their utterances. It ignores a custom
+    # corpus's own TRAIN and TEST folders, and takes any long overrun of the labels for damage.
+    legacy_rules: bool = False
+    synthetic: SyntheticSettings = field(default_factory=SyntheticSettings)
+
+    def __post_init__(self) -> None:
+        require(self.folds >= 2, f"folds must be 2 or more, not {self.folds}")
+        in_range = self.fold is None or 0 <= self.fold < self.folds
+        require(in_range, f"fold must be from 0 to {self.folds - 1}, not {self.fold}")

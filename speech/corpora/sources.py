@@ -1,0 +1,123 @@
+"""Which corpus the settings mean, and opening it."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+
+from speech.corpora import download
+from speech.corpora.corpus import Corpus, read_corpus
+from speech.corpora.formats.timit_tree import (
+    Tree,
+    find_tree,
+    find_trees,
+    refuse_archives,
+    several_corpora,
+)
+from speech.corpora.settings import DataSettings
+from speech.corpora.splits import TIMIT_SPEAKER_COUNT, corpus_kind
+from speech.corpora.synthetic.layout import generate_corpus
+from speech.errors import ConfigError, CorpusError
+from speech.files import user_path
+
+DATA_DIR = Path("data")
+
+logger = logging.getLogger(__name__)
+
+
+def locate_corpus(settings: DataSettings) -> Tree:
+    root = settings.root
+    if not root and settings.source in ("auto", "timit"):
+        root = os.environ.get("TIMIT_ROOT")
+    path = user_path(root) if root else None
+    if settings.source == "synthetic":
+        tree = _generated(settings, path)
+    elif path is not None:
+        tree = find_tree(path)
+    elif settings.source == "sample":
+        tree = _sample()
+    else:
+        tree = _search(DATA_DIR) or _nothing_found(settings)
+
+    kind, speakers = corpus_kind(tree), len(tree.speakers)
+    partial = settings.source == "timit" and speakers < TIMIT_SPEAKER_COUNT
+    if settings.source not in ("auto", kind) or (partial and not settings.skip_damaged):
+        raise CorpusError(
+            f"{tree.root}: is a {kind} corpus of {speakers} speakers, and `data={settings.source}` "
+            f"needs {'the full corpus' if settings.source == 'timit' else 'another'}. "
+            "Set `root` to it, or use `data=auto` to take this one."
+        )
+    return tree
+
+
+def open_corpus(tree: Tree, settings: DataSettings) -> Corpus:
+    corpus = read_corpus(tree, settings, user_path(settings.cache_dir))
+    if corpus.problems and not settings.skip_damaged:
+        raise CorpusError(
+            f"{corpus.damage_report()}\nMend these, or go on without them: `skip_damaged=true`"
+        )
+    if corpus.problems:
+        logger.warning("%s\nGoing on without these files.", corpus.damage_report())
+    logger.info("%s", corpus.summary())
+    return corpus
+
+
+def refuse_writing_into(tree: Tree, path: Path, setting: str) -> None:
+    # A corpus unpacked straight into data/ shares that folder with the cache.
+    shares_root = tree.root == DATA_DIR.resolve()
+    guarded = {entry.folder for entry in tree.entries} if shares_root else {tree.root}
+    if guarded & {path.resolve(), *path.resolve().parents}:
+        raise ConfigError(
+            f"{path}: lies inside the corpus at {tree.root}, which is never written to. "
+            f"Set `{setting}` to a folder outside it."
+        )
+
+
+def _search(folder: Path, kinds: tuple[str, ...] = ("timit", "sample", "custom")) -> Tree | None:
+    trees = find_trees(folder) if folder.is_dir() else []
+    for kind in kinds:
+        matches = [tree for tree in trees if corpus_kind(tree) == kind]
+        if len(matches) > 1:
+            raise several_corpora(folder, [tree.root for tree in matches])
+        if matches:
+            return matches[0]
+    return None
+
+
+def _nothing_found(settings: DataSettings) -> Tree:
+    if DATA_DIR.is_dir():
+        refuse_archives(DATA_DIR)
+    if settings.source == "timit":
+        raise CorpusError(
+            "`data=timit` needs the full corpus (LDC93S1), and none was found. Set `root` or "
+            "$TIMIT_ROOT, or put it under data/. `data=sample` needs no licence."
+        )
+    logger.warning(
+        "No corpus was found, so this run uses generated speech. Its scores say nothing about "
+        "real speech.\nFor real speech, add `data=sample` (a free download) or `root=PATH`."
+    )
+    return _generated(settings, None)
+
+
+def _generated(settings: DataSettings, root: Path | None) -> Tree:
+    root = root or DATA_DIR / "synthetic" / settings.synthetic.folder_name
+    generate_corpus(root, settings.synthetic)
+    return find_tree(root)
+
+
+def _sample() -> Tree:
+    nltk_folders: list[str | Path] = [
+        *filter(None, os.environ.get("NLTK_DATA", "").split(os.pathsep)),
+        Path.home() / "nltk_data",
+        *(
+            Path(prefix, middle, "nltk_data")
+            for prefix in (sys.prefix, "/usr", "/usr/local")
+            for middle in ("", "share", "lib")
+        ),
+    ]
+    for folder in (DATA_DIR, *(Path(nltk, "corpora", "timit") for nltk in nltk_folders)):
+        if tree := _search(folder, kinds=("sample",)):
+            return tree
+    target = DATA_DIR / "timit-sample"
+    download.download_sample(target, download.SAMPLE_URL, download.SAMPLE_SHA256)
+    return find_tree(target)

@@ -1,1 +1,0 @@
-"""From a corpus on disk to batches."""

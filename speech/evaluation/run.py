@@ -1,0 +1,132 @@
+"""Scoring a checkpoint on a split of the corpus it was trained on."""
+
+import logging
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from speech.batching.cache import FeatureCache
+from speech.corpora.corpus import Corpus
+from speech.corpora.settings import DataSettings
+from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
+from speech.errors import ConfigError, CorpusError, respelling
+from speech.evaluation.evaluator import Evaluator
+from speech.evaluation.results import Results, describe, summarise, write_transcripts
+from speech.evaluation.settings import EvaluateConfig
+from speech.files import user_path, write_json
+from speech.model.checkpoint import find_checkpoint, load_checkpoint
+from speech.model.model import Model
+from speech.model.run_folder import RunFolder
+from speech.runtime.devices import choose_device, explain_memory_errors
+from speech.runtime.logs import console_log, file_log
+from speech.runtime.plugins import import_plugins
+from speech.runtime.records import from_plain, spellings_of
+from speech.runtime.seeding import own_random_states
+
+_SPELLINGS = spellings_of(EvaluateConfig)
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    checkpoint: str | Path, split: str = "test", folder: str | Path | None = None, **settings: Any
+) -> Results:
+    """Score a checkpoint file or a run folder. With `folder`, write the results there too.
+
+    `settings` are evaluate.py's, as in `protocol="merged_silence", data={"root": "~/timit"}`.
+    """
+    if isinstance(settings.get("decoder"), str):
+        settings["decoder"] = {"kind": settings["decoder"]}
+    with respelling(_SPELLINGS), console_log(_SPELLINGS), own_random_states():
+        config = from_plain(EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings})
+        with explain_memory_errors("Lower `batch_size`."):
+            return _evaluate(config, None if folder is None else user_path(folder))
+
+
+def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
+    device = choose_device(config.device)
+    if folder and RunFolder(folder).holds_a_run:
+        raise ConfigError(
+            f"{folder}: holds a training run, whose results would be overwritten. "
+            "Choose another `folder`."
+        )
+    import_plugins(config.plugins)
+    path = find_checkpoint(config.checkpoint or "")
+    checkpoint = load_checkpoint(path)
+    model = Model.from_checkpoint(checkpoint, path, device, config.encoder)
+    retune = _choose_decoder(model, config)
+    corpus = _open_corpus(config, checkpoint["run"], folder)
+    cache = FeatureCache(user_path(config.data.cache_dir), model.extractor)
+
+    def evaluator(split: str) -> Evaluator:
+        cache.fill(corpus.split(split))
+        return Evaluator(corpus.split(split), cache, config.protocol, config.batch_size)
+
+    with file_log(folder / "evaluate.log") if folder else nullcontext():
+        if retune:
+            evaluator("dev").run(model, tune=True)
+        outcomes = evaluator(config.split).run(model, boundaries=True)
+        results = Results(
+            summarise(outcomes, model, corpus, config.split, config.protocol, checkpoint["run"]),
+            checkpoint=str(path.resolve()),
+            overrides={"decoder": config.decoder.given} if config.decoder.given else {},
+        )
+        if folder:
+            logger.info("%s", describe(results), extra={"console": False})
+            write_json(folder / "results.json", results)
+            optional = config.protocol == "optional_silence"
+            write_transcripts(
+                folder, outcomes, model.inventory.scored_silence if optional else None
+            )
+            if config.report:
+                from speech.evaluation.report import write_report  # matplotlib is slow to import.
+
+                run = RunFolder(path.resolve().parent.parent)
+                metrics = run.read_metrics() if path.resolve() in (run.best, run.last) else []
+                write_report(folder / "report.html", results, outcomes, model, cache, metrics)
+            logger.info("Results are in %s", folder)
+    return results
+
+
+def _choose_decoder(model: Model, config: EvaluateConfig) -> bool:
+    """Apply the decoder overrides, and say whether its weights must be tuned again."""
+    decoder, changes = model.decoder, config.decoder.given
+    kind = model.head.decoder_class(changes.get("kind", decoder.settings.kind))
+    switched = kind is not type(decoder)
+    weights = {
+        key: None if switched else getattr(decoder, key)
+        for key in ("lm_weight", "insertion_penalty")
+    }
+    model.use_decoder(replace(decoder.settings, **{**weights, **changes}))
+    return switched and any(kind.steps)
+
+
+def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:
+    trained_on, named = run["corpus"], config.data.root
+    settings = from_plain(DataSettings, run["config"]["data"])
+    settings = replace(settings, cache_dir=config.data.cache_dir)
+    if config.data.skip_damaged is not None:
+        settings = replace(settings, skip_damaged=config.data.skip_damaged)
+    if named:
+        settings = replace(settings, source="auto", root=named)
+    elif not Path(trained_on["root"]).is_dir():
+        if trained_on["kind"] != "synthetic":
+            raise CorpusError(
+                f"{trained_on['root']}: the {trained_on['kind']} corpus of this checkpoint is no "
+                "longer there. Say where it is now: `root=PATH`"
+            )
+        settings = replace(settings, root=None)  # Generated again here, never at a stored path.
+    tree = locate_corpus(settings)
+    if folder:
+        refuse_writing_into(tree, folder, "folder")
+    refuse_writing_into(tree, user_path(config.data.cache_dir), "cache_dir")
+    corpus = open_corpus(tree, settings)
+    corpus.split(config.split)
+    if corpus.fingerprint(config.split) != trained_on["fingerprints"].get(config.split):
+        change = f"{corpus.root}: its {config.split} split differs from the one at training time."
+        # Generated speech may differ in its last bit between machines.
+        if not (named or corpus.problems or settings.root is None):
+            raise CorpusError(f"{change} To score it all the same, name it: `root=PATH`")
+        logger.warning("%s", change)
+    return corpus

@@ -1,0 +1,54 @@
+"""The settings of an evaluation. None takes what the checkpoint has."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from speech.corpora.settings import DataSettings
+from speech.errors import require, require_positive
+
+Protocol = Literal["kaldi", "merged_silence", "optional_silence"]
+
+# In a run's record: where things are, and how it is watched or saved. None changes what it learns.
+INCIDENTAL_SETTINGS = {
+    "data.root", "data.cache_dir", "plugins", "report", "tensorboard", "trainer.device",
+    "trainer.data_parallel", "trainer.eval_batch_size", "trainer.save_every_steps",
+    "trainer.save_every_minutes", "trainer.monitor_every_steps",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class EvaluationData:
+    root: str | None = None
+    skip_damaged: bool | None = None
+    cache_dir: str = DataSettings.cache_dir
+
+
+@dataclass(frozen=True)
+class DecoderChanges:
+    kind: str | None = None  # Another one than in training is tuned on dev first.
+    lm_weight: float | None = None
+    insertion_penalty: float | None = None
+    prior_scale: float | None = None
+    beam_size: int | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class EvaluateConfig:
+    checkpoint: str | None = None  # A checkpoint file, or a run folder for its best one.
+    split: Literal["test", "dev", "test_full"] = "test"
+    protocol: Protocol = "kaldi"
+    batch_size: int = 16
+    device: str = "auto"
+    plugins: tuple[str, ...] = ()
+    encoder: str | None = None  # Where the pretrained encoder is now, if it has moved.
+    report: bool = True
+    decoder: DecoderChanges = field(default_factory=DecoderChanges)
+    data: EvaluationData = field(default_factory=EvaluationData)
+
+    def __post_init__(self) -> None:
+        require(bool(self.checkpoint), "Say what to evaluate: `checkpoint=FILE_OR_RUN_DIR`")
+        require_positive(batch_size=self.batch_size)

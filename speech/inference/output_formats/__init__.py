@@ -1,0 +1,16 @@
+"""A format is a function from an Annotation to text. Listing it here offers it to the commands."""
+
+from collections.abc import Callable
+
+from speech.inference.output_formats.json_line import as_json
+from speech.inference.output_formats.lines import as_ctm, as_phn, as_text
+from speech.inference.output_formats.textgrid import as_textgrid
+from speech.inference.segments import Annotation
+
+FORMATS: dict[str, tuple[str, Callable[[Annotation], str]]] = {
+    "text": (".txt", as_text),
+    "json": (".json", as_json),
+    "ctm": (".ctm", as_ctm),
+    "phn": (".phn", as_phn),
+    "textgrid": (".TextGrid", as_textgrid),
+}

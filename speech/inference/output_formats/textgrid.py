@@ -1,0 +1,20 @@
+"""Praat's long TextGrid form."""
+
+import tempfile
+from dataclasses import astuple
+from pathlib import Path
+
+from speech.inference.segments import Annotation
+
+
+def as_textgrid(annotation: Annotation) -> str:
+    from praatio import textgrid
+
+    grid = textgrid.Textgrid(0, annotation.duration)
+    for name, items in annotation.tiers.items():
+        intervals = [(start, end, label) for label, start, end, _ in map(astuple, items)]
+        grid.addTier(textgrid.IntervalTier(name, intervals, 0, annotation.duration))
+    with tempfile.TemporaryDirectory() as folder:  # praatio writes only to files.
+        path = Path(folder, "grid")
+        grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
+        return path.read_text(encoding="utf-8")

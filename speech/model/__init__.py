@@ -1,0 +1,1 @@
+"""The Model, and the checkpoints and run folders that hold one."""

@@ -1,0 +1,157 @@
+"""Model: the one thing that training, scoring and inference all use, and a checkpoint stores."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+
+from speech.decoders.counts import PhoneCounts
+from speech.decoders.decoder import Decoder
+from speech.decoders.settings import DecoderSettings
+from speech.errors import CheckpointError, ConfigError, require
+from speech.features.build import build_extractor
+from speech.features.extractor import Extractor, FrameGrid
+from speech.features.settings import FeatureSettings
+from speech.features.standardise import Statistics, stack_frames, stacked_count
+from speech.losses.head import Head, build_head
+from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
+from speech.model.factory import rebuild_network
+from speech.networks import NetConstructor
+from speech.networks.calling import run_network, stride_of
+from speech.runtime.records import from_plain
+from speech.text.inventory import Inventory
+
+_COUNTS = ("bigram", "ngram", "log_priors", "min_frames")
+
+
+@dataclass
+class Model:
+    """Samples -> extractor -> statistics -> network -> head -> decoder -> phones."""
+
+    extractor: Extractor
+    statistics: Statistics
+    network: nn.Module
+    head: Head
+    decoder: Decoder
+
+    @property
+    def inventory(self) -> Inventory:
+        return self.head.inventory
+
+    @property
+    def step(self) -> int:
+        """How many of the extractor's frames make one output frame."""
+        return self.extractor.settings.stack * stride_of(self.network)
+
+    @property
+    def grid(self) -> FrameGrid:
+        """Where the output frames lie."""
+        return self.extractor.grid.stacked(self.step)
+
+    def frame_count(self, samples: int) -> int:
+        return stacked_count(self.extractor.frame_count(samples), self.step)
+
+    @torch.no_grad()
+    def log_probs(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Extracted features -> (frames, head.width) for each, in full precision."""
+        stack = self.extractor.settings.stack
+        inputs = [torch.from_numpy(stack_frames(self.statistics.apply(f), stack)) for f in features]
+        padded = pad_sequence(inputs, batch_first=True).to(self.extractor.device)
+        modes = [(part, part.training) for part in (self.network, self.head)]
+        try:
+            outputs, lengths = run_network(
+                self.network.eval(), padded, torch.tensor([len(frames) for frames in inputs])
+            )
+            joined = self.head.eval().log_probs(outputs.float()).cpu().numpy()
+        finally:
+            for part, was_training in modes:
+                part.train(was_training)
+        return [row[:length].copy() for row, length in zip(joined, lengths.tolist(), strict=True)]
+
+    def use_decoder(self, settings: DecoderSettings) -> None:
+        """Weights that `settings` leave open go back to where tuning starts."""
+        kind = self.head.decoder_class(settings.kind)
+        self.decoder = kind.untuned(self.head, self.decoder.counts, settings)
+
+    def with_own_weights(self) -> "Model":
+        network, head = copy.deepcopy((self.network, self.head))
+        return replace(self, network=network, head=head, decoder=replace(self.decoder, head=head))
+
+    def to_checkpoint(self) -> dict[str, Any]:
+        constructor, decoder = self.network.constructor, self.decoder
+        assert isinstance(constructor, NetConstructor)
+        return {
+            "net": self.network.state_dict(),
+            "constructor": asdict(constructor),
+            "features": {
+                "settings": asdict(self.extractor.settings),
+                "extractor": self.extractor.state_dict(),
+                "mean": torch.from_numpy(self.statistics.mean),
+                "deviation": torch.from_numpy(self.statistics.deviation),
+            },
+            "head": {**self.head.record, "weights": self.head.state_dict()},
+            "inventory": asdict(self.inventory),
+            "phones": list(self.inventory.phones),
+            "decoder": {
+                "settings": asdict(decoder.settings),
+                "lm_weight": decoder.lm_weight,
+                "insertion_penalty": decoder.insertion_penalty,
+                **{name: torch.from_numpy(getattr(decoder.counts, name)) for name in _COUNTS},
+            },
+        }
+
+    @classmethod
+    def load(cls, path: str | Path, device: torch.device, encoder: str | None = None) -> "Model":
+        path = find_checkpoint(path)
+        return cls.from_checkpoint(load_checkpoint(path), path, device, encoder)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        checkpoint: dict[str, Any],
+        source: str | Path,
+        device: torch.device,
+        encoder: str | None = None,
+    ) -> "Model":
+        """`encoder` says where the pretrained encoder is now, when it has moved."""
+        if "format_version" not in checkpoint:
+            raise CheckpointError(
+                f"{source}: holds weights only, with no feature settings or decoder. Open it with "
+                "get_networks(name, path), or train on from it with `init_from`."
+            )
+        try:
+            features, name = checkpoint["features"], checkpoint["constructor"]["name"]
+            settings = from_plain(FeatureSettings, features["settings"])
+            statistics = Statistics(features["mean"].numpy(), features["deviation"].numpy())
+            # A backend forced for training may not exist on this device.
+            options = {"backend": "auto"} if name in ("mgru", "sligru") else {}
+            network = rebuild_network(checkpoint, source, name, options)
+            inventory, record = from_plain(Inventory, checkpoint["inventory"]), checkpoint["head"]
+            head = build_head(record["name"], inventory, record["options"])
+            load_weights(head, record["weights"], source)
+            decoder = _stored_decoder(checkpoint["decoder"], head)
+            extractor_state = features["extractor"]
+        except (KeyError, TypeError, AttributeError, ConfigError) as error:
+            raise CheckpointError(
+                f"{source}: is not a whole checkpoint of this project ({error!r}). "
+                "Use one that train.py wrote."
+            ) from error
+        settings = replace(settings, encoder=encoder or settings.encoder)
+        extractor = build_extractor(settings, device, extractor_state)
+        return cls(
+            extractor, statistics, network.to(device).eval(), head.to(device).eval(), decoder
+        )
+
+
+def _stored_decoder(state: dict[str, Any], head: Head) -> Decoder:
+    settings = from_plain(DecoderSettings, state["settings"])
+    counts = PhoneCounts(*(state[name].numpy() for name in _COUNTS))
+    require(counts.fit(len(head.inventory), head.states), "its decoder does not fit its phone set")
+    weights = state["lm_weight"], state["insertion_penalty"]
+    return head.decoder_class(settings.kind)(head, counts, settings, *weights)

@@ -1,0 +1,39 @@
+"""The contract that every network keeps, checked in one place."""
+
+import torch
+from torch import Tensor, nn
+
+from speech.errors import require
+
+
+def stride_of(network: nn.Module) -> int:
+    """How many input frames make one output frame. Wrappers are looked through."""
+    stride = getattr(network, "stride", None)
+    if stride is None and isinstance(network, nn.DataParallel):
+        return stride_of(network.module)
+    return stride if isinstance(stride, int) else 1
+
+
+def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Outputs in at least float32, with one frame for every `stride` or part of it, and lengths.
+
+    Unpadded convolutions lose frames at the end. The last frame then stands in for those.
+    """
+    stride, result = stride_of(network), network(features, lengths)
+    outputs, given = result if isinstance(result, tuple) else (result, lengths)
+    wanted, width = -(-lengths // stride), -(-features.shape[1] // stride)
+    given, shape = torch.as_tensor(given).cpu(), tuple(getattr(outputs, "shape", ()))
+    require(
+        len(shape) == 3
+        and shape[0] == len(features)
+        and given.shape == wanted.shape
+        and bool(((given > 0) & (given <= wanted.clamp(max=shape[1]))).all())
+        and (stride > 1 or bool((given == wanted).all())),
+        f"The network must return ({len(features)}, {width}, outputs) for features of "
+        f"{tuple(features.shape)}, not {shape}. One that lowers the frame rate needs an integer "
+        "attribute stride, and returns (outputs, lengths).",
+    )
+    if shape[1] != width or bool((given < wanted).any()):
+        frames = torch.minimum(torch.arange(width), given[:, None] - 1).to(outputs.device)
+        outputs = outputs.take_along_dim(frames[..., None], dim=1)
+    return outputs.to(torch.promote_types(outputs.dtype, torch.float32)), wanted

@@ -1,0 +1,1 @@
+"""Phone sets, dictionaries, transcripts and label files."""

@@ -1,0 +1,73 @@
+"""A phone set, with all that the rest of the package may know about it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from speech.errors import require
+
+IPA = "ipa"
+
+
+@dataclass(frozen=True)
+class Transcription:
+    """How a corpus's transcribers write what a dictionary says. By default, just as it does."""
+
+    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)  # The usual one is first.
+    closures: dict[str, str] = field(default_factory=dict)  # What may be written before a phone.
+    onsets: dict[str, str] = field(default_factory=dict)  # The same, at the start of a word only.
+    unreleased: tuple[str, ...] = ()  # Phones of which the closure alone may be left.
+    elided_before: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """A label is what a corpus or a user writes, and a phone is one of the model's classes.
+
+    A fold maps labels to another set's. It leaves out those that stay, and deletes with None.
+    """
+
+    phones: tuple[str, ...]  # in class order
+    pauses: tuple[str, ...]  # Labels for silence. The first is the one around an utterance.
+    name: str = "own"  # of the fold that maps labels to `phones`
+    scored_as: str = "own"  # the fold that both sides take before they are scored
+    folds: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    transcription: Transcription = field(default_factory=Transcription)
+
+    def __post_init__(self) -> None:
+        require(len(set(self.phones)) == len(self.phones), "phones must not repeat")
+        has_silence = bool(self.pauses) and self.index(self.pauses[0]) is not None
+        require(has_silence, "pauses must begin with one of the phones")
+
+    def __len__(self) -> int:
+        return len(self.phones)
+
+    def fold(self, label: str, name: str) -> str | None:
+        return self.folds.get(name, {}).get(label, label)
+
+    def index(self, label: str) -> int | None:
+        """The class that `label` folds to, or None when there is none for it."""
+        return self._indices.get(label)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        own = {phone: index for index, phone in enumerate(self.phones)}
+        folded = self.folds.get(self.name, {})
+        return own | {label: own[phone] for label, phone in folded.items() if phone in own}
+
+    @cached_property
+    def silence(self) -> int:
+        return self._indices[self.pauses[0]]
+
+    def scored(self, labels: Iterable[str]) -> list[str]:
+        return [symbol for label in labels if (symbol := self.fold(label, self.scored_as))]
+
+    @cached_property
+    def scored_silence(self) -> str:
+        return self.scored(self.pauses)[0]
+
+    @cached_property
+    def scored_symbols(self) -> list[str]:
+        """In the order of the scoring fold, which can so keep similar phones together."""
+        listed = self.folds.get(self.scored_as, {})
+        return list(dict.fromkeys(self.scored([*listed, *self.phones])))

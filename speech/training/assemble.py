@@ -1,0 +1,184 @@
+"""Building a run's model, batches, callbacks and trainer from its config."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import torch
+
+from speech.batching.augment import variants_of
+from speech.batching.batches import Batches
+from speech.batching.cache import FeatureCache
+from speech.batching.examples import TrainingSet
+from speech.corpora.corpus import Corpus
+from speech.errors import CorpusError
+from speech.evaluation.evaluator import Evaluator, Outcome
+from speech.evaluation.results import summarise
+from speech.features.build import build_extractor
+from speech.files import user_path
+from speech.losses.targets import Targets
+from speech.model.checkpoint import load_weights
+from speech.model.model import Model
+from speech.model.run_folder import RunFolder
+from speech.networks.calling import stride_of
+from speech.runtime import provenance
+from speech.runtime.seeding import reseed
+from speech.training.callbacks.averaging import WeightAveraging
+from speech.training.callbacks.base import Callback
+from speech.training.callbacks.evaluation import DevEvaluation, EarlyStopping, HalveOnPlateau
+from speech.training.callbacks.metrics import MetricsFile, ParameterMonitor, TensorBoard
+from speech.training.callbacks.progress import EpochLog, ProgressBar
+from speech.training.callbacks.saving import BestCheckpoint, LastCheckpoint
+from speech.training.callbacks.signals import StopOnSignal
+from speech.training.callbacks.triggers import PeriodicTrigger
+from speech.training.distributed import Group
+from speech.training.inheriting import ancestors_of
+from speech.training.parts import new_head, new_network
+from speech.training.settings import LoopSettings, TrainConfig
+from speech.training.timit import get_trainer
+
+
+class Assembly:
+    """A trainer with its data and callbacks.
+
+    It starts from the checkpoint `earlier`: its own when `resuming`, or that of `init_from`.
+    """
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        corpus: Corpus,
+        folder: RunFolder,
+        device: torch.device,
+        group: Group,
+        own_callbacks: Sequence[Callback],
+        earlier: dict[str, Any],
+        resuming: bool,
+    ) -> None:
+        self.config, self.corpus, self.folder, self.group = config, corpus, folder, group
+        self._corpus_record = _describe_corpus(corpus)
+        if resuming:
+            self._check_same_corpus(earlier["run"]["corpus"])
+            self._ancestors = earlier["run"]["ancestors"]
+        else:
+            self._ancestors = ancestors_of(earlier) if earlier else []
+        model, examples = self._build_model(device, earlier, resuming)
+
+        settings = config.trainer
+        batch_size = settings.batch_size * settings.accumulate
+        age = earlier.get("run", {}).get("step", 0)
+        self.trainer = get_trainer(config.model["name"])(
+            model.network,
+            Batches(examples, batch_size, config.seed, group.rank, group.size),
+            objective=model.head,
+            optimizer=config.optimizer,
+            callbacks=self._callbacks(model, own_callbacks, age),
+            seed=config.seed,
+            group=group,
+            **{field.name: getattr(settings, field.name) for field in fields(LoopSettings)},
+        )
+        if resuming:
+            self.trainer.load_state_dict(earlier["resume"])
+
+    def _build_model(
+        self, device: torch.device, earlier: dict[str, Any], resuming: bool
+    ) -> tuple[Model, TrainingSet]:
+        config, train = self.config, self.corpus.split("train")
+        source = self.folder.last if resuming else config.init_from or ""
+        cache_dir, old = user_path(config.data.cache_dir), None
+        if "format_version" in earlier:
+            old = Model.from_checkpoint(earlier, source, device, config.features.encoder)
+        extractor = (
+            old.extractor if old else build_extractor(config.features, device, None, cache_dir)
+        )
+
+        reseed(torch.device("cpu"), config.seed)
+        head = new_head(config.loss, old.inventory if old else None)
+        input_dim = extractor.dim * config.features.stack
+        network = new_network(config.model, extractor.bins, input_dim, head.width)
+        if earlier:
+            load_weights(network, earlier["net"], source)
+        if old and old.head.record["name"] == head.record["name"]:
+            load_weights(head, old.head.state_dict(), source)
+
+        self.cache = FeatureCache(cache_dir, extractor)
+        self.cache.fill(train, lambda utterance: variants_of(utterance.digest, config.augment))
+        self.cache.fill(self.corpus.split("dev"))
+        statistics = old.statistics if old else self.cache.statistics(train)
+        targets = {utterance: Targets.of(utterance, head.inventory) for utterance in train}
+        if old and resuming:
+            decoder = replace(old.decoder, head=head)
+        else:
+            grid = extractor.grid.stacked(config.features.stack * stride_of(network))
+            counts = head.count(list(targets.values()), grid, config.decoder)
+            decoder = head.decoder_class(config.decoder.kind).untuned(head, counts, config.decoder)
+        model = Model(extractor, statistics, network.to(device), head.to(device), decoder)
+        return model, TrainingSet(targets, self.cache, model, config.augment)
+
+    def _callbacks(self, trained: Model, own: Sequence[Callback], age: int) -> list[Callback]:
+        config, settings, folder = self.config, self.config.trainer, self.folder
+        callbacks: list[Callback] = [StopOnSignal()]
+        self.model = trained  # The one that is scored and saved.
+        if settings.ema_decay:
+            averaging = WeightAveraging(trained, settings.ema_decay, age)
+            self.model = averaging.averaged
+            callbacks.append(averaging)
+
+        share = self.corpus.split("dev")[self.group.rank :: self.group.size]
+        evaluator = Evaluator(
+            share, self.cache, config.protocol, settings.eval_batch_size, self.group.gather
+        )
+        evaluation = DevEvaluation(self.model, evaluator, self._summarise)
+        callbacks += [
+            PeriodicTrigger(evaluation, settings.eval_every_epochs, settings.eval_every_steps),
+            BestCheckpoint(folder.best, self._snapshot, folder.results, evaluation),
+            EpochLog("dev (generated speech)" if self.corpus.kind == "synthetic" else "dev"),
+            ProgressBar(),
+        ]
+        if config.optimizer.schedule == "plateau":
+            callbacks.append(HalveOnPlateau(config.optimizer.plateau_patience))
+        if settings.patience:
+            callbacks.append(EarlyStopping(settings.patience))
+        if period := settings.monitor_every_steps:
+            callbacks.append(PeriodicTrigger(ParameterMonitor(), every_k_steps=period))
+        callbacks += [*own, MetricsFile(folder.metrics)]
+        if config.tensorboard:
+            callbacks.append(TensorBoard(folder.path / "tensorboard"))
+        periods = settings.save_every_steps, settings.save_every_minutes
+        return [*callbacks, LastCheckpoint(folder.last, self._snapshot, *periods)]
+
+    def _record(self) -> dict[str, Any]:
+        return {
+            "config": self.config.record(),
+            "corpus": self._corpus_record,
+            "ancestors": self._ancestors,
+            "epoch": self.trainer.epoch_num,
+            "step": self.trainer.global_step,
+            "commit": provenance.commit(),
+            "versions": provenance.versions(),
+        }
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {**self.model.to_checkpoint(), "run": self._record()}
+
+    def _summarise(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+        protocol = self.config.protocol
+        return summarise(outcomes, self.model, self.corpus, "dev", protocol, self._record())
+
+    def _check_same_corpus(self, before: dict[str, Any]) -> None:
+        for split in ("train", "dev"):
+            if before["fingerprints"][split] != self._corpus_record["fingerprints"][split]:
+                raise CorpusError(
+                    f"{self.corpus.root}: its {split} split is not the one this run began with. "
+                    "Set `root` to the original corpus, or start a new run with `init_from`."
+                )
+
+
+def _describe_corpus(corpus: Corpus) -> dict[str, Any]:
+    return {
+        "kind": corpus.kind,
+        "root": str(corpus.root),
+        "fingerprints": {split: corpus.fingerprint(split) for split in corpus.splits},
+        "train_speakers": sorted({utterance.speaker for utterance in corpus.split("train")}),
+        "deviations": corpus.deviations(),
+    }

@@ -1,0 +1,59 @@
+"""What may change when a run goes on, and whether anything is left of it."""
+
+from typing import Any
+
+from speech.errors import require
+from speech.model.run_folder import RunFolder
+from speech.runtime.records import flatten
+from speech.training.callbacks.evaluation import EarlyStopping
+from speech.training.settings import FREE_ON_RESUMING, TrainConfig, TrainerSettings
+from speech.training.trainer import Trainer
+
+
+def refuse_changes(before: TrainConfig, now: TrainConfig) -> None:
+    old, new, allowed = flatten(before.record()), flatten(now.record()), set(FREE_ON_RESUMING)
+    if now.trainer.max_epochs > before.trainer.max_epochs:
+        allowed.add("trainer.max_epochs")
+    if _step_size(now.trainer) == _step_size(before.trainer):  # The way out of too little memory.
+        allowed |= {"trainer.batch_size", "trainer.accumulate"}
+    refused = [
+        f"{key} ({old.get(key)} to {new.get(key)})"
+        for key in {**old, **new}
+        if key not in allowed and old.get(key) != new.get(key)
+    ]
+    require(
+        not refused,
+        f"These changes would alter the run: {', '.join(refused)}. Leave them out, or start a "
+        "new run from its weights with `init_from`.",
+    )
+
+
+def _step_size(settings: TrainerSettings) -> int:
+    return settings.batch_size * settings.accumulate
+
+
+def is_extended(before: TrainConfig, now: TrainConfig) -> bool:
+    old, new = before.trainer, now.trainer
+    return (old.max_epochs, old.max_steps) != (new.max_epochs, new.max_steps)
+
+
+def is_finished(
+    folder: RunFolder, state: dict[str, Any], before: TrainConfig, now: TrainConfig
+) -> bool:
+    if not is_extended(before, now):
+        whole = folder.best.is_file() and (folder.report.is_file() or not before.report)
+        return state["finished"] and whole and folder.results.is_file()
+    limit, step = now.trainer.max_steps, state["global_step"]
+    require(
+        limit is None or limit > step,
+        f"The run is at step {step}, so `max_steps={limit}` leaves nothing to do. Raise it, or "
+        "set `max_steps=null`.",
+    )
+    return False
+
+
+def lift_early_stop(trainer: Trainer) -> None:
+    for callback in trainer.callbacks:
+        if trainer.stopped and isinstance(callback, EarlyStopping):
+            callback.stalls = 0
+    trainer.stopped = False

@@ -1,0 +1,125 @@
+"""The settings of a run, each beside its only default. The files in conf/ depart from these."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from speech.batching.settings import AugmentSettings
+from speech.corpora.settings import DataSettings
+from speech.decoders.settings import DecoderSettings
+from speech.errors import require, require_fraction, require_non_negative, require_positive
+from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, Protocol
+from speech.features.settings import FeatureSettings
+from speech.runtime.records import spellings_of
+
+# Every loss has these. A head is given those of the last three that it takes, and any others.
+LOSS_DEFAULTS = {
+    "kind": "frame",  # a registered head
+    "phones": 61,  # TIMIT's 61, 48 or 39. Scoring always folds to 39.
+    "states": 1,  # Classes for each phone, which share its time equally.
+    "label_smoothing": 0.1,
+    "ctc_weight": 0.3,  # In a joint loss. The frame loss has the rest.
+}
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    name: Literal["adamw", "adam", "rmsprop", "sgd"] = "adamw"
+    lr: float = 2e-3
+    weight_decay: float = 0.05  # Not on biases or normalisation gains.
+    momentum: float = 0.9  # Adam's first beta.
+    schedule: Literal["cosine", "plateau", "constant"] = "cosine"
+    warmup_epochs: float = 1.0
+    final_lr_ratio: float = 0.02  # Where the cosine ends.
+    plateau_patience: int = 1  # Halve the rate after this many evaluations with no better score.
+
+    def __post_init__(self) -> None:
+        require_positive(lr=self.lr, plateau_patience=self.plateau_patience)
+        require_non_negative(weight_decay=self.weight_decay, warmup_epochs=self.warmup_epochs)
+        require_fraction(momentum=self.momentum)
+        require(0 <= self.final_lr_ratio <= 1, "final_lr_ratio must be from 0 to 1")
+
+
+@dataclass(frozen=True)
+class LoopSettings:
+    """What TIMITTrainer itself acts on."""
+
+    max_epochs: int = 20  # The learning-rate schedule spans these.
+    max_steps: int | None = None  # Stop here, without changing the schedule.
+    accumulate: int = 1  # A step's batch goes through the network in this many parts.
+    clip_norm: float | None = 5.0
+    # `auto` is float32 on the CPU. On a GPU it is bfloat16, or float16 where there is none.
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    deterministic: bool = False  # Repeatable GPU algorithms. The CPU is always repeatable.
+    data_parallel: bool = False
+    max_skipped_steps: int = 10  # Stop after this many non-finite steps in a row.
+
+    def __post_init__(self) -> None:
+        numbers = {key: value for key, value in vars(self).items() if type(value) in (int, float)}
+        require_fraction(ema_decay=numbers.pop("ema_decay", 0))
+        require_positive(**numbers)
+
+
+@dataclass(frozen=True)
+class TrainerSettings(LoopSettings):
+    """With those from which a run makes its batches and callbacks."""
+
+    batch_size: int = 4  # Utterances in a part, over all devices. With crops, that much audio.
+    ema_decay: float = 0.99  # Evaluate and save a moving average of the weights. 0 turns it off.
+    device: str = "auto"  # auto, cpu, cuda or cuda:N
+    eval_every_epochs: int = 1
+    eval_every_steps: int | None = None
+    eval_batch_size: int = EvaluateConfig.batch_size
+    patience: int | None = None  # Stop after this many evaluations with no better dev score.
+    save_every_steps: int | None = None  # last.pt is also saved after each epoch,
+    save_every_minutes: float = 5.0  # and this often.
+    monitor_every_steps: int | None = None  # Record the RMS of every parameter and gradient.
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    model: dict[str, Any] = field(default_factory=dict)  # A network's `name`, and its options.
+    data: DataSettings = field(default_factory=DataSettings)
+    features: FeatureSettings = field(default_factory=FeatureSettings)
+    augment: AugmentSettings = field(default_factory=AugmentSettings)
+    loss: dict[str, Any] = field(default_factory=LOSS_DEFAULTS.copy)
+    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    decoder: DecoderSettings = field(default_factory=DecoderSettings)
+    trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    seed: int = 1
+    protocol: Protocol = EvaluateConfig.protocol  # How dev is scored.
+    resume: str | None = None  # A run folder to go on with.
+    init_from: str | None = None  # A checkpoint whose model a new run carries on.
+    plugins: tuple[str, ...] = ()  # Python files that define networks, heads or callbacks.
+    callbacks: dict[str, Any] = field(default_factory=dict)  # Registered ones, with arguments.
+    report: bool = True  # Write report.html at the end.
+    tensorboard: bool = False
+    overrides: tuple[str, ...] = field(default=(), compare=False)  # as typed, for config.yaml
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**32, f"seed must be from 0 to 2**32 - 1, not {self.seed}")
+        require("name" in self.model, "`model` has no name: its YAML must name its factory.")
+        for key in ("input_dim", "output_dim"):
+            require(key not in self.model, f"The network's {key} follows from the other settings.")
+        phones = self.loss.get("phones", LOSS_DEFAULTS["phones"])
+        require(phones in (61, 48, 39), f"`phones` must be one of 61, 48, 39, not {phones!r}")
+        can_warp = self.features.kind != "wav2vec2"
+        require(can_warp or not self.augment.vtlp, "`vtlp` needs `features=fbank` or mfcc.")
+        for name, options in self.callbacks.items():
+            example = f"The callback {name} must have a dict of its arguments, if only {{}}."
+            require(isinstance(options, dict | None), example)
+
+    def record(self) -> dict[str, Any]:
+        """As checkpoints and results hold it."""
+        values = {**asdict(self), "resume": None}
+        del values["overrides"]
+        return values
+
+
+SPELLINGS = {"backend": "model.backend", "phones": "loss.phones", **spellings_of(TrainConfig)}
+# The corpus and the encoder may move, as both are checked against the checkpoint's record.
+FREE_ON_RESUMING = INCIDENTAL_SETTINGS | {
+    "data.source",
+    "features.encoder",
+    "model.backend",
+    "trainer.max_steps",
+}

@@ -1,0 +1,68 @@
+import pytest
+import torch
+from conftest import read_last, read_results
+
+from speech import evaluate
+
+
+@pytest.fixture
+def carry_on(base_arguments, trained_run):
+    return [
+        *base_arguments,
+        f"init_from={trained_run}",
+        "trainer.max_steps=1",
+        "optimizer.lr=1e-12",
+    ]
+
+
+def test_it_carries_on_the_same_model(speech, carry_on, trained_run):
+    speech("train", *carry_on, "model.dropout=0.4", "hydra.run.dir=run")
+    old, new = torch.load(trained_run / "checkpoints/best.pt", weights_only=True), read_last("run")
+    torch.testing.assert_close(new["net"]["output.weight"], old["net"]["output.weight"])
+    assert torch.equal(new["features"]["mean"], old["features"]["mean"])
+    assert new["constructor"]["arguments"] == {**old["constructor"]["arguments"], "dropout": 0.4}
+    after = evaluate("run", data={"root": trained_run.parent / "corpus"})
+    assert after.frame_accuracy == pytest.approx(evaluate(trained_run).frame_accuracy, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("model=cbhg", "model.name (mgru there, cbhg here)"),
+        ("model.hidden_size=32", "model.hidden_size (64 there, 32 here)"),
+        ("model.activation=tanh", "model.activation"),
+        ("features.normalize=global", "features.normalize"),
+        ("features=mfcc", "features.kind"),
+        ("loss.states=2", "loss.states"),
+        ("experiment=sample", "model.num_layers"),
+    ],
+)
+def test_a_conflict_is_refused_by_name(speech, carry_on, override, named):
+    assert named in speech("train", *carry_on, override, fails=True).err
+
+
+def test_a_ctc_model_needs_no_settings_either(speech, tiny, base_arguments):
+    speech("train", *tiny, "loss=ctc", "trainer.max_steps=1", "hydra.run.dir=ctc")
+    speech("train", *base_arguments, "init_from=ctc", "trainer.max_steps=1", "hydra.run.dir=run")
+    assert read_results("run")["decoder"]["kind"] == "beam"
+
+
+def test_scores_say_whom_the_old_weights_heard(speech, tiny):
+    options = [*tiny, "trainer.max_steps=1"]
+    speech("train", *options, "hydra.run.dir=first")
+    speech("train", *options, "init_from=first", "hydra.run.dir=second")
+    speech(
+        "train", *options, "init_from=second", "data.fold=0", "data.folds=2", "hydra.run.dir=third"
+    )
+    assert read_results("second")["notes"] == []
+    assert "started from weights trained on 2 of the dev" in read_results("third")["notes"][-1]
+
+
+def test_bare_weights_need_their_sizes_and_are_of_unknown_origin(speech, tiny, trained_run):
+    torch.save(read_last(trained_run)["net"], "bare.pt")
+    options = [*tiny, "init_from=bare.pt", "trainer.max_steps=1", "features.deltas=1"]
+    assert "do not fit" in speech("train", *options, fails=True).err
+    speech("train", *options, "model.hidden_size=64", "hydra.run.dir=run")
+    assert read_results("run")["notes"] == [
+        "it started from weights whose training data is unknown"
+    ]

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import logging
+import math
 import os
 import signal
 from pathlib import Path
@@ -143,3 +144,10 @@ def test_the_trainer_refuses_settings_that_it_would_ignore():
     for options in ({"ema_decay": 0.5}, {"settings": load_config("trainer.ema_decay=0.5").trainer}):
         with pytest.raises(SpeechError, match="does not act on ema_decay"):
             TIMITTrainer(Linear(40, 3), toy_loader(), **options)
+
+
+def test_the_trainer_example_in_the_docs_runs(capsys):
+    text = (PROJECT / "docs/python.md").read_text(encoding="utf-8")
+    (code,) = [block for block in text.split("```") if block.startswith("python\nimport torch")]
+    exec("import speech\n" + code.removeprefix("python"), {})
+    assert float(capsys.readouterr().out) == pytest.approx(math.log(61), abs=0.3)

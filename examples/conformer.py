@@ -50,7 +50,7 @@ class Conformer(nn.Module):
         """(batch, frames, input_dim) -> (batch, frames / stride, output_dim), and its lengths"""
         frames = self.subsample(features.mT).mT.relu()
         lengths = (lengths + self.stride - 1) // self.stride
-        padding = (torch.arange(frames.shape[1]) >= lengths[:, None]).to(frames.device)
+        padding = (torch.arange(frames.shape[1]) >= lengths.cpu()[:, None]).to(frames.device)
         for block in self.blocks:
             frames = block(frames, padding)
         return self.output(frames), lengths

@@ -115,6 +115,17 @@ def respelling(spellings: Mapping[str, str]) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # The reader has left, which is no fault.
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise SpeechError(f"{place}{explain_os_error(error)}") from error
+
+
 def explain_os_error(error: OSError) -> str:
     """The cause and the fix."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -175,6 +175,7 @@ def test_without_cmudict_a_file_still_works(monkeypatch):
         (b"signal a\n#\n 0.25 121 she\n 0.50 121 had\n", "she had"),
         (b"she had\n#\nyour suit\n", "she had your suit"),
         (b"she had\n#\n", "she had"),
+        (b"0 100 she\n#\n100 200 had\n", "she had"),
         ("she had".encode("utf-16-le"), "she had"),
     ],
 )

@@ -16,7 +16,7 @@ def carry_on(base_arguments, trained_run):
 
 
 def test_it_carries_on_the_same_model(speech, carry_on, trained_run):
-    speech("train", *carry_on, "model.dropout=0.4", "hydra.run.dir=run")
+    speech("train", *carry_on, "model.dropout=0.4", "model.num_layers=1", "hydra.run.dir=run")
     old, new = torch.load(trained_run / "checkpoints/best.pt", weights_only=True), read_last("run")
     torch.testing.assert_close(new["net"]["output.weight"], old["net"]["output.weight"])
     assert torch.equal(new["features"]["mean"], old["features"]["mean"])
@@ -34,6 +34,7 @@ def test_it_carries_on_the_same_model(speech, carry_on, trained_run):
         ("features.normalize=global", "features.normalize"),
         ("features=mfcc", "features.kind"),
         ("loss.states=2", "loss.states"),
+        ("loss=ctc", "loss.kind"),
         ("experiment=sample", "model.num_layers"),
     ],
 )

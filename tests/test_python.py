@@ -141,8 +141,8 @@ def test_the_documented_feed_trains(objective):
 
 
 def test_the_trainer_refuses_settings_that_it_would_ignore():
-    for options in ({"ema_decay": 0.5}, {"settings": load_config("trainer.ema_decay=0.5").trainer}):
-        with pytest.raises(SpeechError, match="does not act on ema_decay"):
+    for options in ({"ema_decay": 0.5}, {"settings": load_config().trainer}):
+        with pytest.raises(SpeechError, match="does not act on .*ema_decay"):
             TIMITTrainer(Linear(40, 3), toy_loader(), **options)
 
 
@@ -151,3 +151,13 @@ def test_the_trainer_example_in_the_docs_runs(capsys):
     (code,) = [block for block in text.split("```") if block.startswith("python\nimport torch")]
     exec("import speech\n" + code.removeprefix("python"), {})
     assert float(capsys.readouterr().out) == pytest.approx(math.log(61), abs=0.3)
+
+
+def test_a_network_of_the_wrong_width_and_a_bad_folder_are_named(tiny):
+    with pytest.raises(SpeechError, match="needs 61 outputs, and the network has 3"):
+        TIMITTrainer(Linear(40, 3), toy_loader(), objective="frame").train()
+    Path("file").touch()
+    with pytest.raises(SpeechError, match=r"file.*Check the path"):
+        train(load_config(*tiny), "file/run")
+    with pytest.raises(SpeechError, match="typo: no such folder"):
+        load_config(config_dir="typo")

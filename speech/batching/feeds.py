@@ -89,7 +89,7 @@ def to_device(feed: Feed, device: torch.device) -> Feed:
         return feed
     return {
         key: value.contiguous().pin_memory().to(device, non_blocking=True)
-        if isinstance(value, Tensor) and not key.endswith("lengths")
+        if isinstance(value, Tensor) and value.is_cpu and not key.endswith("lengths")
         else value
         for key, value in feed.items()
     }

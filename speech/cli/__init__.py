@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from speech.errors import SpeechError, explain_os_error, respell
+from speech.errors import SpeechError, explaining_os_errors, respell
 from speech.runtime.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     through_hydra = arguments[:1] in (["train"], ["evaluate"])
     spellings = _HYDRA_SPELLINGS if through_hydra else _FLAGS
     try:
-        with console_log(spellings):
+        with console_log(spellings), explaining_os_errors():
             if through_hydra:
                 from speech.cli.launch import launch
 
@@ -32,9 +32,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"Error: {respell(str(error), spellings)}", file=sys.stderr)
     except BrokenPipeError:
         sys.stdout = None  # Python would fail again when it flushes at exit.
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(f"Error: {place}{explain_os_error(error)}", file=sys.stderr)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

@@ -5,6 +5,7 @@ error of a job, and gives each torchrun rank, but not each second, a folder of i
 """
 
 import contextlib
+import itertools
 import logging
 import math
 import os
@@ -25,7 +26,7 @@ from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, 
 from speech.config.loading import asks_to_resume, load_config, typed_config
 from speech.config.overrides import key_of
 from speech.errors import SpeechError, require, respell
-from speech.files import fresh_folder
+from speech.files import fresh_folder, user_path
 from speech.runtime.launcher import launched_rank
 from speech.runtime.logs import console_log
 
@@ -59,8 +60,7 @@ def launch(command: str, arguments: list[str]) -> None:
     if command == "evaluate":
         if launched_rank():  # One process evaluates.
             return
-        if arguments and not re.match(r"-|[+~]*[\w./@]+=", arguments[0]):
-            arguments = [f"checkpoint={arguments[0]}", *arguments[1:]]
+        arguments = _with_checkpoint_key(arguments)
         arguments = [re.sub("^decoder=", "decoder.kind=", argument) for argument in arguments]
     arguments = _with_defaults(prepare(command, arguments, sweeping), sweeping)
     try:
@@ -103,6 +103,16 @@ def _run_job(command: str, config: DictConfig) -> float:
             with Path(runtime.sweep.dir, _FAILURES).open("a", encoding="utf-8") as failures:
                 failures.write(f"{folder}: {cause}\n")
             return math.inf  # The worst score, so that a sweeper goes on and looks elsewhere.
+
+
+def _with_checkpoint_key(arguments: list[str]) -> list[str]:
+    """`evaluate RUN_DIR` is `evaluate checkpoint=RUN_DIR`. A word after a flag is that flag's."""
+    if "checkpoint" not in map(key_of, arguments):
+        for index, (before, own) in enumerate(itertools.pairwise(["", *arguments])):
+            is_path = "=" not in own or user_path(own).exists()
+            if is_path and not own.startswith("-") and not re.match(r"-(?!m$|-multirun$)", before):
+                return [*arguments[:index], f"checkpoint={own}", *arguments[index + 1 :]]
+    return arguments
 
 
 def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:

@@ -44,6 +44,8 @@ def prepare(command: str, overrides: Sequence[str], sweeping: bool = False) -> l
     known = {key for key in flatten(defaults) if "." in key}
     # A plus adds a key, and Hydra refuses it for one that has a default.
     forced = [f"++{o.lstrip('+')}" if o[:1] == "+" and key_of(o) in known else o for o in overrides]
+    if "init_from" in map(key_of, overrides):  # Its checkpoint says which of these there are.
+        forced = [re.sub(r"^\+*(?=(model|loss)\.)", "++", override) for override in forced]
     return [quote_paths(override, sweeping) for override in forced]
 
 

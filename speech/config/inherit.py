@@ -22,8 +22,8 @@ def inherit_settings(values: dict[str, Any], hydra: DictConfig) -> None:
         own, old = values[group], source[group]
         kept = {key: value for key, value in own.items() if f"{group}.{key}" in given}
         if given & {group, f"{group}.{choice}"} and own[choice] != old[choice]:
-            outputs = {key: old[key] for key in ("phones", "states") if group == "loss"}
-            values[group] = {**own, **outputs, **kept}
+            phones = {"phones": old["phones"]} if group == "loss" else {}
+            values[group] = {**own, **phones, **kept}
         else:
             values[group] = {**old, **kept}
     if "backend" in values["model"] and "model.backend" not in given:
@@ -37,7 +37,7 @@ def inherit_settings(values: dict[str, Any], hydra: DictConfig) -> None:
 
 def _follow(values: dict[str, Any], source: dict[str, Any], given: set[str], key: str) -> None:
     if f"augment.{key}" not in given:
-        values["augment"][key] = source["augment"][key]
+        values["augment"][key] = min(values["augment"][key], source["augment"][key])
 
 
 def _given_keys(hydra: DictConfig) -> set[str]:

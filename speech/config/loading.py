@@ -29,6 +29,7 @@ def load_config(*overrides: str, config_dir: str | Path | None = None) -> TrainC
         placed = [key for key in map(key_of, prepared) if key.startswith("hydra.run.")]
         require(not placed, "Give the run's folder to train, as in train(config, 'outputs/a').")
         own = user_path(config_dir).resolve() if config_dir else own_config_dir()
+        require(own is None or own.is_dir(), f"{config_dir}: no such folder. Check config_dir.")
         composed = compose(prepared, own)
         return typed_config(plain(composed), composed.hydra)
 

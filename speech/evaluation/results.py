@@ -103,6 +103,11 @@ def _notes(
             notes.append("it started from weights whose training data is unknown")
         elif ancestor["kind"] != corpus.kind:
             notes.append(f"it started from weights trained on the {ancestor['kind']} corpus")
+        elif (
+            corpus.kind == "custom"
+            and ancestor["fingerprint"] != trained_on["fingerprints"]["train"]
+        ):
+            notes.append("it started from weights trained on other speech")
         if heard := speakers & set(ancestor["train_speakers"]):
             notes.append(f"it started from weights trained on {len(heard)} of the {split} speakers")
     return list(dict.fromkeys(notes))

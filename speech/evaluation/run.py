@@ -10,7 +10,7 @@ from speech.batching.cache import FeatureCache
 from speech.corpora.corpus import Corpus
 from speech.corpora.settings import DataSettings
 from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
-from speech.errors import ConfigError, CorpusError, respelling
+from speech.errors import ConfigError, CorpusError, explaining_os_errors, respelling
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import Results, describe, summarise, write_transcripts
 from speech.evaluation.settings import EvaluateConfig
@@ -40,7 +40,7 @@ def evaluate(
         settings["decoder"] = {"kind": settings["decoder"]}
     with respelling(_SPELLINGS), console_log(_SPELLINGS), own_random_states():
         config = from_plain(EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings})
-        with explain_memory_errors("Lower `batch_size`."):
+        with explain_memory_errors("Lower `batch_size`."), explaining_os_errors():
             return _evaluate(config, None if folder is None else user_path(folder))
 
 

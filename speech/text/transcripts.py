@@ -9,6 +9,7 @@ from speech.files import read_text
 _SUFFIXES = {"words": (".txt", ".lab"), "phones": (".phn", ".lab")}
 # TIMIT and HTK begin each line with two times, and xlabel with a time and a colour.
 _LEADING_TIMES = re.compile(r"^\d[\d.]* \d[\d.]*(?= |$)", re.MULTILINE)
+_XLABEL_FIELD = re.compile(r"(signal|type|comment|font|separator|nfields|colou?r)\b")  # in a header
 
 
 def find_transcript(audio: Path, kind: str) -> Path:
@@ -30,8 +31,10 @@ def find_transcript(audio: Path, kind: str) -> Path:
 def read_transcript(path: Path, kind: str) -> str:
     """Its words or phone labels, without any times."""
     lines = [" ".join(fields) for fields in map(str.split, read_text(path).splitlines()) if fields]
-    if "#" in lines and _all_timed(rows := lines[lines.index("#") + 1 :]):
-        lines = rows  # What came before is an xlabel file's header.
+    if "#" in lines:
+        header, rows = lines[: lines.index("#")], lines[lines.index("#") + 1 :]
+        if _all_timed(rows) and all(map(_XLABEL_FIELD.match, header[:1])):
+            lines = rows
     lines = [line for line in lines if line != "#"]
     text = "\n".join(lines)
     if kind == "words":

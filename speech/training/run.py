@@ -13,7 +13,7 @@ import yaml
 
 from speech.corpora.formats.timit_tree import Tree
 from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
-from speech.errors import Interrupted, TrainingError, require, respelling
+from speech.errors import Interrupted, TrainingError, explaining_os_errors, require, respelling
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import Results, headline, summarise
 from speech.files import fresh_folder, user_path, write_json, write_text
@@ -67,6 +67,7 @@ def train(
     with ExitStack() as stack:
         for manager in (respelling(SPELLINGS), console_log(SPELLINGS, level), own_random_states()):
             stack.enter_context(manager)
+        stack.enter_context(explaining_os_errors())
         path = user_path(folder or config.resume or fresh_folder("outputs")).absolute()
         elsewhere = config.resume and user_path(config.resume).resolve() != path.resolve()
         require(not elsewhere, "A resumed run stays in its folder. Leave out `folder`.")

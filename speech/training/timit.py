@@ -1,6 +1,5 @@
 """One optimisation step of a phone recogniser, on one device or several."""
 
-import dataclasses
 import logging
 import math
 from collections import defaultdict
@@ -38,14 +37,21 @@ class DivergedError(TrainingError):
 class _Objective(nn.Module):
     """The network and its head as one module, so that DDP sees the parameters of both."""
 
-    def __init__(self, network: nn.Module, head: Head, dtype: torch.dtype | None) -> None:
+    def __init__(
+        self, network: nn.Module, head: Head, width: int | None, dtype: torch.dtype | None
+    ) -> None:
         super().__init__()
-        self.network, self.head, self.dtype = network, head, dtype
+        self.network, self.head, self.width, self.dtype = network, head, width, dtype
 
     def forward(self, feed: Feed) -> tuple[Tensor, Tensor | int, Tensor]:
         features = feed["features"]
         with torch.autocast(features.device.type, self.dtype, enabled=self.dtype is not None):
             outputs, lengths = run_network(self.network, features, feed["lengths"])
+        require(
+            self.width in (None, outputs.shape[2]),
+            f"This loss needs {self.width} outputs, and the network has {outputs.shape[2]}. "
+            "Build it with that output_dim.",
+        )
         return *self.head.loss(outputs, {**feed, "lengths": lengths}), outputs
 
 
@@ -72,11 +78,14 @@ class TIMITTrainer(Trainer):
         self.settings = settings = _loop_settings(settings or LoopSettings(), changes)
         self.network, self.seed = network, seed
         self.device = next(network.parameters()).device
+        any_width = objective is None  # Plain cross-entropy takes any number of classes.
         if not isinstance(objective, Head):
             objective = new_head({"kind": objective} if objective else {})
         self.head = objective.to(self.device)
         self._dtype = _autocast_dtype(settings.precision, self.device)
-        self._objective = _Objective(network, self.head, self._dtype)
+        self._objective = _Objective(
+            network, self.head, None if any_width else self.head.width, self._dtype
+        )
         self.schedule = None  # A torch optimiser keeps the rates that its owner gives it.
         if not isinstance(optimizer, optim.Optimizer):
             self.schedule = optimizer or OptimizerSettings()
@@ -203,19 +212,13 @@ class TIMITTrainer(Trainer):
 
 
 def _loop_settings(settings: LoopSettings, changes: dict[str, Any]) -> LoopSettings:
-    """A run's wider settings are taken too, unless one that would be ignored here was changed."""
-    own = {field.name for field in dataclasses.fields(LoopSettings)}
-    values = {
-        key: value
-        for key, value in vars(settings).items()
-        if key in own or value != getattr(type(settings), key)
-    }
-    if foreign := (values.keys() | changes.keys()) & vars(TrainerSettings()).keys() - own:
+    values = {**vars(settings), **changes}
+    if foreign := values.keys() & vars(TrainerSettings()).keys() - vars(LoopSettings()).keys():
         raise ConfigError(
             f"TIMITTrainer does not act on {', '.join(sorted(foreign))}. Use speech.train, or "
             "leave that to your DataLoader and callbacks."
         )
-    return from_plain(LoopSettings, values | changes)
+    return from_plain(LoopSettings, values)
 
 
 def _autocast_dtype(precision: str, device: torch.device) -> torch.dtype | None:

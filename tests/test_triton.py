@@ -19,6 +19,6 @@ def test_values_gradients_and_fallback_under_the_interpreter():
     assert "not used on cpu: its results differ" in run_checks("interpret", TRITON_INTERPRET="1")
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [75, 80, 90])
 def test_the_kernels_compile(capability, tmp_path):
     run_checks(capability, TRITON_CACHE_DIR=str(tmp_path))

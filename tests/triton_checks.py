@@ -1,26 +1,31 @@
 """Run by test_triton.py in a process of its own, as Triton picks its mode when imported."""
 
+import math
+import re
+import subprocess
 import sys
+from pathlib import Path
 
 import torch
 from reference import assert_same_with_gradients, plain_recurrence, recurrence_case
 
 from speech.networks import recurrence
-from speech.networks.recurrence import Cell, backends, gpu, gpu_kernels, portable
+from speech.networks.recurrence import Cell, backends, gpu, portable
+from speech.networks.recurrence.tape import Operands
+from speech.runtime.seeding import deterministic_algorithms
 
 
 def interpret():
-    recurrence.choose_backend, gpu.TILE = lambda name, operands: gpu, 32
-    # More rows than one program takes, and a hidden size that is no multiple of a tile.
-    lengths = [4, 1, 3, 2] * 4 + [5]
-    for cell, directions, sets in [
-        (Cell(), 2, 1),
-        (Cell(tanh=True), 2, 2),
-        (Cell(layer_norm=True), 2, 2),
-        (Cell(tanh=True, layer_norm=True), 1, 1),
+    recurrence.choose_backend, gpu.CHUNK = lambda name, operands: gpu, 2
+    # More rows than one program takes, an odd length, and widths that are no multiple of a tile.
+    for cell, directions, sets, hidden, lengths in [
+        (Cell(), 2, 1, 37, [4, 1, 3, 2] * 4 + [5]),
+        (Cell(tanh=True), 2, 2, 70, [2, 3]),
+        (Cell(layer_norm=True), 2, 2, 37, [3, 1, 2] * 6),
+        (Cell(tanh=True, layer_norm=True), 1, 1, 130, [1, 3]),
     ]:
         inputs, weight, mask, packing = recurrence_case(
-            lengths, 37, directions, sets, torch.float32
+            lengths, hidden, directions, sets, torch.float32
         )
         plain = plain_recurrence(cell, inputs.double(), weight.double(), mask.double(), lengths)
         fused = recurrence.recur(cell, inputs, weight, mask, packing)
@@ -35,34 +40,47 @@ def interpret():
     fused = recurrence.recur(cell, inputs, weight, mask, packing)
     assert_same_with_gradients(rounded, fused, [inputs, weight], 1e-2)
 
-    def check(hidden):
-        return backends.checked_triton(torch.device("cpu"), cell, torch.float32, 2, 1, hidden)
+    def agrees(hidden):
+        case = backends.Case(Cell(), torch.float32, 1, 1, hidden)
+        with deterministic_algorithms(True):
+            return backends.best_on_card(torch.device("cpu"), case) is not portable
 
-    assert check(8) is gpu
-    true_backward = gpu.backward
-    gpu.backward = lambda *arguments: [1.01 * grad for grad in true_backward(*arguments)]
-    assert check(9) is portable
+    assert agrees(8)
+    gpu.backward = lambda *arguments: [1.01 * grad for grad in portable.backward(*arguments)]
+    gpu.forward = portable.forward
+    assert not agrees(9)
 
 
 def compile_for(capability):
     import triton
     from triton.backends.compiler import GPUTarget
 
-    for kernel in (gpu_kernels.forward, gpu_kernels.backward):
-        for weight_type, other_cell in (("*bf16", False), ("*fp32", True)):
-            constants = {"HIDDEN": 550, "DIRECTIONS": 2, "SETS": 1, "TILE": gpu.TILE, "KEEP": True}
-            constants |= {"TANH": other_cell, "LAYER_NORM": other_cell}
-            constants = {
-                name: value for name, value in constants.items() if name in kernel.arg_names
-            }
-            types = {"starts": "*i64", "lengths": "*i64", "batch": "i32", "frames": "i32"}
-            types |= {"weight": weight_type, **dict.fromkeys(constants, "constexpr")}
-            signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
-            source = triton.compiler.ASTSource(kernel, signature, constants)
-            binary = triton.compile(source, GPUTarget("cuda", capability, 32), gpu.LAUNCH_OPTIONS)
-            assert f".target sm_{capability}" in binary.asm["ptx"] and binary.asm["cubin"]
-            assert ("mma" in binary.asm["ptx"]) == (weight_type == "*bf16")
-            assert binary.metadata.shared <= 64 << 10
+    low = torch.bfloat16 if capability >= 80 else torch.float16
+    names = {torch.bfloat16: "*bf16", torch.float16: "*fp16", torch.float32: "*fp32"}
+    _, weight, mask, packing = recurrence_case([1] * 8, 550, 2, 1, torch.float32)
+    for is_backward in (False, True):
+        for dtype, cell in ((low, Cell()), (torch.float32, Cell()), (low, Cell(True, True))):
+            operands = Operands(cell, packing, dtype, weight, None, mask)
+            shape = gpu.shape_of(operands, is_backward, keep=True)
+            assert math.prod(shape.grid) >= 64
+            for constants in shape.launches(capability):
+                types = {"step": "i32", "table": "*i64", "weight": names[dtype]}
+                types |= dict.fromkeys(constants, "constexpr")
+                signature = {name: types.get(name, "*fp32") for name in shape.kernel.arg_names}
+                aligned = {(index,): [["tt.divisibility", 16]] for index in range(1, 7)}
+                source = triton.compiler.ASTSource(shape.kernel, signature, constants, aligned)
+                binary = triton.compile(
+                    source, GPUTarget("cuda", capability, 32), gpu.LAUNCH_OPTIONS
+                )
+                assert f".target sm_{capability}" in binary.asm["ptx"]
+                assert "mma" in binary.asm["ptx"] or capability < 80 or constants["PHASE"] == 2
+                assert binary.metadata.shared <= 48 << 10
+                Path("kernel.cubin").write_bytes(binary.asm["cubin"])
+                tool = triton.knobs.nvidia.cuobjdump.path
+                usage = subprocess.check_output([tool, "-res-usage", "kernel.cubin"], text=True)
+                # A spilled register goes to the stack.
+                assert re.search(r"REG:\d+ STACK:0 SHARED:\d+ LOCAL:0", usage), (constants, usage)
+                print(re.search(r"REG:\d+", usage)[0])
 
 
 if __name__ == "__main__":

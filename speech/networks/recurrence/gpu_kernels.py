@@ -1,8 +1,12 @@
-"""The minimal cell in Triton, with the time loop inside the kernel.
+"""One frame of the minimal cell in Triton. Shapes and equations are in `tape.py`.
 
-One program takes one direction of ROWS utterances from start to end. Programs never wait for each
-other. Within one, the float32 state passes from step to step through memory and a barrier, and
-the hidden size is walked in tiles, so it may be anything. Shapes and equations are in `tape.py`.
+A program takes one direction of ROWS utterances and TILE hidden units, so the recurrent weights
+are spread over the card. Programs never wait for each other: the end of a launch is the barrier.
+Layer norm spans all tiles, so it takes two launches, with each tile's sums handed between them.
+
+A CUDA graph replays its launches with fixed arguments. So whatever differs between calls is read
+from `table`: the time, the frame count, seven addresses, and each row's start and length. The other
+arguments are buffers that are padded with zeros to WIDTH units and BATCH rows.
 """
 
 import triton
@@ -11,155 +15,156 @@ from triton.language import constexpr, tensor
 
 from speech.networks.recurrence import tape
 
-ROWS = constexpr(16)  # The fewest that tl.dot takes.
-LAYER_NORM_EPSILON = constexpr(tape.LAYER_NORM_EPSILON)
+ROWS, TILE = constexpr(16), constexpr(16)  # The fewest that tl.dot takes.
+HEADER = constexpr(9)  # The entries of `table` before the starts.
+WHOLE, BEFORE_NORM, AFTER_NORM = constexpr(0), constexpr(1), constexpr(2)
+EPSILON = constexpr(tape.LAYER_NORM_EPSILON)
+
+
+@triton.jit
+def _array(table: tensor, index: constexpr) -> tensor:
+    return tl.load(table + 2 + index).to(tl.pointer_type(tl.float32))
+
+
+@triton.jit
+def _place(table: tensor, time: tensor, BATCH: constexpr) -> tuple[tensor, ...]:
+    """This program's direction, buffer rows and units, its rows' frames, and which are real."""
+    direction = tl.program_id(2)
+    row = (tl.program_id(1) * ROWS + tl.arange(0, ROWS))[:, None]
+    unit = (tl.program_id(0) * TILE + tl.arange(0, TILE))[None, :]
+    start, length = tl.load(table + HEADER + row), tl.load(table + HEADER + BATCH + row)
+    frame = start + time + direction * (length - 1 - 2 * time)
+    return direction, direction * BATCH + row, unit, frame, time < length
 
 
 @triton.jit
 def _product(
-    rows: tensor, live: tensor, weight: tensor, columns: tensor, in_range: tensor,
-    INNER: constexpr, OUTER: constexpr, TILE: constexpr,
+    rows: tensor, columns: tensor,
+    INNER: constexpr, OUTER: constexpr, BLOCK: constexpr, PRECISION: constexpr,
 ) -> tensor:  # fmt: skip
-    """rows @ weight[:, columns], where `rows` point to vectors and weight is (INNER, OUTER)."""
-    total = tl.zeros((ROWS, TILE), tl.float32)
-    for first in range(0, INNER, 32):
-        k = first + tl.arange(0, 32)
-        left = tl.load(rows + k[None, :], live & (k < INNER)[None, :], 0.0)
-        right = tl.load(weight + k[:, None] * OUTER + columns, (k < INNER)[:, None] & in_range, 0.0)
-        total = tl.dot(left.to(right.dtype), right, total, input_precision="ieee")
+    """`rows` point to vectors of INNER values, and `columns` into an (INNER, OUTER) matrix."""
+    total, k = tl.zeros((ROWS, TILE), tl.float32), tl.arange(0, BLOCK)
+    for first in range(0, INNER, BLOCK):
+        left, right = (
+            tl.load(rows + first + k[None, :]),
+            tl.load(columns + (first + k[:, None]) * OUTER),
+        )
+        total = tl.dot(left.to(right.dtype), right, total, input_precision=PRECISION)
     return total
 
 
-@triton.jit(do_not_specialize=["batch", "frames"])
+@triton.jit
+def _hand_over(sums: tensor, slot: tensor, one: tensor, other: tensor, TILES: constexpr) -> None:
+    own = sums + slot * 2 * TILES + tl.program_id(0)
+    tl.store(own, tl.sum(one, 1)[:, None])
+    tl.store(own + TILES, tl.sum(other, 1)[:, None])
+
+
+@triton.jit
+def _means(sums: tensor, slot: tensor, HIDDEN: constexpr, TILES: constexpr) -> tuple[tensor, ...]:
+    every = sums + slot * 2 * TILES + tl.arange(0, TILES)[None, :]
+    one, other = tl.sum(tl.load(every), 1), tl.sum(tl.load(every + TILES), 1)
+    return one[:, None] / (2 * HIDDEN), other[:, None] / (2 * HIDDEN)
+
+
+@triton.jit(do_not_specialize=["step"])
 def forward(
-    starts: tensor, lengths: tensor, batch: tl.int32, frames: tl.int32,
-    weight: tensor, mask: tensor, inputs: tensor, states: tensor, scratch: tensor,
-    previous: tensor, gates: tensor, products: tensor, scales: tensor,
-    HIDDEN: constexpr, DIRECTIONS: constexpr, SETS: constexpr, TILE: constexpr,
-    TANH: constexpr, LAYER_NORM: constexpr, KEEP: constexpr,
+    step: tl.int32, table: tensor, weight: tensor, mask: tensor,
+    passed: tensor, own: tensor, sums: tensor,
+    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr, BATCH: constexpr,
+    DIRECTIONS: constexpr, SETS: constexpr, BLOCK: constexpr, PRECISION: constexpr,
+    TANH: constexpr, PHASE: constexpr, KEEP: constexpr,
 ) -> None:  # fmt: skip
-    """weight: (sets, hidden, gates). scratch: (directions, batch, gates)."""
-    direction = tl.program_id(1).to(tl.int64)
-    row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
-    start, length = tl.load(starts + row, row < batch, 0), tl.load(lengths + row, row < batch, 0)
-    own = direction % SETS
-    weight += own * HIDDEN * 2 * HIDDEN
-    mask += (direction * batch + row) * HIDDEN
-    scratch += (direction * batch + row) * 2 * HIDDEN
+    """weight: (sets, WIDTH, 2 * WIDTH). h is read from one half of `passed`, written to the other.
 
-    time, longest = 0, tl.max(length)
-    while time < longest:
-        live, begun = time < length, (time < length) & (time > 0)
-        frame = start + time + direction * (length - 1 - 2 * time)
-        state = states + (frame * DIRECTIONS + direction) * HIDDEN
-        before = state + (2 * direction - 1) * DIRECTIONS * HIDDEN
-        x, taped = inputs + (frame * SETS + own) * 2 * HIDDEN, direction * frames + frame
-
-        total = tl.zeros((ROWS, 1), tl.float32)
-        for first in range(0, 2 * HIDDEN, TILE):
-            j = (first + tl.arange(0, TILE))[None, :]
-            p = _product(before, begun, weight, j, j < 2 * HIDDEN, HIDDEN, 2 * HIDDEN, TILE)
-            tl.store(scratch + j, p, live & (j < 2 * HIDDEN))
-            total += tl.sum(p, 1)[:, None]
-        tl.debug_barrier()
-
-        mean, scale = total / (2 * HIDDEN), tl.zeros((ROWS, 1), tl.float32)
-        if LAYER_NORM:
-            for first in range(0, 2 * HIDDEN, TILE):
-                j = (first + tl.arange(0, TILE))[None, :]
-                inside = live & (j < 2 * HIDDEN)
-                p = tl.where(inside, tl.load(scratch + j, inside, 0.0) - mean, 0.0)
-                scale += tl.sum(p * p, 1)[:, None]
-            scale = 1 / tl.sqrt(scale / (2 * HIDDEN) + LAYER_NORM_EPSILON)
-            if KEEP:
-                tl.store(scales + taped, scale, live)
-
-        for first in range(0, HIDDEN, TILE):
-            j = (first + tl.arange(0, TILE))[None, :]
-            inside = live & (j < HIDDEN)
-            z, c = tl.load(scratch + j, inside, 0.0), tl.load(scratch + HIDDEN + j, inside, 0.0)
-            if LAYER_NORM:
-                z, c = (z - mean) * scale, (c - mean) * scale
-                if KEEP:
-                    tl.store(products + taped * 2 * HIDDEN + j, z, inside)
-                    tl.store(products + taped * 2 * HIDDEN + HIDDEN + j, c, inside)
-            z = tl.sigmoid(z + tl.load(x + j, inside, 0.0))
-            c += tl.load(x + HIDDEN + j, inside, 0.0)
-            c = 2 * tl.sigmoid(2 * c) - 1 if TANH else tl.where(c < 0, 0.0, c)
-            h = tl.load(before + j, inside & begun, 0.0)
-            tl.store(state + j, z * h + (1 - z) * c * tl.load(mask + j, inside, 0.0), inside)
-            if KEEP:
-                tl.store(previous + taped * HIDDEN + j, h, inside)
-                tl.store(gates + taped * 2 * HIDDEN + j, z, inside)
-                tl.store(gates + taped * 2 * HIDDEN + HIDDEN + j, c, inside)
-        tl.debug_barrier()
-        time += 1
-
-
-@triton.jit(do_not_specialize=["batch", "frames"])
-def backward(
-    starts: tensor, lengths: tensor, batch: tl.int32, frames: tl.int32,
-    weight: tensor, mask: tensor, grad_states: tensor, carried: tensor,
-    grad_inputs: tensor, grad_products: tensor,
-    previous: tensor, gates: tensor, products: tensor, scales: tensor,
-    HIDDEN: constexpr, DIRECTIONS: constexpr, SETS: constexpr, TILE: constexpr,
-    TANH: constexpr, LAYER_NORM: constexpr,
-) -> None:  # fmt: skip
-    """weight: (sets, gates, hidden). carried: (2, directions, batch, hidden) of zeros.
-
-    Each step reads one half of `carried` and writes the other.
+    `own` holds p between the two launches of layer norm.
     """
-    direction = tl.program_id(1).to(tl.int64)
-    row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
-    start, length = tl.load(starts + row, row < batch, 0), tl.load(lengths + row, row < batch, 0)
-    weight += direction % SETS * HIDDEN * 2 * HIDDEN
-    mask += (direction * batch + row) * HIDDEN
-    carried += (direction * batch + row) * HIDDEN
-    half = DIRECTIONS * batch * HIDDEN
+    direction, slot, unit, frame, live = _place(table, tl.load(table) + step, BATCH)
+    inside, taped = live & (unit < HIDDEN), direction * tl.load(table + 1) + frame
+    before = passed + (step % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH
+    after = passed + ((step + 1) % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH
+    held = own + slot * 2 * WIDTH + unit
+    if PHASE == AFTER_NORM:
+        mean, square = _means(sums, slot, HIDDEN, TILES)
+        scale = 1 / tl.sqrt(tl.maximum(square - mean * mean, 0.0) + EPSILON)
+        z, c = (tl.load(held) - mean) * scale, (tl.load(held + WIDTH) - mean) * scale
+        if KEEP:
+            products = _array(table, 4) + taped * 2 * HIDDEN + unit
+            tl.store(products, z, inside)
+            tl.store(products + HIDDEN, c, inside)
+            tl.store(_array(table, 5) + taped, scale, live & (tl.program_id(0) == 0))
+    else:
+        columns = weight + direction % SETS * WIDTH * 2 * WIDTH + unit
+        z = _product(before, columns, WIDTH, 2 * WIDTH, BLOCK, PRECISION)
+        c = _product(before, columns + WIDTH, WIDTH, 2 * WIDTH, BLOCK, PRECISION)
 
-    time = tl.max(length) - 1
-    while time >= 0:
-        live, followed = time < length, time + 1 < length
-        frame = start + time + direction * (length - 1 - 2 * time)
-        taped = direction * frames + frame
-        at = taped * 2 * HIDDEN
-        following = grad_products + at + (1 - 2 * direction) * 2 * HIDDEN
-        incoming = grad_states + (frame * DIRECTIONS + direction) * HIDDEN
+    if PHASE == BEFORE_NORM:
+        tl.store(held, z)
+        tl.store(held + WIDTH, c)
+        _hand_over(sums, slot, z + c, z * z + c * c, TILES)
+    else:
+        x = _array(table, 0) + (frame * SETS + direction % SETS) * 2 * HIDDEN + unit
+        z = tl.sigmoid(z + tl.load(x, inside, 0.0))
+        c += tl.load(x + HIDDEN, inside, 0.0)
+        c = 2 * tl.sigmoid(2 * c) - 1 if TANH else tl.where(c < 0, 0.0, c)
+        h = tl.load(before + unit)
+        state = z * h + (1 - z) * c * tl.load(mask + slot * WIDTH + unit)
+        tl.store(after + unit, tl.where(inside, state, 0.0))
+        tl.store(_array(table, 1) + (frame * DIRECTIONS + direction) * HIDDEN + unit, state, inside)
+        if KEEP:
+            gates = _array(table, 3) + taped * 2 * HIDDEN + unit
+            tl.store(_array(table, 2) + taped * HIDDEN + unit, h, inside)
+            tl.store(gates, z, inside)
+            tl.store(gates + HIDDEN, c, inside)
 
-        mean, along = tl.zeros((ROWS, 1), tl.float32), tl.zeros((ROWS, 1), tl.float32)
-        for first in range(0, HIDDEN, TILE):
-            j = (first + tl.arange(0, TILE))[None, :]
-            inside = live & (j < HIDDEN)
-            grad = _product(following, followed, weight, j, j < HIDDEN, 2 * HIDDEN, HIDDEN, TILE)
-            grad += tl.load(incoming + j, inside, 0.0)
-            grad += tl.load(carried + time % 2 * half + j, inside, 0.0)
-            z, c = (
-                tl.load(gates + at + j, inside, 0.0),
-                tl.load(gates + at + HIDDEN + j, inside, 0.0),
-            )
-            h, m = (
-                tl.load(previous + taped * HIDDEN + j, inside, 0.0),
-                tl.load(mask + j, inside, 0.0),
-            )
-            slope = 1 - c * c if TANH else tl.where(c > 0, 1.0, 0.0)
-            grad_z, grad_c = grad * z * (1 - z) * (h - c * m), grad * (1 - z) * m * slope
-            tl.store(grad_inputs + at + j, grad_z, inside)
-            tl.store(grad_inputs + at + HIDDEN + j, grad_c, inside)
-            tl.store(carried + (time + 1) % 2 * half + j, grad * z, inside)
-            if LAYER_NORM:
-                weighted = grad_z * tl.load(products + at + j, inside, 0.0)
-                weighted += grad_c * tl.load(products + at + HIDDEN + j, inside, 0.0)
-                mean += tl.sum(grad_z + grad_c, 1)[:, None] / (2 * HIDDEN)
-                along += tl.sum(weighted, 1)[:, None] / (2 * HIDDEN)
-        tl.debug_barrier()
 
-        if LAYER_NORM:
-            scale = tl.load(scales + taped, live, 0.0)
-            for first in range(0, 2 * HIDDEN, TILE):
-                j = (first + tl.arange(0, TILE))[None, :]
-                inside = live & (j < 2 * HIDDEN)
-                grad = tl.load(grad_inputs + at + j, inside, 0.0) - mean
-                grad -= along * tl.load(products + at + j, inside, 0.0)
-                tl.store(grad_products + at + j, grad * scale, inside)
-            tl.debug_barrier()
-        time -= 1
+@triton.jit(do_not_specialize=["step"])
+def backward(
+    step: tl.int32, table: tensor, weight: tensor, mask: tensor,
+    passed: tensor, own: tensor, sums: tensor,
+    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr, BATCH: constexpr,
+    DIRECTIONS: constexpr, SETS: constexpr, BLOCK: constexpr, PRECISION: constexpr,
+    TANH: constexpr, PHASE: constexpr,
+) -> None:  # fmt: skip
+    """weight: (sets, 2 * WIDTH, WIDTH). `passed` holds the gradient of p, in halves as above.
+
+    `own` holds the part of the state's gradient that comes through the update gate.
+    """
+    direction, slot, unit, frame, live = _place(table, tl.load(table) - step, BATCH)
+    inside, taped = live & (unit < HIDDEN), direction * tl.load(table + 1) + frame
+    later = passed + (step % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH
+    now = passed + ((step + 1) % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH + unit
+    at = taped * 2 * HIDDEN + unit
+    if PHASE != WHOLE:
+        normed_z = tl.load(_array(table, 4) + at, inside, 0.0)
+        normed_c = tl.load(_array(table, 4) + at + HIDDEN, inside, 0.0)
+
+    if PHASE == AFTER_NORM:
+        mean, along = _means(sums, slot, HIDDEN, TILES)
+        scale = tl.load(_array(table, 5) + taped, live, 0.0)
+        grad_z = (tl.load(_array(table, 1) + at, inside, 0.0) - mean - along * normed_z) * scale
+        grad_c = tl.load(_array(table, 1) + at + HIDDEN, inside, 0.0) - mean - along * normed_c
+        grad_c *= scale
+        tl.store(_array(table, 6) + at, grad_z, inside)
+        tl.store(_array(table, 6) + at + HIDDEN, grad_c, inside)
+    else:
+        columns = weight + direction % SETS * 2 * WIDTH * WIDTH + unit
+        held = own + slot * 2 * WIDTH + unit
+        incoming = _array(table, 0) + (frame * DIRECTIONS + direction) * HIDDEN + unit
+        grad = _product(later, columns, 2 * WIDTH, WIDTH, BLOCK, PRECISION)
+        grad += tl.load(incoming, inside, 0.0) + tl.load(held + step % 2 * WIDTH)
+        z = tl.load(_array(table, 3) + at, inside, 0.0)
+        c = tl.load(_array(table, 3) + at + HIDDEN, inside, 0.0)
+        h = tl.load(_array(table, 2) + taped * HIDDEN + unit, inside, 0.0)
+        m = tl.load(mask + slot * WIDTH + unit)
+        slope = 1 - c * c if TANH else tl.where(c > 0, 1.0, 0.0)
+        grad_z, grad_c = grad * z * (1 - z) * (h - c * m), grad * (1 - z) * m * slope
+        tl.store(held + (step + 1) % 2 * WIDTH, grad * z)
+        tl.store(_array(table, 1) + at, grad_z, inside)
+        tl.store(_array(table, 1) + at + HIDDEN, grad_c, inside)
+
+    if PHASE == BEFORE_NORM:
+        _hand_over(sums, slot, grad_z + grad_c, grad_z * normed_z + grad_c * normed_c, TILES)
+    else:
+        tl.store(now, tl.where(inside, grad_z, 0.0))
+        tl.store(now + WIDTH, tl.where(inside, grad_c, 0.0))

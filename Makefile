@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+DEVICE ?= cuda
 BIN := $(VENV)/bin
 
-.PHONY: install train test lint
+.PHONY: install train test lint gpu-check
 
 install: $(VENV)/.installed
 
@@ -24,3 +25,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Only one file of SpeechBrain is timed, so it needs none of its dependencies.
+gpu-check: install
+	$(BIN)/python -m pip install --quiet --no-deps speechbrain==1.1.2
+	$(BIN)/python -m benchmarks.gpu_check --device $(DEVICE)

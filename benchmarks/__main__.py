@@ -5,39 +5,51 @@ import argparse
 import numpy as np
 import torch
 
-from benchmarks import pipeline, steps
-from benchmarks.timing import matrix_rate
-from speech.corpora.corpus import read_corpus
+from benchmarks import features, steps
+from benchmarks.timing import describe_machine
+from speech.corpora.corpus import Corpus, read_corpus
 from speech.corpora.settings import DataSettings
 from speech.corpora.sources import locate_corpus
-from speech.runtime.devices import choose_device, describe_device
+from speech.runtime.devices import choose_device
+from speech.training.precision import fastest_precision
 
-PARTS = ["steps", "lengths", "features", "overheads"]
+PARTS = ["products", "steps", "lengths", "features"]
+
+
+def _real_lengths(corpus: Corpus) -> list[int]:
+    frames = [1 + utterance.samples // 160 for utterance in corpus.split("train")]
+    return np.quantile(frames, (np.arange(steps.BATCH) + 0.5) / steps.BATCH).astype(int).tolist()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--root", help="a corpus; by default the one that train.py would find")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--precision", choices=["float32", "bfloat16", "float16"])
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--networks", nargs="+", choices=steps.SHAPES, default=list(steps.SHAPES))
+    parser.add_argument(
+        "--lengths", nargs="+", choices=["equal", "real"], default=["equal", "real"]
+    )
     options = parser.parse_args()
 
     device = choose_device(options.device)
+    dtype = getattr(torch, options.precision or fastest_precision(device))
     corpus = read_corpus(locate_corpus(DataSettings(root=options.root)))
-    frames = [1 + utterance.samples // 160 for utterance in corpus.split("train")]
-    lengths = np.quantile(frames, (np.arange(steps.BATCH) + 0.5) / steps.BATCH).astype(int).tolist()
-    rate = matrix_rate(device)
-    print(f"{describe_device(device)}, torch {torch.__version__}, {rate / 1e9:,.0f} GFLOP/s")
-    print(f"Equal lengths are 300 frames. Real ones, from the {corpus.kind} corpus: {lengths}\n")
+    lengths = {"equal": [300] * steps.BATCH, "real": _real_lengths(corpus)}
+    lengths = {kind: lengths[kind] for kind in options.lengths}
+    print(
+        f"{describe_machine(device)}. Frames, real ones from the {corpus.kind} corpus: {lengths}\n"
+    )
+    if "products" in options.only:
+        steps.products(device, list(dict.fromkeys([torch.float32, dtype])), options.repeats)
     if "steps" in options.only:
-        steps.against_peers(device, lengths, rate, options.repeats)
+        steps.against_peers(device, dtype, options.networks, lengths, options.repeats)
     if "lengths" in options.only:
-        steps.over_lengths(device)
+        steps.over_lengths(device, dtype, options.repeats)
     if "features" in options.only:
-        pipeline.features(corpus, device, options.repeats)
-    if "overheads" in options.only:
-        pipeline.overheads(corpus, device, options.repeats)
+        features.against_librosa(corpus, device, options.repeats)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,32 @@
 """One forward and backward pass, against the peers and over growing lengths."""
 
-import multiprocessing
+import math
+import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import nn
 
 from benchmarks import peers
-from benchmarks.timing import medians, peak_memory, print_table
+from benchmarks.timing import large_products, medians, print_table
 from speech import get_networks
+from speech.runtime.processor import reusing_freed_memory
 
 BATCH = 8
+SHAPES = {
+    "mgru-4x256": ("mgru", "LiGRU", 4, 256),
+    "mgru-5x550": ("mgru", "LiGRU", 5, 550),
+    "sligru-4x256": ("sligru", "SLiGRU", 4, 256),
+    "cbhg": ("cbhg", "", 0, 0),
+}
 
 
 def step(
-    network: nn.Module, lengths: Sequence[int], device: torch.device, ours: bool
+    network: nn.Module,
+    lengths: Sequence[int],
+    device: torch.device,
+    ours: bool,
+    dtype: torch.dtype = torch.float32,
 ) -> Callable[[], None]:
     """Peers get the padded batch, as they do in their own recipes."""
     features = torch.randn(len(lengths), max(lengths), 40, device=device)
@@ -24,7 +35,7 @@ def step(
 
     def run() -> None:
         network.zero_grad()
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             logits = network(*arguments)
         logits.float().square().mean().backward()
 
@@ -37,67 +48,61 @@ def operations_per_frame(network: nn.Module) -> int:
     return 6 * sum(p.numel() * (2 if name.endswith(".recurrent") else 1) for name, p in matrices)
 
 
-def against_peers(device: torch.device, real_lengths: list[int], rate: float, repeats: int) -> None:
+def products(device: torch.device, dtypes: Sequence[torch.dtype], repeats: int) -> None:
     rows = []
-    shapes = [("mgru", "LiGRU", 4, 256), ("mgru", "LiGRU", 5, 550), ("sligru", "SLiGRU", 4, 256)]
-    for name, cell, layers, hidden in [*shapes, ("cbhg", "", 0, 0)]:
+    for dtype in dtypes:
+        runs, operations = large_products(device, dtype)
+        for name, seconds in medians(runs, device, repeats).items():
+            rows.append([f"{dtype} through {name}", f"{operations / seconds / 1e9:,.0f}"])
+    print_table(["One large product", "GFLOP/s"], rows)
+
+
+@reusing_freed_memory()  # As in training, and for the peers too.
+def against_peers(
+    device: torch.device,
+    dtype: torch.dtype,
+    shapes: Sequence[str],
+    lengths: dict[str, list[int]],
+    repeats: int,
+) -> None:
+    rows, (limits, operations) = [], large_products(device, dtype)
+    for shape in shapes:
+        name, cell, layers, hidden = SHAPES[shape]
         if cell:
             ours = get_networks(name, num_layers=layers, hidden_size=hidden)
             others = peers.speechbrain(cell, layers, hidden, BATCH, device)
             others |= {"gru": peers.torch_gru(layers, hidden)} if name == "mgru" else {}
         else:
             ours, others = get_networks(name), {"eager": peers.StockCBHG()}
-        for kind, lengths in (("equal", [300] * BATCH), ("real", real_lengths)):
-            runs = {
-                key: step(n, lengths, device, n is ours)
-                for key, n in {"ours": ours, **others}.items()
-            }
+        for kind, frames in lengths.items():
+            networks = {"ours": ours, **others}
+            runs = {key: step(n, frames, device, n is ours, dtype) for key, n in networks.items()}
             # TorchScript optimises on its second call.
-            seconds = medians(runs, device, repeats, warm_ups=2 if kind == "equal" else 1)
-            own, peer = (
-                seconds["ours"],
-                min(seconds["eager"], seconds.get("scripted", float("inf"))),
-            )
+            seconds = medians(runs | limits, device, repeats, warm_ups=2)
+            own, peer = seconds["ours"], min(seconds["eager"], seconds.get("scripted", math.inf))
+            fastest = operations / min(seconds[library] for library in limits)
             rows.append(
                 [
-                    f"{name} {layers}×{hidden}" if cell else name,
+                    shape,
                     kind,
                     f"{1000 * own:.0f} ms",
-                    f"{peer / own:.2f}× {f'SpeechBrain {cell}' if cell else 'stock layers'}",
-                    f"{seconds['gru'] / own:.2f}×" if "gru" in seconds else "",
-                    f"{operations_per_frame(ours) * sum(lengths) / own / rate:.0%}",
+                    f"{peer / own:.1f}× {f'SpeechBrain {cell}' if cell else 'stock layers'}",
+                    f"{seconds['gru'] / own:.1f}×" if "gru" in seconds else "",
+                    f"{operations_per_frame(ours) * sum(frames) / own / fastest:.0%}",
                 ]
             )
-    print_table(
-        [
-            "Network",
-            "Lengths",
-            "Step",
-            "Against the peer",
-            "Against `nn.GRU`",
-            "Of the matrix rate",
-        ],
-        rows,
-    )
+    header = [f"Network, in {dtype}", "Lengths", "Step", "Against the peer", "Against `nn.GRU`"]
+    print_table([*header, "Of the limit"], rows)
 
 
-def _time_and_memory(name: str, frames: int, device: torch.device) -> tuple[float, float]:
-    measure: Any = (
-        (lambda: torch.cuda.max_memory_allocated() / 1e9) if device.type == "cuda" else peak_memory
-    )
-    network = get_networks(name)
-    step(network, [2] * BATCH, device, ours=True)()
-    before = measure()
-    return medians({"": step(network, [frames] * BATCH, device, ours=True)}, device, 3)[
-        ""
-    ], measure() - before
-
-
-def over_lengths(device: torch.device) -> None:
-    sizes, rows = (300, 1000, 3000), []
-    # A new process for each, as a peak in memory is never forgotten.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name in ("mgru", "cbhg"):
-            found = [pool.apply(_time_and_memory, (name, frames, device)) for frames in sizes]
-            rows.append([name, *(f"{seconds:.2f} s, {memory:.2f} GB" for seconds, memory in found)])
-    print_table(["Network", *(f"{frames:,} frames" for frames in sizes)], rows)
+def over_lengths(device: torch.device, dtype: torch.dtype, repeats: int) -> None:
+    rows = []
+    for name in ("mgru", "cbhg"):
+        network = get_networks(name)
+        short, long = (step(network, [n] * BATCH, device, True, dtype) for n in (300, 3000))
+        with reusing_freed_memory():
+            runs = {**{f"short {i}": short for i in range(10)}, "long": long}
+            *shorts, longer = medians(runs, device, repeats, warm_ups=3).values()
+        times = statistics.median(shorts), longer
+        rows.append([name, *(f"{1000 * s:,.0f} ms" for s in times), f"{times[1] / times[0]:.1f}×"])
+    print_table(["Network", "300 frames", "3,000 frames", "Ratio"], rows)

@@ -1,14 +1,19 @@
 """Timing contenders in turn, so that a slow moment of the machine hits them all."""
 
 import os
+import platform
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
+
+from speech.networks.products import onednn_product
+from speech.runtime.devices import describe_device
 
 
 def medians(
@@ -29,21 +34,34 @@ def medians(
     return {name: statistics.median(values[warm_ups:]) for name, values in times.items()}
 
 
-def matrix_rate(device: torch.device) -> float:
-    """Operations a second in a large product: float32 on the CPU, bfloat16 on a GPU."""
-    size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1536, torch.float32)
+def large_products(
+    device: torch.device, dtype: torch.dtype
+) -> tuple[dict[str, Callable[[], object]], int]:
+    """One large product by each library that has it, and its operations."""
+    size = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(size, size, dtype=dtype, device=device)
-    return 2 * size**3 / medians({"": lambda: matrix @ matrix}, device, 15)[""]
+    products: dict[str, Callable[[], object]] = {"torch.mm": lambda: matrix @ matrix.T}
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        products["oneDNN"] = lambda: onednn_product(matrix, matrix.T)
+    return products, 2 * size**3
 
 
-def run_python(*arguments: object) -> tuple[float, float]:
+def describe_machine(device: torch.device) -> str:
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    extensions = ", ".join(name for name in ("avx2", "avx512_f", "avx512_bf16") if cpu.get(name))
+    processor = f"{cpu.get('cpu_name', platform.processor())} ({extensions})"
+    return f"{describe_device(device)} on {processor}, torch {torch.__version__}"
+
+
+def run_python(*arguments: object, folder: Path | None = None) -> tuple[float, float]:
     """The seconds, and the peak memory in GB, of a new Python process."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    command = [sys.executable, *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder)
     peak = 0.0
     while process.poll() is None:
         peak = max(peak, peak_memory(process.pid))
-        time.sleep(0.01)
+        time.sleep(0.05)
     if process.returncode:
         raise SystemExit(f"Failed: {arguments}")
     return time.perf_counter() - started, peak

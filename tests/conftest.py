@@ -28,6 +28,7 @@ TIMIT = timit_inventory()
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
+DEVICE = os.environ.get("SPEECH_TEST_DEVICE", "cuda")  # With cpu, the GPU tests are rehearsed.
 PROJECT = Path(__file__).parent.parent
 TINY_CORPUS = SyntheticSettings(4, 2, 2, 1, utterances=5, words=2)
 TINY_MGRU = ["model=mgru", "model.hidden_size=16", "model.num_layers=1"]
@@ -35,7 +36,7 @@ SMALL_MGRU = ["model=mgru", "model.hidden_size=64", "model.num_layers=1"]
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and DEVICE == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
 
 

@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ from torch.nn import functional
 
 from speech import ForwardContext
 from speech.batching.augment import Variant, mask_and_patch, variants_of
-from speech.batching.batches import Batches
+from speech.batching.batches import Batches, prefetched
 from speech.batching.cache import FeatureCache
 from speech.batching.examples import TrainingSet
 from speech.batching.settings import AugmentSettings
@@ -158,3 +159,31 @@ def test_warm_up_and_cosine():
     schedule = OptimizerSettings(lr=1.0, warmup_epochs=2, final_lr_ratio=0.1)
     rates = [learning_rate(schedule, step, 5, 110) for step in (1, 5, 10, 60, 110)]
     assert rates == pytest.approx([0.1, 0.5, 1, 0.55, 0.1])
+
+
+@pytest.mark.parametrize("seconds", [0.1, 3.0, 5.5])
+def test_batches_by_duration_are_full_bounded_and_equal_over_ranks(
+    training_set, utterances, seconds
+):
+    examples = training_set()
+    batches, *ranks = (
+        Batches(examples, 4, 1, *place, seconds) for place in ((0, 1), (0, 2), (1, 2))
+    )
+    for epoch in (1, 2):
+        feeds = list(batches.epoch(epoch))
+        assert sorted(i for feed in feeds for i in feed["ids"]) == [u.id for u in utterances]
+        sizes = [feed["labels"].numel() / 100 for feed in feeds if len(feed["ids"]) > 1]
+        assert all(size <= seconds for size in sizes) and len(feeds) == len(batches)
+        assert len(feeds) <= 1 + 2 * examples.frame_counts.sum() / 100 / seconds
+        assert [f["ids"] for f in batches.epoch(epoch, start=1)] == [f["ids"] for f in feeds[1:]]
+        for whole, *parts in zip(feeds, *(rank.epoch(epoch) for rank in ranks), strict=True):
+            shared = [i for part in parts if not part["is_filler"] for i in part["ids"]]
+            assert sorted(shared) == sorted(whole["ids"])
+
+
+def test_the_next_batches_are_made_while_one_is_in_use():
+    made = threading.Event()
+    feeds = prefetched(lambda key: made.set() if key == 2 else 1 / (3 - key), range(9))
+    assert next(feeds) == 1 / 3 and made.wait(30)
+    with pytest.raises(ZeroDivisionError):
+        list(feeds)

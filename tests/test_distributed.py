@@ -45,6 +45,7 @@ def test_two_ranks_skip_stop_die_and_resume_together(speech, tiny):
 def test_the_gradient_equals_that_of_the_joined_batch(speech, tiny, batch_size):
     options = [*tiny, PLUGIN, "+callbacks.KeepGradients={}", "model.name=fixed_statistics"]
     options += ["loss=joint", "trainer.max_steps=1", "trainer.clip_norm=null"]
+    options += ["trainer.precision=float32"]
     speech("train", *options, f"trainer.batch_size={batch_size}", "hydra.run.dir=one")
     two = torchrun(
         *options, "trainer.batch_size=1", f"trainer.accumulate={batch_size}", "hydra.run.dir=two"

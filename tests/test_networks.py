@@ -5,10 +5,12 @@ import torch
 from reference import assert_same_with_gradients, plain_cbhg, plain_recurrence, recurrence_case
 
 from speech import get_networks
+from speech.networks import products
 from speech.networks.cbhg import BidirectionalGRU
 from speech.networks.dropout import Dropout
 from speech.networks.packing import Packing
-from speech.networks.recurrence import Cell, recur, threads
+from speech.networks.recurrence import Cell, recur
+from speech.runtime import threads
 
 SMALL_CBHG = {"prenet_sizes": [12, 8], "bank_size": 4, "bank_channels": 6, "hidden_size": 5}
 NETWORKS = [
@@ -129,3 +131,32 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = Dropout(0.3)(torch.ones(499, 401))
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize(("precision", "tolerance"), [(None, 1e-5), (torch.bfloat16, 2e-2)])
+def test_the_compiled_loops_in_the_precisions_of_training(cell, precision, tolerance):
+    lengths = [5, 1, 9, 9, 3, 7, 8]  # Every number of rows in a tile, over several panels.
+    inputs, weight, mask, packing = recurrence_case(lengths, 67, 2, 1, torch.float32)
+    with torch.autocast("cpu", precision, enabled=precision is not None):
+        fused = recur(cell, inputs, weight, mask, packing).double()
+    plain = plain_recurrence(cell, inputs.double(), weight.double(), mask.double(), lengths)
+    probe = torch.randn_like(plain)
+    found, wanted = ([y, *torch.autograd.grad(y, [inputs, weight], probe)] for y in (fused, plain))
+    for one, other in zip(found, wanted, strict=True):
+        # Rounding can switch a ReLU on or off, which changes its whole gradient.
+        assert (one - other).norm() < (1 if cell.tanh else 4) * tolerance * other.norm()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(("name", "options"), NETWORKS[:2])
+def test_onednn_products_equal_those_in_float64(name, options, monkeypatch):
+    monkeypatch.setattr(products, "_prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "_WORTH_IT", 0)
+    exact, features = small(name, options), torch.randn(2, 11, 40, dtype=torch.float64)
+    ours, probe, found = copy.deepcopy(exact).float(), torch.randn(2, 11, 61), []
+    for net, dtype in ((ours, torch.float32), (exact, torch.float64)):
+        logits = net(features.to(dtype))
+        gradients = torch.autograd.grad(logits, list(net.parameters()), probe.to(dtype))
+        found.append([logits, *gradients])
+    torch.testing.assert_close(*found, check_dtype=False, atol=1e-3, rtol=1e-3)

@@ -142,7 +142,7 @@ def test_the_documented_feed_trains(objective):
 
 def test_the_trainer_refuses_settings_that_it_would_ignore():
     for options in ({"ema_decay": 0.5}, {"settings": load_config().trainer}):
-        with pytest.raises(SpeechError, match="does not act on .*ema_decay"):
+        with pytest.raises(SpeechError, match=r"does not act on .*ema_decay"):
             TIMITTrainer(Linear(40, 3), toy_loader(), **options)
 
 

@@ -233,3 +233,31 @@ def test_a_non_finite_dev_evaluation_does_not_end_the_run(speech, tiny, monkeypa
         Sabotage.plan = {4: lambda feed: patch.undo()}
         output = speech("train", *tiny, "+callbacks.Sabotage={}", "hydra.run.dir=run")
     assert "not finite" in output.err and read_results("run")["epoch"] == 2
+
+
+def test_batches_by_duration_resume_exactly(speech, tiny):
+    options = [*tiny, "trainer.batch_seconds=3", "loss=ctc"]
+    speech("train", *options, "hydra.run.dir=whole")
+    speech("train", *options, "trainer.max_steps=2", "hydra.run.dir=run")
+    assert (
+        "batch_seconds" in speech("train", "resume=run", "trainer.batch_seconds=6", fails=True).err
+    )
+    step = read_last("whole")["run"]["step"] // 2
+    speech("train", *options, f"trainer.max_steps={step}", "hydra.run.dir=halves")
+    speech("train", "resume=halves", "trainer.max_steps=null")
+    assert_same_run("whole", "halves")
+
+
+def test_the_decoder_is_tuned_on_all_of_dev_only_at_the_end(speech, tiny, monkeypatch):
+    sizes, run = [], evaluator.Evaluator.run
+
+    def noting(self, model, tune_on=(), boundaries=False):
+        sizes.append(len(tune_on))
+        return run(self, model, tune_on, boundaries)
+
+    monkeypatch.setattr(evaluator.Evaluator, "run", noting)
+    monkeypatch.setattr("speech.training.callbacks.evaluation._TUNING_SECONDS", 3)
+    speech("train", *tiny, "hydra.run.dir=run")
+    assert sizes == [2, 2, 6]
+    speech("evaluate", "run", "split=dev", "report=false", "hydra.run.dir=out")
+    assert read_results("out")["by_utterance"] == read_results("run")["by_utterance"]

@@ -1,31 +1,51 @@
 """Batches of similar length. Each is a pure function of the seed, the epoch and its position."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from speech.audio import SAMPLE_RATE
 from speech.batching.examples import Example, TrainingSet
 from speech.losses.head import Feed
 from speech.losses.targets import PADDING
 
 _LENGTH_JITTER = 0.15  # Enough to give an utterance other neighbours in every epoch.
+_BUCKET_RANGE = 0.9  # The shortest of a bucket against its longest, where there are enough.
 
 
 class Batches:
-    """`batch_size` counts utterances over all ranks; with crops, that much audio in crops."""
+    """`batch_size` counts utterances over all ranks; with crops, that much audio in crops.
+
+    With `batch_seconds`, a batch instead holds at most that much audio, its padding included.
+    """
 
     def __init__(
-        self, examples: TrainingSet, batch_size: int, seed: int, rank: int = 0, world_size: int = 1
+        self,
+        examples: TrainingSet,
+        batch_size: int,
+        seed: int,
+        rank: int = 0,
+        world_size: int = 1,
+        batch_seconds: float | None = None,
+        device: torch.device | None = None,
     ) -> None:
         self.examples, self.seed = examples, seed
         self.rank, self.world_size = rank, world_size
+        self._pinned = device is not None and device.type == "cuda"
         counts, crop = examples.frame_counts, examples.augment.crop_frames
         repeats = np.maximum(np.round(counts / crop), 1).astype(int) if crop else 1
         self._indices = np.arange(len(counts)).repeat(repeats)
         self._lengths = (np.minimum(counts, crop) if crop else counts)[self._indices]
-        self._steps = -(-len(counts) // batch_size)
+        self._buckets, self._steps = [], -(-len(counts) // batch_size)
+        if batch_seconds is not None:
+            frames = batch_seconds * SAMPLE_RATE / examples.extractor.grid.hop
+            self._buckets = _length_buckets(self._lengths, frames)
+            self._steps = sum(batches for _, batches in self._buckets)
 
     def __len__(self) -> int:
         return self._steps
@@ -33,18 +53,59 @@ class Batches:
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Feed]:
         """This rank's share of each batch, from batch number `start` on."""
         rng = np.random.default_rng([self.seed, epoch])
+        batches = self._deal(rng)
+        order = rng.permutation(self._steps)[start:]
+        return prefetched(lambda batch: self._feed(batches[batch], epoch), order)
+
+    def _deal(self, rng: np.random.Generator) -> list[np.ndarray]:
+        if self._buckets:
+            dealt = (np.array_split(rng.permutation(items), n) for items, n in self._buckets)
+            return [batch for batches in dealt for batch in batches]
         jitter = rng.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, len(self._lengths))
-        batches = np.array_split(np.argsort(self._lengths * jitter), self._steps)
-        for batch in rng.permutation(self._steps)[start:]:
-            items = batches[batch][self.rank :: self.world_size]
-            # A rank that is left without an item must still take the step. Its loss counts as 0.
-            examples = [
+        return np.array_split(np.argsort(self._lengths * jitter), self._steps)
+
+    def _feed(self, batch: np.ndarray, epoch: int) -> Feed:
+        items = batch[self.rank :: self.world_size]
+        # A rank that is left without an item must still take the step. Its loss counts as 0.
+        feed = collate(
+            [
                 self.examples.example(
-                    self._indices[item], np.random.default_rng([self.seed, epoch, 1 + item])
+                    int(self._indices[item]), np.random.default_rng([self.seed, epoch, 1 + item])
                 )
-                for item in (items if len(items) else batches[batch][:1])
+                for item in (items if len(items) else batch[:1])
             ]
-            yield {**collate(examples), "is_filler": not len(items)}
+        )
+        if self._pinned:
+            feed = {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in feed.items()}
+        return {**feed, "is_filler": not len(items)}
+
+
+def _length_buckets(lengths: np.ndarray, frames: float) -> list[tuple[np.ndarray, int]]:
+    """Items of similar length, each group with the number of batches that it fills."""
+    order = np.argsort(-lengths, kind="stable")
+    rising, buckets, first = -lengths[order], [], 0
+    while first < len(order):
+        longest = -rising[first]
+        size = max(int(frames // longest), 1)
+        similar = rising.searchsorted(-_BUCKET_RANGE * longest, side="right") - first
+        items = order[first : first + size * max(similar // size, 1)]
+        buckets.append((items, -(-len(items) // size)))
+        first += len(items)
+    return buckets
+
+
+def prefetched(make: Callable[[Any], Feed], keys: Iterable[Any], ahead: int = 2) -> Iterator[Feed]:
+    """`make(key)` for each key, with the next few being made on another thread."""
+    pool, waiting = ThreadPoolExecutor(1), deque[Future[Feed]]()
+    try:
+        for key in keys:
+            waiting.append(pool.submit(make, key))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def pad(arrays: Sequence[np.ndarray], fill: float = 0) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from speech.errors import require
 from speech.losses.head import Feed
 from speech.losses.targets import PADDING
+from speech.runtime.devices import send
 from speech.runtime.seeding import reseed
 
 _BY_OUTPUT_FRAME = ("labels", "mixed_labels", "mixed_shares")
@@ -88,8 +89,8 @@ def to_device(feed: Feed, device: torch.device) -> Feed:
     if device.type == "cpu":
         return feed
     return {
-        key: value.contiguous().pin_memory().to(device, non_blocking=True)
-        if isinstance(value, Tensor) and value.is_cpu and not key.endswith("lengths")
+        key: send(value, device)
+        if isinstance(value, Tensor) and not key.endswith("lengths")
         else value
         for key, value in feed.items()
     }

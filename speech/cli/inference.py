@@ -14,12 +14,14 @@ from speech.inference.output_formats import FORMATS
 from speech.inference.output_formats.npz import write_posteriorgram
 from speech.inference.recognizer import Recognizer, check_posteriorgram_options
 from speech.inference.segments import Annotation
+from speech.runtime.threads import sharing_the_cores
 from speech.text.lexicon import Lexicon
 from speech.text.transcripts import find_transcript, read_transcript
 
 logger = logging.getLogger(__name__)
 
 
+@sharing_the_cores()
 def transcribe(options: Namespace) -> int:
     jobs, (suffix, render) = plan_jobs(options.audio), FORMATS[options.format]
     joinable = len(jobs) == 1 or options.format in ("text", "json", "ctm")
@@ -41,6 +43,7 @@ def transcribe(options: Namespace) -> int:
     return _run(jobs, options, suffix, work)
 
 
+@sharing_the_cores()
 def ppg(options: Namespace) -> int:
     check_posteriorgram_options(options.temperature, options.hop)
     recognizer = _load(options)
@@ -53,6 +56,7 @@ def ppg(options: Namespace) -> int:
     return _run(plan_jobs(options.audio), options, ".npz", work)
 
 
+@sharing_the_cores()
 def align(options: Namespace) -> int:
     require(
         options.source == "words" or options.phones is None,

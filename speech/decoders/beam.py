@@ -53,30 +53,42 @@ def _search(log_probs: ndarray, language: ndarray, beam_size: int, prune: float)
     room = beam_size * classes
     nodes, added, scores = np.zeros(room, np.int64), np.zeros(room, np.int64), np.empty((room, 2))
     beam, beam_scores = np.zeros(1, np.int64), np.array([[0.0, -np.inf]])
-    slot = np.full(len(parent), -1)
+    slot, joined = np.full(len(parent), -1), np.full((beam_size, classes), -1)
+    totals = np.empty(room)
 
     for frame in range(frames):
         now, count = log_probs[frame], len(beam)
+        floor = now.max() - prune
         for i, node in enumerate(beam):
             slot[node], nodes[i], added[i] = i, node, blank
             scores[i, 0] = np.logaddexp(beam_scores[i, 0], beam_scores[i, 1]) + now[blank]
             scores[i, 1] = beam_scores[i, 1] + now[last[node]]
-        likely = np.nonzero(now[:blank] >= now.max() - prune)[0]
+        # A phone that leads from one prefix of the beam to another adds to that one's paths.
+        for i, node in enumerate(beam):
+            origin = slot[parent[node]]
+            if node and origin >= 0 and now[last[node]] >= floor:
+                score = beam_scores[origin, 0]
+                if last[node] != last[parent[node]]:
+                    score = np.logaddexp(score, beam_scores[origin, 1])
+                score += now[last[node]] + language[history[parent[node]], last[node]]
+                scores[i, 1] = np.logaddexp(scores[i, 1], score)
+                joined[origin, last[node]] = frame
+        for i in range(count):
+            totals[i] = np.logaddexp(scores[i, 0], scores[i, 1])
+        # A new prefix must beat the worst of a full beam.
+        entry = totals[:count].min() if count == beam_size else -np.inf
+        likely = np.nonzero(now[:blank] >= floor)[0]
         for i, node in enumerate(beam):
             either = np.logaddexp(beam_scores[i, 0], beam_scores[i, 1])
             for phone in likely:
                 before = beam_scores[i, 0] if phone == last[node] else either
                 score = before + now[phone] + language[history[node], phone]
-                key = node * classes + phone
-                child = children[key] if key in children else -1  # noqa: SIM401
-                if child >= 0 and slot[child] >= 0:
-                    scores[slot[child], 1] = np.logaddexp(scores[slot[child], 1], score)
-                elif score > -np.inf:
-                    nodes[count], added[count] = node, phone
+                if score > entry and joined[i, phone] != frame:
+                    nodes[count], added[count], totals[count] = node, phone, score
                     scores[count, 0], scores[count, 1] = -np.inf, score
                     count += 1
         slot[beam] = -1
-        kept = np.argsort(-np.logaddexp(scores[:count, 0], scores[:count, 1]))[:beam_size]
+        kept = np.argsort(-totals[:count])[:beam_size]
         beam, beam_scores = nodes[kept], scores[kept]
         for i, phone in enumerate(added[kept]):
             if phone != blank:
@@ -86,8 +98,8 @@ def _search(log_probs: ndarray, language: ndarray, beam_size: int, prune: float)
                     history[child] = (history[beam[i]] * classes + phone) % len(language)
                 beam[i] = children[key]
 
-    totals = np.logaddexp(beam_scores[:, 0], beam_scores[:, 1]) + language[history[beam], blank]
-    node, phones = beam[totals.argmax()], []
+    ended = np.logaddexp(beam_scores[:, 0], beam_scores[:, 1]) + language[history[beam], blank]
+    node, phones = beam[ended.argmax()], []
     while node:
         phones.append(last[node])
         node = parent[node]

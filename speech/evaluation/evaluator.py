@@ -1,6 +1,6 @@
 """Running a model over a split and scoring each utterance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,11 +52,14 @@ class Evaluator:
         self.cache, self.protocol = cache, protocol
         self.batch_size, self.gather = batch_size, gather
 
-    def run(self, model: Model, tune: bool = False, boundaries: bool = False) -> list[Outcome]:
-        """`tune` first fits the model's decoder weights to this split, so it is for dev only."""
+    def run(
+        self, model: Model, tune_on: Collection[Utterance] = (), boundaries: bool = False
+    ) -> list[Outcome]:
+        """The decoder's weights are first fitted to those of `tune_on`, so it is for dev only."""
         outputs = self._forward(model)
-        if tune:
-            model.decoder = model.decoder.tuned(lambda decoder: self._errors(decoder, outputs))
+        if tune_on:
+            some = {utterance: outputs[utterance] for utterance in tune_on if utterance in outputs}
+            model.decoder = model.decoder.tuned(lambda decoder: self._errors(decoder, some))
         outcomes = [self._outcome(model, u, output, boundaries) for u, output in outputs.items()]
         return sorted(self.gather(outcomes), key=lambda outcome: outcome.utterance.id)
 

@@ -23,6 +23,7 @@ from speech.runtime.logs import console_log, file_log
 from speech.runtime.plugins import import_plugins
 from speech.runtime.records import from_plain, spellings_of
 from speech.runtime.seeding import own_random_states
+from speech.runtime.threads import sharing_the_cores
 
 _SPELLINGS = spellings_of(EvaluateConfig)
 
@@ -40,7 +41,11 @@ def evaluate(
         settings["decoder"] = {"kind": settings["decoder"]}
     with respelling(_SPELLINGS), console_log(_SPELLINGS), own_random_states():
         config = from_plain(EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings})
-        with explain_memory_errors("Lower `batch_size`."), explaining_os_errors():
+        with (
+            sharing_the_cores(),
+            explain_memory_errors("Lower `batch_size`."),
+            explaining_os_errors(),
+        ):
             return _evaluate(config, None if folder is None else user_path(folder))
 
 
@@ -65,7 +70,7 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
 
     with file_log(folder / "evaluate.log") if folder else nullcontext():
         if retune:
-            evaluator("dev").run(model, tune=True)
+            evaluator("dev").run(model, tune_on=corpus.split("dev"))
         outcomes = evaluator(config.split).run(model, boundaries=True)
         results = Results(
             summarise(outcomes, model, corpus, config.split, config.protocol, checkpoint["run"]),

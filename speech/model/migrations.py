@@ -32,7 +32,8 @@ def _add_inventory_and_head(old: Checkpoint) -> Checkpoint:
         callbacks = dict(resume["callbacks"])
         if averaging := callbacks.get("WeightAveraging"):
             callbacks["WeightAveraging"] = {**averaging, "head": {}, "age": 0}
-        old["resume"] = {**resume, "head": {}, "callbacks": callbacks}
+        added: dict[str, Any] = {"head": {}, "precision": "float16" if resume["scaler"] else None}
+        old["resume"] = {**resume, **added, "kernel_races": {}, "callbacks": callbacks}
     return {
         **old,
         "inventory": asdict(timit_inventory(outputs["phones"])),

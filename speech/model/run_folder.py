@@ -25,6 +25,7 @@ class RunFolder:
         self.results = path / "results.json"
         self.report = path / "report.html"
         self.token = path / ".token"
+        self.job = path / ".job"
 
     @property
     def holds_a_run(self) -> bool:

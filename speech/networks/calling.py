@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from speech.errors import require
+from speech.runtime.devices import send
 
 
 def stride_of(network: nn.Module) -> int:
@@ -34,6 +35,6 @@ def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[
         "attribute stride, and returns (outputs, lengths).",
     )
     if shape[1] != width or bool((given < wanted).any()):
-        frames = torch.minimum(torch.arange(width), given[:, None] - 1).to(outputs.device)
+        frames = send(torch.minimum(torch.arange(width), given[:, None] - 1), outputs.device)
         outputs = outputs.take_along_dim(frames[..., None], dim=1)
     return outputs.to(torch.promote_types(outputs.dtype, torch.float32)), wanted

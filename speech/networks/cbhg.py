@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from speech.errors import require, require_at_most, require_fraction, require_positive
@@ -13,14 +12,15 @@ from speech.networks.convolutions import ConvBank, Projection, max_with_next
 from speech.networks.dropout import Dropout
 from speech.networks.limits import MAX_LAYERS, require_buildable
 from speech.networks.packing import Packing
+from speech.networks.products import Linear, linear
 from speech.networks.recurrence import Cell, recur
 
 
 class Highway(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.transform = nn.Linear(size, size)
-        self.gate = nn.Linear(size, size)
+        self.transform = Linear(size, size)
+        self.gate = Linear(size, size)
         nn.init.constant_(self.gate.bias, -1.0)  # Start close to carrying the input through.
 
     def forward(self, frames: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class BidirectionalGRU(nn.Module):
             torch.stack([getattr(self.gru, name), getattr(self.gru, f"{name}_reverse")])
             for name in ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
         )
-        inputs = functional.linear(frames, input_weight.flatten(0, 1), input_bias.flatten())
+        inputs = linear(frames, input_weight.flatten(0, 1), input_bias.flatten())
         mask = weight.new_ones(2, packing.batch, self.gru.hidden_size)
         return recur(
             Cell(reset_gate=True), inputs.unflatten(1, (2, -1)), weight, mask, packing, bias
@@ -53,7 +53,12 @@ class BidirectionalGRU(nn.Module):
         padded = packing.unpack(frames).index_select(0, packing.on_device(order))
         lengths = torch.from_numpy(packing.lengths[order])
         self.gru.flatten_parameters()
-        states, _ = self.gru(pack_padded_sequence(padded, lengths, batch_first=True))
+        # Autocast would run cuDNN's GRU in float16 whatever was asked, with no loss scaling.
+        kind = frames.device.type
+        scaled = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.half
+        with torch.autocast(kind, torch.half, enabled=scaled):
+            padded = padded.to(self.gru.all_weights[0][0].dtype)
+            states, _ = self.gru(pack_padded_sequence(padded, lengths, batch_first=True))
         padded, _ = pad_packed_sequence(states, batch_first=True, total_length=packing.width)
         return packing.pack(padded.index_select(0, packing.on_device(order.argsort())))
 
@@ -96,7 +101,7 @@ class CBHGNet(nn.Module):
         self.prenet = nn.Sequential()
         size = input_dim
         for next_size in prenet_sizes:
-            self.prenet.extend([nn.Linear(size, next_size), nn.ReLU(), Dropout(dropout)])
+            self.prenet.extend([Linear(size, next_size), nn.ReLU(), Dropout(dropout)])
             size = next_size
         self.bank = ConvBank(size, bank_channels, bank_size)
         self.first_projection = Projection(bank_size * bank_channels, projection_channels)
@@ -104,7 +109,7 @@ class CBHGNet(nn.Module):
         self.highways = nn.Sequential(*(Highway(size) for _ in range(highway_layers)))
         self.recurrence = BidirectionalGRU(size, hidden_size)
         self.drop = Dropout(layer_dropout)
-        self.output = nn.Linear(2 * hidden_size, output_dim)
+        self.output = Linear(2 * hidden_size, output_dim)
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from speech.networks.packing import FrameNorm, Packing, scatter_rows
+from speech.networks.products import add_product, linear, product
 
 
 def _kernel(*shape: int, fan_in: int) -> nn.Parameter:
@@ -54,15 +54,19 @@ class _BankProducts(torch.autograd.Function):
     def forward(ctx: Any, windows: Tensor, *kernels: Tensor) -> tuple[Tensor, ...]:
         ctx.save_for_backward(windows, *kernels)
         with torch.autocast(windows.device.type, enabled=False):
-            return tuple(_BankProducts._columns(windows, k) @ k.flatten(1).T for k in kernels)
+            return tuple(
+                product(_BankProducts._columns(windows, k), k.flatten(1).T) for k in kernels
+            )
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
         windows, *kernels = ctx.saved_tensors
         grad_windows, grad_kernels = torch.zeros_like(windows), []
         for grad, kernel in zip(grads, kernels, strict=True):
-            _BankProducts._columns(grad_windows, kernel).addmm_(grad, kernel.flatten(1))
-            grad_kernels.append((grad.T @ _BankProducts._columns(windows, kernel)).view_as(kernel))
+            add_product(_BankProducts._columns(grad_windows, kernel), grad, kernel.flatten(1))
+            grad_kernels.append(
+                product(grad.T, _BankProducts._columns(windows, kernel)).view_as(kernel)
+            )
         return grad_windows, *grad_kernels
 
 
@@ -77,9 +81,9 @@ class Projection(nn.Module):
     def forward(self, parts: Sequence[Tensor], packing: Packing) -> Tensor:
         """Equally wide parts of (frames, input_dim) -> (frames, channels)"""
         kernels = self.kernel.flatten(0, 1).chunk(len(parts), dim=1)
-        taps = functional.linear(parts[0], kernels[0])
+        taps = linear(parts[0], kernels[0])
         for part, kernel in zip(parts[1:], kernels[1:], strict=True):
-            taps.addmm_(part.to(taps.dtype), kernel.T.to(taps.dtype))
+            add_product(taps, part.to(taps.dtype), kernel.T.to(taps.dtype))
         rows, count = packing.spaced_rows(gap=1)
         before, own, after = scatter_rows(taps, rows, count).chunk(3, dim=1)
         return self.norm((before[:-2] + own[1:-1] + after[2:]).index_select(0, rows - 1))

@@ -13,6 +13,7 @@ from speech.networks.dropout import Dropout
 from speech.networks.frontend import ConvFrontEnd
 from speech.networks.limits import MAX_LAYERS, require_buildable
 from speech.networks.packing import FrameNorm, Packing
+from speech.networks.products import Linear
 from speech.networks.recurrence import BackendName, Cell, recur
 
 Activation = Literal["relu", "tanh"]
@@ -27,7 +28,7 @@ class MinimalGRULayer(nn.Module):
         super().__init__()
         self.cell, self.directions, self.dropout = cell, directions, dropout
         sets = 1 if shared else directions
-        self.project = nn.Linear(input_dim, sets * 2 * hidden, bias=False)
+        self.project = Linear(input_dim, sets * 2 * hidden, bias=False)
         self.norm = FrameNorm(sets * 2 * hidden)
         self.recurrent = nn.Parameter(torch.empty(sets, 2 * hidden, hidden))
         for weight in self.recurrent.data:
@@ -85,7 +86,7 @@ class MinimalGRUNet(nn.Module):
             for size in [input_dim] + [directions * hidden_size] * (num_layers - 1)
         )
         self.drop = Dropout(layer_dropout)
-        self.output = nn.Linear(directions * hidden_size, output_dim)
+        self.output = Linear(directions * hidden_size, output_dim)
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.errors import require
+from speech.runtime.devices import send
 
 
 class Packing:
@@ -33,10 +34,7 @@ class Packing:
         self._time = np.arange(self.total) - self.starts[self._utterance]
 
     def on_device(self, values: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(values)
-        if self.device.type == "cuda":
-            tensor = tensor.pin_memory()
-        return tensor.to(self.device, non_blocking=True)
+        return send(torch.from_numpy(values), self.device)
 
     @cached_property
     def _padded_rows(self) -> Tensor:

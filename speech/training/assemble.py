@@ -26,6 +26,7 @@ from speech.runtime.seeding import reseed
 from speech.training.callbacks.averaging import WeightAveraging
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.evaluation import DevEvaluation, EarlyStopping, HalveOnPlateau
+from speech.training.callbacks.final import FinalScore
 from speech.training.callbacks.metrics import MetricsFile, ParameterMonitor, TensorBoard
 from speech.training.callbacks.progress import EpochLog, ProgressBar
 from speech.training.callbacks.saving import BestCheckpoint, LastCheckpoint
@@ -66,10 +67,11 @@ class Assembly:
 
         settings = config.trainer
         batch_size = settings.batch_size * settings.accumulate
+        seconds = settings.batch_seconds and settings.batch_seconds * settings.accumulate
         age = earlier.get("run", {}).get("step", 0)
         self.trainer = get_trainer(config.model["name"])(
             model.network,
-            Batches(examples, batch_size, config.seed, group.rank, group.size),
+            Batches(examples, batch_size, config.seed, group.rank, group.size, seconds, device),
             objective=model.head,
             optimizer=config.optimizer,
             callbacks=self._callbacks(model, own_callbacks, age),
@@ -128,7 +130,7 @@ class Assembly:
         evaluator = Evaluator(
             share, self.cache, config.protocol, settings.eval_batch_size, self.group.gather
         )
-        evaluation = DevEvaluation(self.model, evaluator, self._summarise)
+        evaluation = DevEvaluation(self.model, evaluator, self.corpus.split("dev"), self._summarise)
         callbacks += [
             PeriodicTrigger(evaluation, settings.eval_every_epochs, settings.eval_every_steps),
             BestCheckpoint(folder.best, self._snapshot, folder.results, evaluation),
@@ -145,6 +147,8 @@ class Assembly:
         if config.tensorboard:
             callbacks.append(TensorBoard(folder.path / "tensorboard"))
         periods = settings.save_every_steps, settings.save_every_minutes
+        # Before the last save, so that a run counts as finished only once it has its results.
+        callbacks.append(FinalScore(config, self.corpus, self.cache, folder))
         return [*callbacks, LastCheckpoint(folder.last, self._snapshot, *periods)]
 
     def _record(self) -> dict[str, Any]:

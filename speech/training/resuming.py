@@ -15,7 +15,9 @@ def refuse_changes(before: TrainConfig, now: TrainConfig) -> None:
     if now.trainer.max_epochs > before.trainer.max_epochs:
         allowed.add("trainer.max_epochs")
     if _step_size(now.trainer) == _step_size(before.trainer):  # The way out of too little memory.
-        allowed |= {"trainer.batch_size", "trainer.accumulate"}
+        allowed |= {"trainer.batch_size", "trainer.batch_seconds", "trainer.accumulate"}
+    if now.trainer.precision == "float32":  # For a move to hardware that lacks the first one.
+        allowed.add("trainer.precision")
     refused = [
         f"{key} ({old.get(key)} to {new.get(key)})"
         for key in {**old, **new}
@@ -28,8 +30,9 @@ def refuse_changes(before: TrainConfig, now: TrainConfig) -> None:
     )
 
 
-def _step_size(settings: TrainerSettings) -> int:
-    return settings.batch_size * settings.accumulate
+def _step_size(settings: TrainerSettings) -> tuple[bool, float]:
+    size = settings.batch_seconds or settings.batch_size
+    return settings.batch_seconds is None, size * settings.accumulate
 
 
 def is_extended(before: TrainConfig, now: TrainConfig) -> bool:

@@ -14,12 +14,11 @@ import yaml
 from speech.corpora.formats.timit_tree import Tree
 from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
 from speech.errors import Interrupted, TrainingError, explaining_os_errors, require, respelling
-from speech.evaluation.evaluator import Evaluator
-from speech.evaluation.results import Results, headline, summarise
-from speech.files import fresh_folder, user_path, write_json, write_text
+from speech.evaluation.results import Results
+from speech.files import fresh_folder, user_path, write_text
 from speech.model.checkpoint import load_checkpoint, load_resumable
-from speech.model.model import Model
 from speech.model.run_folder import RunFolder
+from speech.runtime.cluster import is_requeued, pass_on_warning, remember_job
 from speech.runtime.consent import remember_plugins
 from speech.runtime.devices import choose_device, describe_device, explain_memory_errors
 from speech.runtime.launcher import launched_rank
@@ -27,6 +26,7 @@ from speech.runtime.logs import console_log, file_log
 from speech.runtime.plugins import import_plugins
 from speech.runtime.records import copy_plain, from_plain
 from speech.runtime.seeding import own_random_states
+from speech.runtime.threads import sharing_the_cores
 from speech.training.assemble import Assembly
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.metrics import TensorBoard
@@ -39,8 +39,8 @@ from speech.training.settings import SPELLINGS, TrainConfig
 from speech.training.timit import DivergedError
 
 _MEMORY_ADVICE = (
-    "Lower `batch_size` and raise `accumulate` by the same factor, or lower `eval_batch_size`. "
-    "A resumed run accepts both."
+    "Lower `batch_size` or `batch_seconds` and raise `accumulate` by the same factor, or lower "
+    "`eval_batch_size`. A resumed run accepts both."
 )
 
 logger = logging.getLogger(__name__)
@@ -74,7 +74,14 @@ def train(
         device = choose_device(own_device(choose_device(config.trainer.device)))
         group = stack.enter_context(join_group(device))
         run_folder = RunFolder(group.gather([path])[0])
-        trained = _train_in(run_folder, config, callbacks, device, group)
+        if not config.resume and all(group.gather([is_requeued(run_folder.job)])):
+            config = replace(config, resume=str(run_folder.path))
+        try:
+            with sharing_the_cores():
+                trained = _train_in(run_folder, config, callbacks, device, group)
+        except Interrupted as stop:
+            pass_on_warning(stop.signal)
+            raise
         own = [run_folder.results.read_text(encoding="utf-8")] if group.is_writer else []
         return Run(run_folder.path, Results(json.loads(group.gather(own)[0])), trained)
 
@@ -174,6 +181,7 @@ def _with_resolved_paths(config: TrainConfig, tree: Tree) -> TrainConfig:
 
 def _write_config(folder: RunFolder, config: TrainConfig) -> None:
     values = copy_plain({**config.record(), "overrides": config.overrides}, "config", {tuple: list})
+    remember_job(folder.job)
     remember_plugins(folder.token, config.plugins)
     write_text(folder.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
@@ -182,7 +190,9 @@ def _run_to_the_end(run: Assembly, resuming: bool) -> None:
     trainer, folder, group = run.trainer, run.folder, run.group
     processes = f", {group.size} processes" if group.size > 1 else ""
     parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
-    logger.info("Device: %s%s", describe_device(trainer.device), processes)
+    logger.info(
+        "Device: %s%s, in %s", describe_device(trainer.device), processes, trainer.precision
+    )
     logger.info("Network: %s, %s parameters", run.config.model["name"], f"{parameters:,}")
     if resuming:
         logger.info("Resuming after step %d", trainer.global_step)
@@ -198,26 +208,3 @@ def _run_to_the_end(run: Assembly, resuming: bool) -> None:
         logger.info("Stopped and saved at step %d.", trainer.global_step)
         group.gather([])  # torchrun ends all ranks once one has left, so wait for the save.
         raise Interrupted(folder.path, trainer.signal)
-    if group.is_writer:
-        if not folder.best.exists():
-            raise DivergedError("No dev score was finite. Lower `lr`, or use `model=sligru`.")
-        if run.config.report or not folder.results.exists():
-            _write_report(run)
-        results = json.loads(folder.results.read_text(encoding="utf-8"))
-        best = f"Best, at epoch {results['epoch']}: {headline(results)}"
-        logger.info("%s", best, extra={"console": False})
-
-
-def _write_report(run: Assembly) -> None:
-    """Score the best checkpoint on dev once more, now with boundaries and pictures."""
-    from speech.evaluation.report import write_report  # matplotlib is slow to import.
-
-    config, folder, best = run.config, run.folder, load_checkpoint(run.folder.best)
-    model = Model.from_checkpoint(best, folder.best, run.trainer.device, config.features.encoder)
-    dev, batch_size = run.corpus.split("dev"), config.trainer.eval_batch_size
-    outcomes = Evaluator(dev, run.cache, config.protocol, batch_size).run(model, boundaries=True)
-    record = {**best["run"], "config": config.record()}
-    results = summarise(outcomes, model, run.corpus, "dev", config.protocol, record)
-    write_json(folder.results, results)
-    write_report(folder.report, results, outcomes, model, run.cache, folder.read_metrics())
-    logger.info("Report: %s", folder.report)

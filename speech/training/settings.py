@@ -47,7 +47,7 @@ class LoopSettings:
     max_steps: int | None = None  # Stop here, without changing the schedule.
     accumulate: int = 1  # A step's batch goes through the network in this many parts.
     clip_norm: float | None = 5.0
-    # `auto` is float32 on the CPU. On a GPU it is bfloat16, or float16 where there is none.
+    # `auto` is bfloat16 where the hardware has it. Else float16 on a GPU, and float32 on a CPU.
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     deterministic: bool = False  # Repeatable GPU algorithms. The CPU is always repeatable.
     data_parallel: bool = False
@@ -64,6 +64,7 @@ class TrainerSettings(LoopSettings):
     """With those from which a run makes its batches and callbacks."""
 
     batch_size: int = 4  # Utterances in a part, over all devices. With crops, that much audio.
+    batch_seconds: float | None = None  # In its place: at most this much audio, with padding.
     ema_decay: float = 0.99  # Evaluate and save a moving average of the weights. 0 turns it off.
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     eval_every_epochs: int = 1

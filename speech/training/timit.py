@@ -1,5 +1,6 @@
 """One optimisation step of a phone recogniser, on one device or several."""
 
+import copy
 import logging
 import math
 from collections import defaultdict
@@ -18,12 +19,16 @@ from speech.losses.head import Feed, Head
 from speech.networks.calling import run_network, stride_of
 from speech.networks.constructor import find_factory
 from speech.networks.data_parallel import DataParallel
+from speech.networks.recurrence.backends import race_results
+from speech.runtime.processor import reusing_freed_memory
 from speech.runtime.records import from_plain
 from speech.runtime.seeding import deterministic_algorithms, reseed
+from speech.runtime.threads import sharing_the_cores
 from speech.training.callbacks.base import Callback
 from speech.training.distributed import Group
 from speech.training.optimizer import build_optimizer, learning_rate
 from speech.training.parts import new_head
+from speech.training.precision import AUTOCAST, fastest_precision, resumed_precision
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig, TrainerSettings
 from speech.training.trainer import Trainer
 
@@ -37,11 +42,10 @@ class DivergedError(TrainingError):
 class _Objective(nn.Module):
     """The network and its head as one module, so that DDP sees the parameters of both."""
 
-    def __init__(
-        self, network: nn.Module, head: Head, width: int | None, dtype: torch.dtype | None
-    ) -> None:
+    def __init__(self, network: nn.Module, head: Head, width: int | None) -> None:
         super().__init__()
-        self.network, self.head, self.width, self.dtype = network, head, width, dtype
+        self.network, self.head, self.width = network, head, width
+        self.dtype: torch.dtype | None = None
 
     def forward(self, feed: Feed) -> tuple[Tensor, Tensor | int, Tensor]:
         features = feed["features"]
@@ -82,16 +86,14 @@ class TIMITTrainer(Trainer):
         if not isinstance(objective, Head):
             objective = new_head({"kind": objective} if objective else {})
         self.head = objective.to(self.device)
-        self._dtype = _autocast_dtype(settings.precision, self.device)
-        self._objective = _Objective(
-            network, self.head, None if any_width else self.head.width, self._dtype
-        )
+        self._objective = _Objective(network, self.head, None if any_width else self.head.width)
         self.schedule = None  # A torch optimiser keeps the rates that its owner gives it.
         if not isinstance(optimizer, optim.Optimizer):
             self.schedule = optimizer or OptimizerSettings()
             optimizer = build_optimizer(self.schedule, self._objective.parameters())
         self.optimizer, self.lr_scale, self._skipped_in_a_row = optimizer, 1.0, 0
-        self._scaler = torch.GradScaler(self.device.type, 2**12, enabled=self._dtype == torch.half)
+        chosen = settings.precision
+        self._set_precision(fastest_precision(self.device) if chosen == "auto" else chosen)
         batches = batches if hasattr(batches, "epoch") else LoaderBatches(batches, seed)
         require(len(batches) > 0, "There are no batches to train on.")
         super().__init__(batches, settings.max_epochs, settings.max_steps, callbacks, group)
@@ -102,8 +104,27 @@ class TIMITTrainer(Trainer):
             cards = sorted(range(torch.cuda.device_count()), key=lambda i: i != self.device.index)
             self._objective.network = DataParallel(network, cards)
 
+    def _set_precision(self, precision: str) -> None:
+        self.precision, self._objective.dtype = precision, AUTOCAST[precision]
+        self._scaler = torch.GradScaler(self.device.type, 2**12, enabled=precision == "float16")
+
+    def _try_out_precision(self, feed: Feed) -> None:
+        """A user's network may never have met autocast. It then stays in float32 on the CPU."""
+        chosen_here = self.settings.precision == "auto" and self.device.type == "cpu"
+        built_in = type(self.network).__module__.startswith("speech.")
+        if self.precision == "float32" or built_in or not chosen_here:
+            return
+        try:
+            with torch.random.fork_rng([]), ForwardContext():
+                trial = copy.deepcopy(self._objective).train()
+                trial(at_output_rate(feed, stride_of(self.network)))[0].backward()
+        except Exception as error:  # Any other fault is raised again by the real step.
+            logger.info("Training in float32, as the network failed in bfloat16: %s", error)
+            self._set_precision("float32")
+
     def train(self) -> None:
-        with deterministic_algorithms(self.settings.deterministic):
+        repeatable = deterministic_algorithms(self.settings.deterministic)
+        with repeatable, reusing_freed_memory(), sharing_the_cores():
             super().train()
 
     def _begin_step(self) -> None:
@@ -111,6 +132,8 @@ class TIMITTrainer(Trainer):
         reseed(self.device, self.seed, self.global_step, self.group.rank)
 
     def run_step(self, feed_dict: Feed) -> dict[str, Any]:
+        if self.global_step == 1:
+            self._try_out_precision(feed_dict)
         if self.schedule is not None:
             position = self.global_step, len(self.batches), self.planned_steps
             for parameters in self.optimizer.param_groups:
@@ -197,6 +220,8 @@ class TIMITTrainer(Trainer):
             "head": self.head.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
+            "precision": self.precision,
+            "kernel_races": dict(race_results),
             "lr_scale": self.lr_scale,
             "skipped_in_a_row": self._skipped_in_a_row,
         }
@@ -205,6 +230,9 @@ class TIMITTrainer(Trainer):
         self.network.load_state_dict(state["weights"])
         self.head.load_state_dict(state["head"])
         self.optimizer.load_state_dict(state["optimizer"])
+        if self.settings.precision == "auto":
+            self._set_precision(resumed_precision(state["precision"], self.device))
+        race_results.update(state["kernel_races"])
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
         self.lr_scale, self._skipped_in_a_row = state["lr_scale"], state["skipped_in_a_row"]
@@ -219,13 +247,6 @@ def _loop_settings(settings: LoopSettings, changes: dict[str, Any]) -> LoopSetti
             "leave that to your DataLoader and callbacks."
         )
     return from_plain(LoopSettings, values)
-
-
-def _autocast_dtype(precision: str, device: torch.device) -> torch.dtype | None:
-    if precision == "auto" and device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
-    return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
 
 
 def get_trainer(name: str) -> type[TIMITTrainer]:

@@ -80,10 +80,10 @@ def _write_speaker(folder: Path, index: int, group: int, settings: SyntheticSett
     names += [f"SI{453 + 3 * index + k}" for k in range(3)]
     for name in names[: settings.utterances]:
         text_rng = np.random.default_rng([settings.seed, *name.encode()])
-        _write_utterance(folder / name, make_sentence(text_rng, settings.words), voice, rng)
+        write_utterance(folder / name, make_sentence(text_rng, settings.words), voice, rng)
 
 
-def _write_utterance(stem: Path, words: list[Word], voice: Voice, rng: np.random.Generator) -> None:
+def write_utterance(stem: Path, words: list[Word], voice: Voice, rng: np.random.Generator) -> None:
     phones = [phone for word in words for phone in word.phones]
     samples, edges = speak(phones, voice, rng)
     soundfile.write(stem.with_suffix(".WAV"), samples, SAMPLE_RATE, "PCM_16", format="NIST")

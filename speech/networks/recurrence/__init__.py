@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from speech.networks.packing import Packing
+from speech.networks.products import product
 from speech.networks.recurrence.backends import BackendName, choose_backend
 from speech.networks.recurrence.tape import Cell, Operands, Tape
 
@@ -37,7 +38,13 @@ def recur(
     dtype = torch.promote_types(weight.dtype, torch.float32)
     if bias is None:
         bias = weight.new_zeros(weight.shape[:2])
-    tensors = [tensor.to(dtype).contiguous() for tensor in (inputs, weight, bias, mask)]
+    # The compiled loops convert as they go, which halves what passes through memory.
+    narrow = device == "cpu" and backend != "portable" and product_dtype == torch.bfloat16
+    stored = inputs.to(torch.bfloat16 if narrow and dtype == torch.float32 else dtype)
+    tensors = [
+        stored.contiguous(),
+        *(tensor.to(dtype).contiguous() for tensor in (weight, bias, mask)),
+    ]
     keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     with torch.autocast(device, enabled=False):
         states = _Recurrence.apply(backend, cell, packing, product_dtype, keep, *tensors)
@@ -57,7 +64,7 @@ class _Recurrence(torch.autograd.Function):
         *parameters: Tensor,
     ) -> Tensor:
         weight, bias, mask = (tensor.detach() for tensor in parameters)
-        operands = Operands(cell, packing, product_dtype, weight, bias, mask)
+        operands = Operands(cell, packing, product_dtype, weight, bias, mask, inputs.dtype)
         backend, tape = choose_backend(backend_name, operands), Tape.empty(operands, keep)
         states = backend.forward(operands, inputs.detach(), tape)
         ctx.backend, ctx.constants = backend, (cell, packing, product_dtype)
@@ -69,7 +76,8 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, grad_states: Tensor) -> tuple[Tensor | None, ...]:
         weight, bias, mask, *saved = (tensor.detach() for tensor in ctx.saved_tensors)
         cell, packing, product_dtype = ctx.constants
-        operands, tape = Operands(cell, packing, product_dtype, weight, bias, mask), Tape(*saved)
+        operands = Operands(cell, packing, product_dtype, weight, bias, mask, grad_states.dtype)
+        tape = Tape(*saved)
         sets, gates, hidden = weight.shape
         with torch.autocast(weight.device.type, enabled=False):
             grad_inputs, grad_products = ctx.backend.backward(
@@ -77,9 +85,10 @@ class _Recurrence(torch.autograd.Function):
             )
             grad_products = grad_products.view(sets, -1, gates)
             previous = tape.previous.view(sets, -1, hidden)
-            grad_weight = grad_products.to(product_dtype).mT @ previous.to(product_dtype)
+            pairs = zip(grad_products.to(product_dtype), previous.to(product_dtype), strict=True)
+            grad_weight = torch.stack([product(grad.T, states) for grad, states in pairs])
         if sets < len(grad_inputs):
             grad_inputs = (grad_inputs[0] + grad_inputs[1])[None]
-        grad_bias = grad_products.sum(1) if cell.reset_gate else None
+        grad_bias = grad_products.sum(1, dtype=bias.dtype) if cell.reset_gate else None
         gradients = grad_inputs.transpose(0, 1), grad_weight.to(weight.dtype), grad_bias
         return None, None, None, None, None, *gradients, None

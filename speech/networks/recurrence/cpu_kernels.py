@@ -7,51 +7,29 @@ Shapes and equations are in `tape.py`.
 import numpy as np
 from numpy import ndarray
 
+from speech.networks.recurrence.cpu_product import PANEL, convert, multiply
 from speech.networks.recurrence.tape import LAYER_NORM_EPSILON
 from speech.runtime.compiled import compiled
 
-TILE_ROWS, TILE_COLUMNS = 4, 3  # Twelve sums and their operands fill 16 vector registers.
 _NEGLIGIBLE = 1e-20  # A decaying state is cut to zero before it turns denormal, which is slow.
 
 
 @compiled(vectorise=True)
-def _multiply(left: ndarray, right: ndarray, rows: int, out: ndarray) -> None:
-    """out[:rows] = left[:rows] @ right.T, for arrays padded to whole tiles."""
-    zero = out.dtype.type(0)
-    for j in range(0, len(right), TILE_COLUMNS):
-        u, v, w = right[j], right[j + 1], right[j + 2]
-        for i in range(0, rows, TILE_ROWS):
-            a, b, c, d = left[i], left[i + 1], left[i + 2], left[i + 3]
-            au = av = aw = bu = bv = bw = cu = cv = cw = du = dv = dw = zero
-            for k in range(len(u)):
-                au, av, aw = au + a[k] * u[k], av + a[k] * v[k], aw + a[k] * w[k]
-                bu, bv, bw = bu + b[k] * u[k], bv + b[k] * v[k], bw + b[k] * w[k]
-                cu, cv, cw = cu + c[k] * u[k], cv + c[k] * v[k], cw + c[k] * w[k]
-                du, dv, dw = du + d[k] * u[k], dv + d[k] * v[k], dw + d[k] * w[k]
-            out[i, j], out[i, j + 1], out[i, j + 2] = au, av, aw
-            out[i + 1, j], out[i + 1, j + 1], out[i + 1, j + 2] = bu, bv, bw
-            out[i + 2, j], out[i + 2, j + 1], out[i + 2, j + 2] = cu, cv, cw
-            out[i + 3, j], out[i + 3, j + 1], out[i + 3, j + 2] = du, dv, dw
-
-
-@compiled(vectorise=True)
 def _squash(values: ndarray, tanh: bool) -> None:
-    """Sigmoid or tanh in place, good to 1e-12. A call to `exp` would not be vectorised."""
-    gain = 2.0 if tanh else 1.0
+    """Sigmoid or tanh in place. A call to `exp` would not be vectorised.
+
+    With g(x) = exp(x) - 1, g(2 x) = g(x) * (g(x) + 2), which loses no digits as it is repeated.
+    """
+    real = values.dtype.type
+    gain, one, two, limit = real(2 if tanh else 1), real(1), real(2), real(36)
     for k in range(len(values)):
         x = -gain * values[k]
-        x = (-36.0 if x < -36.0 else 36.0 if x > 36.0 else x) / 256
-        high = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040))
-        power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * high)))
-        for _ in range(8):  # exp(256 x) is exp(x) squared eight times.
-            power *= power
-        values[k] = gain / (1 + power) - (gain - 1)
-
-
-@compiled(vectorise=True)
-def _copy(source: ndarray, target: ndarray) -> None:
-    for k in range(min(len(source), len(target))):
-        target[k] = source[k]
+        x = (-limit if x < -limit else limit if x > limit else x) * real(1 / 256)
+        high = real(1 / 24) + x * (real(1 / 120) + x * (real(1 / 720) + x * real(1 / 5040)))
+        grown = x * (one + x * (real(1 / 2) + x * (real(1 / 6) + x * high)))
+        for _ in range(8):
+            grown *= grown + two
+        values[k] = gain / (two + grown) - (gain - one)
 
 
 @compiled(vectorise=True)
@@ -113,7 +91,7 @@ def _reset_back(gates: ndarray, product: ndarray, grad: ndarray, grad_product: n
     one, grad_candidate, product = gates.dtype.type(1), grad[2 * hidden :], product[2 * hidden :]
     for k in range(hidden):
         grad[k] = grad_candidate[k] * product[k] * gates[k] * (one - gates[k])
-    _copy(grad, grad_product)
+    convert(grad, grad_product)
     grad_product = grad_product[2 * hidden :]
     for k in range(hidden):
         grad_product[k] *= gates[k]
@@ -158,31 +136,34 @@ def forward(
 ) -> None:  # fmt: skip
     own = direction % len(weight)
     width, keep = inputs.shape[2], gates.shape[1] > 0
-    state = np.zeros((len(rows) + TILE_ROWS, weight.shape[2]), weight.dtype)
-    recurrent = np.zeros((len(state), weight.shape[1]), weight.dtype)
-    unkept_gates = np.empty(width, weight.dtype)
+    state = np.zeros((len(rows), mask.shape[2]), mask.dtype)
+    staged = np.zeros((len(rows), weight.shape[2]), weight.dtype)
+    recurrent = np.zeros((len(rows), weight.shape[1] * PANEL), mask.dtype)
+    x, unkept_gates = np.empty(width, mask.dtype), np.empty(width, mask.dtype)
     live = len(rows)
     for time in range(lengths[rows[0]]):
         while lengths[rows[live - 1]] <= time:
             live -= 1
-        _multiply(state, weight[own], live, recurrent)
+        multiply(staged, weight[own], live, recurrent, time % 2 == 1)
         for i in range(live):
             row = rows[i]
             frame = starts[row] + (lengths[row] - 1 - time if direction else time)
             product = recurrent[i][:width]
             gate = gates[direction, frame] if keep else unkept_gates
             scale = _normalise(product) if layer_norm else 1.0
+            convert(inputs[frame, own], x)
             if reset_gate:
-                _full_gates(inputs[frame, own], product, bias[own], gate)
+                _full_gates(x, product, bias[own], gate)
             else:
-                _minimal_gates(tanh, inputs[frame, own], product, gate)
+                _minimal_gates(tanh, x, product, gate)
             if keep:
-                _copy(state[i], previous[direction, frame])
+                convert(state[i], previous[direction, frame])
             if products.shape[1]:
-                _copy(product, products[direction, frame])
+                convert(product, products[direction, frame])
                 scales[direction, frame] = scale
             _blend(gate, mask[direction, row], state[i])
-            _copy(state[i], states[frame, direction])
+            convert(state[i], states[frame, direction])
+            convert(state[i], staged[i])
 
 
 @compiled(vectorise=True)
@@ -194,9 +175,12 @@ def backward(
     previous: ndarray, gates: ndarray, products: ndarray, scales: ndarray,
 ) -> None:  # fmt: skip
     own, hidden = direction % len(weight), mask.shape[2]
-    grad_recurrent = np.zeros((len(rows) + TILE_ROWS, weight.shape[2]), weight.dtype)
-    through_weight = np.zeros((len(grad_recurrent), weight.shape[1]), weight.dtype)
-    through_update = np.zeros((len(rows), hidden), weight.dtype)
+    staged = np.zeros((len(rows), weight.shape[2]), weight.dtype)
+    through_weight = np.zeros((len(rows), weight.shape[1] * PANEL), mask.dtype)
+    through_update = np.zeros((len(rows), hidden), mask.dtype)
+    incoming, before = np.empty(hidden, mask.dtype), np.empty(hidden, mask.dtype)
+    grad = np.empty(gates.shape[2], mask.dtype)
+    grad_product = np.empty_like(grad) if reset_gate or layer_norm else grad
     live = 0
     for time in range(lengths[rows[0]] - 1, -1, -1):
         while live < len(rows) and lengths[rows[live]] > time:
@@ -205,15 +189,20 @@ def backward(
             row = rows[i]
             frame = starts[row] + (lengths[row] - 1 - time if direction else time)
             at = direction, frame
-            grad_state, incoming = through_update[i], grad_states[frame, direction]
-            carried, grad = through_weight[i], grad_inputs[at]
+            grad_state, carried = through_update[i], through_weight[i]
+            convert(grad_states[frame, direction], incoming)
+            convert(previous[at], before)
             for k in range(hidden):
                 grad_state[k] += incoming[k] + carried[k]
-            curved = tanh or reset_gate
-            _blend_back(curved, gates[at], mask[direction, row], previous[at], grad_state, grad)
+            _blend_back(
+                tanh or reset_gate, gates[at], mask[direction, row], before, grad_state, grad
+            )
             if reset_gate:
-                _reset_back(gates[at], products[at], grad, grad_products[at])
+                _reset_back(gates[at], products[at], grad, grad_product)
             elif layer_norm:
-                _normalise_back(grad, products[at], scales[at], grad_products[at])
-            _copy(grad_products[at], grad_recurrent[i])
-        _multiply(grad_recurrent, weight[own], live, through_weight)
+                _normalise_back(grad, products[at], scales[at], grad_product)
+            convert(grad, grad_inputs[at])
+            if reset_gate or layer_norm:
+                convert(grad_product, grad_products[at])
+            convert(grad_product, staged[i])
+        multiply(staged, weight[own], live, through_weight, time % 2 == 1)

@@ -36,10 +36,13 @@ class Operands(NamedTuple):
     weight: Tensor  # (sets, gates, hidden)
     bias: Tensor  # (sets, gates)
     mask: Tensor  # (directions, batch, hidden)
+    stored_dtype: torch.dtype = torch.float32  # of x, the states, and their gradients in memory
 
     def new_states(self) -> Tensor:
         directions, _, hidden = self.mask.shape
-        return self.weight.new_empty(self.packing.total, directions, hidden)
+        return self.weight.new_empty(
+            self.packing.total, directions, hidden, dtype=self.stored_dtype
+        )
 
 
 class Tape(NamedTuple):
@@ -57,7 +60,7 @@ class Tape(NamedTuple):
         frames = operands.packing.total if keep else 0
         product_frames = frames if operands.cell.keeps_products else 0
         return cls(
-            new(directions, frames, hidden),
+            new(directions, frames, hidden, dtype=operands.stored_dtype),
             new(directions, frames, gates),
             new(directions, product_frames, gates),
             new(directions, product_frames),
@@ -69,8 +72,8 @@ class Tape(NamedTuple):
 
     def new_gradients(self, cell: Cell) -> tuple[Tensor, Tensor]:
         """Room for the gradients of x and p, which are one tensor where they are equal."""
-        grad_inputs = torch.empty_like(self.gates)
-        return grad_inputs, torch.empty_like(self.gates) if cell.keeps_products else grad_inputs
+        grad_inputs = torch.empty_like(self.gates, dtype=self.previous.dtype)
+        return grad_inputs, torch.empty_like(grad_inputs) if cell.keeps_products else grad_inputs
 
 
 class Backend(Protocol):

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from speech.audio import SAMPLE_RATE
+from speech.corpora.utterance import Utterance
 from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, Outcome
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
@@ -12,25 +14,33 @@ from speech.training.callbacks.base import Callback
 if TYPE_CHECKING:
     from speech.training.timit import TIMITTrainer
 
+_TUNING_SECONDS = 120
+
 logger = logging.getLogger(__name__)
 
 
 class DevEvaluation(Callback):
-    """Tunes the decoder on dev, and adds the scores to the step's monitors as `dev/...`."""
+    """Adds dev's scores to the step's monitors as `dev/...`.
+
+    The decoder is tuned on a minute or two of dev each time, and on all of it only at the end.
+    """
 
     def __init__(
         self,
         model: Model,
         evaluator: Evaluator,
+        dev: Sequence[Utterance],
         summarise: Callable[[Sequence[Outcome]], dict[str, Any]],
     ) -> None:
         self.model, self.evaluator, self.summarise = model, evaluator, summarise
+        samples = sum(utterance.samples for utterance in dev)
+        self._tuning = dev[:: math.ceil(samples / SAMPLE_RATE / _TUNING_SECONDS)]
         self.results: dict[str, Any] = {}
 
     def trigger(self) -> None:
         self.trainer.group.share_buffers(self.model.network)
         try:
-            self.results = self.summarise(self.evaluator.run(self.model, tune=True))
+            self.results = self.summarise(self.evaluator.run(self.model, self._tuning))
         except NonFiniteOutputError as error:  # A ReLU cell can overflow on dev, and recover.
             logger.warning("%s", error)
             self.trainer.monitors["dev/per"] = math.inf

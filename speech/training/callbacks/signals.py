@@ -1,9 +1,10 @@
-"""Stopping at the end of a step on SIGINT or SIGTERM."""
+"""Stopping at the end of a step on SIGINT, SIGTERM or a cluster's warning."""
 
 import signal
 import threading
 from typing import Any
 
+from speech.runtime.cluster import WARNING_SIGNAL
 from speech.training.callbacks.base import Callback
 
 
@@ -15,13 +16,14 @@ class StopOnSignal(Callback):
 
     def before_train(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in filter(None, (signal.SIGINT, signal.SIGTERM, WARNING_SIGNAL)):
                 self._previous[number] = signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
         if self.trainer.signal == number == signal.SIGINT and self.trainer.group.size == 1:
             raise KeyboardInterrupt
-        self.trainer.signal = number
+        if self.trainer.signal != WARNING_SIGNAL:  # Slurm may send SIGTERM too.
+            self.trainer.signal = number
 
     def close(self) -> None:
         while self._previous:

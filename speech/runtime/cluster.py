@@ -1,0 +1,30 @@
+"""Being a job of Slurm or submitit, which warn a job, stop it, and start it again as it began."""
+
+import os
+import signal
+from pathlib import Path
+
+from speech.files import write_text
+
+WARNING_SIGNAL = getattr(signal, "SIGUSR2", None)  # Windows has none.
+
+
+def _job_id() -> str | None:
+    return os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID")
+
+
+def remember_job(record: Path) -> None:
+    if job := _job_id():
+        write_text(record, job)
+
+
+def is_requeued(record: Path) -> bool:
+    """Whether the run in this folder is this job's own, from before it was stopped."""
+    restarted = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+    return restarted or (record.is_file() and record.read_text(encoding="utf-8") == _job_id())
+
+
+def pass_on_warning(number: int) -> None:
+    """Once the run is saved, let submitit's own handler put the job back in the queue."""
+    if number == WARNING_SIGNAL and callable(signal.getsignal(number)):
+        signal.raise_signal(number)

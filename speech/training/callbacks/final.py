@@ -1,0 +1,48 @@
+"""A run's last work: tuning its best model's decoder on all of dev, and reporting on it."""
+
+import logging
+
+from speech.batching.cache import FeatureCache
+from speech.corpora.corpus import Corpus
+from speech.errors import TrainingError
+from speech.evaluation.evaluator import Evaluator
+from speech.evaluation.results import headline, summarise
+from speech.files import write_json
+from speech.model.checkpoint import load_checkpoint, save_checkpoint
+from speech.model.model import Model
+from speech.model.run_folder import RunFolder
+from speech.training.callbacks.base import Callback
+from speech.training.settings import TrainConfig
+
+logger = logging.getLogger(__name__)
+
+
+class FinalScore(Callback):
+    writer_only = True
+
+    def __init__(
+        self, config: TrainConfig, corpus: Corpus, cache: FeatureCache, folder: RunFolder
+    ) -> None:
+        self.config, self.corpus, self.cache, self.folder = config, corpus, cache, folder
+
+    def after_train(self) -> None:
+        config, folder, dev = self.config, self.folder, self.corpus.split("dev")
+        if not self.trainer.finished:
+            return
+        if not folder.best.exists():
+            raise TrainingError("No dev score was finite. Lower `lr`, or use `model=sligru`.")
+        best, device = load_checkpoint(folder.best), self.cache.extractor.device
+        model = Model.from_checkpoint(best, folder.best, device, config.features.encoder)
+        evaluator = Evaluator(dev, self.cache, config.protocol, config.trainer.eval_batch_size)
+        outcomes = evaluator.run(model, tune_on=dev, boundaries=True)
+        save_checkpoint({**best, "decoder": model.to_checkpoint()["decoder"]}, folder.best)
+        record = {**best["run"], "config": config.record()}
+        results = summarise(outcomes, model, self.corpus, "dev", config.protocol, record)
+        write_json(folder.results, results)
+        line = f"Best, at epoch {results['epoch']}: {headline(results)}"
+        logger.info("%s", line, extra={"console": False})
+        if config.report:
+            from speech.evaluation.report import write_report  # matplotlib is slow to import.
+
+            write_report(folder.report, results, outcomes, model, self.cache, folder.read_metrics())
+            logger.info("Report: %s", folder.report)

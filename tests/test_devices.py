@@ -1,0 +1,141 @@
+import json
+import os
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import PROJECT, assert_same_run, python, read_last, read_results
+from torch import nn
+
+from speech import SpeechError, TIMITTrainer
+from speech.networks.cbhg import BidirectionalGRU
+from speech.networks.packing import Packing
+from speech.networks.recurrence import Cell, backends, portable
+from speech.runtime import threads
+from speech.runtime.devices import choose_device
+from speech.runtime.seeding import deterministic_algorithms
+from speech.training import precision
+
+
+def test_every_command_works_on_a_second_device_with_one_wait_a_step(
+    speech, tiny, base_arguments, corpus_root
+):
+    audio, commands = str(next(corpus_root.rglob("SA1.WAV"))), []
+    cbhg = ["model=cbhg", "model.bank_size=2", "model.prenet_sizes=[8]", "model.hidden_size=4"]
+    mgru = [*tiny, "model.conv_channels=[2]", "model.layer_norm=true", "loss=joint"]
+    for run, options in (("mgru", mgru), ("cbhg", [*base_arguments, *cbhg])):
+        commands += [
+            [
+                "train",
+                *options,
+                "+callbacks.CountWaits={}",
+                "trainer.max_steps=1",
+                f"hydra.run.dir={run}",
+            ],
+            ["train", f"resume={run}", "trainer.max_steps=2"],
+            ["evaluate", run, "report=false", f"hydra.run.dir={run}-scored"],
+            ["transcribe", run, audio, "--out", "out"],
+            ["align", run, audio, "--from", "phones", "--out", "out"],
+        ]
+    done = python(PROJECT / "tests/pretend_device.py", json.dumps(commands))
+    assert done.returncode == 0, done.stderr
+    steps = json.loads(done.stdout.splitlines()[-1])
+    assert [len(waits) for waits in steps] == [1] * 4, steps
+    for run in ("mgru", "cbhg"):
+        speech("evaluate", run, "report=false", "device=cpu", "hydra.run.dir=cpu")
+        assert read_results("cpu")["loss"] == pytest.approx(
+            read_results(f"{run}-scored")["loss"], abs=1e-3
+        )
+
+
+@pytest.mark.parametrize(
+    ("card", "advice"),
+    [((7, 0), "cu126"), ((8, 9), None), ((12, 1), None), ((11, 0), "a newer CUDA")],
+)
+def test_a_card_that_torch_has_no_code_for(monkeypatch, caplog, card, advice):
+    builds = ["sm_75", "sm_80", "sm_90", "compute_120"]
+    facts = {"is_available": True, "device_count": 1, "get_device_capability": card}
+    for name, value in {**facts, "get_arch_list": builds, "get_device_name": "card"}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    assert choose_device().type == ("cpu" if advice else "cuda")
+    if advice:
+        assert advice in caplog.text
+        with pytest.raises(SpeechError, match=advice):
+            choose_device("cuda")
+
+
+def test_the_stock_gru_leaves_bfloat16_autocast():
+    layer, seen = BidirectionalGRU(4, 3), []
+    layer.gru.register_forward_pre_hook(lambda *_: seen.append(torch.is_autocast_enabled("cpu")))
+    with torch.autocast("cpu", torch.bfloat16):
+        layer.stock_forward(torch.randn(5, 4).bfloat16(), Packing(torch.empty(1, 5, 4)))
+    assert seen == [False]
+
+
+def test_auto_takes_the_faster_backend_and_a_resumed_run_keeps_it(monkeypatch):
+    kernel, case = object(), backends.Case(Cell(), torch.float32, 2, 1, 8)
+    seconds = {kernel: 2.0, portable: 1.0}
+    monkeypatch.setattr(backends, "_triton", lambda: kernel)
+    monkeypatch.setattr(backends, "_kernel_agrees", lambda *_: True)
+    monkeypatch.setattr(backends, "_seconds", lambda backend, *_: seconds[backend])
+    assert backends.best_on_card("card", case) is portable
+    with deterministic_algorithms(True):
+        assert backends.best_on_card("card", case) is kernel
+    trainer = TIMITTrainer(nn.Linear(1, 1), [None])
+    state, seconds[kernel] = trainer.state_dict(), 0.5
+    backends.race_results.clear()
+    assert backends.best_on_card("card", case) is kernel
+    trainer.load_state_dict(state)
+    assert backends.best_on_card("card", case) is portable
+    backends.race_results.clear()
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_a_resumed_run_keeps_its_precision(speech, tiny, monkeypatch, native):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda: native)
+    speech("train", *tiny, "hydra.run.dir=whole")
+    speech("train", *tiny, "trainer.max_steps=3", "hydra.run.dir=run")
+    monkeypatch.setattr(precision, "has_bfloat16", lambda: not native)
+    speech("train", "resume=run", "trainer.max_steps=null")
+    assert read_last("run")["resume"]["precision"] == ("bfloat16" if native else "float32")
+    assert_same_run("whole", "run")
+
+
+class Float32Only(nn.Linear):
+    def forward(self, features, lengths):
+        outputs = super().forward(features)
+        outputs.detach().numpy()
+        return outputs
+
+
+def test_a_network_that_fails_in_bfloat16_stays_in_float32(monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda: True)
+    trainer = TIMITTrainer(Float32Only(4, 3), [(torch.randn(2, 5, 4), torch.zeros(2, 5).long())])
+    trainer.train()
+    assert (trainer.precision, trainer.global_step) == ("float32", 20)
+
+
+@pytest.mark.skipif(threads._openmp_parallel() is None, reason="needs Linux and GNU OpenMP")
+def test_an_idle_team_is_held_only_while_the_cores_are_crowded(monkeypatch):
+    class Record:
+        crowded = True
+
+        def read_text(self):
+            return f"0 {time.monotonic_ns() if self.crowded else 0} 0"
+
+    def wait_until(condition):
+        for _ in range(3000):
+            if condition(len(set(Path("/proc/self/task").iterdir()) - before)):
+                return
+            time.sleep(0.01)
+        pytest.fail("the team did not come or go")
+
+    monkeypatch.setattr(threads, "_LOOK_EVERY", 0.01)
+    record, done, before = Record(), threading.Event(), set(Path("/proc/self/task").iterdir())
+    threading.Thread(target=threads._watch, args=(record, done), daemon=True).start()
+    wait_until(lambda new: new > 1 + len(os.sched_getaffinity(0)))
+    record.crowded = False
+    wait_until(lambda new: new == 1)
+    done.set()

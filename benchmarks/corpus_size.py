@@ -1,6 +1,6 @@
 """Start-up time and memory on generated corpora: python -m benchmarks.corpus_size SCRATCH_DIR
 
-The larger corpus and its cache take about 12 GB.
+The two corpora and their caches take about 6 GB.
 """
 
 import argparse
@@ -11,12 +11,17 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+import soundfile
+
 from benchmarks.timing import print_table, run_python
+from speech.audio import SAMPLE_RATE
 from speech.corpora.settings import SyntheticSettings
 from speech.corpora.synthetic.layout import generate_corpus
+from speech.text import english
 
 _PLUGIN = """
-import json, pathlib, time
+import json, os, pathlib, time
 from speech import Callback, register_callback
 
 @register_callback
@@ -24,17 +29,19 @@ class FirstStep(Callback):
     def after_step(self, output_dict):
         if self.global_step == 1:
             pathlib.Path(__file__).with_suffix(".json").write_text(json.dumps(time.time()))
+            time.sleep(0.2)  # for its memory to be read
+            os._exit(0)
 """
 
 
-def measure(root: Path, scratch: Path, steps: int) -> tuple[float, float]:
-    """Seconds until the first step has been taken, and the peak memory of the whole run."""
+def measure(root: Path, scratch: Path, augment: str) -> tuple[float, float]:
+    """Seconds until the first step has been taken, and the peak memory by then."""
     plugin, started = scratch / "first_step.py", time.time()
     plugin.write_text(_PLUGIN)
     settings = [
         f"data.root={root}",
         f"data.cache_dir={scratch / 'cache'}",
-        f"trainer.max_steps={steps}",
+        augment,
     ]
     settings += [
         f"plugins=[{plugin}]",
@@ -46,24 +53,49 @@ def measure(root: Path, scratch: Path, steps: int) -> tuple[float, float]:
     return json.loads(plugin.with_suffix(".json").read_text()) - started, memory
 
 
+def _timit_shape(root: Path) -> None:
+    generate_corpus(root, SyntheticSettings(462, 50, 24, 94, words=7))
+
+
+def _librispeech_size(root: Path) -> None:
+    """280,000 files of noise, each 0.2 s long. Most transcripts have 130 phones or so."""
+    if root.exists():
+        return
+    rng, vocabulary = np.random.default_rng(0), [w for w in english.cmudict() if w.isalpha()]
+    vocabulary = [word.upper() for word in vocabulary[::2]]
+    for speaker in range(2800):
+        subset = "dev-clean" if speaker < 27 else "test-clean" if speaker < 54 else "train-other"
+        folder, lines = root / subset / str(speaker) / "1", []
+        folder.mkdir(parents=True)
+        for number in range(100):
+            name, noise = f"{speaker}-1-{number:04}", rng.integers(-999, 999, 3200, np.int16)
+            soundfile.write(folder / f"{name}.wav", noise, SAMPLE_RATE)
+            words = [vocabulary[i] for i in rng.integers(len(vocabulary), size=20)]
+            lines.append(f"{name} {' '.join(words) if rng.random() < 0.9 else 'SHE'}\n")
+        (folder / f"{speaker}-1.trans.txt").write_text("".join(lines))
+
+
+CORPORA = {
+    "timit": (_timit_shape, "augment=default"),
+    "librispeech": (_librispeech_size, "augment=none"),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps the generated corpora")
-    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
-    parser.add_argument("--steps", type=int, default=100, help="of the last warm run")
+    parser.add_argument("--only", nargs="+", choices=CORPORA, default=list(CORPORA))
     options = parser.parse_args()
     rows = []
-    for scale in options.scales:
-        root = options.folder / f"times-{scale}"
-        generate_corpus(root, SyntheticSettings(462 * scale, 50, 24, 94, words=7))
+    for name in options.only:
+        generate, augment = CORPORA[name]
+        generate(options.folder / name)
         with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
-            runs = [measure(root, Path(scratch), steps) for steps in (1, 1, 1, options.steps)]
-            cache = sum(path.stat().st_size for path in Path(scratch).rglob("*.f32")) / 1e9
-        (cold, *warm), memory = zip(*runs, strict=True)
-        spread = f"{statistics.median(warm):.1f} s ({min(warm):.1f} to {max(warm):.1f})"
-        figures = [f"{cold:.1f} s", spread, f"{max(memory):.2f} GB"]
-        rows.append([f"{3696 * scale:,}", *figures, f"{cache:.2f} GB"])
-    print_table(["Training utterances", "First step, cold", "Warm", "Peak memory", "Cache"], rows)
+            cold, *warm = (measure(options.folder / name, Path(scratch), augment) for _ in range(4))
+        seconds, memory = zip(*warm, strict=True)
+        spread = f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+        rows.append([name, f"{cold[0]:.0f} s", spread, f"{max(memory):.2f} GB"])
+    print_table(["Shaped like", "First step, cold", "Warm", "Peak memory, warm"], rows)
 
 
 if __name__ == "__main__":

@@ -103,10 +103,11 @@ def speed(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> N
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--root", help="a corpus in TIMIT's format; by default the checkpoint's")
     parser.add_argument("--split", default="test")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
-    root = load_checkpoint(options.checkpoint)["run"]["corpus"]["root"]
+    root = options.root or load_checkpoint(options.checkpoint)["run"]["corpus"]["root"]
     corpus = read_corpus(find_tree(Path(root)))
     utterances, recognizer = corpus.split(options.split), Recognizer.load(options.checkpoint)
     print(f"{corpus.kind} corpus, {options.split} split\n")

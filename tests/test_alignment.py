@@ -3,22 +3,19 @@ import shutil
 import sys
 from pathlib import Path
 
+import kaldialign
 import numpy as np
 import pytest
-from conftest import fold, to_ipa
+from conftest import TIMIT, fold, to_ipa
+from layouts import words_of
 from praatio import textgrid
 
 from speech.audio.reading import read_audio
 from speech.errors import AlignmentError, SpeechError
-from speech.text import lexicon
+from speech.text import english
 from speech.text.lexicon import Lexicon
 from speech.text.timit import CLOSURE_OF
 from speech.text.transcripts import read_transcript
-
-
-def words_of(utterance):
-    rows = map(str.split, utterance.audio.with_suffix(".WRD").read_text().splitlines())
-    return [(word, int(start), int(end)) for start, end, word in rows]
 
 
 @pytest.fixture
@@ -106,10 +103,14 @@ def test_missing_transcripts_and_words_are_reported(speech, trained_run, unheard
         if text:
             Path(f"{name}.txt").write_text(text)
     error = speech("align", trained_run, ".", "--out", "out", fails=True).err
-    assert "odd.wav: these words are not in the dictionary: zzyx, 42." in error
-    assert "--dictionary FILE" in error and "Put bare.txt or bare.lab" in error
+    assert "1 words are not in the dictionary" in error and "Put bare.txt or bare.lab" in error
     assert "good.txt fits it badly" in error
-    assert [path.name for path in Path("out").iterdir()] == ["good.TextGrid"]
+    written = sorted(path.name for path in Path("out").iterdir())
+    assert written == ["good.TextGrid", "guessed_words.dict", "odd.TextGrid"]
+    Path("out/guessed_words.dict").write_text("zzyx B IY1")
+    options = ["--out", "out", "--dictionary", "out/guessed_words.dict", "--phones", "39"]
+    assert "not in the dictionary" not in speech("align", trained_run, "odd.wav", *options).err
+    assert 'text = "b"' in Path("out/odd.TextGrid").read_text()
 
 
 def test_aligned_phones_can_be_ipa_or_folded(speech, trained_run, unheard, dictionary):
@@ -129,7 +130,7 @@ def test_ordinary_punctuation_case_and_accents():
     text = "\u201cDON\u2019T,\u201d she said\u2014(twice)... 'café' semi-dark; Mr. Ox's"
     words = dict(Lexicon().pronounce(text))
     assert list(words) == ["don't", "she", "said", "twice", "café", "semi", "dark", "mr", "ox's"]
-    assert words["ox's"] == [("aa1", "k", "s", "ih0", "z")]
+    assert words["ox's"] == [("AA1", "K", "S", "IH0", "Z")]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -138,13 +139,71 @@ def test_ordinary_punctuation_case_and_accents():
 )
 def test_dictionary_forms(encoding, line):
     Path("d").write_bytes(f"; header\r\n{line}\r\n<unk> spn\r\n".encode(encoding))
-    assert Lexicon(Path("d")).pronounce("Café") == [("café", [("k", "ae0", "f")])]
+    assert Lexicon(Path("d")).pronounce_for("Café", TIMIT) == [("café", [("k", "ae", "f")])]
 
 
 def test_a_bad_dictionary_line_is_named():
-    Path("d").write_text("a AH0\nb B XX\nc,S IY1\n")
-    with pytest.raises(AlignmentError, match=r"d:2: 'xx' is not.*\nd:3: a space"):
+    Path("d").write_text("a AH0\nb\nc,S IY1\n")
+    with pytest.raises(AlignmentError, match=r"d:2: no phones\nd:3: a space"):
         Lexicon(Path("d"))
+    Path("d").write_text("a AH0\nb B XX\n")
+    with pytest.raises(AlignmentError, match=r"d: the word 'a' is AH0.*'XX' is not ARPAbet"):
+        Lexicon(Path("d")).pronounce_for("a b", TIMIT)
+
+
+@pytest.mark.parametrize(
+    ("line", "word", "phones"),
+    [
+        ("and/or\t1e-05\t0.5\t1.0\t1.0\tAE1 N D AO1 R", "and/or", "AE1 N D AO1 R"),
+        ("a 1 AH0", "a", "AH0"),
+        ("peur\tp 9 R", "peur", "p 9 R"),
+        ("ы 1 s`", "ы", "1 s`"),
+        ("tché\t1\tt\u0361ʃʰ e\u0303", "tché", "t\u0361ʃʰ \u1ebd"),
+        ("नमस्ते n ə m ə s t eː", "नमस्ते", "n ə m ə s t eː"),
+    ],
+)  # fmt: skip
+def test_dictionaries_in_any_phone_set(line, word, phones):
+    Path("d").write_text(line, encoding="utf-8")
+    assert Lexicon(Path("d")).pronounce(f"{word},") == [(word, [tuple(phones.split())])]
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("42", "forty two"),
+        ("1984", "nineteen eighty four"),
+        ("1,984", "one thousand nine hundred eighty four"),
+        ("21st", "twenty first"),
+        ("1980s", "nineteen eighties"),
+        ("$5", "five dollars"),
+        ("$1.50", "one dollar fifty cents"),
+        ("3.14", "three point one four"),
+        ("7%", "seven percent"),
+        ("007", "zero zero seven"),
+        ("Mr.", "mister"),
+    ],
+)
+def test_numbers_are_spelt_out_and_stay_one_word(written, said):
+    lexicon = Lexicon()
+    ((word, found),) = lexicon.pronounce(written)
+    assert found[0] == sum((own[0] for _, own in lexicon.pronounce(said)), ())
+    assert word == written.lower().rstrip(".") and not lexicon.guesses
+
+
+def test_guesses_are_close_to_cmudicts_own_entries():
+    words = [word for word in english.cmudict() if word.isalpha()][::600]
+    said, guessed = (
+        [p.rstrip("012") for w in words for p in find(w)]
+        for find in (lambda w: english.cmudict()[w][0], english.guess)
+    )
+    assert kaldialign.edit_distance(said, guessed)["err_rate"] < 0.16
+
+
+def test_another_languages_unknown_words_are_noise():
+    Path("d").write_text("casa k a s a")
+    lexicon = Lexicon(Path("d"))
+    assert [found for _, found in lexicon.pronounce("casa the 2")][1:] == [[("spn",)]] * 2
+    assert lexicon.save_guesses(Path()).read_text() == "2\tspn\nthe\tspn\n"
 
 
 def test_an_empty_dictionary_is_refused():
@@ -155,10 +214,10 @@ def test_an_empty_dictionary_is_refused():
 
 def test_without_cmudict_a_file_still_works(monkeypatch):
     monkeypatch.setitem(sys.modules, "cmudict", None)
-    for name in ("_cmudict", "_has_cmudict"):
-        monkeypatch.setattr(lexicon, name, getattr(lexicon, name).__wrapped__)
+    for name in ("cmudict", "has_cmudict"):
+        monkeypatch.setattr(english, name, getattr(english, name).__wrapped__)
     Path("d").write_text("a AH0")
-    assert Lexicon(Path("d")).pronounce("a") == [("a", [("ah0",)])]
+    assert Lexicon(Path("d")).pronounce("a") == [("a", [("AH0",)])]
     with pytest.raises(SpeechError, match=r'pip install "\.\[align\]"'):
         Lexicon()
 
@@ -186,4 +245,4 @@ def test_transcripts_as_people_write_them(content, words):
 
 
 def test_a_leading_apostrophe_may_belong_to_the_word():
-    assert ("ah0", "m") in dict(Lexicon().pronounce("get 'em"))["em"]
+    assert ("AH0", "M") in dict(Lexicon().pronounce("get 'em"))["em"]

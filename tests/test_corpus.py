@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import io
 import shutil
+import tarfile
 import threading
 import zipfile
 from dataclasses import replace
@@ -91,10 +92,10 @@ def test_full_shape_splits(has_folders, tmp_path):
 def test_a_custom_corpus_holds_out_speakers_by_seed(corpus_copy):
     (corpus_copy / GENERATED_MARKER).unlink()
     tree = find_tree(corpus_copy)
-    splits = split_speakers(tree, by_folder=False)
+    splits = split_speakers(tree)
     assert corpus_kind(tree) == "custom"
     assert sorted(s for members in splits.values() for s in members) == sorted(tree.speakers)
-    assert splits == split_speakers(tree, 0, False) != split_speakers(tree, 1, False)
+    assert splits == split_speakers(tree, 0) != split_speakers(tree, 1)
 
 
 @pytest.mark.parametrize("has_dev", [False, True])
@@ -147,20 +148,28 @@ def served_sample(monkeypatch, tmp_path):
     with zipfile.ZipFile(archive, "w") as content:
         for speaker in set().union(*SAMPLE_SPLITS.values()):
             content.writestr(f"timit/dr1-{speaker}/sx1.phn", "0 1 h#\n")
-    body = archive.getvalue()
+    body, tarred = archive.getvalue(), io.BytesIO()
+    with tarfile.open(fileobj=tarred, mode="w:gz") as content:
+        content.addfile(tarfile.TarInfo("LibriSpeech/train-clean-5/1/2/1-2.trans.txt"))
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.path)
             self.send_response(404 if self.path == "/missing" else 200)
-            self.send_header("Content-Length", str(len(body)))
+            own = tarred.getvalue() if self.path == "/tar" else body
+            self.send_header("Content-Length", str(len(own)))
             self.end_headers()
-            self.wfile.write(body[:100] if self.path == "/cut" else body)
+            self.wfile.write(own[:100] if self.path == "/cut" else own)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setattr(download, "SAMPLE_URL", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setattr(download, "SAMPLE_SHA256", hashlib.sha256(body).hexdigest())
+        url = f"http://127.0.0.1:{server.server_port}/"
+        sample = download.SAMPLE._replace(url=url, checksum=hashlib.sha256(body).hexdigest())
+        mini = download.MINI_LIBRISPEECH._replace(
+            url=f"{url}tar", checksum=hashlib.md5(tarred.getvalue()).hexdigest()
+        )
+        monkeypatch.setattr(download, "SAMPLE", sample)
+        monkeypatch.setattr(download, "MINI_LIBRISPEECH", mini)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("HOME", str(tmp_path))
         monkeypatch.delenv("NLTK_DATA", raising=False)
@@ -180,7 +189,18 @@ def test_the_sample_is_downloaded_once_and_found_in_nltk_data(served_sample, tmp
 
 @pytest.mark.parametrize(("path", "message"), [("missing", "404"), ("cut", "checksum|failed")])
 def test_a_failed_download_leaves_nothing(served_sample, monkeypatch, path, message):
-    monkeypatch.setattr(download, "SAMPLE_URL", download.SAMPLE_URL + path)
+    monkeypatch.setattr(
+        download, "SAMPLE", download.SAMPLE._replace(url=download.SAMPLE.url + path)
+    )
     with pytest.raises(CorpusError, match=message):
         locate_corpus(DataSettings("sample"))
     assert [p for p in Path("data").iterdir() if p.suffix != ".lock"] == []
+
+
+def test_mini_librispeech_is_downloaded_once_and_checked(served_sample, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(CorpusError, match="its checksum is"):
+        patch.setattr(download, "MINI_LIBRISPEECH", download.MINI_LIBRISPEECH._replace(checksum=""))
+        locate_corpus(DataSettings("librispeech"))
+    for _ in range(2):
+        root = locate_corpus(DataSettings("librispeech")).root
+    assert (root / "train-clean-5/1/2/1-2.trans.txt").is_file() and len(served_sample) == 2

@@ -1,5 +1,4 @@
 import dataclasses
-import itertools
 
 import librosa
 import numpy as np
@@ -8,8 +7,9 @@ import torch
 from scipy.signal import lfilter
 
 from speech.audio.reading import read_audio
-from speech.batching.augment import CLEAN, Variant
+from speech.batching.augment import CLEAN, Variant, variants_of
 from speech.batching.cache import FeatureCache
+from speech.batching.settings import AugmentSettings
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.errors import CorpusError
@@ -121,10 +121,10 @@ def test_the_cache_is_keyed_by_audio_variant_and_settings(utterances, tmp_path):
 
 def test_threads_fill_the_cache_with_the_same_features(utterances, tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    cache, variants = FeatureCache(tmp_path, extractor()), [CLEAN, Variant(0.9, 1.1, 20.0)]
-    cache.fill(utterances, lambda _: variants)
+    cache, augment = FeatureCache(tmp_path, extractor()), AugmentSettings(1, 0.1, 0.1, 1.0)
+    cache.fill(utterances, augment)
     assert len(list(cache.folder.glob("*.f32"))) == 2 * len(utterances)
-    for utterance, variant in itertools.product(utterances, variants):
+    for utterance, variant in ((u, v) for u in utterances for v in variants_of(u.digest, augment)):
         expected = extractor()(variant.apply(read_audio(utterance.audio)), variant.warp)
         np.testing.assert_array_equal(cache.get(utterance, variant), expected)
 

@@ -45,7 +45,11 @@ def test_a_version_1_run_keeps_its_random_split(corpus_copy):
     (corpus_copy / GENERATED_MARKER).unlink()
     tree, config = find_tree(corpus_copy), load_config(f"resume={FIXTURES / 'version1/run'}")
     tested = {utterance.speaker for utterance in read_corpus(tree, config.data).split("test")}
-    assert tested == split_speakers(tree, by_folder=False)["test"] != split_speakers(tree)["test"]
+    assert (
+        tested
+        == split_speakers(tree)["test"]
+        != {u.speaker for u in read_corpus(tree).split("test")}
+    )
 
 
 def test_the_inventory_is_read_from_the_checkpoint(speech, trained_run, unheard):

@@ -220,7 +220,9 @@ def test_resuming_runs_only_plugins_that_this_user_named(speech, tiny, monkeypat
 
 
 def test_extending_an_early_stop_restores_the_patience(speech, tiny, monkeypatch):
-    monkeypatch.setattr(evaluator, "score", lambda said, heard, *rest: score(said, [], *rest))
+    monkeypatch.setattr(
+        "speech.evaluation.scoring.score", lambda said, heard, *rest: score(said, [], *rest)
+    )
     speech("train", *tiny, "trainer.patience=2", "trainer.max_epochs=9", "hydra.run.dir=run")
     assert read_last("run")["run"]["epoch"] == 3
     speech("train", "resume=run", "trainer.max_epochs=10")

@@ -81,6 +81,24 @@ class AudioFile:
         yield from map(resampler.resample_chunk, self.blocks())
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
+    def span(self, start: float, end: float | None, channel: int | None) -> np.ndarray:
+        """These seconds of one channel or the mix, at 16 kHz. Nothing before them is decoded."""
+        first = round(start * self.rate)
+        last = self.frames if end is None else min(round(end * self.rate), self.frames)
+        with self._open() as sound:
+            if channel is not None and channel >= sound.channels:
+                raise AudioError(f"{self.path}: has no channel {channel + 1}. Name another.")
+            try:
+                if first:  # Some formats cannot seek at all.
+                    sound.seek(first)
+                block = sound.read(max(last - first, 0), dtype="float32", always_2d=True)
+            except soundfile.SoundFileError as error:
+                raise truncated(self.path, f"damaged data ({error})") from error
+            if len(block) < last - first and sound.format != "MP3":
+                raise truncated(self.path, f"{first + len(block):,} of {self.frames:,} samples")
+        block = block if channel is None else block[:, [channel]]
+        return resample(np.ascontiguousarray(to_mono(block, str(self.path))), self.rate)
+
     def _open(self) -> soundfile.SoundFile:
         try:
             return soundfile.SoundFile(os.fsencode(self.path) if os.name == "posix" else self.path)

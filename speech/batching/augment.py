@@ -1,5 +1,6 @@
 """Augmentation. Waveform changes are cached variants; the rest act on features at each step."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,7 @@ class Variant:
 CLEAN = Variant()
 
 
+@functools.lru_cache(4096)
 def variants_of(digest: str, settings: AugmentSettings) -> list[Variant]:
     """The clean recording first. They are seeded by the audio, so that all runs share a cache."""
     if not settings.changes_waveform:

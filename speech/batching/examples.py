@@ -1,18 +1,17 @@
 """One training example: cached features, augmented, with labels that moved with the audio."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from speech.batching.augment import mask_and_patch, random_span, variants_of
+from speech.batching.augment import Variant, mask_and_patch, random_span, variants_of
 from speech.batching.cache import FeatureCache
+from speech.batching.labelling import LabelTargets
 from speech.batching.settings import AugmentSettings
 from speech.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.features.standardise import stack_frames, stacked_count
-from speech.losses.targets import Targets
 from speech.model.model import Model
 
 logger = logging.getLogger(__name__)
@@ -33,16 +32,16 @@ class TrainingSet:
 
     def __init__(
         self,
-        targets: Mapping[Utterance, Targets],
+        targets: LabelTargets,
         cache: FeatureCache,
         model: Model,
         augment: AugmentSettings,
     ) -> None:
         self.targets, self.cache, self.model, self.augment = targets, cache, model, augment
         self.extractor = model.extractor
-        self.variants = {u: variants_of(u.digest, augment) for u in targets}
-        self.too_short = self._drop_too_short()
-        self.utterances = [u for u in targets if self.variants[u]]
+        self._fitting: dict[Utterance, list[Variant]] = {}  # where some variants are too short
+        self.too_short = self._drop_too_short() if model.head.uses_sequence else []
+        self.utterances = [u for u in targets if self._fitting.get(u) != []]
         if not self.utterances:
             raise CorpusError("Every utterance is too short for this loss. Lower `stack`.")
         self.frame_counts = np.array(
@@ -67,14 +66,14 @@ class TrainingSet:
             shares[span] = (band.stop - band.start) / self.extractor.bins
         mask_and_patch(frames, self.augment, rng)
         features = stack_frames(frames.reshape(len(frames), -1), self.extractor.settings.stack)
-        phones = self.targets[utterance].phones
+        phones = self.targets.sequence(utterance).astype(np.int64)
         return Example(utterance.id, features, phones, labels, mixed_labels, shares)
 
     def _load(
         self, utterance: Utterance, crop: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Standardised (frames, planes, bins), and the labels of their output frames."""
-        variants = self.variants[utterance]
+        variants = self._fitting.get(utterance) or variants_of(utterance.digest, self.augment)
         variant = variants[rng.integers(len(variants))]
         frames, start = self.cache.get(utterance, variant), 0
         if 0 < crop < len(frames):
@@ -86,13 +85,17 @@ class TrainingSet:
         frames = self.model.statistics.apply(frames)
         centres = self.model.grid.centres(stacked_count(len(frames), self.model.step))
         centres = (centres + start * self.extractor.grid.hop) * variant.speed
-        labels = self.model.head.targets(self.targets[utterance], centres)
+        labels = self.model.head.targets(self.targets[utterance], centres).astype(np.int64)
         return frames.reshape(len(frames), self.extractor.planes, -1), labels
 
     def _drop_too_short(self) -> list[str]:
         names = []
-        for utterance, variants in self.variants.items():
-            needed = self.model.head.fewest_frames(self.targets[utterance].phones)
+        for utterance in self.targets:
+            phones = self.targets.sequence(utterance)
+            needed, fastest = self.model.head.fewest_frames(phones), 1 + self.augment.speed
+            if self.model.frame_count(int(utterance.samples / fastest) - 1) >= needed:
+                continue
+            variants = variants_of(utterance.digest, self.augment)
             kept = [
                 variant
                 for variant in variants
@@ -100,11 +103,11 @@ class TrainingSet:
             ]
             if len(kept) < len(variants):
                 names.append(f"{utterance.id} (when sped up)" if kept else utterance.id)
-                self.variants[utterance] = kept
+                self._fitting[utterance] = kept
         if names:
             logger.warning(
                 "%d utterances are too short for the loss at this frame rate and are left out: %s",
                 len(names),
-                ", ".join(names),
+                ", ".join(names[:100]),
             )
         return names

@@ -47,5 +47,10 @@ class AugmentSettings:
         )
 
     @property
+    def waveform(self) -> tuple[object, ...]:
+        """The settings that decide the cached copies."""
+        return self.variants, self.speed, self.vtlp, self.noise_probability, self.noise_snr_db
+
+    @property
     def changes_waveform(self) -> bool:
         return bool(self.speed or self.vtlp or self.noise_probability)

@@ -8,7 +8,9 @@ from speech.errors import SpeechError, explaining_os_errors, respell
 from speech.runtime.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
-_FLAGS = {name: f"--{name}" for name in ("encoder", "dictionary", "out")} | {"plugins": "--plugin"}
+_FLAGS = {name: f"--{name}" for name in ("encoder", "dictionary", "out", "data", "tier")} | {
+    "plugins": "--plugin"
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -44,6 +44,15 @@ def _parser() -> argparse.ArgumentParser:
 
     check = add("check", "check", "show what is in a corpus, and what is wrong with it")
     check.add_argument("root", type=user_path, metavar="ROOT")
+    check.add_argument(
+        "--data",
+        default="auto",
+        metavar="FORMAT",
+        help="folder, kaldi or librispeech; default: by its files",
+    )
+    check.add_argument("--dictionary", metavar="FILE", help="pronunciations of its words")
+    check.add_argument("--phones", metavar="FILE", help="a list of its phones")
+    check.add_argument("--tier", metavar="NAME", help="the TextGrid tier with timed phones")
 
     report = add("report", "report", "compare runs, evaluations or a sweep")
     report.add_argument("folders", type=user_path, nargs="+", metavar="DIR")
@@ -91,5 +100,10 @@ def _parser() -> argparse.ArgumentParser:
         help="words in a .txt or .lab, or phones in a .phn or .lab",
     )
     align.add_argument("--format", type=str.lower, choices=formats[1:], default="textgrid")
-    align.add_argument("--dictionary", type=user_path, metavar="FILE", help="adds to CMUdict")
+    align.add_argument(
+        "--dictionary",
+        type=user_path,
+        metavar="FILE",
+        help="in the model's phones; ARPAbet adds to CMUdict",
+    )
     return parser

@@ -3,11 +3,14 @@
 from argparse import Namespace
 
 from speech.corpora.corpus import read_corpus
-from speech.corpora.formats.timit_tree import find_tree
+from speech.corpora.settings import DataSettings
+from speech.corpora.sources import locate_corpus
 
 
 def check(options: Namespace) -> int:
-    corpus = read_corpus(find_tree(options.root))
+    given = {key: getattr(options, key) for key in ("dictionary", "phones", "tier")}
+    settings = DataSettings(options.data, str(options.root), **given)
+    corpus = read_corpus(locate_corpus(settings), settings)
     print(corpus.summary())
     verdict = (
         "It can be used, but see the warnings." if corpus.findings.doubts else "No damage found."

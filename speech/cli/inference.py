@@ -7,13 +7,17 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from speech.errors import AudioError, SpeechError, explain_os_error, require
+from speech.audio import SAMPLE_RATE
+from speech.audio.recording import Audio, Recording
+from speech.corpora.utterance import Utterance
+from speech.errors import AlignmentError, AudioError, SpeechError, explain_os_error, require
 from speech.files import write_text
+from speech.inference import spans
 from speech.inference.jobs import Job, OutputFolder, plan_jobs
 from speech.inference.output_formats import FORMATS
 from speech.inference.output_formats.npz import write_posteriorgram
 from speech.inference.recognizer import Recognizer, check_posteriorgram_options
-from speech.inference.segments import Annotation
+from speech.inference.segments import Alignment, Annotation
 from speech.runtime.threads import sharing_the_cores
 from speech.text.lexicon import Lexicon
 from speech.text.transcripts import find_transcript, read_transcript
@@ -65,28 +69,56 @@ def align(options: Namespace) -> int:
     lexicon = Lexicon(options.dictionary) if options.source == "words" else None
     recognizer, (suffix, render) = _load(options), FORMATS[options.format]
 
+    listed: dict[Path, list[Utterance]] = {}
+    for folder in filter(spans.is_kaldi, options.audio):
+        listed |= spans.kaldi_utterances(folder)
+
+    def align_text(audio: Audio, text: str) -> Alignment:
+        if lexicon is None:
+            return recognizer.align_phones(audio, text)
+        return recognizer.align(audio, text, dictionary=lexicon, phones=options.phones)
+
+    def align_span(utterance: Utterance) -> Alignment:
+        if lexicon and utterance.words is None:
+            raise AlignmentError("its TextGrid holds phones. Align them with --from phones.")
+        return align_text(
+            (utterance.read(), SAMPLE_RATE), utterance.words or " ".join(utterance.phones)
+        )
+
     def work(job: Job, target: Path | None) -> None:
         assert target is not None
-        transcript = find_transcript(job.audio, options.source)
-        require(
-            target.resolve() != transcript.resolve(),
-            f"{target} is its transcript. Choose another --out.",
-        )
-        text = read_transcript(transcript, options.source)
-        if lexicon is None:
-            result = recognizer.align_phones(job.audio, text)
+        utterances, speakers, name = listed.get(job.audio), {}, "its transcript"
+        if utterances is None:
+            transcript = find_transcript(job.audio, options.source)
+            require(
+                target.resolve() != transcript.resolve(),
+                f"{target} is its transcript. Choose another --out.",
+            )
+            name = transcript.name
+            if transcript.suffix.lower() == ".textgrid":
+                utterances = spans.textgrid_utterances(job.audio, transcript)
+        if utterances is None:
+            result = align_text(
+                job.audio, read_transcript(transcript, options.source, job.audio.stem)
+            )
         else:
-            result = recognizer.align(job.audio, text, dictionary=lexicon, phones=options.phones)
+            speakers = spans.align_each(utterances, align_span, Recording(job.audio).duration)
+            result = spans.together(speakers)
         if result.fits_badly:
             message = "Warning: %s: %s fits it badly (mismatch %.1f). Check that they agree."
-            logger.warning(message, job.audio, transcript.name, result.mismatch)
+            logger.warning(message, job.audio, name, result.mismatch)
         details = {"mismatch": round(result.mismatch, 3), "fits_badly": result.fits_badly}
         annotation = Annotation(
-            job.audio, job.name, result.duration, result.phones, result.words, details
+            job.audio, job.name, result.duration, result.phones, result.words, details, speakers
         )
         write_text(target, render(annotation))
 
-    return _run(plan_jobs(options.audio), options, suffix, work)
+    others = [path for path in options.audio if not spans.is_kaldi(path)]
+    status = _run(plan_jobs([*listed, *others]), options, suffix, work)
+    if lexicon and (guesses := lexicon.save_guesses(options.out)):
+        message = "%d words are not in the dictionary. Correct %s, and give it as --dictionary."
+        logger.warning(message, len(lexicon.guesses), guesses)
+    return status
 
 
 def _load(options: Namespace) -> Recognizer:

@@ -16,7 +16,7 @@ from speech.files import user_path
 
 _PATH_KEYS = {
     "checkpoint", "resume", "init_from", "encoder", "features.encoder", "data.root",
-    "data.cache_dir", "hydra.run.dir", "hydra.sweep.dir",
+    "data.cache_dir", "data.dictionary", "data.phones", "hydra.run.dir", "hydra.sweep.dir",
 }  # fmt: skip
 
 

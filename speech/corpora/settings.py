@@ -1,9 +1,10 @@
 """Which corpus a run reads, and how it is split."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from pathlib import Path
 
 from speech.errors import require
+from speech.files import user_path
 
 GENERATOR_VERSION = 1
 _LIMITS = {
@@ -40,9 +41,9 @@ class SyntheticSettings:
 
 @dataclass(frozen=True)
 class DataSettings:
-    source: Literal["auto", "timit", "sample", "synthetic"] = "auto"
+    source: str = "auto"  # auto, timit, sample, synthetic, librispeech, folder or kaldi
     root: str | None = None  # Without it: $TIMIT_ROOT, then a corpus under data/.
-    cache_dir: str = "data/cache"
+    cache_dir: str | None = "data/cache"  # None computes the features again at every use.
     skip_damaged: bool = False  # Go on without damaged files, and mark the result.
     split_seed: int = 0  # Draws the held-out speakers of a corpus that names none.
     fold: int | None = None  # Pool the train and dev speakers, and hold out this group as dev.
@@ -50,9 +51,22 @@ class DataSettings:
     # Runs of format version 1 have this, so that they keep their utterances. It ignores a custom
     # corpus's own TRAIN and TEST folders, and takes any long overrun of the labels for damage.
     legacy_rules: bool = False
+    dictionary: str | None = None  # Pronunciations. In ARPAbet, they add to CMUdict's.
+    phones: str | None = (
+        None  # A file of the model's phones. By default, those of the training set.
+    )
+    tier: str | None = None  # The TextGrid tier that holds timed phones, if it is not `phones`.
+    dev_speakers: tuple[str | int, ...] = ()
+    test_speakers: tuple[str | int, ...] = ()
     synthetic: SyntheticSettings = field(default_factory=SyntheticSettings)
 
+    @property
+    def cache(self) -> Path | None:
+        return user_path(self.cache_dir) if self.cache_dir else None
+
     def __post_init__(self) -> None:
+        both = set(map(str, self.dev_speakers)) & set(map(str, self.test_speakers))
+        require(not both, f"dev_speakers and test_speakers both list {min(both, default='')}")
         require(self.folds >= 2, f"folds must be 2 or more, not {self.folds}")
         in_range = self.fold is None or 0 <= self.fold < self.folds
         require(in_range, f"fold must be from 0 to {self.folds - 1}, not {self.fold}")

@@ -2,34 +2,47 @@
 
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 
 from speech.corpora import download
-from speech.corpora.corpus import Corpus, read_corpus
+from speech.corpora.corpus import Corpus, Place, read_corpus
+from speech.corpora.formats import READERS
 from speech.corpora.formats.timit_tree import (
     Tree,
     find_tree,
     find_trees,
     refuse_archives,
+    require_folder,
     several_corpora,
 )
 from speech.corpora.settings import DataSettings
 from speech.corpora.splits import TIMIT_SPEAKER_COUNT, corpus_kind
 from speech.corpora.synthetic.layout import generate_corpus
-from speech.errors import ConfigError, CorpusError
-from speech.files import user_path
+from speech.errors import ConfigError, CorpusError, require
+from speech.files import user_path, walk
 
 DATA_DIR = Path("data")
+
+_MARKS = {
+    "librispeech": re.compile(r"\.trans\.txt\n"),
+    "kaldi": re.compile(r"/wav\.scp\n"),
+    "folder": re.compile(r"\.(textgrid|lab|wav|flac|mp3|ogg|opus)\n"),
+}
 
 logger = logging.getLogger(__name__)
 
 
-def locate_corpus(settings: DataSettings) -> Tree:
-    root = settings.root
+def locate_corpus(settings: DataSettings) -> Tree | Place:
+    root, known = settings.root, ("auto", "timit", "sample", "synthetic", *READERS)
+    require(settings.source in known, f"`source` must be one of {', '.join(known)}.")
     if not root and settings.source in ("auto", "timit"):
         root = os.environ.get("TIMIT_ROOT")
     path = user_path(root) if root else None
+    source = detect_format(path) if path and settings.source == "auto" else settings.source
+    if source in READERS:
+        return _place(source, path)
     if settings.source == "synthetic":
         tree = _generated(settings, path)
     elif path is not None:
@@ -50,8 +63,28 @@ def locate_corpus(settings: DataSettings) -> Tree:
     return tree
 
 
-def open_corpus(tree: Tree, settings: DataSettings) -> Corpus:
-    corpus = read_corpus(tree, settings, user_path(settings.cache_dir))
+def detect_format(root: Path) -> str:
+    """One of READERS, or `auto` for TIMIT's format and for a folder with no labels at all."""
+    found: set[str] = set()
+    for _, names in walk(root) if root.is_dir() else ():
+        listing = "".join(f"/{name.lower()}\n" for name in names)
+        if ".phn\n" in listing:
+            return "auto"
+        found.update(source for source, mark in _MARKS.items() if mark.search(listing))
+    return next((source for source in _MARKS if source in found), "auto")
+
+
+def _place(source: str, root: Path | None) -> Place:
+    if root is None:
+        require(source == "librispeech", f"`data={source}` needs its folder: `root=PATH`")
+        root = DATA_DIR / "mini-librispeech"
+        download.download(download.MINI_LIBRISPEECH, root)
+    require_folder(root)
+    return Place(source, root.resolve())
+
+
+def open_corpus(tree: Tree | Place, settings: DataSettings) -> Corpus:
+    corpus = read_corpus(tree, settings, settings.cache)
     if corpus.problems and not settings.skip_damaged:
         raise CorpusError(
             f"{corpus.damage_report()}\nMend these, or go on without them: `skip_damaged=true`"
@@ -62,10 +95,13 @@ def open_corpus(tree: Tree, settings: DataSettings) -> Corpus:
     return corpus
 
 
-def refuse_writing_into(tree: Tree, path: Path, setting: str) -> None:
+def refuse_writing_into(tree: Tree | Place, path: Path | None, setting: str) -> None:
+    if path is None:
+        return
     # A corpus unpacked straight into data/ shares that folder with the cache.
-    shares_root = tree.root == DATA_DIR.resolve()
-    guarded = {entry.folder for entry in tree.entries} if shares_root else {tree.root}
+    guarded = {tree.root}
+    if tree.root == DATA_DIR.resolve():
+        guarded = {entry.folder for entry in tree.entries} if isinstance(tree, Tree) else set()
     if guarded & {path.resolve(), *path.resolve().parents}:
         raise ConfigError(
             f"{path}: lies inside the corpus at {tree.root}, which is never written to. "
@@ -119,5 +155,5 @@ def _sample() -> Tree:
         if tree := _search(folder, kinds=("sample",)):
             return tree
     target = DATA_DIR / "timit-sample"
-    download.download_sample(target, download.SAMPLE_URL, download.SAMPLE_SHA256)
+    download.download(download.SAMPLE, target)
     return find_tree(target)

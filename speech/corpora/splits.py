@@ -1,15 +1,16 @@
 """Which corpus a set of speakers is, and which of them go in which split."""
 
 import hashlib
-import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Literal
 
 from speech.corpora.formats.timit_tree import Tree
-from speech.errors import CorpusError, require
+from speech.corpora.settings import DataSettings
+from speech.corpora.utterance import Utterance
+from speech.errors import CorpusError, require, suggest
 
 CorpusKind = Literal["timit", "sample", "synthetic", "custom"]
-SplitName = Literal["train", "dev", "test", "test_full"]
 
 DEV_SPEAKERS = tuple(
     """fadg0 faks0 fcal1 fcmh0 fdac1 fdms0 fdrw0 fedw0 fgjd0 fjem0 fjmg0 fjsj0 fkms0 fmah0
@@ -29,6 +30,15 @@ SAMPLE_SPLITS = {
     "test": {"fblv0", "fvmh0", "madc0", "mbgt0"},
 }  # fmt: skip
 TIMIT_SPEAKER_COUNT = 630
+# Mini LibriSpeech's train-clean-5 has no dev or test part, so this split is the project's own.
+MINI_LIBRISPEECH_SPLITS: dict[str, tuple[str | int, ...]] = {
+    "test": (1898, 5789, 2136, 7312),
+    "dev": (3947, 6848),
+}
+_MINI_LIBRISPEECH_SPEAKERS = set(
+    """19 32 118 163 226 332 460 669 1088 1737 1867 1898 1970 2136 2416 3242 3526 3664 3947
+    4640 4680 5789 6272 6848 7312 7367 7859 8629""".split()
+)
 
 # Utterances and, where they are published, reference phones.
 EXPECTED_COUNTS: dict[str, dict[str, tuple[int, int | None]]] = {
@@ -55,13 +65,12 @@ def corpus_kind(tree: Tree) -> CorpusKind:
     return "sample" if speakers <= sample and len(speakers) > len(sample) / 2 else "custom"
 
 
-def split_speakers(tree: Tree, seed: int = 0, by_folder: bool = True) -> dict[str, set[str]]:
+def split_speakers(tree: Tree, seed: int = 0) -> dict[str, set[str]]:
+    """The standard splits. For a custom corpus, the draw that format version 1 made."""
     kind, speakers = corpus_kind(tree), tree.speakers
     if kind == "sample":
         return {name: members & speakers for name, members in SAMPLE_SPLITS.items()}
     if kind == "custom":
-        if by_folder and (splits := _by_folder(tree, seed)):
-            return splits
         if len(speakers) < 3:
             raise CorpusError(
                 f"{tree.root}: has {len(speakers)} speaker folders, and train, dev and test need "
@@ -75,39 +84,71 @@ def split_speakers(tree: Tree, seed: int = 0, by_folder: bool = True) -> dict[st
     return {"train": speakers - test_full, "dev": dev_set, "test": core, "test_full": test_full}
 
 
-def hold_out_fold(splits: dict[str, set[str]], fold: int, folds: int) -> dict[str, set[str]]:
-    """Pool the train and dev speakers, and make one of `folds` groups the dev split."""
-    pool = splits["train"] | splits["dev"]
-    require(folds <= len(pool), f"`folds` cannot exceed the {len(pool)} train and dev speakers")
-    by_sex = sorted(_shuffled(pool, seed=0), key=lambda speaker: speaker[0])
-    dev = set(by_sex[fold::folds])
-    return {**splits, "train": pool - dev, "dev": dev}
+def hold_out_fold(
+    splits: dict[str, list[Utterance]], speakers: set[str], fold: int, folds: int
+) -> dict[str, list[Utterance]]:
+    """Pool train and dev, and make one of `folds` groups of their `speakers` the dev split."""
+    require(
+        folds <= len(speakers), f"`folds` cannot exceed the {len(speakers)} train and dev speakers"
+    )
+    by_sex = sorted(_shuffled(speakers, seed=0), key=lambda speaker: speaker[0])
+    dev, pool = (
+        set(by_sex[fold::folds]),
+        sorted(splits["train"] + splits["dev"], key=lambda u: u.id),
+    )
+    train = [utterance for utterance in pool if utterance.speaker not in dev]
+    return {**splits, "train": train, "dev": [u for u in pool if u.speaker in dev]}
 
 
-def _by_folder(tree: Tree, seed: int) -> dict[str, set[str]] | None:
-    """The corpus's own splits. One that it lacks is drawn from its training speakers."""
-    splits: dict[str, set[str]] = {"train": set(), "dev": set(), "test": set()}
-    for entry in tree.entries:
-        splits[entry.part or "train"].add(entry.speaker)
-    if not splits["train"] or not (splits["dev"] or splits["test"]):
-        return None
-    for one, other in itertools.combinations(splits, 2):
-        if both := sorted(splits[one] & splits[other]):
+def split_utterances(
+    utterances: Sequence[Utterance], settings: DataSettings, root: Path
+) -> tuple[dict[str, list[Utterance]], list[str]]:
+    """By the corpus's own folders, else the named speakers, else a seeded draw. With notes."""
+    splits: dict[str, list[Utterance]] = {"train": [], "dev": [], "test": []}
+    own_parts = len({utterance.part or "train" for utterance in utterances}) > 1
+    for utterance in utterances:
+        splits[(own_parts and utterance.part) or "train"].append(utterance)
+
+    def move(name: str, is_held: Callable[[Utterance], bool]) -> None:
+        splits[name] = [u for u in splits["train"] if is_held(u)]
+        splits["train"] = [u for u in splits["train"] if not is_held(u)]
+
+    speakers = {utterance.speaker for utterance in splits["train"]}
+    named = {"test": settings.test_speakers, "dev": settings.dev_speakers}
+    if not (own_parts or any(named.values())) and speakers == _MINI_LIBRISPEECH_SPEAKERS:
+        named = MINI_LIBRISPEECH_SPLITS
+    for name, names in named.items():
+        if names and splits[name]:
             raise CorpusError(
-                f"{tree.root}: the speaker {both[0]} is in both its {one} and its {other} folder. "
-                "Move each speaker's files into one of them."
+                f"{root}: has a {name} folder of its own. Leave out `{name}_speakers`."
             )
-    for name in ("test", "dev"):
-        if not splits[name]:
-            order = _shuffled(splits["train"], seed)
-            if len(order) < 2:
-                raise CorpusError(
-                    f"{tree.root}: has one training speaker, and no {name} folder. Add another "
-                    "speaker's folder to either."
-                )
-            splits[name] = set(order[: max(1, round(_HELD_OUT_SHARE * len(order)))])
-            splits["train"] -= splits[name]
-    return splits
+        if names:
+            move(name, _among(_find_speakers(names, speakers, root), "speaker"))
+
+    notes, open_splits = [], [name for name in named if not splits[name]]
+    by = "speaker" if len({u.speaker for u in splits["train"]}) > len(open_splits) else "id"
+    order = _shuffled({getattr(u, by) for u in splits["train"]}, settings.split_seed)
+    held = max(1, round(_HELD_OUT_SHARE * len(order)))
+    for index, name in enumerate(open_splits):
+        move(name, _among(set(order[index * held : (index + 1) * held]), by))
+    if open_splits and by == "id":
+        notes.append("there are too few speakers, so the corpus is split by utterance")
+    return splits, notes
+
+
+def _among(values: set[str], field: str) -> Callable[[Utterance], bool]:
+    return lambda utterance: getattr(utterance, field) in values
+
+
+def _find_speakers(names: Sequence[str | int], speakers: set[str], root: Path) -> set[str]:
+    """YAML reads 007 as the number 7, and people mix letter cases."""
+    loosely = {speaker.lower().lstrip("0"): speaker for speaker in speakers}
+    found = set()
+    for name in map(str, names):
+        if name not in speakers and name.lower().lstrip("0") not in loosely:
+            raise CorpusError(f"{root}: has no training speaker {name}. {suggest(name, speakers)}")
+        found.add(name if name in speakers else loosely[name.lower().lstrip("0")])
+    return found
 
 
 def _test_speakers(tree: Tree, core: set[str]) -> set[str]:

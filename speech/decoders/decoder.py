@@ -12,6 +12,8 @@ from speech.decoders.forced import Unit, force_align, in_a_row
 from speech.decoders.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
+_MOST_MOVES = 16  # A model that has learnt nothing yet would lead the tuning on and on.
+
 
 class Scorer(Protocol):
     """What a decoder asks of its head."""
@@ -95,7 +97,9 @@ class Decoder:
             return count_errors(replace(self, lm_weight=point[0], insertion_penalty=point[1]))
 
         here, best = None, (self.lm_weight, self.insertion_penalty)
-        while best != here:
+        for _ in range(_MOST_MOVES):
+            if best == here:
+                break
             weight, penalty = here = best
             neighbours = (
                 (round(max(weight + i * weight_step, 0), 6), round(penalty + j * penalty_step, 6))

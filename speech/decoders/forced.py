@@ -36,13 +36,22 @@ def force_align(
     scores: ndarray, units: Sequence[Unit], finals: Sequence[int], min_frames: ndarray, states: int
 ) -> tuple[ndarray, ndarray] | None:
     """The units on the best path and their first frames, or None when the frames are too few."""
+    frames = force_states(scores, units, finals, min_frames, states)
+    return None if frames is None else runs(frames[0])
+
+
+def force_states(
+    scores: ndarray, units: Sequence[Unit], finals: Sequence[int], min_frames: ndarray, states: int
+) -> tuple[ndarray, ndarray] | None:
+    """The same path, as each frame's unit and column of `scores`."""
+    chains = [chain(phone, frames, states) for phone, frames in enumerate(min_frames.tolist())]
     columns: list[int] = []
     unit_of, costs, sources, first_source = [], [], [], [0]
     last_node = {START: START}
     for index, unit in enumerate(units):
         if len(unit.after) > _MAX_PREDECESSORS:
             raise AlignmentError("A word has too many pronunciations. Keep at most 50 for each.")
-        for position, column in enumerate(chain(unit.phone, min_frames[unit.phone], states)):
+        for position, column in enumerate(chains[unit.phone]):
             sources += [len(columns) - 1] if position else [last_node[u] for u in unit.after]
             first_source.append(len(sources))
             unit_of.append(index)
@@ -59,7 +68,7 @@ def force_align(
         np.array(first_source, np.int64),
         np.array([last_node[unit] for unit in finals], np.int64),
     )
-    return runs(np.array(unit_of)[nodes]) if len(nodes) else None
+    return (np.array(unit_of)[nodes], np.array(columns)[nodes]) if len(nodes) else None
 
 
 def runs(classes: ndarray) -> tuple[ndarray, ndarray]:

@@ -1,12 +1,15 @@
 """Every way a transcript may be spoken, as a graph of a model's phones."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from speech.decoders.forced import START, Unit
 from speech.errors import AlignmentError
+from speech.text.arpabet import unstressed
+from speech.text.dictionary import Pronunciation
 from speech.text.inventory import IPA, Inventory
-from speech.text.lexicon import Pronunciation
+from speech.text.phone_sets import canonical, uses_arpabet
 
 NO_WORD = -1
 
@@ -39,29 +42,38 @@ class Lattice:
         return self.add(self.inventory.pauses[0], after, NO_WORD, label=label)
 
 
-def word_lattice(words: Sequence[Sequence[Pronunciation]], inventory: Inventory) -> Lattice:
+def word_lattice(
+    words: Sequence[Sequence[Pronunciation]], inventory: Inventory, other_cost: float = 0.0
+) -> Lattice:
+    """Pronunciations are in the inventory's spelling. All but a word's first cost `other_cost`."""
     lattice = Lattice(inventory)
     pauses = [pause for pause in reversed(inventory.pauses) if pause in inventory.phones]
     ends = [START, *lattice.add_silence([START])]
     for word, pronunciations in enumerate(words):
         if word:
             ends = [*ends, *(u for p in pauses for u in lattice.add(p, ends, NO_WORD, _PAUSE_COST))]
-        ends = [end for phones in pronunciations for end in _add_word(lattice, phones, ends, word)]
+        ends = [
+            end
+            for rank, phones in enumerate(pronunciations)
+            for end in _add_word(lattice, phones, ends, word, other_cost if rank else 0.0)
+        ]
     lattice.finals = [*ends, *lattice.add_silence(ends)]
     return lattice
 
 
-def _add_word(lattice: Lattice, phones: Pronunciation, ends: list[int], word: int) -> list[int]:
+def _add_word(
+    lattice: Lattice, phones: Pronunciation, ends: list[int], word: int, cost: float
+) -> list[int]:
     habits = lattice.inventory.transcription
-    if onset := habits.onsets.get(phones[0].rstrip("012")):
+    if onset := habits.onsets.get(unstressed(phones[0])):
         ends = [*ends, *lattice.add(onset, ends, word, _VARIANT_COST)]
     for index, stressed in enumerate(phones):
-        phone = stressed.rstrip("012")
+        phone = stressed if stressed in lattice.inventory.phones else unstressed(stressed)
         usual, *others = habits.variants.get(stressed, habits.variants.get(phone, (phone,)))
         closure = []
         if phone in habits.closures and habits.closures[phone] not in phones[index - 1 : index]:
             closure = lattice.add(habits.closures[phone], ends, word)
-        reached = lattice.add(usual, [*ends, *closure], word)
+        reached = lattice.add(usual, [*ends, *closure], word, 0.0 if index else cost)
         for other in others:
             reached += lattice.add(other, ends, word, _VARIANT_COST)
         if phone in habits.unreleased:
@@ -93,7 +105,10 @@ def phone_lattice(labels: Sequence[str], inventory: Inventory) -> Lattice:
 
 def _phones_for(label: str, inventory: Inventory) -> list[str]:
     folds = [name for name in inventory.folds if name != IPA]
-    for name in (label, label.lower().rstrip("012")):
+    names = [unicodedata.normalize("NFC", label)]
+    if uses_arpabet(inventory):
+        names += [unstressed(label.lower()), unstressed(label.upper())]
+    for name in (*names, canonical(label)):
         if inventory.index(name) is not None or inventory.fold(name, inventory.name) is None:
             return [name]
         if name in _OTHER_TOOLS_PAUSES:

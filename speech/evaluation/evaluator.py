@@ -11,8 +11,7 @@ from speech.corpora.utterance import Utterance
 from speech.decoders.decoder import Decoder
 from speech.decoders.forced import in_a_row, refine_starts
 from speech.errors import CheckpointError
-from speech.evaluation.scoring import Score, score
-from speech.evaluation.settings import Protocol
+from speech.evaluation.scoring import Score, Scoring
 from speech.losses.targets import Targets
 from speech.model.model import Model
 
@@ -30,8 +29,9 @@ class Outcome:
     utterance: Utterance
     score: Score
     frames: int
-    loss: float | None  # summed over the frames; None when it is too short for the head
-    labelled_frames: int  # 0 unless the head was trained on times
+    loss: float | None  # summed over the frames, where the labels give one
+    too_short: bool
+    labelled_frames: int  # 0 unless both the head and the labels have times
     correct_frames: int
     top3_frames: int
     boundary_errors: np.ndarray  # in samples
@@ -44,12 +44,12 @@ class Evaluator:
         self,
         utterances: Sequence[Utterance],
         cache: FeatureCache,
-        protocol: Protocol,
+        scoring: Scoring,
         batch_size: int,
         gather: Gather = list,
     ) -> None:
         self.utterances = sorted(utterances, key=lambda u: (u.samples, u.id))
-        self.cache, self.protocol = cache, protocol
+        self.cache, self.scoring = cache, scoring
         self.batch_size, self.gather = batch_size, gather
 
     def run(
@@ -79,9 +79,8 @@ class Evaluator:
         return outputs
 
     def _score(self, decoder: Decoder, utterance: Utterance, log_probs: np.ndarray) -> Score:
-        inventory = decoder.head.inventory
-        heard = [inventory.phones[phone] for phone in decoder.phones(log_probs)]
-        return score(utterance.phones, heard, self.protocol, inventory)
+        phones = decoder.head.inventory.phones
+        return self.scoring(utterance.phones, [phones[p] for p in decoder.phones(log_probs)])
 
     def _errors(self, decoder: Decoder, outputs: dict[Utterance, np.ndarray]) -> int:
         return sum(self.gather([self._score(decoder, *item).errors for item in outputs.items()]))
@@ -92,10 +91,12 @@ class Evaluator:
         head, frames = model.head, len(log_probs)
         targets, centres = Targets.of(utterance, model.inventory), model.grid.centres(frames)
         posteriors, ranks, misses = head.posteriors(log_probs), np.zeros(0), np.zeros(0)
-        if head.uses_times:
+        timed = utterance.times is not None and self.scoring.same_labels
+        has_loss = timed or (self.scoring.same_labels and not head.uses_times)
+        if head.uses_times and timed:
             true = posteriors[np.arange(frames), targets.at(centres)]
             ranks = (posteriors > true[:, None]).sum(1)
-        if boundaries:
+        if boundaries and timed:
             misses = np.full(len(targets.phones) - 1, np.inf)
             if path := model.decoder.align(log_probs, *in_a_row(targets.phones)):
                 starts = model.grid.starts(refine_starts(posteriors, targets.phones, path[1]))
@@ -104,7 +105,8 @@ class Evaluator:
             utterance,
             self._score(model.decoder, utterance, log_probs),
             frames,
-            head.reported_loss(log_probs, targets, centres),
+            head.reported_loss(log_probs, targets, centres) if has_loss else None,
+            head.fewest_frames(targets.phones) > frames and not head.uses_times,
             len(ranks),
             int((ranks == 0).sum()),
             int((ranks < 3).sum()),

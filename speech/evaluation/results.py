@@ -11,8 +11,7 @@ from speech.audio import SAMPLE_RATE
 from speech.corpora.corpus import Corpus
 from speech.errors import suggest
 from speech.evaluation.evaluator import Outcome
-from speech.evaluation.scoring import interval, resampled_rates, trn_line
-from speech.evaluation.settings import Protocol
+from speech.evaluation.scoring import Scoring, interval, resampled_rates, trn_line
 from speech.files import write_text
 from speech.model.model import Model
 from speech.runtime import provenance
@@ -38,7 +37,7 @@ def summarise(
     model: Model,
     corpus: Corpus,
     split: str,
-    protocol: Protocol,
+    scoring: Scoring,
     run: dict[str, Any],
 ) -> dict[str, Any]:
     """`run` is a checkpoint's record of its training."""
@@ -57,13 +56,15 @@ def summarise(
         "utterances": len(outcomes),
         "corpus": corpus.kind,
         "split": split,
-        "protocol": protocol,
+        "protocol": scoring.protocol,
+        "guessed_words": sum(outcome.utterance.guessed_words for outcome in outcomes),
+        "unseen_phones": scoring.unseen(outcome.utterance for outcome in outcomes),
         "standard": corpus.kind in ("timit", "sample") and not notes,
         "notes": notes,
         "frame_accuracy": _percent(sum(o.correct_frames for o in outcomes), frames),
         "top3_accuracy": _percent(sum(o.top3_frames for o in outcomes), frames),
         "loss": round(sum(v for v, _ in losses) / sum(n for _, n in losses), 5) if losses else None,
-        "too_short_for_ctc": [o.utterance.id for o in outcomes if o.loss is None],
+        "too_short_for_ctc": [o.utterance.id for o in outcomes if o.too_short],
         "boundary_accuracy": {
             f"{ms}ms": _percent((misses <= ms).sum(), len(misses)) for ms in BOUNDARY_TOLERANCES_MS
         },
@@ -104,7 +105,7 @@ def _notes(
         elif ancestor["kind"] != corpus.kind:
             notes.append(f"it started from weights trained on the {ancestor['kind']} corpus")
         elif (
-            corpus.kind == "custom"
+            corpus.kind not in ("timit", "sample", "synthetic")
             and ancestor["fingerprint"] != trained_on["fingerprints"]["train"]
         ):
             notes.append("it started from weights trained on other speech")
@@ -135,6 +136,11 @@ def describe(results: dict[str, Any]) -> str:
     if None not in (boundaries := results["boundary_accuracy"]).values():
         shares = ", ".join(f"{share:.1f}% within {ms[:-2]} ms" for ms, share in boundaries.items())
         lines.append(f"phone boundaries, given the phones: {shares}")
+    if guessed := results.get("guessed_words"):
+        lines.append(f"{guessed:,} reference words were not in the dictionary")
+    if unseen := results.get("unseen_phones"):
+        counts = ", ".join(f"{phone} ({count})" for phone, count in unseen.items())
+        lines.append(f"errors, as the model has no such phones: {counts}")
     if short := results["too_short_for_ctc"]:
         lines.append(f"{len(short)} too short for CTC, scored without a loss: {', '.join(short)}")
     decoder = results["decoder"]

@@ -1,18 +1,22 @@
 """Scoring a checkpoint on a split of the corpus it was trained on."""
 
 import logging
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from speech.batching.cache import FeatureCache
 from speech.corpora.corpus import Corpus
+from speech.corpora.formats import READERS
+from speech.corpora.formats.timit_tree import find_tree
 from speech.corpora.settings import DataSettings
-from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
+from speech.corpora.sources import detect_format, locate_corpus, open_corpus, refuse_writing_into
+from speech.corpora.splits import corpus_kind
 from speech.errors import ConfigError, CorpusError, explaining_os_errors, respelling
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import Results, describe, summarise, write_transcripts
+from speech.evaluation.scoring import Scoring
 from speech.evaluation.settings import EvaluateConfig
 from speech.files import user_path, write_json
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
@@ -62,27 +66,31 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
     model = Model.from_checkpoint(checkpoint, path, device, config.encoder)
     retune = _choose_decoder(model, config)
     corpus = _open_corpus(config, checkpoint["run"], folder)
-    cache = FeatureCache(user_path(config.data.cache_dir), model.extractor)
+    cache = FeatureCache(
+        user_path(config.data.cache_dir) if config.data.cache_dir else None, model.extractor
+    )
 
     def evaluator(split: str) -> Evaluator:
         cache.fill(corpus.split(split))
-        return Evaluator(corpus.split(split), cache, config.protocol, config.batch_size)
+        scoring = Scoring(model.inventory, corpus, split, config.protocol)
+        return Evaluator(corpus.split(split), cache, scoring, config.batch_size)
 
     with file_log(folder / "evaluate.log") if folder else nullcontext():
         if retune:
             evaluator("dev").run(model, tune_on=corpus.split("dev"))
-        outcomes = evaluator(config.split).run(model, boundaries=True)
+        scorer = evaluator(config.split)
+        outcomes = scorer.run(model, boundaries=True)
         results = Results(
-            summarise(outcomes, model, corpus, config.split, config.protocol, checkpoint["run"]),
+            summarise(outcomes, model, corpus, config.split, scorer.scoring, checkpoint["run"]),
             checkpoint=str(path.resolve()),
             overrides={"decoder": config.decoder.given} if config.decoder.given else {},
         )
         if folder:
             logger.info("%s", describe(results), extra={"console": False})
             write_json(folder / "results.json", results)
-            optional = config.protocol == "optional_silence"
+            optional = results.protocol == "optional_silence"
             write_transcripts(
-                folder, outcomes, model.inventory.scored_silence if optional else None
+                folder, outcomes, scorer.scoring.inventory.scored_silence if optional else None
             )
             if config.report:
                 from speech.evaluation.report import write_report  # matplotlib is slow to import.
@@ -113,8 +121,10 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
     settings = replace(settings, cache_dir=config.data.cache_dir)
     if config.data.skip_damaged is not None:
         settings = replace(settings, skip_damaged=config.data.skip_damaged)
+    if config.data.dictionary:
+        settings = replace(settings, dictionary=config.data.dictionary)
     if named:
-        settings = replace(settings, source="auto", root=named)
+        settings = _for_another_root(settings, named, config.data.source)
     elif not Path(trained_on["root"]).is_dir():
         if trained_on["kind"] != "synthetic":
             raise CorpusError(
@@ -125,7 +135,7 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
     tree = locate_corpus(settings)
     if folder:
         refuse_writing_into(tree, folder, "folder")
-    refuse_writing_into(tree, user_path(config.data.cache_dir), "cache_dir")
+    refuse_writing_into(tree, settings.cache, "cache_dir")
     corpus = open_corpus(tree, settings)
     corpus.split(config.split)
     if corpus.fingerprint(config.split) != trained_on["fingerprints"].get(config.split):
@@ -135,3 +145,16 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
             raise CorpusError(f"{change} To score it all the same, name it: `root=PATH`")
         logger.warning("%s", change)
     return corpus
+
+
+def _for_another_root(settings: DataSettings, root: str, source: str | None) -> DataSettings:
+    """The run's own corpus may have moved there, or it may be quite another."""
+    moved = replace(settings, root=root, source=source or detect_format(user_path(root)))
+    if moved.source == "auto" and settings.source == "folder":  # Both formats have .phn files.
+        with suppress(CorpusError):
+            if corpus_kind(find_tree(user_path(root))) != "custom":
+                return DataSettings(root=root, cache_dir=settings.cache_dir)
+        return replace(moved, source="folder")
+    if moved.source == settings.source or not {moved.source, settings.source} & READERS.keys():
+        return moved
+    return replace(moved, dev_speakers=(), test_speakers=(), phones=None, tier=None)

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import kaldialign
 import numpy as np
 
+from speech.corpora.corpus import Corpus
+from speech.corpora.utterance import Utterance
 from speech.evaluation import sclite
 from speech.evaluation.settings import Protocol
+from speech.text.arpabet import unstressed
 from speech.text.inventory import Inventory
+from speech.text.phone_sets import NOISE, SILENCE, english_spelling, uses_arpabet
 
 GAP = "*"
 _RESAMPLES = 2000
@@ -43,8 +47,47 @@ def score(
     if protocol == "merged_silence":
         said, heard = _merged(said, silence), _merged(heard, silence)
         return Score(said, heard, kaldialign.align(said, heard, GAP))
+    if protocol in ("no_silence", "dictionary"):
+        said, heard = ([p for p in side if p not in (silence, NOISE)] for side in (said, heard))
     optional = silence if protocol == "optional_silence" else None
     return Score(said, heard, sclite.align(said, heard, GAP, optional))
+
+
+class Scoring:
+    """How a model is scored on a split, whose labels need not be in the model's own phones."""
+
+    def __init__(self, own: Inventory, corpus: Corpus, split: str, protocol: Protocol) -> None:
+        utterances, labelled = corpus.split(split), corpus.inventory
+        self.same_labels = own.scored_as == labelled.scored_as
+        # A corpus that folds its labels for scoring does so for every model.
+        self.inventory = own if self.same_labels or len(labelled.folds) == 1 else labelled
+        self._is_english = uses_arpabet(own) and uses_arpabet(labelled)
+        self._own, self._spelt = own, dict[str, str]()
+        self.protocol: Protocol = "no_silence" if protocol == "dictionary" else protocol
+        if any(utterance.from_dictionary for utterance in utterances):
+            self.protocol = "dictionary"
+        elif all(u.times is None and SILENCE not in u.phones for u in utterances):
+            self.protocol = "no_silence"
+
+    def __call__(self, reference: Iterable[str], hypothesis: Iterable[str]) -> Score:
+        said, heard = map(self.spelt, reference), map(self.spelt, hypothesis)
+        return score(said, heard, self.protocol, self.inventory)
+
+    def spelt(self, label: str) -> str:
+        """ARPAbet is the same in either case. Stress counts only between labels that have it."""
+        if not self._is_english:
+            return label
+        if label not in self._spelt:
+            own = english_spelling(label, self.inventory) or label
+            keeps_stress = self.protocol != "dictionary" and own in self.inventory.phones
+            self._spelt[label] = own if keeps_stress else unstressed(own)
+        return self._spelt[label]
+
+    def unseen(self, utterances: Iterable[Utterance]) -> dict[str, int]:
+        """The reference phones that the model cannot give, with their counts."""
+        counts = Counter(self.inventory.scored(self.spelt(p) for u in utterances for p in u.phones))
+        possible = {NOISE, *self.inventory.scored(map(self.spelt, self._own.phones))}
+        return {phone: n for phone, n in sorted(counts.items()) if phone not in possible}
 
 
 def _merged(phones: list[str], silence: str) -> list[str]:

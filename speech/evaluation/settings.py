@@ -6,10 +6,11 @@ from typing import Any, Literal
 from speech.corpora.settings import DataSettings
 from speech.errors import require, require_positive
 
-Protocol = Literal["kaldi", "merged_silence", "optional_silence"]
+Protocol = Literal["kaldi", "merged_silence", "optional_silence", "no_silence", "dictionary"]
 
 # In a run's record: where things are, and how it is watched or saved. None changes what it learns.
 INCIDENTAL_SETTINGS = {
+    "data.dictionary", "data.phones",  # What they hold shows in the corpus's fingerprints.
     "data.root", "data.cache_dir", "plugins", "report", "tensorboard", "trainer.device",
     "trainer.data_parallel", "trainer.eval_batch_size", "trainer.save_every_steps",
     "trainer.save_every_minutes", "trainer.monitor_every_steps",
@@ -18,9 +19,11 @@ INCIDENTAL_SETTINGS = {
 
 @dataclass(frozen=True)
 class EvaluationData:
+    source: str | None = None  # The format of `root`, if its files leave that open.
     root: str | None = None
     skip_damaged: bool | None = None
-    cache_dir: str = DataSettings.cache_dir
+    dictionary: str | None = None
+    cache_dir: str | None = DataSettings.cache_dir
 
 
 @dataclass(frozen=True)

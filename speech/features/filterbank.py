@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE
+from speech.audio.rumble import without_rumble
 from speech.features.extractor import Extractor, FrameGrid, speech_level
 from speech.features.settings import FeatureSettings
 from speech.runtime.stored_arrays import load_array, store_array
 
 _NEPERS_PER_DB = math.log(10) / 10
-_DELTA_REACH = 2
 _WARP_KNEE = 0.8  # Above this share of the band, the warp bends back to meet its top.
 
 
@@ -48,7 +48,7 @@ class Filterbank(Extractor):
         margin = settings.fft_size - settings.window
         window = torch.hann_window(settings.window, device=device)
         self._window = functional.pad(window, (margin // 2, margin - margin // 2))
-        self._dct = _dct(settings.num_mels, self.bins).to(device)
+        self._dct = dct(settings.num_mels, self.bins).to(device)
 
     def frame_count(self, samples: int) -> int:
         return 1 + samples // self.settings.hop
@@ -57,6 +57,8 @@ class Filterbank(Extractor):
         return {"filters": self._filters}
 
     def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
+        if self.settings.highpass_hz:
+            samples = without_rumble(samples, self.settings.highpass_hz)
         power = self.mel_power(samples, warp)
         level, speech_weights = speech_level(power.mean(1), self.grid.hop)
         # A floor that follows the level: a fixed one would flatten quiet recordings like TIMIT's.
@@ -80,7 +82,7 @@ class Filterbank(Extractor):
     def from_log_mel(self, log_mel: Tensor) -> Tensor:
         planes = [log_mel @ self._dct if self.settings.kind == "mfcc" else log_mel]
         for _ in range(self.settings.deltas):
-            planes.append(_delta(planes[-1]))
+            planes.append(delta(planes[-1]))
         return torch.cat(planes, dim=1) if self.settings.deltas else planes[0]
 
     def colouring(self) -> np.ndarray:
@@ -104,15 +106,15 @@ class Filterbank(Extractor):
         return rows
 
 
-def _dct(inputs: int, outputs: int) -> Tensor:
+def dct(inputs: int, outputs: int) -> Tensor:
     """The orthonormal DCT-II, (inputs, outputs)."""
     basis = np.cos(np.pi / inputs * np.outer(np.arange(inputs) + 0.5, np.arange(outputs)))
     return torch.tensor(basis / np.linalg.norm(basis, axis=0), dtype=torch.float32)
 
 
-def _delta(frames: Tensor) -> Tensor:
-    """The slope of a line through five frames. The first and last are repeated outwards."""
-    reach, count = _DELTA_REACH, len(frames)
+def delta(frames: Tensor, reach: int = 2) -> Tensor:
+    """The slope over `reach` frames to each side. The first and last are repeated outwards."""
+    count = len(frames)
     padded = torch.cat([frames[:1].expand(reach, -1), frames, frames[-1:].expand(reach, -1)])
     slope = torch.zeros_like(frames)
     for lag in range(1, reach + 1):

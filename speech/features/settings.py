@@ -20,6 +20,7 @@ class FeatureSettings:
     num_ceps: int = 13  # mfcc only
     deltas: Literal[0, 1, 2] = 0  # 1 adds deltas, and 2 delta-deltas too.
     preemphasis: float = 0.0
+    highpass_hz: float = 80.0  # Offset, rumble and hum under this are taken out. 0 leaves them.
     window_ms: float = 25.0
     hop_ms: float = 10.0
     dynamic_range_db: float = 80.0  # Mel energies are floored this far under the speech level.
@@ -31,6 +32,10 @@ class FeatureSettings:
     def __post_init__(self) -> None:
         require_positive(num_ceps=self.num_ceps, dynamic_range_db=self.dynamic_range_db)
         require_fraction(preemphasis=self.preemphasis)
+        require(
+            not self.highpass_hz or 60 <= self.highpass_hz <= 500,
+            "highpass_hz must be 0, or 60 to 500",
+        )
         require(1 <= self.stack <= 8, f"stack must be from 1 to 8, not {self.stack}")
         require(5 <= self.window_ms <= 128, f"window_ms must be 5 to 128, not {self.window_ms}")
         require(1 <= self.hop_ms <= self.window_ms, "hop_ms must be from 1 to window_ms")
@@ -44,6 +49,7 @@ class FeatureSettings:
     def in_use(self) -> list[str]:
         """The settings that change this kind's frames. An encoder is known by its weights."""
         spectral = ["num_mels", "deltas", "preemphasis", "window_ms", "hop_ms", "dynamic_range_db"]
+        spectral.append("highpass_hz")
         own = {"fbank": spectral, "mfcc": [*spectral, "num_ceps"], "wav2vec2": ["layers"]}
         return ["kind", "normalize", "stack", *own[self.kind]]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from speech.text.lexicon import Lexicon
 class Recognizer:
     """`audio` is a file's path, or an array with its `sample_rate`.
 
-    `phones` is 61, 48, 39 or "ipa", and by default the model's own set.
+    `phones` is "ipa", or for a TIMIT model 61, 48 or 39. By default it is the model's own set.
     """
 
     def __init__(self, model: Model) -> None:
@@ -96,16 +97,22 @@ class Recognizer:
         dictionary: str | Path | Lexicon | None = None,
         phones: int | str | None = None,
     ) -> Alignment:
-        """Find the words of `text`, and their phones. `dictionary` adds to CMUdict."""
+        """Find the words of `text`, and their phones. An ARPAbet `dictionary` adds to CMUdict."""
         recording, inventory = Recording(audio, sample_rate), self._model.inventory
         symbols = Symbols(inventory, phones)
         if not isinstance(dictionary, Lexicon):
             dictionary = Lexicon(user_path(dictionary) if dictionary else None)
-        words = dictionary.pronounce(text)
+        words = dictionary.pronounce_for(text, inventory)
         check_alignable(recording, len(words))
         lattice = word_lattice([found for _, found in words], inventory)
         lattice.labels = [symbols.of_class[unit.phone] or "" for unit in lattice.units]
-        return align(self._model, recording, lattice, [word for word, _ in words])
+        found = align(self._model, recording, lattice, [word for word, _ in words])
+        guesses = {
+            word: " ".join(dictionary.guesses[word])
+            for word, _ in words
+            if word in dictionary.guesses
+        }
+        return replace(found, guessed=guesses)
 
     def align_phones(
         self, audio: Audio, phones: str | Sequence[str], sample_rate: float | None = None

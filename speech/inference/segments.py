@@ -39,6 +39,7 @@ class Alignment:
     duration: float
     mismatch: float
     fits_badly: bool
+    guessed: dict[str, str] = field(default_factory=dict)  # words that the dictionary lacks
 
 
 class Posteriorgram(NamedTuple):
@@ -94,6 +95,7 @@ class Annotation:
     phones: Sequence[Segment]
     words: Sequence[Word] | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    speakers: dict[str, Alignment] = field(default_factory=dict)  # the same, by speaker
 
     @property
     def tiers(self) -> dict[str, Sequence[Segment | Word]]:

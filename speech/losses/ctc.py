@@ -32,6 +32,9 @@ class CTCHead(Head):
     def width(self) -> int:
         return self.blank + 1
 
+    def output_names(self) -> list[tuple[str, object]]:
+        return [(phone, "ctc") for phone in (*self.inventory.phones, "")]
+
     def fewest_frames(self, phones: np.ndarray) -> int:
         """One a phone, and a blank between equal neighbours."""
         return len(phones) + int((phones[1:] == phones[:-1]).sum())

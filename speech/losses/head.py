@@ -47,6 +47,10 @@ class Head(nn.Module):
         """How many outputs the network must have."""
         return len(self.inventory) * self.states
 
+    def output_names(self) -> list[tuple[str, object]]:
+        """For each output, its phone and what else tells it apart. Other phone sets match by it."""
+        return [(phone, state) for phone in self.inventory.phones for state in range(self.states)]
+
     def targets(self, labelled: Targets, centres: np.ndarray) -> np.ndarray:
         """The feed's `labels`, for the output frames centred on these samples."""
         return labelled.at(centres, self.states)

@@ -37,6 +37,9 @@ class JointHead(Head):
     def width(self) -> int:
         return self.frame.width + self.ctc.width
 
+    def output_names(self) -> list[tuple[str, object]]:
+        return [*self.frame.output_names(), *self.ctc.output_names()]
+
     def fewest_frames(self, phones: np.ndarray) -> int:
         return self.ctc.fewest_frames(phones)
 

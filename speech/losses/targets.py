@@ -19,11 +19,25 @@ class Targets:
 
     @classmethod
     def of(cls, utterance: Utterance, inventory: Inventory) -> "Targets":
-        """A phone that the set deletes gives its time to the next, and a gap to the one before."""
+        """A phone that the set deletes gives its time to the next, and a gap to the one before.
+
+        Without times, the phones share the utterance equally, between two silences.
+        """
+        silent = dict.fromkeys(inventory.pauses, inventory.silence)
+        classes = [
+            silent.get(p) if (i := inventory.index(p)) is None else i for p in utterance.phones
+        ]
+        if utterance.times is None:
+            phones = [index for index in classes if index is not None]
+            if not silent.keys() & {utterance.phones[0], utterance.phones[-1]}:
+                phones = [inventory.silence, *phones, inventory.silence]
+            return cls(
+                np.array(phones), np.linspace(0, utterance.samples, len(phones) + 1).astype(int)
+            )
         starts = utterance.starts.tolist()
         phones, edges, ends = [], starts[:1], [*starts[1:], utterance.ends[-1]]
-        for phone, end in zip(utterance.phones, ends, strict=True):
-            if (index := inventory.index(phone)) is not None:
+        for index, end in zip(classes, ends, strict=True):
+            if index is not None:
                 phones.append(index)
                 edges.append(end)
         if not phones:

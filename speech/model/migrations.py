@@ -19,7 +19,12 @@ UNKNOWN_ANCESTOR: dict[str, Any] = {"kind": None, "fingerprint": None, "train_sp
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """Give a recorded config the settings that came after it, as its run had them."""
-    return {**config, "data": {"legacy_rules": True, **config["data"]}}
+    data, features = {"legacy_rules": True, **config["data"]}, _unfiltered(config["features"])
+    return {**config, "data": data, "features": features}
+
+
+def _unfiltered(features: dict[str, Any]) -> dict[str, Any]:
+    return {"highpass_hz": 0.0, **features}
 
 
 def _add_inventory_and_head(old: Checkpoint) -> Checkpoint:
@@ -36,6 +41,7 @@ def _add_inventory_and_head(old: Checkpoint) -> Checkpoint:
         old["resume"] = {**resume, **added, "kernel_races": {}, "callbacks": callbacks}
     return {
         **old,
+        "features": {**old["features"], "settings": _unfiltered(old["features"]["settings"])},
         "inventory": asdict(timit_inventory(outputs["phones"])),
         "head": {"name": name, "options": {"states": outputs["states"], **options}, "weights": {}},
         "run": {**run, "config": migrate_config(run["config"]), "ancestors": ancestors},

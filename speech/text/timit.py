@@ -27,7 +27,7 @@ _TO_39 = {
 }  # fmt: skip
 
 # Phones that are not listed are written the same in IPA.
-_IPA = {
+IPA_OF = {
     "aa": "ɑ", "ae": "æ", "ah": "ʌ", "ao": "ɔ", "aw": "aʊ", "ax": "ə", "ax-h": "ə̥", "axr": "ɚ",
     "ay": "aɪ", "eh": "ɛ", "er": "ɝ", "ey": "eɪ", "ih": "ɪ", "ix": "ɨ", "iy": "i", "ow": "oʊ",
     "oy": "ɔɪ", "uh": "ʊ", "uw": "u", "ux": "ʉ", "ch": "tʃ", "jh": "dʒ", "dh": "ð", "th": "θ",
@@ -65,6 +65,6 @@ def timit_inventory(size: PhoneCount = 61) -> Inventory:
         **_TO_39,
         **{label: phone and _TO_39.get(phone, phone) for label, phone in to_48.items()},
     }
-    folds: dict[str, dict[str, str | None]] = {"61": {}, "48": to_48, "39": to_39, IPA: {**_IPA}}
+    folds: dict[str, dict[str, str | None]] = {"61": {}, "48": to_48, "39": to_39, IPA: {**IPA_OF}}
     phones = {phone for label in PHONES if (phone := folds[str(size)].get(label, label))}
     return Inventory(tuple(sorted(phones)), PAUSES, str(size), "39", folds, _TRANSCRIPTION)

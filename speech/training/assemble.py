@@ -6,23 +6,27 @@ from typing import Any
 
 import torch
 
-from speech.batching.augment import variants_of
 from speech.batching.batches import Batches
 from speech.batching.cache import FeatureCache
 from speech.batching.examples import TrainingSet
+from speech.batching.labelling import LabelTargets
 from speech.corpora.corpus import Corpus
-from speech.errors import CorpusError
+from speech.corpora.utterance import evenly_chosen
+from speech.errors import CorpusError, require
 from speech.evaluation.evaluator import Evaluator, Outcome
 from speech.evaluation.results import summarise
+from speech.evaluation.scoring import Scoring
 from speech.features.build import build_extractor
-from speech.files import user_path
-from speech.losses.targets import Targets
+from speech.features.settings import FeatureSettings
+from speech.losses.head import Head
 from speech.model.checkpoint import load_weights
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
 from speech.networks.calling import stride_of
 from speech.runtime import provenance
 from speech.runtime.seeding import reseed
+from speech.text.inventory import Inventory
+from speech.text.timit import timit_inventory
 from speech.training.callbacks.averaging import WeightAveraging
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.evaluation import DevEvaluation, EarlyStopping, HalveOnPlateau
@@ -33,9 +37,11 @@ from speech.training.callbacks.saving import BestCheckpoint, LastCheckpoint
 from speech.training.callbacks.signals import StopOnSignal
 from speech.training.callbacks.triggers import PeriodicTrigger
 from speech.training.distributed import Group
-from speech.training.inheriting import ancestors_of
+from speech.training.flat_start.aligner import AlignedTargets
+from speech.training.flat_start.realigning import Realigning
+from speech.training.inheriting import ancestors_of, carry_over
 from speech.training.parts import new_head, new_network
-from speech.training.settings import LoopSettings, TrainConfig
+from speech.training.settings import LOSS_DEFAULTS, LoopSettings, TrainConfig
 from speech.training.timit import get_trainer
 
 
@@ -87,7 +93,7 @@ class Assembly:
     ) -> tuple[Model, TrainingSet]:
         config, train = self.config, self.corpus.split("train")
         source = self.folder.last if resuming else config.init_from or ""
-        cache_dir, old = user_path(config.data.cache_dir), None
+        cache_dir, old = config.data.cache, None
         if "format_version" in earlier:
             old = Model.from_checkpoint(earlier, source, device, config.features.encoder)
         extractor = (
@@ -95,27 +101,54 @@ class Assembly:
         )
 
         reseed(torch.device("cpu"), config.seed)
-        head = new_head(config.loss, old.inventory if old else None)
+        head = new_head(config.loss, old.inventory if old and resuming else self._inventory(old))
         input_dim = extractor.dim * config.features.stack
         network = new_network(config.model, extractor.bins, input_dim, head.width)
-        if earlier:
+        if old:
+            carry_over(old, network, head, source)
+        elif earlier:
             load_weights(network, earlier["net"], source)
-        if old and old.head.record["name"] == head.record["name"]:
-            load_weights(head, old.head.state_dict(), source)
 
         self.cache = FeatureCache(cache_dir, extractor)
-        self.cache.fill(train, lambda utterance: variants_of(utterance.digest, config.augment))
+        self.cache.fill(train, config.augment)
         self.cache.fill(self.corpus.split("dev"))
-        statistics = old.statistics if old else self.cache.statistics(train)
-        targets = {utterance: Targets.of(utterance, head.inventory) for utterance in train}
+        statistics = old.statistics if old else self.cache.statistics(evenly_chosen(train))
+        self.targets = targets = self._targets(head, resuming)
         if old and resuming:
             decoder = replace(old.decoder, head=head)
         else:
             grid = extractor.grid.stacked(config.features.stack * stride_of(network))
-            counts = head.count(list(targets.values()), grid, config.decoder)
+            counts = targets.counts(head, grid, config.decoder)
             decoder = head.decoder_class(config.decoder.kind).untuned(head, counts, config.decoder)
         model = Model(extractor, statistics, network.to(device), head.to(device), decoder)
         return model, TrainingSet(targets, self.cache, model, config.augment)
+
+    def _inventory(self, old: Model | None) -> Inventory:
+        """An earlier model keeps its own, as long as that has all of this corpus's phones."""
+        own, size = self.corpus.inventory, {**LOSS_DEFAULTS, **self.config.loss}["phones"]
+        if own is timit_inventory():
+            own = timit_inventory(size)
+        else:
+            asked = size != LOSS_DEFAULTS["phones"] and old is None
+            require(
+                not asked, "`timit_phones` is for TIMIT's labels. List others in `phones=FILE`."
+            )
+        if old and old.inventory.name == own.name and set(own.phones) <= set(old.inventory.phones):
+            return old.inventory
+        return own
+
+    def _targets(self, head: Head, resuming: bool) -> LabelTargets:
+        train, cache = self.corpus.split("train"), self.cache
+        if not head.uses_times or all(utterance.times is not None for utterance in train):
+            return LabelTargets(train, head.inventory)
+        if cache.extractor.settings.extracted != (plain := FeatureSettings()).extracted:
+            root = self.config.data.cache
+            cache = FeatureCache(root, build_extractor(plain, torch.device("cpu"), None, root))
+            cache.fill(train)
+        targets = AlignedTargets(train, head.inventory, self.corpus.lexicon, cache)
+        if not resuming:
+            targets.start_flat(self.config.realign)
+        return targets
 
     def _callbacks(self, trained: Model, own: Sequence[Callback], age: int) -> list[Callback]:
         config, settings, folder = self.config, self.config.trainer, self.folder
@@ -126,9 +159,14 @@ class Assembly:
             self.model = averaging.averaged
             callbacks.append(averaging)
 
+        if isinstance(self.targets, AlignedTargets):
+            realigning = Realigning(self.targets, self.model, self.cache, settings.eval_batch_size)
+            callbacks.append(PeriodicTrigger(realigning, config.realign.every_epochs))
+
+        self._scoring = Scoring(trained.inventory, self.corpus, "dev", config.protocol)
         share = self.corpus.split("dev")[self.group.rank :: self.group.size]
         evaluator = Evaluator(
-            share, self.cache, config.protocol, settings.eval_batch_size, self.group.gather
+            share, self.cache, self._scoring, settings.eval_batch_size, self.group.gather
         )
         evaluation = DevEvaluation(self.model, evaluator, self.corpus.split("dev"), self._summarise)
         callbacks += [
@@ -166,15 +204,15 @@ class Assembly:
         return {**self.model.to_checkpoint(), "run": self._record()}
 
     def _summarise(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-        protocol = self.config.protocol
-        return summarise(outcomes, self.model, self.corpus, "dev", protocol, self._record())
+        return summarise(outcomes, self.model, self.corpus, "dev", self._scoring, self._record())
 
     def _check_same_corpus(self, before: dict[str, Any]) -> None:
         for split in ("train", "dev"):
             if before["fingerprints"][split] != self._corpus_record["fingerprints"][split]:
                 raise CorpusError(
                     f"{self.corpus.root}: its {split} split is not the one this run began with. "
-                    "Set `root` to the original corpus, or start a new run with `init_from`."
+                    "Set `root` to the original corpus, with its dictionary, "
+                    "or start a new run with `init_from`."
                 )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import yaml
 
+from speech.corpora.corpus import Place
 from speech.corpora.formats.timit_tree import Tree
 from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
 from speech.errors import Interrupted, TrainingError, explaining_os_errors, require, respelling
@@ -106,7 +107,7 @@ def _train_in(
     callbacks = [*_check_before_work(config, earlier), *callbacks]
     tree = locate_corpus(config.data)
     refuse_writing_into(tree, folder.path, "folder")
-    refuse_writing_into(tree, user_path(config.data.cache_dir), "cache_dir")
+    refuse_writing_into(tree, config.data.cache, "cache_dir")
     config = _with_resolved_paths(config, tree)
     with ExitStack() as stack:
         if group.is_writer:
@@ -119,6 +120,15 @@ def _train_in(
         stack.enter_context(explain_memory_errors(_MEMORY_ADVICE))
         logger.info("Run folder: %s", folder.path)
         corpus = open_corpus(tree, config.data)
+        if (
+            group.is_writer
+            and corpus.lexicon
+            and (guesses := corpus.lexicon.save_guesses(folder.path))
+        ):
+            logger.info(
+                "Unknown words are in %s. Correct it, and give it as `dictionary=FILE`.",
+                guesses,
+            )
         if resuming:
             earlier = load_checkpoint(folder.last)  # Again, now that no other process can write.
         if len(set(group.gather([resuming and earlier["run"]["step"]]))) > 1:
@@ -147,7 +157,7 @@ def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[C
         fits = not (head.uses_sequence and getattr(config.augment, key))
         require(fits, f"`{key}` needs `loss=frame`, or another loss of frames. Set `{key}=0`.")
     if "format_version" in inherited:
-        refuse_conflicts(config, head, inherited)
+        refuse_conflicts(config, inherited)
     if features.kind != "wav2vec2":  # An encoder's width is known only once it has been loaded.
         bins = features.filterbank_bins
         new_network(config.model, bins, (1 + features.deltas) * bins * features.stack, head.width)
@@ -156,19 +166,22 @@ def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[C
     return [build_callback(name, options or {}) for name, options in config.callbacks.items()]
 
 
-def _with_resolved_paths(config: TrainConfig, tree: Tree) -> TrainConfig:
+def _with_resolved_paths(config: TrainConfig, tree: Tree | Place) -> TrainConfig:
     """Paths that still hold when the run is resumed or evaluated from another folder."""
 
     def absolute(path: str) -> str:
         return str(user_path(path).resolve())
 
-    encoder = config.features.encoder
+    encoder, source = config.features.encoder, config.data.source
+    source = tree.source if isinstance(tree, Place) else "synthetic" if tree.generated else source
     return replace(
         config,
         data=replace(
             config.data,
             root=str(tree.location),
-            source="synthetic" if tree.generated else config.data.source,
+            source=source,
+            dictionary=config.data.dictionary and absolute(config.data.dictionary),
+            phones=config.data.phones and absolute(config.data.phones),
         ),
         features=replace(
             config.features,

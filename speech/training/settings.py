@@ -6,7 +6,13 @@ from typing import Any, Literal
 from speech.batching.settings import AugmentSettings
 from speech.corpora.settings import DataSettings
 from speech.decoders.settings import DecoderSettings
-from speech.errors import require, require_fraction, require_non_negative, require_positive
+from speech.errors import (
+    require,
+    require_at_most,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+)
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, Protocol
 from speech.features.settings import FeatureSettings
 from speech.runtime.records import spellings_of
@@ -14,7 +20,7 @@ from speech.runtime.records import spellings_of
 # Every loss has these. A head is given those of the last three that it takes, and any others.
 LOSS_DEFAULTS = {
     "kind": "frame",  # a registered head
-    "phones": 61,  # TIMIT's 61, 48 or 39. Scoring always folds to 39.
+    "phones": 61,  # With TIMIT's labels: 61, 48 or 39. Scoring always folds to 39.
     "states": 1,  # Classes for each phone, which share its time equally.
     "label_smoothing": 0.1,
     "ctc_weight": 0.3,  # In a joint loss. The frame loss has the rest.
@@ -37,6 +43,19 @@ class OptimizerSettings:
         require_non_negative(weight_decay=self.weight_decay, warmup_epochs=self.warmup_epochs)
         require_fraction(momentum=self.momentum)
         require(0 <= self.final_lr_ratio <= 1, "final_lr_ratio must be from 0 to 1")
+
+
+@dataclass(frozen=True)
+class RealignSettings:
+    """For a frame loss on a corpus without phone times."""
+
+    rounds: int = 24  # Of the flat start, before the first step.
+    gaussians: Literal[1, 2, 4, 8, 16, 32] = 8  # For each state of each phone, by the last round.
+    every_epochs: int = 5  # Align again this often, with the network's help.
+
+    def __post_init__(self) -> None:
+        require_positive(rounds=self.rounds, every_epochs=self.every_epochs)
+        require_at_most(1000, rounds=self.rounds)
 
 
 @dataclass(frozen=True)
@@ -86,6 +105,7 @@ class TrainConfig:
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     decoder: DecoderSettings = field(default_factory=DecoderSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    realign: RealignSettings = field(default_factory=RealignSettings)
     seed: int = 1
     protocol: Protocol = EvaluateConfig.protocol  # How dev is scored.
     resume: str | None = None  # A run folder to go on with.
@@ -102,7 +122,7 @@ class TrainConfig:
         for key in ("input_dim", "output_dim"):
             require(key not in self.model, f"The network's {key} follows from the other settings.")
         phones = self.loss.get("phones", LOSS_DEFAULTS["phones"])
-        require(phones in (61, 48, 39), f"`phones` must be one of 61, 48, 39, not {phones!r}")
+        require(phones in (61, 48, 39), f"`timit_phones` must be one of 61, 48, 39, not {phones!r}")
         can_warp = self.features.kind != "wav2vec2"
         require(can_warp or not self.augment.vtlp, "`vtlp` needs `features=fbank` or mfcc.")
         for name, options in self.callbacks.items():
@@ -116,7 +136,7 @@ class TrainConfig:
         return values
 
 
-SPELLINGS = {"backend": "model.backend", "phones": "loss.phones", **spellings_of(TrainConfig)}
+SPELLINGS = {"backend": "model.backend", "timit_phones": "loss.phones", **spellings_of(TrainConfig)}
 # The corpus and the encoder may move, as both are checked against the checkpoint's record.
 FREE_ON_RESUMING = INCIDENTAL_SETTINGS | {
     "data.source",

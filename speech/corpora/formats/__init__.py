@@ -1,1 +1,16 @@
-"""One reader for each corpus format. A reader yields Utterances."""
+"""One reader for each corpus format. A reader is a function from a Reading to Utterances."""
+
+from collections.abc import Callable, Iterator
+
+from speech.corpora.formats.folder import read_folder
+from speech.corpora.formats.kaldi import read_kaldi
+from speech.corpora.formats.librispeech import read_librispeech
+from speech.corpora.reading import Reading
+from speech.corpora.utterance import Utterance
+
+# By the name that `source` gives. TIMIT's reader is apart, as it is found by searching.
+READERS: dict[str, Callable[[Reading], Iterator[Utterance]]] = {
+    "folder": read_folder,
+    "kaldi": read_kaldi,
+    "librispeech": read_librispeech,
+}

@@ -1,57 +1,77 @@
 """TIMIT's format: 16 kHz recordings in speaker folders, each with a .phn file."""
 
+import contextlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import AudioFile, digest_samples, read_audio
-from speech.corpora.audio_index import AudioIndex, Facts
-from speech.corpora.findings import Findings
 from speech.corpora.formats.timit_tree import Entry, Tree
+from speech.corpora.reading import Reading
 from speech.corpora.utterance import MAX_SECONDS, Utterance
-from speech.errors import AudioError, SpeechError
-from speech.files import read_text
+from speech.errors import AudioError, CorpusError, SpeechError
 from speech.text.labels import parse_labels
+from speech.text.timit import PHONES, PhoneCount, timit_inventory
+
+Facts = tuple[str, int]  # the digest of the samples, and their number
 
 _DIALECT_SENTENCES = ("sa1", "sa2")  # Every speaker reads them, so they would bias any score.
 _CONVERSION_ERROR = 1e-3  # Rounding and dither stay below this.
 
 
-def read_timit(
-    tree: Tree, index: AudioIndex, findings: Findings, pause_may_overrun: bool = True
-) -> Iterator[Utterance]:
+def read_timit(reading: Reading, tree: Tree) -> Iterator[Utterance]:
+    findings, pause_may_overrun = reading.findings, not reading.settings.legacy_rules
+    _refuse_other_labels(reading, tree)
     for entry in tree.entries:
         if entry.name in _DIALECT_SENTENCES:
             continue
-        if entry.labels is None:
-            missing = f"{entry.audio[0]}: its .phn label file is missing. Restore it."
-            findings.problems.append(missing)
-            continue
-        audio, (digest, samples) = _choose_audio(entry, index, findings)
-        try:
-            text = read_text(entry.labels)
-        except SpeechError as error:
-            findings.problems.append(str(error))
-            continue
-        labels = parse_labels(text, str(entry.labels), samples or None, pause_may_overrun)
-        findings.problems += labels.problems
-        if audio is not None and not labels.problems:
-            findings.tolerated.update(labels.tolerated)
-            times = np.array([labels.starts, labels.ends]).T / SAMPLE_RATE
-            yield Utterance(
-                entry.id, entry.speaker, audio, digest, samples,
-                phones=tuple(labels.phones), times=times, dialect=entry.dialect,
-            )  # fmt: skip
+        with reading.noting_faults():
+            if entry.labels is None:
+                raise CorpusError(f"{entry.audio[0]}: its .phn label file is missing. Restore it.")
+            audio, (digest, samples) = _choose_audio(entry, reading)
+            text = reading.index.text(entry.labels)
+            labels = parse_labels(text, str(entry.labels), samples or None, pause_may_overrun)
+            findings.problems += labels.problems
+            if audio is not None and not labels.problems:
+                findings.tolerated.update(labels.tolerated)
+                times = np.array([labels.starts, labels.ends]).T / SAMPLE_RATE
+                yield Utterance(
+                    entry.id, entry.speaker, audio, phones=tuple(labels.phones), times=times,
+                    part=entry.part, dialect=entry.dialect, digest=digest, samples=samples,
+                )  # fmt: skip
 
 
-def _choose_audio(entry: Entry, index: AudioIndex, findings: Findings) -> tuple[Path | None, Facts]:
+def _refuse_other_labels(reading: Reading, tree: Tree) -> None:
+    """Say what a corpus is, in place of calling each of its files damaged."""
+    files = [entry.labels for entry in tree.entries if entry.labels]
+    some, found = files[:: 1 + len(files) // 50], []
+    for file in some:
+        with contextlib.suppress(SpeechError):
+            rows = map(str.split, reading.index.text(file).lower().splitlines())
+            found.append({row[2] for row in rows if len(row) == 3})
+    if sum(not labels <= set(PHONES) for labels in found) <= len(some) / 2:
+        return
+    every = set().union(*found)
+    sizes = [
+        n for n in reversed(get_args(PhoneCount)) if every - {"q"} <= set(timit_inventory(n).phones)
+    ]
+    what = f"folded to {sizes[0]} phones" if sizes else "in another phone set"
+    raise CorpusError(
+        f"{tree.root}: is in TIMIT's layout, but its labels are {what}, not TIMIT's 61. Use the "
+        "original .phn files for standard scores, or train on these with `data=folder`."
+    )
+
+
+def _choose_audio(entry: Entry, reading: Reading) -> tuple[Path | None, Facts]:
     """The first copy that can be read."""
-    readable, errors = {}, []
+    readable, errors, findings = {}, [], reading.findings
     for copy in entry.audio:
         try:
-            readable[copy] = index.facts(copy, _read_facts)
+            readable[copy] = tuple(reading.index.recall(copy, "whole", partial(_read_facts, copy)))
         except AudioError as error:
             errors.append(str(error))
     if not readable:
@@ -77,7 +97,7 @@ def _read_facts(path: Path) -> Facts:
     if file.rate != SAMPLE_RATE:
         raise AudioError(
             f"{path}: sampled at {file.rate} Hz, and label times count 16,000 Hz samples. "
-            "Resample it to 16 kHz."
+            "Resample it to 16 kHz, or use `data=folder`."
         )
     if file.frames > MAX_SECONDS * SAMPLE_RATE:
         raise AudioError(f"{path}: longer than {MAX_SECONDS} s. Cut it into utterances.")

@@ -54,20 +54,24 @@ class Tree:
         return {entry.speaker for entry in self.entries}
 
 
-def find_tree(root: Path) -> Tree:
-    """The one corpus at or under `root`."""
+def require_folder(root: Path) -> None:
     if root.is_file():
         if root.name.lower().endswith(_ARCHIVES):
             raise CorpusError(f"{root}: an archive. Unpack it, and name the folder.")
         raise CorpusError(f"{root}: a file. Name the corpus's folder.")
     if not root.is_dir():
         raise CorpusError(f"{root}: no such folder. Name the folder that holds the corpus.")
+
+
+def find_tree(root: Path) -> Tree:
+    """The one corpus at or under `root`."""
+    require_folder(root)
     trees = find_trees(root)
     if len(trees) > 1:
         raise several_corpora(root, [tree.root for tree in trees])
     if not trees:
         refuse_archives(root)
-        raise CorpusError(f"{root}: no .phn label files under it. Name a folder that holds TIMIT.")
+        raise CorpusError(f"{root}: no labelled recordings under it. Name the corpus's folder.")
     return trees[0]
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 from matplotlib.figure import Figure
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.reading import read_audio
 from speech.batching.cache import FeatureCache
 from speech.corpora.utterance import Utterance
 from speech.evaluation.evaluator import Outcome
@@ -28,6 +28,8 @@ _DIALECTS = {
 _SEXES = {"f": "Female", "m": "Male"}
 
 
+# Users' phones are not formulas.
+@matplotlib.rc_context({"text.parse_math": False})
 def write_report(
     path: Path,
     results: dict[str, Any],
@@ -37,7 +39,10 @@ def write_report(
     metrics: Sequence[dict[str, Any]],
 ) -> None:
     pairs = Counter(pair for outcome in outcomes for pair in outcome.score.pairs)
-    order = model.inventory.scored_symbols
+    scored = dict.fromkeys(phone for pair in sorted(pairs) for phone in pair if phone != GAP)
+    order = list(
+        dict.fromkeys([*(p for p in model.inventory.scored_symbols if p in scored), *scored])
+    )
     ranked = sorted(outcomes, key=lambda o: o.score.errors / max(len(o.score.reference), 1))
     examples = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
     groupings: dict[str, Callable[[Utterance], str]] = {"Speaker": lambda u: u.speaker}
@@ -79,12 +84,14 @@ def _picture(outcome: Outcome, model: Model, cache: FeatureCache) -> Figure:
     (log_probs,) = model.log_probs([cache.get(utterance)])
     phones, frames = model.decoder.decode(log_probs)
     starts = model.grid.starts(frames) / SAMPLE_RATE
-    tiers = {
-        "reference": list(zip(utterance.phones, utterance.starts / SAMPLE_RATE, strict=True)),
-        "hypothesis": list(zip((labels[phone] for phone in phones), starts, strict=True)),
-    }
+    tiers = {"hypothesis": list(zip((labels[phone] for phone in phones), starts, strict=True))}
+    if utterance.times is not None:
+        tiers = {
+            "reference": list(zip(utterance.phones, utterance.times[:, 0], strict=True)),
+            **tiers,
+        }
     posteriors = model.head.posteriors(log_probs)
-    return figures.utterance(read_audio(utterance.audio), posteriors, model.inventory, tiers)
+    return figures.utterance(utterance.read(), posteriors, model.inventory, tiers)
 
 
 def _embedded(figure: Figure) -> str:

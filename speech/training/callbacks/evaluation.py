@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from speech.audio import SAMPLE_RATE
-from speech.corpora.utterance import Utterance
+from speech.corpora.utterance import Utterance, evenly_chosen
 from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, Outcome
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
@@ -33,8 +32,7 @@ class DevEvaluation(Callback):
         summarise: Callable[[Sequence[Outcome]], dict[str, Any]],
     ) -> None:
         self.model, self.evaluator, self.summarise = model, evaluator, summarise
-        samples = sum(utterance.samples for utterance in dev)
-        self._tuning = dev[:: math.ceil(samples / SAMPLE_RATE / _TUNING_SECONDS)]
+        self._tuning = evenly_chosen(dev, seconds=_TUNING_SECONDS)
         self.results: dict[str, Any] = {}
 
     def trigger(self) -> None:

@@ -7,6 +7,7 @@ from speech.corpora.corpus import Corpus
 from speech.errors import TrainingError
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import headline, summarise
+from speech.evaluation.scoring import Scoring
 from speech.files import write_json
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.model.model import Model
@@ -33,11 +34,12 @@ class FinalScore(Callback):
             raise TrainingError("No dev score was finite. Lower `lr`, or use `model=sligru`.")
         best, device = load_checkpoint(folder.best), self.cache.extractor.device
         model = Model.from_checkpoint(best, folder.best, device, config.features.encoder)
-        evaluator = Evaluator(dev, self.cache, config.protocol, config.trainer.eval_batch_size)
+        scoring = Scoring(model.inventory, self.corpus, "dev", config.protocol)
+        evaluator = Evaluator(dev, self.cache, scoring, config.trainer.eval_batch_size)
         outcomes = evaluator.run(model, tune_on=dev, boundaries=True)
         save_checkpoint({**best, "decoder": model.to_checkpoint()["decoder"]}, folder.best)
         record = {**best["run"], "config": config.record()}
-        results = summarise(outcomes, model, self.corpus, "dev", config.protocol, record)
+        results = summarise(outcomes, model, self.corpus, "dev", scoring, record)
         write_json(folder.results, results)
         line = f"Best, at epoch {results['epoch']}: {headline(results)}"
         logger.info("%s", line, extra={"console": False})

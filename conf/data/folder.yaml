@@ -1,0 +1,2 @@
+# Recordings in data.root, each with a .TextGrid, .phn, .lab or .txt beside it.
+source: folder

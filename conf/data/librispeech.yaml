@@ -1,0 +1,2 @@
+# LibriSpeech's layout. With no data.root, Mini LibriSpeech is downloaded.
+source: librispeech

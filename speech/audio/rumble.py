@@ -1,0 +1,45 @@
+"""Taking out what lies under the voice: an offset, rumble and the mains' own hum."""
+
+import functools
+
+import numpy as np
+
+from speech.audio import SAMPLE_RATE
+from speech.runtime.compiled import compiled
+
+_NULLS_HZ = (0.0, 50.0, 60.0)
+
+
+def without_rumble(samples: np.ndarray, cutoff: float) -> np.ndarray:
+    """A Butterworth high-pass of order 6 on 16 kHz samples, with nulls at both mains frequencies.
+
+    SciPy's sosfilt does the same, but importing it would add half a second to every command.
+    """
+    return _filter(np.ascontiguousarray(samples, np.float32), sections(cutoff))
+
+
+@functools.cache
+def sections(cutoff: float) -> np.ndarray:
+    """Each row is b0, b1, b2, 1, a1, a2."""
+    analogue = np.tan(np.pi * cutoff / SAMPLE_RATE) * np.exp(1j * np.pi * np.array([11, 9, 7]) / 12)
+    rows = []
+    for pole, null in zip((1 + analogue) / (1 - analogue), _NULLS_HZ, strict=True):
+        above = np.array([1, -2 * np.cos(2 * np.pi * null / SAMPLE_RATE), 1])
+        below = np.array([1, -2 * pole.real, abs(pole) ** 2])
+        rows.append([*above * np.polyval(below, -1) / np.polyval(above, -1), *below])
+    return np.array(rows)
+
+
+@compiled()
+def _filter(samples: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    filtered, state = np.empty_like(samples), np.zeros((3, 2))
+    offset = samples[:1600].mean() if len(samples) else 0.0  # Or the start would be a step.
+    for index in range(len(samples)):
+        value = samples[index] - offset + 1e-20  # Denormal numbers are slow.
+        for row in range(3):
+            result = rows[row, 0] * value + state[row, 0]
+            state[row, 0] = rows[row, 1] * value + state[row, 1] - rows[row, 4] * result
+            state[row, 1] = rows[row, 2] * value - rows[row, 5] * result
+            value = result
+        filtered[index] = value
+    return filtered

@@ -1,0 +1,42 @@
+"""The targets of a whole training set."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from speech.corpora.utterance import Utterance, evenly_chosen
+from speech.decoders.counts import PhoneCounts
+from speech.decoders.settings import DecoderSettings
+from speech.features.extractor import FrameGrid
+from speech.losses.head import Head
+from speech.losses.targets import Targets
+from speech.text.inventory import Inventory
+
+
+class LabelTargets(Mapping[Utterance, Targets]):
+    """Each utterance's targets, made when they are asked for so that a large corpus starts soon."""
+
+    def __init__(self, utterances: Sequence[Utterance], inventory: Inventory) -> None:
+        self.utterances, self.inventory = utterances, inventory
+        self._of = functools.lru_cache(4096)(functools.partial(Targets.of, inventory=inventory))
+
+    def __getitem__(self, utterance: Utterance) -> Targets:
+        return self._of(utterance)
+
+    def __iter__(self) -> Iterator[Utterance]:
+        return iter(self.utterances)
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    def representative(self) -> list[Targets]:
+        """Enough of them to count phones by."""
+        return [self[utterance] for utterance in evenly_chosen(self.utterances)]
+
+    def sequence(self, utterance: Utterance) -> np.ndarray:
+        """The classes of its phones as they are written, whatever an alignment made of them."""
+        return self._of(utterance).phones
+
+    def counts(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
+        return head.count(self.representative(), grid, settings)

@@ -1,0 +1,50 @@
+"""ARPAbet, in which English dictionaries are written, and the way to and from IPA."""
+
+import re
+
+from speech.text.timit import IPA_OF, PHONES
+
+VOWELS = tuple("AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW".split())
+CMUDICT_PHONES = tuple(
+    sorted([*VOWELS, *"B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH".split()])
+)
+
+_UNSTRESSED = {"AH0": "ə", "ER0": "ɚ"}
+# What eSpeak NG writes for American English, beside the usual symbols.
+_OTHER_IPA = {
+    "ə": "AH", "ɐ": "AH", "ᵻ": "IH", "ɚ": "ER", "ɜ": "ER", "a": "AE", "e": "EY", "o": "AO",
+    "ɒ": "AA", "ɾ": "T", "ʔ": "T", "r": "R", "x": "K", "g": "G", "ɬ": "L", "ç": "HH", "ʍ": "W",
+    "n̩": "AH N", "l̩": "AH L", "m̩": "AH M",
+}  # fmt: skip
+_FROM_IPA = {IPA_OF.get(p.lower(), p.lower()): p for p in CMUDICT_PHONES} | _OTHER_IPA
+_IPA_SYMBOL = re.compile("|".join(["ˈ", "ˌ", *sorted(_FROM_IPA, key=len, reverse=True)]))
+
+
+def unstressed(phone: str) -> str:
+    return phone[:-1] if phone.endswith(("0", "1", "2")) else phone
+
+
+def is_arpabet(phone: str) -> bool:
+    """TIMIT's additions count too, and so do either letter case and any stress."""
+    return unstressed(phone).lower() in PHONES
+
+
+def to_ipa(phone: str) -> str:
+    plain = unstressed(phone).lower()
+    return _UNSTRESSED.get(phone.upper()) or IPA_OF.get(plain, plain)
+
+
+def from_ipa(symbols: str) -> tuple[str, ...]:
+    """CMUdict's phones, with stress. Length marks and other diacritics are passed over."""
+    phones: list[str] = []
+    stress = "0"
+    for symbol in _IPA_SYMBOL.findall(symbols):
+        if symbol in "ˈˌ":
+            stress = "1" if symbol == "ˈ" else "2"
+            continue
+        for phone in _FROM_IPA[symbol].split():
+            if phone in VOWELS:
+                phone, stress = phone + stress, "0"
+            if not (phone == "R" and phones[-1:] in (["R"], ["ER0"], ["ER1"], ["ER2"])):
+                phones.append(phone)
+    return tuple(phones)

@@ -1,0 +1,62 @@
+"""Reading a pronouncing dictionary: CMUdict's form, Montreal Forced Aligner's, or TIMIT's."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+
+from speech.errors import AlignmentError
+from speech.files import read_text
+from speech.text.arpabet import is_arpabet
+from speech.text.phone_sets import canonical
+
+Pronunciation = tuple[str, ...]
+
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u02bc`\u00b4", "'")
+    | {"\u2010": "-", "\u2011": "-", "\u00ad": "", "\u200b": " "}
+)
+_COMMENT = re.compile(r"^\s*;.*|(^|\s)#.*")
+_PROBABILITY = re.compile(r"\d*\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+", re.IGNORECASE)
+
+
+def normalised(text: str) -> str:
+    """Words as they are looked up."""
+    return unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY)).lower()
+
+
+def read_dictionary(path: Path) -> dict[str, list[Pronunciation]]:
+    entries: dict[str, list[Pronunciation]] = defaultdict(list)
+    problems = []
+    for number, line in enumerate(read_text(path, max_bytes=64 << 20).splitlines(), 1):
+        if not (fields := _COMMENT.sub("", line).split(None, 1)):
+            continue
+        word = re.sub(r"\(\d+\)$|(?<=.)~.*", "", normalised(fields[0]))
+        phones = _phones_in(fields[1]) if fields[1:] else ()
+        if re.search(r"[^\W\d][,;|]\w", word):
+            problems.append(f"{path}:{number}: a space or a tab must follow the word")
+        elif not phones:
+            problems.append(f"{path}:{number}: no phones")
+        elif phones not in entries[word]:
+            entries[word].append(phones)
+    if not entries and not problems:
+        problems.append(f"{path}: holds no words")
+    if problems:
+        advice = "Each line needs a word and its phones, like 'timit T IH1 M IH0 T'."
+        raise AlignmentError("\n".join([*problems[:10], advice]))
+    return dict(entries)
+
+
+def _phones_in(text: str) -> Pronunciation:
+    """Probabilities come before the phones. X-SAMPA has vowels that are digits, 1 among them."""
+    text = text.strip()
+    fields = (text[1:-1] if len(text) > 2 and text[0] == text[-1] == "/" else text).split()
+    in_columns = [len(column.split()) == 1 for column in text.split("\t")[:-1]]
+    first = 0
+    while first < len(fields) - 1:
+        field, own_column = fields[first], in_columns[first : first + 1] == [True]
+        is_whole = field in ("0", "1") and (own_column or all(map(is_arpabet, fields[first + 1 :])))
+        if not (_PROBABILITY.fullmatch(field) or is_whole):
+            break
+        first += 1
+    return tuple(map(canonical, fields[first:]))

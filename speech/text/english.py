@@ -1,0 +1,70 @@
+"""What libraries know of English: CMUdict, how numbers are read, and how a new word may sound."""
+
+import functools
+import re
+from typing import Any
+
+from speech.errors import SpeechError, import_extra
+from speech.text.arpabet import from_ipa
+from speech.text.dictionary import Pronunciation
+
+_NUMBER = re.compile(r"([$£€]?)(\d{1,3}(?:,\d{3})+|\d{1,15})(\.\d{1,15})?(st|nd|rd|th|'?s|%)?")
+_CURRENCIES = {"$": "USD", "£": "GBP", "€": "EUR"}
+
+
+@functools.cache
+def cmudict() -> dict[str, list[list[str]]]:
+    return import_extra("cmudict", "align", "Pronouncing words without a dictionary file").dict()
+
+
+@functools.cache
+def has_cmudict() -> bool:
+    try:
+        return bool(cmudict())
+    except SpeechError:
+        return False
+
+
+def readings(token: str) -> list[list[str]]:
+    """The words of each way to say a number, year, ordinal or sum of money, likeliest first."""
+    if not (parts := _NUMBER.fullmatch(token)) or len(parts[2]) > 20:
+        return []
+    say = import_extra("num2words", "align", f"Reading the number {token}").num2words
+    sign, digits, fraction, ending = (part or "" for part in parts.groups())
+    number = digits.replace(",", "") + fraction
+    if sign:
+        whole = say(float(number), to="currency", currency=_CURRENCIES[sign])
+        whole = re.sub(r", zero \w+$| sterling|^zero \w+, ", "", whole)
+        ways = [whole, re.sub(r"(?<=[rsod]), ", " and ", whole) if fraction else whole]
+    elif ending in ("st", "nd", "rd", "th") and not fraction:
+        ways = [say(int(number), to="ordinal")]
+    elif fraction:
+        ways = [" ".join([say(int(number.partition(".")[0])), "point", *map(say, fraction[1:])])]
+    else:
+        ways = [say(int(number)), " ".join(map(say, number))][:: -1 if number[0] == "0" else 1]
+        if len(digits) == 4 and 1100 <= int(number) < 2100:
+            ways.insert(0, say(int(number), to="year"))
+    if ending in ("s", "'s"):  # the 1980s
+        ways = [re.sub("ys$", "ies", f"{way}s") for way in ways]
+    ways = [f"{way} percent" if ending == "%" else way for way in ways]
+    # Americans leave out the "and" of "a hundred and five".
+    ways = [form for way in ways for form in (re.sub(r"(?<=[dn]) and\b", "", way), way)]
+    return [re.findall(r"[a-z]+", way) for way in dict.fromkeys(ways)]
+
+
+@functools.cache
+def _espeak() -> Any:
+    purpose = "Guessing a word that is not in the dictionary"
+    files = import_extra("espeakng_loader", "align", purpose)
+    wrapper = import_extra("phonemizer.backend.espeak.wrapper", "align", purpose).EspeakWrapper
+    wrapper.set_library(files.get_library_path())
+    wrapper.set_data_path(files.get_data_path())
+    espeak = wrapper()
+    espeak.set_voice("en-us")
+    return espeak
+
+
+def guess(word: str) -> Pronunciation:
+    """By eSpeak NG's rules, which also expand abbreviations. Empty if it makes no sound of it."""
+    symbols = _espeak().text_to_phonemes(word)
+    return from_ipa(re.sub(r"\([a-z-]+\)", "", symbols))  # It notes a switch of language so.

@@ -1,0 +1,1 @@
+"""Finding phone times in a corpus that has none, so that a frame loss can train on it."""

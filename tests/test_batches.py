@@ -11,6 +11,7 @@ from speech.batching.augment import Variant, mask_and_patch, variants_of
 from speech.batching.batches import Batches, prefetched
 from speech.batching.cache import FeatureCache
 from speech.batching.examples import TrainingSet
+from speech.batching.labelling import LabelTargets
 from speech.batching.settings import AugmentSettings
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
@@ -37,7 +38,7 @@ def training_set(utterances, tmp_path):
         head, network = head or new_head({}), torch.nn.Identity()
         network.stride = stride
         model = Model(extractor, cache.statistics(utterances), network, head, None)
-        targets = {u: Targets.of(u, head.inventory) for u in utterances}
+        targets = LabelTargets(utterances, head.inventory)
         return TrainingSet(targets, cache, model, AugmentSettings(**augment))
 
     return build

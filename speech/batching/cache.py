@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from filelock import FileLock
-from torch import Tensor
 from tqdm import tqdm
 
 from speech.audio.reading import digest_samples
@@ -40,11 +39,7 @@ class FeatureCache:
         self.extractor, self.folder = extractor, None
         if root is None:
             return
-        state = {
-            key: value.tolist() if isinstance(value, Tensor) else value
-            for key, value in extractor.state_dict().items()
-        }
-        self.folder = root / _short_hash((_VERSION, extractor.settings.extracted, state))
+        self.folder = root / _short_hash((_VERSION, *extractor.identity))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             if not (marker := self.folder / CACHE_MARKER).exists():

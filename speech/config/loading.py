@@ -15,7 +15,11 @@ from speech.runtime.records import from_plain
 from speech.training.settings import SPELLINGS, TrainConfig
 
 # Settings that these built-in choices would ignore.
-_UNUSED = {"frame": ["ctc_weight"], "ctc": ["ctc_weight", "label_smoothing"]}
+_UNUSED = {
+    "frame": ["ctc_weight"],
+    "ctc": ["ctc_weight", "label_smoothing"],
+    "transducer": ["label_smoothing"],
+}
 
 
 def load_config(*overrides: str, config_dir: str | Path | None = None) -> TrainConfig:
@@ -49,9 +53,11 @@ def typed_config(values: dict[str, Any], hydra: DictConfig) -> TrainConfig:
             inherit_settings(values, hydra)
         config = from_plain(TrainConfig, {**values, "overrides": overrides})
     features = config.features
-    used = [*features.in_use, *["encoder"] * (features.kind == "wav2vec2")]
+    used = [*features.in_use, *["encoder", "finetune"] * (features.kind == "wav2vec2")]
     unused = [f"features.{key}" for key in vars(features) if key not in used]
+    unused += [f"finetune.{key}" for key in vars(config.finetune) if not features.finetune]
     unused += [f"loss.{key}" for key in _UNUSED.get(config.loss["kind"], [])]
     for key in (override.partition("=")[0] for override in overrides):
-        require(key not in unused, f"{key} is not a setting of the chosen {key.split('.')[0]}.")
+        group = key.split(".")[0].replace("finetune", "features. It needs features.finetune=true")
+        require(key not in unused, f"{key} is not a setting of the chosen {group}.")
     return config

@@ -29,8 +29,11 @@ def quote_paths(override: str, sweeping: bool) -> str:
     key, equals, value = override.partition("=")
     if not equals or value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
         return override
-    if key_of(key) == "plugins" and not (sweeping and "],[" in value):
-        listed = value[1:-1].split(",") if re.fullmatch(r"\[.*\]", value) else [value]
+    bracketed = re.fullmatch(r"\[.*\]", value) and not user_path(value).exists()
+    if key_of(key) == "plugins" or (key_of(key) == "checkpoint" and bracketed):
+        if sweeping and "],[" in value:
+            return override
+        listed = value[1:-1].split(",") if bracketed else [value]
         names = (name.strip().strip("'\"") for name in listed)
         return f"{key}=[{','.join(_quoted(name) for name in names if name)}]"
     if key_of(key) not in _PATH_KEYS:

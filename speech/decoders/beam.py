@@ -1,7 +1,5 @@
 """CTC prefix beam search with a phone n-gram."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy import ndarray
 
@@ -16,11 +14,7 @@ class BeamDecoder(Decoder):
 
     def phones(self, log_probs: ndarray) -> ndarray:
         classes = len(self.head.inventory) + 1
-        return beam_search(log_probs[:, -classes:], self._language, self.settings.beam_size)
-
-    @cached_property
-    def _language(self) -> ndarray:
-        return self.weighted(self.counts.ngram)
+        return beam_search(log_probs[:, -classes:], self.language, self.settings.beam_size)
 
 
 def beam_search(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -84,6 +84,10 @@ class Decoder:
         scores = self.lm_weight * ngram
         scores[..., :-1] -= self.insertion_penalty
         return scores
+
+    @cached_property
+    def language(self) -> np.ndarray:
+        return self.weighted(self.counts.ngram)
 
     def tuned(self, count_errors: Callable[["Decoder"], int]) -> Self:
         """Walk from the present weights over a grid, for as long as a neighbour is better."""

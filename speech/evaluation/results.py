@@ -39,15 +39,17 @@ def summarise(
     split: str,
     scoring: Scoring,
     run: dict[str, Any],
+    *others: dict[str, Any],
 ) -> dict[str, Any]:
-    """`run` is a checkpoint's record of its training."""
+    """`run` is a checkpoint's record of its training, and `others` are an ensemble's further."""
     counts = sum((outcome.score.counts for outcome in outcomes), Counter[str]())
     errors = np.array([outcome.score.errors for outcome in outcomes])
     phones = np.array([len(outcome.score.reference) for outcome in outcomes])
     frames = sum(outcome.labelled_frames for outcome in outcomes)
     losses = [(o.loss, o.frames) for o in outcomes if o.loss is not None]
     misses = np.concatenate([outcome.boundary_errors for outcome in outcomes]) * 1000 / SAMPLE_RATE
-    notes = _notes(outcomes, corpus, split, run)
+    each = (note for own in (run, *others) for note in _notes(outcomes, corpus, split, own))
+    notes = list(dict.fromkeys(each))
     return {
         "per": _percent(errors.sum(), phones.sum()),
         "per_interval": interval(resampled_rates(errors, phones)),
@@ -111,7 +113,7 @@ def _notes(
             notes.append("it started from weights trained on other speech")
         if heard := speakers & set(ancestor["train_speakers"]):
             notes.append(f"it started from weights trained on {len(heard)} of the {split} speakers")
-    return list(dict.fromkeys(notes))
+    return notes
 
 
 def headline(results: dict[str, Any]) -> str:
@@ -145,7 +147,9 @@ def describe(results: dict[str, Any]) -> str:
         lines.append(f"{len(short)} too short for CTC, scored without a loss: {', '.join(short)}")
     decoder = results["decoder"]
     weights = [f"{k} {decoder[k]:g}" for k in ("lm_weight", "insertion_penalty") if k in decoder]
-    lines.append(", ".join([f"{decoder['kind']} decoder", *weights, f"seed {results['seed']}"]))
+    members = results.get("overrides", {}).get("ensemble")
+    source = f"an ensemble of {members}" if members else f"seed {results['seed']}"
+    lines.append(", ".join([f"{decoder['kind']} decoder", *weights, source]))
     lines += [f"Non-standard: {note}" for note in results["notes"]]
     return "\n  ".join([headline(results), *lines])
 

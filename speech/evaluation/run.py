@@ -1,6 +1,7 @@
 """Scoring a checkpoint on a split of the corpus it was trained on."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +14,14 @@ from speech.corpora.formats.timit_tree import find_tree
 from speech.corpora.settings import DataSettings
 from speech.corpora.sources import detect_format, locate_corpus, open_corpus, refuse_writing_into
 from speech.corpora.splits import corpus_kind
-from speech.errors import ConfigError, CorpusError, explaining_os_errors, respelling
+from speech.errors import ConfigError, CorpusError, explaining_os_errors, require, respelling
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import Results, describe, summarise, write_transcripts
 from speech.evaluation.scoring import Scoring
 from speech.evaluation.settings import EvaluateConfig
 from speech.files import user_path, write_json
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
+from speech.model.ensemble import Ensemble
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
 from speech.runtime.devices import choose_device, explain_memory_errors
@@ -35,9 +37,12 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    checkpoint: str | Path, split: str = "test", folder: str | Path | None = None, **settings: Any
+    checkpoint: str | Path | Sequence[str | Path],
+    split: str = "test",
+    folder: str | Path | None = None,
+    **settings: Any,
 ) -> Results:
-    """Score a checkpoint file or a run folder. With `folder`, write the results there too.
+    """Score a checkpoint, a run folder or an ensemble of them. `folder` gets the results too.
 
     `settings` are evaluate.py's, as in `protocol="merged_silence", data={"root": "~/timit"}`.
     """
@@ -61,11 +66,16 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
             "Choose another `folder`."
         )
     import_plugins(config.plugins)
-    path = find_checkpoint(config.checkpoint or "")
-    checkpoint = load_checkpoint(path)
-    model = Model.from_checkpoint(checkpoint, path, device, config.encoder)
-    retune = _choose_decoder(model, config)
-    corpus = _open_corpus(config, checkpoint["run"], folder)
+    models, runs = {}, []
+    for path in (find_checkpoint(name).resolve() for name in config.checkpoints):
+        require(path not in models, f"{path}: stands twice in `checkpoint`. Name it once.")
+        checkpoint = load_checkpoint(path)
+        models[path] = Model.from_checkpoint(checkpoint, path, device, config.encoder)
+        runs.append(checkpoint["run"])
+    is_ensemble = len(models) > 1
+    model = Ensemble.of(models) if is_ensemble else models[path]
+    retune = _choose_decoder(model, config, is_ensemble)
+    corpus = _open_corpus(config, runs[0], folder)
     cache = FeatureCache(
         user_path(config.data.cache_dir) if config.data.cache_dir else None, model.extractor
     )
@@ -81,10 +91,12 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
         scorer = evaluator(config.split)
         outcomes = scorer.run(model, boundaries=True)
         results = Results(
-            summarise(outcomes, model, corpus, config.split, scorer.scoring, checkpoint["run"]),
-            checkpoint=str(path.resolve()),
+            summarise(outcomes, model, corpus, config.split, scorer.scoring, *runs),
+            checkpoint=list(map(str, models)) if is_ensemble else str(path),
             overrides={"decoder": config.decoder.given} if config.decoder.given else {},
         )
+        if is_ensemble:
+            results["overrides"]["ensemble"] = len(models)
         if folder:
             logger.info("%s", describe(results), extra={"console": False})
             write_json(folder / "results.json", results)
@@ -95,18 +107,19 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
             if config.report:
                 from speech.evaluation.report import write_report  # matplotlib is slow to import.
 
-                run = RunFolder(path.resolve().parent.parent)
-                metrics = run.read_metrics() if path.resolve() in (run.best, run.last) else []
+                run = RunFolder(path.parent.parent)
+                has_curves = path in (run.best, run.last) and not is_ensemble
+                metrics = run.read_metrics() if has_curves else []
                 write_report(folder / "report.html", results, outcomes, model, cache, metrics)
             logger.info("Results are in %s", folder)
     return results
 
 
-def _choose_decoder(model: Model, config: EvaluateConfig) -> bool:
+def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> bool:
     """Apply the decoder overrides, and say whether its weights must be tuned again."""
     decoder, changes = model.decoder, config.decoder.given
     kind = model.head.decoder_class(changes.get("kind", decoder.settings.kind))
-    switched = kind is not type(decoder)
+    switched = is_ensemble or kind is not type(decoder)
     weights = {
         key: None if switched else getattr(decoder, key)
         for key in ("lm_weight", "insertion_penalty")

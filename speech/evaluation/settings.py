@@ -41,7 +41,8 @@ class DecoderChanges:
 
 @dataclass(frozen=True)
 class EvaluateConfig:
-    checkpoint: str | None = None  # A checkpoint file, or a run folder for its best one.
+    # A checkpoint file, or a run folder for its best one. A list of them is an ensemble.
+    checkpoint: str | tuple[str, ...] | None = None
     split: Literal["test", "dev", "test_full"] = "test"
     protocol: Protocol = "kaldi"
     batch_size: int = 16
@@ -55,3 +56,7 @@ class EvaluateConfig:
     def __post_init__(self) -> None:
         require(bool(self.checkpoint), "Say what to evaluate: `checkpoint=FILE_OR_RUN_DIR`")
         require_positive(batch_size=self.batch_size)
+
+    @property
+    def checkpoints(self) -> tuple[str, ...]:
+        return (self.checkpoint,) if isinstance(self.checkpoint, str) else self.checkpoint or ()

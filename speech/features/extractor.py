@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,6 +48,11 @@ class Extractor(ABC):
     def dim(self) -> int:
         return self.planes * self.bins
 
+    @property
+    def network_input(self) -> tuple[int, int]:
+        """The bins and the inputs of the network that reads these features."""
+        return self.bins, self.dim * self.settings.stack
+
     @abstractmethod
     def frame_count(self, samples: int) -> int: ...
 
@@ -55,8 +61,17 @@ class Extractor(ABC):
         """16 kHz samples -> (frames, dim), free of the recording level. `warp` scales frequency."""
 
     @abstractmethod
-    def state_dict(self) -> dict[str, Tensor | str]:
+    def state_dict(self) -> dict[str, Any]:
         """What, beside the settings, decides the features."""
+
+    @property
+    def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Plain data that is equal for extractors that give the same features."""
+        state = self.state_dict().items()
+        plain = {
+            key: value.tolist() if isinstance(value, Tensor) else value for key, value in state
+        }
+        return self.settings.extracted, plain
 
     def colouring(self) -> np.ndarray:
         """(2, dim): what 1 dB of gain, and 1 dB of tilt from the lowest bin to the highest, add."""

@@ -1,7 +1,6 @@
-"""Hidden layers of a frozen wav2vec 2.0 encoder as features."""
+"""Features from a pretrained encoder: its frozen layers, or only its convolutions."""
 
-import hashlib
-import logging
+import copy
 import math
 from typing import Any
 
@@ -10,55 +9,62 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from speech.errors import CheckpointError, ConfigError, import_extra, require
+from speech.errors import CheckpointError, require
+from speech.features.encoders import blank_encoder, fingerprint, load_encoder, normalises_its_input
 from speech.features.extractor import Extractor, FrameGrid, speech_level
 from speech.features.settings import FeatureSettings
-from speech.files import user_path
-
-_MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
-
-logger = logging.getLogger(__name__)
 
 
-class PretrainedEncoder(Extractor):
-    """Layer n is the output of the n-th transformer layer; layer 0 is the first one's input."""
-
-    def __init__(
-        self, settings: FeatureSettings, device: torch.device, fingerprint: str | None = None
-    ) -> None:
-        self.settings, self.device = settings, device
-        self._model = _load(settings.encoder)
-        config, deepest = self._model.config, max(settings.layers)
-        require(
-            deepest <= config.num_hidden_layers,
-            f"`layers` go up to {config.num_hidden_layers} in {settings.encoder}",
+class _Pretrained(Extractor):
+    def __init__(self, settings: FeatureSettings, device: torch.device, model: Any) -> None:
+        self.settings, self.device, self._model = (
+            settings,
+            device,
+            model.requires_grad_(False).eval(),
         )
-        del self._model.encoder.layers[max(deepest, 1) :]
-        self._fingerprint = _fingerprint(self._model)
-        if fingerprint not in (None, self._fingerprint):
-            raise CheckpointError(
-                f"{settings.encoder}: its weights differ from the encoder that this checkpoint "
-                "was trained on. Name the original one with `encoder=PATH`."
-            )
-        self._model.requires_grad_(False).eval().to(device)
-        self.planes, self.bins = len(settings.layers), config.hidden_size
-        strides = config.conv_stride
+        strides = model.config.conv_stride
         self._window = 1 + sum(
             (kernel - 1) * math.prod(strides[:depth])
-            for depth, kernel in enumerate(config.conv_kernel)
+            for depth, kernel in enumerate(model.config.conv_kernel)
         )
         self.grid = FrameGrid(math.prod(strides), self._window / 2)
 
     def frame_count(self, samples: int) -> int:
         return 1 + max(samples - self._window, 0) // self.grid.hop
 
-    def state_dict(self) -> dict[str, Tensor | str]:
+    def _keep_layers(self, count: int, setting: str) -> None:
+        most = self._model.config.num_hidden_layers
+        require(count <= most, f"`{setting}` can go up to {most} in {self.settings.encoder}")
+        del self._model.encoder.layers[max(count, 1) :]
+
+    def _padded(self, wave: Tensor) -> Tensor:
+        return functional.pad(wave, (0, max(self._window - len(wave), 0)))
+
+
+class PretrainedEncoder(_Pretrained):
+    """Layer n is the output of the n-th transformer layer; layer 0 is the first one's input."""
+
+    def __init__(
+        self, settings: FeatureSettings, device: torch.device, state: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(settings, device, load_encoder(settings.encoder))
+        self._keep_layers(max(settings.layers), "layers")
+        self._fingerprint = fingerprint(self._model)
+        if state and state["fingerprint"] != self._fingerprint:
+            raise CheckpointError(
+                f"{settings.encoder}: its weights differ from the encoder that this checkpoint "
+                "was trained on. Name the original one with `encoder=PATH`."
+            )
+        self._model.to(device)
+        self.planes, self.bins = len(settings.layers), self._model.config.hidden_size
+
+    def state_dict(self) -> dict[str, Any]:
         return {"fingerprint": self._fingerprint}
 
     @torch.no_grad()
     def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
         wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
-        wave = functional.pad(wave - wave.mean(), (0, max(self._window - len(wave), 0)))
+        wave = self._padded(wave - wave.mean())
         power = wave.unfold(0, self._window, self.grid.hop).square().mean(1)
         level, speech_weights = speech_level(power, self.grid.hop)
         wave = wave / level.sqrt()
@@ -85,44 +91,51 @@ class PretrainedEncoder(Extractor):
         return [found[layer][0] for layer in self.settings.layers]
 
 
-def _load(name: str) -> Any:
-    transformers = import_extra("transformers", "pretrained", "A pretrained encoder")
-    folder, log = user_path(name), transformers.utils.logging
-    source = str(folder) if folder.is_dir() else name
-    verbosity, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()  # It would warn of the output head, which is not wanted here.
-    log.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            options = {"trust_remote_code": False, "dtype": torch.float32}
-            try:  # The network is used only for an encoder that is not here yet.
-                model = transformers.AutoModel.from_pretrained(
-                    source, local_files_only=True, **options
-                )
-            except OSError:
-                if folder.is_dir():
-                    raise
-                logger.info("Downloading the encoder %s from Hugging Face", name)
-                model = transformers.AutoModel.from_pretrained(source, **options)
-    except (OSError, ValueError) as error:
-        raise ConfigError(
-            f"{name}: the encoder cannot be loaded ({str(error).splitlines()[0]}) "
-            "Give a Hugging Face id, or a folder with config.json and the weights."
-        ) from error
-    finally:
-        log.set_verbosity(verbosity)
-        if had_bars:
-            log.enable_progress_bar()
-    kind = model.config.model_type
-    require(kind in _MODEL_TYPES, f"{name}: is a {kind} model. Use {', '.join(_MODEL_TYPES)}.")
-    return model
+class EncoderConvolutions(_Pretrained):
+    """For fine-tuning. These stay frozen, so their output is cached, and the rest is trained.
 
+    Its state holds their weights, so a checkpoint does not need the original encoder.
+    """
 
-def _fingerprint(model: Any) -> str:
-    """A hash of the weights in use. It leaves out their names, which vary with the library."""
-    digests = [
-        hashlib.sha256(weight.contiguous().numpy().data).digest()
-        for name, weight in model.state_dict().items()
-        if name != "masked_spec_embed"  # Unused, and random where the checkpoint has none.
-    ]
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]
+    def __init__(
+        self, settings: FeatureSettings, device: torch.device, state: dict[str, Any] | None = None
+    ) -> None:
+        model = blank_encoder(state["config"]) if state else load_encoder(settings.encoder)
+        super().__init__(settings, device, model)
+        self._keep_layers(settings.keep_layers or model.config.num_hidden_layers, "keep_layers")
+        model.config.num_hidden_layers = len(model.encoder.layers)
+        self._convolutions = model.feature_extractor
+        if state:
+            self._convolutions.load_state_dict(state["weights"])
+        self._normalises = state["normalises"] if state else normalises_its_input(settings.encoder)
+        self._fingerprint = fingerprint(self._convolutions.cpu())
+        self._convolutions.to(device)
+        self.planes, self.bins = 1, model.config.conv_dim[-1]
+
+    @property
+    def network_input(self) -> tuple[int, int]:
+        return self._model.config.hidden_size, self._model.config.hidden_size
+
+    def new_transformer(self) -> Any:
+        """A copy of the rest of the model, to be trained."""
+        model = copy.deepcopy(self._model)
+        del model.feature_extractor
+        return model.requires_grad_(True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "config": self._model.config.to_json_string(use_diff=False),
+            "normalises": self._normalises,
+            "weights": self._convolutions.state_dict(),
+        }
+
+    @property
+    def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"normalises": self._normalises}, {"convolutions": self._fingerprint}
+
+    @torch.no_grad()
+    def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
+        wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
+        if self._normalises:
+            wave = functional.layer_norm(wave, wave.shape, eps=1e-7)
+        return self._convolutions(self._padded(wave)[None])[0].T.contiguous()

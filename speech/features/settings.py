@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from speech.audio import SAMPLE_RATE
-from speech.errors import require, require_fraction, require_positive
+from speech.errors import require, require_fraction, require_non_negative, require_positive
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class FeatureSettings:
     # For wav2vec2.
     encoder: str = "facebook/wav2vec2-base-960h"  # A Hugging Face id or a local folder.
     layers: tuple[int, ...] = (2, 5, 8)  # Outputs of these transformer layers, side by side.
+    finetune: bool = False  # Train the encoder too. The network then reads its last layer alone.
+    keep_layers: int | None = None  # When fine-tuning, drop the layers above this one.
 
     def __post_init__(self) -> None:
         require_positive(num_ceps=self.num_ceps, dynamic_range_db=self.dynamic_range_db)
@@ -44,10 +46,16 @@ class FeatureSettings:
         too_many = self.kind == "mfcc" and self.num_ceps > self.num_mels
         require(not too_many, "num_ceps cannot exceed num_mels")
         require(min(self.layers, default=-1) >= 0, "layers must list layer numbers from 0 up")
+        require_positive(keep_layers=self.keep_layers)
+        if self.finetune:
+            require(self.kind == "wav2vec2", "finetune needs `features=wav2vec2`")
+            require(self.stack == 1, "stack must be 1 when fine-tuning")
 
     @property
     def in_use(self) -> list[str]:
         """The settings that change this kind's frames. An encoder is known by its weights."""
+        if self.finetune:
+            return ["kind", "finetune", "keep_layers"]
         spectral = ["num_mels", "deltas", "preemphasis", "window_ms", "hop_ms", "dynamic_range_db"]
         spectral.append("highpass_hz")
         own = {"fbank": spectral, "mfcc": [*spectral, "num_ceps"], "wav2vec2": ["layers"]}
@@ -73,3 +81,19 @@ class FeatureSettings:
     @property
     def fft_size(self) -> int:
         return 1 << (self.window - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class FinetuneSettings:
+    """How the encoder is trained, with `features.finetune`."""
+
+    lr: float = 1e-4  # The encoder's own. It follows the optimiser's schedule.
+    frozen_epochs: float = 1.0  # At first, only the network on top of it learns.
+    mask_share: float = 0.1  # About this share of its input frames is masked,
+    mask_frames: int = 4  # in spans of this many.
+    gradient_checkpointing: bool = False  # Less memory, for a second forward pass.
+
+    def __post_init__(self) -> None:
+        require_positive(lr=self.lr, mask_frames=self.mask_frames)
+        require_non_negative(frozen_epochs=self.frozen_epochs)
+        require_fraction(mask_share=self.mask_share)

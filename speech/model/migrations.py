@@ -42,6 +42,7 @@ def _add_inventory_and_head(old: Checkpoint) -> Checkpoint:
     return {
         **old,
         "features": {**old["features"], "settings": _unfiltered(old["features"]["settings"])},
+        "encoder": {},
         "inventory": asdict(timit_inventory(outputs["phones"])),
         "head": {"name": name, "options": {"states": outputs["states"], **options}, "weights": {}},
         "run": {**run, "config": migrate_config(run["config"]), "ancestors": ancestors},

@@ -17,11 +17,12 @@ from speech.decoders.settings import DecoderSettings
 from speech.errors import CheckpointError, ConfigError, require
 from speech.features.build import build_extractor
 from speech.features.extractor import Extractor, FrameGrid
-from speech.features.settings import FeatureSettings
+from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.features.standardise import Statistics, stack_frames, stacked_count
 from speech.losses.head import Head, build_head
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
 from speech.model.factory import rebuild_network
+from speech.model.finetuning import FineTuned, top_of, with_encoder
 from speech.networks import NetConstructor
 from speech.networks.calling import run_network, stride_of
 from speech.runtime.records import from_plain
@@ -87,7 +88,10 @@ class Model:
         constructor, decoder = self.network.constructor, self.decoder
         assert isinstance(constructor, NetConstructor)
         return {
-            "net": self.network.state_dict(),
+            "net": top_of(self.network).state_dict(),
+            "encoder": self.network.encoder.state_dict()
+            if isinstance(self.network, FineTuned)
+            else {},
             "constructor": asdict(constructor),
             "features": {
                 "settings": asdict(self.extractor.settings),
@@ -144,6 +148,9 @@ class Model:
             ) from error
         settings = replace(settings, encoder=encoder or settings.encoder)
         extractor = build_extractor(settings, device, extractor_state)
+        network = with_encoder(network, extractor, FinetuneSettings())
+        if isinstance(network, FineTuned):
+            load_weights(network.encoder, checkpoint.get("encoder", {}), source)
         return cls(
             extractor, statistics, network.to(device).eval(), head.to(device).eval(), decoder
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from speech.batching.batches import Batches
@@ -18,8 +19,10 @@ from speech.evaluation.results import summarise
 from speech.evaluation.scoring import Scoring
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
+from speech.features.standardise import Statistics
 from speech.losses.head import Head
 from speech.model.checkpoint import load_weights
+from speech.model.finetuning import with_encoder
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
 from speech.networks.calling import stride_of
@@ -102,17 +105,20 @@ class Assembly:
 
         reseed(torch.device("cpu"), config.seed)
         head = new_head(config.loss, old.inventory if old and resuming else self._inventory(old))
-        input_dim = extractor.dim * config.features.stack
-        network = new_network(config.model, extractor.bins, input_dim, head.width)
+        top = new_network(config.model, *extractor.network_input, head.width)
+        network = with_encoder(top, extractor, config.finetune)
         if old:
             carry_over(old, network, head, source)
         elif earlier:
-            load_weights(network, earlier["net"], source)
+            load_weights(top, earlier["net"], source)
 
         self.cache = FeatureCache(cache_dir, extractor)
         self.cache.fill(train, config.augment)
         self.cache.fill(self.corpus.split("dev"))
-        statistics = old.statistics if old else self.cache.statistics(evenly_chosen(train))
+        if config.features.finetune:  # The encoder expects its convolutions' output as it is.
+            statistics = Statistics(np.zeros(1, np.float32), np.ones(1, np.float32))
+        else:
+            statistics = old.statistics if old else self.cache.statistics(evenly_chosen(train))
         self.targets = targets = self._targets(head, resuming)
         if old and resuming:
             decoder = replace(old.decoder, head=head)

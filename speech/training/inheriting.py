@@ -12,6 +12,7 @@ from speech.errors import require
 from speech.features.settings import FeatureSettings
 from speech.losses.head import Head
 from speech.model.checkpoint import load_weights
+from speech.model.finetuning import FineTuned, top_of
 from speech.model.migrations import UNKNOWN_ANCESTOR
 from speech.model.model import Model
 from speech.networks import NetConstructor
@@ -31,7 +32,9 @@ def refuse_conflicts(config: TrainConfig, source: dict[str, Any]) -> None:
     old = {"model": source["run"]["config"]["model"], "features": asdict(old_features)}
     new = {"model": config.model, "features": asdict(config.features)}
     changed = {"model": _changed_options(config.model, source)}
-    changed["features"] = [key for key in old["features"] if key in old_features.in_use]
+    changed["features"] = [
+        key for key in old["features"] if key in (*old_features.in_use, "finetune")
+    ]
     old["loss"], new["loss"] = source["run"]["config"]["loss"], config.loss
     head = new_head(config.loss, from_plain(Inventory, source["inventory"]))
     same_width = head.width == source["constructor"]["arguments"]["output_dim"]
@@ -78,7 +81,9 @@ def _changed_options(model: dict[str, Any], source: dict[str, Any]) -> list[str]
 
 def carry_over(old: Model, network: nn.Module, head: Head, source: str | Path) -> None:
     """Give a new network and head the old weights. Outputs for phones that are new stay new."""
-    weights = old.network.state_dict()
+    if isinstance(network, FineTuned) and isinstance(old.network, FineTuned):
+        load_weights(network.encoder, old.network.encoder.state_dict(), source)
+    network, weights = top_of(network), top_of(old.network).state_dict()
     if head.inventory.phones == old.inventory.phones:
         if old.head.record["name"] == head.record["name"]:
             load_weights(head, old.head.state_dict(), source)

@@ -5,17 +5,25 @@ from collections.abc import Iterable
 
 from torch import nn, optim
 
+from speech.model.finetuning import FineTuned
 from speech.training.settings import OptimizerSettings
 
 
 def build_optimizer(
-    settings: OptimizerSettings, parameters: Iterable[nn.Parameter]
+    settings: OptimizerSettings, parameters: Iterable[nn.Parameter], tuned: FineTuned | None = None
 ) -> optim.Optimizer:
-    """Biases and normalisation gains are not decayed."""
-    trained = [p for p in parameters if p.requires_grad]
+    """Biases and normalisation gains are not decayed. An encoder has its `share` of the rate."""
+    pretrained = dict.fromkeys(tuned.encoder.parameters() if tuned else ())
+    parts = [([p for p in parameters if p.requires_grad and p not in pretrained], 1.0)]
+    parts += [(list(pretrained), tuned.settings.lr / settings.lr)] if tuned else []
     groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+        {
+            "params": [p for p in own if (p.ndim > 1) == decays],
+            "weight_decay": decays * settings.weight_decay,
+            "share": share,
+        }
+        for own, share in parts
+        for decays in (True, False)
     ]
     if settings.name in ("adamw", "adam"):
         adam = optim.AdamW if settings.name == "adamw" else optim.Adam

@@ -14,7 +14,7 @@ from speech.errors import (
     require_positive,
 )
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, Protocol
-from speech.features.settings import FeatureSettings
+from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.runtime.records import spellings_of
 
 # Every loss has these. A head is given those of the last three that it takes, and any others.
@@ -23,7 +23,7 @@ LOSS_DEFAULTS = {
     "phones": 61,  # With TIMIT's labels: 61, 48 or 39. Scoring always folds to 39.
     "states": 1,  # Classes for each phone, which share its time equally.
     "label_smoothing": 0.1,
-    "ctc_weight": 0.3,  # In a joint loss. The frame loss has the rest.
+    "ctc_weight": 0.3,  # CTC's share of a joint, transducer or attention loss.
 }
 
 
@@ -105,6 +105,7 @@ class TrainConfig:
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     decoder: DecoderSettings = field(default_factory=DecoderSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     realign: RealignSettings = field(default_factory=RealignSettings)
     seed: int = 1
     protocol: Protocol = EvaluateConfig.protocol  # How dev is scored.
@@ -141,6 +142,7 @@ SPELLINGS = {"backend": "model.backend", "timit_phones": "loss.phones", **spelli
 FREE_ON_RESUMING = INCIDENTAL_SETTINGS | {
     "data.source",
     "features.encoder",
+    "finetune.gradient_checkpointing",
     "model.backend",
     "trainer.max_steps",
 }

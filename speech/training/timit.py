@@ -16,6 +16,7 @@ from speech.batching.feeds import LoaderBatches, at_output_rate, split_feed, to_
 from speech.context import ForwardContext
 from speech.errors import ConfigError, TrainingError, require
 from speech.losses.head import Feed, Head
+from speech.model.finetuning import FineTuned, top_of
 from speech.networks.calling import run_network, stride_of
 from speech.networks.constructor import find_factory
 from speech.networks.data_parallel import DataParallel
@@ -87,10 +88,11 @@ class TIMITTrainer(Trainer):
             objective = new_head({"kind": objective} if objective else {})
         self.head = objective.to(self.device)
         self._objective = _Objective(network, self.head, None if any_width else self.head.width)
+        self._tuned = network if isinstance(network, FineTuned) else None
         self.schedule = None  # A torch optimiser keeps the rates that its owner gives it.
         if not isinstance(optimizer, optim.Optimizer):
             self.schedule = optimizer or OptimizerSettings()
-            optimizer = build_optimizer(self.schedule, self._objective.parameters())
+            optimizer = build_optimizer(self.schedule, self._objective.parameters(), self._tuned)
         self.optimizer, self.lr_scale, self._skipped_in_a_row = optimizer, 1.0, 0
         chosen = settings.precision
         self._set_precision(fastest_precision(self.device) if chosen == "auto" else chosen)
@@ -99,7 +101,9 @@ class TIMITTrainer(Trainer):
         super().__init__(batches, settings.max_epochs, settings.max_steps, callbacks, group)
         self._parallel: nn.Module = self._objective
         if self.group.size > 1:
-            self._parallel = DistributedDataParallel(self._objective)
+            self._parallel = DistributedDataParallel(
+                self._objective, find_unused_parameters=self._tuned is not None
+            )
         elif settings.data_parallel and self.device.type == "cuda":
             cards = sorted(range(torch.cuda.device_count()), key=lambda i: i != self.device.index)
             self._objective.network = DataParallel(network, cards)
@@ -111,7 +115,7 @@ class TIMITTrainer(Trainer):
     def _try_out_precision(self, feed: Feed) -> None:
         """A user's network may never have met autocast. It then stays in float32 on the CPU."""
         chosen_here = self.settings.precision == "auto" and self.device.type == "cpu"
-        built_in = type(self.network).__module__.startswith("speech.")
+        built_in = type(top_of(self.network)).__module__.startswith("speech.")
         if self.precision == "float32" or built_in or not chosen_here:
             return
         try:
@@ -136,8 +140,12 @@ class TIMITTrainer(Trainer):
             self._try_out_precision(feed_dict)
         if self.schedule is not None:
             position = self.global_step, len(self.batches), self.planned_steps
+            scheduled = self.lr_scale * learning_rate(self.schedule, *position)
             for parameters in self.optimizer.param_groups:
-                parameters["lr"] = self.lr_scale * learning_rate(self.schedule, *position)
+                parameters["lr"] = scheduled * parameters.get("share", 1.0)
+        if self._tuned is not None:
+            frozen_steps = self._tuned.settings.frozen_epochs * len(self.batches)
+            self._tuned.frozen = self.global_step <= frozen_steps
         rate = float(self.optimizer.param_groups[0]["lr"])
         buffers = [buffer.clone() for buffer in self._objective.buffers()]
         tensors, outputs = self.compute_gradients(feed_dict)

@@ -1,0 +1,30 @@
+# @package _global_
+# The lower layers of wav2vec 2.0, fine-tuned under a small minimal GRU. It needs the extra `pretrained`.
+defaults:
+  - override /data: sample
+  - override /model: mgru
+  - override /features: wav2vec2
+
+features:
+  finetune: true
+  keep_layers: 8
+finetune:
+  frozen_epochs: 2
+model:
+  hidden_size: 128
+  num_layers: 1
+  dropout: 0.2
+  layer_dropout: 0.2
+loss:
+  label_smoothing: 0.05
+augment:
+  variants: 6
+  speed: 0.1
+  noise_probability: 0.2
+  crop_frames: 0
+optimizer:
+  warmup_epochs: 4
+trainer:
+  max_epochs: 16
+  ema_decay: 0.0  # It would be a second copy of the encoder.
+  eval_every_epochs: 2

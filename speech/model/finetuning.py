@@ -1,0 +1,54 @@
+"""A pretrained encoder's transformer and a network on top of it, trained as one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from speech.features.extractor import Extractor
+from speech.features.pretrained import EncoderConvolutions
+from speech.features.settings import FinetuneSettings
+from speech.networks.calling import stride_of
+from speech.runtime.devices import send
+
+
+class FineTuned(nn.Module):
+    """It reads the output of the encoder's convolutions. While `frozen`, only `top` learns."""
+
+    def __init__(self, encoder: Any, top: nn.Module, settings: FinetuneSettings) -> None:
+        super().__init__()
+        self.encoder, self.top, self.settings, self.frozen = encoder, top, settings, False
+        self.stride, self.constructor = stride_of(top), top.constructor
+        encoder.config.layerdrop = 0.0  # Every process of a job must train the same layers.
+        if getattr(encoder, "masked_spec_embed", None) is None:
+            encoder.masked_spec_embed = nn.Parameter(torch.zeros(encoder.config.hidden_size))
+        encoder.adapter = None
+        if settings.gradient_checkpointing:
+            encoder.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def forward(self, features: Tensor, lengths: Tensor) -> Any:
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.frozen):
+            projected = self.encoder.feature_projection(features)
+            frames = projected[0] if isinstance(projected, tuple) else projected
+            masked = self._random_spans(frames) if self.training else frames.new_zeros(1, 1).bool()
+            frames = torch.where(masked[..., None], self.encoder.masked_spec_embed, frames)
+            real = torch.arange(frames.shape[1]) < lengths.cpu()[:, None]
+            frames = self.encoder.encoder(frames, attention_mask=send(real, frames.device))[0]
+        return self.top(functional.layer_norm(frames, frames.shape[-1:]), lengths)
+
+    def _random_spans(self, frames: Tensor) -> Tensor:
+        span, (batch, count, _) = self.settings.mask_frames, frames.shape
+        draws = torch.rand(batch, count + span - 1, device=frames.device)
+        return (draws < self.settings.mask_share / span).unfold(1, span, 1).any(-1)
+
+
+def with_encoder(top: nn.Module, extractor: Extractor, settings: FinetuneSettings) -> nn.Module:
+    """All that is trained on this extractor's features."""
+    if isinstance(extractor, EncoderConvolutions):
+        return FineTuned(extractor.new_transformer(), top, settings)
+    return top
+
+
+def top_of(network: nn.Module) -> nn.Module:
+    return network.top if isinstance(network, FineTuned) else network

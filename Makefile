@@ -3,13 +3,13 @@ VENV ?= .venv
 DEVICE ?= cuda
 BIN := $(VENV)/bin
 
-.PHONY: install train test lint gpu-check
+.PHONY: install train test lint gpu-check timit
 
 install: $(VENV)/.installed
 
 # One install serves every target, so nothing needs the network afterwards.
 $(VENV)/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("Python 3.11 to 3.13 is needed. Try: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; (3, 11, 4) <= sys.version_info[:3] < (3, 14) or sys.exit("Python 3.11.4 to 3.13 is needed. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	@touch $@
@@ -30,3 +30,7 @@ lint: install
 gpu-check: install
 	$(BIN)/python -m pip install --quiet --no-deps speechbrain==1.1.2
 	$(BIN)/python -m benchmarks.gpu_check --device $(DEVICE)
+
+timit: install
+	@test -n "$$ROOT" || { echo "Say where the corpus is: make timit ROOT=PATH" >&2; exit 1; }
+	$(BIN)/python -m benchmarks.timit "$$ROOT" $(ARGS)

@@ -85,13 +85,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps the generated corpora")
     parser.add_argument("--only", nargs="+", choices=CORPORA, default=list(CORPORA))
+    parser.add_argument("--repeats", type=int, default=3, help="of the warm start")
     options = parser.parse_args()
     rows = []
     for name in options.only:
         generate, augment = CORPORA[name]
         generate(options.folder / name)
         with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
-            cold, *warm = (measure(options.folder / name, Path(scratch), augment) for _ in range(4))
+            cold, *warm = (
+                measure(options.folder / name, Path(scratch), augment)
+                for _ in range(1 + options.repeats)
+            )
         seconds, memory = zip(*warm, strict=True)
         spread = f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
         rows.append([name, f"{cold[0]:.0f} s", spread, f"{max(memory):.2f} GB"])

@@ -1,16 +1,18 @@
 """A checkpoint on its corpus's test recordings: python -m benchmarks.inference CHECKPOINT"""
 
 import argparse
+import itertools
+import json
 import statistics
 import tempfile
-from collections.abc import Callable, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import soundfile
-import soxr
+from rapidfuzz.distance import Indel
 
+from benchmarks.conditions import CONDITIONS
 from benchmarks.timing import print_table, run_python
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
@@ -18,67 +20,116 @@ from speech.audio.reading import read_audio
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.corpora.utterance import Utterance
-from speech.errors import AlignmentError
 from speech.evaluation.scoring import score
 from speech.files import read_text
+from speech.inference.segments import Word
 from speech.model.checkpoint import load_checkpoint
+from speech.runtime.logs import collected_warnings
+from speech.text.intervals import Interval, parse_timed_lines
 from speech.text.timit import timit_inventory
-from speech.text.transcripts import find_transcript, read_transcript
 
-PARTS = ["robustness", "words", "speed"]
-_NOISE = 1e-4 * np.random.default_rng(0).standard_normal(5 * SAMPLE_RATE, np.float32)
-_FORMS: dict[str, Callable[[np.ndarray], tuple[np.ndarray, int]]] = {
-    "As recorded": lambda x: (x, SAMPLE_RATE),
-    "44.1 kHz stereo": lambda x: (np.tile(soxr.resample(x, SAMPLE_RATE, 44100), (2, 1)).T, 44100),
-    "20 dB quieter": lambda x: (x / 10, SAMPLE_RATE),
-    "After 5 s of zeros": lambda x: (np.concatenate([0 * _NOISE, x]), SAMPLE_RATE),
-    "After 5 s of faint noise": lambda x: (np.concatenate([_NOISE, x]), SAMPLE_RATE),
-}
+PARTS = ["robustness", "words", "speed", "hour", "files"]
 
 
 def robustness(recognizer: Recognizer, utterances: Sequence[Utterance], scratch: Path) -> None:
-    """Each form is saved as a 16-bit WAV, with the rounding that this brings."""
-    rates, path = [], scratch / "form.wav"
-    for change in _FORMS.values():
+    """Each form is saved as a 16-bit WAV. What comes before the utterance is not scored."""
+    rows, path = [], scratch / "form.wav"
+    for name, change in CONDITIONS.items():
         scores = []
-        for utterance in utterances:
-            soundfile.write(path, *change(read_audio(utterance.audio)), "PCM_16")
-            heard = [segment.phone for segment in recognizer.transcribe(path)]
+        for index, utterance in enumerate(utterances):
+            samples, rate = change(
+                utterance.read(), utterances[index - len(utterances) // 2].read()
+            )
+            soundfile.write(path, samples, rate, "PCM_16")
+            start = len(samples) / rate - utterance.samples / SAMPLE_RATE
+            with collected_warnings():
+                heard = [s.phone for s in recognizer.transcribe(path) if s.end > start + 0.02]
             scores.append(score(utterance.phones, heard, "kaldi", timit_inventory()))
-        rates.append(sum(s.errors for s in scores) / sum(len(s.reference) for s in scores))
-    print_table(list(_FORMS), [[f"{100 * rate:.1f}" for rate in rates]])
+        errors, phones = sum(s.errors for s in scores), sum(len(s.reference) for s in scores)
+        rows.append([name, f"{100 * errors / phones:.1f}"])
+    print_table(["Recording", "PER"], rows)
+
+
+def _spoken(utterance: Utterance) -> list[Interval]:
+    labels = utterance.audio.with_suffix(".WRD" if utterance.audio.stem.isupper() else ".wrd")
+    return parse_timed_lines(read_text(labels), labels) or []
+
+
+def _misses(true: Sequence[Interval], found: Sequence[Word]) -> np.ndarray:
+    """Each start's and end's error in seconds. A word that was not aligned counts as missed."""
+    edges = np.full((len(true), 2), np.inf)
+    labels = [word.label for word in true], [word.word for word in found]
+    for at, first, count in Indel.opcodes(*labels).as_matching_blocks():
+        own = [(word.start, word.end) for word in found[first : first + count]]
+        edges[at : at + count] = np.reshape(own, (-1, 2))
+    return np.abs(edges - [word[:2] for word in true]).ravel()
 
 
 def words(recognizer: Recognizer, utterances: Sequence[Utterance]) -> None:
     """Word edges against the .wrd files, and how often a right or a wrong text is flagged."""
-    misses: list[float] = []
-    flagged: dict[bool, list[bool]] = {True: [], False: []}
-    texts = [read_transcript(find_transcript(u.audio, "words"), "words") for u in utterances]
-    for utterance, text, other in zip(utterances, texts, [*texts[1:], texts[0]], strict=True):
-        labels = find_transcript(utterance.audio, "words")
-        rows = [
-            line.split()
-            for line in read_text(
-                labels.with_suffix(".WRD" if labels.suffix.isupper() else ".wrd")
-            ).splitlines()
-        ]
-        found = np.full((len(rows), 2), np.inf)  # A word that was not aligned counts as missed.
-        try:
-            alignment = recognizer.align(utterance.audio, text)
-            matcher = SequenceMatcher(None, [r[2] for r in rows], [w.word for w in alignment.words])
-            for at, word, count in matcher.get_matching_blocks():
-                found[at : at + count] = np.reshape(
-                    [(w.start, w.end) for w in alignment.words[word : word + count]], (-1, 2)
-                )
-            flagged[True].append(alignment.fits_badly)
-            flagged[False].append(recognizer.align(utterance.audio, other).fits_badly)
-        except AlignmentError as error:
-            print(f"{utterance.id}: {error}")
-        misses.extend(np.abs(found - np.array([r[:2] for r in rows], float) / SAMPLE_RATE).flat)
+    texts = [" ".join(word.label for word in _spoken(utterance)) for utterance in utterances]
+    right, wrong = (
+        [recognizer.align(u.audio, text) for u, text in zip(utterances, own, strict=True)]
+        for own in (texts, [*texts[1:], texts[0]])
+    )
+    misses = np.concatenate(
+        [_misses(_spoken(u), own.words) for u, own in zip(utterances, right, strict=True)]
+    )
     header = [f"Word edges within {ms} ms" for ms in (10, 20, 50)]
-    row = [f"{np.mean(np.array(misses) <= ms / 1000):.1%}" for ms in (10, 20, 50)]
-    row += [f"{sum(flags)} of {len(flags)}" for flags in flagged.values()]
+    row = [f"{np.mean(misses <= ms / 1000):.1%}" for ms in (10, 20, 50)]
+    row += [
+        f"{sum(a.fits_badly or bool(a.doubtful) for a in own)} of {len(own)}"
+        for own in (right, wrong)
+    ]
     print_table([*header, "Right texts flagged", "Wrong texts flagged"], [row])
+
+
+def hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path, hours: float) -> None:
+    """The utterances over and over, with a random tenth of them missing from the transcript."""
+    rng, now, true = np.random.default_rng(0), 0.0, list[Interval]()
+    spans: dict[bool, list[Interval]] = {True: [], False: []}
+    with soundfile.SoundFile(scratch / "long.wav", "w", SAMPLE_RATE, 1) as file:
+        for utterance in itertools.cycle(utterances):
+            if now >= 3600 * hours:
+                break
+            file.write(utterance.read())
+            own = [
+                Interval(now + start, now + end, word) for start, end, word in _spoken(utterance)
+            ]
+            spans[missing := rng.random() < 0.1].append(Interval(own[0].start, own[-1].end, ""))
+            true, now = true if missing else true + own, now + utterance.samples / SAMPLE_RATE
+    (scratch / "long.txt").write_text(" ".join(word.label for word in true))
+    options = "--format", "json", "--out", scratch / "long"
+    seconds, memory = run_python(
+        "-m", "speech", "align", checkpoint, scratch / "long.wav", *options
+    )
+    found = json.loads((scratch / "long/long.json").read_bytes())
+    misses = _misses(true, [Word(**word) for word in found["words"]])
+    starts, ends = np.reshape([(d["start"], d["end"]) for d in found["doubtful"]], (-1, 2)).T
+
+    def reported(sentences: list[Interval], least: float) -> str:
+        shares = [(ends.clip(a, b) - starts.clip(a, b)).sum() / (b - a) for a, b, _ in sentences]
+        return f"{sum(share > least for share in shares)} of {len(shares):,}"
+
+    row = [f"{seconds:.0f} s", f"{memory:.2f} GB", f"{np.mean(misses <= 0.05):.1%}"]
+    row += [reported(spans[True], 0.5), reported(spans[False], 0)]
+    header = [f"Aligning {hours:g} h", "Peak memory", "Word edges within 50 ms"]
+    print_table([*header, "Missing sentences reported", "Others in doubt"], [row])
+
+
+def files(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
+    """One word in each file, all in one folder."""
+    word, seconds = max(_spoken(utterances[0]), key=lambda w: w.end - w.start), []
+    samples = utterances[0].read()[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
+    for count in (2_000, 20_000):
+        (folder := scratch / str(count)).mkdir()
+        for number in range(count):
+            soundfile.write(folder / f"{number}.wav", samples, SAMPLE_RATE)
+            (folder / f"{number}.lab").write_text(word.label)
+        options = "--jobs", "2", "--out", scratch / f"aligned{count}"
+        seconds.append(run_python("-m", "speech", "align", checkpoint, folder, *options)[0])
+    row = [*(f"{own:.0f} s" for own in seconds), f"{seconds[1] / seconds[0]:.1f}×"]
+    print_table(["Aligning 2,000 files", "20,000 files", "Ratio"], [row])
 
 
 def speed(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
@@ -105,6 +156,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--root", help="a corpus in TIMIT's format; by default the checkpoint's")
     parser.add_argument("--split", default="test")
+    parser.add_argument("--hours", type=float, default=1.0, help="of the long alignment")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     root = options.root or load_checkpoint(options.checkpoint)["run"]["corpus"]["root"]
@@ -118,6 +170,10 @@ def main() -> None:
             words(recognizer, utterances)
         if "speed" in options.only:
             speed(options.checkpoint, utterances, Path(scratch))
+        if "hour" in options.only:
+            hour(options.checkpoint, utterances, Path(scratch), options.hours)
+        if "files" in options.only:
+            files(options.checkpoint, utterances, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -161,8 +161,8 @@ def assert_same_run(one, other):
     assert read_results(one)["by_utterance"] == read_results(other)["by_utterance"]
 
 
-def make_encoder(folder, seed):
-    from transformers import Wav2Vec2Config, Wav2Vec2Model
+def make_encoder(folder, seed, kind="Wav2Vec2", layers=10, **options):
+    import transformers
 
     sizes = {
         "hidden_size": 8,
@@ -170,9 +170,11 @@ def make_encoder(folder, seed):
         "intermediate_size": 8,
         "conv_dim": [8] * 7,
     }
-    config = Wav2Vec2Config(num_hidden_layers=10, num_conv_pos_embedding_groups=2, **sizes)
+    config = getattr(transformers, f"{kind}Config")(
+        num_hidden_layers=layers, num_conv_pos_embedding_groups=2, **sizes, **options
+    )
     torch.manual_seed(seed)
-    Wav2Vec2Model(config).save_pretrained(folder)
+    getattr(transformers, f"{kind}Model")(config).save_pretrained(folder)
     return folder
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import kaldialign
 import numpy as np
 import pytest
+import soundfile
 from conftest import TIMIT, fold, to_ipa
 from layouts import words_of
 from praatio import textgrid
@@ -13,7 +14,7 @@ from praatio import textgrid
 from speech.audio.reading import read_audio
 from speech.errors import AlignmentError, SpeechError
 from speech.text import english
-from speech.text.lexicon import Lexicon
+from speech.text.lexicon import Lexicon, save_guesses
 from speech.text.timit import CLOSURE_OF
 from speech.text.transcripts import read_transcript
 
@@ -51,7 +52,7 @@ def test_words_align_from_timits_own_text_files(speech, trained_run, unheard, di
         for found, (word, start, end) in zip(
             grid.getTier("words").entries, words_of(utterance), strict=True
         ):
-            assert found.label == word
+            assert found.label.lower() == word
             misses += [found.start - start / 16000, found.end - end / 16000]
     assert np.mean(np.abs(misses) <= 0.02) > 0.8 and "fits it badly" not in output.err
 
@@ -91,8 +92,9 @@ def test_a_wrong_transcript_is_flagged_and_an_impossible_one_refused(recognizer,
     for text, message in (("she had " * 200, "cannot fit"), (" ... ", "is empty")):
         with pytest.raises(AlignmentError, match=message):
             recognizer.align(unheard[0].audio, text)
-    with pytest.raises(AlignmentError, match="up to 300 s"):
-        recognizer.align(np.zeros(301 * 16000), "she", 16000)
+    with pytest.raises(AlignmentError, match="takes up to 24"):
+        soundfile.write("day.flac", np.zeros(25 * 3600 * 1000, np.int16), 1000)
+        recognizer.align("day.flac", "she")
     with pytest.raises(AlignmentError, match="not the model's phones: xx"):
         recognizer.align_phones(unheard[0].audio, "aa xx")
 
@@ -106,7 +108,7 @@ def test_missing_transcripts_and_words_are_reported(speech, trained_run, unheard
     assert "1 words are not in the dictionary" in error and "Put bare.txt or bare.lab" in error
     assert "good.txt fits it badly" in error
     written = sorted(path.name for path in Path("out").iterdir())
-    assert written == ["good.TextGrid", "guessed_words.dict", "odd.TextGrid"]
+    assert written == ["good.TextGrid", "guessed_words.dict", "odd.TextGrid", "summary.csv"]
     Path("out/guessed_words.dict").write_text("zzyx B IY1")
     options = ["--out", "out", "--dictionary", "out/guessed_words.dict", "--phones", "39"]
     assert "not in the dictionary" not in speech("align", trained_run, "odd.wav", *options).err
@@ -203,7 +205,7 @@ def test_another_languages_unknown_words_are_noise():
     Path("d").write_text("casa k a s a")
     lexicon = Lexicon(Path("d"))
     assert [found for _, found in lexicon.pronounce("casa the 2")][1:] == [[("spn",)]] * 2
-    assert lexicon.save_guesses(Path()).read_text() == "2\tspn\nthe\tspn\n"
+    assert save_guesses(lexicon.guesses, Path()).read_text() == "2\tspn\nthe\tspn\n"
 
 
 def test_an_empty_dictionary_is_refused():

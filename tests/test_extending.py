@@ -61,11 +61,14 @@ def test_the_conformer_example_gives_true_times(speech, examples, learnable, unh
     assert np.diff(Recognizer.load("run").posteriorgram(audio[0]).times) == pytest.approx(0.02)
 
 
-def test_the_script_example_gets_the_weights_of_the_command(speech, examples, base_arguments):
+def test_the_script_example_gets_the_weights_of_the_command(examples, base_arguments):
     options = [*base_arguments, "data.source=auto", "trainer.max_steps=2", "augment.variants=1"]
     done = python("train_from_python.py", *options)
     assert done.returncode == 0, done.stderr
-    speech("train", "experiment=sample", "seed=2", *options, "hydra.run.dir=run")
+    command = python(
+        "-m", "speech", "train", "experiment=sample", "seed=2", *options, "hydra.run.dir=run"
+    )
+    assert command.returncode == 0, command.stderr
     assert_same_run(done.stdout.split()[-1], "run")
     assert len(Path("train_from_python.py").read_text().splitlines()) < 15
 

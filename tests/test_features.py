@@ -7,6 +7,7 @@ import torch
 from scipy.signal import lfilter
 
 from speech.audio.reading import read_audio
+from speech.audio.rumble import sections, without_rumble
 from speech.batching.augment import CLEAN, Variant, variants_of
 from speech.batching.cache import FeatureCache
 from speech.batching.settings import AugmentSettings
@@ -61,15 +62,15 @@ def test_cepstra_and_deltas_equal_librosa(wave):
 
 
 @pytest.mark.parametrize("normalize", ["utterance", "global"])
-def test_gain_and_added_silence_barely_change_features(wave, normalize):
-    extract = extractor(normalize=normalize)
+@pytest.mark.parametrize(("highpass_hz", "settled"), [(0, 2), (80, 4)])
+def test_gain_and_added_silence_barely_change_features(wave, normalize, highpass_hz, settled):
+    extract = extractor(normalize=normalize, highpass_hz=highpass_hz)
     clean = extract(wave)
     np.testing.assert_allclose(extract(wave / 100), clean, atol=5e-3)
     for level in (0, 1e-4):
         silence = level * np.random.default_rng(0).standard_normal(80_000, np.float32)
-        np.testing.assert_allclose(
-            extract(np.concatenate([silence, wave]))[502:], clean[2:], atol=0.3
-        )
+        padded = extract(np.concatenate([silence, wave]))[500:]
+        np.testing.assert_allclose(padded[settled:], clean[settled:], atol=0.3)
 
 
 @pytest.mark.parametrize("samples", [1, 159, 160, 401])
@@ -160,3 +161,13 @@ def test_a_loud_bump_barely_moves_the_level(utterances):
     extract = extractor(normalize="global")
     shift = (extract(np.concatenate([bump, speech]))[25:] - extract(speech)[5:]).median()
     assert abs(shift) * 10 / np.log(10) < 3
+
+
+def test_the_high_pass_is_scipys_and_takes_out_offset_and_hum(wave):
+    from scipy import signal
+
+    wave, rows = wave - wave[:1600].mean(), sections(80.0)
+    np.testing.assert_allclose(without_rumble(wave, 80.0), signal.sosfilt(rows, wave), atol=1e-6)
+    gains = np.abs(signal.sosfreqz(rows, [0, 20, 50, 60, 200, 1000], fs=16000)[1])
+    assert (gains[:4] < 0.02).all() and gains[4:] == pytest.approx(1, abs=0.15)
+    torch.testing.assert_close(extractor()(wave + 0.3), extractor()(wave), atol=0.1, rtol=0)

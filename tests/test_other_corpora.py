@@ -237,7 +237,9 @@ def test_a_long_recording_is_not_decoded_again_for_each_segment(speech, tiny, sp
         "loss=ctc",
         "trainer.max_steps=1",
     )
-    assert decoded["samples"] <= 2 * sum(u.samples for u in spoken)  # to check, and for features
+    lengths = sorted(u.samples for u in spoken)
+    # Once to check it and once for features, and eight utterances to learn their band.
+    assert decoded["samples"] <= 2 * sum(lengths) + sum(lengths[-8:])
 
 
 def test_the_cache_says_its_size_and_can_be_turned_off(speech, tiny, monkeypatch):

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -5,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import make_encoder
+from conftest import assert_same_run, make_encoder, read_last, read_results
+from torch.nn.utils.rnn import pad_sequence
 
-from speech import Recognizer
+from speech import NetConstructor, Recognizer, evaluate
 from speech.features.build import build_extractor
-from speech.features.settings import FeatureSettings
+from speech.features.encoders import blank_encoder, load_encoder
+from speech.features.settings import FeatureSettings, FinetuneSettings
+from speech.model.finetuning import with_encoder
 
 
 def test_features_are_the_encoders_own_hidden_states(tiny_encoder):
@@ -48,3 +52,93 @@ def test_a_missing_extra_gives_its_install_command(speech, tiny, monkeypatch):
     assert (
         'pip install ".[pretrained]"' in speech("train", *tiny, "features=wav2vec2", fails=True).err
     )
+
+
+@pytest.mark.parametrize("kind", ["Wav2Vec2", "Hubert", "WavLM"])
+@pytest.mark.parametrize("normalises", [True, False])
+def test_before_tuning_it_is_the_original_model_on_its_own_input(kind, normalises):
+    import transformers
+
+    options = {"do_stable_layer_norm": normalises, "feat_extract_norm": "layer", "conv_bias": True}
+    make_encoder("encoder", 0, kind, layers=2, **options)
+    preparing = transformers.Wav2Vec2FeatureExtractor(do_normalize=normalises)
+    preparing.save_pretrained("encoder")
+    settings = FeatureSettings("wav2vec2", encoder="encoder", finetune=True)
+    extractor = build_extractor(settings, torch.device("cpu"))
+    top = NetConstructor("mgru", {"input_dim": 8}).get()
+    top.forward = lambda frames, lengths: frames
+    waves = [0.1 * np.random.default_rng(0).random(n, np.float32) for n in (8000, 5000)]
+    features = [extractor(wave) for wave in waves]
+    found = with_encoder(top, extractor, FinetuneSettings()).eval()(
+        pad_sequence(features, batch_first=True), torch.tensor([len(f) for f in features])
+    )
+    original = transformers.AutoModel.from_pretrained("encoder")
+    for row, wave in zip(found, waves, strict=True):
+        expected = original(**preparing(wave, sampling_rate=16000, return_tensors="pt"))[0][0]
+        expected = torch.nn.functional.layer_norm(expected, [8])
+        torch.testing.assert_close(row[: len(expected)], expected, atol=1e-4, rtol=0)
+
+
+def test_fine_tuning_starts_frozen_resumes_exactly_and_needs_no_original(
+    speech, tiny, tiny_encoder, corpus_root
+):
+    shutil.copytree(tiny_encoder, "encoder")
+    options = [*tiny, "features=wav2vec2", "features.encoder=encoder", "features.finetune=true"]
+    options += ["features.keep_layers=2", "finetune.encoder_lr=1e-3", "trainer.ema_decay=0"]
+    original = load_encoder("encoder").state_dict()
+    key = "encoder.layers.1.attention.v_proj.weight"
+    speech("train", *options, "hydra.run.dir=whole")
+    speech("train", *options, "trainer.max_steps=3", "hydra.run.dir=run")
+    assert torch.equal(read_last("run")["encoder"][key], original[key])
+    shutil.rmtree("encoder")
+    speech("train", "resume=run", "trainer.max_steps=null", "finetune.gradient_checkpointing=true")
+    assert_same_run("whole", "run")
+    tuned, groups = (
+        read_last("run")["encoder"],
+        read_last("run")["resume"]["optimizer"]["param_groups"],
+    )
+    assert not torch.equal(tuned[key], original[key]) and not any("layers.2" in k for k in tuned)
+    assert groups[2]["lr"] == pytest.approx(groups[0]["lr"] / 2)
+    assert evaluate("run", "dev").by_utterance == read_results("run")["by_utterance"]
+    audio = next(corpus_root.rglob("SA1.WAV"))
+    for command in ("transcribe", "ppg", "align"):
+        speech(command, "run", audio, "--out", command)
+    speech(
+        "train",
+        *tiny,
+        "init_from=run/checkpoints/last.pt",
+        "trainer.max_steps=1",
+        "hydra.run.dir=more",
+    )
+    assert torch.equal(read_last("more")["encoder"][key], tuned[key])
+
+
+def test_an_encoder_in_a_checkpoint_cannot_name_code():
+    config = {"model_type": "wav2vec2", "hidden_size": 16, "num_attention_heads": 2}
+    config |= {"num_hidden_layers": 1, "conv_dim": [8] * 7, "auto_map": {"AutoModel": "x.Y"}}
+    config |= dict.fromkeys(("attn_implementation", "_attn_implementation"), "someone/kernel")
+    model = blank_encoder(json.dumps(config))
+    assert model.config.hidden_size == 16 and "someone" not in model.config._attn_implementation
+    assert not hasattr(model.config, "auto_map")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_hidden_layers": 11}, "do not match its config.json"),
+        ({"num_hidden_layers": 9}, "do not match its config.json"),
+        ({"intermediate_size": 16}, "do not match its config.json"),
+        (None, "cut short"),
+    ],
+)
+def test_an_encoder_that_is_not_whole_is_refused_by_name(
+    speech, tiny, tiny_encoder, change, message
+):
+    folder = Path(shutil.copytree(tiny_encoder, "broken"))
+    config, weights = folder / "config.json", folder / "model.safetensors"
+    if change:
+        config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    else:
+        weights.write_bytes(weights.read_bytes()[:-100])
+    error = speech("train", *tiny, "features=wav2vec2", "features.encoder=broken", fails=True).err
+    assert message in error and "broken: " in error

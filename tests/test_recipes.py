@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import torch
 from conftest import (
     PROJECT,
     SMALL_MGRU,
+    TINY_MGRU,
     assert_same_run,
     python,
     read_last,
@@ -26,9 +29,10 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
         "data.source=auto",
         "trainer.max_steps=1",
         "trainer.batch_size=1",
+        "trainer.batch_seconds=null",
         "augment.variants=1",
     ]
-    if "wav2vec2" in recipe:
+    if "wav2vec2" in recipe or "finetune" in recipe:
         options += [f"features.encoder={request.getfixturevalue('tiny_encoder')}"]
     speech("train", f"experiment={recipe}", *base_arguments, *options, "hydra.run.dir=run")
     assert read_metrics("run")[0]["grad_norm"] > 0 and read_results("run")["utterances"] == 6
@@ -162,3 +166,18 @@ def test_the_walk_through_in_the_docs(speech, base_arguments):
     last = read_metrics("outputs/mine")[-1]
     assert last["loss"] > last["loss/frame"] and last["loss/activity"] > 0
     assert last["frames_seen"] == sum(line["frames"] for line in read_metrics("outputs/mine"))
+
+
+def test_the_timit_table_goes_on_after_a_kill(corpus_root, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(PROJECT))
+    command = ["-m", "benchmarks.timit", corpus_root, *TINY_MGRU[1:], "report=false"]
+    command += ["trainer.max_epochs=10", "--only", "timit_mgru"]
+    process = subprocess.Popen([sys.executable, *map(str, command)], stderr=subprocess.PIPE)
+    next(line for line in process.stderr if line.startswith(b"epoch 2"))
+    process.kill()
+    process.communicate()
+    done = python(*command)
+    assert "Resuming after step" in done.stderr and "generated speech" in done.stdout
+    for protocol in ("kaldi", "merged_silence", "optional_silence"):
+        per = evaluate("outputs/timit/timit_mgru", protocol=protocol).per
+        assert f"| {per:.1f} (non-standard)" in Path("outputs/timit/results.md").read_text()

@@ -15,7 +15,7 @@ from speech import SpeechError
 from speech.audio.reading import read_audio
 from speech.evaluation.scoring import score
 from speech.inference.output_formats.textgrid import as_textgrid
-from speech.inference.segments import Annotation, Segment, Word
+from speech.inference.segments import Alignment, Annotation, Doubt, Segment, Word
 
 
 def labels(segments):
@@ -167,9 +167,12 @@ def test_praat_opens_the_textgrids(speech, trained_run, recognizer, unheard):
     assert read_with_praat(f"out/{audio.stem}.TextGrid") == labels(
         recognizer.transcribe(audio, phones="ipa")
     )
-    odd = Annotation(audio, "a", 1.0, [Segment("aa", 6.25e-5, 1, 1)], [Word('say "é"', 0.5, 1, 1)])
+    words = [Word("gone", 0, 0, 0, 0, "gone"), Word("", 0.5, 1, 1, 1, 'say "é"')]
+    doubts = [Doubt(0.1, 0.3, "one"), Doubt(0.2, 0.4, "two")]
+    found = Alignment(words, [Segment("aa", 6.25e-5, 1, 1)], 1.0, 0, False, {}, doubts)
+    odd = Annotation(audio, "a", 1.0, found.phones, found)
     Path("odd.TextGrid").write_text(as_textgrid(odd), encoding="utf-8")
-    assert read_with_praat("odd.TextGrid") == ["aa", 'say "é"']
+    assert read_with_praat("odd.TextGrid") == ["aa", "one; two", 'say "é"']
 
 
 def test_trees_are_mirrored_stems_kept_apart_and_bad_files_named(speech, trained_run, wave):
@@ -260,8 +263,7 @@ def test_a_64_bit_container_is_judged_by_its_data_size(wave, container, outer, i
     with pytest.raises(SpeechError, match=f"truncated: it holds {2 * len(wave):,} of 3,221,"):
         read_audio(with_size(inner, 3 << 30))
     if container == "RF64":  # as ffmpeg writes it to a pipe
-        with pytest.raises(SpeechError, match="gives no length"):
-            read_audio(with_size(inner, 0))
+        np.testing.assert_array_equal(read_audio(with_size(inner, 0)), wave)
 
 
 def test_an_ogg_stream_with_a_tag_or_no_end_mark_is_read(wave):

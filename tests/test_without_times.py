@@ -68,7 +68,9 @@ def test_it_aligns_each_layout_with_sharp_word_edges(speech, flat_started, split
         grid = textgrid.openTextgrid(str(path), False)
         assert all(" - " in name for name in grid.tierNames) == (layout in layouts.WORD_LAYOUTS[2:])
         tiers = (grid.getTier(name) for name in grid.tierNames if name.endswith("words"))
-        found += [(word.label, word.end - word.start) for tier in tiers for word in tier.entries]
+        found += [
+            (word.label.lower(), word.end - word.start) for tier in tiers for word in tier.entries
+        ]
     true = sorted((w, (end - start) / 16000) for u in some for w, start, end in layouts.words_of(u))
     assert [word for word, _ in sorted(found)] == [word for word, _ in true]
     assert np.median([abs(a[1] - b[1]) for a, b in zip(sorted(found), true, strict=True)]) < 0.02

@@ -1,26 +1,22 @@
 # @package _global_
-# Mini LibriSpeech from its words alone. It needs the extra `align`.
+# The best system from scratch on Mini LibriSpeech's words alone. It needs the extra `align`.
 defaults:
-  - override /data: librispeech
-  - override /model: mgru
+  - librispeech_small
+  - _self_
 
 model:
-  conv_channels: [32, 32]
   hidden_size: 256
-  num_layers: 4
-  dropout: 0.1
-  layer_dropout: 0.1
+  dropout: 0.15
 augment:
-  variants: 4
-  crop_frames: 200
-  time_masks: 1
+  time_masks: 6
   time_mask_frames: 10
   frequency_masks: 2
+  frequency_mask_bins: 6
 optimizer:
   lr: 3.0e-3
-  weight_decay: 0.1
+realign:
+  every_epochs: 8
 trainer:
-  max_epochs: 40
-  batch_seconds: 64
+  max_epochs: 22
   ema_decay: 0.998
-  eval_every_epochs: 2
+  eval_every_epochs: 11

@@ -21,6 +21,6 @@ optimizer:
 decoder:
   kind: beam
 trainer:
-  max_epochs: 5
+  max_epochs: 4
   batch_seconds: 48
-  eval_every_epochs: 5
+  eval_every_epochs: 4

@@ -8,8 +8,6 @@ defaults:
 features:
   finetune: true
   keep_layers: 8
-finetune:
-  frozen_epochs: 2
 model:
   hidden_size: 128
   num_layers: 1
@@ -18,13 +16,13 @@ model:
 loss:
   label_smoothing: 0.05
 augment:
-  variants: 6
+  variants: 4
   speed: 0.1
   noise_probability: 0.2
   crop_frames: 0
 optimizer:
-  warmup_epochs: 4
+  warmup_epochs: 2
 trainer:
-  max_epochs: 16
+  max_epochs: 10
   ema_decay: 0.0  # It would be a second copy of the encoder.
   eval_every_epochs: 2

@@ -1,28 +1,28 @@
 # @package _global_
-# Convolutions, then recurrent layers, with CTC on the full corpus.
+# The `librispeech` recipe on the full corpus with CTC, at 20 ms, as TIMIT's phones are shorter.
 defaults:
   - override /data: timit
-  - override /model: sligru
+  - override /model: mgru
   - override /loss: ctc
 
 model:
-  conv_channels: [64, 128]
-  hidden_size: 512
-  num_layers: 4
+  conv_channels: [32, 32]
+  num_layers: 3
   dropout: 0.15
-  layer_dropout: 0.15
 features:
-  normalize: global
   stack: 2
 loss:
   phones: 48
 augment:
   variants: 4
-  time_masks: 2
+  time_masks: 2  # The twin has 6, in utterances four times as long.
+  time_mask_frames: 10
   frequency_masks: 2
+  frequency_mask_bins: 6
 optimizer:
-  lr: 1.0e-3
+  lr: 3.0e-3
+  weight_decay: 0.1
 trainer:
-  max_epochs: 50
-  batch_size: 8
-  ema_decay: 0.999
+  max_epochs: 40
+  batch_size: 16
+  ema_decay: 0.998

@@ -1,19 +1,24 @@
 # @package _global_
-# The published Li-GRU's size, dropout, batch and epochs, on the full corpus.
+# The `librispeech` recipe on the full corpus, at 10 ms and with the frame loss, as TIMIT has times.
 defaults:
   - override /data: timit
   - override /model: mgru
 
 model:
-  hidden_size: 550
-  num_layers: 5
-  dropout: 0.2
-  layer_dropout: 0.0
+  conv_channels: [32, 32]
+  num_layers: 3
+  dropout: 0.15
 augment:
+  variants: 4
   crop_frames: 0
+  time_masks: 2  # The twin has 6, in utterances four times as long.
+  time_mask_frames: 10
+  frequency_masks: 2
+  frequency_mask_bins: 6
 optimizer:
-  lr: 8.0e-4
+  lr: 3.0e-3
+  weight_decay: 0.1
 trainer:
-  max_epochs: 24
-  batch_size: 8
-  ema_decay: 0.999
+  max_epochs: 40
+  batch_size: 16
+  ema_decay: 0.998

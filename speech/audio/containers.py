@@ -1,16 +1,18 @@
-"""Noticing the cut audio files that libsndfile would read short in silence."""
+"""Noticing the cut audio files that both decoders would read short in silence."""
 
 import os
 import re
 import struct
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from speech.errors import AudioError
 
 _COPY_AGAIN = "Copy it again from its source."
 # Recorders that stream to a pipe cannot go back to fill in the size.
 _OPEN_ENDED_SIZE, OPEN_ENDED_LONG_SIZE = 0x7FFF_0000, 1 << 62
+_CHUNK_OR_TAG = re.compile(rb"\0{0,7}(?:[A-Za-z_][\w ]{3}|ID3|TAG)")
+_PADDING = 4096  # Some programs fill a file up to a whole block.
 _LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
 # How libsndfile's log notes missing data in AIFF and AU files.
 _LOGGED_SHORTFALL = re.compile(r"(?:SSND|Data Size) *: (\d+) \(should be (\d+)\)")
@@ -20,26 +22,28 @@ def truncated(path: Path, content: str) -> AudioError:
     return AudioError(f"{path}: truncated: it holds {content}. {_COPY_AGAIN}")
 
 
-def no_length(path: Path) -> AudioError:
-    return AudioError(f"{path}: its header gives no length. Convert it again, to a file.")
+class Header(NamedTuple):
+    samples: int | None = None  # as a SPHERE file counts them
+    open_ended: bool = False  # A WAV file has more samples than it says: it was never closed.
 
 
-def check_header(path: Path, stream: BinaryIO) -> int | None:
-    """Refuse what cannot be whole, and return a SPHERE header's sample count."""
+def check_header(path: Path, stream: BinaryIO) -> Header:
+    """Refuse what cannot be whole."""
     head, size = stream.read(1024), os.fstat(stream.fileno()).st_size
     if not head:
         raise AudioError(f"{path}: an empty file. {_COPY_AGAIN}")
     if head.startswith(b"NIST_1A"):
-        return _sphere_samples(path, head)
+        return Header(_sphere_samples(path, head))
     if head.startswith(b"OggS"):
         _check_ogg(path, stream, size)
     elif (promised := _seek_wave_data(head, stream)) is not None:
         found = size - stream.tell()
         if found < promised:
             raise truncated(path, f"{found:,} of {promised:,} bytes")
-        if found and not promised and head.startswith(b"RF64"):
-            raise no_length(path)
-    return None
+        stream.seek(promised, os.SEEK_CUR)
+        is_chunk = _CHUNK_OR_TAG.match(stream.read(12))
+        return Header(open_ended=found - promised > _PADDING * bool(promised) and not is_chunk)
+    return Header()
 
 
 def check_log(path: Path, log: str) -> None:

@@ -8,9 +8,9 @@ from speech.errors import SpeechError, explaining_os_errors, respell
 from speech.runtime.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
-_FLAGS = {name: f"--{name}" for name in ("encoder", "dictionary", "out", "data", "tier")} | {
-    "plugins": "--plugin"
-}
+FLAGS = {
+    name: f"--{name}" for name in ("encoder", "dictionary", "out", "data", "tier", "channel")
+} | {"plugins": "--plugin"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may default to ASCII.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     through_hydra = arguments[:1] in (["train"], ["evaluate"])
-    spellings = _HYDRA_SPELLINGS if through_hydra else _FLAGS
+    spellings = _HYDRA_SPELLINGS if through_hydra else FLAGS
     try:
         with console_log(spellings), explaining_os_errors():
             if through_hydra:

@@ -18,6 +18,16 @@ def run_tool(arguments: Sequence[str]) -> int:
     return getattr(import_module(f"speech.cli.{options.module}"), options.command)(options)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 256:
+        raise argparse.ArgumentTypeError(f"must be a number from 1 to 256, not {text}")
+    return int(text)
+
+
+def _channel(text: str) -> int | str:
+    return "each" if text.lower() == "each" else _count(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "speech", description="Train, score and use phone recognisers."
@@ -58,6 +68,16 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("folders", type=user_path, nargs="+", metavar="DIR")
     report.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
 
+    compare = add("compare", "compare", "measure how far one set of boundaries is from another")
+    for name in ("reference", "hypothesis"):
+        compare.add_argument(
+            name,
+            type=user_path,
+            metavar=name.upper(),
+            help="a folder of TextGrids, or of .phn and .wrd files",
+        )
+    compare.add_argument("--json", action="store_true", help="print one JSON object")
+
     def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
         command = add(name, "inference", summary)
         command.add_argument(
@@ -79,6 +99,15 @@ def _parser() -> argparse.ArgumentParser:
             choices=["61", "48", "39", "ipa"],
             help="default: the model's own",
         )
+        command.add_argument(
+            "--channel", type=_channel, metavar="N|each", help="from 1; default: all, mixed"
+        )
+        command.add_argument(
+            "--jobs", type=_count, default=1, metavar="N", help="work in this many processes"
+        )
+        command.add_argument(
+            "--skip-existing", action="store_true", help="leave recordings that have a result"
+        )
         command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
         command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
         return command
@@ -97,13 +126,13 @@ def _parser() -> argparse.ArgumentParser:
         dest="source",
         choices=["words", "phones"],
         default="words",
-        help="words in a .txt or .lab, or phones in a .phn or .lab",
+        help="words in a .txt, .lab, .TextGrid or subtitles, or phones in a .phn or .lab",
     )
     align.add_argument("--format", type=str.lower, choices=formats[1:], default="textgrid")
     align.add_argument(
         "--dictionary",
         type=user_path,
         metavar="FILE",
-        help="in the model's phones; ARPAbet adds to CMUdict",
+        help="in the model's phones; English adds to CMUdict",
     )
     return parser

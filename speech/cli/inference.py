@@ -1,153 +1,164 @@
 """`speech transcribe`, `speech ppg` and `speech align`."""
 
 import logging
+import multiprocessing
 from argparse import Namespace
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
-from speech.audio import SAMPLE_RATE
-from speech.audio.recording import Audio, Recording
-from speech.corpora.utterance import Utterance
-from speech.errors import AlignmentError, AudioError, SpeechError, explain_os_error, require
-from speech.files import write_text
-from speech.inference import spans
-from speech.inference.jobs import Job, OutputFolder, plan_jobs
+from speech.cli import FLAGS
+from speech.errors import SpeechError, require, respell
+from speech.inference import spans, summary
+from speech.inference.jobs import Job, OutputFolder, for_channels, passed_over, plan_jobs
 from speech.inference.output_formats import FORMATS
-from speech.inference.output_formats.npz import write_posteriorgram
 from speech.inference.recognizer import Recognizer, check_posteriorgram_options
-from speech.inference.segments import Alignment, Annotation
+from speech.inference.summary import Outcome, write_summary
+from speech.inference.tasks import Aligning, Posteriorgrams, Task, Transcribing, failure
 from speech.runtime.threads import sharing_the_cores
-from speech.text.lexicon import Lexicon
-from speech.text.transcripts import find_transcript, read_transcript
+from speech.text.lexicon import save_guesses
+
+Work = tuple[Job, Path | None]
+_worker_task: Task | None = None
 
 logger = logging.getLogger(__name__)
 
 
-@sharing_the_cores()
 def transcribe(options: Namespace) -> int:
-    jobs, (suffix, render) = plan_jobs(options.audio), FORMATS[options.format]
-    joinable = len(jobs) == 1 or options.format in ("text", "json", "ctm")
+    jobs = for_channels(plan_jobs(options.audio), options.channel)
+    joinable = len(jobs) == 1 or options.format in ("text", "json", "ctm", "csv")
     require(
         options.out or joinable,
         f"--format {options.format} is a file for each recording. Add --out DIR.",
     )
-    recognizer = _load(options)
-
-    def work(job: Job, target: Path | None) -> None:
-        segments = recognizer.transcribe(job.audio, phones=options.phones)
-        text = render(Annotation(job.audio, job.name, segments[-1].end, segments))
-        if target is not None:
-            write_text(target, text)
-        else:
-            heading = f"# {job.audio}\n" if options.format == "text" and len(jobs) > 1 else ""
-            tqdm.write(heading + text, end="")
-
-    return _run(jobs, options, suffix, work)
+    require(options.out or not options.skip_existing, "--skip-existing needs --out DIR.")
+    return _run(jobs, options, _task(options), FORMATS[options.format][0])
 
 
-@sharing_the_cores()
 def ppg(options: Namespace) -> int:
     check_posteriorgram_options(options.temperature, options.hop)
-    recognizer = _load(options)
-    settings = {"phones": options.phones, "temperature": options.temperature, "hop": options.hop}
-
-    def work(job: Job, target: Path | None) -> None:
-        assert target is not None
-        write_posteriorgram(target, recognizer.posteriorgram(job.audio, **settings))
-
-    return _run(plan_jobs(options.audio), options, ".npz", work)
+    jobs = for_channels(plan_jobs(options.audio), options.channel)
+    return _run(jobs, options, _task(options), ".npz")
 
 
-@sharing_the_cores()
 def align(options: Namespace) -> int:
     require(
         options.source == "words" or options.phones is None,
         "--from phones gives back the labels it was given, so leave out --phones.",
     )
-    lexicon = Lexicon(options.dictionary) if options.source == "words" else None
-    recognizer, (suffix, render) = _load(options), FORMATS[options.format]
-
-    listed: dict[Path, list[Utterance]] = {}
-    for folder in filter(spans.is_kaldi, options.audio):
-        listed |= spans.kaldi_utterances(folder)
-
-    def align_text(audio: Audio, text: str) -> Alignment:
-        if lexicon is None:
-            return recognizer.align_phones(audio, text)
-        return recognizer.align(audio, text, dictionary=lexicon, phones=options.phones)
-
-    def align_span(utterance: Utterance) -> Alignment:
-        if lexicon and utterance.words is None:
-            raise AlignmentError("its TextGrid holds phones. Align them with --from phones.")
-        return align_text(
-            (utterance.read(), SAMPLE_RATE), utterance.words or " ".join(utterance.phones)
-        )
-
-    def work(job: Job, target: Path | None) -> None:
-        assert target is not None
-        utterances, speakers, name = listed.get(job.audio), {}, "its transcript"
-        if utterances is None:
-            transcript = find_transcript(job.audio, options.source)
-            require(
-                target.resolve() != transcript.resolve(),
-                f"{target} is its transcript. Choose another --out.",
-            )
-            name = transcript.name
-            if transcript.suffix.lower() == ".textgrid":
-                utterances = spans.textgrid_utterances(job.audio, transcript)
-        if utterances is None:
-            result = align_text(
-                job.audio, read_transcript(transcript, options.source, job.audio.stem)
-            )
-        else:
-            speakers = spans.align_each(utterances, align_span, Recording(job.audio).duration)
-            result = spans.together(speakers)
-        if result.fits_badly:
-            message = "Warning: %s: %s fits it badly (mismatch %.1f). Check that they agree."
-            logger.warning(message, job.audio, name, result.mismatch)
-        details = {"mismatch": round(result.mismatch, 3), "fits_badly": result.fits_badly}
-        annotation = Annotation(
-            job.audio, job.name, result.duration, result.phones, result.words, details, speakers
-        )
-        write_text(target, render(annotation))
-
-    others = [path for path in options.audio if not spans.is_kaldi(path)]
-    status = _run(plan_jobs([*listed, *others]), options, suffix, work)
-    if lexicon and (guesses := lexicon.save_guesses(options.out)):
-        message = "%d words are not in the dictionary. Correct %s, and give it as --dictionary."
-        logger.warning(message, len(lexicon.guesses), guesses)
-    return status
+    kaldi, options.listed = [path for path in options.audio if spans.is_kaldi(path)], {}
+    for folder in kaldi:
+        options.listed |= spans.kaldi_utterances(folder)
+    options.audio = [*options.listed, *(path for path in options.audio if path not in kaldi)]
+    jobs = for_channels(plan_jobs(options.audio), options.channel)
+    return _run(jobs, options, _task(options), FORMATS[options.format][0])
 
 
-def _load(options: Namespace) -> Recognizer:
+def _task(options: Namespace) -> Task:
     recognizer = Recognizer.load(
         options.checkpoint, options.device, plugins=options.plugin, encoder=options.encoder
     )
     recognizer.symbols(options.phones)  # Refused once here, not for every file.
-    return recognizer
+    if options.command == "ppg":
+        return Posteriorgrams(recognizer, options.phones, options.temperature, options.hop)
+    if options.command == "transcribe":
+        return Transcribing(recognizer, options.phones, options.format)
+    lexicon = recognizer.lexicon(options.dictionary) if options.source == "words" else None
+    return Aligning(recognizer, options.phones, options.format, lexicon, options.listed)
 
 
-def _run(
-    jobs: list[Job], options: Namespace, suffix: str, work: Callable[[Job, Path | None], None]
-) -> int:
-    """A bad file is reported by name, and the others go on."""
+@sharing_the_cores()
+def _run(jobs: list[Job], options: Namespace, task: Task, suffix: str) -> int:
     inputs = filter(None, (options.checkpoint, getattr(options, "dictionary", None)))
-    folder, failures = OutputFolder(options.out, jobs, inputs) if options.out else None, 0
-    for job in tqdm(jobs, unit="file", disable=None if len(jobs) > 1 else True, leave=False):
+    folder = OutputFolder(options.out, jobs, inputs) if options.out else None
+    outcomes, work = [], list[Work]()
+    for job in jobs:
         try:
-            if job.audio.is_dir():
-                raise AudioError("this folder holds no audio files.")
-            if not job.audio.exists():
-                raise AudioError("no such file. Check the path.")
-            work(job, folder.target(job, suffix) if folder else None)
-        except BrokenPipeError:
-            raise
-        except (SpeechError, OSError) as error:
-            failures += 1
-            cause = explain_os_error(error) if isinstance(error, OSError) else str(error)
-            logger.error("Error: %s: %s", job.audio, cause.removeprefix(f"{job.audio}: "))
-    if folder and failures < len(jobs):
-        logger.info("Wrote %d of %d files to %s", len(jobs) - failures, len(jobs), folder.folder)
-    return 1 if failures else 0
+            if options.skip_existing and (done := options.out / f"{job.name}{suffix}").is_file():
+                outcomes.append(Outcome(job.audio, job.channel, summary.SKIPPED, result=done))
+            else:
+                work.append((job, folder.target(job, suffix) if folder else None))
+        except SpeechError as error:
+            outcomes.append(failure(job, str(error)))
+            _log(outcomes[-1])
+    results, printed = _outcomes(work, options, task), False
+    for outcome in tqdm(
+        results, total=len(work), unit="file", disable=len(work) < 2 or None, leave=False
+    ):
+        _log(outcome)
+        if text := outcome.printed:
+            if options.format == "text" and len(jobs) > 1:
+                channel = f", channel {outcome.channel}" if outcome.channel else ""
+                text = f"# {outcome.audio}{channel}\n{text}"
+            elif options.format == "csv" and printed:
+                text = text.partition("\n")[2]
+            tqdm.write(text, end="")
+            outcome.printed, printed = "", True
+        outcomes.append(outcome)
+    _sum_up(outcomes, passed_over(options.audio), options.out)
+    return int(any(outcome.outcome == summary.FAILED for outcome in outcomes))
+
+
+def _log(outcome: Outcome) -> None:
+    outcome.messages = [respell(message, FLAGS) for message in outcome.messages]
+    for message in outcome.messages:
+        logger.warning("%s", message)
+
+
+def _outcomes(work: Sequence[Work], options: Namespace, task: Task) -> Iterator[Outcome]:
+    if (count := min(options.jobs, len(work))) < 2:
+        yield from (task(*item) for item in work)
+        return
+    threads, context = (
+        max(torch.get_num_threads() // count, 1),
+        multiprocessing.get_context("spawn"),
+    )
+    pool = ProcessPoolExecutor(count, context, _start_worker, (options, threads))
+    try:
+        yield from pool.map(_work, work, chunksize=min(1 + len(work) // (50 * count), 16))
+    except BrokenProcessPool:
+        raise SpeechError(
+            "A worker was killed, perhaps for lack of memory. Go on with fewer --jobs, and "
+            "--skip-existing."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(options: Namespace, threads: int) -> None:
+    global _worker_task
+    torch.set_num_threads(threads)
+    _worker_task = _task(options)
+
+
+def _work(item: Work) -> Outcome:
+    assert _worker_task is not None
+    return _worker_task(*item)
+
+
+def _sum_up(outcomes: Sequence[Outcome], others: Sequence[Path], folder: Path | None) -> None:
+    if others:
+        names = ", ".join(map(str, others[:10])) + (", ..." if len(others) > 10 else "")
+        logger.warning(
+            "Passed over %d files whose names are not a recording's: %s", len(others), names
+        )
+    if folder is None:
+        return
+    counts = Counter(outcome.outcome for outcome in outcomes)
+    if written := len(outcomes) - counts[summary.FAILED] - counts[summary.SKIPPED]:
+        logger.info("Wrote %d of %d files to %s", written, len(outcomes), folder)
+    if counts[summary.SKIPPED]:
+        logger.info("Skipped %d recordings that have a result already", counts[summary.SKIPPED])
+    guesses = {word: phones for own in outcomes for word, phones in own.guessed.items()}
+    if path := save_guesses({word: phones.split() for word, phones in guesses.items()}, folder):
+        message = "%d words are not in the dictionary: %s. Correct %s, and give it as --dictionary."
+        logger.warning(message, len(guesses), " ".join([*guesses][:10]), path)
+    if len(outcomes) + len(others) > 1:
+        rows = [*outcomes, *(Outcome(path, outcome=summary.PASSED_OVER) for path in others)]
+        path = write_summary(folder, rows, {own.result for own in outcomes if own.result})
+        logger.info("Each one's outcome is in %s, worst first", path)

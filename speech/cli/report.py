@@ -1,13 +1,12 @@
 """`speech report`: comparison tables for the terminal, Markdown or CSV."""
 
-import csv
-import io
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
+from speech.cli.tables import markdown_table, text_table
 from speech.evaluation.comparison import Row, Table, compare, find_results
+from speech.text.spreadsheet import csv_lines
 
 
 def report(options: Namespace) -> int:
@@ -19,7 +18,7 @@ def report(options: Namespace) -> int:
     if options.format == "csv":
         print(_csv(tables), end="")
     else:
-        render = _markdown if options.format == "markdown" else _text
+        render = markdown_table if options.format == "markdown" else text_table
         print("\n\n".join(f"{_title(table)}\n\n{render(_cells(table))}" for table in tables))
     return 0
 
@@ -45,32 +44,12 @@ def _cells(table: Table) -> list[list[str]]:
     return [header, *([*row.settings.values(), *figures(row)] for row in table.rows)]
 
 
-def _text(cells: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    rows = [cells[0], ["-" * width for width in widths], *cells[1:]]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _markdown(cells: list[list[str]]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\|<*`&]|(?<=\])\()", r"\\\1", " ".join(text.splitlines()))
-
-    rows = [cells[0], ["---"] * len(cells[0]), *cells[1:]]
-    return "\n".join(f"| {' | '.join(map(escaped, row))} |" for row in rows)
-
-
 def _csv(tables: Sequence[Table]) -> str:
-    def as_text(text: str) -> str:
-        """A spreadsheet would run a cell that begins like a formula."""
-        return f"'{text}" if re.match(r"[=+@\t\r]|-(?![\d.e-]+$)", text) else text
-
     keys = list(dict.fromkeys(key for table in tables for key in table.rows[0].settings))
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
     figures = ["runs", "per", "sd", "against_best", "low", "high", "p"]
-    writer.writerow(
-        ["table", "corpus", "split", "protocol", "notes", *map(as_text, keys), *figures]
-    )
+    rows: list[Sequence[object]] = [
+        ["table", "corpus", "split", "protocol", "notes", *keys, *figures]
+    ]
     for number, table in enumerate(tables, 1):
         for row in table.rows:
             texts = [table.corpus, table.split, table.protocol, "; ".join(table.notes)]
@@ -83,5 +62,5 @@ def _csv(tables: Sequence[Table]) -> str:
                 row.p_value,
             ]
             rounded = [None if value is None else round(value, 3) for value in values]
-            writer.writerow([number, *map(as_text, texts), *rounded])
-    return output.getvalue()
+            rows.append([number, *texts, *rounded])
+    return csv_lines(rows)

@@ -45,7 +45,7 @@ class FileIndex:
     def rate_and_seconds(self, audio: Path) -> tuple[int, float]:
         def read() -> list[float]:
             file = AudioFile(audio)
-            return [file.rate, file.frames / file.rate]
+            return [file.recorded_rate, file.frames / file.rate]
 
         return tuple(self.recall(audio, "header", read))
 

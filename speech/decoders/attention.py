@@ -82,7 +82,8 @@ def next_phone_scores(ctc: ndarray, paths: ndarray, last: ndarray) -> ndarray:
         repeated = 0.0
         for frame in range(len(ctc)):
             repeated += paths[row, frame, 1] * ctc[frame, last[row]]
-            if (either := paths[row, frame, 0] + paths[row, frame, 1]) > 1e-40:
+            either = paths[row, frame, 0] + paths[row, frame, 1]
+            if either > 1e-40:
                 for phone in range(ctc.shape[1]):
                     shares[row, phone] += either * ctc[frame, phone]
         shares[row, last[row]] = repeated

@@ -40,12 +40,12 @@ def search(head: Any, log_probs: ndarray, language: ndarray, beam_size: int) -> 
         return head.predict(recent).cpu().numpy(), language[history[remembered + 1 - order :]]
 
     beam = {(blank,) * remembered: 0.0}
-    for encoded in log_probs[:, : head.size]:
+    for encoded, ctc in zip(log_probs[:, : head.size], log_probs[:, head.size :], strict=True):
         prefixes = list(beam)
         predicted, prior = map(
             np.array, zip(*(expect(p[-remembered:]) for p in prefixes), strict=True)
         )
-        scores = np.einsum("ks,cs->kc", np.tanh(encoded + predicted), weight) + bias
+        scores = np.einsum("ks,cs->kc", np.tanh(encoded + predicted), weight) + (bias + ctc)
         scores = scores + (np.array([*beam.values()]) - np.logaddexp.reduce(scores, 1))[:, None]
         scores[:, :blank] += prior[:, :blank]
         merged: dict[tuple[int, ...], float] = {}

@@ -65,7 +65,8 @@ class Evaluator:
 
     def _forward(self, model: Model) -> dict[Utterance, np.ndarray]:
         outputs: dict[Utterance, np.ndarray] = {}
-        for start in range(0, len(self.utterances), self.batch_size):
+        # The longest go first, so that the rest reuse their memory.
+        for start in reversed(range(0, len(self.utterances), self.batch_size)):
             batch = self.utterances[start : start + self.batch_size]
             log_probs = model.log_probs([self.cache.get(utterance) for utterance in batch])
             outputs.update(zip(batch, log_probs, strict=True))

@@ -87,13 +87,13 @@ class FeatureSettings:
 class FinetuneSettings:
     """How the encoder is trained, with `features.finetune`."""
 
-    lr: float = 1e-4  # The encoder's own. It follows the optimiser's schedule.
+    encoder_lr: float = 1e-4  # It follows the optimiser's schedule.
     frozen_epochs: float = 1.0  # At first, only the network on top of it learns.
     mask_share: float = 0.1  # About this share of its input frames is masked,
     mask_frames: int = 4  # in spans of this many.
     gradient_checkpointing: bool = False  # Less memory, for a second forward pass.
 
     def __post_init__(self) -> None:
-        require_positive(lr=self.lr, mask_frames=self.mask_frames)
+        require_positive(encoder_lr=self.encoder_lr, mask_frames=self.mask_frames)
         require_non_negative(frozen_epochs=self.frozen_epochs)
         require_fraction(mask_share=self.mask_share)

@@ -1,17 +1,25 @@
 """Which recordings a command was given, and the file that each one's result goes to."""
 
+import contextlib
 import functools
 import itertools
 import logging
+import os
+import re
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from speech.audio.reading import AUDIO_SUFFIXES
+from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
 from speech.corpora.formats.timit_tree import corpus_around
 from speech.corpora.sources import refuse_writing_into
 from speech.errors import SpeechError, require
+from speech.files import walk
 from speech.inference.recognizer import Recognizer
+
+_COMPANIONS = (".txt", ".lab", ".phn", ".wrd", ".textgrid", ".srt", ".vtt", ".dict", "summary.csv")
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +28,8 @@ logger = logging.getLogger(__name__)
 class Job:
     audio: Path
     name: str  # unique, and a path within the output folder once it has a suffix
+    source: str  # unique too, and of only the characters that CTM allows
+    channel: int | None = None
 
 
 def plan_jobs(arguments: Sequence[Path]) -> list[Job]:
@@ -49,7 +59,48 @@ def plan_jobs(arguments: Sequence[Path]) -> list[Job]:
                     names[key] = name
                     logger.info("%s shares its stem, so its result is named %s", audio, name)
                     break
-    return [Job(audio, names[key]) for key, (audio, _) in wanted.items()]
+    sources = _plain_names(list(names.values()))
+    return [Job(audio, names[key], sources[names[key]]) for key, (audio, _) in wanted.items()]
+
+
+def _plain_names(names: Sequence[str]) -> dict[str, str]:
+    plain = {name: re.sub("[^A-Za-z0-9_-]", "_", name) for name in names}
+    counts = Counter(own.lower() for own in plain.values())
+    return {
+        name: own
+        if own == name or counts[own.lower()] == 1
+        else f"{own}-{zlib.crc32(os.fsencode(name)):08x}"
+        for name, own in plain.items()
+    }
+
+
+def for_channels(jobs: Sequence[Job], channel: int | str | None) -> list[Job]:
+    """`each` makes a job of every channel, with a name such as a-ch2."""
+    if not isinstance(channel, str):
+        return [replace(job, channel=channel) for job in jobs]
+    taken, split = {job.name.casefold() for job in jobs}, []
+    for job in jobs:
+        count = 1
+        with contextlib.suppress(SpeechError):  # It fails again, by name, in its turn.
+            count = AudioFile(job.audio).channels
+        for number in range(1, count + 1):
+            name = f"{job.name}-ch{number}" if count > 1 else job.name
+            while count > 1 and name.casefold() in taken:
+                name += "_"
+            split.append(replace(job, name=name, channel=number))
+    return split
+
+
+def passed_over(arguments: Sequence[Path]) -> list[Path]:
+    """The files in these folders that are neither recordings nor what usually lies beside one."""
+    folders = (entry for argument in arguments if argument.is_dir() for entry in walk(argument))
+    usual = (*AUDIO_SUFFIXES, *_COMPANIONS)
+    return [
+        folder / name
+        for folder, names in folders
+        for name in names
+        if not name.lower().endswith(usual)
+    ]
 
 
 class OutputFolder:

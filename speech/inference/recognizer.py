@@ -10,10 +10,11 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import AUDIO_SUFFIXES
 from speech.audio.recording import Audio, Recording
-from speech.decoders.lattice import phone_lattice, word_lattice
+from speech.decoders.lattice import Lattice, phone_lattice, phones_for, word_lattice
 from speech.errors import require
 from speech.files import user_path, walk
 from speech.inference.alignment import align, check_alignable
+from speech.inference.following import Transcript
 from speech.inference.segments import Alignment, Posteriorgram, Segment, Symbols
 from speech.inference.transcription import transcribe
 from speech.inference.windows import windows
@@ -21,12 +22,15 @@ from speech.model.model import Model
 from speech.runtime.devices import choose_device
 from speech.runtime.plugins import import_plugins
 from speech.text.lexicon import Lexicon
+from speech.text.notes import as_written, without_notes
+from speech.text.phone_sets import uses_arpabet
 
 
 class Recognizer:
     """`audio` is a file's path, or an array with its `sample_rate`.
 
     `phones` is "ipa", or for a TIMIT model 61, 48 or 39. By default it is the model's own set.
+    `channel` counts from 1. By default the channels are mixed.
     """
 
     def __init__(self, model: Model) -> None:
@@ -57,11 +61,16 @@ class Recognizer:
         return Symbols(self._model.inventory, phones).labels
 
     def transcribe(
-        self, audio: Audio, sample_rate: float | None = None, *, phones: int | str | None = None
+        self,
+        audio: Audio,
+        sample_rate: float | None = None,
+        *,
+        phones: int | str | None = None,
+        channel: int | None = None,
     ) -> list[Segment]:
         """Segments that cover the recording from start to end."""
         symbols = Symbols(self._model.inventory, phones)
-        return transcribe(self._model, Recording(audio, sample_rate), symbols)
+        return transcribe(self._model, Recording(audio, sample_rate, channel), symbols)
 
     def posteriorgram(
         self,
@@ -71,12 +80,13 @@ class Recognizer:
         phones: int | str | None = None,
         temperature: float = 1.0,
         hop: float | None = None,
+        channel: int | None = None,
     ) -> Posteriorgram:
         """A `temperature` above 1 flattens it. `hop`, in seconds, resamples it from time 0 on."""
         check_posteriorgram_options(temperature, hop)
-        model, recording = self._model, Recording(audio, sample_rate)
+        model, recording = self._model, Recording(audio, sample_rate, channel)
         symbols, parts = Symbols(model.inventory, phones), []
-        for window in windows(model, recording.blocks()):
+        for window in windows(model, recording):
             part = symbols.merge(model.head.posteriors(window.log_probs[window.owned]))
             part = (part / part.max(1, keepdims=True)) ** (1 / temperature)
             parts.append(part / part.sum(1, keepdims=True))
@@ -96,32 +106,54 @@ class Recognizer:
         *,
         dictionary: str | Path | Lexicon | None = None,
         phones: int | str | None = None,
+        channel: int | None = None,
     ) -> Alignment:
-        """Find the words of `text`, and their phones. An ARPAbet `dictionary` adds to CMUdict."""
-        recording, inventory = Recording(audio, sample_rate), self._model.inventory
+        """Find the words of `text`, and their phones. An English `dictionary` adds to CMUdict."""
+        recording, inventory = Recording(audio, sample_rate, channel), self._model.inventory
         symbols = Symbols(inventory, phones)
-        if not isinstance(dictionary, Lexicon):
-            dictionary = Lexicon(user_path(dictionary) if dictionary else None)
-        words = dictionary.pronounce_for(text, inventory)
-        check_alignable(recording, len(words))
-        lattice = word_lattice([found for _, found in words], inventory)
-        lattice.labels = [symbols.of_class[unit.phone] or "" for unit in lattice.units]
-        found = align(self._model, recording, lattice, [word for word, _ in words])
+        check_alignable(recording, len(without_notes(text).split()))
+        lexicon = dictionary if isinstance(dictionary, Lexicon) else self.lexicon(dictionary)
+        spoken = lexicon.pronounce_for(text, inventory)
+        check_alignable(recording, len(spoken))
+
+        def lattice(first: int, last: int, leeway: float | None) -> Lattice:
+            own = word_lattice([found for _, found in spoken[first:last]], inventory, leeway=leeway)
+            labels = [*symbols.of_class, None]
+            own.labels = [labels[unit.phone] or "" for unit in own.units]
+            return own
+
+        words = [word for word, _ in spoken]
+        spelt = list(zip(words, as_written(words, text), strict=True))
+        found = align(self._model, recording, Transcript(len(words), lattice), spelt)
         guesses = {
-            word: " ".join(dictionary.guesses[word])
-            for word, _ in words
-            if word in dictionary.guesses
+            word: " ".join(lexicon.guesses[word]) for word in words if word in lexicon.guesses
         }
         return replace(found, guessed=guesses)
 
+    def lexicon(self, dictionary: str | Path | None = None) -> Lexicon:
+        """A dictionary that is read once, to give to `align` many times."""
+        return Lexicon(
+            user_path(dictionary) if dictionary else None, uses_arpabet(self._model.inventory)
+        )
+
     def align_phones(
-        self, audio: Audio, phones: str | Sequence[str], sample_rate: float | None = None
+        self,
+        audio: Audio,
+        phones: str | Sequence[str],
+        sample_rate: float | None = None,
+        *,
+        channel: int | None = None,
     ) -> Alignment:
         """Find exactly these labels, in order."""
-        recording = Recording(audio, sample_rate)
+        recording, inventory = Recording(audio, sample_rate, channel), self._model.inventory
         labels = phones.split() if isinstance(phones, str) else phones
         check_alignable(recording, len(labels))
-        return align(self._model, recording, phone_lattice(labels, self._model.inventory), [])
+        phones_for(labels, inventory)  # An unknown one is refused now, not an hour in.
+
+        def lattice(first: int, last: int, leeway: float | None) -> Lattice:
+            return phone_lattice(labels[first:last], inventory, leeway)
+
+        return align(self._model, recording, Transcript(len(labels), lattice, items_a_word=4), [])
 
 
 def check_posteriorgram_options(temperature: float, hop: float | None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,24 @@ class Segment:
 
 @dataclass(frozen=True)
 class Word:
+    """`word` is in lower case, and `text` as the transcript has it.
+
+    `score` is 1 where its phones are the likeliest. One that was not spoken has 0, and no length.
+    """
+
     word: str
     start: float
     end: float
     confidence: float
+    score: float = 1.0
+    text: str = ""
+
+
+@dataclass(frozen=True, order=True)
+class Doubt:
+    start: float
+    end: float
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class Alignment:
     mismatch: float
     fits_badly: bool
     guessed: dict[str, str] = field(default_factory=dict)  # words that the dictionary lacks
+    doubtful: list[Doubt] = field(default_factory=list)
 
 
 class Posteriorgram(NamedTuple):
@@ -87,17 +102,12 @@ def edges_in_seconds(starts: np.ndarray, duration: float) -> list[float]:
 
 @dataclass(frozen=True)
 class Annotation:
-    """`words` is None for a transcription. `details` go into JSON only."""
+    """What an output format is given. A transcription has no `alignment`."""
 
     audio: Path
-    name: str
+    name: str  # of only letters, digits, - and _
     duration: float
     phones: Sequence[Segment]
-    words: Sequence[Word] | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+    alignment: Alignment | None = None
     speakers: dict[str, Alignment] = field(default_factory=dict)  # the same, by speaker
-
-    @property
-    def tiers(self) -> dict[str, Sequence[Segment | Word]]:
-        words = {} if self.words is None else {"words": self.words}
-        return {**words, "phones": self.phones}
+    channel: int | None = None

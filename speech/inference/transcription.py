@@ -29,7 +29,7 @@ def transcribe(model: Model, recording: Recording, symbols: Symbols) -> list[Seg
     # A deleted class has no confidence to report, so any column will do for it.
     columns = np.array([symbols.labels.index(s) if s else 0 for s in symbols.of_class])
     earlier, earlier_first = np.zeros(0, np.int64), 0
-    for window in windows(model, recording.blocks()):
+    for window in windows(model, recording):
         posteriors = model.head.posteriors(window.log_probs)
         phones, starts = _decode(model, window)
         frames = per_frame(phones, starts, len(posteriors))

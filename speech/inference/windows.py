@@ -1,24 +1,22 @@
 """Network outputs for a recording of any length, in overlapping windows with pauses cut out."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from speech.audio import SAMPLE_RATE
+from speech.audio.band import is_wideband
+from speech.audio.recording import Recording
 from speech.errors import CheckpointError
-from speech.features.extractor import speech_level
+from speech.inference.cleaning import without_clicks, without_hum, without_offset
+from speech.inference.levels import Levels
 from speech.model.model import Model
 
 WINDOW_SECONDS, OVERLAP_SECONDS = 18.0, 3.0
 
-# Training utterances hold neither long pauses nor digital silence, so the network is spared both.
-_DIGITAL_SILENCE_SECONDS, _DIGITAL_SILENCE_DB = 0.5, -90.0
-_PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
-# Level normalisation would make speech of a stretch that is both this quiet and this even.
-# Under a second, a soft vowel is as even, so the stretch must be quieter still.
-_ROOM_NOISE_DBFS, _SHORT_ROOM_NOISE_DBFS, _ROOM_NOISE_RANGE_DB = -50.0, -70.0, 10.0
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,63 +30,52 @@ class Window:
     owned: slice
     log_probs: np.ndarray
     spans: list[slice]
+    still: np.ndarray  # the rows that hold nothing but background, by their level
+    wideband: bool | None
 
 
-def windows(model: Model, blocks: Iterable[np.ndarray]) -> Iterator[Window]:
+def windows(model: Model, recording: Recording) -> Iterator[Window]:
     """Windows begin on whole frames, so times cannot drift."""
-    hop = model.grid.hop
+    hop, bands = model.grid.hop, []
     size, margin = (round(s * SAMPLE_RATE / hop) for s in (WINDOW_SECONDS, OVERLAP_SECONDS / 2))
     waiting, first = np.zeros(0, np.float32), 0
-    for block in blocks:
+    for block in recording.blocks():
         waiting = np.concatenate([waiting, block]) if len(waiting) else block
         while len(waiting) > size * hop:
             owned = slice(margin if first else 0, size - margin)
-            yield _window(model, waiting[: size * hop], first, owned)
+            yield (window := _window(model, waiting[: size * hop], first, owned))
+            bands.append(window.wideband)
             waiting, first = waiting[(size - 2 * margin) * hop :], first + size - 2 * margin
-    yield _window(model, waiting, first, slice(margin if first else 0, None))
+    window = _window(model, waiting, first, slice(margin if first else 0, None))
+    bands.append(window.wideband)
+    if model.wideband and bands.count(False) > bands.count(True):
+        logger.warning(
+            "Warning: %s: lacks the band above 4 or 5 kHz, as telephone speech does, and the "
+            "model was trained with it. Expect more errors, or train on speech of this band.",
+            recording.name,
+        )
+    yield window
 
 
 def _window(model: Model, samples: np.ndarray, first: int, owned: slice) -> Window:
-    extractor, hop = model.extractor, model.grid.hop
-    frames = model.frame_count(len(samples))
-    log_probs, spans = np.tile(model.head.silence(), (frames, 1)), []
-    for start, end in _speech_spans(samples, hop):
-        features = extractor(samples[start * hop : end * hop]).cpu().numpy()
-        heard = model.log_probs([features])[0][: max(frames - start, 0)]
+    extractor, hop, samples = model.extractor, model.grid.hop, without_hum(without_clicks(samples))
+    frames, levels = model.frame_count(len(samples)), Levels(samples, hop)
+    log_probs, spans = np.tile(model.head.silence(), (frames, 1)), list[slice]()
+    still, wideband = np.ones(frames, bool), None
+    for start, end in levels.speech_spans():
+        piece = samples[start * hop : end * hop]
+        features = extractor(piece if extractor.settings.highpass_hz else without_offset(piece))
+        heard = model.log_probs([features.cpu().numpy()])[0][: max(frames - start, 0)]
+        if (
+            spans and spans[-1].stop > start
+        ):  # A span's last frame is centred on the next one's start.
+            spans[-1] = slice(spans[-1].start, start)
         if len(heard):
             spans.append(slice(start, start + len(heard)))
             log_probs[spans[-1]] = heard
+            still[start:end] = levels.still(start, end)[: frames - start]
+        if not wideband and (own := is_wideband(piece)) is not None:
+            wideband = own
     if not np.isfinite(log_probs).all():
         raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")
-    return Window(first, owned, log_probs, spans)
-
-
-def _speech_spans(samples: np.ndarray, hop: int) -> list[tuple[int, int]]:
-    """The stretches, in frames, that the network should hear."""
-    whole = samples[: len(samples) // hop * hop].reshape(-1, hop).var(1, dtype=np.float64)
-    rest = [samples[-hop:].var(dtype=np.float64)] if len(samples) % hop else []
-    power = np.maximum(np.concatenate([whole, rest]), 1e-30)
-    if power.max() < 1e-18:
-        return []
-    decibels, per_second = 10 * np.log10(power), SAMPLE_RATE / hop
-    relative = decibels - 10 * np.log10(speech_level(torch.from_numpy(power), hop)[0].item())
-
-    heard = np.ones(len(power), bool)
-    for start, end in _runs(relative < _DIGITAL_SILENCE_DB):
-        heard[start:end] = end - start < _DIGITAL_SILENCE_SECONDS * per_second
-    margin = round(_PAUSE_MARGIN_SECONDS * per_second)
-    for start, end in _runs(heard & (relative < _PAUSE_DB)):
-        if end - start >= _PAUSE_SECONDS * per_second:
-            after_speech, before_speech = start and heard[start - 1], heard[end : end + 1].any()
-            heard[start + margin * after_speech : end - margin * before_speech] = False
-
-    def is_room_noise(levels: np.ndarray) -> bool:
-        low, high = np.percentile(levels, [10, 99])
-        ceiling = _ROOM_NOISE_DBFS if len(levels) >= per_second else _SHORT_ROOM_NOISE_DBFS
-        return high < ceiling and high - low < _ROOM_NOISE_RANGE_DB
-
-    return [(start, end) for start, end in _runs(heard) if not is_room_noise(decibels[start:end])]
-
-
-def _runs(flags: np.ndarray) -> list[list[int]]:
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return Window(first, owned, log_probs, spans, still, wideband)

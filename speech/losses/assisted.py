@@ -33,14 +33,14 @@ class AssistedHead(Head):
         self.size, self.ctc_weight, self.ctc = size, ctc_weight, CTCHead(inventory)
 
     def own_loss(self, encoded: Tensor, feed: Feed, onsets: np.ndarray) -> Tensor:
-        """The sum over a batch. `onsets` is the frame at which CTC puts each phone."""
+        """The sum over a batch of `log_probs`. `onsets` holds the frame of each phone, by CTC."""
         raise NotImplementedError
 
     def loss(self, outputs: Tensor, feed: Feed) -> tuple[Tensor, int]:
-        encoded, for_ctc = outputs.tensor_split([self.size], dim=-1)
-        ctc, frames = self.ctc.loss(for_ctc, feed)
+        encoded = self.log_probs(outputs)
+        ctc, frames = self.ctc.loss(outputs[..., self.size :], feed)
         lengths = feed["lengths"].numpy(), feed["phone_lengths"].numpy()
-        log_probs = for_ctc.detach().float().log_softmax(-1).cpu().numpy()
+        log_probs = encoded[..., self.size :].detach().float().cpu().numpy()
         own = self.own_loss(
             encoded, feed, onsets(log_probs, feed["phones"].cpu().numpy(), *lengths)
         )
@@ -80,23 +80,44 @@ class AssistedHead(Head):
 def onsets(
     log_probs: np.ndarray, phones: np.ndarray, lengths: np.ndarray, phone_lengths: np.ndarray
 ) -> np.ndarray:
-    """The first frame of each phone on CTC's best path. Padding gets the utterance's length."""
+    """The frame by which CTC expects each phone to have begun. Padding gets the row's length.
+
+    The best path would not do: while CTC still knows nothing, it crowds all phones together.
+    """
     found = np.empty(phones.shape, np.int64)
     for row in range(len(phones)):
         said, frames = phones[row, : phone_lengths[row]], lengths[row]
-        best = np.full(len(said) + 1, -np.inf)
-        best[0], advanced = 0.0, np.zeros((frames, len(said) + 1), np.bool_)
+        arrive = log_probs[row, :frames][:, said]
+        stay = np.empty((frames, len(said) + 1), log_probs.dtype)
+        ahead, behind = (
+            np.full((frames + 1, len(said) + 1), -np.inf),
+            np.full(len(said) + 1, -np.inf),
+        )
+        ahead[0, 0] = behind[-1] = 0.0
         for frame in range(frames):
-            now = log_probs[row, frame]
-            for done in range(min(len(said), frame + 1), 0, -1):
-                staying = best[done] + max(now[-1], now[said[done - 1]])
-                arriving = best[done - 1] + now[said[done - 1]]
-                advanced[frame, done] = not arriving <= staying  # also when they are NaN
-                best[done] = max(arriving, staying)
-            best[0] += now[-1]
-        found[row], done = frames, len(said)
+            stay[frame, 0] = log_probs[row, frame, -1]
+            ahead[frame + 1, 0] = ahead[frame, 0] + stay[frame, 0]
+            for done in range(1, len(said) + 1):
+                stay[frame, done] = max(stay[frame, 0], arrive[frame, done - 1])
+                staying = ahead[frame, done] + stay[frame, done]
+                ahead[frame + 1, done] = _add(
+                    staying, ahead[frame, done - 1] + arrive[frame, done - 1]
+                )
+        found[row], left = frames, len(said)
         for frame in range(frames - 1, -1, -1):
-            if advanced[frame, done]:
-                done -= 1
-                found[row, done] = frame
+            for done in range(len(said)):
+                behind[done] = _add(
+                    behind[done] + stay[frame, done], behind[done + 1] + arrive[frame, done]
+                )
+            behind[-1] += stay[frame, -1]
+            if left and ((ahead[frame] + behind).argmax() < left or frame < left):
+                left -= 1
+                found[row, left] = frame
     return found
+
+
+@compiled()
+def _add(one: float, other: float) -> float:
+    """logaddexp, closely enough and several times as fast."""
+    nearness = 1 - abs(one - other) / 3.2
+    return max(one, other) + (0.693 * nearness**2 if nearness > 0 else 0.0)

@@ -50,8 +50,8 @@ class AttentionHead(AssistedHead):
         self.register_buffer("slopes", torch.tensor(_SLOPES)[:, None, None], persistent=False)
 
     def memory(self, encoded: Tensor) -> Tensor:
-        """(batch, frames, size) -> keys and values, (2, batch, heads, frames, size / heads)"""
-        both = self.key_and_value(functional.layer_norm(encoded, [self.size]))
+        """(batch, frames, width) -> keys and values, (2, batch, heads, frames, size / heads)"""
+        both = self.key_and_value(functional.layer_norm(encoded[..., : self.size], [self.size]))
         return both.unflatten(-1, (2, len(_SLOPES), -1)).permute(2, 0, 3, 1, 4)
 
     def read(self, phones: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -18,8 +18,9 @@ from speech.text.inventory import Inventory
 
 @register_head
 class TransducerHead(AssistedHead):
-    """P(next | frame, last phones) = softmax(W tanh(encoded[frame] + predict(last phones)))
+    """P(next | frame, last phones) = softmax(W tanh(encoded + predict(last phones)) + CTC's scores)
 
+    Starting from CTC's scores lets it learn as fast as CTC does, which it otherwise does not.
     The loss sums the paths that stay within `band` phones around CTC's, so its memory grows with
     the frames alone, not with frames times phones.
     """
@@ -48,7 +49,8 @@ class TransducerHead(AssistedHead):
         return self.mix(self.embed(histories).flatten(-2))
 
     def join(self, encoded: Tensor, predicted: Tensor) -> Tensor:
-        return self.output((encoded + predicted).tanh()).log_softmax(-1)
+        own, ctc = encoded.tensor_split([self.size], dim=-1)
+        return (self.output((own + predicted).tanh()) + ctc).log_softmax(-1)
 
     def own_loss(self, encoded: Tensor, feed: Feed, onsets: np.ndarray) -> Tensor:
         phones, blank, counts = feed["phones"], self.ctc.blank, feed["phone_lengths"].numpy()
@@ -99,12 +101,14 @@ def _forward_backward(
         ahead[0, 0] = behind[frames, 0] = 0.0
         for frame in range(frames):
             for place, move in np.ndindex(band, 2):
-                if 0 <= (to := first[frame] + place + move - first[frame + 1]) < band:
+                to = first[frame] + place + move - first[frame + 1]
+                if 0 <= to < band:
                     score = ahead[frame, place] + moves[row, frame, place, move]
                     ahead[frame + 1, to] = np.logaddexp(ahead[frame + 1, to], score)
         for frame in range(frames - 1, -1, -1):
             for place, move in np.ndindex(band, 2):
-                if 0 <= (to := first[frame] + place + move - first[frame + 1]) < band:
+                to = first[frame] + place + move - first[frame + 1]
+                if 0 <= to < band:
                     score = moves[row, frame, place, move] + behind[frame + 1, to]
                     behind[frame, place] = np.logaddexp(behind[frame, place], score)
                     share = np.exp(ahead[frame, place] + score - ahead[frames, 0])

@@ -41,7 +41,11 @@ def _add_inventory_and_head(old: Checkpoint) -> Checkpoint:
         old["resume"] = {**resume, **added, "kernel_races": {}, "callbacks": callbacks}
     return {
         **old,
-        "features": {**old["features"], "settings": _unfiltered(old["features"]["settings"])},
+        "features": {
+            **old["features"],
+            "wideband": True,
+            "settings": _unfiltered(old["features"]["settings"]),
+        },
         "encoder": {},
         "inventory": asdict(timit_inventory(outputs["phones"])),
         "head": {"name": name, "options": {"states": outputs["states"], **options}, "weights": {}},

@@ -40,6 +40,7 @@ class Model:
     network: nn.Module
     head: Head
     decoder: Decoder
+    wideband: bool = True  # Whether its training speech had the frequencies above a telephone's.
 
     @property
     def inventory(self) -> Inventory:
@@ -96,6 +97,7 @@ class Model:
             "features": {
                 "settings": asdict(self.extractor.settings),
                 "extractor": self.extractor.state_dict(),
+                "wideband": self.wideband,
                 "mean": torch.from_numpy(self.statistics.mean),
                 "deviation": torch.from_numpy(self.statistics.deviation),
             },
@@ -140,7 +142,7 @@ class Model:
             head = build_head(record["name"], inventory, record["options"])
             load_weights(head, record["weights"], source)
             decoder = _stored_decoder(checkpoint["decoder"], head)
-            extractor_state = features["extractor"]
+            extractor_state, wideband = features["extractor"], features["wideband"]
         except (KeyError, TypeError, AttributeError, ConfigError) as error:
             raise CheckpointError(
                 f"{source}: is not a whole checkpoint of this project ({error!r}). "
@@ -152,7 +154,12 @@ class Model:
         if isinstance(network, FineTuned):
             load_weights(network.encoder, checkpoint.get("encoder", {}), source)
         return cls(
-            extractor, statistics, network.to(device).eval(), head.to(device).eval(), decoder
+            extractor,
+            statistics,
+            network.to(device).eval(),
+            head.to(device).eval(),
+            decoder,
+            wideband,
         )
 
 

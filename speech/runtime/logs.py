@@ -70,3 +70,17 @@ def file_log(path: Path) -> Iterator[None]:
     finally:
         _LOGGER.removeHandler(handler)
         handler.close()
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Hold back what is logged, and give the warnings among it."""
+    messages: list[str] = []
+    collector = logging.Handler(logging.WARNING)
+    collector.emit = lambda record: messages.append(record.getMessage())  # type: ignore[method-assign]
+    before = _LOGGER.handlers, _LOGGER.propagate
+    _LOGGER.handlers, _LOGGER.propagate = [collector], False
+    try:
+        yield messages
+    finally:
+        _LOGGER.handlers, _LOGGER.propagate = before

@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -16,19 +16,20 @@ def has_bfloat16() -> bool:
 
 
 @contextmanager
-def reusing_freed_memory() -> Iterator[None]:
+def reusing_freed_memory() -> Iterator[Callable[[], object]]:
     """glibc gives large blocks back to the system, and the next step faults in each page again.
 
-    That is what made long batches cost more for each frame than short ones.
+    That is what made long batches cost more for each frame than short ones. Call what this
+    yields now and then: batches of ever new sizes leave holes, and it gives those back.
     """
     if platform.libc_ver()[0] != "glibc":
-        yield
+        yield lambda: None
         return
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     try:
-        yield
+        yield lambda: libc.malloc_trim(0)
     finally:  # To the values at which glibc's own tuning settles.
         libc.mallopt(_M_MMAP_MAX, 65536)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -1,6 +1,7 @@
 """ARPAbet, in which English dictionaries are written, and the way to and from IPA."""
 
 import re
+import unicodedata
 
 from speech.text.timit import IPA_OF, PHONES
 
@@ -17,6 +18,13 @@ _OTHER_IPA = {
     "n̩": "AH N", "l̩": "AH L", "m̩": "AH M",
 }  # fmt: skip
 _FROM_IPA = {IPA_OF.get(p.lower(), p.lower()): p for p in CMUDICT_PHONES} | _OTHER_IPA
+# What Montreal Forced Aligner's English dictionaries and TIMIT's IPA have beside those.
+_NARROW_IPA = {
+    "ə": "AH0", "ɚ": "ER0", "ɨ": "IH0", "aj": "AY", "aw": "AW", "ej": "EY", "ow": "OW", "əw": "OW",
+    "əʊ": "OW", "ɔj": "OY", "ʉ": "UW", "c": "K", "ɟ": "G", "ɲ": "N", "ɱ": "M", "ʎ": "L", "ɫ": "L",
+    "ɫ̩": "AH0 L", "n̩": "AH0 N", "l̩": "AH0 L", "m̩": "AH0 M", "ŋ̍": "IH0 NG", "t̪": "TH", "d̪": "DH",
+    "ʈ": "T", "ɖ": "D", "ʋ": "V", "ɦ": "HH", "ɾ̃": "N", "o": "OW", "ʧ": "CH", "ʤ": "JH",
+}  # fmt: skip
 _IPA_SYMBOL = re.compile("|".join(["ˈ", "ˌ", *sorted(_FROM_IPA, key=len, reverse=True)]))
 
 
@@ -32,6 +40,16 @@ def is_arpabet(phone: str) -> bool:
 def to_ipa(phone: str) -> str:
     plain = unstressed(phone).lower()
     return _UNSTRESSED.get(phone.upper()) or IPA_OF.get(plain, plain)
+
+
+def arpabet_of(phone: str) -> tuple[str, ...] | None:
+    """One English phone in IPA, or None if it is not. A closure is nothing in ARPAbet."""
+    decomposed = unicodedata.normalize("NFD", phone)
+    plain = "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Lm"))
+    for symbol in (phone.strip("ˈˌː"), plain):
+        if found := _NARROW_IPA.get(symbol) or _FROM_IPA.get(symbol):
+            return () if phone.endswith("\u031a") else tuple(found.split())
+    return None
 
 
 def from_ipa(symbols: str) -> tuple[str, ...]:

@@ -20,9 +20,12 @@ _COMMENT = re.compile(r"^\s*;.*|(^|\s)#.*")
 _PROBABILITY = re.compile(r"\d*\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+", re.IGNORECASE)
 
 
-def normalised(text: str) -> str:
-    """Words as they are looked up."""
-    return unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY)).lower()
+def plain_typography(text: str) -> str:
+    return (
+        text
+        if text.isascii() and "`" not in text
+        else unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY))
+    )
 
 
 def read_dictionary(path: Path) -> dict[str, list[Pronunciation]]:
@@ -31,7 +34,7 @@ def read_dictionary(path: Path) -> dict[str, list[Pronunciation]]:
     for number, line in enumerate(read_text(path, max_bytes=64 << 20).splitlines(), 1):
         if not (fields := _COMMENT.sub("", line).split(None, 1)):
             continue
-        word = re.sub(r"\(\d+\)$|(?<=.)~.*", "", normalised(fields[0]))
+        word = re.sub(r"\(\d+\)$|(?<=.)~.*", "", plain_typography(fields[0]).lower())
         phones = _phones_in(fields[1]) if fields[1:] else ()
         if re.search(r"[^\W\d][,;|]\w", word):
             problems.append(f"{path}:{number}: a space or a tab must follow the word")

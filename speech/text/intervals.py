@@ -48,7 +48,15 @@ def read_textgrid(path: Path) -> dict[str, list[Interval]]:
     return {name: sorted(intervals) for name, intervals in tiers.items()}
 
 
-def parse_timed_lines(text: str, source: Path, rate: int, seconds: float) -> list[Interval] | None:
+def tiers_by_speaker(tiers: dict[str, list[Interval]], kind: str) -> dict[str, list[Interval]]:
+    """Those that match `kind`, bare or as Montreal Forced Aligner's `NAME - kind`."""
+    matches = {name: re.fullmatch(rf"(?:(.+) - )?{kind}", name, re.IGNORECASE) for name in tiers}
+    return {match[1] or "": tiers[name] for name, match in matches.items() if match}
+
+
+def parse_timed_lines(
+    text: str, source: Path, rate: int = SAMPLE_RATE, seconds: float | None = None
+) -> list[Interval] | None:
     """None for a text without times. Columns after the label are passed over.
 
     Whole numbers count samples or HTK's 100 ns, whichever fits a recording of these `seconds`.
@@ -70,7 +78,9 @@ def parse_timed_lines(text: str, source: Path, rate: int, seconds: float) -> lis
     last, unit = max(intervals[-1].end, 1e-9), 1
     if all(interval.end.is_integer() for interval in intervals):
         units = (SAMPLE_RATE, rate, _HTK_UNITS, 1000, 1)
-        unit = min(units, key=lambda unit: abs(math.log(last / unit / seconds)))
+        unit = (
+            min(units, key=lambda unit: abs(math.log(last / unit / seconds))) if seconds else rate
+        )
     return [Interval(start / unit, end / unit, label) for start, end, label in intervals]
 
 

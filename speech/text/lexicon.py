@@ -3,22 +3,26 @@
 import itertools
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from speech.errors import AlignmentError
 from speech.files import write_text
 from speech.text import english
-from speech.text.arpabet import is_arpabet
-from speech.text.dictionary import Pronunciation, normalised, read_dictionary
+from speech.text.arpabet import arpabet_of, is_arpabet
+from speech.text.dictionary import Pronunciation, read_dictionary
 from speech.text.inventory import Inventory
+from speech.text.notes import without_notes
 from speech.text.phone_sets import NOISE, SILENCE, english_spelling
 
 GUESSES_FILE = "guessed_words.dict"
 
 Word = tuple[str, list[Pronunciation]]
 
-_ANNOTATION = re.compile(r"\[[^\]]*\]|\{[^}]*\}|<[^>]*>")  # such as [laughter]
-_SEPARATORS = re.compile(r"[\u2012-\u2015/;:!?\"\u201c\u201d()\[\]]+|,(?!\d)|--+|\.\.+")
+_CUT_OFF = re.compile(r"\W*([^\W\d_]+)-[,.]?")  # as in "th- the"
+_ONE_SOUND = re.compile(r"[cpstw]h|ng|ck|[aeiou]+|(.)\1?")
+_SEPARATORS = re.compile(r"[\u2012-\u2015/;:!?\"\u201c\u201d()\[\]<>]+|,(?!\d)|--+|\.\.+")
 _SPOKEN_SIGNS = "&%$£€+@"
 
 
@@ -26,11 +30,13 @@ class Lexicon:
     """The words in `file`. If there is none, or it is in ARPAbet, the language is English.
 
     Other words then come from CMUdict, or are guessed. In another language they are spoken noise.
-    `guesses` collects both kinds.
+    `guesses` collects both kinds. `as_arpabet` reads English in IPA for a model that has ARPAbet.
     """
 
-    def __init__(self, file: Path | None = None) -> None:
+    def __init__(self, file: Path | None = None, as_arpabet: bool = False) -> None:
         self._own = read_dictionary(file) if file else {}
+        if as_arpabet:
+            self._own = _in_arpabet(self._own)
         self.phones = {p for found in self._own.values() for phones in found for p in phones}
         foreign = sorted(p for p in self.phones - {NOISE, SILENCE} if not is_arpabet(p))
         self.is_english = not foreign
@@ -44,7 +50,7 @@ class Lexicon:
     def pronounce(self, text: str) -> list[Word]:
         """Each word of `text`, in lower case and without its punctuation."""
         chunks, words = self._chunks, []
-        for chunk in _ANNOTATION.sub(" ", normalised(text)).split():
+        for chunk in without_notes(text).lower().split():
             if chunk not in chunks:
                 chunks[chunk] = self._words_in(chunk)
             words += chunks[chunk]
@@ -57,19 +63,6 @@ class Lexicon:
             if (word, inventory.phones) not in self._spelt:
                 self._spelt[word, inventory.phones] = self._spell(word, found, inventory)
         return [(word, self._spelt[word, inventory.phones]) for word, _ in words]
-
-    def save_guesses(self, folder: Path) -> Path | None:
-        """As a dictionary, which the user can correct and give back."""
-        if not self.guesses:
-            return None
-        lines = (f"{word}\t{' '.join(phones)}\n" for word, phones in sorted(self.guesses.items()))
-        text, path = "".join(lines), folder / GUESSES_FILE
-        for number in itertools.count(2):  # She may have corrected an earlier one in place.
-            if not path.exists() or path.read_bytes() == text.encode():
-                break
-            path = (folder / GUESSES_FILE).with_suffix(f".{number}.dict")
-        write_text(path, text)
-        return path
 
     def _spell(
         self, word: str, found: list[Pronunciation], inventory: Inventory
@@ -93,12 +86,27 @@ class Lexicon:
 
     def _words_in(self, chunk: str) -> list[Word]:
         """An entry may hold punctuation, as and/or does, so the whole is tried before its parts."""
+        if (cut := _CUT_OFF.fullmatch(chunk)) and chunk not in self._own:
+            return [(f"{cut[1]}-", self._beginnings(cut[1]) or [self._guess(cut[1])])]
         words: list[Word] = []
         whole = self._look_up(chunk)
         for token in [] if whole[1] else _SEPARATORS.split(chunk):
             word = self._look_up(token)
             words += [word] if word[1] else map(self._look_up, re.split(r"[-._]", token))
         return [(word, found or [self._guess(word)]) for word, found in words or [whole] if word]
+
+    def _beginnings(self, letters: str) -> list[Pronunciation]:
+        """How the words that begin with these letters most often begin."""
+        known = english.cmudict() if self.is_english and english.has_cmudict() else {}
+        entries: Iterable[tuple[str, Sequence[Sequence[str]]]] = itertools.chain(
+            self._own.items(), known.items()
+        )
+        sounds = len(_ONE_SOUND.findall(letters))
+        starts = Counter(
+            tuple(found[0][:sounds]) for word, found in entries if word.startswith(letters)
+        )
+        whole = self._find(letters) if len(letters) > 2 else []
+        return list(dict.fromkeys([*whole, *(start for start, _ in starts.most_common(4))]))
 
     def _look_up(self, token: str) -> Word:
         """An apostrophe or a full stop may belong to the word, as in 'em, or be punctuation."""
@@ -126,6 +134,33 @@ class Lexicon:
     def _guess(self, word: str) -> Pronunciation:
         self.guesses[word] = (english.guess(word) if self.is_english else ()) or (NOISE,)
         return self.guesses[word]
+
+
+def save_guesses(guesses: Mapping[str, Sequence[str]], folder: Path) -> Path | None:
+    """As a dictionary, which the user can correct and give back."""
+    if not guesses:
+        return None
+    lines = (f"{word}\t{' '.join(phones)}\n" for word, phones in sorted(guesses.items()))
+    text, path = "".join(lines), folder / GUESSES_FILE
+    for number in itertools.count(2):  # She may have corrected an earlier one in place.
+        if not path.exists() or path.read_bytes() == text.encode():
+            break
+        path = (folder / GUESSES_FILE).with_suffix(f".{number}.dict")
+    write_text(path, text)
+    return path
+
+
+def _in_arpabet(entries: dict[str, list[Pronunciation]]) -> dict[str, list[Pronunciation]]:
+    """Unchanged, unless they are English IPA. Corrected guesses among them are ARPAbet already."""
+    phones = {phone for found in entries.values() for own in found for phone in own}
+    kept = {p for p in phones if p in (NOISE, SILENCE) or (p.isupper() and is_arpabet(p))}
+    spelt = {phone: (phone,) if phone in kept else arpabet_of(phone) for phone in phones}
+    if all(map(is_arpabet, phones - kept)) or None in spelt.values():
+        return entries
+    return {
+        word: [tuple(p for phone in own for p in spelt[phone] or ()) or (NOISE,) for own in found]
+        for word, found in entries.items()
+    }
 
 
 def _without_punctuation(token: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from speech.audio.band import is_wideband
 from speech.batching.batches import Batches
 from speech.batching.cache import FeatureCache
 from speech.batching.examples import TrainingSet
@@ -126,7 +127,9 @@ class Assembly:
             grid = extractor.grid.stacked(config.features.stack * stride_of(network))
             counts = targets.counts(head, grid, config.decoder)
             decoder = head.decoder_class(config.decoder.kind).untuned(head, counts, config.decoder)
-        model = Model(extractor, statistics, network.to(device), head.to(device), decoder)
+        bands = [is_wideband(utterance.read()) for utterance in evenly_chosen(train, 8)]
+        wideband = bands.count(False) < len(bands) / 4
+        model = Model(extractor, statistics, network.to(device), head.to(device), decoder, wideband)
         return model, TrainingSet(targets, self.cache, model, config.augment)
 
     def _inventory(self, old: Model | None) -> Inventory:

@@ -15,7 +15,7 @@ def build_optimizer(
     """Biases and normalisation gains are not decayed. An encoder has its `share` of the rate."""
     pretrained = dict.fromkeys(tuned.encoder.parameters() if tuned else ())
     parts = [([p for p in parameters if p.requires_grad and p not in pretrained], 1.0)]
-    parts += [(list(pretrained), tuned.settings.lr / settings.lr)] if tuned else []
+    parts += [(list(pretrained), tuned.settings.encoder_lr / settings.lr)] if tuned else []
     groups = [
         {
             "params": [p for p in own if (p.ndim > 1) == decays],

@@ -28,6 +28,7 @@ from speech.runtime.plugins import import_plugins
 from speech.runtime.records import copy_plain, from_plain
 from speech.runtime.seeding import own_random_states
 from speech.runtime.threads import sharing_the_cores
+from speech.text.lexicon import save_guesses
 from speech.training.assemble import Assembly
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.metrics import TensorBoard
@@ -123,7 +124,7 @@ def _train_in(
         if (
             group.is_writer
             and corpus.lexicon
-            and (guesses := corpus.lexicon.save_guesses(folder.path))
+            and (guesses := save_guesses(corpus.lexicon.guesses, folder.path))
         ):
             logger.info(
                 "Unknown words are in %s. Correct it, and give it as `dictionary=FILE`.",

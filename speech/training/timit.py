@@ -33,6 +33,8 @@ from speech.training.precision import AUTOCAST, fastest_precision, resumed_preci
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig, TrainerSettings
 from speech.training.trainer import Trainer
 
+_TRIM_EVERY = 50  # steps
+
 logger = logging.getLogger(__name__)
 
 
@@ -128,12 +130,14 @@ class TIMITTrainer(Trainer):
 
     def train(self) -> None:
         repeatable = deterministic_algorithms(self.settings.deterministic)
-        with repeatable, reusing_freed_memory(), sharing_the_cores():
+        with repeatable, reusing_freed_memory() as self._trim_memory, sharing_the_cores():
             super().train()
 
     def _begin_step(self) -> None:
         super()._begin_step()
         reseed(self.device, self.seed, self.global_step, self.group.rank)
+        if self.global_step % _TRIM_EVERY == 0:
+            self._trim_memory()
 
     def run_step(self, feed_dict: Feed) -> dict[str, Any]:
         if self.global_step == 1:

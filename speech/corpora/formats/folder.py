@@ -16,7 +16,13 @@ from speech.corpora.reading import Reading
 from speech.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import walk
-from speech.text.intervals import Interval, cut_at_pauses, parse_timed_lines, read_textgrid
+from speech.text.intervals import (
+    Interval,
+    cut_at_pauses,
+    parse_timed_lines,
+    read_textgrid,
+    tiers_by_speaker,
+)
 from speech.text.phone_sets import SILENCE, canonical
 from speech.text.transcripts import without_times
 
@@ -43,17 +49,17 @@ def read_folder(reading: Reading) -> Iterator[Utterance]:
                     timit = _TIMIT_NAME.search(stem)
                     speaker = timit[1] if timit else folder.name
                     whole = Utterance("/".join([*place, audio.stem]), speaker, audio, part=part)
-                    yield from labelled_parts(whole, labels, reading)
+                    yield from _labelled_parts(whole, labels, reading)
                 elif audio:
                     raise CorpusError(f"{audio}: has no .lab, .txt, .phn or .TextGrid. Add one.")
                 elif labels and labels.suffix.lower() != ".txt":  # That may be a README.
                     raise CorpusError(f"{labels}: its audio file is missing. Restore it.")
 
 
-def labelled_parts(whole: Utterance, labels: Path, reading: Reading) -> list[Utterance]:
+def _labelled_parts(whole: Utterance, labels: Path, reading: Reading) -> list[Utterance]:
     suffix = labels.suffix.lower()
     if suffix == ".textgrid":
-        return _from_textgrid(whole, labels, reading)
+        return textgrid_parts(whole, labels, reading)
     text = reading.index.text(labels)
     if suffix != ".txt" and re.search(r"^\s*\d\S*\s+\d", text, re.MULTILINE):
         rate, seconds = reading.index.rate_and_seconds(whole.audio)
@@ -64,20 +70,22 @@ def labelled_parts(whole: Utterance, labels: Path, reading: Reading) -> list[Utt
     return [replace(whole, words=without_times(text, "words"))]
 
 
-def _from_textgrid(whole: Utterance, path: Path, reading: Reading) -> list[Utterance]:
+def textgrid_parts(
+    whole: Utterance, path: Path, reading: Reading, prefer_words: bool = False
+) -> list[Utterance]:
     tiers, wanted = read_textgrid(path), reading.settings.tier
     seconds = reading.index.rate_and_seconds(whole.audio)[1]
 
     def named(kind: str) -> dict[str, list[Interval]]:
-        """By speaker. Montreal Forced Aligner names its tiers `NAME - phones`."""
-        matches = {n: re.fullmatch(rf"(?:(.+) - )?{kind}", n, re.IGNORECASE) for n in tiers}
-        return {m[1] or whole.speaker: tiers[name] for name, m in matches.items() if m}
+        return {name or whole.speaker: tier for name, tier in tiers_by_speaker(tiers, kind).items()}
 
     def of(speaker: str) -> Utterance:
         own_id = whole.id if speaker == whole.speaker else f"{whole.id}/{speaker}"
         return replace(whole, id=own_id, speaker=speaker)
 
-    if found := named(re.escape(wanted) if wanted else "phones?"):
+    tiers.pop("doubtful", None)  # An alignment of ours may have been corrected and given back.
+    found = named(re.escape(wanted) if wanted else "phones?")
+    if found and not (prefer_words and named("words?")):
         shared = len(found) > 1
         return [u for s, t in found.items() for u in _with_phones(of(s), t, path, seconds, shared)]
     if wanted:

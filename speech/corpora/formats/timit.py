@@ -94,9 +94,9 @@ def _differ(one: Path, other: Path) -> bool:
 
 def _read_facts(path: Path) -> Facts:
     file = AudioFile(path)
-    if file.rate != SAMPLE_RATE:
+    if file.recorded_rate != SAMPLE_RATE:
         raise AudioError(
-            f"{path}: sampled at {file.rate} Hz, and label times count 16,000 Hz samples. "
+            f"{path}: sampled at {file.recorded_rate} Hz, and label times count 16,000 Hz samples. "
             "Resample it to 16 kHz, or use `data=folder`."
         )
     if file.frames > MAX_SECONDS * SAMPLE_RATE:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from speech.inference.output_formats.json_line import as_json
 from speech.inference.output_formats.lines import as_ctm, as_phn, as_text
+from speech.inference.output_formats.table import as_csv
 from speech.inference.output_formats.textgrid import as_textgrid
 from speech.inference.segments import Annotation
 
@@ -13,4 +14,5 @@ FORMATS: dict[str, tuple[str, Callable[[Annotation], str]]] = {
     "ctm": (".ctm", as_ctm),
     "phn": (".phn", as_phn),
     "textgrid": (".TextGrid", as_textgrid),
+    "csv": (".csv", as_csv),
 }

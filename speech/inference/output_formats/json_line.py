@@ -1,15 +1,31 @@
 """One JSON object on one line, so that several recordings can share a stream."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Sequence
+from typing import Any
 
-from speech.inference.segments import Annotation
+from speech.inference.segments import Annotation, Doubt, Segment, Word
 
 
 def as_json(annotation: Annotation) -> str:
-    tiers = {
-        name: [{**asdict(item), "confidence": round(item.confidence, 4)} for item in items]
-        for name, items in annotation.tiers.items()
-    }
-    about = {"audio": str(annotation.audio), "duration": annotation.duration, **annotation.details}
-    return json.dumps({**about, **tiers}, ensure_ascii=False) + "\n"
+    content: dict[str, Any] = {"audio": str(annotation.audio), "duration": annotation.duration}
+    if annotation.channel:
+        content["channel"] = annotation.channel
+    if found := annotation.alignment:
+        content |= {"mismatch": round(found.mismatch, 3), "fits_badly": found.fits_badly}
+        content |= {"doubtful": _plain(found.doubtful), "guessed": found.guessed}
+        content["words"] = _plain(found.words)
+    content["phones"] = _plain(annotation.phones)
+    if any(annotation.speakers):
+        content["speakers"] = {
+            name: {"words": _plain(own.words), "phones": _plain(own.phones)}
+            for name, own in annotation.speakers.items()
+        }
+    return json.dumps(content, ensure_ascii=False) + "\n"
+
+
+def _plain(items: Sequence[Segment | Word | Doubt]) -> list[dict[str, Any]]:
+    return [
+        {key: round(v, 4) if key in ("confidence", "score") else v for key, v in vars(item).items()}
+        for item in items
+    ]

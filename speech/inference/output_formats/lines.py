@@ -13,11 +13,12 @@ def as_text(annotation: Annotation) -> str:
 
 
 def as_ctm(annotation: Annotation) -> str:
-    name = re.sub(r"\s|^;", "_", annotation.name)  # A semicolon would start a comment.
-    lines = []
+    """NIST's validator takes a label such as h# or ʃ only with a type, to say it is no word."""
+    lines, source = [], f"{annotation.name} {annotation.channel or 1}"
     for s in annotation.phones:
         length = round(s.end, 4) - round(s.start, 4)
-        lines.append(f"{name} 1 {s.start:.4f} {length:.4f} {s.phone} {s.confidence:.2f}\n")
+        kind = "" if re.fullmatch("[A-Za-z'-]+", s.phone) else " non-lex"
+        lines.append(f"{source} {s.start:.4f} {length:.4f} {s.phone} {s.confidence:.2f}{kind}\n")
     return "".join(lines)
 
 

@@ -32,7 +32,7 @@ _ACOUSTIC_SCALE = 0.2  # Frames overlap, so their likelihoods overstate the evid
 _OTHER_PRONUNCIATION_COST = 2.0
 _SHORTEST_PAUSE = 12  # Frames. Anything shorter would take the closure of a stop for a pause.
 _FLOOR = 1e-3  # Under the network's posteriors, so that it cannot overrule the mixtures outright.
-_ENOUGH = {"most": 2000, "seconds": 7200}  # to train the mixtures on
+_ENOUGH = {"most": 2000, "seconds": 3600}  # to train the mixtures on
 
 logger = logging.getLogger(__name__)
 

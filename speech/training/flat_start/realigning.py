@@ -36,7 +36,7 @@ class Realigning(Callback):
             group.rank :: group.size
         ]
         found = []
-        for start in range(0, len(own), self.batch_size):
+        for start in reversed(range(0, len(own), self.batch_size)):  # The rest reuse its memory.
             batch = own[start : start + self.batch_size]
             outputs = model.log_probs([self.cache.get(untimed[index]) for index in batch])
             for index, log_probs in zip(batch, outputs, strict=True):

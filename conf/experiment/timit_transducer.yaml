@@ -1,0 +1,5 @@
+# @package _global_
+# `timit_ctc` with a transducer.
+defaults:
+  - timit_ctc
+  - override /loss: transducer

@@ -76,7 +76,7 @@ def test_forced_alignment_equals_exhaustive_search(seed):
         p: best_timing(scores, p, min_frames, 2) for p in ((0, 1), (0, 2), (0, 1, 3), (0, 2, 3))
     }
     best = max(timings, key=lambda p: timings[p][0] - 0.7 * (3 in p))
-    path, starts = force_align(scores, units, [1, 2, 3], min_frames, 2)
+    path, starts, _ = force_align(scores, units, [1, 2, 3], min_frames, 2)
     assert (tuple(path), starts.tolist()) == (best, timings[best][1])
     assert force_align(scores, *in_a_row([0] * 10), min_frames, 2) is None
 

@@ -42,13 +42,21 @@ def _follow(values: dict[str, Any], source: dict[str, Any], given: set[str], key
 
 def _given_keys(hydra: DictConfig) -> set[str]:
     """The keys and groups that the overrides or the chosen experiment name."""
-    given = set(map(key_of, hydra.overrides.task))
+    folders = [Path(own.path) for own in hydra.runtime.config_sources if own.schema == "file"]
     experiment = hydra.runtime.choices.get("experiment")
-    for source in hydra.runtime.config_sources:
-        file = Path(source.path, "experiment", f"{experiment}.yaml")
-        if experiment and source.schema == "file" and file.is_file():
-            content: Any = OmegaConf.to_container(OmegaConf.load(file))
-            choices = (entry for entry in content.pop("defaults", []) if isinstance(entry, dict))
-            groups = {key.rpartition("/")[2] for entry in choices for key in entry}
-            return given | groups | set(flatten(content))
-    return given
+    return {*map(key_of, hydra.overrides.task), *_experiment_keys(experiment, folders)}
+
+
+def _experiment_keys(name: str | None, folders: list[Path]) -> set[str]:
+    """With those of the experiments that it builds on."""
+    files = (folder / "experiment" / f"{name}.yaml" for folder in folders)
+    if not name or not (file := next(filter(Path.is_file, files), None)):
+        return set()
+    content: Any = OmegaConf.to_container(OmegaConf.load(file))
+    keys: set[str] = set()
+    for entry in content.pop("defaults", []):
+        if isinstance(entry, dict):
+            keys |= {key.rpartition("/")[2] for key in entry}
+        elif entry != name:
+            keys |= _experiment_keys(entry, folders)
+    return keys | set(flatten(content))

@@ -67,12 +67,13 @@ class Decoder:
     def align(
         self, log_probs: np.ndarray, units: Sequence[Unit], finals: Sequence[int]
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """As `force_align`. Minimum durations are dropped when the frames are too few for them."""
+        """The units on the best path and their first frames, or None if the frames are too few."""
         scores, states = self.frame_scores(log_probs), self.head.states
         min_frames = self.counts.min_frames
-        return force_align(
-            scores, units, finals, np.minimum(min_frames, states), states
-        ) or force_align(scores, units, finals, np.ones_like(min_frames), states)
+        for most in (states, 1):  # Minimum durations go when they do not fit.
+            if path := force_align(scores, units, finals, min_frames.clip(max=most), states):
+                return path.units, path.starts
+        return None
 
     def frame_scores(self, log_probs: np.ndarray) -> np.ndarray:
         """(frames, phones * states): log posteriors, divided by the priors."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -34,6 +35,12 @@ def in_a_row(phones: Sequence[int] | ndarray) -> tuple[list[Unit], list[int]]:
     return [Unit(phone, (index - 1,)) for index, phone in enumerate(phones)], [len(phones) - 1]
 
 
+class Path(NamedTuple):
+    units: ndarray
+    starts: ndarray  # the first frame of each
+    columns: ndarray  # of the scores, for each frame
+
+
 def force_align(
     scores: ndarray,
     units: Sequence[Unit],
@@ -42,26 +49,12 @@ def force_align(
     states: int,
     usual_most: ndarray | None = None,
     beam: float = np.inf,
-) -> tuple[ndarray, ndarray] | None:
-    """The units on the best path and their first frames, or None when the frames are too few.
+) -> Path | None:
+    """The best path, or None when the frames are too few.
 
     A phone pays for each frame that it lasts beyond its `usual_most`. Paths that
     fall more than `beam` under the best may be given up.
     """
-    frames = force_states(scores, units, finals, min_frames, states, usual_most, beam)
-    return None if frames is None else runs(frames[0])
-
-
-def force_states(
-    scores: ndarray,
-    units: Sequence[Unit],
-    finals: Sequence[int],
-    min_frames: ndarray,
-    states: int,
-    usual_most: ndarray | None = None,
-    beam: float = np.inf,
-) -> tuple[ndarray, ndarray] | None:
-    """The same path, as each frame's unit and column of `scores`."""
     chains = [chain(phone, frames, states) for phone, frames in enumerate(min_frames.tolist())]
     chains.append([NO_SOUND])
     own_chains = [chains[unit.phone] for unit in units]
@@ -93,7 +86,8 @@ def force_states(
         beam,
         int((owners - sources).max()),
     )
-    return (np.arange(len(units)).repeat(lengths)[nodes], columns[nodes]) if len(nodes) else None
+    visited = np.arange(len(units)).repeat(lengths)[nodes]
+    return Path(*runs(visited), columns[nodes]) if len(nodes) else None
 
 
 def runs(classes: ndarray) -> tuple[ndarray, ndarray]:

@@ -13,7 +13,7 @@ from speech.batching.cache import FeatureCache
 from speech.batching.labelling import LabelTargets
 from speech.corpora.utterance import Utterance, evenly_chosen
 from speech.decoders.counts import PhoneCounts
-from speech.decoders.forced import force_align, force_states
+from speech.decoders.forced import force_align
 from speech.decoders.lattice import Lattice, phone_lattice, word_lattice
 from speech.decoders.ngram import estimate_ngram
 from speech.decoders.settings import DecoderSettings
@@ -113,7 +113,7 @@ class AlignedTargets(LabelTargets):
                 owners = torch.from_numpy(Targets.of(utterance, self.inventory).at(centres, STATES))
             else:
                 scores = log_likelihoods(scorer, observations)
-                found = force_states(
+                found = force_align(
                     _ACOUSTIC_SCALE * scores.amax(1).numpy(),
                     lattice.units,
                     lattice.finals,
@@ -122,7 +122,7 @@ class AlignedTargets(LabelTargets):
                 )
                 if found is None:
                     continue
-                states = torch.from_numpy(found[1])
+                states = torch.from_numpy(found.columns)
                 owners = states * count + scores[torch.arange(len(states)), :, states].argmax(1)
             if sums is None:
                 sums = torch.zeros(

@@ -76,7 +76,9 @@ def test_before_tuning_it_is_the_original_model_on_its_own_input(kind, normalise
     for row, wave in zip(found, waves, strict=True):
         expected = original(**preparing(wave, sampling_rate=16000, return_tensors="pt"))[0][0]
         expected = torch.nn.functional.layer_norm(expected, [8])
-        torch.testing.assert_close(row[: len(expected)], expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(row[::2][: len(expected), :8], expected, atol=1e-4, rtol=0)
+    assert extractor.grid.centres(2).tolist() == [200, 360]
+    assert [len(f) for f in features] == [extractor.frame_count(len(wave)) for wave in waves]
 
 
 def test_fine_tuning_starts_frozen_resumes_exactly_and_needs_no_original(

@@ -19,6 +19,9 @@ augment:
 optimizer:
   lr: 4.0e-3
   weight_decay: 0.1
+decoder:
+  prior_scale: 0.0
+  lm_weight: 0.5  # Dev is too small to tune both weights on.
 trainer:
   max_epochs: 80
   eval_every_epochs: 10

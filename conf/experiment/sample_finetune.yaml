@@ -16,13 +16,17 @@ model:
 loss:
   label_smoothing: 0.05
 augment:
-  variants: 4
+  variants: 8
   speed: 0.1
   noise_probability: 0.2
   crop_frames: 0
+  frequency_masks: 2  # Here a band is a run of the convolutions' 512 channels.
+  frequency_mask_bins: 64
+finetune:
+  mask_share: 0.15
 optimizer:
   warmup_epochs: 2
 trainer:
-  max_epochs: 10
+  max_epochs: 24
   ema_decay: 0.0  # It would be a second copy of the encoder.
-  eval_every_epochs: 2
+  eval_every_epochs: 6

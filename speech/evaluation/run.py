@@ -119,13 +119,13 @@ def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> 
     """Apply the decoder overrides, and say whether its weights must be tuned again."""
     decoder, changes = model.decoder, config.decoder.given
     kind = model.head.decoder_class(changes.get("kind", decoder.settings.kind))
-    switched = is_ensemble or kind is not type(decoder)
+    switched = kind is not type(decoder)
+    kept = decoder.settings if is_ensemble else decoder  # Its settings hold what was not tuned.
     weights = {
-        key: None if switched else getattr(decoder, key)
-        for key in ("lm_weight", "insertion_penalty")
+        key: None if switched else getattr(kept, key) for key in ("lm_weight", "insertion_penalty")
     }
     model.use_decoder(replace(decoder.settings, **{**weights, **changes}))
-    return switched and any(kind.steps)
+    return (switched or is_ensemble) and any(kind.steps)
 
 
 def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:

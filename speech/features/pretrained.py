@@ -94,7 +94,8 @@ class PretrainedEncoder(_Pretrained):
 class EncoderConvolutions(_Pretrained):
     """For fine-tuning. These stay frozen, so their output is cached, and the rest is trained.
 
-    Its state holds their weights, so a checkpoint does not need the original encoder.
+    Its state holds their weights, so a checkpoint does not need the original encoder. It gives
+    `fineness` frames for each of the encoder's own, which are too coarse for phone boundaries.
     """
 
     def __init__(
@@ -110,11 +111,15 @@ class EncoderConvolutions(_Pretrained):
         self._normalises = state["normalises"] if state else normalises_its_input(settings.encoder)
         self._fingerprint = fingerprint(self._convolutions.cpu())
         self._convolutions.to(device)
+        last = self._convolutions.conv_layers[-1].conv
+        self.fineness, last.stride = model.config.conv_stride[-1], (1,)
+        self.grid = FrameGrid(self.grid.hop // self.fineness, self.grid.offset)
         self.planes, self.bins = 1, model.config.conv_dim[-1]
 
     @property
     def network_input(self) -> tuple[int, int]:
-        return self._model.config.hidden_size, self._model.config.hidden_size
+        inputs = self._model.config.hidden_size + self.bins
+        return inputs, inputs
 
     def new_transformer(self) -> Any:
         """A copy of the rest of the model, to be trained."""
@@ -131,7 +136,9 @@ class EncoderConvolutions(_Pretrained):
 
     @property
     def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {"normalises": self._normalises}, {"convolutions": self._fingerprint}
+        return {"normalises": self._normalises, "hop": self.grid.hop}, {
+            "convolutions": self._fingerprint
+        }
 
     @torch.no_grad()
     def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:

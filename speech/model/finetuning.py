@@ -14,12 +14,17 @@ from speech.runtime.devices import send
 
 
 class FineTuned(nn.Module):
-    """It reads the output of the encoder's convolutions. While `frozen`, only `top` learns."""
+    """It reads the output of the encoder's convolutions. While `frozen`, only `top` learns.
 
-    def __init__(self, encoder: Any, top: nn.Module, settings: FinetuneSettings) -> None:
+    The transformer takes one in every `fineness` frames, and `top` gets its output beside them all.
+    """
+
+    def __init__(
+        self, encoder: Any, top: nn.Module, fineness: int, settings: FinetuneSettings
+    ) -> None:
         super().__init__()
         self.encoder, self.top, self.settings, self.frozen = encoder, top, settings, False
-        self.stride, self.constructor = stride_of(top), top.constructor
+        self.fineness, self.stride, self.constructor = fineness, stride_of(top), top.constructor
         encoder.config.layerdrop = 0.0  # Every process of a job must train the same layers.
         if getattr(encoder, "masked_spec_embed", None) is None:
             encoder.masked_spec_embed = nn.Parameter(torch.zeros(encoder.config.hidden_size))
@@ -29,13 +34,18 @@ class FineTuned(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Any:
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.frozen):
-            projected = self.encoder.feature_projection(features)
+            projected = self.encoder.feature_projection(features[:, :: self.fineness])
             frames = projected[0] if isinstance(projected, tuple) else projected
             masked = self._random_spans(frames) if self.training else frames.new_zeros(1, 1).bool()
             frames = torch.where(masked[..., None], self.encoder.masked_spec_embed, frames)
-            real = torch.arange(frames.shape[1]) < lengths.cpu()[:, None]
+            real = torch.arange(frames.shape[1]) * self.fineness < lengths.cpu()[:, None]
             frames = self.encoder.encoder(frames, attention_mask=send(real, frames.device))[0]
-        return self.top(functional.layer_norm(frames, frames.shape[-1:]), lengths)
+        heard = frames.repeat_interleave(self.fineness, 1)[:, : features.shape[1]]
+        if self.training:  # Or the network would learn to do without the transformer there.
+            hidden = masked.repeat_interleave(self.fineness, 1)[:, : features.shape[1]]
+            features = features * ~hidden[..., None]
+        both = [functional.layer_norm(own, own.shape[-1:]) for own in (heard, features)]
+        return self.top(torch.cat(both, dim=-1), lengths)
 
     def _random_spans(self, frames: Tensor) -> Tensor:
         span, (batch, count, _) = self.settings.mask_frames, frames.shape
@@ -46,7 +56,7 @@ class FineTuned(nn.Module):
 def with_encoder(top: nn.Module, extractor: Extractor, settings: FinetuneSettings) -> nn.Module:
     """All that is trained on this extractor's features."""
     if isinstance(extractor, EncoderConvolutions):
-        return FineTuned(extractor.new_transformer(), top, settings)
+        return FineTuned(extractor.new_transformer(), top, extractor.fineness, settings)
     return top
 
 

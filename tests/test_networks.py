@@ -18,6 +18,7 @@ NETWORKS = [
     ("mgru", {"hidden_size": 9, "num_layers": 2}),
     ("mgru", {"hidden_size": 9, "num_layers": 2, "conv_channels": [3, 4], "conv_bins": 20}),
     ("mgru", {"hidden_size": 9, "activation": "tanh", "share_directions": False}),
+    ("mgru", {"hidden_size": 9, "num_layers": 1, "conv_channels": [3], "group_frames": 3}),
     ("sligru", {"hidden_size": 9, "num_layers": 2, "bidirectional": False}),
 ]
 CELLS = [Cell(), Cell(tanh=True), Cell(layer_norm=True), Cell(tanh=True, layer_norm=True)]

@@ -1,12 +1,13 @@
 """Augmentation. Waveform changes are cached variants; the rest act on features at each step."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import resample
+from speech.batching import acoustics
 from speech.batching.settings import AugmentSettings
 
 
@@ -18,16 +19,31 @@ class Variant:
     warp: float = 1.0
     snr_db: float | None = None
     noise_seed: int = 0
+    noise_colour: float | None = None
+    reverb_seconds: float | None = None
+    babble_snr_db: float | None = None
+    hum_snr_db: float | None = None
+    telephone: bool = False
+    codec: bool = False
 
     def apply(self, samples: np.ndarray) -> np.ndarray:
+        """In the order that sound takes: the room, the microphone, the line, the file."""
         samples = resample(samples, SAMPLE_RATE * self.speed)
-        if self.snr_db is None or not len(samples):
+        if not (count := len(samples)):
             return samples
         rng = np.random.default_rng(self.noise_seed)
-        white = rng.standard_normal(len(samples) + 1, np.float32)
-        noise = white[1:] + np.float32(rng.uniform(-0.5, 1.0)) * white[:-1]  # bright to dull
-        gain = np.sqrt(np.square(samples).mean() / np.square(noise).mean())
-        return samples + noise * np.float32(gain * 10 ** (-self.snr_db / 20))
+        if self.reverb_seconds is not None:
+            samples = acoustics.in_a_room(samples, self.reverb_seconds, rng)
+        if self.babble_snr_db is not None:
+            samples = acoustics.mixed(samples, acoustics.babble(samples, rng), self.babble_snr_db)
+        if self.snr_db is not None:
+            noise = acoustics.noise(count, self.noise_colour, rng)
+            samples = acoustics.mixed(samples, noise, self.snr_db)
+        if self.hum_snr_db is not None:
+            samples = acoustics.mixed(samples, acoustics.hum(count, rng), self.hum_snr_db)
+        if self.telephone:
+            samples = acoustics.over_a_telephone(samples, rng)
+        return acoustics.through_a_codec(samples, rng) if self.codec else samples
 
 
 CLEAN = Variant()
@@ -47,8 +63,28 @@ def variants_of(digest: str, settings: AugmentSettings) -> list[Variant]:
         warp = round(1 + settings.vtlp * rng.uniform(-1, 1), 2)
         snr_db, seed = round(rng.uniform(low, high), 1), int(rng.integers(1 << 31))
         noisy = rng.random() < settings.noise_probability
-        variants.append(Variant(speed, warp, snr_db, seed) if noisy else Variant(speed, warp))
+        variant = Variant(speed, warp, snr_db if noisy else None, seed)
+        variants.append(_with_surroundings(variant, settings))
     return variants
+
+
+def _with_surroundings(variant: Variant, settings: AugmentSettings) -> Variant:
+    """A generator of their own leaves the other draws as they are, whichever of these are on."""
+    rng = np.random.default_rng([variant.noise_seed, 1])
+
+    def sometimes(chance: float, bounds: tuple[float, ...]) -> float | None:
+        value = round(rng.uniform(bounds[0], bounds[1]), 2)
+        return value if rng.random() < chance else None
+
+    return replace(
+        variant,
+        noise_colour=sometimes(bool(settings.noise_colour), settings.noise_colour or (0, 0)),
+        reverb_seconds=sometimes(settings.reverb_probability, settings.reverb_seconds),
+        babble_snr_db=sometimes(settings.babble_probability, settings.babble_snr_db),
+        hum_snr_db=sometimes(settings.hum_probability, settings.hum_snr_db),
+        telephone=rng.random() < settings.telephone_probability,
+        codec=rng.random() < settings.codec_probability,
+    )
 
 
 def random_span(size: int, longest: int, rng: np.random.Generator) -> slice:

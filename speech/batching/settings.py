@@ -1,9 +1,19 @@
 """Augmentation's settings. All is off by default. Frames are counted before any stacking."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from speech.errors import require, require_at_most, require_non_negative
+
+_CHANCES = [f"{kind}_probability" for kind in "noise reverb babble hum telephone codec".split()]
+_RANGES = {
+    "noise_snr_db": (-math.inf, math.inf),
+    "noise_colour": (-2, 4),
+    "reverb_seconds": (0.01, 5),
+    "babble_snr_db": (-100, 200),
+    "hum_snr_db": (-100, 200),
+}
 
 
 @dataclass(frozen=True)
@@ -13,7 +23,17 @@ class AugmentSettings:
     speed: float = 0.0  # 0.1 spreads the copies from 0.9 to 1.1 times the speed.
     vtlp: float = 0.0  # 0.1 warps each copy's frequencies by a factor from 0.9 to 1.1.
     noise_probability: float = 0.0  # The share of copies that get coloured noise,
-    noise_snr_db: tuple[float, ...] = (15.0, 50.0)  # at a signal-to-noise ratio in this range.
+    noise_snr_db: tuple[float, ...] = (15.0, 50.0)  # at a signal-to-noise ratio in this range,
+    # and of a colour in this one: 0 is white, 1 pink and 2 brown. None stays near white.
+    noise_colour: tuple[float, ...] | None = None
+    reverb_probability: float = 0.0  # A generated room,
+    reverb_seconds: tuple[float, ...] = (0.15, 0.9)  # which takes this long to decay by 60 dB.
+    babble_probability: float = 0.0  # A crowd, made of the utterance played backwards.
+    babble_snr_db: tuple[float, ...] = (8.0, 25.0)
+    hum_probability: float = 0.0  # The mains, with harmonics.
+    hum_snr_db: tuple[float, ...] = (10.0, 35.0)
+    telephone_probability: float = 0.0  # Only the band from about 300 to 3,400 Hz.
+    codec_probability: float = 0.0  # MP3, Opus or GSM, at a low bit rate.
 
     # The rest are drawn again for each example.
     gain_db: float = 0.0  # Up to this much gain, after level normalisation.
@@ -39,18 +59,21 @@ class AugmentSettings:
         require_at_most(10**9, **numbers)
         require(self.speed <= 0.5, "speed is the largest change, at most 0.5: 0.1 is 0.9 to 1.1")
         require(self.vtlp <= 0.3, "vtlp is the largest change, at most 0.3: 0.1 is 0.9 to 1.1")
-        snr = self.noise_snr_db
-        require(len(snr) == 2 and snr[0] <= snr[1], "noise_snr_db must be [lowest,highest]")
+        for key, (least, most) in _RANGES.items():
+            if (own := getattr(self, key)) is not None:
+                require(len(own) == 2 and own[0] <= own[1], f"{key} must be [lowest,highest]")
+                require(least <= own[0] and own[1] <= most, f"{key} must be from {least} to {most}")
         require(
             self.variants > 0 or not self.changes_waveform,
-            "variants must be above 0 for speed, vtlp or noise. `augment=none` turns all off",
+            "variants must be above 0 to change the waveform. `augment=none` turns all off",
         )
 
     @property
     def waveform(self) -> tuple[object, ...]:
         """The settings that decide the cached copies."""
-        return self.variants, self.speed, self.vtlp, self.noise_probability, self.noise_snr_db
+        names = "variants", "speed", "vtlp", *_CHANCES, *_RANGES
+        return tuple(getattr(self, name) for name in names)
 
     @property
     def changes_waveform(self) -> bool:
-        return bool(self.speed or self.vtlp or self.noise_probability)
+        return any(getattr(self, name) for name in ("speed", "vtlp", *_CHANCES))

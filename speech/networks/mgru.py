@@ -11,6 +11,7 @@ from speech.errors import require, require_at_most, require_fraction, require_po
 from speech.networks.constructor import register_class
 from speech.networks.dropout import Dropout
 from speech.networks.frontend import ConvFrontEnd
+from speech.networks.grouping import Ungrouping, in_groups
 from speech.networks.limits import MAX_LAYERS, require_buildable
 from speech.networks.packing import FrameNorm, Packing
 from speech.networks.products import Linear
@@ -61,6 +62,7 @@ class MinimalGRUNet(nn.Module):
         conv_channels: Sequence[int] = (),
         conv_bins: int | None = None,
         backend: BackendName = "auto",
+        group_frames: int = 1,
     ) -> None:
         super().__init__()
         require_positive(input_dim=input_dim, output_dim=output_dim)
@@ -68,10 +70,12 @@ class MinimalGRUNet(nn.Module):
         require_at_most(MAX_LAYERS, num_layers=num_layers)
         require_fraction(dropout=dropout, layer_dropout=layer_dropout)
         require(activation in ("relu", "tanh"), f"activation is relu or tanh, not {activation!r}")
+        require(1 <= group_frames <= 8, f"group_frames must be from 1 to 8, not {group_frames}")
         self.backend = backend
+        frame_dim, input_dim = input_dim, input_dim * group_frames
         self.front_end = None
         if conv_channels:
-            bins = conv_bins if conv_bins is not None else _guess_bins(input_dim)
+            bins = conv_bins if conv_bins is not None else _guess_bins(frame_dim)
             self.front_end = ConvFrontEnd(input_dim, bins, conv_channels)
             input_dim = self.front_end.output_dim
         cell = Cell(tanh=activation == "tanh", layer_norm=layer_norm)
@@ -86,17 +90,28 @@ class MinimalGRUNet(nn.Module):
             for size in [input_dim] + [directions * hidden_size] * (num_layers - 1)
         )
         self.drop = Dropout(layer_dropout)
-        self.output = Linear(directions * hidden_size, output_dim)
+        width, self.ungrouping = directions * hidden_size, None
+        if group_frames > 1:
+            narrow = -(-hidden_size // 2)
+            width, self.ungrouping = narrow, Ungrouping(frame_dim, width, group_frames, narrow)
+        self.output = Linear(width, output_dim)
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""
         packing = Packing(features, lengths)
         frames = packing.pack(features)
+        if self.ungrouping is None:
+            return packing.unpack(self.output(self._states(frames, packing)))
+        groups, grouped = in_groups(frames, packing, self.ungrouping.size)
+        frames = self.ungrouping(self._states(groups, grouped), grouped, frames, packing)
+        return packing.unpack(self.output(frames))
+
+    def _states(self, frames: Tensor, packing: Packing) -> Tensor:
         if self.front_end is not None:
             frames = self.drop(self.front_end(frames, packing))
         for layer in self.layers:
             frames = self.drop(layer(frames, packing, self.backend))
-        return packing.unpack(self.output(frames))
+        return frames
 
 
 def _guess_bins(input_dim: int) -> int:

@@ -127,10 +127,13 @@ class Assembly:
             grid = extractor.grid.stacked(config.features.stack * stride_of(network))
             counts = targets.counts(head, grid, config.decoder)
             decoder = head.decoder_class(config.decoder.kind).untuned(head, counts, config.decoder)
-        bands = [is_wideband(utterance.read()) for utterance in evenly_chosen(train, 8)]
-        wideband = bands.count(False) < len(bands) / 4
+        wideband = old.wideband if old and resuming else self._needs_the_whole_band()
         model = Model(extractor, statistics, network.to(device), head.to(device), decoder, wideband)
         return model, TrainingSet(targets, self.cache, model, config.augment)
+
+    def _needs_the_whole_band(self) -> bool:
+        bands = [is_wideband(u.read()) for u in evenly_chosen(self.corpus.split("train"), 8)]
+        return bands.count(False) < len(bands) / 4 and not self.config.augment.telephone_probability
 
     def _inventory(self, old: Model | None) -> Inventory:
         """An earlier model keeps its own, as long as that has all of this corpus's phones."""

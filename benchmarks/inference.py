@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from rapidfuzz.distance import Indel
 
 from benchmarks.conditions import CONDITIONS
 from benchmarks.timing import print_table, run_python
+from benchmarks.word_edges import edge_errors, spoken_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio
@@ -21,11 +21,10 @@ from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
-from speech.files import read_text
 from speech.inference.segments import Word
 from speech.model.checkpoint import load_checkpoint
 from speech.runtime.logs import collected_warnings
-from speech.text.intervals import Interval, parse_timed_lines
+from speech.text.intervals import Interval
 from speech.text.timit import timit_inventory
 
 PARTS = ["robustness", "words", "speed", "hour", "files"]
@@ -50,30 +49,15 @@ def robustness(recognizer: Recognizer, utterances: Sequence[Utterance], scratch:
     print_table(["Recording", "PER"], rows)
 
 
-def _spoken(utterance: Utterance) -> list[Interval]:
-    labels = utterance.audio.with_suffix(".WRD" if utterance.audio.stem.isupper() else ".wrd")
-    return parse_timed_lines(read_text(labels), labels) or []
-
-
-def _misses(true: Sequence[Interval], found: Sequence[Word]) -> np.ndarray:
-    """Each start's and end's error in seconds. A word that was not aligned counts as missed."""
-    edges = np.full((len(true), 2), np.inf)
-    labels = [word.label for word in true], [word.word for word in found]
-    for at, first, count in Indel.opcodes(*labels).as_matching_blocks():
-        own = [(word.start, word.end) for word in found[first : first + count]]
-        edges[at : at + count] = np.reshape(own, (-1, 2))
-    return np.abs(edges - [word[:2] for word in true]).ravel()
-
-
 def words(recognizer: Recognizer, utterances: Sequence[Utterance]) -> None:
     """Word edges against the .wrd files, and how often a right or a wrong text is flagged."""
-    texts = [" ".join(word.label for word in _spoken(utterance)) for utterance in utterances]
+    texts = [" ".join(word.label for word in spoken_words(utterance)) for utterance in utterances]
     right, wrong = (
         [recognizer.align(u.audio, text) for u, text in zip(utterances, own, strict=True)]
         for own in (texts, [*texts[1:], texts[0]])
     )
     misses = np.concatenate(
-        [_misses(_spoken(u), own.words) for u, own in zip(utterances, right, strict=True)]
+        [edge_errors(spoken_words(u), own.words) for u, own in zip(utterances, right, strict=True)]
     )
     header = [f"Word edges within {ms} ms" for ms in (10, 20, 50)]
     row = [f"{np.mean(misses <= ms / 1000):.1%}" for ms in (10, 20, 50)]
@@ -94,7 +78,8 @@ def hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path, hours
                 break
             file.write(utterance.read())
             own = [
-                Interval(now + start, now + end, word) for start, end, word in _spoken(utterance)
+                Interval(now + start, now + end, word)
+                for start, end, word in spoken_words(utterance)
             ]
             spans[missing := rng.random() < 0.1].append(Interval(own[0].start, own[-1].end, ""))
             true, now = true if missing else true + own, now + utterance.samples / SAMPLE_RATE
@@ -104,7 +89,7 @@ def hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path, hours
         "-m", "speech", "align", checkpoint, scratch / "long.wav", *options
     )
     found = json.loads((scratch / "long/long.json").read_bytes())
-    misses = _misses(true, [Word(**word) for word in found["words"]])
+    misses = edge_errors(true, [Word(**word) for word in found["words"]])
     starts, ends = np.reshape([(d["start"], d["end"]) for d in found["doubtful"]], (-1, 2)).T
 
     def reported(sentences: list[Interval], least: float) -> str:
@@ -119,7 +104,7 @@ def hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path, hours
 
 def files(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
     """One word in each file, all in one folder."""
-    word, seconds = max(_spoken(utterances[0]), key=lambda w: w.end - w.start), []
+    word, seconds = max(spoken_words(utterances[0]), key=lambda w: w.end - w.start), []
     samples = utterances[0].read()[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
     for count in (2_000, 20_000):
         (folder := scratch / str(count)).mkdir()
@@ -135,20 +120,19 @@ def files(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> N
 def speed(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
     speech = np.concatenate([read_audio(utterance.audio) for utterance in utterances])
     soundfile.write(scratch / "hour.wav", np.resize(speech, 3600 * SAMPLE_RATE), SAMPLE_RATE)
-    command = "-m", "speech", "transcribe", checkpoint
-    pairs = [
-        (run_python(*command, utterances[0].audio)[0], run_python("-c", "import torch")[0])
-        for _ in range(5)
-    ]
-    short, bare = map(statistics.median, zip(*pairs, strict=True))
-    seconds, memory = run_python(*command, scratch / "hour.wav")
-    row = [
-        f"{3600 / seconds:.0f}× real time",
-        f"{memory:.2f} GB",
-        f"{short:.2f} s",
-        f"{bare:.2f} s",
-    ]
-    print_table(["An hour of audio", "Peak memory", "One short file", "`import torch`"], [row])
+    transcribe = "-m", "speech", "transcribe", checkpoint
+    align = "-m", "speech", "align", checkpoint, "--out", scratch / "short"
+    commands = (
+        (*transcribe, utterances[0].audio),
+        (*align, utterances[0].audio),
+        ("-c", "import torch"),
+    )
+    rounds = [[run_python(*command)[0] for command in commands] for _ in range(5)]
+    seconds, memory = run_python(*transcribe, scratch / "hour.wav")
+    row = [f"{3600 / seconds:.0f}× real time", f"{memory:.2f} GB"]
+    row += [f"{statistics.median(own):.2f} s" for own in zip(*rounds, strict=True)]
+    header = ["Transcribing an hour", "Peak memory", "One short file", "Aligning it"]
+    print_table([*header, "`import torch`"], [row])
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from speech.decoders.decoder import Decoder
     from speech.errors import SpeechError
     from speech.evaluation.run import evaluate
+    from speech.inference.export.run import export
     from speech.inference.recognizer import Recognizer
     from speech.losses.head import Head, register_head
     from speech.model.checkpoint import get_loadable_checkpoint
@@ -44,6 +45,7 @@ __all__ = [
     "SpeechError",
     "TIMITTrainer",
     "evaluate",
+    "export",
     "get_forward_context",
     "get_loadable_checkpoint",
     "get_networks",
@@ -62,6 +64,7 @@ _EXPORTS = {
     "decoders.decoder": ["Decoder"],
     "errors": ["SpeechError"],
     "evaluation.run": ["evaluate"],
+    "inference.export.run": ["export"],
     "inference.recognizer": ["Recognizer"],
     "losses.head": ["Head", "register_head"],
     "model.checkpoint": ["get_loadable_checkpoint"],

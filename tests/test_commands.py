@@ -150,19 +150,24 @@ def test_a_sweep_leaves_a_folder_for_each_job(speech, base_arguments):
     assert_same_run(runs[3], "alone")
 
 
-def test_the_wheel_trains_and_evaluates_in_an_empty_folder(tiny, tmp_path):
+def test_the_wheel_aligns_trains_and_evaluates_in_an_empty_folder(tiny, tmp_path, corpus_root):
     built = python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=PROJECT)
     assert built.returncode == 0, built.stderr
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    audio = str(next(corpus_root.rglob("SA1.WAV")))
     code = f"""
+import socket, sys
 import speech.cli
+sys.modules["transformers"] = socket.socket.connect = None
 assert speech.cli.__file__.startswith({str(tmp_path)!r})
+assert not speech.cli.main(["align", "english", {audio!r}, "--out", "grids", "--report"])
 assert not speech.cli.main(["train", *{tiny!r}, "model.backend=portable", "hydra.run.dir=run"])
 assert not speech.cli.main(["evaluate", "checkpoint=run", "hydra.run.dir=out"])
 """
     done = python("-c", code, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")})
     assert done.returncode == 0, done.stderr
     assert read_results("out")["utterances"] == 6
+    assert 'name = "words"' in Path("grids/SA1.TextGrid").read_text()
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])

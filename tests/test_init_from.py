@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pytest
 import torch
 from conftest import read_last, read_results
 
-from speech import evaluate
+from speech import evaluate, load_config
 
 
 @pytest.fixture
@@ -67,3 +69,13 @@ def test_bare_weights_need_their_sizes_and_are_of_unknown_origin(speech, tiny, t
     assert read_results("run")["notes"] == [
         "it started from weights whose training data is unknown"
     ]
+
+
+def test_an_experiment_keeps_the_settings_of_the_one_it_builds_on():
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_text(
+        "# @package _global_\ndefaults: [sample_from_english]"
+    )
+    inherited = load_config("experiment=mine").model
+    assert inherited == load_config("experiment=sample_from_english").model
+    assert inherited["layer_dropout"] != load_config("init_from=english").model["layer_dropout"]

@@ -149,8 +149,8 @@ def test_it_resumes_exactly(speech, tiny, loss):
 
 def test_an_ensemble_averages_posteriors_and_refuses_strangers(speech, base_arguments, unheard):
     for name, option in {
-        "a (1)": "seed=1",
-        "b": "seed=2",
+        "a (1)": "seed=2",
+        "b": "decoder.lm_weight=0.77",
         "c": "loss.phones=48",
         "d": "features.deltas=1",
     }.items():
@@ -165,5 +165,6 @@ def test_an_ensemble_averages_posteriors_and_refuses_strangers(speech, base_argu
         "evaluate.ensemble"
         in speech("report", "out", evaluate("b", folder="one", report=False) and "one").out
     )
+    assert evaluate(["b", "a (1)"]).decoder["lm_weight"] == 0.77
     for other, cause in {"c": "in its phones", "d": "in its features", "b": "stands twice"}.items():
         assert cause in speech("evaluate", f"checkpoint=[b,{other}]", fails=True).err

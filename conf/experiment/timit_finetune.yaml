@@ -4,5 +4,9 @@ defaults:
   - sample_finetune
   - override /data: timit
 
+augment:
+  variants: 2  # Each takes 2.3 GB of cache.
 trainer:
   batch_size: 8
+  max_epochs: 10
+  eval_every_epochs: 1

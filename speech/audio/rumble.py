@@ -7,6 +7,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.runtime.compiled import compiled
 
+OFFSET_SAMPLES = 1600  # Their mean is taken out first, or the start would be a step.
 _NULLS_HZ = (0.0, 50.0, 60.0)
 
 
@@ -33,7 +34,7 @@ def sections(cutoff: float) -> np.ndarray:
 @compiled()
 def _filter(samples: np.ndarray, rows: np.ndarray) -> np.ndarray:
     filtered, state = np.empty_like(samples), np.zeros((3, 2))
-    offset = samples[:1600].mean() if len(samples) else 0.0  # Or the start would be a step.
+    offset = samples[:OFFSET_SAMPLES].mean() if len(samples) else 0.0
     for index in range(len(samples)):
         value = samples[index] - offset + 1e-20  # Denormal numbers are slow.
         for row in range(3):

@@ -78,11 +78,21 @@ def _parser() -> argparse.ArgumentParser:
         )
     compare.add_argument("--json", action="store_true", help="print one JSON object")
 
-    def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
-        command = add(name, "inference", summary)
+    def add_with_model(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        command = add(name, module, summary)
         command.add_argument(
-            "checkpoint", type=user_path, metavar="CHECKPOINT", help="a file or a run folder"
+            "checkpoint",
+            type=user_path,
+            metavar="CHECKPOINT",
+            help="english, a file or a run folder",
         )
+        return command
+
+    export = add_with_model("export", "export", "write a model and its features as one ONNX file")
+    export.add_argument("--out", type=user_path, metavar="FILE.onnx", required=True)
+
+    def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
+        command = add_with_model(name, "inference", summary)
         command.add_argument(
             "audio", type=user_path, nargs="+", metavar="AUDIO", help="files or folders"
         )
@@ -134,5 +144,8 @@ def _parser() -> argparse.ArgumentParser:
         type=user_path,
         metavar="FILE",
         help="in the model's phones; English adds to CMUdict",
+    )
+    align.add_argument(
+        "--report", action="store_true", help="also write a page to see and hear each result"
     )
     return parser

@@ -19,7 +19,14 @@ from speech.inference.jobs import Job, OutputFolder, for_channels, passed_over, 
 from speech.inference.output_formats import FORMATS
 from speech.inference.recognizer import Recognizer, check_posteriorgram_options
 from speech.inference.summary import Outcome, write_summary
-from speech.inference.tasks import Aligning, Posteriorgrams, Task, Transcribing, failure
+from speech.inference.tasks import (
+    PAGE_SUFFIX,
+    Aligning,
+    Posteriorgrams,
+    Task,
+    Transcribing,
+    failure,
+)
 from speech.runtime.threads import sharing_the_cores
 from speech.text.lexicon import save_guesses
 
@@ -69,7 +76,9 @@ def _task(options: Namespace) -> Task:
     if options.command == "transcribe":
         return Transcribing(recognizer, options.phones, options.format)
     lexicon = recognizer.lexicon(options.dictionary) if options.source == "words" else None
-    return Aligning(recognizer, options.phones, options.format, lexicon, options.listed)
+    return Aligning(
+        recognizer, options.phones, options.format, lexicon, options.listed, options.report
+    )
 
 
 @sharing_the_cores()
@@ -81,8 +90,10 @@ def _run(jobs: list[Job], options: Namespace, task: Task, suffix: str) -> int:
         try:
             if options.skip_existing and (done := options.out / f"{job.name}{suffix}").is_file():
                 outcomes.append(Outcome(job.audio, job.channel, summary.SKIPPED, result=done))
-            else:
-                work.append((job, folder.target(job, suffix) if folder else None))
+                continue
+            if folder and getattr(options, "report", False):
+                folder.target(job, PAGE_SUFFIX)
+            work.append((job, folder.target(job, suffix) if folder else None))
         except SpeechError as error:
             outcomes.append(failure(job, str(error)))
             _log(outcomes[-1])

@@ -55,10 +55,12 @@ class Lattice:
     def add_silence(self, after: Sequence[int], label: str = "", word: int = NO_WORD) -> list[int]:
         return self.add(self.inventory.pauses[0], after, word, label=label)
 
-    def add_left_out(self, after: Sequence[int]) -> list[int]:
+    def add_left_out(self, after: Sequence[int], extra: float = 0.0) -> list[int]:
         if self.leeway is None:
             return []
-        return self._append(Unit(len(self.inventory), tuple(after), self.leeway * _LEFT_OUT_COST))
+        return self._append(
+            Unit(len(self.inventory), tuple(after), self.leeway * _LEFT_OUT_COST + extra)
+        )
 
     def add_bypass(self, after: Sequence[int], bypass: Sequence[int], phones: int) -> list[int]:
         """The ways past a word, from the units before it or from the ways past the word before."""
@@ -81,10 +83,11 @@ def word_lattice(
     pauses = [pause for pause in reversed(inventory.pauses) if pause in inventory.phones]
     ends = [START, *lattice.add_silence([START])]
     for word, pronunciations in enumerate(words):
+        lone = (leeway or 0) * _LONE_WORD_COST * (word > 0 and len(words[word - 1][0]) <= 2)
         if word:
-            cost = _PAUSE_COST + (leeway or 0) * _LONE_WORD_COST * (len(words[word - 1][0]) <= 2)
+            cost = _PAUSE_COST + lone
             ends = [*ends, *(u for p in pauses for u in lattice.add(p, ends, NO_WORD, cost))]
-        ends = [*ends, *lattice.add_left_out(ends)]
+        ends = [*ends, *lattice.add_left_out(ends, lone)]
         bypass = lattice.add_bypass(ends, bypass, len(pronunciations[0]))
         ends = [
             end

@@ -12,8 +12,8 @@ from torch import Tensor
 from speech.features.settings import FeatureSettings
 
 # Frames this far under the speech level, in dB, stay out of an utterance's statistics.
-_SPEECH_RANGE_DB = 30.0
-_EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
+SPEECH_RANGE_DB = 30.0
+EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ def speech_level(power: Tensor, hop: int) -> tuple[Tensor, Tensor]:
     ranked = decibels.sort(descending=True).values
     background = torch.maximum(ranked[len(ranked) * 9 // 10], ranked[0] - 80)
     # A lone short word is all loudest moments, so at most a third of the activity is capped.
-    capped = ((ranked > background + 15).sum() // 3).clamp(max=_EVENT_SAMPLES // hop)
+    capped = ((ranked > background + 15).sum() // 3).clamp(max=EVENT_SAMPLES // hop)
     decibels = torch.minimum(decibels, ranked[capped])
     level = decibels @ (decibels * (math.log(10) / 20)).softmax(0)
-    near = ((decibels - level + _SPEECH_RANGE_DB) / 6 + 0.5).clamp(0, 1)
+    near = ((decibels - level + SPEECH_RANGE_DB) / 6 + 0.5).clamp(0, 1)
     return 10 ** (level / 10), near / near.sum()

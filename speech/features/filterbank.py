@@ -47,7 +47,7 @@ class Filterbank(Extractor):
         self._warped: dict[float, Tensor] = {}
         margin = settings.fft_size - settings.window
         window = torch.hann_window(settings.window, device=device)
-        self._window = functional.pad(window, (margin // 2, margin - margin // 2))
+        self.window = functional.pad(window, (margin // 2, margin - margin // 2))
         self._dct = dct(settings.num_mels, self.bins).to(device)
 
     def frame_count(self, samples: int) -> int:
@@ -76,8 +76,8 @@ class Filterbank(Extractor):
             wave = wave - self.settings.preemphasis * functional.pad(wave[:-1], (1, 0))
         size = self.settings.fft_size
         frames = functional.pad(wave, (size // 2, size // 2)).unfold(0, size, self.settings.hop)
-        spectrum = torch.view_as_real(torch.fft.rfft(frames * self._window))
-        return spectrum.flatten(1).square_() @ self._filters_for(warp)
+        spectrum = torch.view_as_real(torch.fft.rfft(frames * self.window))
+        return spectrum.flatten(1).square_() @ self.filters_for(warp)
 
     def from_log_mel(self, log_mel: Tensor) -> Tensor:
         planes = [log_mel @ self._dct if self.settings.kind == "mfcc" else log_mel]
@@ -90,7 +90,7 @@ class Filterbank(Extractor):
         curves = _NEPERS_PER_DB * torch.stack([torch.ones_like(tilt), tilt])
         return torch.cat([self.from_log_mel(curve[None]) for curve in curves]).cpu().numpy()
 
-    def _filters_for(self, warp: float) -> Tensor:
+    def filters_for(self, warp: float) -> Tensor:
         """Each row stands twice, so that the product also adds real and imaginary squares."""
         if (rows := self._warped.get(warp)) is None:
             filters = self._filters.numpy()

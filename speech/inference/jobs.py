@@ -19,7 +19,18 @@ from speech.errors import SpeechError, require
 from speech.files import walk
 from speech.inference.recognizer import Recognizer
 
-_COMPANIONS = (".txt", ".lab", ".phn", ".wrd", ".textgrid", ".srt", ".vtt", ".dict", "summary.csv")
+_COMPANIONS = (
+    ".txt",
+    ".lab",
+    ".phn",
+    ".wrd",
+    ".textgrid",
+    ".srt",
+    ".vtt",
+    ".dict",
+    ".html",
+    "summary.csv",
+)
 
 logger = logging.getLogger(__name__)
 

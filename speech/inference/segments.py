@@ -76,12 +76,12 @@ class Symbols:
         self.silence = self.of_class[inventory.silence] or ""
         self.labels = sorted({symbol for symbol in self.of_class if symbol})
         merges = [[symbol == label for label in self.labels] for symbol in self.of_class]
-        self._merges = np.array(merges, np.float32)
+        self.merges = np.array(merges, np.float32)
 
     def merge(self, posteriors: np.ndarray) -> np.ndarray:
         """(frames, classes) -> (frames, labels). A deleted class's share goes to all the rest."""
         # einsum, because numpy's own threads would wake and compete with torch's.
-        merged = np.einsum("fc,cl->fl", posteriors, self._merges) + 1e-30
+        merged = np.einsum("fc,cl->fl", posteriors, self.merges) + 1e-30
         return merged / merged.sum(1, keepdims=True)
 
 

@@ -20,6 +20,8 @@ from speech.runtime.logs import collected_warnings
 from speech.text.lexicon import Lexicon
 from speech.text.transcripts import find_transcript, read_transcript
 
+PAGE_SUFFIX = ".html"
+
 logger = logging.getLogger(__name__)
 
 
@@ -100,6 +102,7 @@ class Aligning(Transcribing):
 
     lexicon: Lexicon | None
     listed: dict[Path, list[Utterance]] = field(default_factory=dict)
+    report: bool = False
 
     def run(self, job: Job, outcome: Outcome) -> None:
         kind, name = "words" if self.lexicon else "phones", "its transcript"
@@ -125,12 +128,12 @@ class Aligning(Transcribing):
             speakers = spans.align_each(utterances, self._align_span, duration)
             found = spans.together(speakers.values())
         self._judge(found, name, outcome)
-        self.write(
-            Annotation(
-                job.audio, job.source, found.duration, found.phones, found, speakers, job.channel
-            ),
-            outcome,
+        annotation = Annotation(
+            job.audio, job.source, found.duration, found.phones, found, speakers, job.channel
         )
+        self.write(annotation, outcome)
+        if self.report and outcome.result:
+            _write_page(outcome.result.with_suffix(PAGE_SUFFIX), annotation)
 
     def _align(self, audio: Audio, text: str, channel: int | None = None) -> Alignment:
         if self.lexicon is None:
@@ -157,3 +160,14 @@ class Aligning(Transcribing):
             more = f", and {len(others):,} more places" if others else ""
             message = "Warning: %s: check %.2f to %.2f s (%s)%s."
             logger.warning(message, outcome.audio, first.start, first.end, first.reason, more)
+
+
+def _write_page(path: Path, annotation: Annotation) -> None:
+    from speech.inference.listening import MAX_MINUTES, write_page  # Few runs need its libraries.
+
+    if annotation.duration > 60 * MAX_MINUTES:
+        message = "Warning: %s: has no page, as it lasts over %d minutes. Open its result in Praat."
+        logger.warning(message, annotation.audio, MAX_MINUTES)
+        return
+    with collected_warnings():  # They were given when it was aligned.
+        write_page(path, annotation, Recording(annotation.audio, channel=annotation.channel))

@@ -14,7 +14,7 @@ from speech.losses.head import IMPOSSIBLE, Feed, Head, register_head
 from speech.losses.targets import Targets
 from speech.text.inventory import Inventory
 
-_SPIKE_DECAY, _SPIKE_REACH = 0.8, 10  # for each frame, and in frames
+SPIKE_DECAY, SPIKE_REACH = 0.8, 10  # for each frame, and in frames
 
 
 @register_head
@@ -50,8 +50,8 @@ class CTCHead(Head):
         """Blank frames continue the phone before them."""
         spikes = np.exp(log_probs[:, : self.blank]) + 1e-30
         weights = spikes.copy()
-        for distance in range(1, _SPIKE_REACH + 1):
-            weights[distance:] += _SPIKE_DECAY**distance * spikes[:-distance]
+        for distance in range(1, SPIKE_REACH + 1):
+            weights[distance:] += SPIKE_DECAY**distance * spikes[:-distance]
         return weights / weights.sum(1, keepdims=True)
 
     def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from speech.audio.reading import AUDIO_SUFFIXES
 from speech.errors import CheckpointError, explain_os_error
 from speech.files import atomic_path, user_path
 from speech.model.migrations import FORMAT_VERSION, migrate
+from speech.model.ready import ready_model
 from speech.model.run_folder import RunFolder
 from speech.runtime.records import copy_plain
 
@@ -61,8 +62,9 @@ def save_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
 
 
 def find_checkpoint(path: str | Path) -> Path:
-    """The file itself, or a run folder's best checkpoint (its last, where there is no best)."""
-    path = user_path(path)
+    """The file itself, a ready model, or a run folder's best checkpoint (or else its last)."""
+    if ready := ready_model(path := user_path(path)):
+        return ready
     in_folder = (
         folder / name for name in ("best.pt", "last.pt") for folder in (path / "checkpoints", path)
     )
@@ -84,7 +86,7 @@ def find_checkpoint(path: str | Path) -> Path:
     run = RunFolder(path.parent.parent)
     if path == run.best and run.lost_its_best:
         raise CheckpointError(f"{path}: has been deleted or moved. Restore it, or name {run.last}.")
-    raise CheckpointError(f"{path}: no such file. Name a checkpoint file or a run folder.")
+    raise CheckpointError(f"{path}: no such file. Name english, a checkpoint file or a run folder.")
 
 
 def load_checkpoint(path: str | Path) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from speech.errors import Interrupted, TrainingError, explaining_os_errors, requ
 from speech.evaluation.results import Results
 from speech.files import fresh_folder, user_path, write_text
 from speech.model.checkpoint import load_checkpoint, load_resumable
+from speech.model.ready import ready_model
 from speech.model.run_folder import RunFolder
 from speech.runtime.cluster import is_requeued, pass_on_warning, remember_job
 from speech.runtime.consent import remember_plugins
@@ -173,6 +174,7 @@ def _with_resolved_paths(config: TrainConfig, tree: Tree | Place) -> TrainConfig
     def absolute(path: str) -> str:
         return str(user_path(path).resolve())
 
+    start = config.init_from
     encoder, source = config.features.encoder, config.data.source
     source = tree.source if isinstance(tree, Place) else "synthetic" if tree.generated else source
     return replace(
@@ -189,7 +191,7 @@ def _with_resolved_paths(config: TrainConfig, tree: Tree | Place) -> TrainConfig
             encoder=absolute(encoder) if Path(absolute(encoder)).is_dir() else encoder,
         ),
         plugins=tuple(map(absolute, config.plugins)),
-        init_from=config.init_from and absolute(config.init_from),
+        init_from=absolute(start) if start and not ready_model(user_path(start)) else start,
     )
 
 

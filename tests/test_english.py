@@ -1,0 +1,92 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import read_last, read_results
+
+from benchmarks.english import Ours, figures
+from speech import Recognizer, SpeechError, evaluate, load_config
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import find_tree
+from speech.model.checkpoint import find_checkpoint, load_checkpoint
+from speech.runtime.records import flatten
+from speech.text.arpabet import CMUDICT_PHONES
+
+
+def test_it_keeps_its_phones_its_rate_and_its_size():
+    found = Recognizer.load("english", "cpu").posteriorgram(np.ones(1600), 16000)
+    assert found.phones == [*CMUDICT_PHONES, "sil"]
+    assert found.times == pytest.approx(0.01 * np.arange(11))
+    assert find_checkpoint("english").stat().st_size <= 8e6
+
+
+def test_it_is_what_its_recipe_trains_and_has_heard_nothing_else():
+    run, recipe = (
+        load_checkpoint("english")["run"],
+        flatten(load_config("experiment=english").record()),
+    )
+    recorded = flatten(run["config"])
+    assert {key for key in recorded if recorded[key] != recipe[key]} <= {"report"}
+    assert (run["corpus"]["kind"], run["ancestors"]) == ("librispeech", [])
+    assert run["epoch"] == recipe["trainer.max_epochs"]
+    assert not Path(run["corpus"]["root"]).is_absolute()
+
+
+def test_a_real_path_wins_but_a_folder_of_recordings_is_not_in_the_way(trained_run):
+    ready, own = find_checkpoint("english"), Path("english")
+    own.mkdir()
+    (own / "talk.wav").touch()
+    assert find_checkpoint("english") == ready
+    (own / "config.yaml").touch()
+    with pytest.raises(SpeechError, match="holds no checkpoints"):
+        find_checkpoint("english")
+    shutil.copytree(trained_run, own, dirs_exist_ok=True)
+    assert "h#" in Recognizer.load("english", "cpu").symbols()
+    shutil.rmtree(own)
+    shutil.copy(trained_run / "checkpoints/best.pt", own)
+    assert find_checkpoint("english") == own
+    with pytest.raises(SpeechError, match="no such file"):
+        find_checkpoint("models/english")
+
+
+def test_a_run_carries_it_on_and_resumes_without_transformers(speech, base_arguments, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    options = "experiment=sample_from_english", "data.source=auto", "augment.variants=2"
+    speech("train", *base_arguments, *options, "trainer.max_steps=1", "hydra.run.dir=run")
+    speech("train", "resume=run", "trainer.max_steps=2")
+    own, ready = read_last("run"), load_checkpoint("english")
+    assert own["run"]["config"]["init_from"] == "english" and len(own["phones"]) == 61
+    key = "layers.0.recurrent"
+    torch.testing.assert_close(own["net"][key], ready["net"][key], atol=0.01, rtol=0)
+    assert (
+        "it started from weights trained on the librispeech corpus" in read_results("run")["notes"]
+    )
+
+
+def test_it_hears_and_aligns_real_speech(real_data):
+    root = real_data / "timit-sample"
+    dev, system = read_corpus(find_tree(root)).split("dev"), Ours("english")
+    per, within_20, within_50 = figures(system, dev, "As recorded")
+    assert per < 38 and within_20 > 70 and within_50 > 92
+    scored = evaluate("english", "dev", protocol="no_silence", data={"root": str(root)})
+    assert scored.per == pytest.approx(per, abs=1.5)
+    assert figures(system, dev, "Telephone")[0] < per + 10
+
+
+def test_it_places_every_word_of_the_hard_cases(speech, real_data):
+    folder = real_data / "hard-cases"
+    for name, case in json.loads((folder / "expected.json").read_bytes()).items():
+        options = "--format", "json", "--out", "out", *case.get("options", ())
+        speech("align", "english", folder / name, *options)
+        words = json.loads(Path("out", name).with_suffix(".json").read_bytes())["words"]
+        spoken = [word for word in words if word["end"] > word["start"]]
+        if "speech_starts" in case:
+            assert spoken[0]["start"] == pytest.approx(case["speech_starts"], abs=0.1)
+            continue
+        for word, (text, start, end) in zip(spoken, case["words"], strict=True):
+            middle = (word["start"] + word["end"]) / 2
+            assert word["word"] == text and start - 0.05 <= middle <= end + 0.05, name

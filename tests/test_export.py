@@ -111,7 +111,7 @@ def test_what_cannot_be_exported_is_refused(
     speech, tiny, tiny_encoder, trained_run, corpus_copy, monkeypatch
 ):
     for folder, options, message in [
-        ("a", ["loss=attention"], "attention head cannot"),
+        ("a", ["loss=attention", "decoder=greedy"], "attention head cannot"),
         ("b", ["features=wav2vec2", f"features.encoder={tiny_encoder}"], "pretrained encoder"),
     ]:
         speech("train", *tiny, *options, "trainer.max_steps=1", f"hydra.run.dir={folder}")

@@ -31,6 +31,8 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
         "trainer.batch_size=1",
         "trainer.batch_seconds=null",
         "augment.variants=1",
+        "decoder.lm_weight=1",  # Tuning a model that knows nothing takes long.
+        "decoder.insertion_penalty=0",
     ]
     if "wav2vec2" in recipe or "finetune" in recipe:
         options += [f"features.encoder={request.getfixturevalue('tiny_encoder')}"]

@@ -18,7 +18,6 @@ augment:
   frequency_masks: 1
   frequency_mask_bins: 6
 optimizer:
-  lr: 2.0e-3
   weight_decay: 0.1
 decoder:
   prior_scale: 0.0

@@ -9,4 +9,4 @@ augment:
 trainer:
   batch_size: 8
   max_epochs: 10
-  eval_every_epochs: 1
+  eval_every_epochs: 2

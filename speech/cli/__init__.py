@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return 0
             from speech.cli.arguments import run_tool
 
-            return run_tool(arguments)
+            return run_tool(arguments, own_process=argv is None)
     except SpeechError as error:
         print(f"Error: {respell(str(error), spellings)}", file=sys.stderr)
     except BrokenPipeError:

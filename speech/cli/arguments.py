@@ -1,7 +1,9 @@
 """The arguments of every command but `train` and `evaluate`, which are Hydra's."""
 
 import argparse
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 from speech.files import user_path
@@ -9,13 +11,24 @@ from speech.inference.output_formats import FORMATS
 from speech.runtime.provenance import versions
 
 
-def run_tool(arguments: Sequence[str]) -> int:
+def run_tool(arguments: Sequence[str], own_process: bool) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     if options.command is None:
         parser.print_help()
         return 2
-    return getattr(import_module(f"speech.cli.{options.module}"), options.command)(options)
+    with _sparing_the_collector() if own_process else nullcontext():
+        module = import_module(f"speech.cli.{options.module}")
+    return getattr(module, options.command)(options)
+
+
+@contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """Libraries' objects last until the process ends. Searching them for garbage takes a second."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _count(text: str) -> int:

@@ -91,7 +91,9 @@ class Levels:
         """The frames at which the level changes. Only a voice, not a breath, can lower it."""
         decibels = self.decibels
         background = self._around(np.where(sounding, decibels, np.inf), 0.75).min(1)
-        voiced = (self._periodicity() > 0.6) & (decibels > background + 12)
+        voiced = decibels > background + 12
+        if voiced.any():
+            voiced[voiced] = self._periodicity(np.flatnonzero(voiced)) > 0.6
         levels = decibels.max() - np.arange(0, 75, 3.0)
         over = decibels[:, None] - levels
         costs = np.square((over - 6).clip(0, 6) / 3)
@@ -115,13 +117,13 @@ class Levels:
                     cuts.append(first + (begins if path[change] < path[change - 1] else ends))
         return cuts[1:]
 
-    def _periodicity(self) -> np.ndarray:
-        """Each frame's highest autocorrelation at the lag of a voice, from the signal at 4 kHz."""
+    def _periodicity(self, chosen: np.ndarray) -> np.ndarray:
+        """These frames' highest autocorrelation at a voice's lag, from the signal at 4 kHz."""
         padded = np.pad(self._filtered, (256, 640 + 2 * self.hop))
-        low = padded[: len(padded) // 4 * 4].reshape(-1, 4).sum(1)
-        starts = np.arange(len(self.decibels)) * self.hop // 4
-        frames = torch.from_numpy(sliding_window_view(low, 192)[starts])
-        products = torch.fft.irfft(torch.fft.rfft(frames, 256).abs().square())[:, :64].numpy()
+        low = np.einsum("ij->i", padded[: len(padded) // 4 * 4].reshape(-1, 4))
+        frames = torch.from_numpy(sliding_window_view(low, 192)[chosen * self.hop // 4])
+        spectrum = torch.fft.rfft(frames, 256)
+        products = torch.fft.irfft(spectrum * spectrum.conj())[:, :64].numpy()
         unbiased = products / (1 - np.arange(64) / 192)
         return unbiased[:, 10:].max(1) / (unbiased[:, 0] + 1e-30)
 

@@ -31,7 +31,7 @@ class Window:
     log_probs: np.ndarray
     spans: list[slice]
     still: np.ndarray  # the rows that hold nothing but background, by their level
-    wideband: bool | None
+    wideband: bool | None  # None too where the model does not need that band
 
 
 def windows(model: Model, recording: Recording) -> Iterator[Window]:
@@ -48,7 +48,7 @@ def windows(model: Model, recording: Recording) -> Iterator[Window]:
             waiting, first = waiting[(size - 2 * margin) * hop :], first + size - 2 * margin
     window = _window(model, waiting, first, slice(margin if first else 0, None))
     bands.append(window.wideband)
-    if model.wideband and bands.count(False) > bands.count(True):
+    if bands.count(False) > bands.count(True):
         logger.warning(
             "Warning: %s: lacks the band above 4 or 5 kHz, as telephone speech does, and the "
             "model was trained with it. Expect more errors, or train on speech of this band.",
@@ -74,7 +74,7 @@ def _window(model: Model, samples: np.ndarray, first: int, owned: slice) -> Wind
             spans.append(slice(start, start + len(heard)))
             log_probs[spans[-1]] = heard
             still[start:end] = levels.still(start, end)[: frames - start]
-        if not wideband and (own := is_wideband(piece)) is not None:
+        if model.wideband and not wideband and (own := is_wideband(piece)) is not None:
             wideband = own
     if not np.isfinite(log_probs).all():
         raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")

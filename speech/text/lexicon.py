@@ -4,7 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from speech.errors import AlignmentError
@@ -98,12 +98,12 @@ class Lexicon:
     def _beginnings(self, letters: str) -> list[Pronunciation]:
         """How the words that begin with these letters most often begin."""
         known = english.cmudict() if self.is_english and english.has_cmudict() else {}
-        entries: Iterable[tuple[str, Sequence[Sequence[str]]]] = itertools.chain(
-            self._own.items(), known.items()
-        )
         sounds = len(_ONE_SOUND.findall(letters))
         starts = Counter(
-            tuple(found[0][:sounds]) for word, found in entries if word.startswith(letters)
+            tuple(entries[word][0][:sounds])
+            for entries in (self._own, known)
+            for word in entries
+            if word.startswith(letters)
         )
         whole = self._find(letters) if len(letters) > 2 else []
         return list(dict.fromkeys([*whole, *(start for start, _ in starts.most_common(4))]))

@@ -12,16 +12,13 @@ augment:
   variants: 24
   speed: 0.15
   noise_probability: 0.3
-  crop_frames: 100
-  time_masks: 1
+  crop_frames: 0
+  time_masks: 2
   time_mask_frames: 8
-  frequency_masks: 1
+  frequency_masks: 2
   frequency_mask_bins: 6
 optimizer:
-  weight_decay: 0.1
-decoder:
-  prior_scale: 0.0
-  lm_weight: 0.5  # Dev is too small to tune both weights on.
+  lr: 1.0e-3
 trainer:
-  max_epochs: 50
-  eval_every_epochs: 25
+  max_epochs: 40
+  eval_every_epochs: 10

@@ -10,6 +10,8 @@ from speech.runtime.compiled import compiled
 OFFSET_SAMPLES = 1600  # Their mean is taken out first, or the start would be a step.
 _NULLS_HZ = (0.0, 50.0, 60.0)
 
+State = tuple[float, float]
+
 
 def without_rumble(samples: np.ndarray, cutoff: float) -> np.ndarray:
     """A Butterworth high-pass of order 6 on 16 kHz samples, with nulls at both mains frequencies.
@@ -33,14 +35,22 @@ def sections(cutoff: float) -> np.ndarray:
 
 @compiled()
 def _filter(samples: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    filtered, state = np.empty_like(samples), np.zeros((3, 2))
+    """The three sections' states are tuples, which stay in registers."""
+    filtered = np.empty_like(samples)
+    first = second = third = (0.0, 0.0)
     offset = samples[:OFFSET_SAMPLES].mean() if len(samples) else 0.0
     for index in range(len(samples)):
         value = samples[index] - offset + 1e-20  # Denormal numbers are slow.
-        for row in range(3):
-            result = rows[row, 0] * value + state[row, 0]
-            state[row, 0] = rows[row, 1] * value + state[row, 1] - rows[row, 4] * result
-            state[row, 1] = rows[row, 2] * value - rows[row, 5] * result
-            value = result
-        filtered[index] = value
+        value, first = _section(rows, 0, value, first)
+        value, second = _section(rows, 1, value, second)
+        filtered[index], third = _section(rows, 2, value, third)
     return filtered
+
+
+@compiled()
+def _section(rows: np.ndarray, row: int, value: float, state: State) -> tuple[float, State]:
+    result = rows[row, 0] * value + state[0]
+    return result, (
+        rows[row, 1] * value + state[1] - rows[row, 4] * result,
+        rows[row, 2] * value - rows[row, 5] * result,
+    )

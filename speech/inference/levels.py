@@ -140,9 +140,20 @@ def _cheapest_path(costs: np.ndarray, switch: float) -> np.ndarray:
     return path
 
 
+@compiled(vectorise=True)
 def _frame_power(samples: np.ndarray, hop: int) -> np.ndarray:
-    whole = samples[: len(samples) // hop * hop].reshape(-1, hop).var(1, dtype=np.float64)
-    return np.append(whole, samples[-hop:].var(dtype=np.float64)) if len(samples) % hop else whole
+    """A last frame that is cut short takes the samples before it too."""
+    power = np.empty(-(-len(samples) // hop))
+    for frame in range(len(power)):
+        own = samples[max(min(frame * hop, len(samples) - hop), 0) :][:hop]
+        mean = total = 0.0
+        for index in range(len(own)):
+            mean += own[index]
+        mean /= len(own)
+        for index in range(len(own)):
+            total += (own[index] - mean) ** 2
+        power[frame] = total / len(own)
+    return power
 
 
 def runs_of(flags: np.ndarray) -> list[list[int]]:

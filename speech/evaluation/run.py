@@ -141,8 +141,8 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
     elif not Path(trained_on["root"]).is_dir():
         if trained_on["kind"] != "synthetic":
             raise CorpusError(
-                f"{trained_on['root']}: the {trained_on['kind']} corpus of this checkpoint is no "
-                "longer there. Say where it is now: `root=PATH`"
+                f"{trained_on['root']}: the {trained_on['kind']} corpus of this checkpoint is not "
+                "there. Say where it is now, or name another: `root=PATH`"
             )
         settings = replace(settings, root=None)  # Generated again here, never at a stored path.
     tree = locate_corpus(settings)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
@@ -19,6 +18,7 @@ from speech.evaluation.report import figures
 from speech.evaluation.scoring import GAP
 from speech.files import write_text
 from speech.model.model import Model
+from speech.runtime.pages import render_page
 from speech.runtime.records import flatten
 
 _DIALECTS = {
@@ -49,9 +49,8 @@ def write_report(
     if all(outcome.utterance.dialect for outcome in outcomes):  # Then the ids are TIMIT's kind.
         groupings["Sex"] = lambda u: _SEXES.get(u.speaker[0], "Unknown")
         groupings["Dialect"] = lambda u: f"{u.dialect.upper()} {_DIALECTS.get(u.dialect, '')}"
-    source = Path(__file__).with_name("template.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    page = environment.from_string(source).render(
+    page = render_page(
+        Path(__file__).with_name("template.html"),
         results=results,
         settings=flatten(results["config"]),
         curves=_embedded(figures.learning_curves(metrics, results["step"])) if metrics else None,

@@ -88,14 +88,14 @@ def _largest_difference(content: bytes, model: Model) -> float:
 
     options, symbols, largest = onnxruntime.SessionOptions(), Symbols(model.inventory), 0.0
     options.log_severity_level = 4  # Its errors are raised too.
+    session = None
     for samples in map(_buzz, CHECKED_SECONDS):
+        seconds = len(samples) / SAMPLE_RATE
         (log_probs,) = model.log_probs([model.extractor(samples).numpy()])
-        expected, seconds = (
-            symbols.merge(model.head.posteriors(log_probs)),
-            len(samples) / SAMPLE_RATE,
-        )
+        expected = symbols.merge(model.head.posteriors(log_probs))
         try:
-            session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            if session is None:  # Loading may fail as running may.
+                session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
             found = session.run(None, {"samples": samples[None]})[0][0]
         except Exception as error:  # Its errors share no other base.
             raise CheckpointError(

@@ -4,7 +4,6 @@ import base64
 import io
 from pathlib import Path
 
-import jinja2
 import numpy as np
 import soundfile
 import torch
@@ -14,6 +13,7 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.files import write_text
 from speech.inference.segments import Annotation
+from speech.runtime.pages import render_page
 
 MAX_MINUTES = 10
 _HOP, _WINDOW, _FFT_SIZE = 40, 96, 256  # A broad band, which shows formants and bursts.
@@ -26,9 +26,8 @@ def write_page(path: Path, annotation: Annotation, recording: Recording) -> None
     samples *= 0.9 / (np.abs(samples).max() or 1)
     sound = io.BytesIO()
     soundfile.write(sound, samples, SAMPLE_RATE, format="FLAC")
-    source = Path(__file__).with_name("template.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    page = environment.from_string(source).render(
+    page = render_page(
+        Path(__file__).with_name("template.html"),
         title=annotation.audio.name
         + (f", channel {annotation.channel}" if annotation.channel else ""),
         found=found,

@@ -18,6 +18,12 @@ TINY_CBHG = ["model=cbhg", "model.prenet_sizes=[16,8]", "model.bank_size=4", "mo
 MODELS = {
     "cbhg": [*TINY_CBHG, "features=mfcc", "features.stack=2"],
     "cbhg-ctc": [*TINY_CBHG, "loss=ctc", "loss.phones=48", "features.highpass_hz=0"],
+    "cbhg-deep": [
+        *TINY_CBHG,
+        "model.conv_channels=[3]",
+        "model.pooling=false",
+        "model.gru_layers=2",
+    ],
     "mgru": [*TINY_MGRU, "model.conv_channels=[3,4]", "model.group_frames=3", "features.deltas=1"],
     "mgru-joint": [*TINY_MGRU, "loss=joint", "model.activation=tanh", "model.bidirectional=false"],
     "sligru": ["model=sligru", "model.hidden_size=16", "model.share_directions=false"],

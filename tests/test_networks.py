@@ -17,6 +17,7 @@ NETWORKS = [
     ("cbhg", SMALL_CBHG),
     ("mgru", {"hidden_size": 9, "num_layers": 2}),
     ("mgru", {"hidden_size": 9, "num_layers": 2, "conv_channels": [3, 4], "conv_bins": 20}),
+    ("cbhg", {**SMALL_CBHG, "conv_channels": [3], "pooling": False, "gru_layers": 2}),
     ("mgru", {"hidden_size": 9, "activation": "tanh", "share_directions": False}),
     ("mgru", {"hidden_size": 9, "num_layers": 1, "conv_channels": [3], "group_frames": 3}),
     ("sligru", {"hidden_size": 9, "num_layers": 2, "bidirectional": False}),

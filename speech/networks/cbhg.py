@@ -10,6 +10,7 @@ from speech.errors import require, require_at_most, require_fraction, require_po
 from speech.networks.constructor import register_class
 from speech.networks.convolutions import ConvBank, Projection, max_with_next
 from speech.networks.dropout import Dropout
+from speech.networks.frontend import ConvFrontEnd, guess_bins
 from speech.networks.limits import MAX_LAYERS, require_buildable
 from speech.networks.packing import Packing
 from speech.networks.products import Linear, linear
@@ -53,6 +54,7 @@ class BidirectionalGRU(nn.Module):
         padded = packing.unpack(frames).index_select(0, packing.on_device(order))
         lengths = torch.from_numpy(packing.lengths[order])
         self.gru.flatten_parameters()
+        self.gru.train(torch.is_grad_enabled())  # cuDNN has a backward pass only in this mode.
         # Autocast would run cuDNN's GRU in float16 whatever was asked, with no loss scaling.
         kind = frames.device.type
         scaled = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.half
@@ -64,7 +66,10 @@ class BidirectionalGRU(nn.Module):
 
 
 class CBHGNet(nn.Module):
-    """`dropout` acts in the pre-net, as published; `layer_dropout` before and after the GRU."""
+    """`dropout` acts in the pre-net, as published; `layer_dropout` before and after each GRU.
+
+    The defaults are the published network. The last four options fit it to recognition.
+    """
 
     def __init__(
         self,
@@ -78,26 +83,38 @@ class CBHGNet(nn.Module):
         hidden_size: int = 128,
         dropout: float = 0.5,
         layer_dropout: float = 0.0,
+        conv_channels: Sequence[int] = (),
+        conv_bins: int | None = None,
+        pooling: bool = True,
+        gru_layers: int = 1,
     ) -> None:
         super().__init__()
         require_positive(input_dim=input_dim, output_dim=output_dim, hidden_size=hidden_size)
         require_positive(bank_size=bank_size, bank_channels=bank_channels)
-        require_positive(projection_channels=projection_channels)
+        require_positive(projection_channels=projection_channels, gru_layers=gru_layers)
         require_fraction(dropout=dropout, layer_dropout=layer_dropout)
         require(highway_layers >= 0, f"highway_layers must be 0 or more, not {highway_layers}")
         require(all(size > 0 for size in prenet_sizes), "prenet_sizes must all be above 0")
         require_at_most(MAX_LAYERS, highway_layers=highway_layers, bank_size=bank_size)
+        require_at_most(MAX_LAYERS, gru_layers=gru_layers)
+        self.front_end = None
+        if conv_channels:
+            bins = conv_bins if conv_bins is not None else guess_bins(input_dim)
+            self.front_end = ConvFrontEnd(input_dim, bins, conv_channels)
+            input_dim = self.front_end.output_dim
         widest = max([input_dim, *prenet_sizes])
         require_buildable(
             bank_size * bank_channels * (bank_size * widest // 2 + 3 * projection_channels)
             + widest**2 * (len(prenet_sizes) + 2 * highway_layers)
-            + 6 * hidden_size * (widest + hidden_size),
+            + 6 * hidden_size * (widest + hidden_size * (3 * gru_layers - 2)),
             prenet_sizes=prenet_sizes,
             bank_size=bank_size,
             bank_channels=bank_channels,
             projection_channels=projection_channels,
             hidden_size=hidden_size,
+            gru_layers=gru_layers,
         )
+        self.pooling = pooling
         self.prenet = nn.Sequential()
         size = input_dim
         for next_size in prenet_sizes:
@@ -108,17 +125,25 @@ class CBHGNet(nn.Module):
         self.second_projection = Projection(projection_channels, size)
         self.highways = nn.Sequential(*(Highway(size) for _ in range(highway_layers)))
         self.recurrence = BidirectionalGRU(size, hidden_size)
+        self.upper_recurrences = nn.ModuleList(
+            BidirectionalGRU(2 * hidden_size, hidden_size) for _ in range(gru_layers - 1)
+        )
         self.drop = Dropout(layer_dropout)
         self.output = Linear(2 * hidden_size, output_dim)
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""
         packing = Packing(features, lengths)
-        residual = self.prenet(packing.pack(features))
-        pooled = [max_with_next(part, packing).relu_() for part in self.bank(residual, packing)]
-        frames = self.first_projection(pooled, packing).relu()
+        frames = packing.pack(features)
+        residual = self.prenet(self.front_end(frames, packing) if self.front_end else frames)
+        parts = self.bank(residual, packing)
+        if self.pooling:
+            parts = [max_with_next(part, packing) for part in parts]
+        frames = self.first_projection([part.relu_() for part in parts], packing).relu()
         frames = self.second_projection([frames], packing) + residual
         frames = self.recurrence(self.drop(self.highways(frames)), packing)
+        for recurrence in self.upper_recurrences:
+            frames = frames + recurrence(self.drop(frames), packing)
         return packing.unpack(self.output(self.drop(frames)))
 
 

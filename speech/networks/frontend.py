@@ -46,3 +46,8 @@ class ConvFrontEnd(nn.Module):
             frames = image.permute(0, 2, 3, 1).squeeze(0).index_select(0, rows)
             frames = norm(frames.flatten(1)).relu_().view(frames.shape)
         return frames.flatten(1)
+
+
+def guess_bins(input_dim: int) -> int:
+    """Planes of the usual 40 mel bins where those fit, and else one plane."""
+    return input_dim if input_dim % 40 else 40

@@ -10,7 +10,7 @@ from torch.nn import functional
 from speech.errors import require, require_at_most, require_fraction, require_positive
 from speech.networks.constructor import register_class
 from speech.networks.dropout import Dropout
-from speech.networks.frontend import ConvFrontEnd
+from speech.networks.frontend import ConvFrontEnd, guess_bins
 from speech.networks.grouping import Ungrouping, in_groups
 from speech.networks.limits import MAX_LAYERS, require_buildable
 from speech.networks.packing import FrameNorm, Packing
@@ -75,7 +75,7 @@ class MinimalGRUNet(nn.Module):
         frame_dim, input_dim = input_dim, input_dim * group_frames
         self.front_end = None
         if conv_channels:
-            bins = conv_bins if conv_bins is not None else _guess_bins(frame_dim)
+            bins = conv_bins if conv_bins is not None else guess_bins(frame_dim)
             self.front_end = ConvFrontEnd(input_dim, bins, conv_channels)
             input_dim = self.front_end.output_dim
         cell = Cell(tanh=activation == "tanh", layer_norm=layer_norm)
@@ -112,11 +112,6 @@ class MinimalGRUNet(nn.Module):
         for layer in self.layers:
             frames = self.drop(layer(frames, packing, self.backend))
         return frames
-
-
-def _guess_bins(input_dim: int) -> int:
-    """Planes of the usual 40 mel bins where those fit, and else one plane."""
-    return input_dim if input_dim % 40 else 40
 
 
 register_class("mgru", MinimalGRUNet)

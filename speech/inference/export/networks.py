@@ -106,18 +106,25 @@ def _cbhg(residual: Value, network: CBHGNet) -> Value:
         return _normed(_convolved(frames, projection.kernel.transpose(0, 1)), projection.norm)
 
     graph, bank = residual.graph, network.bank
+    if network.front_end is not None:
+        residual = _front_end(residual, network.front_end)
     for layer in network.prenet:
         if isinstance(layer, nn.Linear):
             residual = graph.Relu(_linear(residual, layer))
     parts = map(_normed, (_convolved(residual, kernel) for kernel in bank.kernels), bank.norms)
     frames = graph.Concat(*parts, axis=1)
-    frames = graph.Relu(graph.Max(frames, graph.Pad(frames, [0, 0, 1, 0], mode="edge")[1:]))
-    frames = graph.Relu(projected(frames, network.first_projection))
+    if network.pooling:
+        frames = graph.Max(frames, graph.Pad(frames, [0, 0, 1, 0], mode="edge")[1:])
+    frames = graph.Relu(projected(graph.Relu(frames), network.first_projection))
     frames = projected(frames, network.second_projection) + residual
     for highway in network.highways:
         gate, changed = (_linear(frames, highway.get_submodule(n)) for n in ("gate", "transform"))
         frames += graph.Sigmoid(gate) * (graph.Relu(changed) - frames)
-    return _linear(_gru(frames, network.recurrence.gru), network.output)
+    frames = _gru(frames, network.recurrence.gru)
+    for upper in network.upper_recurrences:
+        assert isinstance(upper.gru, nn.GRU)
+        frames += _gru(frames, upper.gru)
+    return _linear(frames, network.output)
 
 
 def _gru(frames: Value, gru: nn.GRU) -> Value:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from speech.inference.recognizer import Recognizer
     from speech.losses.head import Head, register_head
     from speech.model.checkpoint import get_loadable_checkpoint
+    from speech.model.differentiable import load_model
     from speech.model.factory import get_networks
     from speech.networks.cbhg import CBHGNet
     from speech.networks.constructor import NetConstructor, model_constructor
@@ -51,6 +52,7 @@ __all__ = [
     "get_networks",
     "get_trainer",
     "load_config",
+    "load_model",
     "model_constructor",
     "register_callback",
     "register_head",
@@ -68,6 +70,7 @@ _EXPORTS = {
     "inference.recognizer": ["Recognizer"],
     "losses.head": ["Head", "register_head"],
     "model.checkpoint": ["get_loadable_checkpoint"],
+    "model.differentiable": ["load_model"],
     "model.factory": ["get_networks"],
     "networks.cbhg": ["CBHGNet"],
     "networks.constructor": ["NetConstructor", "model_constructor"],

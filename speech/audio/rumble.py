@@ -8,6 +8,7 @@ from speech.audio import SAMPLE_RATE
 from speech.runtime.compiled import compiled
 
 OFFSET_SAMPLES = 1600  # Their mean is taken out first, or the start would be a step.
+RESPONSE_SAMPLES = 3200  # The filter is recursive, but its response has died away by then.
 _NULLS_HZ = (0.0, 50.0, 60.0)
 
 State = tuple[float, float]
@@ -19,6 +20,11 @@ def without_rumble(samples: np.ndarray, cutoff: float) -> np.ndarray:
     SciPy's sosfilt does the same, but importing it would add half a second to every command.
     """
     return _filter(np.ascontiguousarray(samples, np.float32), sections(cutoff))
+
+
+def impulse_response(cutoff: float) -> np.ndarray:
+    impulse = np.arange(OFFSET_SAMPLES + RESPONSE_SAMPLES) == OFFSET_SAMPLES
+    return without_rumble(impulse, cutoff)[OFFSET_SAMPLES:]
 
 
 @functools.cache

@@ -57,8 +57,11 @@ class Extractor(ABC):
     def frame_count(self, samples: int) -> int: ...
 
     @abstractmethod
-    def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
-        """16 kHz samples -> (frames, dim), free of the recording level. `warp` scales frequency."""
+    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
+        """16 kHz samples -> (frames, dim), free of the recording level. `warp` scales frequency.
+
+        A tensor gets its gradient.
+        """
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:

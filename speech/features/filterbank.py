@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.rumble import without_rumble
+from speech.audio.rumble import OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response, without_rumble
 from speech.features.extractor import Extractor, FrameGrid, speech_level
 from speech.features.settings import FeatureSettings
 from speech.runtime.stored_arrays import load_array, store_array
@@ -56,20 +56,20 @@ class Filterbank(Extractor):
     def state_dict(self) -> dict[str, Tensor | str]:
         return {"filters": self._filters}
 
-    def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
-        if self.settings.highpass_hz:
-            samples = without_rumble(samples, self.settings.highpass_hz)
+    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
+        if cutoff := self.settings.highpass_hz:
+            samples = _high_passed(samples, cutoff)
         power = self.mel_power(samples, warp)
         level, speech_weights = speech_level(power.mean(1), self.grid.hop)
         # A floor that follows the level: a fixed one would flatten quiet recordings like TIMIT's.
         floor = 10 ** (-self.settings.dynamic_range_db / 10)
-        frames = self.from_log_mel(power.div_(level).clamp_(min=floor).log_())
+        frames = self.from_log_mel((power / level).clamp_(min=floor).log())
         if self.settings.normalize == "utterance":
-            statics = frames[:, : self.bins]
-            statics -= speech_weights @ statics
+            mean = speech_weights @ frames[:, : self.bins]
+            frames = frames - functional.pad(mean, (0, self.dim - self.bins))
         return frames
 
-    def mel_power(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
+    def mel_power(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         """(frames, num_mels)"""
         wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
         if self.settings.preemphasis:
@@ -104,6 +104,16 @@ class Filterbank(Extractor):
             rows = torch.tensor(filters.T, dtype=torch.float32, device=self.device)
             rows = self._warped[warp] = rows.repeat_interleave(2, dim=0)
         return rows
+
+
+def _high_passed(samples: np.ndarray | Tensor, cutoff: float) -> np.ndarray | Tensor:
+    """A tensor is convolved with the filter's response, which works on any device."""
+    if isinstance(samples, np.ndarray):
+        return without_rumble(samples, cutoff)
+    size = 1 << (len(samples) + RESPONSE_SAMPLES).bit_length()
+    response = torch.fft.rfft(samples.new_tensor(impulse_response(cutoff)), size)
+    spectrum = torch.fft.rfft(samples - samples[:OFFSET_SAMPLES].mean(), size)
+    return torch.fft.irfft(spectrum * response)[: len(samples)]
 
 
 def dct(inputs: int, outputs: int) -> Tensor:

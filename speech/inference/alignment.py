@@ -18,12 +18,12 @@ from speech.inference.segments import (
     Alignment,
     Doubt,
     Segment,
-    Symbols,
     Word,
     edges_in_seconds,
     per_frame,
 )
 from speech.model.model import Model
+from speech.text.inventory import Symbols
 
 BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
 POOR_SCORE = 0.003  # A word under it is doubtful,

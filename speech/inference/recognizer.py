@@ -15,12 +15,13 @@ from speech.errors import require
 from speech.files import user_path, walk
 from speech.inference.alignment import align, check_alignable
 from speech.inference.following import Transcript
-from speech.inference.segments import Alignment, Posteriorgram, Segment, Symbols
+from speech.inference.segments import Alignment, Posteriorgram, Segment
 from speech.inference.transcription import transcribe
 from speech.inference.windows import windows
 from speech.model.model import Model
 from speech.runtime.devices import choose_device
 from speech.runtime.plugins import import_plugins
+from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
 from speech.text.notes import as_written, without_notes
 from speech.text.phone_sets import uses_arpabet

@@ -1,4 +1,4 @@
-"""What the recogniser returns, and the symbols it can be written in."""
+"""What the recogniser returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.errors import require
-from speech.text.inventory import Inventory
 
 
 @dataclass(frozen=True)
@@ -61,28 +59,6 @@ class Posteriorgram(NamedTuple):
     probabilities: np.ndarray  # (frames, phones); each row sums to 1
     phones: list[str]
     times: np.ndarray  # the centre of each frame, in seconds
-
-
-class Symbols:
-    """A model's classes in one of its inventory's folds. `of_class` has None for a deleted one."""
-
-    def __init__(self, inventory: Inventory, name: int | str | None = None) -> None:
-        name = str(name or inventory.name).lower()
-        choices = list(dict.fromkeys([inventory.name, *inventory.folds]))
-        require(name in choices, f"This model's phones can be {', '.join(choices)}, not {name}.")
-        finer = name.isdigit() and int(name) > len(inventory)
-        require(not finer, f"This model has {len(inventory)} phones, so not {name}.")
-        self.of_class = [inventory.fold(phone, name) for phone in inventory.phones]
-        self.silence = self.of_class[inventory.silence] or ""
-        self.labels = sorted({symbol for symbol in self.of_class if symbol})
-        merges = [[symbol == label for label in self.labels] for symbol in self.of_class]
-        self.merges = np.array(merges, np.float32)
-
-    def merge(self, posteriors: np.ndarray) -> np.ndarray:
-        """(frames, classes) -> (frames, labels). A deleted class's share goes to all the rest."""
-        # einsum, because numpy's own threads would wake and compete with torch's.
-        merged = np.einsum("fc,cl->fl", posteriors, self.merges) + 1e-30
-        return merged / merged.sum(1, keepdims=True)
 
 
 def mean_over_segments(values: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -8,13 +8,13 @@ from speech.audio.recording import Recording
 from speech.decoders.forced import refine_starts
 from speech.inference.segments import (
     Segment,
-    Symbols,
     edges_in_seconds,
     mean_over_segments,
     per_frame,
 )
 from speech.inference.windows import Window, windows
 from speech.model.model import Model
+from speech.text.inventory import Symbols
 
 
 class _Found(NamedTuple):

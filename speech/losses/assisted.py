@@ -64,6 +64,9 @@ class AssistedHead(Head):
     def posteriors(self, log_probs: np.ndarray) -> np.ndarray:
         return self.ctc.posteriors(log_probs[:, self.size :])
 
+    def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
+        return self.ctc.tensor_posteriors(log_probs[..., self.size :])
+
     def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray:
         return self.ctc.state_log_probs(log_probs[:, self.size :])
 

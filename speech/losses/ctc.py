@@ -54,6 +54,12 @@ class CTCHead(Head):
             weights[distance:] += SPIKE_DECAY**distance * spikes[:-distance]
         return weights / weights.sum(1, keepdims=True)
 
+    def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
+        spikes = functional.pad(log_probs[..., : self.blank].exp() + 1e-30, (0, 0, SPIKE_REACH, 0))
+        decay = SPIKE_DECAY ** torch.arange(SPIKE_REACH, -1, -1, device=spikes.device)
+        weights = spikes.unfold(1, SPIKE_REACH + 1, 1) @ decay
+        return weights / weights.sum(-1, keepdim=True)
+
     def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray:
         return np.log(self.posteriors(log_probs) + 1e-30)
 

@@ -79,6 +79,12 @@ class Head(nn.Module):
         weights = np.einsum("fps->fp", weights.reshape(len(weights), len(self.inventory), -1))
         return weights / weights.sum(1, keepdims=True)
 
+    def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
+        """`posteriors` of a batch, with a gradient."""
+        weights = log_probs[..., : len(self.inventory) * self.states].exp() + 1e-30
+        weights = weights.unflatten(-1, (-1, self.states)).sum(-1)
+        return weights / weights.sum(-1, keepdim=True)
+
     def silence(self) -> np.ndarray:
         """The row of `log_probs` for a frame that is surely silent."""
         row = np.full(len(self.inventory) * self.states, IMPOSSIBLE, np.float32)

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from speech.errors import require
 
 IPA = "ipa"
@@ -71,3 +73,25 @@ class Inventory:
         """In the order of the scoring fold, which can so keep similar phones together."""
         listed = self.folds.get(self.scored_as, {})
         return list(dict.fromkeys(self.scored([*listed, *self.phones])))
+
+
+class Symbols:
+    """A model's classes in one of its inventory's folds. `of_class` has None for a deleted one."""
+
+    def __init__(self, inventory: Inventory, name: int | str | None = None) -> None:
+        name = str(name or inventory.name).lower()
+        choices = list(dict.fromkeys([inventory.name, *inventory.folds]))
+        require(name in choices, f"This model's phones can be {', '.join(choices)}, not {name}.")
+        finer = name.isdigit() and int(name) > len(inventory)
+        require(not finer, f"This model has {len(inventory)} phones, so not {name}.")
+        self.of_class = [inventory.fold(phone, name) for phone in inventory.phones]
+        self.silence = self.of_class[inventory.silence] or ""
+        self.labels = sorted({symbol for symbol in self.of_class if symbol})
+        merges = [[symbol == label for label in self.labels] for symbol in self.of_class]
+        self.merges = np.array(merges, np.float32)
+
+    def merge(self, posteriors: np.ndarray) -> np.ndarray:
+        """(frames, classes) -> (frames, labels). A deleted class's share goes to all the rest."""
+        # einsum, because numpy's own threads would wake and compete with torch's.
+        merged = np.einsum("fc,cl->fl", posteriors, self.merges) + 1e-30
+        return merged / merged.sum(1, keepdims=True)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import onnx
 
-from speech.audio.rumble import OFFSET_SAMPLES, without_rumble
+from speech.audio.rumble import OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response
 from speech.features.extractor import EVENT_SAMPLES, SPEECH_RANGE_DB
 from speech.features.filterbank import Filterbank, dct
 from speech.features.standardise import Statistics
 from speech.inference.export.graph import Value
 
-# The high-pass filter is recursive. Its response has died away after this many blocks of samples.
-_BLOCK, _BLOCKS = 32, 100
+_BLOCK = 32  # samples
+_BLOCKS = RESPONSE_SAMPLES // _BLOCK
 
 
 def network_input(samples: Value, extractor: Filterbank, statistics: Statistics) -> Value:
@@ -45,11 +45,9 @@ def stacked(frames: Value, size: int, dim: int, filling: str) -> Value:
 
 def _without_rumble(samples: Value, cutoff: float) -> Value:
     """Block by block, as one long convolution would be slow."""
-    graph, impulse = samples.graph, np.zeros(OFFSET_SAMPLES + _BLOCK * (_BLOCKS + 1), np.float32)
-    impulse[OFFSET_SAMPLES] = 1
-    response = without_rumble(impulse, cutoff)
+    graph, response = samples.graph, np.pad(impulse_response(cutoff), _BLOCK)
     output, source, block = np.ogrid[:_BLOCK, :_BLOCK, _BLOCKS:-1:-1]
-    kernel = response[OFFSET_SAMPLES + output - source + _BLOCK * block]
+    kernel = response[output - source + _BLOCK * (block + 1)]
     centred = samples - graph.ReduceMean(samples[:OFFSET_SAMPLES])
     blocks = stacked(centred.reshape(-1, 1), _BLOCK, 1, "constant").reshape(1, -1, _BLOCK)
     filtered = graph.Conv(blocks.permute(0, 2, 1), kernel, pads=[_BLOCKS, 0])

@@ -4,10 +4,10 @@ import numpy as np
 
 from speech.errors import CheckpointError
 from speech.inference.export.graph import Value
-from speech.inference.segments import Symbols
 from speech.losses.ctc import SPIKE_DECAY, SPIKE_REACH, CTCHead
 from speech.losses.head import Head
 from speech.losses.joint import JointHead
+from speech.text.inventory import Symbols
 
 
 def posteriors(outputs: Value, head: Head) -> Value:

@@ -14,11 +14,11 @@ from speech.corpora.sources import refuse_writing_into
 from speech.errors import CheckpointError, explaining_os_errors, import_extra, require
 from speech.features.filterbank import Filterbank
 from speech.files import atomic_path, user_path
-from speech.inference.segments import Symbols
 from speech.model.checkpoint import find_checkpoint
 from speech.model.model import Model
 from speech.runtime.plugins import import_plugins
 from speech.runtime.seeding import own_random_states
+from speech.text.inventory import Symbols
 
 TOLERANCE = 1e-3
 CHECKED_SECONDS = (0.3, 3.01, 15.0)

@@ -14,6 +14,9 @@ def compiled(vectorise: bool = False) -> Callable[[F], F]:
         "nogil": True,
         "error_model": "numpy",
         "fastmath": {"reassoc", "contract", "arcp", "nsz"} if vectorise else False,
+        # A caller gets its own copy of what it calls, with the sums reordered again. The process
+        # that compiled it would run the original, and round otherwise than all later ones.
+        "forceinline": vectorise,
     }
 
     def decorate(function: F) -> F:

@@ -1,7 +1,10 @@
+import signal
 from pathlib import Path
 
 import yaml
 from conftest import assert_same_run, python, read_results
+
+from speech.runtime.cluster import warning_signal
 
 WARN_ONCE = """
 import os, pathlib, signal
@@ -13,11 +16,13 @@ class Warn(Callback):
         with open("steps", "a") as steps:
             print(self.global_step, file=steps)
         if self.global_step == 2:
-            os.kill(os.getpid(), signal.SIGUSR2)
+            os.kill(os.getpid(), getattr(signal, "SIG" + os.environ["SUBMITIT_PREEMPT_SIGNAL"]))
 """
 
 
-def test_a_job_that_submitit_requeues_ends_like_one_that_ran_through(speech, tiny):
+def test_a_job_that_submitit_requeues_ends_like_one_that_ran_through(speech, tiny, monkeypatch):
+    assert warning_signal() == signal.SIGUSR2
+    monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", "USR1")
     Path("warn.py").write_text(WARN_ONCE)
     sweep = ["-m", "hydra/launcher=submitit_local", "hydra.sweep.dir=sweep", "plugins=[warn.py]"]
     done = python("-m", "speech", "train", *sweep, *tiny, "+callbacks.Warn={}")

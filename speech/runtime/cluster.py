@@ -6,7 +6,10 @@ from pathlib import Path
 
 from speech.files import write_text
 
-WARNING_SIGNAL = getattr(signal, "SIGUSR2", None)  # Windows has none.
+
+def warning_signal() -> signal.Signals | None:
+    """The one that submitit sends before it stops a job. Windows has none."""
+    return getattr(signal, "SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2"), None)
 
 
 def _job_id() -> str | None:
@@ -26,5 +29,5 @@ def is_requeued(record: Path) -> bool:
 
 def pass_on_warning(number: int) -> None:
     """Once the run is saved, let submitit's own handler put the job back in the queue."""
-    if number == WARNING_SIGNAL and callable(signal.getsignal(number)):
+    if number == warning_signal() and callable(signal.getsignal(number)):
         signal.raise_signal(number)

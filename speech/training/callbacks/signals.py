@@ -4,7 +4,7 @@ import signal
 import threading
 from typing import Any
 
-from speech.runtime.cluster import WARNING_SIGNAL
+from speech.runtime.cluster import warning_signal
 from speech.training.callbacks.base import Callback
 
 
@@ -16,13 +16,13 @@ class StopOnSignal(Callback):
 
     def before_train(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in filter(None, (signal.SIGINT, signal.SIGTERM, WARNING_SIGNAL)):
+            for number in filter(None, {signal.SIGINT, signal.SIGTERM, warning_signal()}):
                 self._previous[number] = signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
         if self.trainer.signal == number == signal.SIGINT and self.trainer.group.size == 1:
             raise KeyboardInterrupt
-        if self.trainer.signal != WARNING_SIGNAL:  # Slurm may send SIGTERM too.
+        if self.trainer.signal != warning_signal():  # Slurm may send SIGTERM too.
             self.trainer.signal = number
 
     def close(self) -> None:

@@ -12,5 +12,6 @@ hydra:
   help:
     template: |
       Score a checkpoint: python evaluate.py checkpoint=FILE_OR_RUN_DIR [KEY=VALUE] ...
+      A sweep's folder scores each of its finished runs.
 
       $CONFIG

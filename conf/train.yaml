@@ -21,7 +21,7 @@ hydra:
   help:
     template: |
       Train a phone recogniser: python train.py [GROUP=CHOICE] [KEY=VALUE] ...
-      Sweep with -m, and go on with a run with resume=RUN_DIR.
+      Sweep with -m, and go on with a run or a sweep with resume=DIR.
 
       $APP_CONFIG_GROUPS
       $CONFIG

@@ -9,6 +9,7 @@ import pytest
 import torch
 from conftest import PROJECT, assert_same_run, python, read_last, read_metrics, read_results
 
+from speech import SpeechError, evaluate
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 
@@ -209,3 +210,29 @@ def test_a_full_disk_is_named_once(speech, tiny, monkeypatch):
     )
     error = speech("train", *tiny, "hydra.run.dir=run", fails=True).err
     assert error.count("the disk is full") == 1 and "Logging error" not in error
+
+
+def test_split_all_scores_every_utterance_even_of_one_speaker(speech, trained_run, corpus_copy):
+    (corpus_copy / "GENERATED.json").unlink()
+    command = ["evaluate", trained_run, "report=false", "hydra.run.dir=out"]
+    part = speech(*command, f"data.root={corpus_copy}")
+    assert "9 of 27 utterances" in part.out and "split=all" in part.err
+    assert "27 of 27 utterances" in speech(*command, f"data.root={corpus_copy}", "split=all").out
+    assert "scored speakers were in the training set" in read_results("out")["notes"][-1]
+    speaker = shutil.copytree(next(corpus_copy.glob("TEST/*/FDHC0")), "../mine/anna")
+    for source, count in (("auto", 3), ("folder", 5)):  # TIMIT's format has no SA sentences.
+        options = [f"data.root={speaker}", f"data.source={source}", "split=all"]
+        assert f"{count} of {count} utterances" in speech(*command, *options).out
+
+
+def test_split_all_tunes_on_the_models_own_dev_split(speech, tiny, corpus_copy, corpus_root):
+    (corpus_copy / "GENERATED.json").unlink()
+    speech("train", *tiny, f"data.root={corpus_copy}", "loss=joint", "hydra.run.dir=run")
+    other = {"split": "all", "data": {"root": next(corpus_root.glob("TRAIN/*/*"))}}
+    tuned = evaluate("run", decoder="beam").decoder
+    assert evaluate("run", decoder="beam", **other).decoder == tuned
+    shutil.rmtree(corpus_copy)
+    with pytest.raises(SpeechError, match=r"give decoder\.lm_weight and"):
+        evaluate("run", decoder="beam", **other)
+    weights = {key: tuned[key] for key in ("kind", "lm_weight", "insertion_penalty")}
+    assert evaluate("run", decoder=weights, **other).utterances == 3

@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     add("train", "launch", "train a recogniser, as in: speech train model=cbhg")
-    add("evaluate", "launch", "score a checkpoint, as in: speech evaluate RUN_DIR")
+    add("evaluate", "launch", "score a checkpoint or a sweep, as in: speech evaluate RUN_DIR")
 
     check = add("check", "check", "show what is in a corpus, and what is wrong with it")
     check.add_argument("root", type=user_path, metavar="ROOT")

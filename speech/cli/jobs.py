@@ -13,7 +13,9 @@ from speech.training.settings import TrainConfig
 logger = logging.getLogger(__name__)
 
 
-def train_and_print(config: TrainConfig, folder: Path | None = None) -> float:
+def train_and_print(
+    config: TrainConfig, folder: Path | None = None, sweep: Path | None = None
+) -> float:
     """Returns the best dev PER, which Hydra's sweepers minimise."""
     from speech.evaluation.results import headline
     from speech.training.run import train
@@ -22,7 +24,7 @@ def train_and_print(config: TrainConfig, folder: Path | None = None) -> float:
         run = train(config, folder)
     except Interrupted as stop:
         if not launched_rank():
-            logger.info("Go on with:\n  %s", command_line("train", "resume", stop.folder))
+            logger.info("Go on with:\n  %s", command_line("train", "resume", sweep or stop.folder))
         raise SystemExit(128 + stop.signal) from None
     if not launched_rank():
         if not run.trained:
@@ -36,8 +38,11 @@ def train_and_print(config: TrainConfig, folder: Path | None = None) -> float:
 
 
 def evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
+    from speech.cli.sweep_scoring import evaluate_sweep, holds_several_runs
     from speech.evaluation.run import evaluate
 
+    if holds_several_runs(settings["checkpoint"]):
+        return evaluate_sweep(settings, folder)
     results = evaluate(folder=folder, **settings)
     print(results, flush=True)
     return results.per

@@ -7,7 +7,6 @@ error of a job, and gives each torchrun rank, but not each second, a folder of i
 import contextlib
 import itertools
 import logging
-import math
 import os
 import re
 import sys
@@ -21,16 +20,16 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from speech.cli.failures import forget_failures, note_failure, raise_failures
 from speech.cli.jobs import evaluate_and_print, train_and_print
 from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, plain, prepare
 from speech.config.loading import asks_to_resume, load_config, typed_config
 from speech.config.overrides import key_of
-from speech.errors import SpeechError, require, respell
+from speech.errors import SpeechError, require, respelling
 from speech.files import fresh_folder, user_path
 from speech.runtime.launcher import launched_rank
 from speech.runtime.logs import console_log
-
-_FAILURES = "failures.log"
+from speech.training.settings import SPELLINGS
 
 logger = logging.getLogger(__name__)
 
@@ -40,22 +39,20 @@ class _JobFailed(BaseException):
 
 
 class SweepFailures(Callback):
-    """Jobs may run on other machines, so they leave word of a failure in the sweep's folder."""
-
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        Path(config.hydra.sweep.dir, _FAILURES).unlink(missing_ok=True)
+        forget_failures(Path(config.hydra.sweep.dir))
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
-        if (log := Path(config.hydra.sweep.dir, _FAILURES)).is_file():
-            listing = log.read_text(encoding="utf-8").rstrip()
-            raise _JobFailed(SpeechError(f"The sweep had failures, listed in {log}:\n{listing}"))
+        try:
+            raise_failures(Path(config.hydra.sweep.dir))
+        except SpeechError as error:
+            raise _JobFailed(error) from None
 
 
 def launch(command: str, arguments: list[str]) -> None:
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     if command == "train" and asks_to_resume(arguments):
-        require(not sweeping, "resume takes one run folder, so leave out -m.")
-        train_and_print(load_config(*arguments))
+        _resume(arguments, sweeping)
         return
     if command == "evaluate":
         if launched_rank():  # One process evaluates.
@@ -72,6 +69,18 @@ def launch(command: str, arguments: list[str]) -> None:
             raise failure.args[0] from failure.args[0].__cause__
 
 
+def _resume(arguments: list[str], sweeping: bool) -> None:
+    from speech.cli.sweep_resuming import resume_sweep  # These need torch, and --help does not.
+    from speech.config.sweep import sweep_to_resume
+
+    with explaining_hydra("train"), respelling(SPELLINGS):
+        if sweep := sweep_to_resume(arguments):
+            resume_sweep(sweep, arguments)
+            return
+    require(not sweeping, "resume takes one folder, of a run or of a sweep, so leave out -m.")
+    train_and_print(load_config(*arguments))
+
+
 def train_job(config: DictConfig) -> float:
     return _run_job("train", config)
 
@@ -82,27 +91,21 @@ def evaluate_job(config: DictConfig) -> float:
 
 def _run_job(command: str, config: DictConfig) -> float:
     runtime: Any = HydraConfig.get()
-    folder, in_sweep = Path(runtime.runtime.output_dir), runtime.mode == RunMode.MULTIRUN
+    folder = Path(runtime.runtime.output_dir)
+    sweep = Path(runtime.sweep.dir) if runtime.mode == RunMode.MULTIRUN else None
     with console_log():
-        if in_sweep:
+        if sweep:
             logger.info("\nJob %s: %s", runtime.job.num, " ".join(runtime.overrides.task))
         try:
             if command == "train":
-                return train_and_print(typed_config(plain(config), runtime), folder)
+                return train_and_print(typed_config(plain(config), runtime), folder, sweep)
             return evaluate_and_print(plain(config), folder)
         except Exception as error:
-            if not in_sweep:
+            if not sweep:
                 with contextlib.suppress(OSError):  # Hydra made it, and it may still be empty.
                     folder.rmdir()
                 raise _JobFailed(error) from None
-            cause = respell(str(error), {"folder": "hydra.sweep.dir"})
-            unexpected = not isinstance(error, SpeechError)
-            logger.error("Job %s failed: %s", runtime.job.num, cause, exc_info=unexpected)
-            if not any(folder.iterdir()):
-                (folder / f"{command}.log").write_text(f"Failed: {cause}\n", encoding="utf-8")
-            with Path(runtime.sweep.dir, _FAILURES).open("a", encoding="utf-8") as failures:
-                failures.write(f"{folder}: {cause}\n")
-            return math.inf  # The worst score, so that a sweeper goes on and looks elsewhere.
+            return note_failure(error, command, folder, sweep)
 
 
 def _with_checkpoint_key(arguments: list[str]) -> list[str]:

@@ -55,13 +55,17 @@ def own_config_dir() -> Path | None:
     return own if own.is_dir() and own != CONF_DIR.resolve() else None
 
 
-def compose(overrides: Sequence[str], config_dir: Path | None) -> DictConfig:
-    """Not `hydra.compose`, which needs Hydra's global state, and so fails inside a Hydra app."""
+def config_loader(config_dir: Path | None) -> ConfigLoaderImpl:
     setup_globals()
     search_path = create_config_search_path(str(CONF_DIR))
     if config_dir is not None:
         search_path.prepend("command-line", f"file://{config_dir}", SearchPathQuery("schema"))
-    loader = ConfigLoaderImpl(search_path)
+    return ConfigLoaderImpl(search_path)
+
+
+def compose(overrides: Sequence[str], config_dir: Path | None) -> DictConfig:
+    """Not `hydra.compose`, which needs Hydra's global state, and so fails inside a Hydra app."""
+    loader = config_loader(config_dir)
     return loader.load_configuration("train", list(overrides), RunMode.RUN, from_shell=False)
 
 

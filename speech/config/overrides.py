@@ -55,7 +55,9 @@ def command_line(command: str, key: str, path: Path, plugins: Sequence[str] = ()
     program = ["speech", command]
     if started_as.name in ("train.py", "evaluate.py"):
         program = ["python", str(started_as.with_name(f"{command}.py"))]
-    if path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
     named = [f"plugins=[{','.join(plugins)}]"] if plugins else []
-    return shlex.join([*program, f"{key}={path}", *named])
+    return shlex.join([*program, f"{key}={nearby(path)}", *named])
+
+
+def nearby(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,5 +1,7 @@
 """`resume=RUN_DIR`: that run's own config, with the user's changes."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +23,46 @@ _CHOICE_KEYS = {"model": "name", "data": "source", "optimizer": "name"}
 
 
 def resumed_config(arguments: list[str]) -> TrainConfig:
-    flags = [argument for argument in arguments if argument.startswith("-")]
-    require(not flags, f"resume takes only KEY=VALUE settings, not {' '.join(flags)}.")
-    parsed = OverridesParser.create().parse_overrides(arguments)
-    changes = {override.key_or_group: override.value() for override in parsed}
-    changes = {key: getattr(value, "text", value) for key, value in changes.items()}
+    changes = parse_changes(arguments)
     folder = _find_run(user_path(str(changes.pop("resume"))))
     elsewhere = Path(str(changes.pop("hydra.run.dir", folder.path))).resolve() != folder.path
     require(not elsewhere, "A resumed run stays in its folder. Leave out hydra.run.dir.")
+    values = run_settings(folder)
+    if "plugins" not in changes:
+        require_named(values["plugins"], [folder], folder.path)
+    return changed(values, changes, arguments, folder.path)
 
-    values = _read_settings(folder)
-    before = from_plain(TrainConfig, values)
-    if "plugins" not in changes and not were_named(folder.token, before.plugins):
+
+def parse_changes(arguments: Sequence[str]) -> dict[str, Any]:
+    flags = [argument for argument in arguments if argument.startswith("-")]
+    require(not flags, f"resume takes only KEY=VALUE settings, not {' '.join(flags)}.")
+    parsed = OverridesParser.create().parse_overrides(list(arguments))
+    swept = [str(override.input_line) for override in parsed if override.is_sweep_override()]
+    require(not swept, f"resume takes one value for each setting, not {' '.join(swept)}.")
+    changes = {override.key_or_group: override.value() for override in parsed}
+    return {key: getattr(value, "text", value) for key, value in changes.items()}
+
+
+def require_named(plugins: Sequence[str], runs: Sequence[RunFolder], resumed: Path) -> None:
+    if plugins and not any(were_named(run.token, plugins) for run in runs):
         raise TrainingError(
-            f"{folder.config}: lists Python files that you have not named for this run, so they "
+            f"{resumed}: its settings list Python files that you have not named for it, so they "
             "were not imported. If you trust them, go on with:\n  "
-            + command_line("train", "resume", folder.path, before.plugins)
+            + command_line("train", "resume", resumed, plugins)
         )
+
+
+def changed(
+    values: dict[str, Any], changes: dict[str, Any], arguments: Sequence[str], folder: Path
+) -> TrainConfig:
+    before = from_plain(TrainConfig, values)
     # The first command may be given again, with resume= added.
     first = {key_of(line): line for line in before.overrides}
     for key, line in {key_of(line): line for line in arguments}.items():
         if line == first.get(key) and key not in FREE_ON_RESUMING:
             changes.pop(key, None)
     _apply(changes, values)
-    config = from_plain(TrainConfig, {**values, "resume": folder.path})
+    config = from_plain(TrainConfig, {**values, "resume": folder})
     refuse_changes(before, config)
     return config
 
@@ -55,22 +73,34 @@ def _find_run(path: Path) -> RunFolder:
     if not folder.config.is_file() and not folder.last.is_file():
         raise TrainingError(
             f"{path}: not a run folder: it has no config.yaml or checkpoints/last.pt. Name the "
-            "folder that train printed. To start from a checkpoint's weights, use init_from."
+            "folder that train printed, or give a sweep's to train.py. To start from a "
+            "checkpoint's weights, use init_from."
         )
     return folder
 
 
-def _read_settings(folder: RunFolder) -> dict[str, Any]:
+def run_settings(folder: RunFolder) -> dict[str, Any]:
     """They are the checkpoint's, so that editing config.yaml cannot change a run half way."""
-    try:
-        written = yaml.safe_load(read_text(folder.config)) if folder.config.is_file() else {}
+    written = written_settings(folder)
+    with _reading(folder.config):
         # A checkpoint never chooses code to import.
-        typed = {key: written.get(key, []) for key in ("plugins", "overrides")}
+        typed = {key: list(written.get(key, [])) for key in ("plugins", "overrides")}
         if not folder.holds_a_run:
-            return migrate_config(written)
-    except (yaml.YAMLError, AttributeError, TypeError, KeyError) as error:
-        raise TrainingError(f"{folder.config}: damaged. Delete it and resume again.") from error
+            return {**migrate_config(written), **typed}
     return {**load_resumable(folder)["run"]["config"], **typed}
+
+
+def written_settings(folder: RunFolder) -> dict[str, Any]:
+    with _reading(folder.config):
+        return {**yaml.safe_load(read_text(folder.config))} if folder.config.is_file() else {}
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (yaml.YAMLError, AttributeError, TypeError, KeyError) as error:
+        raise TrainingError(f"{file}: damaged. Delete it and resume again.") from error
 
 
 def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:

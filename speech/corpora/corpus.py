@@ -118,7 +118,9 @@ class Corpus:
             count = len(self.lexicon.guesses)
             lines.append(f"  {count:,} words are not in the dictionary, and are {outcome}")
         for name in ("dev", "test"):
-            labels = {phone for utterance in self.splits[name] for phone in utterance.phones}
+            labels = {
+                phone for utterance in self.splits.get(name, []) for phone in utterance.phones
+            }
             if unseen := sorted(labels - {NOISE, *self.inventory.phones}):
                 lines.append(f"  Not in the training set, so errors in {name}: {' '.join(unseen)}")
         lines.extend(f"  Warning: {doubt}" for doubt in _first_of(self.findings.doubts))
@@ -137,12 +139,18 @@ def _first_of(lines: list[str]) -> list[str]:
 
 
 def read_corpus(
-    place: Tree | Place, settings: DataSettings | None = None, cache_dir: Path | None = None
+    place: Tree | Place,
+    settings: DataSettings | None = None,
+    cache_dir: Path | None = None,
+    whole: bool = False,
 ) -> Corpus:
-    """Read every file. Damaged utterances are left out and described in `problems`."""
+    """Read every file. Damaged utterances are left out and described in `problems`.
+
+    With `whole`, the only split is `all`.
+    """
     settings = settings or DataSettings()
     reading = Reading(place.location, settings, FileIndex(cache_dir, place.location))
-    findings, phonetics, pool = reading.findings, None, None
+    findings, phonetics = reading.findings, None
     if isinstance(place, Tree):
         kind: str = corpus_kind(place)
         _refuse_flattened(place)
@@ -156,7 +164,23 @@ def read_corpus(
     if not utterances and not findings.problems:
         raise CorpusError(f"{place.root}: holds no {kind} corpus. Check `root` and `data`.")
 
-    named = settings.dev_speakers or settings.test_speakers
+    if whole:
+        splits = {"all": utterances}
+        notes = ["all of the corpus is scored, not a standard split"] * (kind in EXPECTED_COUNTS)
+    else:
+        splits, notes = _split(utterances, place, kind, settings)
+    splits = without_leaks(splits, findings)
+    if phonetics is None:
+        return Corpus(kind, place.location, splits, timit_inventory(), findings, notes)
+    # A list of phones need cover only what is trained on.
+    inventory = phonetics.inventory(splits.get("train", [] if settings.phones else utterances))
+    return Corpus(kind, place.location, splits, inventory, findings, notes, phonetics.lexicon)
+
+
+def _split(
+    utterances: list[Utterance], place: Tree | Place, kind: str, settings: DataSettings
+) -> tuple[dict[str, list[Utterance]], list[str]]:
+    named, pool = settings.dev_speakers or settings.test_speakers, None
     if isinstance(place, Tree) and not named and (kind != "custom" or settings.legacy_rules):
         speakers, notes = split_speakers(place, settings.split_seed), list[str]()
         splits = {
@@ -170,11 +194,7 @@ def read_corpus(
         pool = pool or {utterance.speaker for utterance in splits["train"] + splits["dev"]}
         splits = hold_out_fold(splits, pool, settings.fold, settings.folds)
         notes.append(f"dev is speaker fold {settings.fold} of {settings.folds}")
-    splits = without_leaks(splits, findings)
-    if phonetics is None:
-        return Corpus(kind, place.location, splits, timit_inventory(), findings, notes)
-    inventory = phonetics.inventory(splits["train"])
-    return Corpus(kind, place.location, splits, inventory, findings, notes, phonetics.lexicon)
+    return splits, notes
 
 
 def _with_phones(

@@ -83,8 +83,8 @@ def _place(source: str, root: Path | None) -> Place:
     return Place(source, root.resolve())
 
 
-def open_corpus(tree: Tree | Place, settings: DataSettings) -> Corpus:
-    corpus = read_corpus(tree, settings, settings.cache)
+def open_corpus(tree: Tree | Place, settings: DataSettings, whole: bool = False) -> Corpus:
+    corpus = read_corpus(tree, settings, settings.cache, whole)
     if corpus.problems and not settings.skip_damaged:
         raise CorpusError(
             f"{corpus.damage_report()}\nMend these, or go on without them: `skip_damaged=true`"

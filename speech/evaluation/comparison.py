@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from speech.errors import SpeechError
+from speech.evaluation.results import coverage
 from speech.evaluation.scoring import interval, resampled_rates
 from speech.evaluation.settings import INCIDENTAL_SETTINGS
 from speech.files import read_text
+from speech.model.progress import has_finished
+from speech.model.run_folder import RunFolder, find_runs
 from speech.runtime.records import flatten
 
 Results = dict[str, Any]
@@ -41,6 +44,8 @@ class Row:
     deviation: float | None
     difference: tuple[float, float, float] | None  # with its 95% interval
     p_value: float | None
+    parameters: float | None  # These two are means over the runs that recorded them.
+    training_seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -52,17 +57,30 @@ class Table:
     protocol: str
     notes: list[str]
     reference_phones: int
+    coverage: str
     rows: list[Row]
 
 
-def find_results(folders: Sequence[Path]) -> list[Results]:
+def find_results(folders: Sequence[Path]) -> tuple[list[Results], list[Path]]:
+    """The results of finished training, and the folders that are left out as unfinished."""
     paths: set[Path] = set()
+    early: dict[Path, None] = {}
     for folder in folders:
-        found = [folder] if folder.is_file() else list(folder.rglob("results.json"))
-        if not found:
+        if folder.is_file():
+            found, runs = [folder], [RunFolder(folder.parent)] * (folder.name == "results.json")
+        else:
+            found = list(folder.rglob("results.json"))
+            runs = [RunFolder(folder), *find_runs(folder)]
+        stopped = [run.path.resolve() for run in runs if run.has_begun and not has_finished(run)]
+        early.update(dict.fromkeys(stopped))
+        if not found and not stopped:
             raise SpeechError(f"{folder}: no results.json. Name a run, sweep or evaluation folder.")
         paths.update(path.resolve() for path in found)
-    return [_read(path) for path in sorted(paths)]
+    results = {
+        p: _read(p) for p in sorted(paths) if p.name != "results.json" or p.parent not in early
+    }
+    early.update({path.parent: None for path, r in results.items() if not r.get("finished", True)})
+    return [r for r in results.values() if r.get("finished", True)], list(early)
 
 
 def _read(path: Path) -> Results:
@@ -84,6 +102,7 @@ def compare(results: Sequence[Results]) -> list[Table]:
             *key[:3],
             notes=sorted({note for r in members for note in r["notes"]}),
             reference_phones=members[0]["reference_phones"],
+            coverage=max(map(coverage, members), key=len),
             rows=_rows(members),
         )
         for key, members in sorted(comparable.items(), key=lambda item: item[0])
@@ -119,8 +138,14 @@ def _rows(results: list[Results]) -> list[Row]:
         deviation = statistics.stdev(rates) if len(rates) > 1 else None
         paired = _paired(errors[values] - errors[ranking[0]], phones) if rows else (None, None)
         named = dict(zip(columns, values, strict=True))
-        rows.append(Row(named, len(rates), statistics.mean(rates), deviation, *paired))
+        costs = (_mean(systems[values].values(), k) for k in ("parameters", "training_seconds"))
+        rows.append(Row(named, len(rates), statistics.mean(rates), deviation, *paired, *costs))
     return rows
+
+
+def _mean(runs: Iterable[Results], key: str) -> float | None:
+    known = [r[key] for r in runs if r.get(key) is not None]
+    return statistics.mean(known) if known else None
 
 
 def _paired(extra: np.ndarray, phones: np.ndarray) -> tuple[tuple[float, float, float], float]:

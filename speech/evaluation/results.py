@@ -40,6 +40,7 @@ def summarise(
     scoring: Scoring,
     run: dict[str, Any],
     *others: dict[str, Any],
+    finished: bool = True,
 ) -> dict[str, Any]:
     """`run` is a checkpoint's record of its training, and `others` are an ensemble's further."""
     counts = sum((outcome.score.counts for outcome in outcomes), Counter[str]())
@@ -49,13 +50,15 @@ def summarise(
     losses = [(o.loss, o.frames) for o in outcomes if o.loss is not None]
     misses = np.concatenate([outcome.boundary_errors for outcome in outcomes]) * 1000 / SAMPLE_RATE
     each = (note for own in (run, *others) for note in _notes(outcomes, corpus, split, own))
-    notes = list(dict.fromkeys(each))
+    notes = [*dict.fromkeys(each), *["its training had not finished"] * (not finished)]
+    seconds = [own.get("seconds") for own in (run, *others)]
     return {
         "per": _percent(errors.sum(), phones.sum()),
         "per_interval": interval(resampled_rates(errors, phones)),
         **{kind: counts[kind] for kind in ERROR_KINDS},
         "reference_phones": int(phones.sum()),
         "utterances": len(outcomes),
+        "corpus_utterances": len(set().union(*corpus.splits.values())),
         "corpus": corpus.kind,
         "split": split,
         "protocol": scoring.protocol,
@@ -74,6 +77,9 @@ def summarise(
         "seed": run["config"]["seed"],
         "epoch": run["epoch"],
         "step": run["step"],
+        "finished": finished,
+        "parameters": model.parameter_count,
+        "training_seconds": None if None in seconds else sum(filter(None, seconds)),
         "commit": provenance.commit(),
         "training_commit": run["commit"],
         "versions": provenance.versions(),
@@ -99,8 +105,9 @@ def _notes(
     if trained_on["kind"] != corpus.kind:
         notes.append(f"the model was trained on the {trained_on['kind']} corpus")
     speakers = {outcome.utterance.speaker for outcome in outcomes}
+    whose = "scored" if split == "all" else split
     if heard := speakers & set(trained_on["train_speakers"]):
-        notes.append(f"{len(heard)} of the {split} speakers were in the training set")
+        notes.append(f"{len(heard)} of the {whose} speakers were in the training set")
     for ancestor in run["ancestors"]:
         if ancestor["kind"] is None:
             notes.append("it started from weights whose training data is unknown")
@@ -112,7 +119,7 @@ def _notes(
         ):
             notes.append("it started from weights trained on other speech")
         if heard := speakers & set(ancestor["train_speakers"]):
-            notes.append(f"it started from weights trained on {len(heard)} of the {split} speakers")
+            notes.append(f"it started from weights trained on {len(heard)} of the {whose} speakers")
     return notes
 
 
@@ -121,13 +128,23 @@ def headline(results: dict[str, Any]) -> str:
     corpus = "generated speech" if results["corpus"] == "synthetic" else results["corpus"]
     return (
         f"PER {results['per']:.2f}% (95% interval {low:.1f} to {high:.1f}) on {corpus}, "
-        f"{results['split']} split, {results['protocol']} protocol"
+        f"{split_name(results['split'])}, {results['protocol']} protocol"
     )
+
+
+def split_name(split: str) -> str:
+    return "whole corpus" if split == "all" else f"{split} split"
+
+
+def coverage(results: dict[str, Any]) -> str:
+    """Older results do not say how large the corpus was."""
+    total = results.get("corpus_utterances")
+    return f"{results['utterances']:,}{f' of {total:,}' if total else ''} utterances"
 
 
 def describe(results: dict[str, Any]) -> str:
     lines = [
-        f"{results['utterances']:,} utterances, {results['reference_phones']:,} reference phones",
+        f"{coverage(results)}, {results['reference_phones']:,} reference phones",
         ", ".join(f"{results[kind]:,} {kind}" for kind in ERROR_KINDS),
     ]
     if results["frame_accuracy"] is not None:

@@ -18,11 +18,12 @@ from speech.errors import ConfigError, CorpusError, explaining_os_errors, requir
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import Results, describe, summarise, write_transcripts
 from speech.evaluation.scoring import Scoring
-from speech.evaluation.settings import EvaluateConfig
+from speech.evaluation.settings import EvaluateConfig, EvaluationData
 from speech.files import user_path, write_json
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.model.ensemble import Ensemble
 from speech.model.model import Model
+from speech.model.progress import has_finished
 from speech.model.run_folder import RunFolder
 from speech.runtime.devices import choose_device, explain_memory_errors
 from speech.runtime.logs import console_log, file_log
@@ -72,7 +73,7 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
         checkpoint = load_checkpoint(path)
         models[path] = Model.from_checkpoint(checkpoint, path, device, config.encoder)
         runs.append(checkpoint["run"])
-    is_ensemble = len(models) > 1
+    is_ensemble, finished = len(models) > 1, not any(map(_is_early, models))
     model = Ensemble.of(models) if is_ensemble else models[path]
     retune = _choose_decoder(model, config, is_ensemble)
     corpus = _open_corpus(config, runs[0], folder)
@@ -80,18 +81,21 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
         user_path(config.data.cache_dir) if config.data.cache_dir else None, model.extractor
     )
 
-    def evaluator(split: str) -> Evaluator:
+    def evaluator(corpus: Corpus, split: str) -> Evaluator:
         cache.fill(corpus.split(split))
         scoring = Scoring(model.inventory, corpus, split, config.protocol)
         return Evaluator(corpus.split(split), cache, scoring, config.batch_size)
 
     with file_log(folder / "evaluate.log") if folder else nullcontext():
         if retune:
-            evaluator("dev").run(model, tune_on=corpus.split("dev"))
-        scorer = evaluator(config.split)
+            tuning = _own_corpus(config, runs[0], folder) if config.split == "all" else corpus
+            evaluator(tuning, "dev").run(model, tune_on=tuning.split("dev"))
+        scorer = evaluator(corpus, config.split)
         outcomes = scorer.run(model, boundaries=True)
         results = Results(
-            summarise(outcomes, model, corpus, config.split, scorer.scoring, *runs),
+            summarise(
+                outcomes, model, corpus, config.split, scorer.scoring, *runs, finished=finished
+            ),
             checkpoint=list(map(str, models)) if is_ensemble else str(path),
             overrides={"decoder": config.decoder.given} if config.decoder.given else {},
         )
@@ -115,6 +119,11 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
     return results
 
 
+def _is_early(checkpoint: Path) -> bool:
+    run = RunFolder(checkpoint.parent.parent)
+    return checkpoint in (run.best, run.last) and not has_finished(run)
+
+
 def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> bool:
     """Apply the decoder overrides, and say whether its weights must be tuned again."""
     decoder, changes = model.decoder, config.decoder.given
@@ -125,7 +134,19 @@ def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> 
         key: None if switched else getattr(kept, key) for key in ("lm_weight", "insertion_penalty")
     }
     model.use_decoder(replace(decoder.settings, **{**weights, **changes}))
-    return (switched or is_ensemble) and any(kind.steps)
+    return (switched or is_ensemble) and any(kind.steps) and not changes.keys() >= weights.keys()
+
+
+def _own_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:
+    """The one it was trained on. A corpus that is scored whole has nothing left to tune on."""
+    data = EvaluationData(cache_dir=config.data.cache_dir) if config.data.root else config.data
+    try:
+        return _open_corpus(replace(config, split="dev", data=data), run, folder)
+    except CorpusError as error:
+        raise CorpusError(
+            f"{run['corpus']['root']}: is missing or has changed, and with `split=all` the decoder "
+            "is tuned on its dev split. Restore it, or give `lm_weight` and `insertion_penalty`."
+        ) from error
 
 
 def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:
@@ -149,14 +170,19 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
     if folder:
         refuse_writing_into(tree, folder, "folder")
     refuse_writing_into(tree, settings.cache, "cache_dir")
-    corpus = open_corpus(tree, settings)
+    whole = config.split == "all"
+    corpus = open_corpus(tree, settings, whole)
     corpus.split(config.split)
-    if corpus.fingerprint(config.split) != trained_on["fingerprints"].get(config.split):
+    if not whole and corpus.fingerprint(config.split) != trained_on["fingerprints"].get(
+        config.split
+    ):
         change = f"{corpus.root}: its {config.split} split differs from the one at training time."
         # Generated speech may differ in its last bit between machines.
         if not (named or corpus.problems or settings.root is None):
             raise CorpusError(f"{change} To score it all the same, name it: `root=PATH`")
-        logger.warning("%s", change)
+        logger.warning(
+            "%s Only that split is scored. To score every utterance: `split=all`", change
+        )
     return corpus
 
 

@@ -43,7 +43,7 @@ class DecoderChanges:
 class EvaluateConfig:
     # A checkpoint file, or a run folder for its best one. A list of them is an ensemble.
     checkpoint: str | tuple[str, ...] | None = None
-    split: Literal["test", "dev", "test_full"] = "test"
+    split: Literal["test", "dev", "test_full", "all"] = "test"  # `all` does not split the corpus.
     protocol: Protocol = "kaldi"
     batch_size: int = 16
     device: str = "auto"

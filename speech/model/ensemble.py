@@ -35,6 +35,10 @@ class Ensemble(Model):
                 )
         return cls(**vars(first), members=list(models.values()))
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(member.parameter_count for member in self.members)
+
     def log_probs(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
         each = zip(*(member.log_probs(features) for member in self.members), strict=True)
         return [np.logaddexp.reduce(own) - np.log(len(own), dtype=np.float32) for own in each]

@@ -56,6 +56,10 @@ class Model:
         """Where the output frames lie."""
         return self.extractor.grid.stacked(self.step)
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(p.numel() for part in (self.network, self.head) for p in part.parameters())
+
     def frame_count(self, samples: int) -> int:
         return stacked_count(self.extractor.frame_count(samples), self.step)
 

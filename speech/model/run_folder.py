@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from speech.errors import TrainingError
-from speech.files import remove_partial_files
+from speech.files import remove_partial_files, walk
 
 
 class RunFolder:
@@ -30,6 +30,10 @@ class RunFolder:
     @property
     def holds_a_run(self) -> bool:
         return self.last.exists() or self.best.exists()
+
+    @property
+    def has_begun(self) -> bool:
+        return self.holds_a_run or self.config.is_file()
 
     @property
     def lost_its_best(self) -> bool:
@@ -61,6 +65,12 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+
+def find_runs(folder: Path) -> list[RunFolder]:
+    """The runs under a folder, with 2 before 10."""
+    runs = [RunFolder(path) for path, _ in walk(folder) if path != folder]
+    return sorted((r for r in runs if r.has_begun), key=lambda r: (len(str(r.path)), r.path))
 
 
 def parse_metrics(line: bytes) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Building a run's model, batches, callbacks and trainer from its config."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -74,6 +75,8 @@ class Assembly:
         else:
             self._ancestors = ancestors_of(earlier) if earlier else []
         model, examples = self._build_model(device, earlier, resuming)
+        self._earlier_seconds = earlier["run"].get("seconds") if resuming else 0.0
+        self._started = time.monotonic()
 
         settings = config.trainer
         batch_size = settings.batch_size * settings.accumulate
@@ -198,8 +201,14 @@ class Assembly:
             callbacks.append(TensorBoard(folder.path / "tensorboard"))
         periods = settings.save_every_steps, settings.save_every_minutes
         # Before the last save, so that a run counts as finished only once it has its results.
-        callbacks.append(FinalScore(config, self.corpus, self.cache, folder))
+        callbacks.append(FinalScore(config, self.corpus, self.cache, folder, self._seconds))
         return [*callbacks, LastCheckpoint(folder.last, self._snapshot, *periods)]
+
+    def _seconds(self) -> float | None:
+        """Over all sittings. None if an earlier one recorded no time."""
+        if self._earlier_seconds is None:
+            return None
+        return round(self._earlier_seconds + time.monotonic() - self._started, 2)
 
     def _record(self) -> dict[str, Any]:
         return {
@@ -208,6 +217,7 @@ class Assembly:
             "ancestors": self._ancestors,
             "epoch": self.trainer.epoch_num,
             "step": self.trainer.global_step,
+            "seconds": self._seconds(),
             "commit": provenance.commit(),
             "versions": provenance.versions(),
         }
@@ -216,7 +226,8 @@ class Assembly:
         return {**self.model.to_checkpoint(), "run": self._record()}
 
     def _summarise(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-        return summarise(outcomes, self.model, self.corpus, "dev", self._scoring, self._record())
+        scored = outcomes, self.model, self.corpus, "dev", self._scoring
+        return summarise(*scored, self._record(), finished=False)
 
     def _check_same_corpus(self, before: dict[str, Any]) -> None:
         for split in ("train", "dev"):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from speech.errors import require
+from speech.model.progress import has_finished
 from speech.model.run_folder import RunFolder
 from speech.runtime.records import flatten
 from speech.training.callbacks.evaluation import EarlyStopping
@@ -45,7 +46,7 @@ def is_finished(
 ) -> bool:
     if not is_extended(before, now):
         whole = folder.best.is_file() and (folder.report.is_file() or not before.report)
-        return state["finished"] and whole and folder.results.is_file()
+        return state["finished"] and whole and folder.results.is_file() and has_finished(folder)
     limit, step = now.trainer.max_steps, state["global_step"]
     require(
         limit is None or limit > step,

@@ -1,6 +1,7 @@
 """A run's last work: tuning its best model's decoder on all of dev, and reporting on it."""
 
 import logging
+from collections.abc import Callable
 
 from speech.batching.cache import FeatureCache
 from speech.corpora.corpus import Corpus
@@ -22,9 +23,15 @@ class FinalScore(Callback):
     writer_only = True
 
     def __init__(
-        self, config: TrainConfig, corpus: Corpus, cache: FeatureCache, folder: RunFolder
+        self,
+        config: TrainConfig,
+        corpus: Corpus,
+        cache: FeatureCache,
+        folder: RunFolder,
+        seconds: Callable[[], float | None],
     ) -> None:
         self.config, self.corpus, self.cache, self.folder = config, corpus, cache, folder
+        self.seconds = seconds
 
     def after_train(self) -> None:
         config, folder, dev = self.config, self.folder, self.corpus.split("dev")
@@ -37,6 +44,7 @@ class FinalScore(Callback):
         scoring = Scoring(model.inventory, self.corpus, "dev", config.protocol)
         evaluator = Evaluator(dev, self.cache, scoring, config.trainer.eval_batch_size)
         outcomes = evaluator.run(model, tune_on=dev, boundaries=True)
+        best["run"]["seconds"] = self.seconds()  # Choosing the best epoch took all of the run.
         save_checkpoint({**best, "decoder": model.to_checkpoint()["decoder"]}, folder.best)
         record = {**best["run"], "config": config.record()}
         results = summarise(outcomes, model, self.corpus, "dev", scoring, record)

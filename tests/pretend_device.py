@@ -1,12 +1,10 @@
 """A second device that is really the CPU. It refuses mixed devices, and counts waits for it.
 
-It changes torch for good, so test_devices.py runs it in a process of its own:
-it takes a JSON list of commands, and prints each training step's waits.
+It changes torch for good, so it runs in a process of its own. pretend_card.py makes it a GPU.
 """
 
-import json
-import sys
 import threading
+import weakref
 
 import torch
 from torch.utils import backend_registration
@@ -15,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 waits = []
+addressed = weakref.WeakValueDictionary()  # The living tensors whose addresses were asked for.
 
 
 class Module(backend_registration._DummyBackendModule):
@@ -44,6 +43,15 @@ class Pretend(torch.Tensor):
 
     def tolist(self):
         return self.cpu().tolist()
+
+    def __deepcopy__(self, memo):
+        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        vars(copy).update(vars(self) | vars(copy))
+        return memo.setdefault(id(self), copy)
+
+    def data_ptr(self):
+        addressed[self.real_tensor.data_ptr()] = self
+        return self.real_tensor.data_ptr()
 
     @classmethod
     def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
@@ -129,38 +137,13 @@ def in_every_thread(run):
     return run_with_factories
 
 
-def main():
+def install():
     threading.Thread.run = in_every_thread(threading.Thread.run)
     torch.tensor, torch.as_tensor = from_data(torch.tensor), from_data(torch.as_tensor)
     torch._VF.gru = like_cudnn(torch._VF.gru)
-    from speech.runtime import devices
-
-    devices.choose_device = lambda name="auto": DEVICE
-    from speech import Callback, register_callback
-    from speech.cli import main as speech
-
-    steps = []
-
-    @register_callback
-    class CountWaits(Callback):
-        def before_step(self, feed_dict):
-            waits.clear()
-
-        def after_step(self, output_dict):
-            assert output_dict["outputs"]["logits"].device == DEVICE
-            steps.append(list(waits))
-
-    with Factories():
-        try:
-            torch.ones(2, device=DEVICE) + torch.ones(2)
-        except RuntimeError:
-            pass
-        else:
-            raise SystemExit("Mixed devices went unnoticed.")
-        for command in json.loads(sys.argv[1]):
-            assert speech(command) == 0, command
-    print(json.dumps(steps))
-
-
-if __name__ == "__main__":
-    main()
+    Factories().__enter__()
+    try:
+        torch.ones(2, device=DEVICE) + torch.ones(2)
+    except RuntimeError:
+        return
+    raise SystemExit("Mixed devices went unnoticed.")

@@ -3,10 +3,13 @@ import os
 import threading
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from conftest import PROJECT, assert_same_run, python, read_last, read_results
+from test_triton import needs_triton
 from torch import nn
 
 from speech import SpeechError, TIMITTrainer
@@ -15,12 +18,14 @@ from speech.networks.packing import Packing
 from speech.networks.recurrence import Cell, backends, portable
 from speech.runtime import threads
 from speech.runtime.devices import choose_device
+from speech.runtime.float32 import full_float32
 from speech.runtime.seeding import deterministic_algorithms
-from speech.training import precision
+from speech.training import distributed, precision
 
 
-def test_every_command_works_on_a_second_device_with_one_wait_a_step(
-    speech, tiny, base_arguments, corpus_root
+@needs_triton
+def test_every_command_works_on_a_card_whose_kernel_kills_its_process(
+    speech, tiny, base_arguments, corpus_root, tmp_path
 ):
     audio, commands = str(next(corpus_root.rglob("SA1.WAV"))), []
     cbhg = ["model=cbhg", "model.bank_size=2", "model.prenet_sizes=[8]", "model.hidden_size=4"]
@@ -39,9 +44,19 @@ def test_every_command_works_on_a_second_device_with_one_wait_a_step(
             ["transcribe", run, audio, "--out", "out"],
             ["align", run, audio, "--from", "phones", "--out", "out"],
         ]
-    done = python(PROJECT / "tests/pretend_device.py", json.dumps(commands))
+    commands.append(["align", "english", audio, "--out", "english"])
+    variables = {"KERNEL_KILLS": "1", "TRITON_INTERPRET": "1", "XDG_CACHE_HOME": str(tmp_path)}
+    done = python(
+        PROJECT / "tests/pretend_card.py", json.dumps(commands), env={**os.environ, **variables}
+    )
     assert done.returncode == 0, done.stderr
-    steps = json.loads(done.stdout.splitlines()[-1])
+    steps, logs = json.loads(done.stdout.splitlines()[-1]).values()
+    # A new run says once that it has no kernel, and so does a resumed one, from the verdict.
+    said = [log.count("its trial was killed (Segmentation fault)") for log in logs]
+    assert (said[0], said[1], said[4], said[-1]) == (1, 1, 0, 1), logs
+    assert list(Path("english").glob("SA1.*"))
+    records = [json.loads(path.read_text()) for path in tmp_path.rglob("kernels/*.json")]
+    assert sorted("trains=True" in record["for"][-1] for record in records) == [False, False, True]
     assert [len(waits) for waits in steps] == [1] * 4, steps
     for run in ("mgru", "cbhg"):
         speech("evaluate", run, "report=false", "device=cpu", "hydra.run.dir=cpu")
@@ -66,6 +81,35 @@ def test_a_card_that_torch_has_no_code_for(monkeypatch, caplog, card, advice):
             choose_device("cuda")
 
 
+def test_each_process_of_a_job_takes_its_own_card_and_nccl(monkeypatch):
+    calls = []
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setattr(distributed, "launched_size", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", calls.append)
+    library = Mock(init_process_group=lambda backend, timeout: calls.append(backend))
+    monkeypatch.setattr(distributed, "distributed", library)
+    with distributed.join_group(torch.device(distributed.own_device(torch.device("cuda")))):
+        assert calls == [torch.device("cuda:1"), "cpu:gloo,cuda:nccl"]
+
+
+def cudnn_precisions():
+    cudnn = torch.backends.cudnn
+    return cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, cudnn.allow_tf32
+
+
+def test_cudnn_may_not_round_float32_while_a_model_runs(recognizer):
+    seen, model = [], recognizer.model.with_own_weights()
+    model.network.register_forward_pre_hook(lambda *_: seen.append(cudnn_precisions()))
+    model.log_probs([np.zeros((3, model.extractor.dim), np.float32)])
+    one, other = full_float32(), full_float32()  # Threads leave in any order.
+    one.__enter__()
+    with other:
+        one.__exit__(None, None, None)
+        seen.append(cudnn_precisions())
+    assert seen == [("ieee", "ieee", False)] * 2
+    assert cudnn_precisions() == ("tf32", "tf32", True)
+
+
 def test_the_stock_gru_leaves_bfloat16_autocast():
     layer, seen = BidirectionalGRU(4, 3), []
     layer.gru.register_forward_pre_hook(lambda *_: seen.append(torch.is_autocast_enabled("cpu")))
@@ -75,11 +119,11 @@ def test_the_stock_gru_leaves_bfloat16_autocast():
 
 
 def test_auto_takes_the_faster_backend_and_a_resumed_run_keeps_it(monkeypatch):
-    kernel, case = object(), backends.Case(Cell(), torch.float32, 2, 1, 8)
+    kernel, case = object(), backends.Case(Cell(), torch.float32, 2, 1, 8, True)
     seconds = {kernel: 2.0, portable: 1.0}
     monkeypatch.setattr(backends, "_triton", lambda: kernel)
-    monkeypatch.setattr(backends, "_kernel_agrees", lambda *_: True)
-    monkeypatch.setattr(backends, "_seconds", lambda backend, *_: seconds[backend])
+    monkeypatch.setattr(backends, "_is_proven", lambda *_: True)
+    monkeypatch.setattr(backends, "seconds", lambda backend, *_: seconds[backend])
     assert backends.best_on_card("card", case) is portable
     with deterministic_algorithms(True):
         assert backends.best_on_card("card", case) is kernel

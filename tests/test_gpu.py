@@ -27,7 +27,7 @@ def test_recurrence_equals_the_plain_equations(backend, cell, hidden):
 @needs_a_card
 def test_the_kernel_is_right_and_the_faster_path_in_mixed_precision():
     card = torch.device("cuda", 0)
-    case = backends.Case(Cell(), getattr(torch, fastest_precision(card)), 2, 1, 550)
+    case = backends.Case(Cell(), getattr(torch, fastest_precision(card)), 2, 1, 550, True)
     assert backends.best_on_card(card, case) is not portable
 
 

@@ -32,6 +32,30 @@ def test_features_are_the_encoders_own_hidden_states(tiny_encoder):
         assert len(extractor(wave[:samples])) == extractor.frame_count(samples)
 
 
+@pytest.mark.parametrize("normalises", [True, False])
+def test_a_frozen_encoder_gets_its_own_input_unless_its_checkpoint_had_another(normalises):
+    import transformers
+
+    make_encoder("encoder", 0, layers=2, feat_extract_norm="layer", conv_bias=True)
+    preparing = transformers.Wav2Vec2FeatureExtractor(do_normalize=normalises)
+    preparing.save_pretrained("encoder")
+    settings = FeatureSettings("wav2vec2", "global", encoder="encoder", layers=(1,))
+    original, cpu = transformers.AutoModel.from_pretrained("encoder"), torch.device("cpu")
+    # A tone and then silence, whose speech level is far from its variance.
+    tone = np.pad(np.sin(np.arange(16000, dtype=np.float32) * np.pi / 10) * 2**0.5, (0, 16000))
+    wave = tone / 10
+    new = build_extractor(settings, cpu)
+    Path("encoder/preprocessor_config.json").unlink()
+    reopened = build_extractor(settings, cpu, new.state_dict())
+    released = {"fingerprint": new.state_dict()["fingerprint"]}
+    old = build_extractor(settings, cpu, released)
+    own = preparing(wave, sampling_rate=16000).input_values[0]
+    for extractor, given, tolerance in ((new, own, 1e-4), (reopened, own, 1e-4), (old, tone, 0.02)):
+        states = original(torch.from_numpy(given)[None], output_hidden_states=True).hidden_states
+        torch.testing.assert_close(extractor(wave), states[1][0], atol=tolerance, rtol=0)
+    assert old.state_dict() == released and old.identity != new.identity
+
+
 def test_a_checkpoint_knows_its_encoder(speech, tiny, tiny_encoder, corpus_root):
     shutil.copytree(tiny_encoder, "encoder")
     speech("train", *tiny, "features=wav2vec2", "features.encoder=encoder", "hydra.run.dir=run")

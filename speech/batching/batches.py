@@ -13,6 +13,7 @@ from speech.audio import SAMPLE_RATE
 from speech.batching.examples import Example, TrainingSet
 from speech.losses.head import Feed
 from speech.losses.targets import PADDING
+from speech.runtime.devices import is_card
 
 _LENGTH_JITTER = 0.15  # Enough to give an utterance other neighbours in every epoch.
 _BUCKET_RANGE = 0.9  # The shortest of a bucket against its longest, where there are enough.
@@ -36,7 +37,7 @@ class Batches:
     ) -> None:
         self.examples, self.seed = examples, seed
         self.rank, self.world_size = rank, world_size
-        self._pinned = device is not None and device.type == "cuda"
+        self._pinned = device is not None and is_card(device)
         counts, crop = examples.frame_counts, examples.augment.crop_frames
         repeats = np.maximum(np.round(counts / crop), 1).astype(int) if crop else 1
         self._indices = np.arange(len(counts)).repeat(repeats)

@@ -13,9 +13,12 @@ from speech.errors import CheckpointError, require
 from speech.features.encoders import blank_encoder, fingerprint, load_encoder, normalises_its_input
 from speech.features.extractor import Extractor, FrameGrid, speech_level
 from speech.features.settings import FeatureSettings
+from speech.runtime.float32 import full_float32
 
 
 class _Pretrained(Extractor):
+    _normalises: bool | None
+
     def __init__(self, settings: FeatureSettings, device: torch.device, model: Any) -> None:
         self.settings, self.device, self._model = (
             settings,
@@ -37,6 +40,10 @@ class _Pretrained(Extractor):
         require(count <= most, f"`{setting}` can go up to {most} in {self.settings.encoder}")
         del self._model.encoder.layers[max(count, 1) :]
 
+    def _prepared(self, samples: np.ndarray) -> Tensor:
+        wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
+        return functional.layer_norm(wave, wave.shape, eps=1e-7) if self._normalises else wave
+
     def _padded(self, wave: Tensor) -> Tensor:
         return functional.pad(wave, (0, max(self._window - len(wave), 0)))
 
@@ -55,19 +62,25 @@ class PretrainedEncoder(_Pretrained):
                 f"{settings.encoder}: its weights differ from the encoder that this checkpoint "
                 "was trained on. Name the original one with `encoder=PATH`."
             )
+        # None is a checkpoint that was trained on waves scaled by their speech level.
+        self._normalises = (
+            state.get("normalises") if state else normalises_its_input(settings.encoder)
+        )
         self._model.to(device)
         self.planes, self.bins = len(settings.layers), self._model.config.hidden_size
 
     def state_dict(self) -> dict[str, Any]:
-        return {"fingerprint": self._fingerprint}
+        scaling = {} if self._normalises is None else {"normalises": self._normalises}
+        return {"fingerprint": self._fingerprint, **scaling}
 
     @torch.no_grad()
+    @full_float32()
     def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
-        wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
-        wave = self._padded(wave - wave.mean())
-        power = wave.unfold(0, self._window, self.grid.hop).square().mean(1)
+        wave = self._prepared(samples)
+        centred = self._padded(wave - wave.mean())
+        power = centred.unfold(0, self._window, self.grid.hop).square().mean(1)
         level, speech_weights = speech_level(power, self.grid.hop)
-        wave = wave / level.sqrt()
+        wave = centred / level.sqrt() if self._normalises is None else self._padded(wave)
         frames = torch.cat(self._hidden_layers(wave), dim=1)
         if self.settings.normalize == "utterance":
             frames -= speech_weights @ frames
@@ -141,8 +154,6 @@ class EncoderConvolutions(_Pretrained):
         }
 
     @torch.no_grad()
+    @full_float32()
     def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
-        wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
-        if self._normalises:
-            wave = functional.layer_norm(wave, wave.shape, eps=1e-7)
-        return self._convolutions(self._padded(wave)[None])[0].T.contiguous()
+        return self._convolutions(self._padded(self._prepared(samples))[None])[0].T.contiguous()

@@ -1,5 +1,6 @@
 """An attention decoder, trained and searched jointly with CTC (Kim et al., arXiv 1609.06773)."""
 
+from contextlib import nullcontext
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from speech.losses.assisted import AssistedHead
 from speech.losses.head import Feed, register_head
 from speech.losses.targets import PADDING
 from speech.runtime.devices import send
+from speech.runtime.float32 import full_float32
 from speech.text.inventory import Inventory
 
 _SLOPES = (1.0, 0.5, 0.2, 0.05)  # What a frame of distance costs each attention head.
@@ -56,7 +58,8 @@ class AttentionHead(AssistedHead):
 
     def read(self, phones: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(batch, phones) -> (batch, phones, size), and the state to go on from"""
-        return self.gru(self.drop(self.embed(phones)), state)
+        with nullcontext() if self.training else full_float32():
+            return self.gru(self.drop(self.embed(phones)), state)
 
     def attend(self, read: Tensor, memory: Tensor, places: Tensor, lengths: Tensor) -> Tensor:
         """Logits of the next phones. `places` holds the frames of the last ones: (batch, phones)"""

@@ -25,6 +25,7 @@ from speech.model.factory import rebuild_network
 from speech.model.finetuning import FineTuned, top_of, with_encoder
 from speech.networks import NetConstructor
 from speech.networks.calling import run_network, stride_of
+from speech.runtime.float32 import full_float32
 from speech.runtime.records import from_plain
 from speech.text.inventory import Inventory
 
@@ -64,6 +65,7 @@ class Model:
         return stacked_count(self.extractor.frame_count(samples), self.step)
 
     @torch.no_grad()
+    @full_float32()
     def log_probs(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Extracted features -> (frames, head.width) for each, in full precision."""
         stack = self.extractor.settings.stack
@@ -86,7 +88,9 @@ class Model:
         self.decoder = kind.untuned(self.head, self.decoder.counts, settings)
 
     def with_own_weights(self) -> "Model":
-        network, head = copy.deepcopy((self.network, self.head))
+        # A copy's recurrent weights lie apart. Moving it joins them again, as cuDNN wants them.
+        network = copy.deepcopy(self.network).to(self.extractor.device)
+        head = copy.deepcopy(self.head).to(self.extractor.device)
         return replace(self, network=network, head=head, decoder=replace(self.decoder, head=head))
 
     def to_checkpoint(self) -> dict[str, Any]:

@@ -9,7 +9,14 @@ import torch
 
 from speech.errors import ConfigError, SpeechError, require
 
+CARD_TYPE = "cuda"
+
 logger = logging.getLogger(__name__)
+
+
+def is_card(device: torch.device) -> bool:
+    """The one test for CUDA, so that a rehearsal on another device can take all its branches."""
+    return device.type == CARD_TYPE
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -52,13 +59,13 @@ def _unsupported(index: int) -> str | None:
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to the device without waiting for it, which CUDA can do only from pinned memory."""
-    if device.type == "cuda" and tensor.is_cpu:
+    if is_card(device) and tensor.is_cpu:
         tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=True)
 
 
 def describe_device(device: torch.device) -> str:
-    if device.type == "cuda":
+    if is_card(device):
         return f"{device} ({torch.cuda.get_device_name(device)})"
     return f"{device} ({torch.get_num_threads()} threads)"
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from speech.runtime.devices import is_card
+
 
 def reseed(device: torch.device, seed: int, step: int = 0, rank: int = 0) -> None:
     """Seed torch, numpy and Python."""
@@ -15,7 +17,7 @@ def reseed(device: torch.device, seed: int, step: int = 0, rank: int = 0) -> Non
     random.seed(state)
     np.random.seed(state)
     torch.default_generator.manual_seed(state)
-    if device.type == "cuda":
+    if is_card(device):
         # Offset by device, or DataParallel's replicas would all draw the same dropout masks.
         torch.cuda.init()
         for index, generator in enumerate(torch.cuda.default_generators):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
+from speech.runtime.devices import is_card
 from speech.runtime.launcher import launched_size
 
 T = TypeVar("T")
@@ -55,19 +56,19 @@ class Group:
 
 def own_device(device: torch.device) -> str:
     """The device's name, with this process's GPU under torchrun."""
-    if device.type == "cuda" and launched_size() > 1:
+    if is_card(device) and launched_size() > 1:
         return f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     return str(device)
 
 
 @contextmanager
 def join_group(device: torch.device) -> Iterator[Group]:
-    if device.type == "cuda" and device.index is not None:
+    if is_card(device) and device.index is not None:
         torch.cuda.set_device(device)
     if launched_size() == 1:
         yield Group()
         return
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    backend = "cpu:gloo,cuda:nccl" if is_card(device) else "gloo"
     distributed.init_process_group(backend, timeout=timedelta(minutes=30))
     try:
         yield Group(distributed.get_rank(), distributed.get_world_size())

@@ -21,6 +21,8 @@ from speech.networks.calling import run_network, stride_of
 from speech.networks.constructor import find_factory
 from speech.networks.data_parallel import DataParallel
 from speech.networks.recurrence.backends import race_results
+from speech.runtime.devices import is_card
+from speech.runtime.float32 import full_float32
 from speech.runtime.processor import reusing_freed_memory
 from speech.runtime.records import from_plain
 from speech.runtime.seeding import deterministic_algorithms, reseed
@@ -106,7 +108,7 @@ class TIMITTrainer(Trainer):
             self._parallel = DistributedDataParallel(
                 self._objective, find_unused_parameters=self._tuned is not None
             )
-        elif settings.data_parallel and self.device.type == "cuda":
+        elif settings.data_parallel and is_card(self.device):
             cards = sorted(range(torch.cuda.device_count()), key=lambda i: i != self.device.index)
             self._objective.network = DataParallel(network, cards)
 
@@ -128,6 +130,7 @@ class TIMITTrainer(Trainer):
             logger.info("Training in float32, as the network failed in bfloat16: %s", error)
             self._set_precision("float32")
 
+    @full_float32()
     def train(self) -> None:
         repeatable = deterministic_algorithms(self.settings.deterministic)
         with repeatable, reusing_freed_memory() as self._trim_memory, sharing_the_cores():

@@ -65,7 +65,7 @@ class _Recurrence(torch.autograd.Function):
     ) -> Tensor:
         weight, bias, mask = (tensor.detach() for tensor in parameters)
         operands = Operands(cell, packing, product_dtype, weight, bias, mask, inputs.dtype)
-        backend, tape = choose_backend(backend_name, operands), Tape.empty(operands, keep)
+        backend, tape = choose_backend(backend_name, operands, keep), Tape.empty(operands, keep)
         states = backend.forward(operands, inputs.detach(), tape)
         ctx.backend, ctx.constants = backend, (cell, packing, product_dtype)
         ctx.save_for_backward(*parameters, *tape)

@@ -1,8 +1,9 @@
 """The recurrence on a GPU: one launch for each frame, replayed in chunks by a CUDA graph."""
 
 import functools
+import os
 import threading
-from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,8 @@ from speech.networks.recurrence import gpu_kernels
 from speech.networks.recurrence.gpu_kernels import HEADER, ROWS, TILE
 from speech.networks.recurrence.tape import Cell, Operands, Tape
 
-CHUNK = (
-    16  # Frames in a graph. It is even, so each replay finds its buffers' halves as it left them.
-)
+# Frames in a graph. It is even, so each replay finds its buffers' halves as it left them.
+CHUNK = 16
 PADDING = 64  # Widths are padded to this, which suits tensor cores and leaves products no masks.
 LAUNCH_OPTIONS = {"num_warps": 4, "num_stages": 3}
 
@@ -55,7 +55,6 @@ class Shape(NamedTuple):
             "HIDDEN": self.hidden,
             "WIDTH": self.width,
             "TILES": triton.next_power_of_2(self.grid[0]),
-            "BATCH": self.batch,
             "DIRECTIONS": self.directions,
             "SETS": self.sets,
             "BLOCK": 64 if tensor_cores else 16,
@@ -66,6 +65,19 @@ class Shape(NamedTuple):
         split = (gpu_kernels.BEFORE_NORM, gpu_kernels.AFTER_NORM)
         phases = split if self.cell.layer_norm else (gpu_kernels.WHOLE,)
         return [{**constants, "PHASE": phase.value} for phase in phases]
+
+
+def platform(device: torch.device) -> list[str]:
+    """The card, and the software that runs the kernel. It raises if Triton's driver cannot load."""
+    with torch.cuda.device(device):
+        target = triton.runtime.driver.active.get_current_target()
+    driver = Path("/proc/driver/nvidia/version")
+    return [
+        f"{torch.cuda.get_device_name(device)}, {target}",
+        f"torch {torch.__version__}, CUDA {torch.version.cuda}, Triton {triton.__version__}",
+        driver.read_text() if driver.exists() else "",
+        os.environ.get("TRITON_INTERPRET", ""),
+    ]
 
 
 def forward(operands: Operands, inputs: Tensor, tape: Tape) -> Tensor:
@@ -88,17 +100,18 @@ def shape_of(operands: Operands, is_backward: bool, keep: bool) -> Shape:
 
 
 def _workspace_for(operands: Operands, is_backward: bool, keep: bool) -> "_Workspace":
+    device, shape = operands.weight.device, shape_of(operands, is_backward, keep)
     with torch.inference_mode(False):  # Its buffers outlive this call.
-        return _workspace(operands.weight.device, shape_of(operands, is_backward, keep))
+        return _workspace(device, torch.cuda.current_stream(device), shape)
 
 
 class _Workspace:
-    """A graph and its buffers. Layers of one shape share it, as they run one after another."""
+    """A graph and its buffers. Layers of one shape share it, as their stream runs them in turn."""
 
-    def __init__(self, device: torch.device, shape: Shape) -> None:
+    def __init__(self, device: torch.device, stream: torch.cuda.Stream, shape: Shape) -> None:
         self.device, self.shape, width = device, shape, shape.width
         zeros, rows = functools.partial(torch.zeros, device=device), (shape.directions, shape.batch)
-        major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (8, 0)
+        major, minor = torch.cuda.get_device_capability(device)
         self._launches = shape.launches(10 * major + minor)
         self._table = zeros(HEADER.value + 2 * shape.batch, dtype=torch.int64)
         layout = (2, width, width) if shape.is_backward else (width, 2, width)
@@ -108,17 +121,13 @@ class _Workspace:
         )
         self._carried = zeros(3, *rows, 2 * width)  # The two halves of `passed`, and `own`.
         self._sums = zeros(*rows, 2, self._launches[0]["TILES"])
-        self._graph: torch.cuda.CUDAGraph | None = None
-        if device.type == "cuda":
-            with _CAPTURING, torch.cuda.device(device):
-                self._run_chunk()  # It compiles. No row has a frame yet, so no address is used.
-                self._graph = torch.cuda.CUDAGraph()
-                # Other threads go on pinning memory, which a global capture would forbid.
-                stream = torch.cuda.Stream()
-                with torch.cuda.graph(
-                    self._graph, stream=stream, capture_error_mode="thread_local"
-                ):
-                    self._run_chunk()
+        self._in_use = threading.Lock()
+        with _CAPTURING, torch.cuda.device(device):
+            self._run_chunk()  # It compiles. Every length is 0, so only the buffers are touched.
+            self._graph, aside = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            # Other threads go on pinning memory, which a global capture would forbid.
+            with torch.cuda.graph(self._graph, stream=aside, capture_error_mode="thread_local"):
+                self._run_chunk()
 
     def run(self, operands: Operands, *arrays: Tensor) -> None:
         """`arrays` are contiguous float32, in the order in which the kernel numbers them."""
@@ -128,17 +137,17 @@ class _Workspace:
         table[:2] = chunks * CHUNK - 1 if shape.is_backward else 0, packing.total
         table[2 : 2 + len(arrays)] = [array.data_ptr() for array in arrays]
         table[HEADER.value :].reshape(2, -1)[:, : packing.batch] = packing.starts, packing.lengths
-        self._table.copy_(packing.on_device(table))
         weight = operands.weight.unflatten(1, (2, hidden))  # (sets, gate, unit, input)
-        if shape.is_backward:
-            self._weight[:, :, :hidden, :hidden] = weight
-        else:
-            self._weight[:, :hidden, :, :hidden] = weight.permute(0, 3, 1, 2)
-        self._mask[:, : packing.batch, :hidden] = operands.mask
-        self._carried.zero_()
-        with torch.cuda.device(self.device) if self._graph else nullcontext():
+        with self._in_use, torch.cuda.device(self.device):
+            self._table.copy_(packing.on_device(table))
+            if shape.is_backward:
+                self._weight[:, :, :hidden, :hidden] = weight
+            else:
+                self._weight[:, :hidden, :, :hidden] = weight.permute(0, 3, 1, 2)
+            self._mask[:, : packing.batch, :hidden] = operands.mask
+            self._carried.zero_()
             for _ in range(chunks):
-                self._graph.replay() if self._graph else self._run_chunk()
+                self._graph.replay()
 
     def _run_chunk(self) -> None:
         launch = self.shape.kernel[self.shape.grid]

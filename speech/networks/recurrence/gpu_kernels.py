@@ -6,7 +6,8 @@ Layer norm spans all tiles, so it takes two launches, with each tile's sums hand
 
 A CUDA graph replays its launches with fixed arguments. So whatever differs between calls is read
 from `table`: the time, the frame count, seven addresses, and each row's start and length. The other
-arguments are buffers that are padded with zeros to WIDTH units and BATCH rows.
+arguments are buffers that are padded with zeros to WIDTH units and to whole programs of rows.
+Their row count comes from the grid, so one compiled kernel serves every batch size.
 """
 
 import triton
@@ -27,14 +28,14 @@ def _array(table: tensor, index: constexpr) -> tensor:
 
 
 @triton.jit
-def _place(table: tensor, time: tensor, BATCH: constexpr) -> tuple[tensor, ...]:
+def _place(table: tensor, time: tensor) -> tuple[tensor, ...]:
     """This program's direction, buffer rows and units, its rows' frames, and which are real."""
-    direction = tl.program_id(2)
+    direction, batch = tl.program_id(2), tl.num_programs(1) * ROWS
     row = (tl.program_id(1) * ROWS + tl.arange(0, ROWS))[:, None]
     unit = (tl.program_id(0) * TILE + tl.arange(0, TILE))[None, :]
-    start, length = tl.load(table + HEADER + row), tl.load(table + HEADER + BATCH + row)
+    start, length = tl.load(table + HEADER + row), tl.load(table + HEADER + batch + row)
     frame = start + time + direction * (length - 1 - 2 * time)
-    return direction, direction * BATCH + row, unit, frame, time < length
+    return direction, direction * batch + row, unit, frame, (time >= 0) & (time < length)
 
 
 @triton.jit
@@ -71,7 +72,7 @@ def _means(sums: tensor, slot: tensor, HIDDEN: constexpr, TILES: constexpr) -> t
 def forward(
     step: tl.int32, table: tensor, weight: tensor, mask: tensor,
     passed: tensor, own: tensor, sums: tensor,
-    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr, BATCH: constexpr,
+    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr,
     DIRECTIONS: constexpr, SETS: constexpr, BLOCK: constexpr, PRECISION: constexpr,
     TANH: constexpr, PHASE: constexpr, KEEP: constexpr,
 ) -> None:  # fmt: skip
@@ -79,10 +80,11 @@ def forward(
 
     `own` holds p between the two launches of layer norm.
     """
-    direction, slot, unit, frame, live = _place(table, tl.load(table) + step, BATCH)
+    direction, slot, unit, frame, live = _place(table, tl.load(table) + step)
+    half = DIRECTIONS * tl.num_programs(1) * ROWS
     inside, taped = live & (unit < HIDDEN), direction * tl.load(table + 1) + frame
-    before = passed + (step % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH
-    after = passed + ((step + 1) % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH
+    before = passed + (step % 2 * half + slot) * 2 * WIDTH
+    after = passed + ((step + 1) % 2 * half + slot) * 2 * WIDTH
     held = own + slot * 2 * WIDTH + unit
     if PHASE == AFTER_NORM:
         mean, square = _means(sums, slot, HIDDEN, TILES)
@@ -122,7 +124,7 @@ def forward(
 def backward(
     step: tl.int32, table: tensor, weight: tensor, mask: tensor,
     passed: tensor, own: tensor, sums: tensor,
-    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr, BATCH: constexpr,
+    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr,
     DIRECTIONS: constexpr, SETS: constexpr, BLOCK: constexpr, PRECISION: constexpr,
     TANH: constexpr, PHASE: constexpr,
 ) -> None:  # fmt: skip
@@ -130,10 +132,11 @@ def backward(
 
     `own` holds the part of the state's gradient that comes through the update gate.
     """
-    direction, slot, unit, frame, live = _place(table, tl.load(table) - step, BATCH)
+    direction, slot, unit, frame, live = _place(table, tl.load(table) - step)
+    half = DIRECTIONS * tl.num_programs(1) * ROWS
     inside, taped = live & (unit < HIDDEN), direction * tl.load(table + 1) + frame
-    later = passed + (step % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH
-    now = passed + ((step + 1) % 2 * DIRECTIONS * BATCH + slot) * 2 * WIDTH + unit
+    later = passed + (step % 2 * half + slot) * 2 * WIDTH
+    now = passed + ((step + 1) % 2 * half + slot) * 2 * WIDTH + unit
     at = taped * 2 * HIDDEN + unit
     if PHASE != WHOLE:
         normed_z = tl.load(_array(table, 4) + at, inside, 0.0)

@@ -39,6 +39,8 @@ def test_the_ready_model_on_real_speech(real_data):
     [
         "loss=ctc features=mfcc features.stack=3",
         "loss=transducer decoder=greedy",
+        "features=wav2vec2 features.encoder={}",
+        "features=wav2vec2 features.encoder={} features.finetune=true features.keep_layers=1",
     ],
 )
 def test_every_kind_of_head_and_features(speech, tiny, tiny_encoder, waves, options):

@@ -40,7 +40,7 @@ class _Pretrained(Extractor):
         require(count <= most, f"`{setting}` can go up to {most} in {self.settings.encoder}")
         del self._model.encoder.layers[max(count, 1) :]
 
-    def _prepared(self, samples: np.ndarray) -> Tensor:
+    def _prepared(self, samples: np.ndarray | Tensor) -> Tensor:
         wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
         return functional.layer_norm(wave, wave.shape, eps=1e-7) if self._normalises else wave
 
@@ -73,9 +73,8 @@ class PretrainedEncoder(_Pretrained):
         scaling = {} if self._normalises is None else {"normalises": self._normalises}
         return {"fingerprint": self._fingerprint, **scaling}
 
-    @torch.no_grad()
     @full_float32()
-    def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
+    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         wave = self._prepared(samples)
         centred = self._padded(wave - wave.mean())
         power = centred.unfold(0, self._window, self.grid.hop).square().mean(1)
@@ -83,7 +82,7 @@ class PretrainedEncoder(_Pretrained):
         wave = centred / level.sqrt() if self._normalises is None else self._padded(wave)
         frames = torch.cat(self._hidden_layers(wave), dim=1)
         if self.settings.normalize == "utterance":
-            frames -= speech_weights @ frames
+            frames = frames - speech_weights @ frames
         return frames
 
     def _hidden_layers(self, wave: Tensor) -> list[Tensor]:
@@ -153,7 +152,6 @@ class EncoderConvolutions(_Pretrained):
             "convolutions": self._fingerprint
         }
 
-    @torch.no_grad()
     @full_float32()
-    def __call__(self, samples: np.ndarray, warp: float = 1.0) -> Tensor:
+    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         return self._convolutions(self._padded(self._prepared(samples))[None])[0].T.contiguous()

@@ -10,6 +10,7 @@ defaults:
   - loss: frame
   - optimizer: adamw
   - decoder: auto
+  - optional preset: ${data}_${features}_${augment}
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -30,8 +30,6 @@ optimizer:
   warmup_epochs: 0.5
 decoder:
   kind: beam
-realign:
-  every_epochs: 5
 trainer:
   max_epochs: 14
   batch_seconds: 48

@@ -26,3 +26,5 @@ optimizer:
 trainer:
   max_epochs: 120
   eval_every_epochs: 20
+decoder:
+  prior_scale: 0.5

@@ -22,3 +22,5 @@ optimizer:
 trainer:
   max_epochs: 40
   eval_every_epochs: 10
+decoder:
+  prior_scale: 0.5

@@ -49,7 +49,7 @@ def resume_sweep(path: Path, arguments: Sequence[str]) -> None:
         logger.warning("It has no list of jobs, as with Optuna, so no new ones are started.")
     elif configs and sweep.plan.launcher != "basic" and not for_hydra:
         logger.warning(
-            "The jobs run here, in turn. To launch them as before, add the same hydra/launcher settings."
+            "The jobs run here, in turn. To launch them again, add their hydra/launcher settings."
         )
     forget_failures(path)
     for folder, failure in failures.items():

@@ -1,5 +1,6 @@
 """Forced alignment: the best way through a graph of phones."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class Unit:
     cost: float = 0.0
 
 
+@functools.cache
 def chain(phone: int, frames: int, states: int) -> list[int]:
     """The output classes of `frames` nodes that spell `phone`, in the way its labels are made."""
     return [phone * states + int(states * (node + 0.5) / frames) for node in range(frames)]

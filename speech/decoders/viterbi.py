@@ -27,7 +27,7 @@ def viterbi(
     scores: (frames, phones * states). transitions: (phones + 1, phones + 1), where the last row
     is the start and the last column the end. A phone is a chain of nodes that may each repeat.
     """
-    lengths = np.minimum(min_frames, len(scores))
+    lengths = np.minimum(min_frames, len(scores)).tolist()
     columns = np.array([c for phone, n in enumerate(lengths) for c in chain(phone, n, states)])
     return _search(
         np.ascontiguousarray(scores, np.float32),

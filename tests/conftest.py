@@ -13,6 +13,8 @@ os.environ.pop("TIMIT_ROOT", None)
 
 import pytest
 import torch
+from hydra._internal.hydra import Hydra
+from hydra.types import RunMode
 from hypothesis import settings
 
 from speech import Recognizer
@@ -33,6 +35,13 @@ PROJECT = Path(__file__).parent.parent
 TINY_CORPUS = SyntheticSettings(4, 2, 2, 1, utterances=5, words=2)
 TINY_MGRU = ["model=mgru", "model.hidden_size=16", "model.num_layers=1"]
 SMALL_MGRU = ["model=mgru", "model.hidden_size=64", "model.num_layers=1"]
+
+
+def pytest_configure():
+    """Hydra composes each config twice, the first time only to see whether it is a sweep."""
+    Hydra.get_mode = lambda _, config_name, overrides: (
+        RunMode.MULTIRUN if "hydra.mode=MULTIRUN" in overrides else None
+    )
 
 
 def pytest_runtest_setup(item):
@@ -76,6 +85,8 @@ def base_arguments(corpus_root, tmp_path_factory):
         f"data.cache_dir={cache}",
         "trainer.max_epochs=2",
         "trainer.device=cpu",
+        "decoder.lm_weight=1",  # Tuning a model that knows nothing takes long.
+        "decoder.insertion_penalty=0",
         "report=false",
     ]
 

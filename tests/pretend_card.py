@@ -29,6 +29,7 @@ class ThreadState(threading.local):
     device = capture = None
 
 
+AUTOCAST = torch.library.Library("_", "IMPL", "AutocastPrivateUse1")
 state, loaded, extents = ThreadState(), set(), []
 
 
@@ -123,6 +124,7 @@ def once_a_module(patch_language):
 
 def install():
     pretend_device.install()
+    AUTOCAST.fallback(torch.library.fallthrough_kernel)  # Only the recurrence reads its precision.
     stand_ins = {
         "CUDAGraph": Graph,
         "graph": Capture,

@@ -2,7 +2,8 @@ import signal
 from pathlib import Path
 
 import yaml
-from conftest import assert_same_run, python, read_results
+from conftest import assert_same_run, read_results
+from warm import warm_python
 
 from speech.runtime.cluster import warning_signal
 
@@ -25,7 +26,7 @@ def test_a_job_that_submitit_requeues_ends_like_one_that_ran_through(speech, tin
     monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", "USR1")
     Path("warn.py").write_text(WARN_ONCE)
     sweep = ["-m", "hydra/launcher=submitit_local", "hydra.sweep.dir=sweep", "plugins=[warn.py]"]
-    done = python("-m", "speech", "train", *sweep, *tiny, "+callbacks.Warn={}")
+    done = warm_python("-m", "speech", "train", *sweep, *tiny, "+callbacks.Warn={}")
     assert done.returncode == 0, done.stderr
     assert Path("steps").read_text().split() == list("123456")
     assert "Resuming after step 2" in Path("sweep/0/train.log").read_text()
@@ -46,7 +47,7 @@ def test_only_the_same_slurm_job_goes_on_by_itself(speech, tiny, monkeypatch):
 def test_a_failed_trial_does_not_end_an_optuna_sweep(tiny):
     sweep = ["-m", "hydra/sweeper=optuna", "hydra/sweeper/sampler=random", "hydra.sweep.dir=sweep"]
     sweep += ["hydra.sweeper.sampler.seed=1", "hydra.sweeper.n_trials=6", "hydra.sweeper.n_jobs=1"]
-    done = python("-m", "speech", "train", *sweep, *tiny, "optimizer.lr=choice(-1.0,0.01)")
+    done = warm_python("-m", "speech", "train", *sweep, *tiny, "optimizer.lr=choice(-1.0,0.01)")
     failed = [not Path(f"sweep/{job}/results.json").exists() for job in range(6)]
     assert done.returncode == 1 and not all(failed[failed.index(True) :]), done.stderr
     assert Path("sweep/failures.log").read_text().count("lr must be above 0") == sum(failed)

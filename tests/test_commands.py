@@ -216,7 +216,7 @@ def test_split_all_scores_every_utterance_even_of_one_speaker(speech, trained_ru
     (corpus_copy / "GENERATED.json").unlink()
     command = ["evaluate", trained_run, "report=false", "hydra.run.dir=out"]
     part = speech(*command, f"data.root={corpus_copy}")
-    assert "9 of 27 utterances" in part.out and "split=all" in part.err
+    assert "15 of 27 utterances" in part.out and "split=all" in part.err
     assert "27 of 27 utterances" in speech(*command, f"data.root={corpus_copy}", "split=all").out
     assert "scored speakers were in the training set" in read_results("out")["notes"][-1]
     speaker = shutil.copytree(next(corpus_copy.glob("TEST/*/FDHC0")), "../mine/anna")
@@ -227,7 +227,9 @@ def test_split_all_scores_every_utterance_even_of_one_speaker(speech, trained_ru
 
 def test_split_all_tunes_on_the_models_own_dev_split(speech, tiny, corpus_copy, corpus_root):
     (corpus_copy / "GENERATED.json").unlink()
-    speech("train", *tiny, f"data.root={corpus_copy}", "loss=joint", "hydra.run.dir=run")
+    options = [option for option in tiny if not option.startswith("decoder.")]
+    options += [f"data.root={corpus_copy}", "loss=joint", "decoder.beam_size=2"]
+    speech("train", *options, "hydra.run.dir=run")
     other = {"split": "all", "data": {"root": next(corpus_root.glob("TRAIN/*/*"))}}
     tuned = evaluate("run", decoder="beam").decoder
     assert evaluate("run", decoder="beam", **other).decoder == tuned

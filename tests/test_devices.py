@@ -98,7 +98,7 @@ def cudnn_precisions():
 
 
 def test_cudnn_may_not_round_float32_while_a_model_runs(recognizer):
-    seen, model = [], recognizer.model.with_own_weights()
+    seen, model = [], recognizer._model.with_own_weights()
     model.network.register_forward_pre_hook(lambda *_: seen.append(cudnn_precisions()))
     model.log_probs([np.zeros((3, model.extractor.dim), np.float32)])
     one, other = full_float32(), full_float32()  # Threads leave in any order.

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import PROJECT, assert_same_run, python, read_last, read_metrics, read_results
+from conftest import PROJECT, assert_same_run, read_last, read_metrics, read_results
+from warm import warm_python
 
 PLUGIN = f"plugins=[{PROJECT / 'tests/ranks.py'}]"
 
@@ -11,12 +12,13 @@ PLUGIN = f"plugins=[{PROJECT / 'tests/ranks.py'}]"
 def torchrun(*arguments, faults=""):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launcher += ["--run-path", "--start-method=fork"]
     environment = {
         **os.environ,
         "FAULTS": faults,
         "GLOO_SOCKET_IFNAME": "lo" if Path("/sys").exists() else "lo0",
     }
-    return python(*launcher, PROJECT / "train.py", *arguments, env=environment)
+    return warm_python(*launcher, PROJECT / "train.py", *arguments, env=environment)
 
 
 def test_two_ranks_skip_stop_die_and_resume_together(speech, tiny):

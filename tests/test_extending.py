@@ -9,6 +9,7 @@ import torch
 from conftest import PROJECT, SMALL_MGRU, assert_same_run, python, read_last, read_results
 from praatio import textgrid
 from torch import nn
+from warm import warm_python
 
 from speech import Decoder, Head, Recognizer, SpeechError, TIMITTrainer, evaluate, register_head
 from speech.networks.calling import run_network
@@ -31,7 +32,7 @@ def test_the_focal_example_learns(speech, examples, learnable):
         "hydra.run.dir=run",
     )
     assert read_results("run")["per"] < 35
-    unnamed = python("-m", "speech", "evaluate", "run")
+    unnamed = warm_python("-m", "speech", "evaluate", "run")
     assert "No head is registered as 'focal'" in unnamed.stderr and "plugins=[" in unnamed.stderr
 
 
@@ -63,7 +64,7 @@ def test_the_conformer_example_gives_true_times(speech, examples, learnable, unh
 
 def test_the_script_example_gets_the_weights_of_the_command(examples, base_arguments):
     options = [*base_arguments, "data.source=auto", "trainer.max_steps=2", "augment.variants=1"]
-    done = python("train_from_python.py", *options)
+    done = warm_python("train_from_python.py", *options)
     assert done.returncode == 0, done.stderr
     command = python(
         "-m", "speech", "train", "experiment=sample", "seed=2", *options, "hydra.run.dir=run"

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -85,7 +86,9 @@ def test_defaults_stand_once():
         repeated = {key for key, value in own.items() if defaults.get(key, ...) == value}
         # A group's file names its choice, and may turn off what augment=default turns on.
         allowed = ("kind", "name", "source", "crop_frames", "vtlp")
-        if "sample_wav2vec2\n" in file.read_text():  # It turns off what its twin turns on.
+        if "/data: sample" in file.read_text():  # It may turn off what the sample's preset sets.
+            allowed += ("prior_scale",)
+        if "sample_wav2vec2\n" in file.read_text():  # It turns off what that recipe turns on.
             allowed += ("variants", "speed", "noise_probability")
         assert all(key.endswith(allowed) for key in repeated), file
 
@@ -150,8 +153,8 @@ def test_the_trainer_refuses_settings_that_it_would_ignore():
 
 def test_the_trainer_example_in_the_docs_runs(capsys):
     text = (PROJECT / "docs/python.md").read_text(encoding="utf-8")
-    (code,) = [block for block in text.split("```") if block.startswith("python\nimport torch")]
-    exec("import speech\n" + code.removeprefix("python"), {})
+    as_a_loss, trainer = re.findall(r"```python\n(import torch.*?)```", text, re.DOTALL)
+    exec(f"import speech\n{as_a_loss}assert samples.grad.any()\n{trainer}", {})
     assert float(capsys.readouterr().out) == pytest.approx(math.log(61), abs=0.3)
 
 

@@ -1,6 +1,5 @@
 import re
-import subprocess
-import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,12 @@ from conftest import (
     SMALL_MGRU,
     TINY_MGRU,
     assert_same_run,
-    python,
     read_last,
     read_metrics,
     read_results,
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from warm import Python, warm_python
 
 from speech import Recognizer, evaluate
 
@@ -31,8 +30,6 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
         "trainer.batch_size=1",
         "trainer.batch_seconds=null",
         "augment.variants=1",
-        "decoder.lm_weight=1",  # Tuning a model that knows nothing takes long.
-        "decoder.insertion_penalty=0",
     ]
     if "wav2vec2" in recipe or "finetune" in recipe:
         options += [f"features.encoder={request.getfixturevalue('tiny_encoder')}"]
@@ -139,7 +136,7 @@ def test_joblib_jobs_share_a_cache_and_return_their_score(speech, tiny):
     )
     sweep = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "seed=1,2", *tiny]
     sweep += ["+hydra.callbacks.print._target_=returns.Print", "data.cache_dir=cache"]
-    done = python("-m", "speech", "train", *sweep, "hydra.sweep.dir=sweep")
+    done = warm_python("-m", "speech", "train", *sweep, "hydra.sweep.dir=sweep")
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("Computing features of 12 utterances") == 1
     assert float(Path("2.txt").read_text()) == read_results("sweep/1")["per"]
@@ -161,7 +158,7 @@ def test_the_walk_through_in_the_docs(speech, base_arguments):
     train, evaluate = (
         line.split()[1:] for line in re.findall(r"^speech (?:train|evaluate) .*", text, re.M)
     )
-    done = python("-m", "speech", *train, *base_arguments)
+    done = warm_python("-m", "speech", *train, *base_arguments)
     assert done.returncode == 0, done.stderr
     assert "plugins=[my_net.py]" in speech(*evaluate[:2], fails=True).err
     speech(*evaluate, "report=false")
@@ -174,11 +171,11 @@ def test_the_timit_table_goes_on_after_a_kill(corpus_root, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PROJECT))
     command = ["-m", "benchmarks.timit", corpus_root, *TINY_MGRU[1:], "report=false"]
     command += ["trainer.max_epochs=10", "--only", "timit_mgru"]
-    process = subprocess.Popen([sys.executable, *map(str, command)], stderr=subprocess.PIPE)
-    next(line for line in process.stderr if line.startswith(b"epoch 2"))
-    process.kill()
-    process.communicate()
-    done = python(*command)
+    first = Python(*command)
+    while first.process.is_alive() and "\nepoch 2" not in first.said("err"):
+        time.sleep(0.002)
+    first.wait(kill=True)
+    done = warm_python(*command)
     assert "Resuming after step" in done.stderr and "generated speech" in done.stdout
     for protocol in ("kaldi", "merged_silence", "optional_silence"):
         per = evaluate("outputs/timit/timit_mgru", protocol=protocol).per

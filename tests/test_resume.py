@@ -1,4 +1,3 @@
-import multiprocessing
 import os
 import random
 import shlex
@@ -10,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import assert_same_run, read_last, read_metrics, read_results
+from warm import Python
 
 from speech import Callback, register_callback
-from speech.cli import main
 from speech.evaluation import evaluator
 from speech.evaluation.scoring import score
 from speech.model.model import Model
@@ -39,16 +38,7 @@ def run_out_of_memory(feed):
     raise torch.OutOfMemoryError
 
 
-def train_in(folder, arguments):
-    os.chdir(folder)
-    main(["train", *arguments])
-
-
 def test_killed_at_ten_random_moments(speech, tiny):
-    launcher = multiprocessing.get_context("forkserver")  # It pays for the imports only once.
-    launcher.set_forkserver_preload(
-        ["speech.config.resume", "speech.training.run", "torch._dynamo"]
-    )
     options = [*tiny, *NOISY, "trainer.max_epochs=25", "trainer.save_every_steps=2"]
     options += ["optimizer.schedule=plateau", "optimizer.plateau_patience=4"]
     speech("train", *options, "hydra.run.dir=whole")
@@ -58,21 +48,15 @@ def test_killed_at_ten_random_moments(speech, tiny):
         Path("killed/metrics.jsonl"),
     )
     for step in sorted(rng.sample(range(1, 60), 10)):
-        process, started = (
-            launcher.Process(target=train_in, args=(Path.cwd(), arguments)),
-            time.time(),
-        )
-        process.start()
-        while process.is_alive() and not (
+        started, run = time.time(), Python("-m", "speech", "train", *arguments)
+        while run.process.is_alive() and not (
             metrics.exists()
             and metrics.stat().st_mtime > started
             and metrics.read_text().count("\n") >= step
         ):
             time.sleep(0.002)
         time.sleep(rng.uniform(0, 0.02))
-        process.kill()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
+        assert run.wait(kill=True).returncode == -signal.SIGKILL
         arguments = ["resume=killed"]
     speech("train", *arguments)
     assert_same_run("whole", "killed")

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from speech import Inventory, Recognizer, evaluate
 from speech.decoders import attention, transducer
+from speech.losses.assisted import onsets
 from speech.losses.attention import AttentionHead
 from speech.losses.transducer import TransducerHead
 from speech.model.ensemble import Ensemble
@@ -22,6 +23,20 @@ FEED = {
     "phones": torch.tensor([[0, 0, 2, 1], [1, 2, 0, 0]]),
     "phone_lengths": torch.tensor([4, 2]),
 }
+
+
+@torch.no_grad()
+def own_loss(head, encoded, utterances):
+    total = 0
+    for frames, utterance in zip(encoded, utterances, strict=True):
+        phones = np.array([[*map(head.inventory.index, utterance.phones)]])
+        arrays = phones, np.array([len(frames)]), np.array([phones.size])
+        feed = dict(
+            zip(("phones", "lengths", "phone_lengths"), map(torch.tensor, arrays), strict=True)
+        )
+        places = onsets(np.ascontiguousarray(frames[None, :, head.size :]), *arrays)
+        total += head.own_loss(torch.tensor(frames[None]), feed, places)
+    return total
 
 
 def path_log_prob(head, encoded, path):
@@ -136,6 +151,19 @@ def test_it_learns_and_every_command_works(speech, learnable, unheard, loss):
     assert np.median(np.abs([s.start for s in aligned] - utterance.times[:, 0])) < 0.1
     error = speech("evaluate", "checkpoint=[run,run/checkpoints/last.pt]", fails=True).err
     assert "no frame posteriors to average" in error
+
+    # CTC alone could give all of the above. The head's own layers must help, and be listened to.
+    model = Model.load("run", torch.device("cpu"))
+    encoded = model.log_probs([model.extractor(utterance.read()).numpy() for utterance in unheard])
+    whole = own_loss(model.head, encoded, unheard)
+    if loss == "attention":
+        deaf = [np.where(np.arange(own.shape[1]) < 32, np.float32(0), own) for own in encoded]
+        assert whole < 0.95 * own_loss(model.head, deaf, unheard)
+    for weights in model.head.output.parameters():
+        weights.data.zero_()
+    assert whole < 0.8 * own_loss(model.head, encoded, unheard)
+    model.head.output.bias.data[sound := model.inventory.index("zh")] = 100
+    assert np.mean(model.decoder.phones(encoded[0]) == sound) > 0.5
 
 
 @pytest.mark.parametrize("loss", ["transducer", "attention"])

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import PROJECT, assert_same_run, python, read_last, read_results
+from conftest import PROJECT, assert_same_run, read_last, read_results
+from warm import warm_python
 
 from speech import evaluate, load_config, train
 from speech.cli import main
@@ -63,7 +64,9 @@ def test_six_runs_killed_in_the_third_end_like_six_that_ran_through(speech, tiny
     sweep += ["+callbacks.Killer={}", "decoder=greedy"]
     speech(*sweep, "hydra.sweep.dir=whole")
     killing = {**os.environ, "KILL_IN": "killed/2", "KILL_WITH": str(int(signal.SIGKILL))}
-    assert python("-m", "speech", *sweep, "hydra.sweep.dir=killed", env=killing).returncode == -9
+    assert (
+        warm_python("-m", "speech", *sweep, "hydra.sweep.dir=killed", env=killing).returncode == -9
+    )
 
     early, report = read_results("killed/2"), speech("report", "killed", "--format", "csv")
     assert not early["finished"] and "had not finished" in early["notes"][0]
@@ -146,7 +149,7 @@ def test_changes_apply_to_every_run_or_to_none(speech, half):
 
 
 def test_resuming_goes_through_the_launcher_that_is_named(whole, half):
-    done = python("-m", "speech", "train", "resume=half", "hydra/launcher=submitit_local")
+    done = warm_python("-m", "speech", "train", "resume=half", "hydra/launcher=submitit_local")
     assert done.returncode == 0, done.stderr
     assert "Job 1" in next(Path("half/.submitit").rglob("*.err")).read_text()
     assert_same_run(whole / "1", "half/1")
@@ -192,7 +195,7 @@ def test_evaluating_a_sweep_scores_its_finished_runs(speech, whole):
 
     assert "overwritten" in speech("evaluate", "sweep", "hydra.run.dir=sweep", fails=True).err
     assert speech("evaluate", "sweep", "split=x", fails=True).err.count("split must be") == 1
-    Path("sweep/0/checkpoints/best.pt").write_text("cut")
+    os.truncate("sweep/0/checkpoints/best.pt", 1000)
     partly = speech("evaluate", "sweep", "report=false", fails=True)
     assert f" 1     {rates[1]:.2f}" in partly.out and "best.pt: truncated" in partly.err
 

@@ -10,7 +10,7 @@ from benchmarks.timing import describe_machine
 from speech.corpora.corpus import Corpus, read_corpus
 from speech.corpora.settings import DataSettings
 from speech.corpora.sources import locate_corpus
-from speech.runtime.devices import choose_device
+from speech.hardware.devices import choose_device
 from speech.training.precision import fastest_precision
 
 PARTS = ["products", "steps", "lengths", "features"]

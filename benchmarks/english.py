@@ -21,8 +21,8 @@ from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
-from speech.inference.segments import Word
-from speech.runtime.logs import collected_warnings
+from speech.inference.results import Word
+from speech.logs import collected_warnings
 from speech.text.arpabet import is_arpabet, unstressed
 from speech.text.lexicon import Lexicon
 from speech.text.timit import timit_inventory

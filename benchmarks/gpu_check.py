@@ -14,7 +14,7 @@ import torch
 from benchmarks.timing import describe_machine
 from speech.errors import SpeechError
 from speech.files import write_text
-from speech.runtime.devices import choose_device
+from speech.hardware.devices import choose_device
 
 _PROJECT = Path(__file__).parent.parent
 _KILLED_AT = 40

@@ -21,9 +21,9 @@ from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
-from speech.inference.segments import Word
+from speech.inference.results import Word
+from speech.logs import collected_warnings
 from speech.model.checkpoint import load_checkpoint
-from speech.runtime.logs import collected_warnings
 from speech.text.intervals import Interval
 from speech.text.timit import timit_inventory
 

@@ -10,8 +10,8 @@ import torch
 from benchmarks.steps import BATCH, step
 from benchmarks.timing import medians, print_table, run_python
 from speech import get_networks
+from speech.features.stored_arrays import load_array, store_array
 from speech.networks.dropout import Dropout
-from speech.runtime.stored_arrays import load_array, store_array
 
 _CPU = torch.device("cpu")
 

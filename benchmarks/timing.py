@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
+from speech.hardware.devices import describe_device
 from speech.networks.products import onednn_product
-from speech.runtime.devices import describe_device
 
 
 def medians(

@@ -7,7 +7,7 @@ from rapidfuzz.distance import Indel
 
 from speech.corpora.utterance import Utterance
 from speech.files import read_text
-from speech.inference.segments import Word
+from speech.inference.results import Word
 from speech.text.intervals import Interval, parse_timed_lines
 
 

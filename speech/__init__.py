@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from speech.config.loading import load_config
     from speech.context import ForwardContext, get_forward_context
-    from speech.decoders.decoder import Decoder
     from speech.errors import SpeechError
     from speech.evaluation.run import evaluate
-    from speech.inference.export.run import export
-    from speech.inference.recognizer import Recognizer
-    from speech.losses.head import Head, register_head
+    from speech.exporting.run import export
+    from speech.heads.head import Head, register_head
     from speech.model.checkpoint import get_loadable_checkpoint
     from speech.model.differentiable import load_model
     from speech.model.factory import get_networks
     from speech.networks.cbhg import CBHGNet
     from speech.networks.constructor import NetConstructor, model_constructor
     from speech.networks.mgru import MinimalGRUNet
+    from speech.recognizer import Recognizer
+    from speech.search.decoder import Decoder
     from speech.text.inventory import Inventory
     from speech.training.callbacks.base import Callback, ProxyCallback
     from speech.training.callbacks.registry import register_callback
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         PeriodicTrigger,
     )
     from speech.training.run import train
-    from speech.training.timit import TIMITTrainer, get_trainer
+    from speech.training.step import TIMITTrainer, get_trainer
 
 __all__ = [
     "CBHGNet",
@@ -63,12 +63,12 @@ __all__ = [
 _EXPORTS = {
     "config.loading": ["load_config"],
     "context": ["ForwardContext", "get_forward_context"],
-    "decoders.decoder": ["Decoder"],
+    "search.decoder": ["Decoder"],
     "errors": ["SpeechError"],
     "evaluation.run": ["evaluate"],
-    "inference.export.run": ["export"],
-    "inference.recognizer": ["Recognizer"],
-    "losses.head": ["Head", "register_head"],
+    "exporting.run": ["export"],
+    "recognizer": ["Recognizer"],
+    "heads.head": ["Head", "register_head"],
     "model.checkpoint": ["get_loadable_checkpoint"],
     "model.differentiable": ["load_model"],
     "model.factory": ["get_networks"],
@@ -80,7 +80,7 @@ _EXPORTS = {
     "training.callbacks.registry": ["register_callback"],
     "training.callbacks.triggers": ["EnableCallbackIf", "PeriodicCallback", "PeriodicTrigger"],
     "training.run": ["train"],
-    "training.timit": ["TIMITTrainer", "get_trainer"],
+    "training.step": ["TIMITTrainer", "get_trainer"],
 }
 
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from speech.runtime import monitors as measure
-from speech.runtime.monitors import Monitors
+import speech.monitors as measure
+from speech.monitors import Monitors
 
 _STACK: ContextVar[tuple["ForwardContext", ...]] = ContextVar("forward_contexts", default=())
 

@@ -21,8 +21,8 @@ from pretend_device import DEVICE, addressed, waits
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime import interpreter
 
+from speech.hardware import devices
 from speech.networks.recurrence import backends, gpu, proof, trial
-from speech.runtime import devices
 
 
 class ThreadState(threading.local):

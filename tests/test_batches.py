@@ -17,7 +17,7 @@ from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
-from speech.losses.targets import Targets
+from speech.heads.targets import Targets
 from speech.model.model import Model
 from speech.text.timit import timit_inventory
 from speech.training.optimizer import learning_rate

@@ -5,7 +5,7 @@ import yaml
 from conftest import assert_same_run, read_results
 from warm import warm_python
 
-from speech.runtime.cluster import warning_signal
+from speech.hardware.cluster import warning_signal
 
 WARN_ONCE = """
 import os, pathlib, signal

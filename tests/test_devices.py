@@ -13,13 +13,13 @@ from test_triton import needs_triton
 from torch import nn
 
 from speech import SpeechError, TIMITTrainer
+from speech.hardware import threads
+from speech.hardware.devices import choose_device
+from speech.hardware.float32 import full_float32
+from speech.hardware.seeding import deterministic_algorithms
 from speech.networks.cbhg import BidirectionalGRU
 from speech.networks.packing import Packing
 from speech.networks.recurrence import Cell, backends, portable
-from speech.runtime import threads
-from speech.runtime.devices import choose_device
-from speech.runtime.float32 import full_float32
-from speech.runtime.seeding import deterministic_algorithms
 from speech.training import distributed, precision
 
 

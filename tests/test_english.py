@@ -13,7 +13,7 @@ from speech import Recognizer, SpeechError, evaluate, load_config
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
-from speech.runtime.records import flatten
+from speech.records.plain import flatten
 from speech.text.arpabet import CMUDICT_PHONES
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
+from speech.audio.highpass import high_pass, sections
 from speech.audio.reading import read_audio
-from speech.audio.rumble import sections, without_rumble
 from speech.batching.augment import CLEAN, Variant, variants_of
 from speech.batching.cache import FeatureCache
 from speech.batching.settings import AugmentSettings
@@ -167,7 +167,7 @@ def test_the_high_pass_is_scipys_and_takes_out_offset_and_hum(wave):
     from scipy import signal
 
     wave, rows = wave - wave[:1600].mean(), sections(80.0)
-    np.testing.assert_allclose(without_rumble(wave, 80.0), signal.sosfilt(rows, wave), atol=1e-6)
+    np.testing.assert_allclose(high_pass(wave, 80.0), signal.sosfilt(rows, wave), atol=1e-6)
     gains = np.abs(signal.sosfreqz(rows, [0, 20, 50, 60, 200, 1000], fs=16000)[1])
     assert (gains[:4] < 0.02).all() and gains[4:] == pytest.approx(1, abs=0.15)
     torch.testing.assert_close(extractor()(wave + 0.3), extractor()(wave), atol=0.1, rtol=0)

@@ -8,8 +8,8 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from speech.audio.recording import Recording
-from speech.inference import listening
-from speech.inference.segments import Alignment, Annotation, Doubt, Segment, Word
+from speech.inference.results import Alignment, Annotation, Doubt, Segment, Word
+from speech.inference.writers import page as listening
 
 # Keeps what the page sends to the loudspeaker.
 OVERHEAR = """{

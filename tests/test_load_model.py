@@ -6,7 +6,7 @@ from torch.nn.utils.rnn import pad_sequence
 from speech import Recognizer, SpeechError, load_model
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
-from speech.losses.frame import FrameHead
+from speech.heads.frame import FrameHead
 
 
 def assert_agrees_and_has_a_gradient(checkpoint, waves):

@@ -5,12 +5,12 @@ import torch
 from reference import assert_same_with_gradients, plain_cbhg, plain_recurrence, recurrence_case
 
 from speech import get_networks
+from speech.hardware import threads
 from speech.networks import products
 from speech.networks.cbhg import BidirectionalGRU
 from speech.networks.dropout import Dropout
 from speech.networks.packing import Packing
 from speech.networks.recurrence import Cell, recur
-from speech.runtime import threads
 
 SMALL_CBHG = {"prenet_sizes": [12, 8], "bank_size": 4, "bank_channels": 6, "hidden_size": 5}
 NETWORKS = [

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from speech import Callback, SpeechError, TIMITTrainer, evaluate, get_networks, load_config, train
 from speech.config.composing import defaults_of
-from speech.runtime.records import flatten
+from speech.records.plain import flatten
 
 
 def process_state():

@@ -14,8 +14,8 @@ from conftest import TIMIT, fold, to_ipa
 from speech import SpeechError
 from speech.audio.reading import read_audio
 from speech.evaluation.scoring import score
-from speech.inference.output_formats.textgrid import as_textgrid
-from speech.inference.segments import Alignment, Annotation, Doubt, Segment, Word
+from speech.inference.results import Alignment, Annotation, Doubt, Segment, Word
+from speech.inference.writers.textgrid import as_textgrid
 
 
 def labels(segments):

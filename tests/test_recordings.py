@@ -16,10 +16,10 @@ import torch
 
 from speech import SpeechError
 from speech.audio import decoding
+from speech.audio.cleaning import without_clicks, without_hum, without_offset
+from speech.audio.levels import Levels
 from speech.audio.reading import AudioFile, read_audio
-from speech.inference.cleaning import without_clicks, without_hum, without_offset
-from speech.inference.levels import Levels
-from speech.runtime.logs import collected_warnings
+from speech.logs import collected_warnings
 
 VALIDATOR = Path("/usr/lib/sctk/bin/ctmValidator.pl")
 

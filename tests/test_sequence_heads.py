@@ -10,10 +10,11 @@ from conftest import SMALL_MGRU, TINY_MGRU, assert_same_run, read_results
 from torch.nn import functional
 
 from speech import Inventory, Recognizer, evaluate
-from speech.decoders import attention, transducer
-from speech.losses.assisted import onsets
-from speech.losses.attention import AttentionHead
-from speech.losses.transducer import TransducerHead
+from speech.heads import attention_search as attention
+from speech.heads import transducer_search as transducer
+from speech.heads.attention import AttentionHead
+from speech.heads.hybrid import onsets
+from speech.heads.transducer import TransducerHead
 from speech.model.ensemble import Ensemble
 from speech.model.model import Model
 

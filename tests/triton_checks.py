@@ -11,10 +11,10 @@ import torch
 import triton
 from reference import assert_same_with_gradients, plain_recurrence, recurrence_case
 
+from speech.hardware.seeding import deterministic_algorithms
 from speech.networks.packing import Packing
 from speech.networks.recurrence import Cell, backends, gpu, portable, proof, recur, trial
 from speech.networks.recurrence.tape import Operands
-from speech.runtime.seeding import deterministic_algorithms
 
 
 def rehearse():

@@ -1,3 +1,3 @@
 # Viterbi where there is a frame loss, and beam search otherwise.
-# speech/decoders/settings.py has the other settings.
+# speech/search/settings.py has the other settings.
 kind: auto

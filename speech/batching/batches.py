@@ -11,9 +11,9 @@ from torch import Tensor
 
 from speech.audio import SAMPLE_RATE
 from speech.batching.examples import Example, TrainingSet
-from speech.losses.head import Feed
-from speech.losses.targets import PADDING
-from speech.runtime.devices import is_card
+from speech.hardware.devices import is_card
+from speech.heads.head import Feed
+from speech.heads.targets import PADDING
 
 _LENGTH_JITTER = 0.15  # Enough to give an utterance other neighbours in every epoch.
 _BUCKET_RANGE = 0.9  # The shortest of a bucket against its longest, where there are enough.

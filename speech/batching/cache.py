@@ -20,8 +20,8 @@ from speech.corpora.utterance import Utterance
 from speech.errors import CorpusError, SpeechError, explain_os_error
 from speech.features.extractor import Extractor
 from speech.features.standardise import Statistics
+from speech.features.stored_arrays import load_array, store_array
 from speech.files import CACHE_MARKER
-from speech.runtime.stored_arrays import load_array, store_array
 
 _VERSION = 1  # Raise it whenever the same settings come to give other features.
 _UNCHANGED = AugmentSettings()

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from speech.errors import require
-from speech.losses.head import Feed
-from speech.losses.targets import PADDING
-from speech.runtime.devices import send
-from speech.runtime.seeding import reseed
+from speech.hardware.devices import send
+from speech.hardware.seeding import reseed
+from speech.heads.head import Feed
+from speech.heads.targets import PADDING
 
 _BY_OUTPUT_FRAME = ("labels", "mixed_labels", "mixed_shares")
 

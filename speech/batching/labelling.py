@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from speech.corpora.utterance import Utterance, evenly_chosen
-from speech.decoders.counts import PhoneCounts
-from speech.decoders.settings import DecoderSettings
 from speech.features.extractor import FrameGrid
-from speech.losses.head import Head
-from speech.losses.targets import Targets
+from speech.heads.head import Head
+from speech.heads.targets import Targets
+from speech.search.counts import PhoneCounts
+from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from speech.errors import SpeechError, explaining_os_errors, respell
-from speech.runtime.logs import console_log
+from speech.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
 FLAGS = {

@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 from speech.files import user_path
-from speech.inference.output_formats import FORMATS
-from speech.runtime.provenance import versions
+from speech.inference.writers import FORMATS
+from speech.records.provenance import versions
 
 
 def run_tool(arguments: Sequence[str], own_process: bool) -> int:

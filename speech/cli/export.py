@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from speech.inference.export import run
+from speech.exporting import run
 
 
 def export(options: Namespace) -> int:

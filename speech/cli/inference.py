@@ -12,14 +12,11 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from speech.cli import FLAGS
-from speech.errors import SpeechError, require, respell
-from speech.inference import spans, summary
-from speech.inference.jobs import Job, OutputFolder, for_channels, passed_over, plan_jobs
-from speech.inference.output_formats import FORMATS
-from speech.inference.recognizer import Recognizer, check_posteriorgram_options
-from speech.inference.summary import Outcome, write_summary
-from speech.inference.tasks import (
+from speech.batch import summary
+from speech.batch import utterances as spans
+from speech.batch.planning import Job, OutputFolder, for_channels, passed_over, plan_jobs
+from speech.batch.summary import Outcome, write_summary
+from speech.batch.tasks import (
     PAGE_SUFFIX,
     Aligning,
     Posteriorgrams,
@@ -27,7 +24,11 @@ from speech.inference.tasks import (
     Transcribing,
     failure,
 )
-from speech.runtime.threads import sharing_the_cores
+from speech.cli import FLAGS
+from speech.errors import SpeechError, require, respell
+from speech.hardware.threads import sharing_the_cores
+from speech.inference.writers import FORMATS
+from speech.recognizer import Recognizer, check_posteriorgram_options
 from speech.text.lexicon import save_guesses
 
 Work = tuple[Job, Path | None]

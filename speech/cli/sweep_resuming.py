@@ -12,13 +12,13 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from speech.cli.failures import forget_failures, note_failure, raise_failures
-from speech.cli.jobs import train_and_print
+from speech.cli.printing import train_and_print
 from speech.config.composing import compose, config_loader, own_config_dir, prepare
 from speech.config.overrides import command_line, key_of, nearby
 from speech.config.sweep import Sweep
 from speech.errors import require
+from speech.logs import console_log
 from speech.model.progress import has_finished
-from speech.runtime.logs import console_log
 from speech.training.settings import TrainConfig
 
 _OF_THE_FIRST_COMMAND = ("-m", "--multirun", "hydra.mode", "hydra.sweep", "hydra/sweeper")

@@ -17,7 +17,7 @@ from speech.evaluation.settings import INCIDENTAL_SETTINGS
 from speech.files import read_text
 from speech.model.progress import has_finished
 from speech.model.run_folder import RunFolder, find_runs
-from speech.runtime.records import flatten
+from speech.records.plain import flatten
 
 Results = dict[str, Any]
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from speech.batching.cache import FeatureCache
 from speech.corpora.utterance import Utterance
-from speech.decoders.decoder import Decoder
-from speech.decoders.forced import in_a_row, refine_starts
 from speech.errors import CheckpointError
 from speech.evaluation.scoring import Score, Scoring
-from speech.losses.targets import Targets
+from speech.heads.targets import Targets
 from speech.model.model import Model
+from speech.search.decoder import Decoder
+from speech.search.forced import in_a_row, refine_starts
 
 Gather = Callable[[list[Any]], list[Any]]
 
@@ -23,7 +23,7 @@ class NonFiniteOutputError(CheckpointError):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScoredUtterance:
     """One utterance's results."""
 
     utterance: Utterance
@@ -54,7 +54,7 @@ class Evaluator:
 
     def run(
         self, model: Model, tune_on: Collection[Utterance] = (), boundaries: bool = False
-    ) -> list[Outcome]:
+    ) -> list[ScoredUtterance]:
         """The decoder's weights are first fitted to those of `tune_on`, so it is for dev only."""
         outputs = self._forward(model)
         if tune_on:
@@ -88,7 +88,7 @@ class Evaluator:
 
     def _outcome(
         self, model: Model, utterance: Utterance, log_probs: np.ndarray, boundaries: bool
-    ) -> Outcome:
+    ) -> ScoredUtterance:
         head, frames = model.head, len(log_probs)
         targets, centres = Targets.of(utterance, model.inventory), model.grid.centres(frames)
         posteriors, ranks, misses = head.posteriors(log_probs), np.zeros(0), np.zeros(0)
@@ -102,7 +102,7 @@ class Evaluator:
             if path := model.decoder.align(log_probs, *in_a_row(targets.phones)):
                 starts = model.grid.starts(refine_starts(posteriors, targets.phones, path[1]))
                 misses = np.abs(starts[1:] - targets.edges[1:-1])
-        return Outcome(
+        return ScoredUtterance(
             utterance,
             self._score(model.decoder, utterance, log_probs),
             frames,

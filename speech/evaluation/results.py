@@ -10,11 +10,11 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.corpora.corpus import Corpus
 from speech.errors import suggest
-from speech.evaluation.evaluator import Outcome
+from speech.evaluation.evaluator import ScoredUtterance
 from speech.evaluation.scoring import Scoring, interval, resampled_rates, trn_line
 from speech.files import write_text
 from speech.model.model import Model
-from speech.runtime import provenance
+from speech.records import provenance
 
 BOUNDARY_TOLERANCES_MS = (10, 20, 50)
 ERROR_KINDS = ("substitutions", "deletions", "insertions")
@@ -33,7 +33,7 @@ class Results(dict[str, Any]):
 
 
 def summarise(
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[ScoredUtterance],
     model: Model,
     corpus: Corpus,
     split: str,
@@ -98,7 +98,7 @@ def _percent(part: float, whole: float) -> float | None:
 
 
 def _notes(
-    outcomes: Sequence[Outcome], corpus: Corpus, split: str, run: dict[str, Any]
+    outcomes: Sequence[ScoredUtterance], corpus: Corpus, split: str, run: dict[str, Any]
 ) -> list[str]:
     trained_on, notes = run["corpus"], corpus.deviations()
     notes += [f"in training, {note}" for note in trained_on["deviations"] if note not in notes]
@@ -171,7 +171,9 @@ def describe(results: dict[str, Any]) -> str:
     return "\n  ".join([headline(results), *lines])
 
 
-def write_transcripts(folder: Path, outcomes: Sequence[Outcome], optional: str | None) -> None:
+def write_transcripts(
+    folder: Path, outcomes: Sequence[ScoredUtterance], optional: str | None
+) -> None:
     """`optional` is the reference symbol that may be left out, if there is one."""
     references = (trn_line(o.score.reference, o.utterance.id, optional) for o in outcomes)
     hypotheses = (trn_line(o.score.hypothesis, o.utterance.id) for o in outcomes)

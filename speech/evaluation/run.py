@@ -20,17 +20,17 @@ from speech.evaluation.results import Results, describe, summarise, write_transc
 from speech.evaluation.scoring import Scoring
 from speech.evaluation.settings import EvaluateConfig, EvaluationData
 from speech.files import user_path, write_json
+from speech.hardware.devices import choose_device, explain_memory_errors
+from speech.hardware.seeding import own_random_states
+from speech.hardware.threads import sharing_the_cores
+from speech.logs import console_log, file_log
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.model.ensemble import Ensemble
 from speech.model.model import Model
 from speech.model.progress import has_finished
 from speech.model.run_folder import RunFolder
-from speech.runtime.devices import choose_device, explain_memory_errors
-from speech.runtime.logs import console_log, file_log
-from speech.runtime.plugins import import_plugins
-from speech.runtime.records import from_plain, spellings_of
-from speech.runtime.seeding import own_random_states
-from speech.runtime.threads import sharing_the_cores
+from speech.records.plain import from_plain, spellings_of
+from speech.records.plugins import import_plugins
 
 _SPELLINGS = spellings_of(EvaluateConfig)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from speech.runtime.compiled import compiled
+from speech.hardware.compiled import compiled
 
 _SUBSTITUTION, _INSERTION, _DELETION, _OPTIONAL_DELETION = 4, 3, 3, 2
 

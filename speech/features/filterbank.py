@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.rumble import OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response, without_rumble
+from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, high_pass, impulse_response
 from speech.features.extractor import Extractor, FrameGrid, speech_level
 from speech.features.settings import FeatureSettings
-from speech.runtime.stored_arrays import load_array, store_array
+from speech.features.stored_arrays import load_array, store_array
 
 _NEPERS_PER_DB = math.log(10) / 10
 _WARP_KNEE = 0.8  # Above this share of the band, the warp bends back to meet its top.
@@ -109,7 +109,7 @@ class Filterbank(Extractor):
 def _high_passed(samples: np.ndarray | Tensor, cutoff: float) -> np.ndarray | Tensor:
     """A tensor is convolved with the filter's response, which works on any device."""
     if isinstance(samples, np.ndarray):
-        return without_rumble(samples, cutoff)
+        return high_pass(samples, cutoff)
     size = 1 << (len(samples) + RESPONSE_SAMPLES).bit_length()
     response = torch.fft.rfft(samples.new_tensor(impulse_response(cutoff)), size)
     spectrum = torch.fft.rfft(samples - samples[:OFFSET_SAMPLES].mean(), size)

@@ -8,13 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import MAX_HOURS, SAMPLE_RATE
+from speech.audio.levels import runs_of
 from speech.audio.recording import Recording
-from speech.decoders.forced import refine_starts
-from speech.decoders.lattice import NO_WORD
 from speech.errors import AlignmentError
 from speech.inference.following import Follower, Stretch, Transcript, cannot_fit
-from speech.inference.levels import runs_of
-from speech.inference.segments import (
+from speech.inference.results import (
     Alignment,
     Doubt,
     Segment,
@@ -23,6 +21,8 @@ from speech.inference.segments import (
     per_frame,
 )
 from speech.model.model import Model
+from speech.search.forced import refine_starts
+from speech.search.graph import NO_WORD
 from speech.text.inventory import Symbols
 
 BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
+from speech.audio.levels import runs_of
 from speech.audio.recording import Recording
-from speech.decoders.forced import force_align, runs
-from speech.decoders.lattice import NO_WORD, Lattice
 from speech.errors import AlignmentError
-from speech.inference.levels import runs_of
 from speech.inference.windows import windows
 from speech.model.model import Model
+from speech.search.forced import force_align, runs
+from speech.search.graph import NO_WORD, Lattice
 
 _STRETCH_SECONDS, _SETTLED = 40.0, 0.7  # The rest of a stretch is searched again with the next.
 _WORDS_AHEAD, _MOST_WORDS_AHEAD = 300, 1500  # The second is tried when the first finds nothing.

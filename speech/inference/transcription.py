@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio.recording import Recording
-from speech.decoders.forced import refine_starts
-from speech.inference.segments import (
+from speech.inference.results import (
     Segment,
     edges_in_seconds,
     mean_over_segments,
@@ -14,6 +13,7 @@ from speech.inference.segments import (
 )
 from speech.inference.windows import Window, windows
 from speech.model.model import Model
+from speech.search.forced import refine_starts
 from speech.text.inventory import Symbols
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.band import is_wideband
+from speech.audio.cleaning import without_clicks, without_hum, without_offset
+from speech.audio.levels import Levels
 from speech.audio.recording import Recording
 from speech.errors import CheckpointError
-from speech.inference.cleaning import without_clicks, without_hum, without_offset
-from speech.inference.levels import Levels
 from speech.model.model import Model
 
 WINDOW_SECONDS, OVERLAP_SECONDS = 18.0, 3.0

@@ -13,10 +13,10 @@ from speech.audio import SAMPLE_RATE
 from speech.errors import CheckpointError, require
 from speech.features.build import build_extractor
 from speech.features.standardise import stacked_count
+from speech.hardware.seeding import own_random_states
 from speech.model.model import Model
 from speech.networks.calling import run_network
-from speech.runtime.plugins import import_plugins
-from speech.runtime.seeding import own_random_states
+from speech.records.plugins import import_plugins
 from speech.text.inventory import Symbols
 
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 from speech.features.extractor import Extractor
 from speech.features.pretrained import EncoderConvolutions
 from speech.features.settings import FinetuneSettings
+from speech.hardware.devices import send
 from speech.networks.calling import stride_of
-from speech.runtime.devices import send
 
 
 class FineTuned(nn.Module):

@@ -11,22 +11,22 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from speech.decoders.counts import PhoneCounts
-from speech.decoders.decoder import Decoder
-from speech.decoders.settings import DecoderSettings
 from speech.errors import CheckpointError, ConfigError, require
 from speech.features.build import build_extractor
 from speech.features.extractor import Extractor, FrameGrid
 from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.features.standardise import Statistics, stack_frames, stacked_count
-from speech.losses.head import Head, build_head
+from speech.hardware.float32 import full_float32
+from speech.heads.head import Head, build_head
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
 from speech.model.factory import rebuild_network
 from speech.model.finetuning import FineTuned, top_of, with_encoder
 from speech.networks import NetConstructor
 from speech.networks.calling import run_network, stride_of
-from speech.runtime.float32 import full_float32
-from speech.runtime.records import from_plain
+from speech.records.plain import from_plain
+from speech.search.counts import PhoneCounts
+from speech.search.decoder import Decoder
+from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
 _COUNTS = ("bigram", "ngram", "log_priors", "min_frames")

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from speech.errors import require
-from speech.runtime.devices import send
+from speech.hardware.devices import send
 
 
 def stride_of(network: nn.Module) -> int:

@@ -9,9 +9,9 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 from torch import nn
 
 from speech.errors import ConfigError, UnknownNameError
-from speech.runtime.devices import explain_memory_errors
-from speech.runtime.options import check_options
-from speech.runtime.records import copy_plain
+from speech.hardware.devices import explain_memory_errors
+from speech.records.options import check_options
+from speech.records.plain import copy_plain
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.errors import require
-from speech.runtime.devices import send
+from speech.hardware.devices import send
 
 
 class Packing:

@@ -16,20 +16,20 @@ from speech.batching.labelling import LabelTargets
 from speech.corpora.corpus import Corpus
 from speech.corpora.utterance import evenly_chosen
 from speech.errors import CorpusError, require
-from speech.evaluation.evaluator import Evaluator, Outcome
+from speech.evaluation.evaluator import Evaluator, ScoredUtterance
 from speech.evaluation.results import summarise
 from speech.evaluation.scoring import Scoring
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 from speech.features.standardise import Statistics
-from speech.losses.head import Head
+from speech.hardware.seeding import reseed
+from speech.heads.head import Head
 from speech.model.checkpoint import load_weights
 from speech.model.finetuning import with_encoder
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
 from speech.networks.calling import stride_of
-from speech.runtime import provenance
-from speech.runtime.seeding import reseed
+from speech.records import provenance
 from speech.text.inventory import Inventory
 from speech.text.timit import timit_inventory
 from speech.training.callbacks.averaging import WeightAveraging
@@ -47,7 +47,7 @@ from speech.training.flat_start.realigning import Realigning
 from speech.training.inheriting import ancestors_of, carry_over
 from speech.training.parts import new_head, new_network
 from speech.training.settings import LOSS_DEFAULTS, LoopSettings, TrainConfig
-from speech.training.timit import get_trainer
+from speech.training.step import get_trainer
 
 
 class Assembly:
@@ -225,7 +225,7 @@ class Assembly:
     def _snapshot(self) -> dict[str, Any]:
         return {**self.model.to_checkpoint(), "run": self._record()}
 
-    def _summarise(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    def _summarise(self, outcomes: Sequence[ScoredUtterance]) -> dict[str, Any]:
         scored = outcomes, self.model, self.corpus, "dev", self._scoring
         return summarise(*scored, self._record(), finished=False)
 

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from speech.errors import require
 from speech.features.settings import FeatureSettings
-from speech.losses.head import Head
+from speech.heads.head import Head
 from speech.model.checkpoint import load_weights
 from speech.model.finetuning import FineTuned, top_of
 from speech.model.migrations import UNKNOWN_ANCESTOR
 from speech.model.model import Model
 from speech.networks import NetConstructor
 from speech.networks.calling import run_network
-from speech.runtime.records import from_plain
+from speech.records.plain import from_plain
 from speech.text.inventory import IPA, Inventory
 from speech.text.phone_sets import canonical
 from speech.training.parts import new_head

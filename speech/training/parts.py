@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from speech.errors import ConfigError
-from speech.losses.head import Head, build_head, find_head
+from speech.heads.head import Head, build_head, find_head
 from speech.networks import NetConstructor
 from speech.text.inventory import Inventory
 from speech.text.timit import timit_inventory

@@ -4,8 +4,8 @@ import logging
 
 import torch
 
-from speech.runtime.devices import is_card
-from speech.runtime.processor import has_bfloat16
+from speech.hardware.devices import is_card
+from speech.hardware.processor import has_bfloat16
 
 AUTOCAST = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 

@@ -17,18 +17,16 @@ from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_in
 from speech.errors import Interrupted, TrainingError, explaining_os_errors, require, respelling
 from speech.evaluation.results import Results
 from speech.files import fresh_folder, user_path, write_text
+from speech.hardware.cluster import is_requeued, pass_on_warning, remember_job
+from speech.hardware.devices import choose_device, describe_device, explain_memory_errors
+from speech.hardware.seeding import own_random_states
+from speech.hardware.threads import sharing_the_cores
+from speech.logs import console_log, file_log
 from speech.model.checkpoint import load_checkpoint, load_resumable
 from speech.model.ready import ready_model
 from speech.model.run_folder import RunFolder
-from speech.runtime.cluster import is_requeued, pass_on_warning, remember_job
-from speech.runtime.consent import remember_plugins
-from speech.runtime.devices import choose_device, describe_device, explain_memory_errors
-from speech.runtime.launcher import launched_rank
-from speech.runtime.logs import console_log, file_log
-from speech.runtime.plugins import import_plugins
-from speech.runtime.records import copy_plain, from_plain
-from speech.runtime.seeding import own_random_states
-from speech.runtime.threads import sharing_the_cores
+from speech.records.plain import copy_plain, from_plain
+from speech.records.plugins import import_plugins
 from speech.text.lexicon import save_guesses
 from speech.training.assemble import Assembly
 from speech.training.callbacks.base import Callback
@@ -39,7 +37,9 @@ from speech.training.inheriting import refuse_conflicts
 from speech.training.parts import new_head, new_network
 from speech.training.resuming import is_extended, is_finished, lift_early_stop, refuse_changes
 from speech.training.settings import SPELLINGS, TrainConfig
-from speech.training.timit import DivergedError
+from speech.training.step import DivergedError
+from speech.training.torchrun import launched_rank
+from speech.training.trusted_plugins import remember_plugins
 
 _MEMORY_ADVICE = (
     "Lower `batch_size` or `batch_seconds` and raise `accumulate` by the same factor, or lower "

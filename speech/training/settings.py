@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from speech.batching.settings import AugmentSettings
 from speech.corpora.settings import DataSettings
-from speech.decoders.settings import DecoderSettings
 from speech.errors import (
     require,
     require_at_most,
@@ -15,7 +14,8 @@ from speech.errors import (
 )
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, Protocol
 from speech.features.settings import FeatureSettings, FinetuneSettings
-from speech.runtime.records import spellings_of
+from speech.records.plain import spellings_of
+from speech.search.settings import DecoderSettings
 
 # Every loss has these. A head is given those of the last three that it takes, and any others.
 LOSS_DEFAULTS = {

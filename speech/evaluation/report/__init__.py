@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from speech.audio import SAMPLE_RATE
 from speech.batching.cache import FeatureCache
 from speech.corpora.utterance import Utterance
-from speech.evaluation.evaluator import Outcome
+from speech.evaluation.evaluator import ScoredUtterance
 from speech.evaluation.report import figures
 from speech.evaluation.scoring import GAP
 from speech.files import write_text
 from speech.model.model import Model
-from speech.runtime.pages import render_page
-from speech.runtime.records import flatten
+from speech.pages import render_page
+from speech.records.plain import flatten
 
 _DIALECTS = {
     "dr1": "New England", "dr2": "Northern", "dr3": "North Midland", "dr4": "South Midland",
@@ -33,7 +33,7 @@ _SEXES = {"f": "Female", "m": "Male"}
 def write_report(
     path: Path,
     results: dict[str, Any],
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[ScoredUtterance],
     model: Model,
     cache: FeatureCache,
     metrics: Sequence[dict[str, Any]],
@@ -65,7 +65,7 @@ def write_report(
 
 
 def _group_rates(
-    outcomes: Sequence[Outcome], key: Callable[[Utterance], str]
+    outcomes: Sequence[ScoredUtterance], key: Callable[[Utterance], str]
 ) -> list[tuple[str, int, float]]:
     """Each group's name, reference phones and PER."""
     groups = defaultdict(list)
@@ -78,7 +78,7 @@ def _group_rates(
     return rows
 
 
-def _picture(outcome: Outcome, model: Model, cache: FeatureCache) -> Figure:
+def _picture(outcome: ScoredUtterance, model: Model, cache: FeatureCache) -> Figure:
     utterance, labels = outcome.utterance, model.inventory.phones
     (log_probs,) = model.log_probs([cache.get(utterance)])
     phones, frames = model.decoder.decode(log_probs)

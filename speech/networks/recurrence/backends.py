@@ -9,11 +9,11 @@ from typing import Any, Literal
 import torch
 
 from speech.errors import ConfigError
+from speech.hardware.devices import is_card
 from speech.networks.recurrence import cpu, portable
 from speech.networks.recurrence.proof import Verdict, verdict_on
 from speech.networks.recurrence.tape import Backend, Operands
 from speech.networks.recurrence.trial import Case, seconds
-from speech.runtime.devices import is_card
 
 BackendName = Literal["auto", "portable", "fused"]
 

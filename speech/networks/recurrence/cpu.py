@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from speech.hardware.threads import run_jobs
 from speech.networks.recurrence import cpu_kernels
 from speech.networks.recurrence.cpu_product import ROWS, as_array, in_panels
 from speech.networks.recurrence.tape import Operands, Tape
-from speech.runtime.threads import run_jobs
 
 
 def forward(operands: Operands, inputs: Tensor, tape: Tape) -> Tensor:

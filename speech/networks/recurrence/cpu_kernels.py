@@ -7,9 +7,9 @@ Shapes and equations are in `tape.py`.
 import numpy as np
 from numpy import ndarray
 
+from speech.hardware.compiled import compiled
 from speech.networks.recurrence.cpu_product import PANEL, convert, multiply
 from speech.networks.recurrence.tape import LAYER_NORM_EPSILON
-from speech.runtime.compiled import compiled
 
 _NEGLIGIBLE = 1e-20  # A decaying state is cut to zero before it turns denormal, which is slow.
 

@@ -18,7 +18,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional
 
-from speech.runtime.compiled import compiled
+from speech.hardware.compiled import compiled
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 HAS_BFLOAT16 = "+avx512bf16" in _FEATURES

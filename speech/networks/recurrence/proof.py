@@ -20,8 +20,8 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from speech.files import write_json
+from speech.hardware.cluster import warning_signal
 from speech.networks.recurrence.trial import Case, Trial
-from speech.runtime.cluster import warning_signal
 
 _TIME_LIMIT = 180  # seconds, for starting, compiling and running
 _PROGRAM = f"from {__name__} import main; main()"

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from speech.corpora.utterance import Utterance, evenly_chosen
-from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, Outcome
+from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, ScoredUtterance
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
 
 if TYPE_CHECKING:
-    from speech.training.timit import TIMITTrainer
+    from speech.training.step import TIMITTrainer
 
 _TUNING_SECONDS = 120
 
@@ -29,7 +29,7 @@ class DevEvaluation(Callback):
         model: Model,
         evaluator: Evaluator,
         dev: Sequence[Utterance],
-        summarise: Callable[[Sequence[Outcome]], dict[str, Any]],
+        summarise: Callable[[Sequence[ScoredUtterance]], dict[str, Any]],
     ) -> None:
         self.model, self.evaluator, self.summarise = model, evaluator, summarise
         self._tuning = evenly_chosen(dev, seconds=_TUNING_SECONDS)

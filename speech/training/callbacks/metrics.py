@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from speech import monitors
 from speech.errors import import_extra
 from speech.model.run_folder import parse_metrics
-from speech.runtime import monitors
 from speech.training.callbacks.base import Callback
 
 if TYPE_CHECKING:
-    from speech.training.timit import TIMITTrainer
+    from speech.training.step import TIMITTrainer
 
 
 class StepRecorder(Callback):

@@ -4,7 +4,7 @@ import signal
 import threading
 from typing import Any
 
-from speech.runtime.cluster import warning_signal
+from speech.hardware.cluster import warning_signal
 from speech.training.callbacks.base import Callback
 
 

@@ -12,16 +12,16 @@ from tqdm import tqdm
 from speech.batching.cache import FeatureCache
 from speech.batching.labelling import LabelTargets
 from speech.corpora.utterance import Utterance, evenly_chosen
-from speech.decoders.counts import PhoneCounts
-from speech.decoders.forced import force_align
-from speech.decoders.lattice import Lattice, phone_lattice, word_lattice
-from speech.decoders.ngram import estimate_ngram
-from speech.decoders.settings import DecoderSettings
 from speech.errors import CorpusError
 from speech.features.extractor import FrameGrid
-from speech.losses.head import Head
-from speech.losses.targets import Targets
+from speech.heads.head import Head
+from speech.heads.targets import Targets
 from speech.model.model import Model
+from speech.search.counts import PhoneCounts
+from speech.search.forced import force_align
+from speech.search.graph import Lattice, phone_lattice, word_lattice
+from speech.search.ngram import estimate_ngram
+from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from speech.batching.cache import FeatureCache
-from speech.losses.targets import Targets
+from speech.heads.targets import Targets
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
 from speech.training.flat_start.aligner import AlignedTargets

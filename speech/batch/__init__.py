@@ -1,0 +1,1 @@
+"""Working through many recordings: where results go, the workers, and the summary."""

@@ -1,0 +1,123 @@
+"""export(): building the ONNX file, checking it against its checkpoint, and writing it."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from speech.audio import SAMPLE_RATE
+from speech.corpora.formats.timit_tree import corpus_around
+from speech.corpora.sources import refuse_writing_into
+from speech.errors import CheckpointError, explaining_os_errors, import_extra, require
+from speech.features.filterbank import Filterbank
+from speech.files import atomic_path, user_path
+from speech.hardware.seeding import own_random_states
+from speech.model.checkpoint import find_checkpoint
+from speech.model.model import Model
+from speech.records.plugins import import_plugins
+from speech.text.inventory import Symbols
+
+TOLERANCE = 1e-3
+CHECKED_SECONDS = (0.3, 3.01, 15.0)
+_MOST_PARAMETERS = 400_000_000  # One ONNX file holds at most 2 GB.
+
+
+def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | Path] = ()) -> float:
+    """Write `out`, once ONNX Runtime agrees with the model. Returns their largest difference."""
+    for module in ("onnx", "onnxruntime"):
+        import_extra(module, "onnx", "Exporting")
+    source, out = find_checkpoint(checkpoint), user_path(out)
+    require(
+        out.suffix.lower() == ".onnx" and not out.is_dir(),
+        f"{out}: `out` takes a file name that ends in .onnx.",
+    )
+    require(out.resolve() != source.resolve(), f"{out}: is the checkpoint. Choose another `out`.")
+    with own_random_states(), explaining_os_errors():
+        if out.parent.is_dir() and (tree := corpus_around(out.parent.resolve())):
+            refuse_writing_into(tree, out, "out")
+        import_plugins(plugins)
+        model = Model.load(source, torch.device("cpu"))
+        try:
+            content = _as_onnx(model).SerializeToString()
+            difference = _largest_difference(content, model)
+        except CheckpointError as error:
+            raise CheckpointError(f"{checkpoint}: {error} Nothing was written.") from error
+        with atomic_path(out) as scratch:
+            scratch.write_bytes(content)
+    return difference
+
+
+def _as_onnx(model: Model) -> Any:
+    from onnx import helper
+
+    from speech.exporting.features import network_input
+    from speech.exporting.graph import OPSET, Graph
+    from speech.exporting.networks import network_outputs
+    from speech.exporting.posteriors import posteriors
+
+    if not isinstance(model.extractor, Filterbank):
+        raise CheckpointError("a pretrained encoder cannot be exported. Train on fbank or mfcc.")
+    if sum(weight.numel() for weight in model.network.parameters()) > _MOST_PARAMETERS:
+        raise CheckpointError(f"has over {_MOST_PARAMETERS:,} parameters. Train a smaller network.")
+    graph, phones = Graph(), Symbols(model.inventory).labels
+    samples = graph.new("samples")
+    frames = network_input(graph.Squeeze(samples, [0]), model.extractor, model.statistics)
+    outputs = network_outputs(frames, model.network, model.extractor.network_input[1])
+    result = graph.rename(graph.Unsqueeze(posteriors(outputs, model.head), [0]), "probabilities")
+    proto = helper.make_model_gen_version(
+        graph.finished({samples: (1, "samples")}, {result: (1, "frames", len(phones))}),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="timit-speech",
+    )
+    proto.functions.extend(graph.functions)
+    metadata = {
+        "phones": phones,
+        "sample_rate": SAMPLE_RATE,
+        "hop_seconds": model.grid.hop / SAMPLE_RATE,
+        "first_frame_seconds": model.grid.offset / SAMPLE_RATE,
+    }
+    helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
+    return proto
+
+
+def _largest_difference(content: bytes, model: Model) -> float:
+    import onnxruntime
+
+    options, symbols, largest = onnxruntime.SessionOptions(), Symbols(model.inventory), 0.0
+    options.log_severity_level = 4  # Its errors are raised too.
+    session = None
+    for samples in map(_buzz, CHECKED_SECONDS):
+        seconds = len(samples) / SAMPLE_RATE
+        (log_probs,) = model.log_probs([model.extractor(samples).numpy()])
+        expected = symbols.merge(model.head.posteriors(log_probs))
+        try:
+            if session is None:  # Loading may fail as running may.
+                session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            found = session.run(None, {"samples": samples[None]})[0][0]
+        except Exception as error:  # Its errors share no other base.
+            raise CheckpointError(
+                f"ONNX Runtime cannot run its network on {seconds:g} s of audio ({error}). "
+                "Build the network from layers that torch can export for any length."
+            ) from error
+        difference = np.abs(found - expected).max() if found.shape == expected.shape else np.inf
+        if not difference <= TOLERANCE:
+            raise CheckpointError(
+                f"on {seconds:g} s of audio, ONNX Runtime's posteriors differ from the model's by "
+                f"{difference:.2g}. A network or head of your own must act alike for every length, "
+                "and keep the usual posteriors."
+            )
+        largest = max(largest, float(difference))
+    return largest
+
+
+def _buzz(seconds: float) -> np.ndarray:
+    """Like speech in its syllables, its moving pitch and its hiss."""
+    times = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
+    voice = np.cumsum(140 + 40 * np.sin(5 * times)) / SAMPLE_RATE % 1 - 0.5
+    hiss, beat = np.random.default_rng(0).standard_normal(len(times)), np.sin(23 * times)
+    return (0.2 * voice * beat.clip(min=0) + 0.02 * hiss * (0.05 - beat.clip(max=0))).astype(
+        np.float32
+    )

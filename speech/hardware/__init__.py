@@ -1,0 +1,1 @@
+"""Devices, their threads and random states, compiled loops, and the cluster's signals."""

@@ -1,0 +1,31 @@
+"""One JSON object on one line, so that several recordings can share a stream."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from speech.inference.results import Annotation, Doubt, Segment, Word
+
+
+def as_json(annotation: Annotation) -> str:
+    content: dict[str, Any] = {"audio": str(annotation.audio), "duration": annotation.duration}
+    if annotation.channel:
+        content["channel"] = annotation.channel
+    if found := annotation.alignment:
+        content |= {"mismatch": round(found.mismatch, 3), "fits_badly": found.fits_badly}
+        content |= {"doubtful": _plain(found.doubtful), "guessed": found.guessed}
+        content["words"] = _plain(found.words)
+    content["phones"] = _plain(annotation.phones)
+    if any(annotation.speakers):
+        content["speakers"] = {
+            name: {"words": _plain(own.words), "phones": _plain(own.phones)}
+            for name, own in annotation.speakers.items()
+        }
+    return json.dumps(content, ensure_ascii=False) + "\n"
+
+
+def _plain(items: Sequence[Segment | Word | Doubt]) -> list[dict[str, Any]]:
+    return [
+        {key: round(v, 4) if key in ("confidence", "score") else v for key, v in vars(item).items()}
+        for item in items
+    ]

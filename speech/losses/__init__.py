@@ -1,5 +1,0 @@
-"""One Head for each objective. Importing this package registers the built-in ones."""
-
-from speech.losses import attention, ctc, frame, joint, transducer
-
-__all__ = ["attention", "ctc", "frame", "joint", "transducer"]

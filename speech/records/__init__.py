@@ -1,0 +1,1 @@
+"""What configs and checkpoints record: checked plain data, plugin files and versions."""

@@ -1,0 +1,121 @@
+"""The interface that every decoder has. Training, evaluation and inference share it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from speech.search.counts import PhoneCounts
+from speech.search.forced import Unit, force_align, in_a_row
+from speech.search.settings import DecoderSettings
+from speech.text.inventory import Inventory
+
+_MOST_MOVES = 16  # A model that has learnt nothing yet would lead the tuning on and on.
+
+
+class Scorer(Protocol):
+    """What a decoder asks of its head."""
+
+    inventory: Inventory
+    states: int
+
+    def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray: ...
+
+    def posteriors(self, log_probs: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """Override `phones`, and `decode` too if the search finds times of its own.
+
+    `log_probs` arguments are (frames, head.width), for one utterance.
+    """
+
+    kind: ClassVar[str]
+    # For the LM weight and the insertion penalty: where tuning starts, and its steps.
+    start: ClassVar[tuple[float, float]] = (0.0, 0.0)
+    steps: ClassVar[tuple[float, float]] = (0.0, 0.0)
+
+    head: Scorer
+    counts: PhoneCounts
+    settings: DecoderSettings
+    lm_weight: float
+    insertion_penalty: float
+
+    @classmethod
+    def untuned(cls, head: Scorer, counts: PhoneCounts, settings: DecoderSettings) -> Self:
+        given = settings.lm_weight, settings.insertion_penalty
+        weights = (
+            start if own is None else own for own, start in zip(given, cls.start, strict=True)
+        )
+        return cls(head, counts, settings, *weights)
+
+    def phones(self, log_probs: np.ndarray) -> np.ndarray:
+        """The recognised classes, in order."""
+        raise NotImplementedError
+
+    def decode(self, log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Phones and their first frames."""
+        phones = np.asarray(self.phones(log_probs), np.int64)
+        path = self.align(log_probs, *in_a_row(phones)) if len(phones) else None
+        if path is None:
+            return np.array([self.head.inventory.silence]), np.zeros(1, np.int64)
+        return phones, path[1]
+
+    def align(
+        self, log_probs: np.ndarray, units: Sequence[Unit], finals: Sequence[int]
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The units on the best path and their first frames, or None if the frames are too few."""
+        scores, states = self.frame_scores(log_probs), self.head.states
+        min_frames = self.counts.min_frames
+        for most in (states, 1):  # Minimum durations go when they do not fit.
+            if path := force_align(scores, units, finals, min_frames.clip(max=most), states):
+                return path.units, path.starts
+        return None
+
+    def frame_scores(self, log_probs: np.ndarray) -> np.ndarray:
+        """(frames, phones * states): log posteriors, divided by the priors."""
+        priors = self.settings.prior_scale * self.counts.log_priors
+        return self.head.state_log_probs(log_probs) - priors
+
+    def weighted(self, ngram: np.ndarray) -> np.ndarray:
+        """An n-gram table under this decoder's weight and penalty."""
+        scores = self.lm_weight * ngram
+        scores[..., :-1] -= self.insertion_penalty
+        return scores
+
+    @cached_property
+    def language(self) -> np.ndarray:
+        return self.weighted(self.counts.ngram)
+
+    def tuned(self, count_errors: Callable[["Decoder"], int]) -> Self:
+        """Walk from the present weights over a grid, for as long as a neighbour is better."""
+        weight_step = self.steps[0] * (self.settings.lm_weight is None)
+        penalty_step = self.steps[1] * (self.settings.insertion_penalty is None)
+        if not (weight_step or penalty_step):
+            return self
+
+        @cache
+        def errors(point: tuple[float, float]) -> int:
+            return count_errors(replace(self, lm_weight=point[0], insertion_penalty=point[1]))
+
+        here, best = None, (self.lm_weight, self.insertion_penalty)
+        for _ in range(_MOST_MOVES):
+            if best == here:
+                break
+            weight, penalty = here = best
+            neighbours = (
+                (round(max(weight + i * weight_step, 0), 6), round(penalty + j * penalty_step, 6))
+                # More weight also means fewer phones, so the valley runs along one diagonal.
+                for i, j in ((1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1))
+            )
+            best = min([here, *neighbours], key=errors)
+        return replace(self, lm_weight=best[0], insertion_penalty=best[1])
+
+    def describe(self) -> dict[str, Any]:
+        if not any(self.steps):
+            return {"kind": self.kind}
+        weights = {"lm_weight": self.lm_weight, "insertion_penalty": self.insertion_penalty}
+        return {**asdict(self.settings), "kind": self.kind, **weights}

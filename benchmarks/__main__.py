@@ -11,7 +11,7 @@ from speech.corpora.corpus import Corpus, read_corpus
 from speech.corpora.settings import DataSettings
 from speech.corpora.sources import locate_corpus
 from speech.hardware.devices import choose_device
-from speech.training.precision import fastest_precision
+from speech.hardware.precision import fastest_precision
 
 PARTS = ["products", "steps", "lengths", "features"]
 

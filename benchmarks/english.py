@@ -4,6 +4,7 @@ PocketSphinx is left out unless it is installed: pip install pocketsphinx==5.1.1
 """
 
 import argparse
+import logging
 import re
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -22,7 +23,7 @@ from speech.corpora.formats.timit_tree import find_tree
 from speech.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.results import Word
-from speech.logs import collected_warnings
+from speech.logs import console_log
 from speech.text.arpabet import is_arpabet, unstressed
 from speech.text.lexicon import Lexicon
 from speech.text.timit import timit_inventory
@@ -88,7 +89,7 @@ def figures(
     scores, errors = [], []
     for utterance in utterances:
         samples, true = CONDITIONS[condition](utterance.read()), spoken_words(utterance)
-        with collected_warnings():
+        with console_log(level=logging.ERROR):
             heard = [phone.lower() for phone in system.phones(samples) if is_arpabet(phone)]
             errors.append(edge_errors(true, system.words(samples, " ".join(w.label for w in true))))
         scores.append(score(utterance.phones, heard, "no_silence", timit_inventory()))

@@ -10,7 +10,7 @@ from torch import nn
 from benchmarks import peers
 from benchmarks.timing import large_products, medians, print_table
 from speech import get_networks
-from speech.hardware.processor import reusing_freed_memory
+from speech.cli.process import reusing_freed_memory
 
 BATCH = 8
 SHAPES = {

@@ -8,12 +8,13 @@ from rapidfuzz.distance import Indel
 from speech.corpora.utterance import Utterance
 from speech.files import read_text
 from speech.inference.results import Word
-from speech.text.intervals import Interval, parse_timed_lines
+from speech.text.intervals import Interval
+from speech.text.timed_lines import timed_labels
 
 
 def spoken_words(utterance: Utterance) -> list[Interval]:
     labels = utterance.audio.with_suffix(".WRD" if utterance.audio.stem.isupper() else ".wrd")
-    return parse_timed_lines(read_text(labels), labels) or []
+    return timed_labels(read_text(labels), labels) or []
 
 
 def edge_errors(true: Sequence[Interval], found: Sequence[Word]) -> np.ndarray:

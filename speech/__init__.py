@@ -1,5 +1,6 @@
 """Phone recognisers for TIMIT. The names exported here are the supported interface."""
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from speech.recognizer import Recognizer
     from speech.search.decoder import Decoder
     from speech.text.inventory import Inventory
-    from speech.training.callbacks.base import Callback, ProxyCallback
-    from speech.training.callbacks.registry import register_callback
+    from speech.training.callbacks.base import Callback, ProxyCallback, register_callback
     from speech.training.callbacks.triggers import (
         EnableCallbackIf,
         PeriodicCallback,
@@ -28,36 +28,6 @@ if TYPE_CHECKING:
     )
     from speech.training.run import train
     from speech.training.step import TIMITTrainer, get_trainer
-
-__all__ = [
-    "CBHGNet",
-    "Callback",
-    "Decoder",
-    "EnableCallbackIf",
-    "ForwardContext",
-    "Head",
-    "Inventory",
-    "MinimalGRUNet",
-    "NetConstructor",
-    "PeriodicCallback",
-    "PeriodicTrigger",
-    "ProxyCallback",
-    "Recognizer",
-    "SpeechError",
-    "TIMITTrainer",
-    "evaluate",
-    "export",
-    "get_forward_context",
-    "get_loadable_checkpoint",
-    "get_networks",
-    "get_trainer",
-    "load_config",
-    "load_model",
-    "model_constructor",
-    "register_callback",
-    "register_head",
-    "train",
-]
 
 # Imported on first use, so that `speech --help` does not wait for torch.
 _EXPORTS = {
@@ -76,12 +46,12 @@ _EXPORTS = {
     "networks.constructor": ["NetConstructor", "model_constructor"],
     "networks.mgru": ["MinimalGRUNet"],
     "text.inventory": ["Inventory"],
-    "training.callbacks.base": ["Callback", "ProxyCallback"],
-    "training.callbacks.registry": ["register_callback"],
+    "training.callbacks.base": ["Callback", "ProxyCallback", "register_callback"],
     "training.callbacks.triggers": ["EnableCallbackIf", "PeriodicCallback", "PeriodicTrigger"],
     "training.run": ["train"],
     "training.step": ["TIMITTrainer", "get_trainer"],
 }
+__all__ = sorted(name for names in _EXPORTS.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:
@@ -92,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return __all__

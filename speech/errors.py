@@ -6,7 +6,7 @@ by the user respells that as the user would type it, such as features.encoder=PA
 
 import errno
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
@@ -92,6 +92,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {' or '.join(nearest[:3])}?"
     return f"Known names include {', '.join(names[:12])}."
+
+
+def listing(names: Sequence[object], most: int = 10) -> str:
+    return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)
 
 
 def respell(message: str, spellings: Mapping[str, str]) -> str:

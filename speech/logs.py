@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -72,15 +72,6 @@ def file_log(path: Path) -> Iterator[None]:
         handler.close()
 
 
-@contextmanager
-def collected_warnings() -> Iterator[list[str]]:
-    """Hold back what is logged, and give the warnings among it."""
-    messages: list[str] = []
-    collector = logging.Handler(logging.WARNING)
-    collector.emit = lambda record: messages.append(record.getMessage())  # type: ignore[method-assign]
-    before = _LOGGER.handlers, _LOGGER.propagate
-    _LOGGER.handlers, _LOGGER.propagate = [collector], False
-    try:
-        yield messages
-    finally:
-        _LOGGER.handlers, _LOGGER.propagate = before
+def log_warnings(name: object, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        _LOGGER.warning("Warning: %s: %s", name, warning)

@@ -1,41 +1,39 @@
-"""Recognizer: transcripts, posteriorgrams and alignments from one checkpoint."""
+"""Recognizer: transcripts, posteriorgrams and alignments from one model."""
 
-import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
-import numpy as np
-
-from speech.audio import SAMPLE_RATE
-from speech.audio.reading import AUDIO_SUFFIXES
 from speech.audio.recording import Audio, Recording
+from speech.batch.planning import recordings_in
+from speech.batch.run import Batch, Paths
+from speech.batch.tasks import Aligning, Posteriorgrams, Task
 from speech.errors import require
-from speech.files import user_path, walk
-from speech.hardware.devices import choose_device
-from speech.inference.alignment import align, check_alignable
-from speech.inference.following import Transcript
-from speech.inference.results import Alignment, Posteriorgram, Segment
-from speech.inference.transcription import transcribe
-from speech.inference.windows import windows
-from speech.model.model import Model
-from speech.records.plugins import import_plugins
-from speech.search.graph import Lattice, phone_lattice, phones_for, word_lattice
+from speech.files import user_path
+from speech.inference.acoustic_model import AcousticModel, ModelSource
+from speech.inference.alignment.aligner import Aligner
+from speech.inference.results import Alignment, Posteriorgram, Transcription
+from speech.inference.transcription import check_options, posteriorgram, transcribe
+from speech.inference.windows import Windows
+from speech.logs import log_warnings
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
-from speech.text.notes import as_written, without_notes
 from speech.text.phone_sets import uses_arpabet
+
+Dictionary = str | Path | Lexicon | None
+Result = TypeVar("Result", Alignment, Posteriorgram, Transcription)
 
 
 class Recognizer:
-    """`audio` is a file's path, or an array with its `sample_rate`.
+    """`audio` is a path, a file's bytes, an open file, or an array with its `sample_rate`.
 
     `phones` is "ipa", or for a TIMIT model 61, 48 or 39. By default it is the model's own set.
-    `channel` counts from 1. By default the channels are mixed.
+    `channel` counts from 1. By default the channels are mixed. Methods for many files take the
+    options of `Batch` too.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: AcousticModel, source: ModelSource | None = None) -> None:
+        self._model, self._source = model, source
 
     @classmethod
     def load(
@@ -46,20 +44,25 @@ class Recognizer:
         plugins: Iterable[str | Path] = (),
         encoder: str | Path | None = None,
     ) -> "Recognizer":
-        """Open a checkpoint file or a run folder. `encoder` finds an encoder that has moved."""
-        import_plugins(plugins)
-        moved = str(encoder) if encoder else None
-        return cls(Model.load(checkpoint, choose_device(str(device)), moved))
+        """Open a checkpoint, a run folder or an ONNX file. `encoder` finds one that has moved."""
+        source = ModelSource(checkpoint, str(device), (*plugins,), str(encoder or "") or None)
+        return cls(source.load(), source)
 
     @staticmethod
     def recordings(folder: str | Path) -> list[Path]:
         """The audio files at any depth in a folder."""
-        found = (parent / name for parent, names in walk(user_path(folder)) for name in names)
-        return [path for path in found if path.suffix.lower() in AUDIO_SUFFIXES]
+        return recordings_in(user_path(folder))
 
     def symbols(self, phones: int | str | None = None) -> list[str]:
         """The labels that a transcript can hold, which are also a posteriorgram's columns."""
-        return Symbols(self._model.inventory, phones).labels
+        return self._symbols(phones).labels
+
+    def lexicon(self, dictionary: Dictionary = None) -> Lexicon:
+        """A dictionary that is read once, to give to `align` many times."""
+        if isinstance(dictionary, Lexicon):
+            return dictionary
+        file = user_path(dictionary) if dictionary else None
+        return Lexicon(file, uses_arpabet(self._model.inventory))
 
     def transcribe(
         self,
@@ -68,10 +71,10 @@ class Recognizer:
         *,
         phones: int | str | None = None,
         channel: int | None = None,
-    ) -> list[Segment]:
-        """Segments that cover the recording from start to end."""
-        symbols = Symbols(self._model.inventory, phones)
-        return transcribe(self._model, Recording(audio, sample_rate, channel), symbols)
+        cleaning: bool = True,
+    ) -> Transcription:
+        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
+        return _logged(Transcription(transcribe(windows, self._symbols(phones))), windows)
 
     def posteriorgram(
         self,
@@ -82,22 +85,11 @@ class Recognizer:
         temperature: float = 1.0,
         hop: float | None = None,
         channel: int | None = None,
+        cleaning: bool = True,
     ) -> Posteriorgram:
         """A `temperature` above 1 flattens it. `hop`, in seconds, resamples it from time 0 on."""
-        check_posteriorgram_options(temperature, hop)
-        model, recording = self._model, Recording(audio, sample_rate, channel)
-        symbols, parts = Symbols(model.inventory, phones), []
-        for window in windows(model, recording):
-            part = symbols.merge(model.head.posteriors(window.log_probs[window.owned]))
-            part = (part / part.max(1, keepdims=True)) ** (1 / temperature)
-            parts.append(part / part.sum(1, keepdims=True))
-        probabilities = np.concatenate(parts)
-        times = model.grid.centres(len(probabilities)) / SAMPLE_RATE
-        if hop is not None:
-            wanted = hop * np.arange(1 + int(recording.duration / hop + 1e-9))
-            columns = [np.interp(wanted, times, c).astype(np.float32) for c in probabilities.T]
-            probabilities, times = np.stack(columns, axis=1), wanted
-        return Posteriorgram(probabilities, symbols.labels, times)
+        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
+        return _logged(posteriorgram(windows, self._symbols(phones), temperature, hop), windows)
 
     def align(
         self,
@@ -105,37 +97,15 @@ class Recognizer:
         text: str,
         sample_rate: float | None = None,
         *,
-        dictionary: str | Path | Lexicon | None = None,
+        dictionary: Dictionary = None,
         phones: int | str | None = None,
         channel: int | None = None,
+        cleaning: bool = True,
     ) -> Alignment:
         """Find the words of `text`, and their phones. An English `dictionary` adds to CMUdict."""
-        recording, inventory = Recording(audio, sample_rate, channel), self._model.inventory
-        symbols = Symbols(inventory, phones)
-        check_alignable(recording, len(without_notes(text).split()))
-        lexicon = dictionary if isinstance(dictionary, Lexicon) else self.lexicon(dictionary)
-        spoken = lexicon.pronounce_for(text, inventory)
-        check_alignable(recording, len(spoken))
-
-        def lattice(first: int, last: int, leeway: float | None) -> Lattice:
-            own = word_lattice([found for _, found in spoken[first:last]], inventory, leeway=leeway)
-            labels = [*symbols.of_class, None]
-            own.labels = [labels[unit.phone] or "" for unit in own.units]
-            return own
-
-        words = [word for word, _ in spoken]
-        spelt = list(zip(words, as_written(words, text), strict=True))
-        found = align(self._model, recording, Transcript(len(words), lattice), spelt)
-        guesses = {
-            word: " ".join(lexicon.guesses[word]) for word in words if word in lexicon.guesses
-        }
-        return replace(found, guessed=guesses)
-
-    def lexicon(self, dictionary: str | Path | None = None) -> Lexicon:
-        """A dictionary that is read once, to give to `align` many times."""
-        return Lexicon(
-            user_path(dictionary) if dictionary else None, uses_arpabet(self._model.inventory)
-        )
+        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
+        found = Aligner(windows).words(text, self.lexicon(dictionary), self._symbols(phones))
+        return _logged(found, windows)
 
     def align_phones(
         self,
@@ -144,19 +114,57 @@ class Recognizer:
         sample_rate: float | None = None,
         *,
         channel: int | None = None,
+        cleaning: bool = True,
     ) -> Alignment:
         """Find exactly these labels, in order."""
-        recording, inventory = Recording(audio, sample_rate, channel), self._model.inventory
+        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
         labels = phones.split() if isinstance(phones, str) else phones
-        check_alignable(recording, len(labels))
-        phones_for(labels, inventory)  # An unknown one is refused now, not an hour in.
+        return _logged(Aligner(windows).phones(labels), windows)
 
-        def lattice(first: int, last: int, leeway: float | None) -> Lattice:
-            return phone_lattice(labels[first:last], inventory, leeway)
+    def transcribe_many(
+        self, paths: Paths, *, phones: int | str | None = None, cleaning: bool = True, **batch: Any
+    ) -> Batch:
+        return Batch(
+            Task(self._symbols(phones), cleaning), self._model, self._source, paths, **batch
+        )
 
-        return align(self._model, recording, Transcript(len(labels), lattice, items_a_word=4), [])
+    def posteriorgram_many(
+        self,
+        paths: Paths,
+        *,
+        phones: int | str | None = None,
+        temperature: float = 1.0,
+        hop: float | None = None,
+        cleaning: bool = True,
+        **batch: Any,
+    ) -> Batch:
+        check_options(temperature, hop)
+        task = Posteriorgrams(self._symbols(phones), cleaning, temperature, hop)
+        return Batch(task, self._model, self._source, paths, **batch)
+
+    def align_many(
+        self,
+        paths: Paths,
+        *,
+        source: str = "words",
+        dictionary: Dictionary = None,
+        phones: int | str | None = None,
+        cleaning: bool = True,
+        report: bool = False,
+        **batch: Any,
+    ) -> Batch:
+        """Align each recording to the words, or with `source="phones"` the phones, beside it."""
+        require(source in ("words", "phones"), f"`source` is words or phones, not {source!r}.")
+        exact = "`source=phones` gives back the labels it was given, so leave out `phones`."
+        require(source == "words" or phones is None, exact)
+        lexicon = self.lexicon(dictionary) if source == "words" else None
+        task = Aligning(self._symbols(phones), cleaning, lexicon, report)
+        return Batch(task, self._model, self._source, paths, **batch)
+
+    def _symbols(self, phones: int | str | None) -> Symbols:
+        return Symbols(self._model.inventory, phones)
 
 
-def check_posteriorgram_options(temperature: float, hop: float | None) -> None:
-    require(0 < temperature < math.inf, f"The temperature must be above 0, not {temperature}.")
-    require(hop is None or 0.001 <= hop <= 1, f"The hop is in seconds, from 0.001 to 1, not {hop}.")
+def _logged(result: Result, windows: Windows) -> Result:
+    log_warnings(windows.recording.name, result.warnings)
+    return result

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from speech.features.extractor import FrameGrid
+from speech.audio import FrameGrid
 from speech.heads.targets import Targets
 from speech.search.beam import beam_search
+from speech.search.counts import estimate_ngram
 from speech.search.forced import START, Unit, chain, force_align, in_a_row, refine_starts
-from speech.search.ngram import estimate_ngram
 from speech.search.settings import DecoderSettings
 from speech.search.viterbi import viterbi
 from speech.training.parts import new_head

@@ -13,9 +13,10 @@ from test_triton import needs_triton
 from torch import nn
 
 from speech import SpeechError, TIMITTrainer
+from speech.cli import process
 from speech.hardware import threads
 from speech.hardware.devices import choose_device
-from speech.hardware.float32 import full_float32
+from speech.hardware.precision import full_float32
 from speech.hardware.seeding import deterministic_algorithms
 from speech.networks.cbhg import BidirectionalGRU
 from speech.networks.packing import Packing
@@ -161,7 +162,7 @@ def test_a_network_that_fails_in_bfloat16_stays_in_float32(monkeypatch):
     assert (trainer.precision, trainer.global_step) == ("float32", 20)
 
 
-@pytest.mark.skipif(threads._openmp_parallel() is None, reason="needs Linux and GNU OpenMP")
+@pytest.mark.skipif(threads.openmp_parallel() is None, reason="needs Linux and GNU OpenMP")
 def test_an_idle_team_is_held_only_while_the_cores_are_crowded(monkeypatch):
     class Record:
         crowded = True
@@ -176,9 +177,9 @@ def test_an_idle_team_is_held_only_while_the_cores_are_crowded(monkeypatch):
             time.sleep(0.01)
         pytest.fail("the team did not come or go")
 
-    monkeypatch.setattr(threads, "_LOOK_EVERY", 0.01)
+    monkeypatch.setattr(process, "_LOOK_EVERY", 0.01)
     record, done, before = Record(), threading.Event(), set(Path("/proc/self/task").iterdir())
-    threading.Thread(target=threads._watch, args=(record, done), daemon=True).start()
+    threading.Thread(target=process._watch, args=(record, done), daemon=True).start()
     wait_until(lambda new: new > 1 + len(os.sched_getaffinity(0)))
     record.crowded = False
     wait_until(lambda new: new == 1)

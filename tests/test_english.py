@@ -1,6 +1,8 @@
 import json
+import re
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +10,17 @@ import pytest
 import torch
 from conftest import read_last, read_results
 
+from benchmarks.alignment import Scored, edited, judge, read_cases
 from benchmarks.english import Ours, figures
 from speech import Recognizer, SpeechError, evaluate, load_config
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
+from speech.inference.acoustic_model import ModelSource
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.records.plain import flatten
+from speech.search.graph import Costs
 from speech.text.arpabet import CMUDICT_PHONES
+from speech.text.lexicon import Lexicon
 
 
 def test_it_keeps_its_phones_its_rate_and_its_size():
@@ -81,12 +87,46 @@ def test_it_places_every_word_of_the_hard_cases(speech, real_data):
     folder = real_data / "hard-cases"
     for name, case in json.loads((folder / "expected.json").read_bytes()).items():
         options = "--format", "json", "--out", "out", *case.get("options", ())
-        speech("align", "english", folder / name, *options)
-        words = json.loads(Path("out", name).with_suffix(".json").read_bytes())["words"]
-        spoken = [word for word in words if word["end"] > word["start"]]
+        error = speech("align", "english", folder / name, *options).err
+        found = json.loads(Path("out", name).with_suffix(".json").read_bytes())
+        spoken = [word for word in found["words"] if word["end"] > word["start"]]
+        assert found["duration"] == pytest.approx(case["duration"], abs=0.15), name
+        assert re.search(case.get("warns", ""), error), name
+        if "doubtful" in case:
+            (doubt,), (start, end) = found["doubtful"], case["doubtful"]
+            assert min(doubt["end"], end) - max(doubt["start"], start) > 0.3 * (end - start), name
+        elif name != "music-intro.flac":
+            assert not found["doubtful"], name
         if "speech_starts" in case:
             assert spoken[0]["start"] == pytest.approx(case["speech_starts"], abs=0.1)
             continue
+        assert spoken == found["words"] or not case.get("exactly"), name
         for word, (text, start, end) in zip(spoken, case["words"], strict=True):
             middle = (word["start"] + word["end"]) / 2
             assert word["word"] == text and start - 0.05 <= middle <= end + 0.05, name
+
+
+@pytest.fixture(scope="module")
+def judged(real_data):
+    model, lexicon = ModelSource("english", "cpu").load(), Lexicon()
+    utterances = read_cases(real_data / "timit-sample", ["dev"], model)
+
+    def judge_kind(kind, count=10):
+        cases = edited(utterances, kind, count, seed=5)
+        return sum((judge(c, Scored(model, c).align(Costs(), lexicon)) for c in cases), Counter())
+
+    return judge_kind
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["A vowel held 1 s longer", 'A filler, written "uh"', "Stops half-way", "Starts half-way"],
+)
+def test_hesitant_and_unfinished_readings_keep_their_words(judged, kind):
+    assert judged(kind)["spoilt"] <= 2
+
+
+@pytest.mark.parametrize("kind", ["A word missing from the text", "A word cut from the sound"])
+def test_one_wrong_word_is_reported(judged, kind):
+    counts = judged(kind)
+    assert counts["reported"] >= 8 and counts["false_alarms"] <= 1

@@ -3,6 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import layouts
 import numpy as np
 import onnx
 import onnxruntime
@@ -49,6 +50,10 @@ def talk(corpus_root):
     return read_corpus(find_tree(corpus_root)).split("test")[0].read()[2400:-2400]
 
 
+def timed(segments):
+    return [(segment.phone, pytest.approx(segment.end, abs=2e-4)) for segment in segments]
+
+
 def assert_agrees(file, recognizer, talk, lengths=(4800, 48_000, 240_000, 4959, 4961, 5120)):
     session = onnxruntime.InferenceSession(file)
     about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
@@ -69,6 +74,8 @@ def test_the_file_gives_the_posteriorgram_at_any_length(speech, base_arguments, 
     assert "ONNX Runtime" in speech("export", "run", "--out", "new/a.onnx").out
     onnx.checker.check_model("new/a.onnx", full_check=True)
     session = assert_agrees("new/a.onnx", Recognizer.load("run", "cpu"), talk)
+    exported, own = (Recognizer.load(path, "cpu") for path in ("new/a.onnx", "run"))
+    assert timed(exported.transcribe(talk, 16000)) == timed(own.transcribe(talk, 16000))
     for samples in (talk[:1], talk[:170], 0 * talk):
         (found,) = session.run(None, {"samples": samples[None]})
         assert found.sum(-1) == pytest.approx(1, abs=1e-5)
@@ -85,6 +92,33 @@ def test_the_example_needs_neither_torch_nor_this_package(trained_run, recognize
     assert len(lines) > 5 and len(example.read_text().splitlines()) < 20, done.stderr
     for time, phone in lines:
         assert expected.phones[expected.probabilities[round(100 * float(time))].argmax()] == phone
+
+
+def test_an_exported_file_aligns_as_its_checkpoint_does_without_torch(
+    speech, trained_run, recognizer, unheard
+):
+    export(trained_run, "a.onnx")
+    audio, words = unheard[0].audio, layouts.write_dictionary("words.dict", unheard)
+    command = ["align", "a.onnx", str(audio), "--dictionary", str(words), "--format", "json"]
+    barred = "import sys; sys.modules['torch'] = None; from speech.cli import main; "
+    done = python("-c", f"{barred}sys.exit(main({[*command, '--report', '--out', 'out']}))")
+    assert not done.returncode, done.stderr
+    found = json.loads(Path("out", audio.stem + ".json").read_bytes())
+    expected = recognizer.align(audio, layouts.text_of(unheard[0]), dictionary=words)
+    assert [(own["phone"], own["end"]) for own in found["phones"]] == timed(expected.phones)
+    assert [own["word"] for own in found["words"]] == [word.word for word in expected.words]
+
+    without_decoder = onnx.load("a.onnx")  # as the first version of `speech export` wrote them
+    about = {own.key: own.value for own in without_decoder.metadata_props if own.key != "decoding"}
+    onnx.helper.set_model_props(without_decoder, about)
+    onnx.save(without_decoder, "old.onnx")
+    old, own = Recognizer.load("old.onnx").posteriorgram(audio), recognizer.posteriorgram(audio)
+    np.testing.assert_allclose(old.probabilities, own.probabilities, atol=1e-4)
+    assert old.phones == own.phones and old.times == pytest.approx(own.times)
+    assert "Export it again" in speech("transcribe", "old.onnx", audio, fails=True).err
+    Path("cut.onnx").write_bytes(Path("a.onnx").read_bytes()[:5000])
+    for name, message in (("cut.onnx", "not a whole file"), ("gone.onnx", "Check the path")):
+        assert message in speech("transcribe", name, audio, fails=True).err
 
 
 def train_own(speech, base_arguments, name, change=""):

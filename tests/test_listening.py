@@ -8,8 +8,9 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from speech.audio.recording import Recording
-from speech.inference.results import Alignment, Annotation, Doubt, Segment, Word
-from speech.inference.writers import page as listening
+from speech.batch import tasks
+from speech.inference.results import Alignment, Doubt, Segment, Word
+from speech.inference.writers.page import as_page
 
 # Keeps what the page sends to the loudspeaker.
 OVERHEAR = """{
@@ -61,9 +62,8 @@ def test_a_word_lies_over_its_sound_and_a_click_plays_just_that(page):
         Word("c", 10.5, 11, 1, 1, "Café"),
     ]
     phones, doubts = [Segment("ʃ", 10.5, 10.7, 1)], [Doubt(3, 4.5, MARKUP)]
-    found = Alignment(words, phones, 12, 0, False, doubtful=doubts)
-    annotation = Annotation(Path("<b>.wav"), "b", 12, phones, found)
-    listening.write_page(Path("page.html"), annotation, Recording(samples, 16000))
+    found = Alignment(words=words, phones=phones, duration=12, doubtful=doubts, audio="<b>.wav")
+    Path("page.html").write_text(as_page(found, Recording(samples, 16000)), encoding="utf-8")
     page.goto(Path("page.html").resolve().as_uri())
 
     assert page.locator(".word").all_inner_texts() == [MARKUP, "Café"]
@@ -94,7 +94,7 @@ def test_align_writes_the_page_beside_its_result(speech, trained_run, unheard, m
         f"{w['text']}: {w['start']:.3f} to {w['end']:.3f} s" in text for w in words
     )
 
-    monkeypatch.setattr(listening, "MAX_MINUTES", 0)
+    monkeypatch.setattr(tasks, "_MAX_PAGE_MINUTES", 0)
     assert "has no page" in speech("align", trained_run, audio, "--out", "b", "--report").err
     assert any(Path("b").glob("*.TextGrid")) and not any(Path("b").glob("*.html"))
 

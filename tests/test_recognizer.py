@@ -14,8 +14,7 @@ from conftest import TIMIT, fold, to_ipa
 from speech import SpeechError
 from speech.audio.reading import read_audio
 from speech.evaluation.scoring import score
-from speech.inference.results import Alignment, Annotation, Doubt, Segment, Word
-from speech.inference.writers.textgrid import as_textgrid
+from speech.inference.results import Alignment, Doubt, Segment, Word
 
 
 def labels(segments):
@@ -169,9 +168,8 @@ def test_praat_opens_the_textgrids(speech, trained_run, recognizer, unheard):
     )
     words = [Word("gone", 0, 0, 0, 0, "gone"), Word("", 0.5, 1, 1, 1, 'say "é"')]
     doubts = [Doubt(0.1, 0.3, "one"), Doubt(0.2, 0.4, "two")]
-    found = Alignment(words, [Segment("aa", 6.25e-5, 1, 1)], 1.0, 0, False, {}, doubts)
-    odd = Annotation(audio, "a", 1.0, found.phones, found)
-    Path("odd.TextGrid").write_text(as_textgrid(odd), encoding="utf-8")
+    phones = [Segment("aa", 6.25e-5, 1, 1)]
+    Alignment(words=words, phones=phones, duration=1.0, doubtful=doubts).save("odd.TextGrid")
     assert read_with_praat("odd.TextGrid") == ["aa", "one; two", 'say "é"']
 
 

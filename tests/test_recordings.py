@@ -14,12 +14,11 @@ import soundfile
 import soxr
 import torch
 
-from speech import SpeechError
+from speech import SpeechError, load_model
 from speech.audio import decoding
 from speech.audio.cleaning import without_clicks, without_hum, without_offset
 from speech.audio.levels import Levels
 from speech.audio.reading import AudioFile, read_audio
-from speech.logs import collected_warnings
 
 VALIDATOR = Path("/usr/lib/sctk/bin/ctmValidator.pl")
 
@@ -64,9 +63,9 @@ def assert_same_sound(found, wave, delay=0):
 )
 def test_phone_and_video_formats_are_read_whole(recognizer, wave, name, codec, rate):
     encode(name, wave, codec, rate)
-    with collected_warnings() as warnings:
-        assert_same_sound(read_audio(Path(name)), wave)
-    assert recognizer.recordings(".") == [Path(name)] and not warnings
+    assert_same_sound(read_audio(Path(name)), wave)
+    assert recognizer.recordings(".") == [Path(name)] and not AudioFile(Path(name)).warnings
+    np.testing.assert_array_equal(read_audio(Path(name).read_bytes()), read_audio(Path(name)))
 
 
 def test_files_without_a_true_length_are_read_whole(wave):
@@ -154,6 +153,33 @@ def test_cleaning_takes_out_faults_and_leaves_clean_speech(wave):
     clicked = np.where(np.arange(len(wave)) == 9000, np.float32(0.99), quiet)
     assert np.abs(without_clicks(clicked)).max() == np.abs(quiet).max()
     np.testing.assert_allclose(without_offset(wave + 0.1), wave - wave.mean(), atol=1e-6)
+
+
+@pytest.mark.parametrize("hertz", [100, 120])
+def test_a_steady_voice_is_not_hum(hertz):
+    seconds = np.arange(48_000) / 16000
+    voice = sum(np.sin(2 * np.pi * hertz * k * seconds) / k for k in range(1, 30)).astype("f")
+    assert without_hum(voice) is voice
+
+
+def test_no_word_alone_in_faint_noise_is_taken_for_a_click(real_data):
+    noise = 1e-4 * np.random.default_rng(0).standard_normal(17 * 16000).astype("f")
+    for labels in sorted(real_data.glob("timit-sample/*/sx*.wrd"))[::2]:
+        speech = read_audio(labels.with_suffix(".wav"))
+        for start, end, word in map(str.split, labels.read_text().splitlines()):
+            samples, own = noise.copy(), speech[int(start) : int(end)]
+            samples[100_000:][: len(own)] += own
+            assert without_clicks(samples) is samples, (labels, word)
+
+
+def test_cleaning_can_be_turned_off(speech, trained_run, recognizer, unheard):
+    clicked = np.where(np.arange(unheard[0].samples) == 9000, 0.99, unheard[0].read() / 20)
+    soundfile.write("a.wav", clicked, 16000, "FLOAT")
+    speech("ppg", trained_run, "a.wav", "--out", "raw", "--no-cleaning")
+    whole, _ = load_model(trained_run)(torch.from_numpy(clicked)[None].float())
+    raw = np.load("raw/a.npz")["probabilities"]
+    np.testing.assert_allclose(raw, whole[0].exp(), atol=1e-4)
+    assert np.abs(raw - recognizer.posteriorgram("a.wav").probabilities).max() > 0.01
 
 
 @pytest.mark.parametrize("gain", [30, 1 / 30])

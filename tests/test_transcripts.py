@@ -10,7 +10,6 @@ import pytest
 from conftest import TIMIT, to_ipa
 from praatio import textgrid
 
-from speech.inference import following
 from speech.text.lexicon import Lexicon
 from speech.text.notes import as_written
 from speech.text.transcripts import read_transcript
@@ -35,14 +34,10 @@ def assert_in_place(words, true):
     ) == 0
 
 
-def test_a_long_recording_is_followed_past_what_is_left_out(
-    recognizer, unheard, dictionary, monkeypatch
-):
-    monkeypatch.setattr(following, "_STRETCH_SECONDS", 10.0)
-    monkeypatch.setattr(following, "_WORDS_AHEAD", 40)
-    said = unheard * 2
+def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, unheard, dictionary):
+    said = [unheard[i] for i in np.random.default_rng(0).integers(len(unheard), size=200)]
     samples, spans = layouts.joined(said)
-    missing = {0, 5, *range(16, 25), 31}  # The nine in a row fill more than a stretch.
+    missing = {0, 5, *range(60, 90), 199}
     kept = [index for index in range(len(said)) if index not in missing]
     text = " ".join(layouts.text_of(said[index]) for index in kept)
     found = recognizer.align(samples, text, 16000, dictionary=dictionary)
@@ -58,10 +53,9 @@ def test_a_long_recording_is_followed_past_what_is_left_out(
     assert [s.phone for s in recognizer.align_phones(samples, phones, 16000).phones] == phones
 
 
-def test_a_whole_passage_may_be_unspoken(recognizer, unheard, dictionary, monkeypatch):
-    monkeypatch.setattr(following, "_STRETCH_SECONDS", 20.0)
-    monkeypatch.setattr(following, "_WORDS_AHEAD", 60)
-    said, extra = unheard[:12] * 4, [layouts.text_of(u) for u in unheard[12:]] * 10
+def test_a_whole_passage_may_be_unspoken(recognizer, unheard, dictionary):
+    said = [unheard[i] for i in np.random.default_rng(0).integers(12, size=100)]
+    extra = [layouts.text_of(u) for u in unheard[12:]] * 100
     (samples, spans), texts = layouts.joined(said), [layouts.text_of(u) for u in said]
     found = recognizer.align(
         samples, " ".join(texts[:5] + extra + texts[5:]), 16000, dictionary=dictionary

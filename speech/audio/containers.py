@@ -3,7 +3,6 @@
 import os
 import re
 import struct
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from speech.errors import AudioError
@@ -18,8 +17,8 @@ _LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
 _LOGGED_SHORTFALL = re.compile(r"(?:SSND|Data Size) *: (\d+) \(should be (\d+)\)")
 
 
-def truncated(path: Path, content: str) -> AudioError:
-    return AudioError(f"{path}: truncated: it holds {content}. {_COPY_AGAIN}")
+def truncated(name: str, content: str) -> AudioError:
+    return AudioError(f"{name}: truncated: it holds {content}. {_COPY_AGAIN}")
 
 
 class Header(NamedTuple):
@@ -27,40 +26,40 @@ class Header(NamedTuple):
     open_ended: bool = False  # A WAV file has more samples than it says: it was never closed.
 
 
-def check_header(path: Path, stream: BinaryIO) -> Header:
+def check_header(name: str, stream: BinaryIO) -> Header:
     """Refuse what cannot be whole."""
-    head, size = stream.read(1024), os.fstat(stream.fileno()).st_size
+    head, size = stream.read(1024), stream.seek(0, os.SEEK_END)
     if not head:
-        raise AudioError(f"{path}: an empty file. {_COPY_AGAIN}")
+        raise AudioError(f"{name}: an empty file. {_COPY_AGAIN}")
     if head.startswith(b"NIST_1A"):
-        return Header(_sphere_samples(path, head))
+        return Header(_sphere_samples(name, head))
     if head.startswith(b"OggS"):
-        _check_ogg(path, stream, size)
+        _check_ogg(name, stream, size)
     elif (promised := _seek_wave_data(head, stream)) is not None:
         found = size - stream.tell()
         if found < promised:
-            raise truncated(path, f"{found:,} of {promised:,} bytes")
+            raise truncated(name, f"{found:,} of {promised:,} bytes")
         stream.seek(promised, os.SEEK_CUR)
         is_chunk = _CHUNK_OR_TAG.match(stream.read(12))
         return Header(open_ended=found - promised > _PADDING * bool(promised) and not is_chunk)
     return Header()
 
 
-def check_log(path: Path, log: str) -> None:
+def check_log(name: str, log: str) -> None:
     """`log` is what libsndfile noted while it opened the file."""
     for sizes in _LOGGED_SHORTFALL.findall(log):
         promised, found = map(int, sizes)
         if found < promised < _OPEN_ENDED_SIZE:
-            raise truncated(path, f"{found:,} of {promised:,} bytes")
+            raise truncated(name, f"{found:,} of {promised:,} bytes")
     if "Seems to be a truncated file" in log:  # VOC
-        raise truncated(path, "only part of its last block")
+        raise truncated(name, "only part of its last block")
 
 
-def _sphere_samples(path: Path, head: bytes) -> int | None:
+def _sphere_samples(name: str, head: bytes) -> int | None:
     if re.search(rb"sample_coding[^\n]*shorten", head):
-        raise AudioError(f"{path}: shorten-compressed SPHERE. Convert it with sph2pipe -f wav.")
+        raise AudioError(f"{name}: shorten-compressed SPHERE. Convert it with sph2pipe -f wav.")
     if len(head) < 1024:
-        raise truncated(path, "part of a header")
+        raise truncated(name, "part of a header")
     count = re.search(rb"sample_count -i (\d+)", head)
     return int(count[1]) if count else None
 
@@ -89,7 +88,7 @@ def _seek_wave_data(head: bytes, stream: BinaryIO) -> int | None:
     return None
 
 
-def _check_ogg(path: Path, stream: BinaryIO, size: int) -> None:
+def _check_ogg(name: str, stream: BinaryIO, size: int) -> None:
     """The last page must be whole. It need not be marked as the last: live recorders do not."""
     stream.seek(max(size - _LONGEST_OGG_PAGE, 0))
     tail = stream.read()
@@ -98,4 +97,4 @@ def _check_ogg(path: Path, stream: BinaryIO, size: int) -> None:
     page = tail[start:]
     segments = page[26] if len(page) > 26 else 0
     if len(page) < 27 + segments + sum(page[27 : 27 + segments]):
-        raise truncated(path, "only part of its last page")
+        raise truncated(name, "only part of its last page")

@@ -5,15 +5,15 @@ temporary file at 16 kHz, which then serves every reader.
 """
 
 import functools
+import io
 import itertools
-import logging
 import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import soxr
 
 from speech.audio import MAX_HOURS, SAMPLE_RATE
@@ -23,52 +23,57 @@ from speech.errors import AudioError
 _FORMATS = "aac,ac3,aiff,amr,ape,asf,avi,caf,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav,wv"
 _GAP, _SHORTFALL = 0.1, 0.3  # seconds
 
-logger = logging.getLogger(__name__)
-
 
 class Decoded:
-    """`path` lasts as long as this object does. `rate` is the original's."""
+    """`rate` is the original's. `open_ended` reads a WAV file past the end that it states."""
 
-    def __init__(self, source: Path, open_ended: bool) -> None:
+    def __init__(self, source: Path | bytes, name: str, open_ended: bool) -> None:
         import av
 
-        self._source, self._folder = source, tempfile.TemporaryDirectory(prefix="speech-")
-        self.path, self.rate = Path(self._folder.name, "decoded.w64"), SAMPLE_RATE
-        self._seconds, self._faults = 0.0, 0
+        self._name, self._faults, self.frames, self.warnings = name, 0, 0, list[str]()
         options = {"format_whitelist": _FORMATS, "ignore_length": str(int(open_ended))}
+        place = io.BytesIO(source) if isinstance(source, bytes) else f"file:{source}"
         try:
-            with av.open(f"file:{source}", options=options, metadata_errors="ignore") as container:
-                promised = self._promised_seconds(container)
+            # It has no name, so not even a killed process leaves it behind.
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+            with av.open(place, "r", options=options, metadata_errors="ignore") as container:
+                promised = self._promised_seconds(container, source)
                 self._check_length(promised)
                 self._write(self._blocks(container))
         except av.FFmpegError as error:
-            cause = (
-                f"could be read for only {self._seconds:.1f} s" if self._seconds else "not audio"
-            )
+            cause = f"could be read for only {self._seconds:.1f} s" if self.frames else "not audio"
             raise AudioError(
-                f"{source}: {cause} ({error.strerror}). Copy it again from its source, or save "
-                "it as WAV or FLAC."
+                f"{name}: {cause} ({error.strerror}). Copy it again from its source, or save it "
+                "as WAV or FLAC."
             ) from error
-        except soundfile.SoundFileError as error:
+        except OSError as error:
             raise AudioError(
-                f"{source}: cannot be decoded into {self._folder.name}. Make room there, or set "
-                "TMPDIR to another folder."
+                f"{name}: cannot be decoded into {tempfile.gettempdir()} ({error.strerror}). Make "
+                "room there, or set TMPDIR to another folder."
             ) from error
-        if self._seconds < promised - _SHORTFALL:
-            message = "Warning: %s: cut short. %.1f s of its %.1f s were read."
-            logger.warning(message, source, self._seconds, promised)
+        if (seconds := self._seconds) < promised - _SHORTFALL:
+            self.warnings += [f"cut short. {seconds:.1f} s of its {promised:.1f} s were read."]
         elif self._faults:
-            message = "Warning: %s: damaged in %d places. %.1f s were read."
-            logger.warning(message, source, self._faults, self._seconds)
+            self.warnings += [f"damaged in {self._faults} places. {seconds:.1f} s were read."]
 
-    def _promised_seconds(self, container: Any) -> float:
+    @property
+    def _seconds(self) -> float:
+        return self.frames / SAMPLE_RATE
+
+    def read(self, first: int, count: int) -> np.ndarray:
+        """(count, channels)"""
+        whole = np.memmap(self._file, np.float32, "r", shape=(self.frames, self.channels))
+        return np.array(whole[first : first + count])
+
+    def _promised_seconds(self, container: Any, source: Path | bytes) -> float:
         """0 where the length is only a guess from the size."""
         if not container.streams.audio:
-            raise AudioError(f"{self._source}: holds no sound. Export it again with its audio.")
+            raise AudioError(f"{self._name}: holds no sound. Export it again with its audio.")
         stream, kind = container.streams.audio[0], container.format.name.split(",")[0]
         if len(container.streams.audio) > 1:
-            logger.warning("Warning: %s: only the first of its audio tracks is read.", self._source)
-        with self._source.open("rb") as file:  # FFmpeg skips the frame that states an MP3's length.
+            self.warnings.append("only the first of its audio tracks is read.")
+        with open_source(source) as file:  # FFmpeg skips the frame that states an MP3's length.
             states_it = kind in ("mov", "matroska", "flac") or (kind == "mp3" and stream.start_time)
             states_it = states_it or (kind == "mp3" and b"Xing" in file.read(2048))
         if states_it and stream.duration:
@@ -77,7 +82,7 @@ class Decoded:
 
     def _check_length(self, seconds: float) -> None:
         if seconds > 3600 * MAX_HOURS:
-            raise AudioError(f"{self._source}: longer than {MAX_HOURS} hours. Cut it into parts.")
+            raise AudioError(f"{self._name}: longer than {MAX_HOURS} hours. Cut it into parts.")
 
     def _blocks(self, container: Any) -> Iterator[tuple[int, np.ndarray]]:
         """Rates and (samples, channels). What is missing becomes silence, so times stay true."""
@@ -107,25 +112,33 @@ class Decoded:
     def _write(self, blocks: Iterator[tuple[int, np.ndarray]]) -> None:
         """Joined streams may differ in rate and channels. The first one sets the channels."""
         if (first := next(blocks, None)) is None:
-            raise AudioError(f"{self._source}: empty, with no samples. Record or copy it again.")
-        self.rate, channels = first[0], first[1].shape[1]
-        with soundfile.SoundFile(self.path, "w", SAMPLE_RATE, channels, "FLOAT") as file:
-            for rate, run in itertools.groupby(itertools.chain([first], blocks), lambda b: b[0]):
-                resampler = soxr.ResampleStream(rate, SAMPLE_RATE, channels)
-                for _, block in run:
-                    if block.shape[1] != channels:
-                        block = block.mean(1, keepdims=True).repeat(channels, axis=1)
-                    file.write(block if rate == SAMPLE_RATE else resampler.resample_chunk(block))
-                    self._seconds += len(block) / rate
-                file.write(resampler.resample_chunk(np.zeros((0, channels), np.float32), last=True))
+            raise AudioError(f"{self._name}: empty, with no samples. Record or copy it again.")
+        self.rate, self.channels = first[0], first[1].shape[1]
+        for rate, run in itertools.groupby(itertools.chain([first], blocks), lambda own: own[0]):
+            resampler = soxr.ResampleStream(rate, SAMPLE_RATE, self.channels)
+            for _, block in run:
+                if block.shape[1] != self.channels:
+                    block = block.mean(1, keepdims=True).repeat(self.channels, axis=1)
+                self._append(block if rate == SAMPLE_RATE else resampler.resample_chunk(block))
+            self._append(resampler.resample_chunk(block[:0], last=True))
+        self._file.flush()
+
+    def _append(self, block: np.ndarray) -> None:
+        self._file.write(block.tobytes())
+        self.frames += len(block)
 
 
-def decoded(path: Path, open_ended: bool) -> Decoded:
-    """`open_ended` reads a WAV file to its end, whatever its header says."""
-    stat = path.stat()
-    return _recent(path, open_ended, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+def open_source(source: Path | bytes) -> io.BufferedReader | io.BytesIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
+def decoded(source: Path | bytes, name: str, open_ended: bool) -> Decoded:
+    if isinstance(source, bytes):
+        return Decoded(source, name, open_ended)
+    stat = source.stat()
+    return _recent(source, open_ended, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
 
 @functools.lru_cache(4)
 def _recent(path: Path, open_ended: bool, version: object) -> Decoded:
-    return Decoded(path, open_ended)
+    return Decoded(path, str(path), open_ended)

@@ -7,15 +7,14 @@ them. So it is given the recording in such pieces.
 import itertools
 
 import numpy as np
-import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.highpass import high_pass
-from speech.features.extractor import speech_level
 from speech.hardware.compiled import compiled
 
-_RUMBLE_HZ = 80.0
+EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
+_CUTOFF_HZ = 80.0
 _DIGITAL_SILENCE_SECONDS, _DIGITAL_SILENCE_DB = 0.5, -90.0
 _PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
 # Level normalisation would make speech of a stretch that is both this quiet and this even.
@@ -23,8 +22,7 @@ _PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
 _ROOM_NOISE_DBFS, _SHORT_ROOM_NOISE_DBFS, _ROOM_NOISE_RANGE_DB = -50.0, -70.0, 10.0
 _STEP_DB = 12.0  # A smaller change of level is left to the network.
 _STEP_COST = 0.6  # The seconds of voice that must disagree with a level to change it.
-_ONSET_DB = -17.0
-_STILL_SECONDS, _STILL_DB, _STILL_OVER_FLOOR_DB = 0.15, -22.0, 7.0
+_HIGH_BAND_HZ, _MISSING_BAND_DB = (5000, 7500), -48.0
 
 
 class Levels:
@@ -32,13 +30,13 @@ class Levels:
 
     def __init__(self, samples: np.ndarray, hop: int) -> None:
         self.hop, self.per_second = hop, SAMPLE_RATE / hop
-        self._filtered = high_pass(samples, _RUMBLE_HZ)
+        self._filtered = high_pass(samples, _CUTOFF_HZ)
         # The filter rings on into digital silence.
         power = np.minimum(_frame_power(samples, hop), _frame_power(self._filtered, hop))
         self.decibels = 10 * np.log10(np.maximum(power, 1e-30))
 
     def speech_spans(self) -> list[tuple[int, int]]:
-        """The stretches, in frames, that the network should hear, each on its own."""
+        """The stretches, in frames, that the network should score, each on its own."""
         if self.decibels.max() < -180:
             return []
         sounding = np.ones(len(self.decibels), bool)
@@ -53,20 +51,13 @@ class Levels:
         spans = (span for piece in even for span in self._without_pauses(*piece))
         return [span for span in spans if not self._is_room_noise(*span)]
 
-    def still(self, start: int, end: int) -> np.ndarray:
-        """Which frames of a span lie in a stretch with nothing but its background."""
-        relative, flags = self._relative(start, end), np.zeros(end - start, bool)
-        ceiling = min(np.percentile(relative, 5) + _STILL_OVER_FLOOR_DB, _STILL_DB)
-        for first, last in runs_of(self._around(relative, 0.02).mean(1) < ceiling):
-            flags[first:last] = last - first >= _STILL_SECONDS * self.per_second
-        # A breath before the speech is not at the floor, but is no first word either.
-        onset = int((relative > _ONSET_DB).argmax()) - round(_STILL_SECONDS * self.per_second)
-        flags[: max(onset, 0)] = True
-        return flags
-
     def _level(self, start: int, end: int) -> float:
-        power = torch.from_numpy(10 ** (self.decibels[start:end] / 10))
-        return float(10 * np.log10(speech_level(power, self.hop)[0].item()))
+        """The speech's, as `features.extractor.speech_level` has it."""
+        ranked = np.sort(self.decibels[start:end].clip(min=-200))[::-1]
+        background = max(ranked[len(ranked) * 9 // 10], ranked[0] - 80)
+        loudest = min((ranked > background + 15).sum() // 3, EVENT_SAMPLES // self.hop)
+        capped = ranked.clip(max=ranked[loudest])
+        return float(np.average(capped, weights=10 ** (capped / 20)))
 
     def _relative(self, start: int, end: int) -> np.ndarray:
         return self.decibels[start:end] - self._level(start, end)
@@ -103,17 +94,17 @@ class Levels:
         changes = (1 + np.flatnonzero(np.diff(path))).tolist()
         for change, end in itertools.pairwise([*changes, len(path)]):
             if abs(self._level(cuts[-1], change) - self._level(change, end)) >= _STEP_DB:
-                # The cut goes to the stillest moment near the gap between the two.
+                # The cut goes to the softest moment near the gap between the two.
                 sure = np.flatnonzero(voiced | (decibels > min(path[change - 1 : change + 1]) + 12))
                 reach = round(0.3 * self.per_second)
                 first = max(sure[sure < change].max(initial=0) - reach, cuts[-1] + 1)
                 last = min(sure[sure >= change].min(initial=end) + reach, end - 1)
                 if (near := np.arange(first, last)).size:
                     away = 10 * np.abs(near - change).clip(max=reach) / self.per_second
-                    stillest = (smooth[near] + away).argmin()
-                    # The softer side gets all of that stillness, as it is its own background.
-                    soft = decibels[near] < smooth[near[stillest]] + 8
-                    begins, ends = next(run for run in runs_of(soft) if run[0] <= stillest < run[1])
+                    softest = (smooth[near] + away).argmin()
+                    # The softer side gets all of that lull, as it is its own background.
+                    soft = decibels[near] < smooth[near[softest]] + 8
+                    begins, ends = next(run for run in runs_of(soft) if run[0] <= softest < run[1])
                     cuts.append(first + (begins if path[change] < path[change - 1] else ends))
         return cuts[1:]
 
@@ -121,11 +112,22 @@ class Levels:
         """These frames' highest autocorrelation at a voice's lag, from the signal at 4 kHz."""
         padded = np.pad(self._filtered, (256, 640 + 2 * self.hop))
         low = np.einsum("ij->i", padded[: len(padded) // 4 * 4].reshape(-1, 4))
-        frames = torch.from_numpy(sliding_window_view(low, 192)[chosen * self.hop // 4])
-        spectrum = torch.fft.rfft(frames, 256)
-        products = torch.fft.irfft(spectrum * spectrum.conj())[:, :64].numpy()
+        frames = sliding_window_view(low, 192)[chosen * self.hop // 4]
+        products = np.fft.irfft(np.abs(np.fft.rfft(frames, 256)) ** 2)[:, :64]
         unbiased = products / (1 - np.arange(64) / 192)
         return unbiased[:, 10:].max(1) / (unbiased[:, 0] + 1e-30)
+
+
+def is_wideband(samples: np.ndarray) -> bool | None:
+    """Whether it has the frequencies that a telephone takes away. None if it is too short."""
+    size = 512
+    if len(samples) < 30 * size:
+        return None
+    frames = samples[: len(samples) // size * size].reshape(-1, size) * np.blackman(size)
+    power = np.abs(np.fft.rfft(frames)) ** 2
+    high = slice(*(hz * size // SAMPLE_RATE for hz in _HIGH_BAND_HZ))
+    upper, whole = (np.percentile(band.sum(1), 97) for band in (power[:, high], power[:, 4:]))
+    return bool(upper > whole * 10 ** (_MISSING_BAND_DB / 10))
 
 
 @compiled()

@@ -1,22 +1,21 @@
-"""A file or an array, as a stream of 16 kHz mono blocks."""
+"""A file, its content or an array, as a stream of 16 kHz mono blocks."""
 
-import logging
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 
-from speech.audio.channels import holds_two_talkers
-from speech.audio.reading import AudioFile, check_rate, finite, resample, to_mono
+from speech.audio.reading import AudioFile, check_rate, finite, holds_two_talkers, resample, to_mono
 from speech.errors import AudioError, require
 from speech.files import user_path
 
-Audio = str | os.PathLike[str] | np.ndarray | torch.Tensor | tuple[Any, float]
+Audio = os.PathLike[str] | BinaryIO | ArrayLike | tuple[Any, float]
 
-
-logger = logging.getLogger(__name__)
+_TWO_TALKERS = (
+    "its channels seem to hold different talkers, and they were mixed. Choose one with `channel=1`."
+)
 
 
 class Recording:
@@ -25,38 +24,38 @@ class Recording:
     def __init__(
         self, audio: Audio, sample_rate: float | None = None, channel: int | None = None
     ) -> None:
-        if isinstance(audio, tuple):
-            pair = len(audio) == 2 and np.ndim(audio[1]) == 0
+        source: Any = audio.read() if hasattr(audio, "read") else audio
+        if isinstance(source, tuple):
+            pair = len(source) == 2 and np.ndim(source[1]) == 0
             require(pair, "A tuple must be (samples, sample_rate), in that order.")
-            audio, sample_rate = audio
+            source, sample_rate = source
         is_channel = channel is None or (isinstance(channel, int) and channel >= 1)
         require(is_channel, f"Channels count from 1, so there is no channel {channel!r}.")
-        self._channel = None if channel is None else channel - 1
+        self.channel, self._channel = channel, None if channel is None else channel - 1
         self._source: AudioFile | np.ndarray
-        if isinstance(audio, str | os.PathLike):
-            path = user_path(audio)
+        if isinstance(source, str | os.PathLike):
+            path = user_path(source)
             require(
                 not path.is_dir(), f"{path}: a folder. Loop over Recognizer.recordings(folder)."
             )
-            self._source, self.name = AudioFile(path), str(path)
-            self.duration = self._source.frames / self._source.rate
-            self._check_mix(self._source.excerpts if self._source.channels > 1 else None)
+            samples = self._open(AudioFile(path))
+        elif isinstance(source, bytes | bytearray):
+            samples = self._open(AudioFile(bytes(source)))
         else:
-            self.name = "The array"
+            self.name, self.warnings = "The array", list[str]()
             require(sample_rate is not None, "An array needs its rate, as in sample_rate=16000.")
-            check_rate(sample_rate or 0, self.name)
-            samples, rate = _in_columns(audio, self.name), float(sample_rate or 0)
+            check_rate(rate := float(sample_rate or 0), self.name)
+            samples = _in_columns(source, self.name)
             self._source = resample(to_mono(samples, self.name, self._channel), rate)
             self.duration = len(samples) / rate
-            self._check_mix(samples if samples.shape[1] > 1 else None)
+        if channel is None and samples.shape[1] > 1 and holds_two_talkers(samples):
+            self.warnings.append(_TWO_TALKERS)
 
-    def _check_mix(self, channels: np.ndarray | None) -> None:
-        if self._channel is None and channels is not None and holds_two_talkers(channels):
-            logger.warning(
-                "Warning: %s: its channels seem to hold different talkers, and they were mixed. "
-                "Choose one with `channel=1`.",
-                self.name,
-            )
+    def _open(self, file: AudioFile) -> np.ndarray:
+        """Returns samples to judge its channels by."""
+        self._source, self.name, self.warnings = file, file.name, [*file.warnings]
+        self.duration = file.frames / file.rate
+        return file.excerpts if file.channels > 1 else np.zeros((0, 1))
 
     def blocks(self) -> Iterator[np.ndarray]:
         source, total = self._source, 0
@@ -68,7 +67,7 @@ class Recording:
 
 
 def _in_columns(audio: Any, name: str) -> np.ndarray:
-    if isinstance(audio, torch.Tensor):
+    if hasattr(audio, "detach"):  # a torch tensor
         audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu().numpy()
     samples = np.asarray(audio)
     if samples.ndim not in (1, 2) or samples.dtype.kind not in "fiu":

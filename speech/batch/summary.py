@@ -3,65 +3,68 @@
 import csv
 import io
 import itertools
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from speech.batch.tasks import FileResult
 from speech.files import write_text
+from speech.inference.results import Alignment, Annotation
 from speech.text.spreadsheet import csv_lines
 
 FAILED, BAD_FIT, DOUBTFUL, WARNING, OK, SKIPPED, PASSED_OVER = _WORST_FIRST = (
     "failed", "fits badly", "doubtful", "warning", "ok", "skipped", "passed over",
 )  # fmt: skip
-_COLUMNS = (
-    "audio channel outcome mismatch doubtful_seconds confidence duration result message".split()
-)
 
 
-@dataclass
-class Outcome:
-    audio: Path
-    channel: int | None = None
-    outcome: str = OK
-    mismatch: float | None = None
-    doubtful_seconds: float | None = None
-    confidence: float | None = None
-    duration: float | None = None
-    result: Path | None = None
-    messages: list[str] = field(default_factory=list)
-    printed: str = ""  # the result itself, when it has no file
-    guessed: dict[str, str] = field(default_factory=dict)
-
-    def row(self) -> list[str]:
-        figures = self.mismatch, self.doubtful_seconds, self.confidence, self.duration
-        return [
-            *(str(self.audio), str(self.channel or ""), self.outcome),
-            *("" if figure is None else f"{figure:.3f}" for figure in figures),
-            *(str(self.result or ""), " ".join(self.messages)),
-        ]
+class Row(NamedTuple):
+    audio: str
+    channel: str
+    outcome: str
+    mismatch: str = ""
+    doubtful_seconds: str = ""
+    confidence: str = ""
+    duration: str = ""
+    result: str = ""
+    message: str = ""
 
 
-def write_summary(folder: Path, outcomes: Sequence[Outcome], results: Collection[Path]) -> Path:
+def summary_row(file: FileResult) -> Row:
+    found, figures = file.value, {}
+    outcome = (
+        FAILED if file.error else SKIPPED if found is None else WARNING if file.warnings else OK
+    )
+    if isinstance(found, Annotation):
+        confidence = sum(phone.confidence for phone in found.phones) / max(len(found.phones), 1)
+        figures |= {"confidence": confidence, "duration": found.duration}
+    if isinstance(found, Alignment):
+        doubtful = sum(doubt.end - doubt.start for doubt in found.doubtful)
+        figures |= {"mismatch": found.mismatch, "doubtful_seconds": doubtful}
+        outcome = BAD_FIT if found.fits_badly else DOUBTFUL if found.doubtful else outcome
+    cells = {name: f"{figure:.3f}" for name, figure in figures.items()}
+    cells |= {"result": str(file.path or ""), "message": file.error or " ".join(file.warnings)}
+    return Row(str(file.audio), str(file.channel or ""), outcome, **cells)
+
+
+def write_summary(folder: Path, rows: Sequence[Row]) -> Path:
     """A recording that was skipped keeps its row. No file but an earlier summary is replaced."""
-    heading, earlier = csv_lines([_COLUMNS]), {}
+    heading, results = csv_lines([Row._fields]), {row.result for row in rows}
     for number in itertools.count(1):
         path = folder / ("summary.csv" if number == 1 else f"summary.{number}.csv")
         text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else heading
-        if text.startswith(heading) and path not in results:
-            rows = csv.reader(io.StringIO(text))
-            earlier = {(row[0], row[1]): row for row in rows if _is_finished(row)}
+        if text.startswith(heading) and str(path) not in results:
             break
-    own = (outcome.row() for outcome in outcomes)
-    merged = [earlier.get((row[0], row[1]), row) if row[2] == SKIPPED else row for row in own]
+    earlier = {(row[0], row[1]): row for row in csv.reader(io.StringIO(text)) if _is_finished(row)}
+    merged = [earlier.get(row[:2], row) if row.outcome == SKIPPED else row for row in rows]
     write_text(path, heading + csv_lines(sorted(merged, key=_badness)))
     return path
 
 
 def _is_finished(row: list[str]) -> bool:
-    is_whole = len(row) == len(_COLUMNS) and row[2] in (BAD_FIT, DOUBTFUL, WARNING, OK)
+    is_whole = len(row) == len(Row._fields) and row[2] in (BAD_FIT, DOUBTFUL, WARNING, OK)
     return is_whole and all(cell.replace(".", "", 1).isdecimal() for cell in row[3:6] if cell)
 
 
-def _badness(row: list[str]) -> tuple[float, ...]:
+def _badness(row: Sequence[str]) -> tuple[float, ...]:
     mismatch, doubtful, confidence = (float(cell or 0) for cell in row[3:6])
     return _WORST_FIRST.index(row[2]), -doubtful, -mismatch, confidence

@@ -4,9 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
+from speech.audio.recording import Recording
 from speech.corpora.file_index import FileIndex
 from speech.corpora.formats.folder import textgrid_parts
 from speech.corpora.formats.kaldi import read_kaldi
@@ -44,9 +46,12 @@ def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utteranc
 
 
 def align_each(
-    utterances: Sequence[Utterance], align: Callable[[Utterance], Alignment], duration: float
-) -> dict[str, Alignment]:
+    utterances: Sequence[Utterance], align: Callable[[Utterance], Alignment], recording: Recording
+) -> Alignment:
     """Each speaker's words and phones, in the recording's own time."""
+    duration, channel = recording.duration, recording.channel
+    if channel:
+        utterances = [replace(utterance, channel=channel - 1) for utterance in utterances]
     parts: dict[str, list[Alignment]] = defaultdict(list)
     done: dict[str, float] = defaultdict(float)
     for utterance in sorted(utterances, key=lambda u: u.start):
@@ -67,7 +72,12 @@ def align_each(
         done[utterance.speaker] = phones[-1].end if phones else done[utterance.speaker]
     if not parts:
         raise AlignmentError("the transcript is empty. Write in it what is said.")
-    return {speaker: together(own) for speaker, own in parts.items()}
+    speakers = {speaker: _together(own) for speaker, own in parts.items()}
+    whole = _together(speakers.values())
+    warnings = [*dict.fromkeys([*recording.warnings, *whole.warnings])]
+    return replace(
+        whole, speakers=speakers, warnings=warnings, audio=recording.name, channel=channel
+    )
 
 
 def _moved(items: list[Timed], offset: float, earliest: float, latest: float) -> list[Timed]:
@@ -79,13 +89,14 @@ def _moved(items: list[Timed], offset: float, earliest: float, latest: float) ->
     return [replace(item, start=move(item.start), end=move(item.end)) for item in items]
 
 
-def together(parts: Collection[Alignment]) -> Alignment:
+def _together(parts: Collection[Alignment]) -> Alignment:
     return Alignment(
-        sorted((word for own in parts for word in own.words), key=lambda word: word.start),
-        sorted((phone for own in parts for phone in own.phones), key=lambda phone: phone.start),
-        max(own.duration for own in parts),
-        max(own.mismatch for own in parts),
-        any(own.fits_badly for own in parts),
-        {word: phones for own in parts for word, phones in own.guessed.items()},
-        sorted(doubt for own in parts for doubt in own.doubtful),
+        words=sorted((word for own in parts for word in own.words), key=attrgetter("start")),
+        phones=sorted((phone for own in parts for phone in own.phones), key=attrgetter("start")),
+        duration=max(own.duration for own in parts),
+        mismatch=max(own.mismatch for own in parts),
+        fits_badly=any(own.fits_badly for own in parts),
+        guessed={word: phones for own in parts for word, phones in own.guessed.items()},
+        doubtful=sorted(doubt for own in parts for doubt in own.doubtful),
+        warnings=[warning for own in parts for warning in own.warnings],
     )

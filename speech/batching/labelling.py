@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from speech.audio import FrameGrid
 from speech.corpora.utterance import Utterance, evenly_chosen
-from speech.features.extractor import FrameGrid
 from speech.heads.head import Head
 from speech.heads.targets import Targets
 from speech.search.counts import PhoneCounts

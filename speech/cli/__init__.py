@@ -8,9 +8,9 @@ from speech.errors import SpeechError, explaining_os_errors, respell
 from speech.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
-FLAGS = {
-    name: f"--{name}" for name in ("encoder", "dictionary", "out", "data", "tier", "channel")
-} | {"plugins": "--plugin"}
+_OPTIONS = "encoder dictionary out data tier channel jobs phones device report".split()
+_FLAGS = {name: f"--{name}" for name in _OPTIONS}
+_FLAGS |= {"plugins": "--plugin", "skip_existing": "--skip-existing", "source": "--from"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may default to ASCII.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     through_hydra = arguments[:1] in (["train"], ["evaluate"])
-    spellings = _HYDRA_SPELLINGS if through_hydra else FLAGS
+    spellings = _HYDRA_SPELLINGS if through_hydra else _FLAGS
     try:
         with console_log(spellings), explaining_os_errors():
             if through_hydra:

@@ -1,11 +1,11 @@
 """The arguments of every command but `train` and `evaluate`, which are Hydra's."""
 
 import argparse
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 
+from speech.cli.process import sparing_the_collector
 from speech.files import user_path
 from speech.inference.writers import FORMATS
 from speech.records.provenance import versions
@@ -17,18 +17,11 @@ def run_tool(arguments: Sequence[str], own_process: bool) -> int:
     if options.command is None:
         parser.print_help()
         return 2
-    with _sparing_the_collector() if own_process else nullcontext():
+    with sparing_the_collector() if own_process else nullcontext():
         module = import_module(f"speech.cli.{options.module}")
+        if options.module == "inference":
+            options.recognizer = module.load(options)
     return getattr(module, options.command)(options)
-
-
-@contextmanager
-def _sparing_the_collector() -> Iterator[None]:
-    """Libraries' objects last until the process ends. Searching them for garbage takes a second."""
-    gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
 
 
 def _count(text: str) -> int:
@@ -65,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("train", "launch", "train a recogniser, as in: speech train model=cbhg")
     add("evaluate", "launch", "score a checkpoint or a sweep, as in: speech evaluate RUN_DIR")
 
-    check = add("check", "check", "show what is in a corpus, and what is wrong with it")
+    check = add("check", "tools", "show what is in a corpus, and what is wrong with it")
     check.add_argument("root", type=user_path, metavar="ROOT")
     check.add_argument(
         "--data",
@@ -81,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("folders", type=user_path, nargs="+", metavar="DIR")
     report.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
 
-    compare = add("compare", "compare", "measure how far one set of boundaries is from another")
+    compare = add("compare", "tools", "measure how far one set of boundaries is from another")
     for name in ("reference", "hypothesis"):
         compare.add_argument(
             name,
@@ -97,11 +90,11 @@ def _parser() -> argparse.ArgumentParser:
             "checkpoint",
             type=user_path,
             metavar="CHECKPOINT",
-            help="english, a file or a run folder",
+            help="english, a checkpoint, a run folder or an exported file",
         )
         return command
 
-    export = add_with_model("export", "export", "write a model and its features as one ONNX file")
+    export = add_with_model("export", "tools", "write a model and its features as one ONNX file")
     export.add_argument("--out", type=user_path, metavar="FILE.onnx", required=True)
 
     def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
@@ -130,6 +123,9 @@ def _parser() -> argparse.ArgumentParser:
         )
         command.add_argument(
             "--skip-existing", action="store_true", help="leave recordings that have a result"
+        )
+        command.add_argument(
+            "--no-cleaning", action="store_true", help="leave clicks, hum and an offset in"
         )
         command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
         command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")

@@ -27,9 +27,9 @@ from speech.config.loading import asks_to_resume, load_config, typed_config
 from speech.config.overrides import key_of
 from speech.errors import SpeechError, require, respelling
 from speech.files import fresh_folder, user_path
+from speech.hardware.cluster import launched_rank
 from speech.logs import console_log
 from speech.training.settings import SPELLINGS
-from speech.training.torchrun import launched_rank
 
 logger = logging.getLogger(__name__)
 

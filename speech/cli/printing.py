@@ -4,11 +4,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from speech.cli.process import reusing_freed_memory, sharing_the_cores
 from speech.config.overrides import command_line
 from speech.errors import Interrupted
+from speech.hardware.cluster import launched_rank
 from speech.model.run_folder import RunFolder
 from speech.training.settings import TrainConfig
-from speech.training.torchrun import launched_rank
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,8 @@ def train_and_print(
     from speech.training.run import train
 
     try:
-        run = train(config, folder)
+        with reusing_freed_memory(), sharing_the_cores():
+            run = train(config, folder)
     except Interrupted as stop:
         if not launched_rank():
             logger.info("Go on with:\n  %s", command_line("train", "resume", sweep or stop.folder))
@@ -41,8 +43,9 @@ def evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
     from speech.cli.sweep_scoring import evaluate_sweep, holds_several_runs
     from speech.evaluation.run import evaluate
 
-    if holds_several_runs(settings["checkpoint"]):
-        return evaluate_sweep(settings, folder)
-    results = evaluate(folder=folder, **settings)
+    with sharing_the_cores():
+        if holds_several_runs(settings["checkpoint"]):
+            return evaluate_sweep(settings, folder)
+        results = evaluate(folder=folder, **settings)
     print(results, flush=True)
     return results.per

@@ -18,7 +18,7 @@ from speech.config.overrides import command_line, key_of, nearby
 from speech.config.sweep import Sweep
 from speech.errors import require
 from speech.logs import console_log
-from speech.model.progress import has_finished
+from speech.model.run_folder import has_finished
 from speech.training.settings import TrainConfig
 
 _OF_THE_FIRST_COMMAND = ("-m", "--multirun", "hydra.mode", "hydra.sweep", "hydra/sweeper")

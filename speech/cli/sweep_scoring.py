@@ -13,8 +13,7 @@ from speech.evaluation.run import evaluate
 from speech.evaluation.settings import EvaluateConfig
 from speech.files import user_path
 from speech.model.checkpoint import find_checkpoint
-from speech.model.progress import has_finished
-from speech.model.run_folder import find_runs
+from speech.model.run_folder import find_runs, has_finished
 from speech.records.plain import from_plain, spellings_of
 
 logger = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ from typing import Any
 
 from speech.audio.reading import AudioFile
 from speech.files import atomic_path, read_text
+from speech.logs import log_warnings
 
 
 class FileIndex:
@@ -45,6 +46,7 @@ class FileIndex:
     def rate_and_seconds(self, audio: Path) -> tuple[int, float]:
         def read() -> list[float]:
             file = AudioFile(audio)
+            log_warnings(file.name, file.warnings)
             return [file.recorded_rate, file.frames / file.rate]
 
         return tuple(self.recall(audio, "header", read))

@@ -14,8 +14,9 @@ from speech.errors import CorpusError
 from speech.files import read_text, walk
 from speech.text.arpabet import is_arpabet, to_ipa, unstressed
 from speech.text.dictionary import plain_typography
-from speech.text.intervals import Interval, parse_timed_lines, read_textgrid, tiers_by_speaker
+from speech.text.intervals import Interval, read_textgrid, tiers_by_speaker
 from speech.text.phone_sets import NOISE, SILENCE, canonical
+from speech.text.timed_lines import timed_labels
 
 TOLERANCES_MS = (10, 20, 50)
 _SUFFIXES = {"words": ".wrd", "phones": ".phn"}
@@ -74,7 +75,7 @@ def _tiers(files: Files, kind: str) -> dict[str, list[Interval]]:
     if ".textgrid" in files:
         tiers = tiers_by_speaker(read_textgrid(files[".textgrid"]), f"{kind}?")
     if not tiers and (path := files.get(_SUFFIXES[kind])):
-        if (intervals := parse_timed_lines(read_text(path, 64 << 20), path)) is None:
+        if (intervals := timed_labels(read_text(path, 64 << 20), path)) is None:
             raise CorpusError(f"{path}: has no times. Each line needs a start, an end and a label.")
         tiers = {"": intervals}
     return {

@@ -15,8 +15,7 @@ from speech.evaluation.results import coverage
 from speech.evaluation.scoring import interval, resampled_rates
 from speech.evaluation.settings import INCIDENTAL_SETTINGS
 from speech.files import read_text
-from speech.model.progress import has_finished
-from speech.model.run_folder import RunFolder, find_runs
+from speech.model.run_folder import RunFolder, find_runs, has_finished
 from speech.records.plain import flatten
 
 Results = dict[str, Any]

@@ -13,7 +13,7 @@ from speech.evaluation.scoring import Score, Scoring
 from speech.heads.targets import Targets
 from speech.model.model import Model
 from speech.search.decoder import Decoder
-from speech.search.forced import in_a_row, refine_starts
+from speech.search.forced import refine_starts
 
 Gather = Callable[[list[Any]], list[Any]]
 
@@ -99,8 +99,8 @@ class Evaluator:
             ranks = (posteriors > true[:, None]).sum(1)
         if boundaries and timed:
             misses = np.full(len(targets.phones) - 1, np.inf)
-            if path := model.decoder.align(log_probs, *in_a_row(targets.phones)):
-                starts = model.grid.starts(refine_starts(posteriors, targets.phones, path[1]))
+            if (frames_at := model.decoder.starts(log_probs, targets.phones)) is not None:
+                starts = model.grid.starts(refine_starts(posteriors, targets.phones, frames_at))
                 misses = np.abs(starts[1:] - targets.edges[1:-1])
         return ScoredUtterance(
             utterance,

@@ -22,13 +22,11 @@ from speech.evaluation.settings import EvaluateConfig, EvaluationData
 from speech.files import user_path, write_json
 from speech.hardware.devices import choose_device, explain_memory_errors
 from speech.hardware.seeding import own_random_states
-from speech.hardware.threads import sharing_the_cores
 from speech.logs import console_log, file_log
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.model.ensemble import Ensemble
 from speech.model.model import Model
-from speech.model.progress import has_finished
-from speech.model.run_folder import RunFolder
+from speech.model.run_folder import RunFolder, has_finished
 from speech.records.plain import from_plain, spellings_of
 from speech.records.plugins import import_plugins
 
@@ -51,11 +49,7 @@ def evaluate(
         settings["decoder"] = {"kind": settings["decoder"]}
     with respelling(_SPELLINGS), console_log(_SPELLINGS), own_random_states():
         config = from_plain(EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings})
-        with (
-            sharing_the_cores(),
-            explain_memory_errors("Lower `batch_size`."),
-            explaining_os_errors(),
-        ):
+        with explain_memory_errors("Lower `batch_size`."), explaining_os_errors():
             return _evaluate(config, None if folder is None else user_path(folder))
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 
 from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response
+from speech.audio.levels import EVENT_SAMPLES
 from speech.exporting.graph import Value
-from speech.features.extractor import EVENT_SAMPLES, SPEECH_RANGE_DB
+from speech.features.extractor import SPEECH_RANGE_DB
 from speech.features.filterbank import Filterbank, dct
 from speech.features.standardise import Statistics
 

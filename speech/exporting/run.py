@@ -15,6 +15,7 @@ from speech.errors import CheckpointError, explaining_os_errors, import_extra, r
 from speech.features.filterbank import Filterbank
 from speech.files import atomic_path, user_path
 from speech.hardware.seeding import own_random_states
+from speech.inference.onnx_model import LOG_PROBS, decoding_metadata
 from speech.model.checkpoint import find_checkpoint
 from speech.model.model import Model
 from speech.records.plugins import import_plugins
@@ -56,7 +57,7 @@ def _as_onnx(model: Model) -> Any:
     from speech.exporting.features import network_input
     from speech.exporting.graph import OPSET, Graph
     from speech.exporting.networks import network_outputs
-    from speech.exporting.posteriors import posteriors
+    from speech.exporting.posteriors import log_probs, posteriors
 
     if not isinstance(model.extractor, Filterbank):
         raise CheckpointError("a pretrained encoder cannot be exported. Train on fbank or mfcc.")
@@ -66,7 +67,8 @@ def _as_onnx(model: Model) -> Any:
     samples = graph.new("samples")
     frames = network_input(graph.Squeeze(samples, [0]), model.extractor, model.statistics)
     outputs = network_outputs(frames, model.network, model.extractor.network_input[1])
-    result = graph.rename(graph.Unsqueeze(posteriors(outputs, model.head), [0]), "probabilities")
+    scores = graph.rename(log_probs(outputs, model.head), LOG_PROBS)
+    result = graph.rename(graph.Unsqueeze(posteriors(scores, model.head), [0]), "probabilities")
     proto = helper.make_model_gen_version(
         graph.finished({samples: (1, "samples")}, {result: (1, "frames", len(phones))}),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -78,6 +80,7 @@ def _as_onnx(model: Model) -> Any:
         "sample_rate": SAMPLE_RATE,
         "hop_seconds": model.grid.hop / SAMPLE_RATE,
         "first_frame_seconds": model.grid.offset / SAMPLE_RATE,
+        **decoding_metadata(model),
     }
     helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
     return proto
@@ -91,8 +94,7 @@ def _largest_difference(content: bytes, model: Model) -> float:
     session = None
     for samples in map(_buzz, CHECKED_SECONDS):
         seconds = len(samples) / SAMPLE_RATE
-        (log_probs,) = model.log_probs([model.extractor(samples).numpy()])
-        expected = symbols.merge(model.head.posteriors(log_probs))
+        expected = symbols.merge(model.head.posteriors(model.score(samples)))
         try:
             if session is None:  # Loading may fail as running may.
                 session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

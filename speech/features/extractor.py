@@ -2,36 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from speech.audio import FrameGrid
+from speech.audio.levels import EVENT_SAMPLES
 from speech.features.settings import FeatureSettings
 
 # Frames this far under the speech level, in dB, stay out of an utterance's statistics.
 SPEECH_RANGE_DB = 30.0
-EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
-
-
-@dataclass(frozen=True)
-class FrameGrid:
-    """Frame i is centred on sample `offset + i * hop`."""
-
-    hop: int
-    offset: float
-
-    def centres(self, count: int, first: int = 0) -> np.ndarray:
-        return self.offset + self.hop * np.arange(first, first + count, dtype=np.float64)
-
-    def starts(self, frames: np.ndarray) -> np.ndarray:
-        """The sample at which a phone that begins with each of `frames` begins."""
-        return np.where(frames > 0, self.offset + self.hop * (frames - 0.5), 0.0)
-
-    def stacked(self, stack: int) -> "FrameGrid":
-        return FrameGrid(self.hop * stack, self.offset + self.hop * (stack - 1) / 2)
 
 
 class Extractor(ABC):

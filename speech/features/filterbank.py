@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from speech.audio import SAMPLE_RATE
+from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, high_pass, impulse_response
-from speech.features.extractor import Extractor, FrameGrid, speech_level
+from speech.features.extractor import Extractor, speech_level
 from speech.features.settings import FeatureSettings
 from speech.features.stored_arrays import load_array, store_array
 

@@ -1,4 +1,4 @@
-"""Being a job of Slurm or submitit, which warn a job, stop it, and start it again as it began."""
+"""Being a job of torchrun, or of Slurm or submitit, which warn, stop and restart a job."""
 
 import os
 import signal
@@ -31,3 +31,11 @@ def pass_on_warning(number: int) -> None:
     """Once the run is saved, let submitit's own handler put the job back in the queue."""
     if number == warning_signal() and callable(signal.getsignal(number)):
         signal.raise_signal(number)
+
+
+def launched_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def launched_rank() -> int:
+    return int(os.environ["RANK"]) if launched_size() > 1 else 0

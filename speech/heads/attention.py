@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from speech.errors import require, require_fraction
 from speech.hardware.devices import send
-from speech.hardware.float32 import full_float32
+from speech.hardware.precision import full_float32
 from speech.heads.attention_search import AttentionBeam, AttentionGreedy
 from speech.heads.head import Feed, register_head
 from speech.heads.hybrid import HybridHead

@@ -8,19 +8,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.context import get_forward_context
-from speech.heads.head import IMPOSSIBLE, Feed, Head, register_head
+from speech.heads.head import Feed, Head, register_head
 from speech.heads.targets import Targets
 from speech.search.beam import BeamDecoder
 from speech.search.greedy import GreedyCTCDecoder
+from speech.search.scores import SPIKE_DECAY, SPIKE_REACH, CTCScores
 from speech.text.inventory import Inventory
-
-SPIKE_DECAY, SPIKE_REACH = 0.8, 10  # for each frame, and in frames
 
 
 @register_head
-class CTCHead(Head):
-    """One class for each phone, then the blank."""
-
+class CTCHead(Head, CTCScores):
     decoders = (BeamDecoder, GreedyCTCDecoder)
     uses_times, uses_sequence = False, True
 
@@ -46,25 +43,11 @@ class CTCHead(Head):
         get_forward_context().add_loss(total / frames, "ctc", accumulate=False)
         return total, frames
 
-    def posteriors(self, log_probs: np.ndarray) -> np.ndarray:
-        """Blank frames continue the phone before them."""
-        spikes = np.exp(log_probs[:, : self.blank]) + 1e-30
-        weights = spikes.copy()
-        for distance in range(1, SPIKE_REACH + 1):
-            weights[distance:] += SPIKE_DECAY**distance * spikes[:-distance]
-        return weights / weights.sum(1, keepdims=True)
-
     def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
         spikes = functional.pad(log_probs[..., : self.blank].exp() + 1e-30, (0, 0, SPIKE_REACH, 0))
         decay = SPIKE_DECAY ** torch.arange(SPIKE_REACH, -1, -1, device=spikes.device)
         weights = spikes.unfold(1, SPIKE_REACH + 1, 1) @ decay
         return weights / weights.sum(-1, keepdim=True)
-
-    def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray:
-        return np.log(self.posteriors(log_probs) + 1e-30)
-
-    def silence(self) -> np.ndarray:
-        return np.append(super().silence(), np.float32(IMPOSSIBLE))
 
     def reported_loss(
         self, log_probs: np.ndarray, labelled: Targets, centres: np.ndarray

@@ -7,13 +7,14 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
+from speech.audio import FrameGrid
 from speech.errors import ConfigError, UnknownNameError
-from speech.features.extractor import FrameGrid
 from speech.heads.targets import Targets
-from speech.records.options import check_options
+from speech.records.plugins import check_options
 from speech.search.counts import PhoneCounts
 from speech.search.decoder import Decoder
 from speech.search.greedy import GreedyDecoder
+from speech.search.scores import PhoneScores
 from speech.search.settings import DecoderSettings
 from speech.search.viterbi import ViterbiDecoder
 from speech.text.inventory import Inventory
@@ -21,12 +22,10 @@ from speech.text.inventory import Inventory
 Feed = dict[str, Any]
 HeadClass = TypeVar("HeadClass", bound=type["Head"])
 
-IMPOSSIBLE = -30.0  # a log probability
-
 _HEADS: dict[str, type["Head"]] = {}
 
 
-class Head(nn.Module):
+class Head(nn.Module, PhoneScores):
     """Only `loss` is required. The rest describes one class a frame, at `phone * states + state`.
 
     Its parameters, if it has any, are trained and saved with the network's. In the methods that
@@ -69,27 +68,11 @@ class Head(nn.Module):
     def log_probs(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(-1)
 
-    def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray:
-        """(frames, phones * states), for Viterbi and forced alignment."""
-        return log_probs[:, : len(self.inventory) * self.states]
-
-    def posteriors(self, log_probs: np.ndarray) -> np.ndarray:
-        """(frames, phones). Each row sums to 1."""
-        weights = np.exp(self.state_log_probs(log_probs)) + 1e-30
-        weights = np.einsum("fps->fp", weights.reshape(len(weights), len(self.inventory), -1))
-        return weights / weights.sum(1, keepdims=True)
-
     def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
         """`posteriors` of a batch, with a gradient."""
         weights = log_probs[..., : len(self.inventory) * self.states].exp() + 1e-30
         weights = weights.unflatten(-1, (-1, self.states)).sum(-1)
         return weights / weights.sum(-1, keepdim=True)
-
-    def silence(self) -> np.ndarray:
-        """The row of `log_probs` for a frame that is surely silent."""
-        row = np.full(len(self.inventory) * self.states, IMPOSSIBLE, np.float32)
-        row[self.inventory.silence * self.states :][: self.states] = -np.log(self.states)
-        return row
 
     def reported_loss(
         self, log_probs: np.ndarray, labelled: Targets, centres: np.ndarray

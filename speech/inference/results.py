@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
+from speech.errors import explaining_os_errors
+from speech.files import atomic_path, user_path, write_text
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Word:
     confidence: float
     score: float = 1.0
     text: str = ""
+    punctuated: str = field(default="", compare=False)  # `text`, with the marks around it
 
 
 @dataclass(frozen=True, order=True)
@@ -42,31 +45,58 @@ class Doubt:
     reason: str
 
 
-@dataclass(frozen=True)
-class Alignment:
+@dataclass(frozen=True, kw_only=True)
+class Annotation:
+    """Timed phones, and all that an output format says of their recording."""
+
+    phones: list[Segment]
+    duration: float
+    warnings: list[str] = field(default_factory=list)
+    audio: str = field(default="", compare=False)
+    channel: int | None = field(default=None, compare=False)
+    name: str = field(default="", compare=False)  # for CTM. By default it follows `audio`.
+
+    def save(self, path: str | Path) -> None:
+        """The suffix picks the format: .TextGrid, .json, .csv, .ctm, .phn or .txt."""
+        from speech.inference.writers import writer_for  # They import this module.
+
+        with explaining_os_errors():
+            write_text(user_path(path), writer_for(Path(path))(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alignment(Annotation):
     """`mismatch` is how much likelier the best phones are than these, in nats for each frame."""
 
     words: list[Word]
-    phones: list[Segment]
-    duration: float
-    mismatch: float
-    fits_badly: bool
+    mismatch: float = 0.0
+    fits_badly: bool = False
     guessed: dict[str, str] = field(default_factory=dict)  # words that the dictionary lacks
     doubtful: list[Doubt] = field(default_factory=list)
+    speakers: dict[str, "Alignment"] = field(default_factory=dict)  # the same, by speaker
 
 
-class Posteriorgram(NamedTuple):
+class Transcription(list[Segment]):
+    """Segments that cover a recording from start to end."""
+
+    def __init__(self, whole: Annotation) -> None:
+        super().__init__(whole.phones)
+        self.warnings, self.save = whole.warnings, whole.save
+
+
+class _PosteriorgramArrays(NamedTuple):
     probabilities: np.ndarray  # (frames, phones); each row sums to 1
     phones: list[str]
     times: np.ndarray  # the centre of each frame, in seconds
 
 
-def mean_over_segments(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+class Posteriorgram(_PosteriorgramArrays):
+    warnings: Sequence[str] = ()
 
-
-def per_frame(values: Sequence[int] | np.ndarray, starts: np.ndarray, frames: int) -> np.ndarray:
-    return np.repeat(values, np.diff(starts, append=frames))
+    def save(self, path: str | Path) -> None:
+        """As a NumPy archive."""
+        with atomic_path(user_path(path)) as scratch, scratch.open("wb") as file:
+            np.savez(file, **self._asdict())
 
 
 def edges_in_seconds(starts: np.ndarray, duration: float) -> list[float]:
@@ -74,16 +104,3 @@ def edges_in_seconds(starts: np.ndarray, duration: float) -> list[float]:
     room = int(duration * SAMPLE_RATE) - np.arange(len(starts), 0, -1)
     inner = np.minimum(starts.round(), room)[1:] / SAMPLE_RATE
     return [0.0, *inner.tolist(), duration]
-
-
-@dataclass(frozen=True)
-class Annotation:
-    """What an output format is given. A transcription has no `alignment`."""
-
-    audio: Path
-    name: str  # of only letters, digits, - and _
-    duration: float
-    phones: Sequence[Segment]
-    alignment: Alignment | None = None
-    speakers: dict[str, Alignment] = field(default_factory=dict)  # the same, by speaker
-    channel: int | None = None

@@ -1,19 +1,17 @@
-"""Decoding window by window, and joining the results."""
+"""A recording's phones, decoded window by window, and its posteriorgram."""
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from speech.audio.recording import Recording
-from speech.inference.results import (
-    Segment,
-    edges_in_seconds,
-    mean_over_segments,
-    per_frame,
-)
-from speech.inference.windows import Window, windows
-from speech.model.model import Model
-from speech.search.forced import refine_starts
+from speech.audio import SAMPLE_RATE
+from speech.errors import require
+from speech.inference.acoustic_model import AcousticModel
+from speech.inference.results import Annotation, Posteriorgram, Segment, edges_in_seconds
+from speech.inference.windows import Window, Windows
+from speech.search.forced import mean_over_runs, per_frame, refine_starts
 from speech.text.inventory import Symbols
 
 
@@ -24,18 +22,19 @@ class _Found(NamedTuple):
     confidence: float
 
 
-def transcribe(model: Model, recording: Recording, symbols: Symbols) -> list[Segment]:
+def transcribe(windows: Windows, symbols: Symbols) -> Annotation:
+    model, duration = windows.model, windows.recording.duration
     found: list[_Found] = []
     # A deleted class has no confidence to report, so any column will do for it.
     columns = np.array([symbols.labels.index(s) if s else 0 for s in symbols.of_class])
     earlier, earlier_first = np.zeros(0, np.int64), 0
-    for window in windows(model, recording):
+    for window in windows:
         posteriors = model.head.posteriors(window.log_probs)
         phones, starts = _decode(model, window)
         frames = per_frame(phones, starts, len(posteriors))
         own = symbols.merge(posteriors)[np.arange(len(frames)), columns[frames]]
         refined = window.first + refine_starts(posteriors, phones, starts)
-        new = map(_Found, phones, window.first + starts, refined, mean_over_segments(own, starts))
+        new = map(_Found, phones, window.first + starts, refined, mean_over_runs(own, starts))
         seam = _seam(earlier[window.first - earlier_first :], frames, window) if found else -1
         while found and found[-1].frame > seam:
             found.pop()
@@ -43,17 +42,17 @@ def transcribe(model: Model, recording: Recording, symbols: Symbols) -> list[Seg
         earlier, earlier_first = frames, window.first
 
     starts = model.grid.starts(np.array([phone.refined_frame for phone in found]))
-    edges = edges_in_seconds(starts, recording.duration)
+    edges = edges_in_seconds(starts, duration)
     segments: list[Segment] = []
     for phone, end in zip(found, edges[1:], strict=True):
         if symbol := symbols.of_class[phone.phone]:  # A deleted phone's time goes to the next.
             start = segments[-1].end if segments else 0.0
             segments.append(Segment(symbol, start, end, min(float(phone.confidence), 1.0)))
     last = segments.pop() if segments else Segment(symbols.silence, 0.0, 0.0, 0.0)
-    return [*segments, Segment(last.phone, last.start, recording.duration, last.confidence)]
+    return Annotation(**windows.about(), phones=[*segments, replace(last, end=duration)])
 
 
-def _decode(model: Model, window: Window) -> tuple[np.ndarray, np.ndarray]:
+def _decode(model: AcousticModel, window: Window) -> tuple[np.ndarray, np.ndarray]:
     """Each span is decoded as an utterance of its own, and silence fills the rest."""
     silence, done = model.inventory.silence, 0
     path: list[tuple[int, int]] = []
@@ -79,3 +78,28 @@ def _seam(earlier: np.ndarray, later: np.ndarray, window: Window) -> int:
     overlap, middle = min(len(earlier), len(later)), window.owned.start
     agreed = np.flatnonzero(earlier[:overlap] == later[:overlap])
     return window.first + (agreed[np.abs(agreed - middle).argmin()] if len(agreed) else middle)
+
+
+def check_options(temperature: float, hop: float | None) -> None:
+    require(0 < temperature < math.inf, f"The temperature must be above 0, not {temperature}.")
+    require(hop is None or 0.001 <= hop <= 1, f"The hop is in seconds, from 0.001 to 1, not {hop}.")
+
+
+def posteriorgram(
+    windows: Windows, symbols: Symbols, temperature: float, hop: float | None
+) -> Posteriorgram:
+    check_options(temperature, hop)
+    model, parts = windows.model, []
+    for window in windows:
+        part = symbols.merge(model.head.posteriors(window.log_probs[window.owned]))
+        part = (part / part.max(1, keepdims=True)) ** (1 / temperature)
+        parts.append(part / part.sum(1, keepdims=True))
+    probabilities = np.concatenate(parts)
+    times = model.grid.centres(len(probabilities)) / SAMPLE_RATE
+    if hop is not None:
+        wanted = hop * np.arange(1 + int(windows.recording.duration / hop + 1e-9))
+        columns = [np.interp(wanted, times, c).astype(np.float32) for c in probabilities.T]
+        probabilities, times = np.stack(columns, axis=1), wanted
+    result = Posteriorgram(probabilities, symbols.labels, times)
+    result.warnings = windows.about()["warnings"]
+    return result

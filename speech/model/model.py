@@ -11,12 +11,13 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from speech.errors import CheckpointError, ConfigError, require
+from speech.audio import FrameGrid
+from speech.errors import CheckpointError, ConfigError
 from speech.features.build import build_extractor
-from speech.features.extractor import Extractor, FrameGrid
+from speech.features.extractor import Extractor
 from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.features.standardise import Statistics, stack_frames, stacked_count
-from speech.hardware.float32 import full_float32
+from speech.hardware.precision import full_float32
 from speech.heads.head import Head, build_head
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
 from speech.model.factory import rebuild_network
@@ -24,12 +25,9 @@ from speech.model.finetuning import FineTuned, top_of, with_encoder
 from speech.networks import NetConstructor
 from speech.networks.calling import run_network, stride_of
 from speech.records.plain import from_plain
-from speech.search.counts import PhoneCounts
 from speech.search.decoder import Decoder
 from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
-
-_COUNTS = ("bigram", "ngram", "log_priors", "min_frames")
 
 
 @dataclass
@@ -82,6 +80,9 @@ class Model:
                 part.train(was_training)
         return [row[:length].copy() for row, length in zip(joined, lengths.tolist(), strict=True)]
 
+    def score(self, samples: np.ndarray) -> np.ndarray:
+        return self.log_probs([self.extractor(samples).cpu().numpy()])[0]
+
     def use_decoder(self, settings: DecoderSettings) -> None:
         """Weights that `settings` leave open go back to where tuning starts."""
         kind = self.head.decoder_class(settings.kind)
@@ -94,7 +95,7 @@ class Model:
         return replace(self, network=network, head=head, decoder=replace(self.decoder, head=head))
 
     def to_checkpoint(self) -> dict[str, Any]:
-        constructor, decoder = self.network.constructor, self.decoder
+        constructor = self.network.constructor
         assert isinstance(constructor, NetConstructor)
         return {
             "net": top_of(self.network).state_dict(),
@@ -112,12 +113,7 @@ class Model:
             "head": {**self.head.record, "weights": self.head.state_dict()},
             "inventory": asdict(self.inventory),
             "phones": list(self.inventory.phones),
-            "decoder": {
-                "settings": asdict(decoder.settings),
-                "lm_weight": decoder.lm_weight,
-                "insertion_penalty": decoder.insertion_penalty,
-                **{name: torch.from_numpy(getattr(decoder.counts, name)) for name in _COUNTS},
-            },
+            "decoder": self.decoder.state_dict(torch.from_numpy),
         }
 
     @classmethod
@@ -149,7 +145,8 @@ class Model:
             inventory, record = from_plain(Inventory, checkpoint["inventory"]), checkpoint["head"]
             head = build_head(record["name"], inventory, record["options"])
             load_weights(head, record["weights"], source)
-            decoder = _stored_decoder(checkpoint["decoder"], head)
+            kind = head.decoder_class(checkpoint["decoder"]["settings"]["kind"])
+            decoder = kind.from_state(head, checkpoint["decoder"])
             extractor_state, wideband = features["extractor"], features["wideband"]
         except (KeyError, TypeError, AttributeError, ConfigError) as error:
             raise CheckpointError(
@@ -169,11 +166,3 @@ class Model:
             decoder,
             wideband,
         )
-
-
-def _stored_decoder(state: dict[str, Any], head: Head) -> Decoder:
-    settings = from_plain(DecoderSettings, state["settings"])
-    counts = PhoneCounts(*(state[name].numpy() for name in _COUNTS))
-    require(counts.fit(len(head.inventory), head.states), "its decoder does not fit its phone set")
-    weights = state["lm_weight"], state["insertion_penalty"]
-    return head.decoder_class(settings.kind)(head, counts, settings, *weights)

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock, Timeout
 
 from speech.errors import TrainingError
@@ -79,3 +80,17 @@ def parse_metrics(line: bytes) -> dict[str, Any] | None:
         return json.loads(line) if line.endswith(b"\n") else None
     except ValueError:
         return None
+
+
+def has_finished(run: RunFolder) -> bool:
+    """A run that was extended has final results before it ends, so last.pt must agree.
+
+    Only last.pt knows for a run whose results have no `finished`.
+    """
+    with suppress(OSError, ValueError, AttributeError):
+        if not json.loads(run.results.read_bytes()).get("finished", True):
+            return False
+    with suppress(Exception):  # It may have been deleted to save room. Loading names any damage.
+        last = torch.load(run.last, map_location="cpu", weights_only=True, mmap=True)
+        return bool(last["resume"]["finished"])
+    return run.results.is_file() or run.best.is_file()

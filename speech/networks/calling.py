@@ -1,10 +1,13 @@
-"""The contract that every network keeps, checked in one place."""
+"""What every network must keep to: how it is called, and how large it may be."""
 
 import torch
 from torch import Tensor, nn
 
 from speech.errors import require
 from speech.hardware.devices import send
+
+MAX_LAYERS = 1_000
+MAX_WEIGHTS = 1_000_000_000
 
 
 def stride_of(network: nn.Module) -> int:
@@ -38,3 +41,13 @@ def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[
         frames = send(torch.minimum(torch.arange(width), given[:, None] - 1), outputs.device)
         outputs = outputs.take_along_dim(frames[..., None], dim=1)
     return outputs.to(torch.promote_types(outputs.dtype, torch.float32)), wanted
+
+
+def require_buildable(weights: int, **sizes: object) -> None:
+    """`sizes` are the options that `weights` grows with."""
+    named = ", ".join(f"{name}={value}" for name, value in sizes.items())
+    require(
+        weights <= MAX_WEIGHTS,
+        f"{named} would make about {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. "
+        "Lower these sizes.",
+    )

@@ -10,8 +10,8 @@ from torch import nn
 
 from speech.errors import ConfigError, UnknownNameError
 from speech.hardware.devices import explain_memory_errors
-from speech.records.options import check_options
 from speech.records.plain import copy_plain
+from speech.records.plugins import check_options
 
 P = ParamSpec("P")
 R = TypeVar("R")

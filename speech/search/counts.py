@@ -1,11 +1,10 @@
 """What the training labels say about phones: their order, frequency and duration."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-
-from speech.search.ngram import estimate_ngram
 
 _LONGEST_MINIMUM = 8  # frames
 
@@ -49,3 +48,23 @@ class PhoneCounts:
             and self.min_frames.shape == (phones,)
             and self.min_frames.min() >= 1
         )
+
+
+def estimate_ngram(sequences: Iterable[np.ndarray], phones: int, order: int) -> np.ndarray:
+    """Log probabilities, with one axis of `phones + 1` for each position.
+
+    The extra symbol is the start of the utterance in a history, and its end when predicted.
+    """
+    ngrams: Counter[tuple[int, ...]] = Counter()
+    for sequence in sequences:
+        padded = [phones] * (order - 1) + sequence.tolist() + [phones]
+        ngrams.update(zip(*(padded[shift:] for shift in range(order)), strict=False))
+    counts = np.zeros((phones + 1,) * order)
+    for ngram, count in ngrams.items():
+        counts[ngram] = count
+    probabilities = np.full(phones + 1, 1 / (phones + 1))
+    for forgotten in range(order - 1, -1, -1):
+        seen = counts.sum(axis=tuple(range(forgotten)))
+        kinds = np.maximum((seen > 0).sum(-1, keepdims=True), 1)
+        probabilities = (seen + kinds * probabilities) / (seen.sum(-1, keepdims=True) + kinds)
+    return np.log(probabilities).astype(np.float32)

@@ -1,29 +1,20 @@
 """The interface that every decoder has. Training, evaluation and inference share it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from speech.errors import require
+from speech.records.plain import from_plain
 from speech.search.counts import PhoneCounts
-from speech.search.forced import Unit, force_align, in_a_row
+from speech.search.forced import force_align, in_a_row
+from speech.search.scores import PhoneScores
 from speech.search.settings import DecoderSettings
-from speech.text.inventory import Inventory
 
 _MOST_MOVES = 16  # A model that has learnt nothing yet would lead the tuning on and on.
-
-
-class Scorer(Protocol):
-    """What a decoder asks of its head."""
-
-    inventory: Inventory
-    states: int
-
-    def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray: ...
-
-    def posteriors(self, log_probs: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +29,36 @@ class Decoder:
     start: ClassVar[tuple[float, float]] = (0.0, 0.0)
     steps: ClassVar[tuple[float, float]] = (0.0, 0.0)
 
-    head: Scorer
+    head: PhoneScores
     counts: PhoneCounts
     settings: DecoderSettings
     lm_weight: float
     insertion_penalty: float
 
     @classmethod
-    def untuned(cls, head: Scorer, counts: PhoneCounts, settings: DecoderSettings) -> Self:
+    def untuned(cls, head: PhoneScores, counts: PhoneCounts, settings: DecoderSettings) -> Self:
         given = settings.lm_weight, settings.insertion_penalty
         weights = (
             start if own is None else own for own, start in zip(given, cls.start, strict=True)
         )
         return cls(head, counts, settings, *weights)
+
+    @classmethod
+    def from_state(cls, head: PhoneScores, state: dict[str, Any]) -> Self:
+        tables = (np.asarray(state[name], np.float32) for name in ("bigram", "ngram", "log_priors"))
+        counts = PhoneCounts(*tables, np.asarray(state["min_frames"], np.int64))
+        require(counts.fit(len(head.inventory), head.states), "its decoder does not fit its phones")
+        settings = from_plain(DecoderSettings, state["settings"])
+        return cls(head, counts, settings, state["lm_weight"], state["insertion_penalty"])
+
+    def state_dict(self, stored: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+        """`stored` turns an array into what the file can hold."""
+        return {
+            "settings": asdict(self.settings),
+            "lm_weight": self.lm_weight,
+            "insertion_penalty": self.insertion_penalty,
+            **{name: stored(table) for name, table in vars(self.counts).items()},
+        }
 
     def phones(self, log_probs: np.ndarray) -> np.ndarray:
         """The recognised classes, in order."""
@@ -59,21 +67,21 @@ class Decoder:
     def decode(self, log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Phones and their first frames."""
         phones = np.asarray(self.phones(log_probs), np.int64)
-        path = self.align(log_probs, *in_a_row(phones)) if len(phones) else None
-        if path is None:
+        starts = self.starts(log_probs, phones) if len(phones) else None
+        if starts is None:
             return np.array([self.head.inventory.silence]), np.zeros(1, np.int64)
-        return phones, path[1]
+        return phones, starts
 
-    def align(
-        self, log_probs: np.ndarray, units: Sequence[Unit], finals: Sequence[int]
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """The units on the best path and their first frames, or None if the frames are too few."""
+    def starts(self, log_probs: np.ndarray, phones: np.ndarray) -> np.ndarray | None:
+        """The first frame of each of these phones, or None if the frames are too few."""
         scores, states = self.frame_scores(log_probs), self.head.states
-        min_frames = self.counts.min_frames
-        for most in (states, 1):  # Minimum durations go when they do not fit.
-            if path := force_align(scores, units, finals, min_frames.clip(max=most), states):
-                return path.units, path.starts
-        return None
+        path = force_align(scores, *in_a_row(phones), self.durations(), states)
+        return path and path.starts
+
+    def durations(self, others: int = 0) -> list[np.ndarray]:
+        """The fewest frames of each phone and of `others` further classes: usually, and at need."""
+        usual = np.append(self.counts.min_frames, np.full(others, self.head.states))
+        return [usual.clip(max=most) for most in (self.head.states, 1)]
 
     def frame_scores(self, log_probs: np.ndarray) -> np.ndarray:
         """(frames, phones * states): log posteriors, divided by the priors."""

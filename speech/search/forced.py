@@ -1,9 +1,8 @@
-"""Forced alignment: the best way through a graph of phones."""
+"""Forced alignment: the Viterbi path through a graph of phones."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -13,28 +12,23 @@ from speech.hardware.compiled import compiled
 
 START = -1
 NO_SOUND = -1  # The phone of a unit that takes no time.
-MAX_CELLS = 1 << 30  # Frames times nodes. Each takes a byte.
-_MAX_PREDECESSORS = 255
-_OVERTIME_COST = 2.0
+_MOST_ARCS = 255  # into one unit, as a byte holds the choice among them
+_MOST_CELLS = 1 << 25  # The choices of this many frames times nodes are kept at once.
+
+Arc = tuple[int, float]  # an earlier unit or START, and the cost of coming from it
 
 
-@dataclass(frozen=True)
-class Unit:
-    """A phone that may follow the earlier units in `after`, which may include START."""
-
+class Unit(NamedTuple):
     phone: int
-    after: tuple[int, ...]
-    cost: float = 0.0
+    after: Sequence[Arc]
 
 
-@functools.cache
-def chain(phone: int, frames: int, states: int) -> list[int]:
-    """The output classes of `frames` nodes that spell `phone`, in the way its labels are made."""
-    return [phone * states + int(states * (node + 0.5) / frames) for node in range(frames)]
+class Band(NamedTuple):
+    """Up to the frame `end`, only the units from `low` up to `high` are searched."""
 
-
-def in_a_row(phones: Sequence[int] | ndarray) -> tuple[list[Unit], list[int]]:
-    return [Unit(phone, (index - 1,)) for index, phone in enumerate(phones)], [len(phones) - 1]
+    end: int
+    low: int
+    high: int
 
 
 class Path(NamedTuple):
@@ -43,53 +37,155 @@ class Path(NamedTuple):
     columns: ndarray  # of the scores, for each frame
 
 
-def force_align(
-    scores: ndarray,
-    units: Sequence[Unit],
-    finals: Sequence[int],
-    min_frames: ndarray,
-    states: int,
-    usual_most: ndarray | None = None,
-    beam: float = np.inf,
-) -> Path | None:
-    """The best path, or None when the frames are too few.
+class Scores(Protocol):
+    """(frames, phones * states), as an array or as anything that gives slices of one."""
 
-    A phone pays for each frame that it lasts beyond its `usual_most`. Paths that
-    fall more than `beam` under the best may be given up.
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, frames: slice, /) -> ndarray: ...
+
+
+@functools.cache
+def chain(phone: int, frames: int, states: int) -> list[int]:
+    """The output classes of `frames` nodes that spell `phone`, in the way its labels are made."""
+    return [phone * states + int(states * (node + 0.5) / frames) for node in range(frames)]
+
+
+def in_a_row(phones: Sequence[int] | ndarray) -> tuple[list[Unit], list[Arc]]:
+    units = [Unit(phone, [(index - 1, 0.0)]) for index, phone in enumerate(phones)]
+    return units, [(len(phones) - 1, 0.0)]
+
+
+def force_align(
+    scores: Scores,
+    units: Sequence[Unit],
+    finals: Sequence[Arc],
+    durations: Iterable[ndarray],
+    states: int,
+    bands: Sequence[Band] = (),
+) -> Path | None:
+    """The best path under the first of `durations` that fits, or None when none does.
+
+    Each of those holds every phone's fewest frames. `bands` prune a long search.
     """
-    chains = [chain(phone, frames, states) for phone, frames in enumerate(min_frames.tolist())]
-    chains.append([NO_SOUND])
-    own_chains = [chains[unit.phone] for unit in units]
-    columns = np.array([column for own in own_chains for column in own])
-    lengths = np.array([len(own) for own in own_chains])
-    entries = np.array([len(unit.after) for unit in units])
-    if entries.max() > _MAX_PREDECESSORS:
+    if max(len(unit.after) for unit in units) > _MOST_ARCS:
         raise AlignmentError("A word has too many pronunciations. Keep at most 50 for each.")
-    if len(scores) * len(columns) > MAX_CELLS:
-        raise AlignmentError("The transcript is too long to align at once. Cut it and the audio.")
-    # A unit's first node follows the last nodes of other units, and the rest the node before.
-    heads, tails = lengths.cumsum() - lengths, np.append(lengths.cumsum() - 1, START)
-    counts, costs = np.ones(len(columns), np.int64), np.zeros(len(columns))
-    counts[heads], costs[heads] = entries, [unit.cost for unit in units]
-    owners = np.arange(len(columns)).repeat(counts)
-    sources = owners - 1
-    sources[np.isin(owners, heads)] = tails[[before for unit in units for before in unit.after]]
-    patience = np.full(len(columns), np.inf)
-    if usual_most is not None:
-        patience = (usual_most[[unit.phone for unit in units]] / lengths).repeat(lengths)
-    nodes = _search(
-        np.ascontiguousarray(scores, np.float32),
-        costs,
-        patience,
-        columns,
-        sources,
-        np.append(0, counts.cumsum()),
-        tails[list(finals)],
-        beam,
-        int((owners - sources).max()),
-    )
-    visited = np.arange(len(units)).repeat(lengths)[nodes]
-    return Path(*runs(visited), columns[nodes]) if len(nodes) else None
+    for min_frames in durations:
+        trellis = _Trellis(units, min_frames, states)
+        nodes = trellis.best_path(scores, finals, bands or [Band(len(scores), 0, len(units))])
+        if nodes is not None:
+            return Path(*runs(trellis.unit_of[nodes]), trellis.columns[nodes])
+    return None
+
+
+class _Trellis:
+    """Each unit as a chain of nodes that may repeat. Node 0 is the start."""
+
+    def __init__(self, units: Sequence[Unit], min_frames: ndarray, states: int) -> None:
+        chains = [chain(phone, frames, states) for phone, frames in enumerate(min_frames.tolist())]
+        chains.append([NO_SOUND])
+        own_chains = [chains[unit.phone] for unit in units]
+        lengths = np.array([1, *map(len, own_chains)])
+        self.columns = np.array([NO_SOUND, *(c for own in own_chains for c in own)], np.int32)
+        self.unit_of = np.arange(-1, len(units), dtype=np.int32).repeat(lengths)
+        self.heads = lengths.cumsum()  # of each unit, and one past the last
+        # A unit's first node follows the last nodes of other units, and the rest the node before.
+        counts = np.ones(len(self.columns), np.int64)
+        counts[0], counts[self.heads[:-1]] = 0, [len(unit.after) for unit in units]
+        owners = np.arange(len(counts)).repeat(counts)
+        entering = np.isin(owners, self.heads)
+        self.first_arc, self.sources = np.append(0, counts.cumsum()), owners - 1
+        self.costs = np.zeros(len(owners))
+        arcs = [arc for unit in units for arc in unit.after]
+        self.sources[entering], self.costs[entering] = self._tails(arcs)
+
+    def _tails(self, arcs: Sequence[Arc]) -> tuple[ndarray, ndarray]:
+        units, costs = np.array(arcs).T
+        return self.heads[units.astype(int) + 1] - 1, costs
+
+    def best_path(
+        self, scores: Scores, finals: Sequence[Arc], bands: Sequence[Band]
+    ) -> ndarray | None:
+        """Each block's choices are made again on the way back, so memory stays small."""
+        best, blocks, first = np.full(len(self.columns), -np.inf), [], 0
+        best[0] = 0.0
+        for end, low, high in bands:
+            low, high = self.heads[low] if low else 0, self.heads[high]
+            for start in range(first, end, step := 1 + _MOST_CELLS // max(high - low, 2048)):
+                frames = slice(start, min(start + step, end))
+                best[:low] = -np.inf
+                blocks.append((frames, low, best[low:high].copy()))
+                choices = self._advance(scores[frames], best, low, high)
+            first = end
+        ends, costs = self._tails(finals)
+        node = ends[(best[ends] - costs).argmax()]
+        if not best[node] > -np.inf:
+            return None
+        path = np.empty(len(scores), np.int32)
+        for index, (frames, low, before) in enumerate(reversed(blocks)):
+            if index:
+                best[low : low + len(before)] = before  # What lies under it is still -inf.
+                choices = self._advance(scores[frames], best, low, node + 1)
+            graph = self.columns, self.first_arc, self.sources
+            node = _trace(choices, *graph, low, node, path[frames])
+        return path
+
+    def _advance(self, scores: ndarray, best: ndarray, low: int, high: int) -> ndarray:
+        scores = np.ascontiguousarray(scores, np.float32)
+        graph = self.columns, self.first_arc, self.sources, self.costs
+        return _advance(scores, best, *graph, low, high)
+
+
+@compiled()
+def _advance(
+    scores: ndarray,
+    best: ndarray,
+    columns: ndarray,
+    first_arc: ndarray,
+    sources: ndarray,
+    costs: ndarray,
+    low: int,
+    high: int,
+) -> ndarray:
+    """Update `best`. The choices are after each number of frames: 0 stays, and k takes arc k."""
+    choices = np.zeros((len(scores) + 1, high - low), np.uint8)
+    timeless = low + np.nonzero(columns[low:high] == NO_SOUND)[0]
+    sounding = (low + np.nonzero(columns[low:high] != NO_SOUND)[0])[::-1].copy()
+    for done in range(len(scores) + 1):
+        # Backwards, as sources must still hold the old frame. Timeless nodes then read the new one.
+        for nodes in (sounding[: len(sounding) * (done > 0)], timeless):
+            for node in nodes:
+                column, choice = columns[node], 0
+                score = best[node] if column != NO_SOUND or not done else -np.inf
+                for arc in range(first_arc[node], first_arc[node + 1]):
+                    arriving = best[sources[arc]] - costs[arc]
+                    choice = arc - first_arc[node] + 1 if arriving > score else choice
+                    score = max(score, arriving)
+                best[node] = score if column == NO_SOUND else score + scores[done - 1, column]
+                choices[done, node - low] = choice
+    return choices
+
+
+@compiled()
+def _trace(
+    choices: ndarray,
+    columns: ndarray,
+    first_arc: ndarray,
+    sources: ndarray,
+    low: int,
+    node: int,
+    path: ndarray,
+) -> int:
+    """Fill `path` backwards from `node`, and give the node at which the block before ended."""
+    done = len(path)
+    while done or choices[0, node - low]:
+        choice = choices[done, node - low]
+        if columns[node] != NO_SOUND:
+            done -= 1
+            path[done] = node
+        if choice:
+            node = sources[first_arc[node] + choice - 1]
+    return node
 
 
 def runs(classes: ndarray) -> tuple[ndarray, ndarray]:
@@ -98,74 +194,20 @@ def runs(classes: ndarray) -> tuple[ndarray, ndarray]:
     return classes[starts], starts
 
 
-@compiled()
-def _search(
-    scores: ndarray,
-    costs: ndarray,
-    patience: ndarray,
-    columns: ndarray,
-    sources: ndarray,
-    first_source: ndarray,
-    finals: ndarray,
-    beam: float,
-    reach: int,
-) -> ndarray:
-    frames, count = len(scores), len(columns)
-    best, timeless = np.full(count + 1, -np.inf), np.nonzero(columns == NO_SOUND)[0]
-    best[START], held = 0.0, np.zeros(count)  # for how long the best path has been in each node
-    # After each number of frames: 0 stays, and k comes from source k - 1.
-    choices = np.zeros((frames + 1, count), np.uint8)
-    low, high = 0, 0  # the nodes that are still in play
-    for done in range(frames + 1):
-        # Backwards, as sources must still hold the old frame.
-        for node in range(high - 1, low - 1, -1):
-            if columns[node] != NO_SOUND:
-                score = best[node] - _OVERTIME_COST * (held[node] > patience[node])
-                for k in range(first_source[node], first_source[node + 1]):
-                    if best[sources[k]] - costs[node] > score:
-                        score = best[sources[k]] - costs[node]
-                        choices[done, node] = k - first_source[node] + 1
-                best[node] = score + scores[done - 1, columns[node]]
-                held[node] = 1 if choices[done, node] else held[node] + 1
-        best[START] = -np.inf if done else 0.0
-        floor = best[low:high].max() - beam if done else -beam
-        while done and best[low] < floor:
-            best[low], low = -np.inf, low + 1
-        last = high - 1
-        while last >= 0 and not best[last] > floor:
-            last -= 1
-        for index in range(np.searchsorted(timeless, low), len(timeless)):
-            node = timeless[index]
-            if node > max(last + reach, high):
-                break
-            best[node] = -np.inf
-            for k in range(first_source[node], first_source[node + 1]):
-                if best[sources[k]] - costs[node] > best[node]:
-                    best[node] = best[sources[k]] - costs[node]
-                    choices[done, node] = k - first_source[node] + 1
-            last = max(last, node) if best[node] > floor else last
-        high = min(max(high, last + reach + 1), count)
-    node = finals[0]
-    for final in finals:
-        if best[final] > best[node]:
-            node = final
-    path = np.empty(frames if best[node] > -np.inf else 0, np.int64)
-    done = len(path)
-    while done:
-        choice = choices[done, node]
-        if columns[node] != NO_SOUND:
-            done -= 1
-            path[done] = node
-        if choice:
-            node = sources[first_source[node] + choice - 1]
-    return path
+def per_frame(values: Sequence[int] | ndarray, starts: ndarray, frames: int) -> ndarray:
+    """The reverse of `runs`."""
+    return np.repeat(values, np.diff(starts, append=frames), axis=0)
 
 
-def refine_starts(posteriors: np.ndarray, phones: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def mean_over_runs(values: ndarray, starts: ndarray) -> ndarray:
+    return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+
+
+def refine_starts(posteriors: ndarray, phones: ndarray, starts: ndarray) -> ndarray:
     """Move each boundary by up to half a frame, by how the two frames beside it are shared."""
     before, after, frame = phones[:-1], phones[1:], starts[1:]
 
-    def share_of_before(at: np.ndarray) -> np.ndarray:
+    def share_of_before(at: ndarray) -> ndarray:
         one, other = posteriors[at, before] + 1e-12, posteriors[at, after] + 1e-12
         return one / (one + other)
 

@@ -1,17 +1,13 @@
-"""Labels with times, from Praat's TextGrids and from HTK, xlabel, Audacity and .phn files."""
+"""Labels with times, and reading them from Praat's TextGrids."""
 
 import itertools
-import math
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from speech.audio import SAMPLE_RATE
 from speech.errors import CorpusError
 from speech.files import read_text
 
-_TIME = re.compile(r"\d+[.,]?\d*(e[-+]?\d+)?", re.IGNORECASE)
-_HTK_UNITS = 10_000_000
 # A recording of more than _WHOLE seconds is cut at every long pause, and at a short one after
 # _ENOUGH seconds. Each piece keeps up to _MARGIN of the pauses around it.
 _WHOLE, _ENOUGH, _LONG_PAUSE, _MARGIN, _NO_GAP = 30.0, 10.0, 0.5, 0.2, 0.001
@@ -52,40 +48,6 @@ def tiers_by_speaker(tiers: dict[str, list[Interval]], kind: str) -> dict[str, l
     """Those that match `kind`, bare or as Montreal Forced Aligner's `NAME - kind`."""
     matches = {name: re.fullmatch(rf"(?:(.+) - )?{kind}", name, re.IGNORECASE) for name in tiers}
     return {match[1] or "": tiers[name] for name, match in matches.items() if match}
-
-
-def parse_timed_lines(
-    text: str, source: Path, rate: int = SAMPLE_RATE, seconds: float | None = None
-) -> list[Interval] | None:
-    """None for a text without times. Columns after the label are passed over.
-
-    Whole numbers count samples or HTK's 100 ns, whichever fits a recording of these `seconds`.
-    """
-    rows = [(n, fields) for n, line in enumerate(text.splitlines(), 1) if (fields := line.split())]
-    marks = [index for index, (_, fields) in enumerate(rows) if fields == ["#"]]
-    is_xlabel = bool(marks) and _has_times(rows[marks[0] + 1 :][:1])
-    rows = rows[marks[0] + 1 :] if is_xlabel else [row for row in rows if row[1] != ["."]]
-    if not _has_times(rows[:1]):
-        return None
-    intervals: list[Interval] = []
-    for number, fields in rows:
-        if not _has_times([(number, fields)]):
-            raise CorpusError(f"{source}:{number}: expected 'start end label'. Correct the line.")
-        start, end = (float(field.replace(",", ".")) for field in fields[:2])
-        if is_xlabel:  # Its lines are an end, a colour and a label.
-            start, end = intervals[-1].end if intervals else 0.0, start
-        intervals.append(Interval(start, end, "".join(fields[2:3])))
-    last, unit = max(intervals[-1].end, 1e-9), 1
-    if all(interval.end.is_integer() for interval in intervals):
-        units = (SAMPLE_RATE, rate, _HTK_UNITS, 1000, 1)
-        unit = (
-            min(units, key=lambda unit: abs(math.log(last / unit / seconds))) if seconds else rate
-        )
-    return [Interval(start / unit, end / unit, label) for start, end, label in intervals]
-
-
-def _has_times(rows: list[tuple[int, list[str]]]) -> bool:
-    return bool(rows) and all(len(f) > 1 and all(map(_TIME.fullmatch, f[:2])) for _, f in rows)
 
 
 def cut_at_pauses(spoken: list[Interval], seconds: float, shared: bool) -> list[list[Interval]]:

@@ -1,9 +1,10 @@
-"""Reading .phn files: `start end phone` on each line, with times in 16 kHz samples."""
+"""Checking TIMIT's .phn files, whose times are 16 kHz samples, against their audio."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 from speech.errors import suggest
+from speech.text.timed_lines import Line, parse_lines
 from speech.text.timit import PAUSES, PHONES
 
 TOLERANCE = 800  # A gap, overlap or overrun of up to 50 ms is tolerated.
@@ -26,61 +27,47 @@ def parse_labels(
     text: str, source: str, samples: int | None = None, pause_may_overrun: bool = True
 ) -> Labels:
     """Parse every line, and check the times against audio of `samples` when that is known."""
-    rows = [line.split() for line in text.splitlines()]
-    labels = _parse_rows(rows, source)
-    if not labels.problems and not labels.phones:
-        labels.problems.append(f"{source}: empty, with no labels. Copy it again from its source.")
-    if labels.problems or samples is None:
-        return labels
-    if misfit := _misfit(labels, samples, pause_may_overrun):
-        last_line = max(number for number, fields in enumerate(rows, 1) if fields)
-        labels.problems.append(
-            f"{source}:{last_line}: {misfit}. Check that the file is whole, belongs to this "
-            "audio, and counts 16 kHz samples."
-        )
-    return labels
-
-
-def _parse_rows(rows: list[list[str]], source: str) -> Labels:
-    labels, follows = Labels(), False
-    for number, fields in enumerate(rows, 1):
-        if not fields:
-            continue
+    lines, labels, follows = parse_lines(text), Labels(), False
+    for line in lines:
         try:
-            start, end, phone = _parse_line(fields)
+            start, end, phone = _checked(line)
             if follows and start != labels.ends[-1]:
                 _check_gap(labels, start, phone)
         except ValueError as error:
-            labels.problems.append(f"{source}:{number}: {error}")
+            labels.problems.append(f"{source}:{line.number}: {error}")
             follows = False  # The hole that this line leaves is no fault of the next.
             continue
         labels.phones.append(phone)
         labels.starts.append(start)
         labels.ends.append(end)
         follows = True
+    if not labels.problems and not labels.phones:
+        labels.problems.append(f"{source}: empty, with no labels. Copy it again from its source.")
+    if labels.problems or samples is None:
+        return labels
+    if misfit := _misfit(labels, samples, pause_may_overrun):
+        labels.problems.append(
+            f"{source}:{lines[-1].number}: {misfit}. Check that the file is whole, belongs to this "
+            "audio, and counts 16 kHz samples."
+        )
     return labels
 
 
-def _parse_line(fields: list[str]) -> tuple[int, int, str]:
-    if len(fields) != 3:
+def _checked(line: Line) -> tuple[int, int, str]:
+    _, fields, times = line
+    if len(fields) != 3 or times is None:
         raise ValueError(f"expected 'start end phone', found {' '.join(fields)[:60]!r}.")
-    phone = _KNOWN.get(fields[2].lower())
-    if phone is None:
+    if (phone := _KNOWN.get(fields[2].lower())) is None:
         raise ValueError(f"unknown phone {fields[2][:20]!r}. {suggest(fields[2].lower(), PHONES)}")
-    start, end = _parse_time(fields[0]), _parse_time(fields[1])
+    for text, time in zip(fields, times, strict=False):
+        if not (time < _MAX_TIME and time.is_integer()):
+            raise ValueError(
+                f"{text[:20]!r} is not a time. Give whole 16 kHz samples, not seconds."
+            )
+    start, end = map(int, times)
     if end < start:
         raise ValueError(f"times run backwards, from {start} to {end}. Correct the line.")
     return start, end, phone
-
-
-def _parse_time(text: str) -> int:
-    try:
-        time = float(text)
-    except ValueError:
-        time = -1.0
-    if not (0 <= time < _MAX_TIME and time.is_integer()):
-        raise ValueError(f"{text[:20]!r} is not a time. Give whole 16 kHz samples, not seconds.")
-    return int(time)
 
 
 def _check_gap(labels: Labels, start: int, phone: str) -> None:

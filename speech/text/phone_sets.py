@@ -2,18 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from speech.errors import CorpusError
+from speech.errors import AlignmentError, CorpusError
 from speech.files import read_text
-from speech.text.arpabet import is_arpabet, to_ipa, unstressed
+from speech.text.arpabet import arpabet_of, is_arpabet, to_ipa, unstressed
 from speech.text.inventory import IPA, Inventory
 
 SILENCE, NOISE = "sil", "spn"
 MAX_PHONES = 300  # The decoders' tables grow with the cube of this.
 
 _SILENCES = frozenset({"", "sil", "sp", "pau", "h#", "<sil>", "<eps>", "<p:>", "!sil"})
+_OTHER_TOOLS_PAUSES = ("sp", "spn")
 
 
 def canonical(label: str) -> str:
@@ -64,3 +65,36 @@ def read_phone_list(path: Path) -> list[str]:
     if not rows:
         raise CorpusError(f"{path}: holds no phones. Write one on each line.")
     return [canonical(phone) for row in rows for phone in row]
+
+
+def phones_for(labels: Sequence[str], inventory: Inventory) -> dict[str, list[str]]:
+    """The phones that each label can stand for, if it is from the inventory or a fold of it."""
+    known = {label: _phones_for(label, inventory) for label in dict.fromkeys(labels)}
+    if unknown := [label for label, phones in known.items() if not phones]:
+        raise AlignmentError(
+            f"these are not the model's phones: {', '.join(unknown[:20])}. Use labels such as "
+            f"{' '.join(inventory.phones[:8])}, or align words instead."
+        )
+    return known
+
+
+def _phones_for(label: str, inventory: Inventory) -> list[str]:
+    folds = [name for name in inventory.folds if name != IPA]
+    names = [unicodedata.normalize("NFC", label)]
+    if uses_arpabet(inventory):
+        names += [unstressed(label.lower()), unstressed(label.upper())]
+    for name in (*names, canonical(label)):
+        if inventory.index(name) is not None or inventory.fold(name, inventory.name) is None:
+            return [name]
+        if name in _OTHER_TOOLS_PAUSES:
+            return [inventory.pauses[:2][-1]]
+        if finer := [
+            p for p in inventory.phones if any(inventory.fold(p, f) == name for f in folds)
+        ]:
+            return sorted(finer, key=lambda phone: phone != inventory.pauses[0])
+    spelt = [
+        p for p in inventory.phones if canonical(inventory.fold(p, IPA) or p) == canonical(label)
+    ]
+    if spelt or not uses_arpabet(inventory) or len(english := arpabet_of(label) or ()) != 1:
+        return spelt
+    return [] if english[0] == label else _phones_for(english[0], inventory)

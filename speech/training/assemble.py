@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from speech.audio.band import is_wideband
+from speech.audio.levels import is_wideband
 from speech.batching.batches import Batches
 from speech.batching.cache import FeatureCache
 from speech.batching.examples import TrainingSet
@@ -38,8 +38,7 @@ from speech.training.callbacks.evaluation import DevEvaluation, EarlyStopping, H
 from speech.training.callbacks.final import FinalScore
 from speech.training.callbacks.metrics import MetricsFile, ParameterMonitor, TensorBoard
 from speech.training.callbacks.progress import EpochLog, ProgressBar
-from speech.training.callbacks.saving import BestCheckpoint, LastCheckpoint
-from speech.training.callbacks.signals import StopOnSignal
+from speech.training.callbacks.saving import BestCheckpoint, LastCheckpoint, StopOnSignal
 from speech.training.callbacks.triggers import PeriodicTrigger
 from speech.training.distributed import Group
 from speech.training.flat_start.aligner import AlignedTargets

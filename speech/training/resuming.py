@@ -3,8 +3,7 @@
 from typing import Any
 
 from speech.errors import require
-from speech.model.progress import has_finished
-from speech.model.run_folder import RunFolder
+from speech.model.run_folder import RunFolder, has_finished
 from speech.records.plain import flatten
 from speech.training.callbacks.evaluation import EarlyStopping
 from speech.training.settings import FREE_ON_RESUMING, TrainConfig, TrainerSettings

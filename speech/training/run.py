@@ -17,10 +17,9 @@ from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_in
 from speech.errors import Interrupted, TrainingError, explaining_os_errors, require, respelling
 from speech.evaluation.results import Results
 from speech.files import fresh_folder, user_path, write_text
-from speech.hardware.cluster import is_requeued, pass_on_warning, remember_job
+from speech.hardware.cluster import is_requeued, launched_rank, pass_on_warning, remember_job
 from speech.hardware.devices import choose_device, describe_device, explain_memory_errors
 from speech.hardware.seeding import own_random_states
-from speech.hardware.threads import sharing_the_cores
 from speech.logs import console_log, file_log
 from speech.model.checkpoint import load_checkpoint, load_resumable
 from speech.model.ready import ready_model
@@ -29,16 +28,14 @@ from speech.records.plain import copy_plain, from_plain
 from speech.records.plugins import import_plugins
 from speech.text.lexicon import save_guesses
 from speech.training.assemble import Assembly
-from speech.training.callbacks.base import Callback
+from speech.training.callbacks.base import Callback, build_callback
 from speech.training.callbacks.metrics import TensorBoard
-from speech.training.callbacks.registry import build_callback
 from speech.training.distributed import Group, join_group, own_device
 from speech.training.inheriting import refuse_conflicts
 from speech.training.parts import new_head, new_network
 from speech.training.resuming import is_extended, is_finished, lift_early_stop, refuse_changes
 from speech.training.settings import SPELLINGS, TrainConfig
 from speech.training.step import DivergedError
-from speech.training.torchrun import launched_rank
 from speech.training.trusted_plugins import remember_plugins
 
 _MEMORY_ADVICE = (
@@ -80,8 +77,7 @@ def train(
         if not config.resume and all(group.gather([is_requeued(run_folder.job)])):
             config = replace(config, resume=str(run_folder.path))
         try:
-            with sharing_the_cores():
-                trained = _train_in(run_folder, config, callbacks, device, group)
+            trained = _train_in(run_folder, config, callbacks, device, group)
         except Interrupted as stop:
             pass_on_warning(stop.signal)
             raise

@@ -16,10 +16,8 @@ from speech.batching.feeds import LoaderBatches, at_output_rate, split_feed, to_
 from speech.context import ForwardContext
 from speech.errors import ConfigError, TrainingError, require
 from speech.hardware.devices import is_card
-from speech.hardware.float32 import full_float32
-from speech.hardware.processor import reusing_freed_memory
+from speech.hardware.precision import AUTOCAST, fastest_precision, full_float32, resumed_precision
 from speech.hardware.seeding import deterministic_algorithms, reseed
-from speech.hardware.threads import sharing_the_cores
 from speech.heads.head import Feed, Head
 from speech.model.finetuning import FineTuned, top_of
 from speech.networks.calling import run_network, stride_of
@@ -31,11 +29,8 @@ from speech.training.callbacks.base import Callback
 from speech.training.distributed import Group
 from speech.training.optimizer import build_optimizer, learning_rate
 from speech.training.parts import new_head
-from speech.training.precision import AUTOCAST, fastest_precision, resumed_precision
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig, TrainerSettings
 from speech.training.trainer import Trainer
-
-_TRIM_EVERY = 50  # steps
 
 logger = logging.getLogger(__name__)
 
@@ -132,15 +127,12 @@ class TIMITTrainer(Trainer):
 
     @full_float32()
     def train(self) -> None:
-        repeatable = deterministic_algorithms(self.settings.deterministic)
-        with repeatable, reusing_freed_memory() as self._trim_memory, sharing_the_cores():
+        with deterministic_algorithms(self.settings.deterministic):
             super().train()
 
     def _begin_step(self) -> None:
         super()._begin_step()
         reseed(self.device, self.seed, self.global_step, self.group.rank)
-        if self.global_step % _TRIM_EVERY == 0:
-            self._trim_memory()
 
     def run_step(self, feed_dict: Feed) -> dict[str, Any]:
         if self.global_step == 1:

@@ -19,12 +19,11 @@ from speech.files import walk
 from speech.text.intervals import (
     Interval,
     cut_at_pauses,
-    parse_timed_lines,
     read_textgrid,
     tiers_by_speaker,
 )
 from speech.text.phone_sets import SILENCE, canonical
-from speech.text.transcripts import without_times
+from speech.text.timed_lines import timed_labels, without_times
 
 _LABELS = (".textgrid", ".phn", ".lab", ".txt")  # The first that is there is used.
 _TIMIT_NAME = re.compile(r"(?:^|[-_])([mf][a-z]{3}\d)[-_]s[aix]\d+$")
@@ -63,7 +62,7 @@ def _labelled_parts(whole: Utterance, labels: Path, reading: Reading) -> list[Ut
     text = reading.index.text(labels)
     if suffix != ".txt" and re.search(r"^\s*\d\S*\s+\d", text, re.MULTILINE):
         rate, seconds = reading.index.rate_and_seconds(whole.audio)
-        if (phones := parse_timed_lines(text, labels, rate, seconds)) is not None:
+        if (phones := timed_labels(text, labels, rate, seconds)) is not None:
             return _with_phones(whole, phones, labels, seconds)
     if suffix == ".phn":
         return [replace(whole, phones=tuple(map(canonical, text.split())))]

@@ -14,7 +14,9 @@ from speech.corpora.formats.timit_tree import Entry, Tree
 from speech.corpora.reading import Reading
 from speech.corpora.utterance import MAX_SECONDS, Utterance
 from speech.errors import AudioError, CorpusError, SpeechError
+from speech.logs import log_warnings
 from speech.text.labels import parse_labels
+from speech.text.timed_lines import parse_lines
 from speech.text.timit import PHONES, PhoneCount, timit_inventory
 
 Facts = tuple[str, int]  # the digest of the samples, and their number
@@ -51,8 +53,8 @@ def _refuse_other_labels(reading: Reading, tree: Tree) -> None:
     some, found = files[:: 1 + len(files) // 50], []
     for file in some:
         with contextlib.suppress(SpeechError):
-            rows = map(str.split, reading.index.text(file).lower().splitlines())
-            found.append({row[2] for row in rows if len(row) == 3})
+            lines = parse_lines(reading.index.text(file).lower())
+            found.append({line.fields[2] for line in lines if len(line.fields) == 3})
     if sum(not labels <= set(PHONES) for labels in found) <= len(some) / 2:
         return
     every = set().union(*found)
@@ -94,6 +96,7 @@ def _differ(one: Path, other: Path) -> bool:
 
 def _read_facts(path: Path) -> Facts:
     file = AudioFile(path)
+    log_warnings(file.name, file.warnings)
     if file.recorded_rate != SAMPLE_RATE:
         raise AudioError(
             f"{path}: sampled at {file.recorded_rate} Hz, and label times count 16,000 Hz samples. "

@@ -1,11 +1,12 @@
 """A format is a function from an Annotation to text. Listing it here offers it to the commands."""
 
 from collections.abc import Callable
+from pathlib import Path
 
+from speech.errors import require
 from speech.inference.results import Annotation
 from speech.inference.writers.json_line import as_json
-from speech.inference.writers.lines import as_ctm, as_phn, as_text
-from speech.inference.writers.table import as_csv
+from speech.inference.writers.lines import as_csv, as_ctm, as_phn, as_text
 from speech.inference.writers.textgrid import as_textgrid
 
 FORMATS: dict[str, tuple[str, Callable[[Annotation], str]]] = {
@@ -16,3 +17,10 @@ FORMATS: dict[str, tuple[str, Callable[[Annotation], str]]] = {
     "textgrid": (".TextGrid", as_textgrid),
     "csv": (".csv", as_csv),
 }
+
+
+def writer_for(path: Path) -> Callable[[Annotation], str]:
+    writers = {suffix.lower(): writer for suffix, writer in FORMATS.values()}
+    known = ", ".join(suffix for suffix, _ in FORMATS.values())
+    require(path.suffix.lower() in writers, f"{path}: names no format. End it in one of {known}.")
+    return writers[path.suffix.lower()]

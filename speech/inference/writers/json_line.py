@@ -4,19 +4,21 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from speech.inference.results import Annotation, Doubt, Segment, Word
+from speech.inference.results import Alignment, Annotation, Doubt, Segment, Word
 
 
 def as_json(annotation: Annotation) -> str:
-    content: dict[str, Any] = {"audio": str(annotation.audio), "duration": annotation.duration}
+    content: dict[str, Any] = {"audio": annotation.audio, "duration": annotation.duration}
     if annotation.channel:
         content["channel"] = annotation.channel
-    if found := annotation.alignment:
+    if annotation.warnings:
+        content["warnings"] = annotation.warnings
+    if isinstance(found := annotation, Alignment):
         content |= {"mismatch": round(found.mismatch, 3), "fits_badly": found.fits_badly}
         content |= {"doubtful": _plain(found.doubtful), "guessed": found.guessed}
         content["words"] = _plain(found.words)
     content["phones"] = _plain(annotation.phones)
-    if any(annotation.speakers):
+    if isinstance(annotation, Alignment) and any(annotation.speakers):
         content["speakers"] = {
             name: {"words": _plain(own.words), "phones": _plain(own.phones)}
             for name, own in annotation.speakers.items()

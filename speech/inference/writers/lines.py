@@ -1,9 +1,15 @@
-"""Formats with one line for each phone: plain text, NIST's CTM and TIMIT's .phn."""
+"""Formats with one line for each phone: plain text, NIST's CTM, TIMIT's .phn and CSV."""
 
+import bisect
 import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
-from speech.inference.results import Annotation
+from speech.inference.results import Alignment, Annotation, Segment, Word
+from speech.text.spreadsheet import csv_lines
+
+_COLUMNS = "audio channel speaker phone start end confidence word word_start word_end word_score"
 
 
 def as_text(annotation: Annotation) -> str:
@@ -12,9 +18,14 @@ def as_text(annotation: Annotation) -> str:
     )
 
 
+def ctm_name(name: str) -> str:
+    return re.sub("[^A-Za-z0-9_-]", "_", name)
+
+
 def as_ctm(annotation: Annotation) -> str:
     """NIST's validator takes a label such as h# or ʃ only with a type, to say it is no word."""
-    lines, source = [], f"{annotation.name} {annotation.channel or 1}"
+    name = annotation.name or ctm_name(Path(annotation.audio).stem)
+    lines, source = [], f"{name} {annotation.channel or 1}"
     for s in annotation.phones:
         length = round(s.end, 4) - round(s.start, 4)
         kind = "" if re.fullmatch("[A-Za-z'-]+", s.phone) else " non-lex"
@@ -27,3 +38,26 @@ def as_phn(annotation: Annotation) -> str:
         f"{round(s.start * SAMPLE_RATE)} {round(s.end * SAMPLE_RATE)} {s.phone}\n"
         for s in annotation.phones
     )
+
+
+def as_csv(annotation: Annotation) -> str:
+    speakers = annotation.speakers if isinstance(annotation, Alignment) else {}
+    rows = (
+        [annotation.audio, annotation.channel, speaker, *cells]
+        for speaker, own in (speakers or {"": annotation}).items()
+        for cells in _phones_with_words(own.phones, own.words if isinstance(own, Alignment) else [])
+    )
+    return csv_lines([_COLUMNS.split(), *rows])
+
+
+def _phones_with_words(phones: Sequence[Segment], words: Sequence[Word]) -> Iterator[list[object]]:
+    for phone in phones:
+        place = bisect.bisect_right(words, phone.start, key=lambda word: word.end)
+        word = words[place] if place < len(words) and words[place].start <= phone.start else None
+        own = [round(value, 4) for value in (phone.start, phone.end, phone.confidence)]
+        of_word = (
+            [word.text, *(round(v, 4) for v in (word.start, word.end, word.score))]
+            if word
+            else [None] * 4
+        )
+        yield [phone.phone, *own, *of_word]

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from speech.inference.results import Annotation, Doubt
+from speech.inference.results import Alignment, Annotation, Doubt
 
 Intervals = list[tuple[float, float, str]]
 
@@ -22,10 +22,10 @@ def as_textgrid(annotation: Annotation) -> str:
 
 
 def _tiers(annotation: Annotation) -> dict[str, Intervals]:
-    if (found := annotation.alignment) is None:
+    if not isinstance(found := annotation, Alignment):
         return {"phones": [(s.start, s.end, s.phone) for s in annotation.phones]}
     tiers = {}
-    for speaker, own in (annotation.speakers or {"": found}).items():
+    for speaker, own in (found.speakers or {"": found}).items():
         prefix = f"{speaker} - " if speaker else ""  # as Montreal Forced Aligner names them
         tiers[f"{prefix}words"] = [(w.start, w.end, w.text) for w in own.words if w.end > w.start]
         tiers[f"{prefix}phones"] = [(s.start, s.end, s.phone) for s in own.phones]

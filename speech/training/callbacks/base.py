@@ -1,9 +1,16 @@
-"""The hooks of the training loop."""
+"""The hooks of the training loop, and the callbacks that a config can name."""
 
-from typing import TYPE_CHECKING, Any
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from speech.errors import ConfigError, UnknownNameError
 
 if TYPE_CHECKING:
     from speech.training.trainer import Trainer
+F = TypeVar("F", bound=Callable[..., "Callback"])
+
+_FACTORIES: dict[str, Callable[..., "Callback"]] = {}
 
 
 class Callback:
@@ -126,3 +133,24 @@ class ProxyCallback(Callback):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.callback.load_state_dict(state)
+
+
+def register_callback(factory: F) -> F:
+    """Let a run's `callbacks` setting name this class or function."""
+    _FACTORIES[factory.__name__] = factory
+    return factory
+
+
+def build_callback(name: str, options: Mapping[str, Any]) -> Callback:
+    if name not in _FACTORIES:
+        raise UnknownNameError(
+            f"No callback is registered as '{name}'. Known callbacks: "
+            f"{', '.join(sorted(_FACTORIES)) or 'none'}. Import yours with `plugins=[FILE.py]`."
+        )
+    try:
+        inspect.signature(_FACTORIES[name]).bind(**options)
+    except TypeError as error:
+        raise ConfigError(f"The callback {name}: {error}.") from error
+    callback = _FACTORIES[name](**options)
+    callback.name = name
+    return callback

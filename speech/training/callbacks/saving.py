@@ -1,18 +1,22 @@
-"""The last and the best checkpoint."""
+"""The last and the best checkpoint, and stopping at the end of a step to save them."""
 
 import logging
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from speech.files import write_json
+from speech.hardware.cluster import warning_signal
 from speech.model.checkpoint import save_checkpoint
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.evaluation import DevEvaluation, OnDevScore
 
 Snapshot = Callable[[], dict[str, Any]]
+
 
 logger = logging.getLogger(__name__)
 
@@ -71,3 +75,25 @@ class LastCheckpoint(Callback):
 
     def after_train(self) -> None:
         self.trigger(self.trainer.finished)
+
+
+class StopOnSignal(Callback):
+    """A second Ctrl-C stops at once, except under torchrun, which repeats the signal itself."""
+
+    def __init__(self) -> None:
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def before_train(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in filter(None, {signal.SIGINT, signal.SIGTERM, warning_signal()}):
+                self._previous[number] = signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: object) -> None:
+        if self.trainer.signal == number == signal.SIGINT and self.trainer.group.size == 1:
+            raise KeyboardInterrupt
+        if self.trainer.signal != warning_signal():  # Slurm may send SIGTERM too.
+            self.trainer.signal = number
+
+    def close(self) -> None:
+        while self._previous:
+            signal.signal(*self._previous.popitem())

@@ -3,33 +3,32 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
+from speech.audio import FrameGrid
 from speech.batching.cache import FeatureCache
 from speech.batching.labelling import LabelTargets
 from speech.corpora.utterance import Utterance, evenly_chosen
 from speech.errors import CorpusError
-from speech.features.extractor import FrameGrid
 from speech.heads.head import Head
 from speech.heads.targets import Targets
 from speech.model.model import Model
-from speech.search.counts import PhoneCounts
+from speech.search.counts import PhoneCounts, estimate_ngram
 from speech.search.forced import force_align
-from speech.search.graph import Lattice, phone_lattice, word_lattice
-from speech.search.ngram import estimate_ngram
+from speech.search.graph import STRICT, Graph, phone_graph, word_graph
 from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
+from speech.text.tokens import Token
 from speech.training.flat_start.mixtures import STATES, Mixtures, log_likelihoods, observe
 from speech.training.settings import RealignSettings
 
 _ACOUSTIC_SCALE = 0.2  # Frames overlap, so their likelihoods overstate the evidence.
-_OTHER_PRONUNCIATION_COST = 2.0
+_COSTS = replace(STRICT, variant=1.0, other_pronunciation=2.0, pause=4.0)
 _SHORTEST_PAUSE = 12  # Frames. Anything shorter would take the closure of a stop for a pause.
 _FLOOR = 1e-3  # Under the network's posteriors, so that it cannot overrule the mixtures outright.
 _ENOUGH = {"most": 2000, "seconds": 3600}  # to train the mixtures on
@@ -92,34 +91,29 @@ class AlignedTargets(LabelTargets):
     def _train(self, settings: RealignSettings) -> np.ndarray:
         """From phones of equal length, align and estimate in turn, with ever more Gaussians."""
         logger.info("The corpus has no phone times. Finding them in %d rounds", settings.rounds)
-        lattices = [self._lattice(utterance) for utterance in self._some]
+        graphs = [self._graph(utterance) for utterance in self._some]
         mixtures, doublings = None, settings.gaussians.bit_length() - 1
         for done in tqdm(range(settings.rounds + 1), unit="round", disable=None, leave=False):
             # The first half of the rounds has one Gaussian, which cannot fit wrong times as well.
             stage = max(2 * done - settings.rounds, 0) * (doublings + 1) // (settings.rounds + 1)
             while mixtures and mixtures.sums.shape[1] < 2**stage:
                 mixtures = mixtures.grown()
-            mixtures = self._estimate(mixtures, lattices)
+            mixtures = self._estimate(mixtures, graphs)
         assert mixtures is not None
         return mixtures.sums.flatten(0, 1).numpy()
 
-    def _estimate(self, mixtures: Mixtures | None, lattices: Sequence[Lattice]) -> Mixtures:
+    def _estimate(self, mixtures: Mixtures | None, graphs: Sequence[Graph]) -> Mixtures:
         scorer, sums = mixtures.scorer() if mixtures else None, None
         count = mixtures.sums.shape[1] if mixtures else 1
-        for utterance, lattice in zip(self._some, lattices, strict=True):
+        for utterance, graph in zip(self._some, graphs, strict=True):
             observations = observe(self.cache.get(utterance))
             centres = self.cache.extractor.grid.centres(len(observations))
             if scorer is None:
                 owners = torch.from_numpy(Targets.of(utterance, self.inventory).at(centres, STATES))
             else:
                 scores = log_likelihoods(scorer, observations)
-                found = force_align(
-                    _ACOUSTIC_SCALE * scores.amax(1).numpy(),
-                    lattice.units,
-                    lattice.finals,
-                    self._shortest,
-                    STATES,
-                )
+                best = _ACOUSTIC_SCALE * scores.amax(1).numpy()
+                found = force_align(best, graph.units, graph.finals, [self._shortest], STATES)
                 if found is None:
                     continue
                 states = torch.from_numpy(found.columns)
@@ -142,31 +136,28 @@ class AlignedTargets(LabelTargets):
         self, utterance: Utterance, model: Model | None = None, log_probs: np.ndarray | None = None
     ) -> Targets:
         """The mixtures place the boundaries. A model's `log_probs` help to choose the phones."""
-        lattice, grid = self._lattice(utterance), self.cache.extractor.grid
+        graph, grid = self._graph(utterance), self.cache.extractor.grid
         likelihoods = log_likelihoods(self._scorer, observe(self.cache.get(utterance))).amax(1)
         scores = _ACOUSTIC_SCALE * likelihoods.numpy()
         if model is not None and log_probs is not None:
             rows = (grid.centres(len(scores)) - model.grid.offset) / model.grid.hop
-            heard = model.head.posteriors(log_probs)[
+            posteriors = model.head.posteriors(log_probs)[
                 rows.round().astype(int).clip(0, len(log_probs) - 1)
             ]
-            scores += np.log(heard + _FLOOR).repeat(STATES, axis=1)
-        search = partial(force_align, scores, lattice.units, lattice.finals, states=STATES)
-        path = search(self._shortest) or search(self._shortest.clip(max=STATES))
+            scores += np.log(posteriors + _FLOOR).repeat(STATES, axis=1)
+        durations = self._shortest, self._shortest.clip(max=STATES)
+        path = force_align(scores, graph.units, graph.finals, durations, STATES)
         if path is None:  # It has more phones than fit.
             return Targets.of(utterance, self.inventory)
-        phones = np.array([lattice.units[unit].phone for unit in path[0]])
+        phones = np.array([graph.units[unit].phone for unit in path[0]])
         edges = np.append(grid.starts(path[1]), utterance.samples)
         return Targets(phones.astype(np.int16), edges.astype(np.int32))
 
-    def _lattice(self, utterance: Utterance) -> Lattice:
+    def _graph(self, utterance: Utterance) -> Graph:
         if utterance.from_dictionary and self.lexicon is not None:
-            words = [
-                found
-                for _, found in self.lexicon.pronounce_for(utterance.words or "", self.inventory)
-            ]
+            words = self.lexicon.pronounce_for(utterance.words or "", self.inventory)
         elif SILENCE in utterance.phones:
-            return phone_lattice(utterance.phones, self.inventory)
+            return phone_graph(utterance.phones, self.inventory, _COSTS)
         else:  # A pause may come anywhere.
-            words = [[(phone,)] for phone in utterance.phones]
-        return word_lattice(words, self.inventory, _OTHER_PRONUNCIATION_COST)
+            words = [(phone, [(phone,)]) for phone in utterance.phones]
+        return word_graph([Token(word, [[found]]) for word, found in words], self.inventory, _COSTS)

@@ -1,22 +1,44 @@
-"""`speech compare`: boundary errors between two folders of labels."""
+"""`speech check`, `speech compare` and `speech export`."""
 
 import json
 import logging
 from argparse import Namespace
 
+import speech
 from speech.cli.tables import text_table
-from speech.errors import CorpusError
+from speech.corpora.corpus import read_corpus
+from speech.corpora.settings import DataSettings
+from speech.corpora.sources import locate_corpus
+from speech.errors import CorpusError, listing
 from speech.evaluation.boundaries import TOLERANCES_MS, compare_boundaries
 
 logger = logging.getLogger(__name__)
+
+
+def check(options: Namespace) -> int:
+    given = {key: getattr(options, key) for key in ("dictionary", "phones", "tier")}
+    settings = DataSettings(options.data, str(options.root), **given)
+    corpus = read_corpus(locate_corpus(settings), settings)
+    warned = "It can be used, but see the warnings."
+    verdict = warned if corpus.findings.doubts else "No damage found."
+    print(corpus.summary(), corpus.damage_report() if corpus.problems else verdict, sep="\n")
+    return 1 if corpus.problems else 0
+
+
+def export(options: Namespace) -> int:
+    difference = speech.export(options.checkpoint, options.out, plugins=options.plugin)
+    print(
+        f"Wrote {options.out} ({options.out.stat().st_size / 1e6:.1f} MB). "
+        f"In ONNX Runtime, its posteriors are within {difference:.0e} of the checkpoint's."
+    )
+    return 0
 
 
 def compare(options: Namespace) -> int:
     found = compare_boundaries(options.reference, options.hypothesis)
     for side in ("reference", "hypothesis"):
         if names := found[f"only_in_{side}"]:
-            listing = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-            logger.warning("%d files are only in the %s: %s", len(names), side, listing)
+            logger.warning("%d files are only in the %s: %s", len(names), side, listing(names))
     kinds = [kind for kind in ("words", "phones") if found[kind] and found[kind]["paired"]]
     if not kinds:
         raise CorpusError(

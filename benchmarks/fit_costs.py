@@ -1,0 +1,74 @@
+"""Fit the alignment graph's costs on train and dev speakers: python -m benchmarks.fit_costs ROOT...
+
+It prints the values for `speech.search.graph.Costs`.
+"""
+
+import argparse
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+
+from benchmarks.alignment import Scored, edited, judge, print_counts, read_cases
+from benchmarks.edits import KINDS
+from speech.inference.acoustic_model import ModelSource
+from speech.search.graph import Costs
+from speech.text.lexicon import Lexicon
+
+_UNEDITED_SHARE = 8  # Most speech is right, so it has as many cases as this many other kinds.
+# No case has what these price, or enough of it: a transcriber's habits, or a whole passage.
+_NOT_FITTED = ("variant", "skip_passage")
+
+
+def loss(counts: Counter[str]) -> float:
+    """In places that someone has to mend. An error that no doubt points to counts most."""
+    hidden = counts["lost"] - counts["lost_in_doubt"] + counts["faults"] - counts["reported"]
+    rough = counts["edges"] - counts["within_20"]
+    return hidden + counts["false_alarms"] + 0.25 * counts["lost_in_doubt"] + 0.05 * rough
+
+
+def descend(costs: Costs, measure: Callable[[Costs], float], factors: list[float]) -> Costs:
+    """One cost at a time, up or down, for as long as that helps."""
+    for factor in factors:
+        for name in (name for name in asdict(costs) if name not in _NOT_FITTED):
+            for step in (factor, 1 / factor):
+                while True:
+                    tried = replace(costs, **{name: float(f"{getattr(costs, name) * step:.2g}")})
+                    if measure(tried) >= measure(costs):
+                        break
+                    costs = tried
+            print(f"{measure(costs):.1f} with {name} at {getattr(costs, name)}", flush=True)
+    return costs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("timit", type=Path, help="its train and dev speakers are used")
+    parser.add_argument("others", type=Path, nargs="*", help="only their dev speakers are")
+    parser.add_argument("--checkpoint", default="english")
+    parser.add_argument("--count", type=int, default=20, help="cases of each kind and corpus")
+    parser.add_argument("--factors", type=float, nargs="*", default=[1.5, 1.2])
+    options = parser.parse_args()
+    model, lexicon = ModelSource(options.checkpoint).load(), Lexicon()
+    cases = {kind: list[Scored]() for kind in KINDS}
+    for root in [options.timit, *options.others]:
+        utterances = read_cases(root, ["dev", *["train"] * (root == options.timit)], model)
+        for kind, own in cases.items():
+            count = options.count * (_UNEDITED_SHARE if kind == "Unedited" else 1)
+            own += (Scored(model, case) for case in edited(utterances, kind, count, seed=1))
+
+    @cache
+    def counted(costs: Costs) -> dict[str, Counter[str]]:
+        return {
+            kind: sum((judge(one.case, one.align(costs, lexicon)) for one in own), Counter())
+            for kind, own in cases.items()
+        }
+
+    best = descend(Costs(), lambda c: sum(map(loss, counted(c).values())), options.factors)
+    print_counts(counted(best))
+    print(best)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""What inference asks of a model. A checkpoint is one, and an exported file is another."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from speech.audio import FrameGrid
+from speech.files import user_path
+from speech.records.plugins import import_plugins
+from speech.search.decoder import Decoder
+from speech.search.scores import PhoneScores
+from speech.text.inventory import Inventory
+
+
+class AcousticModel(Protocol):
+    wideband: bool  # Whether its training speech had the frequencies above a telephone's.
+
+    @property
+    def inventory(self) -> Inventory: ...
+
+    @property
+    def grid(self) -> FrameGrid: ...
+
+    @property
+    def head(self) -> PhoneScores: ...
+
+    @property
+    def decoder(self) -> Decoder: ...
+
+    def frame_count(self, samples: int) -> int: ...
+
+    def score(self, samples: np.ndarray) -> np.ndarray:
+        """One utterance at 16 kHz -> the `log_probs` that the head and the decoder read."""
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """All that another process needs to load the same model."""
+
+    path: str | Path
+    device: str = "auto"
+    plugins: tuple[str | Path, ...] = ()
+    encoder: str | None = None
+
+    def load(self) -> AcousticModel:
+        """Only a checkpoint imports torch."""
+        if user_path(self.path).suffix.lower() == ".onnx":
+            from speech.inference.onnx_model import OnnxModel
+
+            return OnnxModel(user_path(self.path), self.device)
+        from speech.hardware.devices import choose_device
+        from speech.model.model import Model
+
+        import_plugins(self.plugins)
+        return Model.load(self.path, choose_device(self.device), self.encoder)

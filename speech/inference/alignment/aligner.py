@@ -1,0 +1,156 @@
+"""Aligning a recording to its words or its phones, with one search at any length."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from speech.audio import MAX_HOURS
+from speech.audio.recording import Recording
+from speech.errors import AlignmentError
+from speech.inference.alignment.doubts import doubted_frames, doubtful_words, left_out
+from speech.inference.alignment.evidence import Evidence
+from speech.inference.alignment.segments import Segments, measure
+from speech.inference.results import Alignment, Segment, Word, edges_in_seconds
+from speech.inference.windows import Windows
+from speech.search.forced import Band, force_align, per_frame
+from speech.search.graph import NO_TOKEN, STRICT, Costs, Graph, phone_graph, word_graph
+from speech.search.pruning import prune, usual_phones
+from speech.text.inventory import Symbols
+from speech.text.lexicon import Lexicon
+from speech.text.phone_sets import NOISE, phones_for
+from speech.text.tokens import Token
+
+BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
+_SHORT_SECONDS = 60  # A recording of this length is taken to belong to its transcript.
+
+
+@dataclass(frozen=True)
+class Aligner:
+    windows: Windows
+    costs: Costs = field(default_factory=Costs)
+
+    def words(self, text: str, lexicon: Lexicon, symbols: Symbols) -> Alignment:
+        inventory, recording = self.windows.model.inventory, self.windows.recording
+        tokens = lexicon.tokens(text, inventory)
+        _check_size(recording, len(tokens))
+        with closing(Evidence(self.windows, self.costs)) as evidence:
+            kept, bands = prune(evidence, *usual_phones(tokens, inventory), len(tokens))
+            graph = word_graph([tokens[place] for place in kept], inventory, self.costs)
+            found = self._search(evidence, graph, kept, bands)
+            if recording.duration <= _SHORT_SECONDS and _found_little(found, evidence, tokens):
+                # The model may just be poor at this speech, and then the transcript knows better.
+                strict = word_graph(tokens, inventory, STRICT)
+                found = self._search(evidence, strict, np.arange(len(tokens)), []) or found
+        assert found is not None, "Every token may be skipped."
+        pause = inventory.index(inventory.pauses[:2][-1])
+        between = symbols.of_class[inventory.silence if pause is None else pause]
+        names = [*symbols.of_class, between, between, NOISE]
+        labels = [names[own] for own in found.classes]
+        for edge in {0, len(labels) - 1}:
+            labels[edge] = symbols.silence if found.tokens[edge] == NO_TOKEN else labels[edge]
+        words = (token.word for token in tokens)
+        guessed = {w: " ".join(lexicon.guesses[w]) for w in words if w in lexicon.guesses}
+        return replace(_result(self.windows, evidence, found, labels, tokens), guessed=guessed)
+
+    def phones(self, labels: Sequence[str]) -> Alignment:
+        """Exactly these labels come back."""
+        inventory, recording = self.windows.model.inventory, self.windows.recording
+        _check_size(recording, len(labels))
+        known = phones_for(labels, inventory)
+        tokens = [Token(label, [[[tuple(known[label][:1])]]]) for label in labels]
+        with closing(Evidence(self.windows, self.costs)) as evidence:
+            _, bands = prune(evidence, *usual_phones(tokens, inventory), len(tokens))
+            graph = phone_graph(labels, inventory, self.costs)
+            found = self._search(evidence, graph, np.arange(len(labels)), bands)
+        if found is None:
+            raise _cannot_fit(recording)
+        own = [None if place == NO_TOKEN else labels[place] for place in found.tokens]
+        return _result(self.windows, evidence, found, own, [])
+
+    def _search(
+        self, evidence: Evidence, graph: Graph, kept: np.ndarray, bands: Sequence[Band]
+    ) -> Segments | None:
+        """The graph holds the `kept` tokens. `bands` count all of the transcript's."""
+        firsts = np.array([*graph.first_units, len(graph.units)])
+        in_units = [Band(end, *firsts[kept.searchsorted(own)]) for end, *own in bands]
+        states, durations = evidence.model.head.states, evidence.model.decoder.durations(others=3)
+        path = force_align(evidence, graph.units, graph.finals, durations, states, in_units)
+        if path is None:
+            return None
+        tokens = np.append(kept, NO_TOKEN)[np.array(graph.tokens)[path.units]]
+        return measure(evidence, graph, path, tokens)
+
+
+def _check_size(recording: Recording, tokens: int) -> None:
+    if recording.duration > 3600 * MAX_HOURS:
+        raise AlignmentError(
+            f"the recording lasts {recording.duration / 3600:.1f} hours, and alignment takes up "
+            f"to {MAX_HOURS}. Cut it and its transcript into parts."
+        )
+    if not tokens:
+        raise AlignmentError("the transcript is empty. Write in it what is said.")
+    if tokens > 20 + 100 * recording.duration:
+        raise _cannot_fit(recording)
+
+
+def _cannot_fit(recording: Recording) -> AlignmentError:
+    return AlignmentError(
+        f"the transcript cannot fit {recording.duration:.2f} s of audio: it has more phones than "
+        "there are frames. Check that the two belong together."
+    )
+
+
+def _found_little(found: Segments | None, evidence: Evidence, tokens: Sequence[Token]) -> bool:
+    """Whether most of the transcript and most of the sound are both left over."""
+    assert found is not None
+    in_gaps = per_frame(found.tokens == NO_TOKEN, found.starts, len(evidence))[evidence.is_sound]
+    return 2 * in_gaps.sum() > len(in_gaps) and 2 * len({*found.tokens} - {NO_TOKEN}) < len(tokens)
+
+
+def _result(
+    windows: Windows,
+    evidence: Evidence,
+    found: Segments,
+    labels: Sequence[str | None],
+    tokens: Sequence[Token],
+) -> Alignment:
+    duration, doubted = windows.recording.duration, doubted_frames(evidence, found)
+    edges = edges_in_seconds(evidence.model.grid.starts(found.refined_starts), duration)
+    gaps = left_out(evidence, found, doubted, duration)
+    phones = [
+        Segment(label, edges[index], edges[index + 1], float(found.confidence[index]))
+        for index, label in enumerate(labels)
+        if label and index not in gaps
+    ]
+    words = list(_words(tokens, found, edges))
+    poor = set(found.tokens[np.logical_or.reduceat(doubted, found.starts)].tolist())
+    mismatch, unspoken = _mismatch(found, slice(None)), sum(w.start == w.end for w in words)
+    return Alignment(
+        **windows.about(),
+        words=words,
+        phones=phones,
+        mismatch=mismatch,
+        fits_badly=mismatch > BAD_FIT or 2 * unspoken > len(words),
+        doubtful=sorted([*gaps.values(), *doubtful_words(words, poor, duration)]),
+    )
+
+
+def _words(tokens: Sequence[Token], found: Segments, edges: Sequence[float]) -> Iterator[Word]:
+    spans, now = {}, 0.0
+    for place, run in itertools.groupby(range(len(found.tokens)), found.tokens.__getitem__):
+        members = list(run)
+        spans[place] = slice(members[0], members[-1] + 1)
+    for place, token in enumerate(tokens):
+        if (own := spans.get(place)) is None:
+            yield Word(token.word, now, now, 0.0, 0.0, token.text)
+        else:
+            figures = float(found.confidence[own].mean()), math.exp(-_mismatch(found, own))
+            yield Word(token.word, edges[own.start], now := edges[own.stop], *figures, token.text)
+
+
+def _mismatch(found: Segments, segments: slice) -> float:
+    return float(found.mismatch[segments].sum() / max(found.judged[segments].sum(), 1))

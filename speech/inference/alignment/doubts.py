@@ -1,0 +1,57 @@
+"""The places of an alignment that should be checked."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy import ndarray
+
+from speech.audio import SAMPLE_RATE
+from speech.inference.alignment.evidence import Evidence
+from speech.inference.alignment.segments import Segments
+from speech.inference.results import Doubt, Word
+from speech.search.forced import per_frame
+from speech.search.graph import NO_TOKEN
+from speech.search.viterbi import viterbi
+
+LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
+_UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
+
+
+def doubted_frames(evidence: Evidence, segments: Segments) -> ndarray:
+    """Those of any stretch over which the free loop leads the path by enough."""
+    costs, hundredths = evidence.costs, 100 * evidence.model.grid.hop / SAMPLE_RATE
+    allowed = hundredths * (costs.doubt_frame - costs.gap_frame * evidence.is_sound)
+    scores = np.column_stack([segments.fit + allowed, 0 * allowed])
+    transitions = np.tile([0.0, -costs.doubt, 0.0], (3, 1))
+    return per_frame(*viterbi(scores, transitions, np.ones(2, int), 1), len(scores)).astype(bool)
+
+
+def left_out(
+    evidence: Evidence, segments: Segments, doubted: ndarray, duration: float
+) -> dict[int, Doubt]:
+    """The sound between tokens, by segment."""
+    doubts, ends = {}, np.append(segments.starts[1:], len(doubted))
+    for index in np.flatnonzero(segments.tokens == NO_TOKEN).tolist():
+        own = slice(segments.starts[index], ends[index])
+        if (frames := own.start + np.flatnonzero(doubted[own] & evidence.is_sound[own])).size:
+            bounds = evidence.model.grid.starts(np.array([frames[0], frames[-1] + 1]))
+            doubts[index] = Doubt(*np.minimum(bounds / SAMPLE_RATE, duration).tolist(), LEFT_OUT)
+    return doubts
+
+
+def doubtful_words(words: Sequence[Word], poor: set[int], duration: float) -> Iterator[Doubt]:
+    def reason(place: int) -> str | None:
+        word = words[place]
+        return UNSPOKEN if word.start == word.end else POOR_FIT if place in poor else None
+
+    for why, places in itertools.groupby(range(len(words)), reason):
+        run = list(places)
+        start, end = words[run[0]].start, words[run[-1]].end
+        if why == UNSPOKEN:  # Their place is all that lies between their neighbours.
+            end = words[run[-1] + 1].start if run[-1] + 1 < len(words) else duration
+            start, end = max(start - _UNSPOKEN_MARGIN, 0.0), end + _UNSPOKEN_MARGIN
+        if why:
+            texts = [words[place].text for place in run]
+            shown = texts if len(texts) <= 12 else [*texts[:6], "...", *texts[-5:]]
+            yield Doubt(round(start, 4), min(round(end, 4), duration), f"{why}: {' '.join(shown)}")

@@ -1,0 +1,115 @@
+"""An exported file as an acoustic model, and the metadata that lets it be one."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speech.audio import SAMPLE_RATE, FrameGrid
+from speech.errors import CheckpointError, explain_os_error, import_extra, require
+from speech.inference.acoustic_model import AcousticModel
+from speech.records.plain import from_plain
+from speech.search.beam import BeamDecoder
+from speech.search.decoder import Decoder
+from speech.search.greedy import GreedyCTCDecoder, GreedyDecoder
+from speech.search.scores import CTCScores, PhoneScores
+from speech.search.viterbi import ViterbiDecoder
+from speech.text.inventory import Inventory
+from speech.text.phone_sets import SILENCE, canonical
+
+# A value inside the graph. As an output, it would break programs that unpack the only one.
+LOG_PROBS = "log_probs"
+
+_DECODERS = {d.__name__: d for d in (ViterbiDecoder, GreedyDecoder, BeamDecoder, GreedyCTCDecoder)}
+
+
+@dataclass
+class _StoredScores(PhoneScores):
+    inventory: Inventory
+    states: int
+    silent_row: np.ndarray | None = None
+
+    def silence(self) -> np.ndarray:
+        return super().silence() if self.silent_row is None else self.silent_row
+
+
+class _StoredCTCScores(_StoredScores, CTCScores):
+    pass
+
+
+def decoding_metadata(model: AcousticModel) -> dict[str, Any]:
+    """Empty if decoding takes code of the user's own, which a file cannot hold."""
+    head, decoder = model.head, model.decoder
+    usual = type(head).state_log_probs in (PhoneScores.state_log_probs, CTCScores.state_log_probs)
+    if not usual or type(decoder) not in _DECODERS.values():
+        return {}
+    return {
+        "decoding": {
+            "inventory": asdict(model.inventory),
+            "states": head.states,
+            "is_ctc": isinstance(head, CTCScores),
+            "silence": head.silence().tolist(),
+            "wideband": model.wideband,
+            "class": type(decoder).__name__,
+            "decoder": decoder.state_dict(np.ndarray.tolist),
+        }
+    }
+
+
+class OnnxModel:
+    """A file without `decoding` metadata gives only posteriorgrams."""
+
+    def __init__(self, path: Path, device: str) -> None:
+        require(device in ("auto", "cpu"), f"{path}: runs on the CPU. Leave out `device`.")
+        onnx, runtime = (
+            import_extra(module, "onnx", "An exported model") for module in ("onnx", "onnxruntime")
+        )
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4  # Its errors are raised too.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._path, self._decoder, self.wideband = path, None, False
+        try:
+            proto = onnx.load_model_from_string(path.read_bytes())
+            about = {entry.key: json.loads(entry.value) for entry in proto.metadata_props}
+            hop, offset = (SAMPLE_RATE * about[f"{k}_seconds"] for k in ("hop", "first_frame"))
+            self.grid = FrameGrid(round(hop), offset)
+            if "decoding" in about:
+                self._read_decoding(about["decoding"])
+                proto.graph.output[0].CopyFrom(onnx.ValueInfoProto(name=LOG_PROBS))
+            else:
+                pauses = [phone for phone in about["phones"] if canonical(phone) == SILENCE]
+                self.head = _StoredScores(Inventory(tuple(about["phones"]), tuple(pauses)), 1)
+            content = proto.SerializeToString()
+            self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except OSError as error:
+            raise CheckpointError(f"{path}: {explain_os_error(error)}") from error
+        except Exception as error:  # Protobuf's and ONNX Runtime's errors share no other base.
+            raise CheckpointError(
+                f"{path}: not a whole file from `speech export` ({error!r:.200}). Export it again."
+            ) from error
+        self.inventory = self.head.inventory
+
+    def _read_decoding(self, stored: dict[str, Any]) -> None:
+        kind = _StoredCTCScores if stored["is_ctc"] else _StoredScores
+        inventory, silence = from_plain(Inventory, stored["inventory"]), stored["silence"]
+        self.head = kind(inventory, stored["states"], np.array(silence, np.float32))
+        self._decoder = _DECODERS[stored["class"]].from_state(self.head, stored["decoder"])
+        self.wideband = stored["wideband"]
+
+    @property
+    def decoder(self) -> Decoder:
+        if self._decoder is None:
+            raise CheckpointError(
+                f"{self._path}: holds no decoder, so it gives only posteriorgrams. Export it again "
+                "from its checkpoint. With a decoder of your own, use the checkpoint itself."
+            )
+        return self._decoder
+
+    def frame_count(self, samples: int) -> int:
+        return 1 + samples // self.grid.hop
+
+    def score(self, samples: np.ndarray) -> np.ndarray:
+        (output,) = self._session.run(None, {"samples": samples[None].astype(np.float32)})
+        return output if self._decoder else np.log(output[0] + 1e-30)

@@ -12,7 +12,7 @@ from speech.errors import require
 from speech.files import user_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
-from speech.inference.results import Alignment, Posteriorgram, Transcription
+from speech.inference.results import Alignment, PhoneSegments, Posteriorgram
 from speech.inference.transcription import check_options, posteriorgram, transcribe
 from speech.inference.windows import Windows
 from speech.logs import log_warnings
@@ -21,7 +21,7 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 
 Dictionary = str | Path | Lexicon | None
-Result = TypeVar("Result", Alignment, Posteriorgram, Transcription)
+Result = TypeVar("Result", Alignment, Posteriorgram, PhoneSegments)
 
 
 class Recognizer:
@@ -72,9 +72,9 @@ class Recognizer:
         phones: int | str | None = None,
         channel: int | None = None,
         cleaning: bool = True,
-    ) -> Transcription:
+    ) -> PhoneSegments:
         windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
-        return _logged(Transcription(transcribe(windows, self._symbols(phones))), windows)
+        return _logged(PhoneSegments(transcribe(windows, self._symbols(phones))), windows)
 
     def posteriorgram(
         self,

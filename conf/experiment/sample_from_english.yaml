@@ -1,5 +1,5 @@
 # @package _global_
-# The ready model, carried on to TIMIT's own phones with the open sample.
+# The ready model, fine-tuned to TIMIT's own phones with the open sample.
 defaults:
   - override /data: sample
   - override /model: mgru

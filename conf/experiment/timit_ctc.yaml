@@ -15,7 +15,7 @@ loss:
   phones: 48
 augment:
   variants: 4
-  time_masks: 2  # The twin has 6, in utterances four times as long.
+  time_masks: 2  # That recipe has 6, in utterances four times as long.
   time_mask_frames: 10
   frequency_masks: 2
   frequency_mask_bins: 6

@@ -1,4 +1,4 @@
-"""Taking out what lies under the voice: an offset, rumble and the mains' own hum."""
+"""Taking out what lies under the voice: an offset, low-frequency noise and mains hum."""
 
 import functools
 

@@ -7,7 +7,14 @@ from contextlib import closing
 from pathlib import Path
 
 from speech.batch.planning import Job, OutputFolder, passed_over, plan_jobs
-from speech.batch.summary import FAILED, PASSED_OVER, SKIPPED, Row, summary_row, write_summary
+from speech.batch.summary import (
+    FAILED,
+    PASSED_OVER,
+    SKIPPED,
+    SummaryRow,
+    summary_row,
+    write_summary,
+)
 from speech.batch.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
 from speech.batch.workers import in_processes
 from speech.errors import SpeechError, explaining_os_errors, listing, require
@@ -88,7 +95,7 @@ class Batch:
                     write_text(result.path.with_suffix(".html"), result.page)
         return result
 
-    def _sum_up(self, rows: list[Row], guesses: dict[str, str]) -> None:
+    def _sum_up(self, rows: list[SummaryRow], guesses: dict[str, str]) -> None:
         if others := passed_over(self._paths):
             message = "Passed over %d files whose names are not a recording's: %s"
             logger.warning(message, len(others), listing(others))
@@ -102,5 +109,5 @@ class Batch:
         if path := save_guesses({word: own.split() for word, own in guesses.items()}, folder):
             message = "%d words are not in the dictionary: %s. Correct %s, and give it as %s."
             logger.warning(message, len(guesses), listing([*guesses]), path, "`dictionary`")
-        if len(rows := rows + [Row(str(path), "", PASSED_OVER) for path in others]) > 1:
+        if len(rows := rows + [SummaryRow(str(path), "", PASSED_OVER) for path in others]) > 1:
             logger.info("Each one's outcome is in %s, worst first", write_summary(folder, rows))

@@ -17,7 +17,7 @@ FAILED, BAD_FIT, DOUBTFUL, WARNING, OK, SKIPPED, PASSED_OVER = _WORST_FIRST = (
 )  # fmt: skip
 
 
-class Row(NamedTuple):
+class SummaryRow(NamedTuple):
     audio: str
     channel: str
     outcome: str
@@ -29,7 +29,7 @@ class Row(NamedTuple):
     message: str = ""
 
 
-def summary_row(file: FileResult) -> Row:
+def summary_row(file: FileResult) -> SummaryRow:
     found, figures = file.value, {}
     outcome = (
         FAILED if file.error else SKIPPED if found is None else WARNING if file.warnings else OK
@@ -43,12 +43,12 @@ def summary_row(file: FileResult) -> Row:
         outcome = BAD_FIT if found.fits_badly else DOUBTFUL if found.doubtful else outcome
     cells = {name: f"{figure:.3f}" for name, figure in figures.items()}
     cells |= {"result": str(file.path or ""), "message": file.error or " ".join(file.warnings)}
-    return Row(str(file.audio), str(file.channel or ""), outcome, **cells)
+    return SummaryRow(str(file.audio), str(file.channel or ""), outcome, **cells)
 
 
-def write_summary(folder: Path, rows: Sequence[Row]) -> Path:
+def write_summary(folder: Path, rows: Sequence[SummaryRow]) -> Path:
     """A recording that was skipped keeps its row. No file but an earlier summary is replaced."""
-    heading, results = csv_lines([Row._fields]), {row.result for row in rows}
+    heading, results = csv_lines([SummaryRow._fields]), {row.result for row in rows}
     for number in itertools.count(1):
         path = folder / ("summary.csv" if number == 1 else f"summary.{number}.csv")
         text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else heading
@@ -61,7 +61,7 @@ def write_summary(folder: Path, rows: Sequence[Row]) -> Path:
 
 
 def _is_finished(row: list[str]) -> bool:
-    is_whole = len(row) == len(Row._fields) and row[2] in (BAD_FIT, DOUBTFUL, WARNING, OK)
+    is_whole = len(row) == len(SummaryRow._fields) and row[2] in (BAD_FIT, DOUBTFUL, WARNING, OK)
     return is_whole and all(cell.replace(".", "", 1).isdecimal() for cell in row[3:6] if cell)
 
 

@@ -20,7 +20,7 @@ class FeatureSettings:
     num_ceps: int = 13  # mfcc only
     deltas: Literal[0, 1, 2] = 0  # 1 adds deltas, and 2 delta-deltas too.
     preemphasis: float = 0.0
-    highpass_hz: float = 80.0  # Offset, rumble and hum under this are taken out. 0 leaves them.
+    highpass_hz: float = 80.0  # Offset, noise and hum under this are taken out. 0 leaves them.
     window_ms: float = 25.0
     hop_ms: float = 10.0
     dynamic_range_db: float = 80.0  # Mel energies are floored this far under the speech level.

@@ -76,7 +76,7 @@ class Alignment(Annotation):
     speakers: dict[str, "Alignment"] = field(default_factory=dict)  # the same, by speaker
 
 
-class Transcription(list[Segment]):
+class PhoneSegments(list[Segment]):
     """Segments that cover a recording from start to end."""
 
     def __init__(self, whole: Annotation) -> None:

@@ -31,7 +31,7 @@ class Band(NamedTuple):
     high: int
 
 
-class Path(NamedTuple):
+class BestPath(NamedTuple):
     units: ndarray
     starts: ndarray  # the first frame of each
     columns: ndarray  # of the scores, for each frame
@@ -63,7 +63,7 @@ def force_align(
     durations: Iterable[ndarray],
     states: int,
     bands: Sequence[Band] = (),
-) -> Path | None:
+) -> BestPath | None:
     """The best path under the first of `durations` that fits, or None when none does.
 
     Each of those holds every phone's fewest frames. `bands` prune a long search.
@@ -74,7 +74,7 @@ def force_align(
         trellis = _Trellis(units, min_frames, states)
         nodes = trellis.best_path(scores, finals, bands or [Band(len(scores), 0, len(units))])
         if nodes is not None:
-            return Path(*runs(trellis.unit_of[nodes]), trellis.columns[nodes])
+            return BestPath(*runs(trellis.unit_of[nodes]), trellis.columns[nodes])
     return None
 
 

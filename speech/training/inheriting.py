@@ -1,4 +1,4 @@
-"""Starting a new run from an earlier model: the same model, carried on."""
+"""Fine-tuning: a new run that starts from an earlier model."""
 
 import logging
 from dataclasses import asdict

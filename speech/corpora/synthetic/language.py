@@ -22,26 +22,26 @@ _STRESSED = _options("iy,ih,eh,ae,aa,ao,ah,uh,uw,ux,er,ey,ay,oy,aw,ow")
 _WEAK_ENDINGS = _options("ax,ix,axr,iy,ax n,ix ng,ix z,axr d,ax-h s,el,em,en,eng")
 
 
-class Word(NamedTuple):
+class InventedWord(NamedTuple):
     spelling: str  # empty for a pause
     phones: list[str]
 
 
-def make_sentence(rng: np.random.Generator, words: int) -> list[Word]:
+def make_sentence(rng: np.random.Generator, words: int) -> list[InventedWord]:
     """About `words` words, between two silences."""
-    sentence = [Word("", ["h#"])]
+    sentence = [InventedWord("", ["h#"])]
     for index in range(max(1, words + int(rng.integers(-1, 2)))):
         if index and rng.random() < 0.08:
-            sentence.append(Word("", ["pau"]))
+            sentence.append(InventedWord("", ["pau"]))
         sentence.append(_make_word(rng))
-    return [*sentence, Word("", ["h#"])]
+    return [*sentence, InventedWord("", ["h#"])]
 
 
-def _make_word(rng: np.random.Generator) -> Word:
+def _make_word(rng: np.random.Generator) -> InventedWord:
     ending: Sequence[list[list[str]]] = (
         [_MEDIALS, _WEAK_ENDINGS] if rng.random() < 0.5 else [_CODAS]
     )
     slots = [_ONSETS, _STRESSED, *ending]
     sounds = [phone for slot in slots for phone in slot[rng.integers(len(slot))]]
     phones = [part for phone in sounds for part in (CLOSURE_OF.get(phone), phone) if part]
-    return Word("".join(sounds).replace("-", ""), phones)
+    return InventedWord("".join(sounds).replace("-", ""), phones)

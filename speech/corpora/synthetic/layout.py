@@ -17,7 +17,7 @@ from speech.audio import SAMPLE_RATE
 from speech.corpora.formats.timit_tree import GENERATED_MARKER
 from speech.corpora.settings import GENERATOR_VERSION, SyntheticSettings
 from speech.corpora.splits import CORE_TEST_SPEAKERS, DEV_SPEAKERS
-from speech.corpora.synthetic.language import Word, make_sentence
+from speech.corpora.synthetic.language import InventedWord, make_sentence
 from speech.corpora.synthetic.voice import Voice, speak
 from speech.errors import CorpusError
 
@@ -83,7 +83,9 @@ def _write_speaker(folder: Path, index: int, group: int, settings: SyntheticSett
         write_utterance(folder / name, make_sentence(text_rng, settings.words), voice, rng)
 
 
-def write_utterance(stem: Path, words: list[Word], voice: Voice, rng: np.random.Generator) -> None:
+def write_utterance(
+    stem: Path, words: list[InventedWord], voice: Voice, rng: np.random.Generator
+) -> None:
     phones = [phone for word in words for phone in word.phones]
     samples, edges = speak(phones, voice, rng)
     soundfile.write(stem.with_suffix(".WAV"), samples, SAMPLE_RATE, "PCM_16", format="NIST")

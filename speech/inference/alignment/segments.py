@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from speech.inference.alignment.evidence import Evidence
-from speech.search.forced import Path, mean_over_runs, per_frame, refine_starts
+from speech.search.forced import BestPath, mean_over_runs, per_frame, refine_starts
 from speech.search.graph import Graph
 from speech.text.inventory import Symbols
 
@@ -26,7 +26,7 @@ class Segments(NamedTuple):
     fit: ndarray  # A gap counts as silence here, which is what the transcript says of it.
 
 
-def measure(evidence: Evidence, graph: Graph, path: Path, tokens: ndarray) -> Segments:
+def measure(evidence: Evidence, graph: Graph, path: BestPath, tokens: ndarray) -> Segments:
     """Mismatch is in the scored phones, and leaves out where audio and transcript are silent."""
     inventory, starts, count = graph.inventory, path.starts, len(evidence)
     symbols = Symbols(inventory, inventory.scored_as)

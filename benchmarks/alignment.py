@@ -49,9 +49,13 @@ def read_cases(root: Path, splits: Sequence[str], model: AcousticModel) -> list[
     """Where a corpus has no times, they are model-labelled."""
     settings, lexicon = DataSettings(root=str(root), cache_dir=None), Lexicon()
     corpus = read_corpus(locate_corpus(settings), settings)
-    utterances = [u for split in splits for u in corpus.split(split) if u.samples < 8 * SAMPLE_RATE]
+    utterances = [u for split in splits for u in corpus.split(split)]
     cases = (_case(utterance, model, lexicon) for utterance in utterances)
-    return [case for case in cases if len(case.words) > 3 and case.vowels]
+    return [
+        c
+        for c in cases
+        if len(c.words) > 3 and c.vowels and "-" not in str([w.label for w in c.words])
+    ]
 
 
 def _case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) -> Case:
@@ -80,10 +84,9 @@ def judge(case: Case, found: Alignment) -> Counter[str]:
     """A word is lost if an edge is far off, or if it is wrongly taken as spoken or as not."""
     counts = Counter(cases=1, faults=len(case.faults))
     doubts = [(doubt.start, doubt.end) for doubt in found.doubtful]
-    words = [word for word in found.words if word.text]
-    if len(words) != len(case.words):  # The aligner splits some words at a hyphen.
-        return Counter()
-    for true, word in zip(case.words, words, strict=True):
+    if len(found.words) != len(case.words):  # An aside was taken for the other kind.
+        return counts + Counter(lost=1, spoilt=1)
+    for true, word in zip(case.words, found.words, strict=True):
         was_said, has_place = true.end > true.start, word.end > word.start
         errors = np.abs([word.start - true.start, word.end - true.end]).round(6)
         if was_said:

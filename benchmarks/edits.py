@@ -107,6 +107,19 @@ class Editor:
         late = case.spliced(0, case.words[len(case.words) // 2].start, quiet)
         return replace(late, faults=[(0.0, 0.0)])
 
+    def spoken_aside(self, case: Case) -> Case:
+        start, end, label = case.words[place := self._rng.integers(len(case.words))]
+        words = [*case.words[:place], Interval(start, end, f"({label})"), *case.words[place + 1 :]]
+        return replace(case, words=words)
+
+    def unspoken_asides(self, case: Case) -> Case:
+        label = self._rng.choice(["A:", "B:", "Q:", "Ann:", "HOST:", "Speaker 2:", "0 46797", "3."])
+        note = self._rng.choice(["[laughs]", "(um)", "<unk>", "{cough}", "(pause)", "[?]", "[sic]"])
+        words = case.words.copy()
+        for place, form in ((self._gap(case), f"{note} {{}}"), (0, f"{label} {{}}")):
+            words[place] = words[place]._replace(label=form.replace("{}", words[place].label))
+        return replace(case, words=words)
+
     def held_vowel(self, case: Case) -> Case:
         start, end, _ = case.vowels[self._rng.integers(len(case.vowels))]
         start, end = start + (end - start) / 4, end - (end - start) / 4
@@ -257,6 +270,8 @@ KINDS: dict[str, Callable[[Editor, Case], Case]] = {
     "Another sentence's text": Editor.wrong_text,
     "Stops half-way": Editor.stops_early,
     "Starts half-way": Editor.starts_late,
+    "A spoken word in brackets": Editor.spoken_aside,
+    "A label and a note": Editor.unspoken_asides,
     "A pause of up to 3 s": Editor.pause,
     "A level change of 15 to 35 dB": Editor.level_change,
     "Hum": Editor.hum,

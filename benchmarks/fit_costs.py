@@ -17,7 +17,7 @@ from speech.search.graph import Costs
 from speech.text.lexicon import Lexicon
 
 _UNEDITED_SHARE = 8  # Most speech is right, so it has as many cases as this many other kinds.
-# No case has what these price, or enough of it: a transcriber's habits, or a whole passage.
+# No case has what these price: a transcriber's habits, or a whole passage.
 _NOT_FITTED = ("variant", "skip_passage")
 
 

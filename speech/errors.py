@@ -120,21 +120,27 @@ def respelling(spellings: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def explaining_os_errors() -> Iterator[None]:
+def explaining_os_errors(path: Path | None = None) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:  # The reader has left, which is no fault.
         raise
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
+        place = f"{path or error.filename}: " if path or error.filename else ""
         raise SpeechError(f"{place}{explain_os_error(error)}") from error
 
 
 def explain_os_error(error: OSError) -> str:
     """The cause and the fix."""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full_disk(error):
         return f"the disk is full ({error.strerror}). Make room on it."
+    if error.errno == errno.ENAMETOOLONG:
+        return "its name, or its result's, is too long. Give it a shorter one."
     return f"{error.strerror or error}. Check the path and its rights."
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,10 +1,11 @@
 """Finding and reading files as people keep them, and writing none that is seen half done."""
 
+import hashlib
 import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,19 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. `Path.expanduser` would raise on a mistyped `~name`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def is_file(path: Path) -> bool:
+    """`Path.is_file` would raise on a name that is too long."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
 def fresh_folder(parent: str) -> str:
@@ -70,7 +84,7 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
 def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has finished without error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    scratch = path.with_name(f".{short_digest(path.name)}.{uuid.uuid4().hex}.partial")
     try:
         yield scratch
         if durable:
@@ -81,10 +95,12 @@ def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Clear what a killed `atomic_path` left. Only for the folder's sole writer."""
+def remove_partial_files(folder: Path, names: Iterable[str] | None = None) -> None:
+    """Clear what a killed `atomic_path` left: for files of these `names`, or for any."""
+    digests = None if names is None else set(map(short_digest, names))
     for leftover in folder.rglob(".*.partial"):
-        leftover.unlink()
+        if digests is None or leftover.name.split(".")[1] in digests:
+            leftover.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,9 +13,12 @@ from praatio import textgrid
 
 from speech.audio.reading import read_audio
 from speech.errors import AlignmentError, SpeechError
+from speech.files import read_text
 from speech.text import english
 from speech.text.lexicon import Lexicon, save_guesses
+from speech.text.timed_lines import without_times
 from speech.text.timit import CLOSURE_OF
+from speech.text.tokens import tokenize
 from speech.text.transcripts import read_transcript
 
 
@@ -107,7 +110,7 @@ def test_missing_transcripts_and_words_are_reported(speech, trained_run, unheard
     error = speech("align", trained_run, ".", "--out", "out", fails=True).err
     assert "1 words are not in the dictionary" in error and "Put bare.txt or bare.lab" in error
     assert "good.txt fits it badly" in error
-    written = sorted(path.name for path in Path("out").iterdir())
+    written = sorted(path.name for path in Path("out").glob("[!.]*"))
     assert written == ["good.TextGrid", "guessed_words.dict", "odd.TextGrid", "summary.csv"]
     Path("out/guessed_words.dict").write_text("zzyx B IY1")
     options = ["--out", "out", "--dictionary", "out/guessed_words.dict", "--phones", "39"]
@@ -119,7 +122,7 @@ def test_aligned_phones_can_be_ipa_or_folded(speech, trained_run, unheard, dicti
     def align(*options, fails=False):
         arguments = ["--dictionary", dictionary, "--format", "json", "--out", "out", *options]
         output = speech("align", trained_run, unheard[0].audio, *arguments, fails=fails)
-        return output.err if fails else json.loads(next(Path("out").iterdir()).read_bytes())
+        return output.err if fails else json.loads(next(Path("out").glob("*.json")).read_bytes())
 
     own = align()
     for name, convert in (("ipa", to_ipa), ("39", lambda phone: fold(phone, 39))):
@@ -242,8 +245,10 @@ def test_without_cmudict_a_file_still_works(monkeypatch):
 )
 def test_transcripts_as_people_write_them(content, words):
     Path("a.lab").write_bytes(content)
-    found = Lexicon().pronounce(read_transcript(Path("a.lab"), "words"))
-    assert [word for word, _ in found] == words.split()
+    found = tokenize(read_transcript(Path("a.lab"), "words"), Lexicon(), TIMIT)
+    assert [token.word for token in found if not token.aside] == words.split()
+    trained_on = Lexicon().pronounce(without_times(read_text(Path("a.lab")), "words"))
+    assert [word for word, _ in trained_on] == words.split()
 
 
 def test_a_leading_apostrophe_may_belong_to_the_word():

@@ -94,7 +94,7 @@ def test_align_writes_the_page_beside_its_result(speech, trained_run, unheard, m
         f"{w['text']}: {w['start']:.3f} to {w['end']:.3f} s" in text for w in words
     )
 
-    monkeypatch.setattr(tasks, "_MAX_PAGE_MINUTES", 0)
+    monkeypatch.setattr(tasks, "MAX_PAGE_SECONDS", 0)
     assert "has no page" in speech("align", trained_run, audio, "--out", "b", "--report").err
     assert any(Path("b").glob("*.TextGrid")) and not any(Path("b").glob("*.html"))
 

@@ -11,7 +11,6 @@ from conftest import TIMIT, to_ipa
 from praatio import textgrid
 
 from speech.text.lexicon import Lexicon
-from speech.text.notes import as_written
 from speech.text.transcripts import read_transcript
 
 
@@ -61,6 +60,16 @@ def test_a_whole_passage_may_be_unspoken(recognizer, unheard, dictionary):
         samples, " ".join(texts[:5] + extra + texts[5:]), 16000, dictionary=dictionary
     )
     assert_in_place([word for word in found.words if word.score], middles(said, spans))
+
+
+@pytest.mark.parametrize("before", [0, 400, 900])
+def test_a_chapter_is_found_in_a_book(recognizer, unheard, dictionary, before):
+    rng, words = np.random.default_rng(before), " ".join(map(layouts.text_of, unheard)).split()
+    (samples, spans), book = layouts.joined(unheard * 2), rng.choice(words, 900).tolist()
+    found = recognizer.align(
+        samples, " ".join(book[:before] + words * 2 + book[before:]), 16000, dictionary=dictionary
+    )
+    assert_in_place(found.words[before:][: 2 * len(words)], middles(unheard * 2, spans))
 
 
 def test_words_that_were_never_said_are_flagged_in_every_format(
@@ -127,9 +136,8 @@ def test_a_sound_before_the_speech_attracts_no_word(recognizer, unheard, diction
         ("Th- the well-known", "Th- the well-known"),
     ],
 )
-def test_only_what_was_said_is_a_word(text, words):
-    found = [word for word, _ in Lexicon().pronounce(text)]
-    assert list(as_written(found, text)) == words.split()
+def test_training_takes_only_what_looks_spoken(text, words):
+    assert [word for word, _ in Lexicon().pronounce(text)] == words.lower().split()
 
 
 def test_a_cut_off_word_is_the_start_of_a_word():

@@ -51,6 +51,12 @@ class Levels:
         spans = (span for piece in even for span in self._without_pauses(*piece))
         return [span for span in spans if not self._is_room_noise(*span)]
 
+    def loudness(self, start: int, end: int) -> np.ndarray:
+        """For each frame, from 0 at these frames' background to 1 at the level of their speech."""
+        background = np.percentile(self.decibels[start:end].clip(min=-200), 5)
+        reach = np.clip(self._level(start, end) - background, 20, None)
+        return ((self.decibels[start:end] - background) / reach).clip(0, 1)
+
     def _level(self, start: int, end: int) -> float:
         """The speech's, as `features.extractor.speech_level` has it."""
         ranked = np.sort(self.decibels[start:end].clip(min=-200))[::-1]

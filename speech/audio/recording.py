@@ -13,7 +13,7 @@ from speech.files import user_path
 
 Audio = os.PathLike[str] | BinaryIO | ArrayLike | tuple[Any, float]
 
-_TWO_TALKERS = (
+TWO_TALKERS = (
     "its channels seem to hold different talkers, and they were mixed. Choose one with `channel=1`."
 )
 
@@ -49,7 +49,7 @@ class Recording:
             self._source = resample(to_mono(samples, self.name, self._channel), rate)
             self.duration = len(samples) / rate
         if channel is None and samples.shape[1] > 1 and holds_two_talkers(samples):
-            self.warnings.append(_TWO_TALKERS)
+            self.warnings.append(TWO_TALKERS)
 
     def _open(self, file: AudioFile) -> np.ndarray:
         """Returns samples to judge its channels by."""

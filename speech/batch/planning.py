@@ -1,23 +1,21 @@
-"""Which recordings a command was given, and the file that each one's result goes to."""
+"""Which recordings a command was given, and what each one's result is named."""
 
 import contextlib
-import functools
 import itertools
 import logging
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
 from speech.batch.utterances import is_kaldi, kaldi_utterances
-from speech.corpora.formats.timit_tree import corpus_around
-from speech.corpora.sources import refuse_writing_into
 from speech.corpora.utterance import Utterance
-from speech.errors import SpeechError, require
-from speech.files import walk
+from speech.errors import SpeechError
+from speech.files import is_folder, walk
 from speech.inference.writers.lines import ctm_name
 
 _COMPANIONS = ".txt .lab .phn .wrd .textgrid .srt .vtt .dict .html summary.csv".split()
@@ -32,7 +30,13 @@ class Job:
     plain_name: str  # unique too, and of only the characters that CTM allows
     utterances: Sequence[Utterance] = ()  # if a Kaldi directory lists them
     channel: int | None = None
-    transcript: Path | None = None
+    transcripts: Sequence[Path] = ()  # The first is used.
+    report: bool = False  # Whether it gets a page,
+    only_page: bool = False  # and whether its result is there already.
+
+    @property
+    def aligns(self) -> bool:
+        return bool(self.transcripts or self.utterances)
 
 
 def recordings_in(folder: Path) -> list[Path]:
@@ -40,12 +44,12 @@ def recordings_in(folder: Path) -> list[Path]:
     return [path for path in found if path.suffix.lower() in AUDIO_SUFFIXES]
 
 
-def plan_jobs(arguments: Sequence[Path], channel: int | str | None) -> list[Job]:
+def plan_jobs(arguments: Sequence[Path], channel: int | str | None, aligning: bool) -> list[Job]:
     """A folder's tree is mirrored. A folder with no audio stays a job, which will fail by name."""
     wanted, listed = dict[Path, tuple[Path, Path]](), dict[Path, list[Utterance]]()
     for argument in arguments:
-        listed |= (own := kaldi_utterances(argument) if is_kaldi(argument) else {})
-        inside = recordings_in(argument) if argument.is_dir() and not own else []
+        listed |= (own := kaldi_utterances(argument, aligning) if is_kaldi(argument) else {})
+        inside = recordings_in(argument) if is_folder(argument) and not own else []
         for audio in own or inside or [argument]:
             relative = audio.relative_to(argument) if inside else Path(audio.name)
             wanted.setdefault(audio.parent.resolve() / audio.name, (audio, relative))
@@ -70,7 +74,8 @@ def plan_jobs(arguments: Sequence[Path], channel: int | str | None) -> list[Job]
                     break
     plain = _plain_names(list(names.values()))
     jobs = [Job(a, names[k], plain[names[k]], listed.get(a, ())) for k, (a, _) in wanted.items()]
-    return _for_channels(jobs, channel)
+    taken = {job.name.casefold() for job in jobs}
+    return [own for job in jobs for own in _for_channels(job, channel, aligning, taken)]
 
 
 def _plain_names(names: Sequence[str]) -> dict[str, str]:
@@ -84,21 +89,24 @@ def _plain_names(names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _for_channels(jobs: Sequence[Job], channel: int | str | None) -> list[Job]:
-    """`each` makes a job of every channel, with a name such as a-ch2."""
-    if not isinstance(channel, str):
-        return [replace(job, channel=channel) for job in jobs]
-    taken, split = {job.name.casefold() for job in jobs}, []
-    for job in jobs:
-        count = 1
+def _for_channels(
+    job: Job, channel: int | str | None, aligning: bool, taken: set[str]
+) -> Iterator[Job]:
+    """`each` makes a job of every channel, with a name such as a-ch2. A Kaldi directory's hold."""
+    listed = sorted({u.channel + 1 for u in job.utterances if u.channel is not None})
+    numbers: Sequence[Any] = [channel]
+    if listed and (isinstance(channel, str) or (channel is None and not aligning)):
+        numbers = listed
+    elif isinstance(channel, str):
+        numbers = [1]
         with contextlib.suppress(SpeechError):  # It fails again, by name, in its turn.
-            count = AudioFile(job.audio).channels
-        for number in range(1, count + 1):
-            name = f"{job.name}-ch{number}" if count > 1 else job.name
-            while count > 1 and name.casefold() in taken:
-                name += "_"
-            split.append(replace(job, name=name, channel=number))
-    return split
+            numbers = range(1, AudioFile(job.audio).channels + 1)
+    for number in numbers:
+        name = f"{job.name}-ch{number}" if len(numbers) > 1 else job.name
+        while len(numbers) > 1 and name.casefold() in taken:
+            name += "_"
+        own = [u for u in job.utterances if number not in listed or u.channel in (None, number - 1)]
+        yield replace(job, name=name, channel=number, utterances=own if aligning else ())
 
 
 def passed_over(arguments: Sequence[Path]) -> list[Path]:
@@ -106,7 +114,7 @@ def passed_over(arguments: Sequence[Path]) -> list[Path]:
     folders = (
         entry
         for argument in arguments
-        if argument.is_dir() and not is_kaldi(argument)
+        if is_folder(argument) and not is_kaldi(argument)
         for entry in walk(argument)
     )
     usual = (*AUDIO_SUFFIXES, *_COMPANIONS)
@@ -116,45 +124,3 @@ def passed_over(arguments: Sequence[Path]) -> list[Path]:
         for name in names
         if not name.lower().endswith(usual)
     ]
-
-
-class OutputFolder:
-    """Hands out target paths, none of which is an input or a file that lies beside a recording."""
-
-    def __init__(self, folder: Path, jobs: Sequence[Job], other_inputs: Iterable[Path]) -> None:
-        require(not folder.is_file(), f"{folder}: a file. `out` takes a folder.")
-        self.path = folder
-        self._inputs = {path.resolve() for path in (*other_inputs, *(job.audio for job in jobs))}
-        recordings = [job.audio for job in jobs if job.audio.is_file()]
-        self._audio_folders = {
-            place
-            for audio in recordings
-            for place in (audio.parent.resolve(), audio.resolve().parent)
-        }
-        nearby = {*self._audio_folders, *([folder.resolve()] if folder.is_dir() else [])}
-        self._corpora = {tree.root: tree for place in nearby if (tree := corpus_around(place))}
-        self._holds_audio = functools.cache(_holds_audio)
-        self._check_corpora(folder)
-
-    def target(self, job: Job, suffix: str) -> Path:
-        path = self.path / f"{job.name}{suffix}"
-        self._check_corpora(path.parent)
-        parent = path.parent.resolve()
-        beside_audio = path.exists() and (
-            parent in self._audio_folders or self._holds_audio(parent)
-        )
-        is_transcript = job.transcript and path.resolve() == job.transcript.resolve()
-        if beside_audio or is_transcript or path.resolve() in self._inputs:
-            raise SpeechError(
-                f"its result would overwrite {path}, which is an input or lies beside a recording. "
-                "Choose another `out`, or remove that file."
-            )
-        return path
-
-    def _check_corpora(self, folder: Path) -> None:
-        for tree in self._corpora.values():
-            refuse_writing_into(tree, folder, "out")
-
-
-def _holds_audio(folder: Path) -> bool:
-    return any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.iterdir())

@@ -1,24 +1,23 @@
 """Working through many recordings, and saving what becomes of each."""
 
 import logging
-from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from speech.batch.planning import Job, OutputFolder, passed_over, plan_jobs
+from speech.batch.output import OutputFolder
+from speech.batch.planning import Job, passed_over, plan_jobs
 from speech.batch.summary import (
     FAILED,
     PASSED_OVER,
-    SKIPPED,
     SummaryRow,
     summary_row,
     write_summary,
 )
 from speech.batch.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
 from speech.batch.workers import in_processes
-from speech.errors import SpeechError, explaining_os_errors, listing, require
-from speech.files import user_path, write_text
+from speech.errors import SpeechError, explaining_os_errors, is_full_disk, listing, require
+from speech.files import user_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.writers import FORMATS
 from speech.text.lexicon import save_guesses
@@ -48,36 +47,35 @@ class Batch:
         require(bool(out) or not skip_existing, "`skip_existing` needs `out=DIR`.")
         self._task, self._model, self._source, self._processes = task, model, source, jobs
         self._paths = [*map(user_path, [paths] if isinstance(paths, str | Path) else paths)]
-        self._jobs, self._skip_existing = plan_jobs(self._paths, channel), skip_existing
-        self._suffix = ".npz" if isinstance(task, Posteriorgrams) else FORMATS[format][0]
+        self._jobs = plan_jobs(self._paths, channel, isinstance(task, Aligning))
+        self._skip_existing = skip_existing
+        suffix = ".npz" if isinstance(task, Posteriorgrams) else FORMATS[format][0]
         lexicon = task.lexicon if isinstance(task, Aligning) else None
         inputs = filter(None, [source and user_path(source.path), lexicon and lexicon.file])
-        self._folder = OutputFolder(user_path(out), self._jobs, inputs) if out else None
+        self._folder = OutputFolder(user_path(out), suffix, self._jobs, inputs) if out else None
 
     def __len__(self) -> int:
         return len(self._jobs)
 
     def __iter__(self) -> Iterator[FileResult]:
         planned, rows, guesses = [*map(self._plan, self._jobs)], [], {}
+        if self._folder:
+            self._folder.remove_leftovers(self._jobs)
         with closing(self._work([job for job in planned if isinstance(job, Job)])) as results:
-            for job in planned:
-                result = self._save(job, next(results)) if isinstance(job, Job) else job
-                rows.append(summary_row(result))
-                guesses |= getattr(result.value, "guessed", {})
+            for job, plan in zip(self._jobs, planned, strict=True):
+                result = self._save(plan, next(results)) if isinstance(plan, Job) else plan
+                rows.append(row := summary_row(result))
+                if self._folder and result.path and (record := self._folder.record(job)):
+                    rows[-1] = SummaryRow(*record.row)._replace(audio=row.audio, result=row.result)
+                    guesses |= record.guessed
                 yield result
-        self._sum_up(rows, guesses)
+        self._sum_up(rows, guesses, sum(not isinstance(p, Job) and not p.error for p in planned))
 
     def _plan(self, job: Job) -> Job | FileResult:
         """A result, if there is no work to do."""
         try:
-            done = self._folder and self._folder.path / f"{job.name}{self._suffix}"
-            if self._skip_existing and done and done.is_file():
-                return FileResult(job.audio, job.channel, path=done)
             job = self._task.prepare(job)
-            if self._folder:
-                for suffix in [self._suffix, *[".html"] * getattr(self._task, "report", False)]:
-                    self._folder.target(job, suffix)
-            return job
+            return self._folder.plan(job, self._skip_existing) if self._folder else job
         except (SpeechError, OSError) as error:
             return failure(job, error)
 
@@ -88,24 +86,26 @@ class Batch:
 
     def _save(self, job: Job, result: FileResult) -> FileResult:
         if self._folder and not result.error:
-            result.path = self._folder.path / f"{job.name}{self._suffix}"
-            with explaining_os_errors():
-                result.value.save(result.path)
-                if result.page:
-                    write_text(result.path.with_suffix(".html"), result.page)
+            try:
+                with explaining_os_errors(self._folder.path):
+                    self._folder.save(job, result)
+            except SpeechError as error:
+                if is_full_disk(error.__cause__):
+                    raise SpeechError(f"{error} Then go on with `skip_existing`.") from error
+                return failure(job, SpeechError(f"its result cannot be written to {error}"))
         return result
 
-    def _sum_up(self, rows: list[SummaryRow], guesses: dict[str, str]) -> None:
+    def _sum_up(self, rows: list[SummaryRow], guesses: dict[str, str], skipped: int) -> None:
         if others := passed_over(self._paths):
             message = "Passed over %d files whose names are not a recording's: %s"
             logger.warning(message, len(others), listing(others))
         if self._folder is None:
             return
-        folder, counts = self._folder.path, Counter(row.outcome for row in rows)
-        if written := len(rows) - counts[FAILED] - counts[SKIPPED]:
+        folder = self._folder.path
+        if written := sum(row.outcome != FAILED for row in rows) - skipped:
             logger.info("Wrote %d of %d files to %s", written, len(rows), folder)
-        if counts[SKIPPED]:
-            logger.info("Skipped %d recordings that have a result already", counts[SKIPPED])
+        if skipped:
+            logger.info("Skipped %d recordings that have a result already", skipped)
         if path := save_guesses({word: own.split() for word, own in guesses.items()}, folder):
             message = "%d words are not in the dictionary: %s. Correct %s, and give it as %s."
             logger.warning(message, len(guesses), listing([*guesses]), path, "`dictionary`")

@@ -1,5 +1,6 @@
 """What is done with each of many recordings."""
 
+import tempfile
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import Any
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.batch.planning import Job
-from speech.batch.utterances import align_each, textgrid_utterances
+from speech.batch.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.corpora.utterance import Utterance
-from speech.errors import AlignmentError, AudioError, SpeechError, explain_os_error
+from speech.errors import AlignmentError, AudioError, SpeechError, explain_os_error, is_full_disk
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.results import Alignment
@@ -18,9 +19,9 @@ from speech.inference.transcription import posteriorgram, transcribe
 from speech.inference.windows import Windows
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
-from speech.text.transcripts import find_transcript, read_transcript
+from speech.text.transcripts import find_transcripts, is_alignment, read_transcript
 
-_MAX_PAGE_MINUTES = 10
+MAX_PAGE_SECONDS = 600
 
 
 @dataclass
@@ -63,6 +64,10 @@ class Task:
             recording = Recording(job.audio, channel=job.channel)
             result.value = self.run(Windows(model, recording, self.cleaning), job, result)
         except (SpeechError, OSError) as error:
+            if isinstance(error, OSError) and is_full_disk(
+                error
+            ):  # Only temporary files are written.
+                raise SpeechError(f"{tempfile.gettempdir()}: {explain_os_error(error)}") from error
             return failure(job, error)
         result.warnings[:0] = result.value.warnings
         return result
@@ -90,24 +95,32 @@ class Aligning(Task):
         return "words" if self.lexicon else "phones"
 
     def prepare(self, job: Job) -> Job:
-        if super().prepare(job).utterances:
+        if (job := replace(super().prepare(job), report=self.report)).utterances:
             return job
-        return replace(job, transcript=find_transcript(job.audio, self.kind, job.channel))
+        return replace(job, transcripts=find_transcripts(job.audio, self.kind, job.channel))
 
     def run(self, windows: Windows, job: Job, result: FileResult) -> Any:
-        transcript, utterances = job.transcript, job.utterances
+        transcript, utterances = next(iter(job.transcripts), None), job.utterances
         if transcript and transcript.suffix.lower() == ".textgrid":
             utterances = textgrid_utterances(job.audio, transcript, self.kind)
+            if transcript.stem.lower() == job.audio.stem.lower():  # It is not one channel's own.
+                utterances = on_their_channels(utterances, windows.recording)
+        if transcript and transcript.suffix.lower() in (".srt", ".vtt"):
+            result.warnings += [
+                f"{transcript.name} is its transcript, and not {other.name}, which is an alignment."
+                for other in job.transcripts[1:]
+                if is_alignment(other)
+            ]
         if transcript and not utterances:
             found = self._align(windows, read_transcript(transcript, self.kind, job.audio.stem))
         else:
             found = align_each(utterances, partial(self._align_span, windows), windows.recording)
         found = replace(found, name=job.plain_name)
         result.warnings += _to_check(found, transcript.name if transcript else "its transcript")
-        if self.report and found.duration > 60 * _MAX_PAGE_MINUTES:
-            too_long = f"has no page, as it lasts over {_MAX_PAGE_MINUTES} minutes."
+        if job.report and found.duration > MAX_PAGE_SECONDS:
+            too_long = f"has no page, as it lasts over {MAX_PAGE_SECONDS // 60} minutes."
             result.warnings.append(f"{too_long} Open its result in Praat.")
-        elif self.report:
+        elif job.report:
             from speech.inference.writers.page import as_page  # Few runs need its libraries.
 
             result.page = as_page(found, windows.recording)

@@ -1,6 +1,5 @@
 """Aligning a recording whose transcript is in utterances: a TextGrid's, or a Kaldi directory's."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -8,16 +7,20 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
-from speech.audio.recording import Recording
+import numpy as np
+
+from speech.audio.reading import AudioFile
+from speech.audio.recording import TWO_TALKERS, Recording
 from speech.corpora.file_index import FileIndex
 from speech.corpora.formats.folder import textgrid_parts
 from speech.corpora.formats.kaldi import read_kaldi
 from speech.corpora.reading import Reading
 from speech.corpora.settings import DataSettings
-from speech.corpora.utterance import Utterance
-from speech.errors import AlignmentError, CorpusError
-from speech.inference.results import Alignment, Doubt, Segment, Word
-from speech.text.notes import without_notes
+from speech.corpora.utterance import Utterance, evenly_chosen
+from speech.errors import AlignmentError, AudioError, CorpusError
+from speech.files import is_folder
+from speech.inference.results import Alignment, Doubt, Ignored, Segment, Word
+from speech.text.asides import PUNCTUATION
 
 Timed = TypeVar("Timed", bound=Segment | Word | Doubt)
 
@@ -27,12 +30,12 @@ def _reading(folder: Path) -> Reading:
 
 
 def is_kaldi(folder: Path) -> bool:
-    return any(folder.glob("wav.scp")) or any(folder.glob("*/wav.scp"))
+    return is_folder(folder) and any(any(folder.glob(own)) for own in ("wav.scp", "*/wav.scp"))
 
 
-def kaldi_utterances(folder: Path) -> dict[Path, list[Utterance]]:
+def kaldi_utterances(folder: Path, needs_text: bool) -> dict[Path, list[Utterance]]:
     reading, by_recording = _reading(folder.resolve()), defaultdict(list)
-    for utterance in read_kaldi(reading):
+    for utterance in read_kaldi(reading, needs_text):
         by_recording[utterance.audio].append(utterance)
     if reading.findings.problems:
         raise CorpusError("\n".join(reading.findings.problems[:20]))
@@ -45,39 +48,71 @@ def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utteranc
     return textgrid_parts(whole, textgrid, reading, prefer_words=kind == "words")
 
 
+def on_their_channels(utterances: list[Utterance], recording: Recording) -> list[Utterance]:
+    """If there is a channel for each speaker, each gets the one that is loudest in her turns."""
+    speakers, file = [*dict.fromkeys(u.speaker for u in utterances)], AudioFile(utterances[0].audio)
+    is_mixed = recording.channel is None and TWO_TALKERS not in recording.warnings
+    if is_mixed or not 1 < len(speakers) == file.channels:
+        return utterances
+
+    from scipy.optimize import linear_sum_assignment  # It takes half a second to import.
+
+    def loudness(speaker: str, channel: int) -> float:
+        own = evenly_chosen([u for u in utterances if u.speaker == speaker], most=20)
+        return np.log(sum(np.square(file.span(u.start, u.end, channel)).sum() for u in own) + 1e-9)
+
+    levels = [
+        [loudness(speaker, channel) for channel in range(file.channels)] for speaker in speakers
+    ]
+    channels = dict(
+        zip(speakers, linear_sum_assignment(levels, maximize=True)[1].tolist(), strict=True)
+    )
+    own = (replace(utterance, channel=channels[utterance.speaker]) for utterance in utterances)
+    return [u for u in own if recording.channel in (None, channels[u.speaker] + 1)]
+
+
 def align_each(
     utterances: Sequence[Utterance], align: Callable[[Utterance], Alignment], recording: Recording
 ) -> Alignment:
     """Each speaker's words and phones, in the recording's own time."""
-    duration, channel = recording.duration, recording.channel
-    if channel:
-        utterances = [replace(utterance, channel=channel - 1) for utterance in utterances]
+    duration, channel, faults = recording.duration, recording.channel, []
     parts: dict[str, list[Alignment]] = defaultdict(list)
     done: dict[str, float] = defaultdict(float)
-    for utterance in sorted(utterances, key=lambda u: u.start):
-        if utterance.words and not re.search(r"\w", without_notes(utterance.words)):
-            continue  # It is only a note, such as [laughter].
+    for utterance in sorted(utterances, key=attrgetter("start")):
+        if channel and utterance.channel is None:
+            utterance = replace(utterance, channel=channel - 1)
         try:
             own = align(utterance)
-        except AlignmentError as error:
-            raise AlignmentError(f"at {utterance.start:.2f} s, {error}") from error
+        except (AlignmentError, AudioError) as error:
+            cause = str(error).removeprefix("The array: ")
+            faults.append(f"at {utterance.start:.2f} s, {cause}")
+            own = _left_unaligned(utterance, cause, duration)
+        if own.ignored and not own.words:  # It is only a note, such as [laughter].
+            own = Alignment(words=[], phones=[], duration=0, ignored=own.ignored)
         limits = utterance.start, done[utterance.speaker], duration
         phones = [phone for phone in _moved(own.phones, *limits) if phone.end > phone.start]
-        words, doubts = (
-            _moved(own.words, *limits),
-            _moved(own.doubtful, utterance.start, 0, duration),
-        )
-        own = replace(own, words=words, phones=phones, doubtful=doubts, duration=duration)
+        doubts = _moved(own.doubtful, utterance.start, 0, duration)
+        own = replace(own, words=_moved(own.words, *limits), phones=phones, doubtful=doubts)
         parts[utterance.speaker].append(own)
         done[utterance.speaker] = phones[-1].end if phones else done[utterance.speaker]
-    if not parts:
-        raise AlignmentError("the transcript is empty. Write in it what is said.")
-    speakers = {speaker: _together(own) for speaker, own in parts.items()}
-    whole = _together(speakers.values())
-    warnings = [*dict.fromkeys([*recording.warnings, *whole.warnings])]
-    return replace(
-        whole, speakers=speakers, warnings=warnings, audio=recording.name, channel=channel
-    )
+    if len(faults) == len(utterances):
+        raise AlignmentError(faults[0])
+    speakers = {speaker: _together(own, duration) for speaker, own in parts.items()}
+    whole = _together(speakers.values(), duration)
+    warnings = dict.fromkeys([*recording.warnings, *whole.warnings])
+    if all(utterance.channel is not None for utterance in utterances):
+        warnings.pop(TWO_TALKERS, None)
+    whole = replace(whole, audio=recording.name, channel=channel)
+    return replace(whole, speakers=speakers, warnings=[*warnings])
+
+
+def _left_unaligned(utterance: Utterance, cause: str, duration: float) -> Alignment:
+    length, text = (utterance.end or duration) - utterance.start, utterance.words or ""
+    if utterance.words is not None and not any(map(str.isalnum, text)):
+        return Alignment(words=[], phones=[], duration=length, ignored=[Ignored(text, PUNCTUATION)])
+    words = [Word(own.lower(), 0, 0, 0, 0, own) for own in text.split()]
+    doubt = Doubt(0, length, f"not aligned: {cause}")
+    return Alignment(words=words, phones=[], duration=length, doubtful=[doubt])
 
 
 def _moved(items: list[Timed], offset: float, earliest: float, latest: float) -> list[Timed]:
@@ -89,11 +124,12 @@ def _moved(items: list[Timed], offset: float, earliest: float, latest: float) ->
     return [replace(item, start=move(item.start), end=move(item.end)) for item in items]
 
 
-def _together(parts: Collection[Alignment]) -> Alignment:
+def _together(parts: Collection[Alignment], duration: float) -> Alignment:
     return Alignment(
         words=sorted((word for own in parts for word in own.words), key=attrgetter("start")),
         phones=sorted((phone for own in parts for phone in own.phones), key=attrgetter("start")),
-        duration=max(own.duration for own in parts),
+        duration=duration,
+        ignored=[aside for own in parts for aside in own.ignored],
         mismatch=max(own.mismatch for own in parts),
         fits_badly=any(own.fits_badly for own in parts),
         guessed={word: phones for own in parts for word, phones in own.guessed.items()},

@@ -45,6 +45,14 @@ class Doubt:
     reason: str
 
 
+@dataclass(frozen=True)
+class Ignored:
+    """Text that looked like no speech, and that the audio does not hold."""
+
+    text: str
+    reason: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Annotation:
     """Timed phones, and all that an output format says of their recording."""
@@ -60,8 +68,8 @@ class Annotation:
         """The suffix picks the format: .TextGrid, .json, .csv, .ctm, .phn or .txt."""
         from speech.inference.writers import writer_for  # They import this module.
 
-        with explaining_os_errors():
-            write_text(user_path(path), writer_for(Path(path))(self))
+        with explaining_os_errors(path := user_path(path)):
+            write_text(path, writer_for(path)(self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +81,7 @@ class Alignment(Annotation):
     fits_badly: bool = False
     guessed: dict[str, str] = field(default_factory=dict)  # words that the dictionary lacks
     doubtful: list[Doubt] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
     speakers: dict[str, "Alignment"] = field(default_factory=dict)  # the same, by speaker
 
 
@@ -95,7 +104,8 @@ class Posteriorgram(_PosteriorgramArrays):
 
     def save(self, path: str | Path) -> None:
         """As a NumPy archive."""
-        with atomic_path(user_path(path)) as scratch, scratch.open("wb") as file:
+        path = user_path(path)
+        with explaining_os_errors(path), atomic_path(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **self._asdict())
 
 

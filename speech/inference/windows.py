@@ -31,6 +31,7 @@ class Window:
     owned: slice
     log_probs: np.ndarray
     spans: list[slice]
+    loudness: np.ndarray
 
 
 class Windows:
@@ -61,12 +62,14 @@ class Windows:
             "warnings": [*recording.warnings, *[_NARROW_BAND] * is_narrow],
         }
 
-    def _score(self, samples: np.ndarray) -> tuple[np.ndarray, list[slice]]:
+    def _score(self, samples: np.ndarray) -> tuple[np.ndarray, list[slice], np.ndarray]:
         model, hop, wideband = self.model, self.model.grid.hop, None
         samples = without_hum(without_clicks(samples)) if self.cleaning else samples
         frames, spans = model.frame_count(len(samples)), list[slice]()
         log_probs = np.tile(model.head.silence(), (frames, 1))
-        for start, end in Levels(samples, hop).speech_spans():
+        levels, loudness = Levels(samples, hop), np.zeros(frames + len(samples) // hop, np.float32)
+        for start, end in levels.speech_spans():
+            loudness[start:end] = levels.loudness(start, end)
             piece = samples[start * hop : end * hop]
             own = model.score(without_offset(piece) if self.cleaning else piece)
             own = own[: max(frames - start, 0)]
@@ -80,4 +83,4 @@ class Windows:
         if not np.isfinite(log_probs).all():
             raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")
         self._bands.append(wideband)
-        return log_probs, spans
+        return log_probs, spans, loudness[:frames]

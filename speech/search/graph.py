@@ -1,7 +1,8 @@
 """Every way that a transcript may be spoken, as one graph.
 
 Between two tokens there may be a pause or a gap, which holds any sound that the transcript lacks.
-A token is one of its readings, or is skipped. Phones may last any time.
+A token is one of its readings, or is skipped. An aside may be passed by for nothing.
+Phones may last any time.
 """
 
 import math
@@ -23,23 +24,27 @@ class Costs:
     """In nats, at 100 frames a second. `python -m benchmarks.fit_costs` fits them."""
 
     variant: float = 1.0  # A transcriber's habit, such as a flap.
-    other_pronunciation: float = 0.0  # Any but a word's first.
+    other_reading: float = 1.0  # Any reading or pronunciation but the first.
+    aside: float = 12.0  # What looks like a note, a label or a time was spoken.
     pause: float = 4.0
     pause_frame: float = 0.1  # A long pause is better taken as a gap.
     gap: float = 30.0
+    edge_gap: float = 15.0  # One before the first token, or after the last.
     gap_phone: float = 8.0  # What a gap holds is recognised freely, at this much for each phone
     gap_frame: float = 0.5  # and this much for each frame that is not silent.
     skip: float = 35.0  # Tokens in a row that were not spoken,
     skip_token: float = 5.0  # and each of them, unless they begin or end the transcript.
     skip_passage: float = 100.0  # Any number of them.
     worst_frame: float = 8.0  # No frame counts more than this against a phone.
+    sound_frames: float = 8.0  # However long a sound is held, it counts as this many at most.
+    loud_silence: float = 10.0  # For a frame of silence that is as loud as the speech.
     # A stretch is in doubt where the free loop leads by this, beyond so much for each frame.
     doubt: float = 40.0
     doubt_frame: float = 0.5
 
 
 # For a transcript that is taken at its word.
-STRICT = Costs(gap=math.inf, skip=math.inf, pause_frame=0.0)
+STRICT = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
 
 
 class Graph:
@@ -69,7 +74,7 @@ class Graph:
     def add_edge(self, after: Sequence[Arc]) -> list[Arc]:
         """What may come before the first token, or after the last."""
         silence = self.add(self.inventory.silence, after)
-        return [*after, *silence, *self.add(self.gap, after, cost=self.costs.gap)]
+        return [*after, *silence, *self.add(self.gap, after, cost=self.costs.edge_gap)]
 
     def add_between(self, after: Sequence[Arc]) -> list[Arc]:
         inventory, costs, ways = self.inventory, self.costs, list(after)
@@ -80,21 +85,26 @@ class Graph:
 
     def add_token(self, token: Token, after: Sequence[Arc], place: int) -> list[Arc]:
         ways = []
-        for reading in token.readings:
-            ends = after
-            for word in reading:
-                costs = [0.0] + [self.costs.other_pronunciation] * len(word)
-                ends = [
+        for number, reading in enumerate(token.readings):
+            unbegun = self._priced(after, number)
+            begun: list[Arc] = []
+            for word in reading:  # One that may be left out has an empty pronunciation.
+                starts = [*unbegun, *begun, *self.add(self.pause, begun, place, self.costs.pause)]
+                said = [
                     end
-                    for phones, cost in zip(word, costs, strict=False)
-                    for end in self._add_phones(phones, ends, place, cost)
+                    for other, phones in enumerate(filter(None, word))
+                    for end in self._add_phones(phones, self._priced(starts, other), place)
                 ]
-            ways += ends
+                unbegun, begun = (unbegun, said + begun) if () in word else ([], said)
+                if len(token.readings) > 1 or len(reading) > 1:  # It keeps the arcs few.
+                    begun = self.add(NO_SOUND, begun)
+            ways += begun
         return ways
 
-    def _add_phones(
-        self, phones: Pronunciation, ends: Sequence[Arc], place: int, cost: float
-    ) -> Sequence[Arc]:
+    def _priced(self, arcs: Sequence[Arc], choice: int) -> list[Arc]:
+        return [(unit, cost + self.costs.other_reading * bool(choice)) for unit, cost in arcs]
+
+    def _add_phones(self, phones: Pronunciation, ends: Sequence[Arc], place: int) -> Sequence[Arc]:
         inventory, habits = self.inventory, self.inventory.transcription
 
         def add(phone: str | None, after: Sequence[Arc], cost: float = 0.0) -> list[Arc]:
@@ -110,7 +120,7 @@ class Graph:
             usual, *others = habits.variants.get(stressed, habits.variants.get(phone, (phone,)))
             closure = habits.closures.get(phone)
             closed = [] if closure in phones[index - 1 : index] else add(closure, ends)
-            reached = add(usual, [*ends, *closed], 0.0 if index else cost)
+            reached = add(usual, [*ends, *closed])
             for other in others:
                 reached += add(other, ends, self.costs.variant)
             if phone in habits.unreleased:
@@ -127,19 +137,25 @@ def word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs) -> G
     graph, early_ends = Graph(inventory, costs), []
     skip: list[Arc] = []
     passage: list[Arc] = []
+    bypass: list[Arc] = []
     ends: list[Arc] = [(START, 0.0)]
     for place, token in enumerate(tokens):
         graph.first_units.append(len(graph.units))
         ends = graph.add_between(ends) if place else graph.add_edge(ends)
+        same_aside = bool(place and token.aside) and token.aside == tokens[place - 1].aside
+        if costs.skip < math.inf or token.aside or bypass:
+            ends = graph.add(NO_SOUND, [*ends, *skip, *passage, *bypass * (not same_aside)])
         if costs.skip < math.inf:
-            ends = graph.add(NO_SOUND, [*ends, *skip, *passage])
             ((here, _),) = ends
             skip = graph.add(NO_SOUND, [(here, costs.skip), *skip], cost=costs.skip_token)
             opening = costs.skip_passage if place else costs.skip
             passage = graph.add(NO_SOUND, [(here, opening), *passage])
             early_ends.append((here, costs.skip))
+        if not same_aside:
+            bypass = ends if token.aside else []
+            ends = [(unit, costs.aside) for unit, _ in bypass] or ends
         ends = graph.add_token(token, ends, place)
-    graph.finals = [*graph.add_edge(ends), *early_ends]
+    graph.finals = [*graph.add_edge([*ends, *bypass]), *early_ends]
     return graph
 
 

@@ -30,18 +30,19 @@ class Recognition(Protocol):
 
 
 def usual_phones(tokens: Sequence[Token], inventory: Inventory) -> tuple[ndarray, ndarray]:
-    """The classes of each token's first reading, without silences, and the token of each."""
-    variants, silence = inventory.transcription.variants, [inventory.scored_silence]
+    """The classes of the first readings, without silences and asides, and the token of each."""
+    variants = inventory.transcription.variants
 
     @functools.cache
     def class_of(phone: str) -> int | None:
         usual = variants.get(phone, variants.get(unstressed(phone), (phone,)))[0]
-        return None if inventory.scored([usual]) == silence else inventory.index(usual)
+        found = inventory.index(usual)
+        return None if found is None or inventory.is_silent[found] else found
 
     pairs = [
         (found, place)
         for place, token in enumerate(tokens)
-        for word in token.readings[0]
+        for word in ([] if token.aside or not token.readings else token.readings[0])
         for found in map(class_of, word[0])
         if found is not None
     ]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from speech.text.arpabet import from_ipa
 from speech.text.dictionary import Pronunciation
 
 _NUMBER = re.compile(r"([$£€]?)(\d{1,3}(?:,\d{3})+|\d{1,15})(\.\d{1,15})?(st|nd|rd|th|'?s|%)?")
+_ESPEAK_LOCK = threading.Lock()  # Its state is the whole process's.
 _CURRENCIES = {"$": "USD", "£": "GBP", "€": "EUR"}
 
 
@@ -86,5 +88,6 @@ def _espeak() -> Any:
 
 def guess(word: str) -> Pronunciation:
     """By eSpeak NG's rules, which also expand abbreviations. Empty if it makes no sound of it."""
-    symbols = _espeak().text_to_phonemes(word)
+    with _ESPEAK_LOCK:
+        symbols = _espeak().text_to_phonemes(word)
     return from_ipa(re.sub(r"\([a-z-]+\)", "", symbols))  # It notes a switch of language so.

@@ -69,6 +69,11 @@ class Inventory:
         return self.scored(self.pauses)[0]
 
     @cached_property
+    def is_silent(self) -> np.ndarray:
+        """For each class, whether it is scored as silence, as a stop's closure may be."""
+        return np.array([self.scored([phone]) == [self.scored_silence] for phone in self.phones])
+
+    @cached_property
     def scored_symbols(self) -> list[str]:
         """In the order of the scoring fold, which can so keep similar phones together."""
         listed = self.folds.get(self.scored_as, {})
@@ -87,8 +92,7 @@ class Symbols:
         self.of_class = [inventory.fold(phone, name) for phone in inventory.phones]
         self.silence = self.of_class[inventory.silence] or ""
         self.labels = sorted({symbol for symbol in self.of_class if symbol})
-        merges = [[symbol == label for label in self.labels] for symbol in self.of_class]
-        self.merges = np.array(merges, np.float32)
+        self.merges = np.equal.outer([own or "" for own in self.of_class], self.labels).astype("f")
 
     def merge(self, posteriors: np.ndarray) -> np.ndarray:
         """(frames, classes) -> (frames, labels). A deleted class's share goes to all the rest."""

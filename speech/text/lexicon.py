@@ -13,9 +13,8 @@ from speech.text import english
 from speech.text.arpabet import arpabet_of, is_arpabet
 from speech.text.dictionary import Pronunciation, read_dictionary
 from speech.text.inventory import Inventory
-from speech.text.notes import as_written, without_notes
+from speech.text.notes import without_notes
 from speech.text.phone_sets import NOISE, SILENCE, english_spelling
-from speech.text.tokens import Token
 
 GUESSES_FILE = "guessed_words.dict"
 
@@ -44,33 +43,42 @@ class Lexicon:
         self.file, self._foreign = file, foreign
         self.guesses: dict[str, Pronunciation] = {}
         self._chunks: dict[str, list[Entry]] = {}
-        self._spelt: dict[tuple[str, tuple[str, ...]], list[Pronunciation]] = {}
+        self._spelt: dict[tuple[tuple[str, ...], ...], list[Pronunciation]] = {}
         if file is None:
             english.cmudict()
 
     def pronounce(self, text: str) -> list[Entry]:
-        """Each word of `text`, in lower case and without its punctuation."""
+        """For training: each word in lower case, without what the text alone shows to be notes."""
         chunks, words = self._chunks, []
         for chunk in without_notes(text).lower().split():
             if chunk not in chunks:
-                chunks[chunk] = self._words_in(chunk)
+                chunks[chunk] = [(w, own or [self.guess(w)]) for w, own in self.words_in(chunk)]
             words += chunks[chunk]
         return words
 
     def pronounce_for(self, text: str, inventory: Inventory) -> list[Entry]:
         """The same, in a model's own phones."""
-        words = self.pronounce(text)
-        for word, found in words:
-            if (word, inventory.phones) not in self._spelt:
-                self._spelt[word, inventory.phones] = self._spell(word, found, inventory)
-        return [(word, self._spelt[word, inventory.phones]) for word, _ in words]
+        return [(word, self.spell(word, found, inventory)) for word, found in self.pronounce(text)]
 
-    def tokens(self, text: str, inventory: Inventory) -> list[Token]:
-        """For alignment, in which spoken noise stays that, whatever phones the model has."""
-        entries = zip(self.pronounce(text), self.pronounce_for(text, inventory), strict=True)
-        spelt = [raw if raw[1] == [(NOISE,)] else own for raw, own in entries]
-        texts = as_written([word for word, _ in spelt], text)
-        return [Token(w, [[found]], own) for (w, found), own in zip(spelt, texts, strict=True)]
+    def lists(self, word: str) -> bool:
+        """Whether the user's own file has it, with or without the punctuation around it."""
+        return word in self._own or _without_punctuation(word) in self._own
+
+    def say(self, phrase: str, inventory: Inventory) -> list[Pronunciation]:
+        """The pronunciations of words that the text does not hold, if the model can spell them."""
+        words = phrase.split()
+        found = self._find(phrase) if len(words) == 1 else []
+        try:
+            return self.spell(phrase, found or [sum(map(self._first, words), ())], inventory)
+        except AlignmentError:
+            return []
+
+    def spell(
+        self, word: str, found: list[Pronunciation], inventory: Inventory
+    ) -> list[Pronunciation]:
+        if (key := (inventory.phones, *found)) not in self._spelt:
+            self._spelt[key] = self._spell(word, found, inventory)
+        return self._spelt[key]
 
     def _spell(
         self, word: str, found: list[Pronunciation], inventory: Inventory
@@ -92,16 +100,19 @@ class Lexicon:
             "Give the word in the model's phones with `dictionary=FILE`."
         )
 
-    def _words_in(self, chunk: str) -> list[Entry]:
-        """An entry may hold punctuation, as and/or does, so the whole is tried before its parts."""
+    def words_in(self, chunk: str) -> list[Entry]:
+        """An entry may hold punctuation, as and/or does, so the whole is tried before its parts.
+
+        A word that is not known has no pronunciations.
+        """
         if (cut := _CUT_OFF.fullmatch(chunk)) and chunk not in self._own:
-            return [(f"{cut[1]}-", self._beginnings(cut[1]) or [self._guess(cut[1])])]
+            return [(f"{cut[1]}-", self._beginnings(cut[1]) or [self.guess(cut[1])])]
         words: list[Entry] = []
         whole = self._look_up(chunk)
         for token in [] if whole[1] else _SEPARATORS.split(chunk):
             word = self._look_up(token)
             words += [word] if word[1] else map(self._look_up, re.split(r"[-._]", token))
-        return [(word, found or [self._guess(word)]) for word, found in words or [whole] if word]
+        return [(word, found) for word, found in words or [whole] if word]
 
     def _beginnings(self, letters: str) -> list[Pronunciation]:
         """How the words that begin with these letters most often begin."""
@@ -137,9 +148,9 @@ class Lexicon:
         return [(*stem, *_possessive_ending(stem[-1])) for stem in stems]
 
     def _first(self, word: str) -> Pronunciation:
-        return next(iter(self._find(word)), None) or self._guess(word)
+        return next(iter(self._find(word)), None) or self.guess(word)
 
-    def _guess(self, word: str) -> Pronunciation:
+    def guess(self, word: str) -> Pronunciation:
         self.guesses[word] = (english.guess(word) if self.is_english else ()) or (NOISE,)
         return self.guesses[word]
 

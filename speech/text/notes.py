@@ -1,7 +1,6 @@
-"""What a transcript holds beside the words that were said: speakers' names, notes and markup."""
+"""Taking speakers' names, notes and markup out of a training transcript, by the text alone."""
 
 import re
-from collections.abc import Iterator, Sequence
 
 from speech.text.dictionary import plain_typography
 
@@ -10,12 +9,13 @@ _EVENT = (
     r"|clear|paus|cr(?=y|ie))(?:e|es|s|ed|ing|bing|ping|ter|y|ying|ies)?"
     r"|applause|inaudible|unintelligible|indistinct|unclear|crosstalk|silence|noise|music|static"
 )
+UNCLOSED_NOTE = rf"[\[{{<](?:{_EVENT})\b"
 _NOTE = re.compile(
     r"\[[^\[\]\n]*\]|\{[^{}\n]*\}"
     # Angle and round brackets are also put around words that were said.
     r"|<[^\s<>]+(?: [^\s<>]+)?>|<\w+(?: [\w-]+=[^<>\n]*)>"
     rf"|[(<*](?:\w+ ){{0,2}}(?:{_EVENT})(?: [\w:]+){{0,2}}[.!]?[)>*]"
-    rf"|[\[{{<](?:{_EVENT})\b",  # never closed
+    rf"|{UNCLOSED_NOTE}",
     re.IGNORECASE,
 )
 _LINE_LABEL = re.compile(
@@ -45,15 +45,3 @@ def _without_speakers(text: str) -> str:
 
     text = _LINE_LABEL.sub(without, text)
     return text if text.isupper() else _CAPITALS_LABEL.sub(" ", text)
-
-
-def as_written(words: Sequence[str], text: str) -> Iterator[str]:
-    """The words that were found in `text`, with the capitals that they have there."""
-    text, done = without_notes(text), 0
-    lower = "".join(letter.lower()[0] for letter in text)
-    for word in words:
-        if (start := lower.find(word, done)) < 0:
-            yield word
-        else:
-            done = start + len(word)
-            yield text[start:done]

@@ -1,10 +1,24 @@
-"""A transcript's tokens."""
+"""A transcript as tokens: each piece as it is written, with the ways in which it may be said."""
 
+import functools
+import re
+import unicodedata
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from speech.text.dictionary import Pronunciation
+from speech.errors import AlignmentError
+from speech.text.asides import PUNCTUATION, Aside, split_asides
+from speech.text.dictionary import Pronunciation, plain_typography
+from speech.text.inventory import Inventory
+from speech.text.lexicon import Lexicon
+from speech.text.phone_sets import NOISE
+from speech.text.spoken_forms import WHOLE, Form, is_roman, said_for, spelt_out, spoken_forms
 
 SpokenForm = list[list[Pronunciation]]  # words in a row, each with its pronunciations
+
+UNREADABLE: list[SpokenForm] = [[[(NOISE,)]]]
+_MOST_LETTERS = 1000  # without a space
+_TOO_LONG = re.compile(rf"(?<!\S)\S{{{_MOST_LETTERS + 1}}}")
 
 
 class Token(NamedTuple):
@@ -13,3 +27,100 @@ class Token(NamedTuple):
     word: str
     readings: list[SpokenForm]
     text: str = ""
+    punctuated: str = ""
+    guess: Pronunciation = ()  # for a word that the dictionary lacks
+    aside: Aside | None = None  # Its tokens may be left out together.
+
+
+def tokenize(text: str, lexicon: Lexicon, inventory: Inventory) -> list[Token]:
+    """Nothing of `text` is left out. The readings are in the inventory's phones."""
+    if found := _TOO_LONG.search(text):
+        raise AlignmentError(
+            f"the transcript has over {_MOST_LETTERS:,} characters without a space, from "
+            f"{found[0][:20]!r} on. Put spaces between its words."
+        )
+    # A space keeps 1½ from becoming eleven halves.
+    text = plain_typography(re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
+    tokens_in = functools.cache(_Reader(lexicon, inventory, text.isupper()).tokens_in)
+    tokens: list[Token] = []
+    for number, (piece, aside) in enumerate(split_asides(text)):
+        if aside and not aside.may_be_spoken:
+            tokens.append(Token(piece, [], aside=aside))
+            continue
+        for column, chunk in enumerate(piece.split()):
+            before = tokens[-1].word if tokens else ""
+            own = tokens_in(chunk, before if re.search(r"\d", before) else "")
+            if not aside and not re.search(r"[^\W_]|[&%+@]", chunk):
+                tokens += (
+                    t._replace(aside=Aside((-number, -column), chunk, PUNCTUATION)) for t in own
+                )
+            else:
+                tokens += (token._replace(aside=aside) for token in own) if aside else own
+    return tokens
+
+
+class _Reader(NamedTuple):
+    lexicon: Lexicon
+    inventory: Inventory
+    in_capitals: bool
+
+    def tokens_in(self, chunk: str, before: str) -> list[Token]:
+        """`chunk` has no space, and `before` is any number before it."""
+        spans, tokens = [*self._spans(chunk)] or [(0, len(chunk), [])], []
+        edges = [0, *(start for start, *_ in spans[1:]), len(chunk)]
+        for index, (start, end, known) in enumerate(spans):
+            text, joint = chunk[start:end], chunk[spans[index - 1][1] : start] if index else ""
+            readings, guess = self._readings(
+                text, known, chunk[:start].lower() if index else before
+            )
+            if joint and self.lexicon.is_english and (joint != "-" or text[0].isdigit()):
+                said = self._spelt([said_for(joint)]) if readings != UNREADABLE else []
+                readings = [said + reading for reading in readings]
+            own = chunk[edges[index] : edges[index + 1]]
+            tokens.append(Token(text.lower(), readings, text, own, guess))
+        return tokens
+
+    def _spans(self, chunk: str) -> Iterator[tuple[int, int, list[Pronunciation]]]:
+        """Where each word lies, and what the dictionary has for it."""
+        lower, done = "".join(letter.lower()[0] for letter in chunk), 0
+        splits = self.lexicon.is_english and not self.lexicon.lists(lower)
+        for whole in [*(WHOLE.finditer(lower) if splits else ()), None]:
+            for word, known in self.lexicon.words_in(lower[done : whole and whole.start()]):
+                start = max(lower.find(word, done), done)
+                yield start, (done := start + len(word)), known
+            if whole:
+                yield whole.start(), (done := whole.end()), []
+
+    def _readings(
+        self, text: str, known: list[Pronunciation], before: str
+    ) -> tuple[list[SpokenForm], Pronunciation]:
+        word, lexicon = text.lower(), self.lexicon
+        is_latin = all(
+            "LATIN" in unicodedata.name(c, "") for c in word if c.isalpha() and c != "\u03bc"
+        )
+        forms = (
+            spoken_forms(text, before, self.in_capitals) if lexicon.is_english and is_latin else []
+        )
+        guess: Pronunciation = ()
+        is_expanded = forms and (WHOLE.fullmatch(word) or is_roman(word) or not text.isupper())
+        if not (known or is_expanded) and any(map(str.isalnum, word)):
+            known = [guess := lexicon.guess(word) if is_latin else (NOISE,)]
+            forms += [spelt_out(word)] * (lexicon.is_english and len(word) < 6)
+        if known == [(NOISE,)]:
+            return UNREADABLE, guess
+        readings = [[lexicon.spell(word, known, self.inventory)]] if known else []
+        for form in [] if lexicon.lists(word) and any(map(str.isdigit, word)) else forms:
+            # A form of one slot becomes a reading for each phrase, so that its words may vary.
+            for own in (
+                [[[w] for w in way.split()] for way in form[0]] if len(form) == 1 else [form]
+            ):
+                reading = self._spelt(own)
+                if reading not in readings and all(reading):
+                    readings.append(reading)
+        return readings, guess
+
+    def _spelt(self, form: Form) -> SpokenForm:
+        return [
+            list(dict.fromkeys(p for way in slot for p in self.lexicon.say(way, self.inventory)))
+            for slot in form
+        ]

@@ -6,9 +6,10 @@ import unicodedata
 from pathlib import Path
 
 from speech.errors import AlignmentError
-from speech.files import read_text
+from speech.files import is_file, read_text
+from speech.text.intervals import read_textgrid, tiers_by_speaker
 from speech.text.subtitles import spoken_in
-from speech.text.timed_lines import without_times
+from speech.text.timed_lines import parse_lines, without_times
 
 _MAX_BYTES = 8 << 20
 _SUBTITLES = (".srt", ".vtt")
@@ -19,24 +20,34 @@ _SUFFIXES = {
 CHAPTER_SUFFIX = ".trans.txt"
 
 
-def find_transcript(audio: Path, kind: str, channel: int | None = None) -> Path:
+def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list[Path]:
     """`a.txt` for `a.wav`, in any case, and `SA1.TXT` for `SA1.WAV.wav`. Or LibriSpeech's list.
 
-    One channel may have a transcript of its own, such as `a-ch2.txt`.
+    The one to use is first. One channel may have its own, such as `a-ch2.txt`.
     """
     stems = [f"{audio.stem}-ch{channel}"] * bool(channel) + [audio.stem]
     stems += [Path(audio.stem).stem] * audio.stem.lower().endswith((".wav", ".sph"))
     beside = _listing(audio.parent.absolute(), audio.parent.stat().st_mtime_ns)
-    for name in (stem + suffix for stem in stems for suffix in _SUFFIXES[kind]):
-        if (exact := audio.with_name(name)).is_file():
-            return exact
-        if _loosely(name) in beside:
-            return audio.with_name(beside[_loosely(name)])
+
+    def find(name: str) -> Path | None:
+        known = name if is_file(audio.with_name(name)) else beside.get(_loosely(name))
+        return audio.with_name(known) if known else None
+
+    for stem in stems:
+        names = (stem + suffix for suffix in _SUFFIXES[kind])
+        if found := [*filter(None, map(find, names))]:
+            return found[1:] + found[:1] if found[1:] and is_alignment(found[0]) else found
     chapter = audio.with_name(audio.stem.rpartition("-")[0] + CHAPTER_SUFFIX)
-    if kind == "words" and chapter.is_file() and audio.stem in read_chapter(chapter):
-        return chapter
+    if kind == "words" and is_file(chapter) and audio.stem in read_chapter(chapter):
+        return [chapter]
     one, other = (audio.stem + suffix for suffix in _SUFFIXES[kind][:2])
     raise AlignmentError(f"it has no transcript. Put {one} or {other} beside it.")
+
+
+def is_alignment(path: Path) -> bool:
+    """Whether it is a TextGrid with words and phones, as an aligner writes them."""
+    tiers = read_textgrid(path) if path.suffix.lower() == ".textgrid" else {}
+    return all(tiers_by_speaker(tiers, kind) for kind in ("words", "phones"))
 
 
 @functools.lru_cache(64)
@@ -49,12 +60,15 @@ def _loosely(name: str) -> str:
 
 
 def read_transcript(path: Path, kind: str, name: str = "") -> str:
-    """The words or phone labels of the recording `name`, without any times."""
+    """The words or the phone labels of the recording `name`. Words keep any times."""
     if path.name.endswith(CHAPTER_SUFFIX):
         return read_chapter(path)[name]
     text = read_text(path, _MAX_BYTES)
-    suffix = path.suffix.lower()
-    return spoken_in(text, suffix[1:]) if suffix in _SUBTITLES else without_times(text, kind)
+    if (suffix := path.suffix.lower()) in _SUBTITLES:
+        return spoken_in(text, suffix[1:])
+    if kind == "phones":
+        return without_times(text, kind)
+    return "\n".join(" ".join(line.fields) for line in parse_lines(text))
 
 
 def read_chapter(path: Path) -> dict[str, str]:

@@ -23,19 +23,20 @@ _DECODERS = [
 ]
 
 
-def read_kaldi(reading: Reading) -> Iterator[Utterance]:
+def read_kaldi(reading: Reading, needs_text: bool = True) -> Iterator[Utterance]:
     for folder, names in walk(reading.root):
         # Kaldi's scripts keep copies of a directory's parts in split2, split4 and so on.
         copied = any(re.match(r"split\d", name) for name in folder.relative_to(reading.root).parts)
         if "wav.scp" in names and not copied:
             with reading.noting_faults():
-                yield from _read_directory(folder, reading)
+                yield from _read_directory(folder, reading, needs_text)
 
 
-def _read_directory(folder: Path, reading: Reading) -> Iterator[Utterance]:
-    sources, texts = _table(folder / "wav.scp"), _table(folder / "text")
+def _read_directory(folder: Path, reading: Reading, needs_text: bool) -> Iterator[Utterance]:
+    sources = _table(folder / "wav.scp")
     speakers = _table(folder / "utt2spk") if (folder / "utt2spk").exists() else {}
     segments = _table(folder / "segments") if (folder / "segments").exists() else None
+    texts = _table(folder / "text") if needs_text else dict.fromkeys(segments or sources, "")
     recordings, part = {}, reading.part_of(folder)
     for name, source in sources.items():
         with reading.noting_faults():

@@ -4,17 +4,23 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from speech.audio import MAX_HOURS
 from speech.audio.recording import Recording
 from speech.errors import AlignmentError
-from speech.inference.alignment.doubts import doubted_frames, doubtful_words, left_out
+from speech.inference.alignment.doubts import (
+    POOR_FIT,
+    UNPRONOUNCEABLE,
+    doubted_frames,
+    doubtful_words,
+    left_out,
+)
 from speech.inference.alignment.evidence import Evidence
 from speech.inference.alignment.segments import Segments, measure
-from speech.inference.results import Alignment, Segment, Word, edges_in_seconds
+from speech.inference.results import Alignment, Ignored, Segment, Word, edges_in_seconds
 from speech.inference.windows import Windows
 from speech.search.forced import Band, force_align, per_frame
 from speech.search.graph import NO_TOKEN, STRICT, Costs, Graph, phone_graph, word_graph
@@ -22,9 +28,10 @@ from speech.search.pruning import prune, usual_phones
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE, phones_for
-from speech.text.tokens import Token
+from speech.text.tokens import UNREADABLE, Token, tokenize
 
 BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
+_PART_OF_A_BOOK_SECONDS = 20  # From this length, a recording is looked for in a text of any size.
 _SHORT_SECONDS = 60  # A recording of this length is taken to belong to its transcript.
 
 
@@ -35,13 +42,15 @@ class Aligner:
 
     def words(self, text: str, lexicon: Lexicon, symbols: Symbols) -> Alignment:
         inventory, recording = self.windows.model.inventory, self.windows.recording
-        tokens = lexicon.tokens(text, inventory)
-        _check_size(recording, len(tokens))
+        _check_size(recording, len(text.split()))
+        tokens = tokenize(text, lexicon, inventory)
+        _check_size(recording, sum(bool(token.readings) for token in tokens))
         with closing(Evidence(self.windows, self.costs)) as evidence:
             kept, bands = prune(evidence, *usual_phones(tokens, inventory), len(tokens))
             graph = word_graph([tokens[place] for place in kept], inventory, self.costs)
             found = self._search(evidence, graph, kept, bands)
-            if recording.duration <= _SHORT_SECONDS and _found_little(found, evidence, tokens):
+            is_short = recording.duration <= _SHORT_SECONDS and not bands
+            if is_short and _found_little(found, evidence, tokens):
                 # The model may just be poor at this speech, and then the transcript knows better.
                 strict = word_graph(tokens, inventory, STRICT)
                 found = self._search(evidence, strict, np.arange(len(tokens)), []) or found
@@ -52,9 +61,7 @@ class Aligner:
         labels = [names[own] for own in found.classes]
         for edge in {0, len(labels) - 1}:
             labels[edge] = symbols.silence if found.tokens[edge] == NO_TOKEN else labels[edge]
-        words = (token.word for token in tokens)
-        guessed = {w: " ".join(lexicon.guesses[w]) for w in words if w in lexicon.guesses}
-        return replace(_result(self.windows, evidence, found, labels, tokens), guessed=guessed)
+        return _result(self.windows, evidence, found, labels, tokens)
 
     def phones(self, labels: Sequence[str]) -> Alignment:
         """Exactly these labels come back."""
@@ -93,7 +100,7 @@ def _check_size(recording: Recording, tokens: int) -> None:
         )
     if not tokens:
         raise AlignmentError("the transcript is empty. Write in it what is said.")
-    if tokens > 20 + 100 * recording.duration:
+    if tokens > 20 + 100 * recording.duration and recording.duration < _PART_OF_A_BOOK_SECONDS:
         raise _cannot_fit(recording)
 
 
@@ -108,7 +115,8 @@ def _found_little(found: Segments | None, evidence: Evidence, tokens: Sequence[T
     """Whether most of the transcript and most of the sound are both left over."""
     assert found is not None
     in_gaps = per_frame(found.tokens == NO_TOKEN, found.starts, len(evidence))[evidence.is_sound]
-    return 2 * in_gaps.sum() > len(in_gaps) and 2 * len({*found.tokens} - {NO_TOKEN}) < len(tokens)
+    placed, words = len({*found.tokens} - {NO_TOKEN}), sum(not token.aside for token in tokens)
+    return 2 * in_gaps.sum() > len(in_gaps) and 2 * placed < words
 
 
 def _result(
@@ -126,8 +134,15 @@ def _result(
         for index, label in enumerate(labels)
         if label and index not in gaps
     ]
-    words = list(_words(tokens, found, edges))
+    spoken = {tokens[place].aside for place in found.tokens if tokens and place != NO_TOKEN}
+    unsaid = dict.fromkeys(t.aside for t in tokens if t.aside and t.aside not in spoken)
+    kept = {p: t for p, t in enumerate(tokens) if t.aside not in unsaid and t.readings}
+    words = list(_words(kept, found, edges))
     poor = set(found.tokens[np.logical_or.reduceat(doubted, found.starts)].tolist())
+    reasons = [
+        UNPRONOUNCEABLE if token.readings == UNREADABLE else POOR_FIT if place in poor else None
+        for place, token in kept.items()
+    ]
     mismatch, unspoken = _mismatch(found, slice(None)), sum(w.start == w.end for w in words)
     return Alignment(
         **windows.about(),
@@ -135,21 +150,24 @@ def _result(
         phones=phones,
         mismatch=mismatch,
         fits_badly=mismatch > BAD_FIT or 2 * unspoken > len(words),
-        doubtful=sorted([*gaps.values(), *doubtful_words(words, poor, duration)]),
+        doubtful=sorted([*gaps.values(), *doubtful_words(words, reasons, duration)]),
+        guessed={token.word: " ".join(token.guess) for token in kept.values() if token.guess},
+        ignored=[Ignored(aside.text, aside.reason) for aside in unsaid],
     )
 
 
-def _words(tokens: Sequence[Token], found: Segments, edges: Sequence[float]) -> Iterator[Word]:
+def _words(tokens: dict[int, Token], found: Segments, edges: Sequence[float]) -> Iterator[Word]:
     spans, now = {}, 0.0
     for place, run in itertools.groupby(range(len(found.tokens)), found.tokens.__getitem__):
         members = list(run)
         spans[place] = slice(members[0], members[-1] + 1)
-    for place, token in enumerate(tokens):
+    for place, token in tokens.items():
+        written = token.text, token.punctuated
         if (own := spans.get(place)) is None:
-            yield Word(token.word, now, now, 0.0, 0.0, token.text)
+            yield Word(token.word, now, now, 0.0, 0.0, *written)
         else:
             figures = float(found.confidence[own].mean()), math.exp(-_mismatch(found, own))
-            yield Word(token.word, edges[own.start], now := edges[own.stop], *figures, token.text)
+            yield Word(token.word, edges[own.start], now := edges[own.stop], *figures, *written)
 
 
 def _mismatch(found: Segments, segments: slice) -> float:

@@ -15,13 +15,14 @@ from speech.search.graph import NO_TOKEN
 from speech.search.viterbi import viterbi
 
 LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
+UNPRONOUNCEABLE = "no pronunciation"
 _UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
 
 
 def doubted_frames(evidence: Evidence, segments: Segments) -> ndarray:
     """Those of any stretch over which the free loop leads the path by enough."""
-    costs, hundredths = evidence.costs, 100 * evidence.model.grid.hop / SAMPLE_RATE
-    allowed = hundredths * (costs.doubt_frame - costs.gap_frame * evidence.is_sound)
+    costs = evidence.costs
+    allowed = evidence.weights * (costs.doubt_frame - costs.gap_frame * evidence.is_sound)
     scores = np.column_stack([segments.fit + allowed, 0 * allowed])
     transitions = np.tile([0.0, -costs.doubt, 0.0], (3, 1))
     return per_frame(*viterbi(scores, transitions, np.ones(2, int), 1), len(scores)).astype(bool)
@@ -40,10 +41,11 @@ def left_out(
     return doubts
 
 
-def doubtful_words(words: Sequence[Word], poor: set[int], duration: float) -> Iterator[Doubt]:
+def doubtful_words(
+    words: Sequence[Word], reasons: Sequence[str | None], duration: float
+) -> Iterator[Doubt]:
     def reason(place: int) -> str | None:
-        word = words[place]
-        return UNSPOKEN if word.start == word.end else POOR_FIT if place in poor else None
+        return UNSPOKEN if words[place].start == words[place].end else reasons[place]
 
     for why, places in itertools.groupby(range(len(words)), reason):
         run = list(places)

@@ -26,42 +26,48 @@ class Evidence:
 
     def __init__(self, windows: Windows, costs: Costs) -> None:
         self.model, self.costs, inventory = windows.model, costs, windows.model.inventory
-        self._silent = np.array(
-            [inventory.scored([p]) == [inventory.scored_silence] for p in inventory.phones]
-        )
+        self._silent = inventory.is_silent
         self._pauses = [i for i in map(inventory.index, inventory.pauses) if i is not None]
         self._width = (len(inventory) + 3) * self.model.head.states + len(inventory)
         self._table = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        loop, silence = map(np.concatenate, zip(*map(self._add, windows), strict=True))
-        self.silence, self.is_sound = silence, ~self._silent[loop]
+        parts = zip(*map(self._add, windows), strict=True)
+        loop, self.silence, self.weights = map(np.concatenate, parts)
+        self.is_sound = ~self._silent[loop]
         ends = 1 + np.flatnonzero((np.diff(loop, append=-1) != 0) & self.is_sound)
         self.recognised, self.ends = loop[ends - 1].astype(np.int64), ends
 
-    def _add(self, window: Window) -> tuple[ndarray, ndarray]:
-        """For each frame, the loop's phone and the score of silence."""
+    def _add(self, window: Window) -> tuple[ndarray, ...]:
+        """For each frame: the loop's phone, the score of silence, and how much the frame counts."""
         model, costs, frames = self.model, self.costs, len(window.log_probs)
-        hundredths = 100 * model.grid.hop / SAMPLE_RATE
-        scores = model.decoder.frame_scores(window.log_probs)
-        scores = scores.reshape(frames, len(model.inventory), -1)
+        hundredths, states = 100 * model.grid.hop / SAMPLE_RATE, model.head.states
+        scores = model.decoder.frame_scores(window.log_probs).reshape(frames, -1, states)
+        # A model that has learnt to ignore hum takes a held vowel for silence.
+        too_loud = costs.loud_silence * (2 * window.loudness - 1).clip(min=0)
+        scores[:, self._pauses] -= too_loud[:, None, None]
         by_phone = np.maximum.reduce(list(scores.transpose(2, 0, 1)))  # quicker than max(2)
-        in_a_gap = hundredths * (by_phone - costs.gap_frame * ~self._silent)
+        in_a_gap = by_phone - costs.gap_frame * ~self._silent
         entries = np.append(costs.gap_phone * ~self._silent, 0)
-        transitions = np.tile(-entries, (len(entries), 1))
+        transitions = np.tile(-entries / hundredths, (len(entries), 1))
         phones, starts = viterbi(in_a_gap, transitions, np.ones(len(self._silent), int), 1)
-        loop = per_frame(phones, starts, frames)
-        spread = per_frame(entries[phones] / np.diff(starts, append=frames), starts, frames)
-        baseline = (in_a_gap[np.arange(frames), loop] - spread).astype(np.float32)
+        loop, lengths = per_frame(phones, starts, frames), np.diff(starts, append=frames)
+        baseline = in_a_gap[np.arange(frames), loop]
+        # The frames of one sound err together, so a long one is no more evidence than a short one.
+        weights = np.minimum(costs.sound_frames / lengths, hundredths)
+        weights = np.where(self._silent[phones], hundredths, weights).repeat(lengths)
+        entering = (entries[phones] / lengths).repeat(lengths)
 
-        scores = hundredths * scores.reshape(frames, -1) - baseline[:, None]
-        silence = hundredths * by_phone[:, self._silent].max(1) - baseline
-        pause = hundredths * by_phone[:, self._pauses].max(1) - baseline
-        floor = -hundredths * costs.worst_frame
-        pause = np.maximum(pause, floor) - hundredths * costs.pause_frame
-        unreadable = hundredths * np.where(self._silent[loop], -costs.gap_frame, 0)
-        others = np.column_stack([pause, 0 * pause, unreadable]).repeat(model.head.states, axis=1)
-        parts = [np.maximum(scores, floor), others, model.head.posteriors(window.log_probs)]
+        def against_the_loop(own: ndarray) -> ndarray:
+            return (weights * np.maximum(own - baseline, -costs.worst_frame) + entering).T
+
+        pause = against_the_loop(by_phone[:, self._pauses].max(1)) - hundredths * costs.pause_frame
+        unreadable = np.where(self._silent[loop], -hundredths * costs.gap_frame, 0)
+        others = np.column_stack([pause, 0 * pause, unreadable]).repeat(states, axis=1)
+        own = against_the_loop(scores.reshape(frames, -1).T)
+        parts = [own, others, model.head.posteriors(window.log_probs)]
         self._table.write(np.concatenate(parts, axis=1, dtype=np.float32)[window.owned].tobytes())
-        return loop[window.owned].astype(np.int16), np.maximum(silence, floor)[window.owned]
+        silence = against_the_loop(by_phone[:, self._silent].max(1)) - entering
+        facts = loop.astype(np.int16), silence.astype(np.float32), weights.astype(np.float32)
+        return tuple(fact[window.owned] for fact in facts)
 
     def __len__(self) -> int:
         return len(self.silence)

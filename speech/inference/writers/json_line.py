@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from speech.inference.results import Alignment, Annotation, Doubt, Segment, Word
+from speech.inference.results import Alignment, Annotation, Doubt, Ignored, Segment, Word
 
 
 def as_json(annotation: Annotation) -> str:
@@ -16,6 +16,7 @@ def as_json(annotation: Annotation) -> str:
     if isinstance(found := annotation, Alignment):
         content |= {"mismatch": round(found.mismatch, 3), "fits_badly": found.fits_badly}
         content |= {"doubtful": _plain(found.doubtful), "guessed": found.guessed}
+        content["ignored"] = _plain(found.ignored)
         content["words"] = _plain(found.words)
     content["phones"] = _plain(annotation.phones)
     if isinstance(annotation, Alignment) and any(annotation.speakers):
@@ -26,8 +27,12 @@ def as_json(annotation: Annotation) -> str:
     return json.dumps(content, ensure_ascii=False) + "\n"
 
 
-def _plain(items: Sequence[Segment | Word | Doubt]) -> list[dict[str, Any]]:
+def _plain(items: Sequence[Segment | Word | Doubt | Ignored]) -> list[dict[str, Any]]:
     return [
-        {key: round(v, 4) if key in ("confidence", "score") else v for key, v in vars(item).items()}
+        {
+            key: round(value, 4) if key in ("confidence", "score") else value
+            for key, value in vars(item).items()
+            if key != "punctuated"
+        }
         for item in items
     ]

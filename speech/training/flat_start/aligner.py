@@ -28,7 +28,7 @@ from speech.training.flat_start.mixtures import STATES, Mixtures, log_likelihood
 from speech.training.settings import RealignSettings
 
 _ACOUSTIC_SCALE = 0.2  # Frames overlap, so their likelihoods overstate the evidence.
-_COSTS = replace(STRICT, variant=1.0, other_pronunciation=2.0, pause=4.0)
+_COSTS = replace(STRICT, variant=1.0, other_reading=2.0, pause=4.0)
 _SHORTEST_PAUSE = 12  # Frames. Anything shorter would take the closure of a stop for a pause.
 _FLOOR = 1e-3  # Under the network's posteriors, so that it cannot overrule the mixtures outright.
 _ENOUGH = {"most": 2000, "seconds": 3600}  # to train the mixtures on

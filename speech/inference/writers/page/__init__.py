@@ -2,7 +2,9 @@
 
 import base64
 import io
+import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -11,12 +13,21 @@ from PIL import Image
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.inference.results import Alignment
+from speech.inference.results import Alignment, Doubt
 from speech.pages import render_page
 
 _HOP, _WINDOW, _FFT_SIZE = 40, 96, 256  # A broad band, which shows formants and bursts.
 _TILE = 10 * SAMPLE_RATE  # Browsers limit an image's width.
 _RANGE_DB = 55.0
+_OVERVIEW_BARS = 600
+_CONTEXT_SECONDS = 1.0
+
+
+class _Check(NamedTuple):
+    doubt: Doubt
+    text: str
+    heard: tuple[float, float]
+    length: float
 
 
 def as_page(found: Alignment, recording: Recording) -> str:
@@ -24,14 +35,27 @@ def as_page(found: Alignment, recording: Recording) -> str:
     samples *= 0.9 / (np.abs(samples).max() or 1)
     sound = io.BytesIO()
     soundfile.write(sound, samples, SAMPLE_RATE, format="FLAC")
+    bars = np.array_split(samples, _OVERVIEW_BARS)
     return render_page(
         Path(__file__).with_name("template.html"),
         title=Path(found.audio).name + (f", channel {found.channel}" if found.channel else ""),
         found=found,
         speakers=found.speakers or {"": found},
+        lasting=lambda items: [item for item in items if item.end > item.start],
+        checks=[_check(doubt, found) for doubt in dict.fromkeys(found.doubtful)],
+        seconds=[{"start": s, "end": s + 1} for s in range(math.ceil(found.duration))],
+        peaks=[round(100 * np.abs(bar).max(initial=0)) for bar in bars],
         tiles=_spectrogram_tiles(samples),
         sound=_base64(sound),
     )
+
+
+def _check(doubt: Doubt, found: Alignment) -> _Check:
+    names = [name for name, own in found.speakers.items() if name and doubt in own.doubtful]
+    # Missing words have no sound. Only what is said around them tells whether they are missing.
+    context = _CONTEXT_SECONDS if doubt.reason.startswith("not spoken") else 0
+    heard = max(doubt.start - context, 0), min(doubt.end + context, found.duration)
+    return _Check(doubt, ", ".join([*names, doubt.reason]), heard, doubt.end - doubt.start)
 
 
 def _spectrogram_tiles(samples: np.ndarray) -> list[tuple[float, float, str]]:

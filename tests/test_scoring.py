@@ -101,7 +101,7 @@ def test_reports_are_self_contained_and_escape_text(speech, trained_run, tmp_pat
     for folder in (trained_run, Path()):
         page = (folder / "report.html").read_text(encoding="utf-8")
         assert f"{read_results(folder)['per']:.2f}%" in page and "generated speech" in page
-        assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 6
+        assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 10
         assert "<i>" not in page and "Dialect" in page
 
 

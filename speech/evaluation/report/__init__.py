@@ -1,20 +1,17 @@
 """report.html: one self-contained page for a run or an evaluation."""
 
-import base64
-import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
-from matplotlib.figure import Figure
 
-from speech.audio import SAMPLE_RATE
 from speech.batching.cache import FeatureCache
 from speech.corpora.utterance import Utterance
 from speech.evaluation.evaluator import ScoredUtterance
 from speech.evaluation.report import figures
+from speech.evaluation.report.timeline import timeline
 from speech.evaluation.scoring import GAP
 from speech.files import write_text
 from speech.model.model import Model
@@ -26,6 +23,14 @@ _DIALECTS = {
     "dr5": "Southern", "dr6": "New York City", "dr7": "Western", "dr8": "Moved around",
 }  # fmt: skip
 _SEXES = {"f": "Female", "m": "Male"}
+
+
+class _PhoneErrors(NamedTuple):
+    phone: str
+    said: int
+    substituted: float  # in percent of `said`
+    deleted: float  # likewise
+    inserted: int
 
 
 # Users' phones are not formulas.
@@ -53,12 +58,13 @@ def write_report(
         Path(__file__).with_name("template.html"),
         results=results,
         settings=flatten(results["config"]),
-        curves=_embedded(figures.learning_curves(metrics, results["step"])) if metrics else None,
-        confusion=_embedded(figures.confusion_matrix(pairs, order)),
-        by_phone=_embedded(figures.errors_by_phone(pairs, order)),
+        curves=list(figures.learning_curves(metrics, results["step"])) if metrics else [],
+        confusion=figures.confusion_matrix(pairs, order),
+        by_phone=_phone_errors(pairs, order),
         confusions=[(a, b, n) for (a, b), n in pairs.most_common() if a != b and GAP not in (a, b)],
         groups={title: _group_rates(outcomes, key) for title, key in groupings.items()},
-        examples=[(name, o, _embedded(_picture(o, model, cache))) for name, o in examples.items()],
+        examples=[(name, o, timeline(o.utterance, model, cache)) for name, o in examples.items()],
+        posterior_rows=model.inventory.scored_symbols,
         gap=GAP,
     )
     write_text(path, page)
@@ -78,22 +84,12 @@ def _group_rates(
     return rows
 
 
-def _picture(outcome: ScoredUtterance, model: Model, cache: FeatureCache) -> Figure:
-    utterance, labels = outcome.utterance, model.inventory.phones
-    (log_probs,) = model.log_probs([cache.get(utterance)])
-    phones, frames = model.decoder.decode(log_probs)
-    starts = model.grid.starts(frames) / SAMPLE_RATE
-    tiers = {"hypothesis": list(zip((labels[phone] for phone in phones), starts, strict=True))}
-    if utterance.times is not None:
-        tiers = {
-            "reference": list(zip(utterance.phones, utterance.times[:, 0], strict=True)),
-            **tiers,
-        }
-    posteriors = model.head.posteriors(log_probs)
-    return figures.utterance(utterance.read(), posteriors, model.inventory, tiers)
-
-
-def _embedded(figure: Figure) -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=130)
-    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
+def _phone_errors(pairs: figures.Pairs, order: list[str]) -> list[_PhoneErrors]:
+    """The highest rate first. A phone that no reference has comes last."""
+    rows = []
+    for phone in order:
+        substituted = sum(pairs[phone, other] for other in order if other != phone)
+        said = pairs[phone, phone] + substituted + pairs[phone, GAP]
+        rates = 100 * substituted / max(said, 1), 100 * pairs[phone, GAP] / max(said, 1)
+        rows.append(_PhoneErrors(phone, said, *rates, pairs[GAP, phone]))
+    return sorted(rows, key=lambda r: (round(r.substituted + r.deleted, 6), r.said), reverse=True)

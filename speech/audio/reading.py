@@ -22,7 +22,12 @@ AUDIO_SUFFIXES = (
     ".wav", ".sph", ".flac", ".nist", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc",
     ".au", ".caf", ".w64", ".rf64", ".wave", ".snd", ".voc", ".mp2", ".m4a", ".aac", ".mp4",
     ".wma", ".webm", ".amr", ".3gp", ".mov", ".mkv", ".mka", ".m4b", ".m4v", ".avi", ".wmv",
-    ".mpg", ".mpeg", ".mts", ".flv", ".ogv", ".weba", ".3g2", ".ac3", ".wv", ".ape",
+    ".mpg", ".mpeg", ".mts", ".flv", ".ogv", ".weba", ".3g2", ".ac3", ".wv", ".ape", ".eac3",
+    ".dts", ".dtshd", ".thd", ".mlp", ".tta", ".tak", ".shn", ".mpc", ".spx", ".dsf", ".dff",
+    ".adts", ".latm", ".loas", ".m4r", ".3ga", ".3gpp", ".awb", ".gsm", ".g722", ".qcp", ".dss",
+    ".mp1", ".mpa", ".m2a", ".oma", ".aa3", ".ra", ".bwf", ".sox", ".ircam", ".ts", ".m2ts",
+    ".m2t", ".vob", ".mpe", ".mxf", ".asf", ".wtv", ".rm", ".rmvb", ".f4v", ".f4a", ".nut", ".dv",
+    ".qt", ".divx", ".ogm", ".ogx", ".isma", ".ismv", ".ec3",
 )  # fmt: skip
 _BLOCK, _EXCERPTS = 1 << 18, 16
 # libsndfile would stop where the first of joined streams ends, or where it guesses an MP3 does.
@@ -48,11 +53,13 @@ class AudioFile:
             with open_source(source) as stream:
                 header = check_header(name, stream)
                 stream.seek(0)
-                if header.open_ended or _FOR_PYAV.match(stream.read(4)) or not self._read_header():
-                    self._decoded = own = decoded(source, name, header.open_ended)
-                    self.rate, self.frames, self.channels = SAMPLE_RATE, own.frames, own.channels
+                plain = not (header.open_ended or _FOR_PYAV.match(stream.read(4)))
+                plain = plain and self._read_header()
         except OSError as error:
             raise AudioError(f"{name}: {explain_os_error(error)}") from error
+        if not plain:
+            self._decoded = own = decoded(source, name, header.open_ended)
+            self.rate, self.frames, self.channels = SAMPLE_RATE, own.frames, own.channels
         if header.samples is not None:
             if self.frames < header.samples:
                 raise truncated(name, f"{self.frames:,} of {header.samples:,} samples")

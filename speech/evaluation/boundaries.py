@@ -14,8 +14,9 @@ from speech.errors import CorpusError
 from speech.files import read_text, walk
 from speech.text.arpabet import is_arpabet, to_ipa, unstressed
 from speech.text.dictionary import plain_typography
-from speech.text.intervals import Interval, read_textgrid, tiers_by_speaker
+from speech.text.intervals import Interval, tiers_by_speaker
 from speech.text.phone_sets import NOISE, SILENCE, canonical
+from speech.text.textgrids import read_textgrid
 from speech.text.timed_lines import timed_labels
 
 TOLERANCES_MS = (10, 20, 50)
@@ -26,7 +27,8 @@ Files = dict[str, Path]  # one recording's, by suffix
 def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
     """Labels are paired in order, where they are the same. Each pair gives a start and an end."""
     ours, theirs = _label_files(reference), _label_files(hypothesis)
-    pairs = dict(_paired(ours, theirs))
+    two_files = reference.is_file() and hypothesis.is_file()
+    pairs = dict(zip(ours, theirs, strict=True) if two_files else _paired(ours, theirs))
     if not pairs:
         raise CorpusError(
             f"{reference} and {hypothesis} have no label files of the same name, such as "

@@ -1,12 +1,8 @@
-"""Labels with times, and reading them from Praat's TextGrids."""
+"""Labels with times."""
 
 import itertools
 import re
-from pathlib import Path
 from typing import NamedTuple
-
-from speech.errors import CorpusError
-from speech.files import read_text
 
 # A recording of more than _WHOLE seconds is cut at every long pause, and at a short one after
 # _ENOUGH seconds. Each piece keeps up to _MARGIN of the pauses around it.
@@ -17,31 +13,6 @@ class Interval(NamedTuple):
     start: float
     end: float
     label: str
-
-
-def read_textgrid(path: Path) -> dict[str, list[Interval]]:
-    """The interval tiers by name, with their empty intervals."""
-    from praatio.utilities.textgrid_io import parseTextgridStr
-
-    text = "\n".join(read_text(path, max_bytes=64 << 20).splitlines()) + "\n"
-    tiers: dict[str, list[Interval]] = {}
-    try:
-        for tier in parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]:
-            if tier["class"] == "IntervalTier":
-                own = [
-                    Interval(float(a), float(b), label.strip()) for a, b, label in tier["entries"]
-                ]
-                tiers.setdefault(tier["name"].strip(), []).extend(own)
-    except Exception as error:  # Its parser raises whatever the text leads to.
-        raise CorpusError(
-            f"{path}: not a whole TextGrid. Save it from Praat as a text file."
-        ) from error
-    promised = sum(map(int, re.findall(r"^\s*intervals: size = (\d+)", text, re.MULTILINE)))
-    if not tiers or sum(map(len, tiers.values())) < promised:
-        raise CorpusError(
-            f"{path}: cut short, or without an interval tier. Save it from Praat again."
-        )
-    return {name: sorted(intervals) for name, intervals in tiers.items()}
 
 
 def tiers_by_speaker(tiers: dict[str, list[Interval]], kind: str) -> dict[str, list[Interval]]:

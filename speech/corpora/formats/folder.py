@@ -14,15 +14,12 @@ import numpy as np
 from speech.audio.reading import AUDIO_SUFFIXES
 from speech.corpora.reading import Reading
 from speech.corpora.utterance import Utterance
-from speech.errors import CorpusError
+from speech.errors import CorpusError, listing
 from speech.files import walk
-from speech.text.intervals import (
-    Interval,
-    cut_at_pauses,
-    read_textgrid,
-    tiers_by_speaker,
-)
+from speech.logs import log_warnings
+from speech.text.intervals import Interval, cut_at_pauses, tiers_by_speaker
 from speech.text.phone_sets import SILENCE, canonical
+from speech.text.textgrids import read_textgrid
 from speech.text.timed_lines import timed_labels, without_times
 
 _LABELS = (".textgrid", ".phn", ".lab", ".txt")  # The first that is there is used.
@@ -72,7 +69,7 @@ def _labelled_parts(whole: Utterance, labels: Path, reading: Reading) -> list[Ut
 def textgrid_parts(
     whole: Utterance, path: Path, reading: Reading, prefer_words: bool = False
 ) -> list[Utterance]:
-    tiers, wanted = read_textgrid(path), reading.settings.tier
+    tiers, wanted = _tiers_within_audio(path), reading.settings.tier
     seconds = reading.index.rate_and_seconds(whole.audio)[1]
 
     def named(kind: str) -> dict[str, list[Interval]]:
@@ -102,6 +99,23 @@ def textgrid_parts(
     if not spans:
         raise CorpusError(f"{path}: all its intervals are empty. Label them, or move it away.")
     return [replace(_span(of(s), start, end), words=words) for s, (start, end, words) in spans]
+
+
+def _tiers_within_audio(path: Path) -> dict[str, list[Interval]]:
+    """Praat allows negative times, but a recording starts at 0."""
+    tiers = read_textgrid(path)
+    if lost := [i.label for tier in tiers.values() for i in tier if i.label and _too_early(i)]:
+        log_warnings(
+            path, [f"these end before the audio starts, and are left out: {listing(lost)}"]
+        )
+    return {
+        name: [i._replace(start=max(i.start, 0.0)) for i in tier if not _too_early(i)]
+        for name, tier in tiers.items()
+    }
+
+
+def _too_early(interval: Interval) -> bool:
+    return interval.start < 0 and interval.end <= 0
 
 
 def _span(whole: Utterance, start: float, end: float) -> Utterance:

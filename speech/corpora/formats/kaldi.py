@@ -1,26 +1,18 @@
 """Kaldi's data directories: wav.scp and text, and perhaps utt2spk and segments."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from speech.audio.decoding import seconds_before_sound
+from speech.audio.reading import AudioFile
+from speech.corpora.formats.kaldi_commands import Source, decoded_by
 from speech.corpora.reading import Reading
 from speech.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import read_text, user_path, walk
 
 _MAX_BYTES = 1 << 29
-_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s|;&<>$`]+)"""
-# Commands that only decode a file. That file is read here instead, and no command is ever run.
-_DECODERS = [
-    rf"flac(?: -[cds]+)+ (?P<file>{_WORD})",
-    rf"sph2pipe(?: -f wav| -p| -c (?P<from_1>\d))* (?P<file>{_WORD})",
-    rf"sph2pipe (?P<file>{_WORD})(?: -f wav| -p| -c (?P<from_1>\d))*",
-    rf"sox (?P<file>{_WORD})(?: -[rbte] \S+| -c 1)* -",
-    rf"ffmpeg(?: -threads \d+)? -i (?P<file>{_WORD})"
-    r"(?: -ar \d+| -ac 1| -f wav| -threads \d+| -map_channel 0\.0\.(?P<from_0>\d+))* (?:pipe:1|-)",
-]
 
 
 def read_kaldi(reading: Reading, needs_text: bool = True) -> Iterator[Utterance]:
@@ -38,21 +30,29 @@ def _read_directory(folder: Path, reading: Reading, needs_text: bool) -> Iterato
     segments = _table(folder / "segments") if (folder / "segments").exists() else None
     texts = _table(folder / "text") if needs_text else dict.fromkeys(segments or sources, "")
     recordings, part = {}, reading.part_of(folder)
-    for name, source in sources.items():
+    for name, line in sources.items():
         with reading.noting_faults():
-            recordings[name] = _recording(source, f"{folder / 'wav.scp'}, at {name}", folder)
+            audio, source = _recording(line, f"{folder / 'wav.scp'}, at {name}", folder)
+            late = seconds_before_sound(audio) if segments and source.skips_to_sound else 0.0
+            recordings[name] = audio, source, late
     for name in {**(sources if segments is None else segments), **texts}:
         with reading.noting_faults():
-            recording, start, end = name, 0.0, None
-            if segments is not None:
-                recording, start, end = _segment(segments.get(name, ""), folder / "segments", name)
+            line = f"{name} 0 -1" if segments is None else segments.get(name, "")
+            recording, start, end, channel = _segment(line, folder / "segments", name)
             needs = {"wav.scp": recording in sources, "text": name in texts}
             for file, has_it in {**needs, "utt2spk": not speakers or name in speakers}.items():
                 if not has_it:
                     raise CorpusError(f"{folder / file}: has no line for {name}. Add one.")
-            if recording in recordings:
-                (audio, channel), speaker = recordings[recording], speakers.get(name, recording)
-                yield Utterance(name, speaker, audio, start, end, channel, texts[name], part=part)
+            if recording not in recordings:
+                continue
+            (audio, source, late), speaker = recordings[recording], speakers.get(name, recording)
+            if not (own := source if channel is None else source.pick(channel)):
+                raise CorpusError(
+                    f"{folder / 'segments'}: {name} is on channel {channel}, but wav.scp gives "
+                    f"{recording} only channel 0. Correct one of them."
+                )
+            span = start + late, None if end is None else end + late
+            yield Utterance(name, speaker, audio, *span, own.channel, texts[name], part=part)
 
 
 def _table(path: Path) -> dict[str, str]:
@@ -65,29 +65,34 @@ def _table(path: Path) -> dict[str, str]:
     return table
 
 
-def _segment(line: str, path: Path, name: str) -> tuple[str, float, float | None]:
+def _segment(line: str, path: Path, name: str) -> tuple[str, float, float | None, int | None]:
     try:
-        recording, start, end = line.split()
-        return recording, float(start), None if float(end) == -1 else float(end)
+        recording, start, end, *rest = line.split()
+        channel = int(" ".join(rest)) if rest else None
+        if (channel or 0) >= 0:
+            return recording, float(start), None if float(end) == -1 else float(end), channel
     except ValueError:
-        raise CorpusError(f"{path}: needs a line '{name} RECORDING START END'. Add it.") from None
+        pass
+    raise CorpusError(
+        f"{path}: needs a line '{name} RECORDING START END', perhaps with a channel from 0 at its "
+        "end. Add it."
+    )
 
 
-def _recording(source: str, place: str, folder: Path) -> tuple[Path, int | None]:
-    channel = None
-    if source.endswith("|"):
-        command = re.sub(r"^\S*/", "", " ".join(source[:-1].split()))
-        if not (found := next(filter(None, (re.fullmatch(p, command) for p in _DECODERS)), None)):
-            raise CorpusError(
-                f"{place}: a command, and commands are never run. Save its output as an audio "
-                "file, and put that file's path in its place."
-            )
-        parts = found.groupdict()
-        source = shlex.split(parts["file"])[0] if parts["file"][0] in "'\"" else parts["file"]
-        if number := parts.get("from_0") or parts.get("from_1"):
-            channel = int(number) - bool(parts.get("from_1"))
-    path = user_path(source)
+def _recording(line: str, place: str, folder: Path) -> tuple[Path, Source]:
+    fix = "Save its output as an audio file, and put that file's path in its place."
+    if not (source := decoded_by(line[:-1]) if line.endswith("|") else Source(line)):
+        raise CorpusError(f"{place}: a command, and commands are never run. {fix}")
+    path = user_path(source.file)
     if not path.is_absolute():  # Kaldi's paths start from the recipe's folder, which is above.
         tries = (base / path for base in (folder, *folder.parents, Path.cwd()))
         path = next((place for place in tries if place.exists()), folder / path)
-    return path, channel
+    if source.rates or source.channels:
+        file = AudioFile(path)
+        rate, channels = file.recorded_rate, file.channels
+        if set(source.rates) - {rate} or set(source.channels) - {channels}:
+            raise CorpusError(
+                f"{place}: a command that changes the sound, as the file has {rate} Hz and "
+                f"{channels} channel(s), and commands are never run. {fix}"
+            )
+    return path, source

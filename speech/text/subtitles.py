@@ -1,21 +1,86 @@
 """The text of SRT and WebVTT subtitles. Their times are for reading by, and too loose to use."""
 
 import html
+import itertools
 import re
+from typing import NamedTuple
 
-_WORD_TIME = re.compile(r"<[\d:.]+>")
-# The library would take WebVTT's notes and the names of its cues for text.
-_NOT_TEXT = re.compile(r"\n\n(?:NOTE\b.*(?:\n(?!.*-->).+)*|(?!.*-->).+(?=\n.*-->))")
+_TIME = r"-?\d+(?:: ?\d+)+(?:[.,]\d+)?"
+_TIMING = re.compile(rf"^[ \t]*({_TIME})[ \t]*-+ ?>[ \t]*({_TIME}).*", re.MULTILINE)
+_WORD_TIME = re.compile(r"<\d+:[\d:.]+>")
+_ATTRIBUTE = r"""\s+[\w-]+\s*=\s*(?:"[^"]*"|'[^']*'|[^\s<>]+)"""
+_MARKUP = re.compile(
+    rf"< */? *(?:[ibusc]|em|strong|font|span|ruby|rt|v|lang)(?:\.[^\s<>]+)?(?:{_ATTRIBUTE})* *>"
+    r"|<(?:v|lang)(?:\.[^\s<>]+)? [^<>\n]*>"  # a speaker's name, or a language
+    r"|\{(?:\\|[yc]:)[^{}\n]*\}"  # the styles of SubStation and MicroDVD
+    rf"|{_WORD_TIME.pattern}",
+    re.IGNORECASE,
+)
+_LINE_BREAK = re.compile(r"\n|\\N|(?i:<br */?>)")
+# WebVTT's header, notes and styles, and the name of the next cue.
+_WEBVTT_BLOCK = re.compile(
+    r"(?:\A\s*WEBVTT|\n[ \t]*\n(?:WEBVTT|NOTE|STYLE|REGION))(?!\S).*(?:\n.+)*|\n[ \t]*\n.+\n\Z"
+)
+_FLASH = 0.05  # Seconds in which nothing can be said.
+
+
+class _Cue(NamedTuple):
+    start: float
+    end: float
+    lines: list[str]
+    text: str  # with its markup
 
 
 def spoken_in(subtitles: str, kind: str) -> str:
-    import pysubs2
+    """A line for each line of a cue. `kind` is srt or vtt."""
+    cues = [cue for cue in _cues(subtitles, kind) if cue.lines]
+    pairs = list(itertools.pairwise(cues))
+    rolling = _roll_up(pairs)
+    later = (cue.lines[_carried(before, cue) if rolling else 0 :] for before, cue in pairs)
+    return "\n".join(itertools.chain(*(cue.lines for cue in cues[:1]), *later))
 
-    text = _WORD_TIME.sub("", "\n".join(subtitles.splitlines()))
-    text = _NOT_TEXT.sub("\n", text) if kind == "vtt" else text
-    lines: list[str] = []
-    for cue in pysubs2.SSAFile.from_string(text, kind):
-        own = [html.unescape(line).strip() for line in cue.plaintext.splitlines() if line.strip()]
-        # Captions that roll up begin each cue with the last line of the one before.
-        lines += own[bool(own) and own[:1] == lines[-1:] and len(own[0].split()) > 2 :]
-    return "\n".join(lines)
+
+def _cues(subtitles: str, kind: str) -> list[_Cue]:
+    """A cue runs up to the next one's times, so no blank line ends it."""
+    parts = ["0", "0", *_TIMING.split(re.sub(r"\r*\n|\r", "\n", subtitles))]
+    texts = parts[2::3]
+    if kind == "vtt":
+        texts[-1] += "\n\n"  # No cue follows, so its last line is no name.
+        texts = [_WEBVTT_BLOCK.sub("", text) for text in texts]
+    else:
+        numbered = texts[0].rstrip()[-1:].isdigit()
+        number = r"(?m)^[ \t]*\d+\s*\Z" if numbered else r"(?m)^[ \t]*\d+[ \t]*\n\Z"
+        texts[:-1] = [re.sub(number, "", text) for text in texts[:-1]]
+    return [
+        _Cue(_seconds(start), _seconds(end), _lines(text), text)
+        for start, end, text in zip(parts[::3], parts[1::3], texts, strict=True)
+    ]
+
+
+def _seconds(time: str) -> float:
+    fields = reversed(time.replace(",", ".").split(":")[:3])
+    return sum(float(field) * 60**place for place, field in enumerate(fields))
+
+
+def _lines(text: str) -> list[str]:
+    plain = _MARKUP.sub("", text).replace(r"\h", " ")
+    plain = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), plain)
+    return [line for part in _LINE_BREAK.split(plain) if (line := " ".join(part.split()))]
+
+
+def _carried(before: _Cue, cue: _Cue) -> int:
+    """How many of a cue's first lines could be the last ones of the cue before, rolled up."""
+    adds_nothing = cue.end - cue.start < _FLASH or bool(re.search(r"\S\n +\n", cue.text))
+    most = min(len(before.lines), len(cue.lines) - (not adds_nothing))
+    return next((n for n in range(most, 0, -1) if cue.lines[:n] == before.lines[-n:]), 0)
+
+
+def _roll_up(pairs: list[tuple[_Cue, _Cue]]) -> bool:
+    """Whether lines are shown again as a rule, and not because they are said again."""
+    carrying = [(before, cue) for before, cue in pairs if _carried(before, cue)]
+    for _, cue in carrying:  # YouTube flashes the old line alone, and times only the new one.
+        old, _, new = cue.text.strip().partition("\n")
+        if cue.end - cue.start < _FLASH or (_WORD_TIME.search(new) and not _WORD_TIME.search(old)):
+            return True
+    unbroken = sum(cue.start - before.end < _FLASH for before, cue in carrying)
+    return unbroken > max(len(pairs) / 2, 1)

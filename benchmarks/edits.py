@@ -120,6 +120,11 @@ class Editor:
             words[place] = words[place]._replace(label=form.replace("{}", words[place].label))
         return replace(case, words=words)
 
+    def fast(self, case: Case) -> Case:
+        rate = self._rng.uniform(1.2, 1.5)
+        samples = librosa.effects.time_stretch(case.samples, rate=rate, n_fft=256)
+        return Case(samples, [Interval(a / rate, b / rate, label) for a, b, label in case.words])
+
     def held_vowel(self, case: Case) -> Case:
         start, end, _ = case.vowels[self._rng.integers(len(case.vowels))]
         start, end = start + (end - start) / 4, end - (end - start) / 4
@@ -272,6 +277,7 @@ KINDS: dict[str, Callable[[Editor, Case], Case]] = {
     "Starts half-way": Editor.starts_late,
     "A spoken word in brackets": Editor.spoken_aside,
     "A label and a note": Editor.unspoken_asides,
+    "1.2 to 1.5 times as fast": Editor.fast,
     "A pause of up to 3 s": Editor.pause,
     "A level change of 15 to 35 dB": Editor.level_change,
     "Hum": Editor.hum,

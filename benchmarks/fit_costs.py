@@ -16,16 +16,16 @@ from speech.inference.acoustic_model import ModelSource
 from speech.search.graph import Costs
 from speech.text.lexicon import Lexicon
 
-_UNEDITED_SHARE = 8  # Most speech is right, so it has as many cases as this many other kinds.
+_UNEDITED_SHARE = 5  # Most speech is right, so it has as many cases as this many other kinds.
 # No case has what these price: a transcriber's habits, or a whole passage.
 _NOT_FITTED = ("variant", "skip_passage")
 
 
 def loss(counts: Counter[str]) -> float:
-    """In places that someone has to mend. An error that no doubt points to counts most."""
+    """For one case, in places to mend. An error that no doubt points to counts most."""
     hidden = counts["lost"] - counts["lost_in_doubt"] + counts["faults"] - counts["reported"]
-    rough = counts["edges"] - counts["within_20"]
-    return hidden + counts["false_alarms"] + 0.25 * counts["lost_in_doubt"] + 0.05 * rough
+    rough = 0.05 * (counts["edges"] - counts["within_20"])
+    return min(hidden, 2) + counts["false_alarms"] + 0.5 * counts["spoilt"] + rough
 
 
 def descend(costs: Costs, measure: Callable[[Costs], float], factors: list[float]) -> Costs:
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("timit", type=Path, help="its train and dev speakers are used")
     parser.add_argument("others", type=Path, nargs="*", help="only their dev speakers are")
     parser.add_argument("--checkpoint", default="english")
-    parser.add_argument("--count", type=int, default=20, help="cases of each kind and corpus")
+    parser.add_argument("--count", type=int, default=20, help="of each kind; others give a quarter")
     parser.add_argument("--factors", type=float, nargs="*", default=[1.5, 1.2])
     options = parser.parse_args()
     model, lexicon = ModelSource(options.checkpoint).load(), Lexicon()
@@ -55,18 +55,19 @@ def main() -> None:
     for root in [options.timit, *options.others]:
         utterances = read_cases(root, ["dev", *["train"] * (root == options.timit)], model)
         for kind, own in cases.items():
-            count = options.count * (_UNEDITED_SHARE if kind == "Unedited" else 1)
+            count = options.count // (1 if root == options.timit else 4)
+            count *= _UNEDITED_SHARE if kind == "Unedited" else 1
             own += (Scored(model, case) for case in edited(utterances, kind, count, seed=1))
 
-    @cache
-    def counted(costs: Costs) -> dict[str, Counter[str]]:
-        return {
-            kind: sum((judge(one.case, one.align(costs, lexicon)) for one in own), Counter())
-            for kind, own in cases.items()
-        }
+    def judged(costs: Costs, kind: str) -> list[Counter[str]]:
+        return [judge(own.case, own.align(costs, lexicon)) for own in cases[kind]]
 
-    best = descend(Costs(), lambda c: sum(map(loss, counted(c).values())), options.factors)
-    print_counts(counted(best))
+    @cache
+    def measure(costs: Costs) -> float:
+        return sum(loss(counts) for kind in cases for counts in judged(costs, kind))
+
+    best = descend(Costs(), measure, options.factors)
+    print_counts({kind: sum(judged(best, kind), Counter()) for kind in cases})
     print(best)
 
 

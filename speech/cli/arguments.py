@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
             name,
             type=user_path,
             metavar=name.upper(),
-            help="a folder of TextGrids, or of .phn and .wrd files",
+            help="a TextGrid, .phn or .wrd file, or a folder of them",
         )
     compare.add_argument("--json", action="store_true", help="print one JSON object")
 

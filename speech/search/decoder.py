@@ -75,13 +75,13 @@ class Decoder:
     def starts(self, log_probs: np.ndarray, phones: np.ndarray) -> np.ndarray | None:
         """The first frame of each of these phones, or None if the frames are too few."""
         scores, states = self.frame_scores(log_probs), self.head.states
-        path = force_align(scores, *in_a_row(phones), self.durations(), states)
+        path = force_align(scores, *in_a_row(phones), self.durations()[1:], states)
         return path and path.starts
 
     def durations(self, others: int = 0) -> list[np.ndarray]:
-        """The fewest frames of each phone and of `others` further classes: usually, and at need."""
+        """The fewest frames of each phone and of `others` further classes, ever more loosely."""
         usual = np.append(self.counts.min_frames, np.full(others, self.head.states))
-        return [usual.clip(max=most) for most in (self.head.states, 1)]
+        return [usual, usual.clip(max=self.head.states), usual.clip(max=1)]
 
     def frame_scores(self, log_probs: np.ndarray) -> np.ndarray:
         """(frames, phones * states): log posteriors, divided by the priors."""

@@ -3,10 +3,10 @@
 import html
 import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-_TIME = r"-?\d+(?:: ?\d+)+(?:[.,]\d+)?"
-_TIMING = re.compile(rf"^[ \t]*({_TIME})[ \t]*-+ ?>[ \t]*({_TIME}).*", re.MULTILINE)
+_TIMING = re.compile(r"\s*[\d:.,]+ *-+ ?> *[\d:.,]+")
 _WORD_TIME = re.compile(r"<\d+:[\d:.]+>")
 _ATTRIBUTE = r"""\s+[\w-]+\s*=\s*(?:"[^"]*"|'[^']*'|[^\s<>]+)"""
 _MARKUP = re.compile(
@@ -16,11 +16,12 @@ _MARKUP = re.compile(
     rf"|{_WORD_TIME.pattern}",
     re.IGNORECASE,
 )
-_LINE_BREAK = re.compile(r"\n|\\N|(?i:<br */?>)")
-# WebVTT's header, notes and styles, and the name of the next cue.
+_LINE_BREAK = re.compile(r"\n|(?i:<br */?>)")
+# WebVTT's notes and styles, and the names of its cues.
 _WEBVTT_BLOCK = re.compile(
-    r"(?:\A\s*WEBVTT|\n[ \t]*\n(?:WEBVTT|NOTE|STYLE|REGION))(?!\S).*(?:\n.+)*|\n[ \t]*\n.+\n\Z"
+    r"\n[ \t]*\n(?:(?:WEBVTT|NOTE|STYLE|REGION)(?!\S).*(?:\n.+)*|(?!.*-->).+(?=\n.*-->))"
 )
+_SHIELD = "\ufffe"  # no character of any text
 _FLASH = 0.05  # Seconds in which nothing can be said.
 
 
@@ -40,26 +41,18 @@ def spoken_in(subtitles: str, kind: str) -> str:
     return "\n".join(itertools.chain(*(cue.lines for cue in cues[:1]), *later))
 
 
-def _cues(subtitles: str, kind: str) -> list[_Cue]:
-    """A cue runs up to the next one's times, so no blank line ends it."""
-    parts = ["0", "0", *_TIMING.split(re.sub(r"\r*\n|\r", "\n", subtitles))]
-    texts = parts[2::3]
-    if kind == "vtt":
-        texts[-1] += "\n\n"  # No cue follows, so its last line is no name.
-        texts = [_WEBVTT_BLOCK.sub("", text) for text in texts]
-    else:
-        numbered = texts[0].rstrip()[-1:].isdigit()
-        number = r"(?m)^[ \t]*\d+\s*\Z" if numbered else r"(?m)^[ \t]*\d+[ \t]*\n\Z"
-        texts[:-1] = [re.sub(number, "", text) for text in texts[:-1]]
-    return [
-        _Cue(_seconds(start), _seconds(end), _lines(text), text)
-        for start, end, text in zip(parts[::3], parts[1::3], texts, strict=True)
-    ]
+def _cues(subtitles: str, kind: str) -> Iterator[_Cue]:
+    import pysubs2
 
-
-def _seconds(time: str) -> float:
-    fields = reversed(time.replace(",", ".").split(":")[:3])
-    return sum(float(field) * 60**place for place, field in enumerate(fields))
+    text = re.sub(r"\r*\n|\r", "\n", subtitles)
+    lines = (_WEBVTT_BLOCK.sub("\n", text) if kind == "vtt" else text).split("\n")
+    for index, (line, following) in enumerate(itertools.pairwise([*lines, ""])):
+        # The library would take spoken digits for a cue's number or times, and strip blank lines.
+        if not _TIMING.match(line) and not (line.strip().isdigit() and _TIMING.match(following)):
+            lines[index] = re.sub(r"\d|^ ", rf"\g<0>{_SHIELD}", line)
+    for cue in pysubs2.SSAFile.from_string("\n".join(lines), kind, keep_html_tags=True):
+        text = cue.text.replace(_SHIELD, "").replace(r"\N", "\n") + "\n"
+        yield _Cue(cue.start / 1000, cue.end / 1000, _lines(text), text)
 
 
 def _lines(text: str) -> list[str]:

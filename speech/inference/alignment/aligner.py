@@ -13,6 +13,8 @@ from speech.audio.recording import Recording
 from speech.errors import AlignmentError
 from speech.inference.alignment.doubts import (
     POOR_FIT,
+    UNANCHORED,
+    unanchored,
     UNPRONOUNCEABLE,
     doubted_frames,
     doubtful_words,
@@ -138,11 +140,9 @@ def _result(
     unsaid = dict.fromkeys(t.aside for t in tokens if t.aside and t.aside not in spoken)
     kept = {p: t for p, t in enumerate(tokens) if t.aside not in unsaid and t.readings}
     words = list(_words(kept, found, edges))
-    poor = set(found.tokens[np.logical_or.reduceat(doubted, found.starts)].tolist())
-    reasons = [
-        UNPRONOUNCEABLE if token.readings == UNREADABLE else POOR_FIT if place in poor else None
-        for place, token in kept.items()
-    ]
+    why = dict.fromkeys(unanchored(found, gaps), UNANCHORED)
+    why |= dict.fromkeys(found.tokens[np.logical_or.reduceat(doubted, found.starts)], POOR_FIT)
+    reasons = [UNPRONOUNCEABLE if t.readings == UNREADABLE else why.get(p) for p, t in kept.items()]
     mismatch, unspoken = _mismatch(found, slice(None)), sum(w.start == w.end for w in words)
     return Alignment(
         **windows.about(),

@@ -15,7 +15,9 @@ from speech.search.graph import NO_TOKEN
 from speech.search.viterbi import viterbi
 
 LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
-UNPRONOUNCEABLE = "no pronunciation"
+UNPRONOUNCEABLE, UNANCHORED = "no pronunciation", "uncertain place"
+_ANCHOR_PHONES, _FALSE_START_SECONDS = 14, 1.2
+_PAUSE_SECONDS, _LETTER_SECONDS = 0.2, 0.07
 _UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
 
 
@@ -41,6 +43,19 @@ def left_out(
     return doubts
 
 
+def unanchored(segments: Segments, gaps: dict[int, Doubt]) -> set[int]:
+    """The tokens that could as well lie in a gap: one beside a short gap, or a few by a long one."""
+    found, edges = set[int](), [-1, *gaps, len(segments.tokens)]
+    for before, after in itertools.pairwise(edges):
+        phones = [token for token in segments.tokens[before + 1 : after] if token != NO_TOKEN]
+        for gap, nearest in ((gaps.get(before), phones[:1]), (gaps.get(after), phones[-1:])):
+            if gap and gap.end - gap.start < _FALSE_START_SECONDS:
+                found.update(nearest)
+            elif gap and len(phones) < _ANCHOR_PHONES:
+                found.update(phones)
+    return found
+
+
 def doubtful_words(
     words: Sequence[Word], reasons: Sequence[str | None], duration: float
 ) -> Iterator[Doubt]:
@@ -52,7 +67,10 @@ def doubtful_words(
         start, end = words[run[0]].start, words[run[-1]].end
         if why == UNSPOKEN:  # Their place is all that lies between their neighbours.
             end = words[run[-1] + 1].start if run[-1] + 1 < len(words) else duration
-            start, end = max(start - _UNSPOKEN_MARGIN, 0.0), end + _UNSPOKEN_MARGIN
+            margin = _UNSPOKEN_MARGIN
+            if end - start < _PAUSE_SECONDS:  # They may lie under those, as when two people talk.
+                margin = min(_LETTER_SECONDS * sum(len(words[place].word) for place in run), 1.0)
+            start, end = max(start - margin, 0.0), end + margin
         if why:
             texts = [words[place].text for place in run]
             shown = texts if len(texts) <= 12 else [*texts[:6], "...", *texts[-5:]]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 # Test workers and their subprocesses share the cores. This must precede torch's import.
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("TIMIT_ROOT", None)
 
 import pytest

@@ -9,7 +9,16 @@ from speech.audio import FrameGrid
 from speech.heads.targets import Targets
 from speech.search.beam import beam_search
 from speech.search.counts import estimate_ngram
-from speech.search.forced import START, Unit, chain, force_align, in_a_row, refine_starts
+from speech.search.forced import (
+    NO_SOUND,
+    START,
+    Band,
+    Unit,
+    chain,
+    force_align,
+    in_a_row,
+    refine_starts,
+)
 from speech.search.settings import DecoderSettings
 from speech.search.viterbi import viterbi
 from speech.training.parts import new_head
@@ -71,14 +80,22 @@ def test_forced_alignment_equals_exhaustive_search(seed):
     rng = np.random.default_rng(seed)
     scores, min_frames = rng.standard_normal((9, 8), np.float32), rng.integers(1, 3, 4)
     # 0, then 1 or 2, then perhaps 3 at a cost.
-    units = [Unit(0, (START,)), Unit(1, (0,)), Unit(2, (0,)), Unit(3, (1, 2), cost=0.7)]
+    units = [Unit(0, [(START, 0)]), Unit(1, [(0, 0)]), Unit(2, [(0, 0)])]
+    units += [Unit(NO_SOUND, [(1, 0.3), (2, 0.3)]), Unit(3, [(3, 0.4)])]
     timings = {
         p: best_timing(scores, p, min_frames, 2) for p in ((0, 1), (0, 2), (0, 1, 3), (0, 2, 3))
     }
     best = max(timings, key=lambda p: timings[p][0] - 0.7 * (3 in p))
-    path, starts, _ = force_align(scores, units, [1, 2, 3], min_frames, 2)
-    assert (tuple(path), starts.tolist()) == (best, timings[best][1])
-    assert force_align(scores, *in_a_row([0] * 10), min_frames, 2) is None
+    # Bands that leave out nothing make it search in blocks, as for a long recording.
+    for bands in ([], [Band(end, 0, 5) for end in (1, 4, 9)]):
+        path, starts, _ = force_align(
+            scores, units, [(1, 0), (2, 0), (4, 0)], [min_frames], 2, bands
+        )
+        assert (tuple(units[unit].phone for unit in path), starts.tolist()) == (
+            best,
+            timings[best][1],
+        )
+    assert force_align(scores, *in_a_row([0] * 10), [min_frames], 2) is None
 
 
 def test_ngrams_are_witten_bell():

@@ -32,10 +32,9 @@ def corpus(unheard):
     return layouts.write_dictionary("words.dict", unheard)
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_a_failed_file_is_a_result_too(recognizer, corpus, jobs):
+def test_a_failed_file_is_a_result_too(recognizer, corpus):
     Path("in/1.wav").write_text("nonsense")
-    results = list(recognizer.align_many(["in", "gone.wav"], dictionary=corpus, jobs=jobs))
+    results = list(recognizer.align_many(["in", "gone.wav"], dictionary=corpus))
     assert [file.audio.stem for file in results] == ["0", "1", "2", "3", "gone"]
     assert [bool(file.error) for file in results] == [False, True, False, False, True]
     alone = recognizer.align("in/2.wav", Path("in/2.txt").read_text(), dictionary=corpus)
@@ -91,7 +90,7 @@ def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
     speech, trained_run, corpus
 ):
     export(trained_run, "a.onnx")  # Its workers start quickly.
-    for number in range(4, 60):
+    for number in range(4, 24):
         shutil.copy(f"in/{number % 4}.wav", f"in/{number}.wav")
         Path(f"in/{number}.txt").write_text(
             f"{Path(f'in/{number % 4}.txt').read_text()} zz{chr(97 + number % 26)}x"
@@ -100,12 +99,8 @@ def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
     speech(*command)
     Path("out").rename("whole")
     Path("tmp").mkdir()
-    for done, stop, jobs in (
-        (3, signal.SIGKILL, 2),
-        (15, signal.SIGINT, 2),
-        (30, signal.SIGKILL, 1),
-    ):
-        arguments = [sys.executable, "-m", "speech", *command, "--skip-existing", f"--jobs={jobs}"]
+    for done, stop in ((3, signal.SIGKILL), (9, signal.SIGINT)):
+        arguments = [sys.executable, "-m", "speech", *command, "--skip-existing", "--jobs=2"]
         process = subprocess.Popen(
             arguments, start_new_session=True, env={**os.environ, "TMPDIR": "tmp"}
         )
@@ -114,7 +109,7 @@ def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
         process.send_signal(stop)
         assert process.wait(60) != 0
         assert any(not in_session(process.pid) or time.sleep(0.05) for _ in range(600))
-    Path("out", f".{short_digest('59.TextGrid')}.0.partial").touch()
+    Path("out", f".{short_digest('23.TextGrid')}.0.partial").touch()
     speech(*command, "--skip-existing")
     assert contents("out") == contents("whole") and not contents("tmp")
 

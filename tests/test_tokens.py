@@ -10,7 +10,7 @@ import kaldialign
 import layouts
 import pytest
 from conftest import TIMIT
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from speech import Recognizer, SpeechError
@@ -89,7 +89,6 @@ TEXTS = st.lists(
 ).map(lambda pairs: "".join(map("".join, pairs)))
 
 
-@settings(max_examples=100)
 @given(TEXTS)
 def test_every_letter_and_digit_comes_back(recognizer, unheard, text):
     text += " suit"

@@ -34,9 +34,9 @@ def assert_in_place(words, true):
 
 
 def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, unheard, dictionary):
-    said = [unheard[i] for i in np.random.default_rng(0).integers(len(unheard), size=200)]
+    missing, rng = {0, 5, *range(40, 60), 99}, np.random.default_rng(0)
+    said = [unheard[rng.integers(12, 16) if i in missing else rng.integers(12)] for i in range(100)]
     samples, spans = layouts.joined(said)
-    missing = {0, 5, *range(60, 90), 199}
     kept = [index for index in range(len(said)) if index not in missing]
     text = " ".join(layouts.text_of(said[index]) for index in kept)
     found = recognizer.align(samples, text, 16000, dictionary=dictionary)

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
 
-_CLICK_BLOCK, _CLICK_RATIO = 80, 2.0
+_CLICK_BLOCK, _CLICK_RATIO = 80, 3.0
 _HUM_BLOCK, _THINNING, _HARMONICS = 800, 4, np.arange(1, 25)
 _MAINS_HZ = np.add.outer([50, 60], np.arange(-0.25, 0.25, 0.002)).ravel()
 _HUM_OF_PAUSES, _HUM_OF_SPEECH, _FUNDAMENTAL_OF_HUM = 0.5, 3e-4, 0.02  # least shares of power

@@ -44,10 +44,10 @@ class Recording:
         else:
             self.name, self.warnings = "The array", list[str]()
             require(sample_rate is not None, "An array needs its rate, as in sample_rate=16000.")
-            check_rate(rate := float(sample_rate or 0), self.name)
+            check_rate(rate := sample_rate or 0, self.name)
             samples = _in_columns(source, self.name)
-            self._source = resample(to_mono(samples, self.name, self._channel), rate)
-            self.duration = len(samples) / rate
+            self._source = resample(to_mono(samples, self.name, self._channel), float(rate))
+            self.duration = len(samples) / float(rate)
         if channel is None and samples.shape[1] > 1 and holds_two_talkers(samples):
             self.warnings.append(TWO_TALKERS)
 

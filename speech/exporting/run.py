@@ -11,11 +11,11 @@ import torch
 from speech.audio import SAMPLE_RATE
 from speech.corpora.formats.timit_tree import corpus_around
 from speech.corpora.sources import refuse_writing_into
-from speech.errors import CheckpointError, explaining_os_errors, import_extra, require
+from speech.errors import CheckpointError, explaining_os_errors, require
 from speech.features.filterbank import Filterbank
 from speech.files import atomic_path, user_path
 from speech.hardware.seeding import own_random_states
-from speech.inference.onnx_model import LOG_PROBS, decoding_metadata
+from speech.inference.onnx_model import LOG_PROBS, decoding_metadata, import_onnx
 from speech.model.checkpoint import find_checkpoint
 from speech.model.model import Model
 from speech.records.plugins import import_plugins
@@ -28,8 +28,7 @@ _MOST_PARAMETERS = 400_000_000  # One ONNX file holds at most 2 GB.
 
 def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | Path] = ()) -> float:
     """Write `out`, once ONNX Runtime agrees with the model. Returns their largest difference."""
-    for module in ("onnx", "onnxruntime"):
-        import_extra(module, "onnx", "Exporting")
+    import_onnx("Exporting")
     source, out = find_checkpoint(checkpoint), user_path(out)
     require(
         out.suffix.lower() == ".onnx" and not out.is_dir(),
@@ -87,17 +86,13 @@ def _as_onnx(model: Model) -> Any:
 
 
 def _largest_difference(content: bytes, model: Model) -> float:
-    import onnxruntime
-
-    options, symbols, largest = onnxruntime.SessionOptions(), Symbols(model.inventory), 0.0
-    options.log_severity_level = 4  # Its errors are raised too.
-    session = None
+    symbols, largest, session = Symbols(model.inventory), 0.0, None
     for samples in map(_buzz, CHECKED_SECONDS):
         seconds = len(samples) / SAMPLE_RATE
         expected = symbols.merge(model.head.posteriors(model.score(samples)))
         try:
             if session is None:  # Loading may fail as running may.
-                session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+                session = import_onnx("Exporting")[1](content)
             found = session.run(None, {"samples": samples[None]})[0][0]
         except Exception as error:  # Its errors share no other base.
             raise CheckpointError(

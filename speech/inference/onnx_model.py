@@ -1,8 +1,11 @@
 """An exported file as an acoustic model, and the metadata that lets it be one."""
 
 import json
+import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -58,17 +61,24 @@ def decoding_metadata(model: AcousticModel) -> dict[str, Any]:
     }
 
 
+def import_onnx(purpose: str) -> tuple[ModuleType, Callable[[bytes], Any]]:
+    """The onnx package, and a function that opens a model in ONNX Runtime."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It would report to its makers.
+    onnx, runtime = (import_extra(module, "onnx", purpose) for module in ("onnx", "onnxruntime"))
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # Its errors are raised too.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnx, lambda content: runtime.InferenceSession(
+        content, options, ["CPUExecutionProvider"]
+    )
+
+
 class OnnxModel:
     """A file without `decoding` metadata gives only posteriorgrams."""
 
     def __init__(self, path: Path, device: str) -> None:
         require(device in ("auto", "cpu"), f"{path}: runs on the CPU. Leave out `device`.")
-        onnx, runtime = (
-            import_extra(module, "onnx", "An exported model") for module in ("onnx", "onnxruntime")
-        )
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4  # Its errors are raised too.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        onnx, open_session = import_onnx("An exported model")
         self._path, self._decoder, self.wideband = path, None, False
         try:
             proto = onnx.load_model_from_string(path.read_bytes())
@@ -81,8 +91,7 @@ class OnnxModel:
             else:
                 pauses = [phone for phone in about["phones"] if canonical(phone) == SILENCE]
                 self.head = _StoredScores(Inventory(tuple(about["phones"]), tuple(pauses)), 1)
-            content = proto.SerializeToString()
-            self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            self._session = open_session(proto.SerializeToString())
         except OSError as error:
             raise CheckpointError(f"{path}: {explain_os_error(error)}") from error
         except Exception as error:  # Protobuf's and ONNX Runtime's errors share no other base.

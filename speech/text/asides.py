@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from speech.text.notes import UNCLOSED_NOTE
 
-NOTE, LABEL, TIME, PUNCTUATION = "note", "speaker label", "time", "punctuation"
+PUNCTUATION = "punctuation"
 _MOST_TIMED_LINES = 50  # A text with times on each of more lines is a label file.
 
 _NUMBER = r"\d[\d.,:]{0,30}(?:[eE][-+]?\d+)?"
@@ -19,11 +19,12 @@ _LINE_START = re.compile(
     rf"(?:[>*-]{{0,3}} ?(?:(?P<note>\[[^][]*\]) ?)?"
     rf"(?P<label>{_NAME}(?: {_NAME}){{0,2}} ?:)(?= |$|[^\W\d]))?"
 )
+_NOTE = rf"\[[^][]*\]|\{{[^{{}}]*\}}|<[^<>]*>|\([^()]*\)|\*\w[^*]*\*|(?i:{UNCLOSED_NOTE})"
 _ANYWHERE = re.compile(
-    rf"(?P<note>\[[^\[\]]*\]|\{{[^{{}}]*\}}|<[^<>]*>|\([^()]*\)|\*\w[^*]*\*|(?i:{UNCLOSED_NOTE}))"
+    rf"(?P<note>(?:{_NOTE})[.,;:!?\"'\u201d]*)"
     r"|(?<!\S)(?:(?P<label>[A-Z][\w'-]{0,30}(?: \d+)?:)|(?P<time>\d+:\d\d:\d\d[\d.,]*))(?!\S)"
 )
-_REASONS = {"note": NOTE, "label": LABEL, "time": TIME}
+_REASONS = {"note": "note", "label": "speaker label", "time": "time"}
 
 
 class Aside(NamedTuple):
@@ -42,14 +43,13 @@ def split_asides(text: str) -> Iterator[tuple[str, Aside | None]]:
         assert start, "Its parts are all optional."
         done = 0
         for match in (start, *_ANYWHERE.finditer(line, start.end())):
-            for kind, (first, end) in (
-                (k, match.span(k)) for k, v in match.groupdict().items() if v
-            ):
+            for kind in filter(match.group, match.groupdict()):
+                first, end = match.span(kind)
                 is_certain = timed and match is start and kind == "time"
                 yield line[done:first], None
                 yield (
-                    (own := line[first:end]),
-                    Aside((number, first), own, _REASONS[kind], not is_certain),
+                    match[kind],
+                    Aside((number, first), match[kind], _REASONS[kind], not is_certain),
                 )
                 done = end
         yield line[done:], None

@@ -8,8 +8,8 @@ from pathlib import Path
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
 from speech.text.intervals import tiers_by_speaker
-from speech.text.textgrids import read_textgrid
 from speech.text.subtitles import spoken_in
+from speech.text.textgrids import read_textgrid
 from speech.text.timed_lines import parse_lines, without_times
 
 _MAX_BYTES = 8 << 20

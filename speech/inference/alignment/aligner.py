@@ -14,11 +14,11 @@ from speech.errors import AlignmentError
 from speech.inference.alignment.doubts import (
     POOR_FIT,
     UNANCHORED,
-    unanchored,
     UNPRONOUNCEABLE,
     doubted_frames,
     doubtful_words,
     left_out,
+    unanchored,
 )
 from speech.inference.alignment.evidence import Evidence
 from speech.inference.alignment.segments import Segments, measure

@@ -63,7 +63,7 @@ def _case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) -> Case:
     if utterance.times is not None:
         words = spoken_words(utterance)
         phones = [
-            Interval(*own, p) for own, p in zip(utterance.times, utterance.phones, strict=True)
+            Interval(a, b, p) for (a, b), p in zip(utterance.times, utterance.phones, strict=True)
         ]
     else:
         unplaced = Case(samples, [Interval(0, 0, (utterance.words or "").lower())])
@@ -77,7 +77,7 @@ def _case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) -> Case:
 def edited(utterances: Sequence[Case], kind: str, count: int, seed: int) -> Iterator[Case]:
     editor = Editor(utterances, seed + zlib.crc32(kind.encode()))
     order = np.random.default_rng([seed, len(kind)]).permutation(len(utterances))
-    return (KINDS[kind](editor, utterances[index]) for index in np.resize(order, count))
+    return (KINDS[kind](editor, utterances[index]) for index in np.resize(order, count).tolist())
 
 
 def judge(case: Case, found: Alignment) -> Counter[str]:

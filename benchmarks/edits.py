@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import librosa
 import numpy as np
+from librosa.effects import time_stretch
 from numpy import ndarray
 
 from benchmarks import conditions
@@ -122,11 +122,11 @@ class Editor:
 
     def fast(self, case: Case) -> Case:
         rate = self._rng.uniform(1.2, 1.5)
-        samples = librosa.effects.time_stretch(case.samples, rate=rate, n_fft=256)
+        samples = time_stretch(case.samples, rate=rate, n_fft=256)
         return Case(samples, [Interval(a / rate, b / rate, label) for a, b, label in case.words])
 
     def held_vowel(self, case: Case) -> Case:
-        start, end, _ = case.vowels[self._rng.integers(len(case.vowels))]
+        start, end, _ = case.vowels[int(self._rng.integers(len(case.vowels)))]
         start, end = start + (end - start) / 4, end - (end - start) / 4
         held = case.spliced(start, end, self._held(case.sound(start, end), 1 + end - start))
         return replace(held, oddities=[(start, end + 1)])
@@ -194,7 +194,9 @@ class Editor:
     def hum(self, case: Case) -> Case:
         hertz = self._rng.choice([50, 60]) + self._rng.uniform(-0.1, 0.1)
         turns = 2 * np.pi * hertz * np.arange(len(case.samples)) / SAMPLE_RATE
-        sound = sum(np.sin(k * turns + k) * self._rng.uniform(0.5, 1) / k for k in range(1, 8))
+        sound = np.sum(
+            [np.sin(k * turns + k) * self._rng.uniform(0.5, 1) / k for k in range(1, 8)], 0
+        )
         return replace(self._under(case, sound, self._gain(-25, -10)), oddities=())
 
     def clicks(self, case: Case) -> Case:
@@ -238,7 +240,7 @@ class Editor:
         """By repeating one period of its pitch, or with a phase vocoder."""
         count = round(seconds * SAMPLE_RATE)
         if self._rng.random() < 0.5:
-            vowel = librosa.effects.time_stretch(vowel, rate=len(vowel) / count, n_fft=256)
+            vowel = time_stretch(vowel, rate=len(vowel) / count, n_fft=256)
             return np.resize(vowel, count)
         period = 40 + np.correlate(vowel, vowel, "full")[len(vowel) + 39 :][:230].argmax()
         return np.resize(vowel[(len(vowel) - period) // 2 :][:period], count)

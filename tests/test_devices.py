@@ -14,14 +14,14 @@ from torch import nn
 
 from speech import SpeechError, TIMITTrainer
 from speech.cli import process
-from speech.hardware import threads
+from speech.hardware import precision, threads
 from speech.hardware.devices import choose_device
 from speech.hardware.precision import full_float32
 from speech.hardware.seeding import deterministic_algorithms
 from speech.networks.cbhg import BidirectionalGRU
 from speech.networks.packing import Packing
 from speech.networks.recurrence import Cell, backends, portable
-from speech.training import distributed, precision
+from speech.training import distributed
 
 
 @needs_triton

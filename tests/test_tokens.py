@@ -42,7 +42,8 @@ def pattern(text):
     [
         ("Henry VIII", "henry the eighth"), ("part I", "part one"), ("xiv", "fourteen"),
         ("MCMXC", "nineteen ninety"), ("9:00", "nine o'clock"), ("9:00", "nine"),
-        ("7:05", "seven oh five"), ("19:45", "a quarter to eight"), ("3:30pm", "three thirty p. m."),
+        ("7:05", "seven oh five"), ("19:45", "a quarter to eight"),
+        ("3:30pm", "three thirty p. m."),
         ("12:00", "noon"), ("$4.99", "four ninety nine"), ("$0.50", "fifty cents"),
         ("£2.05", "two pounds and five pence"), ("$1", "a dollar"), ("5€", "five euros"),
         ("$1.5 million", "one point five million dollars"), ("$3bn", "three billion dollars"),
@@ -82,8 +83,9 @@ def test_the_users_own_entry_for_a_number_is_its_only_reading():
     ]
 
 
-PIECES = """she had 4 7 20 000 0 46797 FBI: Rule 1: HOST: (to be clear) [laughs <dark> [a] {b} *c* ( ]
-9:00 $4.99 -5°C 3/4 a-b th- VIII km www.a.com スーツ café İz ... - & = 1½ ² 00:01:02 it's #""".split()
+PIECES = """she had 4 7 20 000 0 46797 FBI: Rule 1: HOST: (to be clear) [laughs <dark> [a] {b}
+*c* ( ] 9:00 $4.99 -5°C 3/4 a-b th- VIII km www.a.com スーツ café İz ... - & = 1½ ²
+00:01:02 it's #""".split()
 TEXTS = st.lists(
     st.tuples(st.sampled_from(PIECES) | st.text(max_size=4), st.sampled_from([" ", " ", "\n", ""]))
 ).map(lambda pairs: "".join(map("".join, pairs)))

@@ -24,7 +24,8 @@ class Recording:
     def __init__(
         self, audio: Audio, sample_rate: float | None = None, channel: int | None = None
     ) -> None:
-        source: Any = audio.read() if hasattr(audio, "read") else audio
+        source: Any = audio
+        source = source.read() if hasattr(source, "read") else source
         if isinstance(source, tuple):
             pair = len(source) == 2 and np.ndim(source[1]) == 0
             require(pair, "A tuple must be (samples, sample_rate), in that order.")

@@ -51,14 +51,18 @@ class Batch:
         self._skip_existing = skip_existing
         suffix = ".npz" if isinstance(task, Posteriorgrams) else FORMATS[format][0]
         lexicon = task.lexicon if isinstance(task, Aligning) else None
-        inputs = filter(None, [source and user_path(source.path), lexicon and lexicon.file])
+        inputs = [
+            user_path(own)
+            for own in (source.path if source else None, lexicon.file if lexicon else None)
+            if own
+        ]
         self._folder = OutputFolder(user_path(out), suffix, self._jobs, inputs) if out else None
 
     def __len__(self) -> int:
         return len(self._jobs)
 
     def __iter__(self) -> Iterator[FileResult]:
-        planned, rows, guesses = [*map(self._plan, self._jobs)], [], {}
+        planned, rows, guesses = [*map(self._plan, self._jobs)], [], dict[str, str]()
         if self._folder:
             self._folder.remove_leftovers(self._jobs)
         with closing(self._work([job for job in planned if isinstance(job, Job)])) as results:

@@ -30,7 +30,7 @@ class SummaryRow(NamedTuple):
 
 
 def summary_row(file: FileResult) -> SummaryRow:
-    found, figures = file.value, {}
+    found, figures = file.value, dict[str, float]()
     outcome = (
         FAILED if file.error else SKIPPED if found is None else WARNING if file.warnings else OK
     )

@@ -76,6 +76,8 @@ def import_onnx(purpose: str) -> tuple[ModuleType, Callable[[bytes], Any]]:
 class OnnxModel:
     """A file without `decoding` metadata gives only posteriorgrams."""
 
+    _decoder: Decoder | None
+
     def __init__(self, path: Path, device: str) -> None:
         require(device in ("auto", "cpu"), f"{path}: runs on the CPU. Leave out `device`.")
         onnx, open_session = import_onnx("An exported model")

@@ -45,8 +45,8 @@ class Decoder:
 
     @classmethod
     def from_state(cls, head: PhoneScores, state: dict[str, Any]) -> Self:
-        tables = (np.asarray(state[name], np.float32) for name in ("bigram", "ngram", "log_priors"))
-        counts = PhoneCounts(*tables, np.asarray(state["min_frames"], np.int64))
+        tables = {k: np.asarray(state[k], np.float32) for k in ("bigram", "ngram", "log_priors")}
+        counts = PhoneCounts(**tables, min_frames=np.asarray(state["min_frames"], np.int64))
         require(counts.fit(len(head.inventory), head.states), "its decoder does not fit its phones")
         settings = from_plain(DecoderSettings, state["settings"])
         return cls(head, counts, settings, state["lm_weight"], state["insertion_penalty"])

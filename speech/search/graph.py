@@ -24,27 +24,29 @@ class Costs:
     """In nats, at 100 frames a second. `python -m benchmarks.fit_costs` fits them."""
 
     variant: float = 1.0  # A transcriber's habit, such as a flap.
-    other_reading: float = 1.0  # Any reading or pronunciation but the first.
+    other_reading: float = 1.4  # Any reading or pronunciation but the first.
     aside: float = 12.0  # What looks like a note, a label or a time was spoken.
     pause: float = 4.0
     pause_frame: float = 0.1  # A long pause is better taken as a gap.
     gap: float = 30.0
-    edge_gap: float = 15.0  # One before the first token, or after the last.
-    gap_phone: float = 8.0  # What a gap holds is recognised freely, at this much for each phone
-    gap_frame: float = 0.5  # and this much for each frame that is not silent.
-    skip: float = 35.0  # Tokens in a row that were not spoken,
+    gap_phone: float = 11.0  # What a gap holds is recognised freely, at this much for each phone
+    gap_frame: float = 0.98  # and this much for each frame that is not silent.
+    skip: float = 25.0  # Tokens in a row that were not spoken,
     skip_token: float = 5.0  # and each of them, unless they begin or end the transcript.
     skip_passage: float = 100.0  # Any number of them.
-    worst_frame: float = 8.0  # No frame counts more than this against a phone.
+    worst_frame: float = 5.7  # No frame counts more than this against a phone.
     sound_frames: float = 8.0  # However long a sound is held, it counts as this many at most.
-    loud_silence: float = 10.0  # For a frame of silence that is as loud as the speech.
+    loud_silence: float = 14.0  # For a frame of silence that is as loud as the speech.
     # A stretch is in doubt where the free loop leads by this, beyond so much for each frame.
     doubt: float = 40.0
-    doubt_frame: float = 0.5
+    doubt_frame: float = 0.7
+    doubt_length: float = (
+        40.0  # So is a phone of more frames, which may have taken in another sound.
+    )
 
 
 # For a transcript that is taken at its word.
-STRICT = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
+STRICT = Costs(gap=math.inf, skip=math.inf, pause_frame=0.0)
 
 
 class Graph:
@@ -74,7 +76,7 @@ class Graph:
     def add_edge(self, after: Sequence[Arc]) -> list[Arc]:
         """What may come before the first token, or after the last."""
         silence = self.add(self.inventory.silence, after)
-        return [*after, *silence, *self.add(self.gap, after, cost=self.costs.edge_gap)]
+        return [*after, *silence, *self.add(self.gap, after, cost=self.costs.gap)]
 
     def add_between(self, after: Sequence[Arc]) -> list[Arc]:
         inventory, costs, ways = self.inventory, self.costs, list(after)

@@ -75,7 +75,7 @@ def _anchors(recognised: ndarray, text: ndarray) -> list[tuple[int, int]]:
     size = 1 + max(recognised.max(initial=0), text.max())
     said, written = ((own[:-2] * size + own[1:-1]) * size + own[2:] for own in (recognised, text))
     order = written.argsort(kind="stable")
-    firsts, lasts = (written[order].searchsorted(said, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    firsts, lasts = (written[order].searchsorted(said, side) for side in ("left", "right"))
     # Each row is a chain's score, its last anchor, and that anchor's entry in `links`.
     chains, links = np.zeros((1, 4)), [(0, 0, 0)]
     for start in range(0, len(said), _BLOCK):

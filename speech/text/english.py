@@ -78,7 +78,7 @@ def readings(token: str) -> list[list[str]]:
 
 @functools.cache
 def _espeak() -> ctypes.CDLL:
-    """Its Python wrapper would load a temporary copy of it, which a killed process leaves behind."""
+    """Its Python wrapper would load a temporary copy, which a killed process leaves behind."""
     files = import_extra(
         "espeakng_loader", "align", "Guessing a word that is not in the dictionary"
     )

@@ -17,7 +17,7 @@ from speech.text.spoken_forms import WHOLE, Form, is_roman, said_for, spelt_out,
 SpokenForm = list[list[Pronunciation]]  # words in a row, each with its pronunciations
 
 UNREADABLE: list[SpokenForm] = [[[(NOISE,)]]]
-_HESITATION = re.compile("u+h+m*|u+m+|[ae]+h+|e+r+m*")
+HESITATION = re.compile("u+h+m*|u+m+|[ae]+h+|e+r+m*")
 _HESITATION_VOWELS = ("AH1", "AA1", "AE1", "EH1", "ER1")  # Speakers hold any open vowel.
 _MOST_LETTERS = 1000  # without a space
 _TOO_LONG = re.compile(rf"(?<!\S)\S{{{_MOST_LETTERS + 1}}}")
@@ -108,7 +108,7 @@ class _Reader(NamedTuple):
         if not (known or is_expanded) and any(map(str.isalnum, word)):
             known = [guess := lexicon.guess(word) if is_latin else (NOISE,)]
             forms += [spelt_out(word)] * (lexicon.is_english and len(word) < 6)
-        if lexicon.is_english and _HESITATION.fullmatch(word) and not lexicon.lists(word):
+        if lexicon.is_english and HESITATION.fullmatch(word) and not lexicon.lists(word):
             known = [*known, *((vowel, *"M" * word.endswith("m")) for vowel in _HESITATION_VOWELS)]
         if known == [(NOISE,)]:
             return UNREADABLE, guess

@@ -12,11 +12,13 @@ from speech.audio import MAX_HOURS
 from speech.audio.recording import Recording
 from speech.errors import AlignmentError
 from speech.inference.alignment.doubts import (
+    DRAWN_OUT,
     POOR_FIT,
     UNANCHORED,
     UNPRONOUNCEABLE,
     doubted_frames,
     doubtful_words,
+    drawn_out,
     left_out,
     unanchored,
 )
@@ -30,7 +32,7 @@ from speech.search.pruning import prune, usual_phones
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE, phones_for
-from speech.text.tokens import UNREADABLE, Token, tokenize
+from speech.text.tokens import HESITATION, UNREADABLE, Token, tokenize
 
 BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
 _PART_OF_A_BOOK_SECONDS = 20  # From this length, a recording is looked for in a text of any size.
@@ -140,7 +142,9 @@ def _result(
     unsaid = dict.fromkeys(t.aside for t in tokens if t.aside and t.aside not in spoken)
     kept = {p: t for p, t in enumerate(tokens) if t.aside not in unsaid and t.readings}
     words = list(_words(kept, found, edges))
-    why = dict.fromkeys(unanchored(found, gaps), UNANCHORED)
+    held = (place for place in drawn_out(evidence, found) if place in kept)
+    why = {place: DRAWN_OUT for place in held if not HESITATION.fullmatch(kept[place].word)}
+    why |= dict.fromkeys(unanchored(found, gaps), UNANCHORED)
     why |= dict.fromkeys(found.tokens[np.logical_or.reduceat(doubted, found.starts)], POOR_FIT)
     reasons = [UNPRONOUNCEABLE if t.readings == UNREADABLE else why.get(p) for p, t in kept.items()]
     mismatch, unspoken = _mismatch(found, slice(None)), sum(w.start == w.end for w in words)

@@ -15,7 +15,7 @@ from speech.search.graph import NO_TOKEN
 from speech.search.viterbi import viterbi
 
 LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
-UNPRONOUNCEABLE, UNANCHORED = "no pronunciation", "uncertain place"
+UNPRONOUNCEABLE, UNANCHORED, DRAWN_OUT = "no pronunciation", "uncertain place", "drawn out"
 _ANCHOR_PHONES, _FALSE_START_SECONDS = 14, 1.2
 _PAUSE_SECONDS, _LETTER_SECONDS = 0.2, 0.07
 _UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
@@ -39,12 +39,20 @@ def left_out(
         own = slice(segments.starts[index], ends[index])
         if (frames := own.start + np.flatnonzero(doubted[own] & evidence.is_sound[own])).size:
             bounds = evidence.model.grid.starts(np.array([frames[0], frames[-1] + 1]))
-            doubts[index] = Doubt(*np.minimum(bounds / SAMPLE_RATE, duration).tolist(), LEFT_OUT)
+            start, end = np.minimum(bounds / SAMPLE_RATE, duration).tolist()
+            doubts[index] = Doubt(start, end, LEFT_OUT)
     return doubts
 
 
+def drawn_out(evidence: Evidence, segments: Segments) -> ndarray:
+    """The tokens with a very long phone."""
+    lengths = np.diff(segments.starts, append=len(evidence)) * evidence.model.grid.hop
+    is_long = 100 * lengths / SAMPLE_RATE > evidence.costs.doubt_length
+    return segments.tokens[is_long & (segments.classes < len(evidence.model.inventory))]
+
+
 def unanchored(segments: Segments, gaps: dict[int, Doubt]) -> set[int]:
-    """The tokens that could as well lie in a gap: one beside a short gap, or a few by a long one."""
+    """The tokens that could as well lie in a gap: one beside a short one, or a few by a long."""
     found, edges = set[int](), [-1, *gaps, len(segments.tokens)]
     for before, after in itertools.pairwise(edges):
         phones = [token for token in segments.tokens[before + 1 : after] if token != NO_TOKEN]

@@ -50,5 +50,7 @@ def measure(evidence: Evidence, graph: Graph, path: BestPath, tokens: ndarray) -
         near = phones[low - 1 : high], starts[low - 1 : high] - before
         refined[low:high] = before + refine_starts(posteriors, *near)[1:]
     fit = np.where(np.isin(class_at, (graph.pause, graph.gap)), evidence.silence, fit)
-    sums = (np.add.reduceat(values, starts, dtype=float) for values in (mismatch * judged, judged))
-    return Segments(classes, tokens, starts, refined, mean_over_runs(own, starts), *sums, fit)
+    total, counted = (np.add.reduceat(v, starts, dtype=float) for v in (mismatch * judged, judged))
+    return Segments(
+        classes, tokens, starts, refined, mean_over_runs(own, starts), total, counted, fit
+    )

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
@@ -41,7 +41,9 @@ def as_phn(annotation: Annotation) -> str:
 
 
 def as_csv(annotation: Annotation) -> str:
-    speakers = annotation.speakers if isinstance(annotation, Alignment) else {}
+    speakers: Mapping[str, Annotation] = (
+        annotation.speakers if isinstance(annotation, Alignment) else {}
+    )
     rows = (
         [annotation.audio, annotation.channel, speaker, *cells]
         for speaker, own in (speakers or {"": annotation}).items()

@@ -19,13 +19,13 @@ from speech.corpora.settings import DataSettings
 from speech.corpora.sources import locate_corpus
 from speech.corpora.utterance import Utterance
 
-PARTS = ["short", "hour", "files"]
+PARTS = ["short", "hour", "wrong", "files"]
 
 
-def write_hour(utterances: Sequence[Utterance], path: Path) -> np.ndarray:
+def write_speech(utterances: Sequence[Utterance], path: Path, seconds: float) -> np.ndarray:
     """The times at which each utterance begins, and at which the last one ends."""
     edges = np.cumsum([0, *(utterance.samples for utterance in utterances)]) / SAMPLE_RATE
-    edges = edges[: 1 + edges.searchsorted(3600)]
+    edges = edges[: 1 + edges.searchsorted(seconds)]
     with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as file:
         for utterance in utterances[: len(edges) - 1]:
             file.write(utterance.read())
@@ -34,7 +34,7 @@ def write_hour(utterances: Sequence[Utterance], path: Path) -> np.ndarray:
 
 def hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
     """No sentence comes twice, and a random tenth of them are missing from the transcript."""
-    edges = write_hour(utterances, audio := scratch / "hour.wav")
+    edges = write_speech(utterances, audio := scratch / "hour.wav", 3600)
     missing = np.random.default_rng(0).random(len(edges) - 1) < 0.1
     texts = [
         [] if gone else (u.words or "").split()
@@ -58,6 +58,36 @@ def hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> No
     ]
     header = ["Aligning an hour", "Words in their sentence", "Missing sentences reported"]
     print_table([*header, "Others with a doubt", "Transcribing it"], [row])
+
+
+def wrong(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
+    """Ten minutes, and the texts of other recordings."""
+    edges = write_speech(utterances, scratch / "speech.wav", 600)
+    soundfile.write(scratch / "silence.wav", np.zeros(round(edges[-1] * SAMPLE_RATE)), SAMPLE_RATE)
+    own, others = (
+        [word for utterance in part for word in (utterance.words or "").split()]
+        for part in (utterances[: len(edges) - 1], utterances[len(edges) :])
+    )
+    size, rows = len(own), []
+    for name, audio, before, said, after in [
+        ("Its own text", "speech", 0, own, 0),
+        ("First in a text ten times as long", "speech", 0, own, 9),
+        ("In the middle of it", "speech", 4, own, 5),
+        ("Last in it", "speech", 9, own, 0),
+        ("Another text", "speech", 1, [], 0),
+        ("Silence", "silence", 1, [], 0),
+    ]:
+        text = [*others[: before * size], *said, *others[before * size :][: after * size]]
+        (scratch / f"{audio}.txt").write_text(" ".join(text))
+        options = scratch / f"{audio}.wav", "--format", "json", "--out", scratch / "wrong"
+        seconds, _ = run_python("-m", "speech", "align", checkpoint, *options)
+        words = json.loads((scratch / f"wrong/{audio}.json").read_bytes())["words"]
+        placed = np.array([word["end"] > word["start"] for word in words])
+        right = placed[before * size :][: len(said)].sum()
+        rows.append(
+            [name, f"{seconds:.1f} s", f"{right:,} of {len(said):,}", f"{placed.sum() - right}"]
+        )
+    print_table(["Ten minutes", "Aligning", "Its words placed", "Other words placed"], rows)
 
 
 def files(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
@@ -103,10 +133,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if "short" in options.only:
             short(options.checkpoint, sentences[0], Path(scratch))
-        if "hour" in options.only:
+        if parts := [part for part in (hour, wrong) if part.__name__ in options.only]:
             splits = _splits(options.librispeech)
-            chapters = [*splits["test"], *splits["dev"], *splits["train"]]
-            hour(options.checkpoint, chapters, Path(scratch))
+            for part in parts:
+                part(
+                    options.checkpoint,
+                    [*splits["test"], *splits["dev"], *splits["train"]],
+                    Path(scratch),
+                )
         if "files" in options.only:
             files(options.checkpoint, sentences, Path(scratch))
 

@@ -155,6 +155,13 @@ def test_the_wheel_aligns_trains_and_evaluates_in_an_empty_folder(tiny, tmp_path
     built = python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=PROJECT)
     assert built.returncode == 0, built.stderr
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    for compiled in PROJECT.glob("speech/**/*.nb[ic]"):  # Compiling again would take half a minute.
+        copy = tmp_path / "site" / compiled.relative_to(PROJECT)
+        source = f"{compiled.name.partition('.')[0]}.py"
+        if (copy.parents[1] / source).exists():
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copy(compiled, copy)
+            shutil.copystat(compiled.parents[1] / source, copy.parents[1] / source)
     audio = str(next(corpus_root.rglob("SA1.WAV")))
     code = f"""
 import socket, sys

@@ -54,7 +54,7 @@ def test_every_command_works_on_a_card_whose_kernel_kills_its_process(
     steps, logs = json.loads(done.stdout.splitlines()[-1]).values()
     # A new run says once that it has no kernel, and so does a resumed one, from the verdict.
     said = [log.count("its trial was killed (Segmentation fault)") for log in logs]
-    assert (said[0], said[1], said[4], said[-1]) == (1, 1, 0, 1), logs
+    assert (said[0], said[1], said[5], said[-1]) == (1, 1, 0, 1), logs
     assert list(Path("english").glob("SA1.*"))
     records = [json.loads(path.read_text()) for path in tmp_path.rglob("kernels/*.json")]
     assert sorted("trains=True" in record["for"][-1] for record in records) == [False, False, True]

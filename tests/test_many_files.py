@@ -90,7 +90,7 @@ def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
     speech, trained_run, corpus
 ):
     export(trained_run, "a.onnx")  # Its workers start quickly.
-    for number in range(4, 24):
+    for number in range(4, 80):
         shutil.copy(f"in/{number % 4}.wav", f"in/{number}.wav")
         Path(f"in/{number}.txt").write_text(
             f"{Path(f'in/{number % 4}.txt').read_text()} zz{chr(97 + number % 26)}x"
@@ -99,7 +99,8 @@ def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
     speech(*command)
     Path("out").rename("whole")
     Path("tmp").mkdir()
-    for done, stop in ((3, signal.SIGKILL), (9, signal.SIGINT)):
+    for stop in (signal.SIGKILL, signal.SIGINT):
+        done = len(list(Path("out").glob("*.TextGrid"))) + 3
         arguments = [sys.executable, "-m", "speech", *command, "--skip-existing", "--jobs=2"]
         process = subprocess.Popen(
             arguments, start_new_session=True, env={**os.environ, "TMPDIR": "tmp"}
@@ -109,7 +110,7 @@ def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
         process.send_signal(stop)
         assert process.wait(60) != 0
         assert any(not in_session(process.pid) or time.sleep(0.05) for _ in range(600))
-    Path("out", f".{short_digest('23.TextGrid')}.0.partial").touch()
+    Path("out", f".{short_digest('79.TextGrid')}.0.partial").touch()
     speech(*command, "--skip-existing")
     assert contents("out") == contents("whole") and not contents("tmp")
 

@@ -10,6 +10,7 @@ from conftest import (
     SMALL_MGRU,
     TINY_MGRU,
     assert_same_run,
+    python,
     read_last,
     read_metrics,
     read_results,
@@ -136,7 +137,8 @@ def test_joblib_jobs_share_a_cache_and_return_their_score(speech, tiny):
     )
     sweep = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "seed=1,2", *tiny]
     sweep += ["+hydra.callbacks.print._target_=returns.Print", "data.cache_dir=cache"]
-    done = warm_python("-m", "speech", "train", *sweep, "hydra.sweep.dir=sweep")
+    # A fork would wait at its exit for joblib's idle workers.
+    done = python("-m", "speech", "train", *sweep, "hydra.sweep.dir=sweep")
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("Computing features of 12 utterances") == 1
     assert float(Path("2.txt").read_text()) == read_results("sweep/1")["per"]

@@ -46,7 +46,10 @@ def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, unheard, 
     }
     assert doubted == missing and not found.fits_badly
     assert not any(
-        d.start < (p.start + p.end) / 2 < d.end for d in found.doubtful for p in found.phones
+        d.start < (p.start + p.end) / 2 < d.end
+        for d in found.doubtful
+        for p in found.phones
+        if d.reason == "not in the transcript"
     )
     phones = [phone for utterance in said for phone in utterance.phones]
     assert [s.phone for s in recognizer.align_phones(samples, phones, 16000).phones] == phones

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
 from speech.errors import TrainingError
@@ -90,6 +89,8 @@ def has_finished(run: RunFolder) -> bool:
     with suppress(OSError, ValueError, AttributeError):
         if not json.loads(run.results.read_bytes()).get("finished", True):
             return False
+    import torch  # `--help` does not wait for it.
+
     with suppress(Exception):  # It may have been deleted to save room. Loading names any damage.
         last = torch.load(run.last, map_location="cpu", weights_only=True, mmap=True)
         return bool(last["resume"]["finished"])

@@ -35,14 +35,13 @@ class Costs:
     skip_token: float = 5.0  # and each of them, unless they begin or end the transcript.
     skip_passage: float = 100.0  # Any number of them.
     worst_frame: float = 5.7  # No frame counts more than this against a phone.
-    sound_frames: float = 8.0  # However long a sound is held, it counts as this many at most.
+    sound_frames: float = 7.5  # A sound that is held counts as this many frames,
+    held_frame: float = 0.03  # and this much for each one that it lasts.
     loud_silence: float = 14.0  # For a frame of silence that is as loud as the speech.
     # A stretch is in doubt where the free loop leads by this, beyond so much for each frame.
     doubt: float = 40.0
     doubt_frame: float = 0.7
-    doubt_length: float = (
-        40.0  # So is a phone of more frames, which may have taken in another sound.
-    )
+    doubt_length: float = 40.0  # So is a phone of more frames.
 
 
 # For a transcript that is taken at its word.

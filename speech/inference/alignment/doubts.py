@@ -17,7 +17,7 @@ from speech.search.viterbi import viterbi
 LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
 UNPRONOUNCEABLE, UNANCHORED, DRAWN_OUT = "no pronunciation", "uncertain place", "drawn out"
 _ANCHOR_PHONES, _FALSE_START_SECONDS = 14, 1.2
-_PAUSE_SECONDS, _LETTER_SECONDS = 0.2, 0.07
+_BREATH_SECONDS, _PAUSE_SECONDS, _LETTER_SECONDS = 0.15, 0.2, 0.07
 _UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
 
 
@@ -40,7 +40,8 @@ def left_out(
         if (frames := own.start + np.flatnonzero(doubted[own] & evidence.is_sound[own])).size:
             bounds = evidence.model.grid.starts(np.array([frames[0], frames[-1] + 1]))
             start, end = np.minimum(bounds / SAMPLE_RATE, duration).tolist()
-            doubts[index] = Doubt(start, end, LEFT_OUT)
+            if end - start > _BREATH_SECONDS:
+                doubts[index] = Doubt(start, end, LEFT_OUT)
     return doubts
 
 

@@ -51,8 +51,10 @@ class Evidence:
         phones, starts = viterbi(in_a_gap, transitions, np.ones(len(self._silent), int), 1)
         loop, lengths = per_frame(phones, starts, frames), np.diff(starts, append=frames)
         baseline = in_a_gap[np.arange(frames), loop]
-        # The frames of one sound err together, so a long one is no more evidence than a short one.
-        weights = np.minimum(costs.sound_frames / lengths, hundredths)
+        # The frames of one sound err together, so a long one is little more evidence.
+        weights = np.minimum(
+            costs.sound_frames / lengths + costs.held_frame * hundredths, hundredths
+        )
         weights = np.where(self._silent[phones], hundredths, weights).repeat(lengths)
         entering = (entries[phones] / lengths).repeat(lengths)
 

@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english")
     parser.add_argument("--split", nargs="+", default=["test"])
-    parser.add_argument("--count", type=int, default=96, help="cases of each kind")
+    parser.add_argument("--count", type=int, default=64, help="cases of each kind")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-cleaning", action="store_true")
     options = parser.parse_args()

@@ -17,9 +17,9 @@ from speech.search.graph import Costs
 from speech.text.lexicon import Lexicon
 
 _UNEDITED_SHARE = 5  # Most speech is right, so it has as many cases as this many other kinds.
-# The cases have too little of what these price: a transcriber's habits, a whole passage, and the
-# long vowels of expressive reading.
-_NOT_FITTED = ("variant", "skip_passage", "doubt_length")
+# The cases have too little of what these price: a transcriber's habits, a whole passage, the long
+# vowels of expressive reading, and steady sounds that last for seconds.
+_NOT_FITTED = ("variant", "skip_passage", "doubt_length", "edge_gap", "held_frame")
 
 
 def loss(counts: Counter[str]) -> float:

@@ -48,7 +48,7 @@ def test_thread_count_does_not_change_the_recurrence(openmp, monkeypatch):
     alone = recur(Cell(), inputs, weight, mask, packing)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     if not openmp:
-        monkeypatch.setattr(threads, "_openmp_parallel", lambda: None)
+        monkeypatch.setattr(threads, "openmp_parallel", lambda: None)
     assert_same_with_gradients(recur(Cell(), inputs, weight, mask, packing), alone, [inputs], 0)
 
 

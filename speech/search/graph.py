@@ -29,6 +29,7 @@ class Costs:
     pause: float = 4.0
     pause_frame: float = 0.1  # A long pause is better taken as a gap.
     gap: float = 30.0
+    edge_gap: float = 15.0  # One before or after all tokens. A short word would else move there.
     gap_phone: float = 11.0  # What a gap holds is recognised freely, at this much for each phone
     gap_frame: float = 0.98  # and this much for each frame that is not silent.
     skip: float = 25.0  # Tokens in a row that were not spoken,
@@ -45,7 +46,7 @@ class Costs:
 
 
 # For a transcript that is taken at its word.
-STRICT = Costs(gap=math.inf, skip=math.inf, pause_frame=0.0)
+STRICT = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
 
 
 class Graph:
@@ -75,7 +76,7 @@ class Graph:
     def add_edge(self, after: Sequence[Arc]) -> list[Arc]:
         """What may come before the first token, or after the last."""
         silence = self.add(self.inventory.silence, after)
-        return [*after, *silence, *self.add(self.gap, after, cost=self.costs.gap)]
+        return [*after, *silence, *self.add(self.gap, after, cost=self.costs.edge_gap)]
 
     def add_between(self, after: Sequence[Arc]) -> list[Arc]:
         inventory, costs, ways = self.inventory, self.costs, list(after)

@@ -51,7 +51,7 @@ class Evidence:
         phones, starts = viterbi(in_a_gap, transitions, np.ones(len(self._silent), int), 1)
         loop, lengths = per_frame(phones, starts, frames), np.diff(starts, append=frames)
         baseline = in_a_gap[np.arange(frames), loop]
-        # The frames of one sound err together, so a long one is little more evidence.
+        # One sound's frames err together, so a long one is little more evidence.
         weights = np.minimum(
             costs.sound_frames / lengths + costs.held_frame * hundredths, hundredths
         )

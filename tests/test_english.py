@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import sys
 from collections import Counter
@@ -91,7 +90,7 @@ def test_it_places_every_word_of_the_hard_cases(speech, real_data):
         found = json.loads(Path("out", name).with_suffix(".json").read_bytes())
         spoken = [word for word in found["words"] if word["end"] > word["start"]]
         assert found["duration"] == pytest.approx(case["duration"], abs=0.15), name
-        assert re.search(case.get("warns", ""), error), name
+        assert "lacks the band" not in error, name  # `english` was trained on telephone speech.
         if "doubtful" in case:
             (doubt,), (start, end) = found["doubtful"], case["doubtful"]
             assert min(doubt["end"], end) - max(doubt["start"], start) > 0.3 * (end - start), name

@@ -20,7 +20,7 @@ _PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
 # Level normalisation would make speech of a stretch that is both this quiet and this even.
 # Under a second, a soft vowel is as even, so the stretch must be quieter still.
 _ROOM_NOISE_DBFS, _SHORT_ROOM_NOISE_DBFS, _ROOM_NOISE_RANGE_DB = -50.0, -70.0, 10.0
-_BACKGROUND_DB = -40.0, -20.0  # It is taken to lie in this range under the speech.
+_LEAST_RANGE_DB, _MOST_RANGE_DB = 20.0, 40.0  # from the background to the speech
 _STEP_DB = 12.0  # A smaller change of level is left to the network.
 _STEP_COST = 0.6  # The seconds of voice that must disagree with a level to change it.
 _HIGH_BAND_HZ, _MISSING_BAND_DB = (5000, 7500), -48.0
@@ -55,7 +55,8 @@ class Levels:
     def loudness(self, start: int, end: int) -> np.ndarray:
         """For each frame, from 0 at these frames' background to 1 at the level of their speech."""
         relative = self._relative(start, end)
-        return (1 - relative / np.clip(np.percentile(relative, 5), *_BACKGROUND_DB)).clip(0, 1)
+        background = max(np.percentile(relative, 5), -_MOST_RANGE_DB)
+        return ((relative - background) / max(-background, _LEAST_RANGE_DB)).clip(0, 1)
 
     def _level(self, start: int, end: int) -> float:
         """The speech's, as `features.extractor.speech_level` has it."""

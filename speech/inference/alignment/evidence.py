@@ -45,7 +45,9 @@ class Evidence:
         too_loud = costs.loud_silence * (2 * window.loudness - 1).clip(min=0)
         scores[:, self._pauses] -= too_loud[:, None, None]
         by_phone = np.maximum.reduce(list(scores.transpose(2, 0, 1)))  # quicker than max(2)
-        in_a_gap = by_phone - costs.gap_frame * ~self._silent
+        # A sound that is like no phone costs a gap little, or one long phone would take it instead.
+        posteriors = model.head.posteriors(window.log_probs)
+        in_a_gap = by_phone - costs.gap_frame * np.outer(posteriors.max(1), ~self._silent)
         entries = np.append(costs.gap_phone * ~self._silent, 0)
         transitions = np.tile(-entries / hundredths, (len(entries), 1))
         phones, starts = viterbi(in_a_gap, transitions, np.ones(len(self._silent), int), 1)
@@ -65,7 +67,7 @@ class Evidence:
         unreadable = np.where(self._silent[loop], -hundredths * costs.gap_frame, 0)
         others = np.column_stack([pause, 0 * pause, unreadable]).repeat(states, axis=1)
         own = against_the_loop(scores.reshape(frames, -1).T)
-        parts = [own, others, model.head.posteriors(window.log_probs)]
+        parts = [own, others, posteriors]
         self._table.write(np.concatenate(parts, axis=1, dtype=np.float32)[window.owned].tobytes())
         silence = against_the_loop(by_phone[:, self._silent].max(1)) - entering
         facts = loop.astype(np.int16), silence.astype(np.float32), weights.astype(np.float32)

@@ -24,5 +24,5 @@ decoder:
   prior_scale: 0.0
   lm_weight: 0.5
 trainer:
-  max_epochs: 60
-  eval_every_epochs: 10
+  max_epochs: 64
+  eval_every_epochs: 32

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
 
-from speech.cli.process import sparing_the_collector
+from speech.cli.process import sparing_the_collector, start_numba_without_blas
 from speech.files import user_path
 from speech.inference.writers import FORMATS
 from speech.records.provenance import versions
@@ -20,6 +20,7 @@ def run_tool(arguments: Sequence[str], own_process: bool) -> int:
     with sparing_the_collector() if own_process else nullcontext():
         module = import_module(f"speech.cli.{options.module}")
         if options.module == "inference":
+            start_numba_without_blas()
             options.recognizer = module.load(options)
     return getattr(module, options.command)(options)
 

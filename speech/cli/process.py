@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,16 @@ def sparing_the_collector() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def start_numba_without_blas() -> None:
+    """numba would import SciPy's linear algebra as it starts, which no compiled loop here uses."""
+    from numba.core.registry import cpu_target
+
+    if (name := "scipy.linalg.cython_blas") not in sys.modules:
+        sys.modules[name] = None  # type: ignore[assignment]
+        cpu_target.target_context.refresh()
+        del sys.modules[name]
 
 
 @contextmanager

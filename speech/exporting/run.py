@@ -11,11 +11,11 @@ import torch
 from speech.audio import SAMPLE_RATE
 from speech.corpora.formats.timit_tree import corpus_around
 from speech.corpora.sources import refuse_writing_into
-from speech.errors import CheckpointError, explaining_os_errors, require
+from speech.errors import CheckpointError, explaining_os_errors, import_extra, require
 from speech.features.filterbank import Filterbank
 from speech.files import atomic_path, user_path
 from speech.hardware.seeding import own_random_states
-from speech.inference.onnx_model import LOG_PROBS, decoding_metadata, import_onnx
+from speech.inference.onnx_model import LOG_PROBS, decoding_metadata, import_runtime
 from speech.model.checkpoint import find_checkpoint
 from speech.model.model import Model
 from speech.records.plugins import import_plugins
@@ -28,7 +28,8 @@ _MOST_PARAMETERS = 400_000_000  # One ONNX file holds at most 2 GB.
 
 def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | Path] = ()) -> float:
     """Write `out`, once ONNX Runtime agrees with the model. Returns their largest difference."""
-    import_onnx("Exporting")
+    import_extra("onnx", "onnx", "Exporting")
+    import_runtime("Exporting")
     source, out = find_checkpoint(checkpoint), user_path(out)
     require(
         out.suffix.lower() == ".onnx" and not out.is_dir(),
@@ -92,7 +93,7 @@ def _largest_difference(content: bytes, model: Model) -> float:
         expected = symbols.merge(model.head.posteriors(model.score(samples)))
         try:
             if session is None:  # Loading may fail as running may.
-                session = import_onnx("Exporting")[1](content)
+                session = import_runtime("Exporting")(content)
             found = session.run(None, {"samples": samples[None]})[0][0]
         except Exception as error:  # Its errors share no other base.
             raise CheckpointError(

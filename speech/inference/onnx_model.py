@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,9 @@ from speech.text.phone_sets import SILENCE, canonical
 
 # A value inside the graph. As an output, it would break programs that unpack the only one.
 LOG_PROBS = "log_probs"
+# Protobuf merges messages that are joined, so these bytes add that value to `graph.output`.
+# Importing the onnx package to do so would take longer than aligning a sentence.
+_SECOND_OUTPUT, _DECODING_KEY = b"\x3a\x0d\x62\x0b\x0a\x09log_probs", b"\x0a\x08decoding\x12"
 
 _DECODERS = {d.__name__: d for d in (ViterbiDecoder, GreedyDecoder, BeamDecoder, GreedyCTCDecoder)}
 
@@ -61,16 +63,14 @@ def decoding_metadata(model: AcousticModel) -> dict[str, Any]:
     }
 
 
-def import_onnx(purpose: str) -> tuple[ModuleType, Callable[[bytes], Any]]:
-    """The onnx package, and a function that opens a model in ONNX Runtime."""
+def import_runtime(purpose: str) -> Callable[[bytes], Any]:
+    """A function that opens a model in ONNX Runtime."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It would report to its makers.
-    onnx, runtime = (import_extra(module, "onnx", purpose) for module in ("onnx", "onnxruntime"))
+    runtime = import_extra("onnxruntime", "onnx", purpose)
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised too.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnx, lambda content: runtime.InferenceSession(
-        content, options, ["CPUExecutionProvider"]
-    )
+    return lambda content: runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
 class OnnxModel:
@@ -80,20 +80,20 @@ class OnnxModel:
 
     def __init__(self, path: Path, device: str) -> None:
         require(device in ("auto", "cpu"), f"{path}: runs on the CPU. Leave out `device`.")
-        onnx, open_session = import_onnx("An exported model")
+        open_session = import_runtime("An exported model")
         self._path, self._decoder, self.wideband = path, None, False
         try:
-            proto = onnx.load_model_from_string(path.read_bytes())
-            about = {entry.key: json.loads(entry.value) for entry in proto.metadata_props}
+            content = path.read_bytes()
+            self._session = open_session(content + _SECOND_OUTPUT * (_DECODING_KEY in content))
+            stored = self._session.get_modelmeta().custom_metadata_map
+            about = {key: json.loads(value) for key, value in stored.items()}
             hop, offset = (SAMPLE_RATE * about[f"{k}_seconds"] for k in ("hop", "first_frame"))
             self.grid = FrameGrid(round(hop), offset)
             if "decoding" in about:
                 self._read_decoding(about["decoding"])
-                proto.graph.output[0].CopyFrom(onnx.ValueInfoProto(name=LOG_PROBS))
             else:
                 pauses = [phone for phone in about["phones"] if canonical(phone) == SILENCE]
                 self.head = _StoredScores(Inventory(tuple(about["phones"]), tuple(pauses)), 1)
-            self._session = open_session(proto.SerializeToString())
         except OSError as error:
             raise CheckpointError(f"{path}: {explain_os_error(error)}") from error
         except Exception as error:  # Protobuf's and ONNX Runtime's errors share no other base.
@@ -122,5 +122,6 @@ class OnnxModel:
         return 1 + samples // self.grid.hop
 
     def score(self, samples: np.ndarray) -> np.ndarray:
-        (output,) = self._session.run(None, {"samples": samples[None].astype(np.float32)})
+        wanted = [LOG_PROBS] if self._decoder else None
+        (output,) = self._session.run(wanted, {"samples": samples[None].astype(np.float32)})
         return output if self._decoder else np.log(output[0] + 1e-30)

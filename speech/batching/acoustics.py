@@ -1,6 +1,8 @@
 """What rooms, crowds, wires and codecs do to 16 kHz speech. None of them moves it in time."""
 
+import functools
 import io
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -9,9 +11,13 @@ import torch
 from numpy.random import Generator
 
 from speech.audio import SAMPLE_RATE
+from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
+from speech.errors import require
+from speech.files import is_folder, user_path, walk
 
 _DIRECT_DB = (-10.0, 12.0)  # The direct sound over the reverberation: far and near talkers.
 _TALKERS = 6
+_SOUND_SECONDS = 30  # Only this much of a recorded noise is used.
 _CODECS = [
     ("MP3", "MPEG_LAYER_III", SAMPLE_RATE),
     ("OGG", "OPUS", SAMPLE_RATE),
@@ -64,6 +70,53 @@ def hum(count: int, rng: Generator) -> np.ndarray:
     gains = rng.random(len(harmonics)) / harmonics ** rng.uniform(0.5, 2)
     wave = np.sin(2 * np.pi * (turns + rng.random(len(harmonics)))) @ gains
     return np.resize(wave.astype(np.float32), count)
+
+
+@functools.cache
+def sounds_in(folder: str | None) -> list[Path]:
+    root = user_path(folder or "")
+    listed = walk(root) if folder and is_folder(root) else ()
+    files = [at / n for at, names in listed for n in names if n.lower().endswith(AUDIO_SUFFIXES)]
+    require(
+        bool(files),
+        f"`sound_probability` needs recordings of noise, and `sound_folder` ({folder}) has none. "
+        "Name a folder of them, or set `sound_probability=0`.",
+    )
+    return sorted(files)
+
+
+def recorded(path: Path, count: int, rng: Generator) -> np.ndarray:
+    """The recording in a loop, from any point."""
+    sound = _read_sound(path)
+    return sound.take(np.arange(count) + rng.integers(len(sound)), mode="wrap")
+
+
+@functools.lru_cache(512)
+def _read_sound(path: Path) -> np.ndarray:
+    return AudioFile(path).span(0, _SOUND_SECONDS, None)
+
+
+def music(count: int, rng: Generator) -> np.ndarray:
+    """A few instruments, plucked or held, that play notes of one scale to a beat."""
+    sound = np.zeros(count, np.float32)
+    beat, key = round(rng.uniform(0.15, 0.6) * SAMPLE_RATE), rng.uniform(55, 110)
+    for _ in range(rng.integers(1, 5)):
+        length, octave = beat * rng.choice([1, 1, 2, 4]), rng.integers(4)
+        times, cycle = np.arange(length) / SAMPLE_RATE, np.arange(1024) / 1024
+        harmonics = np.arange(1, 1 + rng.integers(1, 32 >> octave))
+        gains = rng.random(len(harmonics)) / harmonics ** rng.uniform(0.5, 2)
+        timbre = np.sin(2 * np.pi * np.outer(cycle, harmonics)) @ gains
+        edges = np.minimum(times / rng.uniform(0.002, 0.08), times[::-1] / 0.02).clip(max=1)
+        envelope = rng.uniform(0.3, 1) * edges * np.exp(-times * rng.uniform(0, 8))
+        vibrato = times + rng.uniform(0, 3e-4) * np.sin(2 * np.pi * rng.uniform(4, 7) * times)
+        is_drum = rng.random() < 0.2
+        for start in range(0, count, length):
+            hertz = key * 2 ** (octave + rng.choice([0, 2, 4, 5, 7, 9, 11]) / 12)
+            note = timbre.take((vibrato * hertz * len(cycle)).astype(int), mode="wrap")
+            if is_drum:
+                note = rng.standard_normal(length) * np.exp(-times * 20)
+            sound[start : start + length] += (note * envelope)[: count - start]
+    return sound
 
 
 def over_a_telephone(samples: np.ndarray, rng: Generator) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.reading import resample
 from speech.batching import acoustics
 from speech.batching.settings import AugmentSettings
+
+_BACKGROUND_DB = 45  # Under a sound without speech, as no room is quite still.
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Variant:
     hum_snr_db: float | None = None
     telephone: bool = False
     codec: bool = False
+    sound_snr_db: float | None = None
+    sound: Path | None = None  # Without a recording, the sound is music.
+    speechless: bool = False  # The sound takes the place of the speech.
 
     def apply(self, samples: np.ndarray) -> np.ndarray:
         """In the order that sound takes: the room, the microphone, the line, the file."""
@@ -32,6 +38,16 @@ class Variant:
         if not (count := len(samples)):
             return samples
         rng = np.random.default_rng(self.noise_seed)
+        if self.sound_snr_db is not None:
+            sound = (
+                acoustics.recorded(self.sound, count, rng)
+                if self.sound
+                else acoustics.music(count, rng)
+            )
+            if self.speechless:
+                samples = acoustics.mixed(sound, acoustics.noise(count, 1, rng), _BACKGROUND_DB)
+            else:
+                samples = acoustics.mixed(samples, sound, self.sound_snr_db)
         if self.reverb_seconds is not None:
             samples = acoustics.in_a_room(samples, self.reverb_seconds, rng)
         if self.babble_snr_db is not None:
@@ -76,7 +92,7 @@ def _with_surroundings(variant: Variant, settings: AugmentSettings) -> Variant:
         value = round(rng.uniform(bounds[0], bounds[1]), 2)
         return value if rng.random() < chance else None
 
-    return replace(
+    variant = replace(
         variant,
         noise_colour=sometimes(bool(settings.noise_colour), settings.noise_colour or (0, 0)),
         reverb_seconds=sometimes(settings.reverb_probability, settings.reverb_seconds),
@@ -85,6 +101,13 @@ def _with_surroundings(variant: Variant, settings: AugmentSettings) -> Variant:
         telephone=rng.random() < settings.telephone_probability,
         codec=rng.random() < settings.codec_probability,
     )
+    chance = settings.sound_probability + settings.music_probability
+    speechless = rng.random() < settings.speechless_probability
+    snr_db, sound = sometimes(speechless or chance, settings.sound_snr_db), None
+    if snr_db is not None and rng.random() * chance < settings.sound_probability:
+        sounds = acoustics.sounds_in(settings.sound_folder)
+        sound = sounds[rng.integers(len(sounds))]
+    return replace(variant, sound_snr_db=snr_db, sound=sound, speechless=speechless)
 
 
 def random_span(size: int, longest: int, rng: np.random.Generator) -> slice:

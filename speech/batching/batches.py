@@ -16,6 +16,7 @@ from speech.heads.head import Feed
 from speech.heads.targets import PADDING
 
 _LENGTH_JITTER = 0.15  # Enough to give an utterance other neighbours in every epoch.
+_GOLDEN_RATIO = 0.618034  # Its multiples spread evenly over 0 to 1.
 _BUCKET_RANGE = 0.9  # The shortest of a bucket against its longest, where there are enough.
 
 
@@ -40,9 +41,10 @@ class Batches:
         self._pinned = device is not None and is_card(device)
         counts, crop = examples.frame_counts, examples.augment.crop_frames
         repeats = np.maximum(np.round(counts / crop), 1).astype(int) if crop else 1
-        self._indices = np.arange(len(counts)).repeat(repeats)
-        self._lengths = (np.minimum(counts, crop) if crop else counts)[self._indices]
-        self._buckets, self._steps = [], -(-len(counts) // batch_size)
+        weights = np.array([utterance.weight for utterance in examples.utterances])
+        self._times = repeats * weights
+        self._lengths = (np.minimum(counts, crop) if crop else counts)[self._indices(1.0)]
+        self._buckets, self._steps = [], -(-int(weights.sum()) // batch_size)
         if batch_seconds is not None:
             frames = batch_seconds * SAMPLE_RATE / examples.extractor.grid.hop
             self._buckets = _length_buckets(self._lengths, frames)
@@ -54,9 +56,22 @@ class Batches:
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Feed]:
         """This rank's share of each batch, from batch number `start` on."""
         rng = np.random.default_rng([self.seed, epoch])
-        batches = self._deal(rng)
+        batches, indices = self._deal(rng), self._indices(1 - epoch * _GOLDEN_RATIO % 1)
         order = rng.permutation(self._steps)[start:]
-        return prefetched(lambda batch: self._feed(batches[batch], epoch), order)
+        return prefetched(lambda batch: self._feed(batches[batch], indices, epoch), order)
+
+    def _indices(self, turn: float) -> np.ndarray:
+        """The utterance of each item. Those of a similar length share the fractions of an item.
+
+        `turn`, above 0 and up to 1, chooses among them. At 1 it is the longest.
+        """
+        whole, by_length = (
+            self._times.astype(int),
+            self.examples.frame_counts.argsort(kind="stable"),
+        )
+        reach = (self._times - whole)[by_length].cumsum()
+        shared = by_length[reach.searchsorted(np.arange(int(reach[-1])) + turn)]
+        return np.append(np.arange(len(whole)).repeat(whole), shared)
 
     def _deal(self, rng: np.random.Generator) -> list[np.ndarray]:
         if self._buckets:
@@ -65,17 +80,19 @@ class Batches:
         jitter = rng.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, len(self._lengths))
         return np.array_split(np.argsort(self._lengths * jitter), self._steps)
 
-    def _feed(self, batch: np.ndarray, epoch: int) -> Feed:
-        items = batch[self.rank :: self.world_size]
+    def _feed(self, batch: np.ndarray, indices: np.ndarray, epoch: int) -> Feed:
+        items, augment = batch[self.rank :: self.world_size], self.examples.augment
+        rng, examples = np.random.default_rng([self.seed, epoch, 0, 1 + batch[0]]), []
+        is_cut = rng.random() < augment.excerpt_probability
+        length = int(rng.integers(augment.excerpt_frames[0], augment.excerpt_frames[1] + 1))
         # A rank that is left without an item must still take the step. Its loss counts as 0.
-        feed = collate(
-            [
-                self.examples.example(
-                    int(self._indices[item]), np.random.default_rng([self.seed, epoch, 1 + item])
-                )
-                for item in (items if len(items) else batch[:1])
-            ]
-        )
+        for item in items if len(items) else batch[:1]:
+            index, rng = int(indices[item]), np.random.default_rng([self.seed, epoch, 1 + item])
+            if is_cut:
+                examples += self.examples.excerpts(index, length, rng)
+            else:
+                examples.append(self.examples.example(index, rng))
+        feed = collate(examples)
         if self._pinned:
             feed = {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in feed.items()}
         return {**feed, "is_filler": not len(items)}

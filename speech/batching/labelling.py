@@ -38,5 +38,12 @@ class LabelTargets(Mapping[Utterance, Targets]):
         """The classes of its phones as they are written, whatever an alignment made of them."""
         return self._of(utterance).phones
 
+    def mispronounced(self, utterance: Utterance, centres: np.ndarray) -> np.ndarray:
+        """Whether each of the frames centred on these samples lies in such a phone."""
+        targets = self[utterance]
+        spoken = np.flatnonzero(targets.phones != self.inventory.silence)
+        segments = targets.edges[1:-1].searchsorted(centres, side="right")
+        return np.isin(segments, spoken[list(utterance.mispronounced)])
+
     def counts(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
         return head.count(self.representative(), grid, settings)

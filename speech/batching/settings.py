@@ -6,13 +6,16 @@ from typing import Literal
 
 from speech.errors import require, require_at_most, require_non_negative
 
-_CHANCES = [f"{kind}_probability" for kind in "noise reverb babble hum telephone codec".split()]
+_KINDS = "noise reverb babble hum telephone codec sound music speechless".split()
+_CHANCES = [f"{kind}_probability" for kind in _KINDS]
 _RANGES = {
     "noise_snr_db": (-math.inf, math.inf),
     "noise_colour": (-2, 4),
     "reverb_seconds": (0.01, 5),
     "babble_snr_db": (-100, 200),
     "hum_snr_db": (-100, 200),
+    "sound_snr_db": (-100, 200),
+    "excerpt_frames": (8, 10_000),
 }
 
 
@@ -34,11 +37,18 @@ class AugmentSettings:
     hum_snr_db: tuple[float, ...] = (10.0, 35.0)
     telephone_probability: float = 0.0  # Only the band from about 300 to 3,400 Hz.
     codec_probability: float = 0.0  # MP3, Opus or GSM, at a low bit rate.
+    sound_probability: float = 0.0  # A recorded noise,
+    sound_folder: str | None = None  # from the audio files at or under this folder.
+    music_probability: float = 0.0  # Generated music.
+    sound_snr_db: tuple[float, ...] = (3.0, 25.0)  # for both
+    speechless_probability: float = 0.0  # Only such noise or music, which is labelled as silence.
 
     # The rest are drawn again for each example.
     gain_db: float = 0.0  # Up to this much gain, after level normalisation.
     tilt_db: float = 0.0  # Up to this much tilt, from the lowest bin to the highest.
     crop_frames: int = 0  # Train on random crops this long. It needs a loss of single frames.
+    excerpt_probability: float = 0.0  # The share of batches cut up, as a live stream is heard,
+    excerpt_frames: tuple[int, ...] = (60, 200)  # into excerpts of a length in this range.
     time_masks: int = 0
     time_mask_frames: int = 5  # the widest mask
     frequency_masks: int = 0
@@ -71,7 +81,7 @@ class AugmentSettings:
     @property
     def waveform(self) -> tuple[object, ...]:
         """The settings that decide the cached copies."""
-        names = "variants", "speed", "vtlp", *_CHANCES, *_RANGES
+        names = "variants", "speed", "vtlp", "sound_folder", *_CHANCES, *_RANGES
         return tuple(getattr(self, name) for name in names)
 
     @property

@@ -9,7 +9,7 @@ from speech.corpora.reading import Reading
 from speech.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import user_path
-from speech.text.arpabet import CMUDICT_PHONES, unstressed
+from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, unstressed
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import (
@@ -19,6 +19,7 @@ from speech.text.phone_sets import (
     english_spelling,
     own_inventory,
     read_phone_list,
+    with_schwa,
 )
 
 
@@ -45,6 +46,8 @@ class Phonetics:
         """English loses its stress, unless the listed phones or the other labels have it."""
         if not (self.lexicon and self.lexicon.is_english) or phone in (NOISE, SILENCE):
             return phone
+        if self._reading.settings.schwa and phone.upper() in SCHWAS:
+            return SCHWAS[phone.upper()]
         own = self._spelling and english_spelling(phone, self._spelling)
         return own or unstressed(phone).upper()
 
@@ -66,6 +69,10 @@ class Phonetics:
         return utterance
 
     def inventory(self, training: Sequence[Utterance]) -> Inventory:
+        plain = self._plain_inventory(training)
+        return with_schwa(plain) if self._reading.settings.schwa else plain
+
+    def _plain_inventory(self, training: Sequence[Utterance]) -> Inventory:
         heard: set[str] = set()
         for utterance in training:
             heard.update(utterance.phones)

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from speech.errors import require
 from speech.files import user_path
@@ -40,8 +41,24 @@ class SyntheticSettings:
 
 
 @dataclass(frozen=True)
+class OtherCorpus:
+    root: str | None = None
+    source: str = "auto"
+    weight: float = 1.0  # How often an epoch holds each utterance, where the first corpus has 1.
+    split: Literal["train", "all"] = (
+        "train"  # `train` leaves its own dev and test speakers unheard.
+    )
+
+    def __post_init__(self) -> None:
+        require(
+            0 < self.weight <= 100, f"weight must be above 0 and at most 100, not {self.weight}"
+        )
+        require(bool(self.root) or self.source != "auto", "root must name the corpus's folder")
+
+
+@dataclass(frozen=True)
 class DataSettings:
-    source: str = "auto"  # auto, timit, sample, synthetic, librispeech, folder or kaldi
+    source: str = "auto"  # auto, timit, sample, synthetic, librispeech, speechocean, folder, kaldi
     root: str | None = None  # Without it: $TIMIT_ROOT, then a corpus under data/.
     cache_dir: str | None = "data/cache"  # None computes the features again at every use.
     skip_damaged: bool = False  # Go on without damaged files, and mark the result.
@@ -59,6 +76,13 @@ class DataSettings:
     dev_speakers: tuple[str | int, ...] = ()
     test_speakers: tuple[str | int, ...] = ()
     synthetic: SyntheticSettings = field(default_factory=SyntheticSettings)
+    schwa: bool = False  # An English dictionary's AH0 and ER0 become phones of their own.
+    others: dict[str, OtherCorpus] = field(default_factory=dict)  # More to train on, by any name.
+
+    def of_other(self, name: str) -> "DataSettings":
+        shared = ("cache_dir", "skip_damaged", "split_seed", "dictionary", "schwa", "synthetic")
+        other = self.others[name]
+        return DataSettings(other.source, other.root, **{key: getattr(self, key) for key in shared})
 
     @property
     def cache(self) -> Path | None:

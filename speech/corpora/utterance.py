@@ -28,11 +28,13 @@ class Utterance:
     times: np.ndarray | None = None  # (phones, 2): each one's start and end, from `start` on
     part: str = ""  # The split that the corpus itself puts it in, if any.
     dialect: str = ""
+    mispronounced: tuple[int, ...] = ()  # Places in `phones`. A loss of frames ignores them.
     # Readers leave the rest to be filled in.
     digest: str = ""  # of the samples, so that it is the same in any container
     samples: int = 0  # at 16 kHz
     from_dictionary: bool = False  # Whether `phones` are only its words' first pronunciations.
     guessed_words: int = 0
+    weight: float = 1.0  # How often it is trained on in an epoch.
 
     def read(self) -> np.ndarray:
         return AudioFile(self.audio).span(self.start, self.end, self.channel)

@@ -58,6 +58,10 @@ class Extractor(ABC):
         }
         return self.settings.extracted, plain
 
+    def recentred(self, frames: np.ndarray) -> np.ndarray:
+        """Nearly what a part of an utterance's frames would be, had only that part been heard."""
+        return frames
+
     def colouring(self) -> np.ndarray:
         """(2, dim): what 1 dB of gain, and 1 dB of tilt from the lowest bin to the highest, add."""
         return np.zeros((2, self.dim), np.float32)

@@ -85,6 +85,13 @@ class Filterbank(Extractor):
             planes.append(delta(planes[-1]))
         return torch.cat(planes, dim=1) if self.settings.deltas else planes[0]
 
+    def recentred(self, frames: np.ndarray) -> np.ndarray:
+        if (self.settings.kind, self.settings.normalize) != ("fbank", "utterance"):
+            return frames
+        statics = torch.from_numpy(frames[:, : self.bins])
+        mean = speech_level(statics.exp().mean(1), self.grid.hop)[1] @ statics
+        return frames - functional.pad(mean, (0, self.dim - self.bins)).numpy()
+
     def colouring(self) -> np.ndarray:
         tilt = torch.linspace(-0.5, 0.5, self.settings.num_mels, device=self.device)
         curves = _NEPERS_PER_DB * torch.stack([torch.ones_like(tilt), tilt])

@@ -9,6 +9,7 @@ VOWELS = tuple("AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW".split())
 CMUDICT_PHONES = tuple(
     sorted([*VOWELS, *"B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH".split()])
 )
+SCHWAS = {"AH0": "AX", "ER0": "AXR"}
 
 _UNSTRESSED = {"AH0": "ə", "ER0": "ɚ"}
 # What eSpeak NG writes for American English, beside the usual symbols.

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from speech.errors import AlignmentError, CorpusError
+from speech.errors import AlignmentError, CorpusError, require
 from speech.files import read_text
-from speech.text.arpabet import arpabet_of, is_arpabet, to_ipa, unstressed
-from speech.text.inventory import IPA, Inventory
+from speech.text.arpabet import SCHWAS, arpabet_of, is_arpabet, to_ipa, unstressed
+from speech.text.inventory import IPA, Inventory, Transcription
 
 SILENCE, NOISE = "sil", "spn"
 MAX_PHONES = 300  # The decoders' tables grow with the cube of this.
@@ -34,6 +35,20 @@ def own_inventory(phones: Iterable[str]) -> Inventory:
     if _all_arpabet(listed):
         folds[IPA] = {phone: to_ipa(phone) for phone in listed}
     return Inventory(listed, (SILENCE,), folds=folds)
+
+
+def with_schwa(inventory: Inventory) -> Inventory:
+    """With AX and AXR. They are scored as AH and ER, and a vowel given without stress is either."""
+    require(
+        {"AH", "ER"} <= set(inventory.phones), "`schwa` needs English phones, such as AH and ER."
+    )
+    grown, variants = own_inventory([*inventory.phones, *SCHWAS.values()]), {}
+    merged: dict[str, str | None] = {}
+    for weak, schwa in SCHWAS.items():
+        merged[schwa] = full = unstressed(weak)
+        variants |= {weak: (schwa,), f"{full}1": (full,), f"{full}2": (full,), full: (full, schwa)}
+    folds = {**grown.folds, "cmudict": merged}
+    return replace(grown, scored_as="cmudict", folds=folds, transcription=Transcription(variants))
 
 
 def _all_arpabet(phones: Iterable[str]) -> bool:
@@ -69,7 +84,7 @@ def read_phone_list(path: Path) -> list[str]:
 
 def phones_for(labels: Sequence[str], inventory: Inventory) -> dict[str, list[str]]:
     """The phones that each label can stand for, if it is from the inventory or a fold of it."""
-    known = {label: _phones_for(label, inventory) for label in dict.fromkeys(labels)}
+    known = {label: phones_of(label, inventory) for label in dict.fromkeys(labels)}
     if unknown := [label for label, phones in known.items() if not phones]:
         raise AlignmentError(
             f"these are not the model's phones: {', '.join(unknown[:20])}. Use labels such as "
@@ -78,7 +93,7 @@ def phones_for(labels: Sequence[str], inventory: Inventory) -> dict[str, list[st
     return known
 
 
-def _phones_for(label: str, inventory: Inventory) -> list[str]:
+def phones_of(label: str, inventory: Inventory) -> list[str]:
     folds = [name for name in inventory.folds if name != IPA]
     names = [unicodedata.normalize("NFC", label)]
     if uses_arpabet(inventory):
@@ -97,4 +112,4 @@ def _phones_for(label: str, inventory: Inventory) -> list[str]:
     ]
     if spelt or not uses_arpabet(inventory) or len(english := arpabet_of(label) or ()) != 1:
         return spelt
-    return [] if english[0] == label else _phones_for(english[0], inventory)
+    return [] if english[0] == label else phones_of(english[0], inventory)

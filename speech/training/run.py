@@ -11,6 +11,8 @@ from typing import Any
 import torch
 import yaml
 
+from speech.batching.acoustics import sounds_in
+from speech.corpora.combining import with_others
 from speech.corpora.corpus import Place
 from speech.corpora.formats.timit_tree import Tree
 from speech.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
@@ -104,9 +106,11 @@ def _train_in(
     earlier = load_checkpoint(source) if source and not resuming else {}
     callbacks = [*_check_before_work(config, earlier), *callbacks]
     tree = locate_corpus(config.data)
-    refuse_writing_into(tree, folder.path, "folder")
-    refuse_writing_into(tree, config.data.cache, "cache_dir")
-    config = _with_resolved_paths(config, tree)
+    others = {name: locate_corpus(config.data.of_other(name)) for name in config.data.others}
+    for place in (tree, *others.values()):
+        refuse_writing_into(place, folder.path, "folder")
+        refuse_writing_into(place, config.data.cache, "cache_dir")
+    config = _with_resolved_paths(config, tree, others)
     with ExitStack() as stack:
         if group.is_writer:
             stack.enter_context(folder.claim(bool(config.resume)))
@@ -117,7 +121,7 @@ def _train_in(
         stack.enter_context(respelling(SPELLINGS))  # for the log of a failure
         stack.enter_context(explain_memory_errors(_MEMORY_ADVICE))
         logger.info("Run folder: %s", folder.path)
-        corpus = open_corpus(tree, config.data)
+        corpus = with_others(open_corpus(tree, config.data), config.data)
         if (
             group.is_writer
             and corpus.lexicon
@@ -151,7 +155,7 @@ def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[C
     import_plugins(config.plugins)
     head, features = new_head(config.loss), config.features
     head.decoder_class(config.decoder.kind)
-    for key in ("crop_frames", "cutmix_probability"):
+    for key in ("crop_frames", "cutmix_probability", "excerpt_probability"):
         fits = not (head.uses_sequence and getattr(config.augment, key))
         require(fits, f"`{key}` needs `loss=frame`, or another loss of frames. Set `{key}=0`.")
     if "format_version" in inherited:
@@ -159,18 +163,22 @@ def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[C
     if features.kind != "wav2vec2":  # An encoder's width is known only once it has been loaded.
         bins = features.filterbank_bins
         new_network(config.model, bins, (1 + features.deltas) * bins * features.stack, head.width)
+    if config.augment.sound_probability:
+        sounds_in(config.augment.sound_folder)
     if config.tensorboard:
         TensorBoard.library()
     return [build_callback(name, options or {}) for name, options in config.callbacks.items()]
 
 
-def _with_resolved_paths(config: TrainConfig, tree: Tree | Place) -> TrainConfig:
+def _with_resolved_paths(
+    config: TrainConfig, tree: Tree | Place, others: dict[str, Tree | Place]
+) -> TrainConfig:
     """Paths that still hold when the run is resumed or evaluated from another folder."""
 
     def absolute(path: str) -> str:
         return str(user_path(path).resolve())
 
-    start = config.init_from
+    start, sounds = config.init_from, config.augment.sound_folder
     encoder, source = config.features.encoder, config.data.source
     source = tree.source if isinstance(tree, Place) else "synthetic" if tree.generated else source
     return replace(
@@ -181,7 +189,12 @@ def _with_resolved_paths(config: TrainConfig, tree: Tree | Place) -> TrainConfig
             source=source,
             dictionary=config.data.dictionary and absolute(config.data.dictionary),
             phones=config.data.phones and absolute(config.data.phones),
+            others={
+                name: replace(other, root=str(others[name].location))
+                for name, other in config.data.others.items()
+            },
         ),
+        augment=replace(config.augment, sound_folder=sounds and absolute(sounds)),
         features=replace(
             config.features,
             encoder=absolute(encoder) if Path(absolute(encoder)).is_dir() else encoder,

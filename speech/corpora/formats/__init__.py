@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from speech.corpora.formats.folder import read_folder
 from speech.corpora.formats.kaldi import read_kaldi
 from speech.corpora.formats.librispeech import read_librispeech
+from speech.corpora.formats.speechocean import read_speechocean
 from speech.corpora.reading import Reading
 from speech.corpora.utterance import Utterance
 
@@ -13,4 +14,5 @@ READERS: dict[str, Callable[[Reading], Iterator[Utterance]]] = {
     "folder": read_folder,
     "kaldi": read_kaldi,
     "librispeech": read_librispeech,
+    "speechocean": read_speechocean,
 }

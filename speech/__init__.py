@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from speech.recognizer import Recognizer
     from speech.search.decoder import Decoder
     from speech.text.inventory import Inventory
+    from speech.training.adaptation.run import adapt
     from speech.training.callbacks.base import Callback, ProxyCallback, register_callback
     from speech.training.callbacks.triggers import (
         EnableCallbackIf,
@@ -46,6 +47,7 @@ _EXPORTS = {
     "networks.constructor": ["NetConstructor", "model_constructor"],
     "networks.mgru": ["MinimalGRUNet"],
     "text.inventory": ["Inventory"],
+    "training.adaptation.run": ["adapt"],
     "training.callbacks.base": ["Callback", "ProxyCallback", "register_callback"],
     "training.callbacks.triggers": ["EnableCallbackIf", "PeriodicCallback", "PeriodicTrigger"],
     "training.run": ["train"],

@@ -101,10 +101,13 @@ class Recognizer:
         phones: int | str | None = None,
         channel: int | None = None,
         cleaning: bool = True,
+        stress: bool = False,
+        syllables: bool = False,
     ) -> Alignment:
         """Find the words of `text`, and their phones. An English `dictionary` adds to CMUdict."""
         windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
-        found = Aligner(windows).words(text, self.lexicon(dictionary), self._symbols(phones))
+        aligner = Aligner(windows, stress=stress, syllables=syllables)
+        found = aligner.words(text, self.lexicon(dictionary), self._symbols(phones))
         return _logged(found, windows)
 
     def align_phones(
@@ -151,14 +154,17 @@ class Recognizer:
         phones: int | str | None = None,
         cleaning: bool = True,
         report: bool = False,
+        stress: bool = False,
+        syllables: bool = False,
         **batch: Any,
     ) -> Batch:
         """Align each recording to the words, or with `source="phones"` the phones, beside it."""
         require(source in ("words", "phones"), f"`source` is words or phones, not {source!r}.")
-        exact = "`source=phones` gives back the labels it was given, so leave out `phones`."
-        require(source == "words" or phones is None, exact)
+        for name, value in {"phones": phones, "stress": stress, "syllables": syllables}.items():
+            exact = f"`source=phones` gives back the labels it was given, so leave out `{name}`."
+            require(source == "words" or not value, exact)
         lexicon = self.lexicon(dictionary) if source == "words" else None
-        task = Aligning(self._symbols(phones), cleaning, lexicon, report)
+        task = Aligning(self._symbols(phones), cleaning, lexicon, report, stress, syllables)
         return Batch(task, self._model, self._source, paths, **batch)
 
     def _symbols(self, phones: int | str | None) -> Symbols:

@@ -89,6 +89,8 @@ class Posteriorgrams(Task):
 class Aligning(Task):
     lexicon: Lexicon | None  # With none, transcripts are phones.
     report: bool
+    stress: bool = False
+    syllables: bool = False
 
     @property
     def kind(self) -> str:
@@ -129,7 +131,8 @@ class Aligning(Task):
     def _align(self, windows: Windows, text: str) -> Alignment:
         if self.lexicon is None:
             return Aligner(windows).phones(text.split())
-        return Aligner(windows).words(text, self.lexicon, self.symbols)
+        aligner = Aligner(windows, stress=self.stress, syllables=self.syllables)
+        return aligner.words(text, self.lexicon, self.symbols)
 
     def _align_span(self, whole: Windows, utterance: Utterance) -> Alignment:
         if self.lexicon and utterance.words is None:

@@ -19,10 +19,11 @@ from speech.corpora.settings import DataSettings
 from speech.corpora.utterance import Utterance, evenly_chosen
 from speech.errors import AlignmentError, AudioError, CorpusError
 from speech.files import is_folder
-from speech.inference.results import Alignment, Doubt, Ignored, Segment, Word
+from speech.inference.results import Alignment, Doubt, Ignored, Segment, Syllable, Word
 from speech.text.asides import PUNCTUATION
 
-Timed = TypeVar("Timed", bound=Segment | Word | Doubt)
+Timed = TypeVar("Timed", bound=Segment | Syllable | Word | Doubt)
+InWord = TypeVar("InWord", Segment, Syllable)
 
 
 def _reading(folder: Path) -> Reading:
@@ -93,6 +94,9 @@ def align_each(
         phones = [phone for phone in _moved(own.phones, *limits) if phone.end > phone.start]
         doubts = _moved(own.doubtful, utterance.start, 0, duration)
         own = replace(own, words=_moved(own.words, *limits), phones=phones, doubtful=doubts)
+        if own.syllables:
+            lasting = [one for one in _moved(own.syllables, *limits) if one.end > one.start]
+            own = replace(own, syllables=lasting)
         parts[utterance.speaker].append(own)
         done[utterance.speaker] = phones[-1].end if phones else done[utterance.speaker]
     if len(faults) == len(utterances):
@@ -125,9 +129,24 @@ def _moved(items: list[Timed], offset: float, earliest: float, latest: float) ->
 
 
 def _together(parts: Collection[Alignment], duration: float) -> Alignment:
+    words = sorted((word for own in parts for word in own.words), key=attrgetter("start"))
+    places: dict[int, int] = {id(word): place for place, word in enumerate(words)}
+
+    def joined(tier: Callable[[Alignment], list[InWord]]) -> list[InWord]:
+        items = (
+            item
+            if item.word_index is None
+            else replace(item, word_index=places[id(own.words[item.word_index])])
+            for own in parts
+            for item in tier(own)
+        )
+        return sorted(items, key=attrgetter("start"))
+
+    has_syllables = any(own.syllables is not None for own in parts)
     return Alignment(
-        words=sorted((word for own in parts for word in own.words), key=attrgetter("start")),
-        phones=sorted((phone for own in parts for phone in own.phones), key=attrgetter("start")),
+        words=words,
+        phones=joined(lambda own: own.phones),
+        syllables=joined(lambda own: own.syllables or []) if has_syllables else None,
         duration=duration,
         ignored=[aside for own in parts for aside in own.ignored],
         mismatch=max(own.mismatch for own in parts),

@@ -91,12 +91,20 @@ def _parser() -> argparse.ArgumentParser:
             "checkpoint",
             type=user_path,
             metavar="CHECKPOINT",
-            help="english, a checkpoint, a run folder or an exported file",
+            help="english2, a checkpoint, a run folder or an exported file",
         )
         return command
 
     export = add_with_model("export", "tools", "write a model and its features as one ONNX file")
     export.add_argument("--out", type=user_path, metavar="FILE.onnx", required=True)
+
+    adapt = add_with_model("adapt", "tools", "learn your conventions from corrected TextGrids")
+    adapt.add_argument(
+        "corrections", type=user_path, metavar="CORRECTED_DIR", help="recordings and TextGrids"
+    )
+    adapt.add_argument("--out", type=user_path, metavar="RUN_DIR", required=True)
+    adapt.add_argument("--dictionary", type=user_path, metavar="FILE", help="as for align")
+    adapt.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
     def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
         command = add_with_model(name, "inference", summary)
@@ -158,4 +166,6 @@ def _parser() -> argparse.ArgumentParser:
     align.add_argument(
         "--report", action="store_true", help="also write a page to see and hear each result"
     )
+    align.add_argument("--stress", action="store_true", help="write it on each vowel, as in AH0")
+    align.add_argument("--syllables", action="store_true", help="add a tier of them")
     return parser

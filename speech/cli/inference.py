@@ -37,7 +37,7 @@ def ppg(options: Namespace) -> int:
 
 
 def align(options: Namespace) -> int:
-    chosen = _chosen(options, "format", "source", "dictionary", "report")
+    chosen = _chosen(options, "format", "source", "dictionary", "report", "stress", "syllables")
     return _run(options.recognizer.align_many(options.audio, **chosen))
 
 

@@ -1,10 +1,11 @@
-"""`speech check`, `speech compare` and `speech export`."""
+"""`speech check`, `speech compare`, `speech adapt` and `speech export`."""
 
 import json
 import logging
 from argparse import Namespace
 
 import speech
+from speech.cli.process import sharing_the_cores
 from speech.cli.tables import text_table
 from speech.corpora.corpus import read_corpus
 from speech.corpora.settings import DataSettings
@@ -31,6 +32,20 @@ def export(options: Namespace) -> int:
         f"Wrote {options.out} ({options.out.stat().st_size / 1e6:.1f} MB). "
         f"In ONNX Runtime, its posteriors are within {difference:.0e} of the checkpoint's."
     )
+    return 0
+
+
+def adapt(options: Namespace) -> int:
+    chosen = {"dictionary": options.dictionary, "device": options.device, "plugins": options.plugin}
+    with sharing_the_cores():
+        found = speech.adapt(options.checkpoint, options.corrections, options.out, **chosen)
+    print(f"Word edges in {len(found.held_out)} utterances that were held out")
+    print(f"  before: {found.before or 'it could not spell the words of your dictionary'}")
+    print(f"  after:  {found.after}")
+    if found.gained:
+        print(f"It then learnt from those too. Give {options.out} to speech align as its model.")
+    else:
+        print(f"It gained nothing. Go on with {options.checkpoint}, or correct more recordings.")
     return 0
 
 

@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from speech.config.overrides import command_line, key_of
 from speech.errors import ConfigError, TrainingError, require, suggest
+from speech.evaluation.settings import as_listed
 from speech.files import read_text, user_path
 from speech.model.checkpoint import load_resumable
 from speech.model.migrations import migrate_config
@@ -59,7 +60,7 @@ def changed(
     # The first command may be given again, with resume= added.
     first = {key_of(line): line for line in before.overrides}
     for key, line in {key_of(line): line for line in arguments}.items():
-        if line == first.get(key) and key not in FREE_ON_RESUMING:
+        if line == first.get(key) and as_listed(key) not in FREE_ON_RESUMING:
             changes.pop(key, None)
     _apply(changes, values)
     config = from_plain(TrainConfig, {**values, "resume": folder})

@@ -32,6 +32,7 @@ from speech.config.resume import (
     written_settings,
 )
 from speech.errors import TrainingError, require
+from speech.evaluation.settings import as_listed
 from speech.files import read_text, user_path
 from speech.model.run_folder import RunFolder, find_runs
 from speech.training.settings import FREE_ON_RESUMING, TrainConfig
@@ -110,7 +111,7 @@ class Sweep:
         typed = self.plan.typed if self.plan else []
         changes = []
         for line, as_swept in zip(arguments, prepare("train", arguments, True), strict=True):
-            is_free = key_of(line) in FREE_ON_RESUMING
+            is_free = as_listed(key_of(line)) in FREE_ON_RESUMING
             if as_swept not in typed or (is_free and not _sweeps(as_swept)):
                 changes.append(line)
         return prepare("train", changes)

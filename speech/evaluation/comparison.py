@@ -4,16 +4,18 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from speech.batching.settings import AugmentSettings
+from speech.corpora.settings import DataSettings
 from speech.errors import SpeechError
 from speech.evaluation.results import coverage
 from speech.evaluation.scoring import interval, resampled_rates
-from speech.evaluation.settings import INCIDENTAL_SETTINGS
+from speech.evaluation.settings import INCIDENTAL_SETTINGS, as_listed
 from speech.files import read_text
 from speech.model.run_folder import RunFolder, find_runs, has_finished
 from speech.records.plain import flatten
@@ -31,6 +33,8 @@ _SAME_SYSTEM = INCIDENTAL_SETTINGS | {
     "data.legacy_rules",
     "evaluate",
 }
+# A run that is older than a setting had its default.
+_LATER_DEFAULTS = flatten({"data": asdict(DataSettings()), "augment": asdict(AugmentSettings())})
 
 
 @dataclass(frozen=True)
@@ -156,11 +160,14 @@ def _paired(extra: np.ndarray, phones: np.ndarray) -> tuple[tuple[float, float, 
 
 def _settings(results: Results) -> dict[str, str]:
     values = flatten({**results["config"], "evaluate": results.get("overrides", {})})
+    values = {
+        key: value for key, value in (values | _LATER_DEFAULTS | values).items() if value != {}
+    }
     values["trained_on"] = results["trained_on"]
     return {
         key: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
         for key, value in values.items()
-        if key not in _SAME_SYSTEM
+        if as_listed(key) not in _SAME_SYSTEM
     }
 
 

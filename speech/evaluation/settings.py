@@ -1,5 +1,6 @@
 """The settings of an evaluation. None takes what the checkpoint has."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,8 +14,13 @@ INCIDENTAL_SETTINGS = {
     "data.dictionary", "data.phones",  # What they hold shows in the corpus's fingerprints.
     "data.root", "data.cache_dir", "plugins", "report", "tensorboard", "trainer.device",
     "trainer.data_parallel", "trainer.eval_batch_size", "trainer.save_every_steps",
-    "trainer.save_every_minutes", "trainer.monitor_every_steps",
+    "trainer.save_every_minutes", "trainer.monitor_every_steps", "augment.sound_folder",
 }  # fmt: skip
+
+
+def as_listed(key: str) -> str:
+    """The root of any corpus counts as `data.root`."""
+    return re.sub(r"^data\.others\..+\.root$", "data.root", key)
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,26 @@ from speech.files import atomic_path, user_path, write_text
 
 @dataclass(frozen=True)
 class Segment:
-    """Times are in seconds. The confidence is the phone's mean posterior over its frames."""
+    """Times are in seconds. The confidence is the phone's mean posterior over its frames.
+
+    In an alignment of words, it has its place in `words`, and a vowel has the dictionary's stress.
+    """
 
     phone: str
     start: float
     end: float
     confidence: float
+    word_index: int | None = field(default=None, compare=False)
+    stress: int | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Syllable:
+    phones: str  # apart by spaces
+    start: float
+    end: float
+    word_index: int | None
+    stress: int | None
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class Alignment(Annotation):
     guessed: dict[str, str] = field(default_factory=dict)  # words that the dictionary lacks
     doubtful: list[Doubt] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)
+    syllables: list[Syllable] | None = None  # if they were asked for
     speakers: dict[str, "Alignment"] = field(default_factory=dict)  # the same, by speaker
 
 

@@ -8,12 +8,14 @@ Phones may last any time.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from speech.search.forced import NO_SOUND, START, Arc, Unit
 from speech.text.arpabet import unstressed
 from speech.text.dictionary import Pronunciation
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import NOISE, phones_for
+from speech.text.syllables import is_nucleus
 from speech.text.tokens import Token
 
 NO_TOKEN = -1
@@ -49,6 +51,16 @@ class Costs:
 STRICT = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
 
 
+class Origin(NamedTuple):
+    """Which `phone` of the dictionary a unit stands for, at which `place` in a pronunciation."""
+
+    word: int  # It differs from one pronunciation to the next.
+    place: int
+    phone: str
+    is_closure: bool
+    is_nucleus: bool
+
+
 class Graph:
     """For each unit: its token, and for a transcript of phones the label that it was given as.
 
@@ -60,6 +72,7 @@ class Graph:
         self.pause, self.gap, self.unreadable = (len(inventory) + index for index in range(3))
         self.units: list[Unit] = []
         self.tokens: list[int] = []
+        self.origins: dict[int, Origin] = {}
         self.finals: list[Arc] = []
         self.first_units: list[int] = []  # of each token, with what may come before it
 
@@ -107,21 +120,27 @@ class Graph:
         return [(unit, cost + self.costs.other_reading * bool(choice)) for unit, cost in arcs]
 
     def _add_phones(self, phones: Pronunciation, ends: Sequence[Arc], place: int) -> Sequence[Arc]:
-        inventory, habits = self.inventory, self.inventory.transcription
+        inventory, habits, word = self.inventory, self.inventory.transcription, len(self.units)
 
-        def add(phone: str | None, after: Sequence[Arc], cost: float = 0.0) -> list[Arc]:
-            return self.add(inventory.index(phone or ""), after, place, cost)
+        def add(
+            phone: str | None, after: Sequence[Arc], cost: float = 0.0, is_closure: bool = False
+        ) -> list[Arc]:
+            for unit, _ in (ways := self.add(inventory.index(phone or ""), after, place, cost)):
+                written = getattr(stressed, "written", stressed)
+                is_peak = is_nucleus(written) or (phone != stressed and is_nucleus(phone or ""))
+                self.origins[unit] = Origin(word, index, written, is_closure, is_peak)
+            return ways
 
         if phones == (NOISE,) and NOISE not in inventory.phones:
             return self.add(self.unreadable, ends, place)
         for index, stressed in enumerate(phones):
             plain = unstressed(stressed)
             if not index:
-                ends = [*ends, *add(habits.onsets.get(plain), ends, self.costs.variant)]
+                ends = [*ends, *add(habits.onsets.get(plain), ends, self.costs.variant, True)]
             phone = stressed if stressed in inventory.phones else plain
             usual, *others = habits.variants.get(stressed, habits.variants.get(phone, (phone,)))
             closure = habits.closures.get(phone)
-            closed = [] if closure in phones[index - 1 : index] else add(closure, ends)
+            closed = [] if closure in phones[index - 1 : index] else add(closure, ends, 0.0, True)
             reached = add(usual, [*ends, *closed])
             for other in others:
                 reached += add(other, ends, self.costs.variant)

@@ -12,6 +12,13 @@ from speech.text.phone_sets import canonical
 
 Pronunciation = tuple[str, ...]
 
+
+class Spelt(str):
+    """A phone in a model's spelling, which keeps the dictionary's own as `written`."""
+
+    written: str
+
+
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u2018\u2019\u02bc`\u00b4", "'")
     | {"\u2010": "-", "\u2011": "-", "\u00ad": "", "\u200b": " "}

@@ -1,20 +1,22 @@
 """From written words to pronunciations, for training and alignment alike."""
 
+import functools
 import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from speech.errors import AlignmentError
 from speech.files import write_text
 from speech.text import english
-from speech.text.arpabet import arpabet_of, is_arpabet
-from speech.text.dictionary import Pronunciation, read_dictionary
+from speech.text.arpabet import arpabet_of, is_arpabet, unstressed
+from speech.text.dictionary import Pronunciation, Spelt, read_dictionary
 from speech.text.inventory import Inventory
 from speech.text.notes import without_notes
 from speech.text.phone_sets import NOISE, SILENCE, english_spelling
+from speech.text.syllables import MARKS, Onsets, is_nucleus, learn_onsets
 
 GUESSES_FILE = "guessed_words.dict"
 
@@ -60,6 +62,13 @@ class Lexicon:
         """The same, in a model's own phones."""
         return [(word, self.spell(word, found, inventory)) for word, found in self.pronounce(text)]
 
+    @functools.cached_property
+    def onsets(self) -> Onsets:
+        known = english.cmudict() if self.is_english and english.has_cmudict() else {}
+        return learn_onsets(
+            own for found in (*self._own.values(), *known.values()) for own in found
+        )
+
     def lists(self, word: str) -> bool:
         """Whether the user's own file has it, with or without the punctuation around it."""
         return word in self._own or _without_punctuation(word) in self._own
@@ -86,8 +95,10 @@ class Lexicon:
         def own(phone: str) -> str | None:
             if phone in (NOISE, SILENCE):
                 return phone if phone in inventory.phones else inventory.pauses[0]
-            if self.is_english:
-                return english_spelling(phone, inventory)
+            if self.is_english and (spelling := english_spelling(phone, inventory)):
+                spelling = Spelt(spelling)
+                spelling.written = phone
+                return spelling
             return phone if inventory.index(phone) is not None else None
 
         spelt = [[own(phone) for phone in phones] for phones in found]
@@ -174,10 +185,22 @@ def _in_arpabet(entries: dict[str, list[Pronunciation]]) -> dict[str, list[Pronu
     phones = {phone for found in entries.values() for own in found for phone in own}
     kept = {p for p in phones if p in (NOISE, SILENCE) or (p.isupper() and is_arpabet(p))}
     spelt = {phone: (phone,) if phone in kept else arpabet_of(phone) for phone in phones}
+    spelt |= dict.fromkeys(MARKS, ())
     if all(map(is_arpabet, phones - kept)) or None in spelt.values():
         return entries
+    is_marked = any(phone[0] in MARKS for phone in phones)
+
+    def converted(own: Pronunciation) -> Iterator[str]:
+        stress = 0  # A mark may stand before the syllable, and ARPAbet has it on the vowel.
+        for phone in own:
+            stress = MARKS.get(phone[0], stress)
+            for part in spelt[phone] or ():
+                if is_marked and phone not in kept and is_nucleus(part):
+                    part, stress = f"{unstressed(part)}{stress}", 0
+                yield part
+
     return {
-        word: [tuple(p for phone in own for p in spelt[phone] or ()) or (NOISE,) for own in found]
+        word: [tuple(converted(own)) or (NOISE,) for own in found]
         for word, found in entries.items()
     }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from speech.errors import AlignmentError, CorpusError, require
 from speech.files import read_text
-from speech.text.arpabet import SCHWAS, arpabet_of, is_arpabet, to_ipa, unstressed
+from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, arpabet_of, is_arpabet, to_ipa, unstressed
 from speech.text.inventory import IPA, Inventory, Transcription
 
 SILENCE, NOISE = "sil", "spn"
@@ -56,18 +56,17 @@ def _all_arpabet(phones: Iterable[str]) -> bool:
 
 
 def uses_arpabet(inventory: Inventory) -> bool:
-    return _all_arpabet(inventory.phones)
+    """Its phones are all ARPAbet, or they are CMUdict's with some of the user's own."""
+    phones = inventory.phones
+    return _all_arpabet(phones) or {*map(str.upper, phones)} >= {*CMUDICT_PHONES}
 
 
 def english_spelling(phone: str, inventory: Inventory) -> str | None:
     """An ARPAbet phone in the inventory's own case and stress, or in IPA. None if it has none."""
-    if uses_arpabet(inventory):
-        forms = (
-            case(form) for form in (phone, unstressed(phone)) for case in (str.lower, str.upper)
-        )
-        spellings = [phone, *forms]
-    else:
-        spellings = [canonical(to_ipa(phone)), canonical(to_ipa(unstressed(phone)))]
+    forms = phone, unstressed(phone)
+    spellings = [phone, *(case(form) for form in forms for case in (str.lower, str.upper))]
+    if not uses_arpabet(inventory):
+        spellings = [canonical(to_ipa(form)) for form in forms]
     known = inventory.folds.get(inventory.name, {}).keys() | inventory.transcription.variants.keys()
     return next((s for s in spellings if s in known or inventory.index(s) is not None), None)
 

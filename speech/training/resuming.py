@@ -3,6 +3,7 @@
 from typing import Any
 
 from speech.errors import require
+from speech.evaluation.settings import as_listed
 from speech.model.run_folder import RunFolder, has_finished
 from speech.records.plain import flatten
 from speech.training.callbacks.evaluation import EarlyStopping
@@ -21,7 +22,7 @@ def refuse_changes(before: TrainConfig, now: TrainConfig) -> None:
     refused = [
         f"{key} ({old.get(key)} to {new.get(key)})"
         for key in {**old, **new}
-        if key not in allowed and old.get(key) != new.get(key)
+        if as_listed(key) not in allowed and old.get(key) != new.get(key)
     ]
     require(
         not refused,

@@ -116,7 +116,7 @@ def _train_in(
             stack.enter_context(folder.claim(bool(config.resume)))
             stack.enter_context(file_log(folder.log))
             if not resuming:
-                _write_config(folder, config)
+                write_config(folder, config)
         group.gather([])  # No rank reads the folder before the writer holds it.
         stack.enter_context(respelling(SPELLINGS))  # for the log of a failure
         stack.enter_context(explain_memory_errors(_MEMORY_ADVICE))
@@ -140,7 +140,7 @@ def _train_in(
         if extended:
             lift_early_stop(run.trainer)
         if group.is_writer:
-            _write_config(folder, config)
+            write_config(folder, config)
         _run_to_the_end(run, resuming)
     return True
 
@@ -204,7 +204,7 @@ def _with_resolved_paths(
     )
 
 
-def _write_config(folder: RunFolder, config: TrainConfig) -> None:
+def write_config(folder: RunFolder, config: TrainConfig) -> None:
     values = copy_plain({**config.record(), "overrides": config.overrides}, "config", {tuple: list})
     remember_job(folder.job)
     remember_plugins(folder.token, config.plugins)

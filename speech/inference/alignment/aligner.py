@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,13 +23,14 @@ from speech.inference.alignment.doubts import (
     unanchored,
 )
 from speech.inference.alignment.evidence import Evidence
+from speech.inference.alignment.prosody import stressed, syllables
 from speech.inference.alignment.segments import Segments, measure
 from speech.inference.results import Alignment, Ignored, Segment, Word, edges_in_seconds
 from speech.inference.windows import Windows
 from speech.search.forced import Band, force_align, per_frame
 from speech.search.graph import NO_TOKEN, STRICT, Costs, Graph, phone_graph, word_graph
 from speech.search.pruning import prune, usual_phones
-from speech.text.inventory import Symbols
+from speech.text.inventory import IPA, Symbols
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE, phones_for
 from speech.text.tokens import HESITATION, UNREADABLE, Token, tokenize
@@ -43,6 +44,8 @@ _SHORT_SECONDS = 60  # A recording of this length is taken to belong to its tran
 class Aligner:
     windows: Windows
     costs: Costs = field(default_factory=Costs)
+    stress: bool = False  # Whether it is written in the labels.
+    syllables: bool = False
 
     def words(self, text: str, lexicon: Lexicon, symbols: Symbols) -> Alignment:
         inventory, recording = self.windows.model.inventory, self.windows.recording
@@ -65,7 +68,14 @@ class Aligner:
         labels = [names[own] for own in found.classes]
         for edge in {0, len(labels) - 1}:
             labels[edge] = symbols.silence if found.tokens[edge] == NO_TOKEN else labels[edge]
-        return _result(self.windows, evidence, found, labels, tokens)
+        whole, shown = _result(self.windows, evidence, found, labels, tokens)
+        origins, in_ipa = [found.origins[index] for index in shown], symbols.name == IPA
+        pairs = [
+            (stressed(p, o, self.stress, in_ipa), o)
+            for p, o in zip(whole.phones, origins, strict=True)
+        ]
+        own = [*syllables(pairs, lexicon.onsets)] if self.syllables else None
+        return replace(whole, phones=[phone for phone, _ in pairs], syllables=own)
 
     def phones(self, labels: Sequence[str]) -> Alignment:
         """Exactly these labels come back."""
@@ -80,7 +90,7 @@ class Aligner:
         if found is None:
             raise _cannot_fit(recording)
         own = [None if place == NO_TOKEN else labels[place] for place in found.tokens]
-        return _result(self.windows, evidence, found, own, [])
+        return _result(self.windows, evidence, found, own, [])[0]
 
     def _search(
         self, evidence: Evidence, graph: Graph, kept: np.ndarray, bands: Sequence[Band]
@@ -129,19 +139,20 @@ def _result(
     found: Segments,
     labels: Sequence[str | None],
     tokens: Sequence[Token],
-) -> Alignment:
+) -> tuple[Alignment, list[int]]:
+    """With the segment that each of its phones is."""
     duration, doubted = windows.recording.duration, doubted_frames(evidence, found)
     edges = edges_in_seconds(evidence.model.grid.starts(found.refined_starts), duration)
     gaps = left_out(evidence, found, doubted, duration)
-    phones = [
-        Segment(label, edges[index], edges[index + 1], float(found.confidence[index]))
-        for index, label in enumerate(labels)
-        if label and index not in gaps
-    ]
     spoken = {tokens[place].aside for place in found.tokens if tokens and place != NO_TOKEN}
     unsaid = dict.fromkeys(t.aside for t in tokens if t.aside and t.aside not in spoken)
     kept = {p: t for p, t in enumerate(tokens) if t.aside not in unsaid and t.readings}
-    words = list(_words(kept, found, edges))
+    words, numbers = list(_words(kept, found, edges)), {place: n for n, place in enumerate(kept)}
+    phones = {
+        at: Segment(label, *edges[at : at + 2], float(found.confidence[at]), numbers.get(token))
+        for at, (label, token) in enumerate(zip(labels, found.tokens, strict=True))
+        if label and at not in gaps
+    }
     held = (place for place in drawn_out(evidence, found) if place in kept)
     why = {place: DRAWN_OUT for place in held if not HESITATION.fullmatch(kept[place].word)}
     why |= dict.fromkeys(unanchored(found, gaps), UNANCHORED)
@@ -151,13 +162,13 @@ def _result(
     return Alignment(
         **windows.about(),
         words=words,
-        phones=phones,
+        phones=[*phones.values()],
         mismatch=mismatch,
         fits_badly=mismatch > BAD_FIT or 2 * unspoken > len(words),
         doubtful=sorted([*gaps.values(), *doubtful_words(words, reasons, duration)]),
         guessed={token.word: " ".join(token.guess) for token in kept.values() if token.guess},
         ignored=[Ignored(aside.text, aside.reason) for aside in unsaid],
-    )
+    ), [*phones]
 
 
 def _words(tokens: dict[int, Token], found: Segments, edges: Sequence[float]) -> Iterator[Word]:

@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from speech.inference.alignment.evidence import Evidence
 from speech.search.forced import BestPath, mean_over_runs, per_frame, refine_starts
-from speech.search.graph import Graph
+from speech.search.graph import Graph, Origin
 from speech.text.inventory import Symbols
 
 _BLOCK = 8192  # frames
@@ -18,6 +18,7 @@ class Segments(NamedTuple):
 
     classes: ndarray  # the graph's
     tokens: ndarray
+    origins: list[Origin | None]
     starts: ndarray  # the first frame
     refined_starts: ndarray
     confidence: ndarray
@@ -51,6 +52,5 @@ def measure(evidence: Evidence, graph: Graph, path: BestPath, tokens: ndarray) -
         refined[low:high] = before + refine_starts(posteriors, *near)[1:]
     fit = np.where(np.isin(class_at, (graph.pause, graph.gap)), evidence.silence, fit)
     total, counted = (np.add.reduceat(v, starts, dtype=float) for v in (mismatch * judged, judged))
-    return Segments(
-        classes, tokens, starts, refined, mean_over_runs(own, starts), total, counted, fit
-    )
+    origins, confidence = [*map(graph.origins.get, path.units)], mean_over_runs(own, starts)
+    return Segments(classes, tokens, origins, starts, refined, confidence, total, counted, fit)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from speech.inference.results import Alignment, Annotation, Doubt, Ignored, Segment, Word
+from speech.inference.results import Alignment, Annotation
 
 
 def as_json(annotation: Annotation) -> str:
@@ -17,22 +17,25 @@ def as_json(annotation: Annotation) -> str:
         content |= {"mismatch": round(found.mismatch, 3), "fits_badly": found.fits_badly}
         content |= {"doubtful": _plain(found.doubtful), "guessed": found.guessed}
         content["ignored"] = _plain(found.ignored)
-        content["words"] = _plain(found.words)
-    content["phones"] = _plain(annotation.phones)
+    content |= _tiers(annotation)
     if isinstance(annotation, Alignment) and any(annotation.speakers):
-        content["speakers"] = {
-            name: {"words": _plain(own.words), "phones": _plain(own.phones)}
-            for name, own in annotation.speakers.items()
-        }
+        content["speakers"] = {name: _tiers(own) for name, own in annotation.speakers.items()}
     return json.dumps(content, ensure_ascii=False) + "\n"
 
 
-def _plain(items: Sequence[Segment | Word | Doubt | Ignored]) -> list[dict[str, Any]]:
+def _tiers(annotation: Annotation) -> dict[str, Any]:
+    if not isinstance(found := annotation, Alignment):
+        return {"phones": _plain(annotation.phones, "word_index")}
+    syllables = {} if found.syllables is None else {"syllables": _plain(found.syllables)}
+    return {"words": _plain(found.words, "punctuated"), **syllables, "phones": _plain(found.phones)}
+
+
+def _plain(items: Sequence[object], *hidden: str) -> list[dict[str, Any]]:
     return [
         {
             key: round(value, 4) if key in ("confidence", "score") else value
             for key, value in vars(item).items()
-            if key != "punctuated"
+            if key not in hidden and (key, value) != ("stress", None)
         }
         for item in items
     ]

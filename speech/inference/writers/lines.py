@@ -1,6 +1,5 @@
 """Formats with one line for each phone: plain text, NIST's CTM, TIMIT's .phn and CSV."""
 
-import bisect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -54,8 +53,7 @@ def as_csv(annotation: Annotation) -> str:
 
 def _phones_with_words(phones: Sequence[Segment], words: Sequence[Word]) -> Iterator[list[object]]:
     for phone in phones:
-        place = bisect.bisect_right(words, phone.start, key=lambda word: word.end)
-        word = words[place] if place < len(words) and words[place].start <= phone.start else None
+        word = None if phone.word_index is None else words[phone.word_index]
         own = [round(value, 4) for value in (phone.start, phone.end, phone.confidence)]
         of_word = (
             [word.text, *(round(v, 4) for v in (word.start, word.end, word.score))]

@@ -29,6 +29,8 @@ def _tiers(annotation: Annotation) -> dict[str, Intervals]:
         prefix = f"{speaker} - " if speaker else ""  # as Montreal Forced Aligner names them
         tiers[f"{prefix}words"] = [(w.start, w.end, w.text) for w in own.words if w.end > w.start]
         tiers[f"{prefix}phones"] = [(s.start, s.end, s.phone) for s in own.phones]
+        if own.syllables is not None:
+            tiers[f"{prefix}syllables"] = [(s.start, s.end, s.phones) for s in own.syllables]
     return tiers | ({"doubtful": _apart(found.doubtful)} if found.doubtful else {})
 
 

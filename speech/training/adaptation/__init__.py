@@ -1,0 +1,1 @@
+"""Learning a user's conventions from TextGrids that she has corrected."""

@@ -45,7 +45,7 @@ realign:
   gaussians: 16
   every_epochs: 5
 trainer:
-  max_epochs: 16
+  max_epochs: 14
   batch_seconds: 64
   ema_decay: 0.999
   eval_every_epochs: 2

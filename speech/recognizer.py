@@ -1,19 +1,23 @@
-"""Recognizer: transcripts, posteriorgrams and alignments from one model."""
+"""Recognizer: transcripts, posteriorgrams, alignments, scores and streams from one model."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from speech.audio import LOOKAHEAD, SAMPLE_RATE
 from speech.audio.recording import Audio, Recording
 from speech.batch.planning import recordings_in
 from speech.batch.run import Batch, Paths
-from speech.batch.tasks import Aligning, Posteriorgrams, Task
+from speech.batch.tasks import Aligning, Assessing, Posteriorgrams, Task
 from speech.errors import require
 from speech.files import user_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
-from speech.inference.results import Alignment, PhoneSegments, Posteriorgram
+from speech.inference.pronunciation.assessment import assess
+from speech.inference.results import Alignment, Assessment, PhoneSegments, Posteriorgram
+from speech.inference.stream import Stream
 from speech.inference.transcription import check_options, posteriorgram, transcribe
+from speech.inference.whisper import load_whisper
 from speech.inference.windows import Windows
 from speech.logs import log_warnings
 from speech.text.inventory import Symbols
@@ -21,7 +25,7 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 
 Dictionary = str | Path | Lexicon | None
-Result = TypeVar("Result", Alignment, Posteriorgram, PhoneSegments)
+Result = TypeVar("Result", Alignment, Assessment, Posteriorgram, PhoneSegments)
 
 
 class Recognizer:
@@ -124,6 +128,32 @@ class Recognizer:
         labels = phones.split() if isinstance(phones, str) else phones
         return _logged(Aligner(windows).phones(labels), windows)
 
+    def score(
+        self,
+        audio: Audio,
+        prompt: str,
+        sample_rate: float | None = None,
+        *,
+        dictionary: Dictionary = None,
+        phones: int | str | None = None,
+        channel: int | None = None,
+        cleaning: bool = True,
+    ) -> Assessment:
+        """How well each phone and word of `prompt` was said, from 0 to 1."""
+        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
+        symbols = self._symbols(phones or self._model.inventory.scored_as)
+        return _logged(assess(windows, prompt, self.lexicon(dictionary), symbols), windows)
+
+    def stream(
+        self,
+        sample_rate: float = SAMPLE_RATE,
+        lookahead: float = LOOKAHEAD,
+        *,
+        phones: int | str | None = None,
+    ) -> Stream:
+        """For live speech. A phone is final `lookahead` seconds after its end, or a step later."""
+        return Stream(self._model, self._symbols(phones), sample_rate, lookahead)
+
     def transcribe_many(
         self, paths: Paths, *, phones: int | str | None = None, cleaning: bool = True, **batch: Any
     ) -> Batch:
@@ -156,16 +186,44 @@ class Recognizer:
         report: bool = False,
         stress: bool = False,
         syllables: bool = False,
+        words_from: str | Path | None = None,
         **batch: Any,
     ) -> Batch:
         """Align each recording to the words, or with `source="phones"` the phones, beside it."""
         require(source in ("words", "phones"), f"`source` is words or phones, not {source!r}.")
-        for name, value in {"phones": phones, "stress": stress, "syllables": syllables}.items():
+        given = {
+            "phones": phones,
+            "stress": stress,
+            "syllables": syllables,
+            "words_from": words_from,
+        }
+        for name, value in given.items():
             exact = f"`source=phones` gives back the labels it was given, so leave out `{name}`."
             require(source == "words" or not value, exact)
         lexicon = self.lexicon(dictionary) if source == "words" else None
-        task = Aligning(self._symbols(phones), cleaning, lexicon, report, stress, syllables)
+        if whisper := str(words_from or "") or None:
+            require(bool(batch.get("out")), "`words_from` needs `out=DIR`, to save the words in.")
+            load_whisper(whisper)  # A wrong name fails once, and not for each recording.
+        task = Aligning(
+            self._symbols(phones), cleaning, lexicon, report, stress, syllables, whisper
+        )
         return Batch(task, self._model, self._source, paths, **batch)
+
+    def score_many(
+        self,
+        paths: Paths,
+        *,
+        dictionary: Dictionary = None,
+        phones: int | str | None = None,
+        cleaning: bool = True,
+        report: bool = False,
+        format: str = "json",
+        **batch: Any,
+    ) -> Batch:
+        """Score each recording against the prompt beside it."""
+        symbols = self._symbols(phones or self._model.inventory.scored_as)
+        task = Assessing(symbols, cleaning, self.lexicon(dictionary), report)
+        return Batch(task, self._model, self._source, paths, format=format, **batch)
 
     def _symbols(self, phones: int | str | None) -> Symbols:
         return Symbols(self._model.inventory, phones)

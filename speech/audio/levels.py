@@ -14,7 +14,7 @@ from speech.audio.highpass import high_pass
 from speech.hardware.compiled import compiled
 
 EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
-_CUTOFF_HZ = 80.0
+_CUTOFF_HZ, _NOTHING_DBFS = 80.0, -180.0
 _DIGITAL_SILENCE_SECONDS, _DIGITAL_SILENCE_DB = 0.5, -90.0
 _PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
 # Level normalisation would make speech of a stretch that is both this quiet and this even.
@@ -38,7 +38,7 @@ class Levels:
 
     def speech_spans(self) -> list[tuple[int, int]]:
         """The stretches, in frames, that the network should score, each on its own."""
-        if self.decibels.max() < -180:
+        if self.decibels.max() < _NOTHING_DBFS:
             return []
         sounding = np.ones(len(self.decibels), bool)
         for start, end in runs_of(self._relative(0, len(sounding)) < _DIGITAL_SILENCE_DB):
@@ -51,6 +51,9 @@ class Levels:
         )
         spans = (span for piece in even for span in self._without_pauses(*piece))
         return [span for span in spans if not self._is_room_noise(*span)]
+
+    def is_silent(self) -> bool:
+        return self.decibels.max() < _NOTHING_DBFS or self._is_room_noise(0, len(self.decibels))
 
     def loudness(self, start: int, end: int) -> np.ndarray:
         """For each frame, from 0 at these frames' background to 1 at the level of their speech."""

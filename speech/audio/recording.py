@@ -67,16 +67,19 @@ class Recording:
             raise AudioError(f"{self.name}: empty: it is shorter than one 16 kHz sample.")
 
 
-def _in_columns(audio: Any, name: str) -> np.ndarray:
+def as_floats(audio: Any, name: str) -> np.ndarray:
     if hasattr(audio, "detach"):  # a torch tensor
         audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu().numpy()
     samples = np.asarray(audio)
     if samples.ndim not in (1, 2) or samples.dtype.kind not in "fiu":
         raise AudioError(f"{name}: must hold real numbers, over samples and perhaps channels.")
-    if not samples.size:
-        raise AudioError(f"{name}: empty, with no samples.")
     if samples.dtype.kind != "f" and samples.itemsize < 8:  # No audio fills 64 bits.
         half = 2.0 ** (8 * samples.itemsize - 1)
         samples = samples / half - (samples.dtype.kind == "u")
-    samples = np.atleast_2d(samples).astype(np.float32, copy=False)
-    return finite(samples.T if len(samples) < samples.shape[1] else samples, name)
+    return finite(samples.astype(np.float32, copy=False), name)
+
+
+def _in_columns(audio: Any, name: str) -> np.ndarray:
+    if not (samples := np.atleast_2d(as_floats(audio, name))).size:
+        raise AudioError(f"{name}: empty, with no samples.")
+    return samples.T if len(samples) < samples.shape[1] else samples

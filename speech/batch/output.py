@@ -16,6 +16,7 @@ from speech.corpora.formats.timit_tree import corpus_around
 from speech.corpora.sources import refuse_writing_into
 from speech.errors import SpeechError, require
 from speech.files import is_file, remove_partial_files, short_digest, write_json, write_text
+from speech.inference.results import Alignment
 from speech.text.lexicon import GUESSES_FILE
 from speech.text.transcripts import is_alignment
 
@@ -39,10 +40,10 @@ class OutputFolder:
     """It never replaces an input, or a file of the user's that lies beside a recording."""
 
     def __init__(
-        self, path: Path, suffix: str, jobs: Sequence[Job], inputs: Iterable[Path]
+        self, path: Path, suffix: str, level: str, jobs: Sequence[Job], inputs: Iterable[Path]
     ) -> None:
         require(not path.is_file(), f"{path}: a file. `out` takes a folder.")
-        self.path, self._suffix = path, suffix
+        self.path, self._suffix, self._level = path, suffix, level
         self._inputs = {own.resolve() for own in (*inputs, *(job.audio for job in jobs))}
         self._audio_folders = {
             place
@@ -55,9 +56,12 @@ class OutputFolder:
         self._holds_audio = functools.cache(_holds_audio)
         self._check_corpora(path)
 
+    def words_file(self, job: Job) -> Path:
+        return self.path / f"{job.name}.words.txt"
+
     def remove_leftovers(self, jobs: Sequence[Job]) -> None:
         """Those of a killed run. Another command may be writing other results here."""
-        files = (own.name for job in jobs for own in self._files(job))
+        files = (own.name for job in jobs for own in (*self._files(job), self.words_file(job)))
         remove_partial_files(self.path, ["summary.csv", GUESSES_FILE, *files])
 
     def plan(self, job: Job, skip_existing: bool) -> Job | FileResult:
@@ -85,7 +89,7 @@ class OutputFolder:
         if file.page:
             write_text(page, file.page)
         if not job.only_page:
-            file.value.save(file.path)
+            file.value.save(file.path, *[self._level] * isinstance(file.value, Alignment))
             facts = (
                 _digest(file.path),
                 summary_row(file)._replace(result=""),
@@ -109,7 +113,7 @@ class OutputFolder:
         if not result.is_file() or (record and not record.result):
             return False
         if record is None:
-            may_be_input = result.suffix.lower() in (".txt", ".phn", ".textgrid")
+            may_be_input = result.suffix.lower() in (".txt", ".phn", ".textgrid", ".srt", ".vtt")
             return not (may_be_input and self._is_beside_audio(result)) or is_alignment(result)
         same_sound = record.sound == _digest(job.audio)
         if same_sound and record.text == _text_digest(job):
@@ -159,4 +163,5 @@ def _digest(path: Path) -> str:
 
 def _text_digest(job: Job) -> str:
     listed = [(u.speaker, u.start, u.end, u.channel, u.words) for u in job.utterances]
-    return short_digest(repr([job.channel, listed, *map(_digest, job.transcripts[:1])]))
+    texts = filter(is_file, job.transcripts[:1])  # A model's may not have been written yet.
+    return short_digest(repr([job.channel, listed, *map(_digest, texts)]))

@@ -18,7 +18,7 @@ from speech.errors import SpeechError
 from speech.files import is_folder, walk
 from speech.inference.writers.lines import ctm_name
 
-_COMPANIONS = ".txt .lab .phn .wrd .textgrid .srt .vtt .dict .html summary.csv".split()
+_COMPANIONS = ".txt .lab .phn .wrd .textgrid .srt .vtt .json .dict .html summary.csv".split()
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ class Job:
     utterances: Sequence[Utterance] = ()  # if a Kaldi directory lists them
     channel: int | None = None
     transcripts: Sequence[Path] = ()  # The first is used.
+    words_file: Path | None = None  # Where a model's transcript goes, if it has no other.
     report: bool = False  # Whether it gets a page,
     only_page: bool = False  # and whether its result is there already.
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from speech.batch.output import OutputFolder
@@ -19,7 +20,7 @@ from speech.batch.workers import in_processes
 from speech.errors import SpeechError, explaining_os_errors, is_full_disk, listing, require
 from speech.files import user_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
-from speech.inference.writers import FORMATS
+from speech.inference.writers import FORMATS, writer_for
 from speech.text.lexicon import save_guesses
 
 Paths = str | Path | Iterable[str | Path]
@@ -41,6 +42,7 @@ class Batch:
         jobs: int = 1,
         out: str | Path | None = None,
         format: str = "textgrid",
+        level: str = "phones",
         skip_existing: bool = False,
     ) -> None:
         require(format in FORMATS, f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
@@ -50,13 +52,16 @@ class Batch:
         self._jobs = plan_jobs(self._paths, channel, isinstance(task, Aligning))
         self._skip_existing = skip_existing
         suffix = ".npz" if isinstance(task, Posteriorgrams) else FORMATS[format][0]
+        writer_for(Path(f"result{FORMATS[format][0]}"), level)
         lexicon = task.lexicon if isinstance(task, Aligning) else None
         inputs = [
             user_path(own)
             for own in (source.path if source else None, lexicon.file if lexicon else None)
             if own
         ]
-        self._folder = OutputFolder(user_path(out), suffix, self._jobs, inputs) if out else None
+        self._folder = (
+            OutputFolder(user_path(out), suffix, level, self._jobs, inputs) if out else None
+        )
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -78,7 +83,8 @@ class Batch:
     def _plan(self, job: Job) -> Job | FileResult:
         """A result, if there is no work to do."""
         try:
-            job = self._task.prepare(job)
+            words_file = self._folder.words_file(job) if self._folder else None
+            job = self._task.prepare(replace(job, words_file=words_file))
             return self._folder.plan(job, self._skip_existing) if self._folder else job
         except (SpeechError, OSError) as error:
             return failure(job, error)

@@ -12,14 +12,24 @@ from speech.batch.planning import Job
 from speech.batch.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.corpora.utterance import Utterance
 from speech.errors import AlignmentError, AudioError, SpeechError, explain_os_error, is_full_disk
+from speech.files import write_text
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.aligner import Aligner
+from speech.inference.cues import retimed
+from speech.inference.pronunciation.assessment import assess
 from speech.inference.results import Alignment
 from speech.inference.transcription import posteriorgram, transcribe
+from speech.inference.whisper import words_by_whisper
 from speech.inference.windows import Windows
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
-from speech.text.transcripts import find_transcripts, is_alignment, read_transcript
+from speech.text.transcripts import (
+    NoTranscriptError,
+    find_transcripts,
+    is_alignment,
+    read_transcript,
+    subtitles_in,
+)
 
 MAX_PAGE_SECONDS = 600
 
@@ -91,6 +101,7 @@ class Aligning(Task):
     report: bool
     stress: bool = False
     syllables: bool = False
+    words_from: str | None = None  # a Whisper model, for recordings without a transcript
 
     @property
     def kind(self) -> str:
@@ -99,10 +110,18 @@ class Aligning(Task):
     def prepare(self, job: Job) -> Job:
         if (job := replace(super().prepare(job), report=self.report)).utterances:
             return job
-        return replace(job, transcripts=find_transcripts(job.audio, self.kind, job.channel))
+        try:
+            return replace(job, transcripts=find_transcripts(job.audio, self.kind, job.channel))
+        except NoTranscriptError:
+            if not (self.words_from and job.words_file):
+                raise
+            return replace(job, transcripts=[job.words_file])
 
     def run(self, windows: Windows, job: Job, result: FileResult) -> Any:
         transcript, utterances = next(iter(job.transcripts), None), job.utterances
+        if self.words_from and transcript and not transcript.exists():
+            is_english = bool(self.lexicon and self.lexicon.is_english)
+            write_text(transcript, words_by_whisper(self.words_from, windows.recording, is_english))
         if transcript and transcript.suffix.lower() == ".textgrid":
             utterances = textgrid_utterances(job.audio, transcript, self.kind)
             if transcript.stem.lower() == job.audio.stem.lower():  # It is not one channel's own.
@@ -115,6 +134,8 @@ class Aligning(Task):
             ]
         if transcript and not utterances:
             found = self._align(windows, read_transcript(transcript, self.kind, job.audio.stem))
+            if subtitles := subtitles_in(transcript):
+                found = retimed(found, subtitles)
         else:
             found = align_each(utterances, partial(self._align_span, windows), windows.recording)
         found = replace(found, name=job.plain_name)
@@ -139,6 +160,13 @@ class Aligning(Task):
             raise AlignmentError("its TextGrid holds phones. Align them with `source=phones`.")
         windows = Windows(whole.model, Recording(utterance.read(), SAMPLE_RATE), self.cleaning)
         return self._align(windows, utterance.words or " ".join(utterance.phones))
+
+
+@dataclass
+class Assessing(Aligning):
+    def _align(self, windows: Windows, text: str) -> Alignment:
+        assert self.lexicon is not None
+        return assess(windows, text, self.lexicon, self.symbols)
 
 
 def _to_check(found: Alignment, transcript: str) -> list[str]:

@@ -19,10 +19,20 @@ from speech.corpora.settings import DataSettings
 from speech.corpora.utterance import Utterance, evenly_chosen
 from speech.errors import AlignmentError, AudioError, CorpusError
 from speech.files import is_folder
-from speech.inference.results import Alignment, Doubt, Ignored, Segment, Syllable, Word
+from speech.inference.results import (
+    Added,
+    Alignment,
+    Assessment,
+    Doubt,
+    Ignored,
+    ScoredPhone,
+    Segment,
+    Syllable,
+    Word,
+)
 from speech.text.asides import PUNCTUATION
 
-Timed = TypeVar("Timed", bound=Segment | Syllable | Word | Doubt)
+Timed = TypeVar("Timed", bound=Segment | Syllable | Word | Doubt | Added)
 InWord = TypeVar("InWord", Segment, Syllable)
 
 
@@ -91,9 +101,11 @@ def align_each(
         if own.ignored and not own.words:  # It is only a note, such as [laughter].
             own = Alignment(words=[], phones=[], duration=0, ignored=own.ignored)
         limits = utterance.start, done[utterance.speaker], duration
-        phones = [phone for phone in _moved(own.phones, *limits) if phone.end > phone.start]
+        phones = [phone for phone in _moved(own.phones, *limits) if _lasts(phone)]
         doubts = _moved(own.doubtful, utterance.start, 0, duration)
         own = replace(own, words=_moved(own.words, *limits), phones=phones, doubtful=doubts)
+        if isinstance(own, Assessment):
+            own = replace(own, added=_moved(own.added, *limits))
         if own.syllables:
             lasting = [one for one in _moved(own.syllables, *limits) if one.end > one.start]
             own = replace(own, syllables=lasting)
@@ -108,6 +120,11 @@ def align_each(
         warnings.pop(TWO_TALKERS, None)
     whole = replace(whole, audio=recording.name, channel=channel)
     return replace(whole, speakers=speakers, warnings=[*warnings])
+
+
+def _lasts(phone: Segment) -> bool:
+    """An expected phone stays even without a length."""
+    return phone.end > phone.start or (isinstance(phone, ScoredPhone) and bool(phone.expected))
 
 
 def _left_unaligned(utterance: Utterance, cause: str, duration: float) -> Alignment:
@@ -143,10 +160,11 @@ def _together(parts: Collection[Alignment], duration: float) -> Alignment:
         return sorted(items, key=attrgetter("start"))
 
     has_syllables = any(own.syllables is not None for own in parts)
-    return Alignment(
+    whole = Alignment(
         words=words,
         phones=joined(lambda own: own.phones),
         syllables=joined(lambda own: own.syllables or []) if has_syllables else None,
+        unlabelled=tuple({label for own in parts for label in own.unlabelled}),
         duration=duration,
         ignored=[aside for own in parts for aside in own.ignored],
         mismatch=max(own.mismatch for own in parts),
@@ -155,3 +173,6 @@ def _together(parts: Collection[Alignment], duration: float) -> Alignment:
         doubtful=sorted(doubt for own in parts for doubt in own.doubtful),
         warnings=[warning for own in parts for warning in own.warnings],
     )
+    scored = [own for own in parts if isinstance(own, Assessment)]
+    added = sorted((sound for own in scored for sound in own.added), key=attrgetter("start"))
+    return Assessment(**vars(whole), added=added) if scored else whole

@@ -101,7 +101,7 @@ def music(count: int, rng: Generator) -> np.ndarray:
     sound = np.zeros(count, np.float32)
     beat, key = round(rng.uniform(0.15, 0.6) * SAMPLE_RATE), rng.uniform(55, 110)
     for _ in range(rng.integers(1, 5)):
-        length, octave = beat * rng.choice([1, 1, 2, 4]), rng.integers(4)
+        length, octave = beat * int(rng.choice([1, 1, 2, 4])), int(rng.integers(4))
         times, cycle = np.arange(length) / SAMPLE_RATE, np.arange(1024) / 1024
         harmonics = np.arange(1, 1 + rng.integers(1, 32 >> octave))
         gains = rng.random(len(harmonics)) / harmonics ** rng.uniform(0.5, 2)

@@ -8,11 +8,11 @@ from speech.errors import SpeechError, explaining_os_errors, respell
 from speech.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
-_OPTIONS = (
-    "encoder dictionary out data tier channel jobs phones device report stress syllables".split()
-)
+_OPTIONS = """encoder dictionary out data tier channel jobs phones device report stress syllables
+level lookahead""".split()
 _FLAGS = {name: f"--{name}" for name in _OPTIONS}
 _FLAGS |= {"plugins": "--plugin", "skip_existing": "--skip-existing", "source": "--from"}
+_FLAGS["words_from"] = "--words-from"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

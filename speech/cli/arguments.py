@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
 
+from speech.audio import LOOKAHEAD, SAMPLE_RATE
 from speech.cli.process import sparing_the_collector, start_numba_without_blas
 from speech.files import user_path
 from speech.inference.writers import FORMATS
@@ -106,8 +107,20 @@ def _parser() -> argparse.ArgumentParser:
     adapt.add_argument("--dictionary", type=user_path, metavar="FILE", help="as for align")
     adapt.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
-    def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
+    def add_recognising(name: str, summary: str) -> argparse.ArgumentParser:
         command = add_with_model(name, "inference", summary)
+        command.add_argument(
+            "--phones",
+            type=str.lower,
+            choices=["61", "48", "39", "cmudict", "ipa"],
+            help="default: the model's own",
+        )
+        command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+        command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
+        return command
+
+    def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
+        command = add_recognising(name, summary)
         command.add_argument(
             "audio", type=user_path, nargs="+", metavar="AUDIO", help="files or folders"
         )
@@ -117,12 +130,6 @@ def _parser() -> argparse.ArgumentParser:
             metavar="DIR",
             required=name != "transcribe",
             help="write one file for each recording",
-        )
-        command.add_argument(
-            "--phones",
-            type=str.lower,
-            choices=["61", "48", "39", "ipa"],
-            help="default: the model's own",
         )
         command.add_argument(
             "--channel", type=_channel, metavar="N|each", help="from 1; default: all, mixed"
@@ -136,19 +143,37 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--no-cleaning", action="store_true", help="leave clicks, hum and an offset in"
         )
-        command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-        command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
         return command
 
     transcribe = add_inference("transcribe", "recognise phones, with times and confidences")
-    formats = list(FORMATS)
+    formats = [name for name in FORMATS if name not in ("srt", "vtt")]
     transcribe.add_argument("--format", type=str.lower, choices=formats, default="text")
 
     ppg = add_inference("ppg", "write phonetic posteriorgrams as .npz")
     ppg.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
     ppg.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
 
-    align = add_inference("align", "align recordings to the transcripts beside them")
+    def add_with_text(
+        name: str, summary: str, formats: list[str], usual: str
+    ) -> argparse.ArgumentParser:
+        command = add_inference(name, summary)
+        command.add_argument("--format", type=str.lower, choices=formats, default=usual)
+        command.add_argument(
+            "--level", choices=["phones", "words"], default="phones", help="of the rows of a table"
+        )
+        command.add_argument(
+            "--dictionary",
+            type=user_path,
+            metavar="FILE",
+            help="in the model's phones; English adds to CMUdict",
+        )
+        command.add_argument(
+            "--report", action="store_true", help="also write a page to see and hear each result"
+        )
+        return command
+
+    summary = "align recordings to the transcripts beside them"
+    align = add_with_text("align", summary, list(FORMATS), "textgrid")
     align.add_argument(
         "--from",
         dest="source",
@@ -156,16 +181,25 @@ def _parser() -> argparse.ArgumentParser:
         default="words",
         help="words in a .txt, .lab, .TextGrid or subtitles, or phones in a .phn or .lab",
     )
-    align.add_argument("--format", type=str.lower, choices=formats[1:], default="textgrid")
-    align.add_argument(
-        "--dictionary",
-        type=user_path,
-        metavar="FILE",
-        help="in the model's phones; English adds to CMUdict",
-    )
-    align.add_argument(
-        "--report", action="store_true", help="also write a page to see and hear each result"
-    )
     align.add_argument("--stress", action="store_true", help="write it on each vowel, as in AH0")
     align.add_argument("--syllables", action="store_true", help="add a tier of them")
+    align.add_argument(
+        "--words-from",
+        metavar="NAME_OR_FOLDER",
+        help="a Whisper model such as openai/whisper-base, for recordings without a transcript",
+    )
+
+    summary = "score the pronunciation of the prompts beside the recordings"
+    add_with_text("score", summary, ["json", "csv", "textgrid"], "json")
+
+    listen = add_recognising("listen", "recognise live speech, with a line of JSON for each phone")
+    listen.add_argument("input", choices=["-"], help="16-bit mono samples on standard input")
+    listen.add_argument("--rate", type=float, default=SAMPLE_RATE, metavar="HZ")
+    listen.add_argument(
+        "--lookahead",
+        type=float,
+        default=LOOKAHEAD,
+        metavar="SECONDS",
+        help="more is surer, and later",
+    )
     return parser

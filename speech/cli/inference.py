@@ -1,15 +1,19 @@
-"""`speech transcribe`, `speech ppg` and `speech align`."""
+"""`speech transcribe`, `ppg`, `align`, `score` and `listen`."""
 
 import logging
+import os
+import sys
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from speech.batch.run import Batch
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
 from speech.inference.writers import FORMATS
+from speech.inference.writers.json_line import as_json_lines
 from speech.logs import log_warnings
 from speech.recognizer import Recognizer
 
@@ -37,8 +41,32 @@ def ppg(options: Namespace) -> int:
 
 
 def align(options: Namespace) -> int:
-    chosen = _chosen(options, "format", "source", "dictionary", "report", "stress", "syllables")
-    return _run(options.recognizer.align_many(options.audio, **chosen))
+    own = "format level source dictionary report stress syllables words_from".split()
+    return _run(options.recognizer.align_many(options.audio, **_chosen(options, *own)))
+
+
+def score(options: Namespace) -> int:
+    chosen = _chosen(options, "format", "level", "dictionary", "report")
+    return _run(options.recognizer.score_many(options.audio, **chosen))
+
+
+@sharing_the_cores()
+def listen(options: Namespace) -> int:
+    require(
+        not sys.stdin.isatty(), "Pipe samples into it, as from: arecord -t raw -f S16_LE -r 16000"
+    )
+    stream = options.recognizer.stream(options.rate, options.lookahead, phones=options.phones)
+    content = b""
+    try:
+        while more := os.read(sys.stdin.fileno(), 1 << 16):  # It returns as soon as any have come.
+            count = len(content := content + more) // 2
+            print(
+                as_json_lines(stream.feed(np.frombuffer(content, "<i2", count))), end="", flush=True
+            )
+            content = content[2 * count :]
+    finally:
+        print(as_json_lines(stream.finish()), end="", flush=True)
+    return 0
 
 
 def _chosen(options: Namespace, *own: str) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,48 +10,23 @@ from typing import Any
 import torch
 from torch import nn
 
-from speech.errors import ConfigError, import_extra, require
-from speech.files import user_path
+from speech.errors import ConfigError, require
+from speech.records.hub import fetch, quiet_transformers
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
 _USED_PARTS = ("feature_extractor.", "feature_projection.", "encoder.")
 
-logger = logging.getLogger(__name__)
-
 
 @contextmanager
 def _quiet_transformers() -> Iterator[Any]:
-    transformers = import_extra("transformers", "pretrained", "A pretrained encoder")
-    log = transformers.utils.logging
-    verbosity, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()  # It would warn of the output head, which is not wanted here.
-    log.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield transformers
-    finally:
-        log.set_verbosity(verbosity)
-        if had_bars:
-            log.enable_progress_bar()
-
-
-def _fetch(kind: Any, name: str, **options: Any) -> Any:
-    """The network is used only for what is not here yet."""
-    folder, options = user_path(name), {**options, "trust_remote_code": False}
-    try:
-        source = str(folder) if folder.is_dir() else name
-        return kind.from_pretrained(source, local_files_only=True, **options)
-    except OSError:
-        if folder.is_dir():
-            raise
-        logger.info("Downloading %s from Hugging Face", name)
-        return kind.from_pretrained(name, **options)
+    with quiet_transformers("A pretrained encoder") as library, torch.random.fork_rng(devices=[]):
+        yield library
 
 
 def load_encoder(name: str) -> Any:
     with _quiet_transformers() as transformers:
         try:
-            model, report = _fetch(
+            model, report = fetch(
                 transformers.AutoModel,
                 name,
                 dtype=torch.float32,
@@ -85,7 +59,7 @@ def normalises_its_input(name: str) -> bool:
     """Whether the model was trained on waveforms of unit variance. Most were."""
     with _quiet_transformers() as transformers:
         try:
-            return bool(_fetch(transformers.Wav2Vec2FeatureExtractor, name).do_normalize)
+            return bool(fetch(transformers.Wav2Vec2FeatureExtractor, name).do_normalize)
         except OSError:  # It has no preprocessor_config.json.
             return True
 

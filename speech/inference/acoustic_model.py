@@ -16,6 +16,7 @@ from speech.text.inventory import Inventory
 
 class AcousticModel(Protocol):
     wideband: bool  # Whether its training speech had the frequencies above a telephone's.
+    scorer: dict[str, np.ndarray]  # of pronunciation, if it has one
 
     @property
     def inventory(self) -> Inventory: ...
@@ -31,8 +32,11 @@ class AcousticModel(Protocol):
 
     def frame_count(self, samples: int) -> int: ...
 
-    def score(self, samples: np.ndarray) -> np.ndarray:
-        """One utterance at 16 kHz -> the `log_probs` that the head and the decoder read."""
+    def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:
+        """One utterance at 16 kHz -> the `log_probs` that the head and the decoder read.
+
+        They begin at the frame `first`. The sound before it need only set the level.
+        """
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ def decoding_metadata(model: AcousticModel) -> dict[str, Any]:
             "is_ctc": isinstance(head, CTCScores),
             "silence": head.silence().tolist(),
             "wideband": model.wideband,
+            "scorer": {key: array.tolist() for key, array in model.scorer.items()},
             "class": type(decoder).__name__,
             "decoder": decoder.state_dict(np.ndarray.tolist),
         }
@@ -82,6 +83,7 @@ class OnnxModel:
         require(device in ("auto", "cpu"), f"{path}: runs on the CPU. Leave out `device`.")
         open_session = import_runtime("An exported model")
         self._path, self._decoder, self.wideband = path, None, False
+        self.scorer: dict[str, np.ndarray] = {}
         try:
             content = path.read_bytes()
             self._session = open_session(content + _SECOND_OUTPUT * (_DECODING_KEY in content))
@@ -108,6 +110,7 @@ class OnnxModel:
         self.head = kind(inventory, stored["states"], np.array(silence, np.float32))
         self._decoder = _DECODERS[stored["class"]].from_state(self.head, stored["decoder"])
         self.wideband = stored["wideband"]
+        self.scorer = {k: np.array(v, np.float32) for k, v in stored.get("scorer", {}).items()}
 
     @property
     def decoder(self) -> Decoder:
@@ -121,7 +124,7 @@ class OnnxModel:
     def frame_count(self, samples: int) -> int:
         return 1 + samples // self.grid.hop
 
-    def score(self, samples: np.ndarray) -> np.ndarray:
+    def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:
         wanted = [LOG_PROBS] if self._decoder else None
         (output,) = self._session.run(wanted, {"samples": samples[None].astype(np.float32)})
-        return output if self._decoder else np.log(output[0] + 1e-30)
+        return (output if self._decoder else np.log(output[0] + 1e-30))[first:]

@@ -1,8 +1,9 @@
 """What the recogniser returns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,25 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class ScoredPhone(Segment):
+    """Silence and added sounds are not `expected`. A skipped phone is not `heard`."""
+
+    expected: str | None = None
+    heard: str | None = None
+    score: float | None = None  # From 0 to 1. Silence has none.
+
+
+@dataclass(frozen=True)
+class Added:
+    """Speech that the prompt lacks. `word` is one that sounds like it, if there is any."""
+
+    word: str | None
+    heard: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
 class Syllable:
     phones: str  # apart by spaces
     start: float
@@ -50,6 +70,17 @@ class Word:
     score: float = 1.0
     text: str = ""
     punctuated: str = field(default="", compare=False)  # `text`, with the marks around it
+    spaced: bool = field(default=True, compare=False)  # Whether a space follows that,
+    line: int = field(default=0, compare=False)  # and the line that it stands in.
+
+
+@dataclass(frozen=True)
+class Cue:
+    start: float
+    end: float
+    text: str  # in WebVTT's markup
+    words: list[Word]
+    speaker: str = ""
 
 
 @dataclass(frozen=True, order=True)
@@ -78,12 +109,15 @@ class Annotation:
     channel: int | None = field(default=None, compare=False)
     name: str = field(default="", compare=False)  # for CTM. By default it follows `audio`.
 
-    def save(self, path: str | Path) -> None:
-        """The suffix picks the format: .TextGrid, .json, .csv, .ctm, .phn or .txt."""
+    def save(self, path: str | Path, level: str = "phones") -> None:
+        """The suffix picks the format: .TextGrid, .json, .csv, .ctm, .phn, .txt, .srt or .vtt.
+
+        With `level="words"`, a line of .csv, .ctm or .txt is a word.
+        """
         from speech.inference.writers import writer_for  # They import this module.
 
         with explaining_os_errors(path := user_path(path)):
-            write_text(path, writer_for(path)(self))
+            write_text(path, writer_for(path, level)(self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +131,25 @@ class Alignment(Annotation):
     doubtful: list[Doubt] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)
     syllables: list[Syllable] | None = None  # if they were asked for
+    unlabelled: Collection[str | None] = ()  # Phones that a TextGrid leaves empty.
+    cues: list[Cue] | None = None  # if its transcript was subtitles
     speakers: dict[str, "Alignment"] = field(default_factory=dict)  # the same, by speaker
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment(Alignment):
+    """Its phones are ScoredPhones. A word's `score`, and its own, are the means of theirs."""
+
+    added: list[Added]
+
+    @property
+    def score(self) -> float:
+        scored = (phone for phone in self.phones if isinstance(phone, ScoredPhone))
+        return fmean([phone.score or 0.0 for phone in scored if phone.expected] or [0.0])
+
+    @property
+    def skipped(self) -> list[str]:
+        return [word.text for word in self.words if word.start == word.end]
 
 
 class PhoneSegments(list[Segment]):

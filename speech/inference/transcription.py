@@ -25,16 +25,9 @@ class _Found(NamedTuple):
 def transcribe(windows: Windows, symbols: Symbols) -> Annotation:
     model, duration = windows.model, windows.recording.duration
     found: list[_Found] = []
-    # A deleted class has no confidence to report, so any column will do for it.
-    columns = np.array([symbols.labels.index(s) if s else 0 for s in symbols.of_class])
     earlier, earlier_first = np.zeros(0, np.int64), 0
     for window in windows:
-        posteriors = model.head.posteriors(window.log_probs)
-        phones, starts = _decode(model, window)
-        frames = per_frame(phones, starts, len(posteriors))
-        own = symbols.merge(posteriors)[np.arange(len(frames)), columns[frames]]
-        refined = window.first + refine_starts(posteriors, phones, starts)
-        new = map(_Found, phones, window.first + starts, refined, mean_over_runs(own, starts))
+        new, frames = decode(model, window, symbols)
         seam = _seam(earlier[window.first - earlier_first :], frames, window) if found else -1
         while found and found[-1].frame > seam:
             found.pop()
@@ -47,12 +40,27 @@ def transcribe(windows: Windows, symbols: Symbols) -> Annotation:
     for phone, end in zip(found, edges[1:], strict=True):
         if symbol := symbols.of_class[phone.phone]:  # A deleted phone's time goes to the next.
             start = segments[-1].end if segments else 0.0
-            segments.append(Segment(symbol, start, end, min(float(phone.confidence), 1.0)))
+            segments.append(Segment(symbol, start, end, phone.confidence))
     last = segments.pop() if segments else Segment(symbols.silence, 0.0, 0.0, 0.0)
     return Annotation(**windows.about(), phones=[*segments, replace(last, end=duration)])
 
 
-def _decode(model: AcousticModel, window: Window) -> tuple[np.ndarray, np.ndarray]:
+def decode(
+    model: AcousticModel, window: Window, symbols: Symbols
+) -> tuple[list[_Found], np.ndarray]:
+    """With the class of each frame."""
+    # A deleted class has no confidence to report, so any column will do for it.
+    columns = np.array([symbols.labels.index(s) if s else 0 for s in symbols.of_class])
+    posteriors = model.head.posteriors(window.log_probs)
+    phones, starts = _best_path(model, window)
+    frames = per_frame(phones, starts, len(posteriors))
+    own = symbols.merge(posteriors)[np.arange(len(frames)), columns[frames]]
+    refined = window.first + refine_starts(posteriors, phones, starts)
+    confidences = mean_over_runs(own, starts).clip(max=1).tolist()
+    return [*map(_Found, phones, window.first + starts, refined, confidences)], frames
+
+
+def _best_path(model: AcousticModel, window: Window) -> tuple[np.ndarray, np.ndarray]:
     """Each span is decoded as an utterance of its own, and silence fills the rest."""
     silence, done = model.inventory.silence, 0
     path: list[tuple[int, int]] = []

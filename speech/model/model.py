@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class Model:
     head: Head
     decoder: Decoder
     wideband: bool = True  # Whether its training speech had the frequencies above a telephone's.
+    scorer: dict[str, np.ndarray] = field(default_factory=dict)  # of pronunciation
 
     @property
     def inventory(self) -> Inventory:
@@ -80,8 +81,8 @@ class Model:
                 part.train(was_training)
         return [row[:length].copy() for row, length in zip(joined, lengths.tolist(), strict=True)]
 
-    def score(self, samples: np.ndarray) -> np.ndarray:
-        return self.log_probs([self.extractor(samples).cpu().numpy()])[0]
+    def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:
+        return self.log_probs([self.extractor(samples)[first * self.step :].cpu().numpy()])[0]
 
     def use_decoder(self, settings: DecoderSettings) -> None:
         """Weights that `settings` leave open go back to where tuning starts."""
@@ -148,6 +149,7 @@ class Model:
             kind = head.decoder_class(checkpoint["decoder"]["settings"]["kind"])
             decoder = kind.from_state(head, checkpoint["decoder"])
             extractor_state, wideband = features["extractor"], features["wideband"]
+            scorer = {key: value.numpy() for key, value in checkpoint.get("scorer", {}).items()}
         except (KeyError, TypeError, AttributeError, ConfigError) as error:
             raise CheckpointError(
                 f"{source}: is not a whole checkpoint of this project ({error!r}). "
@@ -165,4 +167,5 @@ class Model:
             head.to(device).eval(),
             decoder,
             wideband,
+            scorer,
         )

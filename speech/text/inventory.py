@@ -89,7 +89,7 @@ class Symbols:
         require(name in choices, f"This model's phones can be {', '.join(choices)}, not {name}.")
         finer = name.isdigit() and int(name) > len(inventory)
         require(not finer, f"This model has {len(inventory)} phones, so not {name}.")
-        self.name = name
+        self.name, self.phones = name, inventory.phones
         self.of_class = [inventory.fold(phone, name) for phone in inventory.phones]
         self.silence = self.of_class[inventory.silence] or ""
         self.labels = sorted({symbol for symbol in self.of_class if symbol})

@@ -8,6 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
+
 from speech.errors import AlignmentError
 from speech.files import write_text
 from speech.text import english
@@ -64,10 +67,27 @@ class Lexicon:
 
     @functools.cached_property
     def onsets(self) -> Onsets:
+        return learn_onsets(own for found in self._entries.values() for own in found)
+
+    def word_like(self, phones: Sequence[str], likeness: float) -> str | None:
+        """The word that sounds most like these phones, if it shares so much of them."""
+        said = [unstressed(phone).upper() for phone in phones] if self.is_english else phones
+        scorer = Levenshtein.normalized_similarity
+        found = process.extractOne(said, self._sounds, scorer=scorer, score_cutoff=likeness)
+        return found[2] if found else None
+
+    @functools.cached_property
+    def _sounds(self) -> dict[str, Sequence[str]]:
+        if not self.is_english:
+            return {word: found[0] for word, found in self._own.items()}
+        # Of words that sound alike the first wins. Short ones are the more common.
+        entries = sorted(self._entries.items(), key=lambda entry: len(entry[0]))
+        return {word: [unstressed(p).upper() for p in found[0]] for word, found in entries}
+
+    @property
+    def _entries(self) -> Mapping[str, Sequence[Sequence[str]]]:
         known = english.cmudict() if self.is_english and english.has_cmudict() else {}
-        return learn_onsets(
-            own for found in (*self._own.values(), *known.values()) for own in found
-        )
+        return {**known, **self._own}
 
     def lists(self, word: str) -> bool:
         """Whether the user's own file has it, with or without the punctuation around it."""

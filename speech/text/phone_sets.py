@@ -42,7 +42,8 @@ def with_schwa(inventory: Inventory) -> Inventory:
     require(
         {"AH", "ER"} <= set(inventory.phones), "`schwa` needs English phones, such as AH and ER."
     )
-    grown, variants = own_inventory([*inventory.phones, *SCHWAS.values()]), {}
+    grown = own_inventory([*inventory.phones, *SCHWAS.values()])
+    variants: dict[str, tuple[str, ...]] = {}
     merged: dict[str, str | None] = {}
     for weak, schwa in SCHWAS.items():
         merged[schwa] = full = unstressed(weak)

@@ -1,4 +1,4 @@
-"""The text of SRT and WebVTT subtitles. Their times are for reading by, and too loose to use."""
+"""The cues of SRT and WebVTT subtitles. Their times are too loose to align by."""
 
 import html
 import itertools
@@ -16,6 +16,7 @@ _MARKUP = re.compile(
     rf"|{_WORD_TIME.pattern}",
     re.IGNORECASE,
 )
+_STYLE = re.compile(r"</?[ibu]>|<v [^<>\n]*>")
 _LINE_BREAK = re.compile(r"\n|(?i:<br */?>)")
 # WebVTT's notes and styles, and the names of its cues.
 _WEBVTT_BLOCK = re.compile(
@@ -32,13 +33,27 @@ class _Cue(NamedTuple):
     text: str  # with its markup
 
 
-def spoken_in(subtitles: str, kind: str) -> str:
-    """A line for each line of a cue. `kind` is srt or vtt."""
+class Subtitle(NamedTuple):
+    start: float
+    end: float
+    lines: list[str]
+    styled: list[str]  # the same in WebVTT's markup, with any italics, bold, underlines and voices
+
+
+def read_subtitles(subtitles: str, kind: str) -> list[Subtitle]:
+    """Of captions that roll up, each line comes once. `kind` is srt or vtt."""
     cues = [cue for cue in _cues(subtitles, kind) if cue.lines]
     pairs = list(itertools.pairwise(cues))
-    rolling = _roll_up(pairs)
-    later = (cue.lines[_carried(before, cue) if rolling else 0 :] for before, cue in pairs)
-    return "\n".join(itertools.chain(*(cue.lines for cue in cues[:1]), *later))
+    rolling, found = _roll_up(pairs), []
+    for cue, old in zip(cues, [0, *(rolling * _carried(*pair) for pair in pairs)], strict=False):
+        if lines := cue.lines[old:]:
+            found.append(Subtitle(cue.start, cue.end, lines, _styled(cue)[old:]))
+    return found
+
+
+def spoken_in(subtitles: str, kind: str) -> str:
+    """A line for each line of a cue."""
+    return "\n".join(line for cue in read_subtitles(subtitles, kind) for line in cue.lines)
 
 
 def _cues(subtitles: str, kind: str) -> Iterator[_Cue]:
@@ -59,6 +74,13 @@ def _lines(text: str) -> list[str]:
     plain = _MARKUP.sub("", text).replace(r"\h", " ")
     plain = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), plain)
     return [line for part in _LINE_BREAK.split(plain) if (line := " ".join(part.split()))]
+
+
+def _styled(cue: _Cue) -> list[str]:
+    tags, lines = iter(_STYLE.findall(cue.text)), _lines(_STYLE.sub(_SHIELD, cue.text))
+    if len(lines) != len(cue.lines):  # A tag has a line to itself.
+        lines = cue.lines
+    return [re.sub(_SHIELD, lambda _: next(tags), html.escape(line, False)) for line in lines]
 
 
 def _carried(before: _Cue, cue: _Cue) -> int:

@@ -32,6 +32,8 @@ class Token(NamedTuple):
     punctuated: str = ""
     guess: Pronunciation = ()  # for a word that the dictionary lacks
     aside: Aside | None = None  # Its tokens may be left out together.
+    spaced: bool = True  # Whether a space follows it.
+    line: int = 0
 
 
 def tokenize(text: str, lexicon: Lexicon, inventory: Inventory) -> list[Token]:
@@ -45,19 +47,19 @@ def tokenize(text: str, lexicon: Lexicon, inventory: Inventory) -> list[Token]:
     text = plain_typography(re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
     tokens_in = functools.cache(_Reader(lexicon, inventory, text.isupper()).tokens_in)
     tokens: list[Token] = []
-    for number, (piece, aside) in enumerate(split_asides(text)):
+    for number, (line, piece, aside) in enumerate(split_asides(text)):
         if aside and not aside.may_be_spoken:
             tokens.append(Token(piece, [], aside=aside))
             continue
         for column, chunk in enumerate(piece.split()):
             before = tokens[-1].word if tokens else ""
             own = tokens_in(chunk, before if re.search(r"\d", before) else "")
+            mark = None
             if not aside and not re.search(r"[^\W_]|[&%+@]", chunk):
-                tokens += (
-                    t._replace(aside=Aside((-number, -column), chunk, PUNCTUATION)) for t in own
-                )
-            else:
-                tokens += (token._replace(aside=aside) for token in own) if aside else own
+                mark = Aside((-number, -column), chunk, PUNCTUATION)
+                if tokens and tokens[-1].line == line and not any(t.readings for t in own):
+                    tokens[-1] = tokens[-1]._replace(punctuated=f"{tokens[-1].punctuated} {chunk}")
+            tokens += (token._replace(aside=aside or mark, line=line) for token in own)
     return tokens
 
 
@@ -79,7 +81,9 @@ class _Reader(NamedTuple):
                 said = self._spelt([said_for(joint)]) if readings != UNREADABLE else []
                 readings = [said + reading for reading in readings]
             own = chunk[edges[index] : edges[index + 1]]
-            tokens.append(Token(text.lower(), readings, text, own, guess))
+            tokens.append(
+                Token(text.lower(), readings, text, own, guess, spaced=index + 1 == len(spans))
+            )
         return tokens
 
     def _spans(self, chunk: str) -> Iterator[tuple[int, int, list[Pronunciation]]]:

@@ -1,14 +1,16 @@
 """The transcript that lies beside a recording."""
 
 import functools
+import json
 import os
 import unicodedata
 from pathlib import Path
 
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
+from speech.text.asides import model_labelled
 from speech.text.intervals import tiers_by_speaker
-from speech.text.subtitles import spoken_in
+from speech.text.subtitles import Subtitle, read_subtitles, spoken_in
 from speech.text.textgrids import read_textgrid
 from speech.text.timed_lines import parse_lines, without_times
 
@@ -19,6 +21,10 @@ _SUFFIXES = {
     "phones": (".phn", ".lab", ".TextGrid"),
 }
 CHAPTER_SUFFIX = ".trans.txt"
+
+
+class NoTranscriptError(AlignmentError):
+    pass
 
 
 def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list[Path]:
@@ -41,8 +47,11 @@ def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list
     chapter = audio.with_name(audio.stem.rpartition("-")[0] + CHAPTER_SUFFIX)
     if kind == "words" and is_file(chapter) and audio.stem in read_chapter(chapter):
         return [chapter]
+    for file in filter(None, (find(f"{stem}.json") for stem in stems if kind == "words")):
+        if b'"segments"' in file.read_bytes():  # Other tools leave JSON beside recordings too.
+            return [file]
     one, other = (audio.stem + suffix for suffix in _SUFFIXES[kind][:2])
-    raise AlignmentError(f"it has no transcript. Put {one} or {other} beside it.")
+    raise NoTranscriptError(f"it has no transcript. Put {one} or {other} beside it.")
 
 
 def is_alignment(path: Path) -> bool:
@@ -64,12 +73,30 @@ def read_transcript(path: Path, kind: str, name: str = "") -> str:
     """The words or the phone labels of the recording `name`. Words keep any times."""
     if path.name.endswith(CHAPTER_SUFFIX):
         return read_chapter(path)[name]
+    if path.suffix.lower() == ".json":
+        return _whispers_words(path)
     text = read_text(path, _MAX_BYTES)
     if (suffix := path.suffix.lower()) in _SUBTITLES:
         return spoken_in(text, suffix[1:])
     if kind == "phones":
         return without_times(text, kind)
     return "\n".join(" ".join(line.fields) for line in parse_lines(text))
+
+
+def subtitles_in(path: Path) -> list[Subtitle] | None:
+    suffix = path.suffix.lower()
+    return read_subtitles(read_text(path, _MAX_BYTES), suffix[1:]) if suffix in _SUBTITLES else None
+
+
+def _whispers_words(path: Path) -> str:
+    try:
+        segments = json.loads(read_text(path, 8 * _MAX_BYTES))["segments"]
+        return model_labelled((segment["text"] for segment in segments), "Whisper")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise AlignmentError(
+            f"{path}: not whole JSON from Whisper or WhisperX, with a text in each of its segments "
+            f"({error!r:.100}). Make it again, or put the words in a .txt file."
+        ) from error
 
 
 def read_chapter(path: Path) -> dict[str, str]:

@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +31,8 @@ from speech.inference.windows import Windows
 from speech.search.forced import Band, force_align, per_frame
 from speech.search.graph import NO_TOKEN, STRICT, Costs, Graph, phone_graph, word_graph
 from speech.search.pruning import prune, usual_phones
-from speech.text.inventory import IPA, Symbols
+from speech.text.asides import MODEL_LABELLED
+from speech.text.inventory import IPA, Inventory, Symbols
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE, phones_for
 from speech.text.tokens import HESITATION, UNREADABLE, Token, tokenize
@@ -38,6 +40,16 @@ from speech.text.tokens import HESITATION, UNREADABLE, Token, tokenize
 BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
 _PART_OF_A_BOOK_SECONDS = 20  # From this length, a recording is looked for in a text of any size.
 _SHORT_SECONDS = 60  # A recording of this length is taken to belong to its transcript.
+
+
+class Aligned(NamedTuple):
+    """An alignment, and what it was made from."""
+
+    alignment: Alignment
+    evidence: Evidence
+    segments: Segments
+    shown: list[int]  # the segment of each of its phones
+    tokens: list[Token]  # the token of each of its words
 
 
 @dataclass(frozen=True)
@@ -48,34 +60,49 @@ class Aligner:
     syllables: bool = False
 
     def words(self, text: str, lexicon: Lexicon, symbols: Symbols) -> Alignment:
+        with self.aligned(text, lexicon, symbols) as aligned:
+            return aligned.alignment
+
+    @contextmanager
+    def aligned(self, text: str, lexicon: Lexicon, symbols: Symbols) -> Iterator[Aligned]:
         inventory, recording = self.windows.model.inventory, self.windows.recording
         _check_size(recording, len(text.split()))
         tokens = tokenize(text, lexicon, inventory)
-        _check_size(recording, sum(bool(token.readings) for token in tokens))
+        # A model may have written words for music, or none at all.
+        is_trusted = not MODEL_LABELLED.match(text)
+        _check_size(recording, sum(bool(token.readings) for token in tokens) or not is_trusted)
         with closing(Evidence(self.windows, self.costs)) as evidence:
             kept, bands = prune(evidence, *usual_phones(tokens, inventory), len(tokens))
             graph = word_graph([tokens[place] for place in kept], inventory, self.costs)
             found = self._search(evidence, graph, kept, bands)
             is_short = recording.duration <= _SHORT_SECONDS and not bands
-            if is_short and _found_little(found, evidence, tokens):
+            if is_trusted and is_short and _found_little(found, evidence, tokens):
                 # The model may just be poor at this speech, and then the transcript knows better.
                 strict = word_graph(tokens, inventory, STRICT)
                 found = self._search(evidence, strict, np.arange(len(tokens)), []) or found
-        assert found is not None, "Every token may be skipped."
-        pause = inventory.index(inventory.pauses[:2][-1])
-        between = symbols.of_class[inventory.silence if pause is None else pause]
-        names = [*symbols.of_class, between, between, NOISE]
-        labels = [names[own] for own in found.classes]
-        for edge in {0, len(labels) - 1}:
-            labels[edge] = symbols.silence if found.tokens[edge] == NO_TOKEN else labels[edge]
-        whole, shown = _result(self.windows, evidence, found, labels, tokens)
-        origins, in_ipa = [found.origins[index] for index in shown], symbols.name == IPA
-        pairs = [
-            (stressed(p, o, self.stress, in_ipa), o)
-            for p, o in zip(whole.phones, origins, strict=True)
+            assert found is not None, "Every token may be skipped."
+            labels = _labels(found, inventory, symbols)
+            aligned = _result(self.windows, evidence, found, labels, tokens)
+            yield aligned._replace(alignment=self._with_prosody(aligned, lexicon, symbols))
+
+    def _with_prosody(self, aligned: Aligned, lexicon: Lexicon, symbols: Symbols) -> Alignment:
+        origins = [aligned.segments.origins[segment] for segment in aligned.shown]
+        phones = [
+            stressed(phone, origin, self.stress, symbols.name == IPA)
+            for phone, origin in zip(aligned.alignment.phones, origins, strict=True)
         ]
-        own = [*syllables(pairs, lexicon.onsets)] if self.syllables else None
-        return replace(whole, phones=[phone for phone, _ in pairs], syllables=own)
+        own = [*syllables(phones, origins, lexicon.onsets)] if self.syllables else None
+        # Stress is for tools that measure vowels, and they would take `sil` for one.
+        inventory = self.windows.model.inventory
+        pauses = [
+            symbols.of_class[at] for at in map(inventory.index, inventory.pauses) if at is not None
+        ]
+        return replace(
+            aligned.alignment,
+            phones=phones,
+            syllables=own,
+            unlabelled=pauses if self.stress else (),
+        )
 
     def phones(self, labels: Sequence[str]) -> Alignment:
         """Exactly these labels come back."""
@@ -90,7 +117,7 @@ class Aligner:
         if found is None:
             raise _cannot_fit(recording)
         own = [None if place == NO_TOKEN else labels[place] for place in found.tokens]
-        return _result(self.windows, evidence, found, own, [])[0]
+        return _result(self.windows, evidence, found, own, []).alignment
 
     def _search(
         self, evidence: Evidence, graph: Graph, kept: np.ndarray, bands: Sequence[Band]
@@ -133,14 +160,23 @@ def _found_little(found: Segments | None, evidence: Evidence, tokens: Sequence[T
     return 2 * in_gaps.sum() > len(in_gaps) and 2 * placed < words
 
 
+def _labels(found: Segments, inventory: Inventory, symbols: Symbols) -> list[str | None]:
+    pause = inventory.index(inventory.pauses[:2][-1])
+    between = symbols.of_class[inventory.silence if pause is None else pause]
+    names = [*symbols.of_class, between, between, NOISE]
+    labels = [names[own] for own in found.classes]
+    for edge in {0, len(labels) - 1}:
+        labels[edge] = symbols.silence if found.tokens[edge] == NO_TOKEN else labels[edge]
+    return labels
+
+
 def _result(
     windows: Windows,
     evidence: Evidence,
     found: Segments,
     labels: Sequence[str | None],
     tokens: Sequence[Token],
-) -> tuple[Alignment, list[int]]:
-    """With the segment that each of its phones is."""
+) -> Aligned:
     duration, doubted = windows.recording.duration, doubted_frames(evidence, found)
     edges = edges_in_seconds(evidence.model.grid.starts(found.refined_starts), duration)
     gaps = left_out(evidence, found, doubted, duration)
@@ -149,7 +185,9 @@ def _result(
     kept = {p: t for p, t in enumerate(tokens) if t.aside not in unsaid and t.readings}
     words, numbers = list(_words(kept, found, edges)), {place: n for n, place in enumerate(kept)}
     phones = {
-        at: Segment(label, *edges[at : at + 2], float(found.confidence[at]), numbers.get(token))
+        at: Segment(
+            label, edges[at], edges[at + 1], float(found.confidence[at]), numbers.get(token)
+        )
         for at, (label, token) in enumerate(zip(labels, found.tokens, strict=True))
         if label and at not in gaps
     }
@@ -159,7 +197,7 @@ def _result(
     why |= dict.fromkeys(found.tokens[np.logical_or.reduceat(doubted, found.starts)], POOR_FIT)
     reasons = [UNPRONOUNCEABLE if t.readings == UNREADABLE else why.get(p) for p, t in kept.items()]
     mismatch, unspoken = _mismatch(found, slice(None)), sum(w.start == w.end for w in words)
-    return Alignment(
+    alignment = Alignment(
         **windows.about(),
         words=words,
         phones=[*phones.values()],
@@ -168,7 +206,8 @@ def _result(
         doubtful=sorted([*gaps.values(), *doubtful_words(words, reasons, duration)]),
         guessed={token.word: " ".join(token.guess) for token in kept.values() if token.guess},
         ignored=[Ignored(aside.text, aside.reason) for aside in unsaid],
-    ), [*phones]
+    )
+    return Aligned(alignment, evidence, found, [*phones], [*kept.values()])
 
 
 def _words(tokens: dict[int, Token], found: Segments, edges: Sequence[float]) -> Iterator[Word]:
@@ -177,12 +216,13 @@ def _words(tokens: dict[int, Token], found: Segments, edges: Sequence[float]) ->
         members = list(run)
         spans[place] = slice(members[0], members[-1] + 1)
     for place, token in tokens.items():
-        written = token.text, token.punctuated
+        written = token.text, token.punctuated, token.spaced, token.line
         if (own := spans.get(place)) is None:
             yield Word(token.word, now, now, 0.0, 0.0, *written)
         else:
-            figures = float(found.confidence[own].mean()), math.exp(-_mismatch(found, own))
-            yield Word(token.word, edges[own.start], now := edges[own.stop], *figures, *written)
+            confidence, score = found.confidence[own].mean(), math.exp(-_mismatch(found, own))
+            start, now = edges[own.start], edges[own.stop]
+            yield Word(token.word, start, now, float(confidence), score, *written)
 
 
 def _mismatch(found: Segments, segments: slice) -> float:

@@ -83,5 +83,8 @@ class Evidence:
         self._table.readinto(rows.data.cast("B"))
         return rows
 
+    def posteriors(self, frames: slice) -> ndarray:
+        return self[frames][:, -len(self.model.inventory) :]
+
     def close(self) -> None:
         self._table.close()

@@ -20,9 +20,9 @@ def stressed(phone: Segment, origin: Origin | None, written: bool, in_ipa: bool)
 
 
 def syllables(
-    phones: Sequence[tuple[Segment, Origin | None]], onsets: Onsets
+    phones: Sequence[Segment], origins: Sequence[Origin | None], onsets: Onsets
 ) -> Iterator[Syllable]:
-    spoken = [(phone, origin) for phone, origin in phones if origin]
+    spoken = [(phone, origin) for phone, origin in zip(phones, origins, strict=True) if origin]
     for _, word in itertools.groupby(spoken, lambda pair: pair[1].word):
         # A closure and its release are one phone of the dictionary.
         sounds = [[*own] for _, own in itertools.groupby(word, lambda pair: pair[1].place)]

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from speech.inference.results import Alignment, Annotation, Doubt
+from speech.inference.results import Alignment, Annotation, Doubt, ScoredPhone
 
 Intervals = list[tuple[float, float, str]]
 
@@ -24,14 +24,21 @@ def as_textgrid(annotation: Annotation) -> str:
 def _tiers(annotation: Annotation) -> dict[str, Intervals]:
     if not isinstance(found := annotation, Alignment):
         return {"phones": [(s.start, s.end, s.phone) for s in annotation.phones]}
-    tiers = {}
+    pairs, others = (
+        dict[str, Intervals](),
+        dict[str, Intervals](),
+    )  # Tools pair tiers by their order.
     for speaker, own in (found.speakers or {"": found}).items():
         prefix = f"{speaker} - " if speaker else ""  # as Montreal Forced Aligner names them
-        tiers[f"{prefix}words"] = [(w.start, w.end, w.text) for w in own.words if w.end > w.start]
-        tiers[f"{prefix}phones"] = [(s.start, s.end, s.phone) for s in own.phones]
+        phones = [s for s in own.phones if s.end > s.start and s.phone not in own.unlabelled]
+        pairs[f"{prefix}words"] = [(w.start, w.end, w.text) for w in own.words if w.end > w.start]
+        pairs[f"{prefix}phones"] = [(s.start, s.end, s.phone) for s in phones]
         if own.syllables is not None:
-            tiers[f"{prefix}syllables"] = [(s.start, s.end, s.phones) for s in own.syllables]
-    return tiers | ({"doubtful": _apart(found.doubtful)} if found.doubtful else {})
+            others[f"{prefix}syllables"] = [(s.start, s.end, s.phones) for s in own.syllables]
+        if scored := [s for s in phones if isinstance(s, ScoredPhone) and s.score is not None]:
+            others[f"{prefix}heard"] = [(s.start, s.end, s.heard or "") for s in scored]
+            others[f"{prefix}scores"] = [(s.start, s.end, f"{s.score:.2f}") for s in scored]
+    return pairs | others | ({"doubtful": _apart(found.doubtful)} if found.doubtful else {})
 
 
 def _apart(doubts: Sequence[Doubt]) -> Intervals:

@@ -76,7 +76,7 @@ def her_habits(
             if len(entries) != 1:
                 continue
             said = min(entries[0][1], key=lambda own: Levenshtein.distance(usual(own), written))
-            for kind, first, end, at, stop in Levenshtein.opcodes(usual(said), written):
+            for kind, first, end, at, stop in Levenshtein.opcodes(usual(said), written).as_list():
                 if kind == "insert" and first < len(said):
                     before[str(said[first])][written[stop - 1]] += 1
                 elif kind in ("equal", "replace"):
@@ -90,7 +90,7 @@ def her_habits(
     closures = {p: found[0] for p, counts in before.items() if (found := common(counts, p))}
     variants = {}
     for phone, counts in instead.items():
-        found = dict.fromkeys([*common(counts, phone), *old.variants.get(phone, [phone])])
+        ways = dict.fromkeys([*common(counts, phone), *old.variants.get(phone, [phone])])
         # Only the first variant can follow a closure, so the closure alone must not be first.
-        variants[phone] = tuple(sorted(found, key=lambda own: own == closures.get(phone)))
+        variants[phone] = tuple(sorted(ways, key=lambda own: own == closures.get(phone)))
     return replace(old, variants=old.variants | variants, closures=old.closures | closures)

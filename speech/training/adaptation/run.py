@@ -161,7 +161,7 @@ class _Learner:
         weights = {key: getattr(old.decoder, key) for key in ("lm_weight", "insertion_penalty")}
         self.config = TrainConfig(
             first.model,
-            DataSettings("folder", str(root), str(cache), dictionary=file and str(file)),
+            DataSettings("folder", str(root), str(cache), dictionary=str(file) if file else None),
             old.extractor.settings,
             _AUGMENT,
             first.loss,
@@ -181,7 +181,7 @@ class _Learner:
         epochs: int = 0,
     ) -> dict[int, EdgeError]:
         """The error on `held` after each round, by its last epoch."""
-        corpus, errors = self._corpus(given), {}
+        corpus, errors = self._corpus(given), dict[int, EdgeError]()
         seconds = sum(utterance.samples for utterance in corpus.split("train")) / SAMPLE_RATE
         period = min(max(round(_ROUND_SECONDS / seconds), 1), _MOST_EPOCHS)
         trainer = replace(_TRAINER, max_epochs=epochs or _ROUNDS * period)

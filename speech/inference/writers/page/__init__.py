@@ -13,7 +13,7 @@ from PIL import Image
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.inference.results import Alignment, Doubt
+from speech.inference.results import Alignment, Assessment, Doubt
 from speech.pages import render_page
 
 _HOP, _WINDOW, _FFT_SIZE = 40, 96, 256  # A broad band, which shows formants and bursts.
@@ -40,6 +40,7 @@ def as_page(found: Alignment, recording: Recording) -> str:
         Path(__file__).with_name("template.html"),
         title=Path(found.audio).name + (f", channel {found.channel}" if found.channel else ""),
         found=found,
+        scored=isinstance(found, Assessment),
         speakers=found.speakers or {"": found},
         lasting=lambda items: [item for item in items if item.end > item.start],
         checks=[_check(doubt, found) for doubt in dict.fromkeys(found.doubtful)],

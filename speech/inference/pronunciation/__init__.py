@@ -1,0 +1,1 @@
+"""Scoring pronunciation: an alignment, with what was heard for each phone and how well it fits."""

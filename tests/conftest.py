@@ -203,3 +203,18 @@ def recognizer(trained_run):
 def unheard(trained_run):
     """The test utterances of `trained_run`."""
     return read_corpus(find_tree(trained_run.parent / "corpus")).split("test")
+
+
+@pytest.fixture(scope="session")
+def english():
+    return Recognizer.load("english", "cpu")
+
+
+@pytest.fixture(scope="session")
+def sample_dev(real_data):
+    return read_corpus(find_tree(real_data / "timit-sample")).split("dev")
+
+
+@pytest.fixture(scope="session")
+def english2():
+    return Recognizer.load("english2", "cpu")

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from speech.audio.recording import Recording
 from speech.batch import tasks
 from speech.inference.alignment.doubts import UNSPOKEN
-from speech.inference.results import Alignment, Doubt, Segment, Word
+from speech.inference.results import Alignment, Assessment, Doubt, ScoredPhone, Segment, Word
 from speech.inference.writers.page import as_page
 
 # Keeps what the page sends to the loudspeaker, and counts the sounds that have not ended.
@@ -259,3 +259,17 @@ def test_a_page_of_the_users_own_is_not_overwritten(speech, trained_run, unheard
     Path("a.html").write_text("mine")
     error = speech("align", trained_run, "a.wav", "--out", ".", "--report", fails=True).err
     assert "would overwrite a.html" in error and Path("a.html").read_text() == "mine"
+
+
+def test_scores_colour_the_phones_and_say_what_was_heard(page):
+    phones = [
+        ScoredPhone("sil", 0, 1, 1, heard="sil"),
+        ScoredPhone("TH", 1, 1.5, 1, 0, expected="TH", heard="S", score=0.1),
+        ScoredPhone("IY", 1.5, 2, 1, 0, expected="IY", heard="IY", score=0.9),
+    ]
+    show(page, Assessment(words=WORDS[:1], phones=phones, duration=12, added=[]))
+    buttons = page.locator("button.phone")
+    colours = buttons.evaluate_all("all => all.map(own => getComputedStyle(own).backgroundColor)")
+    assert colours == ["rgba(0, 0, 0, 0)", "rgb(254, 178, 178)", "rgb(198, 246, 213)"]
+    assert buttons.nth(1).get_attribute("title").startswith("TH, heard as S, score 0.10")
+    expect(page.locator("body")).to_contain_text("Score 0.50")

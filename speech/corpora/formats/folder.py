@@ -81,7 +81,8 @@ def textgrid_parts(
 
     tiers.pop("doubtful", None)  # An alignment of ours may have been corrected and given back.
     found = named(re.escape(wanted) if wanted else "phones?")
-    if found and not (prefer_words and named("words?")):
+    is_blank = not wanted and not any(i.label for tier in found.values() for i in tier)
+    if found and not ((prefer_words or is_blank) and named("words?")):
         shared = len(found) > 1
         return [u for s, t in found.items() for u in _with_phones(of(s), t, path, seconds, shared)]
     if wanted:

@@ -111,15 +111,19 @@ def _added(
     ends = (model.grid.starts(evidence.ends) / SAMPLE_RATE).clip(max=aligned.alignment.duration)
     for doubt in (own for own in aligned.alignment.doubtful if own.reason == LEFT_OUT):
         sounds: list[Segment] = []
-        for at in np.flatnonzero((doubt.start < ends) & (ends <= doubt.end)).tolist():
+        # A doubt has whole frames, and the phones beside it have finer edges.
+        middle, phones = (doubt.start + doubt.end) / 2, aligned.alignment.phones
+        first = max([doubt.start, *(own.end for own in phones if own.end < middle)])
+        limit = min([doubt.end, *(own.start for own in phones if own.start > middle)])
+        for at in np.flatnonzero((first < ends) & (ends <= doubt.end)).tolist():
             if label := scored.of_class[evidence.recognised[at]]:
-                start = sounds[-1].end if sounds else doubt.start
+                start = sounds[-1].end if sounds else first
                 last = scored.merge(
                     evidence.posteriors(slice(evidence.ends[at] - 1, evidence.ends[at]))
                 )
                 sounds.append(
                     Segment(
-                        label, start, float(ends[at]), float(last[0, scored.labels.index(label)])
+                        label, start, min(float(ends[at]), limit), float(last[0, scored.labels.index(label)])
                     )
                 )
         if sounds:

@@ -42,8 +42,10 @@ def _with_word_times(cue: Cue) -> str:
     bare = re.sub(rf"{_TAG.pattern}|&\w+;", lambda match: "\0" * len(match[0]), cue.text)
     text, searched, copied = "", 0, 0
     for word in cue.words:
-        pattern = re.sub(r"\W+", r"\\W+", word.text.strip())
-        if match := re.compile(rf"[\"'(\[\u2018\u201c]*\b{pattern}").search(bare, searched):
+        letters = r"\W+".join(re.findall(r"\w+", word.text))
+        # The time goes before any marks that open the word.
+        pattern = re.compile(rf"(?:(?<!\S)[^\w\s\0]+)?\b{letters}")
+        if letters and (match := pattern.search(bare, searched)):
             if word.start > cue.start:
                 text += f"{cue.text[copied : match.start()]}<{_time(word.start)}>"
                 copied = match.start()

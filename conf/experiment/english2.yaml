@@ -44,6 +44,7 @@ decoder:  # Tuned on dictionary phones, it would put back those that speakers le
 realign:
   gaussians: 16
   every_epochs: 5
+  sharpen: true
 trainer:
   max_epochs: 14
   batch_seconds: 64

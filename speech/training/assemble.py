@@ -174,7 +174,13 @@ class Assembly:
             callbacks.append(averaging)
 
         if isinstance(self.targets, AlignedTargets):
-            realigning = Realigning(self.targets, self.model, self.cache, settings.eval_batch_size)
+            realigning = Realigning(
+                self.targets,
+                self.model,
+                self.cache,
+                settings.eval_batch_size,
+                config.realign.sharpen,
+            )
             callbacks.append(PeriodicTrigger(realigning, config.realign.every_epochs))
 
         self._scoring = Scoring(trained.inventory, self.corpus, "dev", config.protocol)

@@ -51,7 +51,8 @@ class RealignSettings:
 
     rounds: int = 24  # Of the flat start, before the first step.
     gaussians: Literal[1, 2, 4, 8, 16, 32] = 8  # For each state of each phone, by the last round.
-    every_epochs: int = 5  # Align again this often, with the network's help.
+    every_epochs: int = 5  # Align again this often, with the network's help,
+    sharpen: bool = False  # and then move each boundary to the fastest change of spectrum nearby.
 
     def __post_init__(self) -> None:
         require_positive(rounds=self.rounds, every_epochs=self.every_epochs)

@@ -123,7 +123,10 @@ def _added(
                 )
                 sounds.append(
                     Segment(
-                        label, start, min(float(ends[at]), limit), float(last[0, scored.labels.index(label)])
+                        label,
+                        start,
+                        min(float(ends[at]), limit),
+                        float(last[0, scored.labels.index(label)]),
                     )
                 )
         if sounds:

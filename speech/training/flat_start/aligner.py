@@ -25,6 +25,7 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
 from speech.text.tokens import Token
 from speech.training.flat_start.mixtures import STATES, Mixtures, log_likelihoods, observe
+from speech.training.flat_start.sharpening import sharpened
 from speech.training.settings import RealignSettings
 
 _ACOUSTIC_SCALE = 0.2  # Frames overlap, so their likelihoods overstate the evidence.
@@ -133,11 +134,16 @@ class AlignedTargets(LabelTargets):
         return np.where(is_silence, _SHORTEST_PAUSE, STATES)
 
     def align(
-        self, utterance: Utterance, model: Model | None = None, log_probs: np.ndarray | None = None
+        self,
+        utterance: Utterance,
+        model: Model | None = None,
+        log_probs: np.ndarray | None = None,
+        sharpen: bool = False,
     ) -> Targets:
         """The mixtures place the boundaries. A model's `log_probs` help to choose the phones."""
         graph, grid = self._graph(utterance), self.cache.extractor.grid
-        likelihoods = log_likelihoods(self._scorer, observe(self.cache.get(utterance))).amax(1)
+        log_mel = self.cache.get(utterance)
+        likelihoods = log_likelihoods(self._scorer, observe(log_mel)).amax(1)
         scores = _ACOUSTIC_SCALE * likelihoods.numpy()
         if model is not None and log_probs is not None:
             rows = (grid.centres(len(scores)) - model.grid.offset) / model.grid.hop
@@ -150,7 +156,9 @@ class AlignedTargets(LabelTargets):
         if path is None:  # It has more phones than fit.
             return Targets.of(utterance, self.inventory)
         phones = np.array([graph.units[unit].phone for unit in path[0]])
-        edges = np.append(grid.starts(path[1]), utterance.samples)
+        is_silence = phones == self.inventory.silence
+        starts = sharpened(path.starts, is_silence, log_mel) if sharpen else path.starts
+        edges = np.append(grid.starts(starts), utterance.samples)
         return Targets(phones.astype(np.int16), edges.astype(np.int32))
 
     def _graph(self, utterance: Utterance) -> Graph:

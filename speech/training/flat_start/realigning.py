@@ -21,9 +21,15 @@ class Realigning(Callback):
     """`cache` holds the model's own features."""
 
     def __init__(
-        self, targets: AlignedTargets, model: Model, cache: FeatureCache, batch_size: int
+        self,
+        targets: AlignedTargets,
+        model: Model,
+        cache: FeatureCache,
+        batch_size: int,
+        sharpen: bool,
     ) -> None:
         self.targets, self.model, self.cache, self.batch_size = targets, model, cache, batch_size
+        self.sharpen = sharpen
         self._saved: dict[str, torch.Tensor] = {}
 
     def trigger(self) -> None:
@@ -41,7 +47,9 @@ class Realigning(Callback):
             outputs = model.log_probs([self.cache.get(untimed[index]) for index in batch])
             for index, log_probs in zip(batch, outputs, strict=True):
                 heard = log_probs if np.isfinite(log_probs).all() else None
-                found.append((index, self.targets.align(untimed[index], model, heard)))
+                found.append(
+                    (index, self.targets.align(untimed[index], model, heard, self.sharpen))
+                )
         aligned = [targets for _, targets in sorted(group.gather(found), key=lambda item: item[0])]
         self._saved = {
             "counts": torch.tensor([len(targets.phones) for targets in aligned]),

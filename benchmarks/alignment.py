@@ -129,7 +129,7 @@ def print_counts(by_kind: dict[str, Counter[str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("--checkpoint", default="english")
+    parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", nargs="+", default=["test"])
     parser.add_argument("--count", type=int, default=64, help="cases of each kind")
     parser.add_argument("--seed", type=int, default=0)

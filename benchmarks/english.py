@@ -101,7 +101,7 @@ def figures(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("--checkpoint", default="english")
+    parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
     options = parser.parse_args()
     corpus = read_corpus(find_tree(options.root))

@@ -126,7 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("timit")
     parser.add_argument("librispeech")
-    parser.add_argument("--checkpoint", type=Path, default="english")
+    parser.add_argument("--checkpoint", type=Path, default="english2")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     sentences = _splits(options.timit)["test"]

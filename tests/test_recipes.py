@@ -2,6 +2,7 @@ import re
 import time
 from pathlib import Path
 
+import layouts
 import numpy as np
 import pytest
 import torch
@@ -34,6 +35,10 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
     ]
     if "wav2vec2" in recipe or "finetune" in recipe:
         options += [f"features.encoder={request.getfixturevalue('tiny_encoder')}"]
+    if recipe == "english2":
+        layouts.as_folder(Path("more"), request.getfixturevalue("unheard"))
+        options += ["~data.others.accents", "augment.sound_folder=more", "realign.rounds=2"]
+        options += ["data.others.learners.root=more", "data.others.learners.source=folder"]
     speech("train", f"experiment={recipe}", *base_arguments, *options, "hydra.run.dir=run")
     assert read_metrics("run")[0]["grad_norm"] > 0 and read_results("run")["utterances"] == 6
     if recipe.startswith("timit"):

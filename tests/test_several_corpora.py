@@ -104,18 +104,19 @@ def test_a_phone_that_was_mispronounced_has_no_label(spoken):
     assert inside.any() and (masked == np.where(inside, PADDING, plain)).all()
 
 
-def test_excerpts_hold_as_much_audio_and_are_normalised_as_if_heard_alone(spoken):
+def test_excerpts_hold_as_much_audio(spoken):
     examples = training_set(spoken["train"], excerpt_probability=1.0, excerpt_frames=(20, 20))
     lengths = torch.cat([feed["lengths"] for feed in Batches(examples, 4, seed=1).epoch(1)])
     assert set(lengths.tolist()) == {20}
     assert lengths.sum() == pytest.approx(examples.frame_counts.sum(), rel=0.1)
-    extractor, nearer = examples.extractor, []
-    for samples in (u.read() for u in spoken["train"]):
-        part, alone = extractor(samples).numpy()[:40], extractor(samples[:6400]).numpy()[:40]
-        nearer.append(
-            np.median(abs(extractor.recentred(part) - alone)) / np.median(abs(part - alone))
-        )
-    assert np.median(nearer) < 0.7
+
+
+def test_an_excerpt_is_normalised_more_like_one_that_was_heard_alone(sample_dev):
+    extractor, errors = build_extractor(FeatureSettings(), torch.device("cpu")), []
+    for samples in (utterance.read() for utterance in sample_dev):
+        part, alone = extractor(samples).numpy()[:60], extractor(samples[:9600]).numpy()[:60]
+        errors.append([np.median(abs(own - alone)) for own in (extractor.recentred(part), part)])
+    assert np.divide(*np.mean(errors, 0)) < 0.85
 
 
 def test_noise_and_music_alone_are_labelled_as_silence(spoken):

@@ -16,6 +16,7 @@ from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.training.flat_start.aligner import AlignedTargets
 from speech.training.flat_start.mixtures import Mixtures, log_likelihoods
+from speech.training.flat_start.sharpening import sharpened
 
 
 def in_ipa(phone):
@@ -88,6 +89,7 @@ def test_a_run_stopped_while_realigning_resumes_exactly(speech, words_only, monk
     options += [
         "realign.every_epochs=1",
         "realign.rounds=2",
+        "realign.sharpen=true",
         "features.deltas=0",
         "trainer.save_every_steps=1",
     ]
@@ -199,3 +201,10 @@ def test_the_mixtures_score_as_gaussians_do():
         (2 * np.pi) ** 2 / 3
     )
     torch.testing.assert_close(found, expected.mT, atol=0.1, rtol=0.01)
+
+
+def test_sharpening_moves_a_boundary_to_the_change_but_not_one_into_silence():
+    log_mel = np.repeat([[0.0, 3], [3, 0], [0, 0], [-9, -9]], [12, 10, 9, 9], axis=0)
+    found = sharpened(np.array([0, 10, 23, 33]), np.array([False, False, False, True]), log_mel)
+    assert found == pytest.approx([0, 12, 22, 33], abs=0.3)
+    assert sharpened(np.array([0]), np.array([True]), log_mel) == [0]

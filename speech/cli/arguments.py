@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         "--data",
         default="auto",
         metavar="FORMAT",
-        help="folder, kaldi or librispeech; default: by its files",
+        help="folder, kaldi, librispeech or speechocean; default: by its files",
     )
     check.add_argument("--dictionary", metavar="FILE", help="pronunciations of its words")
     check.add_argument("--phones", metavar="FILE", help="a list of its phones")

@@ -15,6 +15,10 @@ def publish(run: str | Path, target: Path) -> None:
     record = checkpoint["run"]
     record["corpus"]["root"] = "data/mini-librispeech"
     record["config"]["data"] |= {"root": None, "cache_dir": DataSettings.cache_dir}
+    for name, other in record["config"]["data"].get("others", {}).items():
+        other["root"] = f"data/{name}"
+    augment = record["config"]["augment"]
+    augment["sound_folder"] = augment.get("sound_folder") and "data/sounds"
     save_checkpoint(checkpoint, target)
 
 

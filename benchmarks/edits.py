@@ -178,17 +178,17 @@ class Editor:
 
     def music_bed(self, case: Case) -> Case:
         both = self.pause(case)
-        return self._under(both, self._music(len(both.samples)), self._gain(-5, -5), case)
+        return self._under(both, self.music(len(both.samples)), self._gain(-5, -5), case)
 
     def music_intro(self, case: Case) -> Case:
-        sound = self._music(48_000) * case.samples.std() * self._gain(0, 30)
+        sound = self.music(48_000) * case.samples.std() * self._gain(0, 30)
         return replace(case.spliced(0, 0, sound), oddities=[(0.0, 3.0)])
 
     def phrase_in(self, case: Case, music: bool) -> Case:
         phrase = replace(case, samples=case.sound(0, case.words[:3][-1].end), words=case.words[:3])
         before, after = (np.zeros(self._rng.integers(16_000, 96_000)) for _ in range(2))
         late = replace(phrase, samples=np.append(phrase.samples, after)).spliced(0, 0, before)
-        sound = (self._music if music else self._noise)(len(late.samples))
+        sound = (self.music if music else self._noise)(len(late.samples))
         return self._under(late, sound, self._gain(-30, -10), phrase)
 
     def hum(self, case: Case) -> Case:
@@ -251,7 +251,7 @@ class Editor:
         spectrum = np.fft.rfft(self._rng.standard_normal(count))
         return np.fft.irfft(spectrum / hertz ** self._rng.uniform(0, 1), count)
 
-    def _music(self, count: int) -> ndarray:
+    def music(self, count: int) -> ndarray:
         """Chords that fade, of one timbre."""
         times = np.arange(length := self._rng.integers(4000, 16_000)) / SAMPLE_RATE
         harmonics, chords = np.arange(1, self._rng.integers(2, 9)), []

@@ -13,7 +13,8 @@ from torch.nn import functional
 from benchmarks.learners import Reading, read_split
 from speech.audio.recording import Recording
 from speech.inference.acoustic_model import AcousticModel, ModelSource
-from speech.inference.pronunciation.assessment import aligner_for_scores, observe
+from speech.inference.alignment.aligner import Aligner
+from speech.inference.pronunciation.assessment import observe
 from speech.inference.pronunciation.scorer import Observed, Scorer, features, scores
 from speech.inference.windows import Windows
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
@@ -28,7 +29,7 @@ Example = tuple[Observed, np.ndarray]
 
 def example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Example:
     """With the experts' scores of the phones that were spoken."""
-    aligner = aligner_for_scores(Windows(model, Recording(reading.utterance.audio)))
+    aligner = Aligner(Windows(model, Recording(reading.utterance.audio)))
     with aligner.aligned(reading.prompt, lexicon, Symbols(model.inventory)) as aligned:
         observed = observe(aligned)[1]
     return observed, np.array(

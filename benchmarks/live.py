@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--lookahead", type=float, nargs="+", default=[0.08, LOOKAHEAD, 0.88])
+    parser.add_argument("--lookahead", type=float, nargs="+", default=[0.05, LOOKAHEAD, 0.85])
     parser.add_argument("--minutes", type=int, default=60, help="of one stream, for its memory")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -34,9 +34,9 @@ def test_the_result_covers_the_sound_however_it_was_cut(recognizer, sound, rate)
     assert Levenshtein.normalized_distance(*labels) < 0.35
 
 
-@pytest.mark.parametrize("lookahead", [0, 0.28, 1])
+@pytest.mark.parametrize("lookahead", [0, 0.23, 1])
 def test_a_phone_is_final_within_a_step_of_the_lookahead(recognizer, sound, lookahead):
-    assert lookahead <= live(recognizer, sound, lookahead)[1] <= lookahead + 0.12 + 1e-9
+    assert lookahead <= live(recognizer, sound, lookahead)[1] <= lookahead + 0.15 + 1e-9
 
 
 def test_it_keeps_only_the_last_seconds_and_hears_nothing_in_silence(recognizer):

@@ -112,7 +112,7 @@ def test_json_from_whisper_and_whisperx_is_a_transcript(speech, sa1, more):
 @pytest.mark.parametrize("invented", ["", "you", "Thank you for watching.", "♪ la la la ♪"])
 def test_words_that_were_invented_in_music_or_silence_are_not_spoken(english2, invented):
     text = f"[model-labelled by Whisper]\n{invented}"
-    music = Editor([], len(invented))._music(20 * 16000) / 9
+    music = Editor([], len(invented)).music(20 * 16000) / 9
     for samples in (music, np.zeros(48_000)):
         found = english2.align(layouts.write_audio(Path("a.wav"), samples), text)
         assert not [word for word in found.words if word.end > word.start]

@@ -70,15 +70,15 @@ class Model:
         stack = self.extractor.settings.stack
         inputs = [torch.from_numpy(stack_frames(self.statistics.apply(f), stack)) for f in features]
         padded = pad_sequence(inputs, batch_first=True).to(self.extractor.device)
-        modes = [(part, part.training) for part in (self.network, self.head)]
+        training = [part.eval() for part in (self.network, self.head) if part.training]
         try:
             outputs, lengths = run_network(
-                self.network.eval(), padded, torch.tensor([len(frames) for frames in inputs])
+                self.network, padded, torch.tensor([len(frames) for frames in inputs])
             )
-            joined = self.head.eval().log_probs(outputs.float()).cpu().numpy()
+            joined = self.head.log_probs(outputs.float()).cpu().numpy()
         finally:
-            for part, was_training in modes:
-                part.train(was_training)
+            for part in training:
+                part.train()
         return [row[:length].copy() for row, length in zip(joined, lengths.tolist(), strict=True)]
 
     def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:

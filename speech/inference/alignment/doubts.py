@@ -16,6 +16,7 @@ from speech.search.viterbi import viterbi
 
 LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
 UNPRONOUNCEABLE, UNANCHORED, DRAWN_OUT = "no pronunciation", "uncertain place", "drawn out"
+_USUAL_PHONES = 5  # A phone that is drawn out lasts as long as this many.
 _ANCHOR_PHONES, _FALSE_START_SECONDS = 14, 1.2
 _BREATH_SECONDS, _PAUSE_SECONDS, _LETTER_SECONDS = 0.15, 0.2, 0.07
 _UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
@@ -46,10 +47,12 @@ def left_out(
 
 
 def drawn_out(evidence: Evidence, segments: Segments) -> ndarray:
-    """The tokens with a very long phone."""
+    """The tokens with a phone that is very long, for slow speech too."""
     lengths = np.diff(segments.starts, append=len(evidence)) * evidence.model.grid.hop
+    is_phone = (segments.tokens != NO_TOKEN) & (segments.classes < len(evidence.model.inventory))
     is_long = 100 * lengths / SAMPLE_RATE > evidence.costs.doubt_length
-    return segments.tokens[is_long & (segments.classes < len(evidence.model.inventory))]
+    is_long &= lengths > _USUAL_PHONES * np.median(lengths[is_phone] if is_phone.any() else 0)
+    return segments.tokens[is_long & is_phone]
 
 
 def unanchored(segments: Segments, gaps: dict[int, Doubt]) -> set[int]:

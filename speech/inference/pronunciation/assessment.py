@@ -23,15 +23,11 @@ from speech.text.tokens import Token
 _LIKENESS = 0.6  # An added sound is named as a word that shares this much of its phones.
 
 
-def aligner_for_scores(windows: Windows) -> Aligner:
-    return Aligner(windows)
-
-
 def assess(windows: Windows, prompt: str, lexicon: Lexicon, symbols: Symbols) -> Assessment:
     """`symbols` are only for showing. Phones are compared as they are for an error rate."""
     inventory = windows.model.inventory
     scored = Symbols(inventory, inventory.scored_as)
-    with aligner_for_scores(windows).aligned(prompt, lexicon, symbols) as aligned:
+    with Aligner(windows).aligned(prompt, lexicon, symbols) as aligned:
         places, observed = observe(aligned)
         added = [*_added(aligned, scored, lexicon)]
     found, shown = aligned.alignment, _shown_as(scored, symbols)

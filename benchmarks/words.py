@@ -23,7 +23,9 @@ def agreement(true: Alignment, found: Alignment) -> str:
     pairs = [
         pair
         for at, first, count in Indel.opcodes(*labels).as_matching_blocks()
-        for pair in zip(true.words[at : at + count], found.words[first : first + count], strict=True)
+        for pair in zip(
+            true.words[at : at + count], found.words[first : first + count], strict=True
+        )
     ]
     near = np.mean([max(abs(a.start - b.start), abs(a.end - b.end)) <= 0.05 for a, b in pairs])
     return f"{len(pairs)} of {len(true.words)} words right, {near:.1%} of those within 50 ms"

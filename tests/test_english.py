@@ -12,8 +12,10 @@ from conftest import read_last, read_results
 from benchmarks.alignment import Scored, edited, judge, read_cases
 from benchmarks.english import Ours, figures
 from speech import Recognizer, SpeechError, evaluate, load_config
+from speech.audio.reading import read_audio
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
+from speech.evaluation.settings import INCIDENTAL_SETTINGS, as_listed
 from speech.inference.acoustic_model import ModelSource
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.records.plain import flatten
@@ -39,6 +41,38 @@ def test_it_is_what_its_recipe_trains_and_has_heard_nothing_else():
     assert (run["corpus"]["kind"], run["ancestors"]) == ("librispeech", [])
     assert run["epoch"] == recipe["trainer.max_epochs"]
     assert not Path(run["corpus"]["root"]).is_absolute()
+
+
+def test_the_second_has_schwa_a_scorer_and_nothing_of_timit_or_the_test_speakers(english2):
+    checkpoint = load_checkpoint("english2")
+    run, recipe = checkpoint["run"], flatten(load_config("experiment=english2").record())
+    differing = {key for key, value in flatten(run["config"]).items() if value != recipe[key]}
+    assert set(map(as_listed, differing)) <= INCIDENTAL_SETTINGS
+    assert english2.symbols() == sorted([*CMUDICT_PHONES, "AX", "AXR", "sil"])
+    assert english2.symbols("cmudict") == [*CMUDICT_PHONES, "sil"]
+    assert [own["kind"] for own in run["ancestors"]] == ["librispeech"]
+    speakers = set(run["corpus"]["train_speakers"])
+    assert len(speakers) == 22 + 33 + 75 and not speakers & {"1898", "5789", "2136", "7312"}
+    assert checkpoint["scorer"] and find_checkpoint("english2").stat().st_size <= 8e6
+    assert '"/' not in json.dumps(run)
+
+
+def test_the_second_writes_schwa_and_keeps_its_scorer_when_exported(speech, english2, sample_dev):
+    audio, text = (
+        sample_dev[0].audio.with_stem("sa2"),
+        "Don't ask me to carry an oily rag like that",
+    )
+    options = {}, {"stress": True}, {"phones": "ipa"}
+    Path("own.dict").write_text("an AH0 N")
+    found = (english2.align(audio, text, dictionary="own.dict", **own).phones for own in options)
+    assert [next(p.phone for p in own if p.word_index == 5) for own in found] == ["AX", "AH0", "ə"]
+    speech("export", "english2", "--out", "model.onnx")
+    exported = Recognizer.load("model.onnx")
+    ours, theirs = ([w.score for w in own.score(audio, text).words] for own in (english2, exported))
+    assert theirs == pytest.approx(ours, abs=0.01)
+    stream = exported.stream()
+    heard = [phone.phone for phone in stream.feed(read_audio(audio)) + stream.finish()]
+    assert "R AE G" in " ".join(heard)
 
 
 def test_a_real_path_wins_but_a_folder_of_recordings_is_not_in_the_way(trained_run):
@@ -72,25 +106,27 @@ def test_a_run_carries_it_on_and_resumes_without_transformers(speech, base_argum
     )
 
 
-def test_it_hears_and_aligns_real_speech(real_data):
+@pytest.mark.parametrize(("name", "most"), [("english", 38), ("english2", 32)])
+def test_it_hears_and_aligns_real_speech(real_data, name, most):
     root = real_data / "timit-sample"
-    dev, system = read_corpus(find_tree(root)).split("dev"), Ours("english")
+    dev, system = read_corpus(find_tree(root)).split("dev"), Ours(name)
     per, within_20, within_50 = figures(system, dev, "As recorded")
-    assert per < 38 and within_20 > 70 and within_50 > 92
-    scored = evaluate("english", "dev", protocol="no_silence", data={"root": str(root)})
+    assert per < most and within_20 > 70 and within_50 > 92
+    scored = evaluate(name, "dev", protocol="no_silence", data={"root": str(root)})
     assert scored.per == pytest.approx(per, abs=1.5)
     assert figures(system, dev, "Telephone")[0] < per + 10
 
 
-def test_it_places_every_word_of_the_hard_cases(speech, real_data):
+@pytest.mark.parametrize("model", ["english", "english2"])
+def test_it_places_every_word_of_the_hard_cases(speech, real_data, model):
     folder = real_data / "hard-cases"
     for name, case in json.loads((folder / "expected.json").read_bytes()).items():
         options = "--format", "json", "--out", "out", *case.get("options", ())
-        error = speech("align", "english", folder / name, *options).err
+        error = speech("align", model, folder / name, *options).err
         found = json.loads(Path("out", name).with_suffix(".json").read_bytes())
         spoken = [word for word in found["words"] if word["end"] > word["start"]]
         assert found["duration"] == pytest.approx(case["duration"], abs=0.15), name
-        assert "lacks the band" not in error, name  # `english` was trained on telephone speech.
+        assert "lacks the band" not in error, name  # Both were trained on telephone speech.
         if "doubtful" in case:
             (doubt,), (start, end) = found["doubtful"], case["doubtful"]
             assert min(doubt["end"], end) - max(doubt["start"], start) > 0.3 * (end - start), name

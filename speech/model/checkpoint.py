@@ -86,9 +86,7 @@ def find_checkpoint(path: str | Path) -> Path:
     run = RunFolder(path.parent.parent)
     if path == run.best and run.lost_its_best:
         raise CheckpointError(f"{path}: has been deleted or moved. Restore it, or name {run.last}.")
-    raise CheckpointError(
-        f"{path}: no such file. Name english2, a checkpoint or a run folder."
-    )
+    raise CheckpointError(f"{path}: no such file. Name english2, a checkpoint or a run folder.")
 
 
 def load_checkpoint(path: str | Path) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from speech.inference.alignment.doubts import (
     unanchored,
 )
 from speech.inference.alignment.evidence import Evidence
+from speech.inference.alignment.invented import without_invented
 from speech.inference.alignment.prosody import stressed, syllables
 from speech.inference.alignment.segments import Segments, measure
 from speech.inference.results import Alignment, Ignored, Segment, Word, edges_in_seconds
@@ -81,6 +82,7 @@ class Aligner:
                 strict = word_graph(tokens, inventory, STRICT)
                 found = self._search(evidence, strict, np.arange(len(tokens)), []) or found
             assert found is not None, "Every token may be skipped."
+            found = found if is_trusted else without_invented(found, evidence)
             labels = _labels(found, inventory, symbols)
             aligned = _result(self.windows, evidence, found, labels, tokens)
             yield aligned._replace(alignment=self._with_prosody(aligned, lexicon, symbols))

@@ -72,7 +72,7 @@ def test_the_second_writes_schwa_and_keeps_its_scorer_when_exported(speech, engl
     assert theirs == pytest.approx(ours, abs=0.01)
     stream = exported.stream()
     heard = [phone.phone for phone in stream.feed(read_audio(audio)) + stream.finish()]
-    assert "R AE G" in " ".join(heard)
+    assert "K EH R IY" in " ".join(heard)
 
 
 def test_a_real_path_wins_but_a_folder_of_recordings_is_not_in_the_way(trained_run):

@@ -103,7 +103,11 @@ def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
         done = len(list(Path("out").glob("*.TextGrid"))) + 3
         arguments = [sys.executable, "-m", "speech", *command, "--skip-existing", "--jobs=2"]
         process = subprocess.Popen(
-            arguments, start_new_session=True, env={**os.environ, "TMPDIR": "tmp"}
+            arguments,
+            start_new_session=True,
+            env={**os.environ, "TMPDIR": "tmp"},
+            # Tests that run in the background inherit a SIGINT that is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         while len(list(Path("out").glob("*.TextGrid"))) < done and process.poll() is None:
             time.sleep(0.002)

@@ -96,11 +96,11 @@ def test_a_run_stopped_while_realigning_resumes_exactly(speech, words_only, monk
     speech("train", *options, "hydra.run.dir=whole")
     calls, align = [], AlignedTargets.align
 
-    def dying(self, utterance, model=None, log_probs=None):
+    def dying(self, utterance, model=None, *others):
         calls.append(model is not None)
         if sum(calls) == 96 + 40:  # in the second realignment
             raise KeyboardInterrupt
-        return align(self, utterance, model, log_probs)
+        return align(self, utterance, model, *others)
 
     monkeypatch.setattr(AlignedTargets, "align", dying)
     speech("train", *options, "hydra.run.dir=run", fails=True)

@@ -35,15 +35,12 @@ augment:
   frequency_masks: 2
   frequency_mask_bins: 5
 optimizer:
-  lr: 2.0e-3
-  weight_decay: 0.05
   warmup_epochs: 0.2
 decoder:  # Tuned on dictionary phones, it would put back those that speakers leave out.
   lm_weight: 1.0
   insertion_penalty: 0.0
 realign:
   gaussians: 16
-  every_epochs: 5
   sharpen: true
 trainer:
   max_epochs: 14

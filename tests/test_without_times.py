@@ -12,11 +12,11 @@ from conftest import SMALL_MGRU, TINY_MGRU, assert_same_run, read_last, read_res
 from praatio import textgrid
 
 from speech import Recognizer, evaluate, load_config, train
+from speech.audio.sharpening import sharpened
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.training.flat_start.aligner import AlignedTargets
 from speech.training.flat_start.mixtures import Mixtures, log_likelihoods
-from speech.training.flat_start.sharpening import sharpened
 
 
 def in_ipa(phone):

@@ -9,6 +9,7 @@ import torch
 from tqdm import tqdm
 
 from speech.audio import FrameGrid
+from speech.audio.sharpening import sharpened
 from speech.batching.cache import FeatureCache
 from speech.batching.labelling import LabelTargets
 from speech.corpora.utterance import Utterance, evenly_chosen
@@ -25,7 +26,6 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
 from speech.text.tokens import Token
 from speech.training.flat_start.mixtures import STATES, Mixtures, log_likelihoods, observe
-from speech.training.flat_start.sharpening import sharpened
 from speech.training.settings import RealignSettings
 
 _ACOUSTIC_SCALE = 0.2  # Frames overlap, so their likelihoods overstate the evidence.

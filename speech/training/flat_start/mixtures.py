@@ -17,14 +17,14 @@ STATES = 3
 _CEPSTRA = 13
 # Under the mean of speech, in nepers. It makes all silences alike: without it, a word's first
 # phone takes up the breath before it.
-FLOOR = -4.0
+_FLOOR = -4.0
 _FRAMES_FOR_A_GAUSSIAN = 100
 _VARIANCE_FLOOR = 0.05  # of the variance of all frames
 
 
 def observe(log_mel: np.ndarray) -> Tensor:
     """(frames, mels) -> (frames, 2 * dim + 1): cepstra with two deltas, their squares, and 1."""
-    floored = torch.from_numpy(log_mel).logaddexp(torch.tensor(FLOOR))
+    floored = torch.from_numpy(log_mel).logaddexp(torch.tensor(_FLOOR))
     statics = floored @ dct(log_mel.shape[1], _CEPSTRA)
     slopes = delta(statics, reach=1)
     values = torch.cat([statics, slopes, delta(slopes)], dim=1)

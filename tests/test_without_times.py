@@ -12,7 +12,7 @@ from conftest import SMALL_MGRU, TINY_MGRU, assert_same_run, read_last, read_res
 from praatio import textgrid
 
 from speech import Recognizer, evaluate, load_config, train
-from speech.audio.sharpening import sharpened
+from speech.audio.sharpening import sharpened, spectral_change
 from speech.corpora.corpus import read_corpus
 from speech.corpora.formats.timit_tree import find_tree
 from speech.training.flat_start.aligner import AlignedTargets
@@ -205,6 +205,8 @@ def test_the_mixtures_score_as_gaussians_do():
 
 def test_sharpening_moves_a_boundary_to_the_change_but_not_one_into_silence():
     log_mel = np.repeat([[0.0, 3], [3, 0], [0, 0], [-9, -9]], [12, 10, 9, 9], axis=0)
-    found = sharpened(np.array([0, 10, 23, 33]), np.array([False, False, False, True]), log_mel)
+    found = sharpened(
+        np.array([0, 10, 23, 33]), np.array([False, False, False, True]), spectral_change(log_mel)
+    )
     assert found == pytest.approx([0, 12, 22, 33], abs=0.3)
-    assert sharpened(np.array([0]), np.array([True]), log_mel) == [0]
+    assert sharpened(np.array([0]), np.array([True]), np.ones(40)) == [0]

@@ -39,6 +39,7 @@ optimizer:
 decoder:  # Tuned on dictionary phones, it would put back those that speakers leave out.
   lm_weight: 1.0
   insertion_penalty: 0.0
+  sharpen: true
 realign:
   gaussians: 16
   sharpen: true

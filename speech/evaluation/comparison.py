@@ -35,6 +35,7 @@ _SAME_SYSTEM = INCIDENTAL_SETTINGS | {
 }
 # A run that is older than a setting had its default.
 _LATER_DEFAULTS = flatten({"data": asdict(DataSettings()), "augment": asdict(AugmentSettings())})
+_LATER_DEFAULTS |= {"decoder.sharpen": False, "realign.sharpen": False}
 
 
 @dataclass(frozen=True)

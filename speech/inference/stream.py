@@ -92,7 +92,7 @@ class Stream:
             return [Segment(symbols.silence, self._last.end, now, 1.0)]
         log_probs = model.score(recent, first)
         whole = slice(0, len(log_probs))
-        window = Window(self._first_frame + first, whole, log_probs, [whole], np.zeros(0))
+        window = Window(self._first_frame + first, whole, log_probs, [whole], np.zeros(0), latest)
         found = [own for own in decode(model, window, symbols)[0] if symbols.of_class[own.phone]]
         starts = model.grid.starts(np.array([own.refined_frame for own in found])) / SAMPLE_RATE
         edges = [*starts.round(6).clip(max=now).tolist(), now]

@@ -32,6 +32,7 @@ class Window:
     log_probs: np.ndarray
     spans: list[slice]
     loudness: np.ndarray
+    samples: np.ndarray
 
 
 class Windows:
@@ -62,7 +63,7 @@ class Windows:
             "warnings": [*recording.warnings, *[_NARROW_BAND] * is_narrow],
         }
 
-    def _score(self, samples: np.ndarray) -> tuple[np.ndarray, list[slice], np.ndarray]:
+    def _score(self, samples: np.ndarray) -> tuple[np.ndarray, list[slice], np.ndarray, np.ndarray]:
         model, hop, wideband = self.model, self.model.grid.hop, None
         samples = without_hum(without_clicks(samples)) if self.cleaning else samples
         frames, spans = model.frame_count(len(samples)), list[slice]()
@@ -83,4 +84,4 @@ class Windows:
         if not np.isfinite(log_probs).all():
             raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")
         self._bands.append(wideband)
-        return log_probs, spans, loudness[:frames]
+        return log_probs, spans, loudness[:frames], samples

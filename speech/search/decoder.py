@@ -126,4 +126,5 @@ class Decoder:
         if not any(self.steps):
             return {"kind": self.kind}
         weights = {"lm_weight": self.lm_weight, "insertion_penalty": self.insertion_penalty}
-        return {**asdict(self.settings), "kind": self.kind, **weights}
+        recognising = {k: v for k, v in asdict(self.settings).items() if k != "sharpen"}
+        return {**recognising, "kind": self.kind, **weights}

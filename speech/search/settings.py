@@ -15,6 +15,7 @@ class DecoderSettings:
     duration_quantile: float = 0.05  # Viterbi holds a phone as long as this quantile of its kind.
     ngram_order: Literal[1, 2, 3] = 3  # for beam search
     beam_size: int = 16
+    sharpen: bool = False  # Move aligned boundaries half-way to the fastest change of spectrum.
 
     def __post_init__(self) -> None:
         require_non_negative(lm_weight=self.lm_weight or 0, prior_scale=self.prior_scale)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from speech.audio import SAMPLE_RATE
+from speech.audio.sharpening import log_bands, spectral_change
 from speech.inference.windows import Window, Windows
 from speech.search.forced import per_frame
 from speech.search.graph import Costs
@@ -31,13 +32,15 @@ class Evidence:
         self._width = (len(inventory) + 3) * self.model.head.states + len(inventory)
         self._table = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         parts = zip(*map(self._add, windows), strict=True)
-        loop, self.silence, self.weights = map(np.concatenate, parts)
+        loop, self.silence, self.weights, self.change = map(np.concatenate, parts)
         self.is_sound = ~self._silent[loop]
         ends = 1 + np.flatnonzero((np.diff(loop, append=-1) != 0) & self.is_sound)
         self.recognised, self.ends = loop[ends - 1].astype(np.int64), ends
 
     def _add(self, window: Window) -> tuple[ndarray, ...]:
-        """For each frame: the loop's phone, the score of silence, and how much the frame counts."""
+        """For each frame: the loop's phone, the score of silence, how much the frame counts,
+        and the change of spectrum if the model wants it.
+        """
         model, costs, frames = self.model, self.costs, len(window.log_probs)
         hundredths, states = 100 * model.grid.hop / SAMPLE_RATE, model.head.states
         scores = model.decoder.frame_scores(window.log_probs).reshape(frames, -1, states)
@@ -70,7 +73,16 @@ class Evidence:
         parts = [own, others, posteriors]
         self._table.write(np.concatenate(parts, axis=1, dtype=np.float32)[window.owned].tobytes())
         silence = against_the_loop(by_phone[:, self._silent].max(1)) - entering
-        facts = loop.astype(np.int16), silence.astype(np.float32), weights.astype(np.float32)
+        change = np.zeros(0)
+        if model.decoder.settings.sharpen:
+            bands = log_bands(window.samples, model.grid.centres(frames), window.loudness)
+            change = spectral_change(bands).astype(np.float32)
+        facts = (
+            loop.astype(np.int16),
+            silence.astype(np.float32),
+            weights.astype(np.float32),
+            change,
+        )
         return tuple(fact[window.owned] for fact in facts)
 
     def __len__(self) -> int:

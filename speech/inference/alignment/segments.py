@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from speech.audio.sharpening import sharpened
 from speech.inference.alignment.evidence import Evidence
 from speech.search.forced import BestPath, mean_over_runs, per_frame, refine_starts
 from speech.search.graph import Graph, Origin
@@ -50,6 +51,8 @@ def measure(evidence: Evidence, graph: Graph, path: BestPath, tokens: ndarray) -
         low, high = starts.searchsorted([before + 1, frames.stop])
         near = phones[low - 1 : high], starts[low - 1 : high] - before
         refined[low:high] = before + refine_starts(posteriors, *near)[1:]
+    if len(evidence.change):
+        refined = (refined + sharpened(starts, phones == inventory.silence, evidence.change)) / 2
     fit = np.where(np.isin(class_at, (graph.pause, graph.gap)), evidence.silence, fit)
     total, counted = (np.add.reduceat(v, starts, dtype=float) for v in (mismatch * judged, judged))
     origins, confidence = [*map(graph.origins.get, path.units)], mean_over_runs(own, starts)

@@ -57,6 +57,11 @@ _TRAINER = TrainerSettings(batch_seconds=16, ema_decay=0.98, eval_every_epochs=1
 logger = logging.getLogger(__name__)
 
 
+class _Choice(NamedTuple):
+    epochs: int
+    sharpen: bool
+
+
 class EdgeError(NamedTuple):
     """Of the starts and ends of words."""
 
@@ -111,12 +116,12 @@ def adapt(
         except AlignmentError:
             before = None
         errors = learner.train([own for own in given if own not in held], RunFolder(scratch), held)
-        epochs = min(errors, key=errors.__getitem__)
-        logger.info("Learning from all %d, for %d epochs", len(given), epochs)
-        learner.train(given, final := RunFolder(scratch / "final"), [], epochs)
+        best = min(errors, key=errors.__getitem__)
+        logger.info("Learning from all %d, for %d epochs", len(given), best.epochs)
+        learner.train(given, final := RunFolder(scratch / "final"), [], best)
         with folder.claim(resuming=False):  # Only now, so that a kill leaves no half of a run.
             shutil.copytree(final.path, folder.path, dirs_exist_ok=True)
-    return Adaptation(folder.path, [own.utterance.place for own in held], before, errors[epochs])
+    return Adaptation(folder.path, [own.utterance.place for own in held], before, errors[best])
 
 
 def edge_error(model: Model, corrections: Sequence[Correction], lexicon: Lexicon) -> EdgeError:
@@ -166,7 +171,7 @@ class _Learner:
             _AUGMENT,
             first.loss,
             _OPTIMIZER,
-            replace(old.decoder.settings, **weights),
+            replace(old.decoder.settings, **weights, duration_quantile=0.0),
             _TRAINER,
             first.finetune,
             init_from=str(checkpoint),
@@ -178,20 +183,25 @@ class _Learner:
         given: Sequence[Correction],
         folder: RunFolder,
         held: Sequence[Correction],
-        epochs: int = 0,
-    ) -> dict[int, EdgeError]:
-        """The error on `held` after each round, by its last epoch."""
-        corpus, errors = self._corpus(given), dict[int, EdgeError]()
+        choice: _Choice | None = None,
+    ) -> dict[_Choice, EdgeError]:
+        """The error on `held` after each round."""
+        corpus, errors = self._corpus(given), dict[_Choice, EdgeError]()
         seconds = sum(utterance.samples for utterance in corpus.split("train")) / SAMPLE_RATE
         period = min(max(round(_ROUND_SECONDS / seconds), 1), _MOST_EPOCHS)
-        trainer = replace(_TRAINER, max_epochs=epochs or _ROUNDS * period)
-        config, earlier = replace(self.config, trainer=trainer), self.earlier
+        epochs, sharpen = choice or (_ROUNDS * period, False)
+        trainer = replace(_TRAINER, max_epochs=epochs)
+        decoder = replace(self.config.decoder, sharpen=sharpen)
+        config, earlier = replace(self.config, trainer=trainer, decoder=decoder), self.earlier
         if corpus.inventory.phones == self.old.inventory.phones:  # A run would keep the old habits.
             earlier = {**earlier, "inventory": asdict(corpus.inventory)}
 
         class Measuring(Callback):
             def trigger(_) -> None:
-                errors[run.trainer.epoch_num] = edge_error(run.model, held, self.lexicon)
+                for sharpen in (False, True):  # She may not put edges where the spectrum changes.
+                    own = replace(run.model.decoder, settings=replace(decoder, sharpen=sharpen))
+                    error = edge_error(replace(run.model, decoder=own), held, self.lexicon)
+                    errors[_Choice(run.trainer.epoch_num, sharpen)] = error
 
         callbacks = [PeriodicTrigger(Measuring(), period)] if held else []
         write_config(folder, config)

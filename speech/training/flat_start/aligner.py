@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 from speech.audio import FrameGrid
-from speech.audio.sharpening import sharpened
+from speech.audio.sharpening import sharpened, spectral_change
 from speech.batching.cache import FeatureCache
 from speech.batching.labelling import LabelTargets
 from speech.corpora.utterance import Utterance, evenly_chosen
@@ -157,7 +157,9 @@ class AlignedTargets(LabelTargets):
             return Targets.of(utterance, self.inventory)
         phones = np.array([graph.units[unit].phone for unit in path[0]])
         is_silence = phones == self.inventory.silence
-        starts = sharpened(path.starts, is_silence, log_mel) if sharpen else path.starts
+        starts = (
+            sharpened(path.starts, is_silence, spectral_change(log_mel)) if sharpen else path.starts
+        )
         edges = np.append(grid.starts(starts), utterance.samples)
         return Targets(phones.astype(np.int16), edges.astype(np.int32))
 

@@ -1,4 +1,6 @@
 import re
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import layouts
@@ -7,69 +9,98 @@ import pytest
 
 import speech as package
 from benchmarks.adaptation import write_corrections
+from benchmarks.word_edges import spoken_words
 from speech import Recognizer, SpeechError
+from speech.corpora.corpus import read_corpus
+from speech.corpora.formats.timit_tree import find_tree
 from speech.inference.acoustic_model import ModelSource
 from speech.text.arpabet import to_ipa
 from speech.text.lexicon import Lexicon
 from speech.training.adaptation import run
-from speech.training.adaptation.conventions import her_inventory
+from speech.training.adaptation.conventions import her_habits, her_inventory
 from speech.training.adaptation.corrections import read_corrections, with_phones
 
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
-    monkeypatch.setattr(run, "_ROUNDS", 2)
-    monkeypatch.setattr(run, "_MOST_EPOCHS", 4)
+    """The whole schedule is measured by benchmarks/adaptation.py."""
+    monkeypatch.setattr(run, "_ROUNDS", 1)
+    monkeypatch.setattr(run, "_AUGMENT", replace(run._AUGMENT, variants=2))
 
 
 def correct(utterance, shift=0.0, phones=None):
     """Her word edges are all `shift` seconds later than TIMIT's."""
     audio = layouts.write_audio(Path("hers", f"{utterance.id}.wav"), utterance.read())
-    rows = map(str.split, utterance.audio.with_suffix(".wrd").read_text().splitlines())
-    edges = {
-        int(start) / 16000 + shift: (int(end) / 16000 + shift, word) for start, end, word in rows
-    }
-    limits = [*edges, 99][1:]
-    words = [
-        (a, min(b, limit), w) for (a, (b, w)), limit in zip(edges.items(), limits, strict=True)
-    ]
+    rows = [(a + shift, b + shift, word) for a, b, word in spoken_words(utterance)]
+    limits = [*(start for start, *_ in rows[1:]), 99]
+    words = [(a, min(b, limit), word) for (a, b, word), limit in zip(rows, limits, strict=True)]
     tiers = {"words": words, **({"phones": phones} if phones else {})}
     layouts.write_grid(audio.with_suffix(".TextGrid"), tiers, utterance.samples / 16000 + shift)
     return words
 
 
-def test_it_learns_where_she_puts_her_word_edges(speech, english, sample_dev):
-    for utterance in sample_dev[:8]:
+@pytest.fixture
+def taught(trained_run, unheard):
+    """Generated speech for her to correct, and a dictionary of all its words."""
+    utterances = read_corpus(find_tree(trained_run.parent / "corpus")).split("train")[::4]
+    return utterances, layouts.write_dictionary("words.dict", utterances + unheard)
+
+
+def test_it_learns_where_she_puts_her_word_edges(speech, recognizer, trained_run, taught, unheard):
+    utterances, dictionary = taught
+    for utterance in utterances:
         correct(utterance, shift=0.03)
-    before = sorted(Path("hers").rglob("*"))
-    printed = speech("adapt", "english", "hers", "--out", "run").out
+    before, command = (
+        sorted(Path("hers").rglob("*")),
+        ("adapt", trained_run, "hers", "--out", "run"),
+    )
+    printed = speech(*command, "--dictionary", dictionary).out
     earlier, later = map(float, re.findall(r"mean error ([\d.]+) ms", printed))
-    assert "in 2 utterances" in printed and later < earlier and "Give run to" in printed
+    assert "in 5 utterances" in printed and later < 0.7 * earlier and "Give run to" in printed
     assert sorted(Path("hers").rglob("*")) == before
     adapted, moved = Recognizer.load("run", "cpu"), []
-    for utterance in sample_dev[8:12]:
-        text = " ".join(word for *_, word in correct(utterance))
-        old, new = (own.align(utterance.audio, text).words for own in (english, adapted))
+    for utterance in unheard[:6]:
+        given = {"audio": utterance.audio, "text": layouts.text_of(utterance)}
+        old, new = (
+            own.align(**given, dictionary=dictionary).words for own in (recognizer, adapted)
+        )
         moved += [b.start - a.start for a, b in zip(old, new, strict=True)]
-    assert np.median(moved) > 0.008 and adapted.symbols() == english.symbols()
-    assert (
-        "already holds a run" in speech("adapt", "english", "hers", "--out", "run", fails=True).err
+    assert np.median(moved) > 0.015 and adapted.symbols() == recognizer.symbols()
+    assert "already holds a run" in speech(*command, fails=True).err
+
+
+def test_it_comes_to_write_a_phone_of_her_own(trained_run, taught, unheard):
+    utterances, dictionary = taught
+    common = Counter(p for u in utterances for p in u.phones if p[0] in "aei").most_common(1)[0][0]
+    hers = [
+        replace(u, phones=tuple("ɐ̃" if p == common else p for p in u.phones)) for u in utterances
+    ]
+    write_corrections(Path("hers"), hers, with_phones=True)
+    assert package.adapt(trained_run, "hers", "run", dictionary=dictionary).after.within_20ms > 70
+    adapted, utterance = (
+        Recognizer.load("run", "cpu"),
+        next(u for u in unheard if common in u.phones),
     )
+    aligned = adapted.align(utterance.audio, layouts.text_of(utterance), dictionary=dictionary)
+    assert "ɐ̃" in [phone.phone for phone in aligned.phones]
 
 
-def test_it_takes_her_phones_and_her_way_of_writing_stops(sample_dev):
-    write_corrections(Path("hers"), sample_dev[:8], with_phones=True)
-    found = package.adapt("english", "hers", "run")
-    assert found.after.within_20ms > 50
-    aligned = Recognizer.load("run", "cpu").align(sample_dev[0].audio.with_stem("sa1"), "dark suit")
-    assert {"dcl", "aa", "kcl", "s"} <= {phone.phone for phone in aligned.phones}
+def test_her_closures_and_flaps_become_ways_to_say_the_dictionarys_phones(sample_dev):
+    write_corrections(Path("hers"), sample_dev, with_phones=True)
+    given, old = read_corrections(Path("hers").resolve()), ModelSource("english").load().inventory
+    inventory, _ = her_inventory({p for own in given for p in own.utterance.phones}, old, Lexicon())
+    habits = her_habits(given, inventory, Lexicon())
+    assert {stop: habits.closures[stop] for stop in "ptk"} == {"p": "pcl", "t": "tcl", "k": "kcl"}
+    assert habits.variants["t"][0] == "t" and {"dx", "tcl"} <= set(habits.variants["t"])
 
 
-def test_it_says_so_when_it_gained_nothing(speech, english, sample_dev):
-    for utterance in sample_dev[:3]:
-        text = " ".join(word for *_, word in correct(utterance))
-        english.align(utterance.audio, text, stress=True).save(f"hers/{utterance.id}.TextGrid")
-    printed = speech("adapt", "english", "hers", "--out", "run").out
+def test_it_says_so_when_it_gained_nothing(speech, recognizer, trained_run, taught):
+    utterances, dictionary = taught
+    for u in utterances[:3]:
+        audio = layouts.write_audio(Path("hers", f"{u.id}.wav"), u.read())
+        found = recognizer.align(audio, layouts.text_of(u), dictionary=dictionary)
+        found.save(audio.with_suffix(".TextGrid"))
+    printed = speech("adapt", trained_run, "hers", "--out", "run", "--dictionary", dictionary).out
     assert "before: mean error 0.0 ms" in printed and "It gained nothing" in printed
 
 

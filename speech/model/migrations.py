@@ -53,7 +53,12 @@ def _add_inventory_and_head(old: Checkpoint) -> Checkpoint:
     }
 
 
-_STEPS: list[Callable[[Checkpoint], Checkpoint]] = [_add_inventory_and_head]
+def _add_scorer(old: Checkpoint) -> Checkpoint:
+    """The settings that came with it are off by default, as they were for such a run."""
+    return {**old, "scorer": {}}
+
+
+_STEPS: list[Callable[[Checkpoint], Checkpoint]] = [_add_inventory_and_head, _add_scorer]
 
 FORMAT_VERSION = 1 + len(_STEPS)
 

@@ -115,6 +115,7 @@ class Model:
             "inventory": asdict(self.inventory),
             "phones": list(self.inventory.phones),
             "decoder": self.decoder.state_dict(torch.from_numpy),
+            "scorer": {key: torch.from_numpy(array) for key, array in self.scorer.items()},
         }
 
     @classmethod
@@ -149,7 +150,7 @@ class Model:
             kind = head.decoder_class(checkpoint["decoder"]["settings"]["kind"])
             decoder = kind.from_state(head, checkpoint["decoder"])
             extractor_state, wideband = features["extractor"], features["wideband"]
-            scorer = {key: value.numpy() for key, value in checkpoint.get("scorer", {}).items()}
+            scorer = {key: value.numpy() for key, value in checkpoint["scorer"].items()}
         except (KeyError, TypeError, AttributeError, ConfigError) as error:
             raise CheckpointError(
                 f"{source}: is not a whole checkpoint of this project ({error!r}). "

@@ -46,12 +46,13 @@ from speech.training.run import write_config
 from speech.training.settings import OptimizerSettings, TrainConfig, TrainerSettings
 
 _HELD_OUT = 5  # One in this many.
-_ROUNDS, _ROUND_SECONDS, _MOST_EPOCHS = 6, 1200, 10  # Each round trains on so much, then measures.
+_ROUNDS, _ROUND_SECONDS, _MOST_EPOCHS = 3, 4000, 24  # Each round trains on so much, then measures.
 _AUGMENT = AugmentSettings(
-    variants=12, speed=0.12, noise_probability=0.2, gain_db=4.0, tilt_db=8.0,
-    frequency_masks=2, frequency_mask_bins=6,
+    variants=24, speed=0.2, vtlp=0.1, noise_probability=0.2, gain_db=4.0, tilt_db=8.0,
+    crop_frames=70, time_masks=1, frequency_masks=2, frequency_mask_bins=6,
 )  # fmt: skip
-_OPTIMIZER = OptimizerSettings(lr=1e-3, schedule="constant")
+_LEAST_DROPOUT = 0.15
+_OPTIMIZER = OptimizerSettings(schedule="constant")
 _TRAINER = TrainerSettings(batch_seconds=16, ema_decay=0.98, eval_every_epochs=10**6)
 
 logger = logging.getLogger(__name__)
@@ -164,11 +165,14 @@ class _Learner:
         self.lexicon = Lexicon(file, uses_arpabet(old.inventory))
         first = from_plain(TrainConfig, self.earlier["run"]["config"])
         weights = {key: getattr(old.decoder, key) for key in ("lm_weight", "insertion_penalty")}
+        rates = first.model.keys() & {"dropout", "layer_dropout"}
+        dropouts = {key: max(first.model[key], _LEAST_DROPOUT) for key in rates}
+        augment = replace(_AUGMENT, crop_frames=0) if old.head.uses_sequence else _AUGMENT
         self.config = TrainConfig(
-            first.model,
+            first.model | dropouts,
             DataSettings("folder", str(root), str(cache), dictionary=str(file) if file else None),
             old.extractor.settings,
-            _AUGMENT,
+            replace(augment, vtlp=0.0) if first.features.kind == "wav2vec2" else augment,
             first.loss,
             _OPTIMIZER,
             replace(old.decoder.settings, **weights, duration_quantile=0.0),

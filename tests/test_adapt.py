@@ -26,6 +26,9 @@ def briefly(monkeypatch):
     """The whole schedule is measured by benchmarks/adaptation.py."""
     monkeypatch.setattr(run, "_ROUNDS", 1)
     monkeypatch.setattr(run, "_AUGMENT", replace(run._AUGMENT, variants=2))
+    monkeypatch.setattr(
+        run, "_OPTIMIZER", replace(run._OPTIMIZER, lr=0.015)
+    )  # as the tiny model had
 
 
 def correct(utterance, shift=0.0, phones=None):

@@ -18,6 +18,7 @@ from speech.model.model import Model
 from speech.networks import NetConstructor
 from speech.networks.calling import run_network
 from speech.records.plain import from_plain
+from speech.text.arpabet import unstressed
 from speech.text.inventory import IPA, Inventory
 from speech.text.phone_sets import canonical
 from speech.training.parts import new_head
@@ -106,7 +107,14 @@ def carry_over(old: Model, network: nn.Module, head: Head, source: str | Path) -
 
 
 def _shared_outputs(new: Head, old: Head) -> tuple[list[int], list[int]]:
-    """Phones are the same if they are written alike, or else alike in IPA."""
+    """Phones are the same if they are written alike, or else alike in IPA.
+
+    A new one that is written for or before another, as a flap or a closure is, starts as that one.
+    """
+    habits = new.inventory.transcription
+    ranked = [(at, own, p) for p, ways in habits.variants.items() for at, own in enumerate(ways)]
+    parents = {own: unstressed(parent) for _, own, parent in sorted(ranked, reverse=True)}
+    parents |= {closure: parent for parent, closure in habits.closures.items()}
 
     def in_ipa(phone: str, head: Head) -> str:
         return phone and canonical(head.inventory.fold(phone, IPA) or phone)
@@ -118,10 +126,12 @@ def _shared_outputs(new: Head, old: Head) -> tuple[list[int], list[int]]:
     by_sound = {(in_ipa(phone, old), rest): row for (phone, rest), row in ordered}
     rows, old_rows = [], []
     for row, (phone, rest) in enumerate(new.output_names()):
-        old_row = by_name.get((phone, rest), by_sound.get((in_ipa(phone, new), rest)))
-        if old_row is not None:
-            rows.append(row)
-            old_rows.append(old_row)
+        for own in (phone, parents.get(phone, phone)):
+            old_row = by_name.get((own, rest), by_sound.get((in_ipa(own, new), rest)))
+            if old_row is not None:
+                rows.append(row)
+                old_rows.append(old_row)
+                break
     return rows, old_rows
 
 

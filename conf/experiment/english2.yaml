@@ -45,6 +45,7 @@ realign:
   sharpen: true
 trainer:
   max_epochs: 14
+  max_steps: 9600  # Twelve epochs. The average of the weights stands in for the end of the cosine.
   batch_seconds: 64
   ema_decay: 0.999
   eval_every_epochs: 2

@@ -4,6 +4,7 @@ It is fitted on the corpus's dev speakers, whom the model must not have heard.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +13,20 @@ from torch.nn import functional
 
 from benchmarks.learners import Reading, read_split
 from speech.audio.recording import Recording
+from speech.corpora.formats.speechocean import ScoredWord
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.pronunciation.assessment import observe
 from speech.inference.pronunciation.scorer import Observed, Scorer, features, scores
 from speech.inference.windows import Windows
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
+from speech.text.arpabet import CMUDICT_PHONES, VOWELS, unstressed
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
 
-_NETWORKS, _HIDDEN, _EPOCHS, _BATCH, _FOLDS = 8, 32, 12, 256, 5
+_NETWORKS, _HIDDEN, _EPOCHS, _BATCH, _FOLDS = 8, 32, 24, 256, 5
 _INPUT_DROPOUT, _HIDDEN_DROPOUT = 0.1, 0.3
+_GOOD = 0.7  # A reading with no phone under this is also given a wrong prompt.
 
 Example = tuple[Observed, np.ndarray]
 
@@ -37,11 +41,29 @@ def example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Example
     )
 
 
+def with_a_swap(words: list[ScoredWord], rng: np.random.Generator) -> list[ScoredWord]:
+    """One phone of the prompt becomes another, and scores 0. The rest get no score.
+
+    Good speakers seldom say a wholly wrong phone, so their own readings would teach a scorer to
+    excuse one.
+    """
+    words = [word.model_copy(update={"scores": [np.nan] * len(word.scores)}) for word in words]
+    word = words[rng.integers(len(words))]
+    old = unstressed(word.phones[at := int(rng.integers(len(word.phones)))])
+    others = [p for p in CMUDICT_PHONES if p != old and (p in VOWELS) == (old in VOWELS)]
+    word.phones, word.scores[at] = (
+        [*word.phones[:at], rng.choice(others), *word.phones[at + 1 :]],
+        0,
+    )
+    return words
+
+
 def fit(examples: list[Example]) -> Scorer:
     inputs = np.concatenate([features(observed) for observed, _ in examples])
     mean, deviation = inputs.mean(0), inputs.std(0) + 0.1
     rows = torch.from_numpy((inputs - mean) / deviation)
     wanted = torch.from_numpy(np.concatenate([own for _, own in examples])).float()
+    rows, wanted = rows[wanted.isfinite()], wanted[wanted.isfinite()]
     torch.manual_seed(0)
     weights = {
         "first": torch.randn(_NETWORKS, rows.shape[1], _HIDDEN) * 0.5 / rows.shape[1] ** 0.5,
@@ -67,15 +89,18 @@ def fit(examples: list[Example]) -> Scorer:
     }
 
 
-def held_out_correlation(examples: list[Example], speakers: list[str]) -> float:
-    """Each speaker is scored by a fit to others."""
+def on_speakers_left_out(examples: list[Example], speakers: list[str]) -> str:
     folds = np.unique(speakers, return_inverse=True)[1] % _FOLDS
     scorers = [
         fit([own for own, fold in zip(examples, folds, strict=True) if fold != left_out])
         for left_out in range(_FOLDS)
     ]
-    ours = [scores(own, scorers[fold]) for (own, _), fold in zip(examples, folds, strict=True)]
-    return np.corrcoef(np.concatenate(ours), np.concatenate([own for _, own in examples]))[0, 1]
+    found = [scores(own, scorers[fold]) for (own, _), fold in zip(examples, folds, strict=True)]
+    ours, theirs = np.concatenate(found), np.concatenate([own for _, own in examples])
+    is_real = np.concatenate([np.full(len(own), np.isfinite(own).all()) for _, own in examples])
+    correlation = np.corrcoef(ours[is_real], theirs[is_real])[0, 1]
+    swapped = np.median(ours[~is_real & (theirs == 0)])
+    return f"correlation {correlation:.3f}, and a swapped phone's median score {swapped:.2f}"
 
 
 def main() -> None:
@@ -85,14 +110,20 @@ def main() -> None:
     options = parser.parse_args()
     readings, lexicon = read_split(options.root, "dev")
     checkpoint, model = load_checkpoint(options.checkpoint), ModelSource(options.checkpoint).load()
-    found = {reading.utterance: example(model, reading, lexicon) for reading in readings}
-    found = {utterance: own for utterance, own in found.items() if len(own[1])}
-    examples, speakers = [*found.values()], [utterance.speaker for utterance in found]
+    swapped, others = read_split(
+        options.root, "dev", partial(with_a_swap, rng=np.random.default_rng(0))
+    )
+    good = [
+        new
+        for new, old in zip(swapped, readings, strict=True)
+        if min(map(min, old.scores)) >= _GOOD
+    ]
+    found = [(own.utterance.speaker, example(model, own, lexicon)) for own in readings]
+    found += [(own.utterance.speaker, example(model, own, others)) for own in good]
+    speakers, examples = map(list, zip(*(pair for pair in found if len(pair[1][1])), strict=True))
     if heard := {*speakers} & {*checkpoint["run"]["corpus"]["train_speakers"]}:
         parser.error(f"the model has heard {len(heard)} of these speakers. Train it without them.")
-    print(
-        f"Correlation on speakers that are left out: {held_out_correlation(examples, speakers):.3f}"
-    )
+    print(f"On speakers that are left out: {on_speakers_left_out(examples, speakers)}")
     scorer = {key: torch.from_numpy(array) for key, array in fit(examples).items()}
     save_checkpoint({**checkpoint, "scorer": scorer}, options.out)
 

@@ -4,7 +4,7 @@ import argparse
 import logging
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,8 +33,11 @@ class Reading(NamedTuple):
     scores: list[list[float]]  # by word, from 0 to 1
 
 
-def read_split(root: Path, split: str) -> tuple[list[Reading], Lexicon]:
-    scored, entries = read_scores(root), dict[str, str]()
+def read_split(
+    root: Path, split: str, changed: Callable[[list[ScoredWord]], list[ScoredWord]] = list
+) -> tuple[list[Reading], Lexicon]:
+    scored = {name: changed(words) for name, words in read_scores(root).items()}
+    entries: dict[str, str] = {}
 
     def key(word: ScoredWord) -> str:
         return entries.setdefault(" ".join(map(unstressed, word.phones)), f"w{len(entries)}")

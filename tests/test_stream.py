@@ -78,6 +78,6 @@ def test_listen_prints_each_phone_while_the_pipe_is_open(recognizer, trained_run
 
 
 def test_real_speech_is_heard_nearly_as_well_as_from_a_file(english2, sample_dev):
-    whole = [english2.transcribe(u.audio) for u in sample_dev[::2]]
-    heard = [streamed(english2, u.read()) for u in sample_dev[::2]]
-    assert error_rate(sample_dev[::2], heard) < error_rate(sample_dev[::2], whole) + 4
+    whole = [english2.transcribe(u.audio) for u in sample_dev]
+    heard = [streamed(english2, u.read()) for u in sample_dev]
+    assert error_rate(sample_dev, heard) < error_rate(sample_dev, whole) + 4

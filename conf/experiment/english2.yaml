@@ -37,8 +37,9 @@ augment:
 optimizer:
   warmup_epochs: 0.2
 decoder:  # Tuned on dictionary phones, it would put back those that speakers leave out.
-  lm_weight: 1.0
-  insertion_penalty: 0.0
+  lm_weight: 0.5
+  insertion_penalty: -0.5
+  duration_quantile: 0.15
   sharpen: true
 realign:
   gaussians: 16

@@ -10,7 +10,7 @@ from speech.search.graph import NO_TOKEN
 
 _SLACK = 3  # Frames by which the loop's phones may end after the words.
 _PASSAGE_SECONDS = 2.0  # A longer pause ends a passage.
-_SLOWEST_SPEECH = 4.0  # Phones a second. A note may sound like a phone, but it lasts longer.
+_SLOWEST_SPEECH = 3.0  # Phones a second. A note may sound like a phone, but it lasts longer.
 
 
 def without_invented(found: Segments, evidence: Evidence) -> Segments:
@@ -22,7 +22,7 @@ def without_invented(found: Segments, evidence: Evidence) -> Segments:
     # A slow speaker's single word is as slow as music, so the rate is that of its whole passage.
     passages = np.cumsum(starts - np.roll(ends, 1) > _PASSAGE_SECONDS)
     surplus = np.bincount(passages, heard - _SLOWEST_SPEECH * (ends - starts))[passages]
-    for first, end in runs[(heard == 0) | (surplus < 0)]:
+    for first, end in runs[(heard == 0) | (surplus < 1)]:  # One phone alone is no speech.
         tokens[first:end] = NO_TOKEN
     is_gap = tokens == NO_TOKEN
     kept = np.flatnonzero(~(is_gap & np.append(False, is_gap[:-1])))

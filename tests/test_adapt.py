@@ -24,7 +24,7 @@ from speech.training.adaptation.corrections import read_corrections, with_phones
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
     """The whole schedule is measured by benchmarks/adaptation.py."""
-    monkeypatch.setattr(run, "_ROUNDS", 1)
+    monkeypatch.setattr(run, "_ROUNDS", 2)
     monkeypatch.setattr(run, "_AUGMENT", replace(run._AUGMENT, variants=2))
     monkeypatch.setattr(
         run, "_OPTIMIZER", replace(run._OPTIMIZER, lr=0.015)

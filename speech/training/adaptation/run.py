@@ -40,13 +40,13 @@ from speech.training.adaptation.conventions import her_habits, her_inventory
 from speech.training.adaptation.corrections import Correction, read_corrections, with_phones
 from speech.training.assemble import Assembly
 from speech.training.callbacks.base import Callback
-from speech.training.callbacks.triggers import PeriodicTrigger
+from speech.training.callbacks.triggers import EnableCallbackIf, PeriodicTrigger
 from speech.training.distributed import Group
 from speech.training.run import write_config
 from speech.training.settings import OptimizerSettings, TrainConfig, TrainerSettings
 
 _HELD_OUT = 5  # One in this many.
-_ROUNDS, _ROUND_SECONDS, _MOST_EPOCHS = 3, 4000, 24  # Each round trains on so much, then measures.
+_ROUNDS, _ROUND_SECONDS, _MOST_EPOCHS = 4, 4000, 16  # Each round trains on so much, then measures.
 _AUGMENT = AugmentSettings(
     variants=24, speed=0.2, vtlp=0.1, noise_probability=0.2, gain_db=4.0, tilt_db=8.0,
     crop_frames=70, time_masks=1, frequency_masks=2, frequency_mask_bins=6,
@@ -66,6 +66,7 @@ class _Choice(NamedTuple):
 class EdgeError(NamedTuple):
     """Of the starts and ends of words."""
 
+    mean_root: float  # It decides, as a few lost words would sway the mean itself.
     mean_ms: float
     within_20ms: float
 
@@ -84,7 +85,7 @@ class Adaptation:
 
     @property
     def gained(self) -> bool:
-        return self.before is None or self.after.mean_ms < self.before.mean_ms
+        return self.before is None or self.after.mean_root < self.before.mean_root
 
 
 def adapt(
@@ -136,7 +137,8 @@ def edge_error(model: Model, corrections: Sequence[Correction], lexicon: Lexicon
         errors += paired_errors(own.words, words, "words")
     require(bool(errors), f"{corrections[0].utterance.audio}: none of its words could be aligned.")
     milliseconds = np.round(1000 * np.array(errors), 3)
-    return EdgeError(float(milliseconds.mean()), float(100 * np.mean(milliseconds <= 20)))
+    figures = np.sqrt(milliseconds), milliseconds, 100 * (milliseconds <= 20)
+    return EdgeError(*(float(own.mean()) for own in figures))
 
 
 def _held_out(given: Sequence[Correction]) -> list[Correction]:
@@ -207,7 +209,11 @@ class _Learner:
                     error = edge_error(replace(run.model, decoder=own), held, self.lexicon)
                     errors[_Choice(run.trainer.epoch_num, sharpen)] = error
 
-        callbacks = [PeriodicTrigger(Measuring(), period)] if held else []
+        # The first round is too short, and a few files could favour it only by chance.
+        later = EnableCallbackIf(
+            PeriodicTrigger(Measuring(), period), lambda own: own.epoch_num > period
+        )
+        callbacks = [later] if held else []
         write_config(folder, config)
         with console_log(level=logging.WARNING):
             run = Assembly(config, corpus, folder, self.device, Group(), callbacks, earlier, False)

@@ -34,7 +34,7 @@ def test_the_result_covers_the_sound_however_it_was_cut(recognizer, sound, rate)
     assert Levenshtein.normalized_distance(*labels) < 0.35
 
 
-@pytest.mark.parametrize("lookahead", [0, 0.23, 1])
+@pytest.mark.parametrize("lookahead", [0, 0.24, 1])
 def test_a_phone_is_final_within_a_step_of_the_lookahead(recognizer, sound, lookahead):
     assert lookahead <= live(recognizer, sound, lookahead)[1] <= lookahead + 0.15 + 1e-9
 

@@ -18,7 +18,7 @@ from speech.inference.windows import Window
 from speech.text.inventory import Symbols
 
 STEP = 0.15  # seconds between two looks
-_NETWORK_MEMORY, _LEVEL_MEMORY = 0.6, 4.0  # The seconds before a step that each of them is given.
+_NETWORK_MEMORY, _LEVEL_MEMORY = 1.2, 4.0  # The seconds before a step that each of them is given.
 _NAME = "The stream"
 
 

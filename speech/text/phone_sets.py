@@ -65,8 +65,9 @@ def uses_arpabet(inventory: Inventory) -> bool:
 def english_spelling(phone: str, inventory: Inventory) -> str | None:
     """An ARPAbet phone in the inventory's own case and stress, or in IPA. None if it has none."""
     forms = phone, unstressed(phone)
-    spellings = [phone, *(case(form) for form in forms for case in (str.lower, str.upper))]
-    if not uses_arpabet(inventory):
+    if uses_arpabet(inventory):
+        spellings = [phone, *(case(form) for form in forms for case in (str.lower, str.upper))]
+    else:
         spellings = [canonical(to_ipa(form)) for form in forms]
     known = inventory.folds.get(inventory.name, {}).keys() | inventory.transcription.variants.keys()
     return next((s for s in spellings if s in known or inventory.index(s) is not None), None)

@@ -105,7 +105,10 @@ def _added(
     """The phones of each sound that the prompt lacks, and the word that they may be."""
     evidence, model = aligned.evidence, aligned.evidence.model
     ends = (model.grid.starts(evidence.ends) / SAMPLE_RATE).clip(max=aligned.alignment.duration)
-    for doubt in (own for own in aligned.alignment.doubtful if own.reason == LEFT_OUT):
+    if not (doubts := [own for own in aligned.alignment.doubtful if own.reason == LEFT_OUT]):
+        return
+    prompt = {token.word: _labels(token, aligned, scored) for token in aligned.tokens}
+    for doubt in doubts:
         sounds: list[Segment] = []
         # A doubt has whole frames, and the phones beside it have finer edges.
         middle, phones = (doubt.start + doubt.end) / 2, aligned.alignment.phones
@@ -127,7 +130,6 @@ def _added(
                 )
         if sounds:
             heard = [sound.phone for sound in sounds]
-            prompt = {token.word: _labels(token, aligned, scored) for token in aligned.tokens}
             like = process.extractOne(
                 heard, prompt, scorer=Levenshtein.normalized_similarity, score_cutoff=_LIKENESS
             )

@@ -7,11 +7,10 @@ import torch
 
 from benchmarks import features, steps
 from benchmarks.timing import describe_machine
-from speech.corpora.corpus import Corpus, read_corpus
-from speech.corpora.settings import DataSettings
-from speech.corpora.sources import locate_corpus
-from speech.hardware.devices import choose_device
-from speech.hardware.precision import fastest_precision
+from speech.data.corpora.corpus import Corpus, read_corpus
+from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.sources import locate_corpus
+from speech.devices import choose_device, fastest_precision
 
 PARTS = ["products", "steps", "lengths", "features"]
 

@@ -17,9 +17,9 @@ from benchmarks.english import Ours, figures
 from benchmarks.timing import print_table
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
-from speech.corpora.corpus import read_corpus
-from speech.corpora.formats.timit_tree import find_tree
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.corpus import read_corpus
+from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.utterance import Utterance
 from speech.inference.results import Alignment, Segment, Word
 
 

@@ -13,10 +13,10 @@ from benchmarks.timing import print_table
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.corpora.corpus import read_corpus
-from speech.corpora.settings import DataSettings
-from speech.corpora.sources import locate_corpus
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.corpus import read_corpus
+from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.sources import locate_corpus
+from speech.data.corpora.utterance import Utterance
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.results import Alignment

@@ -18,9 +18,9 @@ from benchmarks.timing import print_table
 from benchmarks.word_edges import edge_errors, spoken_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
-from speech.corpora.corpus import read_corpus
-from speech.corpora.formats.timit_tree import find_tree
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.corpus import read_corpus
+from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.results import Word
 from speech.logs import console_log

@@ -10,7 +10,7 @@ import torch
 from benchmarks.timing import medians, print_table
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio
-from speech.corpora.corpus import Corpus
+from speech.data.corpora.corpus import Corpus
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from benchmarks.learners import Reading, read_split
 from speech.audio.recording import Recording
-from speech.corpora.formats.speechocean import ScoredWord
+from speech.data.corpora.formats.speechocean import ScoredWord
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.pronunciation.assessment import observe

@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import describe_machine
+from speech.devices import choose_device
 from speech.errors import SpeechError
 from speech.files import write_text
-from speech.hardware.devices import choose_device
 
 _PROJECT = Path(__file__).parent.parent
 _KILLED_AT = 40

@@ -14,10 +14,10 @@ import speech
 from benchmarks.timing import print_table, run_python
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
-from speech.corpora.corpus import read_corpus
-from speech.corpora.settings import DataSettings
-from speech.corpora.sources import locate_corpus
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.corpus import read_corpus
+from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.sources import locate_corpus
+from speech.data.corpora.utterance import Utterance
 
 PARTS = ["short", "hour", "wrong", "files"]
 

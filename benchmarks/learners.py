@@ -12,9 +12,9 @@ import numpy as np
 
 from benchmarks.timing import print_table
 from speech import Recognizer
-from speech.corpora.corpus import Place, read_corpus
-from speech.corpora.formats.speechocean import ScoredWord, read_scores
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.corpus import Place, read_corpus
+from speech.data.corpora.formats.speechocean import ScoredWord, read_scores
+from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.acoustic_model import ModelSource
 from speech.inference.results import ScoredPhone

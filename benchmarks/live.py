@@ -11,9 +11,9 @@ import torch
 from benchmarks.timing import peak_memory, print_table
 from speech import Recognizer
 from speech.audio import LOOKAHEAD, SAMPLE_RATE
-from speech.corpora.corpus import read_corpus
-from speech.corpora.formats.timit_tree import find_tree
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.corpus import read_corpus
+from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.results import Segment
 from speech.text.timit import timit_inventory

@@ -48,7 +48,7 @@ def _reading() -> dict[str, float]:
 
 
 def _mel_filters() -> dict[str, float]:
-    start = "import speech.training.run"
+    start = "import speech.training.train"
     runs = {
         "ours": lambda: run_python("-c", start),
         "library": lambda: run_python("-c", f"{start}, librosa.filters"),

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from speech.hardware.devices import describe_device
+from speech.devices import describe_device
 from speech.networks.products import onednn_product
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import speech
 from speech.cli.tables import markdown_table
-from speech.corpora.formats.timit_tree import find_tree
-from speech.corpora.splits import corpus_kind
+from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.splits import corpus_kind
 from speech.files import user_path, write_text
 from speech.model.run_folder import RunFolder
 

@@ -12,10 +12,10 @@ import torch
 
 import speech
 from benchmarks.timing import describe_machine, medians, print_table, run_python
-from speech.corpora.settings import SyntheticSettings
-from speech.corpora.synthetic.language import make_sentence
-from speech.corpora.synthetic.layout import generate_corpus, write_utterance
-from speech.corpora.synthetic.voice import Voice
+from speech.data.corpora.settings import SyntheticSettings
+from speech.data.corpora.synthetic.language import make_sentence
+from speech.data.corpora.synthetic.layout import generate_corpus, write_utterance
+from speech.data.corpora.synthetic.voice import Voice
 
 PARTS = ["epoch", "sharing"]
 _PROJECT, _CPU = Path(__file__).parent.parent, torch.device("cpu")

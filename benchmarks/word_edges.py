@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz.distance import Indel
 
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.utterance import Utterance
 from speech.files import read_text
 from speech.inference.results import Word
 from speech.text.intervals import Interval

@@ -8,27 +8,27 @@ if TYPE_CHECKING:
     from speech.config.loading import load_config
     from speech.context import ForwardContext, get_forward_context
     from speech.errors import SpeechError
-    from speech.evaluation.run import evaluate
+    from speech.evaluation.evaluate import evaluate
     from speech.exporting.run import export
     from speech.heads.head import Head, register_head
     from speech.model.checkpoint import get_loadable_checkpoint
     from speech.model.differentiable import load_model
     from speech.model.factory import get_networks
     from speech.networks.cbhg import CBHGNet
-    from speech.networks.constructor import NetConstructor, model_constructor
     from speech.networks.mgru import MinimalGRUNet
+    from speech.networks.registry import NetConstructor, model_constructor
     from speech.recognizer import Recognizer
     from speech.search.decoder import Decoder
     from speech.text.inventory import Inventory
-    from speech.training.adaptation.run import adapt
+    from speech.training.adaptation.adapt import adapt
     from speech.training.callbacks.base import Callback, ProxyCallback, register_callback
     from speech.training.callbacks.triggers import (
         EnableCallbackIf,
         PeriodicCallback,
         PeriodicTrigger,
     )
-    from speech.training.run import train
     from speech.training.step import TIMITTrainer, get_trainer
+    from speech.training.train import train
 
 # Imported on first use, so that `speech --help` does not wait for torch.
 _EXPORTS = {
@@ -36,7 +36,7 @@ _EXPORTS = {
     "context": ["ForwardContext", "get_forward_context"],
     "search.decoder": ["Decoder"],
     "errors": ["SpeechError"],
-    "evaluation.run": ["evaluate"],
+    "evaluation.evaluate": ["evaluate"],
     "exporting.run": ["export"],
     "recognizer": ["Recognizer"],
     "heads.head": ["Head", "register_head"],
@@ -44,13 +44,13 @@ _EXPORTS = {
     "model.differentiable": ["load_model"],
     "model.factory": ["get_networks"],
     "networks.cbhg": ["CBHGNet"],
-    "networks.constructor": ["NetConstructor", "model_constructor"],
+    "networks.registry": ["NetConstructor", "model_constructor"],
     "networks.mgru": ["MinimalGRUNet"],
     "text.inventory": ["Inventory"],
-    "training.adaptation.run": ["adapt"],
+    "training.adaptation.adapt": ["adapt"],
     "training.callbacks.base": ["Callback", "ProxyCallback", "register_callback"],
     "training.callbacks.triggers": ["EnableCallbackIf", "PeriodicCallback", "PeriodicTrigger"],
-    "training.run": ["train"],
+    "training.train": ["train"],
     "training.step": ["TIMITTrainer", "get_trainer"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)

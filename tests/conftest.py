@@ -19,10 +19,10 @@ from hypothesis import settings
 
 from speech import Recognizer
 from speech.cli import main
-from speech.corpora.corpus import read_corpus
-from speech.corpora.formats.timit_tree import find_tree
-from speech.corpora.settings import SyntheticSettings
-from speech.corpora.synthetic.layout import generate_corpus
+from speech.data.corpora.corpus import read_corpus
+from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.settings import SyntheticSettings
+from speech.data.corpora.synthetic.layout import generate_corpus
 from speech.text.timit import timit_inventory
 
 TIMIT = timit_inventory()
@@ -218,3 +218,27 @@ def sample_dev(real_data):
 @pytest.fixture(scope="session")
 def english2():
     return Recognizer.load("english2", "cpu")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program).new_context()
+
+
+@pytest.fixture
+def page(browser):
+    """A window of 1280 by 720, in which a script's error or a use of the network is a fault."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on(
+        "request",
+        lambda r: r.url.endswith("page.html") or r.url.startswith("data:") or faults.append(r.url),
+    )
+    yield page
+    page.close()
+    assert not faults

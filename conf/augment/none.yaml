@@ -1,2 +1,2 @@
-# Every augmentation is off by default. speech/batching/settings.py lists them.
+# Every augmentation is off by default. speech/data/settings.py lists them.
 {}

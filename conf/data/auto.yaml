@@ -1,3 +1,3 @@
 # data.root, else $TIMIT_ROOT, else a corpus under data/, else generated speech.
-# speech/corpora/settings.py has the other settings.
+# speech/data/corpora/settings.py has the other settings.
 source: auto

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.hardware.compiled import compiled
+from speech.jit import compiled
 
 OFFSET_SAMPLES = 1600  # Their mean is taken out first, or the start would be a step.
 RESPONSE_SAMPLES = 3200  # The filter is recursive, but its response has died away by then.

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.highpass import high_pass
-from speech.hardware.compiled import compiled
+from speech.jit import compiled
 
 EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
 _CUTOFF_HZ, _NOTHING_DBFS = 80.0, -180.0

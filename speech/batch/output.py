@@ -12,8 +12,8 @@ from speech.audio.reading import AUDIO_SUFFIXES
 from speech.batch.planning import Job
 from speech.batch.summary import SummaryRow, summary_row
 from speech.batch.tasks import MAX_PAGE_SECONDS, FileResult
-from speech.corpora.formats.timit_tree import corpus_around
-from speech.corpora.sources import refuse_writing_into
+from speech.data.corpora.formats.timit_tree import corpus_around
+from speech.data.corpora.sources import refuse_writing_into
 from speech.errors import SpeechError, require
 from speech.files import is_file, remove_partial_files, short_digest, write_json, write_text
 from speech.inference.results import Alignment

@@ -13,7 +13,7 @@ from typing import Any
 
 from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
 from speech.batch.utterances import is_kaldi, kaldi_utterances
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.utterance import Utterance
 from speech.errors import SpeechError
 from speech.files import is_folder, walk
 from speech.inference.writers.lines import ctm_name

@@ -10,7 +10,7 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.batch.planning import Job
 from speech.batch.utterances import align_each, on_their_channels, textgrid_utterances
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.utterance import Utterance
 from speech.errors import AlignmentError, AudioError, SpeechError, explain_os_error, is_full_disk
 from speech.files import write_text
 from speech.inference.acoustic_model import AcousticModel

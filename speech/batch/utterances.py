@@ -11,12 +11,12 @@ import numpy as np
 
 from speech.audio.reading import AudioFile
 from speech.audio.recording import TWO_TALKERS, Recording
-from speech.corpora.file_index import FileIndex
-from speech.corpora.formats.folder import textgrid_parts
-from speech.corpora.formats.kaldi import read_kaldi
-from speech.corpora.reading import Reading
-from speech.corpora.settings import DataSettings
-from speech.corpora.utterance import Utterance, evenly_chosen
+from speech.data.corpora.file_index import FileIndex
+from speech.data.corpora.formats.folder import textgrid_parts
+from speech.data.corpora.formats.kaldi import read_kaldi
+from speech.data.corpora.reading import Reading
+from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.utterance import Utterance, evenly_chosen
 from speech.errors import AlignmentError, AudioError, CorpusError
 from speech.files import is_folder
 from speech.inference.results import (

@@ -9,7 +9,7 @@ from speech.audio import LOOKAHEAD, SAMPLE_RATE
 from speech.cli.process import sparing_the_collector, start_numba_without_blas
 from speech.files import user_path
 from speech.inference.writers import FORMATS
-from speech.records.provenance import versions
+from speech.provenance import versions
 
 
 def run_tool(arguments: Sequence[str], own_process: bool) -> int:

@@ -22,12 +22,12 @@ from omegaconf import DictConfig
 
 from speech.cli.failures import forget_failures, note_failure, raise_failures
 from speech.cli.printing import evaluate_and_print, train_and_print
+from speech.cluster import launched_rank
 from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, plain, prepare
 from speech.config.loading import asks_to_resume, load_config, typed_config
 from speech.config.overrides import key_of
 from speech.errors import SpeechError, require, respelling
 from speech.files import fresh_folder, user_path
-from speech.hardware.cluster import launched_rank
 from speech.logs import console_log
 from speech.training.settings import SPELLINGS
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from speech.cli.process import reusing_freed_memory, sharing_the_cores
+from speech.cluster import launched_rank
 from speech.config.overrides import command_line
 from speech.errors import Interrupted
-from speech.hardware.cluster import launched_rank
 from speech.model.run_folder import RunFolder
 from speech.training.settings import TrainConfig
 
@@ -19,7 +19,7 @@ def train_and_print(
 ) -> float:
     """Returns the best dev PER, which Hydra's sweepers minimise."""
     from speech.evaluation.results import headline
-    from speech.training.run import train
+    from speech.training.train import train
 
     try:
         with reusing_freed_memory(), sharing_the_cores():
@@ -41,7 +41,7 @@ def train_and_print(
 
 def evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
     from speech.cli.sweep_scoring import evaluate_sweep, holds_several_runs
-    from speech.evaluation.run import evaluate
+    from speech.evaluation.evaluate import evaluate
 
     with sharing_the_cores():
         if holds_several_runs(settings["checkpoint"]):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from speech.hardware.threads import Worker, openmp_parallel
+from speech.jit import Worker, openmp_parallel
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _LOOK_EVERY, _TRIM_EVERY = 0.2, 30.0  # seconds

@@ -8,13 +8,13 @@ from speech.cli.failures import forget_failures, note_failure, raise_failures
 from speech.cli.report import name_left_out, print_tables
 from speech.config.overrides import command_line, nearby
 from speech.errors import CheckpointError, SpeechError, require, respelling
+from speech.evaluation.evaluate import evaluate
 from speech.evaluation.results import headline
-from speech.evaluation.run import evaluate
 from speech.evaluation.settings import EvaluateConfig
 from speech.files import user_path
 from speech.model.checkpoint import find_checkpoint
 from speech.model.run_folder import find_runs, has_finished
-from speech.records.plain import from_plain, spellings_of
+from speech.plain_data import from_plain, spellings_of
 
 logger = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from argparse import Namespace
 import speech
 from speech.cli.process import sharing_the_cores
 from speech.cli.tables import text_table
-from speech.corpora.corpus import read_corpus
-from speech.corpora.settings import DataSettings
-from speech.corpora.sources import locate_corpus
+from speech.data.corpora.corpus import read_corpus
+from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.sources import locate_corpus
 from speech.errors import CorpusError, listing
 from speech.evaluation.boundaries import TOLERANCES_MS, compare_boundaries
 

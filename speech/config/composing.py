@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from speech.config.overrides import key_of, quote_paths
 from speech.errors import ConfigError, suggest
 from speech.evaluation.settings import EvaluateConfig
-from speech.records.plain import flatten
+from speech.plain_data import flatten
 from speech.training.settings import TrainConfig
 
 _PACKAGE = Path(__file__).parent.parent

@@ -7,7 +7,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from speech.config.overrides import key_of
 from speech.model.checkpoint import load_checkpoint
-from speech.records.plain import flatten
+from speech.plain_data import flatten
 
 _CHOICE_KEYS = {"model": "name", "features": "kind", "loss": "kind"}
 

@@ -11,7 +11,7 @@ from speech.config.composing import compose, explaining_hydra, own_config_dir, p
 from speech.config.overrides import key_of
 from speech.errors import require, respelling
 from speech.files import user_path
-from speech.records.plain import from_plain
+from speech.plain_data import from_plain
 from speech.training.settings import SPELLINGS, TrainConfig
 
 # Settings that these built-in choices would ignore.

@@ -15,7 +15,7 @@ from speech.files import read_text, user_path
 from speech.model.checkpoint import load_resumable
 from speech.model.migrations import migrate_config
 from speech.model.run_folder import RunFolder
-from speech.records.plain import flatten, from_plain
+from speech.plain_data import flatten, from_plain
 from speech.training.resuming import refuse_changes
 from speech.training.settings import FREE_ON_RESUMING, TrainConfig
 from speech.training.trusted_plugins import were_named

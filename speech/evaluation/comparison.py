@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from speech.batching.settings import AugmentSettings
-from speech.corpora.settings import DataSettings
+from speech.data.corpora.settings import DataSettings
+from speech.data.settings import AugmentSettings
 from speech.errors import SpeechError
 from speech.evaluation.results import coverage
 from speech.evaluation.scoring import interval, resampled_rates
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, as_listed
 from speech.files import read_text
 from speech.model.run_folder import RunFolder, find_runs, has_finished
-from speech.records.plain import flatten
+from speech.plain_data import flatten
 
 Results = dict[str, Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from speech.batching.cache import FeatureCache
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.utterance import Utterance
+from speech.data.feature_cache import FeatureCache
+from speech.data.targets import make_targets
 from speech.errors import CheckpointError
 from speech.evaluation.scoring import Score, Scoring
-from speech.heads.targets import Targets
 from speech.model.model import Model
 from speech.search.decoder import Decoder
 from speech.search.forced import refine_starts
@@ -90,7 +90,7 @@ class Evaluator:
         self, model: Model, utterance: Utterance, log_probs: np.ndarray, boundaries: bool
     ) -> ScoredUtterance:
         head, frames = model.head, len(log_probs)
-        targets, centres = Targets.of(utterance, model.inventory), model.grid.centres(frames)
+        targets, centres = make_targets(utterance, model.inventory), model.grid.centres(frames)
         posteriors, ranks, misses = head.posteriors(log_probs), np.zeros(0), np.zeros(0)
         timed = utterance.times is not None and self.scoring.same_labels
         has_loss = timed or (self.scoring.same_labels and not head.uses_times)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from speech import provenance
 from speech.audio import SAMPLE_RATE
-from speech.corpora.corpus import Corpus
+from speech.data.corpora.corpus import Corpus
 from speech.errors import suggest
 from speech.evaluation.evaluator import ScoredUtterance
 from speech.evaluation.scoring import Scoring, interval, resampled_rates, trn_line
 from speech.files import write_text
 from speech.model.model import Model
-from speech.records import provenance
 
 BOUNDARY_TOLERANCES_MS = (10, 20, 50)
 ERROR_KINDS = ("substitutions", "deletions", "insertions")

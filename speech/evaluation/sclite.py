@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from speech.hardware.compiled import compiled
+from speech.jit import compiled
 
 _SUBSTITUTION, _INSERTION, _DELETION, _OPTIONAL_DELETION = 4, 3, 3, 2
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import kaldialign
 import numpy as np
 
-from speech.corpora.corpus import Corpus
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.corpus import Corpus
+from speech.data.corpora.utterance import Utterance
 from speech.evaluation import sclite
 from speech.evaluation.settings import Protocol
 from speech.text.arpabet import unstressed

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from speech.corpora.settings import DataSettings
+from speech.data.corpora.settings import DataSettings
 from speech.errors import require, require_positive
 
 Protocol = Literal["kaldi", "merged_silence", "optional_silence", "no_silence", "dictionary"]

@@ -8,9 +8,9 @@ import onnx
 from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response
 from speech.audio.levels import EVENT_SAMPLES
 from speech.exporting.graph import Value
+from speech.features.cmvn import Statistics
 from speech.features.extractor import SPEECH_RANGE_DB
 from speech.features.filterbank import Filterbank, dct
-from speech.features.standardise import Statistics
 
 _BLOCK = 32  # samples
 _BLOCKS = RESPONSE_SAMPLES // _BLOCK

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from speech.errors import CheckpointError, import_extra
 from speech.exporting.features import stacked
 from speech.exporting.graph import OPSET, Value
-from speech.networks.calling import stride_of
 from speech.networks.cbhg import CBHGNet
 from speech.networks.convolutions import Projection
 from speech.networks.frontend import ConvFrontEnd
 from speech.networks.grouping import NEIGHBOURS
+from speech.networks.interface import stride_of
+from speech.networks.kernels.tape import LAYER_NORM_EPSILON
 from speech.networks.mgru import MinimalGRULayer, MinimalGRUNet
-from speech.networks.recurrence.tape import LAYER_NORM_EPSILON
 
 
 def network_outputs(frames: Value, network: nn.Module, input_dim: int) -> Value:

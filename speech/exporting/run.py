@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from speech.audio import SAMPLE_RATE
-from speech.corpora.formats.timit_tree import corpus_around
-from speech.corpora.sources import refuse_writing_into
+from speech.data.corpora.formats.timit_tree import corpus_around
+from speech.data.corpora.sources import refuse_writing_into
 from speech.errors import CheckpointError, explaining_os_errors, import_extra, require
 from speech.features.filterbank import Filterbank
 from speech.files import atomic_path, user_path
-from speech.hardware.seeding import own_random_states
 from speech.inference.onnx_model import LOG_PROBS, decoding_metadata, import_runtime
 from speech.model.checkpoint import find_checkpoint
 from speech.model.model import Model
-from speech.records.plugins import import_plugins
+from speech.plugins import import_plugins
+from speech.seeding import own_random_states
 from speech.text.inventory import Symbols
 
 TOLERANCE = 1e-3

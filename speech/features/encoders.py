@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from speech.errors import ConfigError, require
-from speech.records.hub import fetch, quiet_transformers
+from speech.huggingface import fetch, quiet_transformers
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
 _USED_PARTS = ("feature_extractor.", "feature_projection.", "encoder.")

@@ -82,3 +82,14 @@ def speech_level(power: Tensor, hop: int) -> tuple[Tensor, Tensor]:
     level = decibels @ (decibels * (math.log(10) / 20)).softmax(0)
     near = ((decibels - level + SPEECH_RANGE_DB) / 6 + 0.5).clamp(0, 1)
     return 10 ** (level / 10), near / near.sum()
+
+
+def stacked_count(frames: int, stack: int) -> int:
+    return -(-frames // stack)
+
+
+def stack_frames(frames: np.ndarray, stack: int) -> np.ndarray:
+    """Join every `stack` frames into one. The last frame is repeated to fill the last group."""
+    if missing := -len(frames) % stack:
+        frames = np.concatenate([frames, frames[-1:].repeat(missing, axis=0)])
+    return frames.reshape(len(frames) // stack, -1)

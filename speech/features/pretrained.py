@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import FrameGrid
+from speech.devices import full_float32
 from speech.errors import CheckpointError, require
 from speech.features.encoders import blank_encoder, fingerprint, load_encoder, normalises_its_input
 from speech.features.extractor import Extractor, speech_level
 from speech.features.settings import FeatureSettings
-from speech.hardware.precision import full_float32
 
 
 class _Pretrained(Extractor):

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from speech.devices import full_float32, send
 from speech.errors import require, require_fraction
-from speech.hardware.devices import send
-from speech.hardware.precision import full_float32
 from speech.heads.attention_search import AttentionBeam, AttentionGreedy
 from speech.heads.head import Feed, register_head
 from speech.heads.hybrid import HybridHead

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from speech.hardware.compiled import compiled
+from speech.jit import compiled
 from speech.search.decoder import Decoder
 
 _PRUNE = 10.0  # A prefix this far under the best is dropped.

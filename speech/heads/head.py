@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from speech.audio import FrameGrid
 from speech.errors import ConfigError, UnknownNameError
 from speech.heads.targets import Targets
-from speech.records.plugins import check_options
+from speech.plugins import check_options
 from speech.search.counts import PhoneCounts
 from speech.search.decoder import Decoder
 from speech.search.greedy import GreedyDecoder

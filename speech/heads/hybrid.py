@@ -10,10 +10,10 @@ from torch import Tensor
 
 from speech.context import get_forward_context
 from speech.errors import require, require_positive
-from speech.hardware.compiled import compiled
 from speech.heads.ctc import CTCHead
 from speech.heads.head import Feed, Head
 from speech.heads.targets import Targets
+from speech.jit import compiled
 from speech.text.inventory import Inventory
 
 

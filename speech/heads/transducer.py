@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from speech.devices import send
 from speech.errors import require
-from speech.hardware.compiled import compiled
-from speech.hardware.devices import send
 from speech.heads.head import Feed, register_head
 from speech.heads.hybrid import HybridHead
 from speech.heads.transducer_search import TransducerBeam, TransducerGreedy
+from speech.jit import compiled
 from speech.text.inventory import Inventory
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from speech.audio import FrameGrid
 from speech.files import user_path
-from speech.records.plugins import import_plugins
+from speech.plugins import import_plugins
 from speech.search.decoder import Decoder
 from speech.search.scores import PhoneScores
 from speech.text.inventory import Inventory
@@ -54,7 +54,7 @@ class ModelSource:
             from speech.inference.onnx_model import OnnxModel
 
             return OnnxModel(user_path(self.path), self.device)
-        from speech.hardware.devices import choose_device
+        from speech.devices import choose_device
         from speech.model.model import Model
 
         import_plugins(self.plugins)

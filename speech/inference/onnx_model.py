@@ -12,7 +12,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.errors import CheckpointError, explain_os_error, import_extra, require
 from speech.inference.acoustic_model import AcousticModel
-from speech.records.plain import from_plain
+from speech.plain_data import from_plain
 from speech.search.beam import BeamDecoder
 from speech.search.decoder import Decoder
 from speech.search.greedy import GreedyCTCDecoder, GreedyDecoder

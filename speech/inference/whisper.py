@@ -8,7 +8,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.errors import ConfigError, require
-from speech.records.hub import fetch, quiet_transformers
+from speech.huggingface import fetch, quiet_transformers
 from speech.text.asides import model_labelled
 
 _PURPOSE = "`words_from`"

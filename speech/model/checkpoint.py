@@ -18,7 +18,7 @@ from speech.files import atomic_path, user_path
 from speech.model.migrations import FORMAT_VERSION, migrate
 from speech.model.ready import ready_model
 from speech.model.run_folder import RunFolder
-from speech.records.plain import copy_plain
+from speech.plain_data import copy_plain
 
 _WRAPPER_PREFIXES = re.compile(r"^(?:module\.|_orig_mod\.)+")
 _WEIGHT_KEYS = ("net", "model_state_dict", "state_dict")

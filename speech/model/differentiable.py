@@ -12,11 +12,11 @@ from torch.nn.utils.rnn import pad_sequence
 from speech.audio import SAMPLE_RATE
 from speech.errors import CheckpointError, require
 from speech.features.build import build_extractor
-from speech.features.standardise import stacked_count
-from speech.hardware.seeding import own_random_states
+from speech.features.extractor import stacked_count
 from speech.model.model import Model
-from speech.networks.calling import run_network
-from speech.records.plugins import import_plugins
+from speech.networks.interface import run_network
+from speech.plugins import import_plugins
+from speech.seeding import own_random_states
 from speech.text.inventory import Symbols
 
 

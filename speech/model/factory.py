@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import nn
 
+from speech.devices import choose_device
 from speech.errors import CheckpointError
-from speech.hardware.devices import choose_device
 from speech.model.checkpoint import load_checkpoint, load_weights
 from speech.networks import NetConstructor
-from speech.networks.constructor import find_factory
 from speech.networks.data_parallel import DataParallel
+from speech.networks.registry import find_factory
 
 
 def get_networks(

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from speech.devices import send
 from speech.features.extractor import Extractor
 from speech.features.pretrained import EncoderConvolutions
 from speech.features.settings import FinetuneSettings
-from speech.hardware.devices import send
-from speech.networks.calling import stride_of
+from speech.networks.interface import stride_of
 
 
 class FineTuned(nn.Module):

@@ -12,19 +12,19 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from speech.audio import FrameGrid
+from speech.devices import full_float32
 from speech.errors import CheckpointError, ConfigError
 from speech.features.build import build_extractor
-from speech.features.extractor import Extractor
+from speech.features.cmvn import Statistics
+from speech.features.extractor import Extractor, stack_frames, stacked_count
 from speech.features.settings import FeatureSettings, FinetuneSettings
-from speech.features.standardise import Statistics, stack_frames, stacked_count
-from speech.hardware.precision import full_float32
 from speech.heads.head import Head, build_head
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
 from speech.model.factory import rebuild_network
 from speech.model.finetuning import FineTuned, top_of, with_encoder
 from speech.networks import NetConstructor
-from speech.networks.calling import run_network, stride_of
-from speech.records.plain import from_plain
+from speech.networks.interface import run_network, stride_of
+from speech.plain_data import from_plain
 from speech.search.decoder import Decoder
 from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory

@@ -7,14 +7,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from speech.errors import require, require_at_most, require_fraction, require_positive
-from speech.networks.calling import MAX_LAYERS, require_buildable
-from speech.networks.constructor import register_class
 from speech.networks.convolutions import ConvBank, Projection, max_with_next
 from speech.networks.dropout import Dropout
 from speech.networks.frontend import ConvFrontEnd, guess_bins
+from speech.networks.interface import MAX_LAYERS, require_buildable
+from speech.networks.kernels import Cell, recur
 from speech.networks.packing import Packing
 from speech.networks.products import Linear, linear
-from speech.networks.recurrence import Cell, recur
+from speech.networks.registry import register_class
 
 
 class Highway(nn.Module):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.errors import require
-from speech.networks.calling import require_buildable
+from speech.networks.interface import require_buildable
 from speech.networks.packing import FrameNorm, Packing, scatter_rows
 
 

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.errors import require, require_at_most, require_fraction, require_positive
-from speech.networks.calling import MAX_LAYERS, require_buildable
-from speech.networks.constructor import register_class
 from speech.networks.dropout import Dropout
 from speech.networks.frontend import ConvFrontEnd, guess_bins
 from speech.networks.grouping import Ungrouping, in_groups
+from speech.networks.interface import MAX_LAYERS, require_buildable
+from speech.networks.kernels import BackendName, Cell, recur
 from speech.networks.packing import FrameNorm, Packing
 from speech.networks.products import Linear
-from speech.networks.recurrence import BackendName, Cell, recur
+from speech.networks.registry import register_class
 
 Activation = Literal["relu", "tanh"]
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from speech.devices import send
 from speech.errors import require
-from speech.hardware.devices import send
 
 
 class Packing:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from speech.errors import require
-from speech.records.plain import from_plain
+from speech.plain_data import from_plain
 from speech.search.counts import PhoneCounts
 from speech.search.forced import force_align, in_a_row
 from speech.search.scores import PhoneScores

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from speech.errors import AlignmentError
-from speech.hardware.compiled import compiled
+from speech.jit import compiled
 
 START = -1
 NO_SOUND = -1  # The phone of a unit that takes no time.

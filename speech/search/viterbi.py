@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from speech.hardware.compiled import compiled
+from speech.jit import compiled
 from speech.search.decoder import Decoder
 from speech.search.forced import chain
 

@@ -8,28 +8,28 @@ from typing import Any
 import numpy as np
 import torch
 
+from speech import provenance
 from speech.audio.levels import is_wideband
-from speech.batching.batches import Batches
-from speech.batching.cache import FeatureCache
-from speech.batching.examples import TrainingSet
-from speech.batching.labelling import LabelTargets
-from speech.corpora.corpus import Corpus
-from speech.corpora.utterance import evenly_chosen
+from speech.data.batches import Batches
+from speech.data.corpora.corpus import Corpus
+from speech.data.corpora.utterance import evenly_chosen
+from speech.data.dataset import TrainingSet
+from speech.data.feature_cache import FeatureCache
+from speech.data.targets import LabelTargets
 from speech.errors import CorpusError, require
 from speech.evaluation.evaluator import Evaluator, ScoredUtterance
 from speech.evaluation.results import summarise
 from speech.evaluation.scoring import Scoring
 from speech.features.build import build_extractor
+from speech.features.cmvn import Statistics
 from speech.features.settings import FeatureSettings
-from speech.features.standardise import Statistics
-from speech.hardware.seeding import reseed
 from speech.heads.head import Head
 from speech.model.checkpoint import load_weights
 from speech.model.finetuning import with_encoder
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
-from speech.networks.calling import stride_of
-from speech.records import provenance
+from speech.networks.interface import stride_of
+from speech.seeding import reseed
 from speech.text.inventory import Inventory
 from speech.text.timit import timit_inventory
 from speech.training.callbacks.averaging import WeightAveraging
@@ -41,9 +41,9 @@ from speech.training.callbacks.progress import EpochLog, ProgressBar
 from speech.training.callbacks.saving import BestCheckpoint, LastCheckpoint, StopOnSignal
 from speech.training.callbacks.triggers import PeriodicTrigger
 from speech.training.distributed import Group
-from speech.training.flat_start.aligner import AlignedTargets
 from speech.training.flat_start.realigning import Realigning
-from speech.training.inheriting import ancestors_of, carry_over
+from speech.training.flat_start.targets import AlignedTargets
+from speech.training.init_from import ancestors_of, carry_over
 from speech.training.parts import new_head, new_network
 from speech.training.settings import LOSS_DEFAULTS, LoopSettings, TrainConfig
 from speech.training.step import get_trainer

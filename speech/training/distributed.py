@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from speech.hardware.cluster import launched_size
-from speech.hardware.devices import is_card
+from speech.cluster import launched_size
+from speech.devices import is_card
 
 T = TypeVar("T")
 

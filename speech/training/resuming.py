@@ -5,7 +5,7 @@ from typing import Any
 from speech.errors import require
 from speech.evaluation.settings import as_listed
 from speech.model.run_folder import RunFolder, has_finished
-from speech.records.plain import flatten
+from speech.plain_data import flatten
 from speech.training.callbacks.evaluation import EarlyStopping
 from speech.training.settings import FREE_ON_RESUMING, TrainConfig, TrainerSettings
 from speech.training.trainer import Trainer

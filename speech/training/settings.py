@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from speech.batching.settings import AugmentSettings
-from speech.corpora.settings import DataSettings
+from speech.data.corpora.settings import DataSettings
+from speech.data.settings import AugmentSettings
 from speech.errors import (
     require,
     require_at_most,
@@ -14,7 +14,7 @@ from speech.errors import (
 )
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, Protocol
 from speech.features.settings import FeatureSettings, FinetuneSettings
-from speech.records.plain import spellings_of
+from speech.plain_data import spellings_of
 from speech.search.settings import DecoderSettings
 
 # Every loss has these. A head is given those of the last three that it takes, and any others.

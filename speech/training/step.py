@@ -12,19 +12,18 @@ import torch
 from torch import Tensor, nn, optim
 from torch.nn.parallel import DistributedDataParallel
 
-from speech.batching.feeds import LoaderBatches, at_output_rate, split_feed, to_device
 from speech.context import ForwardContext
+from speech.data.micro_batches import LoaderBatches, at_output_rate, split_feed, to_device
+from speech.devices import AUTOCAST, fastest_precision, full_float32, is_card, resumed_precision
 from speech.errors import ConfigError, TrainingError, require
-from speech.hardware.devices import is_card
-from speech.hardware.precision import AUTOCAST, fastest_precision, full_float32, resumed_precision
-from speech.hardware.seeding import deterministic_algorithms, reseed
 from speech.heads.head import Feed, Head
 from speech.model.finetuning import FineTuned, top_of
-from speech.networks.calling import run_network, stride_of
-from speech.networks.constructor import find_factory
 from speech.networks.data_parallel import DataParallel
-from speech.networks.recurrence.backends import race_results
-from speech.records.plain import from_plain
+from speech.networks.interface import run_network, stride_of
+from speech.networks.kernels.backends import race_results
+from speech.networks.registry import find_factory
+from speech.plain_data import from_plain
+from speech.seeding import deterministic_algorithms, reseed
 from speech.training.callbacks.base import Callback
 from speech.training.distributed import Group
 from speech.training.optimizer import build_optimizer, learning_rate

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import matplotlib
 
-from speech.batching.cache import FeatureCache
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.utterance import Utterance
+from speech.data.feature_cache import FeatureCache
 from speech.evaluation.evaluator import ScoredUtterance
 from speech.evaluation.report import figures
 from speech.evaluation.report.timeline import timeline
 from speech.evaluation.scoring import GAP
-from speech.files import write_text
+from speech.files import render_page, write_text
 from speech.model.model import Model
-from speech.pages import render_page
-from speech.records.plain import flatten
+from speech.plain_data import flatten
 
 _DIALECTS = {
     "dr1": "New England", "dr2": "Northern", "dr3": "North Midland", "dr4": "South Midland",

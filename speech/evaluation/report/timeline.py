@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.batching.cache import FeatureCache
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.utterance import Utterance
+from speech.data.feature_cache import FeatureCache
 from speech.evaluation.report import figures
 from speech.model.model import Model
 

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from speech.corpora.settings import DataSettings
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.model.ready import FOLDER
 
@@ -14,7 +13,7 @@ def publish(run: str | Path, target: Path) -> None:
     checkpoint.pop("resume", None)
     record = checkpoint["run"]
     record["corpus"]["root"] = "data/mini-librispeech"
-    record["config"]["data"] |= {"root": None, "cache_dir": DataSettings.cache_dir}
+    record["config"]["data"] |= {"root": None, "cache_dir": "data/cache"}
     for name, other in record["config"]["data"].get("others", {}).items():
         other["root"] = f"data/{name}"
     augment = record["config"]["augment"]

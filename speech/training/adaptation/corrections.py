@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.corpora.checking import checked
-from speech.corpora.file_index import FileIndex
-from speech.corpora.formats.folder import read_folder
-from speech.corpora.reading import Reading
-from speech.corpora.settings import DataSettings
-from speech.corpora.utterance import Utterance
+from speech.data.corpora.checking import checked
+from speech.data.corpora.file_index import FileIndex
+from speech.data.corpora.formats.folder import read_folder
+from speech.data.corpora.reading import Reading
+from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.evaluation.boundaries import label_files, name_in, timed_tiers
 from speech.model.model import Model

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from speech.corpora.utterance import Utterance, evenly_chosen
+from speech.data.corpora.utterance import Utterance, evenly_chosen
 from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, ScoredUtterance
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable
 
-from speech.batching.cache import FeatureCache
-from speech.corpora.corpus import Corpus
+from speech.data.corpora.corpus import Corpus
+from speech.data.feature_cache import FeatureCache
 from speech.errors import TrainingError
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import headline, summarise

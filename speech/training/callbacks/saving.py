@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from speech.cluster import warning_signal
 from speech.files import write_json
-from speech.hardware.cluster import warning_signal
 from speech.model.checkpoint import save_checkpoint
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.evaluation import DevEvaluation, OnDevScore

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from speech.batching.cache import FeatureCache
+from speech.data.feature_cache import FeatureCache
 from speech.heads.targets import Targets
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
-from speech.training.flat_start.aligner import AlignedTargets
-from speech.training.flat_start.mixtures import Mixtures
+from speech.training.flat_start.gmm import Mixtures
+from speech.training.flat_start.targets import AlignedTargets
 
 logger = logging.getLogger(__name__)
 

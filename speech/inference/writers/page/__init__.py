@@ -13,8 +13,8 @@ from PIL import Image
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
+from speech.files import render_page
 from speech.inference.results import Alignment, Assessment, Doubt
-from speech.pages import render_page
 
 _HOP, _WINDOW, _FFT_SIZE = 40, 96, 256  # A broad band, which shows formants and bursts.
 _TILE = 10 * SAMPLE_RATE  # Browsers limit an image's width.

@@ -1,1 +1,0 @@
-"""Devices, their threads and random states, compiled loops, and the cluster's signals."""

@@ -1,1 +1,0 @@
-"""What configs and checkpoints record: checked plain data, plugin files and versions."""

@@ -18,7 +18,7 @@ from benchmarks.timing import print_table
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.utterance import Utterance
 from speech.inference.results import Alignment, Segment, Word
 
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--speakers", type=int, nargs="+", default=[3, 10])
     options = parser.parse_args()
-    corpus = read_corpus(find_tree(options.root))
+    corpus = read_corpus(find_timit_tree(options.root))
     speakers, scored = (
         sorted({u.speaker for u in corpus.split("train")}),
         corpus.split(options.split),

@@ -19,7 +19,7 @@ from benchmarks.word_edges import edge_errors, spoken_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.results import Word
@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
     options = parser.parse_args()
-    corpus = read_corpus(find_tree(options.root))
+    corpus = read_corpus(find_timit_tree(options.root))
     systems: list[Ours | PocketSphinx] = [Ours(options.checkpoint)]
     systems += [PocketSphinx()] if find_spec("pocketsphinx") else []
     print(f"{corpus.kind} corpus, {options.split} split\n")

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.timing import print_table
 from speech import Recognizer
-from speech.data.corpora.corpus import Place, read_corpus
+from speech.data.corpora.corpus import CorpusFolder, read_corpus
 from speech.data.corpora.formats.speechocean import ScoredWord, read_scores
 from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
@@ -48,7 +48,7 @@ def read_split(
             " ".join(map(key, scored[utterance.id])),
             [[own / 2 for own in word.scores] for word in scored[utterance.id]],
         )
-        for utterance in read_corpus(Place("speechocean", root.resolve())).split(split)
+        for utterance in read_corpus(CorpusFolder("speechocean", root.resolve())).split(split)
     ]
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "experts.dict")

@@ -12,7 +12,7 @@ from benchmarks.timing import peak_memory, print_table
 from speech import Recognizer
 from speech.audio import LOOKAHEAD, SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.results import Segment
@@ -51,7 +51,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     recognizer = Recognizer.load(options.checkpoint, "cpu")
-    utterances = read_corpus(find_tree(options.root)).split(options.split)
+    utterances = read_corpus(find_timit_tree(options.root)).split(options.split)
     sounds = [utterance.read() for utterance in utterances]
     whole = [recognizer.transcribe(samples, SAMPLE_RATE) for samples in sounds]
     rows = [["Whole files", "", f"{error_rate(utterances, whole):.1f}"]]

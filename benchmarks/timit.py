@@ -11,9 +11,9 @@ from pathlib import Path
 
 import speech
 from speech.cli.tables import markdown_table
-from speech.data.corpora.formats.timit_tree import find_tree
-from speech.data.corpora.splits import corpus_kind
-from speech.files import user_path, write_text
+from speech.data.corpora.formats.timit_tree import find_timit_tree
+from speech.data.corpora.splits import identify_corpus
+from speech.files import expand_path, write_text
 from speech.model.run_folder import RunFolder
 
 PROTOCOLS = ("kaldi", "merged_silence", "optional_silence")
@@ -48,12 +48,12 @@ def _scores(recipe: str, folder: Path, settings: list[str]) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=user_path)
+    parser.add_argument("root", type=expand_path)
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="for every recipe")
-    parser.add_argument("--out", type=user_path, default=Path("outputs/timit"))
+    parser.add_argument("--out", type=expand_path, default=Path("outputs/timit"))
     parser.add_argument("--only", nargs="+", choices=AIMS, default=list(AIMS))
     options = parser.parse_intermixed_args()
-    kind, failed = corpus_kind(find_tree(options.root)), False
+    kind, failed = identify_corpus(find_timit_tree(options.root)), False
     settings = [
         f"data.root={options.root}",
         *["data.source=auto"] * (kind != "timit"),

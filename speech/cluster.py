@@ -7,7 +7,7 @@ from pathlib import Path
 from speech.files import write_text
 
 
-def warning_signal() -> signal.Signals | None:
+def preemption_signal() -> signal.Signals | None:
     """The one that submitit sends before it stops a job. Windows has none."""
     return getattr(signal, "SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2"), None)
 
@@ -16,7 +16,7 @@ def _job_id() -> str | None:
     return os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID")
 
 
-def remember_job(record: Path) -> None:
+def record_job_id(record: Path) -> None:
     if job := _job_id():
         write_text(record, job)
 
@@ -27,15 +27,15 @@ def is_requeued(record: Path) -> bool:
     return restarted or (record.is_file() and record.read_text(encoding="utf-8") == _job_id())
 
 
-def pass_on_warning(number: int) -> None:
+def forward_preemption_signal(number: int) -> None:
     """Once the run is saved, let submitit's own handler put the job back in the queue."""
-    if number == warning_signal() and callable(signal.getsignal(number)):
+    if number == preemption_signal() and callable(signal.getsignal(number)):
         signal.raise_signal(number)
 
 
-def launched_size() -> int:
+def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
 
 
-def launched_rank() -> int:
-    return int(os.environ["RANK"]) if launched_size() > 1 else 0
+def process_rank() -> int:
+    return int(os.environ["RANK"]) if world_size() > 1 else 0

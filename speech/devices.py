@@ -11,14 +11,14 @@ import torch
 
 from speech.errors import ConfigError, SpeechError, require
 
-CARD_TYPE = "cuda"
+CUDA_DEVICE_TYPE = "cuda"
 
 logger = logging.getLogger(__name__)
 
 
-def is_card(device: torch.device) -> bool:
+def is_cuda(device: torch.device) -> bool:
     """The one test for CUDA, so that a rehearsal on another device can take all its branches."""
-    return device.type == CARD_TYPE
+    return device.type == CUDA_DEVICE_TYPE
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -59,21 +59,21 @@ def _unsupported(index: int) -> str | None:
     )
 
 
-def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def send_to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to the device without waiting for it, which CUDA can do only from pinned memory."""
-    if is_card(device) and tensor.is_cpu:
+    if is_cuda(device) and tensor.is_cpu:
         tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=True)
 
 
 def describe_device(device: torch.device) -> str:
-    if is_card(device):
+    if is_cuda(device):
         return f"{device} ({torch.cuda.get_device_name(device)})"
     return f"{device} ({torch.get_num_threads()} threads)"
 
 
 @contextmanager
-def explain_memory_errors(advice: str) -> Iterator[None]:
+def translate_memory_errors(advice: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -88,11 +88,11 @@ def explain_memory_errors(advice: str) -> Iterator[None]:
 
 _LOCK, _RESTORE = threading.Lock(), ExitStack()
 _users = 0
-AUTOCAST = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
+AUTOCAST_DTYPES = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 @contextmanager
-def full_float32() -> Iterator[None]:
+def disable_tf32() -> Iterator[None]:
     """The switches are the whole process's, so the last thread to leave puts them back."""
     global _users
     with _LOCK:
@@ -122,7 +122,7 @@ def has_bfloat16() -> bool:
 
 
 def fastest_precision(device: torch.device) -> str:
-    if is_card(device):
+    if is_cuda(device):
         return "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
     return "bfloat16" if device.type == "cpu" and has_bfloat16() else "float32"
 
@@ -130,7 +130,7 @@ def fastest_precision(device: torch.device) -> str:
 def resumed_precision(began_with: str | None, device: torch.device) -> str:
     """None is a run from before precisions were recorded, when a CPU always took float32."""
     if began_with is None:
-        return fastest_precision(device) if is_card(device) else "float32"
+        return fastest_precision(device) if is_cuda(device) else "float32"
     if device.type == "cpu" and began_with not in ("float32", fastest_precision(device)):
         logger.warning(
             "This run keeps the %s that it began with, which is slow on this processor. To "

@@ -82,7 +82,7 @@ def require_fraction(**values: float) -> None:
         require(0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}")
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest_name(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known names. A dotted name matches by its end too."""
     names = sorted(known)
     by_end = [full for full in names if full.endswith(f".{name.rpartition('.')[2]}")]
@@ -94,7 +94,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Known names include {', '.join(names[:12])}."
 
 
-def listing(names: Sequence[object], most: int = 10) -> str:
+def format_list(names: Sequence[object], most: int = 10) -> str:
     return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)
 
 
@@ -120,7 +120,7 @@ def respelling(spellings: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def explaining_os_errors(path: Path | None = None) -> Iterator[None]:
+def translate_os_errors(path: Path | None = None) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:  # The reader has left, which is no fault.

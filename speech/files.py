@@ -20,7 +20,7 @@ MAX_FILES = 1_000_000
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
-def user_path(path: str | os.PathLike[str]) -> Path:
+def expand_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. `Path.expanduser` would raise on a mistyped `~name`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
@@ -38,7 +38,7 @@ def short_digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
-def fresh_folder(parent: str) -> str:
+def timestamped_folder(parent: str) -> str:
     """A name by date and time. Its suffix keeps apart runs that start in the same second."""
     return f"{parent}/{time.strftime('%Y-%m-%d/%H-%M-%S')}-{uuid.uuid4().hex[:4]}"
 
@@ -60,7 +60,7 @@ def read_text(path: Path, max_bytes: int = 1 << 20) -> str:
     return text.replace("\ufeff", "").rstrip("\x1a\0")
 
 
-def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+def walk_folder(root: Path) -> Iterator[tuple[Path, list[str]]]:
     """Folders and their files, in order, without hidden files, macOS litter or caches."""
 
     def refuse(error: OSError) -> None:

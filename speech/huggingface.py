@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from speech.errors import import_extra
-from speech.files import user_path
+from speech.files import expand_path
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ def quiet_transformers(purpose: str) -> Iterator[Any]:
             log.enable_progress_bar()
 
 
-def fetch(kind: Any, name: str, **options: Any) -> Any:
+def load_pretrained(kind: Any, name: str, **options: Any) -> Any:
     """The network is used only for what is not here yet."""
-    folder, options = user_path(name), {**options, "trust_remote_code": False}
+    folder, options = expand_path(name), {**options, "trust_remote_code": False}
     try:
         source = str(folder) if folder.is_dir() else name
         return kind.from_pretrained(source, local_files_only=True, **options)

@@ -32,7 +32,7 @@ def compiled(vectorise: bool = False) -> Callable[[F], F]:
     return decorate
 
 
-Worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+OpenMPWorker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @functools.cache
@@ -42,12 +42,12 @@ def openmp_parallel() -> Any:
         getattr(ctypes.CDLL(None), "GOMP_parallel", None) if sys.platform == "linux" else None
     )
     if parallel is not None:
-        parallel.argtypes = [Worker, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+        parallel.argtypes = [OpenMPWorker, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
         parallel.restype = None
     return parallel
 
 
-def run_jobs(job: Callable[[int], None], count: int, threads: int) -> None:
+def run_in_parallel(job: Callable[[int], None], count: int, threads: int) -> None:
     """Run jobs that release the GIL side by side, on torch's own threads where that is possible."""
     waiting = iter(range(count))
     errors: list[BaseException] = []
@@ -62,7 +62,7 @@ def run_jobs(job: Callable[[int], None], count: int, threads: int) -> None:
     if threads == 1:
         work(None)
     elif (parallel := openmp_parallel()) is not None:
-        parallel(Worker(work), None, threads, 0)
+        parallel(OpenMPWorker(work), None, threads, 0)
     else:
         with ThreadPoolExecutor(threads) as pool:
             pool.map(work, range(threads))

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast, get_type_hints
 
-from speech.errors import ConfigError, suggest
+from speech.errors import ConfigError, suggest_name
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _WANTED = {
 }  # fmt: skip
 
 
-def from_plain(hint: type[T], value: Any, name: str = "") -> T:
+def from_plain_data(hint: type[T], value: Any, name: str = "") -> T:
     """`value` as the type `hint`. Unknown keys and wrong types are refused by dotted name."""
     from pydantic import ValidationError
 
@@ -45,7 +45,9 @@ def _adapter(hint: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else copy_plain(value, "A setting")
+    return (
+        os.fspath(value) if isinstance(value, os.PathLike) else copy_plain_data(value, "A setting")
+    )
 
 
 def _explain(error: Mapping[str, Any], hint: Any, name: str) -> str:
@@ -53,7 +55,7 @@ def _explain(error: Mapping[str, Any], hint: Any, name: str) -> str:
     if error["type"] == "value_error":  # A dataclass's own check, which names one of its fields.
         return f"{key}.{error['ctx']['error']}".lstrip(".")
     if error["type"] == "unexpected_keyword_argument":
-        return f"{key} is not a setting. {suggest(key, dotted_names(hint))}"
+        return f"{key} is not a setting. {suggest_name(key, dotted_names(hint))}"
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace("'", "").replace(" or ", ", ")
         return f"{key} must be one of {choices}, not {error['input']!r}"
@@ -75,7 +77,9 @@ def spellings_of(cls: type) -> dict[str, str]:
     return {name.rpartition(".")[2]: name for name in reversed(dotted_names(cls))}
 
 
-def copy_plain(value: Any, name: str, convert: Mapping[type, Callable[[Any], Any]] = {}) -> Any:
+def copy_plain_data(
+    value: Any, name: str, convert: Mapping[type, Callable[[Any], Any]] = {}
+) -> Any:
     """A deep copy that holds only what `torch.load(weights_only=True)` accepts.
 
     `convert` admits further types, each with the function that copies it.
@@ -87,11 +91,11 @@ def copy_plain(value: Any, name: str, convert: Mapping[type, Callable[[Any], Any
             return copy(value)
     if isinstance(value, Mapping):
         return {
-            copy_plain(key, name): copy_plain(item, f"{name}.{key}", convert)
+            copy_plain_data(key, name): copy_plain_data(item, f"{name}.{key}", convert)
             for key, item in value.items()
         }
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        items = [copy_plain(item, name, convert) for item in value]
+        items = [copy_plain_data(item, name, convert) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
     if getattr(value, "shape", None) == ():
         return value.item()
@@ -101,10 +105,10 @@ def copy_plain(value: Any, name: str, convert: Mapping[type, Callable[[Any], Any
     )
 
 
-def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
+def flatten_keys(values: Any, prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one mapping with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         nested = isinstance(value, Mapping) and value
-        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+        flat.update(flatten_keys(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
     return flat

@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from speech.errors import ConfigError, suggest
-from speech.files import user_path
-from speech.plain_data import from_plain
+from speech.errors import ConfigError, suggest_name
+from speech.files import expand_path
+from speech.plain_data import from_plain_data
 
 
 def import_plugins(files: Iterable[str | Path]) -> None:
     """Run each file once per process. Only the user names these, never a checkpoint."""
     for file in files:
-        path = user_path(file).resolve()
+        path = expand_path(file).resolve()
         name = f"speech_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
         if name in sys.modules:
             continue
@@ -44,9 +44,11 @@ def check_options(function: Callable[..., Any], options: Mapping[str, Any], owne
     for key, value in options.items():
         if key not in parameters:
             if not takes_any:
-                raise ConfigError(f"{key} is not an option of {owner}. {suggest(key, parameters)}")
+                raise ConfigError(
+                    f"{key} is not an option of {owner}. {suggest_name(key, parameters)}"
+                )
         elif parameters[key].kind not in variadic and _is_plain(hints.get(key)):
-            from_plain(hints[key], value, key)
+            from_plain_data(hints[key], value, key)
     for key, parameter in parameters.items():
         needed = parameter.default is parameter.empty and parameter.kind not in variadic
         if needed and key not in options:

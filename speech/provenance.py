@@ -12,7 +12,7 @@ _LIBRARIES = (_DISTRIBUTION, "torch", "numpy", "librosa", "soundfile", "kaldiali
 
 
 @functools.cache
-def versions() -> dict[str, str | None]:
+def library_versions() -> dict[str, str | None]:
     return {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}}
 
 
@@ -24,7 +24,7 @@ def _version(name: str) -> str | None:
 
 
 @functools.cache
-def commit() -> str | None:
+def git_commit() -> str | None:
     """This package's commit, with `-dirty` after edits. None when it was installed from a wheel."""
     project = Path(__file__).parents[1]
     try:

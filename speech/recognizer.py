@@ -10,7 +10,7 @@ from speech.batch.planning import recordings_in
 from speech.batch.run import Batch, Paths
 from speech.batch.tasks import Aligning, Assessing, Posteriorgrams, Task
 from speech.errors import require
-from speech.files import user_path
+from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.pronunciation.assessment import assess
@@ -55,7 +55,7 @@ class Recognizer:
     @staticmethod
     def recordings(folder: str | Path) -> list[Path]:
         """The audio files at any depth in a folder."""
-        return recordings_in(user_path(folder))
+        return recordings_in(expand_path(folder))
 
     def symbols(self, phones: int | str | None = None) -> list[str]:
         """The labels that a transcript can hold, which are also a posteriorgram's columns."""
@@ -65,7 +65,7 @@ class Recognizer:
         """A dictionary that is read once, to give to `align` many times."""
         if isinstance(dictionary, Lexicon):
             return dictionary
-        file = user_path(dictionary) if dictionary else None
+        file = expand_path(dictionary) if dictionary else None
         return Lexicon(file, uses_arpabet(self._model.inventory))
 
     def transcribe(

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from speech.devices import is_card
+from speech.devices import is_cuda
 
 
-def reseed(device: torch.device, seed: int, step: int = 0, rank: int = 0) -> None:
+def seed_everything(device: torch.device, seed: int, step: int = 0, rank: int = 0) -> None:
     """Seed torch, numpy and Python."""
     state = int(np.random.SeedSequence([seed, step, rank]).generate_state(1)[0])
     random.seed(state)
     np.random.seed(state)
     torch.default_generator.manual_seed(state)
-    if is_card(device):
+    if is_cuda(device):
         # Offset by device, or DataParallel's replicas would all draw the same dropout masks.
         torch.cuda.init()
         for index, generator in enumerate(torch.cuda.default_generators):
@@ -43,7 +43,7 @@ def deterministic_algorithms(enabled: bool) -> Iterator[None]:
 
 
 @contextmanager
-def own_random_states() -> Iterator[None]:
+def preserve_random_states() -> Iterator[None]:
     """Give the caller's generators back as they were."""
     states = random.getstate(), np.random.get_state()
     cards = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []

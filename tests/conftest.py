@@ -20,7 +20,7 @@ from hypothesis import settings
 from speech import Recognizer
 from speech.cli import main
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.settings import SyntheticSettings
 from speech.data.corpora.synthetic.layout import generate_corpus
 from speech.text.timit import timit_inventory
@@ -202,7 +202,7 @@ def recognizer(trained_run):
 @pytest.fixture(scope="session")
 def unheard(trained_run):
     """The test utterances of `trained_run`."""
-    return read_corpus(find_tree(trained_run.parent / "corpus")).split("test")
+    return read_corpus(find_timit_tree(trained_run.parent / "corpus")).split("test")
 
 
 @pytest.fixture(scope="session")
@@ -212,7 +212,7 @@ def english():
 
 @pytest.fixture(scope="session")
 def sample_dev(real_data):
-    return read_corpus(find_tree(real_data / "timit-sample")).split("dev")
+    return read_corpus(find_timit_tree(real_data / "timit-sample")).split("dev")
 
 
 @pytest.fixture(scope="session")

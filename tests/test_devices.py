@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from speech import SpeechError
-from speech.devices import choose_device, full_float32
+from speech.devices import choose_device, disable_tf32
 
 
 @pytest.mark.parametrize(
@@ -28,10 +28,10 @@ def cudnn_precisions():
 
 
 def test_cudnn_may_not_round_float32_while_a_model_runs(recognizer):
-    seen, model = [], recognizer._model.with_own_weights()
+    seen, model = [], recognizer._model.clone()
     model.network.register_forward_pre_hook(lambda *_: seen.append(cudnn_precisions()))
     model.log_probs([np.zeros((3, model.extractor.dim), np.float32)])
-    one, other = full_float32(), full_float32()  # Threads leave in any order.
+    one, other = disable_tf32(), disable_tf32()  # Threads leave in any order.
     one.__enter__()
     with other:
         one.__exit__(None, None, None)

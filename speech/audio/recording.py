@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from speech.audio.reading import AudioFile, check_rate, finite, holds_two_talkers, resample, to_mono
 from speech.errors import AudioError, require
-from speech.files import user_path
+from speech.files import expand_path
 
 Audio = os.PathLike[str] | BinaryIO | ArrayLike | tuple[Any, float]
 
@@ -35,7 +35,7 @@ class Recording:
         self.channel, self._channel = channel, None if channel is None else channel - 1
         self._source: AudioFile | np.ndarray
         if isinstance(source, str | os.PathLike):
-            path = user_path(source)
+            path = expand_path(source)
             require(
                 not path.is_dir(), f"{path}: a folder. Loop over Recognizer.recordings(folder)."
             )

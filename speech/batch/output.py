@@ -12,7 +12,7 @@ from speech.audio.reading import AUDIO_SUFFIXES
 from speech.batch.planning import Job
 from speech.batch.summary import SummaryRow, summary_row
 from speech.batch.tasks import MAX_PAGE_SECONDS, FileResult
-from speech.data.corpora.formats.timit_tree import corpus_around
+from speech.data.corpora.formats.timit_tree import find_enclosing_corpus
 from speech.data.corpora.sources import refuse_writing_into
 from speech.errors import SpeechError, require
 from speech.files import is_file, remove_partial_files, short_digest, write_json, write_text
@@ -52,7 +52,9 @@ class OutputFolder:
             if is_file(job.audio)
         }
         nearby = {*self._audio_folders, *([path.resolve()] if path.is_dir() else [])}
-        self._corpora = {tree.root: tree for place in nearby if (tree := corpus_around(place))}
+        self._corpora = {
+            tree.root: tree for place in nearby if (tree := find_enclosing_corpus(place))
+        }
         self._holds_audio = functools.cache(_holds_audio)
         self._check_corpora(path)
 

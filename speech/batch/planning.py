@@ -15,7 +15,7 @@ from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
 from speech.batch.utterances import is_kaldi, kaldi_utterances
 from speech.data.corpora.utterance import Utterance
 from speech.errors import SpeechError
-from speech.files import is_folder, walk
+from speech.files import is_folder, walk_folder
 from speech.inference.writers.lines import ctm_name
 
 _COMPANIONS = ".txt .lab .phn .wrd .textgrid .srt .vtt .json .dict .html summary.csv".split()
@@ -41,7 +41,7 @@ class Job:
 
 
 def recordings_in(folder: Path) -> list[Path]:
-    found = (parent / name for parent, names in walk(folder) for name in names)
+    found = (parent / name for parent, names in walk_folder(folder) for name in names)
     return [path for path in found if path.suffix.lower() in AUDIO_SUFFIXES]
 
 
@@ -116,7 +116,7 @@ def passed_over(arguments: Sequence[Path]) -> list[Path]:
         entry
         for argument in arguments
         if is_folder(argument) and not is_kaldi(argument)
-        for entry in walk(argument)
+        for entry in walk_folder(argument)
     )
     usual = (*AUDIO_SUFFIXES, *_COMPANIONS)
     return [

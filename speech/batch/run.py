@@ -17,8 +17,8 @@ from speech.batch.summary import (
 )
 from speech.batch.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
 from speech.batch.workers import in_processes
-from speech.errors import SpeechError, explaining_os_errors, is_full_disk, listing, require
-from speech.files import user_path
+from speech.errors import SpeechError, format_list, is_full_disk, require, translate_os_errors
+from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.writers import FORMATS, writer_for
 from speech.text.lexicon import save_guesses
@@ -48,19 +48,19 @@ class Batch:
         require(format in FORMATS, f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
         require(bool(out) or not skip_existing, "`skip_existing` needs `out=DIR`.")
         self._task, self._model, self._source, self._processes = task, model, source, jobs
-        self._paths = [*map(user_path, [paths] if isinstance(paths, str | Path) else paths)]
+        self._paths = [*map(expand_path, [paths] if isinstance(paths, str | Path) else paths)]
         self._jobs = plan_jobs(self._paths, channel, isinstance(task, Aligning))
         self._skip_existing = skip_existing
         suffix = ".npz" if isinstance(task, Posteriorgrams) else FORMATS[format][0]
         writer_for(Path(f"result{FORMATS[format][0]}"), level)
         lexicon = task.lexicon if isinstance(task, Aligning) else None
         inputs = [
-            user_path(own)
+            expand_path(own)
             for own in (source.path if source else None, lexicon.file if lexicon else None)
             if own
         ]
         self._folder = (
-            OutputFolder(user_path(out), suffix, level, self._jobs, inputs) if out else None
+            OutputFolder(expand_path(out), suffix, level, self._jobs, inputs) if out else None
         )
 
     def __len__(self) -> int:
@@ -97,7 +97,7 @@ class Batch:
     def _save(self, job: Job, result: FileResult) -> FileResult:
         if self._folder and not result.error:
             try:
-                with explaining_os_errors(self._folder.path):
+                with translate_os_errors(self._folder.path):
                     self._folder.save(job, result)
             except SpeechError as error:
                 if is_full_disk(error.__cause__):
@@ -108,7 +108,7 @@ class Batch:
     def _sum_up(self, rows: list[SummaryRow], guesses: dict[str, str], skipped: int) -> None:
         if others := passed_over(self._paths):
             message = "Passed over %d files whose names are not a recording's: %s"
-            logger.warning(message, len(others), listing(others))
+            logger.warning(message, len(others), format_list(others))
         if self._folder is None:
             return
         folder = self._folder.path
@@ -118,6 +118,6 @@ class Batch:
             logger.info("Skipped %d recordings that have a result already", skipped)
         if path := save_guesses({word: own.split() for word, own in guesses.items()}, folder):
             message = "%d words are not in the dictionary: %s. Correct %s, and give it as %s."
-            logger.warning(message, len(guesses), listing([*guesses]), path, "`dictionary`")
+            logger.warning(message, len(guesses), format_list([*guesses]), path, "`dictionary`")
         if len(rows := rows + [SummaryRow(str(path), "", PASSED_OVER) for path in others]) > 1:
             logger.info("Each one's outcome is in %s, worst first", write_summary(folder, rows))

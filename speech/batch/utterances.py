@@ -12,11 +12,11 @@ import numpy as np
 from speech.audio.reading import AudioFile
 from speech.audio.recording import TWO_TALKERS, Recording
 from speech.data.corpora.file_index import FileIndex
-from speech.data.corpora.formats.folder import textgrid_parts
+from speech.data.corpora.formats.folder import textgrid_segments
 from speech.data.corpora.formats.kaldi import read_kaldi
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.utterance import Utterance, evenly_chosen
+from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.errors import AlignmentError, AudioError, CorpusError
 from speech.files import is_folder
 from speech.inference.results import (
@@ -36,8 +36,8 @@ Timed = TypeVar("Timed", bound=Segment | Syllable | Word | Doubt | Added)
 InWord = TypeVar("InWord", Segment, Syllable)
 
 
-def _reading(folder: Path) -> Reading:
-    return Reading(folder, DataSettings(), FileIndex(None, folder))
+def _reading(folder: Path) -> ReaderContext:
+    return ReaderContext(folder, DataSettings(), FileIndex(None, folder))
 
 
 def is_kaldi(folder: Path) -> bool:
@@ -56,7 +56,7 @@ def kaldi_utterances(folder: Path, needs_text: bool) -> dict[Path, list[Utteranc
 def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utterance]:
     """A tier that names no speaker has the speaker ''. `kind` is words or phones."""
     whole, reading = Utterance(audio.stem, "", audio), _reading(audio.parent)
-    return textgrid_parts(whole, textgrid, reading, prefer_words=kind == "words")
+    return textgrid_segments(whole, textgrid, reading, prefer_words=kind == "words")
 
 
 def on_their_channels(utterances: list[Utterance], recording: Recording) -> list[Utterance]:
@@ -69,7 +69,7 @@ def on_their_channels(utterances: list[Utterance], recording: Recording) -> list
     from scipy.optimize import linear_sum_assignment  # It takes half a second to import.
 
     def loudness(speaker: str, channel: int) -> float:
-        own = evenly_chosen([u for u in utterances if u.speaker == speaker], most=20)
+        own = sample_evenly([u for u in utterances if u.speaker == speaker], most=20)
         return np.log(sum(np.square(file.span(u.start, u.end, channel)).sum() for u in own) + 1e-9)
 
     levels = [

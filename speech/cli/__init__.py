@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from speech.errors import SpeechError, explaining_os_errors, respell
+from speech.errors import SpeechError, respell, translate_os_errors
 from speech.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     through_hydra = arguments[:1] in (["train"], ["evaluate"])
     spellings = _HYDRA_SPELLINGS if through_hydra else _FLAGS
     try:
-        with console_log(spellings), explaining_os_errors():
+        with console_log(spellings), translate_os_errors():
             if through_hydra:
                 from speech.cli.launch import launch
 

@@ -7,9 +7,9 @@ from importlib import import_module
 
 from speech.audio import LOOKAHEAD, SAMPLE_RATE
 from speech.cli.process import sparing_the_collector, start_numba_without_blas
-from speech.files import user_path
+from speech.files import expand_path
 from speech.inference.writers import FORMATS
-from speech.provenance import versions
+from speech.provenance import library_versions
 
 
 def run_tool(arguments: Sequence[str], own_process: bool) -> int:
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         "speech", description="Train, score and use phone recognisers."
     )
     parser.add_argument(
-        "--version", action="version", version=f"speech {versions()['timit-speech']}"
+        "--version", action="version", version=f"speech {library_versions()['timit-speech']}"
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     add("evaluate", "launch", "score a checkpoint or a sweep, as in: speech evaluate RUN_DIR")
 
     check = add("check", "tools", "show what is in a corpus, and what is wrong with it")
-    check.add_argument("root", type=user_path, metavar="ROOT")
+    check.add_argument("root", type=expand_path, metavar="ROOT")
     check.add_argument(
         "--data",
         default="auto",
@@ -73,14 +73,14 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--tier", metavar="NAME", help="the TextGrid tier with timed phones")
 
     report = add("report", "report", "compare runs, evaluations or a sweep")
-    report.add_argument("folders", type=user_path, nargs="+", metavar="DIR")
+    report.add_argument("folders", type=expand_path, nargs="+", metavar="DIR")
     report.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
 
     compare = add("compare", "tools", "measure how far one set of boundaries is from another")
     for name in ("reference", "hypothesis"):
         compare.add_argument(
             name,
-            type=user_path,
+            type=expand_path,
             metavar=name.upper(),
             help="a TextGrid, .phn or .wrd file, or a folder of them",
         )
@@ -90,21 +90,21 @@ def _parser() -> argparse.ArgumentParser:
         command = add(name, module, summary)
         command.add_argument(
             "checkpoint",
-            type=user_path,
+            type=expand_path,
             metavar="CHECKPOINT",
             help="english2, a checkpoint, a run folder or an exported file",
         )
         return command
 
     export = add_with_model("export", "tools", "write a model and its features as one ONNX file")
-    export.add_argument("--out", type=user_path, metavar="FILE.onnx", required=True)
+    export.add_argument("--out", type=expand_path, metavar="FILE.onnx", required=True)
 
     adapt = add_with_model("adapt", "tools", "learn your conventions from corrected TextGrids")
     adapt.add_argument(
-        "corrections", type=user_path, metavar="CORRECTED_DIR", help="recordings and TextGrids"
+        "corrections", type=expand_path, metavar="CORRECTED_DIR", help="recordings and TextGrids"
     )
-    adapt.add_argument("--out", type=user_path, metavar="RUN_DIR", required=True)
-    adapt.add_argument("--dictionary", type=user_path, metavar="FILE", help="as for align")
+    adapt.add_argument("--out", type=expand_path, metavar="RUN_DIR", required=True)
+    adapt.add_argument("--dictionary", type=expand_path, metavar="FILE", help="as for align")
     adapt.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
     def add_recognising(name: str, summary: str) -> argparse.ArgumentParser:
@@ -122,11 +122,11 @@ def _parser() -> argparse.ArgumentParser:
     def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
         command = add_recognising(name, summary)
         command.add_argument(
-            "audio", type=user_path, nargs="+", metavar="AUDIO", help="files or folders"
+            "audio", type=expand_path, nargs="+", metavar="AUDIO", help="files or folders"
         )
         command.add_argument(
             "--out",
-            type=user_path,
+            type=expand_path,
             metavar="DIR",
             required=name != "transcribe",
             help="write one file for each recording",
@@ -163,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         command.add_argument(
             "--dictionary",
-            type=user_path,
+            type=expand_path,
             metavar="FILE",
             help="in the model's phones; English adds to CMUdict",
         )

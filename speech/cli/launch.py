@@ -22,12 +22,12 @@ from omegaconf import DictConfig
 
 from speech.cli.failures import forget_failures, note_failure, raise_failures
 from speech.cli.printing import evaluate_and_print, train_and_print
-from speech.cluster import launched_rank
+from speech.cluster import process_rank
 from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, plain, prepare
 from speech.config.loading import asks_to_resume, load_config, typed_config
 from speech.config.overrides import key_of
 from speech.errors import SpeechError, require, respelling
-from speech.files import fresh_folder, user_path
+from speech.files import expand_path, timestamped_folder
 from speech.logs import console_log
 from speech.training.settings import SPELLINGS
 
@@ -55,7 +55,7 @@ def launch(command: str, arguments: list[str]) -> None:
         _resume(arguments, sweeping)
         return
     if command == "evaluate":
-        if launched_rank():  # One process evaluates.
+        if process_rank():  # One process evaluates.
             return
         arguments = _with_checkpoint_key(arguments)
         arguments = [re.sub("^decoder=", "decoder.kind=", argument) for argument in arguments]
@@ -112,7 +112,7 @@ def _with_checkpoint_key(arguments: list[str]) -> list[str]:
     """`evaluate RUN_DIR` is `evaluate checkpoint=RUN_DIR`. A word after a flag is that flag's."""
     if "checkpoint" not in map(key_of, arguments):
         for index, (before, own) in enumerate(itertools.pairwise(["", *arguments])):
-            is_path = "=" not in own or user_path(own).exists()
+            is_path = "=" not in own or expand_path(own).exists()
             if is_path and not own.startswith("-") and not re.match(r"-(?!m$|-multirun$)", before):
                 return [*arguments[:index], f"checkpoint={own}", *arguments[index + 1 :]]
     return arguments
@@ -125,10 +125,10 @@ def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
     key = "hydra.sweep.dir" if sweeping else "hydra.run.dir"
     overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
     others = [argument for argument in arguments if argument not in overrides]
-    if launched_rank():
+    if process_rank():
         overrides.append("hydra.run.dir=.")  # These ranks learn the folder from the first.
     elif key not in map(key_of, overrides):
-        overrides.append(f"{key}={fresh_folder('multirun' if sweeping else 'outputs')}")
+        overrides.append(f"{key}={timestamped_folder('multirun' if sweeping else 'outputs')}")
     if sweeping:
         overrides.append(f"+hydra.callbacks.failures._target_={__name__}.SweepFailures")
     return [*overrides, *others, *flags]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from speech.cli.process import reusing_freed_memory, sharing_the_cores
-from speech.cluster import launched_rank
+from speech.cluster import process_rank
 from speech.config.overrides import command_line
 from speech.errors import Interrupted
 from speech.model.run_folder import RunFolder
@@ -18,23 +18,23 @@ def train_and_print(
     config: TrainConfig, folder: Path | None = None, sweep: Path | None = None
 ) -> float:
     """Returns the best dev PER, which Hydra's sweepers minimise."""
-    from speech.evaluation.results import headline
+    from speech.evaluation.results import format_headline
     from speech.training.train import train
 
     try:
         with reusing_freed_memory(), sharing_the_cores():
             run = train(config, folder)
     except Interrupted as stop:
-        if not launched_rank():
+        if not process_rank():
             logger.info("Go on with:\n  %s", command_line("train", "resume", sweep or stop.folder))
         raise SystemExit(128 + stop.signal) from None
-    if not launched_rank():
+    if not process_rank():
         if not run.trained:
             limit = "max_steps" if config.trainer.max_steps else "max_epochs"
             more = command_line("train", "resume", run.folder)
             print(f"This run has finished. To extend it: {more} trainer.{limit}=N")
         command = command_line("evaluate", "checkpoint", RunFolder(run.folder).best, config.plugins)
-        print(f"Best, at epoch {run.dev.epoch}: {headline(run.dev)}")
+        print(f"Best, at epoch {run.dev.epoch}: {format_headline(run.dev)}")
         print(f"Evaluate it with:\n  {command}", flush=True)
     return run.dev.per
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from speech.jit import Worker, openmp_parallel
+from speech.jit import OpenMPWorker, openmp_parallel
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _LOOK_EVERY, _TRIM_EVERY = 0.2, 30.0  # seconds
@@ -99,7 +99,7 @@ def _watch(record: Path, done: threading.Event) -> None:
     def hold_idle_team() -> None:
         # OpenMP's wait policy is fixed once torch has loaded. But it stops spinning by itself
         # while it has more threads than cores, and this team lives as long as this thread.
-        openmp_parallel()(Worker(lambda _: None), None, len(os.sched_getaffinity(0)) + 1, 0)
+        openmp_parallel()(OpenMPWorker(lambda _: None), None, len(os.sched_getaffinity(0)) + 1, 0)
         while not done.is_set() and max(waiting_share() for _ in range(3)) > _CALM:
             pass
 

@@ -11,8 +11,8 @@ from speech.cli.tables import markdown_table, text_table
 from speech.config.overrides import nearby
 from speech.config.sweep import PLAN, Sweep
 from speech.errors import SpeechError
-from speech.evaluation.comparison import Results, Row, Table, compare, find_results
-from speech.evaluation.results import split_name
+from speech.evaluation.comparison import Results, Row, Table, compare_results, find_results
+from speech.evaluation.results import describe_split
 from speech.text.spreadsheet import csv_lines
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def name_left_out(unfinished: Sequence[Path], searched: Sequence[Path]) -> None:
 
 
 def print_tables(results: Sequence[Results], form: str = "text") -> None:
-    tables = compare(results)
+    tables = compare_results(results)
     if len(tables) > 1:
         logger.info("These differ in corpus, split or protocol, so they are ranked apart.")
     if form == "csv":
@@ -51,7 +51,7 @@ def print_tables(results: Sequence[Results], form: str = "text") -> None:
 def _title(table: Table) -> str:
     corpus = "synthetic (generated speech)" if table.corpus == "synthetic" else table.corpus
     title = (
-        f"PER (%) on {corpus}, {split_name(table.split)}, {table.protocol} protocol, "
+        f"PER (%) on {corpus}, {describe_split(table.split)}, {table.protocol} protocol, "
         f"{table.reference_phones:,} reference phones in {table.coverage}"
     )
     return "\n".join([title, *(f"Non-standard: {note}" for note in table.notes)])

@@ -9,30 +9,30 @@ from speech.cli.report import name_left_out, print_tables
 from speech.config.overrides import command_line, nearby
 from speech.errors import CheckpointError, SpeechError, require, respelling
 from speech.evaluation.evaluate import evaluate
-from speech.evaluation.results import headline
+from speech.evaluation.results import format_headline
 from speech.evaluation.settings import EvaluateConfig
-from speech.files import user_path
+from speech.files import expand_path
 from speech.model.checkpoint import find_checkpoint
 from speech.model.run_folder import find_runs, has_finished
-from speech.plain_data import from_plain, spellings_of
+from speech.plain_data import from_plain_data, spellings_of
 
 logger = logging.getLogger(__name__)
 
 
 def holds_several_runs(checkpoint: object) -> bool:
-    if not isinstance(checkpoint, str) or not user_path(checkpoint).is_dir():
+    if not isinstance(checkpoint, str) or not expand_path(checkpoint).is_dir():
         return False
     try:
         return not find_checkpoint(checkpoint)
     except CheckpointError:
-        return bool(find_runs(user_path(checkpoint)))
+        return bool(find_runs(expand_path(checkpoint)))
 
 
 def evaluate_sweep(settings: dict[str, Any], out: Path) -> float:
     """Each run's results go where it lies in the sweep, but under `out`. Returns the best PER."""
     with respelling(spellings_of(EvaluateConfig)):
-        from_plain(EvaluateConfig, settings)  # A bad setting is named once, not for each run.
-    sweep = user_path(settings["checkpoint"]).resolve()
+        from_plain_data(EvaluateConfig, settings)  # A bad setting is named once, not for each run.
+    sweep = expand_path(settings["checkpoint"]).resolve()
     require(
         out.resolve() != sweep,
         f"{sweep}: its results would be overwritten. Choose another `folder`.",
@@ -48,7 +48,7 @@ def evaluate_sweep(settings: dict[str, Any], out: Path) -> float:
         folder = out / run.relative_to(sweep)
         try:
             results.append(evaluate(folder=folder, **{**settings, "checkpoint": run}))
-            logger.info("%s: %s\n", nearby(run), headline(results[-1]))
+            logger.info("%s: %s\n", nearby(run), format_headline(results[-1]))
         except SpeechError as error:
             note_failure(error, "evaluate", folder, out)
     if results:

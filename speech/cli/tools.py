@@ -10,7 +10,7 @@ from speech.cli.tables import text_table
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
-from speech.errors import CorpusError, listing
+from speech.errors import CorpusError, format_list
 from speech.evaluation.boundaries import TOLERANCES_MS, compare_boundaries
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def compare(options: Namespace) -> int:
     found = compare_boundaries(options.reference, options.hypothesis)
     for side in ("reference", "hypothesis"):
         if names := found[f"only_in_{side}"]:
-            logger.warning("%d files are only in the %s: %s", len(names), side, listing(names))
+            logger.warning("%d files are only in the %s: %s", len(names), side, format_list(names))
     kinds = [kind for kind in ("words", "phones") if found[kind] and found[kind]["paired"]]
     if not kinds:
         raise CorpusError(

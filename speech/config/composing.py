@@ -18,9 +18,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from speech.config.overrides import key_of, quote_paths
-from speech.errors import ConfigError, suggest
+from speech.errors import ConfigError, suggest_name
 from speech.evaluation.settings import EvaluateConfig
-from speech.plain_data import flatten
+from speech.plain_data import flatten_keys
 from speech.training.settings import TrainConfig
 
 _PACKAGE = Path(__file__).parent.parent
@@ -41,7 +41,7 @@ def prepare(command: str, overrides: Sequence[str], sweeping: bool = False) -> l
     """Offer Hydra the defaults, under the name that conf/ gives them, and fit the overrides."""
     defaults = defaults_of(command)
     ConfigStore.instance().store(f"{command}_defaults", defaults, package="_global_")
-    known = {key for key in flatten(defaults) if "." in key}
+    known = {key for key in flatten_keys(defaults) if "." in key}
     # A plus adds a key, and Hydra refuses it for one that has a default.
     forced = [f"++{o.lstrip('+')}" if o[:1] == "+" and key_of(o) in known else o for o in overrides]
     if "init_from" in map(key_of, overrides):  # Its checkpoint says which of these there are.
@@ -89,12 +89,12 @@ def _explain(error: Exception, command: str) -> str:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
         return f"{group}={choice} does not exist. Choose from: {', '.join(error.options)}."
     if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", message):
-        known = set(flatten(defaults_of(command)))
+        known = set(flatten_keys(defaults_of(command)))
         if command == "train":
             known |= {path.name for path in CONF_DIR.iterdir() if path.is_dir()}
             for file in CONF_DIR.glob("model/*.yaml"):
                 known |= {f"model.{key!s}" for key in OmegaConf.load(file) if key != "defaults"}
         if unknown[1] in known:
             return f"{unknown[1]} is not a setting of the chosen {unknown[1].split('.')[0]}."
-        return f"{unknown[1]} is not a setting. {suggest(unknown[1], known)}"
+        return f"{unknown[1]} is not a setting. {suggest_name(unknown[1], known)}"
     return message

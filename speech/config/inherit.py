@@ -7,7 +7,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from speech.config.overrides import key_of
 from speech.model.checkpoint import load_checkpoint
-from speech.plain_data import flatten
+from speech.plain_data import flatten_keys
 
 _CHOICE_KEYS = {"model": "name", "features": "kind", "loss": "kind"}
 
@@ -59,4 +59,4 @@ def _experiment_keys(name: str | None, folders: list[Path]) -> set[str]:
             keys |= {key.rpartition("/")[2] for key in entry}
         elif entry != name:
             keys |= _experiment_keys(entry, folders)
-    return keys | set(flatten(content))
+    return keys | set(flatten_keys(content))

@@ -10,8 +10,8 @@ from omegaconf import DictConfig
 from speech.config.composing import compose, explaining_hydra, own_config_dir, plain, prepare
 from speech.config.overrides import key_of
 from speech.errors import require, respelling
-from speech.files import user_path
-from speech.plain_data import from_plain
+from speech.files import expand_path
+from speech.plain_data import from_plain_data
 from speech.training.settings import SPELLINGS, TrainConfig
 
 # Settings that these built-in choices would ignore.
@@ -32,7 +32,7 @@ def load_config(*overrides: str, config_dir: str | Path | None = None) -> TrainC
             return resumed_config(prepared)
         placed = [key for key in map(key_of, prepared) if key.startswith("hydra.run.")]
         require(not placed, "Give the run's folder to train, as in train(config, 'outputs/a').")
-        own = user_path(config_dir).resolve() if config_dir else own_config_dir()
+        own = expand_path(config_dir).resolve() if config_dir else own_config_dir()
         require(own is None or own.is_dir(), f"{config_dir}: no such folder. Check config_dir.")
         composed = compose(prepared, own)
         return typed_config(plain(composed), composed.hydra)
@@ -51,7 +51,7 @@ def typed_config(values: dict[str, Any], hydra: DictConfig) -> TrainConfig:
             from speech.config.inherit import inherit_settings  # It needs torch too.
 
             inherit_settings(values, hydra)
-        config = from_plain(TrainConfig, {**values, "overrides": overrides})
+        config = from_plain_data(TrainConfig, {**values, "overrides": overrides})
     features = config.features
     used = [*features.in_use, *["encoder", "finetune"] * (features.kind == "wav2vec2")]
     unused = [f"features.{key}" for key in vars(features) if key not in used]

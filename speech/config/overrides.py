@@ -12,7 +12,7 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from speech.errors import require
-from speech.files import user_path
+from speech.files import expand_path
 
 _PATH_KEYS = {
     "checkpoint", "resume", "init_from", "encoder", "features.encoder", "data.root",
@@ -29,7 +29,7 @@ def quote_paths(override: str, sweeping: bool) -> str:
     key, equals, value = override.partition("=")
     if not equals or value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
         return override
-    bracketed = re.fullmatch(r"\[.*\]", value) and not user_path(value).exists()
+    bracketed = re.fullmatch(r"\[.*\]", value) and not expand_path(value).exists()
     if key_of(key) == "plugins" or (key_of(key) == "checkpoint" and bracketed):
         if sweeping and "],[" in value:
             return override
@@ -39,13 +39,13 @@ def quote_paths(override: str, sweeping: bool) -> str:
     if key_of(key) not in _PATH_KEYS:
         return override
     require(bool(value), f"{key}= has no value. Is a shell variable unset?")
-    several = sweeping and not key.startswith("hydra.") and not user_path(value).exists()
+    several = sweeping and not key.startswith("hydra.") and not expand_path(value).exists()
     return f"{key}={','.join(map(_quoted, value.split(',') if several else [value]))}"
 
 
 def _quoted(path: str) -> str:
     if path.startswith("~"):
-        path = str(user_path(path))
+        path = str(expand_path(path))
     return QuotedString(path, Quote.single).with_quotes()
 
 

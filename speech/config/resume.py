@@ -9,23 +9,23 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from speech.config.overrides import command_line, key_of
-from speech.errors import ConfigError, TrainingError, require, suggest
-from speech.evaluation.settings import as_listed
-from speech.files import read_text, user_path
-from speech.model.checkpoint import load_resumable
+from speech.errors import ConfigError, TrainingError, require, suggest_name
+from speech.evaluation.settings import normalise_setting_key
+from speech.files import expand_path, read_text
+from speech.model.checkpoint import load_last_checkpoint
 from speech.model.migrations import migrate_config
 from speech.model.run_folder import RunFolder
-from speech.plain_data import flatten, from_plain
-from speech.training.resuming import refuse_changes
-from speech.training.settings import FREE_ON_RESUMING, TrainConfig
-from speech.training.trusted_plugins import were_named
+from speech.plain_data import flatten_keys, from_plain_data
+from speech.training.resuming import check_resume_settings
+from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig
+from speech.training.trusted_plugins import are_plugins_trusted
 
 _CHOICE_KEYS = {"model": "name", "data": "source", "optimizer": "name"}
 
 
 def resumed_config(arguments: list[str]) -> TrainConfig:
     changes = parse_changes(arguments)
-    folder = _find_run(user_path(str(changes.pop("resume"))))
+    folder = _find_run(expand_path(str(changes.pop("resume"))))
     elsewhere = Path(str(changes.pop("hydra.run.dir", folder.path))).resolve() != folder.path
     require(not elsewhere, "A resumed run stays in its folder. Leave out hydra.run.dir.")
     values = run_settings(folder)
@@ -45,7 +45,7 @@ def parse_changes(arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def require_named(plugins: Sequence[str], runs: Sequence[RunFolder], resumed: Path) -> None:
-    if plugins and not any(were_named(run.token, plugins) for run in runs):
+    if plugins and not any(are_plugins_trusted(run.token, plugins) for run in runs):
         raise TrainingError(
             f"{resumed}: its settings list Python files that you have not named for it, so they "
             "were not imported. If you trust them, go on with:\n  "
@@ -56,15 +56,15 @@ def require_named(plugins: Sequence[str], runs: Sequence[RunFolder], resumed: Pa
 def changed(
     values: dict[str, Any], changes: dict[str, Any], arguments: Sequence[str], folder: Path
 ) -> TrainConfig:
-    before = from_plain(TrainConfig, values)
+    before = from_plain_data(TrainConfig, values)
     # The first command may be given again, with resume= added.
     first = {key_of(line): line for line in before.overrides}
     for key, line in {key_of(line): line for line in arguments}.items():
-        if line == first.get(key) and as_listed(key) not in FREE_ON_RESUMING:
+        if line == first.get(key) and normalise_setting_key(key) not in CHANGEABLE_ON_RESUME:
             changes.pop(key, None)
     _apply(changes, values)
-    config = from_plain(TrainConfig, {**values, "resume": folder})
-    refuse_changes(before, config)
+    config = from_plain_data(TrainConfig, {**values, "resume": folder})
+    check_resume_settings(before, config)
     return config
 
 
@@ -88,7 +88,7 @@ def run_settings(folder: RunFolder) -> dict[str, Any]:
         typed = {key: list(written.get(key, [])) for key in ("plugins", "overrides")}
         if not folder.holds_a_run:
             return {**migrate_config(written), **typed}
-    return {**load_resumable(folder)["run"]["config"], **typed}
+    return {**load_last_checkpoint(folder)["run"]["config"], **typed}
 
 
 def written_settings(folder: RunFolder) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def _reading(file: Path) -> Iterator[None]:
 
 
 def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:
-    known = flatten(values)
+    known = flatten_keys(values)
     for key, value in changes.items():
         choice = f"{key}.{_CHOICE_KEYS.get(key, 'kind')}"
         if choice in known:  # `model=mgru` says what `model.name=mgru` does.
@@ -116,7 +116,7 @@ def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:
                     f"This change would alter the run: {key}. Leave it out, or start a new run "
                     "from its weights with init_from."
                 )
-            raise ConfigError(f"{key} is not a setting. {suggest(key, known)}")
+            raise ConfigError(f"{key} is not a setting. {suggest_name(key, known)}")
         *groups, name = key.split(".")
         place = values
         for group in groups:

@@ -32,10 +32,10 @@ from speech.config.resume import (
     written_settings,
 )
 from speech.errors import TrainingError, require
-from speech.evaluation.settings import as_listed
-from speech.files import read_text, user_path
+from speech.evaluation.settings import normalise_setting_key
+from speech.files import expand_path, read_text
 from speech.model.run_folder import RunFolder, find_runs
-from speech.training.settings import FREE_ON_RESUMING, TrainConfig
+from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig
 
 PLAN = "multirun.yaml"
 _BY_NUMBER = "${hydra.job.num}"
@@ -111,7 +111,7 @@ class Sweep:
         typed = self.plan.typed if self.plan else []
         changes = []
         for line, as_swept in zip(arguments, prepare("train", arguments, True), strict=True):
-            is_free = as_listed(key_of(line)) in FREE_ON_RESUMING
+            is_free = normalise_setting_key(key_of(line)) in CHANGEABLE_ON_RESUME
             if as_swept not in typed or (is_free and not _sweeps(as_swept)):
                 changes.append(line)
         return prepare("train", changes)
@@ -138,7 +138,7 @@ class Sweep:
         values = plain(composed)
         values["init_from"] = as_then(values["init_from"])
         values["plugins"] = [
-            str(user_path(as_then(file) or file).resolve()) for file in values["plugins"]
+            str(expand_path(as_then(file) or file).resolve()) for file in values["plugins"]
         ]
         for group, key in _PATHS:
             values[group][key] = as_then(values[group][key])
@@ -163,7 +163,7 @@ class Sweep:
 def sweep_to_resume(arguments: Sequence[str]) -> Path | None:
     """The folder that `resume=` names, if it is a sweep's."""
     named = prepare("train", [argument for argument in arguments if key_of(argument) == "resume"])
-    path = user_path(str(parse_changes(named)["resume"])).resolve()
+    path = expand_path(str(parse_changes(named)["resume"])).resolve()
     has_jobs = (path / PLAN).is_file() or (path / "0").is_dir()
     return path if has_jobs and not RunFolder(path).has_begun else None
 

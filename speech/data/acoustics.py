@@ -13,7 +13,7 @@ from numpy.random import Generator
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
 from speech.errors import require
-from speech.files import is_folder, user_path, walk
+from speech.files import expand_path, is_folder, walk_folder
 
 _DIRECT_DB = (-10.0, 12.0)  # The direct sound over the reverberation: far and near talkers.
 _TALKERS = 6
@@ -73,9 +73,9 @@ def hum(count: int, rng: Generator) -> np.ndarray:
 
 
 @functools.cache
-def sounds_in(folder: str | None) -> list[Path]:
-    root = user_path(folder or "")
-    listed = walk(root) if folder and is_folder(root) else ()
+def list_noise_files(folder: str | None) -> list[Path]:
+    root = expand_path(folder or "")
+    listed = walk_folder(root) if folder and is_folder(root) else ()
     files = [at / n for at, names in listed for n in names if n.lower().endswith(AUDIO_SUFFIXES)]
     require(
         bool(files),

@@ -105,7 +105,7 @@ def _with_surroundings(variant: Variant, settings: AugmentSettings) -> Variant:
     speechless = rng.random() < settings.speechless_probability
     snr_db, sound = sometimes(speechless or chance, settings.sound_snr_db), None
     if snr_db is not None and rng.random() * chance < settings.sound_probability:
-        sounds = acoustics.sounds_in(settings.sound_folder)
+        sounds = acoustics.list_noise_files(settings.sound_folder)
         sound = sounds[rng.integers(len(sounds))]
     return replace(variant, sound_snr_db=snr_db, sound=sound, speechless=speechless)
 

@@ -11,16 +11,16 @@ from torch import Tensor
 
 from speech.audio import SAMPLE_RATE
 from speech.data.dataset import Example, TrainingSet
-from speech.devices import is_card
-from speech.heads.head import Feed
-from speech.heads.targets import PADDING
+from speech.devices import is_cuda
+from speech.heads.head import Batch
+from speech.heads.targets import IGNORE_INDEX
 
 _LENGTH_JITTER = 0.15  # Enough to give an utterance other neighbours in every epoch.
 _GOLDEN_RATIO = 0.618034  # Its multiples spread evenly over 0 to 1.
 _BUCKET_RANGE = 0.9  # The shortest of a bucket against its longest, where there are enough.
 
 
-class Batches:
+class TrainingBatches:
     """`batch_size` counts utterances over all ranks; with crops, that much audio in crops.
 
     With `batch_seconds`, a batch instead holds at most that much audio, its padding included.
@@ -38,7 +38,7 @@ class Batches:
     ) -> None:
         self.examples, self.seed = examples, seed
         self.rank, self.world_size = rank, world_size
-        self._pinned = device is not None and is_card(device)
+        self._pinned = device is not None and is_cuda(device)
         counts, crop = examples.frame_counts, examples.augment.crop_frames
         repeats = np.maximum(np.round(counts / crop), 1).astype(int) if crop else 1
         weights = np.array([utterance.weight for utterance in examples.utterances])
@@ -53,7 +53,7 @@ class Batches:
     def __len__(self) -> int:
         return self._steps
 
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[Feed]:
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """This rank's share of each batch, from batch number `start` on."""
         rng = np.random.default_rng([self.seed, epoch])
         batches, indices = self._deal(rng), self._indices(1 - epoch * _GOLDEN_RATIO % 1)
@@ -80,7 +80,7 @@ class Batches:
         jitter = rng.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, len(self._lengths))
         return np.array_split(np.argsort(self._lengths * jitter), self._steps)
 
-    def _feed(self, batch: np.ndarray, indices: np.ndarray, epoch: int) -> Feed:
+    def _feed(self, batch: np.ndarray, indices: np.ndarray, epoch: int) -> Batch:
         items, augment = batch[self.rank :: self.world_size], self.examples.augment
         rng, examples = np.random.default_rng([self.seed, epoch, 0, 1 + batch[0]]), []
         is_cut = rng.random() < augment.excerpt_probability
@@ -112,9 +112,11 @@ def _length_buckets(lengths: np.ndarray, frames: float) -> list[tuple[np.ndarray
     return buckets
 
 
-def prefetched(make: Callable[[Any], Feed], keys: Iterable[Any], ahead: int = 2) -> Iterator[Feed]:
+def prefetched(
+    make: Callable[[Any], Batch], keys: Iterable[Any], ahead: int = 2
+) -> Iterator[Batch]:
     """`make(key)` for each key, with the next few being made on another thread."""
-    pool, waiting = ThreadPoolExecutor(1), deque[Future[Feed]]()
+    pool, waiting = ThreadPoolExecutor(1), deque[Future[Batch]]()
     try:
         for key in keys:
             waiting.append(pool.submit(make, key))
@@ -134,13 +136,13 @@ def pad(arrays: Sequence[np.ndarray], fill: float = 0) -> Tensor:
     return torch.from_numpy(padded)
 
 
-def collate(examples: Sequence[Example]) -> Feed:
+def collate(examples: Sequence[Example]) -> Batch:
     return {
         "ids": [example.id for example in examples],
         "features": pad([example.features for example in examples]),
         "lengths": torch.tensor([len(example.features) for example in examples]),
-        "labels": pad([example.labels for example in examples], PADDING),
-        "mixed_labels": pad([example.mixed_labels for example in examples], PADDING),
+        "labels": pad([example.labels for example in examples], IGNORE_INDEX),
+        "mixed_labels": pad([example.mixed_labels for example in examples], IGNORE_INDEX),
         "mixed_shares": pad([example.mixed_shares for example in examples]),
         "phones": pad([example.phones for example in examples]),
         "phone_lengths": torch.tensor([len(example.phones) for example in examples]),

@@ -10,10 +10,10 @@ from speech.data.augmentation import Variant, mask_and_patch, random_span, varia
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
-from speech.data.targets import LabelTargets
+from speech.data.targets import TrainingTargets
 from speech.errors import CorpusError
-from speech.features.extractor import stack_frames, stacked_count
-from speech.heads.targets import PADDING, Targets
+from speech.features.extractor import stack_frames, stacked_frame_count
+from speech.heads.targets import IGNORE_INDEX, Targets
 from speech.model.model import Model
 
 _HISTORY_FRAMES = 200  # On average, a stream has heard this many before an excerpt.
@@ -36,7 +36,7 @@ class TrainingSet:
 
     def __init__(
         self,
-        targets: LabelTargets,
+        targets: TrainingTargets,
         cache: FeatureCache,
         model: Model,
         augment: AugmentSettings,
@@ -96,8 +96,8 @@ class TrainingSet:
             else:
                 frames = frames[start : start + crop]
         frames += (rng.uniform(-1, 1, 2) @ self._colouring).astype(np.float32)
-        frames = self.model.statistics.apply(frames)
-        centres = self.model.grid.centres(stacked_count(len(frames), self.model.step))
+        frames = self.model.cmvn.apply(frames)
+        centres = self.model.grid.centres(stacked_frame_count(len(frames), self.model.step))
         centres = (centres + start * self.extractor.grid.hop) * variant.speed
         targets, phones = self.targets[utterance], self.targets.sequence(utterance)
         if variant.speechless:
@@ -105,7 +105,7 @@ class TrainingSet:
             targets = Targets(phones, np.array([0, utterance.samples]))
         labels = self.model.head.targets(targets, centres).astype(np.int64)
         if utterance.mispronounced and not variant.speechless:
-            labels[self.targets.mispronounced(utterance, centres)] = PADDING
+            labels[self.targets.mispronounced(utterance, centres)] = IGNORE_INDEX
         planes = frames.reshape(len(frames), self.extractor.planes, -1)
         return planes, labels, phones.astype(np.int64)
 

@@ -18,8 +18,8 @@ from speech.data.augmentation import CLEAN, Variant, variants_of
 from speech.data.corpora.utterance import Utterance
 from speech.data.settings import AugmentSettings
 from speech.errors import CorpusError, SpeechError, explain_os_error
-from speech.features.cmvn import Statistics
-from speech.features.extractor import Extractor
+from speech.features.cmvn import CMVN
+from speech.features.extractor import FeatureExtractor
 from speech.features.stored_arrays import load_array, store_array
 from speech.files import CACHE_MARKER
 
@@ -35,7 +35,7 @@ class FeatureCache:
     With no `root`, they are computed again at every use.
     """
 
-    def __init__(self, root: Path | None, extractor: Extractor) -> None:
+    def __init__(self, root: Path | None, extractor: FeatureExtractor) -> None:
         self.extractor, self.folder = extractor, None
         if root is None:
             return
@@ -74,15 +74,15 @@ class FeatureCache:
                 self._compute_all(missing)
             mark.touch()
 
-    def statistics(self, utterances: Sequence[Utterance]) -> Statistics:
+    def cmvn(self, utterances: Sequence[Utterance]) -> CMVN:
         """Of the clean features."""
 
         def measure() -> np.ndarray:
-            measured = Statistics.measure(map(self.get, utterances))
+            measured = CMVN.measure(map(self.get, utterances))
             return np.stack([measured.mean, measured.deviation])
 
         mean, deviation = self.derived("statistics", utterances, (), measure)
-        return Statistics(mean.copy(), deviation.copy())
+        return CMVN(mean.copy(), deviation.copy())
 
     def derived(
         self,

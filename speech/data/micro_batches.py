@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speech.devices import send
+from speech.devices import send_to_device
 from speech.errors import require
-from speech.heads.head import Feed
-from speech.heads.targets import PADDING
-from speech.seeding import reseed
+from speech.heads.head import Batch
+from speech.heads.targets import IGNORE_INDEX
+from speech.seeding import seed_everything
 
 _BY_OUTPUT_FRAME = ("labels", "mixed_labels", "mixed_shares")
 
@@ -26,14 +26,16 @@ class LoaderBatches:
     def __len__(self) -> int:
         return len(self.loader)
 
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[Feed]:
-        reseed(torch.device("cpu"), self.seed, epoch, rank=2**31)  # Unlike any step's seed.
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
+        seed_everything(
+            torch.device("cpu"), self.seed, epoch, rank=2**31
+        )  # Unlike any step's seed.
         if hasattr(sampler := getattr(self.loader, "sampler", None), "set_epoch"):
             sampler.set_epoch(epoch)  # type: ignore[union-attr]
         return map(_as_feed, itertools.islice(self.loader, start, None))
 
 
-def _as_feed(batch: Any) -> Feed:
+def _as_feed(batch: Any) -> Batch:
     if isinstance(batch, list | tuple) and len(batch) == 2:
         batch = {"features": batch[0], "labels": batch[1]}
     require(
@@ -44,12 +46,12 @@ def _as_feed(batch: Any) -> Feed:
     size, width = batch["features"].shape[:2]
     lengths = batch.get("lengths")
     if lengths is None and (labels := batch.get("labels")) is not None and labels.shape[1] == width:
-        lengths = ((labels != PADDING) * torch.arange(1, width + 1).to(labels.device)).amax(1)
+        lengths = ((labels != IGNORE_INDEX) * torch.arange(1, width + 1).to(labels.device)).amax(1)
     lengths = torch.full((size,), width) if lengths is None else torch.as_tensor(lengths).cpu()
     return {**batch, "lengths": lengths.clamp(min=1)}
 
 
-def at_output_rate(feed: Feed, stride: int) -> Feed:
+def subsample_labels(feed: Batch, stride: int) -> Batch:
     """Labels for each output frame, and none in the padding. Those of input frames are thinned."""
     if "labels" not in feed:
         return feed
@@ -64,17 +66,17 @@ def at_output_rate(feed: Feed, stride: int) -> Feed:
         centres = torch.minimum(frames * stride + stride // 2, lengths[:, None] - 1).to(device)
         labelled = {key: value.gather(1, centres) for key, value in labelled.items()}
     padding = (frames * stride >= lengths[:, None]).to(device)
-    return {**feed, **labelled, "labels": labelled["labels"].masked_fill(padding, PADDING)}
+    return {**feed, **labelled, "labels": labelled["labels"].masked_fill(padding, IGNORE_INDEX)}
 
 
-def split_feed(feed: Feed, parts: int, stride: int = 1) -> list[Feed]:
+def split_batch(feed: Batch, parts: int, stride: int = 1) -> list[Batch]:
     """Deal the examples out to at most `parts` feeds, each padded only as far as it needs."""
     if parts == 1:
         return [feed]
     feeds = []
     for part in range(min(parts, len(feed["lengths"]))):
         width = int(feed["lengths"][part::parts].max())
-        own: Feed = {
+        own: Batch = {
             k: v[part::parts] if isinstance(v, Tensor | list) else v for k, v in feed.items()
         }
         own["features"] = own["features"][:, :width].contiguous()
@@ -84,12 +86,12 @@ def split_feed(feed: Feed, parts: int, stride: int = 1) -> list[Feed]:
     return feeds
 
 
-def to_device(feed: Feed, device: torch.device) -> Feed:
+def move_batch(feed: Batch, device: torch.device) -> Batch:
     """Lengths stay on the host, where the networks and CTC read them without a wait."""
     if device.type == "cpu":
         return feed
     return {
-        key: send(value, device)
+        key: send_to_device(value, device)
         if isinstance(value, Tensor) and not key.endswith("lengths")
         else value
         for key, value in feed.items()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from speech.audio import FrameGrid
-from speech.data.corpora.utterance import Utterance, evenly_chosen
+from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.heads.head import Head
 from speech.heads.targets import Targets
 from speech.search.counts import PhoneCounts
@@ -39,7 +39,7 @@ def make_targets(utterance: Utterance, inventory: Inventory) -> Targets:
     return Targets(np.array(phones), np.array(edges))
 
 
-class LabelTargets(Mapping[Utterance, Targets]):
+class TrainingTargets(Mapping[Utterance, Targets]):
     """Each utterance's targets, made when they are asked for so that a large corpus starts soon."""
 
     def __init__(self, utterances: Sequence[Utterance], inventory: Inventory) -> None:
@@ -57,7 +57,7 @@ class LabelTargets(Mapping[Utterance, Targets]):
 
     def representative(self) -> list[Targets]:
         """Enough of them to count phones by."""
-        return [self[utterance] for utterance in evenly_chosen(self.utterances)]
+        return [self[utterance] for utterance in sample_evenly(self.utterances)]
 
     def sequence(self, utterance: Utterance) -> np.ndarray:
         """The classes of its phones as they are written, whatever an alignment made of them."""

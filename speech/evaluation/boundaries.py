@@ -11,7 +11,7 @@ import numpy as np
 from rapidfuzz.distance import Indel
 
 from speech.errors import CorpusError
-from speech.files import read_text, walk
+from speech.files import read_text, walk_folder
 from speech.text.arpabet import is_arpabet, to_ipa, unstressed
 from speech.text.dictionary import plain_typography
 from speech.text.intervals import Interval, tiers_by_speaker
@@ -26,7 +26,7 @@ Files = dict[str, Path]  # one recording's, by suffix
 
 def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
     """Labels are paired in order, where they are the same. Each pair gives a start and an end."""
-    ours, theirs = label_files(reference), label_files(hypothesis)
+    ours, theirs = find_label_files(reference), find_label_files(hypothesis)
     two_files = reference.is_file() and hypothesis.is_file()
     pairs = dict(zip(ours, theirs, strict=True) if two_files else _paired(ours, theirs))
     if not pairs:
@@ -45,21 +45,21 @@ def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
     }
 
 
-def label_files(root: Path) -> dict[str, Files]:
+def find_label_files(root: Path) -> dict[str, Files]:
     if not root.exists():
         raise CorpusError(f"{root}: no such folder. Check the path.")
     found: dict[str, Files] = defaultdict(dict)
-    for folder, names in walk(root) if root.is_dir() else [(root.parent, [root.name])]:
+    for folder, names in walk_folder(root) if root.is_dir() else [(root.parent, [root.name])]:
         for path in (folder / name for name in names):
             if path.suffix.lower() in (".textgrid", *_SUFFIXES.values()):
-                name = name_in(root if root.is_dir() else folder, path)
+                name = recording_name(root if root.is_dir() else folder, path)
                 found[name][path.suffix.lower()] = path
     if not found:
         raise CorpusError(f"{root}: holds no .TextGrid, .phn or .wrd files. Name another folder.")
     return found
 
 
-def name_in(folder: Path, path: Path) -> str:
+def recording_name(folder: Path, path: Path) -> str:
     return unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix()).lower()
 
 
@@ -74,7 +74,7 @@ def _paired(ours: dict[str, Files], theirs: dict[str, Files]) -> Iterator[tuple[
             yield name, by_stem[name.rpartition("/")[2]]
 
 
-def timed_tiers(files: Files, kind: str) -> dict[str, list[Interval]]:
+def read_timed_tiers(files: Files, kind: str) -> dict[str, list[Interval]]:
     tiers = {}
     if ".textgrid" in files:
         tiers = tiers_by_speaker(read_textgrid(files[".textgrid"]), f"{kind}?")
@@ -91,14 +91,14 @@ def timed_tiers(files: Files, kind: str) -> dict[str, list[Interval]]:
 def _measure(pairs: Sequence[tuple[Files, Files]], kind: str) -> dict[str, Any] | None:
     errors, totals = list[float](), np.zeros(2, int)
     for files in pairs:
-        ours, theirs = (timed_tiers(own, kind) for own in files)
+        ours, theirs = (read_timed_tiers(own, kind) for own in files)
         if ours and theirs and ours.keys() != theirs.keys():
             ours, theirs = (
                 {"": sorted(i for tier in own.values() for i in tier)} for own in (ours, theirs)
             )
         for one, other in ((ours[name], theirs[name]) for name in ours if name in theirs):
             totals += len(one), len(other)
-            errors += paired_errors(one, other, kind)
+            errors += paired_boundary_errors(one, other, kind)
     if not totals.any():
         return None
     milliseconds = np.round(1000 * np.array(errors), 3)
@@ -110,7 +110,7 @@ def _measure(pairs: Sequence[tuple[Files, Files]], kind: str) -> dict[str, Any] 
     }
 
 
-def paired_errors(one: list[Interval], other: list[Interval], kind: str) -> list[float]:
+def paired_boundary_errors(one: list[Interval], other: list[Interval], kind: str) -> list[float]:
     """In seconds, for the start and the end of each label that both have."""
     spell = _plain_word if kind == "words" else _common_spelling(one, other)
     labels = ([spell(interval.label) for interval in tier] for tier in (one, other))

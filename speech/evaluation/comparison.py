@@ -15,10 +15,10 @@ from speech.data.settings import AugmentSettings
 from speech.errors import SpeechError
 from speech.evaluation.results import coverage
 from speech.evaluation.scoring import interval, resampled_rates
-from speech.evaluation.settings import INCIDENTAL_SETTINGS, as_listed
+from speech.evaluation.settings import INCIDENTAL_SETTINGS, normalise_setting_key
 from speech.files import read_text
 from speech.model.run_folder import RunFolder, find_runs, has_finished
-from speech.plain_data import flatten
+from speech.plain_data import flatten_keys
 
 Results = dict[str, Any]
 
@@ -34,7 +34,9 @@ _SAME_SYSTEM = INCIDENTAL_SETTINGS | {
     "evaluate",
 }
 # A run that is older than a setting had its default.
-_LATER_DEFAULTS = flatten({"data": asdict(DataSettings()), "augment": asdict(AugmentSettings())})
+_LATER_DEFAULTS = flatten_keys(
+    {"data": asdict(DataSettings()), "augment": asdict(AugmentSettings())}
+)
 _LATER_DEFAULTS |= {"decoder.sharpen": False, "realign.sharpen": False}
 
 
@@ -97,7 +99,7 @@ def _read(path: Path) -> Results:
     return results
 
 
-def compare(results: Sequence[Results]) -> list[Table]:
+def compare_results(results: Sequence[Results]) -> list[Table]:
     comparable = defaultdict(list)
     for r in results:
         comparable[r["corpus"], r["split"], r["protocol"], r["split_fingerprint"]].append(r)
@@ -160,7 +162,7 @@ def _paired(extra: np.ndarray, phones: np.ndarray) -> tuple[tuple[float, float, 
 
 
 def _settings(results: Results) -> dict[str, str]:
-    values = flatten({**results["config"], "evaluate": results.get("overrides", {})})
+    values = flatten_keys({**results["config"], "evaluate": results.get("overrides", {})})
     values = {
         key: value for key, value in (values | _LATER_DEFAULTS | values).items() if value != {}
     }
@@ -168,7 +170,7 @@ def _settings(results: Results) -> dict[str, str]:
     return {
         key: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
         for key, value in values.items()
-        if as_listed(key) not in _SAME_SYSTEM
+        if normalise_setting_key(key) not in _SAME_SYSTEM
     }
 
 

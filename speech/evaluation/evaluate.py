@@ -9,7 +9,7 @@ from typing import Any
 
 from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.formats import READERS
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import (
     detect_format,
@@ -17,23 +17,23 @@ from speech.data.corpora.sources import (
     open_corpus,
     refuse_writing_into,
 )
-from speech.data.corpora.splits import corpus_kind
+from speech.data.corpora.splits import identify_corpus
 from speech.data.feature_cache import FeatureCache
-from speech.devices import choose_device, explain_memory_errors
-from speech.errors import ConfigError, CorpusError, explaining_os_errors, require, respelling
+from speech.devices import choose_device, translate_memory_errors
+from speech.errors import ConfigError, CorpusError, require, respelling, translate_os_errors
 from speech.evaluation.evaluator import Evaluator
-from speech.evaluation.results import Results, describe, summarise, write_transcripts
-from speech.evaluation.scoring import Scoring
+from speech.evaluation.results import Results, build_results, describe, write_transcripts
+from speech.evaluation.scoring import PhoneScorer
 from speech.evaluation.settings import EvaluateConfig, EvaluationData
-from speech.files import user_path, write_json
+from speech.files import expand_path, write_json
 from speech.logs import console_log, file_log
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.model.ensemble import Ensemble
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder, has_finished
-from speech.plain_data import from_plain, spellings_of
+from speech.plain_data import from_plain_data, spellings_of
 from speech.plugins import import_plugins
-from speech.seeding import own_random_states
+from speech.seeding import preserve_random_states
 
 _SPELLINGS = spellings_of(EvaluateConfig)
 
@@ -52,10 +52,12 @@ def evaluate(
     """
     if isinstance(settings.get("decoder"), str):
         settings["decoder"] = {"kind": settings["decoder"]}
-    with respelling(_SPELLINGS), console_log(_SPELLINGS), own_random_states():
-        config = from_plain(EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings})
-        with explain_memory_errors("Lower `batch_size`."), explaining_os_errors():
-            return _evaluate(config, None if folder is None else user_path(folder))
+    with respelling(_SPELLINGS), console_log(_SPELLINGS), preserve_random_states():
+        config = from_plain_data(
+            EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings}
+        )
+        with translate_memory_errors("Lower `batch_size`."), translate_os_errors():
+            return _evaluate(config, None if folder is None else expand_path(folder))
 
 
 def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
@@ -77,12 +79,12 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
     retune = _choose_decoder(model, config, is_ensemble)
     corpus = _open_corpus(config, runs[0], folder)
     cache = FeatureCache(
-        user_path(config.data.cache_dir) if config.data.cache_dir else None, model.extractor
+        expand_path(config.data.cache_dir) if config.data.cache_dir else None, model.extractor
     )
 
     def evaluator(corpus: Corpus, split: str) -> Evaluator:
         cache.fill(corpus.split(split))
-        scoring = Scoring(model.inventory, corpus, split, config.protocol)
+        scoring = PhoneScorer(model.inventory, corpus, split, config.protocol)
         return Evaluator(corpus.split(split), cache, scoring, config.batch_size)
 
     with file_log(folder / "evaluate.log") if folder else nullcontext():
@@ -92,7 +94,7 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
         scorer = evaluator(corpus, config.split)
         outcomes = scorer.run(model, boundaries=True)
         results = Results(
-            summarise(
+            build_results(
                 outcomes, model, corpus, config.split, scorer.scoring, *runs, finished=finished
             ),
             checkpoint=list(map(str, models)) if is_ensemble else str(path),
@@ -150,7 +152,7 @@ def _own_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None
 
 def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:
     trained_on, named = run["corpus"], config.data.root
-    settings = from_plain(DataSettings, run["config"]["data"])
+    settings = from_plain_data(DataSettings, run["config"]["data"])
     settings = replace(settings, cache_dir=config.data.cache_dir)
     if config.data.skip_damaged is not None:
         settings = replace(settings, skip_damaged=config.data.skip_damaged)
@@ -187,10 +189,10 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
 
 def _for_another_root(settings: DataSettings, root: str, source: str | None) -> DataSettings:
     """The run's own corpus may have moved there, or it may be quite another."""
-    moved = replace(settings, root=root, source=source or detect_format(user_path(root)))
+    moved = replace(settings, root=root, source=source or detect_format(expand_path(root)))
     if moved.source == "auto" and settings.source == "folder":  # Both formats have .phn files.
         with suppress(CorpusError):
-            if corpus_kind(find_tree(user_path(root))) != "custom":
+            if identify_corpus(find_timit_tree(expand_path(root))) != "custom":
                 return DataSettings(root=root, cache_dir=settings.cache_dir)
         return replace(moved, source="folder")
     if moved.source == settings.source or not {moved.source, settings.source} & READERS.keys():

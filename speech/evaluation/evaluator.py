@@ -10,7 +10,7 @@ from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import make_targets
 from speech.errors import CheckpointError
-from speech.evaluation.scoring import Score, Scoring
+from speech.evaluation.scoring import PhoneScorer, Score
 from speech.model.model import Model
 from speech.search.decoder import Decoder
 from speech.search.forced import refine_starts
@@ -44,7 +44,7 @@ class Evaluator:
         self,
         utterances: Sequence[Utterance],
         cache: FeatureCache,
-        scoring: Scoring,
+        scoring: PhoneScorer,
         batch_size: int,
         gather: Gather = list,
     ) -> None:

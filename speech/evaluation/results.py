@@ -10,9 +10,9 @@ import numpy as np
 from speech import provenance
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import Corpus
-from speech.errors import suggest
+from speech.errors import suggest_name
 from speech.evaluation.evaluator import ScoredUtterance
-from speech.evaluation.scoring import Scoring, interval, resampled_rates, trn_line
+from speech.evaluation.scoring import PhoneScorer, interval, resampled_rates, trn_line
 from speech.files import write_text
 from speech.model.model import Model
 
@@ -25,19 +25,19 @@ class Results(dict[str, Any]):
 
     def __getattr__(self, key: str) -> Any:
         if key not in self:
-            raise AttributeError(f"The results have no {key}. {suggest(key, self)}")
+            raise AttributeError(f"The results have no {key}. {suggest_name(key, self)}")
         return self[key]
 
     def __repr__(self) -> str:
         return describe(self)
 
 
-def summarise(
+def build_results(
     outcomes: Sequence[ScoredUtterance],
     model: Model,
     corpus: Corpus,
     split: str,
-    scoring: Scoring,
+    scoring: PhoneScorer,
     run: dict[str, Any],
     *others: dict[str, Any],
     finished: bool = True,
@@ -80,9 +80,9 @@ def summarise(
         "finished": finished,
         "parameters": model.parameter_count,
         "training_seconds": None if None in seconds else sum(filter(None, seconds)),
-        "commit": provenance.commit(),
+        "commit": provenance.git_commit(),
         "training_commit": run["commit"],
-        "versions": provenance.versions(),
+        "versions": provenance.library_versions(),
         "split_fingerprint": corpus.fingerprint(split),
         "trained_on": f"{run['corpus']['kind']} {run['corpus']['fingerprints']['train'][:8]}",
         "config": run["config"],
@@ -123,16 +123,16 @@ def _notes(
     return notes
 
 
-def headline(results: dict[str, Any]) -> str:
+def format_headline(results: dict[str, Any]) -> str:
     low, high = results["per_interval"]
     corpus = "generated speech" if results["corpus"] == "synthetic" else results["corpus"]
     return (
         f"PER {results['per']:.2f}% (95% interval {low:.1f} to {high:.1f}) on {corpus}, "
-        f"{split_name(results['split'])}, {results['protocol']} protocol"
+        f"{describe_split(results['split'])}, {results['protocol']} protocol"
     )
 
 
-def split_name(split: str) -> str:
+def describe_split(split: str) -> str:
     return "whole corpus" if split == "all" else f"{split} split"
 
 
@@ -168,7 +168,7 @@ def describe(results: dict[str, Any]) -> str:
     source = f"an ensemble of {members}" if members else f"seed {results['seed']}"
     lines.append(", ".join([f"{decoder['kind']} decoder", *weights, source]))
     lines += [f"Non-standard: {note}" for note in results["notes"]]
-    return "\n  ".join([headline(results), *lines])
+    return "\n  ".join([format_headline(results), *lines])
 
 
 def write_transcripts(

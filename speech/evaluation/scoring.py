@@ -10,7 +10,7 @@ import numpy as np
 from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.utterance import Utterance
 from speech.evaluation import sclite
-from speech.evaluation.settings import Protocol
+from speech.evaluation.settings import ScoringProtocol
 from speech.text.arpabet import unstressed
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import NOISE, SILENCE, english_spelling, uses_arpabet
@@ -41,7 +41,10 @@ class Score:
 
 
 def score(
-    reference: Iterable[str], hypothesis: Iterable[str], protocol: Protocol, inventory: Inventory
+    reference: Iterable[str],
+    hypothesis: Iterable[str],
+    protocol: ScoringProtocol,
+    inventory: Inventory,
 ) -> Score:
     said, heard, silence = *map(inventory.scored, (reference, hypothesis)), inventory.scored_silence
     if protocol == "merged_silence":
@@ -53,17 +56,19 @@ def score(
     return Score(said, heard, sclite.align(said, heard, GAP, optional))
 
 
-class Scoring:
+class PhoneScorer:
     """How a model is scored on a split, whose labels need not be in the model's own phones."""
 
-    def __init__(self, own: Inventory, corpus: Corpus, split: str, protocol: Protocol) -> None:
+    def __init__(
+        self, own: Inventory, corpus: Corpus, split: str, protocol: ScoringProtocol
+    ) -> None:
         utterances, labelled = corpus.split(split), corpus.inventory
         self.same_labels = own.scored_as == labelled.scored_as
         # A corpus that folds its labels for scoring does so for every model.
         self.inventory = own if self.same_labels or len(labelled.folds) == 1 else labelled
         self._is_english = uses_arpabet(own) and uses_arpabet(labelled)
         self._own, self._spelt = own, dict[str, str]()
-        self.protocol: Protocol = "no_silence" if protocol == "dictionary" else protocol
+        self.protocol: ScoringProtocol = "no_silence" if protocol == "dictionary" else protocol
         if any(utterance.from_dictionary for utterance in utterances):
             self.protocol = "dictionary"
         elif all(u.times is None and SILENCE not in u.phones for u in utterances):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from speech.data.corpora.settings import DataSettings
 from speech.errors import require, require_positive
 
-Protocol = Literal["kaldi", "merged_silence", "optional_silence", "no_silence", "dictionary"]
+ScoringProtocol = Literal["kaldi", "merged_silence", "optional_silence", "no_silence", "dictionary"]
 
 # In a run's record: where things are, and how it is watched or saved. None changes what it learns.
 INCIDENTAL_SETTINGS = {
@@ -18,7 +18,7 @@ INCIDENTAL_SETTINGS = {
 }  # fmt: skip
 
 
-def as_listed(key: str) -> str:
+def normalise_setting_key(key: str) -> str:
     """The root of any corpus counts as `data.root`."""
     return re.sub(r"^data\.others\..+\.root$", "data.root", key)
 
@@ -50,7 +50,7 @@ class EvaluateConfig:
     # A checkpoint file, or a run folder for its best one. A list of them is an ensemble.
     checkpoint: str | tuple[str, ...] | None = None
     split: Literal["test", "dev", "test_full", "all"] = "test"  # `all` does not split the corpus.
-    protocol: Protocol = "kaldi"
+    protocol: ScoringProtocol = "kaldi"
     batch_size: int = 16
     device: str = "auto"
     plugins: tuple[str, ...] = ()

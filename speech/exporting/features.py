@@ -8,15 +8,15 @@ import onnx
 from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response
 from speech.audio.levels import EVENT_SAMPLES
 from speech.exporting.graph import Value
-from speech.features.cmvn import Statistics
+from speech.features.cmvn import CMVN
 from speech.features.extractor import SPEECH_RANGE_DB
-from speech.features.filterbank import Filterbank, dct
+from speech.features.filterbank import Filterbank, dct_matrix
 
 _BLOCK = 32  # samples
 _BLOCKS = RESPONSE_SAMPLES // _BLOCK
 
 
-def network_input(samples: Value, extractor: Filterbank, statistics: Statistics) -> Value:
+def network_input(samples: Value, extractor: Filterbank, statistics: CMVN) -> Value:
     """(samples,) -> (frames, inputs)"""
     graph, settings = samples.graph, extractor.settings
     if settings.highpass_hz:
@@ -27,7 +27,7 @@ def network_input(samples: Value, extractor: Filterbank, statistics: Statistics)
     level, weights = _speech_level(graph.ReduceMean(power, [1], keepdims=0), settings.hop)
     planes = [graph.Log(graph.Max(power / level, 10 ** (-settings.dynamic_range_db / 10)))]
     if settings.kind == "mfcc":
-        planes[0] @= dct(settings.num_mels, extractor.bins)
+        planes[0] @= dct_matrix(settings.num_mels, extractor.bins)
     for _ in range(settings.deltas):
         planes.append(_delta(planes[-1]))
     if settings.normalize == "utterance":

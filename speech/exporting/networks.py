@@ -16,7 +16,7 @@ from speech.networks.cbhg import CBHGNet
 from speech.networks.convolutions import Projection
 from speech.networks.frontend import ConvFrontEnd
 from speech.networks.grouping import NEIGHBOURS
-from speech.networks.interface import stride_of
+from speech.networks.interface import get_stride
 from speech.networks.kernels.tape import LAYER_NORM_EPSILON
 from speech.networks.mgru import MinimalGRULayer, MinimalGRUNet
 
@@ -160,7 +160,7 @@ class _OneUtterance(nn.Module):
 def _exported_by_torch(frames: Value, network: nn.Module, input_dim: int) -> Value:
     """As in `run_network`, the last frame stands in for those that a network loses."""
     import_extra("onnxscript", "onnx", "Exporting your own network")
-    graph, stride, silenced = frames.graph, stride_of(network), logging.root.manager.disable
+    graph, stride, silenced = frames.graph, get_stride(network), logging.root.manager.disable
     logging.disable(logging.ERROR)  # The exporter tells at length of its own inner workings.
     try:
         with warnings.catch_warnings(action="ignore"):

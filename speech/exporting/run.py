@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from speech.audio import SAMPLE_RATE
-from speech.data.corpora.formats.timit_tree import corpus_around
+from speech.data.corpora.formats.timit_tree import find_enclosing_corpus
 from speech.data.corpora.sources import refuse_writing_into
-from speech.errors import CheckpointError, explaining_os_errors, import_extra, require
+from speech.errors import CheckpointError, import_extra, require, translate_os_errors
 from speech.features.filterbank import Filterbank
-from speech.files import atomic_path, user_path
+from speech.files import atomic_path, expand_path
 from speech.inference.onnx_model import LOG_PROBS, decoding_metadata, import_runtime
 from speech.model.checkpoint import find_checkpoint
 from speech.model.model import Model
 from speech.plugins import import_plugins
-from speech.seeding import own_random_states
+from speech.seeding import preserve_random_states
 from speech.text.inventory import Symbols
 
 TOLERANCE = 1e-3
@@ -30,14 +30,14 @@ def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | P
     """Write `out`, once ONNX Runtime agrees with the model. Returns their largest difference."""
     import_extra("onnx", "onnx", "Exporting")
     import_runtime("Exporting")
-    source, out = find_checkpoint(checkpoint), user_path(out)
+    source, out = find_checkpoint(checkpoint), expand_path(out)
     require(
         out.suffix.lower() == ".onnx" and not out.is_dir(),
         f"{out}: `out` takes a file name that ends in .onnx.",
     )
     require(out.resolve() != source.resolve(), f"{out}: is the checkpoint. Choose another `out`.")
-    with own_random_states(), explaining_os_errors():
-        if out.parent.is_dir() and (tree := corpus_around(out.parent.resolve())):
+    with preserve_random_states(), translate_os_errors():
+        if out.parent.is_dir() and (tree := find_enclosing_corpus(out.parent.resolve())):
             refuse_writing_into(tree, out, "out")
         import_plugins(plugins)
         model = Model.load(source, torch.device("cpu"))
@@ -65,7 +65,7 @@ def _as_onnx(model: Model) -> Any:
         raise CheckpointError(f"has over {_MOST_PARAMETERS:,} parameters. Train a smaller network.")
     graph, phones = Graph(), Symbols(model.inventory).labels
     samples = graph.new("samples")
-    frames = network_input(graph.Squeeze(samples, [0]), model.extractor, model.statistics)
+    frames = network_input(graph.Squeeze(samples, [0]), model.extractor, model.cmvn)
     outputs = network_outputs(frames, model.network, model.extractor.network_input[1])
     scores = graph.rename(log_probs(outputs, model.head), LOG_PROBS)
     result = graph.rename(graph.Unsqueeze(posteriors(scores, model.head), [0]), "probabilities")

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from speech.features.extractor import Extractor
+from speech.features.extractor import FeatureExtractor
 from speech.features.filterbank import Filterbank, mel_filters
 from speech.features.pretrained import EncoderConvolutions, PretrainedEncoder
 from speech.features.settings import FeatureSettings
@@ -16,7 +16,7 @@ def build_extractor(
     device: torch.device,
     state: dict[str, Any] | None = None,
     cache_dir: Path | None = None,
-) -> Extractor:
+) -> FeatureExtractor:
     """`state` is an earlier extractor's `state_dict()`, from a checkpoint."""
     if settings.kind == "wav2vec2":
         kind = EncoderConvolutions if settings.finetune else PretrainedEncoder

@@ -7,12 +7,12 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Statistics:
+class CMVN:
     mean: np.ndarray
     deviation: np.ndarray
 
     @classmethod
-    def measure(cls, utterances: Iterable[np.ndarray]) -> "Statistics":
+    def measure(cls, utterances: Iterable[np.ndarray]) -> "CMVN":
         count, sums = 0, np.zeros((2, 1))
         for frames in utterances:
             count += len(frames)

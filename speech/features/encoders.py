@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from speech.errors import ConfigError, require
-from speech.huggingface import fetch, quiet_transformers
+from speech.huggingface import load_pretrained, quiet_transformers
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
 _USED_PARTS = ("feature_extractor.", "feature_projection.", "encoder.")
@@ -26,7 +26,7 @@ def _quiet_transformers() -> Iterator[Any]:
 def load_encoder(name: str) -> Any:
     with _quiet_transformers() as transformers:
         try:
-            model, report = fetch(
+            model, report = load_pretrained(
                 transformers.AutoModel,
                 name,
                 dtype=torch.float32,
@@ -59,7 +59,7 @@ def normalises_its_input(name: str) -> bool:
     """Whether the model was trained on waveforms of unit variance. Most were."""
     with _quiet_transformers() as transformers:
         try:
-            return bool(fetch(transformers.Wav2Vec2FeatureExtractor, name).do_normalize)
+            return bool(load_pretrained(transformers.Wav2Vec2FeatureExtractor, name).do_normalize)
         except OSError:  # It has no preprocessor_config.json.
             return True
 

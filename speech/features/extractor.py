@@ -16,7 +16,7 @@ from speech.features.settings import FeatureSettings
 SPEECH_RANGE_DB = 30.0
 
 
-class Extractor(ABC):
+class FeatureExtractor(ABC):
     """A frame is `planes` runs of `bins` values: statics and deltas, or encoder layers."""
 
     settings: FeatureSettings
@@ -84,7 +84,7 @@ def speech_level(power: Tensor, hop: int) -> tuple[Tensor, Tensor]:
     return 10 ** (level / 10), near / near.sum()
 
 
-def stacked_count(frames: int, stack: int) -> int:
+def stacked_frame_count(frames: int, stack: int) -> int:
     return -(-frames // stack)
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, high_pass, impulse_response
-from speech.features.extractor import Extractor, speech_level
+from speech.features.extractor import FeatureExtractor, speech_level
 from speech.features.settings import FeatureSettings
 from speech.features.stored_arrays import load_array, store_array
 
@@ -33,7 +33,7 @@ def mel_filters(settings: FeatureSettings, cache_dir: Path | None = None) -> Ten
     return torch.from_numpy(filters)
 
 
-class Filterbank(Extractor):
+class Filterbank(FeatureExtractor):
     """Frames are centred on multiples of the hop, under a Hann window, as librosa's are."""
 
     max_threads = 4  # One utterance is too little work to spread over the cores.
@@ -48,7 +48,7 @@ class Filterbank(Extractor):
         margin = settings.fft_size - settings.window
         window = torch.hann_window(settings.window, device=device)
         self.window = functional.pad(window, (margin // 2, margin - margin // 2))
-        self._dct = dct(settings.num_mels, self.bins).to(device)
+        self._dct = dct_matrix(settings.num_mels, self.bins).to(device)
 
     def frame_count(self, samples: int) -> int:
         return 1 + samples // self.settings.hop
@@ -82,7 +82,7 @@ class Filterbank(Extractor):
     def from_log_mel(self, log_mel: Tensor) -> Tensor:
         planes = [log_mel @ self._dct if self.settings.kind == "mfcc" else log_mel]
         for _ in range(self.settings.deltas):
-            planes.append(delta(planes[-1]))
+            planes.append(compute_deltas(planes[-1]))
         return torch.cat(planes, dim=1) if self.settings.deltas else planes[0]
 
     def recentred(self, frames: np.ndarray) -> np.ndarray:
@@ -123,13 +123,13 @@ def _high_passed(samples: np.ndarray | Tensor, cutoff: float) -> np.ndarray | Te
     return torch.fft.irfft(spectrum * response)[: len(samples)]
 
 
-def dct(inputs: int, outputs: int) -> Tensor:
+def dct_matrix(inputs: int, outputs: int) -> Tensor:
     """The orthonormal DCT-II, (inputs, outputs)."""
     basis = np.cos(np.pi / inputs * np.outer(np.arange(inputs) + 0.5, np.arange(outputs)))
     return torch.tensor(basis / np.linalg.norm(basis, axis=0), dtype=torch.float32)
 
 
-def delta(frames: Tensor, reach: int = 2) -> Tensor:
+def compute_deltas(frames: Tensor, reach: int = 2) -> Tensor:
     """The slope over `reach` frames to each side. The first and last are repeated outwards."""
     count = len(frames)
     padded = torch.cat([frames[:1].expand(reach, -1), frames, frames[-1:].expand(reach, -1)])

@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import FrameGrid
-from speech.devices import full_float32
+from speech.devices import disable_tf32
 from speech.errors import CheckpointError, require
 from speech.features.encoders import blank_encoder, fingerprint, load_encoder, normalises_its_input
-from speech.features.extractor import Extractor, speech_level
+from speech.features.extractor import FeatureExtractor, speech_level
 from speech.features.settings import FeatureSettings
 
 
-class _Pretrained(Extractor):
+class _Pretrained(FeatureExtractor):
     _normalises: bool | None
 
     def __init__(self, settings: FeatureSettings, device: torch.device, model: Any) -> None:
@@ -74,7 +74,7 @@ class PretrainedEncoder(_Pretrained):
         scaling = {} if self._normalises is None else {"normalises": self._normalises}
         return {"fingerprint": self._fingerprint, **scaling}
 
-    @full_float32()
+    @disable_tf32()
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         wave = self._prepared(samples)
         centred = self._padded(wave - wave.mean())
@@ -153,6 +153,6 @@ class EncoderConvolutions(_Pretrained):
             "convolutions": self._fingerprint
         }
 
-    @full_float32()
+    @disable_tf32()
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         return self._convolutions(self._padded(self._prepared(samples))[None])[0].T.contiguous()

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speech.devices import full_float32, send
+from speech.devices import disable_tf32, send_to_device
 from speech.errors import require, require_fraction
 from speech.heads.attention_search import AttentionBeam, AttentionGreedy
-from speech.heads.head import Feed, register_head
+from speech.heads.head import Batch, register_head
 from speech.heads.hybrid import HybridHead
-from speech.heads.targets import PADDING
+from speech.heads.targets import IGNORE_INDEX
 from speech.text.inventory import Inventory
 
 _SLOPES = (1.0, 0.5, 0.2, 0.05)  # What a frame of distance costs each attention head.
@@ -57,7 +57,7 @@ class AttentionHead(HybridHead):
 
     def read(self, phones: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(batch, phones) -> (batch, phones, size), and the state to go on from"""
-        with nullcontext() if self.training else full_float32():
+        with nullcontext() if self.training else disable_tf32():
             return self.gru(self.drop(self.embed(phones)), state)
 
     def attend(self, read: Tensor, memory: Tensor, places: Tensor, lengths: Tensor) -> Tensor:
@@ -73,18 +73,23 @@ class AttentionHead(HybridHead):
         both = torch.cat([read, heard.transpose(1, 2).flatten(2)], dim=-1)
         return self.output(self.hidden(self.drop(both)).tanh())
 
-    def own_loss(self, encoded: Tensor, feed: Feed, onsets: np.ndarray) -> Tensor:
+    def own_loss(self, encoded: Tensor, feed: Batch, onsets: np.ndarray) -> Tensor:
         phones, edge, device = feed["phones"], self.ctc.blank, encoded.device
         places = functional.pad(torch.from_numpy(onsets), (1, 0), value=-1)
         read, _ = self.read(functional.pad(phones, (1, 0), value=edge))
         logits = self.attend(
-            read, self.memory(encoded), send(places, device), send(feed["lengths"], device)
+            read,
+            self.memory(encoded),
+            send_to_device(places, device),
+            send_to_device(feed["lengths"], device),
         )
-        past_end = send(torch.arange(places.shape[1]) - feed["phone_lengths"][:, None], device)
+        past_end = send_to_device(
+            torch.arange(places.shape[1]) - feed["phone_lengths"][:, None], device
+        )
         wanted = functional.pad(phones, (0, 1)).masked_fill(past_end == 0, edge)
         return functional.cross_entropy(
             logits.flatten(0, 1),
-            wanted.masked_fill(past_end > 0, PADDING).flatten(),
+            wanted.masked_fill(past_end > 0, IGNORE_INDEX).flatten(),
             reduction="sum",
             label_smoothing=self.label_smoothing,
         )

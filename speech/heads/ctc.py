@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.context import get_forward_context
-from speech.heads.head import Feed, Head, register_head
+from speech.heads.head import Batch, Head, register_head
 from speech.heads.targets import Targets
 from speech.search.beam import BeamDecoder
 from speech.search.greedy import GreedyCTCDecoder
@@ -36,7 +36,7 @@ class CTCHead(Head, CTCScores):
         """One a phone, and a blank between equal neighbours."""
         return len(phones) + int((phones[1:] == phones[:-1]).sum())
 
-    def loss(self, outputs: Tensor, feed: Feed) -> tuple[Tensor, int]:
+    def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
         log_probs, frames = outputs.log_softmax(-1).transpose(0, 1), int(feed["lengths"].sum())
         lengths = feed["lengths"], feed["phone_lengths"]
         total = functional.ctc_loss(log_probs, feed["phones"], *lengths, self.blank, "sum")

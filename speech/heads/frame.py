@@ -7,8 +7,8 @@ from torch import Tensor
 
 from speech.context import get_forward_context
 from speech.errors import require_fraction
-from speech.heads.head import Feed, Head, register_head
-from speech.heads.targets import PADDING
+from speech.heads.head import Batch, Head, register_head
+from speech.heads.targets import IGNORE_INDEX
 from speech.text.inventory import Inventory
 
 
@@ -21,7 +21,7 @@ class FrameHead(Head):
         require_fraction(label_smoothing=label_smoothing)
         self.label_smoothing = label_smoothing
 
-    def loss(self, outputs: Tensor, feed: Feed) -> tuple[Tensor, int]:
+    def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
         log_probs, labels = outputs.log_softmax(-1), feed["labels"]
         frames = int(feed["lengths"].sum())
         true = log_probs.gather(-1, labels.clamp(min=0)[..., None])[..., 0]
@@ -29,9 +29,11 @@ class FrameHead(Head):
             mixed = log_probs.gather(-1, feed["mixed_labels"].clamp(min=0)[..., None])[..., 0]
             true = true + feed["mixed_shares"] * (mixed - true)
         smoothed = true + self.label_smoothing * (log_probs.mean(-1) - true)
-        total = -torch.where(labels != PADDING, smoothed, 0).sum()
+        total = -torch.where(labels != IGNORE_INDEX, smoothed, 0).sum()
 
         context = get_forward_context().add_loss(total / frames, "frame", accumulate=False)
         phones = outputs.detach().argmax(-1) // self.states
-        context.classification_accuracy(phones, labels // self.states, "frame", labels != PADDING)
+        context.classification_accuracy(
+            phones, labels // self.states, "frame", labels != IGNORE_INDEX
+        )
         return total, frames

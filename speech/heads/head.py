@@ -19,7 +19,7 @@ from speech.search.settings import DecoderSettings
 from speech.search.viterbi import ViterbiDecoder
 from speech.text.inventory import Inventory
 
-Feed = dict[str, Any]
+Batch = dict[str, Any]
 HeadClass = TypeVar("HeadClass", bound=type["Head"])
 
 _HEADS: dict[str, type["Head"]] = {}
@@ -58,7 +58,7 @@ class Head(nn.Module, PhoneScores):
         """An utterance with fewer output frames is left out of training."""
         return 1
 
-    def loss(self, outputs: Tensor, feed: Feed) -> tuple[Tensor, Tensor | int]:
+    def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, Tensor | int]:
         """The sum of the losses of (batch, frames, width) outputs, and how many there are.
 
         The feed's `lengths` and `labels` count output frames here.

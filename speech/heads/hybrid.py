@@ -11,7 +11,7 @@ from torch import Tensor
 from speech.context import get_forward_context
 from speech.errors import require, require_positive
 from speech.heads.ctc import CTCHead
-from speech.heads.head import Feed, Head
+from speech.heads.head import Batch, Head
 from speech.heads.targets import Targets
 from speech.jit import compiled
 from speech.text.inventory import Inventory
@@ -32,11 +32,11 @@ class HybridHead(Head):
         require(0 < ctc_weight < 1, f"ctc_weight must be above 0 and below 1, not {ctc_weight}")
         self.size, self.ctc_weight, self.ctc = size, ctc_weight, CTCHead(inventory)
 
-    def own_loss(self, encoded: Tensor, feed: Feed, onsets: np.ndarray) -> Tensor:
+    def own_loss(self, encoded: Tensor, feed: Batch, onsets: np.ndarray) -> Tensor:
         """The sum over a batch of `log_probs`. `onsets` holds the frame of each phone, by CTC."""
         raise NotImplementedError
 
-    def loss(self, outputs: Tensor, feed: Feed) -> tuple[Tensor, int]:
+    def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
         encoded = self.log_probs(outputs)
         ctc, frames = self.ctc.loss(outputs[..., self.size :], feed)
         lengths = feed["lengths"].numpy(), feed["phone_lengths"].numpy()

@@ -9,7 +9,7 @@ from torch import Tensor
 from speech.errors import require_fraction
 from speech.heads.ctc import CTCHead
 from speech.heads.frame import FrameHead
-from speech.heads.head import Feed, Head, register_head
+from speech.heads.head import Batch, Head, register_head
 from speech.search.beam import BeamDecoder
 from speech.text.inventory import Inventory
 
@@ -43,7 +43,7 @@ class JointHead(Head):
     def fewest_frames(self, phones: np.ndarray) -> int:
         return self.ctc.fewest_frames(phones)
 
-    def loss(self, outputs: Tensor, feed: Feed) -> tuple[Tensor, int]:
+    def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
         for_frames, for_ctc = outputs.tensor_split([self.frame.width], dim=-1)
         (frame, count), (ctc, _) = self.frame.loss(for_frames, feed), self.ctc.loss(for_ctc, feed)
         return (1 - self.ctc_weight) * frame + self.ctc_weight * ctc, count

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-PADDING = -100
+IGNORE_INDEX = -100
 
 
 @dataclass(frozen=True)

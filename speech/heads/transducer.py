@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speech.devices import send
+from speech.devices import send_to_device
 from speech.errors import require
-from speech.heads.head import Feed, register_head
+from speech.heads.head import Batch, register_head
 from speech.heads.hybrid import HybridHead
 from speech.heads.transducer_search import TransducerBeam, TransducerGreedy
 from speech.jit import compiled
@@ -52,15 +52,15 @@ class TransducerHead(HybridHead):
         own, ctc = encoded.tensor_split([self.size], dim=-1)
         return (self.output((own + predicted).tanh()) + ctc).log_softmax(-1)
 
-    def own_loss(self, encoded: Tensor, feed: Feed, onsets: np.ndarray) -> Tensor:
+    def own_loss(self, encoded: Tensor, feed: Batch, onsets: np.ndarray) -> Tensor:
         phones, blank, counts = feed["phones"], self.ctc.blank, feed["phone_lengths"].numpy()
         band, frames = min(self.band, phones.shape[1] + 1), np.arange(encoded.shape[1])
         # For each frame and each place in its band: how many phones are out before that frame.
         centres = np.stack([row.searchsorted(frames) for row in onsets])
         firsts = np.minimum(centres - band // 2, counts[:, None] + 1 - band).clip(min=0)
-        done = send(torch.from_numpy(firsts[..., None] + np.arange(band)), encoded.device).flatten(
-            1
-        )
+        done = send_to_device(
+            torch.from_numpy(firsts[..., None] + np.arange(band)), encoded.device
+        ).flatten(1)
 
         histories = functional.pad(phones, (self.context, 0), value=blank).unfold(
             1, self.context, 1
@@ -78,7 +78,9 @@ class _SumOfPaths(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, moves: Tensor, *shape: np.ndarray) -> Tensor:
         total, occupancy = _forward_backward(moves.detach().cpu().double().numpy(), *shape)
-        ctx.save_for_backward(send(torch.from_numpy(occupancy).to(moves.dtype), moves.device))
+        ctx.save_for_backward(
+            send_to_device(torch.from_numpy(occupancy).to(moves.dtype), moves.device)
+        )
         return moves.new_full((), -total)
 
     @staticmethod

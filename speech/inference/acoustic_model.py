@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from speech.audio import FrameGrid
-from speech.files import user_path
+from speech.files import expand_path
 from speech.plugins import import_plugins
 from speech.search.decoder import Decoder
 from speech.search.scores import PhoneScores
@@ -50,10 +50,10 @@ class ModelSource:
 
     def load(self) -> AcousticModel:
         """Only a checkpoint imports torch."""
-        if user_path(self.path).suffix.lower() == ".onnx":
+        if expand_path(self.path).suffix.lower() == ".onnx":
             from speech.inference.onnx_model import OnnxModel
 
-            return OnnxModel(user_path(self.path), self.device)
+            return OnnxModel(expand_path(self.path), self.device)
         from speech.devices import choose_device
         from speech.model.model import Model
 

@@ -12,7 +12,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.errors import CheckpointError, explain_os_error, import_extra, require
 from speech.inference.acoustic_model import AcousticModel
-from speech.plain_data import from_plain
+from speech.plain_data import from_plain_data
 from speech.search.beam import BeamDecoder
 from speech.search.decoder import Decoder
 from speech.search.greedy import GreedyCTCDecoder, GreedyDecoder
@@ -106,7 +106,7 @@ class OnnxModel:
 
     def _read_decoding(self, stored: dict[str, Any]) -> None:
         kind = _StoredCTCScores if stored["is_ctc"] else _StoredScores
-        inventory, silence = from_plain(Inventory, stored["inventory"]), stored["silence"]
+        inventory, silence = from_plain_data(Inventory, stored["inventory"]), stored["silence"]
         self.head = kind(inventory, stored["states"], np.array(silence, np.float32))
         self._decoder = _DECODERS[stored["class"]].from_state(self.head, stored["decoder"])
         self.wideband = stored["wideband"]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.errors import explaining_os_errors
-from speech.files import atomic_path, user_path, write_text
+from speech.errors import translate_os_errors
+from speech.files import atomic_path, expand_path, write_text
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Annotation:
         """
         from speech.inference.writers import writer_for  # They import this module.
 
-        with explaining_os_errors(path := user_path(path)):
+        with translate_os_errors(path := expand_path(path)):
             write_text(path, writer_for(path, level)(self))
 
 
@@ -171,8 +171,8 @@ class Posteriorgram(_PosteriorgramArrays):
 
     def save(self, path: str | Path) -> None:
         """As a NumPy archive."""
-        path = user_path(path)
-        with explaining_os_errors(path), atomic_path(path) as scratch, scratch.open("wb") as file:
+        path = expand_path(path)
+        with translate_os_errors(path), atomic_path(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **self._asdict())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.errors import ConfigError, require
-from speech.huggingface import fetch, quiet_transformers
+from speech.huggingface import load_pretrained, quiet_transformers
 from speech.text.asides import model_labelled
 
 _PURPOSE = "`words_from`"
@@ -19,8 +19,8 @@ def load_whisper(name: str) -> tuple[Any, Any]:
     """`name` is a Hugging Face id or a folder."""
     with quiet_transformers(_PURPOSE) as transformers:
         try:
-            model = fetch(transformers.AutoModelForSpeechSeq2Seq, name, dtype="float32")
-            processor = fetch(transformers.AutoProcessor, name)
+            model = load_pretrained(transformers.AutoModelForSpeechSeq2Seq, name, dtype="float32")
+            processor = load_pretrained(transformers.AutoProcessor, name)
         except Exception as error:  # Each format of weights has errors of its own for a cut file.
             cause = (str(error) or repr(error)).splitlines()[0]
             raise ConfigError(

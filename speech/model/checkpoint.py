@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from speech.audio.reading import AUDIO_SUFFIXES
 from speech.errors import CheckpointError, explain_os_error
-from speech.files import atomic_path, user_path
+from speech.files import atomic_path, expand_path
 from speech.model.migrations import FORMAT_VERSION, migrate
-from speech.model.ready import ready_model
+from speech.model.ready import find_ready_model
 from speech.model.run_folder import RunFolder
-from speech.plain_data import copy_plain
+from speech.plain_data import copy_plain_data
 
 _WRAPPER_PREFIXES = re.compile(r"^(?:module\.|_orig_mod\.)+")
 _WEIGHT_KEYS = ("net", "model_state_dict", "state_dict")
@@ -48,7 +48,9 @@ class _KeyCollisionError(CheckpointError, ValueError):
 def save_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
     """Write a checkpoint. Whatever goes wrong, an earlier file at `path` stays whole."""
     # What could not be opened again, or not without a GPU, must not replace a good file.
-    plain = copy_plain(checkpoint, "checkpoint", {Tensor: lambda tensor: tensor.detach().cpu()})
+    plain = copy_plain_data(
+        checkpoint, "checkpoint", {Tensor: lambda tensor: tensor.detach().cpu()}
+    )
     content = io.BytesIO()  # torch.save would hide a full disk behind a RuntimeError.
     torch.save({"format_version": FORMAT_VERSION, **plain}, content)
     try:
@@ -63,7 +65,7 @@ def save_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
 
 def find_checkpoint(path: str | Path) -> Path:
     """The file itself, a ready model, or a run folder's best checkpoint (or else its last)."""
-    if ready := ready_model(path := user_path(path)):
+    if ready := find_ready_model(path := expand_path(path)):
         return ready
     in_folder = (
         folder / name for name in ("best.pt", "last.pt") for folder in (path / "checkpoints", path)
@@ -113,7 +115,7 @@ def load_checkpoint(path: str | Path) -> dict[str, Any]:
     )
 
 
-def load_resumable(folder: RunFolder) -> dict[str, Any]:
+def load_last_checkpoint(folder: RunFolder) -> dict[str, Any]:
     if not folder.last.is_file():
         raise CheckpointError(
             f"{folder.last}: has been deleted or moved, and resuming needs it. Restore it, or "

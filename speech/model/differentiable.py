@@ -12,11 +12,11 @@ from torch.nn.utils.rnn import pad_sequence
 from speech.audio import SAMPLE_RATE
 from speech.errors import CheckpointError, require
 from speech.features.build import build_extractor
-from speech.features.extractor import stacked_count
+from speech.features.extractor import stacked_frame_count
 from speech.model.model import Model
 from speech.networks.interface import run_network
 from speech.plugins import import_plugins
-from speech.seeding import own_random_states
+from speech.seeding import preserve_random_states
 from speech.text.inventory import Symbols
 
 
@@ -37,7 +37,7 @@ class PhonePosteriors(nn.Module):
         self.phones = symbols.labels
         self.hop_seconds = model.grid.hop / SAMPLE_RATE
         self.first_frame_seconds = model.grid.offset / SAMPLE_RATE
-        for name, values in {**vars(model.statistics), "merges": symbols.merges}.items():
+        for name, values in {**vars(model.cmvn), "merges": symbols.merges}.items():
             self.register_buffer(name, torch.from_numpy(values))
         self.requires_grad_(False).eval()
 
@@ -78,7 +78,7 @@ class PhonePosteriors(nn.Module):
             self._extractor = build_extractor(old.settings, self.mean.device, old.state_dict())
         frames = (self._extractor(samples.float()) - self.mean) / self.deviation
         stack, count = old.settings.stack, len(frames)
-        rows = torch.arange(stack * stacked_count(count, stack), device=frames.device)
+        rows = torch.arange(stack * stacked_frame_count(count, stack), device=frames.device)
         return frames[rows.clamp(max=count - 1)].view(-1, stack * frames.shape[1])
 
 
@@ -87,7 +87,7 @@ def load_model(
 ) -> PhonePosteriors:
     """`english`, a checkpoint file or a run folder, on the CPU. Move it with `.to(device)`."""
     import_plugins(plugins)
-    with own_random_states():
+    with preserve_random_states():
         model = Model.load(checkpoint, torch.device("cpu"), str(encoder) if encoder else None)
         probe = model.head.log_probs(torch.randn(1, 20, model.head.width)).detach()
     ours, usual = model.head.tensor_posteriors(probe)[0], model.head.posteriors(probe[0].numpy())

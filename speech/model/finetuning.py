@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speech.devices import send
-from speech.features.extractor import Extractor
+from speech.devices import send_to_device
+from speech.features.extractor import FeatureExtractor
 from speech.features.pretrained import EncoderConvolutions
 from speech.features.settings import FinetuneSettings
-from speech.networks.interface import stride_of
+from speech.networks.interface import get_stride
 
 
-class FineTuned(nn.Module):
+class FineTunedNetwork(nn.Module):
     """It reads the output of the encoder's convolutions. While `frozen`, only `top` learns.
 
     The transformer takes one in every `fineness` frames, and `top` gets its output beside them all.
@@ -24,7 +24,7 @@ class FineTuned(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder, self.top, self.settings, self.frozen = encoder, top, settings, False
-        self.fineness, self.stride, self.constructor = fineness, stride_of(top), top.constructor
+        self.fineness, self.stride, self.constructor = fineness, get_stride(top), top.constructor
         encoder.config.layerdrop = 0.0  # Every process of a job must train the same layers.
         if getattr(encoder, "masked_spec_embed", None) is None:
             encoder.masked_spec_embed = nn.Parameter(torch.zeros(encoder.config.hidden_size))
@@ -39,7 +39,9 @@ class FineTuned(nn.Module):
             masked = self._random_spans(frames) if self.training else frames.new_zeros(1, 1).bool()
             frames = torch.where(masked[..., None], self.encoder.masked_spec_embed, frames)
             real = torch.arange(frames.shape[1]) * self.fineness < lengths.cpu()[:, None]
-            frames = self.encoder.encoder(frames, attention_mask=send(real, frames.device))[0]
+            frames = self.encoder.encoder(
+                frames, attention_mask=send_to_device(real, frames.device)
+            )[0]
         heard = frames.repeat_interleave(self.fineness, 1)[:, : features.shape[1]]
         if self.training:  # Or the network would learn to do without the transformer there.
             hidden = masked.repeat_interleave(self.fineness, 1)[:, : features.shape[1]]
@@ -53,12 +55,14 @@ class FineTuned(nn.Module):
         return (draws < self.settings.mask_share / span).unfold(1, span, 1).any(-1)
 
 
-def with_encoder(top: nn.Module, extractor: Extractor, settings: FinetuneSettings) -> nn.Module:
+def with_encoder(
+    top: nn.Module, extractor: FeatureExtractor, settings: FinetuneSettings
+) -> nn.Module:
     """All that is trained on this extractor's features."""
     if isinstance(extractor, EncoderConvolutions):
-        return FineTuned(extractor.new_transformer(), top, extractor.fineness, settings)
+        return FineTunedNetwork(extractor.new_transformer(), top, extractor.fineness, settings)
     return top
 
 
-def top_of(network: nn.Module) -> nn.Module:
-    return network.top if isinstance(network, FineTuned) else network
+def without_encoder(network: nn.Module) -> nn.Module:
+    return network.top if isinstance(network, FineTunedNetwork) else network

@@ -12,19 +12,19 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from speech.audio import FrameGrid
-from speech.devices import full_float32
+from speech.devices import disable_tf32
 from speech.errors import CheckpointError, ConfigError
 from speech.features.build import build_extractor
-from speech.features.cmvn import Statistics
-from speech.features.extractor import Extractor, stack_frames, stacked_count
+from speech.features.cmvn import CMVN
+from speech.features.extractor import FeatureExtractor, stack_frames, stacked_frame_count
 from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.heads.head import Head, build_head
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
 from speech.model.factory import rebuild_network
-from speech.model.finetuning import FineTuned, top_of, with_encoder
+from speech.model.finetuning import FineTunedNetwork, with_encoder, without_encoder
 from speech.networks import NetConstructor
-from speech.networks.interface import run_network, stride_of
-from speech.plain_data import from_plain
+from speech.networks.interface import get_stride, run_network
+from speech.plain_data import from_plain_data
 from speech.search.decoder import Decoder
 from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
@@ -32,10 +32,10 @@ from speech.text.inventory import Inventory
 
 @dataclass
 class Model:
-    """Samples -> extractor -> statistics -> network -> head -> decoder -> phones."""
+    """Samples -> extractor -> cmvn -> network -> head -> decoder -> phones."""
 
-    extractor: Extractor
-    statistics: Statistics
+    extractor: FeatureExtractor
+    cmvn: CMVN
     network: nn.Module
     head: Head
     decoder: Decoder
@@ -49,7 +49,7 @@ class Model:
     @property
     def step(self) -> int:
         """How many of the extractor's frames make one output frame."""
-        return self.extractor.settings.stack * stride_of(self.network)
+        return self.extractor.settings.stack * get_stride(self.network)
 
     @property
     def grid(self) -> FrameGrid:
@@ -61,14 +61,14 @@ class Model:
         return sum(p.numel() for part in (self.network, self.head) for p in part.parameters())
 
     def frame_count(self, samples: int) -> int:
-        return stacked_count(self.extractor.frame_count(samples), self.step)
+        return stacked_frame_count(self.extractor.frame_count(samples), self.step)
 
     @torch.no_grad()
-    @full_float32()
+    @disable_tf32()
     def log_probs(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Extracted features -> (frames, head.width) for each, in full precision."""
         stack = self.extractor.settings.stack
-        inputs = [torch.from_numpy(stack_frames(self.statistics.apply(f), stack)) for f in features]
+        inputs = [torch.from_numpy(stack_frames(self.cmvn.apply(f), stack)) for f in features]
         padded = pad_sequence(inputs, batch_first=True).to(self.extractor.device)
         training = [part.eval() for part in (self.network, self.head) if part.training]
         try:
@@ -89,7 +89,7 @@ class Model:
         kind = self.head.decoder_class(settings.kind)
         self.decoder = kind.untuned(self.head, self.decoder.counts, settings)
 
-    def with_own_weights(self) -> "Model":
+    def clone(self) -> "Model":
         # A copy's recurrent weights lie apart. Moving it joins them again, as cuDNN wants them.
         network = copy.deepcopy(self.network).to(self.extractor.device)
         head = copy.deepcopy(self.head).to(self.extractor.device)
@@ -99,17 +99,17 @@ class Model:
         constructor = self.network.constructor
         assert isinstance(constructor, NetConstructor)
         return {
-            "net": top_of(self.network).state_dict(),
+            "net": without_encoder(self.network).state_dict(),
             "encoder": self.network.encoder.state_dict()
-            if isinstance(self.network, FineTuned)
+            if isinstance(self.network, FineTunedNetwork)
             else {},
             "constructor": asdict(constructor),
             "features": {
                 "settings": asdict(self.extractor.settings),
                 "extractor": self.extractor.state_dict(),
                 "wideband": self.wideband,
-                "mean": torch.from_numpy(self.statistics.mean),
-                "deviation": torch.from_numpy(self.statistics.deviation),
+                "mean": torch.from_numpy(self.cmvn.mean),
+                "deviation": torch.from_numpy(self.cmvn.deviation),
             },
             "head": {**self.head.record, "weights": self.head.state_dict()},
             "inventory": asdict(self.inventory),
@@ -139,12 +139,15 @@ class Model:
             )
         try:
             features, name = checkpoint["features"], checkpoint["constructor"]["name"]
-            settings = from_plain(FeatureSettings, features["settings"])
-            statistics = Statistics(features["mean"].numpy(), features["deviation"].numpy())
+            settings = from_plain_data(FeatureSettings, features["settings"])
+            cmvn = CMVN(features["mean"].numpy(), features["deviation"].numpy())
             # A backend forced for training may not exist on this device.
             options = {"backend": "auto"} if name in ("mgru", "sligru") else {}
             network = rebuild_network(checkpoint, source, name, options)
-            inventory, record = from_plain(Inventory, checkpoint["inventory"]), checkpoint["head"]
+            inventory, record = (
+                from_plain_data(Inventory, checkpoint["inventory"]),
+                checkpoint["head"],
+            )
             head = build_head(record["name"], inventory, record["options"])
             load_weights(head, record["weights"], source)
             kind = head.decoder_class(checkpoint["decoder"]["settings"]["kind"])
@@ -159,11 +162,11 @@ class Model:
         settings = replace(settings, encoder=encoder or settings.encoder)
         extractor = build_extractor(settings, device, extractor_state)
         network = with_encoder(network, extractor, FinetuneSettings())
-        if isinstance(network, FineTuned):
+        if isinstance(network, FineTunedNetwork):
             load_weights(network.encoder, checkpoint.get("encoder", {}), source)
         return cls(
             extractor,
-            statistics,
+            cmvn,
             network.to(device).eval(),
             head.to(device).eval(),
             decoder,

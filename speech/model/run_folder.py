@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from speech.errors import TrainingError
-from speech.files import remove_partial_files, walk
+from speech.files import remove_partial_files, walk_folder
 
 
 class RunFolder:
@@ -42,7 +42,7 @@ class RunFolder:
 
     def read_metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_bytes().splitlines(True) if self.metrics.is_file() else []
-        return [record for line in lines if (record := parse_metrics(line))]
+        return [record for line in lines if (record := parse_metrics_line(line))]
 
     @contextmanager
     def claim(self, resuming: bool) -> Iterator[None]:
@@ -69,11 +69,11 @@ class RunFolder:
 
 def find_runs(folder: Path) -> list[RunFolder]:
     """The runs under a folder, with 2 before 10."""
-    runs = [RunFolder(path) for path, _ in walk(folder) if path != folder]
+    runs = [RunFolder(path) for path, _ in walk_folder(folder) if path != folder]
     return sorted((r for r in runs if r.has_begun), key=lambda r: (len(str(r.path)), r.path))
 
 
-def parse_metrics(line: bytes) -> dict[str, Any] | None:
+def parse_metrics_line(line: bytes) -> dict[str, Any] | None:
     """None for a line that a kill cut short."""
     try:
         return json.loads(line) if line.endswith(b"\n") else None

@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from speech.devices import send
+from speech.devices import send_to_device
 from speech.errors import require
 
 MAX_LAYERS = 1_000
 MAX_WEIGHTS = 1_000_000_000
 
 
-def stride_of(network: nn.Module) -> int:
+def get_stride(network: nn.Module) -> int:
     """How many input frames make one output frame. Wrappers are looked through."""
     stride = getattr(network, "stride", None)
     if stride is None and isinstance(network, nn.DataParallel):
-        return stride_of(network.module)
+        return get_stride(network.module)
     return stride if isinstance(stride, int) else 1
 
 
@@ -23,7 +23,7 @@ def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[
 
     Unpadded convolutions lose frames at the end. The last frame then stands in for those.
     """
-    stride, result = stride_of(network), network(features, lengths)
+    stride, result = get_stride(network), network(features, lengths)
     outputs, given = result if isinstance(result, tuple) else (result, lengths)
     wanted, width = -(-lengths // stride), -(-features.shape[1] // stride)
     given, shape = torch.as_tensor(given).cpu(), tuple(getattr(outputs, "shape", ()))
@@ -38,7 +38,9 @@ def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[
         "attribute stride, and returns (outputs, lengths).",
     )
     if shape[1] != width or bool((given < wanted).any()):
-        frames = send(torch.minimum(torch.arange(width), given[:, None] - 1), outputs.device)
+        frames = send_to_device(
+            torch.minimum(torch.arange(width), given[:, None] - 1), outputs.device
+        )
         outputs = outputs.take_along_dim(frames[..., None], dim=1)
     return outputs.to(torch.promote_types(outputs.dtype, torch.float32)), wanted
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speech.devices import send
+from speech.devices import send_to_device
 from speech.errors import require
 
 
@@ -34,7 +34,7 @@ class Packing:
         self._time = np.arange(self.total) - self.starts[self._utterance]
 
     def on_device(self, values: np.ndarray) -> Tensor:
-        return send(torch.from_numpy(values), self.device)
+        return send_to_device(torch.from_numpy(values), self.device)
 
     @cached_property
     def _padded_rows(self) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from torch import nn
 
-from speech.devices import explain_memory_errors
+from speech.devices import translate_memory_errors
 from speech.errors import ConfigError, UnknownNameError
-from speech.plain_data import copy_plain
+from speech.plain_data import copy_plain_data
 from speech.plugins import check_options
 
 P = ParamSpec("P")
@@ -29,9 +29,9 @@ class NetConstructor:
     def get(self) -> nn.Module:
         """A freshly initialised network."""
         factory = find_factory(self.name)
-        arguments = copy_plain(self.arguments, self.name)
+        arguments = copy_plain_data(self.arguments, self.name)
         check_options(factory, arguments, self.name)
-        with explain_memory_errors(f"The network {self.name} is too large. Lower its sizes."):
+        with translate_memory_errors(f"The network {self.name} is too large. Lower its sizes."):
             return _network_in(_call_by_name(factory, arguments))
 
 
@@ -49,7 +49,7 @@ def model_constructor(factory: Callable[P, R]) -> Callable[P, R]:
         arguments: dict[str, Any] = {}
         for key, value in bound.arguments.items():
             is_extra = signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
-            record = copy_plain(value, f"The argument '{key}' of {name}")
+            record = copy_plain_data(value, f"The argument '{key}' of {name}")
             arguments.update(record if is_extra else {key: record})
         built = factory(*args, **kwargs)
         _network_in(built).constructor = NetConstructor(name, arguments)  # type: ignore[assignment]

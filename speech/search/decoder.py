@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from speech.errors import require
-from speech.plain_data import from_plain
+from speech.plain_data import from_plain_data
 from speech.search.counts import PhoneCounts
 from speech.search.forced import force_align, in_a_row
 from speech.search.scores import PhoneScores
@@ -48,7 +48,7 @@ class Decoder:
         tables = {k: np.asarray(state[k], np.float32) for k in ("bigram", "ngram", "log_priors")}
         counts = PhoneCounts(**tables, min_frames=np.asarray(state["min_frames"], np.int64))
         require(counts.fit(len(head.inventory), head.states), "its decoder does not fit its phones")
-        settings = from_plain(DecoderSettings, state["settings"])
+        settings = from_plain_data(DecoderSettings, state["settings"])
         return cls(head, counts, settings, state["lm_weight"], state["insertion_penalty"])
 
     def state_dict(self, stored: Callable[[np.ndarray], Any]) -> dict[str, Any]:

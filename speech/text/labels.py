@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from speech.errors import suggest
+from speech.errors import suggest_name
 from speech.text.timed_lines import Line, parse_lines
 from speech.text.timit import PAUSES, PHONES
 
@@ -58,7 +58,9 @@ def _checked(line: Line) -> tuple[int, int, str]:
     if len(fields) != 3 or times is None:
         raise ValueError(f"expected 'start end phone', found {' '.join(fields)[:60]!r}.")
     if (phone := _KNOWN.get(fields[2].lower())) is None:
-        raise ValueError(f"unknown phone {fields[2][:20]!r}. {suggest(fields[2].lower(), PHONES)}")
+        raise ValueError(
+            f"unknown phone {fields[2][:20]!r}. {suggest_name(fields[2].lower(), PHONES)}"
+        )
     for text, time in zip(fields, times, strict=False):
         if not (time < _MAX_TIME and time.is_integer()):
             raise ValueError(

@@ -10,26 +10,26 @@ import torch
 
 from speech import provenance
 from speech.audio.levels import is_wideband
-from speech.data.batches import Batches
+from speech.data.batches import TrainingBatches
 from speech.data.corpora.corpus import Corpus
-from speech.data.corpora.utterance import evenly_chosen
+from speech.data.corpora.utterance import sample_evenly
 from speech.data.dataset import TrainingSet
 from speech.data.feature_cache import FeatureCache
-from speech.data.targets import LabelTargets
+from speech.data.targets import TrainingTargets
 from speech.errors import CorpusError, require
 from speech.evaluation.evaluator import Evaluator, ScoredUtterance
-from speech.evaluation.results import summarise
-from speech.evaluation.scoring import Scoring
+from speech.evaluation.results import build_results
+from speech.evaluation.scoring import PhoneScorer
 from speech.features.build import build_extractor
-from speech.features.cmvn import Statistics
+from speech.features.cmvn import CMVN
 from speech.features.settings import FeatureSettings
 from speech.heads.head import Head
 from speech.model.checkpoint import load_weights
 from speech.model.finetuning import with_encoder
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
-from speech.networks.interface import stride_of
-from speech.seeding import reseed
+from speech.networks.interface import get_stride
+from speech.seeding import seed_everything
 from speech.text.inventory import Inventory
 from speech.text.timit import timit_inventory
 from speech.training.callbacks.averaging import WeightAveraging
@@ -40,9 +40,9 @@ from speech.training.callbacks.metrics import MetricsFile, ParameterMonitor, Ten
 from speech.training.callbacks.progress import EpochLog, ProgressBar
 from speech.training.callbacks.saving import BestCheckpoint, LastCheckpoint, StopOnSignal
 from speech.training.callbacks.triggers import PeriodicTrigger
-from speech.training.distributed import Group
+from speech.training.distributed import ProcessGroup
 from speech.training.flat_start.realigning import Realigning
-from speech.training.flat_start.targets import AlignedTargets
+from speech.training.flat_start.targets import FlatStartTargets
 from speech.training.init_from import ancestors_of, carry_over
 from speech.training.parts import new_head, new_network
 from speech.training.settings import LOSS_DEFAULTS, LoopSettings, TrainConfig
@@ -61,7 +61,7 @@ class Assembly:
         corpus: Corpus,
         folder: RunFolder,
         device: torch.device,
-        group: Group,
+        group: ProcessGroup,
         own_callbacks: Sequence[Callback],
         earlier: dict[str, Any],
         resuming: bool,
@@ -83,7 +83,9 @@ class Assembly:
         age = earlier.get("run", {}).get("step", 0)
         self.trainer = get_trainer(config.model["name"])(
             model.network,
-            Batches(examples, batch_size, config.seed, group.rank, group.size, seconds, device),
+            TrainingBatches(
+                examples, batch_size, config.seed, group.rank, group.size, seconds, device
+            ),
             objective=model.head,
             optimizer=config.optimizer,
             callbacks=self._callbacks(model, own_callbacks, age),
@@ -106,7 +108,7 @@ class Assembly:
             old.extractor if old else build_extractor(config.features, device, None, cache_dir)
         )
 
-        reseed(torch.device("cpu"), config.seed)
+        seed_everything(torch.device("cpu"), config.seed)
         head = new_head(config.loss, old.inventory if old and resuming else self._inventory(old))
         top = new_network(config.model, *extractor.network_input, head.width)
         network = with_encoder(top, extractor, config.finetune)
@@ -119,14 +121,14 @@ class Assembly:
         self.cache.fill(train, config.augment)
         self.cache.fill(self.corpus.split("dev"))
         if config.features.finetune:  # The encoder expects its convolutions' output as it is.
-            statistics = Statistics(np.zeros(1, np.float32), np.ones(1, np.float32))
+            statistics = CMVN(np.zeros(1, np.float32), np.ones(1, np.float32))
         else:
-            statistics = old.statistics if old else self.cache.statistics(evenly_chosen(train))
+            statistics = old.cmvn if old else self.cache.cmvn(sample_evenly(train))
         self.targets = targets = self._targets(head, resuming)
         if old and resuming:
             decoder = replace(old.decoder, head=head)
         else:
-            grid = extractor.grid.stacked(config.features.stack * stride_of(network))
+            grid = extractor.grid.stacked(config.features.stack * get_stride(network))
             counts = targets.counts(head, grid, config.decoder)
             decoder = head.decoder_class(config.decoder.kind).untuned(head, counts, config.decoder)
         wideband = old.wideband if old and resuming else self._needs_the_whole_band()
@@ -134,7 +136,7 @@ class Assembly:
         return model, TrainingSet(targets, self.cache, model, config.augment)
 
     def _needs_the_whole_band(self) -> bool:
-        bands = [is_wideband(u.read()) for u in evenly_chosen(self.corpus.split("train"), 8)]
+        bands = [is_wideband(u.read()) for u in sample_evenly(self.corpus.split("train"), 8)]
         return bands.count(False) < len(bands) / 4 and not self.config.augment.telephone_probability
 
     def _inventory(self, old: Model | None) -> Inventory:
@@ -151,15 +153,15 @@ class Assembly:
             return old.inventory
         return own
 
-    def _targets(self, head: Head, resuming: bool) -> LabelTargets:
+    def _targets(self, head: Head, resuming: bool) -> TrainingTargets:
         train, cache = self.corpus.split("train"), self.cache
         if not head.uses_times or all(utterance.times is not None for utterance in train):
-            return LabelTargets(train, head.inventory)
+            return TrainingTargets(train, head.inventory)
         if cache.extractor.settings.extracted != (plain := FeatureSettings()).extracted:
             root = self.config.data.cache
             cache = FeatureCache(root, build_extractor(plain, torch.device("cpu"), None, root))
             cache.fill(train)
-        targets = AlignedTargets(train, head.inventory, self.corpus.lexicon, cache)
+        targets = FlatStartTargets(train, head.inventory, self.corpus.lexicon, cache)
         if not resuming:
             targets.start_flat(self.config.realign)
         return targets
@@ -173,7 +175,7 @@ class Assembly:
             self.model = averaging.averaged
             callbacks.append(averaging)
 
-        if isinstance(self.targets, AlignedTargets):
+        if isinstance(self.targets, FlatStartTargets):
             realigning = Realigning(
                 self.targets,
                 self.model,
@@ -183,7 +185,7 @@ class Assembly:
             )
             callbacks.append(PeriodicTrigger(realigning, config.realign.every_epochs))
 
-        self._scoring = Scoring(trained.inventory, self.corpus, "dev", config.protocol)
+        self._scoring = PhoneScorer(trained.inventory, self.corpus, "dev", config.protocol)
         share = self.corpus.split("dev")[self.group.rank :: self.group.size]
         evaluator = Evaluator(
             share, self.cache, self._scoring, settings.eval_batch_size, self.group.gather
@@ -223,8 +225,8 @@ class Assembly:
             "epoch": self.trainer.epoch_num,
             "step": self.trainer.global_step,
             "seconds": self._seconds(),
-            "commit": provenance.commit(),
-            "versions": provenance.versions(),
+            "commit": provenance.git_commit(),
+            "versions": provenance.library_versions(),
         }
 
     def _snapshot(self) -> dict[str, Any]:
@@ -232,7 +234,7 @@ class Assembly:
 
     def _summarise(self, outcomes: Sequence[ScoredUtterance]) -> dict[str, Any]:
         scored = outcomes, self.model, self.corpus, "dev", self._scoring
-        return summarise(*scored, self._record(), finished=False)
+        return build_results(*scored, self._record(), finished=False)
 
     def _check_same_corpus(self, before: dict[str, Any]) -> None:
         for split in ("train", "dev"):

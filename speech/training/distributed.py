@@ -11,19 +11,19 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from speech.cluster import launched_size
-from speech.devices import is_card
+from speech.cluster import world_size
+from speech.devices import is_cuda
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Group:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
     @property
-    def is_writer(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class Group:
         distributed.all_gather_object(parts, items)
         return [item for part in parts for item in part]
 
-    def share_buffers(self, network: nn.Module) -> None:
+    def broadcast_buffers(self, network: nn.Module) -> None:
         """Give all ranks the writer's batch-norm statistics, which are the ones it saves."""
         if self.size > 1:
             for buffer in network.buffers():
@@ -56,22 +56,22 @@ class Group:
 
 def own_device(device: torch.device) -> str:
     """The device's name, with this process's GPU under torchrun."""
-    if is_card(device) and launched_size() > 1:
+    if is_cuda(device) and world_size() > 1:
         return f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     return str(device)
 
 
 @contextmanager
-def join_group(device: torch.device) -> Iterator[Group]:
-    if is_card(device) and device.index is not None:
+def join_group(device: torch.device) -> Iterator[ProcessGroup]:
+    if is_cuda(device) and device.index is not None:
         torch.cuda.set_device(device)
-    if launched_size() == 1:
-        yield Group()
+    if world_size() == 1:
+        yield ProcessGroup()
         return
-    backend = "cpu:gloo,cuda:nccl" if is_card(device) else "gloo"
+    backend = "cpu:gloo,cuda:nccl" if is_cuda(device) else "gloo"
     distributed.init_process_group(backend, timeout=timedelta(minutes=30))
     try:
-        yield Group(distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(distributed.get_rank(), distributed.get_world_size())
     finally:
         gc.collect()  # A trainer that still held the group would leave its threads to die at exit.
         distributed.destroy_process_group()

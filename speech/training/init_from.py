@@ -12,12 +12,12 @@ from speech.errors import require
 from speech.features.settings import FeatureSettings
 from speech.heads.head import Head
 from speech.model.checkpoint import load_weights
-from speech.model.finetuning import FineTuned, top_of
+from speech.model.finetuning import FineTunedNetwork, without_encoder
 from speech.model.migrations import UNKNOWN_ANCESTOR
 from speech.model.model import Model
 from speech.networks import NetConstructor
 from speech.networks.interface import run_network
-from speech.plain_data import from_plain
+from speech.plain_data import from_plain_data
 from speech.text.arpabet import unstressed
 from speech.text.inventory import IPA, Inventory
 from speech.text.phone_sets import canonical
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 def refuse_conflicts(config: TrainConfig, source: dict[str, Any]) -> None:
     """Any setting may change but those that would make the old weights mean something else."""
-    old_features = from_plain(FeatureSettings, source["features"]["settings"])
+    old_features = from_plain_data(FeatureSettings, source["features"]["settings"])
     old = {"model": source["run"]["config"]["model"], "features": asdict(old_features)}
     new = {"model": config.model, "features": asdict(config.features)}
     changed = {"model": _changed_options(config.model, source)}
@@ -37,7 +37,7 @@ def refuse_conflicts(config: TrainConfig, source: dict[str, Any]) -> None:
         key for key in old["features"] if key in (*old_features.in_use, "finetune")
     ]
     old["loss"], new["loss"] = source["run"]["config"]["loss"], config.loss
-    head = new_head(config.loss, from_plain(Inventory, source["inventory"]))
+    head = new_head(config.loss, from_plain_data(Inventory, source["inventory"]))
     same_width = head.width == source["constructor"]["arguments"]["output_dim"]
     changed["loss"] = ["states", *([] if same_width else ["kind"])]
     conflicts = [
@@ -82,9 +82,9 @@ def _changed_options(model: dict[str, Any], source: dict[str, Any]) -> list[str]
 
 def carry_over(old: Model, network: nn.Module, head: Head, source: str | Path) -> None:
     """Give a new network and head the old weights. Outputs for phones that are new stay new."""
-    if isinstance(network, FineTuned) and isinstance(old.network, FineTuned):
+    if isinstance(network, FineTunedNetwork) and isinstance(old.network, FineTunedNetwork):
         load_weights(network.encoder, old.network.encoder.state_dict(), source)
-    network, weights = top_of(network), top_of(old.network).state_dict()
+    network, weights = without_encoder(network), without_encoder(old.network).state_dict()
     if head.inventory.phones == old.inventory.phones:
         if old.head.record["name"] == head.record["name"]:
             load_weights(head, old.head.state_dict(), source)

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 from torch import nn, optim
 
-from speech.model.finetuning import FineTuned
+from speech.model.finetuning import FineTunedNetwork
 from speech.training.settings import OptimizerSettings
 
 
 def build_optimizer(
-    settings: OptimizerSettings, parameters: Iterable[nn.Parameter], tuned: FineTuned | None = None
+    settings: OptimizerSettings,
+    parameters: Iterable[nn.Parameter],
+    tuned: FineTunedNetwork | None = None,
 ) -> optim.Optimizer:
     """Biases and normalisation gains are not decayed. An encoder has its `share` of the rate."""
     pretrained = dict.fromkeys(tuned.encoder.parameters() if tuned else ())

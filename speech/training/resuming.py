@@ -3,16 +3,20 @@
 from typing import Any
 
 from speech.errors import require
-from speech.evaluation.settings import as_listed
+from speech.evaluation.settings import normalise_setting_key
 from speech.model.run_folder import RunFolder, has_finished
-from speech.plain_data import flatten
+from speech.plain_data import flatten_keys
 from speech.training.callbacks.evaluation import EarlyStopping
-from speech.training.settings import FREE_ON_RESUMING, TrainConfig, TrainerSettings
+from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig, TrainerSettings
 from speech.training.trainer import Trainer
 
 
-def refuse_changes(before: TrainConfig, now: TrainConfig) -> None:
-    old, new, allowed = flatten(before.record()), flatten(now.record()), set(FREE_ON_RESUMING)
+def check_resume_settings(before: TrainConfig, now: TrainConfig) -> None:
+    old, new, allowed = (
+        flatten_keys(before.record()),
+        flatten_keys(now.record()),
+        set(CHANGEABLE_ON_RESUME),
+    )
     if now.trainer.max_epochs > before.trainer.max_epochs:
         allowed.add("trainer.max_epochs")
     if _step_size(now.trainer) == _step_size(before.trainer):  # The way out of too little memory.
@@ -22,7 +26,7 @@ def refuse_changes(before: TrainConfig, now: TrainConfig) -> None:
     refused = [
         f"{key} ({old.get(key)} to {new.get(key)})"
         for key in {**old, **new}
-        if as_listed(key) not in allowed and old.get(key) != new.get(key)
+        if normalise_setting_key(key) not in allowed and old.get(key) != new.get(key)
     ]
     require(
         not refused,

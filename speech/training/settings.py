@@ -12,7 +12,7 @@ from speech.errors import (
     require_non_negative,
     require_positive,
 )
-from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, Protocol
+from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, ScoringProtocol
 from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.plain_data import spellings_of
 from speech.search.settings import DecoderSettings
@@ -109,7 +109,7 @@ class TrainConfig:
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     realign: RealignSettings = field(default_factory=RealignSettings)
     seed: int = 1
-    protocol: Protocol = EvaluateConfig.protocol  # How dev is scored.
+    protocol: ScoringProtocol = EvaluateConfig.protocol  # How dev is scored.
     resume: str | None = None  # A run folder to go on with.
     init_from: str | None = None  # A checkpoint whose model a new run carries on.
     plugins: tuple[str, ...] = ()  # Python files that define networks, heads or callbacks.
@@ -140,7 +140,7 @@ class TrainConfig:
 
 SPELLINGS = {"backend": "model.backend", "timit_phones": "loss.phones", **spellings_of(TrainConfig)}
 # The corpus and the encoder may move, as both are checked against the checkpoint's record.
-FREE_ON_RESUMING = INCIDENTAL_SETTINGS | {
+CHANGEABLE_ON_RESUME = INCIDENTAL_SETTINGS | {
     "data.source",
     "features.encoder",
     "finetune.gradient_checkpointing",

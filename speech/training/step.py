@@ -13,19 +13,25 @@ from torch import Tensor, nn, optim
 from torch.nn.parallel import DistributedDataParallel
 
 from speech.context import ForwardContext
-from speech.data.micro_batches import LoaderBatches, at_output_rate, split_feed, to_device
-from speech.devices import AUTOCAST, fastest_precision, full_float32, is_card, resumed_precision
+from speech.data.micro_batches import LoaderBatches, move_batch, split_batch, subsample_labels
+from speech.devices import (
+    AUTOCAST_DTYPES,
+    disable_tf32,
+    fastest_precision,
+    is_cuda,
+    resumed_precision,
+)
 from speech.errors import ConfigError, TrainingError, require
-from speech.heads.head import Feed, Head
-from speech.model.finetuning import FineTuned, top_of
+from speech.heads.head import Batch, Head
+from speech.model.finetuning import FineTunedNetwork, without_encoder
 from speech.networks.data_parallel import DataParallel
-from speech.networks.interface import run_network, stride_of
-from speech.networks.kernels.backends import race_results
+from speech.networks.interface import get_stride, run_network
+from speech.networks.kernels.backends import kernel_choices
 from speech.networks.registry import find_factory
-from speech.plain_data import from_plain
-from speech.seeding import deterministic_algorithms, reseed
+from speech.plain_data import from_plain_data
+from speech.seeding import deterministic_algorithms, seed_everything
 from speech.training.callbacks.base import Callback
-from speech.training.distributed import Group
+from speech.training.distributed import ProcessGroup
 from speech.training.optimizer import build_optimizer, learning_rate
 from speech.training.parts import new_head
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig, TrainerSettings
@@ -46,7 +52,7 @@ class _Objective(nn.Module):
         self.network, self.head, self.width = network, head, width
         self.dtype: torch.dtype | None = None
 
-    def forward(self, feed: Feed) -> tuple[Tensor, Tensor | int, Tensor]:
+    def forward(self, feed: Batch) -> tuple[Tensor, Tensor | int, Tensor]:
         features = feed["features"]
         with torch.autocast(features.device.type, self.dtype, enabled=self.dtype is not None):
             outputs, lengths = run_network(self.network, features, feed["lengths"])
@@ -75,7 +81,7 @@ class TIMITTrainer(Trainer):
         settings: LoopSettings | None = None,
         callbacks: Sequence[Callback] = (),
         seed: int = TrainConfig.seed,
-        group: Group | None = None,
+        group: ProcessGroup | None = None,
         **changes: Any,
     ) -> None:
         self.settings = settings = _loop_settings(settings or LoopSettings(), changes)
@@ -86,7 +92,7 @@ class TIMITTrainer(Trainer):
             objective = new_head({"kind": objective} if objective else {})
         self.head = objective.to(self.device)
         self._objective = _Objective(network, self.head, None if any_width else self.head.width)
-        self._tuned = network if isinstance(network, FineTuned) else None
+        self._tuned = network if isinstance(network, FineTunedNetwork) else None
         self.schedule = None  # A torch optimiser keeps the rates that its owner gives it.
         if not isinstance(optimizer, optim.Optimizer):
             self.schedule = optimizer or OptimizerSettings()
@@ -102,38 +108,38 @@ class TIMITTrainer(Trainer):
             self._parallel = DistributedDataParallel(
                 self._objective, find_unused_parameters=self._tuned is not None
             )
-        elif settings.data_parallel and is_card(self.device):
+        elif settings.data_parallel and is_cuda(self.device):
             cards = sorted(range(torch.cuda.device_count()), key=lambda i: i != self.device.index)
             self._objective.network = DataParallel(network, cards)
 
     def _set_precision(self, precision: str) -> None:
-        self.precision, self._objective.dtype = precision, AUTOCAST[precision]
+        self.precision, self._objective.dtype = precision, AUTOCAST_DTYPES[precision]
         self._scaler = torch.GradScaler(self.device.type, 2**12, enabled=precision == "float16")
 
-    def _try_out_precision(self, feed: Feed) -> None:
+    def _try_out_precision(self, feed: Batch) -> None:
         """A user's network may never have met autocast. It then stays in float32 on the CPU."""
         chosen_here = self.settings.precision == "auto" and self.device.type == "cpu"
-        built_in = type(top_of(self.network)).__module__.startswith("speech.")
+        built_in = type(without_encoder(self.network)).__module__.startswith("speech.")
         if self.precision == "float32" or built_in or not chosen_here:
             return
         try:
             with torch.random.fork_rng([]), ForwardContext():
                 trial = copy.deepcopy(self._objective).train()
-                trial(at_output_rate(feed, stride_of(self.network)))[0].backward()
+                trial(subsample_labels(feed, get_stride(self.network)))[0].backward()
         except Exception as error:  # Any other fault is raised again by the real step.
             logger.info("Training in float32, as the network failed in bfloat16: %s", error)
             self._set_precision("float32")
 
-    @full_float32()
+    @disable_tf32()
     def train(self) -> None:
         with deterministic_algorithms(self.settings.deterministic):
             super().train()
 
     def _begin_step(self) -> None:
         super()._begin_step()
-        reseed(self.device, self.seed, self.global_step, self.group.rank)
+        seed_everything(self.device, self.seed, self.global_step, self.group.rank)
 
-    def run_step(self, feed_dict: Feed) -> dict[str, Any]:
+    def run_step(self, feed_dict: Batch) -> dict[str, Any]:
         if self.global_step == 1:
             self._try_out_precision(feed_dict)
         if self.schedule is not None:
@@ -165,14 +171,14 @@ class TIMITTrainer(Trainer):
         summary = {key: monitors[key] for key in ("loss", "frames", "skipped")}
         return {**summary, "monitors": monitors, "outputs": outputs}
 
-    def compute_gradients(self, feed: Feed) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    def compute_gradients(self, feed: Batch) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Set the gradients to those of the mean loss over all parts and ranks."""
         self._objective.train().zero_grad()
         needed = ["labels"] * self.head.uses_times
         needed += ["phones", "phone_lengths"] * self.head.uses_sequence
         require(feed.keys() >= set(needed), f"This loss needs batches with {', '.join(needed)}.")
-        stride, real = stride_of(self.network), not feed.get("is_filler")
-        parts = split_feed(at_output_rate(feed, stride), self.settings.accumulate, stride)
+        stride, real = get_stride(self.network), not feed.get("is_filler")
+        parts = split_batch(subsample_labels(feed, stride), self.settings.accumulate, stride)
         own_frames = float(real * int(feed["lengths"].sum()))
         frames = self.group.sum(torch.full((), own_frames, device=self.device))
         # What the head counts is known only afterwards. Until then the frames stand in for it.
@@ -180,7 +186,7 @@ class TIMITTrainer(Trainer):
         for part in parts:
             defer = isinstance(self._parallel, DistributedDataParallel) and part is not parts[-1]
             with self._parallel.no_sync() if defer else nullcontext():  # type: ignore[operator]
-                loss, count, monitors, outputs = self._forward(to_device(part, self.device))
+                loss, count, monitors, outputs = self._forward(move_batch(part, self.device))
                 share = real * count / frames
                 # DDP averages over the ranks, so the share is scaled back up by their number.
                 self._scaler.scale(loss * (share * self.group.size)).backward()
@@ -198,7 +204,7 @@ class TIMITTrainer(Trainer):
         return {**means, "frames": frames}, outputs
 
     def _forward(
-        self, feed: Feed
+        self, feed: Batch
     ) -> tuple[Tensor, Tensor | int, dict[str, Tensor], dict[str, Any]]:
         with ForwardContext(training=True) as context:
             total, count, logits = self._parallel(feed)
@@ -206,7 +212,7 @@ class TIMITTrainer(Trainer):
             loss, monitors, outputs = context.finalize()
         return loss, count, monitors, outputs
 
-    def _note_skip(self, feed: Feed, monitors: dict[str, float]) -> None:
+    def _note_skip(self, feed: Batch, monitors: dict[str, float]) -> None:
         utterances = ", ".join(sorted(set(self.group.gather(feed.get("ids", [])))))
         logger.warning(
             "Step %d is skipped: loss %.4g, gradient norm %.4g. Its utterances: %s",
@@ -227,7 +233,7 @@ class TIMITTrainer(Trainer):
             "optimizer": self.optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
             "precision": self.precision,
-            "kernel_races": dict(race_results),
+            "kernel_races": dict(kernel_choices),
             "lr_scale": self.lr_scale,
             "skipped_in_a_row": self._skipped_in_a_row,
         }
@@ -238,7 +244,7 @@ class TIMITTrainer(Trainer):
         self.optimizer.load_state_dict(state["optimizer"])
         if self.settings.precision == "auto":
             self._set_precision(resumed_precision(state["precision"], self.device))
-        race_results.update(state["kernel_races"])
+        kernel_choices.update(state["kernel_races"])
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
         self.lr_scale, self._skipped_in_a_row = state["lr_scale"], state["skipped_in_a_row"]
@@ -252,7 +258,7 @@ def _loop_settings(settings: LoopSettings, changes: dict[str, Any]) -> LoopSetti
             f"TIMITTrainer does not act on {', '.join(sorted(foreign))}. Use speech.train, or "
             "leave that to your DataLoader and callbacks."
         )
-    return from_plain(LoopSettings, values)
+    return from_plain_data(LoopSettings, values)
 
 
 def get_trainer(name: str) -> type[TIMITTrainer]:

@@ -11,31 +11,36 @@ from typing import Any
 import torch
 import yaml
 
-from speech.cluster import is_requeued, launched_rank, pass_on_warning, remember_job
-from speech.data.acoustics import sounds_in
-from speech.data.corpora.combining import with_others
-from speech.data.corpora.corpus import Place
-from speech.data.corpora.formats.timit_tree import Tree
+from speech.cluster import forward_preemption_signal, is_requeued, process_rank, record_job_id
+from speech.data.acoustics import list_noise_files
+from speech.data.corpora.combining import add_other_corpora
+from speech.data.corpora.corpus import CorpusFolder
+from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
-from speech.devices import choose_device, describe_device, explain_memory_errors
-from speech.errors import Interrupted, TrainingError, explaining_os_errors, require, respelling
+from speech.devices import choose_device, describe_device, translate_memory_errors
+from speech.errors import Interrupted, TrainingError, require, respelling, translate_os_errors
 from speech.evaluation.results import Results
-from speech.files import fresh_folder, user_path, write_text
+from speech.files import expand_path, timestamped_folder, write_text
 from speech.logs import console_log, file_log
-from speech.model.checkpoint import load_checkpoint, load_resumable
-from speech.model.ready import ready_model
+from speech.model.checkpoint import load_checkpoint, load_last_checkpoint
+from speech.model.ready import find_ready_model
 from speech.model.run_folder import RunFolder
-from speech.plain_data import copy_plain, from_plain
+from speech.plain_data import copy_plain_data, from_plain_data
 from speech.plugins import import_plugins
-from speech.seeding import own_random_states
+from speech.seeding import preserve_random_states
 from speech.text.lexicon import save_guesses
 from speech.training.assemble import Assembly
 from speech.training.callbacks.base import Callback, build_callback
 from speech.training.callbacks.metrics import TensorBoard
-from speech.training.distributed import Group, join_group, own_device
+from speech.training.distributed import ProcessGroup, join_group, own_device
 from speech.training.init_from import refuse_conflicts
 from speech.training.parts import new_head, new_network
-from speech.training.resuming import is_extended, is_finished, lift_early_stop, refuse_changes
+from speech.training.resuming import (
+    check_resume_settings,
+    is_extended,
+    is_finished,
+    lift_early_stop,
+)
 from speech.training.settings import SPELLINGS, TrainConfig
 from speech.training.step import DivergedError
 from speech.training.trusted_plugins import remember_plugins
@@ -65,13 +70,17 @@ def train(
     On Ctrl-C it finishes the step, saves, and raises KeyboardInterrupt.
     """
     require(isinstance(config, TrainConfig), "train takes the settings that load_config returns.")
-    level = logging.ERROR if launched_rank() else logging.INFO
+    level = logging.ERROR if process_rank() else logging.INFO
     with ExitStack() as stack:
-        for manager in (respelling(SPELLINGS), console_log(SPELLINGS, level), own_random_states()):
+        for manager in (
+            respelling(SPELLINGS),
+            console_log(SPELLINGS, level),
+            preserve_random_states(),
+        ):
             stack.enter_context(manager)
-        stack.enter_context(explaining_os_errors())
-        path = user_path(folder or config.resume or fresh_folder("outputs")).absolute()
-        elsewhere = config.resume and user_path(config.resume).resolve() != path.resolve()
+        stack.enter_context(translate_os_errors())
+        path = expand_path(folder or config.resume or timestamped_folder("outputs")).absolute()
+        elsewhere = config.resume and expand_path(config.resume).resolve() != path.resolve()
         require(not elsewhere, "A resumed run stays in its folder. Leave out `folder`.")
         device = choose_device(own_device(choose_device(config.trainer.device)))
         group = stack.enter_context(join_group(device))
@@ -81,9 +90,9 @@ def train(
         try:
             trained = _train_in(run_folder, config, callbacks, device, group)
         except Interrupted as stop:
-            pass_on_warning(stop.signal)
+            forward_preemption_signal(stop.signal)
             raise
-        own = [run_folder.results.read_text(encoding="utf-8")] if group.is_writer else []
+        own = [run_folder.results.read_text(encoding="utf-8")] if group.is_main else []
         return Run(run_folder.path, Results(json.loads(group.gather(own)[0])), trained)
 
 
@@ -92,14 +101,14 @@ def _train_in(
     config: TrainConfig,
     callbacks: Sequence[Callback],
     device: torch.device,
-    group: Group,
+    group: ProcessGroup,
 ) -> bool:
     resuming, extended = bool(config.resume) and folder.holds_a_run, False
     source = folder.last if resuming else config.init_from
     if resuming:
         before, state = _read_progress(folder)
         config = replace(config, init_from=config.init_from and before.init_from)
-        refuse_changes(before, config)
+        check_resume_settings(before, config)
         if is_finished(folder, state, before, config):
             return False
         extended = is_extended(before, config)
@@ -112,18 +121,18 @@ def _train_in(
         refuse_writing_into(place, config.data.cache, "cache_dir")
     config = _with_resolved_paths(config, tree, others)
     with ExitStack() as stack:
-        if group.is_writer:
+        if group.is_main:
             stack.enter_context(folder.claim(bool(config.resume)))
             stack.enter_context(file_log(folder.log))
             if not resuming:
                 write_config(folder, config)
         group.gather([])  # No rank reads the folder before the writer holds it.
         stack.enter_context(respelling(SPELLINGS))  # for the log of a failure
-        stack.enter_context(explain_memory_errors(_MEMORY_ADVICE))
+        stack.enter_context(translate_memory_errors(_MEMORY_ADVICE))
         logger.info("Run folder: %s", folder.path)
-        corpus = with_others(open_corpus(tree, config.data), config.data)
+        corpus = add_other_corpora(open_corpus(tree, config.data), config.data)
         if (
-            group.is_writer
+            group.is_main
             and corpus.lexicon
             and (guesses := save_guesses(corpus.lexicon.guesses, folder.path))
         ):
@@ -139,16 +148,16 @@ def _train_in(
         del earlier
         if extended:
             lift_early_stop(run.trainer)
-        if group.is_writer:
+        if group.is_main:
             write_config(folder, config)
         _run_to_the_end(run, resuming)
     return True
 
 
 def _read_progress(folder: RunFolder) -> tuple[TrainConfig, dict[str, Any]]:
-    checkpoint = load_resumable(folder)
+    checkpoint = load_last_checkpoint(folder)
     position = {key: checkpoint["resume"][key] for key in ("finished", "global_step")}
-    return from_plain(TrainConfig, checkpoint["run"]["config"]), position
+    return from_plain_data(TrainConfig, checkpoint["run"]["config"]), position
 
 
 def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[Callback]:
@@ -164,23 +173,25 @@ def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[C
         bins = features.filterbank_bins
         new_network(config.model, bins, (1 + features.deltas) * bins * features.stack, head.width)
     if config.augment.sound_probability:
-        sounds_in(config.augment.sound_folder)
+        list_noise_files(config.augment.sound_folder)
     if config.tensorboard:
         TensorBoard.library()
     return [build_callback(name, options or {}) for name, options in config.callbacks.items()]
 
 
 def _with_resolved_paths(
-    config: TrainConfig, tree: Tree | Place, others: dict[str, Tree | Place]
+    config: TrainConfig, tree: TimitTree | CorpusFolder, others: dict[str, TimitTree | CorpusFolder]
 ) -> TrainConfig:
     """Paths that still hold when the run is resumed or evaluated from another folder."""
 
     def absolute(path: str) -> str:
-        return str(user_path(path).resolve())
+        return str(expand_path(path).resolve())
 
     start, sounds = config.init_from, config.augment.sound_folder
     encoder, source = config.features.encoder, config.data.source
-    source = tree.source if isinstance(tree, Place) else "synthetic" if tree.generated else source
+    source = (
+        tree.source if isinstance(tree, CorpusFolder) else "synthetic" if tree.generated else source
+    )
     return replace(
         config,
         data=replace(
@@ -200,13 +211,15 @@ def _with_resolved_paths(
             encoder=absolute(encoder) if Path(absolute(encoder)).is_dir() else encoder,
         ),
         plugins=tuple(map(absolute, config.plugins)),
-        init_from=absolute(start) if start and not ready_model(user_path(start)) else start,
+        init_from=absolute(start) if start and not find_ready_model(expand_path(start)) else start,
     )
 
 
 def write_config(folder: RunFolder, config: TrainConfig) -> None:
-    values = copy_plain({**config.record(), "overrides": config.overrides}, "config", {tuple: list})
-    remember_job(folder.job)
+    values = copy_plain_data(
+        {**config.record(), "overrides": config.overrides}, "config", {tuple: list}
+    )
+    record_job_id(folder.job)
     remember_plugins(folder.token, config.plugins)
     write_text(folder.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 

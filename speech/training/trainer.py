@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from speech.errors import require
 from speech.training.callbacks.base import Callback
-from speech.training.distributed import Group
+from speech.training.distributed import ProcessGroup
 
 _POSITION = ("global_step", "epoch_num", "completed_epochs", "monitors", "stopped")
 
@@ -31,12 +31,12 @@ class Trainer(ABC):
         max_epochs: int,
         max_steps: int | None = None,
         callbacks: Sequence[Callback] = (),
-        group: Group | None = None,
+        group: ProcessGroup | None = None,
     ) -> None:
-        self.batches, self.group = batches, group or Group()
+        self.batches, self.group = batches, group or ProcessGroup()
         self.planned_steps = max_epochs * len(batches)
         self.last_step = min(self.planned_steps, max_steps or self.planned_steps)
-        self.callbacks = [c for c in callbacks if self.group.is_writer or not c.writer_only]
+        self.callbacks = [c for c in callbacks if self.group.is_main or not c.writer_only]
         self.global_step = self.epoch_num = self.completed_epochs = 0
         self.monitors: dict[str, float] = {}
         self.stopped = False  # for good, as by early stopping

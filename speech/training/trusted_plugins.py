@@ -23,7 +23,7 @@ def remember_plugins(token: Path, plugins: Sequence[str]) -> None:
             record.touch()
 
 
-def were_named(token: Path, plugins: Sequence[str]) -> bool:
+def are_plugins_trusted(token: Path, plugins: Sequence[str]) -> bool:
     return not plugins or (token.is_file() and _record(token, plugins).exists())
 
 

@@ -11,7 +11,7 @@ from conftest import PROJECT, assert_same_run, python, read_last, read_metrics, 
 
 from speech import SpeechError, evaluate
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 
 COUNTS = ("substitutions", "deletions", "insertions", "reference_phones", "utterances")
 
@@ -36,7 +36,7 @@ def test_evaluation_needs_only_the_checkpoint(speech, trained_run):
     shutil.copy(trained_run / "checkpoints/best.pt", "a=b.pt")
     output = speech("evaluate", "checkpoint=a=b.pt", "hydra.run.dir=out", "report=false")
     results = read_results("out")
-    test = read_corpus(find_tree(trained_run.parent / "corpus")).split("test")
+    test = read_corpus(find_timit_tree(trained_run.parent / "corpus")).split("test")
     assert results["reference_phones"] == sum(p != "q" for u in test for p in u.phones)
     assert results["per"] == pytest.approx(
         100 * sum(results[k] for k in COUNTS[:3]) / results["reference_phones"], abs=1e-3

@@ -6,7 +6,7 @@ from speech import SpeechError
 from speech.data import acoustics
 from speech.data.augmentation import Variant, variants_of
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.settings import AugmentSettings
 
 WHITE = 0.1 * np.random.default_rng(9).standard_normal(64_000, np.float32)
@@ -58,7 +58,7 @@ def test_a_telephone_keeps_only_its_band():
 
 @pytest.mark.parametrize("change", [{"codec": True}, {"telephone": True}])
 def test_lines_and_codecs_change_speech_but_not_its_times(corpus_root, change):
-    talk = read_corpus(find_tree(corpus_root)).split("train")[0].read()
+    talk = read_corpus(find_timit_tree(corpus_root)).split("train")[0].read()
     for seed in (0, 1, 11):  # GSM, Opus and MP3
         heard = Variant(noise_seed=seed, **change).apply(talk)
         assert abs(signal.correlate(heard, talk).argmax() - len(talk) + 1) <= 2

@@ -8,13 +8,13 @@ from torch.nn import functional
 
 from speech import ForwardContext
 from speech.data.augmentation import Variant, mask_and_patch, variants_of
-from speech.data.batches import Batches, prefetched
+from speech.data.batches import TrainingBatches, prefetched
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.dataset import TrainingSet
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
-from speech.data.targets import LabelTargets, make_targets
+from speech.data.targets import TrainingTargets, make_targets
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 from speech.model.model import Model
@@ -26,7 +26,7 @@ from speech.training.settings import OptimizerSettings
 
 @pytest.fixture(scope="module")
 def utterances(corpus_root):
-    return read_corpus(find_tree(corpus_root)).split("train")
+    return read_corpus(find_timit_tree(corpus_root)).split("train")
 
 
 @pytest.fixture
@@ -36,8 +36,8 @@ def training_set(utterances, tmp_path):
         cache = FeatureCache(tmp_path, extractor)
         head, network = head or new_head({}), torch.nn.Identity()
         network.stride = stride
-        model = Model(extractor, cache.statistics(utterances), network, head, None)
-        targets = LabelTargets(utterances, head.inventory)
+        model = Model(extractor, cache.cmvn(utterances), network, head, None)
+        targets = TrainingTargets(utterances, head.inventory)
         return TrainingSet(targets, cache, model, AugmentSettings(**augment))
 
     return build
@@ -59,7 +59,9 @@ def test_frame_labels_follow_the_sample_offsets(utterances):
 @pytest.mark.parametrize(("stack", "stride"), [(1, 1), (2, 1), (1, 2)])
 def test_labels_move_with_speed_and_crops(training_set, stack, stride):
     examples = training_set(stack=stack, stride=stride, variants=2, speed=0.3, crop_frames=40)
-    feeds = [feed for epoch in range(8) for feed in Batches(examples, 4, seed=0).epoch(epoch)]
+    feeds = [
+        feed for epoch in range(8) for feed in TrainingBatches(examples, 4, seed=0).epoch(epoch)
+    ]
     loudness = torch.cat([feed["features"].mean(2).view(-1, stride).mean(1) for feed in feeds])
     labels = torch.cat([feed["labels"].flatten() for feed in feeds])
     assert feeds[0]["features"].shape[1:] == (40 // stack, 40 * stack)
@@ -70,7 +72,7 @@ def test_labels_move_with_speed_and_crops(training_set, stack, stride):
 
 def test_an_epoch_is_seeded_complete_bucketed_and_resumable(training_set, utterances):
     examples = training_set(gain_db=3, time_masks=1)
-    batches = Batches(examples, 4, seed=1)
+    batches = TrainingBatches(examples, 4, seed=1)
     first = list(batches.epoch(1))
     assert sorted(i for feed in first for i in feed["ids"]) == [u.id for u in utterances]
     assert torch.equal(next(batches.epoch(1, start=2))["features"], first[2]["features"])
@@ -81,8 +83,8 @@ def test_an_epoch_is_seeded_complete_bucketed_and_resumable(training_set, uttera
 
 def test_ranks_share_each_batch_and_take_equal_steps(training_set):
     examples = training_set()
-    ranks = [list(Batches(examples, 2, 1, rank, 3).epoch(1)) for rank in range(3)]
-    for whole, *parts in zip(Batches(examples, 2, 1).epoch(1), *ranks, strict=True):
+    ranks = [list(TrainingBatches(examples, 2, 1, rank, 3).epoch(1)) for rank in range(3)]
+    for whole, *parts in zip(TrainingBatches(examples, 2, 1).epoch(1), *ranks, strict=True):
         assert [i for part in parts if not part["is_filler"] for i in part["ids"]] == whole["ids"]
 
 
@@ -119,7 +121,7 @@ def test_utterances_too_short_for_ctc_are_named(training_set, utterances, caplog
     examples = training_set(new_head({"kind": "ctc"}), stack=8, variants=2, speed=0.2)
     assert examples.too_short and all(name in caplog.text for name in examples.too_short)
     for epoch in range(5):
-        for feed in Batches(examples, 4, 0).epoch(epoch):
+        for feed in TrainingBatches(examples, 4, 0).epoch(epoch):
             assert (feed["lengths"] >= feed["phone_lengths"]).all()
 
 
@@ -130,7 +132,7 @@ def losses(objective, logits, feed):
 
 
 def test_frame_loss_is_cross_entropy_with_smoothed_mixed_targets(training_set):
-    feed = next(Batches(training_set(cutmix_probability=1.0), 6, 0).epoch(1))
+    feed = next(TrainingBatches(training_set(cutmix_probability=1.0), 6, 0).epoch(1))
     logits, real = torch.randn(*feed["labels"].shape, 61).double(), feed["labels"] >= 0
     own, other = (functional.one_hot(feed[key][real], 61) for key in ("labels", "mixed_labels"))
     target = own + feed["mixed_shares"][real, None].double() * (other - own)
@@ -142,7 +144,7 @@ def test_frame_loss_is_cross_entropy_with_smoothed_mixed_targets(training_set):
 
 def test_joint_loss_weights_frame_and_ctc(training_set):
     objective = new_head({"kind": "joint", "phones": 39, "ctc_weight": 0.25})
-    feed = next(Batches(training_set(objective), 3, 0).epoch(1))
+    feed = next(TrainingBatches(training_set(objective), 3, 0).epoch(1))
     logits = torch.randn(*feed["labels"].shape, 79)
     loss, monitors = losses(objective, logits, feed)
     each = [
@@ -167,7 +169,7 @@ def test_batches_by_duration_are_full_bounded_and_equal_over_ranks(
 ):
     examples = training_set()
     batches, *ranks = (
-        Batches(examples, 4, 1, *place, seconds) for place in ((0, 1), (0, 2), (1, 2))
+        TrainingBatches(examples, 4, 1, *place, seconds) for place in ((0, 1), (0, 2), (1, 2))
     )
     for epoch in (1, 2):
         feeds = list(batches.epoch(epoch))

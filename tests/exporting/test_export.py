@@ -13,7 +13,7 @@ from conftest import PROJECT, TINY_MGRU, python
 
 from speech import Recognizer, SpeechError, export
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 
 TINY_CBHG = ["model=cbhg", "model.prenet_sizes=[16,8]", "model.bank_size=4", "model.hidden_size=8"]
 MODELS = {
@@ -47,7 +47,7 @@ def {}(input_dim, output_dim):
 @pytest.fixture(scope="module")
 def talk(corpus_root):
     """With no pause, at which `posteriorgram` would cut it."""
-    return read_corpus(find_tree(corpus_root)).split("test")[0].read()[2400:-2400]
+    return read_corpus(find_timit_tree(corpus_root)).split("test")[0].read()[2400:-2400]
 
 
 def timed(segments):

@@ -10,12 +10,12 @@ from speech.audio.highpass import high_pass, sections
 from speech.audio.reading import read_audio
 from speech.data.augmentation import CLEAN, Variant, variants_of
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.errors import CorpusError
 from speech.features.build import build_extractor
-from speech.features.cmvn import Statistics
+from speech.features.cmvn import CMVN
 from speech.features.extractor import stack_frames
 from speech.features.settings import FeatureSettings
 
@@ -26,7 +26,7 @@ def extractor(**settings):
 
 @pytest.fixture(scope="module")
 def utterances(corpus_root):
-    return read_corpus(find_tree(corpus_root)).split("train")
+    return read_corpus(find_timit_tree(corpus_root)).split("train")
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_a_warp_moves_a_tone_by_its_factor():
 
 def test_statistics_and_stacking():
     parts = [np.random.default_rng(n).normal(3, 2, (n, 2)).astype(np.float32) for n in (5, 50)]
-    standard = Statistics.measure(parts).apply(np.concatenate(parts))
+    standard = CMVN.measure(parts).apply(np.concatenate(parts))
     np.testing.assert_allclose([standard.mean(0), standard.std(0)], [[0, 0], [1, 1]], atol=1e-5)
     assert stack_frames(np.arange(3)[:, None], 2).tolist() == [[0, 1], [2, 2]]
 

@@ -14,11 +14,11 @@ from benchmarks.english import Ours, figures
 from speech import Recognizer, SpeechError, evaluate, load_config
 from speech.audio.reading import read_audio
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
-from speech.evaluation.settings import INCIDENTAL_SETTINGS, as_listed
+from speech.data.corpora.formats.timit_tree import find_timit_tree
+from speech.evaluation.settings import INCIDENTAL_SETTINGS, normalise_setting_key
 from speech.inference.acoustic_model import ModelSource
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
-from speech.plain_data import flatten
+from speech.plain_data import flatten_keys
 from speech.search.graph import Costs
 from speech.text.arpabet import CMUDICT_PHONES
 from speech.text.lexicon import Lexicon
@@ -34,9 +34,9 @@ def test_it_keeps_its_phones_its_rate_and_its_size():
 def test_it_is_what_its_recipe_trains_and_has_heard_nothing_else():
     run, recipe = (
         load_checkpoint("english")["run"],
-        flatten(load_config("experiment=english").record()),
+        flatten_keys(load_config("experiment=english").record()),
     )
-    recorded = flatten(run["config"])
+    recorded = flatten_keys(run["config"])
     assert {key for key in recorded if recorded[key] != recipe[key]} <= {"report"}
     assert (run["corpus"]["kind"], run["ancestors"]) == ("librispeech", [])
     assert run["epoch"] == recipe["trainer.max_epochs"]
@@ -45,9 +45,9 @@ def test_it_is_what_its_recipe_trains_and_has_heard_nothing_else():
 
 def test_the_second_has_schwa_a_scorer_and_nothing_of_timit_or_the_test_speakers(english2):
     checkpoint = load_checkpoint("english2")
-    run, recipe = checkpoint["run"], flatten(load_config("experiment=english2").record())
-    differing = {key for key, value in flatten(run["config"]).items() if value != recipe[key]}
-    assert set(map(as_listed, differing)) <= INCIDENTAL_SETTINGS
+    run, recipe = checkpoint["run"], flatten_keys(load_config("experiment=english2").record())
+    differing = {key for key, value in flatten_keys(run["config"]).items() if value != recipe[key]}
+    assert set(map(normalise_setting_key, differing)) <= INCIDENTAL_SETTINGS
     assert english2.symbols() == sorted([*CMUDICT_PHONES, "AX", "AXR", "sil"])
     assert english2.symbols("cmudict") == [*CMUDICT_PHONES, "sil"]
     assert [own["kind"] for own in run["ancestors"]] == ["librispeech"]
@@ -109,7 +109,7 @@ def test_a_run_carries_it_on_and_resumes_without_transformers(speech, base_argum
 @pytest.mark.parametrize(("name", "most"), [("english", 38), ("english2", 32)])
 def test_it_hears_and_aligns_real_speech(real_data, name, most):
     root = real_data / "timit-sample"
-    dev, system = read_corpus(find_tree(root)).split("dev"), Ours(name)
+    dev, system = read_corpus(find_timit_tree(root)).split("dev"), Ours(name)
     per, within_20, within_50 = figures(system, dev, "As recorded")
     assert per < most and within_20 > 70 and within_50 > 92
     scored = evaluate(name, "dev", protocol="no_silence", data={"root": str(root)})

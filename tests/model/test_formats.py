@@ -10,7 +10,7 @@ from conftest import PROJECT, read_last, read_metrics, read_results
 
 from speech import load_config
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, find_tree
+from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, find_timit_tree
 from speech.data.corpora.splits import split_speakers
 from speech.model import migrations
 from speech.model.checkpoint import load_checkpoint
@@ -43,7 +43,7 @@ def test_a_later_step_receives_the_whole_of_an_old_checkpoint(monkeypatch):
 
 def test_a_version_1_run_keeps_its_random_split(corpus_copy):
     (corpus_copy / GENERATED_MARKER).unlink()
-    tree, config = find_tree(corpus_copy), load_config(f"resume={FIXTURES / 'version1/run'}")
+    tree, config = find_timit_tree(corpus_copy), load_config(f"resume={FIXTURES / 'version1/run'}")
     tested = {utterance.speaker for utterance in read_corpus(tree, config.data).split("test")}
     assert (
         tested

@@ -5,7 +5,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from speech import Recognizer, SpeechError, load_model
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.heads.frame import FrameHead
 
 
@@ -30,7 +30,7 @@ def waves(unheard):
 
 
 def test_the_ready_model_on_real_speech(real_data):
-    dev = read_corpus(find_tree(real_data / "timit-sample")).split("dev")
+    dev = read_corpus(find_timit_tree(real_data / "timit-sample")).split("dev")
     assert_agrees_and_has_a_gradient("english", [utterance.read() for utterance in dev])
 
 

@@ -151,7 +151,7 @@ def install():
     kernel.run = like_a_launch(kernel.run)
     interpreter._patch_lang = once_a_module(interpreter._patch_lang)
     gpu.CHUNK, trial._LENGTHS, trial._TIMED_LENGTHS = 2, [3, 1], [1]  # The interpreter is slow.
-    devices.CARD_TYPE, devices.choose_device = DEVICE.type, lambda name="auto": DEVICE
+    devices.CUDA_DEVICE_TYPE, devices.choose_device = DEVICE.type, lambda name="auto": DEVICE
     proof._PROGRAM = f"import pretend_card; pretend_card.install(); {proof._PROGRAM}"
 
 

@@ -54,7 +54,7 @@ def test_thread_count_does_not_change_the_recurrence(openmp, monkeypatch):
 
 def test_an_error_in_a_worker_thread_is_raised():
     with pytest.raises(ZeroDivisionError):
-        threads.run_jobs(lambda index: 1 / (index - 1), 2, threads=2)
+        threads.run_in_parallel(lambda index: 1 / (index - 1), 2, threads=2)
 
 
 @pytest.mark.parametrize("cell", CELLS)

@@ -120,8 +120,8 @@ def test_auto_takes_the_faster_backend_and_a_resumed_run_keeps_it(monkeypatch):
         assert backends.best_on_card("card", case) is kernel
     trainer = TIMITTrainer(nn.Linear(1, 1), [None])
     state, seconds[kernel] = trainer.state_dict(), 0.5
-    backends.race_results.clear()
+    backends.kernel_choices.clear()
     assert backends.best_on_card("card", case) is kernel
     trainer.load_state_dict(state)
     assert backends.best_on_card("card", case) is portable
-    backends.race_results.clear()
+    backends.kernel_choices.clear()

@@ -57,7 +57,7 @@ def rehearse():
         case = trial.Case(cell, torch.float32, 1, 1, 8, trains=True)
         assert backends.best_on_card(card, case) is gpu
     on_card("auto")
-    assert len(backends.race_results) == 1
+    assert len(backends.kernel_choices) == 1
 
     gpu.backward = lambda *arguments: [1.01 * grad for grad in portable.backward(*arguments)]
     gpu.forward = portable.forward

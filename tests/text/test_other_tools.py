@@ -14,11 +14,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speech.data.corpora.checking import checked
+from speech.data.corpora.checking import check_utterances
 from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats.folder import read_folder
 from speech.data.corpora.formats.kaldi import read_kaldi
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.errors import CorpusError
 from speech.text.subtitles import spoken_in
@@ -38,8 +38,8 @@ def praat(script):
 
 
 def read(reader):
-    reading = Reading(Path.cwd(), DataSettings(), FileIndex(None, Path.cwd()))
-    return list(checked(reader(reading), reading)), reading.findings.problems
+    reading = ReaderContext(Path.cwd(), DataSettings(), FileIndex(None, Path.cwd()))
+    return list(check_utterances(reader(reading), reading)), reading.findings.problems
 
 
 def short_grid(body, name="words", count=1):

@@ -12,7 +12,7 @@ from benchmarks.adaptation import write_corrections
 from benchmarks.word_edges import spoken_words
 from speech import Recognizer, SpeechError
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.inference.acoustic_model import ModelSource
 from speech.text.arpabet import to_ipa
 from speech.text.lexicon import Lexicon
@@ -45,7 +45,7 @@ def correct(utterance, shift=0.0, phones=None):
 @pytest.fixture
 def taught(trained_run, unheard):
     """Generated speech for her to correct, and a dictionary of all its words."""
-    utterances = read_corpus(find_tree(trained_run.parent / "corpus")).split("train")[::4]
+    utterances = read_corpus(find_timit_tree(trained_run.parent / "corpus")).split("train")[::4]
     return utterances, layouts.write_dictionary("words.dict", utterances + unheard)
 
 

@@ -66,7 +66,7 @@ def test_the_gradient_equals_that_of_the_joined_batch(speech, tiny, batch_size):
 def test_each_process_of_a_job_takes_its_own_card_and_nccl(monkeypatch):
     calls = []
     monkeypatch.setenv("LOCAL_RANK", "1")
-    monkeypatch.setattr(distributed, "launched_size", lambda: 2)
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     library = Mock(init_process_group=lambda backend, timeout: calls.append(backend))
     monkeypatch.setattr(distributed, "distributed", library)

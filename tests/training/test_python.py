@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from speech import Callback, SpeechError, TIMITTrainer, evaluate, get_networks, load_config, train
 from speech.config.composing import defaults_of
-from speech.plain_data import flatten
+from speech.plain_data import flatten_keys
 
 
 def process_state():
@@ -78,11 +78,11 @@ def test_messages_name_settings_as_they_are_typed(tiny, corpus_copy):
 
 
 def test_defaults_stand_once():
-    defaults = flatten(defaults_of("train"))
+    defaults = flatten_keys(defaults_of("train"))
     assert load_config().trainer == type(load_config().trainer)()
     for file in (PROJECT / "conf").glob("*/*.yaml"):
         prefix = "" if "_global_" in file.read_text() else f"{file.parent.name}."
-        own = flatten(yaml.safe_load(file.read_text()), prefix)
+        own = flatten_keys(yaml.safe_load(file.read_text()), prefix)
         repeated = {key for key, value in own.items() if defaults.get(key, ...) == value}
         # A group's file names its choice, and may turn off what augment=default turns on.
         allowed = ("kind", "name", "source", "crop_frames", "vtlp")

@@ -14,9 +14,9 @@ from praatio import textgrid
 from speech import Recognizer, evaluate, load_config, train
 from speech.audio.sharpening import sharpened, spectral_change
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.training.flat_start.gmm import Mixtures, log_likelihoods
-from speech.training.flat_start.targets import AlignedTargets
+from speech.training.flat_start.targets import FlatStartTargets
 
 
 def in_ipa(phone):
@@ -25,7 +25,7 @@ def in_ipa(phone):
 
 @pytest.fixture(scope="module")
 def splits(learnable):
-    return read_corpus(find_tree(Path(learnable[0].removeprefix("data.root=")))).splits
+    return read_corpus(find_timit_tree(Path(learnable[0].removeprefix("data.root=")))).splits
 
 
 def own_corpus(folder, splits, write):
@@ -94,7 +94,7 @@ def test_a_run_stopped_while_realigning_resumes_exactly(speech, words_only, monk
         "trainer.save_every_steps=1",
     ]
     speech("train", *options, "hydra.run.dir=whole")
-    calls, align = [], AlignedTargets.align
+    calls, align = [], FlatStartTargets.align
 
     def dying(self, utterance, model=None, *others):
         calls.append(model is not None)
@@ -102,7 +102,7 @@ def test_a_run_stopped_while_realigning_resumes_exactly(speech, words_only, monk
             raise KeyboardInterrupt
         return align(self, utterance, model, *others)
 
-    monkeypatch.setattr(AlignedTargets, "align", dying)
+    monkeypatch.setattr(FlatStartTargets, "align", dying)
     speech("train", *options, "hydra.run.dir=run", fails=True)
     assert len(read_last("run")["resume"]["callbacks"]["Realigning"]["alignments"]["counts"]) == 96
     speech("train", "resume=run", "data.cache_dir=another")

@@ -8,17 +8,19 @@ from functools import partial
 from tqdm import tqdm
 
 from speech.audio.reading import digest_samples
-from speech.data.corpora.reading import Findings, Reading
+from speech.data.corpora.reading import CorpusFindings, ReaderContext
 from speech.data.corpora.utterance import MAX_SECONDS, Utterance
 from speech.errors import AudioError, CorpusError
 
 _OVERRUN = 0.5  # Seconds by which a segment may pass its recording's end, as Kaldi allows.
 
 
-def checked(utterances: Iterable[Utterance], reading: Reading) -> Iterator[Utterance]:
+def check_utterances(
+    utterances: Iterable[Utterance], reading: ReaderContext
+) -> Iterator[Utterance]:
     places: dict[str, Utterance] = {}
     for utterance in tqdm(
-        utterances, "Reading", unit=" utterances", disable=None, leave=False, delay=2
+        utterances, "ReaderContext", unit=" utterances", disable=None, leave=False, delay=2
     ):
         with reading.noting_faults():
             if (other := places.setdefault(utterance.id, utterance)) is not utterance:
@@ -32,7 +34,7 @@ def checked(utterances: Iterable[Utterance], reading: Reading) -> Iterator[Utter
             yield replace(utterance, digest=digest, samples=samples)
 
 
-def _listen(utterance: Utterance, reading: Reading) -> tuple[str, int]:
+def _listen(utterance: Utterance, reading: ReaderContext) -> tuple[str, int]:
     seconds = reading.index.rate_and_seconds(utterance.audio)[1]
     start, end = utterance.start, seconds if utterance.end is None else utterance.end
     if not 0 <= start < min(end, seconds) or end > seconds + _OVERRUN:
@@ -52,7 +54,7 @@ def _listen(utterance: Utterance, reading: Reading) -> tuple[str, int]:
 
 
 def without_leaks(
-    splits: dict[str, list[Utterance]], findings: Findings
+    splits: dict[str, list[Utterance]], findings: CorpusFindings
 ) -> dict[str, list[Utterance]]:
     """Report audio that stands twice, and leave out what stands in two splits."""
     split_of = {u: name for name, members in reversed(splits.items()) for u in members}

@@ -4,24 +4,27 @@ from dataclasses import replace
 
 from speech.data.corpora.checking import without_leaks
 from speech.data.corpora.corpus import Corpus
-from speech.data.corpora.reading import Findings
+from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus, open_corpus
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError, listing
+from speech.errors import CorpusError, format_list
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import canonical, own_inventory, phones_of, with_schwa
 from speech.text.timit import timit_inventory
 
 
-def with_others(corpus: Corpus, settings: DataSettings) -> Corpus:
+def add_other_corpora(corpus: Corpus, settings: DataSettings) -> Corpus:
     """With the speech of `settings.others` added to its training set."""
     for name, other in settings.others.items():
         own, whole = settings.of_other(name), other.split == "all"
         added = open_corpus(locate_corpus(own), own, whole)
         utterances = _respelt(added.split(other.split), corpus.inventory)
         weighted = [replace(u, id=f"{name}/{u.id}", weight=other.weight) for u in utterances]
-        splits, findings = {**corpus.splits, "train": corpus.split("train") + weighted}, Findings()
+        splits, findings = (
+            {**corpus.splits, "train": corpus.split("train") + weighted},
+            CorpusFindings(),
+        )
         without_leaks(splits, findings)
         if findings.problems:
             raise CorpusError(
@@ -53,7 +56,7 @@ def _grown(inventory: Inventory, utterances: list[Utterance], settings: DataSett
         example = next(utterance for utterance in utterances if new[0] in utterance.phones)
         raise CorpusError(
             f"{example.place}: its corpus has phones that {settings.phones or 'TIMIT'} lacks: "
-            f"{listing(new)}. Relabel them, or make it the first corpus, with no `phones`."
+            f"{format_list(new)}. Relabel them, or make it the first corpus, with no `phones`."
         )
     if not new:
         return inventory

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
-from speech.data.corpora.checking import checked, without_leaks
+from speech.data.corpora.checking import check_utterances, without_leaks
 from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats import READERS
 from speech.data.corpora.formats.timit import read_timit
-from speech.data.corpora.formats.timit_tree import Tree
+from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.phonetics import Phonetics
-from speech.data.corpora.reading import Findings, Reading
+from speech.data.corpora.reading import CorpusFindings, ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.splits import (
     EXPECTED_COUNTS,
-    corpus_kind,
     hold_out_fold,
+    identify_corpus,
     split_speakers,
     split_utterances,
 )
@@ -34,7 +34,7 @@ _TIMIT_FILE = re.compile(r".*[mf][a-z]{3}\d[-_]s[aix]\d+")
 
 
 @dataclass(frozen=True)
-class Place:
+class CorpusFolder:
     """Where a corpus is that one of READERS reads. A Tree says the same of TIMIT's format."""
 
     source: str
@@ -51,7 +51,7 @@ class Corpus:
     root: Path
     splits: dict[str, list[Utterance]]
     inventory: Inventory  # of its labels
-    findings: Findings
+    findings: CorpusFindings
     split_notes: list[str] = field(default_factory=list)  # How its splits are not the usual ones.
     lexicon: Lexicon | None = None  # if some of its labels are words
 
@@ -139,7 +139,7 @@ def _first_of(lines: list[str]) -> list[str]:
 
 
 def read_corpus(
-    place: Tree | Place,
+    place: TimitTree | CorpusFolder,
     settings: DataSettings | None = None,
     cache_dir: Path | None = None,
     whole: bool = False,
@@ -149,15 +149,15 @@ def read_corpus(
     With `whole`, the only split is `all`.
     """
     settings = settings or DataSettings()
-    reading = Reading(place.location, settings, FileIndex(cache_dir, place.location))
+    reading = ReaderContext(place.location, settings, FileIndex(cache_dir, place.location))
     findings, phonetics = reading.findings, None
-    if isinstance(place, Tree):
-        kind: str = corpus_kind(place)
+    if isinstance(place, TimitTree):
+        kind: str = identify_corpus(place)
         _refuse_flattened(place)
         utterances = list(read_timit(reading, place))
     else:
         kind = place.source
-        utterances = sorted(checked(READERS[kind](reading), reading), key=lambda u: u.id)
+        utterances = sorted(check_utterances(READERS[kind](reading), reading), key=lambda u: u.id)
         phonetics = Phonetics(utterances, reading)
         utterances = _with_phones(utterances, phonetics, reading)
     reading.index.save()
@@ -178,10 +178,10 @@ def read_corpus(
 
 
 def _split(
-    utterances: list[Utterance], place: Tree | Place, kind: str, settings: DataSettings
+    utterances: list[Utterance], place: TimitTree | CorpusFolder, kind: str, settings: DataSettings
 ) -> tuple[dict[str, list[Utterance]], list[str]]:
     named, pool = settings.dev_speakers or settings.test_speakers, None
-    if isinstance(place, Tree) and not named and (kind != "custom" or settings.legacy_rules):
+    if isinstance(place, TimitTree) and not named and (kind != "custom" or settings.legacy_rules):
         speakers, notes = split_speakers(place, settings.split_seed), list[str]()
         splits = {
             name: [u for u in utterances if u.speaker in own] for name, own in speakers.items()
@@ -198,7 +198,7 @@ def _split(
 
 
 def _with_phones(
-    utterances: list[Utterance], phonetics: Phonetics, reading: Reading
+    utterances: list[Utterance], phonetics: Phonetics, reading: ReaderContext
 ) -> list[Utterance]:
     labelled = list(map(phonetics.labelled, utterances))
     for utterance in (u for u in labelled if not u.phones):
@@ -210,7 +210,7 @@ def _with_phones(
     return [utterance for utterance in labelled if utterance.phones]
 
 
-def _refuse_flattened(tree: Tree) -> None:
+def _refuse_flattened(tree: TimitTree) -> None:
     if len(tree.speakers) < 3 and all(_TIMIT_FILE.fullmatch(e.name) for e in tree.entries):
         raise CorpusError(
             f"{tree.location}: is TIMIT flattened into one folder, with the speakers in the files' "

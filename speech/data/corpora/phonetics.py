@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
-from speech.files import user_path
+from speech.files import expand_path
 from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, unstressed
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
@@ -26,17 +26,19 @@ from speech.text.phone_sets import (
 class Phonetics:
     """`lexicon` is None for a corpus whose labels are all phones."""
 
-    def __init__(self, utterances: Sequence[Utterance], reading: Reading) -> None:
+    def __init__(self, utterances: Sequence[Utterance], reading: ReaderContext) -> None:
         settings, self._reading = reading.settings, reading
         self._listed = None
         if settings.phones:
-            self._listed = own_inventory(read_phone_list(user_path(settings.phones)))
+            self._listed = own_inventory(read_phone_list(expand_path(settings.phones)))
         texts = [u.words for u in utterances if u.words is not None and not u.phones]
         # With a list of phones and no dictionary, transcripts may well be written in those phones.
         are_phones = self._listed and not settings.dictionary and _mostly_in(texts, self._listed)
         self.lexicon = None
         if texts and not are_phones:
-            self.lexicon = Lexicon(user_path(settings.dictionary) if settings.dictionary else None)
+            self.lexicon = Lexicon(
+                expand_path(settings.dictionary) if settings.dictionary else None
+            )
         labels = {phone for utterance in utterances for phone in utterance.phones}
         self._spelling = self._listed or (own_inventory(labels) if labels else None)
         self._spell = functools.cache(self._spell_phone)

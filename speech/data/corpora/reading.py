@@ -16,18 +16,18 @@ _PARTS |= dict.fromkeys(("dev", "val", "valid", "validation"), "dev")
 
 
 @dataclass
-class Findings:
+class CorpusFindings:
     problems: list[str] = field(default_factory=list)  # These utterances cannot be used.
     doubts: list[str] = field(default_factory=list)  # These are used, and the results marked.
     tolerated: Counter[str] = field(default_factory=Counter)  # harmless slips, by kind
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReaderContext:
     root: Path
     settings: DataSettings
     index: FileIndex
-    findings: Findings = field(default_factory=Findings)
+    findings: CorpusFindings = field(default_factory=CorpusFindings)
 
     @contextmanager
     def noting_faults(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from speech.errors import require
-from speech.files import user_path
+from speech.files import expand_path
 
 GENERATOR_VERSION = 1
 _LIMITS = {
@@ -86,7 +86,7 @@ class DataSettings:
 
     @property
     def cache(self) -> Path | None:
-        return user_path(self.cache_dir) if self.cache_dir else None
+        return expand_path(self.cache_dir) if self.cache_dir else None
 
     def __post_init__(self) -> None:
         both = set(map(str, self.dev_speakers)) & set(map(str, self.test_speakers))

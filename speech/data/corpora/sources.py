@@ -7,21 +7,21 @@ import sys
 from pathlib import Path
 
 from speech.data.corpora import download
-from speech.data.corpora.corpus import Corpus, Place, read_corpus
+from speech.data.corpora.corpus import Corpus, CorpusFolder, read_corpus
 from speech.data.corpora.formats import READERS
 from speech.data.corpora.formats.timit_tree import (
-    Tree,
-    find_tree,
+    TimitTree,
+    find_timit_tree,
     find_trees,
     refuse_archives,
     require_folder,
     several_corpora,
 )
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.splits import TIMIT_SPEAKER_COUNT, corpus_kind
+from speech.data.corpora.splits import TIMIT_SPEAKER_COUNT, identify_corpus
 from speech.data.corpora.synthetic.layout import generate_corpus
 from speech.errors import ConfigError, CorpusError, require
-from speech.files import user_path, walk
+from speech.files import expand_path, walk_folder
 
 DATA_DIR = Path("data")
 
@@ -34,25 +34,25 @@ _MARKS = {
 logger = logging.getLogger(__name__)
 
 
-def locate_corpus(settings: DataSettings) -> Tree | Place:
+def locate_corpus(settings: DataSettings) -> TimitTree | CorpusFolder:
     root, known = settings.root, ("auto", "timit", "sample", "synthetic", *READERS)
     require(settings.source in known, f"`source` must be one of {', '.join(known)}.")
     if not root and settings.source in ("auto", "timit"):
         root = os.environ.get("TIMIT_ROOT")
-    path = user_path(root) if root else None
+    path = expand_path(root) if root else None
     source = detect_format(path) if path and settings.source == "auto" else settings.source
     if source in READERS:
         return _place(source, path)
     if settings.source == "synthetic":
         tree = _generated(settings, path)
     elif path is not None:
-        tree = find_tree(path)
+        tree = find_timit_tree(path)
     elif settings.source == "sample":
         tree = _sample()
     else:
         tree = _search(DATA_DIR) or _nothing_found(settings)
 
-    kind, speakers = corpus_kind(tree), len(tree.speakers)
+    kind, speakers = identify_corpus(tree), len(tree.speakers)
     partial = settings.source == "timit" and speakers < TIMIT_SPEAKER_COUNT
     if settings.source not in ("auto", kind) or (partial and not settings.skip_damaged):
         raise CorpusError(
@@ -66,7 +66,7 @@ def locate_corpus(settings: DataSettings) -> Tree | Place:
 def detect_format(root: Path) -> str:
     """One of READERS, or `auto` for TIMIT's format and for a folder with no labels at all."""
     found: set[str] = set()
-    for _, names in walk(root) if root.is_dir() else ():
+    for _, names in walk_folder(root) if root.is_dir() else ():
         listing = "".join(f"/{name.lower()}\n" for name in names)
         if ".phn\n" in listing:
             return "auto"
@@ -74,16 +74,18 @@ def detect_format(root: Path) -> str:
     return next((source for source in _MARKS if source in found), "auto")
 
 
-def _place(source: str, root: Path | None) -> Place:
+def _place(source: str, root: Path | None) -> CorpusFolder:
     if root is None:
         require(source == "librispeech", f"`data={source}` needs its folder: `root=PATH`")
         root = DATA_DIR / "mini-librispeech"
         download.download(download.MINI_LIBRISPEECH, root)
     require_folder(root)
-    return Place(source, root.resolve())
+    return CorpusFolder(source, root.resolve())
 
 
-def open_corpus(tree: Tree | Place, settings: DataSettings, whole: bool = False) -> Corpus:
+def open_corpus(
+    tree: TimitTree | CorpusFolder, settings: DataSettings, whole: bool = False
+) -> Corpus:
     corpus = read_corpus(tree, settings, settings.cache, whole)
     if corpus.problems and not settings.skip_damaged:
         raise CorpusError(
@@ -95,13 +97,13 @@ def open_corpus(tree: Tree | Place, settings: DataSettings, whole: bool = False)
     return corpus
 
 
-def refuse_writing_into(tree: Tree | Place, path: Path | None, setting: str) -> None:
+def refuse_writing_into(tree: TimitTree | CorpusFolder, path: Path | None, setting: str) -> None:
     if path is None:
         return
     # A corpus unpacked straight into data/ shares that folder with the cache.
     guarded = {tree.root}
     if tree.root == DATA_DIR.resolve():
-        guarded = {entry.folder for entry in tree.entries} if isinstance(tree, Tree) else set()
+        guarded = {entry.folder for entry in tree.entries} if isinstance(tree, TimitTree) else set()
     if guarded & {path.resolve(), *path.resolve().parents}:
         raise ConfigError(
             f"{path}: lies inside the corpus at {tree.root}, which is never written to. "
@@ -109,10 +111,12 @@ def refuse_writing_into(tree: Tree | Place, path: Path | None, setting: str) -> 
         )
 
 
-def _search(folder: Path, kinds: tuple[str, ...] = ("timit", "sample", "custom")) -> Tree | None:
+def _search(
+    folder: Path, kinds: tuple[str, ...] = ("timit", "sample", "custom")
+) -> TimitTree | None:
     trees = find_trees(folder) if folder.is_dir() else []
     for kind in kinds:
-        matches = [tree for tree in trees if corpus_kind(tree) == kind]
+        matches = [tree for tree in trees if identify_corpus(tree) == kind]
         if len(matches) > 1:
             raise several_corpora(folder, [tree.root for tree in matches])
         if matches:
@@ -120,7 +124,7 @@ def _search(folder: Path, kinds: tuple[str, ...] = ("timit", "sample", "custom")
     return None
 
 
-def _nothing_found(settings: DataSettings) -> Tree:
+def _nothing_found(settings: DataSettings) -> TimitTree:
     if DATA_DIR.is_dir():
         refuse_archives(DATA_DIR)
     if settings.source == "timit":
@@ -135,13 +139,13 @@ def _nothing_found(settings: DataSettings) -> Tree:
     return _generated(settings, None)
 
 
-def _generated(settings: DataSettings, root: Path | None) -> Tree:
+def _generated(settings: DataSettings, root: Path | None) -> TimitTree:
     root = root or DATA_DIR / "synthetic" / settings.synthetic.folder_name
     generate_corpus(root, settings.synthetic)
-    return find_tree(root)
+    return find_timit_tree(root)
 
 
-def _sample() -> Tree:
+def _sample() -> TimitTree:
     nltk_folders: list[str | Path] = [
         *filter(None, os.environ.get("NLTK_DATA", "").split(os.pathsep)),
         Path.home() / "nltk_data",
@@ -156,4 +160,4 @@ def _sample() -> Tree:
             return tree
     target = DATA_DIR / "timit-sample"
     download.download(download.SAMPLE, target)
-    return find_tree(target)
+    return find_timit_tree(target)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
-from speech.data.corpora.formats.timit_tree import Tree
+from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError, require, suggest
+from speech.errors import CorpusError, require, suggest_name
 
 CorpusKind = Literal["timit", "sample", "synthetic", "custom"]
 
@@ -54,7 +54,7 @@ EXPECTED_COUNTS: dict[str, dict[str, tuple[int, int | None]]] = {
 _HELD_OUT_SHARE = 0.1
 
 
-def corpus_kind(tree: Tree) -> CorpusKind:
+def identify_corpus(tree: TimitTree) -> CorpusKind:
     """A corpus that lost some speakers keeps its kind, and its results are marked."""
     if tree.generated:
         return "synthetic"
@@ -65,9 +65,9 @@ def corpus_kind(tree: Tree) -> CorpusKind:
     return "sample" if speakers <= sample and len(speakers) > len(sample) / 2 else "custom"
 
 
-def split_speakers(tree: Tree, seed: int = 0) -> dict[str, set[str]]:
+def split_speakers(tree: TimitTree, seed: int = 0) -> dict[str, set[str]]:
     """The standard splits. For a custom corpus, the draw that format version 1 made."""
-    kind, speakers = corpus_kind(tree), tree.speakers
+    kind, speakers = identify_corpus(tree), tree.speakers
     if kind == "sample":
         return {name: members & speakers for name, members in SAMPLE_SPLITS.items()}
     if kind == "custom":
@@ -146,12 +146,14 @@ def _find_speakers(names: Sequence[str | int], speakers: set[str], root: Path) -
     found = set()
     for name in map(str, names):
         if name not in speakers and name.lower().lstrip("0") not in loosely:
-            raise CorpusError(f"{root}: has no training speaker {name}. {suggest(name, speakers)}")
+            raise CorpusError(
+                f"{root}: has no training speaker {name}. {suggest_name(name, speakers)}"
+            )
         found.add(name if name in speakers else loosely[name.lower().lstrip("0")])
     return found
 
 
-def _test_speakers(tree: Tree, core: set[str]) -> set[str]:
+def _test_speakers(tree: TimitTree, core: set[str]) -> set[str]:
     if {"train", "test"} <= {entry.part for entry in tree.entries}:
         return {entry.speaker for entry in tree.entries if entry.part == "test"}
     # With no TRAIN and TEST folders: TEST is everyone who reads a core speaker's SX sentence.

@@ -58,7 +58,7 @@ class Utterance:
         return np.rint(times * SAMPLE_RATE).astype(np.int64)
 
 
-def evenly_chosen(
+def sample_evenly(
     utterances: Sequence[Utterance], most: int = 20_000, seconds: float = math.inf
 ) -> Sequence[Utterance]:
     """Every k-th one, with k just large enough for these limits."""

@@ -15,7 +15,7 @@ from speech.evaluation.report.timeline import timeline
 from speech.evaluation.scoring import GAP
 from speech.files import render_page, write_text
 from speech.model.model import Model
-from speech.plain_data import flatten
+from speech.plain_data import flatten_keys
 
 _DIALECTS = {
     "dr1": "New England", "dr2": "Northern", "dr3": "North Midland", "dr4": "South Midland",
@@ -56,7 +56,7 @@ def write_report(
     page = render_page(
         Path(__file__).with_name("template.html"),
         results=results,
-        settings=flatten(results["config"]),
+        settings=flatten_keys(results["config"]),
         curves=list(figures.learning_curves(metrics, results["step"])) if metrics else [],
         confusion=figures.confusion_matrix(pairs, order),
         by_phone=_phone_errors(pairs, order),

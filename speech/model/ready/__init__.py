@@ -5,7 +5,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 
 
-def ready_model(name: Path) -> Path | None:
+def find_ready_model(name: Path) -> Path | None:
     """The file that a bare name such as `english` stands for, unless the user has her own.
 
     A folder of that name is hers if it is a run's. One of recordings or results is not in the way.

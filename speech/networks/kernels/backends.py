@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch
 
-from speech.devices import is_card
+from speech.devices import is_cuda
 from speech.errors import ConfigError
 from speech.networks.kernels import cpu, portable
 from speech.networks.kernels.proof import Verdict, verdict_on
@@ -18,7 +18,7 @@ from speech.networks.kernels.trial import Case, seconds
 BackendName = Literal["auto", "portable", "fused"]
 
 # Whether the kernel won its race, by case. A run saves these, as another race could end otherwise.
-race_results: dict[str, bool] = {}
+kernel_choices: dict[str, bool] = {}
 
 _CHOOSING = threading.Lock()  # DataParallel's threads must come to one choice.
 _reported = threading.Event()  # Training and scoring are two cases, which tend to fail together.
@@ -33,7 +33,7 @@ def choose_backend(name: BackendName, operands: Operands, trains: bool) -> Backe
         return portable
     if weight.device.type == "cpu":
         return cpu
-    if not is_card(weight.device) or weight.dtype != torch.float32:
+    if not is_cuda(weight.device) or weight.dtype != torch.float32:
         if name == "fused":
             raise ConfigError("`backend=fused` needs the CPU, or float32 weights on CUDA.")
         return portable
@@ -51,12 +51,12 @@ def best_on_card(device: torch.device, case: Case) -> Backend:
         return portable
     if torch.are_deterministic_algorithms_enabled():
         return _triton()
-    if (key := repr(tuple(case[:-1])) + ("" if case.trains else " forward")) not in race_results:
+    if (key := repr(tuple(case[:-1])) + ("" if case.trains else " forward")) not in kernel_choices:
         ours, theirs = (seconds(backend, device, case) for backend in (_triton(), portable))
-        race_results[key] = ours < theirs
+        kernel_choices[key] = ours < theirs
         if ours >= theirs:
             logger.info("The Triton kernel is not used on %s: it is the slower path.", device)
-    return _triton() if race_results[key] else portable
+    return _triton() if kernel_choices[key] else portable
 
 
 def _triton() -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speech.jit import run_jobs
+from speech.jit import run_in_parallel
 from speech.networks.kernels import cpu_kernels
 from speech.networks.kernels.cpu_product import ROWS, as_array, in_panels
 from speech.networks.kernels.tape import Operands, Tape
@@ -43,4 +43,4 @@ def _run(kernel: Callable[..., None], operands: Operands, tensors: tuple[Tensor,
         rows = longest_first[group::groups].copy()
         kernel(*operands.cell, direction, rows, packing.starts, packing.lengths, *arrays)
 
-    run_jobs(run_job, groups * directions, threads)
+    run_in_parallel(run_job, groups * directions, threads)

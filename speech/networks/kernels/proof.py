@@ -19,7 +19,7 @@ import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from speech.cluster import warning_signal
+from speech.cluster import preemption_signal
 from speech.files import write_json
 from speech.networks.kernels.trial import Case, Trial
 
@@ -70,7 +70,7 @@ def _try_in_child(device: torch.device, case: Case) -> tuple[str | None, bool]:
     except OSError as error:
         return f"its trial could not start ({error})", False
     if (status := child.returncode) < 0:
-        from_outside = -status in (signal.SIGINT, signal.SIGTERM, warning_signal())
+        from_outside = -status in (signal.SIGINT, signal.SIGTERM, preemption_signal())
         return f"its trial was killed ({signal.strsignal(-status)})", not from_outside
     if status:
         said = child.stdout.decode(errors="replace").strip().splitlines()

@@ -13,25 +13,25 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.data.corpora.corpus import Corpus, Place
-from speech.data.corpora.reading import Findings
+from speech.data.corpora.corpus import Corpus, CorpusFolder
+from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import refuse_writing_into
-from speech.data.corpora.utterance import evenly_chosen
+from speech.data.corpora.utterance import sample_evenly
 from speech.data.settings import AugmentSettings
 from speech.devices import choose_device
-from speech.errors import AlignmentError, explaining_os_errors, require
-from speech.evaluation.boundaries import paired_errors
-from speech.files import user_path
+from speech.errors import AlignmentError, require, translate_os_errors
+from speech.evaluation.boundaries import paired_boundary_errors
+from speech.files import expand_path
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.windows import Windows
 from speech.logs import console_log
 from speech.model.checkpoint import load_checkpoint
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
-from speech.plain_data import from_plain
+from speech.plain_data import from_plain_data
 from speech.plugins import import_plugins
-from speech.seeding import own_random_states
+from speech.seeding import preserve_random_states
 from speech.text.intervals import Interval
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
@@ -41,7 +41,7 @@ from speech.training.adaptation.corrections import Correction, read_corrections,
 from speech.training.assemble import Assembly
 from speech.training.callbacks.base import Callback
 from speech.training.callbacks.triggers import EnableCallbackIf, PeriodicTrigger
-from speech.training.distributed import Group
+from speech.training.distributed import ProcessGroup
 from speech.training.settings import OptimizerSettings, TrainConfig, TrainerSettings
 from speech.training.train import write_config
 
@@ -97,14 +97,14 @@ def adapt(
     device: str = "auto",
     plugins: Iterable[str | Path] = (),
 ) -> Adaptation:
-    root, folder = user_path(corrections).resolve(), RunFolder(user_path(out).absolute())
-    refuse_writing_into(Place("folder", root), folder.path, "out")
+    root, folder = expand_path(corrections).resolve(), RunFolder(expand_path(out).absolute())
+    refuse_writing_into(CorpusFolder("folder", root), folder.path, "out")
     require(not folder.holds_a_run, f"{out}: already holds a run. Choose another `out`.")
     exported = f"{checkpoint}: an exported file cannot learn. Name its checkpoint."
     require(Path(checkpoint).suffix.lower() != ".onnx", exported)
     import_plugins(plugins)
     with ExitStack() as stack:
-        for manager in (explaining_os_errors(), own_random_states(), console_log()):
+        for manager in (translate_os_errors(), preserve_random_states(), console_log()):
             stack.enter_context(manager)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         learner = _Learner(checkpoint, root, dictionary, device, scratch / "features")
@@ -134,7 +134,7 @@ def edge_error(model: Model, corrections: Sequence[Correction], lexicon: Lexicon
         text = " ".join(word.label for word in own.words)
         found = Aligner(windows).words(text, lexicon, Symbols(model.inventory))
         words = [Interval(word.start, word.end, word.text) for word in found.words]
-        errors += paired_errors(own.words, words, "words")
+        errors += paired_boundary_errors(own.words, words, "words")
     require(bool(errors), f"{corrections[0].utterance.audio}: none of its words could be aligned.")
     milliseconds = np.round(1000 * np.array(errors), 3)
     figures = np.sqrt(milliseconds), milliseconds, 100 * (milliseconds <= 20)
@@ -163,9 +163,9 @@ class _Learner:
         self.old = old = Model.from_checkpoint(self.earlier, checkpoint, self.device)
         no_times = f"{checkpoint}: its loss does not learn times. Name a model with a frame loss."
         require(old.head.uses_times, no_times)
-        file = user_path(dictionary).resolve() if dictionary else None
+        file = expand_path(dictionary).resolve() if dictionary else None
         self.lexicon = Lexicon(file, uses_arpabet(old.inventory))
-        first = from_plain(TrainConfig, self.earlier["run"]["config"])
+        first = from_plain_data(TrainConfig, self.earlier["run"]["config"])
         weights = {key: getattr(old.decoder, key) for key in ("lm_weight", "insertion_penalty")}
         rates = first.model.keys() & {"dropout", "layer_dropout"}
         dropouts = {key: max(first.model[key], _LEAST_DROPOUT) for key in rates}
@@ -216,7 +216,9 @@ class _Learner:
         callbacks = [later] if held else []
         write_config(folder, config)
         with console_log(level=logging.WARNING):
-            run = Assembly(config, corpus, folder, self.device, Group(), callbacks, earlier, False)
+            run = Assembly(
+                config, corpus, folder, self.device, ProcessGroup(), callbacks, earlier, False
+            )
             run.trainer.train()
         if not run.trainer.finished:
             raise KeyboardInterrupt
@@ -232,6 +234,6 @@ class _Learner:
             utterances.append(replace(timed.utterance, phones=phones))
             hers += [replace(own, utterance=utterances[-1])] * (timed is own)
         inventory = replace(inventory, transcription=her_habits(hers, inventory, self.lexicon))
-        splits = {"train": utterances, "dev": list(evenly_chosen(utterances, 8))}
+        splits = {"train": utterances, "dev": list(sample_evenly(utterances, 8))}
         notes = ["dev is a part of the training set"]
-        return Corpus("folder", self.root, splits, inventory, Findings(), notes)
+        return Corpus("folder", self.root, splits, inventory, CorpusFindings(), notes)

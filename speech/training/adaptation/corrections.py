@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.data.corpora.checking import checked
+from speech.data.corpora.checking import check_utterances
 from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats.folder import read_folder
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
-from speech.evaluation.boundaries import label_files, name_in, timed_tiers
+from speech.evaluation.boundaries import find_label_files, read_timed_tiers, recording_name
 from speech.model.model import Model
 from speech.search.forced import START, Arc, force_align
 from speech.search.graph import STRICT, Graph
@@ -43,10 +43,15 @@ class Correction:
 
 
 def read_corrections(root: Path) -> list[Correction]:
-    files, reading = label_files(root), Reading(root, DataSettings(), FileIndex(None, root))
+    files, reading = (
+        find_label_files(root),
+        ReaderContext(root, DataSettings(), FileIndex(None, root)),
+    )
     corrections = []
-    for audio, own in itertools.groupby(checked(read_folder(reading), reading), lambda u: u.audio):
-        tiers = timed_tiers(files.get(name_in(root, audio), {}), "words")
+    for audio, own in itertools.groupby(
+        check_utterances(read_folder(reading), reading), lambda u: u.audio
+    ):
+        tiers = read_timed_tiers(files.get(recording_name(root, audio), {}), "words")
         if not any(tiers.values()):
             reading.findings.problems.append(
                 f"{audio}: has no TextGrid with a tier named words. Add one, or move it away."

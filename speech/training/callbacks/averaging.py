@@ -16,7 +16,7 @@ class WeightAveraging(Callback):
 
     def __init__(self, model: Model, decay: float, age: int = 0) -> None:
         self.model, self.decay, self.age = model, decay, age
-        self.averaged = model.with_own_weights()
+        self.averaged = model.clone()
 
     @torch.no_grad()
     def after_step(self, output_dict: dict[str, Any]) -> None:

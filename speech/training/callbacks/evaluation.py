@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from speech.data.corpora.utterance import Utterance, evenly_chosen
+from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, ScoredUtterance
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
@@ -32,11 +32,11 @@ class DevEvaluation(Callback):
         summarise: Callable[[Sequence[ScoredUtterance]], dict[str, Any]],
     ) -> None:
         self.model, self.evaluator, self.summarise = model, evaluator, summarise
-        self._tuning = evenly_chosen(dev, seconds=_TUNING_SECONDS)
+        self._tuning = sample_evenly(dev, seconds=_TUNING_SECONDS)
         self.results: dict[str, Any] = {}
 
     def trigger(self) -> None:
-        self.trainer.group.share_buffers(self.model.network)
+        self.trainer.group.broadcast_buffers(self.model.network)
         try:
             self.results = self.summarise(self.evaluator.run(self.model, self._tuning))
         except NonFiniteOutputError as error:  # A ReLU cell can overflow on dev, and recover.

@@ -7,8 +7,8 @@ from speech.data.corpora.corpus import Corpus
 from speech.data.feature_cache import FeatureCache
 from speech.errors import TrainingError
 from speech.evaluation.evaluator import Evaluator
-from speech.evaluation.results import headline, summarise
-from speech.evaluation.scoring import Scoring
+from speech.evaluation.results import build_results, format_headline
+from speech.evaluation.scoring import PhoneScorer
 from speech.files import write_json
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.model.model import Model
@@ -41,15 +41,15 @@ class FinalScore(Callback):
             raise TrainingError("No dev score was finite. Lower `lr`, or use `model=sligru`.")
         best, device = load_checkpoint(folder.best), self.cache.extractor.device
         model = Model.from_checkpoint(best, folder.best, device, config.features.encoder)
-        scoring = Scoring(model.inventory, self.corpus, "dev", config.protocol)
+        scoring = PhoneScorer(model.inventory, self.corpus, "dev", config.protocol)
         evaluator = Evaluator(dev, self.cache, scoring, config.trainer.eval_batch_size)
         outcomes = evaluator.run(model, tune_on=dev, boundaries=True)
         best["run"]["seconds"] = self.seconds()  # Choosing the best epoch took all of the run.
         save_checkpoint({**best, "decoder": model.to_checkpoint()["decoder"]}, folder.best)
         record = {**best["run"], "config": config.record()}
-        results = summarise(outcomes, model, self.corpus, "dev", scoring, record)
+        results = build_results(outcomes, model, self.corpus, "dev", scoring, record)
         write_json(folder.results, results)
-        line = f"Best, at epoch {results['epoch']}: {headline(results)}"
+        line = f"Best, at epoch {results['epoch']}: {format_headline(results)}"
         logger.info("%s", line, extra={"console": False})
         if config.report:
             from speech.evaluation.report import write_report  # matplotlib is slow to import.

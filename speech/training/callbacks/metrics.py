@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from speech import monitors
 from speech.errors import import_extra
-from speech.model.run_folder import parse_metrics
+from speech.model.run_folder import parse_metrics_line
 from speech.training.callbacks.base import Callback
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class MetricsFile(StepRecorder):
         self._file.seek(0)
         kept = 0
         for line in self._file:
-            if (record := parse_metrics(line)) is None or record["step"] >= self.global_step:
+            if (record := parse_metrics_line(line)) is None or record["step"] >= self.global_step:
                 break
             kept += len(line)
         self._file.truncate(kept)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from speech.cluster import warning_signal
+from speech.cluster import preemption_signal
 from speech.files import write_json
 from speech.model.checkpoint import save_checkpoint
 from speech.training.callbacks.base import Callback
@@ -85,13 +85,13 @@ class StopOnSignal(Callback):
 
     def before_train(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in filter(None, {signal.SIGINT, signal.SIGTERM, warning_signal()}):
+            for number in filter(None, {signal.SIGINT, signal.SIGTERM, preemption_signal()}):
                 self._previous[number] = signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
         if self.trainer.signal == number == signal.SIGINT and self.trainer.group.size == 1:
             raise KeyboardInterrupt
-        if self.trainer.signal != warning_signal():  # Slurm may send SIGTERM too.
+        if self.trainer.signal != preemption_signal():  # Slurm may send SIGTERM too.
             self.trainer.signal = number
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speech.features.filterbank import dct, delta
+from speech.features.filterbank import compute_deltas, dct_matrix
 
 STATES = 3
 
@@ -25,9 +25,9 @@ _VARIANCE_FLOOR = 0.05  # of the variance of all frames
 def observe(log_mel: np.ndarray) -> Tensor:
     """(frames, mels) -> (frames, 2 * dim + 1): cepstra with two deltas, their squares, and 1."""
     floored = torch.from_numpy(log_mel).logaddexp(torch.tensor(_FLOOR))
-    statics = floored @ dct(log_mel.shape[1], _CEPSTRA)
-    slopes = delta(statics, reach=1)
-    values = torch.cat([statics, slopes, delta(slopes)], dim=1)
+    statics = floored @ dct_matrix(log_mel.shape[1], _CEPSTRA)
+    slopes = compute_deltas(statics, reach=1)
+    values = torch.cat([statics, slopes, compute_deltas(slopes)], dim=1)
     return torch.cat([values, values.square(), torch.ones(len(values), 1)], dim=1)
 
 

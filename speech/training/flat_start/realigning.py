@@ -12,7 +12,7 @@ from speech.heads.targets import Targets
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
 from speech.training.flat_start.gmm import Mixtures
-from speech.training.flat_start.targets import AlignedTargets
+from speech.training.flat_start.targets import FlatStartTargets
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Realigning(Callback):
 
     def __init__(
         self,
-        targets: AlignedTargets,
+        targets: FlatStartTargets,
         model: Model,
         cache: FeatureCache,
         batch_size: int,
@@ -37,7 +37,7 @@ class Realigning(Callback):
             return
         group, model, untimed = self.trainer.group, self.model, self.targets.untimed
         logger.info("Aligning %d utterances again", len(untimed))
-        group.share_buffers(model.network)
+        group.broadcast_buffers(model.network)
         own = sorted(range(len(untimed)), key=lambda i: untimed[i].samples)[
             group.rank :: group.size
         ]

@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from speech.audio import FrameGrid
 from speech.audio.sharpening import sharpened, spectral_change
-from speech.data.corpora.utterance import Utterance, evenly_chosen
+from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.data.feature_cache import FeatureCache
-from speech.data.targets import LabelTargets, make_targets
+from speech.data.targets import TrainingTargets, make_targets
 from speech.errors import CorpusError
 from speech.heads.head import Head
 from speech.heads.targets import Targets
@@ -37,7 +37,7 @@ _ENOUGH = {"most": 2000, "seconds": 3600}  # to train the mixtures on
 logger = logging.getLogger(__name__)
 
 
-class AlignedTargets(LabelTargets):
+class FlatStartTargets(TrainingTargets):
     """The targets of utterances without times come from aligning them. `cache` holds log-mels.
 
     Until the first realignment they are found when first asked for, and follow from `mixtures`.
@@ -54,7 +54,7 @@ class AlignedTargets(LabelTargets):
         self.lexicon, self.cache = lexicon, cache
         self.untimed = [utterance for utterance in utterances if utterance.times is None]
         self.found: dict[Utterance, Targets] = {}
-        self._some = evenly_chosen(self.untimed, **_ENOUGH)
+        self._some = sample_evenly(self.untimed, **_ENOUGH)
 
     def use(self, mixtures: Mixtures) -> None:
         self.mixtures, self._scorer = mixtures, mixtures.scorer()
@@ -67,11 +67,11 @@ class AlignedTargets(LabelTargets):
         return self.found[utterance]
 
     def representative(self) -> list[Targets]:
-        return [self[utterance] for utterance in evenly_chosen(self.utterances, 1000)]
+        return [self[utterance] for utterance in sample_evenly(self.utterances, 1000)]
 
     def counts(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
         """The n-gram is for sequence losses, which learn the phones as they are written."""
-        counts, written = super().counts(head, grid, settings), evenly_chosen(self.utterances)
+        counts, written = super().counts(head, grid, settings), sample_evenly(self.utterances)
         sequences = map(self.sequence, written if head.uses_sequence else ())
         return replace(
             counts, ngram=estimate_ngram(sequences, len(self.inventory), counts.ngram.ndim)

@@ -15,14 +15,19 @@ from conftest import TINY_CORPUS, fold, to_ipa
 from speech.audio.reading import read_audio
 from speech.data.corpora import download
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, Entry, Tree, find_tree
+from speech.data.corpora.formats.timit_tree import (
+    GENERATED_MARKER,
+    Entry,
+    TimitTree,
+    find_timit_tree,
+)
 from speech.data.corpora.settings import DataSettings, SyntheticSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.data.corpora.splits import (
     CORE_TEST_SPEAKERS,
     DEV_SPEAKERS,
     SAMPLE_SPLITS,
-    corpus_kind,
+    identify_corpus,
     split_speakers,
 )
 from speech.data.corpora.synthetic.layout import _speakers, generate_corpus
@@ -51,20 +56,20 @@ def test_phone_sets():
 
 
 def test_the_open_sample(real_data):
-    corpus = read_corpus(find_tree(real_data / "timit-sample"))
+    corpus = read_corpus(find_timit_tree(real_data / "timit-sample"))
     assert (corpus.kind, corpus.problems, corpus.deviations()) == ("sample", [], [])
     assert counts(corpus) == {"train": 80, "dev": 16, "test": 32}
     assert sum(phone != "q" for u in corpus.split("test") for phone in u.phones) == 1252
 
 
 def test_generated_speech_is_seeded_and_in_ldc_layout(corpus_root, tmp_path):
-    corpus = read_corpus(find_tree(corpus_root))
+    corpus = read_corpus(find_timit_tree(corpus_root))
     assert (corpus.kind, corpus.problems, corpus.findings.tolerated) == ("synthetic", [], {})
     assert counts(corpus) == {"train": 12, "dev": 6, "test": 6, "test_full": 15}
     assert (corpus_root / "TRAIN/DR1/MAAX9/SA1.WAV").read_bytes().startswith(b"NIST_1A")
     for seed in (0, 1):
         generate_corpus(tmp_path / str(seed), replace(TINY_CORPUS, seed=seed))
-        again = read_corpus(find_tree(tmp_path / str(seed)))
+        again = read_corpus(find_timit_tree(tmp_path / str(seed)))
         assert (again.fingerprint("train") == corpus.fingerprint("train")) == (seed == 0)
 
 
@@ -83,17 +88,17 @@ def test_full_shape_splits(has_folders, tmp_path):
         Entry(tmp_path, speaker, f"sx{group}", "dr1", part.lower() if has_folders else "")
         for part, speaker, group in _speakers(SyntheticSettings(462, 50, 24, 94))
     ]
-    tree = Tree(tmp_path, entries)
-    assert corpus_kind(tree) == "timit"
+    tree = TimitTree(tmp_path, entries)
+    assert identify_corpus(tree) == "timit"
     sizes = {name: len(speakers) for name, speakers in split_speakers(tree).items()}
     assert sizes == {"train": 462, "dev": 50, "test": 24, "test_full": 168}
 
 
 def test_a_custom_corpus_holds_out_speakers_by_seed(corpus_copy):
     (corpus_copy / GENERATED_MARKER).unlink()
-    tree = find_tree(corpus_copy)
+    tree = find_timit_tree(corpus_copy)
     splits = split_speakers(tree)
-    assert corpus_kind(tree) == "custom"
+    assert identify_corpus(tree) == "custom"
     assert sorted(s for members in splits.values() for s in members) == sorted(tree.speakers)
     assert splits == split_speakers(tree, 0) != split_speakers(tree, 1)
 
@@ -104,14 +109,14 @@ def test_a_custom_corpus_keeps_its_own_folders(corpus_copy, has_dev):
     if has_dev:
         (corpus_copy / "Dev").mkdir()
         (corpus_copy / "TRAIN/DR1").rename(corpus_copy / "Dev/DR1")
-    splits = read_corpus(find_tree(corpus_copy)).splits
+    splits = read_corpus(find_timit_tree(corpus_copy)).splits
     folders = {name: {u.audio.parts[-4] for u in members} for name, members in splits.items()}
     assert folders == {"train": {"TRAIN"}, "dev": {"Dev" if has_dev else "TRAIN"}, "test": {"TEST"}}
     assert [len(members) for members in splits.values()] == [9, 3, 15]
 
 
 def test_folds_cover_train_and_dev_and_never_test(corpus_root):
-    tree = find_tree(corpus_root)
+    tree = find_timit_tree(corpus_root)
     whole, folds = (
         read_corpus(tree),
         [read_corpus(tree, DataSettings(fold=k, folds=3)) for k in range(3)],
@@ -181,7 +186,7 @@ def test_the_sample_is_downloaded_once_and_found_in_nltk_data(served_sample, tmp
     with caplog.at_level("INFO"):
         assert locate_corpus(DataSettings("sample")).root == Path("data/timit-sample").resolve()
     assert "NonCommercial" in caplog.text
-    assert corpus_kind(locate_corpus(DataSettings("sample"))) == "sample"
+    assert identify_corpus(locate_corpus(DataSettings("sample"))) == "sample"
     shutil.move("data/timit-sample", tmp_path / "nltk_data/corpora/timit")
     assert locate_corpus(DataSettings("sample")).root == tmp_path / "nltk_data/corpora/timit"
     assert len(served_sample) == 1

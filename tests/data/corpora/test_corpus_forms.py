@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, find_tree
+from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, find_timit_tree
 from speech.text.labels import parse_labels
 from speech.text.timit import PHONES
 
@@ -94,7 +94,7 @@ FORMS = {
 
 
 def contents(root):
-    corpus = read_corpus(find_tree(root))
+    corpus = read_corpus(find_timit_tree(root))
     splits = {name: corpus.fingerprint(name) for name in corpus.splits}
     return corpus.kind, corpus.problems, splits, [u.dialect for u in corpus.split("train")]
 
@@ -222,7 +222,7 @@ def test_all_damage_is_listed_and_can_be_skipped(speech, tiny, corpus_copy, trai
 def test_a_sample_with_files_missing_is_marked(real_data, tmp_path):
     skipped = shutil.ignore_patterns("*.sph", "si836.*")
     corpus = read_corpus(
-        find_tree(shutil.copytree(real_data / "timit-sample", tmp_path / "s", ignore=skipped))
+        find_timit_tree(shutil.copytree(real_data / "timit-sample", tmp_path / "s", ignore=skipped))
     )
     assert corpus.deviations() == ["test has 31 utterances, not 32"]
 
@@ -302,12 +302,12 @@ def test_repeated_and_edited_audio_is_named_and_marks_the_results(
 ):
     change(corpus_copy)
     assert message in speech("check", corpus_copy).out
-    assert "repeated or has copies" in read_corpus(find_tree(corpus_copy)).deviations()[0]
+    assert "repeated or has copies" in read_corpus(find_timit_tree(corpus_copy)).deviations()[0]
 
 
 def test_the_audio_index_notices_changes_and_its_own_damage(corpus_copy):
     def check():
-        return read_corpus(find_tree(corpus_copy), cache_dir=Path("cache"))
+        return read_corpus(find_timit_tree(corpus_copy), cache_dir=Path("cache"))
 
     clean, audio = check().fingerprint("train"), corpus_copy / f"{UTTERANCE}.WAV"
     (index,) = Path("cache").iterdir()

@@ -14,7 +14,7 @@ from conftest import assert_same_run, fold, to_ipa
 
 from speech import SpeechError
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, find_tree
+from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, find_timit_tree
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 
@@ -23,7 +23,7 @@ ROOT = Path("corpus")
 
 @pytest.fixture(scope="module")
 def spoken(corpus_root):
-    splits = read_corpus(find_tree(corpus_root)).splits
+    splits = read_corpus(find_timit_tree(corpus_root)).splits
     return splits["train"] + splits["dev"] + splits["test"]
 
 

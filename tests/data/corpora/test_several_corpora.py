@@ -11,38 +11,38 @@ import torch
 from conftest import TINY_MGRU, read_last, read_results
 
 from speech import SpeechError
-from speech.data.batches import Batches
-from speech.data.corpora.combining import with_others
+from speech.data.batches import TrainingBatches
+from speech.data.corpora.combining import add_other_corpora
 from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_tree
+from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.settings import DataSettings, OtherCorpus
 from speech.data.corpora.sources import locate_corpus
 from speech.data.dataset import TrainingSet
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
-from speech.data.targets import LabelTargets
+from speech.data.targets import TrainingTargets
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
-from speech.heads.targets import PADDING
+from speech.heads.targets import IGNORE_INDEX
 from speech.model.model import Model
 from speech.training.parts import new_head
 
 
 @pytest.fixture(scope="module")
 def spoken(corpus_root):
-    return read_corpus(find_tree(corpus_root)).splits
+    return read_corpus(find_timit_tree(corpus_root)).splits
 
 
 def read(root, source="auto", **changes):
     settings = DataSettings(source, str(root), None, **changes)
-    return with_others(read_corpus(locate_corpus(settings), settings), settings)
+    return add_other_corpora(read_corpus(locate_corpus(settings), settings), settings)
 
 
 def training_set(utterances, **augment):
     extractor = build_extractor(FeatureSettings(), torch.device("cpu"))
     cache, head = FeatureCache(Path("cache"), extractor), new_head({})
-    model = Model(extractor, cache.statistics(utterances), torch.nn.Identity(), head, None)
-    targets = LabelTargets(utterances, head.inventory)
+    model = Model(extractor, cache.cmvn(utterances), torch.nn.Identity(), head, None)
+    targets = TrainingTargets(utterances, head.inventory)
     return TrainingSet(targets, cache, model, AugmentSettings(**augment))
 
 
@@ -87,7 +87,7 @@ def test_new_phones_are_added_but_not_to_timits_and_held_out_audio_is_refused(
 def test_each_utterance_comes_as_often_as_its_weight(spoken, seconds):
     weights = [1, 2, 0.25, 1.5] * 3
     utterances = [replace(u, weight=w) for u, w in zip(spoken["train"], weights, strict=True)]
-    batches = Batches(training_set(utterances), 3, seed=1, batch_seconds=seconds)
+    batches = TrainingBatches(training_set(utterances), 3, seed=1, batch_seconds=seconds)
     feeds = [feed for epoch in range(1, 41) for feed in batches.epoch(epoch)]
     counts = Counter(name for feed in feeds for name in feed["ids"])
     assert [counts[u.id] / 40 for u in utterances] == pytest.approx(weights, abs=0.26)
@@ -101,12 +101,12 @@ def test_a_phone_that_was_mispronounced_has_no_label(spoken):
     plain, masked = (own.example(0, np.random.default_rng(0)).labels for own in examples)
     centres = 160 * np.arange(len(plain))
     inside = (whole.starts[at] <= centres) & (centres < whole.ends[at])
-    assert inside.any() and (masked == np.where(inside, PADDING, plain)).all()
+    assert inside.any() and (masked == np.where(inside, IGNORE_INDEX, plain)).all()
 
 
 def test_excerpts_hold_as_much_audio(spoken):
     examples = training_set(spoken["train"], excerpt_probability=1.0, excerpt_frames=(20, 20))
-    lengths = torch.cat([feed["lengths"] for feed in Batches(examples, 4, seed=1).epoch(1)])
+    lengths = torch.cat([feed["lengths"] for feed in TrainingBatches(examples, 4, seed=1).epoch(1)])
     assert set(lengths.tolist()) == {20}
     assert lengths.sum() == pytest.approx(examples.frame_counts.sum(), rel=0.1)
 

@@ -6,11 +6,11 @@ from speech.data.corpora.formats.folder import read_folder
 from speech.data.corpora.formats.kaldi import read_kaldi
 from speech.data.corpora.formats.librispeech import read_librispeech
 from speech.data.corpora.formats.speechocean import read_speechocean
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 
 # By the name that `source` gives. TIMIT's reader is apart, as it is found by searching.
-READERS: dict[str, Callable[[Reading], Iterator[Utterance]]] = {
+READERS: dict[str, Callable[[ReaderContext], Iterator[Utterance]]] = {
     "folder": read_folder,
     "kaldi": read_kaldi,
     "librispeech": read_librispeech,

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from speech.audio.reading import AUDIO_SUFFIXES
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError, listing
-from speech.files import walk
+from speech.errors import CorpusError, format_list
+from speech.files import walk_folder
 from speech.logs import log_warnings
 from speech.text.intervals import Interval, cut_at_pauses, tiers_by_speaker
 from speech.text.phone_sets import SILENCE, canonical
@@ -28,8 +28,8 @@ _NOT_A_NAME = re.compile(r"|words?|text|transcript(ion)?s?|utterances?|sentences
 _SLACK = 0.05  # Seconds by which labels may overlap, or overrun the audio.
 
 
-def read_folder(reading: Reading) -> Iterator[Utterance]:
-    for folder, names in walk(reading.root):
+def read_folder(reading: ReaderContext) -> Iterator[Utterance]:
+    for folder, names in walk_folder(reading.root):
         files: dict[str, dict[str, str]] = defaultdict(dict)
         for name in names:
             stem, dot, suffix = name.rpartition(".")
@@ -52,10 +52,10 @@ def read_folder(reading: Reading) -> Iterator[Utterance]:
                     raise CorpusError(f"{labels}: its audio file is missing. Restore it.")
 
 
-def _labelled_parts(whole: Utterance, labels: Path, reading: Reading) -> list[Utterance]:
+def _labelled_parts(whole: Utterance, labels: Path, reading: ReaderContext) -> list[Utterance]:
     suffix = labels.suffix.lower()
     if suffix == ".textgrid":
-        return textgrid_parts(whole, labels, reading)
+        return textgrid_segments(whole, labels, reading)
     text = reading.index.text(labels)
     if suffix != ".txt" and re.search(r"^\s*\d\S*\s+\d", text, re.MULTILINE):
         rate, seconds = reading.index.rate_and_seconds(whole.audio)
@@ -66,8 +66,8 @@ def _labelled_parts(whole: Utterance, labels: Path, reading: Reading) -> list[Ut
     return [replace(whole, words=without_times(text, "words"))]
 
 
-def textgrid_parts(
-    whole: Utterance, path: Path, reading: Reading, prefer_words: bool = False
+def textgrid_segments(
+    whole: Utterance, path: Path, reading: ReaderContext, prefer_words: bool = False
 ) -> list[Utterance]:
     tiers, wanted = _tiers_within_audio(path), reading.settings.tier
     seconds = reading.index.rate_and_seconds(whole.audio)[1]
@@ -107,7 +107,7 @@ def _tiers_within_audio(path: Path) -> dict[str, list[Interval]]:
     tiers = read_textgrid(path)
     if lost := [i.label for tier in tiers.values() for i in tier if i.label and _too_early(i)]:
         log_warnings(
-            path, [f"these end before the audio starts, and are left out: {listing(lost)}"]
+            path, [f"these end before the audio starts, and are left out: {format_list(lost)}"]
         )
     return {
         name: [i._replace(start=max(i.start, 0.0)) for i in tier if not _too_early(i)]

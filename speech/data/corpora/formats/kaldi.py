@@ -7,16 +7,16 @@ from pathlib import Path
 from speech.audio.decoding import seconds_before_sound
 from speech.audio.reading import AudioFile
 from speech.data.corpora.formats.kaldi_commands import Source, decoded_by
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
-from speech.files import read_text, user_path, walk
+from speech.files import expand_path, read_text, walk_folder
 
 _MAX_BYTES = 1 << 29
 
 
-def read_kaldi(reading: Reading, needs_text: bool = True) -> Iterator[Utterance]:
-    for folder, names in walk(reading.root):
+def read_kaldi(reading: ReaderContext, needs_text: bool = True) -> Iterator[Utterance]:
+    for folder, names in walk_folder(reading.root):
         # Kaldi's scripts keep copies of a directory's parts in split2, split4 and so on.
         copied = any(re.match(r"split\d", name) for name in folder.relative_to(reading.root).parts)
         if "wav.scp" in names and not copied:
@@ -24,7 +24,7 @@ def read_kaldi(reading: Reading, needs_text: bool = True) -> Iterator[Utterance]
                 yield from _read_directory(folder, reading, needs_text)
 
 
-def _read_directory(folder: Path, reading: Reading, needs_text: bool) -> Iterator[Utterance]:
+def _read_directory(folder: Path, reading: ReaderContext, needs_text: bool) -> Iterator[Utterance]:
     sources = _table(folder / "wav.scp")
     speakers = _table(folder / "utt2spk") if (folder / "utt2spk").exists() else {}
     segments = _table(folder / "segments") if (folder / "segments").exists() else None
@@ -83,7 +83,7 @@ def _recording(line: str, place: str, folder: Path) -> tuple[Path, Source]:
     fix = "Save its output as an audio file, and put that file's path in its place."
     if not (source := decoded_by(line[:-1]) if line.endswith("|") else Source(line)):
         raise CorpusError(f"{place}: a command, and commands are never run. {fix}")
-    path = user_path(source.file)
+    path = expand_path(source.file)
     if not path.is_absolute():  # Kaldi's paths start from the recipe's folder, which is above.
         tries = (base / path for base in (folder, *folder.parents, Path.cwd()))
         path = next((place for place in tries if place.exists()), folder / path)

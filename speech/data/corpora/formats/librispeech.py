@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from speech.audio.reading import AUDIO_SUFFIXES
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
-from speech.files import walk
+from speech.files import walk_folder
 from speech.text.transcripts import CHAPTER_SUFFIX, read_chapter
 
 
-def read_librispeech(reading: Reading) -> Iterator[Utterance]:
+def read_librispeech(reading: ReaderContext) -> Iterator[Utterance]:
     problems = reading.findings.problems
-    for folder, names in walk(reading.root):
+    for folder, names in walk_folder(reading.root):
         audio = {n.rpartition(".")[0]: n for n in names if n.lower().endswith(AUDIO_SUFFIXES)}
         part = reading.part_of(folder)
         for chapter in (folder / name for name in names if name.endswith(CHAPTER_SUFFIX)):

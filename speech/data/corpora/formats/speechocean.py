@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from speech.data.corpora.formats.kaldi import read_kaldi
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import read_text
@@ -41,7 +41,7 @@ def read_scores(root: Path) -> dict[str, list[ScoredWord]]:
     return {name: entry.words for name, entry in entries.items()}
 
 
-def read_speechocean(reading: Reading) -> Iterator[Utterance]:
+def read_speechocean(reading: ReaderContext) -> Iterator[Utterance]:
     """It has no dev part, so two of every five training speakers become one."""
     scored, utterances = read_scores(reading.root), list(read_kaldi(reading))
     speakers = sorted({utterance.speaker for utterance in utterances if utterance.part == "train"})

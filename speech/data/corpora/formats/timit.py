@@ -10,8 +10,8 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import AudioFile, digest_samples, read_audio
-from speech.data.corpora.formats.timit_tree import Entry, Tree
-from speech.data.corpora.reading import Reading
+from speech.data.corpora.formats.timit_tree import Entry, TimitTree
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import MAX_SECONDS, Utterance
 from speech.errors import AudioError, CorpusError, SpeechError
 from speech.logs import log_warnings
@@ -25,7 +25,7 @@ _DIALECT_SENTENCES = ("sa1", "sa2")  # Every speaker reads them, so they would b
 _CONVERSION_ERROR = 1e-3  # Rounding and dither stay below this.
 
 
-def read_timit(reading: Reading, tree: Tree) -> Iterator[Utterance]:
+def read_timit(reading: ReaderContext, tree: TimitTree) -> Iterator[Utterance]:
     findings, pause_may_overrun = reading.findings, not reading.settings.legacy_rules
     _refuse_other_labels(reading, tree)
     for entry in tree.entries:
@@ -47,7 +47,7 @@ def read_timit(reading: Reading, tree: Tree) -> Iterator[Utterance]:
                 )  # fmt: skip
 
 
-def _refuse_other_labels(reading: Reading, tree: Tree) -> None:
+def _refuse_other_labels(reading: ReaderContext, tree: TimitTree) -> None:
     """Say what a corpus is, in place of calling each of its files damaged."""
     files = [entry.labels for entry in tree.entries if entry.labels]
     some, found = files[:: 1 + len(files) // 50], []
@@ -68,7 +68,7 @@ def _refuse_other_labels(reading: Reading, tree: Tree) -> None:
     )
 
 
-def _choose_audio(entry: Entry, reading: Reading) -> tuple[Path | None, Facts]:
+def _choose_audio(entry: Entry, reading: ReaderContext) -> tuple[Path | None, Facts]:
     """The first copy that can be read."""
     readable, errors, findings = {}, [], reading.findings
     for copy in entry.audio:

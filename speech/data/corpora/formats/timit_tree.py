@@ -7,7 +7,7 @@ from pathlib import Path
 
 from speech.audio.reading import AUDIO_SUFFIXES
 from speech.errors import CorpusError
-from speech.files import walk
+from speech.files import walk_folder
 
 GENERATED_MARKER = "GENERATED.json"
 SPLIT_FOLDERS = {"train": "train", "dev": "dev", "valid": "dev", "test": "test"}
@@ -35,7 +35,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Tree:
+class TimitTree:
     root: Path
     entries: list[Entry]
     part: Path | None = None  # The folder within the corpus, when only that was asked for.
@@ -63,7 +63,7 @@ def require_folder(root: Path) -> None:
         raise CorpusError(f"{root}: no such folder. Name the folder that holds the corpus.")
 
 
-def find_tree(root: Path) -> Tree:
+def find_timit_tree(root: Path) -> TimitTree:
     """The one corpus at or under `root`."""
     require_folder(root)
     trees = find_trees(root)
@@ -75,14 +75,14 @@ def find_tree(root: Path) -> Tree:
     return trees[0]
 
 
-def find_trees(root: Path) -> list[Tree]:
+def find_trees(root: Path) -> list[TimitTree]:
     entries: dict[Path, list[Entry]] = defaultdict(list)
     searched = root.resolve()
-    for folder, names in walk(searched):
+    for folder, names in walk_folder(searched):
         base, found = _read_folder(folder, names)
         entries[base].extend(found)
     trees = [
-        Tree(base, found, searched if base in searched.parents else None)
+        TimitTree(base, found, searched if base in searched.parents else None)
         for base, found in entries.items()
         if any(entry.labels for entry in found)
     ]
@@ -103,16 +103,16 @@ def several_corpora(root: Path, places: list[Path]) -> CorpusError:
 
 
 def refuse_archives(root: Path) -> None:
-    for folder, names in walk(root):
+    for folder, names in walk_folder(root):
         for name in names:
             if name.lower().endswith(_ARCHIVES):
                 raise CorpusError(f"{folder / name}: an archive. Unpack it, and name the folder.")
 
 
-def corpus_around(folder: Path) -> Tree | None:
+def find_enclosing_corpus(folder: Path) -> TimitTree | None:
     """The TIMIT-style corpus that `folder` is a speaker of, with that speaker's entries only."""
     base, entries = _read_folder(folder, [path.name for path in folder.iterdir()])
-    return Tree(base, entries) if any(e.dialect and e.labels for e in entries) else None
+    return TimitTree(base, entries) if any(e.dialect and e.labels for e in entries) else None
 
 
 def _read_folder(folder: Path, names: list[str]) -> tuple[Path, list[Entry]]:

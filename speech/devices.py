@@ -134,7 +134,7 @@ def resumed_precision(began_with: str | None, device: torch.device) -> str:
     if device.type == "cpu" and began_with not in ("float32", fastest_precision(device)):
         logger.warning(
             "This run keeps the %s that it began with, which is slow on this processor. To "
-            "change that, resume with `precision=float32`.",
+            "change that, resume with trainer.precision=float32.",
             began_with,
         )
     return began_with

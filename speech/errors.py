@@ -1,17 +1,15 @@
-"""Errors that are the user's to fix. Commands print them without a traceback.
-
-A message names a setting as its own code knows it, in backticks: `encoder=PATH`. Whoever was called
-by the user respells that as the user would type it, such as features.encoder=PATH or --encoder.
-"""
+"""Errors that are the user's to fix. Commands print them without a traceback."""
 
 import errno
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+
+_SETTING_NAMES: ContextVar[Mapping[str, str]] = ContextVar("setting_names")
 
 
 class SpeechError(Exception):
@@ -98,27 +96,6 @@ def format_list(names: Sequence[object], most: int = 10) -> str:
     return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)
 
 
-def respell(message: str, spellings: Mapping[str, str]) -> str:
-    """Write each `name` or `name=value` as `spellings` has it. A flag takes its value bare."""
-
-    def spell(match: re.Match[str]) -> str:
-        name, value = spellings.get(match[1]), match[2] or ""
-        if name is None:
-            return match[0]
-        return f"{name} {value.strip('=[]')}".strip() if name.startswith("--") else name + value
-
-    return re.sub(r"`(\w+)(=[^`]*)?`", spell, message)
-
-
-@contextmanager
-def respelling(spellings: Mapping[str, str]) -> Iterator[None]:
-    try:
-        yield
-    except SpeechError as error:
-        error.args = (respell(str(error), spellings),)
-        raise
-
-
 @contextmanager
 def translate_os_errors(path: Path | None = None) -> Iterator[None]:
     try:
@@ -151,3 +128,34 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs the optional extra '{extra}' ({error}). "
             f'In the project\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def setting(name: str, value: str | None = None) -> str:
+    """Return a setting as the user types it, for an error message.
+
+    Use it for a setting whose name depends on the command. `setting("encoder", "PATH")` is
+    `features.encoder=PATH` in train.py and `--encoder PATH` in `speech align`. In a call from
+    Python it is the argument's name in backticks. Any other setting is written out in its message.
+    """
+    typed_name = current_setting_names().get(name)
+    assignment = "" if value is None else f"={value}"
+    if typed_name is None:
+        return f"`{name}{assignment}`"
+    if typed_name.startswith("--") and value is not None:
+        return f"{typed_name} {value.strip('[]')}"
+    return typed_name + assignment
+
+
+def current_setting_names() -> Mapping[str, str]:
+    """Return the names that `naming_settings` has declared."""
+    return _SETTING_NAMES.get({})
+
+
+@contextmanager
+def naming_settings(typed_names: Mapping[str, str]) -> Iterator[None]:
+    """Declare what the running command calls its settings, for `setting` to look up."""
+    token = _SETTING_NAMES.set({**current_setting_names(), **typed_names})
+    try:
+        yield
+    finally:
+        _SETTING_NAMES.reset(token)

@@ -2,13 +2,13 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tqdm import tqdm
 
-from speech.errors import SpeechError, respell
+from speech.errors import SpeechError
 
 _LOGGER = logging.getLogger("speech")
 
@@ -34,15 +34,9 @@ class _File(logging.FileHandler):
 
 
 @contextmanager
-def console_log(spellings: Mapping[str, str] = {}, level: int = logging.INFO) -> Iterator[None]:
+def console_log(level: int = logging.INFO) -> Iterator[None]:
     """Log to standard error, once, whatever handlers an outer call or a launcher has set up."""
-
-    def spell(record: logging.LogRecord) -> bool:
-        record.msg, record.args = respell(record.getMessage(), spellings), ()
-        return True
-
     console = _Console()
-    console.addFilter(spell)
     before = _LOGGER.handlers, _LOGGER.level, _LOGGER.propagate
     _LOGGER.handlers, _LOGGER.propagate = [console], False
     _LOGGER.setLevel(level)

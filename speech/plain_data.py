@@ -72,11 +72,6 @@ def dotted_names(cls: Any, prefix: str = "") -> list[str]:
     return [*(prefix + name for name in hints), *nested]
 
 
-def spellings_of(cls: type) -> dict[str, str]:
-    """Each field's dotted name, for `errors.respell`."""
-    return {name.rpartition(".")[2]: name for name in reversed(dotted_names(cls))}
-
-
 def copy_plain_data(
     value: Any, name: str, convert: Mapping[type, Callable[[Any], Any]] = {}
 ) -> Any:

@@ -9,7 +9,7 @@ from speech.audio.recording import Audio, Recording
 from speech.batch.planning import recordings_in
 from speech.batch.run import Batch, Paths
 from speech.batch.tasks import Aligning, Assessing, Posteriorgrams, Task
-from speech.errors import require
+from speech.errors import require, setting
 from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
@@ -190,7 +190,10 @@ class Recognizer:
         **batch: Any,
     ) -> Batch:
         """Align each recording to the words, or with `source="phones"` the phones, beside it."""
-        require(source in ("words", "phones"), f"`source` is words or phones, not {source!r}.")
+        require(
+            source in ("words", "phones"),
+            f"{setting('source')} is words or phones, not {source!r}.",
+        )
         given = {
             "phones": phones,
             "stress": stress,
@@ -198,11 +201,17 @@ class Recognizer:
             "words_from": words_from,
         }
         for name, value in given.items():
-            exact = f"`source=phones` gives back the labels it was given, so leave out `{name}`."
+            exact = (
+                f"{setting('source', 'phones')} gives back the labels it was given, so "
+                f"leave out {setting(name)}."
+            )
             require(source == "words" or not value, exact)
         lexicon = self.lexicon(dictionary) if source == "words" else None
         if whisper := str(words_from or "") or None:
-            require(bool(batch.get("out")), "`words_from` needs `out=DIR`, to save the words in.")
+            require(
+                bool(batch.get("out")),
+                f"{setting('words_from')} needs {setting('out', 'DIR')}, to save the words in.",
+            )
             load_whisper(whisper)  # A wrong name fails once, and not for each recording.
         task = Aligning(
             self._symbols(phones), cleaning, lexicon, report, stress, syllables, whisper

@@ -14,7 +14,7 @@ from speech.batch.summary import SummaryRow, summary_row
 from speech.batch.tasks import MAX_PAGE_SECONDS, FileResult
 from speech.data.corpora.formats.timit_tree import find_enclosing_corpus
 from speech.data.corpora.sources import refuse_writing_into
-from speech.errors import SpeechError, require
+from speech.errors import SpeechError, require, setting
 from speech.files import is_file, remove_partial_files, short_digest, write_json, write_text
 from speech.inference.results import Alignment
 from speech.text.lexicon import GUESSES_FILE
@@ -42,7 +42,7 @@ class OutputFolder:
     def __init__(
         self, path: Path, suffix: str, level: str, jobs: Sequence[Job], inputs: Iterable[Path]
     ) -> None:
-        require(not path.is_file(), f"{path}: a file. `out` takes a folder.")
+        require(not path.is_file(), f"{path}: a file. {setting('out')} takes a folder.")
         self.path, self._suffix, self._level = path, suffix, level
         self._inputs = {own.resolve() for own in (*inputs, *(job.audio for job in jobs))}
         self._audio_folders = {
@@ -122,7 +122,8 @@ class OutputFolder:
             return True
         if not same_sound and Path(record.audio) != job.audio.resolve():
             raise SpeechError(
-                f"{result} was made from another recording, {record.audio}. Choose another `out`, "
+                f"{result} was made from another recording, {record.audio}. Choose another "
+                f"{setting('out')}, "
                 "or remove that file."
             )
         if not self._is_untouched(job):
@@ -143,7 +144,7 @@ class OutputFolder:
         if is_in_the_way or any(path.resolve() in own for own in inputs):
             raise SpeechError(
                 f"its result would overwrite {path}, which is an input or lies beside a recording. "
-                "Choose another `out`, or remove that file."
+                f"Choose another {setting('out')}, or remove that file."
             )
 
     def _is_beside_audio(self, path: Path) -> bool:
@@ -151,7 +152,7 @@ class OutputFolder:
 
     def _check_corpora(self, folder: Path) -> None:
         for tree in self._corpora.values():
-            refuse_writing_into(tree, folder, "out")
+            refuse_writing_into(tree, folder, setting("out"))
 
 
 def _holds_audio(folder: Path) -> bool:

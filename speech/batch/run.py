@@ -17,7 +17,14 @@ from speech.batch.summary import (
 )
 from speech.batch.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
 from speech.batch.workers import in_processes
-from speech.errors import SpeechError, format_list, is_full_disk, require, translate_os_errors
+from speech.errors import (
+    SpeechError,
+    format_list,
+    is_full_disk,
+    require,
+    setting,
+    translate_os_errors,
+)
 from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.writers import FORMATS, writer_for
@@ -46,7 +53,10 @@ class Batch:
         skip_existing: bool = False,
     ) -> None:
         require(format in FORMATS, f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
-        require(bool(out) or not skip_existing, "`skip_existing` needs `out=DIR`.")
+        require(
+            bool(out) or not skip_existing,
+            f"{setting('skip_existing')} needs {setting('out', 'DIR')}.",
+        )
         self._task, self._model, self._source, self._processes = task, model, source, jobs
         self._paths = [*map(expand_path, [paths] if isinstance(paths, str | Path) else paths)]
         self._jobs = plan_jobs(self._paths, channel, isinstance(task, Aligning))
@@ -101,7 +111,9 @@ class Batch:
                     self._folder.save(job, result)
             except SpeechError as error:
                 if is_full_disk(error.__cause__):
-                    raise SpeechError(f"{error} Then go on with `skip_existing`.") from error
+                    raise SpeechError(
+                        f"{error} Then go on with {setting('skip_existing')}."
+                    ) from error
                 return failure(job, SpeechError(f"its result cannot be written to {error}"))
         return result
 
@@ -118,6 +130,8 @@ class Batch:
             logger.info("Skipped %d recordings that have a result already", skipped)
         if path := save_guesses({word: own.split() for word, own in guesses.items()}, folder):
             message = "%d words are not in the dictionary: %s. Correct %s, and give it as %s."
-            logger.warning(message, len(guesses), format_list([*guesses]), path, "`dictionary`")
+            logger.warning(
+                message, len(guesses), format_list([*guesses]), path, setting("dictionary")
+            )
         if len(rows := rows + [SummaryRow(str(path), "", PASSED_OVER) for path in others]) > 1:
             logger.info("Each one's outcome is in %s, worst first", write_summary(folder, rows))

@@ -11,7 +11,14 @@ from speech.audio.recording import Recording
 from speech.batch.planning import Job
 from speech.batch.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.data.corpora.utterance import Utterance
-from speech.errors import AlignmentError, AudioError, SpeechError, explain_os_error, is_full_disk
+from speech.errors import (
+    AlignmentError,
+    AudioError,
+    SpeechError,
+    explain_os_error,
+    is_full_disk,
+    setting,
+)
 from speech.files import write_text
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.aligner import Aligner
@@ -157,7 +164,9 @@ class Aligning(Task):
 
     def _align_span(self, whole: Windows, utterance: Utterance) -> Alignment:
         if self.lexicon and utterance.words is None:
-            raise AlignmentError("its TextGrid holds phones. Align them with `source=phones`.")
+            raise AlignmentError(
+                f"its TextGrid holds phones. Align them with {setting('source', 'phones')}."
+            )
         windows = Windows(whole.model, Recording(utterance.read(), SAMPLE_RATE), self.cleaning)
         return self._align(windows, utterance.words or " ".join(utterance.phones))
 

@@ -4,14 +4,14 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from speech.batch.planning import Job
 from speech.batch.tasks import FileResult, Task
-from speech.errors import SpeechError
+from speech.errors import SpeechError, current_setting_names, naming_settings, setting
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 
 _AHEAD = 16  # Jobs for each worker, so that one long recording does not leave the others idle.
@@ -32,15 +32,16 @@ def in_processes(
     waiting = deque[Future[FileResult]]()
     try:
         for job in jobs:
-            waiting.append(pool.submit(_work, job))
+            waiting.append(pool.submit(_work, job, current_setting_names()))
             if len(waiting) > _AHEAD * count:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     except BrokenExecutor:
         raise SpeechError(
-            "A worker was killed, perhaps for lack of memory. Go on with fewer `jobs`, and "
-            "`skip_existing`."
+            f"A worker was killed, perhaps for lack of memory. Go on with fewer "
+            f"{setting('jobs')}, and "
+            f"{setting('skip_existing')}."
         ) from None
     finally:
         held_open.close()
@@ -59,6 +60,7 @@ def _start(task: Task, source: ModelSource, lifeline: Connection) -> None:
     _own = task, source.load()
 
 
-def _work(job: Job) -> FileResult:
+def _work(job: Job, setting_names: Mapping[str, str]) -> FileResult:
     task, model = _own
-    return task(model, job)
+    with naming_settings(setting_names):
+        return task(model, job)

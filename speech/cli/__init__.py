@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from speech.errors import SpeechError, respell, translate_os_errors
+from speech.errors import SpeechError, naming_settings, translate_os_errors
 from speech.logs import console_log
 
 _HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     through_hydra = arguments[:1] in (["train"], ["evaluate"])
     spellings = _HYDRA_SPELLINGS if through_hydra else _FLAGS
     try:
-        with console_log(spellings), translate_os_errors():
+        with naming_settings(spellings), console_log(), translate_os_errors():
             if through_hydra:
                 from speech.cli.launch import launch
 
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             return run_tool(arguments, own_process=argv is None)
     except SpeechError as error:
-        print(f"Error: {respell(str(error), spellings)}", file=sys.stderr)
+        print(f"Error: {error}", file=sys.stderr)
     except BrokenPipeError:
         sys.stdout = None  # Python would fail again when it flushes at exit.
     except KeyboardInterrupt:

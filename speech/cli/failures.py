@@ -7,7 +7,7 @@ import logging
 import math
 from pathlib import Path
 
-from speech.errors import SpeechError, respell
+from speech.errors import SpeechError
 
 _LOG = "failures.log"
 
@@ -20,7 +20,7 @@ def forget_failures(sweep: Path) -> None:
 
 def note_failure(error: Exception, command: str, job: Path, sweep: Path) -> float:
     """Returns the worst score, so that a sweeper goes on and looks elsewhere."""
-    cause = respell(str(error), {"folder": "hydra.sweep.dir"})
+    cause = str(error)
     unexpected = not isinstance(error, SpeechError)
     logger.error("Job %s failed: %s", job.name, cause, exc_info=unexpected and error)
     job.mkdir(parents=True, exist_ok=True)

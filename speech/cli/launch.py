@@ -26,10 +26,10 @@ from speech.cluster import process_rank
 from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, plain, prepare
 from speech.config.loading import asks_to_resume, load_config, typed_config
 from speech.config.overrides import key_of
-from speech.errors import SpeechError, require, respelling
+from speech.errors import SpeechError, naming_settings, require
 from speech.files import expand_path, timestamped_folder
 from speech.logs import console_log
-from speech.training.settings import SPELLINGS
+from speech.training.settings import SETTING_NAMES
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _resume(arguments: list[str], sweeping: bool) -> None:
     from speech.cli.sweep_resuming import resume_sweep  # These need torch, and --help does not.
     from speech.config.sweep import sweep_to_resume
 
-    with explaining_hydra("train"), respelling(SPELLINGS):
+    with explaining_hydra("train"), naming_settings(SETTING_NAMES):
         if sweep := sweep_to_resume(arguments):
             resume_sweep(sweep, arguments)
             return
@@ -93,7 +93,7 @@ def _run_job(command: str, config: DictConfig) -> float:
     runtime: Any = HydraConfig.get()
     folder = Path(runtime.runtime.output_dir)
     sweep = Path(runtime.sweep.dir) if runtime.mode == RunMode.MULTIRUN else None
-    with console_log():
+    with console_log(), naming_settings({"folder": "hydra.sweep.dir"} if sweep else {}):
         if sweep:
             logger.info("\nJob %s: %s", runtime.job.num, " ".join(runtime.overrides.task))
         try:

@@ -16,7 +16,7 @@ from speech.cli.printing import train_and_print
 from speech.config.composing import compose, config_loader, own_config_dir, prepare
 from speech.config.overrides import command_line, key_of, nearby
 from speech.config.sweep import Sweep
-from speech.errors import require
+from speech.errors import naming_settings, require
 from speech.logs import console_log
 from speech.model.run_folder import has_finished
 from speech.training.settings import TrainConfig
@@ -76,7 +76,7 @@ def _launch(jobs: list[tuple[Path, TrainConfig]], sweep: Path, for_hydra: list[s
 
 def _resume_job(jobs: list[tuple[Path, TrainConfig]], sweep: Path, _: DictConfig) -> float:
     folder, config = jobs[HydraConfig.get().job.num]
-    with console_log():
+    with console_log(), naming_settings({"folder": "hydra.sweep.dir"}):
         logger.info("\nJob %s: %s", folder.name, " ".join(config.overrides))
         try:
             return train_and_print(config, folder, sweep)

@@ -7,14 +7,14 @@ from typing import Any
 from speech.cli.failures import forget_failures, note_failure, raise_failures
 from speech.cli.report import name_left_out, print_tables
 from speech.config.overrides import command_line, nearby
-from speech.errors import CheckpointError, SpeechError, require, respelling
+from speech.errors import CheckpointError, SpeechError, require, setting
 from speech.evaluation.evaluate import evaluate
 from speech.evaluation.results import format_headline
 from speech.evaluation.settings import EvaluateConfig
 from speech.files import expand_path
 from speech.model.checkpoint import find_checkpoint
 from speech.model.run_folder import find_runs, has_finished
-from speech.plain_data import from_plain_data, spellings_of
+from speech.plain_data import from_plain_data
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +30,11 @@ def holds_several_runs(checkpoint: object) -> bool:
 
 def evaluate_sweep(settings: dict[str, Any], out: Path) -> float:
     """Each run's results go where it lies in the sweep, but under `out`. Returns the best PER."""
-    with respelling(spellings_of(EvaluateConfig)):
-        from_plain_data(EvaluateConfig, settings)  # A bad setting is named once, not for each run.
+    from_plain_data(EvaluateConfig, settings)  # A bad setting is named once, not for each run.
     sweep = expand_path(settings["checkpoint"]).resolve()
     require(
         out.resolve() != sweep,
-        f"{sweep}: its results would be overwritten. Choose another `folder`.",
+        f"{sweep}: its results would be overwritten. Choose another {setting('folder')}.",
     )
     finished = {run.path: has_finished(run) for run in find_runs(sweep)}
     name_left_out([run for run in finished if not finished[run]], [sweep])

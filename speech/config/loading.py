@@ -9,10 +9,10 @@ from omegaconf import DictConfig
 
 from speech.config.composing import compose, explaining_hydra, own_config_dir, plain, prepare
 from speech.config.overrides import key_of
-from speech.errors import require, respelling
+from speech.errors import naming_settings, require
 from speech.files import expand_path
 from speech.plain_data import from_plain_data
-from speech.training.settings import SPELLINGS, TrainConfig
+from speech.training.settings import SETTING_NAMES, TrainConfig
 
 # Settings that these built-in choices would ignore.
 _UNUSED = {
@@ -24,7 +24,7 @@ _UNUSED = {
 
 def load_config(*overrides: str, config_dir: str | Path | None = None) -> TrainConfig:
     """As in `load_config("experiment=sample", "seed=2")`. `config_dir` joins the built-in conf/."""
-    with explaining_hydra("train"), respelling(SPELLINGS):
+    with explaining_hydra("train"), naming_settings(SETTING_NAMES):
         prepared = prepare("train", overrides)
         if asks_to_resume(prepared):
             from speech.config.resume import resumed_config  # It needs torch, and --help does not.
@@ -45,7 +45,7 @@ def asks_to_resume(overrides: Sequence[str]) -> bool:
 def typed_config(values: dict[str, Any], hydra: DictConfig) -> TrainConfig:
     """`hydra` is Hydra's own part of the composed config, which says what the user chose."""
     overrides = list(hydra.overrides.task)
-    with respelling(SPELLINGS):
+    with naming_settings(SETTING_NAMES):
         require(not values["resume"], "Give resume=RUN_DIR as an override, not in a YAML file.")
         if values["init_from"]:
             from speech.config.inherit import inherit_settings  # It needs torch too.

@@ -79,8 +79,9 @@ def list_noise_files(folder: str | None) -> list[Path]:
     files = [at / n for at, names in listed for n in names if n.lower().endswith(AUDIO_SUFFIXES)]
     require(
         bool(files),
-        f"`sound_probability` needs recordings of noise, and `sound_folder` ({folder}) has none. "
-        "Name a folder of them, or set `sound_probability=0`.",
+        f"augment.sound_probability needs recordings of noise, and augment.sound_folder "
+        f"({folder}) has none. "
+        "Name a folder of them, or set augment.sound_probability=0.",
     )
     return sorted(files)
 

@@ -47,7 +47,7 @@ class TrainingSet:
         self.too_short = self._drop_too_short() if model.head.uses_sequence else []
         self.utterances = [u for u in targets if self._fitting.get(u) != []]
         if not self.utterances:
-            raise CorpusError("Every utterance is too short for this loss. Lower `stack`.")
+            raise CorpusError("Every utterance is too short for this loss. Lower features.stack.")
         self.frame_counts = np.array(
             [self.extractor.frame_count(u.samples) for u in self.utterances]
         )

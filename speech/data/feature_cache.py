@@ -139,8 +139,8 @@ class FeatureCache:
 
     def _unwritable(self, cause: str) -> SpeechError:
         return SpeechError(
-            f"{self.folder}: the feature cache cannot be written: {cause} Or set `cache_dir` to "
-            "another folder, or turn it off with `cache_dir=null`."
+            f"{self.folder}: the feature cache cannot be written: {cause} Or set data.cache_dir to "
+            "another folder, or turn it off with data.cache_dir=null."
         )
 
 

@@ -75,7 +75,7 @@ class AugmentSettings:
                 require(least <= own[0] and own[1] <= most, f"{key} must be from {least} to {most}")
         require(
             self.variants > 0 or not self.changes_waveform,
-            "variants must be above 0 to change the waveform. `augment=none` turns all off",
+            "variants must be above 0 to change the waveform. augment=none turns all off",
         )
 
     @property

@@ -20,7 +20,14 @@ from speech.data.corpora.sources import (
 from speech.data.corpora.splits import identify_corpus
 from speech.data.feature_cache import FeatureCache
 from speech.devices import choose_device, translate_memory_errors
-from speech.errors import ConfigError, CorpusError, require, respelling, translate_os_errors
+from speech.errors import (
+    ConfigError,
+    CorpusError,
+    naming_settings,
+    require,
+    setting,
+    translate_os_errors,
+)
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import Results, build_results, describe, write_transcripts
 from speech.evaluation.scoring import PhoneScorer
@@ -31,11 +38,12 @@ from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.model.ensemble import Ensemble
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder, has_finished
-from speech.plain_data import from_plain_data, spellings_of
+from speech.plain_data import from_plain_data
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
 
-_SPELLINGS = spellings_of(EvaluateConfig)
+# What evaluate.py calls the settings that other commands name differently.
+_SETTING_NAMES = {"dictionary": "data.dictionary", "encoder": "encoder", "plugins": "plugins"}
 
 logger = logging.getLogger(__name__)
 
@@ -52,11 +60,11 @@ def evaluate(
     """
     if isinstance(settings.get("decoder"), str):
         settings["decoder"] = {"kind": settings["decoder"]}
-    with respelling(_SPELLINGS), console_log(_SPELLINGS), preserve_random_states():
+    with naming_settings(_SETTING_NAMES), console_log(), preserve_random_states():
         config = from_plain_data(
             EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings}
         )
-        with translate_memory_errors("Lower `batch_size`."), translate_os_errors():
+        with translate_memory_errors("Lower batch_size."), translate_os_errors():
             return _evaluate(config, None if folder is None else expand_path(folder))
 
 
@@ -65,12 +73,12 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
     if folder and RunFolder(folder).holds_a_run:
         raise ConfigError(
             f"{folder}: holds a training run, whose results would be overwritten. "
-            "Choose another `folder`."
+            f"Choose another {setting('folder')}."
         )
     import_plugins(config.plugins)
     models, runs = {}, []
     for path in (find_checkpoint(name).resolve() for name in config.checkpoints):
-        require(path not in models, f"{path}: stands twice in `checkpoint`. Name it once.")
+        require(path not in models, f"{path}: stands twice in checkpoint. Name it once.")
         checkpoint = load_checkpoint(path)
         models[path] = Model.from_checkpoint(checkpoint, path, device, config.encoder)
         runs.append(checkpoint["run"])
@@ -145,8 +153,9 @@ def _own_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None
         return _open_corpus(replace(config, split="dev", data=data), run, folder)
     except CorpusError as error:
         raise CorpusError(
-            f"{run['corpus']['root']}: is missing or has changed, and with `split=all` the decoder "
-            "is tuned on its dev split. Restore it, or give `lm_weight` and `insertion_penalty`."
+            f"{run['corpus']['root']}: is missing or has changed, and with split=all the decoder "
+            "is tuned on its dev split. Restore it, or give decoder.lm_weight and "
+            f"decoder.insertion_penalty."
         ) from error
 
 
@@ -164,13 +173,13 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
         if trained_on["kind"] != "synthetic":
             raise CorpusError(
                 f"{trained_on['root']}: the {trained_on['kind']} corpus of this checkpoint is not "
-                "there. Say where it is now, or name another: `root=PATH`"
+                "there. Say where it is now, or name another: data.root=PATH"
             )
         settings = replace(settings, root=None)  # Generated again here, never at a stored path.
     tree = locate_corpus(settings)
     if folder:
-        refuse_writing_into(tree, folder, "folder")
-    refuse_writing_into(tree, settings.cache, "cache_dir")
+        refuse_writing_into(tree, folder, setting("folder"))
+    refuse_writing_into(tree, settings.cache, "data.cache_dir")
     whole = config.split == "all"
     corpus = open_corpus(tree, settings, whole)
     corpus.split(config.split)
@@ -180,10 +189,8 @@ def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | Non
         change = f"{corpus.root}: its {config.split} split differs from the one at training time."
         # Generated speech may differ in its last bit between machines.
         if not (named or corpus.problems or settings.root is None):
-            raise CorpusError(f"{change} To score it all the same, name it: `root=PATH`")
-        logger.warning(
-            "%s Only that split is scored. To score every utterance: `split=all`", change
-        )
+            raise CorpusError(f"{change} To score it all the same, name it: data.root=PATH")
+        logger.warning("%s Only that split is scored. To score every utterance: split=all", change)
     return corpus
 
 

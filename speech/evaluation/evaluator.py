@@ -75,7 +75,7 @@ class Evaluator:
         ):
             raise NonFiniteOutputError(
                 f"The network's outputs are not finite for {len(broken)} utterances, such as "
-                f"{broken[0]}. It has diverged: lower `lr`, or use `model=sligru`."
+                f"{broken[0]}. It has diverged: lower optimizer.lr, or use model=sligru."
             )
         return outputs
 

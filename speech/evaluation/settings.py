@@ -60,7 +60,7 @@ class EvaluateConfig:
     data: EvaluationData = field(default_factory=EvaluationData)
 
     def __post_init__(self) -> None:
-        require(bool(self.checkpoint), "Say what to evaluate: `checkpoint=FILE_OR_RUN_DIR`")
+        require(bool(self.checkpoint), "Say what to evaluate: checkpoint=FILE_OR_RUN_DIR")
         require_positive(batch_size=self.batch_size)
 
     @property

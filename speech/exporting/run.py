@@ -11,7 +11,7 @@ import torch
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.timit_tree import find_enclosing_corpus
 from speech.data.corpora.sources import refuse_writing_into
-from speech.errors import CheckpointError, import_extra, require, translate_os_errors
+from speech.errors import CheckpointError, import_extra, require, setting, translate_os_errors
 from speech.features.filterbank import Filterbank
 from speech.files import atomic_path, expand_path
 from speech.inference.onnx_model import LOG_PROBS, decoding_metadata, import_runtime
@@ -33,12 +33,15 @@ def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | P
     source, out = find_checkpoint(checkpoint), expand_path(out)
     require(
         out.suffix.lower() == ".onnx" and not out.is_dir(),
-        f"{out}: `out` takes a file name that ends in .onnx.",
+        f"{out}: {setting('out')} takes a file name that ends in .onnx.",
     )
-    require(out.resolve() != source.resolve(), f"{out}: is the checkpoint. Choose another `out`.")
+    require(
+        out.resolve() != source.resolve(),
+        f"{out}: is the checkpoint. Choose another {setting('out')}.",
+    )
     with preserve_random_states(), translate_os_errors():
         if out.parent.is_dir() and (tree := find_enclosing_corpus(out.parent.resolve())):
-            refuse_writing_into(tree, out, "out")
+            refuse_writing_into(tree, out, setting("out"))
         import_plugins(plugins)
         model = Model.load(source, torch.device("cpu"))
         try:

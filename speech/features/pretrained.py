@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from speech.audio import FrameGrid
 from speech.devices import disable_tf32
-from speech.errors import CheckpointError, require
+from speech.errors import CheckpointError, require, setting
 from speech.features.encoders import blank_encoder, fingerprint, load_encoder, normalises_its_input
 from speech.features.extractor import FeatureExtractor, speech_level
 from speech.features.settings import FeatureSettings
@@ -38,7 +38,7 @@ class _Pretrained(FeatureExtractor):
 
     def _keep_layers(self, count: int, setting: str) -> None:
         most = self._model.config.num_hidden_layers
-        require(count <= most, f"`{setting}` can go up to {most} in {self.settings.encoder}")
+        require(count <= most, f"features.{setting} can go up to {most} in {self.settings.encoder}")
         del self._model.encoder.layers[max(count, 1) :]
 
     def _prepared(self, samples: np.ndarray | Tensor) -> Tensor:
@@ -61,7 +61,7 @@ class PretrainedEncoder(_Pretrained):
         if state and state["fingerprint"] != self._fingerprint:
             raise CheckpointError(
                 f"{settings.encoder}: its weights differ from the encoder that this checkpoint "
-                "was trained on. Name the original one with `encoder=PATH`."
+                f"was trained on. Name the original one with {setting('encoder', 'PATH')}."
             )
         # None is a checkpoint that was trained on waves scaled by their speech level.
         self._normalises = (

@@ -48,7 +48,7 @@ class FeatureSettings:
         require(min(self.layers, default=-1) >= 0, "layers must list layer numbers from 0 up")
         require_positive(keep_layers=self.keep_layers)
         if self.finetune:
-            require(self.kind == "wav2vec2", "finetune needs `features=wav2vec2`")
+            require(self.kind == "wav2vec2", "finetune needs features=wav2vec2")
             require(self.stack == 1, "stack must be 1 when fine-tuning")
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from speech.audio import FrameGrid
-from speech.errors import ConfigError, UnknownNameError
+from speech.errors import ConfigError, UnknownNameError, setting
 from speech.heads.targets import Targets
 from speech.plugins import check_options
 from speech.search.counts import PhoneCounts
@@ -105,8 +105,8 @@ class Head(nn.Module, PhoneScores):
                 return decoder
         own = " or ".join(decoder.kind for decoder in cls.decoders)
         others = [name for name, head in _HEADS.items() if kind in (d.kind for d in head.decoders)]
-        cause = f"needs `loss={'` or `loss='.join(others)}`" if others else "does not exist"
-        raise ConfigError(f"`decoder={kind}` {cause}. This head's decoders are {own}.")
+        cause = f"needs loss={' or loss='.join(others)}" if others else "does not exist"
+        raise ConfigError(f"decoder={kind} {cause}. This head's decoders are {own}.")
 
 
 def register_head(head: HeadClass) -> HeadClass:
@@ -123,7 +123,8 @@ def find_head(name: str) -> type[Head]:
     if name not in _HEADS:
         raise UnknownNameError(
             f"No head is registered as '{name}'. Known heads: {', '.join(sorted(_HEADS))}. "
-            "For your own, name the file that defines it with `plugins=[my_head.py]`."
+            f"For your own, name the file that defines it with "
+            f"{setting('plugins', '[my_head.py]')}."
         )
     return _HEADS[name]
 

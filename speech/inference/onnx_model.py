@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from speech.audio import SAMPLE_RATE, FrameGrid
-from speech.errors import CheckpointError, explain_os_error, import_extra, require
+from speech.errors import CheckpointError, explain_os_error, import_extra, require, setting
 from speech.inference.acoustic_model import AcousticModel
 from speech.plain_data import from_plain_data
 from speech.search.beam import BeamDecoder
@@ -80,7 +80,9 @@ class OnnxModel:
     _decoder: Decoder | None
 
     def __init__(self, path: Path, device: str) -> None:
-        require(device in ("auto", "cpu"), f"{path}: runs on the CPU. Leave out `device`.")
+        require(
+            device in ("auto", "cpu"), f"{path}: runs on the CPU. Leave out {setting('device')}."
+        )
         open_session = import_runtime("An exported model")
         self._path, self._decoder, self.wideband = path, None, False
         self.scorer: dict[str, np.ndarray] = {}

@@ -10,7 +10,7 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.levels import Levels
 from speech.audio.reading import check_rate
 from speech.audio.recording import as_floats
-from speech.errors import require
+from speech.errors import require, setting
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.results import Segment
 from speech.inference.transcription import decode
@@ -31,7 +31,10 @@ class Stream:
         self, model: AcousticModel, symbols: Symbols, sample_rate: float, lookahead: float
     ) -> None:
         check_rate(sample_rate, _NAME)
-        require(0 <= lookahead <= 10, f"`lookahead` is in seconds, from 0 to 10, not {lookahead}.")
+        require(
+            0 <= lookahead <= 10,
+            f"{setting('lookahead')} is in seconds, from 0 to 10, not {lookahead}.",
+        )
         self._model, self._symbols, self._rate = model, symbols, sample_rate
         self._lookahead, self._step = lookahead, round(STEP * sample_rate)
         # The higher qualities hold back a tenth of a second.

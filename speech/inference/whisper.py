@@ -7,17 +7,15 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.errors import ConfigError, require
+from speech.errors import ConfigError, require, setting
 from speech.huggingface import load_pretrained, quiet_transformers
 from speech.text.asides import model_labelled
-
-_PURPOSE = "`words_from`"
 
 
 @functools.cache
 def load_whisper(name: str) -> tuple[Any, Any]:
     """`name` is a Hugging Face id or a folder."""
-    with quiet_transformers(_PURPOSE) as transformers:
+    with quiet_transformers(setting("words_from")) as transformers:
         try:
             model = load_pretrained(transformers.AutoModelForSpeechSeq2Seq, name, dtype="float32")
             processor = load_pretrained(transformers.AutoProcessor, name)
@@ -37,7 +35,7 @@ def words_by_whisper(name: str, recording: Recording, is_english: bool) -> str:
     (model, processor), samples = load_whisper(name), np.concatenate(list(recording.blocks()))
     is_long = len(samples) > processor.feature_extractor.n_samples
     options = {"language": "en" if is_english else None, "task": "transcribe"}
-    with quiet_transformers(_PURPOSE):
+    with quiet_transformers(setting("words_from")):
         inputs = processor(
             samples,
             sampling_rate=SAMPLE_RATE,

@@ -119,11 +119,11 @@ def load_last_checkpoint(folder: RunFolder) -> dict[str, Any]:
     if not folder.last.is_file():
         raise CheckpointError(
             f"{folder.last}: has been deleted or moved, and resuming needs it. Restore it, or "
-            f"start a new run with `init_from={folder.best}`."
+            f"start a new run with init_from={folder.best}."
         )
     checkpoint = load_checkpoint(folder.last)
     if "resume" not in checkpoint:
-        raise CheckpointError(f"{folder.last}: has no training state. Use `init_from` instead.")
+        raise CheckpointError(f"{folder.last}: has no training state. Use init_from instead.")
     return checkpoint
 
 

@@ -135,7 +135,7 @@ class Model:
         if "format_version" not in checkpoint:
             raise CheckpointError(
                 f"{source}: holds weights only, with no feature settings or decoder. Open it with "
-                "get_networks(name, path), or train on from it with `init_from`."
+                "get_networks(name, path), or train on from it with init_from."
             )
         try:
             features, name = checkpoint["features"], checkpoint["constructor"]["name"]

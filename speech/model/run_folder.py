@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from speech.errors import TrainingError
+from speech.errors import TrainingError, setting
 from speech.files import remove_partial_files, walk_folder
 
 
@@ -58,8 +58,8 @@ class RunFolder:
         try:
             if not resuming and (self.holds_a_run or self.results.exists()):
                 raise TrainingError(
-                    f"{self.path}: already holds a run. Go on with it with `resume={self.path}`, "
-                    "or choose another `folder`."
+                    f"{self.path}: already holds a run. Go on with it with resume={self.path}, "
+                    f"or choose another {setting('folder')}."
                 )
             remove_partial_files(self.path)
             yield

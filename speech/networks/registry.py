@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 from torch import nn
 
 from speech.devices import translate_memory_errors
-from speech.errors import ConfigError, UnknownNameError
+from speech.errors import ConfigError, UnknownNameError, setting
 from speech.plain_data import copy_plain_data
 from speech.plugins import check_options
 
@@ -72,7 +72,7 @@ def find_factory(name: str) -> Callable[..., Any]:
         raise UnknownNameError(
             f"No network is registered as '{name}'. Known networks: "
             f"{', '.join(sorted(_FACTORIES))}. For your own, name the file that defines it "
-            "with `plugins=[my_net.py]`."
+            f"with {setting('plugins', '[my_net.py]')}."
         )
     return _FACTORIES[name]
 

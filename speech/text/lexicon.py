@@ -11,7 +11,7 @@ from pathlib import Path
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from speech.errors import AlignmentError
+from speech.errors import AlignmentError, setting
 from speech.files import write_text
 from speech.text import english
 from speech.text.arpabet import arpabet_of, is_arpabet, unstressed
@@ -128,7 +128,7 @@ class Lexicon:
         raise AlignmentError(
             f"{self.file or 'CMUdict'}: the word '{word}' is {' '.join(found[0])}, and the "
             f"model's phones, such as {' '.join(inventory.phones[:6])}, cannot spell that.{stray} "
-            "Give the word in the model's phones with `dictionary=FILE`."
+            f"Give the word in the model's phones with {setting('dictionary', 'FILE')}."
         )
 
     def words_in(self, chunk: str) -> list[Entry]:

@@ -40,7 +40,7 @@ def own_inventory(phones: Iterable[str]) -> Inventory:
 def with_schwa(inventory: Inventory) -> Inventory:
     """With AX and AXR. They are scored as AH and ER, and a vowel given without stress is either."""
     require(
-        {"AH", "ER"} <= set(inventory.phones), "`schwa` needs English phones, such as AH and ER."
+        {"AH", "ER"} <= set(inventory.phones), "data.schwa needs English phones, such as AH and ER."
     )
     grown = own_inventory([*inventory.phones, *SCHWAS.values()])
     variants: dict[str, tuple[str, ...]] = {}

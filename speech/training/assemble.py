@@ -16,7 +16,7 @@ from speech.data.corpora.utterance import sample_evenly
 from speech.data.dataset import TrainingSet
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import TrainingTargets
-from speech.errors import CorpusError, require
+from speech.errors import CorpusError, require, setting
 from speech.evaluation.evaluator import Evaluator, ScoredUtterance
 from speech.evaluation.results import build_results
 from speech.evaluation.scoring import PhoneScorer
@@ -147,7 +147,8 @@ class Assembly:
         else:
             asked = size != LOSS_DEFAULTS["phones"] and old is None
             require(
-                not asked, "`timit_phones` is for TIMIT's labels. List others in `phones=FILE`."
+                not asked,
+                f"loss.phones is for TIMIT's labels. List others in {setting('phones', 'FILE')}.",
             )
         if old and old.inventory.name == own.name and set(own.phones) <= set(old.inventory.phones):
             return old.inventory
@@ -241,8 +242,8 @@ class Assembly:
             if before["fingerprints"][split] != self._corpus_record["fingerprints"][split]:
                 raise CorpusError(
                     f"{self.corpus.root}: its {split} split is not the one this run began with. "
-                    "Set `root` to the original corpus, with its dictionary, "
-                    "or start a new run with `init_from`."
+                    "Set data.root to the original corpus, with its dictionary, "
+                    "or start a new run with init_from."
                 )
 
 

@@ -48,7 +48,7 @@ def refuse_conflicts(config: TrainConfig, source: dict[str, Any]) -> None:
     ]
     require(
         not conflicts,
-        f"`init_from` carries on the model in {config.init_from}, and these settings would make "
+        f"init_from carries on the model in {config.init_from}, and these settings would make "
         f"it another: {', '.join(conflicts)}. Leave them out.",
     )
 

@@ -20,7 +20,7 @@ def new_head(loss: Mapping[str, Any], inventory: Inventory | None = None) -> Hea
     name, size = options.pop("kind"), options.pop("phones")
     taken = inspect.signature(find_head(name)).parameters
     options = {key: v for key, v in options.items() if key in taken or key not in LOSS_DEFAULTS}
-    with _naming(f"`loss={name}`"):
+    with _naming(f"loss={name}"):
         return build_head(name, inventory or timit_inventory(size), options)
 
 
@@ -29,7 +29,7 @@ def new_network(model: Mapping[str, Any], bins: int, input_dim: int, output_dim:
     name = options.pop("name")
     if options.get("conv_bins", 0) is None:
         options["conv_bins"] = bins
-    with _naming(f"`model={name}`"):
+    with _naming(f"model={name}"):
         return NetConstructor(name, options).get()
 
 

@@ -31,7 +31,7 @@ def check_resume_settings(before: TrainConfig, now: TrainConfig) -> None:
     require(
         not refused,
         f"These changes would alter the run: {', '.join(refused)}. Leave them out, or start a "
-        "new run from its weights with `init_from`.",
+        "new run from its weights with init_from.",
     )
 
 
@@ -54,8 +54,9 @@ def is_finished(
     limit, step = now.trainer.max_steps, state["global_step"]
     require(
         limit is None or limit > step,
-        f"The run is at step {step}, so `max_steps={limit}` leaves nothing to do. Raise it, or "
-        "set `max_steps=null`.",
+        f"The run is at step {step}, so trainer.max_steps={limit} leaves nothing to do. "
+        f"Raise it, or "
+        "set trainer.max_steps=null.",
     )
     return False
 

@@ -14,7 +14,6 @@ from speech.errors import (
 )
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, ScoringProtocol
 from speech.features.settings import FeatureSettings, FinetuneSettings
-from speech.plain_data import spellings_of
 from speech.search.settings import DecoderSettings
 
 # Every loss has these. A head is given those of the last three that it takes, and any others.
@@ -120,13 +119,13 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, f"seed must be from 0 to 2**32 - 1, not {self.seed}")
-        require("name" in self.model, "`model` has no name: its YAML must name its factory.")
+        require("name" in self.model, "model has no name: its YAML must name its factory.")
         for key in ("input_dim", "output_dim"):
             require(key not in self.model, f"The network's {key} follows from the other settings.")
         phones = self.loss.get("phones", LOSS_DEFAULTS["phones"])
-        require(phones in (61, 48, 39), f"`timit_phones` must be one of 61, 48, 39, not {phones!r}")
+        require(phones in (61, 48, 39), f"loss.phones must be one of 61, 48, 39, not {phones!r}")
         can_warp = self.features.kind != "wav2vec2"
-        require(can_warp or not self.augment.vtlp, "`vtlp` needs `features=fbank` or mfcc.")
+        require(can_warp or not self.augment.vtlp, "augment.vtlp needs features=fbank or mfcc.")
         for name, options in self.callbacks.items():
             example = f"The callback {name} must have a dict of its arguments, if only {{}}."
             require(isinstance(options, dict | None), example)
@@ -138,7 +137,15 @@ class TrainConfig:
         return values
 
 
-SPELLINGS = {"backend": "model.backend", "timit_phones": "loss.phones", **spellings_of(TrainConfig)}
+# What train.py calls the settings that other commands name differently.
+SETTING_NAMES = {
+    "data": "data",
+    "dictionary": "data.dictionary",
+    "encoder": "features.encoder",
+    "phones": "data.phones",
+    "plugins": "plugins",
+    "tier": "data.tier",
+}
 # The corpus and the encoder may move, as both are checked against the checkpoint's record.
 CHANGEABLE_ON_RESUME = INCIDENTAL_SETTINGS | {
     "data.source",

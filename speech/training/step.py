@@ -222,7 +222,7 @@ class TIMITTrainer(Trainer):
         if self._skipped_in_a_row >= self.settings.max_skipped_steps:
             raise DivergedError(
                 f"{self._skipped_in_a_row} steps in a row had a non-finite loss or gradient. Lower "
-                "`lr`, or try `model=sligru` or `precision=float32`."
+                "optimizer.lr, or try model=sligru or trainer.precision=float32."
             )
 
     def state_dict(self) -> dict[str, Any]:

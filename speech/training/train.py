@@ -18,7 +18,14 @@ from speech.data.corpora.corpus import CorpusFolder
 from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
 from speech.devices import choose_device, describe_device, translate_memory_errors
-from speech.errors import Interrupted, TrainingError, require, respelling, translate_os_errors
+from speech.errors import (
+    Interrupted,
+    TrainingError,
+    naming_settings,
+    require,
+    setting,
+    translate_os_errors,
+)
 from speech.evaluation.results import Results
 from speech.files import expand_path, timestamped_folder, write_text
 from speech.logs import console_log, file_log
@@ -41,13 +48,14 @@ from speech.training.resuming import (
     is_finished,
     lift_early_stop,
 )
-from speech.training.settings import SPELLINGS, TrainConfig
+from speech.training.settings import SETTING_NAMES, TrainConfig
 from speech.training.step import DivergedError
 from speech.training.trusted_plugins import remember_plugins
 
 _MEMORY_ADVICE = (
-    "Lower `batch_size` or `batch_seconds` and raise `accumulate` by the same factor, or lower "
-    "`eval_batch_size`. A resumed run accepts both."
+    "Lower trainer.batch_size or trainer.batch_seconds and raise trainer.accumulate by the "
+    "same factor, or lower "
+    "trainer.eval_batch_size. A resumed run accepts both."
 )
 
 logger = logging.getLogger(__name__)
@@ -73,15 +81,15 @@ def train(
     level = logging.ERROR if process_rank() else logging.INFO
     with ExitStack() as stack:
         for manager in (
-            respelling(SPELLINGS),
-            console_log(SPELLINGS, level),
+            naming_settings(SETTING_NAMES),
+            console_log(level),
             preserve_random_states(),
         ):
             stack.enter_context(manager)
         stack.enter_context(translate_os_errors())
         path = expand_path(folder or config.resume or timestamped_folder("outputs")).absolute()
         elsewhere = config.resume and expand_path(config.resume).resolve() != path.resolve()
-        require(not elsewhere, "A resumed run stays in its folder. Leave out `folder`.")
+        require(not elsewhere, f"A resumed run stays in its folder. Leave out {setting('folder')}.")
         device = choose_device(own_device(choose_device(config.trainer.device)))
         group = stack.enter_context(join_group(device))
         run_folder = RunFolder(group.gather([path])[0])
@@ -117,8 +125,8 @@ def _train_in(
     tree = locate_corpus(config.data)
     others = {name: locate_corpus(config.data.of_other(name)) for name in config.data.others}
     for place in (tree, *others.values()):
-        refuse_writing_into(place, folder.path, "folder")
-        refuse_writing_into(place, config.data.cache, "cache_dir")
+        refuse_writing_into(place, folder.path, setting("folder"))
+        refuse_writing_into(place, config.data.cache, "data.cache_dir")
     config = _with_resolved_paths(config, tree, others)
     with ExitStack() as stack:
         if group.is_main:
@@ -127,7 +135,6 @@ def _train_in(
             if not resuming:
                 write_config(folder, config)
         group.gather([])  # No rank reads the folder before the writer holds it.
-        stack.enter_context(respelling(SPELLINGS))  # for the log of a failure
         stack.enter_context(translate_memory_errors(_MEMORY_ADVICE))
         logger.info("Run folder: %s", folder.path)
         corpus = add_other_corpora(open_corpus(tree, config.data), config.data)
@@ -137,7 +144,7 @@ def _train_in(
             and (guesses := save_guesses(corpus.lexicon.guesses, folder.path))
         ):
             logger.info(
-                "Unknown words are in %s. Correct it, and give it as `dictionary=FILE`.",
+                "Unknown words are in %s. Correct it, and give it as data.dictionary=FILE.",
                 guesses,
             )
         if resuming:
@@ -166,7 +173,9 @@ def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[C
     head.decoder_class(config.decoder.kind)
     for key in ("crop_frames", "cutmix_probability", "excerpt_probability"):
         fits = not (head.uses_sequence and getattr(config.augment, key))
-        require(fits, f"`{key}` needs `loss=frame`, or another loss of frames. Set `{key}=0`.")
+        require(
+            fits, f"augment.{key} needs loss=frame, or another loss of frames. Set augment.{key}=0."
+        )
     if "format_version" in inherited:
         refuse_conflicts(config, inherited)
     if features.kind != "wav2vec2":  # An encoder's width is known only once it has been loaded.
@@ -240,7 +249,7 @@ def _run_to_the_end(run: Assembly, resuming: bool) -> None:
     try:
         trainer.train()
     except DivergedError as error:
-        advice = f"The last good checkpoint is {folder.last}: start from it with `init_from`."
+        advice = f"The last good checkpoint is {folder.last}: start from it with init_from."
         raise DivergedError(f"{error} {advice}") from None
     if not trainer.finished:
         logger.info("Stopped and saved at step %d.", trainer.global_step)

@@ -8,7 +8,7 @@ from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus, open_corpus
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError, format_list
+from speech.errors import CorpusError, format_list, setting
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import canonical, own_inventory, phones_of, with_schwa
 from speech.text.timit import timit_inventory
@@ -29,7 +29,7 @@ def add_other_corpora(corpus: Corpus, settings: DataSettings) -> Corpus:
         if findings.problems:
             raise CorpusError(
                 f"{added.root}: shares audio with the dev or test split of {corpus.root}, so leave "
-                f"it out of `others`.\n  {findings.problems[0]}"
+                f"it out of data.others.\n  {findings.problems[0]}"
             )
         if corpus.lexicon and added.lexicon:
             corpus.lexicon.guesses |= added.lexicon.guesses
@@ -56,7 +56,8 @@ def _grown(inventory: Inventory, utterances: list[Utterance], settings: DataSett
         example = next(utterance for utterance in utterances if new[0] in utterance.phones)
         raise CorpusError(
             f"{example.place}: its corpus has phones that {settings.phones or 'TIMIT'} lacks: "
-            f"{format_list(new)}. Relabel them, or make it the first corpus, with no `phones`."
+            f"{format_list(new)}. Relabel them, or make it the first corpus, with no "
+            f"{setting('phones')}."
         )
     if not new:
         return inventory

@@ -23,7 +23,7 @@ from speech.data.corpora.splits import (
     split_utterances,
 )
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError
+from speech.errors import CorpusError, setting
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE
@@ -162,7 +162,9 @@ def read_corpus(
         utterances = _with_phones(utterances, phonetics, reading)
     reading.index.save()
     if not utterances and not findings.problems:
-        raise CorpusError(f"{place.root}: holds no {kind} corpus. Check `root` and `data`.")
+        raise CorpusError(
+            f"{place.root}: holds no {kind} corpus. Check the path and {setting('data')}."
+        )
 
     if whole:
         splits = {"all": utterances}
@@ -215,5 +217,5 @@ def _refuse_flattened(tree: TimitTree) -> None:
         raise CorpusError(
             f"{tree.location}: is TIMIT flattened into one folder, with the speakers in the files' "
             "names. Restore a folder for each speaker for the standard splits and scores, or "
-            "train on it as it is with `data=folder`."
+            f"train on it as it is with {setting('data', 'folder')}."
         )

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from speech.errors import CorpusError
 
-_BY_HAND = "Try again, or download and unpack it yourself and set `root`."
+_BY_HAND = "Try again, or download and unpack it yourself and set data.root."
 
 logger = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 def locate_corpus(settings: DataSettings) -> TimitTree | CorpusFolder:
     root, known = settings.root, ("auto", "timit", "sample", "synthetic", *READERS)
-    require(settings.source in known, f"`source` must be one of {', '.join(known)}.")
+    require(settings.source in known, f"data.source must be one of {', '.join(known)}.")
     if not root and settings.source in ("auto", "timit"):
         root = os.environ.get("TIMIT_ROOT")
     path = expand_path(root) if root else None
@@ -56,9 +56,9 @@ def locate_corpus(settings: DataSettings) -> TimitTree | CorpusFolder:
     partial = settings.source == "timit" and speakers < TIMIT_SPEAKER_COUNT
     if settings.source not in ("auto", kind) or (partial and not settings.skip_damaged):
         raise CorpusError(
-            f"{tree.root}: is a {kind} corpus of {speakers} speakers, and `data={settings.source}` "
+            f"{tree.root}: is a {kind} corpus of {speakers} speakers, and data={settings.source} "
             f"needs {'the full corpus' if settings.source == 'timit' else 'another'}. "
-            "Set `root` to it, or use `data=auto` to take this one."
+            "Set data.root to it, or use data=auto to take this one."
         )
     return tree
 
@@ -76,7 +76,7 @@ def detect_format(root: Path) -> str:
 
 def _place(source: str, root: Path | None) -> CorpusFolder:
     if root is None:
-        require(source == "librispeech", f"`data={source}` needs its folder: `root=PATH`")
+        require(source == "librispeech", f"data={source} needs its folder: data.root=PATH")
         root = DATA_DIR / "mini-librispeech"
         download.download(download.MINI_LIBRISPEECH, root)
     require_folder(root)
@@ -89,7 +89,7 @@ def open_corpus(
     corpus = read_corpus(tree, settings, settings.cache, whole)
     if corpus.problems and not settings.skip_damaged:
         raise CorpusError(
-            f"{corpus.damage_report()}\nMend these, or go on without them: `skip_damaged=true`"
+            f"{corpus.damage_report()}\nMend these, or go on without them: data.skip_damaged=true"
         )
     if corpus.problems:
         logger.warning("%s\nGoing on without these files.", corpus.damage_report())
@@ -97,7 +97,9 @@ def open_corpus(
     return corpus
 
 
-def refuse_writing_into(tree: TimitTree | CorpusFolder, path: Path | None, setting: str) -> None:
+def refuse_writing_into(
+    tree: TimitTree | CorpusFolder, path: Path | None, setting_name: str
+) -> None:
     if path is None:
         return
     # A corpus unpacked straight into data/ shares that folder with the cache.
@@ -107,7 +109,7 @@ def refuse_writing_into(tree: TimitTree | CorpusFolder, path: Path | None, setti
     if guarded & {path.resolve(), *path.resolve().parents}:
         raise ConfigError(
             f"{path}: lies inside the corpus at {tree.root}, which is never written to. "
-            f"Set `{setting}` to a folder outside it."
+            f"Set {setting_name} to a folder outside it."
         )
 
 
@@ -129,12 +131,12 @@ def _nothing_found(settings: DataSettings) -> TimitTree:
         refuse_archives(DATA_DIR)
     if settings.source == "timit":
         raise CorpusError(
-            "`data=timit` needs the full corpus (LDC93S1), and none was found. Set `root` or "
-            "$TIMIT_ROOT, or put it under data/. `data=sample` needs no licence."
+            "data=timit needs the full corpus (LDC93S1), and none was found. Set data.root or "
+            "$TIMIT_ROOT, or put it under data/. data=sample needs no licence."
         )
     logger.warning(
         "No corpus was found, so this run uses generated speech. Its scores say nothing about "
-        "real speech.\nFor real speech, add `data=sample` (a free download) or `root=PATH`."
+        "real speech.\nFor real speech, add data=sample (a free download) or data.root=PATH."
     )
     return _generated(settings, None)
 

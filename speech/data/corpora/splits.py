@@ -89,7 +89,8 @@ def hold_out_fold(
 ) -> dict[str, list[Utterance]]:
     """Pool train and dev, and make one of `folds` groups of their `speakers` the dev split."""
     require(
-        folds <= len(speakers), f"`folds` cannot exceed the {len(speakers)} train and dev speakers"
+        folds <= len(speakers),
+        f"data.folds cannot exceed the {len(speakers)} train and dev speakers",
     )
     by_sex = sorted(_shuffled(speakers, seed=0), key=lambda speaker: speaker[0])
     dev, pool = (
@@ -120,7 +121,7 @@ def split_utterances(
     for name, names in named.items():
         if names and splits[name]:
             raise CorpusError(
-                f"{root}: has a {name} folder of its own. Leave out `{name}_speakers`."
+                f"{root}: has a {name} folder of its own. Leave out data.{name}_speakers."
             )
         if names:
             move(name, _among(_find_speakers(names, speakers, root), "speaker"))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from speech.errors import require
+from speech.errors import require, setting
 from speech.inference.results import Annotation
 from speech.inference.writers.json_line import as_json
 from speech.inference.writers.lines import as_csv, as_ctm, as_phn, as_text
@@ -28,7 +28,7 @@ def writer_for(path: Path, level: str = "phones") -> Callable[[Annotation], str]
     writers = {suffix.lower(): writer for suffix, writer in FORMATS.values()}
     known = ", ".join(suffix for suffix, _ in FORMATS.values())
     require(path.suffix.lower() in writers, f"{path}: names no format. End it in one of {known}.")
-    require(level in ("phones", "words"), f"`level` is phones or words, not {level!r}.")
+    require(level in ("phones", "words"), f"{setting('level')} is phones or words, not {level!r}.")
     if level == "words" and path.suffix.lower() in _BY_WORD:
         return partial(_BY_WORD[path.suffix.lower()], by_word=True)
     require(level == "phones" or path.suffix.lower() != ".phn", "A .phn file holds only phones.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
-from speech.errors import ConfigError
+from speech.errors import ConfigError, setting
 from speech.inference.results import Alignment, Annotation, Assessment, ScoredPhone, Segment, Word
 from speech.text.spreadsheet import csv_lines
 
@@ -15,7 +15,7 @@ _WORD_COLUMNS = "word start end confidence score"
 
 def _words_of(annotation: Annotation) -> list[Word]:
     if not isinstance(annotation, Alignment):
-        raise ConfigError("`level=words` needs words. Use `align` for them.")
+        raise ConfigError(f"{setting('level', 'words')} needs words. Use `align` for them.")
     return annotation.words
 
 

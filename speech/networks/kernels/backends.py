@@ -35,7 +35,7 @@ def choose_backend(name: BackendName, operands: Operands, trains: bool) -> Backe
         return cpu
     if not is_cuda(weight.device) or weight.dtype != torch.float32:
         if name == "fused":
-            raise ConfigError("`backend=fused` needs the CPU, or float32 weights on CUDA.")
+            raise ConfigError("model.backend=fused needs the CPU, or float32 weights on CUDA.")
         return portable
     if name == "fused":
         return _triton()

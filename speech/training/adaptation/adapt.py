@@ -20,7 +20,7 @@ from speech.data.corpora.sources import refuse_writing_into
 from speech.data.corpora.utterance import sample_evenly
 from speech.data.settings import AugmentSettings
 from speech.devices import choose_device
-from speech.errors import AlignmentError, require, translate_os_errors
+from speech.errors import AlignmentError, require, setting, translate_os_errors
 from speech.evaluation.boundaries import paired_boundary_errors
 from speech.files import expand_path
 from speech.inference.alignment.aligner import Aligner
@@ -98,8 +98,8 @@ def adapt(
     plugins: Iterable[str | Path] = (),
 ) -> Adaptation:
     root, folder = expand_path(corrections).resolve(), RunFolder(expand_path(out).absolute())
-    refuse_writing_into(CorpusFolder("folder", root), folder.path, "out")
-    require(not folder.holds_a_run, f"{out}: already holds a run. Choose another `out`.")
+    refuse_writing_into(CorpusFolder("folder", root), folder.path, setting("out"))
+    require(not folder.holds_a_run, f"{out}: already holds a run. Choose another {setting('out')}.")
     exported = f"{checkpoint}: an exported file cannot learn. Name its checkpoint."
     require(Path(checkpoint).suffix.lower() != ".onnx", exported)
     import_plugins(plugins)

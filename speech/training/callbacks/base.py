@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from speech.errors import ConfigError, UnknownNameError
+from speech.errors import ConfigError, UnknownNameError, setting
 
 if TYPE_CHECKING:
     from speech.training.trainer import Trainer
@@ -145,7 +145,8 @@ def build_callback(name: str, options: Mapping[str, Any]) -> Callback:
     if name not in _FACTORIES:
         raise UnknownNameError(
             f"No callback is registered as '{name}'. Known callbacks: "
-            f"{', '.join(sorted(_FACTORIES)) or 'none'}. Import yours with `plugins=[FILE.py]`."
+            f"{', '.join(sorted(_FACTORIES)) or 'none'}. Import yours with "
+            f"{setting('plugins', '[FILE.py]')}."
         )
     try:
         inspect.signature(_FACTORIES[name]).bind(**options)

@@ -38,7 +38,7 @@ class FinalScore(Callback):
         if not self.trainer.finished:
             return
         if not folder.best.exists():
-            raise TrainingError("No dev score was finite. Lower `lr`, or use `model=sligru`.")
+            raise TrainingError("No dev score was finite. Lower optimizer.lr, or use model=sligru.")
         best, device = load_checkpoint(folder.best), self.cache.extractor.device
         model = Model.from_checkpoint(best, folder.best, device, config.features.encoder)
         scoring = PhoneScorer(model.inventory, self.corpus, "dev", config.protocol)

@@ -73,7 +73,7 @@ class TensorBoard(StepRecorder):
 
     @staticmethod
     def library() -> Any:
-        return import_extra("torch.utils.tensorboard", "tensorboard", "`tensorboard=true`")
+        return import_extra("torch.utils.tensorboard", "tensorboard", "tensorboard=true")
 
     def before_train(self) -> None:
         self._writer = self.library().SummaryWriter(str(self.folder), purge_step=self.global_step)

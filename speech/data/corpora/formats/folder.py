@@ -14,7 +14,7 @@ import numpy as np
 from speech.audio.reading import AUDIO_SUFFIXES
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError, format_list
+from speech.errors import CorpusError, format_list, setting
 from speech.files import walk_folder
 from speech.logs import log_warnings
 from speech.text.intervals import Interval, cut_at_pauses, tiers_by_speaker
@@ -86,7 +86,9 @@ def textgrid_segments(
         shared = len(found) > 1
         return [u for s, t in found.items() for u in _with_phones(of(s), t, path, seconds, shared)]
     if wanted:
-        raise CorpusError(f"{path}: has no tier {wanted}, only {', '.join(tiers)}. Check `tier`.")
+        raise CorpusError(
+            f"{path}: has no tier {wanted}, only {', '.join(tiers)}. Check {setting('tier')}."
+        )
     spans = []
     if found := named("words?"):
         for speaker, tier in found.items():

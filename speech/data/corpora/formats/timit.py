@@ -13,7 +13,7 @@ from speech.audio.reading import AudioFile, digest_samples, read_audio
 from speech.data.corpora.formats.timit_tree import Entry, TimitTree
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import MAX_SECONDS, Utterance
-from speech.errors import AudioError, CorpusError, SpeechError
+from speech.errors import AudioError, CorpusError, SpeechError, setting
 from speech.logs import log_warnings
 from speech.text.labels import parse_labels
 from speech.text.timed_lines import parse_lines
@@ -64,7 +64,8 @@ def _refuse_other_labels(reading: ReaderContext, tree: TimitTree) -> None:
     what = f"folded to {sizes[0]} phones" if sizes else "in another phone set"
     raise CorpusError(
         f"{tree.root}: is in TIMIT's layout, but its labels are {what}, not TIMIT's 61. Use the "
-        "original .phn files for standard scores, or train on these with `data=folder`."
+        f"original .phn files for standard scores, or train on these with "
+        f"{setting('data', 'folder')}."
     )
 
 
@@ -100,7 +101,7 @@ def _read_facts(path: Path) -> Facts:
     if file.recorded_rate != SAMPLE_RATE:
         raise AudioError(
             f"{path}: sampled at {file.recorded_rate} Hz, and label times count 16,000 Hz samples. "
-            "Resample it to 16 kHz, or use `data=folder`."
+            f"Resample it to 16 kHz, or use {setting('data', 'folder')}."
         )
     if file.frames > MAX_SECONDS * SAMPLE_RATE:
         raise AudioError(f"{path}: longer than {MAX_SECONDS} s. Cut it into utterances.")

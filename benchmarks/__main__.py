@@ -10,7 +10,8 @@ from benchmarks.timing import describe_machine
 from speech.data.corpora.corpus import Corpus, read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
-from speech.devices import choose_device, fastest_precision
+from speech.devices import choose_device
+from speech.training.precision import fastest_precision
 
 PARTS = ["products", "steps", "lengths", "features"]
 

@@ -67,7 +67,7 @@ class TrainingSet:
         if len(self.utterances) > 1 and rng.random() < self.augment.cutmix_probability:
             other = (index + rng.integers(1, len(self.utterances))) % len(self.utterances)
             donor, donor_labels, _ = self._load(self.utterances[other], len(frames), rng)
-            step = self.model.step
+            step = self.model.frame_stride
             common = min(len(frames), len(donor)) // step
             span = random_span(common, common, rng)
             rows = slice(span.start * step, span.stop * step)
@@ -97,7 +97,7 @@ class TrainingSet:
                 frames = frames[start : start + crop]
         frames += (rng.uniform(-1, 1, 2) @ self._colouring).astype(np.float32)
         frames = self.model.cmvn.apply(frames)
-        centres = self.model.grid.centres(stacked_frame_count(len(frames), self.model.step))
+        centres = self.model.grid.centres(stacked_frame_count(len(frames), self.model.frame_stride))
         centres = (centres + start * self.extractor.grid.hop) * variant.speed
         targets, phones = self.targets[utterance], self.targets.sequence(utterance)
         if variant.speechless:

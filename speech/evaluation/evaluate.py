@@ -84,7 +84,7 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
         runs.append(checkpoint["run"])
     is_ensemble, finished = len(models) > 1, not any(map(_is_early, models))
     model = Ensemble.of(models) if is_ensemble else models[path]
-    retune = _choose_decoder(model, config, is_ensemble)
+    model, retune = _choose_decoder(model, config, is_ensemble)
     corpus = _open_corpus(config, runs[0], folder)
     cache = FeatureCache(
         expand_path(config.data.cache_dir) if config.data.cache_dir else None, model.extractor
@@ -98,9 +98,9 @@ def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
     with file_log(folder / "evaluate.log") if folder else nullcontext():
         if retune:
             tuning = _own_corpus(config, runs[0], folder) if config.split == "all" else corpus
-            evaluator(tuning, "dev").run(model, tune_on=tuning.split("dev"))
+            model = evaluator(tuning, "dev").evaluate(model, tune_on=tuning.split("dev")).model
         scorer = evaluator(corpus, config.split)
-        outcomes = scorer.run(model, boundaries=True)
+        outcomes = scorer.evaluate(model, boundaries=True).utterances
         results = Results(
             build_results(
                 outcomes, model, corpus, config.split, scorer.scoring, *runs, finished=finished
@@ -133,7 +133,7 @@ def _is_early(checkpoint: Path) -> bool:
     return checkpoint in (run.best, run.last) and not has_finished(run)
 
 
-def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> bool:
+def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> tuple[Model, bool]:
     """Apply the decoder overrides, and say whether its weights must be tuned again."""
     decoder, changes = model.decoder, config.decoder.given
     kind = model.head.decoder_class(changes.get("kind", decoder.settings.kind))
@@ -142,8 +142,10 @@ def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> 
     weights = {
         key: None if switched else getattr(kept, key) for key in ("lm_weight", "insertion_penalty")
     }
-    model.use_decoder(replace(decoder.settings, **{**weights, **changes}))
-    return (switched or is_ensemble) and any(kind.steps) and not changes.keys() >= weights.keys()
+    model = model.with_decoder(replace(decoder.settings, **{**weights, **changes}))
+    return model, (switched or is_ensemble) and any(
+        kind.steps
+    ) and not changes.keys() >= weights.keys()
 
 
 def _own_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:

@@ -1,7 +1,7 @@
 """Running a model over a split and scoring each utterance."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,14 @@ class ScoredUtterance:
     boundary_errors: np.ndarray  # in samples
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    """The scores of a split, and the model that got them, which has the tuned decoder."""
+
+    model: Model
+    utterances: list[ScoredUtterance]
+
+
 class Evaluator:
     """`gather` joins a list over the processes that share a split; each passes its own part."""
 
@@ -52,16 +60,19 @@ class Evaluator:
         self.cache, self.scoring = cache, scoring
         self.batch_size, self.gather = batch_size, gather
 
-    def run(
+    def evaluate(
         self, model: Model, tune_on: Collection[Utterance] = (), boundaries: bool = False
-    ) -> list[ScoredUtterance]:
+    ) -> Evaluation:
         """The decoder's weights are first fitted to those of `tune_on`, so it is for dev only."""
         outputs = self._forward(model)
         if tune_on:
             some = {utterance: outputs[utterance] for utterance in tune_on if utterance in outputs}
-            model.decoder = model.decoder.tuned(lambda decoder: self._errors(decoder, some))
+            decoder = model.decoder.tuned(lambda decoder: self._errors(decoder, some))
+            model = replace(model, decoder=decoder)
         outcomes = [self._outcome(model, u, output, boundaries) for u, output in outputs.items()]
-        return sorted(self.gather(outcomes), key=lambda outcome: outcome.utterance.id)
+        return Evaluation(
+            model, sorted(self.gather(outcomes), key=lambda outcome: outcome.utterance.id)
+        )
 
     def _forward(self, model: Model) -> dict[Utterance, np.ndarray]:
         outputs: dict[Utterance, np.ndarray] = {}

@@ -47,21 +47,21 @@ class Model:
         return self.head.inventory
 
     @property
-    def step(self) -> int:
+    def frame_stride(self) -> int:
         """How many of the extractor's frames make one output frame."""
         return self.extractor.settings.stack * get_stride(self.network)
 
     @property
     def grid(self) -> FrameGrid:
         """Where the output frames lie."""
-        return self.extractor.grid.stacked(self.step)
+        return self.extractor.grid.stacked(self.frame_stride)
 
     @property
     def parameter_count(self) -> int:
         return sum(p.numel() for part in (self.network, self.head) for p in part.parameters())
 
     def frame_count(self, samples: int) -> int:
-        return stacked_frame_count(self.extractor.frame_count(samples), self.step)
+        return stacked_frame_count(self.extractor.frame_count(samples), self.frame_stride)
 
     @torch.no_grad()
     @disable_tf32()
@@ -82,12 +82,14 @@ class Model:
         return [row[:length].copy() for row, length in zip(joined, lengths.tolist(), strict=True)]
 
     def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:
-        return self.log_probs([self.extractor(samples)[first * self.step :].cpu().numpy()])[0]
+        return self.log_probs([self.extractor(samples)[first * self.frame_stride :].cpu().numpy()])[
+            0
+        ]
 
-    def use_decoder(self, settings: DecoderSettings) -> None:
+    def with_decoder(self, settings: DecoderSettings) -> "Model":
         """Weights that `settings` leave open go back to where tuning starts."""
         kind = self.head.decoder_class(settings.kind)
-        self.decoder = kind.untuned(self.head, self.decoder.counts, settings)
+        return replace(self, decoder=kind.untuned(self.head, self.decoder.counts, settings))
 
     def clone(self) -> "Model":
         # A copy's recurrent weights lie apart. Moving it joins them again, as cuDNN wants them.

@@ -14,13 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from speech.context import ForwardContext
 from speech.data.micro_batches import LoaderBatches, move_batch, split_batch, subsample_labels
-from speech.devices import (
-    AUTOCAST_DTYPES,
-    disable_tf32,
-    fastest_precision,
-    is_cuda,
-    resumed_precision,
-)
+from speech.devices import disable_tf32, is_cuda
 from speech.errors import ConfigError, TrainingError, require
 from speech.heads.head import Batch, Head
 from speech.model.finetuning import FineTunedNetwork, without_encoder
@@ -34,6 +28,7 @@ from speech.training.callbacks.base import Callback
 from speech.training.distributed import ProcessGroup
 from speech.training.optimizer import build_optimizer, learning_rate
 from speech.training.parts import new_head
+from speech.training.precision import AUTOCAST_DTYPES, fastest_precision, resumed_precision
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig, TrainerSettings
 from speech.training.trainer import Trainer
 

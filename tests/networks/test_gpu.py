@@ -6,8 +6,8 @@ from conftest import DEVICE, read_metrics, read_results
 from reference import assert_same_with_gradients, plain_recurrence, recurrence_case
 
 from speech import TIMITTrainer, get_networks
-from speech.devices import fastest_precision
 from speech.networks.kernels import Cell, backends, portable, recur
+from speech.training.precision import fastest_precision
 
 pytestmark = pytest.mark.gpu
 needs_a_card = pytest.mark.skipif(DEVICE != "cuda", reason="cannot be rehearsed")

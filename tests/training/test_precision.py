@@ -4,7 +4,7 @@ from conftest import assert_same_run, read_last
 from torch import nn
 
 from speech import TIMITTrainer
-from speech import devices as precision
+from speech.training import precision
 
 
 @pytest.mark.parametrize("native", [True, False])

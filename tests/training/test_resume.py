@@ -235,13 +235,13 @@ def test_batches_by_duration_resume_exactly(speech, tiny):
 
 
 def test_the_decoder_is_tuned_on_all_of_dev_only_at_the_end(speech, tiny, monkeypatch):
-    sizes, run = [], evaluator.Evaluator.run
+    sizes, run = [], evaluator.Evaluator.evaluate
 
     def noting(self, model, tune_on=(), boundaries=False):
         sizes.append(len(tune_on))
         return run(self, model, tune_on, boundaries)
 
-    monkeypatch.setattr(evaluator.Evaluator, "run", noting)
+    monkeypatch.setattr(evaluator.Evaluator, "evaluate", noting)
     monkeypatch.setattr("speech.training.callbacks.evaluation._TUNING_SECONDS", 3)
     speech("train", *tiny, "hydra.run.dir=run")
     assert sizes == [2, 2, 6]

@@ -38,11 +38,13 @@ class DevEvaluation(Callback):
     def trigger(self) -> None:
         self.trainer.group.broadcast_buffers(self.model.network)
         try:
-            self.results = self.summarise(self.evaluator.run(self.model, self._tuning))
+            evaluation = self.evaluator.evaluate(self.model, self._tuning)
         except NonFiniteOutputError as error:  # A ReLU cell can overflow on dev, and recover.
             logger.warning("%s", error)
             self.trainer.monitors["dev/per"] = math.inf
             return
+        self.model.decoder = evaluation.model.decoder
+        self.results = self.summarise(evaluation.utterances)
         for key in ("per", "loss", "frame_accuracy"):
             if self.results[key] is not None:
                 self.trainer.monitors[f"dev/{key}"] = self.results[key]

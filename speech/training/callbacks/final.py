@@ -43,7 +43,8 @@ class FinalScore(Callback):
         model = Model.from_checkpoint(best, folder.best, device, config.features.encoder)
         scoring = PhoneScorer(model.inventory, self.corpus, "dev", config.protocol)
         evaluator = Evaluator(dev, self.cache, scoring, config.trainer.eval_batch_size)
-        outcomes = evaluator.run(model, tune_on=dev, boundaries=True)
+        evaluation = evaluator.evaluate(model, tune_on=dev, boundaries=True)
+        model, outcomes = evaluation.model, evaluation.utterances
         best["run"]["seconds"] = self.seconds()  # Choosing the best epoch took all of the run.
         save_checkpoint({**best, "decoder": model.to_checkpoint()["decoder"]}, folder.best)
         record = {**best["run"], "config": config.record()}

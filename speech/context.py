@@ -37,6 +37,18 @@ class ForwardContext:
     def as_default(self) -> Self:
         return self
 
+    def copy_for_micro_batch(self) -> "ForwardContext":
+        """Return a new training context that starts from this one's hyperparameters and loss.
+
+        The trainer opens one context around a step and runs each micro-batch in such a copy, so
+        what a callback sets or adds in `before_step` reaches that step. The copy starts with no
+        monitors and no outputs, and changing it does not change this context.
+        """
+        context = ForwardContext(training=True)
+        context.hyperparameters = dict(self.hyperparameters)
+        context.loss = self.loss
+        return context
+
     def add_loss(
         self, loss: Tensor | float, key: str | None = None, accumulate: bool | float = True
     ) -> Self:

@@ -42,6 +42,21 @@ def test_contexts_nest_and_survive_exceptions():
     assert get_forward_context() is not outer
 
 
+def test_a_micro_batch_starts_from_the_steps_hyperparameters_and_loss():
+    step = ForwardContext(training=False).set_hyperparameter("weight", 3)
+    step.add_loss(2.0, "penalty").add_output("text", "note")
+    micro_batch = step.copy_for_micro_batch()
+    assert micro_batch.training
+    assert micro_batch.loss is step.loss
+    assert micro_batch.get_hyperparameter("weight") == 3
+    assert micro_batch.monitors == micro_batch.outputs == {}
+
+    micro_batch.set_hyperparameter("weight", 4).add_loss(5.0)
+    assert micro_batch.loss.item() == 7
+    assert step.loss.item() == 2
+    assert step.get_hyperparameter("weight") == 3
+
+
 def test_accuracies_ignore_padding():
     mask, context = torch.tensor([[True, True, False]]), ForwardContext()
     scores = torch.tensor([[[0.0, 1], [1, 0], [1, 0]]])

@@ -1,4 +1,4 @@
-"""An exported model without torch: python run_onnx.py model.onnx recording.wav"""
+"""Print phones and their start times without torch: python run_onnx.py MODEL.onnx AUDIO.wav"""
 
 import json
 import sys
@@ -8,11 +8,12 @@ import onnxruntime
 import soundfile
 
 session = onnxruntime.InferenceSession(sys.argv[1])
-about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
-samples, rate = soundfile.read(sys.argv[2], dtype="float32", always_2d=True)
-if rate != about["sample_rate"]:
-    sys.exit(f"{sys.argv[2]}: resample it to {about['sample_rate']} Hz.")
-(probabilities,) = session.run(["probabilities"], {"samples": samples.mean(1)[None]})
-best = probabilities[0].argmax(1)
-for frame in np.flatnonzero(np.diff(best, prepend=-1)):
-    print(f"{frame * about['hop_seconds']:.2f} {about['phones'][best[frame]]}")
+json_metadata = session.get_modelmeta().custom_metadata_map
+metadata = {key: json.loads(text) for key, text in json_metadata.items()}
+samples, sample_rate = soundfile.read(sys.argv[2], dtype="float32", always_2d=True)
+if sample_rate != metadata["sample_rate"]:
+    sys.exit(f"{sys.argv[2]}: resample it to {metadata['sample_rate']} Hz.")
+(probabilities,) = session.run(["probabilities"], {"samples": samples.mean(axis=1)[None]})
+phone_indices = probabilities[0].argmax(axis=1)  # `probabilities` is (batch, frames, phones).
+for frame in np.flatnonzero(np.diff(phone_indices, prepend=-1)):  # Where the best phone changes.
+    print(f"{frame * metadata['hop_seconds']:.2f} {metadata['phones'][phone_indices[frame]]}")

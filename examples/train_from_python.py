@@ -1,4 +1,7 @@
-"""Train and score on the open sample. Any arguments are overrides, as train.py takes them."""
+"""Train on the open TIMIT sample from Python, and print the phone error rate (PER).
+
+Any arguments are config overrides, as for train.py: python train_from_python.py model=mgru
+"""
 
 import sys
 

@@ -1,4 +1,8 @@
-"""Being a job of torchrun, or of Slurm or submitit, which warn, stop and restart a job."""
+"""Read what Slurm, submitit and torchrun tell a job through its environment variables.
+
+A cluster can preempt a job: it sends a signal, stops the job, and later runs the same command
+again. That second start is called requeuing, and a requeued job resumes its run.
+"""
 
 import os
 import signal
@@ -7,35 +11,48 @@ from pathlib import Path
 from speech.files import write_text
 
 
+def world_size() -> int:
+    """Return the number of processes that torchrun started, or 1 without torchrun."""
+    if "RANK" not in os.environ:
+        return 1
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def process_rank() -> int:
+    """Return this process's index among torchrun's processes. The main process has rank 0."""
+    return int(os.environ["RANK"]) if world_size() > 1 else 0
+
+
 def preemption_signal() -> signal.Signals | None:
-    """The one that submitit sends before it stops a job. Windows has none."""
-    return getattr(signal, "SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2"), None)
-
-
-def _job_id() -> str | None:
-    return os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID")
-
-
-def record_job_id(record: Path) -> None:
-    if job := _job_id():
-        write_text(record, job)
-
-
-def is_requeued(record: Path) -> bool:
-    """Whether the run in this folder is this job's own, from before it was stopped."""
-    restarted = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-    return restarted or (record.is_file() and record.read_text(encoding="utf-8") == _job_id())
+    """Return the signal that submitit sends before it stops a job, or None on Windows."""
+    name = "SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")
+    return getattr(signal, name, None)
 
 
 def forward_preemption_signal(number: int) -> None:
-    """Once the run is saved, let submitit's own handler put the job back in the queue."""
+    """Pass a preemption signal on to submitit's handler, which requeues the job.
+
+    Call this once the run is saved. It does nothing for any other signal, or if no handler is set.
+    """
     if number == preemption_signal() and callable(signal.getsignal(number)):
         signal.raise_signal(number)
 
 
-def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+def record_job_id(job_id_file: Path) -> None:
+    """Write this job's ID to a file for `is_requeued`. Outside a cluster job, do nothing."""
+    job_id = _read_job_id()
+    if job_id:
+        write_text(job_id_file, job_id)
 
 
-def process_rank() -> int:
-    return int(os.environ["RANK"]) if world_size() > 1 else 0
+def is_requeued(job_id_file: Path) -> bool:
+    """Return whether this job has run before, so that the run in its folder is its own."""
+    if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
+        return True
+    if not job_id_file.is_file():
+        return False
+    return job_id_file.read_text(encoding="utf-8") == _read_job_id()
+
+
+def _read_job_id() -> str | None:
+    return os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID")

@@ -1,4 +1,10 @@
-"""ForwardContext: where a forward pass leaves its losses, monitors and outputs."""
+"""ForwardContext collects the losses, monitors and outputs of one forward pass.
+
+The trainer opens a context around each forward pass. Any module can then add to it, without
+changing what its `forward` returns:
+
+    get_forward_context().add_loss(hidden.square().mean(), "activity", accumulate=0.01)
+"""
 
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -7,19 +13,37 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-import speech.monitors as measure
+import speech.monitors
 from speech.monitors import Monitors
 
-_STACK: ContextVar[tuple["ForwardContext", ...]] = ContextVar("forward_contexts", default=())
+# The innermost context is last. Each thread has a separate stack, as DataParallel's replicas need.
+_OPEN_CONTEXTS: ContextVar[tuple["ForwardContext", ...]] = ContextVar("open_contexts", default=())
 
 
 def get_forward_context() -> "ForwardContext":
-    """The innermost open context. With none open it is a throwaway, so modules work anywhere."""
-    stack = _STACK.get()
-    return stack[-1] if stack else ForwardContext(training=False)
+    """Return the innermost open context.
+
+    If none is open, return a new context that nothing reads. A module that adds a loss therefore
+    also works outside the trainer.
+    """
+    open_contexts = _OPEN_CONTEXTS.get()
+    return open_contexts[-1] if open_contexts else ForwardContext(training=False)
 
 
 class ForwardContext:
+    """The losses, monitors and outputs of one forward pass. Open it in a `with` statement.
+
+    The methods that record something return the context, so calls can be chained. Where a method
+    takes a `mask`, the mask is true at real frames and false at padding.
+
+    Attributes:
+        training: Whether the forward pass belongs to a training step.
+        loss: The weighted sum of the added losses, or None before the first is added.
+        monitors: Detached scalars to log, under keys such as `loss/ctc`.
+        outputs: Any other results, which callbacks receive after the step.
+        hyperparameters: Values that the trainer or a callback passes to the modules.
+    """
+
     def __init__(self, training: bool = True) -> None:
         self.training = training
         self.loss: Tensor | None = None
@@ -28,13 +52,14 @@ class ForwardContext:
         self.hyperparameters: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
-        _STACK.set((*_STACK.get(), self))
+        _OPEN_CONTEXTS.set((*_OPEN_CONTEXTS.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _STACK.set(_STACK.get()[:-1])
+        _OPEN_CONTEXTS.set(_OPEN_CONTEXTS.get()[:-1])
 
     def as_default(self) -> Self:
+        """Return this context. `with context.as_default():` means the same as `with context:`."""
         return self
 
     def copy_for_micro_batch(self) -> "ForwardContext":
@@ -52,70 +77,102 @@ class ForwardContext:
     def add_loss(
         self, loss: Tensor | float, key: str | None = None, accumulate: bool | float = True
     ) -> Self:
-        """Add `accumulate * loss` to the total, and the unweighted loss to `loss/<key>`."""
+        """Add a scalar loss to the total that is trained on.
+
+        Args:
+            loss: The loss, as a mean over frames.
+            key: If given, the unweighted loss is also added to the monitor `loss/<key>`.
+            accumulate: The loss's weight in the total. True is 1, and False only monitors it.
+        """
         loss = torch.as_tensor(loss)
         if accumulate:
-            weighted = loss if accumulate is True else accumulate * loss
-            self.loss = weighted if self.loss is None else self.loss + weighted
+            weighted_loss = loss if accumulate is True else accumulate * loss
+            # The sum is a new tensor, because a micro-batch's context shares its starting loss.
+            self.loss = weighted_loss if self.loss is None else self.loss + weighted_loss
         if key is not None:
-            earlier, value = self.monitors.get(f"loss/{key}"), loss.detach().clone()
-            self.monitors[f"loss/{key}"] = value if earlier is None else earlier + value
+            monitor_key = f"loss/{key}"
+            monitored_loss = loss.detach().clone()
+            if monitor_key in self.monitors:
+                monitored_loss = self.monitors[monitor_key] + monitored_loss
+            self.monitors[monitor_key] = monitored_loss
         return self
 
     def add_accuracy(self, value: Tensor | float, key: str) -> Self:
+        """Set the monitor `accuracy/<key>`."""
         return self.update_monitors({f"accuracy/{key}": value})
 
     def add_output(self, output: Any, key: str) -> Self:
+        """Set the output `key`. It is stored as it is, with any gradient."""
         self.outputs[key] = output
         return self
 
     def update_monitors(self, monitors: Mapping[str, Tensor | float]) -> Self:
+        """Set several monitors. They stay on their device, so this does not wait for the GPU."""
         for key, value in monitors.items():
             self.monitors[key] = torch.as_tensor(value).detach()
         return self
 
     def update_mo(self, monitors: Mapping[str, Tensor | float], outputs: Mapping[str, Any]) -> Self:
+        """Set several monitors and outputs at once. `mo` stands for monitors and outputs."""
         self.outputs.update(outputs)
         return self.update_monitors(monitors)
 
     def set_hyperparameter(self, key: str, value: Any) -> Self:
+        """Store a value that any module can read with `get_hyperparameter`."""
         self.hyperparameters[key] = value
         return self
 
     def get_hyperparameter(self, key: str, default: Any = None) -> Any:
+        """Return the value that `set_hyperparameter` stored under `key`, or else `default`."""
         return self.hyperparameters.get(key, default)
 
     def finalize(self) -> tuple[Tensor, Monitors, dict[str, Any]]:
-        """The total loss, the monitors and the outputs, in training and evaluation alike."""
-        return torch.zeros(()) if self.loss is None else self.loss, self.monitors, self.outputs
+        """Return the total loss, the monitors and the outputs, in training and in evaluation.
+
+        The loss is 0 if none was added.
+        """
+        loss = torch.zeros(()) if self.loss is None else self.loss
+        return loss, self.monitors, self.outputs
+
+    # Each method below records what the function of the same name in monitors.py returns.
 
     def classification_accuracy(
         self, prediction: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
     ) -> Self:
-        return self.update_monitors(measure.classification_accuracy(prediction, label, name, mask))
+        """Set `accuracy/<name>` to the share of predictions that equal their label."""
+        monitors = speech.monitors.classification_accuracy(prediction, label, name, mask)
+        return self.update_monitors(monitors)
 
     def binary_classification_accuracy(
         self, probability: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
     ) -> Self:
-        monitors = measure.binary_classification_accuracy(probability, label, name, mask)
+        """Set `accuracy/<name>` and `accuracy/<name>/saturation` for labels of 0 and 1."""
+        monitors = speech.monitors.binary_classification_accuracy(probability, label, name, mask)
         return self.update_monitors(monitors)
 
     def regression_accuracy(
         self, prediction: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
     ) -> Self:
-        return self.update_monitors(measure.regression_accuracy(prediction, label, name, mask))
+        """Set `accuracy/<name>/l1` and `accuracy/<name>/l2` to the prediction's mean errors."""
+        monitors = speech.monitors.regression_accuracy(prediction, label, name, mask)
+        return self.update_monitors(monitors)
 
     def monitor_rms(self, tensors: dict[str, Tensor], mask: Tensor | None = None) -> Self:
-        return self.update_monitors(measure.monitor_rms(tensors, mask))
+        """Set `rms/<name>` to the root mean square (RMS) of each tensor."""
+        return self.update_monitors(speech.monitors.monitor_rms(tensors, mask))
 
     def monitor_param_saturation(self, model: nn.Module) -> Self:
-        return self.update_monitors(measure.monitor_param_saturation(model))
+        """Set `sat/<name>` to the mean distance of each parameter's sigmoid from 0 or 1."""
+        return self.update_monitors(speech.monitors.monitor_param_saturation(model))
 
     def monitor_param_rms(self, model: nn.Module) -> Self:
-        return self.update_monitors(measure.monitor_param_rms(model))
+        """Set `param/rms/<name>` to the RMS of each parameter."""
+        return self.update_monitors(speech.monitors.monitor_param_rms(model))
 
     def monitor_param_gradrms(self, model: nn.Module) -> Self:
-        return self.update_monitors(measure.monitor_param_gradrms(model))
+        """Set `param/gradrms/<name>` to the RMS of each parameter's gradient."""
+        return self.update_monitors(speech.monitors.monitor_param_gradrms(model))
 
     def monitor_param_gradrms_ratio(self, model: nn.Module) -> Self:
-        return self.update_monitors(measure.monitor_param_gradrms_ratio(model))
+        """Set `param/gradrmsratio/<name>` to each gradient's RMS divided by its parameter's."""
+        return self.update_monitors(speech.monitors.monitor_param_gradrms_ratio(model))

@@ -1,4 +1,7 @@
-"""Errors that are the user's to fix. Commands print them without a traceback."""
+"""The errors that a user can fix, and the functions that check values and word the messages.
+
+A command prints a SpeechError's message without a traceback. Any other exception is a bug.
+"""
 
 import errno
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,11 +12,16 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+_MAX_SUGGESTED_NAMES = 3
+_MAX_KNOWN_NAMES_SHOWN = 12
+_MAX_LIST_ITEMS_SHOWN = 10
+
+# Maps a setting's name in Python to what the running command calls it, such as `--plugin`.
 _SETTING_NAMES: ContextVar[Mapping[str, str]] = ContextVar("setting_names")
 
 
 class SpeechError(Exception):
-    """The message names the cause and the fix."""
+    """An error that the user can fix. Its message names the cause and the fix."""
 
 
 class ConfigError(SpeechError, ValueError):
@@ -37,7 +45,7 @@ class CheckpointError(SpeechError):
 
 
 class TrainingError(SpeechError):
-    """A run cannot start or go on."""
+    """A run cannot start or continue."""
 
 
 class AlignmentError(SpeechError):
@@ -45,89 +53,51 @@ class AlignmentError(SpeechError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped a run, which was saved first."""
+    """The signal with the number `signal` stopped a run, after the run was saved in `folder`."""
 
     def __init__(self, folder: Path, signal: int) -> None:
-        super().__init__(folder, signal)
-        self.folder, self.signal = folder, signal
+        super().__init__(folder, signal)  # Unpickling calls the constructor with these arguments.
+        self.folder = folder
+        self.signal = signal
 
     def __str__(self) -> str:
         return f"The run is saved, and can be resumed from {self.folder}"
 
 
+# Checking settings. Each keyword is the name for the message, as in `require_positive(lr=lr)`.
+
+
 def require(condition: bool, message: str) -> None:
+    """Raise a ConfigError with this message unless the condition holds."""
     if not condition:
         raise ConfigError(message)
 
 
 def require_positive(**values: float | None) -> None:
+    """Raise a ConfigError unless each value is above 0, or is None."""
     for name, value in values.items():
         require(value is None or value > 0, f"{name} must be above 0, not {value}")
 
 
 def require_non_negative(**values: float) -> None:
+    """Raise a ConfigError unless each value is 0 or more."""
     for name, value in values.items():
         require(value >= 0, f"{name} must be 0 or more, not {value}")
 
 
 def require_at_most(limit: int, **values: float) -> None:
+    """Raise a ConfigError unless each value is `limit` or less."""
     for name, value in values.items():
         require(value <= limit, f"{name} must be at most {limit:,}, not {value:,}")
 
 
 def require_fraction(**values: float) -> None:
+    """Raise a ConfigError unless each value is at least 0 and below 1."""
     for name, value in values.items():
         require(0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}")
 
 
-def suggest_name(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known names. A dotted name matches by its end too."""
-    names = sorted(known)
-    by_end = [full for full in names if full.endswith(f".{name.rpartition('.')[2]}")]
-    ends = {full.rpartition(".")[2]: full for full in names}
-    nearest = by_end or get_close_matches(name, names, n=1)
-    nearest = nearest or [ends[end] for end in get_close_matches(name, ends, n=1)]
-    if nearest:
-        return f"Did you mean {' or '.join(nearest[:3])}?"
-    return f"Known names include {', '.join(names[:12])}."
-
-
-def format_list(names: Sequence[object], most: int = 10) -> str:
-    return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)
-
-
-@contextmanager
-def translate_os_errors(path: Path | None = None) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:  # The reader has left, which is no fault.
-        raise
-    except OSError as error:
-        place = f"{path or error.filename}: " if path or error.filename else ""
-        raise SpeechError(f"{place}{explain_os_error(error)}") from error
-
-
-def explain_os_error(error: OSError) -> str:
-    """The cause and the fix."""
-    if is_full_disk(error):
-        return f"the disk is full ({error.strerror}). Make room on it."
-    if error.errno == errno.ENAMETOOLONG:
-        return "its name, or its result's, is too long. Give it a shorter one."
-    return f"{error.strerror or error}. Check the path and its rights."
-
-
-def is_full_disk(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-
-
-def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise SpeechError(
-            f"{purpose} needs the optional extra '{extra}' ({error}). "
-            f'In the project\'s folder, run: pip install ".[{extra}]"'
-        ) from error
+# Wording messages.
 
 
 def setting(name: str, value: str | None = None) -> str:
@@ -136,26 +106,119 @@ def setting(name: str, value: str | None = None) -> str:
     Use it for a setting whose name depends on the command. `setting("encoder", "PATH")` is
     `features.encoder=PATH` in train.py and `--encoder PATH` in `speech align`. In a call from
     Python it is the argument's name in backticks. Any other setting is written out in its message.
+
+    Write a list in Hydra's brackets, as in `setting("plugins", "[FILE]")`. A flag drops them.
     """
     typed_name = current_setting_names().get(name)
-    assignment = "" if value is None else f"={value}"
     if typed_name is None:
-        return f"`{name}{assignment}`"
-    if typed_name.startswith("--") and value is not None:
+        return f"`{name}`" if value is None else f"`{name}={value}`"
+    if value is None:
+        return typed_name
+    if typed_name.startswith("--"):
         return f"{typed_name} {value.strip('[]')}"
-    return typed_name + assignment
-
-
-def current_setting_names() -> Mapping[str, str]:
-    """Return the names that `naming_settings` has declared."""
-    return _SETTING_NAMES.get({})
+    return f"{typed_name}={value}"
 
 
 @contextmanager
 def naming_settings(typed_names: Mapping[str, str]) -> Iterator[None]:
-    """Declare what the running command calls its settings, for `setting` to look up."""
+    """Declare what the running command calls its settings, for `setting` to look up.
+
+    `typed_names` maps a name in Python to what the user types, as in `{"plugins": "--plugin"}`.
+    An inner block adds to the names of an outer block, and overrides them.
+    """
     token = _SETTING_NAMES.set({**current_setting_names(), **typed_names})
     try:
         yield
     finally:
         _SETTING_NAMES.reset(token)
+
+
+def current_setting_names() -> Mapping[str, str]:
+    """Return the names that `naming_settings` has declared.
+
+    A worker process does not inherit them. Send it these names, and declare them again there.
+    """
+    return _SETTING_NAMES.get({})
+
+
+def suggest_name(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that suggests the known names closest to a misspelt name.
+
+    If no name is close, the sentence lists some of the known names.
+    """
+    known_names = sorted(known)
+    similar_names = _find_similar_names(name, known_names)
+    if similar_names:
+        return f"Did you mean {' or '.join(similar_names[:_MAX_SUGGESTED_NAMES])}?"
+    return f"Known names include {', '.join(known_names[:_MAX_KNOWN_NAMES_SHOWN])}."
+
+
+def _find_similar_names(name: str, known_names: Sequence[str]) -> list[str]:
+    """Return the known names that `name` may stand for. Names may be dotted: `trainer.device`."""
+    # The group may be wrong or missing, as in `device`.
+    last_part = name.rpartition(".")[2]
+    in_other_groups = [known for known in known_names if known.endswith(f".{last_part}")]
+    if in_other_groups:
+        return in_other_groups
+
+    # The name may be misspelt, as in `trainer.devcie`.
+    close_names = get_close_matches(name, known_names, n=1)
+    if close_names:
+        return close_names
+
+    # The group may be missing and the rest misspelt, as in `devcie`.
+    names_by_last_part = {known.rpartition(".")[2]: known for known in known_names}
+    return [names_by_last_part[part] for part in get_close_matches(name, names_by_last_part, n=1)]
+
+
+def format_list(items: Sequence[object]) -> str:
+    """Return the first items separated by commas, followed by "..." if there are more."""
+    text = ", ".join(str(item) for item in items[:_MAX_LIST_ITEMS_SHOWN])
+    if len(items) > _MAX_LIST_ITEMS_SHOWN:
+        text += ", ..."
+    return text
+
+
+# Turning Python's errors into ones that name the fix.
+
+
+@contextmanager
+def translate_os_errors(path: Path | None = None) -> Iterator[None]:
+    """Turn an OSError into a SpeechError that names `path`, or else the error's own file."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # A program such as `head` has stopped reading the output, which is not an error.
+    except OSError as error:
+        failed_path = path or error.filename
+        prefix = f"{failed_path}: " if failed_path else ""
+        raise SpeechError(prefix + explain_os_error(error)) from error
+
+
+def explain_os_error(error: OSError) -> str:
+    """Return the cause of an OSError and its fix, worded to follow a file's name and a colon."""
+    if is_full_disk(error):
+        return f"the disk is full ({error.strerror}). Make room on it."
+    if error.errno == errno.ENAMETOOLONG:
+        return "its name, or its result's, is too long. Give it a shorter one."
+    return f"{error.strerror or error}. Check the path and its rights."
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """Return whether the error says that the disk, or the user's quota on it, is full."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or raise a SpeechError that says how to install it.
+
+    `extra` is the name in pyproject.toml under which the module is installed. `purpose` is what
+    needs the module, and it begins the message.
+    """
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SpeechError(
+            f"{purpose} needs the optional extra '{extra}' ({error}). "
+            f'In the project\'s folder, run: pip install ".[{extra}]"'
+        ) from error

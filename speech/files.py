@@ -1,4 +1,8 @@
-"""Finding and reading files as people keep them, and writing none that is seen half done."""
+"""Find, read and write files.
+
+Reading accepts what users have on their disks: several text encodings, symbolic links and hidden
+files. Writing is atomic, so a process that is killed never leaves a half-written result.
+"""
 
 import hashlib
 import json
@@ -14,106 +18,161 @@ import chardet
 
 from speech.errors import CorpusError, SpeechError, explain_os_error
 
-CACHE_MARKER = "CACHEDIR.TAG"
-MAX_FILES = 1_000_000
+CACHE_MARKER = "CACHEDIR.TAG"  # A file of this name marks its folder as a cache.
+MAX_FILES = 1_000_000  # A folder tree with more files than this was probably named by mistake.
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_MEGABYTE = 1 << 20
+_TEXT_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_BYTE_ORDER_MARK = "\ufeff"
+_DOS_END_OF_FILE = "\x1a"  # Ctrl-Z
+_MACOS_ZIP_FOLDER = "__MACOSX"  # macOS adds this folder of metadata to a zip file.
+
+
+# Paths and names.
 
 
 def expand_path(path: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. `Path.expanduser` would raise on a mistyped `~name`."""
+    """Return the path with `~` expanded. Unlike `Path.expanduser`, accept an unknown `~name`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def is_file(path: Path) -> bool:
-    """`Path.is_file` would raise on a name that is too long."""
+    """Return whether the path is a file. Unlike `Path.is_file`, accept too long a name."""
     return os.path.isfile(path)  # noqa: PTH113
 
 
 def is_folder(path: Path) -> bool:
+    """Return whether the path is a folder. Unlike `Path.is_dir`, accept too long a name."""
     return os.path.isdir(path)  # noqa: PTH112
 
 
 def short_digest(text: str) -> str:
+    """Return a hash of the text in 24 hexadecimal digits, for use in a file name."""
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
 def timestamped_folder(parent: str) -> str:
-    """A name by date and time. Its suffix keeps apart runs that start in the same second."""
-    return f"{parent}/{time.strftime('%Y-%m-%d/%H-%M-%S')}-{uuid.uuid4().hex[:4]}"
+    """Return a new path of the form `<parent>/<date>/<time>-<suffix>`, without creating it.
+
+    The random suffix separates runs that start in the same second.
+    """
+    timestamp = time.strftime("%Y-%m-%d/%H-%M-%S")
+    suffix = uuid.uuid4().hex[:4]
+    return f"{parent}/{timestamp}-{suffix}"
 
 
-def read_text(path: Path, max_bytes: int = 1 << 20) -> str:
-    try:
-        if path.stat().st_size > max_bytes:
-            raise SpeechError(f"{path}: larger than {max_bytes >> 20} MB. Is it the right file?")
-        data = path.read_bytes()
-        found = chardet.detect(
-            data.rstrip(b"\x1a"), include_encodings=_ENCODINGS, max_bytes=max_bytes
-        )
-        text = data.decode(found["encoding"] or "")
-    except OSError as error:
-        raise SpeechError(f"{path}: {explain_os_error(error)}") from error
-    except (LookupError, UnicodeDecodeError) as error:
-        raise SpeechError(f"{path}: not a text file. Save it as UTF-8 text.") from error
-    # Joined files keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
-    return text.replace("\ufeff", "").rstrip("\x1a\0")
+# Reading.
 
 
 def walk_folder(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Folders and their files, in order, without hidden files, macOS litter or caches."""
+    """Yield `root` and each folder below it with the names of its files, all in sorted order.
 
-    def refuse(error: OSError) -> None:
-        if Path(error.filename).name != "lost+found":
-            raise CorpusError(f"{error.filename}: {error.strerror}. Make the folder readable.")
-
-    seen, files = set(), 0
-    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen or CACHE_MARKER in names:
+    Hidden files, hidden folders, macOS metadata and caches are skipped. Symbolic links are
+    followed, but no folder is visited twice.
+    """
+    visited_folders = set()
+    file_count = 0
+    walk = os.walk(root, onerror=_report_unreadable_folder, followlinks=True)
+    for folder, subfolders, file_names in walk:
+        # os.walk descends into whatever `subfolders` holds, so that list is changed in place.
+        real_folder = os.path.realpath(folder)
+        if real_folder in visited_folders or CACHE_MARKER in file_names:
             subfolders.clear()
             continue
-        seen.add(real)
-        if (files := files + len(names)) > MAX_FILES:
+        visited_folders.add(real_folder)
+        file_count += len(file_names)
+        if file_count > MAX_FILES:
             raise CorpusError(f"{root}: holds over {MAX_FILES:,} files. Name a folder within it.")
-        subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n != "__MACOSX")
-        yield Path(folder), sorted(name for name in names if name[0] != ".")
+        subfolders[:] = [name for name in _sort_visible(subfolders) if name != _MACOS_ZIP_FOLDER]
+        yield Path(folder), _sort_visible(file_names)
+
+
+def _sort_visible(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def _report_unreadable_folder(error: OSError) -> None:
+    # The top folder of a Linux disk holds lost+found, which only the administrator may read.
+    if Path(error.filename).name != "lost+found":
+        raise CorpusError(f"{error.filename}: {error.strerror}. Make the folder readable.")
+
+
+def read_text(path: Path, max_bytes: int = _MEGABYTE) -> str:
+    """Return the text of a user's file, which may be in UTF-8, UTF-16, UTF-32 or Windows-1252.
+
+    Raise a SpeechError if the file is unreadable, is not text, or is larger than `max_bytes`.
+    """
+    try:
+        if path.stat().st_size > max_bytes:
+            limit = f"{max_bytes // _MEGABYTE} MB"
+            raise SpeechError(f"{path}: larger than {limit}. Is it the right file?")
+        data = path.read_bytes()
+    except OSError as error:
+        raise SpeechError(f"{path}: {explain_os_error(error)}") from error
+
+    detection = chardet.detect(
+        data.rstrip(_DOS_END_OF_FILE.encode()),
+        include_encodings=_TEXT_ENCODINGS,
+        max_bytes=max_bytes,
+    )
+    try:
+        # A binary file has no encoding, and the empty name then raises LookupError.
+        text = data.decode(detection["encoding"] or "")
+    except (LookupError, UnicodeDecodeError) as error:
+        raise SpeechError(f"{path}: not a text file. Save it as UTF-8 text.") from error
+    # A file that was made by joining others can have byte order marks in the middle.
+    return text.replace(_BYTE_ORDER_MARK, "").rstrip(_DOS_END_OF_FILE + "\0")
+
+
+def render_page(template: Path, **values: Any) -> str:
+    """Read a Jinja template file, and return its HTML with the values filled in and escaped."""
+    import jinja2  # It is slow to import, and most commands write no page.
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(template.read_text(encoding="utf-8")).render(**values)
+
+
+# Writing.
 
 
 @contextmanager
 def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once the block has finished without error."""
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds.
+
+    `path` then holds either its previous content or all of the new content. With `durable`, that
+    is true even after a power cut, at the cost of waiting for the disk.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{short_digest(path.name)}.{uuid.uuid4().hex}.partial")
+    # The digest identifies the target, and keeps the name short even if the target's is long.
+    partial_file = path.with_name(f".{short_digest(path.name)}.{uuid.uuid4().hex}.partial")
     try:
-        yield scratch
+        yield partial_file
         if durable:
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
-        scratch.replace(path)
+            with partial_file.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial_file.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        partial_file.unlink(missing_ok=True)
 
 
 def remove_partial_files(folder: Path, names: Iterable[str] | None = None) -> None:
-    """Clear what a killed `atomic_path` left: for files of these `names`, or for any."""
-    digests = None if names is None else set(map(short_digest, names))
-    for leftover in folder.rglob(".*.partial"):
-        if digests is None or leftover.name.split(".")[1] in digests:
-            leftover.unlink(missing_ok=True)
+    """Delete the temporary files that `atomic_path` left in or below `folder` when it was killed.
+
+    With `names`, delete only those whose target has one of these file names.
+    """
+    digests = None if names is None else {short_digest(name) for name in names}
+    for partial_file in folder.rglob(".*.partial"):
+        target_digest = partial_file.name.split(".")[1]
+        if digests is None or target_digest in digests:
+            partial_file.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+    """Write text atomically as UTF-8. Undecodable bytes from file names are written as escapes."""
+    with atomic_path(path) as partial_file:
+        partial_file.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value atomically as indented JSON."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-
-
-def render_page(template: Path, **values: Any) -> str:
-    import jinja2
-
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    return environment.from_string(template.read_text(encoding="utf-8")).render(**values)

@@ -1,4 +1,8 @@
-"""Compile a loop with numba on first use, and keep the machine code for later processes."""
+"""Make Python loops fast on the CPU: compile them with numba, and run them on several threads.
+
+A function decorated with `compiled` releases the global interpreter lock (GIL), which is what lets
+`run_in_parallel` run several calls of it at the same time.
+"""
 
 import ctypes
 import functools
@@ -7,66 +11,91 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-F = TypeVar("F", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The C type of the function that each OpenMP thread runs: void (*)(void *data).
+OpenMPWorker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+# LLVM's fast-math flags, except those that assume no NaN or infinity or allow approximations.
+_FAST_MATH_FLAGS = {"reassoc", "contract", "arcp", "nsz"}
 
 
-def compiled(vectorise: bool = False) -> Callable[[F], F]:
-    """`vectorise` lets sums be reordered. NaN and infinity keep their meaning either way."""
-    import numba
+def compiled(vectorise: bool = False) -> Callable[[Function], Function]:
+    """Return a decorator that compiles a function with numba at its first call.
+
+    The machine code is cached on disk for later processes. `vectorise` lets the compiler reorder
+    floating-point sums, which SIMD instructions need. NaN and infinity keep their meaning.
+    """
+    import numba  # It is slow to import, and not every command needs it.
 
     options = {
         "nogil": True,
-        "error_model": "numpy",
-        "fastmath": {"reassoc", "contract", "arcp", "nsz"} if vectorise else False,
-        # A caller gets its own copy of what it calls, with the sums reordered again. The process
-        # that compiled it would run the original, and round otherwise than all later ones.
+        "error_model": "numpy",  # A division by zero gives infinity or NaN, and raises no error.
+        "fastmath": _FAST_MATH_FLAGS if vectorise else False,
+        # A compiled caller holds its own copy of this function, with the sums reordered again.
+        # Without inlining, the process that compiles them runs the original, while processes that
+        # load the cache run the copy. The first process would then round differently.
         "forceinline": vectorise,
     }
 
-    def decorate(function: F) -> F:
+    def decorate(function: Function) -> Function:
         try:
             return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # Neither the package nor the home folder is writable.
+        except RuntimeError:  # The cache can be written neither in the package nor in the home.
             return numba.njit(**options)(function)
 
     return decorate
 
 
-OpenMPWorker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+def run_in_parallel(job: Callable[[int], None], count: int, threads: int) -> None:
+    """Call `job(0)` to `job(count - 1)` on `threads` threads, and raise the first error, if any.
+
+    The jobs must release the GIL. They run on torch's OpenMP threads where that is possible,
+    because other threads would compete with those for the cores.
+    """
+    remaining_indices = iter(range(count))  # All threads take their next job from this iterator.
+    errors: list[BaseException] = []
+
+    def run_jobs(_unused_data: object) -> None:
+        try:
+            for index in remaining_indices:
+                job(index)
+        except BaseException as error:  # An exception cannot pass through a C callback.
+            errors.append(error)
+
+    if threads == 1:
+        run_jobs(None)
+    else:
+        _run_on_each_thread(run_jobs, threads)
+    if errors:
+        raise errors[0]
+    if next(remaining_indices, None) is not None:
+        # Jobs are left only if Ctrl-C came just as `run_jobs` was entered, before its `try`.
+        # ctypes discards an exception that is raised there.
+        raise KeyboardInterrupt
+
+
+def _run_on_each_thread(worker: Callable[[object], None], threads: int) -> None:
+    """Call `worker` once on each of `threads` threads, and wait until all calls have returned."""
+    gomp_parallel = openmp_parallel()
+    if gomp_parallel is None:
+        with ThreadPoolExecutor(threads) as pool:
+            pool.map(worker, range(threads))
+    else:
+        gomp_parallel(OpenMPWorker(worker), None, threads, 0)
 
 
 @functools.cache
 def openmp_parallel() -> Any:
-    """The entry point of the OpenMP runtime that torch has loaded, or None."""
-    parallel = (
-        getattr(ctypes.CDLL(None), "GOMP_parallel", None) if sys.platform == "linux" else None
-    )
-    if parallel is not None:
-        parallel.argtypes = [OpenMPWorker, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-        parallel.restype = None
-    return parallel
+    """Return the C function `GOMP_parallel(worker, data, thread_count, flags)`, or None.
 
-
-def run_in_parallel(job: Callable[[int], None], count: int, threads: int) -> None:
-    """Run jobs that release the GIL side by side, on torch's own threads where that is possible."""
-    waiting = iter(range(count))
-    errors: list[BaseException] = []
-
-    def work(_: object) -> None:
-        try:
-            for index in waiting:
-                job(index)
-        except BaseException as error:  # Nothing may be raised through a C callback.
-            errors.append(error)
-
-    if threads == 1:
-        work(None)
-    elif (parallel := openmp_parallel()) is not None:
-        parallel(OpenMPWorker(work), None, threads, 0)
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            pool.map(work, range(threads))
-    if errors:
-        raise errors[0]
-    if next(waiting, None) is not None:
-        raise KeyboardInterrupt  # It struck as the callback was entered, and ctypes dropped it.
+    It runs `worker(data)` on each thread of a team. It belongs to the GNU OpenMP runtime, which
+    torch loads on Linux, so import torch before calling this.
+    """
+    if sys.platform != "linux":
+        return None
+    gomp_parallel = getattr(ctypes.CDLL(None), "GOMP_parallel", None)
+    if gomp_parallel is not None:
+        gomp_parallel.argtypes = [OpenMPWorker, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+        gomp_parallel.restype = None
+    return gomp_parallel

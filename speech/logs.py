@@ -1,4 +1,8 @@
-"""Where the package's log goes while it works. All is put back afterwards."""
+"""Send the package's log to standard error and to a file, for the length of a `with` block.
+
+Each module logs to `logging.getLogger(__name__)`, a child of the `speech` logger. That logger's
+settings are restored after the block, so a program that calls the package keeps its own logging.
+"""
 
 import logging
 import sys
@@ -10,19 +14,71 @@ from tqdm import tqdm
 
 from speech.errors import SpeechError
 
-_LOGGER = logging.getLogger("speech")
+_PACKAGE_LOGGER = logging.getLogger("speech")
 
 
-class _Console(logging.Handler):
+@contextmanager
+def console_log(level: int = logging.INFO) -> Iterator[None]:
+    """Write the log to standard error within the block.
+
+    The handlers of an outer block or of a launcher such as Hydra are set aside, so that each
+    message appears once.
+    """
+    saved_handlers = _PACKAGE_LOGGER.handlers
+    saved_level = _PACKAGE_LOGGER.level
+    saved_propagate = _PACKAGE_LOGGER.propagate
+    _PACKAGE_LOGGER.handlers = [_ConsoleHandler()]
+    _PACKAGE_LOGGER.setLevel(level)
+    _PACKAGE_LOGGER.propagate = False
+    try:
+        yield
+    finally:
+        _PACKAGE_LOGGER.handlers = saved_handlers
+        _PACKAGE_LOGGER.setLevel(saved_level)
+        _PACKAGE_LOGGER.propagate = saved_propagate
+
+
+@contextmanager
+def file_log(path: Path) -> Iterator[None]:
+    """Append the log to a file within the block, and also any error that ends the block."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    _PACKAGE_LOGGER.addHandler(handler)
+    try:
+        yield
+    except Exception as error:
+        # The error goes to the file only, because the caller shows it on the console.
+        traceback = None if isinstance(error, SpeechError) else sys.exc_info()
+        record_fields = {"msg": "Failed: %s", "args": (error,), "exc_info": traceback}
+        handler.emit(logging.makeLogRecord(record_fields))
+        raise
+    finally:
+        _PACKAGE_LOGGER.removeHandler(handler)
+        handler.close()
+
+
+def log_warnings(subject: object, warnings: Iterable[str]) -> None:
+    """Log each warning after the name of its subject, which is usually a file."""
+    for warning in warnings:
+        _PACKAGE_LOGGER.warning("Warning: %s: %s", subject, warning)
+
+
+class _ConsoleHandler(logging.Handler):
+    """Writes to standard error without breaking up a progress bar.
+
+    It skips messages logged with `extra={"console": False}`. Those are results, which a command
+    prints to standard output, and which are logged only for the log file.
+    """
+
     def emit(self, record: logging.LogRecord) -> None:
-        # Results are printed, and logged for the file alone. A closed pipe must not end a run.
         if getattr(record, "console", True):
-            with suppress(OSError):
-                tqdm.write(self.format(record), sys.stderr)  # It keeps a progress bar whole.
+            with suppress(OSError):  # A closed pipe must not end a run.
+                tqdm.write(self.format(record), sys.stderr)
 
 
-class _File(logging.FileHandler):
-    """A full disk is reported by the next save, once, and not by every line of the log."""
+class _FileHandler(logging.FileHandler):
+    """Ignores a full disk. The next save reports that once, where the log would at every line."""
 
     def flush(self) -> None:
         with suppress(OSError):
@@ -31,41 +87,3 @@ class _File(logging.FileHandler):
     def close(self) -> None:
         with suppress(OSError):
             super().close()
-
-
-@contextmanager
-def console_log(level: int = logging.INFO) -> Iterator[None]:
-    """Log to standard error, once, whatever handlers an outer call or a launcher has set up."""
-    console = _Console()
-    before = _LOGGER.handlers, _LOGGER.level, _LOGGER.propagate
-    _LOGGER.handlers, _LOGGER.propagate = [console], False
-    _LOGGER.setLevel(level)
-    try:
-        yield
-    finally:
-        _LOGGER.handlers, _LOGGER.propagate = before[0], before[2]
-        _LOGGER.setLevel(before[1])
-
-
-@contextmanager
-def file_log(path: Path) -> Iterator[None]:
-    """Append the log to `path`, and with it the cause of any failure."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handler = _File(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    _LOGGER.addHandler(handler)
-    try:
-        yield
-    except Exception as error:
-        trace = None if isinstance(error, SpeechError) else sys.exc_info()
-        record = {"msg": "Failed: %s", "args": (error,), "exc_info": trace}
-        handler.emit(logging.makeLogRecord(record))
-        raise
-    finally:
-        _LOGGER.removeHandler(handler)
-        handler.close()
-
-
-def log_warnings(name: object, warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        _LOGGER.warning("Warning: %s: %s", name, warning)

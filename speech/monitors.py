@@ -1,6 +1,10 @@
-"""Pure functions that give monitors: detached scalar tensors under slash-separated keys.
+"""Compute monitors: the accuracies and statistics that are logged during training.
 
-A `mask` is true at real frames and covers the leading dimensions of the values.
+A monitor is a detached scalar tensor under a key such as `accuracy/frame`. The functions here only
+return monitors. `ForwardContext` has methods of the same names that also record them.
+
+A `mask` is true at real frames and false at padding. It covers the leading dimensions of the
+values, so a (batch, frames) mask fits (batch, frames, channels) values.
 """
 
 from collections.abc import Iterator
@@ -10,81 +14,106 @@ from torch import Tensor, nn
 
 Monitors = dict[str, Tensor]
 
-
-def masked_mean(values: Tensor, mask: Tensor | None = None) -> Tensor:
-    values = values.detach().float()
-    if mask is None:
-        return values.mean()
-    mask = mask.bool().reshape(mask.shape + (1,) * (values.ndim - mask.ndim)).expand_as(values)
-    return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
-
-
-def _rms(values: Tensor, mask: Tensor | None = None) -> Tensor:
-    return masked_mean(values.detach().float().square(), mask).sqrt()
-
-
-def _key(name: str) -> str:
-    return f"accuracy/{name}" if name else "accuracy"
+_MIN_PARAMETER_RMS = 1e-8  # Avoids a division by zero for a parameter that is all zeros.
 
 
 def classification_accuracy(
     prediction: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
 ) -> Monitors:
-    """`prediction` holds classes, or scores in one more dimension than `label` has."""
+    """Return the share of predictions that equal their label, as `accuracy/<name>`.
+
+    `prediction` holds either class indices in the shape of `label`, or scores with one more
+    dimension, the last, for the classes.
+    """
     if prediction.ndim > label.ndim:
         prediction = prediction.detach().argmax(-1)
-    return {_key(name): masked_mean(prediction == label, mask)}
+    return {_format_accuracy_key(name): _masked_mean(prediction == label, mask)}
 
 
 def binary_classification_accuracy(
     probability: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
 ) -> Monitors:
-    """Also gives the saturation: the mean distance of a probability from 0 or 1."""
+    """Return the accuracy at a threshold of 0.5, and the saturation.
+
+    The saturation is the mean distance of a probability from 0 or 1, whichever is nearer.
+    """
+    key = _format_accuracy_key(name)
+    is_correct = (probability > 0.5) == (label > 0.5)
+    distance_from_certainty = torch.minimum(probability, 1 - probability)
     return {
-        _key(name): masked_mean((probability > 0.5) == (label > 0.5), mask),
-        f"{_key(name)}/saturation": masked_mean(torch.minimum(probability, 1 - probability), mask),
+        key: _masked_mean(is_correct, mask),
+        f"{key}/saturation": _masked_mean(distance_from_certainty, mask),
     }
 
 
 def regression_accuracy(
     prediction: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
 ) -> Monitors:
-    """The mean absolute error, and half the mean squared error."""
+    """Return the mean absolute error as `l1`, and half the mean squared error as `l2`."""
+    key = _format_accuracy_key(name)
     error = prediction.detach() - label
     return {
-        f"{_key(name)}/l1": masked_mean(error.abs(), mask),
-        f"{_key(name)}/l2": masked_mean(0.5 * error.square(), mask),
+        f"{key}/l1": _masked_mean(error.abs(), mask),
+        f"{key}/l2": _masked_mean(0.5 * error.square(), mask),
     }
 
 
 def monitor_rms(tensors: dict[str, Tensor], mask: Tensor | None = None) -> Monitors:
+    """Return the root mean square (RMS) of each tensor."""
     return {f"rms/{name}": _rms(tensor, mask) for name, tensor in tensors.items()}
 
 
 def monitor_param_saturation(model: nn.Module) -> Monitors:
-    """How far each parameter, read as the logit of a gate, leaves that gate from 0 or 1."""
+    """Return the mean distance of each parameter's sigmoid from 0 or 1, whichever is nearer.
+
+    For a parameter that is the logit of a gate, a value near 0 means that the gate is saturated.
+    """
     return {
-        f"sat/{name}": masked_mean(torch.sigmoid(-parameter.detach().abs()))
+        f"sat/{name}": _masked_mean(torch.sigmoid(-parameter.detach().abs()))
         for name, parameter in model.named_parameters()
     }
 
 
 def monitor_param_rms(model: nn.Module) -> Monitors:
+    """Return the RMS of each parameter."""
     return {f"param/rms/{name}": _rms(parameter) for name, parameter in model.named_parameters()}
 
 
 def monitor_param_gradrms(model: nn.Module) -> Monitors:
-    return {f"param/gradrms/{name}": _rms(grad) for name, _, grad in _with_gradients(model)}
+    """Return the RMS of the gradient of each parameter that has one."""
+    return {f"param/gradrms/{name}": _rms(gradient) for name, _, gradient in _list_gradients(model)}
 
 
 def monitor_param_gradrms_ratio(model: nn.Module) -> Monitors:
-    return {
-        f"param/gradrmsratio/{name}": _rms(grad) / _rms(parameter).clamp(min=1e-8)
-        for name, parameter, grad in _with_gradients(model)
-    }
+    """Return the RMS of each gradient divided by the RMS of its parameter."""
+    monitors = {}
+    for name, parameter, gradient in _list_gradients(model):
+        parameter_rms = _rms(parameter).clamp(min=_MIN_PARAMETER_RMS)
+        monitors[f"param/gradrmsratio/{name}"] = _rms(gradient) / parameter_rms
+    return monitors
 
 
-def _with_gradients(model: nn.Module) -> Iterator[tuple[str, Tensor, Tensor]]:
+def _list_gradients(model: nn.Module) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """Yield the name, the value and the gradient of each parameter that has a gradient."""
     for name, parameter in model.named_parameters():
         if parameter.grad is not None:
             yield name, parameter, parameter.grad
+
+
+def _format_accuracy_key(name: str) -> str:
+    return f"accuracy/{name}" if name else "accuracy"
+
+
+def _rms(values: Tensor, mask: Tensor | None = None) -> Tensor:
+    return _masked_mean(values.detach().float().square(), mask).sqrt()
+
+
+def _masked_mean(values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Return the detached float32 mean of the values at real frames, or 0 if there are none."""
+    values = values.detach().float()
+    if mask is None:
+        return values.mean()
+    trailing_dimensions = (1,) * (values.ndim - mask.ndim)
+    mask = mask.bool().reshape(mask.shape + trailing_dimensions).expand_as(values)
+    # Padding may hold NaN, which a multiplication by the mask would keep.
+    return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)

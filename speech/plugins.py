@@ -1,4 +1,8 @@
-"""Users' own networks, heads and callbacks: importing their files, and checking their options."""
+"""Import plugins, and check the options that a config gives to a network or a head.
+
+A plugin is a user's Python file. Importing it runs decorators such as `@register_head`, which make
+its networks, heads and callbacks available by name.
+"""
 
 import hashlib
 import importlib.util
@@ -6,57 +10,87 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter
 from pathlib import Path
 from typing import Any, get_type_hints
 
 from speech.errors import ConfigError, suggest_name
 from speech.files import expand_path
-from speech.plain_data import from_plain_data
+from speech.plain_data import PLAIN_SCALAR_TYPES, from_plain_data
+
+_VARIADIC_KINDS = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)  # *args and **kwargs
 
 
 def import_plugins(files: Iterable[str | Path]) -> None:
-    """Run each file once per process. Only the user names these, never a checkpoint."""
+    """Import each Python file, unless this process has already imported it.
+
+    Pass only files that the user named. Never pass files that a checkpoint names, because loading
+    a checkpoint must not run code.
+    """
     for file in files:
-        path = expand_path(file).resolve()
-        name = f"speech_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
-        if name in sys.modules:
-            continue
-        spec = importlib.util.spec_from_file_location(name, path) if path.is_file() else None
-        if spec is None or spec.loader is None:
-            raise ConfigError(f"{file}: no such Python file. Give the plugin's path, with .py.")
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
+        _import_plugin(file)
+
+
+def _import_plugin(file: str | Path) -> None:
+    path = expand_path(file).resolve()
+    # The name comes from the whole path, so it cannot clash with another plugin or a library.
+    module_name = f"speech_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    if module_name in sys.modules:
+        return
+    spec = importlib.util.spec_from_file_location(module_name, path) if path.is_file() else None
+    if spec is None or spec.loader is None:
+        raise ConfigError(f"{file}: no such Python file. Give the plugin's path, with .py.")
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[module_name] = module
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[module_name]  # The user can then correct the file and import it again.
+        raise
 
 
 def check_options(function: Callable[..., Any], options: Mapping[str, Any], owner: str) -> None:
-    """`options` must be what `function` takes, by name and by annotated type."""
+    """Raise a ConfigError unless `function(**options)` is a valid call.
+
+    The error is for an unknown option, a missing option, or a value that does not fit a plain type
+    annotation such as `int` or `list[str]`. `function` may be a class. `owner` is what the message
+    calls it, as in "size is not an option of cbhg".
+    """
     parameters = inspect.signature(function).parameters
-    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    annotations = _read_annotations(function)
+    takes_kwargs = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+
+    for name, value in options.items():
+        if name in parameters:
+            is_variadic = parameters[name].kind in _VARIADIC_KINDS
+            if not is_variadic and _is_plain_type(annotations.get(name)):
+                from_plain_data(annotations[name], value, name)  # It raises for a wrong type.
+        elif not takes_kwargs:
+            suggestion = suggest_name(name, parameters)
+            raise ConfigError(f"{name} is not an option of {owner}. {suggestion}")
+
+    for name, parameter in parameters.items():
+        is_required = parameter.default is Parameter.empty and parameter.kind not in _VARIADIC_KINDS
+        if is_required and name not in options:
+            raise ConfigError(f"{name} needs a value for {owner}.")
+
+
+def _read_annotations(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the type annotations of a function's parameters, or of a class's constructor."""
     try:
-        hints = get_type_hints(function.__init__ if inspect.isclass(function) else function)
-    except NameError:
-        hints = {}
-    for key, value in options.items():
-        if key not in parameters:
-            if not takes_any:
-                raise ConfigError(
-                    f"{key} is not an option of {owner}. {suggest_name(key, parameters)}"
-                )
-        elif parameters[key].kind not in variadic and _is_plain(hints.get(key)):
-            from_plain_data(hints[key], value, key)
-    for key, parameter in parameters.items():
-        needed = parameter.default is parameter.empty and parameter.kind not in variadic
-        if needed and key not in options:
-            raise ConfigError(f"{key} needs a value for {owner}.")
+        return get_type_hints(function.__init__ if inspect.isclass(function) else function)
+    except NameError:  # An annotation names a type that is imported only for type checking.
+        return {}
 
 
-def _is_plain(hint: Any) -> bool:
-    """Any other annotation is for the part itself to check."""
-    if inspect.isclass(hint) or not hasattr(hint, "__args__"):
-        return hint in (bool, int, float, str, type(None))
-    return not any(inspect.isclass(part) and not _is_plain(part) for part in hint.__args__)
+def _is_plain_type(annotation: Any) -> bool:
+    """Return whether an annotation describes plain data, as `int` and `list[float]` do.
+
+    A value with any other annotation, such as `Inventory`, is left for the function to check.
+    """
+    is_generic = not inspect.isclass(annotation) and hasattr(annotation, "__args__")
+    if not is_generic:
+        return annotation in PLAIN_SCALAR_TYPES
+    # Arguments that are not classes, such as the values of a Literal, are not examined.
+    classes = [argument for argument in annotation.__args__ if inspect.isclass(argument)]
+    return all(argument in PLAIN_SCALAR_TYPES for argument in classes)

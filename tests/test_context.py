@@ -8,37 +8,38 @@ from speech import ForwardContext, get_forward_context
 from speech.networks.data_parallel import DataParallel, InOwnContext, merge_contexts
 
 
-def numbers(monitors):
-    assert all(torch.is_tensor(value) and not value.requires_grad for value in monitors.values())
-    return pytest.approx({key: value.item() for key, value in monitors.items()})
+def assert_monitors_equal(monitors, expected):
+    for value in monitors.values():
+        assert torch.is_tensor(value)
+        assert not value.requires_grad
+    assert {key: value.item() for key, value in monitors.items()} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("training", [True, False])
 def test_losses_are_weighted_and_monitors_are_not(training):
-    x = torch.tensor(2.0, requires_grad=True)
+    weight = torch.tensor(2.0, requires_grad=True)
     with ForwardContext(training) as context:
-        context.add_loss(x, "a").add_loss(x, "a").add_loss(x * 5, "b", accumulate=0.3)
-        context.add_loss(x * 50, "c", accumulate=False).add_accuracy(0.5, "d").add_output(x, "x")
-        loss, monitors, outputs = context.update_mo({"e": 1}, {"y": "text"}).finalize()
+        context.add_loss(weight, "a").add_loss(weight, "a")
+        context.add_loss(weight * 5, "b", accumulate=0.3)
+        context.add_loss(weight * 50, "c", accumulate=False)
+        context.add_accuracy(0.5, "d").add_output(weight, "weight")
+        loss, monitors, outputs = context.update_mo({"e": 1}, {"note": "text"}).finalize()
     loss.backward()
-    assert (loss.item(), x.grad.item()) == pytest.approx((7, 3.5))
-    assert numbers(monitors) == {
-        "loss/a": 4,
-        "loss/b": 10,
-        "loss/c": 100,
-        "accuracy/d": 0.5,
-        "e": 1,
-    }
-    assert outputs == {"x": x, "y": "text"}
+    assert loss.item() == pytest.approx(7)
+    assert weight.grad.item() == pytest.approx(3.5)
+    assert_monitors_equal(
+        monitors, {"loss/a": 4, "loss/b": 10, "loss/c": 100, "accuracy/d": 0.5, "e": 1}
+    )
+    assert outputs == {"weight": weight, "note": "text"}
 
 
 def test_contexts_nest_and_survive_exceptions():
-    with ForwardContext(True).set_hyperparameter("k", 3) as outer:
+    with ForwardContext(True).set_hyperparameter("beam", 3) as outer:
         with pytest.raises(KeyError), ForwardContext(False).as_default() as inner:
             assert get_forward_context() is inner
-            assert inner.get_hyperparameter("k", "none") == "none"
+            assert inner.get_hyperparameter("beam", "none") == "none"
             raise KeyError
-        assert get_forward_context().get_hyperparameter("k") == 3
+        assert get_forward_context().get_hyperparameter("beam") == 3
     assert get_forward_context() is not outer
 
 
@@ -58,92 +59,114 @@ def test_a_micro_batch_starts_from_the_steps_hyperparameters_and_loss():
 
 
 def test_accuracies_ignore_padding():
-    mask, context = torch.tensor([[True, True, False]]), ForwardContext()
+    mask = torch.tensor([[True, True, False]])
     scores = torch.tensor([[[0.0, 1], [1, 0], [1, 0]]])
-    values, labels = torch.tensor([[0.9, 0.2, torch.nan]]), torch.tensor([[1, 1, 0]])
-    context.classification_accuracy(scores, labels, "c", mask)
-    context.binary_classification_accuracy(values, labels, "b", mask)
-    context.regression_accuracy(values, labels, "r", mask).monitor_rms({"s": scores * 2}, mask)
-    assert numbers(context.monitors) == {
-        "accuracy/c": 0.5,
-        "accuracy/b": 0.5,
-        "accuracy/b/saturation": 0.15,
-        "accuracy/r/l1": 0.45,
-        "accuracy/r/l2": (0.01 + 0.64) / 4,
-        "rms/s": 2**0.5,
+    probabilities = torch.tensor([[0.9, 0.2, torch.nan]])
+    labels = torch.tensor([[1, 1, 0]])
+    context = ForwardContext()
+    context.classification_accuracy(scores, labels, "classes", mask)
+    context.binary_classification_accuracy(probabilities, labels, "binary", mask)
+    context.regression_accuracy(probabilities, labels, "regression", mask)
+    context.monitor_rms({"scores": scores * 2}, mask)
+    expected = {
+        "accuracy/classes": 0.5,
+        "accuracy/binary": 0.5,
+        "accuracy/binary/saturation": 0.15,
+        "accuracy/regression/l1": 0.45,
+        "accuracy/regression/l2": (0.01 + 0.64) / 4,
+        "rms/scores": 2**0.5,
     }
+    assert_monitors_equal(context.monitors, expected)
 
 
 def test_parameter_monitors():
-    model = nn.ParameterDict({"w": torch.tensor([2.0, -2.0]), "unused": torch.zeros(1)})
-    model["w"].grad = torch.tensor([1.0, 1.0])
+    model = nn.ParameterDict({"weight": torch.tensor([2.0, -2.0]), "unused": torch.zeros(1)})
+    model["weight"].grad = torch.tensor([1.0, 1.0])
     context = ForwardContext().monitor_param_rms(model).monitor_param_saturation(model)
     context.monitor_param_gradrms(model).monitor_param_gradrms_ratio(model)
-    assert numbers(context.monitors) == {
-        "param/rms/w": 2,
+    expected = {
+        "param/rms/weight": 2,
         "param/rms/unused": 0,
-        "sat/w": 0.11920292,
+        "sat/weight": 0.11920292,
         "sat/unused": 0.5,
-        "param/gradrms/w": 1,
-        "param/gradrmsratio/w": 0.5,
+        "param/gradrms/weight": 1,
+        "param/gradrmsratio/weight": 0.5,
     }
+    assert_monitors_equal(context.monitors, expected)
 
 
-class Penalised(nn.Module):
+class PenalisedNetwork(nn.Module):
     def forward(self, features, lengths):
         context = get_forward_context()
-        context.add_loss(features.mean(), "own", context.get_hyperparameter("weight"))
+        context.add_loss(features.mean(), "penalty", context.get_hyperparameter("weight"))
         return features
 
 
+def call_in_threads(replicas, inputs):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda replica, arguments: replica(*arguments), replicas, inputs))
+
+
 def test_losses_from_replica_threads_arrive_weighted_by_frames():
-    x = torch.tensor([1.0, 5.0], requires_grad=True)
-    inputs = [(x[:1], torch.tensor([30])), (x[1:], torch.tensor([10]))]
-    with ForwardContext().set_hyperparameter("weight", 0.5) as outer, ThreadPoolExecutor() as pool:
-        replicas = [InOwnContext(Penalised(), outer) for _ in inputs]
-        list(pool.map(lambda replica, arguments: replica(*arguments), replicas, inputs))
+    features = torch.tensor([1.0, 5.0], requires_grad=True)
+    inputs = [(features[:1], torch.tensor([30])), (features[1:], torch.tensor([10]))]
+    with ForwardContext().set_hyperparameter("weight", 0.5) as outer:
+        replicas = [InOwnContext(PenalisedNetwork(), outer) for _ in inputs]
+        call_in_threads(replicas, inputs)
         merge_contexts(outer, [replica.context for replica in replicas], inputs, "cpu")
     loss, monitors, _ = outer.finalize()
-    assert loss.item() == 1 and numbers(monitors) == {"loss/own": 2}
-    assert torch.autograd.grad(loss, x)[0].tolist() == [0.375, 0.125]
+    assert loss.item() == 1
+    assert_monitors_equal(monitors, {"loss/penalty": 2})
+    assert torch.autograd.grad(loss, features)[0].tolist() == [0.375, 0.125]
 
 
-class Scaled(nn.Module):
+class ScalingNetwork(nn.Module):
     def __init__(self):
         super().__init__()
         self.scale = nn.Parameter(torch.tensor(2.0))
 
     def forward(self, features, lengths):
         outputs = self.scale * features
-        get_forward_context().add_loss(outputs.sum() / lengths.sum(), "own")
+        get_forward_context().add_loss(outputs.sum() / lengths.sum(), "penalty")
         return outputs, lengths
 
 
-def test_data_parallel_gives_the_loss_and_gradient_of_one_device(monkeypatch):
-    """torch's moves between cards are replaced by their plain meaning, with real threads."""
+@pytest.fixture
+def two_fake_gpus(monkeypatch):
+    """Replace DataParallel's copies between GPUs by operations on the CPU, with real threads."""
 
-    def in_threads(_, replicas, inputs, kwargs):
-        with ThreadPoolExecutor() as pool:
-            return list(pool.map(lambda replica, own: replica(*own), replicas, inputs))
+    def scatter(self, inputs, kwargs, device_ids):
+        halves = [tensor.chunk(2) for tensor in inputs]
+        return list(zip(*halves, strict=True)), [{}, {}]
 
-    def scatter(_, inputs, kwargs, device_ids):
-        return list(zip(*(tensor.chunk(2) for tensor in inputs), strict=True)), [{}, {}]
+    def replicate(self, module, device_ids):
+        return [module] * len(device_ids)
 
-    def gather(_, outputs, device):
-        return tuple(map(torch.cat, zip(*outputs, strict=True)))
+    def parallel_apply(self, replicas, inputs, kwargs):
+        return call_in_threads(replicas, inputs)
 
-    monkeypatch.setattr(nn.DataParallel, "parallel_apply", in_threads)
-    monkeypatch.setattr(nn.DataParallel, "scatter", scatter)
-    monkeypatch.setattr(nn.DataParallel, "replicate", lambda _, module, ids: [module] * len(ids))
-    monkeypatch.setattr(nn.DataParallel, "gather", gather)
-    network, found = Scaled(), []
-    parallel = DataParallel(network).cpu()
-    parallel.device_ids, parallel.output_device = [0, 1], 0
-    parallel.src_device_obj = torch.device("cpu")
-    features, lengths = torch.randn(3, 5, 2), torch.tensor([5, 1, 4])
-    for module in (network, parallel):
+    def gather(self, outputs, device):
+        return tuple(torch.cat(halves) for halves in zip(*outputs, strict=True))
+
+    for method in (scatter, replicate, parallel_apply, gather):
+        monkeypatch.setattr(nn.DataParallel, method.__name__, method)
+
+
+def test_data_parallel_gives_the_loss_and_gradient_of_one_device(two_fake_gpus):
+    network = ScalingNetwork()
+    parallel_network = DataParallel(network).cpu()
+    parallel_network.device_ids = [0, 1]
+    parallel_network.output_device = 0
+    parallel_network.src_device_obj = torch.device("cpu")
+    features = torch.randn(3, 5, 2)
+    lengths = torch.tensor([5, 1, 4])
+
+    def run_forward_and_backward(module):
         with ForwardContext() as context:
             outputs, _ = module(features, lengths)
         gradient = torch.autograd.grad(context.loss, network.scale)
-        found.append((outputs, context.loss, context.monitors, gradient))
-    torch.testing.assert_close(*found)
+        return outputs, context.loss, context.monitors, gradient
+
+    torch.testing.assert_close(
+        run_forward_and_backward(network), run_forward_and_backward(parallel_network)
+    )

@@ -1,4 +1,8 @@
-"""Phone recognisers for TIMIT. The names exported here are the supported interface."""
+"""Phone recognisers for TIMIT and for other speech.
+
+The names that are exported here are the supported interface, and the submodules are internal. To
+read the code, start with training/train.py for training, or with recognizer.py for inference.
+"""
 
 # ruff: noqa: F401
 from importlib import import_module
@@ -27,10 +31,11 @@ if TYPE_CHECKING:
         PeriodicCallback,
         PeriodicTrigger,
     )
-    from speech.training.step import TIMITTrainer, get_trainer
     from speech.training.train import train
+    from speech.training.trainer import TIMITTrainer, get_trainer, register_trainer
 
-# Imported on first use, so that `speech --help` does not wait for torch.
+# The exported names, by their module. Each is imported on first use, so that `speech --help` does
+# not wait for torch. The imports above show the same names to editors and type checkers.
 _EXPORTS = {
     "config.loading": ["load_config"],
     "context": ["ForwardContext", "get_forward_context"],
@@ -51,12 +56,13 @@ _EXPORTS = {
     "training.callbacks.base": ["Callback", "ProxyCallback", "register_callback"],
     "training.callbacks.triggers": ["EnableCallbackIf", "PeriodicCallback", "PeriodicTrigger"],
     "training.train": ["train"],
-    "training.step": ["TIMITTrainer", "get_trainer"],
+    "training.trainer": ["TIMITTrainer", "get_trainer", "register_trainer"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:
+    """Import an exported name from its module."""
     for module, names in _EXPORTS.items():
         if name in names:
             return getattr(import_module(f"speech.{module}"), name)

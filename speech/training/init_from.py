@@ -1,4 +1,7 @@
-"""Fine-tuning: a new run that starts from an earlier model."""
+"""Transfer learning with `init_from`: giving a new network the weights of a trained model.
+
+That model is called the source here. Its phones may differ from those of the new run.
+"""
 
 import logging
 from dataclasses import asdict
@@ -24,27 +27,52 @@ from speech.text.phone_sets import canonical
 from speech.training.parts import new_head
 from speech.training.settings import TrainConfig
 
+# Two networks count as the same if they agree this closely on this many frames of random features.
+PROBE_FRAMES = 32
+PROBE_TOLERANCE = 1e-4
+
 logger = logging.getLogger(__name__)
 
 
-def refuse_conflicts(config: TrainConfig, source: dict[str, Any]) -> None:
-    """Any setting may change but those that would make the old weights mean something else."""
-    old_features = from_plain_data(FeatureSettings, source["features"]["settings"])
-    old = {"model": source["run"]["config"]["model"], "features": asdict(old_features)}
-    new = {"model": config.model, "features": asdict(config.features)}
-    changed = {"model": _changed_options(config.model, source)}
-    changed["features"] = [
-        key for key in old["features"] if key in (*old_features.in_use, "finetune")
-    ]
-    old["loss"], new["loss"] = source["run"]["config"]["loss"], config.loss
-    head = new_head(config.loss, from_plain_data(Inventory, source["inventory"]))
-    same_width = head.width == source["constructor"]["arguments"]["output_dim"]
-    changed["loss"] = ["states", *([] if same_width else ["kind"])]
+def is_full_checkpoint(checkpoint: dict[str, Any]) -> bool:
+    """Return whether train.py wrote this checkpoint. Otherwise it holds only a state dict."""
+    return "format_version" in checkpoint
+
+
+def list_ancestors(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return each corpus that a checkpoint's weights were trained on, oldest first.
+
+    Results use them to note that a model has been trained on the speakers that it is scored on.
+    """
+    if not is_full_checkpoint(checkpoint):
+        return [UNKNOWN_ANCESTOR]
+    corpus = checkpoint["run"]["corpus"]
+    parent = {
+        "kind": corpus["kind"],
+        "train_speakers": corpus["train_speakers"],
+        "fingerprint": corpus["fingerprints"]["train"],
+    }
+    return [*checkpoint["run"]["ancestors"], parent]
+
+
+def check_same_architecture(config: TrainConfig, checkpoint: dict[str, Any]) -> None:
+    """Raise if a setting would make the source's weights compute something else."""
+    source_config = checkpoint["run"]["config"]
+    source_features = from_plain_data(FeatureSettings, checkpoint["features"]["settings"])
+    model_keys = _find_changed_network_arguments(config.model, checkpoint)
+    feature_keys = list(dict.fromkeys([*source_features.in_use, "finetune"]))
+    loss_keys = ["states"]
+    head = new_head(config.loss, from_plain_data(Inventory, checkpoint["inventory"]))
+    # Another loss is allowed if it needs the same outputs.
+    if head.width != checkpoint["constructor"]["arguments"]["output_dim"]:
+        loss_keys.append("kind")
+
     conflicts = [
-        f"{group}.{key} ({old[group].get(key)} there, {new[group].get(key)} here)"
-        for group, keys in changed.items()
-        for key in keys
-        if old[group].get(key) != new[group].get(key)
+        *_describe_conflicts("model", model_keys, source_config["model"], config.model),
+        *_describe_conflicts(
+            "features", feature_keys, asdict(source_features), asdict(config.features)
+        ),
+        *_describe_conflicts("loss", loss_keys, source_config["loss"], config.loss),
     ]
     require(
         not conflicts,
@@ -53,92 +81,176 @@ def refuse_conflicts(config: TrainConfig, source: dict[str, Any]) -> None:
     )
 
 
-def _changed_options(model: dict[str, Any], source: dict[str, Any]) -> list[str]:
-    """Tried out, as only that tells a user's dropout rate from her activation function."""
-    name, arguments = source["constructor"]["name"], source["constructor"]["arguments"]
-    if model["name"] != name:
+def _describe_conflicts(
+    group: str, keys: list[str], source_values: dict[str, Any], new_values: dict[str, Any]
+) -> list[str]:
+    """Return a phrase for each of these keys of a settings group that has two different values."""
+    return [
+        f"{group}.{key} ({source_values.get(key)} there, {new_values.get(key)} here)"
+        for key in keys
+        if source_values.get(key) != new_values.get(key)
+    ]
+
+
+def _find_changed_network_arguments(
+    model_settings: dict[str, Any], checkpoint: dict[str, Any]
+) -> list[str]:
+    """Return the `model.` settings whose new values change the network's outputs in eval mode.
+
+    A dropout rate may change, and an activation function may not. Nothing tells the two kinds
+    apart in a user's network, so each new value is tried on random features.
+    """
+    if model_settings["name"] != checkpoint["constructor"]["name"]:
         return ["name"]
-    before = source["run"]["config"]["model"]
-    changes = {k: v for k, v in model.items() if k != "backend" and v != before.get(k)}
+    source_settings = checkpoint["run"]["config"]["model"]
+    changes = {
+        key: value
+        for key, value in model_settings.items()
+        if key != "backend" and value != source_settings.get(key)
+    }
     if not changes:
         return []
-    features = torch.randn(1, 32, arguments["input_dim"])
 
-    def outputs(**change: Any) -> Tensor:
-        network = NetConstructor(name, {**arguments, **change}).get()
-        network.load_state_dict(source["net"])
-        with torch.no_grad():
-            return run_network(network.eval(), features, torch.tensor([32]))[0]
-
-    def is_harmless(key: str) -> bool:
+    features = torch.randn(1, PROBE_FRAMES, checkpoint["constructor"]["arguments"]["input_dim"])
+    source_outputs = _run_source_network(checkpoint, features, changes={})
+    changed_keys = []
+    for key, value in changes.items():
         try:
-            return torch.allclose(outputs(**{key: changes[key]}), expected, atol=1e-4)
-        except RuntimeError:  # The weights do not fit.
-            return False
+            outputs = _run_source_network(checkpoint, features, {key: value})
+            is_same = torch.allclose(outputs, source_outputs, atol=PROBE_TOLERANCE)
+        except RuntimeError:  # The weights no longer fit.
+            is_same = False
+        if not is_same:
+            changed_keys.append(key)
+    return changed_keys
 
-    expected = outputs()
-    return [key for key in changes if not is_harmless(key)]
+
+@torch.no_grad()
+def _run_source_network(
+    checkpoint: dict[str, Any], features: Tensor, changes: dict[str, Any]
+) -> Tensor:
+    """Return the outputs of a checkpoint's network, built with some of its arguments changed."""
+    constructor = checkpoint["constructor"]
+    network = NetConstructor(constructor["name"], constructor["arguments"] | changes).get()
+    network.load_state_dict(checkpoint["net"])
+    outputs, _ = run_network(network.eval(), features, torch.tensor([features.shape[1]]))
+    return outputs
 
 
-def carry_over(old: Model, network: nn.Module, head: Head, source: str | Path) -> None:
-    """Give a new network and head the old weights. Outputs for phones that are new stay new."""
-    if isinstance(network, FineTunedNetwork) and isinstance(old.network, FineTunedNetwork):
-        load_weights(network.encoder, old.network.encoder.state_dict(), source)
-    network, weights = without_encoder(network), without_encoder(old.network).state_dict()
-    if head.inventory.phones == old.inventory.phones:
-        if old.head.record["name"] == head.record["name"]:
-            load_weights(head, old.head.state_dict(), source)
-        return load_weights(network, weights, source)
-    rows, old_rows = _shared_outputs(head, old.head)
-    # A network with one more output shows which of the weights belong to outputs.
-    record = cast(NetConstructor, network.constructor)
-    wider = NetConstructor(record.name, {**record.arguments, "output_dim": head.width + 1})
-    wider_weights = wider.get().state_dict()
-    for key, fresh in network.state_dict().items():
-        if key in weights and wider_weights[key].shape != fresh.shape:
-            earlier, weights[key] = weights[key].cpu(), fresh.clone()
-            if (len(fresh), fresh.shape[1:]) == (head.width, earlier.shape[1:]):
-                weights[key][rows] = earlier[old_rows]
-    load_weights(network, weights, source)
-    kept = len({head.output_names()[row][0] for row in rows} & set(head.inventory.phones))
+def transfer_weights(
+    source: Model, network: nn.Module, head: Head, source_path: str | Path
+) -> None:
+    """Copy a model's weights into a new network and head.
+
+    If their phones differ, each output that the source also has keeps its weights. The other
+    outputs, and any weights of the head itself, keep their random initialisation.
+    """
+    if isinstance(network, FineTunedNetwork) and isinstance(source.network, FineTunedNetwork):
+        load_weights(network.encoder, source.network.encoder.state_dict(), source_path)
+    network = without_encoder(network)
+    weights = without_encoder(source.network).state_dict()
+
+    if head.inventory.phones == source.inventory.phones:
+        if head.record["name"] == source.head.record["name"]:
+            load_weights(head, source.head.state_dict(), source_path)
+        load_weights(network, weights, source_path)
+        return
+
+    source_rows = _match_outputs(head, source.head)
+    initial_weights = network.state_dict()
+    for key in _find_output_layer_keys(network, head.width):
+        if key in weights:  # `load_weights` reports one that is missing.
+            weights[key] = _copy_rows(weights[key], initial_weights[key], source_rows, head.width)
+    load_weights(network, weights, source_path)
+
+    output_names = head.output_names()
+    matched_phones = {output_names[row][0] for row in source_rows} & set(head.inventory.phones)
     logger.info(
-        "%d of the %d phones keep their outputs, and the rest start anew", kept, len(head.inventory)
+        "%d of the %d phones keep their outputs, and the rest start anew",
+        len(matched_phones),
+        len(head.inventory),
     )
 
 
-def _shared_outputs(new: Head, old: Head) -> tuple[list[int], list[int]]:
-    """Phones are the same if they are written alike, or else alike in IPA.
+def _find_output_layer_keys(network: nn.Module, output_dim: int) -> list[str]:
+    """Return the state dict keys of the tensors whose shape depends on the number of outputs.
 
-    A new one that is written for or before another, as a flap or a closure is, starts as that one.
+    They are found by building the same network with one more output, which works for any network.
     """
-    habits = new.inventory.transcription
-    ranked = [(at, own, p) for p, ways in habits.variants.items() for at, own in enumerate(ways)]
-    parents = {own: unstressed(parent) for _, own, parent in sorted(ranked, reverse=True)}
-    parents |= {closure: parent for parent, closure in habits.closures.items()}
-
-    def in_ipa(phone: str, head: Head) -> str:
-        return phone and canonical(head.inventory.fold(phone, IPA) or phone)
-
-    by_name = {name: row for row, name in enumerate(old.output_names())}
-    silence = old.inventory.phones[old.inventory.silence]
-    # Of several phones with one symbol the last wins, so the usual silence goes last.
-    ordered = sorted(by_name.items(), key=lambda item: item[0][0] == silence)
-    by_sound = {(in_ipa(phone, old), rest): row for (phone, rest), row in ordered}
-    rows, old_rows = [], []
-    for row, (phone, rest) in enumerate(new.output_names()):
-        for own in (phone, parents.get(phone, phone)):
-            old_row = by_name.get((own, rest), by_sound.get((in_ipa(own, new), rest)))
-            if old_row is not None:
-                rows.append(row)
-                old_rows.append(old_row)
-                break
-    return rows, old_rows
+    constructor = cast(NetConstructor, network.constructor)
+    wider_arguments = {**constructor.arguments, "output_dim": output_dim + 1}
+    wider_weights = NetConstructor(constructor.name, wider_arguments).get().state_dict()
+    return [
+        key
+        for key, tensor in network.state_dict().items()
+        if wider_weights[key].shape != tensor.shape
+    ]
 
 
-def ancestors_of(source: dict[str, Any]) -> list[dict[str, Any]]:
-    """All the corpora that these weights have learned from, for the notes on later scores."""
-    if "run" not in source:
-        return [UNKNOWN_ANCESTOR]
-    corpus = source["run"]["corpus"]
-    own = {key: corpus[key] for key in ("kind", "train_speakers")}
-    return [*source["run"]["ancestors"], {**own, "fingerprint": corpus["fingerprints"]["train"]}]
+def _copy_rows(
+    source_tensor: Tensor, initial_tensor: Tensor, source_rows: dict[int, int], output_dim: int
+) -> Tensor:
+    """Return `initial_tensor` with the source's row for each matched output.
+
+    A tensor that does not have one row for each output is returned as it was initialised.
+    """
+    merged = initial_tensor.clone()
+    if len(merged) == output_dim and merged.shape[1:] == source_tensor.shape[1:]:
+        merged[list(source_rows)] = source_tensor.cpu()[list(source_rows.values())]
+    return merged
+
+
+def _match_outputs(head: Head, source_head: Head) -> dict[int, int]:
+    """Return, for each output of `head` that has a match, the index of the source's output.
+
+    Two phones match if they have the same label, or else the same IPA symbol. A phone without a
+    match takes that of its base phone, so that TIMIT's `dx` and `tcl` start from the source's `t`.
+    """
+    source_outputs = source_head.output_names()  # Each is a phone, and its state or other role.
+    rows_by_label = {output: row for row, output in enumerate(source_outputs)}
+    silence_label = source_head.inventory.phones[source_head.inventory.silence]
+    # Several pauses share one IPA symbol. The main silence is entered last, so that it is kept.
+    silence_last = sorted(rows_by_label, key=lambda output: output[0] == silence_label)
+    rows_by_ipa = {
+        (_convert_to_ipa(phone, source_head.inventory), role): rows_by_label[phone, role]
+        for phone, role in silence_last
+    }
+
+    def find_source_row(phone: str, role: object) -> int | None:
+        if (phone, role) in rows_by_label:
+            return rows_by_label[phone, role]
+        return rows_by_ipa.get((_convert_to_ipa(phone, head.inventory), role))
+
+    base_phones = _find_base_phones(head.inventory)
+    source_rows = {}
+    for row, (phone, role) in enumerate(head.output_names()):
+        source_row = find_source_row(phone, role)
+        if source_row is None and phone in base_phones:
+            source_row = find_source_row(base_phones[phone], role)
+        if source_row is not None:
+            source_rows[row] = source_row
+    return source_rows
+
+
+def _find_base_phones(inventory: Inventory) -> dict[str, str]:
+    """Return the dictionary phone that each allophone or stop closure is written for."""
+    transcription = inventory.transcription
+    # An allophone of several phones goes to the one that lists it earliest, which is entered last.
+    candidates = [
+        (position, allophone, dictionary_phone)
+        for dictionary_phone, allophones in transcription.variants.items()
+        for position, allophone in enumerate(allophones)
+    ]
+    base_phones = {}
+    for _, allophone, dictionary_phone in sorted(candidates, reverse=True):
+        base_phones[allophone] = unstressed(dictionary_phone)
+    for stop, closure in transcription.closures.items():
+        base_phones[closure] = stop
+    return base_phones
+
+
+def _convert_to_ipa(phone: str, inventory: Inventory) -> str:
+    """Return a phone's IPA symbol. An output with no phone, such as CTC's blank, stays empty."""
+    if not phone:
+        return phone
+    return canonical(inventory.fold(phone, IPA) or phone)

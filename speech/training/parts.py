@@ -1,41 +1,63 @@
-"""A new network or head, from its settings."""
+"""Creating a head and a network with random weights, from the `loss` and `model` settings."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from speech.errors import ConfigError
+from speech.features.extractor import FeatureExtractor
 from speech.heads.head import Head, build_head, find_head
+from speech.model.finetuning import with_encoder
 from speech.networks import NetConstructor
+from speech.seeding import seed_everything
 from speech.text.inventory import Inventory
 from speech.text.timit import timit_inventory
-from speech.training.settings import LOSS_DEFAULTS
+from speech.training.settings import LOSS_DEFAULTS, TrainConfig
 
 
-def new_head(loss: Mapping[str, Any], inventory: Inventory | None = None) -> Head:
-    options: dict[str, Any] = {**LOSS_DEFAULTS, **loss}
-    name, size = options.pop("kind"), options.pop("phones")
-    taken = inspect.signature(find_head(name)).parameters
-    options = {key: v for key, v in options.items() if key in taken or key not in LOSS_DEFAULTS}
-    with _naming(f"loss={name}"):
-        return build_head(name, inventory or timit_inventory(size), options)
+def create_network_and_head(
+    config: TrainConfig, extractor: FeatureExtractor, inventory: Inventory
+) -> tuple[nn.Module, Head]:
+    """Return a run's network and head on the CPU, initialised from the run's seed.
+
+    The network's input size follows from the features, and its output size from the head. When
+    a pretrained encoder is fine-tuned, the returned network contains that encoder.
+    """
+    seed_everything(torch.device("cpu"), config.seed)
+    head = new_head(config.loss, inventory)
+    frequency_bins, input_dim = extractor.network_input
+    network = new_network(config.model, frequency_bins, input_dim, head.width)
+    return with_encoder(network, extractor, config.finetune), head
 
 
-def new_network(model: Mapping[str, Any], bins: int, input_dim: int, output_dim: int) -> nn.Module:
-    options = {**model, "input_dim": input_dim, "output_dim": output_dim}
-    name = options.pop("name")
-    if options.get("conv_bins", 0) is None:
-        options["conv_bins"] = bins
-    with _naming(f"model={name}"):
-        return NetConstructor(name, options).get()
-
-
-@contextmanager
-def _naming(choice: str) -> Iterator[None]:
+def new_head(loss_settings: Mapping[str, Any], inventory: Inventory | None = None) -> Head:
+    """Return the head that the `loss` settings describe, by default over TIMIT's phones."""
+    options: dict[str, Any] = {**LOSS_DEFAULTS, **loss_settings}
+    name = options.pop("kind")
+    timit_phone_count = options.pop("phones")
+    # Every loss has the settings in LOSS_DEFAULTS, but a head gets only those that it takes.
+    head_arguments = inspect.signature(find_head(name)).parameters
+    for key in LOSS_DEFAULTS:
+        if key not in head_arguments:
+            options.pop(key, None)
     try:
-        yield
+        return build_head(name, inventory or timit_inventory(timit_phone_count), options)
     except ConfigError as error:
-        raise ConfigError(f"{choice}: {error}") from None
+        raise ConfigError(f"loss={name}: {error}") from None
+
+
+def new_network(
+    model_settings: Mapping[str, Any], frequency_bins: int, input_dim: int, output_dim: int
+) -> nn.Module:
+    """Return the network that the `model` settings describe."""
+    arguments = {**model_settings, "input_dim": input_dim, "output_dim": output_dim}
+    name = arguments.pop("name")
+    if "conv_bins" in arguments and arguments["conv_bins"] is None:
+        arguments["conv_bins"] = frequency_bins
+    try:
+        return NetConstructor(name, arguments).get()
+    except ConfigError as error:
+        raise ConfigError(f"model={name}: {error}") from None

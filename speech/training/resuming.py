@@ -1,68 +1,217 @@
-"""What may change when a run goes on, and whether anything is left of it."""
+"""Resuming a run from its checkpoints/last.pt.
 
+Resuming restores:
+
+- The model's features, CMVN, phone inventory and decoder, in `ResumedRun.set_up`.
+- The run's record: its ancestors and its training time so far, also in `set_up`.
+- The trained weights of the network and the head, the optimiser's state, the precision with
+  float16's loss scale, the plateau factor of the learning rate, and the count of skipped steps,
+  in `TIMITTrainer.load_state_dict`.
+- The step and the epoch, and each callback's state, in `Trainer.load_state_dict`. Those states
+  include the moving average of the weights, the best dev PER, the patience of early stopping, and
+  a flat start's HMM-GMM and alignments.
+- Which GPU kernels the run had chosen, in `ResumedRun.restore`.
+
+Random states and the position in the data are not stored. Each batch and each step is seeded from
+the run's seed and its own number, so both follow from the step. The learning rate does too.
+
+The settings are the checkpoint's. speech/config/resume.py reads them and applies the user's
+changes, and `check_resume_settings` refuses any change that would alter the run.
+"""
+
+import logging
+from dataclasses import replace
 from typing import Any
 
-from speech.errors import require
+import torch
+
+from speech.data.corpora.corpus import Corpus
+from speech.errors import CorpusError, TrainingError, require
 from speech.evaluation.settings import normalise_setting_key
+from speech.model.checkpoint import load_last_checkpoint
+from speech.model.model import Model
 from speech.model.run_folder import RunFolder, has_finished
-from speech.plain_data import flatten_keys
+from speech.networks.kernels.backends import kernel_choices
+from speech.plain_data import flatten_keys, from_plain_data
 from speech.training.callbacks.evaluation import EarlyStopping
+from speech.training.init_from import transfer_weights
+from speech.training.job import Job
+from speech.training.parts import create_network_and_head
+from speech.training.run_setup import (
+    RunRecord,
+    RunSetup,
+    build_targets,
+    cache_features,
+    describe_corpus,
+)
 from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig, TrainerSettings
-from speech.training.trainer import Trainer
+from speech.training.trainer import TIMITTrainer
+
+logger = logging.getLogger(__name__)
 
 
-def check_resume_settings(before: TrainConfig, now: TrainConfig) -> None:
-    old, new, allowed = (
-        flatten_keys(before.record()),
-        flatten_keys(now.record()),
-        set(CHANGEABLE_ON_RESUME),
-    )
-    if now.trainer.max_epochs > before.trainer.max_epochs:
-        allowed.add("trainer.max_epochs")
-    if _step_size(now.trainer) == _step_size(before.trainer):  # The way out of too little memory.
-        allowed |= {"trainer.batch_size", "trainer.batch_seconds", "trainer.accumulate"}
-    if now.trainer.precision == "float32":  # For a move to hardware that lacks the first one.
-        allowed.add("trainer.precision")
-    refused = [
-        f"{key} ({old.get(key)} to {new.get(key)})"
-        for key in {**old, **new}
-        if normalise_setting_key(key) not in allowed and old.get(key) != new.get(key)
-    ]
+class ResumedRun:
+    """The start of a run from its last checkpoint. It has the same methods as `NewRun`.
+
+    Attributes:
+        config: The settings to continue with.
+        has_finished: Whether nothing is left to do.
+    """
+
+    def __init__(self, config: TrainConfig, folder: RunFolder) -> None:
+        self._folder = folder
+        self._checkpoint = load_last_checkpoint(folder)
+        saved_config = from_plain_data(TrainConfig, self._checkpoint["run"]["config"])
+        if config.init_from:
+            # A repeated command has the path as it was typed, and the run saved an absolute one.
+            config = replace(config, init_from=saved_config.init_from)
+        check_resume_settings(saved_config, config)
+        self.config = config
+
+        state = self._checkpoint["resume"]
+        self._has_new_length = _is_length_changed(saved_config.trainer, config.trainer)
+        if self._has_new_length:
+            _check_steps_remain(config.trainer.max_steps, state["global_step"])
+            self.has_finished = False
+        else:
+            self.has_finished = state["finished"] and _has_final_files(folder, saved_config.report)
+
+    def claim_folder(self, config: TrainConfig, job: Job) -> None:
+        """Read the checkpoint again, as another job may have saved one before this got the lock."""
+        self._checkpoint = load_last_checkpoint(self._folder)
+        steps_by_rank = job.group.gather([self._checkpoint["run"]["step"]])
+        if len(set(steps_by_rank)) > 1:
+            raise TrainingError(
+                f"{self._folder.path}: differs between nodes. Put it on a shared disk."
+            )
+
+    def set_up(self, config: TrainConfig, corpus: Corpus, device: torch.device) -> RunSetup:
+        """Check that the corpus is unchanged, and rebuild the model that the checkpoint holds."""
+        saved_record = self._checkpoint["run"]
+        corpus_description = describe_corpus(corpus)
+        _check_same_corpus(saved_record["corpus"], corpus_description)
+
+        model = self._restore_model(config, device)
+        feature_cache = cache_features(config, corpus, model.extractor)
+        # The Realigning callback restores a flat start's HMM-GMM and alignments into these targets.
+        targets = build_targets(config, corpus, model.head, feature_cache)
+        record = RunRecord(
+            config, corpus_description, saved_record["ancestors"], saved_record.get("seconds")
+        )
+        return RunSetup(model, feature_cache, targets, record)
+
+    def _restore_model(self, config: TrainConfig, device: torch.device) -> Model:
+        """Return the saved model, with a network that is built from the settings.
+
+        A loaded network is set up for inference. It lacks settings such as `model.backend` and
+        those under `finetune`.
+        """
+        path = self._folder.last
+        saved_model = Model.from_checkpoint(self._checkpoint, path, device, config.features.encoder)
+        network, head = create_network_and_head(
+            config, saved_model.extractor, saved_model.inventory
+        )
+        transfer_weights(saved_model, network, head, path)
+        return replace(
+            saved_model,
+            network=network.to(device),
+            head=head.to(device),
+            decoder=replace(saved_model.decoder, head=head),
+        )
+
+    def restore(self, trainer: TIMITTrainer) -> None:
+        """Give the trainer and its callbacks the state that `LastCheckpoint` saved."""
+        state = self._checkpoint["resume"]
+        trainer.load_state_dict(state)
+        kernel_choices.update(state["kernel_races"])
+        _warn_if_trainer_changed(state.get("trainer"), type(trainer).__name__)
+        if self._has_new_length and trainer.stopped:
+            _undo_early_stop(trainer)
+        logger.info("Resuming after step %d", trainer.global_step)
+
+
+def check_resume_settings(saved_config: TrainConfig, new_config: TrainConfig) -> None:
+    """Raise if the new settings would change what the saved run learns."""
+    changeable_keys = _list_changeable_keys(saved_config.trainer, new_config.trainer)
+    saved_values = flatten_keys(saved_config.record())
+    new_values = flatten_keys(new_config.record())
+    refused_changes = []
+    for key in saved_values | new_values:
+        is_changed = saved_values.get(key) != new_values.get(key)
+        if is_changed and normalise_setting_key(key) not in changeable_keys:
+            refused_changes.append(f"{key} ({saved_values.get(key)} to {new_values.get(key)})")
     require(
-        not refused,
-        f"These changes would alter the run: {', '.join(refused)}. Leave them out, or start a "
-        "new run from its weights with init_from.",
+        not refused_changes,
+        f"These changes would alter the run: {', '.join(refused_changes)}. Leave them out, or "
+        "start a new run from its weights with init_from.",
     )
 
 
-def _step_size(settings: TrainerSettings) -> tuple[bool, float]:
-    size = settings.batch_seconds or settings.batch_size
-    return settings.batch_seconds is None, size * settings.accumulate
+def _list_changeable_keys(saved: TrainerSettings, new: TrainerSettings) -> set[str]:
+    """Return the settings that may always change, and those whose particular change is allowed."""
+    keys = set(CHANGEABLE_ON_RESUME)
+    if new.max_epochs > saved.max_epochs:
+        keys.add("trainer.max_epochs")
+    if _get_step_size(new) == _get_step_size(saved):
+        # Smaller micro-batches let a run continue after it ran out of memory.
+        keys |= {"trainer.batch_size", "trainer.batch_seconds", "trainer.accumulate"}
+    if new.precision == "float32":
+        # This lets a run move to hardware that lacks the precision that it began with.
+        keys.add("trainer.precision")
+    return keys
 
 
-def is_extended(before: TrainConfig, now: TrainConfig) -> bool:
-    old, new = before.trainer, now.trainer
-    return (old.max_epochs, old.max_steps) != (new.max_epochs, new.max_steps)
+def _get_step_size(settings: TrainerSettings) -> tuple[float, str]:
+    """Return how much data one step takes, with its unit."""
+    if settings.batch_seconds is None:
+        return settings.batch_size * settings.accumulate, "utterances"
+    return settings.batch_seconds * settings.accumulate, "seconds"
 
 
-def is_finished(
-    folder: RunFolder, state: dict[str, Any], before: TrainConfig, now: TrainConfig
-) -> bool:
-    if not is_extended(before, now):
-        whole = folder.best.is_file() and (folder.report.is_file() or not before.report)
-        return state["finished"] and whole and folder.results.is_file() and has_finished(folder)
-    limit, step = now.trainer.max_steps, state["global_step"]
+def _is_length_changed(saved: TrainerSettings, new: TrainerSettings) -> bool:
+    return saved.max_epochs != new.max_epochs or saved.max_steps != new.max_steps
+
+
+def _check_steps_remain(max_steps: int | None, saved_step: int) -> None:
     require(
-        limit is None or limit > step,
-        f"The run is at step {step}, so trainer.max_steps={limit} leaves nothing to do. "
-        f"Raise it, or "
-        "set trainer.max_steps=null.",
+        max_steps is None or max_steps > saved_step,
+        f"The run is at step {saved_step}, so trainer.max_steps={max_steps} leaves nothing to do. "
+        "Raise it, or set trainer.max_steps=null.",
     )
-    return False
 
 
-def lift_early_stop(trainer: Trainer) -> None:
-    for callback in trainer.callbacks:
-        if trainer.stopped and isinstance(callback, EarlyStopping):
-            callback.stalls = 0
+def _has_final_files(folder: RunFolder, needs_report: bool) -> bool:
+    """Return whether all that a finished run writes is there. If not, resuming writes it again."""
+    if needs_report and not folder.report.is_file():
+        return False
+    return folder.best.is_file() and folder.results.is_file() and has_finished(folder)
+
+
+def _check_same_corpus(saved_corpus: dict[str, Any], corpus: dict[str, Any]) -> None:
+    """Raise if the audio or the labels of the train or dev split have changed."""
+    for split in ("train", "dev"):
+        if saved_corpus["fingerprints"][split] != corpus["fingerprints"][split]:
+            raise CorpusError(
+                f"{corpus['root']}: its {split} split is not the one this run began with. "
+                "Set data.root to the original corpus, with its dictionary, "
+                "or start a new run with init_from."
+            )
+
+
+def _warn_if_trainer_changed(saved_name: str | None, current_name: str) -> None:
+    """Warn if the run continues with another trainer class. Not every checkpoint names its own."""
+    if saved_name not in (None, current_name):
+        logger.warning(
+            "This run was trained by %s, and continues with %s. If you did not intend that, "
+            "register its trainer before you resume, or name its file in plugins=[FILE.py].",
+            saved_name,
+            current_name,
+        )
+
+
+def _undo_early_stop(trainer: TIMITTrainer) -> None:
+    """Let a run that had stopped early continue, with its full patience."""
     trainer.stopped = False
+    for callback in trainer.callbacks:
+        if isinstance(callback, EarlyStopping):
+            callback.evaluations_since_best = 0

@@ -1,6 +1,12 @@
-"""The settings of a run, each beside its only default. The files in conf/ depart from these."""
+"""The settings of a training run, each with its default.
 
-from dataclasses import asdict, dataclass, field
+The files in conf/ hold only what differs from these defaults. The `data`, `augment`, `features`
+and `decoder` settings are in the settings.py of their own packages. This module imports no torch,
+so that `--help` is quick.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from speech.data.corpora.settings import DataSettings
@@ -14,28 +20,45 @@ from speech.errors import (
 )
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, ScoringProtocol
 from speech.features.settings import FeatureSettings, FinetuneSettings
+from speech.plain_data import from_plain_data
 from speech.search.settings import DecoderSettings
 
-# Every loss has these. A head is given those of the last three that it takes, and any others.
+MAX_FLAT_START_ROUNDS = 1000
+
+# The `loss.` settings that every loss has. A loss's YAML file may add others for its head.
 LOSS_DEFAULTS = {
-    "kind": "frame",  # a registered head
-    "phones": 61,  # With TIMIT's labels: 61, 48 or 39. Scoring always folds to 39.
-    "states": 1,  # Classes for each phone, which share its time equally.
+    # The name of a registered head.
+    "kind": "frame",
+    # How many phones to train on with TIMIT's labels: 61, 48 or 39. Scoring always folds to 39.
+    "phones": 61,
+    # The number of states of each phone. They divide the phone's duration equally.
+    "states": 1,
+    # The share of each target's probability that is spread over all classes.
     "label_smoothing": 0.1,
-    "ctc_weight": 0.3,  # CTC's share of a joint, transducer or attention loss.
+    # The weight of CTC in a joint, transducer or attention loss.
+    "ctc_weight": 0.3,
 }
 
 
 @dataclass(frozen=True)
 class OptimizerSettings:
+    """The `optimizer.` settings."""
+
     name: Literal["adamw", "adam", "rmsprop", "sgd"] = "adamw"
+    # The peak learning rate, which is reached at the end of the warm-up.
     lr: float = 2e-3
-    weight_decay: float = 0.05  # Not on biases or normalisation gains.
-    momentum: float = 0.9  # Adam's first beta.
+    # Biases and normalisation gains have no weight decay.
+    weight_decay: float = 0.05
+    # The momentum of SGD and RMSprop, and the first beta of Adam.
+    momentum: float = 0.9
+    # What the learning rate does after the warm-up.
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
+    # The length of the linear warm-up. It takes at most half of the run.
     warmup_epochs: float = 1.0
-    final_lr_ratio: float = 0.02  # Where the cosine ends.
-    plateau_patience: int = 1  # Halve the rate after this many evaluations with no better score.
+    # The cosine schedule ends at this multiple of `lr`.
+    final_lr_ratio: float = 0.02
+    # The plateau schedule halves the rate after this many evaluations with no better dev PER.
+    plateau_patience: int = 1
 
     def __post_init__(self) -> None:
         require_positive(lr=self.lr, plateau_patience=self.plateau_patience)
@@ -46,58 +69,122 @@ class OptimizerSettings:
 
 @dataclass(frozen=True)
 class RealignSettings:
-    """For a frame loss on a corpus without phone times."""
+    """The `realign.` settings, for a frame-level loss on a corpus without phone times."""
 
-    rounds: int = 24  # Of the flat start, before the first step.
-    gaussians: Literal[1, 2, 4, 8, 16, 32] = 8  # For each state of each phone, by the last round.
-    every_epochs: int = 5  # Align again this often, with the network's help,
-    sharpen: bool = False  # and then move each boundary to the fastest change of spectrum nearby.
+    # The rounds of Viterbi training of the flat-start HMM-GMM, before the first step.
+    rounds: int = 24
+    # The number of Gaussians that each HMM state has by the last round.
+    gaussians: Literal[1, 2, 4, 8, 16, 32] = 8
+    # The training set is aligned again this often, with the network's posteriors added.
+    every_epochs: int = 5
+    # After each realignment, move each boundary to the fastest spectral change near it.
+    sharpen: bool = False
 
     def __post_init__(self) -> None:
         require_positive(rounds=self.rounds, every_epochs=self.every_epochs)
-        require_at_most(1000, rounds=self.rounds)
+        require_at_most(MAX_FLAT_START_ROUNDS, rounds=self.rounds)
 
 
 @dataclass(frozen=True)
 class LoopSettings:
-    """What TIMITTrainer itself acts on."""
+    """Those `trainer.` settings that TIMITTrainer itself uses."""
 
-    max_epochs: int = 20  # The learning-rate schedule spans these.
-    max_steps: int | None = None  # Stop here, without changing the schedule.
-    accumulate: int = 1  # A step's batch goes through the network in this many parts.
+    # The length of the run, which the learning-rate schedule spans.
+    max_epochs: int = 20
+    # Stop at this step, without changing the schedule.
+    max_steps: int | None = None
+    # Gradient accumulation: the number of micro-batches in one step.
+    accumulate: int = 1
+    # The gradient is scaled down to this norm if it is larger. None turns clipping off.
     clip_norm: float | None = 5.0
-    # `auto` is bfloat16 where the hardware has it. Else float16 on a GPU, and float32 on a CPU.
+    # `auto` is bfloat16 where the hardware has it, and else float16 on a GPU and float32 on a CPU.
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    deterministic: bool = False  # Repeatable GPU algorithms. The CPU is always repeatable.
+    # Use repeatable GPU algorithms. Training on a CPU is always repeatable.
+    deterministic: bool = False
+    # Use all GPUs from one process, with DataParallel.
     data_parallel: bool = False
-    max_skipped_steps: int = 10  # Stop after this many non-finite steps in a row.
+    # End the run after this many steps in a row with a non-finite loss or gradient.
+    max_skipped_steps: int = 10
 
     def __post_init__(self) -> None:
-        numbers = {key: value for key, value in vars(self).items() if type(value) in (int, float)}
-        require_fraction(ema_decay=numbers.pop("ema_decay", 0))
-        require_positive(**numbers)
+        require_positive(
+            max_epochs=self.max_epochs,
+            max_steps=self.max_steps,
+            accumulate=self.accumulate,
+            clip_norm=self.clip_norm,
+            max_skipped_steps=self.max_skipped_steps,
+        )
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "LoopSettings":
+        """Return a checked copy with some fields replaced, for TIMITTrainer's keyword arguments."""
+        values = {**vars(self), **changes}
+        run_only_names = _field_names(TrainerSettings) - _field_names(LoopSettings)
+        ignored_names = sorted(values.keys() & run_only_names)
+        require(
+            not ignored_names,
+            f"TIMITTrainer does not act on {', '.join(ignored_names)}. Use speech.train, or "
+            "leave that to your DataLoader and callbacks.",
+        )
+        return from_plain_data(LoopSettings, values)
 
 
 @dataclass(frozen=True)
 class TrainerSettings(LoopSettings):
-    """With those from which a run makes its batches and callbacks."""
+    """All `trainer.` settings: the loop's, and those for a run's batches and callbacks."""
 
-    batch_size: int = 4  # Utterances in a part, over all devices. With crops, that much audio.
-    batch_seconds: float | None = None  # In its place: at most this much audio, with padding.
-    ema_decay: float = 0.99  # Evaluate and save a moving average of the weights. 0 turns it off.
-    device: str = "auto"  # auto, cpu, cuda or cuda:N
+    # The utterances in a micro-batch, over all devices. With random crops, a micro-batch has as
+    # many crops as these utterances would fill.
+    batch_size: int = 4
+    # If set, a micro-batch instead holds at most this much audio, including its padding.
+    batch_seconds: float | None = None
+    # The decay of the exponential moving average (EMA) of the weights, which is what is evaluated
+    # and saved. 0 turns the average off.
+    ema_decay: float = 0.99
+    # auto, cpu, cuda or cuda:N.
+    device: str = "auto"
+    # Score the dev split after every so many epochs, and also after every so many steps.
     eval_every_epochs: int = 1
     eval_every_steps: int | None = None
+    # The utterances in a batch when the dev split is scored or the training set is realigned.
     eval_batch_size: int = EvaluateConfig.batch_size
-    patience: int | None = None  # Stop after this many evaluations with no better dev score.
-    save_every_steps: int | None = None  # last.pt is also saved after each epoch,
-    save_every_minutes: float = 5.0  # and this often.
-    monitor_every_steps: int | None = None  # Record the RMS of every parameter and gradient.
+    # Early stopping: end the run after this many evaluations with no better dev PER.
+    patience: int | None = None
+    # last.pt is saved after each epoch, and also after every so many steps and minutes.
+    save_every_steps: int | None = None
+    save_every_minutes: float = 5.0
+    # Log the RMS of every parameter and of its gradient after every so many steps.
+    monitor_every_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_fraction(ema_decay=self.ema_decay)
+        require_positive(
+            batch_size=self.batch_size,
+            batch_seconds=self.batch_seconds,
+            eval_every_epochs=self.eval_every_epochs,
+            eval_every_steps=self.eval_every_steps,
+            eval_batch_size=self.eval_batch_size,
+            patience=self.patience,
+            save_every_steps=self.save_every_steps,
+            save_every_minutes=self.save_every_minutes,
+            monitor_every_steps=self.monitor_every_steps,
+        )
+
+    def to_loop_settings(self) -> LoopSettings:
+        """Return the settings that TIMITTrainer takes."""
+        return LoopSettings(**{name: getattr(self, name) for name in _field_names(LoopSettings)})
+
+
+def _field_names(settings_class: type) -> set[str]:
+    return {settings_field.name for settings_field in fields(settings_class)}
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    model: dict[str, Any] = field(default_factory=dict)  # A network's `name`, and its options.
+    """All settings of a run, as `load_config` returns them."""
+
+    # The `name` of a registered network, and the arguments of its factory.
+    model: dict[str, Any] = field(default_factory=dict)
     data: DataSettings = field(default_factory=DataSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     augment: AugmentSettings = field(default_factory=AugmentSettings)
@@ -107,15 +194,24 @@ class TrainConfig:
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     realign: RealignSettings = field(default_factory=RealignSettings)
+    # It decides the initial weights, the order of the batches, dropout and random augmentation.
     seed: int = 1
-    protocol: ScoringProtocol = EvaluateConfig.protocol  # How dev is scored.
-    resume: str | None = None  # A run folder to go on with.
-    init_from: str | None = None  # A checkpoint whose model a new run carries on.
-    plugins: tuple[str, ...] = ()  # Python files that define networks, heads or callbacks.
-    callbacks: dict[str, Any] = field(default_factory=dict)  # Registered ones, with arguments.
-    report: bool = True  # Write report.html at the end.
+    # The scoring protocol of the dev PER. docs/evaluation.md describes the protocols.
+    protocol: ScoringProtocol = EvaluateConfig.protocol
+    # The folder of a run to continue.
+    resume: str | None = None
+    # A checkpoint, a run folder or a ready model whose weights a new run starts from.
+    init_from: str | None = None
+    # Python files that register networks, heads, callbacks or trainers.
+    plugins: tuple[str, ...] = ()
+    # The names of registered callbacks, each with a dict of its arguments.
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    # Write report.html at the end of the run.
+    report: bool = True
+    # Also write each step's monitors for TensorBoard.
     tensorboard: bool = False
-    overrides: tuple[str, ...] = field(default=(), compare=False)  # as typed, for config.yaml
+    # The command-line overrides as they were typed. Only config.yaml stores them.
+    overrides: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, f"seed must be from 0 to 2**32 - 1, not {self.seed}")
@@ -124,20 +220,22 @@ class TrainConfig:
             require(key not in self.model, f"The network's {key} follows from the other settings.")
         phones = self.loss.get("phones", LOSS_DEFAULTS["phones"])
         require(phones in (61, 48, 39), f"loss.phones must be one of 61, 48, 39, not {phones!r}")
-        can_warp = self.features.kind != "wav2vec2"
-        require(can_warp or not self.augment.vtlp, "augment.vtlp needs features=fbank or mfcc.")
-        for name, options in self.callbacks.items():
-            example = f"The callback {name} must have a dict of its arguments, if only {{}}."
-            require(isinstance(options, dict | None), example)
+        if self.augment.vtlp:
+            require(self.features.kind != "wav2vec2", "augment.vtlp needs features=fbank or mfcc.")
+        for name, arguments in self.callbacks.items():
+            require(
+                isinstance(arguments, dict | None),
+                f"The callback {name} must have a dict of its arguments, if only {{}}.",
+            )
 
     def record(self) -> dict[str, Any]:
-        """As checkpoints and results hold it."""
+        """Return the settings as the plain data that checkpoints and results.json store."""
         values = {**asdict(self), "resume": None}
         del values["overrides"]
         return values
 
 
-# What train.py calls the settings that other commands name differently.
+# What train.py calls the settings that other commands name differently. See `errors.setting`.
 SETTING_NAMES = {
     "data": "data",
     "dictionary": "data.dictionary",
@@ -146,7 +244,9 @@ SETTING_NAMES = {
     "plugins": "plugins",
     "tier": "data.tier",
 }
-# The corpus and the encoder may move, as both are checked against the checkpoint's record.
+
+# The settings that may take any new value when a run is resumed. The corpus and the encoder may
+# move, because their contents are checked against the checkpoint.
 CHANGEABLE_ON_RESUME = INCIDENTAL_SETTINGS | {
     "data.source",
     "features.encoder",

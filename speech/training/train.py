@@ -1,69 +1,48 @@
-"""train(): from a config to a finished run folder."""
+"""A whole training run, from its settings to a finished run folder.
 
-import json
+`train` shows the run in order. trainer.py shows one step of it.
+"""
+
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
-import yaml
-
-from speech.cluster import forward_preemption_signal, is_requeued, process_rank, record_job_id
-from speech.data.acoustics import list_noise_files
+from speech.data.batches import TrainingBatches
 from speech.data.corpora.combining import add_other_corpora
-from speech.data.corpora.corpus import CorpusFolder
-from speech.data.corpora.formats.timit_tree import TimitTree
-from speech.data.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
-from speech.devices import choose_device, describe_device, translate_memory_errors
-from speech.errors import (
-    Interrupted,
-    TrainingError,
-    naming_settings,
-    require,
-    setting,
-    translate_os_errors,
-)
+from speech.data.corpora.corpus import Corpus
+from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.sources import locate_corpus, open_corpus
+from speech.data.dataset import TrainingSet
+from speech.devices import describe_device
+from speech.errors import Interrupted, require
 from speech.evaluation.results import Results
-from speech.files import expand_path, timestamped_folder, write_text
-from speech.logs import console_log, file_log
-from speech.model.checkpoint import load_checkpoint, load_last_checkpoint
-from speech.model.ready import find_ready_model
-from speech.model.run_folder import RunFolder
-from speech.plain_data import copy_plain_data, from_plain_data
+from speech.model.model import Model
 from speech.plugins import import_plugins
-from speech.seeding import preserve_random_states
 from speech.text.lexicon import save_guesses
-from speech.training.assemble import Assembly
-from speech.training.callbacks.base import Callback, build_callback
-from speech.training.callbacks.metrics import TensorBoard
-from speech.training.distributed import ProcessGroup, join_group, own_device
-from speech.training.init_from import refuse_conflicts
-from speech.training.parts import new_head, new_network
-from speech.training.resuming import (
-    check_resume_settings,
-    is_extended,
-    is_finished,
-    lift_early_stop,
-)
-from speech.training.settings import SETTING_NAMES, TrainConfig
-from speech.training.step import DivergedError
-from speech.training.trusted_plugins import remember_plugins
-
-_MEMORY_ADVICE = (
-    "Lower trainer.batch_size or trainer.batch_seconds and raise trainer.accumulate by the "
-    "same factor, or lower "
-    "trainer.eval_batch_size. A resumed run accepts both."
-)
+from speech.training.callbacks.base import Callback, build_named_callbacks
+from speech.training.callbacks.standard import build_callbacks
+from speech.training.checks import CorpusLocation, check_config, resolve_paths
+from speech.training.gradients import DivergedError
+from speech.training.job import Job, start_job
+from speech.training.new_run import NewRun
+from speech.training.resuming import ResumedRun
+from speech.training.run_setup import RunSetup
+from speech.training.settings import TrainConfig
+from speech.training.trainer import TIMITTrainer, get_trainer
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
-    """`dev` holds the best checkpoint's scores. `trained` is false if nothing was left to do."""
+    """What `train` returns.
+
+    Attributes:
+        folder: The run folder.
+        dev: The best checkpoint's results on the dev split.
+        trained: False if the run had already finished, so that this call did nothing.
+    """
 
     folder: Path
     dev: Results
@@ -73,185 +52,132 @@ class Run:
 def train(
     config: TrainConfig, folder: str | Path | None = None, callbacks: Sequence[Callback] = ()
 ) -> Run:
-    """Train in `folder`: by default a new one under outputs/, or that of the run to resume.
+    """Train a phone recogniser, and return its run folder and its dev results.
 
-    On Ctrl-C it finishes the step, saves, and raises KeyboardInterrupt.
+    `folder` is by default a new one under outputs/, or that of the run to resume. `callbacks` run
+    after those that the config names. On Ctrl-C, this function finishes the current step, saves the
+    run, and raises KeyboardInterrupt.
     """
     require(isinstance(config, TrainConfig), "train takes the settings that load_config returns.")
-    level = logging.ERROR if process_rank() else logging.INFO
-    with ExitStack() as stack:
-        for manager in (
-            naming_settings(SETTING_NAMES),
-            console_log(level),
-            preserve_random_states(),
-        ):
-            stack.enter_context(manager)
-        stack.enter_context(translate_os_errors())
-        path = expand_path(folder or config.resume or timestamped_folder("outputs")).absolute()
-        elsewhere = config.resume and expand_path(config.resume).resolve() != path.resolve()
-        require(not elsewhere, f"A resumed run stays in its folder. Leave out {setting('folder')}.")
-        device = choose_device(own_device(choose_device(config.trainer.device)))
-        group = stack.enter_context(join_group(device))
-        run_folder = RunFolder(group.gather([path])[0])
-        if not config.resume and all(group.gather([is_requeued(run_folder.job)])):
-            config = replace(config, resume=str(run_folder.path))
-        try:
-            trained = _train_in(run_folder, config, callbacks, device, group)
-        except Interrupted as stop:
-            forward_preemption_signal(stop.signal)
-            raise
-        own = [run_folder.results.read_text(encoding="utf-8")] if group.is_main else []
-        return Run(run_folder.path, Results(json.loads(group.gather(own)[0])), trained)
+    with start_job(config, folder) as job:
+        # 1. Start a new run, or resume the one in the folder.
+        start = choose_start(config, job)
+        if start.has_finished:
+            return Run(job.folder.path, job.read_results(), trained=False)
+        config = start.config
+
+        # 2. Refuse wrong settings before any slow work, and before anything is written.
+        import_plugins(config.plugins)
+        check_config(config)
+        user_callbacks = [*build_named_callbacks(config.callbacks), *callbacks]
+        corpus_location = locate_corpus(config.data)
+        config = resolve_paths(config, corpus_location, job.folder.path)
+
+        # 3. Take the run folder.
+        job.lock_folder()
+        start.claim_folder(config, job)
+        job.open_log()
+
+        # 4. Read the corpus, compute its features and targets, and build the model.
+        corpus = load_corpus(corpus_location, config.data, job)
+        setup = start.set_up(config, corpus, job.device)
+
+        # 5. Build the trainer, and put it where the run stands.
+        batches = build_batches(config, setup, job)
+        all_callbacks = build_callbacks(config, corpus, setup, job, user_callbacks)
+        trainer = build_trainer(config, setup.model, batches, all_callbacks, job)
+        start.restore(trainer)
+        del start  # It holds a whole checkpoint in memory.
+        job.write_config(config)
+
+        # 6. Train. The callbacks score the dev split, save the checkpoints and write the results.
+        log_training_plan(config, trainer)
+        run_trainer(trainer, job)
+        return Run(job.folder.path, job.read_results())
 
 
-def _train_in(
-    folder: RunFolder,
-    config: TrainConfig,
-    callbacks: Sequence[Callback],
-    device: torch.device,
-    group: ProcessGroup,
-) -> bool:
-    resuming, extended = bool(config.resume) and folder.holds_a_run, False
-    source = folder.last if resuming else config.init_from
-    if resuming:
-        before, state = _read_progress(folder)
-        config = replace(config, init_from=config.init_from and before.init_from)
-        check_resume_settings(before, config)
-        if is_finished(folder, state, before, config):
-            return False
-        extended = is_extended(before, config)
-    earlier = load_checkpoint(source) if source and not resuming else {}
-    callbacks = [*_check_before_work(config, earlier), *callbacks]
-    tree = locate_corpus(config.data)
-    others = {name: locate_corpus(config.data.of_other(name)) for name in config.data.others}
-    for place in (tree, *others.values()):
-        refuse_writing_into(place, folder.path, setting("folder"))
-        refuse_writing_into(place, config.data.cache, "data.cache_dir")
-    config = _with_resolved_paths(config, tree, others)
-    with ExitStack() as stack:
-        if group.is_main:
-            stack.enter_context(folder.claim(bool(config.resume)))
-            stack.enter_context(file_log(folder.log))
-            if not resuming:
-                write_config(folder, config)
-        group.gather([])  # No rank reads the folder before the writer holds it.
-        stack.enter_context(translate_memory_errors(_MEMORY_ADVICE))
-        logger.info("Run folder: %s", folder.path)
-        corpus = add_other_corpora(open_corpus(tree, config.data), config.data)
-        if (
-            group.is_main
-            and corpus.lexicon
-            and (guesses := save_guesses(corpus.lexicon.guesses, folder.path))
-        ):
+def choose_start(config: TrainConfig, job: Job) -> NewRun | ResumedRun:
+    """Decide whether to resume. A run that was killed before its first checkpoint starts again."""
+    if job.is_continuation and job.folder.holds_a_run:
+        return ResumedRun(config, job.folder)
+    return NewRun.from_config(config)
+
+
+def load_corpus(location: CorpusLocation, settings: DataSettings, job: Job) -> Corpus:
+    """Read the corpus with any in `data.others`, and save the G2P pronunciations of OOV words."""
+    corpus = add_other_corpora(open_corpus(location, settings), settings)
+    if job.group.is_main and corpus.lexicon:
+        oov_dictionary = save_guesses(corpus.lexicon.guesses, job.folder.path)
+        if oov_dictionary:
             logger.info(
                 "Unknown words are in %s. Correct it, and give it as data.dictionary=FILE.",
-                guesses,
+                oov_dictionary,
             )
-        if resuming:
-            earlier = load_checkpoint(folder.last)  # Again, now that no other process can write.
-        if len(set(group.gather([resuming and earlier["run"]["step"]]))) > 1:
-            raise TrainingError(f"{folder.path}: differs between nodes. Put it on a shared disk.")
-        run = Assembly(config, corpus, folder, device, group, callbacks, earlier, resuming)
-        del earlier
-        if extended:
-            lift_early_stop(run.trainer)
-        if group.is_main:
-            write_config(folder, config)
-        _run_to_the_end(run, resuming)
-    return True
+    return corpus
 
 
-def _read_progress(folder: RunFolder) -> tuple[TrainConfig, dict[str, Any]]:
-    checkpoint = load_last_checkpoint(folder)
-    position = {key: checkpoint["resume"][key] for key in ("finished", "global_step")}
-    return from_plain_data(TrainConfig, checkpoint["run"]["config"]), position
-
-
-def _check_before_work(config: TrainConfig, inherited: dict[str, Any]) -> list[Callback]:
-    import_plugins(config.plugins)
-    head, features = new_head(config.loss), config.features
-    head.decoder_class(config.decoder.kind)
-    for key in ("crop_frames", "cutmix_probability", "excerpt_probability"):
-        fits = not (head.uses_sequence and getattr(config.augment, key))
-        require(
-            fits, f"augment.{key} needs loss=frame, or another loss of frames. Set augment.{key}=0."
-        )
-    if "format_version" in inherited:
-        refuse_conflicts(config, inherited)
-    if features.kind != "wav2vec2":  # An encoder's width is known only once it has been loaded.
-        bins = features.filterbank_bins
-        new_network(config.model, bins, (1 + features.deltas) * bins * features.stack, head.width)
-    if config.augment.sound_probability:
-        list_noise_files(config.augment.sound_folder)
-    if config.tensorboard:
-        TensorBoard.library()
-    return [build_callback(name, options or {}) for name, options in config.callbacks.items()]
-
-
-def _with_resolved_paths(
-    config: TrainConfig, tree: TimitTree | CorpusFolder, others: dict[str, TimitTree | CorpusFolder]
-) -> TrainConfig:
-    """Paths that still hold when the run is resumed or evaluated from another folder."""
-
-    def absolute(path: str) -> str:
-        return str(expand_path(path).resolve())
-
-    start, sounds = config.init_from, config.augment.sound_folder
-    encoder, source = config.features.encoder, config.data.source
-    source = (
-        tree.source if isinstance(tree, CorpusFolder) else "synthetic" if tree.generated else source
-    )
-    return replace(
-        config,
-        data=replace(
-            config.data,
-            root=str(tree.location),
-            source=source,
-            dictionary=config.data.dictionary and absolute(config.data.dictionary),
-            phones=config.data.phones and absolute(config.data.phones),
-            others={
-                name: replace(other, root=str(others[name].location))
-                for name, other in config.data.others.items()
-            },
-        ),
-        augment=replace(config.augment, sound_folder=sounds and absolute(sounds)),
-        features=replace(
-            config.features,
-            encoder=absolute(encoder) if Path(absolute(encoder)).is_dir() else encoder,
-        ),
-        plugins=tuple(map(absolute, config.plugins)),
-        init_from=absolute(start) if start and not find_ready_model(expand_path(start)) else start,
+def build_batches(config: TrainConfig, setup: RunSetup, job: Job) -> TrainingBatches:
+    """Return the augmented batches of the training split. One batch is one step's worth."""
+    settings = config.trainer
+    training_set = TrainingSet(setup.targets, setup.feature_cache, setup.model, config.augment)
+    # The settings give the size of a micro-batch, and the trainer splits each batch into those.
+    step_utterances = settings.batch_size * settings.accumulate
+    step_seconds = None
+    if settings.batch_seconds is not None:
+        step_seconds = settings.batch_seconds * settings.accumulate
+    return TrainingBatches(
+        training_set,
+        step_utterances,
+        config.seed,
+        job.group.rank,
+        job.group.size,
+        step_seconds,
+        job.device,
     )
 
 
-def write_config(folder: RunFolder, config: TrainConfig) -> None:
-    values = copy_plain_data(
-        {**config.record(), "overrides": config.overrides}, "config", {tuple: list}
+def build_trainer(
+    config: TrainConfig,
+    model: Model,
+    batches: TrainingBatches,
+    callbacks: Sequence[Callback],
+    job: Job,
+) -> TIMITTrainer:
+    """Return a TIMITTrainer, or the subclass that `register_trainer` has named for the network."""
+    trainer_class = get_trainer(config.model["name"])
+    return trainer_class(
+        model.network,
+        batches,
+        objective=model.head,
+        optimizer=config.optimizer,
+        settings=config.trainer.to_loop_settings(),
+        callbacks=callbacks,
+        seed=config.seed,
+        group=job.group,
     )
-    record_job_id(folder.job)
-    remember_plugins(folder.token, config.plugins)
-    write_text(folder.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
-def _run_to_the_end(run: Assembly, resuming: bool) -> None:
-    trainer, folder, group = run.trainer, run.folder, run.group
-    processes = f", {group.size} processes" if group.size > 1 else ""
-    parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
-    logger.info(
-        "Device: %s%s, in %s", describe_device(trainer.device), processes, trainer.precision
-    )
-    logger.info("Network: %s, %s parameters", run.config.model["name"], f"{parameters:,}")
-    if resuming:
-        logger.info("Resuming after step %d", trainer.global_step)
-    elif run.config.init_from:
-        logger.info("Carrying on the model of %s", run.config.init_from)
+def log_training_plan(config: TrainConfig, trainer: TIMITTrainer) -> None:
+    """Log the device, the network, the trainer and the length of the run."""
+    device = describe_device(trainer.device)
+    if trainer.group.size > 1:
+        device += f", {trainer.group.size} processes"
+    parameter_count = sum(parameter.numel() for parameter in trainer.network.parameters())
+    logger.info("Device: %s, in %s", device, trainer.precision)
+    logger.info("Network: %s, %s parameters", config.model["name"], f"{parameter_count:,}")
+    logger.info("Trainer: %s", type(trainer).__name__)
     logger.info("Training for %d steps, %d in an epoch", trainer.last_step, len(trainer.batches))
+
+
+def run_trainer(trainer: TIMITTrainer, job: Job) -> None:
+    """Run the training loop. Raise if the run diverges, or if a signal stops it before its end."""
     try:
         trainer.train()
     except DivergedError as error:
-        advice = f"The last good checkpoint is {folder.last}: start from it with init_from."
+        advice = f"The last good checkpoint is {job.folder.last}: start from it with init_from."
         raise DivergedError(f"{error} {advice}") from None
     if not trainer.finished:
         logger.info("Stopped and saved at step %d.", trainer.global_step)
-        group.gather([])  # torchrun ends all ranks once one has left, so wait for the save.
-        raise Interrupted(folder.path, trainer.signal)
+        # torchrun kills all processes once one has exited, so wait until the main one has saved.
+        job.group.barrier()
+        raise Interrupted(job.folder.path, trainer.signal)

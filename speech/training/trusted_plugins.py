@@ -1,7 +1,11 @@
-"""Which plugin files this user named for a run.
+"""Remembering which plugin files the user has named for a run.
 
-The record is kept in the user's own state folder, so that a run folder cannot vouch for itself.
-A random token in the run folder finds the record again after a move.
+A run folder lists its plugins, and importing them runs their code. The folder may come from
+someone else, so resuming imports them only if this user has named them for this run before.
+
+The evidence is an empty marker file in the user's own state folder, where a downloaded run cannot
+put one. Its name is a hash of the plugin paths and of a random token that the run folder holds. So
+the marker is still found after the run folder has moved.
 """
 
 import hashlib
@@ -13,20 +17,26 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 
-def remember_plugins(token: Path, plugins: Sequence[str]) -> None:
-    if plugins:
-        with suppress(OSError):  # Without a record, resuming only asks for the files again.
-            if not token.exists():
-                token.write_text(secrets.token_hex(16))
-            record = _record(token, plugins)
-            record.parent.mkdir(parents=True, exist_ok=True)
-            record.touch()
+def trust_plugins(token_file: Path, plugins: Sequence[str]) -> None:
+    """Record that the user has named these plugins for the run that `token_file` belongs to."""
+    if not plugins:
+        return
+    with suppress(OSError):  # Without a marker, resuming only asks for the plugins again.
+        if not token_file.exists():
+            token_file.write_text(secrets.token_hex(16))
+        marker = _get_marker_path(token_file, plugins)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
 
 
-def are_plugins_trusted(token: Path, plugins: Sequence[str]) -> bool:
-    return not plugins or (token.is_file() and _record(token, plugins).exists())
+def are_plugins_trusted(token_file: Path, plugins: Sequence[str]) -> bool:
+    """Return whether `trust_plugins` was called for exactly these plugins and this run."""
+    if not plugins:
+        return True
+    return token_file.is_file() and _get_marker_path(token_file, plugins).exists()
 
 
-def _record(token: Path, plugins: Sequence[str]) -> Path:
-    digest = hashlib.sha256(ascii((token.read_bytes(), list(plugins))).encode())
-    return user_state_path("timit-speech", appauthor=False) / "plugins" / digest.hexdigest()
+def _get_marker_path(token_file: Path, plugins: Sequence[str]) -> Path:
+    identity = ascii((token_file.read_bytes(), list(plugins)))
+    digest = hashlib.sha256(identity.encode()).hexdigest()
+    return user_state_path("timit-speech", appauthor=False) / "plugins" / digest

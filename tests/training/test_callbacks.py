@@ -1,3 +1,5 @@
+"""The hooks of the training loop, the wrappers that schedule them, and built-in callbacks."""
+
 import pytest
 
 from speech import Callback, EnableCallbackIf, PeriodicCallback, PeriodicTrigger, ProxyCallback
@@ -18,7 +20,12 @@ class ThreeBatches:
 
 
 class Loop(Trainer):
+    """The training loop with no network."""
+
     lr_scale = 1.0
+
+    def _seed_step(self):
+        pass
 
     def run_step(self, feed_dict):
         loss = 1.0 if feed_dict["frames"] == 10 else 2.0
@@ -26,6 +33,8 @@ class Loop(Trainer):
 
 
 class Recorder(Callback):
+    """Lists each hook that is called, with the step at which it is called."""
+
     def __init__(self):
         self.calls = []
         for hook in HOOKS:
@@ -36,6 +45,7 @@ class Recorder(Callback):
 
 
 def record(wrap, epochs=4, **options):
+    """Run the loop with a Recorder that `wrap` has wrapped, and return the Recorder."""
     recorder = Recorder()
     Loop(ThreeBatches(), epochs, callbacks=[wrap(recorder)], **options).train()
     return recorder
@@ -102,6 +112,8 @@ def test_a_disabled_callback_is_not_triggered():
 
 
 class Scores(Callback):
+    """Reports one of these dev PERs after each epoch."""
+
     def __init__(self, *scores):
         self.scores = scores
 
@@ -118,11 +130,12 @@ def test_early_stopping_and_halving_follow_the_dev_score():
 
 def test_state_is_keyed_by_name():
     stopping, halving = EarlyStopping(1), HalveOnPlateau(1)
-    stopping.best, halving.best = 1, 2
+    stopping.best_per = 1
+    halving.best_per = 2
     state = Loop(ThreeBatches(), 1, callbacks=[ProxyCallback(stopping), halving]).state_dict()
     swapped = [HalveOnPlateau(1), EarlyStopping(1)]
     Loop(ThreeBatches(), 1, callbacks=swapped).load_state_dict(state)
-    assert [callback.best for callback in swapped] == [2, 1]
+    assert [callback.best_per for callback in swapped] == [2, 1]
     with pytest.raises(ValueError, match="named EarlyStopping"):
         Loop(ThreeBatches(), 1, callbacks=[stopping, EarlyStopping(1)]).state_dict()
 

@@ -1,3 +1,5 @@
+"""Starting a new run from the weights of a trained model."""
+
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from speech import evaluate, load_config
 
 
 @pytest.fixture
-def carry_on(base_arguments, trained_run):
+def init_from_arguments(base_arguments, trained_run):
     return [
         *base_arguments,
         f"init_from={trained_run}",
@@ -17,12 +19,21 @@ def carry_on(base_arguments, trained_run):
     ]
 
 
-def test_it_carries_on_the_same_model(speech, carry_on, trained_run):
-    speech("train", *carry_on, "model.dropout=0.4", "model.num_layers=1", "hydra.run.dir=run")
-    old, new = torch.load(trained_run / "checkpoints/best.pt", weights_only=True), read_last("run")
-    torch.testing.assert_close(new["net"]["output.weight"], old["net"]["output.weight"])
-    assert torch.equal(new["features"]["mean"], old["features"]["mean"])
-    assert new["constructor"]["arguments"] == {**old["constructor"]["arguments"], "dropout": 0.4}
+def test_a_run_starts_with_the_weights_and_cmvn_of_its_source(
+    speech, init_from_arguments, trained_run
+):
+    speech(
+        "train",
+        *init_from_arguments,
+        "model.dropout=0.4",
+        "model.num_layers=1",
+        "hydra.run.dir=run",
+    )
+    source = torch.load(trained_run / "checkpoints/best.pt", weights_only=True)
+    new = read_last("run")
+    torch.testing.assert_close(new["net"]["output.weight"], source["net"]["output.weight"])
+    assert torch.equal(new["features"]["mean"], source["features"]["mean"])
+    assert new["constructor"]["arguments"] == {**source["constructor"]["arguments"], "dropout": 0.4}
     after = evaluate("run", data={"root": trained_run.parent / "corpus"})
     assert after.frame_accuracy == pytest.approx(evaluate(trained_run).frame_accuracy, abs=0.5)
 
@@ -40,8 +51,8 @@ def test_it_carries_on_the_same_model(speech, carry_on, trained_run):
         ("experiment=sample", "model.num_layers"),
     ],
 )
-def test_a_conflict_is_refused_by_name(speech, carry_on, override, named):
-    assert named in speech("train", *carry_on, override, fails=True).err
+def test_a_conflict_is_refused_by_name(speech, init_from_arguments, override, named):
+    assert named in speech("train", *init_from_arguments, override, fails=True).err
 
 
 def test_a_ctc_model_needs_no_settings_either(speech, tiny, base_arguments):
@@ -50,7 +61,7 @@ def test_a_ctc_model_needs_no_settings_either(speech, tiny, base_arguments):
     assert read_results("run")["decoder"]["kind"] == "beam"
 
 
-def test_scores_say_whom_the_old_weights_heard(speech, tiny):
+def test_results_note_the_speakers_that_the_source_was_trained_on(speech, tiny):
     options = [*tiny, "trainer.max_steps=1"]
     speech("train", *options, "hydra.run.dir=first")
     speech("train", *options, "init_from=first", "hydra.run.dir=second")

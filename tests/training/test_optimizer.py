@@ -16,19 +16,21 @@ STOCK = {
 
 
 @pytest.mark.parametrize("name", STOCK)
-def test_steps_and_state_equal_torch_s_own(name):
-    ours, inputs = nn.Linear(3, 2), torch.randn(5, 3)
-    theirs, settings = copy.deepcopy(ours), OptimizerSettings(name, lr=0.1, weight_decay=0.2)
-    groups = [{"params": [theirs.weight], "weight_decay": 0.2}]
-    stock = STOCK[name]([*groups, {"params": [theirs.bias], "weight_decay": 0}])
-    state = build_optimizer(settings, ours.parameters()).state_dict()
+def test_steps_and_state_equal_those_of_the_stock_optimizer(name):
+    network = nn.Linear(3, 2)
+    reference = copy.deepcopy(network)
+    inputs = torch.randn(5, 3)
+    settings = OptimizerSettings(name, lr=0.1, weight_decay=0.2)
+    groups = [{"params": [reference.weight], "weight_decay": 0.2}]
+    stock = STOCK[name]([*groups, {"params": [reference.bias], "weight_decay": 0}])
+    state = build_optimizer(settings, network, head=nn.Identity()).state_dict()
     for _ in range(3):
-        restored = build_optimizer(settings, ours.parameters())
+        restored = build_optimizer(settings, network, head=nn.Identity())
         restored.load_state_dict(state)
-        for network, optimizer in ((ours, restored), (theirs, stock)):
+        for module, optimizer in ((network, restored), (reference, stock)):
             optimizer.zero_grad()
-            network(inputs).square().sum().backward()
+            module(inputs).square().sum().backward()
             optimizer.step()
         state = restored.state_dict()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    torch.testing.assert_close(network.state_dict(), reference.state_dict())
     torch.testing.assert_close(state["state"], stock.state_dict()["state"])

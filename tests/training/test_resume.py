@@ -1,3 +1,5 @@
+"""Stopping a run in every way, and resuming it."""
+
 import os
 import random
 import shlex
@@ -16,39 +18,41 @@ from speech.evaluation import evaluator
 from speech.evaluation.scoring import score
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
+from speech.networks.kernels.backends import kernel_choices
 
-NOISY = "augment.cutmix_probability=0.5 augment.time_masks=1 model.dropout=0.3".split()
+# Settings that draw random numbers at each step, which a resumed run must repeat exactly.
+RANDOMISED = "augment.cutmix_probability=0.5 augment.time_masks=1 model.dropout=0.3".split()
 
 
 @register_callback
 class Sabotage(Callback):
-    """Does its harm at the steps in `plan`, which is not part of the run's config."""
+    """Calls the function that `plan` has for a step. The plan is not part of the run's config."""
 
     plan = {}  # noqa: RUF012
 
     def before_step(self, feed_dict):
-        self.plan.pop(self.global_step, lambda feed: None)(feed_dict)
+        self.plan.pop(self.global_step, lambda batch: None)(feed_dict)
 
 
-def poison(feed):
-    feed["features"][0, 0, 0] = torch.nan
+def poison(batch):
+    batch["features"][0, 0, 0] = torch.nan
 
 
-def run_out_of_memory(feed):
+def run_out_of_memory(batch):
     raise torch.OutOfMemoryError
 
 
+@pytest.mark.slow
 def test_killed_at_ten_random_moments(speech, tiny):
-    options = [*tiny, *NOISY, "trainer.max_epochs=25", "trainer.save_every_steps=2"]
+    options = [*tiny, *RANDOMISED, "trainer.max_epochs=25", "trainer.save_every_steps=2"]
     options += ["optimizer.schedule=plateau", "optimizer.plateau_patience=4"]
     speech("train", *options, "hydra.run.dir=whole")
-    rng, arguments, metrics = (
-        random.Random(0),
-        [*options, "hydra.run.dir=killed"],
-        Path("killed/metrics.jsonl"),
-    )
+    rng = random.Random(0)
+    arguments = [*options, "hydra.run.dir=killed"]
+    metrics = Path("killed/metrics.jsonl")
     for step in sorted(rng.sample(range(1, 60), 10)):
-        started, run = time.time(), Python("-m", "speech", "train", *arguments)
+        started = time.time()
+        run = Python("-m", "speech", "train", *arguments)
         while run.process.is_alive() and not (
             metrics.exists()
             and metrics.stat().st_mtime > started
@@ -68,9 +72,10 @@ def test_killed_at_ten_random_moments(speech, tiny):
 
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 3)])
 def test_a_signal_saves_and_the_moved_folder_resumes(speech, tiny, number, step):
-    options, handler = [*tiny, *NOISY, "+callbacks.Sabotage={}"], signal.getsignal(number)
+    options = [*tiny, *RANDOMISED, "+callbacks.Sabotage={}"]
+    handler = signal.getsignal(number)
     speech("train", *options, "hydra.run.dir=whole")
-    Sabotage.plan = {step: lambda feed: os.kill(os.getpid(), number)}
+    Sabotage.plan = {step: lambda batch: os.kill(os.getpid(), number)}
     stopped = speech("train", *options, "hydra.run.dir=my run", fails=True)
     assert stopped.status == 128 + number and "train 'resume=my run'" in stopped.err
     assert len(read_metrics("my run")) == read_last("my run")["run"]["step"] == step
@@ -139,7 +144,8 @@ def test_a_run_folder_is_neither_overwritten_nor_shared(speech, tiny, trained_ru
 
 def test_a_non_finite_step_is_skipped_and_harms_nothing(speech, tiny):
     speech("train", *tiny, "+callbacks.Sabotage={}", "trainer.max_steps=1", "hydra.run.dir=run")
-    before, Sabotage.plan = read_last("run")["resume"], {2: poison}
+    before = read_last("run")["resume"]
+    Sabotage.plan = {2: poison}
     output = speech("train", "resume=run", "trainer.max_steps=2")
     after = read_last("run")["resume"]
     torch.testing.assert_close(after["weights"], before["weights"], rtol=0, atol=0)
@@ -205,7 +211,8 @@ def test_resuming_runs_only_plugins_that_this_user_named(speech, tiny, monkeypat
 
 def test_extending_an_early_stop_restores_the_patience(speech, tiny, monkeypatch):
     monkeypatch.setattr(
-        "speech.evaluation.scoring.score", lambda said, heard, *rest: score(said, [], *rest)
+        "speech.evaluation.scoring.score",
+        lambda reference, hypothesis, *rest: score(reference, [], *rest),
     )
     speech("train", *tiny, "trainer.patience=2", "trainer.max_epochs=9", "hydra.run.dir=run")
     assert read_last("run")["run"]["epoch"] == 3
@@ -216,7 +223,7 @@ def test_extending_an_early_stop_restores_the_patience(speech, tiny, monkeypatch
 def test_a_non_finite_dev_evaluation_does_not_end_the_run(speech, tiny, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Model, "log_probs", lambda _, features: [torch.nan * f for f in features])
-        Sabotage.plan = {4: lambda feed: patch.undo()}
+        Sabotage.plan = {4: lambda batch: patch.undo()}
         output = speech("train", *tiny, "+callbacks.Sabotage={}", "hydra.run.dir=run")
     assert "not finite" in output.err and read_results("run")["epoch"] == 2
 
@@ -235,15 +242,24 @@ def test_batches_by_duration_resume_exactly(speech, tiny):
 
 
 def test_the_decoder_is_tuned_on_all_of_dev_only_at_the_end(speech, tiny, monkeypatch):
-    sizes, run = [], evaluator.Evaluator.evaluate
+    sizes = []
+    evaluate = evaluator.Evaluator.evaluate
 
-    def noting(self, model, tune_on=(), boundaries=False):
+    def record_tuning_size(self, model, tune_on=(), boundaries=False):
         sizes.append(len(tune_on))
-        return run(self, model, tune_on, boundaries)
+        return evaluate(self, model, tune_on, boundaries)
 
-    monkeypatch.setattr(evaluator.Evaluator, "evaluate", noting)
-    monkeypatch.setattr("speech.training.callbacks.evaluation._TUNING_SECONDS", 3)
+    monkeypatch.setattr(evaluator.Evaluator, "evaluate", record_tuning_size)
+    monkeypatch.setattr("speech.training.callbacks.evaluation.DECODER_TUNING_SECONDS", 3)
     speech("train", *tiny, "hydra.run.dir=run")
     assert sizes == [2, 2, 6]
     speech("evaluate", "run", "split=dev", "report=false", "hydra.run.dir=out")
     assert read_results("out")["by_utterance"] == read_results("run")["by_utterance"]
+
+
+def test_a_resumed_run_keeps_its_choice_of_gpu_kernels(speech, tiny, monkeypatch):
+    monkeypatch.setitem(kernel_choices, "a kernel", False)
+    speech("train", *tiny, "trainer.max_steps=1", "hydra.run.dir=run")
+    kernel_choices["a kernel"] = True
+    speech("train", "resume=run", "trainer.max_steps=2")
+    assert kernel_choices["a kernel"] is False

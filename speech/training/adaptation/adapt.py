@@ -38,12 +38,14 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 from speech.training.adaptation.conventions import her_habits, her_inventory
 from speech.training.adaptation.corrections import Correction, read_corrections, with_phones
-from speech.training.assemble import Assembly
 from speech.training.callbacks.base import Callback
+from speech.training.callbacks.standard import build_callbacks
 from speech.training.callbacks.triggers import EnableCallbackIf, PeriodicTrigger
-from speech.training.distributed import ProcessGroup
+from speech.training.callbacks.weights import WeightAveraging
+from speech.training.job import Job
+from speech.training.new_run import NewRun
 from speech.training.settings import OptimizerSettings, TrainConfig, TrainerSettings
-from speech.training.train import write_config
+from speech.training.train import build_batches, build_trainer
 
 _HELD_OUT = 5  # One in this many.
 _ROUNDS, _ROUND_SECONDS, _MOST_EPOCHS = 4, 4000, 16  # Each round trains on so much, then measures.
@@ -205,22 +207,25 @@ class _Learner:
         class Measuring(Callback):
             def trigger(_) -> None:
                 for sharpen in (False, True):  # She may not put edges where the spectrum changes.
-                    own = replace(run.model.decoder, settings=replace(decoder, sharpen=sharpen))
-                    error = edge_error(replace(run.model, decoder=own), held, self.lexicon)
-                    errors[_Choice(run.trainer.epoch_num, sharpen)] = error
+                    own = replace(model.decoder, settings=replace(decoder, sharpen=sharpen))
+                    error = edge_error(replace(model, decoder=own), held, self.lexicon)
+                    errors[_Choice(_.epoch_num, sharpen)] = error
 
         # The first round is too short, and a few files could favour it only by chance.
         later = EnableCallbackIf(
             PeriodicTrigger(Measuring(), period), lambda own: own.epoch_num > period
         )
         callbacks = [later] if held else []
-        write_config(folder, config)
+        job = Job(folder, self.device)
+        job.write_config(config)
         with console_log(level=logging.WARNING):
-            run = Assembly(
-                config, corpus, folder, self.device, ProcessGroup(), callbacks, earlier, False
-            )
-            run.trainer.train()
-        if not run.trainer.finished:
+            setup = NewRun(config, earlier).set_up(config, corpus, job.device)
+            batches = build_batches(config, setup, job)
+            all_callbacks = build_callbacks(config, corpus, setup, job, callbacks)
+            (model,) = (c.averaged_model for c in all_callbacks if isinstance(c, WeightAveraging))
+            loop = build_trainer(config, setup.model, batches, all_callbacks, job)
+            loop.train()
+        if not loop.finished:
             raise KeyboardInterrupt
         return errors
 

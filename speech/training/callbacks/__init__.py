@@ -1,1 +1,4 @@
-"""What happens around the training loop."""
+"""Callbacks: what happens around the training steps.
+
+base.py defines the hooks. standard.py lists the callbacks of a run, in the order that they need.
+"""

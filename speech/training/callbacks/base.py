@@ -1,37 +1,42 @@
-"""The hooks of the training loop, and the callbacks that a config can name."""
+"""The hooks of the training loop, and the registry of callbacks that a config can name."""
 
 import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from speech.errors import ConfigError, UnknownNameError, setting
+from speech.errors import ConfigError, UnknownNameError
 
 if TYPE_CHECKING:
     from speech.training.trainer import Trainer
-F = TypeVar("F", bound=Callable[..., "Callback"])
+
+CallbackFactory = TypeVar("CallbackFactory", bound=Callable[..., "Callback"])
 
 _FACTORIES: dict[str, Callable[..., "Callback"]] = {}
 
 
 class Callback:
-    """Override the hooks you need. They run in this order:
+    """Code that the trainer calls at fixed points of a run. Override the hooks that you need.
 
-    before_train
-        before_epoch
-            before_step, after_step, trigger_step
-        after_epoch, trigger_epoch
-    after_train
+    The hooks run in this order:
 
-    `trigger` is the callback's action. It runs after each epoch, or when a PeriodicTrigger says.
+        before_train
+            before_epoch
+                before_step, after_step, trigger_step
+            after_epoch, trigger_epoch
+        after_train
+        close
+
+    A periodic action, such as evaluating, belongs in `trigger`. It runs after each epoch, unless
+    the callback is wrapped in a `PeriodicTrigger` with another period.
     """
 
     trainer: "Trainer"
-    writer_only = False  # Under torchrun, run on the first process alone.
+    writer_only = False  # If true, the callback runs only in the main process of a torchrun job.
     _name = ""
 
     @property
     def name(self) -> str:
-        """The key of this callback's state in a checkpoint."""
+        """The key of this callback's state in a checkpoint. By default it is the class's name."""
         return self._name or type(self).__name__
 
     @name.setter
@@ -40,59 +45,67 @@ class Callback:
 
     @property
     def global_step(self) -> int:
+        """The trainer's current step, counted from 1."""
         return self.trainer.global_step
 
     @property
     def epoch_num(self) -> int:
+        """The trainer's current epoch, counted from 1."""
         return self.trainer.epoch_num
 
     def set_trainer(self, trainer: "Trainer") -> None:
+        """Attach the callback to its trainer. The trainer's constructor calls this."""
         self.trainer = trainer
 
     def before_train(self) -> None:
-        pass
+        """Run before the first step, and again whenever the run is resumed."""
 
     def before_epoch(self) -> None:
-        pass
+        """Run before an epoch, and again if the run is resumed within that epoch."""
 
     def before_step(self, feed_dict: dict[str, Any]) -> None:
-        pass
+        """Run before a step, with its batch, which may be changed in place.
+
+        A hyperparameter or a loss that is given to `get_forward_context()` here reaches the step.
+        """
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
-        pass
+        """Run after the weight update, with what the trainer's `run_step` returned."""
 
     def trigger_step(self) -> None:
-        pass
+        """Run once every callback has had its `after_step`."""
 
     def after_epoch(self) -> None:
-        pass
+        """Run after an epoch, even one that was cut short."""
 
     def trigger_epoch(self) -> None:
+        """Run after a complete epoch, once every callback has had its `after_epoch`."""
         self.trigger()
 
     def trigger(self) -> None:
-        pass
+        """Carry out the callback's periodic action."""
 
     def after_train(self) -> None:
-        pass
+        """Run when the run has finished or a signal has stopped it. See `trainer.finished`."""
 
     def close(self) -> None:
-        """Release files and the like. Unlike `after_train`, this also runs after an error."""
+        """Release files and other resources. Unlike `after_train`, this runs after an error too."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain data to keep for a resumed run."""
+        """Return the tensors and plain data that the callback needs when the run is resumed."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        """Restore what `state_dict` returned."""
 
 
 class ProxyCallback(Callback):
-    """Passes every hook on to `callback`."""
+    """Passes every hook on to another callback. It is the base class of the wrappers."""
 
     def __init__(self, callback: Callback) -> None:
         self.callback = callback
-        self.name, self.writer_only = callback.name, callback.writer_only
+        self.name = callback.name
+        self.writer_only = callback.writer_only
 
     def set_trainer(self, trainer: "Trainer") -> None:
         super().set_trainer(trainer)
@@ -135,23 +148,32 @@ class ProxyCallback(Callback):
         self.callback.load_state_dict(state)
 
 
-def register_callback(factory: F) -> F:
-    """Let a run's `callbacks` setting name this class or function."""
+def register_callback(factory: CallbackFactory) -> CallbackFactory:
+    """Register a callback class, or a function that returns a callback, under its own name.
+
+    A run's `callbacks` setting can then name it, as in `+callbacks.MyCallback.argument=1`.
+    """
     _FACTORIES[factory.__name__] = factory
     return factory
 
 
-def build_callback(name: str, options: Mapping[str, Any]) -> Callback:
+def build_named_callbacks(arguments_by_name: Mapping[str, Any]) -> list[Callback]:
+    """Return the registered callbacks that a run's `callbacks` setting names."""
+    return [_build_callback(name, arguments or {}) for name, arguments in arguments_by_name.items()]
+
+
+def _build_callback(name: str, arguments: Mapping[str, Any]) -> Callback:
     if name not in _FACTORIES:
+        known_names = ", ".join(sorted(_FACTORIES)) or "none"
         raise UnknownNameError(
-            f"No callback is registered as '{name}'. Known callbacks: "
-            f"{', '.join(sorted(_FACTORIES)) or 'none'}. Import yours with "
-            f"{setting('plugins', '[FILE.py]')}."
+            f"No callback is registered as '{name}'. Known callbacks: {known_names}. "
+            "Import yours with plugins=[FILE.py]."
         )
+    factory = _FACTORIES[name]
     try:
-        inspect.signature(_FACTORIES[name]).bind(**options)
+        inspect.signature(factory).bind(**arguments)
     except TypeError as error:
         raise ConfigError(f"The callback {name}: {error}.") from error
-    callback = _FACTORIES[name](**options)
+    callback = factory(**arguments)
     callback.name = name
     return callback

@@ -1,113 +1,163 @@
-"""Scoring the dev split during training, and acting on that score."""
+"""Scoring the dev split during training, and the callbacks that act on its phone error rate."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from speech.data.corpora.utterance import Utterance, sample_evenly
-from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError, ScoredUtterance
+from speech.data.corpora.corpus import Corpus
+from speech.data.corpora.utterance import sample_evenly
+from speech.data.feature_cache import FeatureCache
+from speech.evaluation.evaluator import Evaluator, NonFiniteOutputError
+from speech.evaluation.results import build_results
+from speech.evaluation.scoring import PhoneScorer
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
+from speech.training.distributed import ProcessGroup
+from speech.training.run_setup import RunRecord
+from speech.training.settings import TrainConfig
 
 if TYPE_CHECKING:
-    from speech.training.step import TIMITTrainer
+    from speech.training.trainer import TIMITTrainer
 
-_TUNING_SECONDS = 120
+# Tuning decodes its utterances many times, so during training it uses at most this much of dev.
+DECODER_TUNING_SECONDS = 120
 
 logger = logging.getLogger(__name__)
 
 
 class DevEvaluation(Callback):
-    """Adds dev's scores to the step's monitors as `dev/...`.
+    """Tunes the model's decoder and scores the dev split.
 
-    The decoder is tuned on a minute or two of dev each time, and on all of it only at the end.
+    It adds `dev/per`, `dev/loss` and `dev/frame_accuracy` to the monitors of the current step.
+    `results` holds the latest scores in the form of results.json.
     """
 
     def __init__(
         self,
+        config: TrainConfig,
+        corpus: Corpus,
         model: Model,
-        evaluator: Evaluator,
-        dev: Sequence[Utterance],
-        summarise: Callable[[Sequence[ScoredUtterance]], dict[str, Any]],
+        feature_cache: FeatureCache,
+        record: RunRecord,
+        group: ProcessGroup,
     ) -> None:
-        self.model, self.evaluator, self.summarise = model, evaluator, summarise
-        self._tuning = sample_evenly(dev, seconds=_TUNING_SECONDS)
+        self.model = model
         self.results: dict[str, Any] = {}
+        self._corpus = corpus
+        self._record = record
+        dev_utterances = corpus.split("dev")
+        self._tuning_utterances = sample_evenly(dev_utterances, seconds=DECODER_TUNING_SECONDS)
+        self._scorer = PhoneScorer(model.inventory, corpus, "dev", config.protocol)
+        rank_utterances = dev_utterances[group.rank :: group.size]
+        self._evaluator = Evaluator(
+            rank_utterances,
+            feature_cache,
+            self._scorer,
+            config.trainer.eval_batch_size,
+            group.gather,
+        )
 
     def trigger(self) -> None:
+        # Every process must score the model that the main process saves.
         self.trainer.group.broadcast_buffers(self.model.network)
         try:
-            evaluation = self.evaluator.evaluate(self.model, self._tuning)
-        except NonFiniteOutputError as error:  # A ReLU cell can overflow on dev, and recover.
+            evaluation = self._evaluator.evaluate(self.model, self._tuning_utterances)
+        except NonFiniteOutputError as error:
+            # A recurrence with ReLU can overflow on dev and recover later, so training continues.
             logger.warning("%s", error)
             self.trainer.monitors["dev/per"] = math.inf
             return
+        # Checkpoints store the tuned decoder, and the next tuning starts from it.
         self.model.decoder = evaluation.model.decoder
-        self.results = self.summarise(evaluation.utterances)
+
+        run = self._record.to_dict(self.epoch_num, self.global_step)
+        self.results = build_results(
+            evaluation.utterances,
+            self.model,
+            self._corpus,
+            "dev",
+            self._scorer,
+            run,
+            finished=False,
+        )
         for key in ("per", "loss", "frame_accuracy"):
             if self.results[key] is not None:
                 self.trainer.monitors[f"dev/{key}"] = self.results[key]
 
     def after_train(self) -> None:
+        """Score the last step of the run, if no evaluation fell on it."""
         if self.trainer.finished and "dev/per" not in self.trainer.monitors:
             self.trigger()
 
 
-class OnDevScore(Callback):
-    """Calls `improved` or `stalled` once for each dev score. It must follow the evaluation."""
+class DevScoreWatcher(Callback):
+    """Tracks the best dev PER, and calls `on_improvement` or `on_no_improvement` for each score."""
 
     def __init__(self) -> None:
-        self.best = math.inf
-        self.stalls = 0
-        self._seen_step = 0
+        self.best_per = math.inf
+        self.evaluations_since_best = 0
+        self._last_handled_step = 0
 
-    def improved(self) -> None:
-        pass
+    def on_improvement(self) -> None:
+        """Act on a dev PER that is the lowest so far."""
 
-    def stalled(self) -> None:
-        pass
+    def on_no_improvement(self) -> None:
+        """Act on any other dev PER."""
 
     def trigger_step(self) -> None:
         self.trigger()
 
     def trigger(self) -> None:
         per = self.trainer.monitors.get("dev/per")
-        if per is None or self._seen_step == self.global_step:
+        # The last step of an epoch triggers twice: once as a step, and once as the epoch's end.
+        if per is None or self._last_handled_step == self.global_step:
             return
-        self._seen_step = self.global_step
-        if per < self.best:
-            self.best, self.stalls = per, 0
-            self.improved()
+        self._last_handled_step = self.global_step
+        if per < self.best_per:
+            self.best_per = per
+            self.evaluations_since_best = 0
+            self.on_improvement()
         else:
-            self.stalls += 1
-            self.stalled()
+            self.evaluations_since_best += 1
+            self.on_no_improvement()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "stalls": self.stalls, "seen_step": self._seen_step}
+        return {
+            "best": self.best_per,
+            "stalls": self.evaluations_since_best,
+            "seen_step": self._last_handled_step,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best, self.stalls, self._seen_step = state["best"], state["stalls"], state["seen_step"]
+        self.best_per = state["best"]
+        self.evaluations_since_best = state["stalls"]
+        self._last_handled_step = state["seen_step"]
 
 
-class EarlyStopping(OnDevScore):
+class EarlyStopping(DevScoreWatcher):
+    """Ends the run after `patience` evaluations in a row with no better dev PER."""
+
     def __init__(self, patience: int) -> None:
         super().__init__()
         self.patience = patience
 
-    def stalled(self) -> None:
-        if self.stalls >= self.patience:
-            logger.info("Stopping early: no better dev score in %d evaluations", self.stalls)
+    def on_no_improvement(self) -> None:
+        if self.evaluations_since_best >= self.patience:
+            logger.info(
+                "Stopping early: no better dev score in %d evaluations", self.evaluations_since_best
+            )
             self.trainer.stop()
 
 
-class HalveOnPlateau(OnDevScore):
+class HalveOnPlateau(DevScoreWatcher):
+    """Halves the learning rate after every `patience` evaluations with no better dev PER."""
+
     trainer: "TIMITTrainer"
 
     def __init__(self, patience: int) -> None:
         super().__init__()
         self.patience = patience
 
-    def stalled(self) -> None:
-        if self.stalls % self.patience == 0:
+    def on_no_improvement(self) -> None:
+        if self.evaluations_since_best % self.patience == 0:
             self.trainer.lr_scale /= 2

@@ -1,86 +1,113 @@
-"""Recording each step's monitors."""
+"""Recording the monitors of each step, in metrics.jsonl and for TensorBoard."""
 
 import json
 import math
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from speech import monitors
 from speech.errors import import_extra
 from speech.model.run_folder import parse_metrics_line
+from speech.monitors import monitor_param_gradrms, monitor_param_gradrms_ratio, monitor_param_rms
 from speech.training.callbacks.base import Callback
 
 if TYPE_CHECKING:
-    from speech.training.step import TIMITTrainer
+    from speech.training.trainer import TIMITTrainer
 
 
-class StepRecorder(Callback):
-    """Records a step when the next one begins, as only then have all callbacks added to it."""
+class MonitorWriter(Callback, ABC):
+    """Writes the monitors of each step once.
+
+    A step is written when the next one begins or the run ends. Until then, callbacks can still add
+    monitors to it, such as the dev PER at the end of an epoch.
+    """
 
     writer_only = True
 
-    def record(self, monitors: dict[str, float]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def write(self, monitors: dict[str, float]) -> None:
+        """Write the monitors of one step."""
 
     def before_step(self, feed_dict: dict[str, Any]) -> None:
-        if self.trainer.monitors:
-            self.record(self.trainer.monitors)
+        self._write_latest_step()
 
     def after_train(self) -> None:
-        self.before_step({})
+        self._write_latest_step()
+
+    def _write_latest_step(self) -> None:
+        if self.trainer.monitors:
+            self.write(self.trainer.monitors)
 
 
-class MetricsFile(StepRecorder):
-    """metrics.jsonl: one line for each step, however often the run was killed and resumed."""
+class MetricsFile(MonitorWriter):
+    """Writes metrics.jsonl, with exactly one line for each step however often the run resumes."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file: BinaryIO | None = None
 
     def before_train(self) -> None:
-        # The checkpoint holds its own step's monitors, and later steps will be taken again.
+        """Open the file, and delete the lines from the current step on.
+
+        A resumed run writes the current step again from its checkpoint, and repeats later ones.
+        """
         self._file = self.path.open("a+b")
         self._file.seek(0)
-        kept = 0
+        bytes_to_keep = 0
         for line in self._file:
-            if (record := parse_metrics_line(line)) is None or record["step"] >= self.global_step:
+            monitors = parse_metrics_line(line)
+            if monitors is None or monitors["step"] >= self.global_step:
                 break
-            kept += len(line)
-        self._file.truncate(kept)
+            bytes_to_keep += len(line)
+        self._file.truncate(bytes_to_keep)
 
-    def record(self, monitors: dict[str, float]) -> None:
+    def write(self, monitors: dict[str, float]) -> None:
         assert self._file is not None
-        finite = {key: value if math.isfinite(value) else None for key, value in monitors.items()}
-        self._file.write(json.dumps(finite, default=float).encode() + b"\n")
+        # JSON has no NaN or infinity.
+        values = {key: value if math.isfinite(value) else None for key, value in monitors.items()}
+        self._file.write(json.dumps(values, default=float).encode() + b"\n")
         self._file.flush()
 
     def state_dict(self) -> dict[str, Any]:
-        if self._file is not None:  # A checkpoint is being saved, and must not outrun this file.
+        """Force the file to disk, and return no state.
+
+        This is called just before a checkpoint is saved. After a power cut, the file then has a
+        line for every step before that checkpoint.
+        """
+        if self._file is not None:
             os.fsync(self._file.fileno())
         return {}
 
     def close(self) -> None:
-        if self._file is not None:
-            file, self._file = self._file, None
+        file = self._file
+        self._file = None
+        if file is not None:
             file.close()
 
 
-class TensorBoard(StepRecorder):
+def import_tensorboard() -> ModuleType:
+    """Return `torch.utils.tensorboard`, or raise an error that says how to install it."""
+    return import_extra("torch.utils.tensorboard", "tensorboard", "tensorboard=true")
+
+
+class TensorBoard(MonitorWriter):
+    """Writes each monitor as a TensorBoard scalar."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._writer: Any = None
 
-    @staticmethod
-    def library() -> Any:
-        return import_extra("torch.utils.tensorboard", "tensorboard", "tensorboard=true")
-
     def before_train(self) -> None:
-        self._writer = self.library().SummaryWriter(str(self.folder), purge_step=self.global_step)
+        # `purge_step` hides the steps that a resumed run is about to repeat.
+        tensorboard = import_tensorboard()
+        self._writer = tensorboard.SummaryWriter(str(self.folder), purge_step=self.global_step)
 
-    def record(self, monitors: dict[str, float]) -> None:
-        for key in monitors.keys() - {"step"}:
-            self._writer.add_scalar(key, float(monitors[key]), monitors["step"])
+    def write(self, monitors: dict[str, float]) -> None:
+        for key, value in monitors.items():
+            if key != "step":
+                self._writer.add_scalar(key, float(value), monitors["step"])
 
     def close(self) -> None:
         if self._writer is not None:
@@ -88,16 +115,12 @@ class TensorBoard(StepRecorder):
 
 
 class ParameterMonitor(Callback):
-    """Adds the RMS of each parameter and of its gradient to the step's monitors."""
+    """Adds the RMS of each parameter, of its gradient, and their ratio to the step's monitors."""
 
     trainer: "TIMITTrainer"
     writer_only = True
 
     def trigger(self) -> None:
-        for measure in (
-            monitors.monitor_param_rms,
-            monitors.monitor_param_gradrms,
-            monitors.monitor_param_gradrms_ratio,
-        ):
-            values = measure(self.trainer.network)
-            self.trainer.monitors.update({key: value.item() for key, value in values.items()})
+        for measure in (monitor_param_rms, monitor_param_gradrms, monitor_param_gradrms_ratio):
+            for key, value in measure(self.trainer.network).items():
+                self.trainer.monitors[key] = value.item()

@@ -1,4 +1,4 @@
-"""Telling the user how the run is going."""
+"""Showing the progress of a run: a progress bar, and a log line for each epoch."""
 
 import logging
 import sys
@@ -9,32 +9,40 @@ from tqdm import tqdm
 
 from speech.training.callbacks.base import Callback
 
-_PLAIN_LINE_SECONDS = 30
+SECONDS_BETWEEN_PROGRESS_LINES = 30
 
 logger = logging.getLogger(__name__)
 
 
 class ProgressBar(Callback):
-    """A bar with the time left, or a plain line now and then when this is not a terminal."""
+    """Shows the time left in a progress bar, or in occasional log lines if there is no terminal."""
 
     writer_only = True
     _bar: "tqdm[Any] | None" = None
 
     def before_train(self) -> None:
-        self._first_step = self.global_step
-        self._started = self._last_line = time.monotonic()
+        self._start_step = self.global_step
+        self._start_time = time.monotonic()
+        self._last_line_time = self._start_time
         if sys.stderr.isatty():
-            total = self.trainer.last_step
-            self._bar = tqdm(total=total, initial=self.global_step, unit="step", smoothing=0)
+            self._bar = tqdm(
+                total=self.trainer.last_step, initial=self.global_step, unit="step", smoothing=0
+            )
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
         if self._bar is not None:
             self._bar.set_postfix_str(f"loss {output_dict['loss']:.3f}", refresh=False)
             self._bar.update()
-        elif (now := time.monotonic()) - self._last_line >= _PLAIN_LINE_SECONDS:
-            self._last_line, step, last = now, self.global_step, self.trainer.last_step
-            left = (now - self._started) / (step - self._first_step) * (last - step)
-            logger.info("step %d of %d, %s left", step, last, tqdm.format_interval(left))
+        elif time.monotonic() - self._last_line_time >= SECONDS_BETWEEN_PROGRESS_LINES:
+            self._log_time_left()
+
+    def _log_time_left(self) -> None:
+        now = time.monotonic()
+        seconds_per_step = (now - self._start_time) / (self.global_step - self._start_step)
+        steps_left = self.trainer.last_step - self.global_step
+        time_left = tqdm.format_interval(seconds_per_step * steps_left)
+        logger.info("step %d of %d, %s left", self.global_step, self.trainer.last_step, time_left)
+        self._last_line_time = now
 
     def close(self) -> None:
         if self._bar is not None:
@@ -42,21 +50,30 @@ class ProgressBar(Callback):
 
 
 class EpochLog(Callback):
-    """One line for each epoch or dev score, with training averages weighted by frames."""
+    """Logs a line after each epoch and after each dev evaluation.
+
+    The line has the mean training loss and accuracy per frame since the previous line.
+    `dev_label` is what it calls the dev split.
+    """
 
     writer_only = True
 
-    def __init__(self, dev_name: str = "dev") -> None:
-        self.dev_name = dev_name
-        self.sums: dict[str, float] = {}
+    def __init__(self, dev_label: str = "dev") -> None:
+        self.dev_label = dev_label
+        # The number of frames since the previous line, and the loss and accuracy summed over them.
+        self._sums: dict[str, float] = {}
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
-        if not output_dict["skipped"]:
-            shown = {"frames": 1.0, "loss": output_dict["loss"]}
-            if "accuracy/frame" in output_dict["monitors"]:
-                shown["accuracy"] = output_dict["monitors"]["accuracy/frame"]
-            for key, value in shown.items():
-                self.sums[key] = self.sums.get(key, 0.0) + value * output_dict["frames"]
+        if output_dict["skipped"]:
+            return
+        frames = output_dict["frames"]
+        self._add("frames", frames)
+        self._add("loss", output_dict["loss"] * frames)
+        if "accuracy/frame" in output_dict["monitors"]:
+            self._add("accuracy", output_dict["monitors"]["accuracy/frame"] * frames)
+
+    def _add(self, key: str, amount: float) -> None:
+        self._sums[key] = self._sums.get(key, 0.0) + amount
 
     def trigger_step(self) -> None:
         if "dev/per" in self.trainer.monitors:
@@ -67,21 +84,22 @@ class EpochLog(Callback):
             self.trigger()
 
     def trigger(self) -> None:
-        if not self.sums:
+        if not self._sums:
             return
-        monitors, frames = self.trainer.monitors, self.sums["frames"]
-        parts = [f"epoch {self.epoch_num}", f"step {self.global_step}"]
-        parts.append(f"loss {self.sums['loss'] / frames:.3f}")
-        if "accuracy" in self.sums:
-            parts.append(f"accuracy {self.sums['accuracy'] / frames:.1%}")
-        parts.append(f"lr {monitors['lr']:.2e}")
+        monitors = self.trainer.monitors
+        frames = self._sums["frames"]
+        columns = [f"epoch {self.epoch_num}", f"step {self.global_step}"]
+        columns.append(f"loss {self._sums['loss'] / frames:.3f}")
+        if "accuracy" in self._sums:
+            columns.append(f"accuracy {self._sums['accuracy'] / frames:.1%}")
+        columns.append(f"lr {monitors['lr']:.2e}")
         if "dev/per" in monitors:
-            parts.append(f"{self.dev_name} PER {monitors['dev/per']:.2f}%")
-        logger.info("%s", "  ".join(parts))
-        self.sums = {}
+            columns.append(f"{self.dev_label} PER {monitors['dev/per']:.2f}%")
+        logger.info("%s", "  ".join(columns))
+        self._sums = {}
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self.sums)
+        return dict(self._sums)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.sums = dict(state)
+        self._sums = dict(state)

@@ -1,99 +1,215 @@
-"""The last and the best checkpoint, and stopping at the end of a step to save them."""
+"""Saving a run: best.pt, last.pt and the final results, and stopping safely on a signal."""
 
 import logging
 import math
 import signal
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from speech.cluster import preemption_signal
+from speech.data.corpora.corpus import Corpus
+from speech.data.feature_cache import FeatureCache
+from speech.errors import TrainingError
+from speech.evaluation.evaluator import Evaluator
+from speech.evaluation.results import build_results, format_headline
+from speech.evaluation.scoring import PhoneScorer
 from speech.files import write_json
-from speech.model.checkpoint import save_checkpoint
+from speech.model.checkpoint import load_checkpoint, save_checkpoint
+from speech.model.model import Model
+from speech.model.run_folder import RunFolder
+from speech.networks.kernels.backends import kernel_choices
 from speech.training.callbacks.base import Callback
-from speech.training.callbacks.evaluation import DevEvaluation, OnDevScore
-
-Snapshot = Callable[[], dict[str, Any]]
-
+from speech.training.callbacks.evaluation import DevEvaluation, DevScoreWatcher
+from speech.training.run_setup import RunRecord
+from speech.training.settings import TrainConfig
 
 logger = logging.getLogger(__name__)
 
 
-class BestCheckpoint(OnDevScore):
-    """Saves the model, and its scores, whenever dev improves."""
+class BestCheckpoint(DevScoreWatcher):
+    """Saves best.pt and results.json whenever the dev PER improves."""
 
     writer_only = True
 
     def __init__(
-        self, path: Path, snapshot: Snapshot, results_path: Path, evaluation: DevEvaluation
+        self, folder: RunFolder, model: Model, record: RunRecord, evaluation: DevEvaluation
     ) -> None:
         super().__init__()
-        self.path, self.snapshot = path, snapshot
-        self.results_path, self.evaluation = results_path, evaluation
+        self.folder = folder
+        self.model = model
+        self.record = record
+        self.evaluation = evaluation
 
     def before_train(self) -> None:
-        if self.best < math.inf and not self.path.exists():
-            logger.warning("%s has been deleted or moved. The next score replaces it.", self.path)
-            self.best, self._seen_step = math.inf, 0
-            self.trainer.monitors.pop("dev/per", None)  # Or the end would not score again.
+        """Forget the best score of a resumed run if its best.pt is gone."""
+        if self.best_per == math.inf or self.folder.best.exists():
+            return
+        logger.warning(
+            "%s has been deleted or moved. The next score replaces it.", self.folder.best
+        )
+        self.best_per = math.inf
+        self._last_handled_step = 0
+        # This makes DevEvaluation score the model again, even if no step is left.
+        self.trainer.monitors.pop("dev/per", None)
 
-    def improved(self) -> None:
-        save_checkpoint(self.snapshot(), self.path)
-        write_json(self.results_path, self.evaluation.results)
+    def on_improvement(self) -> None:
+        run = self.record.to_dict(self.epoch_num, self.global_step)
+        save_checkpoint({**self.model.to_checkpoint(), "run": run}, self.folder.best)
+        write_json(self.folder.results, self.evaluation.results)
 
     def after_train(self) -> None:
         self.trigger()
 
 
 class LastCheckpoint(Callback):
-    """Saves all that resuming needs. It goes last, so that it sees the others' final state."""
+    """Saves last.pt, which holds the latest model and all that resuming needs.
+
+    It is saved before the first step, after each epoch, at the two given intervals, and at the end.
+    speech/training/resuming.py reads it.
+    """
 
     writer_only = True
 
     def __init__(
-        self, path: Path, snapshot: Snapshot, every_steps: int | None, every_minutes: float
+        self,
+        path: Path,
+        model: Model,
+        record: RunRecord,
+        every_steps: int | None,
+        every_minutes: float,
     ) -> None:
-        self.path, self.snapshot = path, snapshot
-        self.every_steps, self.every_minutes = every_steps, every_minutes
-        self._saved_at = time.monotonic()
+        self.path = path
+        self.model = model
+        self.record = record
+        self.every_steps = every_steps
+        self.every_minutes = every_minutes
+        self._last_save_time = time.monotonic()
 
     def before_train(self) -> None:
         if self.global_step == 0:
-            self.trigger()
+            self._save(finished=False)
 
     def trigger_step(self) -> None:
-        by_steps = self.every_steps and self.global_step % self.every_steps == 0
-        if by_steps or time.monotonic() - self._saved_at >= 60 * self.every_minutes:
-            self.trigger()
+        is_due_by_steps = self.every_steps is not None and self.global_step % self.every_steps == 0
+        minutes_since_save = (time.monotonic() - self._last_save_time) / 60
+        if is_due_by_steps or minutes_since_save >= self.every_minutes:
+            self._save(finished=False)
 
-    def trigger(self, finished: bool = False) -> None:
-        resume = {**self.trainer.state_dict(), "finished": finished}
-        save_checkpoint({**self.snapshot(), "resume": resume}, self.path)
-        self._saved_at = time.monotonic()
+    def trigger(self) -> None:
+        self._save(finished=False)
 
     def after_train(self) -> None:
-        self.trigger(self.trainer.finished)
+        self._save(finished=self.trainer.finished)
+
+    def _save(self, finished: bool) -> None:
+        training_state = {
+            **self.trainer.state_dict(),
+            "trainer": type(self.trainer).__name__,
+            # GPU kernels are chosen by timing them, and a second timing might choose differently.
+            "kernel_races": dict(kernel_choices),
+            "finished": finished,
+        }
+        run = self.record.to_dict(self.epoch_num, self.global_step)
+        checkpoint = {**self.model.to_checkpoint(), "run": run, "resume": training_state}
+        save_checkpoint(checkpoint, self.path)
+        self._last_save_time = time.monotonic()
+
+
+class FinalResults(Callback):
+    """At the end of a run, tunes the decoder of best.pt on all of dev, and writes the results."""
+
+    writer_only = True
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        corpus: Corpus,
+        feature_cache: FeatureCache,
+        record: RunRecord,
+        folder: RunFolder,
+    ) -> None:
+        self.config = config
+        self.corpus = corpus
+        self.feature_cache = feature_cache
+        self.record = record
+        self.folder = folder
+
+    def after_train(self) -> None:
+        if not self.trainer.finished:
+            return
+        config = self.config
+        folder = self.folder
+        if not folder.best.exists():
+            raise TrainingError("No dev score was finite. Lower optimizer.lr, or use model=sligru.")
+        checkpoint = load_checkpoint(folder.best)
+        device = self.feature_cache.extractor.device
+        model = Model.from_checkpoint(checkpoint, folder.best, device, config.features.encoder)
+
+        utterances = self.corpus.split("dev")
+        scorer = PhoneScorer(model.inventory, self.corpus, "dev", config.protocol)
+        evaluator = Evaluator(
+            utterances, self.feature_cache, scorer, config.trainer.eval_batch_size
+        )
+        evaluation = evaluator.evaluate(model, tune_on=utterances, boundaries=True)
+        tuned_model = evaluation.model
+
+        checkpoint["decoder"] = tuned_model.to_checkpoint()["decoder"]
+        # The whole run was needed to find the best epoch, so its whole time is recorded.
+        checkpoint["run"]["seconds"] = self.record.measure_training_seconds()
+        save_checkpoint(checkpoint, folder.best)
+
+        # The run may have been extended since best.pt was saved, so the settings are today's.
+        run = {**checkpoint["run"], "config": config.record()}
+        results = build_results(evaluation.utterances, tuned_model, self.corpus, "dev", scorer, run)
+        write_json(folder.results, results)
+        # The command prints this line itself, so it is logged to the file alone.
+        headline = format_headline(results)
+        logger.info("Best, at epoch %s: %s", results["epoch"], headline, extra={"console": False})
+
+        if config.report:
+            from speech.evaluation.report import write_report  # matplotlib is slow to import.
+
+            write_report(
+                folder.report,
+                results,
+                evaluation.utterances,
+                tuned_model,
+                self.feature_cache,
+                folder.read_metrics(),
+            )
+            logger.info("Report: %s", folder.report)
 
 
 class StopOnSignal(Callback):
-    """A second Ctrl-C stops at once, except under torchrun, which repeats the signal itself."""
+    """Makes Ctrl-C, SIGTERM and a cluster's preemption signal end the run after the current step.
+
+    `LastCheckpoint` then saves it. A second Ctrl-C stops at once.
+    """
 
     def __init__(self) -> None:
-        self._previous: dict[signal.Signals, Any] = {}
+        self._previous_handlers: dict[signal.Signals, Any] = {}
 
     def before_train(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number in filter(None, {signal.SIGINT, signal.SIGTERM, preemption_signal()}):
-                self._previous[number] = signal.signal(number, self._handle)
+        if threading.current_thread() is not threading.main_thread():
+            return  # Python lets only the main thread handle signals.
+        for signal_number in {signal.SIGINT, signal.SIGTERM, preemption_signal()}:
+            if signal_number is not None:
+                previous_handler = signal.signal(signal_number, self._handle_signal)
+                self._previous_handlers[signal_number] = previous_handler
 
-    def _handle(self, number: int, frame: object) -> None:
-        if self.trainer.signal == number == signal.SIGINT and self.trainer.group.size == 1:
+    def _handle_signal(self, signal_number: int, frame: FrameType | None) -> None:
+        is_second_ctrl_c = signal_number == signal.SIGINT and self.trainer.signal == signal.SIGINT
+        # torchrun forwards Ctrl-C, so its processes get every one twice.
+        if is_second_ctrl_c and self.trainer.group.size == 1:
             raise KeyboardInterrupt
-        if self.trainer.signal != preemption_signal():  # Slurm may send SIGTERM too.
-            self.trainer.signal = number
+        # Slurm may send SIGTERM after its preemption signal, and only the latter requeues the job.
+        if self.trainer.signal != preemption_signal():
+            self.trainer.signal = signal_number
 
     def close(self) -> None:
-        while self._previous:
-            signal.signal(*self._previous.popitem())
+        for signal_number, handler in self._previous_handlers.items():
+            signal.signal(signal_number, handler)
+        self._previous_handlers.clear()

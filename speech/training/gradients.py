@@ -1,0 +1,150 @@
+"""Gradient accumulation over micro-batches, and skipping steps whose gradient is not finite."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from speech.context import ForwardContext
+from speech.errors import TrainingError
+from speech.heads.head import Batch
+from speech.training.distributed import GradientSync, ProcessGroup
+from speech.training.precision import MixedPrecision
+
+# The forward context's output that says how many terms, such as frames, a mean loss is over.
+LOSS_COUNT = "loss_count"
+
+logger = logging.getLogger(__name__)
+
+
+class DivergedError(TrainingError):
+    """Too many steps in a row had a loss or a gradient that was not finite."""
+
+
+class GradientAccumulator:
+    """Sums the gradients of one step's micro-batches into the gradient of their mean loss.
+
+    A micro-batch's loss is a mean over its own terms, so it is weighted by their count. The total
+    count is known only after the last forward pass. Until then each count is divided by the step's
+    number of frames, which keeps the gradients in the range of float16. `finish` then divides by
+    the sum of the weights.
+
+    `step_context` is the forward context in which callbacks ran their `before_step`.
+    """
+
+    def __init__(
+        self,
+        batch: Batch,
+        step_context: ForwardContext,
+        mixed_precision: MixedPrecision,
+        gradient_sync: GradientSync,
+    ) -> None:
+        self._step_context = step_context
+        self._loss_scaler = mixed_precision.loss_scaler
+        self._gradient_sync = gradient_sync
+        self._group = gradient_sync.group
+        self._device = mixed_precision.device
+        # A process that got no utterance repeats another's, and that filler must count for nothing.
+        self._is_filler = bool(batch.get("is_filler"))
+        rank_frames = 0 if self._is_filler else int(batch["lengths"].sum())
+        self._step_frames = self._group.sum(self._make_scalar(rank_frames))
+        self._weight_sum = self._make_scalar(0)
+        self._weighted_monitors: dict[str, Tensor] = {}
+        self._last_outputs: dict[str, Any] = {}
+
+    def backward(self, micro_batch: Batch, context: ForwardContext, is_last: bool) -> None:
+        """Run the backward pass of the loss that a micro-batch's forward context has collected."""
+        loss, monitors, outputs = context.finalize()
+        # A `compute_loss` that reports no count is taken to return a mean over frames.
+        loss_count = outputs.pop(LOSS_COUNT, int(micro_batch["lengths"].sum()))
+        if self._is_filler:
+            loss_count = 0
+        weight = loss_count / self._step_frames
+
+        # The processes' gradients are averaged, so this factor turns that average into a sum.
+        weighted_loss = loss * (weight * self._group.size)
+        weighted_loss = self._gradient_sync.prepare_backward(weighted_loss, is_last)
+        # A loss that a callback added is part of every micro-batch's loss, so its graph must stay.
+        shares_a_graph = self._step_context.loss is not None and not is_last
+        self._loss_scaler.scale(weighted_loss).backward(retain_graph=shares_a_graph)
+
+        self._weight_sum += weight
+        for key, value in {"loss": loss.detach(), **monitors}.items():
+            monitor_sum = self._weighted_monitors.setdefault(key, self._make_scalar(0))
+            monitor_sum += value.float().mean() * weight
+        self._last_outputs = outputs
+        if "logits" in outputs:  # Callbacks get them without their graph.
+            self._last_outputs = {**outputs, "logits": outputs["logits"].detach()}
+
+    def finish(
+        self, parameters: Iterable[nn.Parameter]
+    ) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Turn the summed gradients into a mean, and return the step's monitors and outputs.
+
+        The monitors are means over all micro-batches and processes, and `frames` is the number of
+        input frames. The outputs are those of the last micro-batch.
+        """
+        keys = sorted(self._weighted_monitors)
+        rank_sums = [self._weight_sum, *(self._weighted_monitors[key] for key in keys)]
+        sums = self._group.sum(torch.stack(rank_sums))
+        total_weight = sums[0]
+        mean_monitors = dict(zip(keys, sums[1:] / total_weight, strict=True))
+
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        torch._foreach_div_(gradients, total_weight)
+
+        # These are not averaged over processes, as a callback may run in the main one alone.
+        callback_monitors = {
+            key: self._make_scalar(0) + value.float().mean()
+            for key, value in self._step_context.monitors.items()
+        }
+        monitors = {**callback_monitors, **mean_monitors, "frames": self._step_frames}
+        return monitors, self._step_context.outputs | self._last_outputs
+
+    def _make_scalar(self, value: float) -> Tensor:
+        """Return a float tensor on the device. Unlike `torch.tensor`, this does not wait for it."""
+        return torch.full((), float(value), device=self._device)
+
+
+class NonFiniteGuard:
+    """Undoes a step whose loss or gradient is not finite, and ends a run that has diverged.
+
+    The trainer leaves out such a step's weight update. But the forward pass has already changed
+    buffers, such as batch norm's running statistics, so those are put back here.
+    """
+
+    def __init__(self, modules: nn.Module, max_skipped_steps: int, group: ProcessGroup) -> None:
+        self.consecutive_skips = 0
+        self._modules = modules
+        self._max_skipped_steps = max_skipped_steps
+        self._group = group
+        self._saved_buffers: list[Tensor] = []
+
+    def save_buffers(self) -> None:
+        """Copy the buffers, before a step's forward pass changes them."""
+        self._saved_buffers = [buffer.clone() for buffer in self._modules.buffers()]
+
+    def accept_step(self) -> None:
+        """Note that a step was finite."""
+        self.consecutive_skips = 0
+
+    def skip_step(self, step: int, batch: Batch, monitors: dict[str, float]) -> None:
+        """Restore the buffers and log the step's utterances. Raise after too many such steps."""
+        for buffer, saved_buffer in zip(self._modules.buffers(), self._saved_buffers, strict=True):
+            buffer.copy_(saved_buffer)
+        utterance_ids = sorted(set(self._group.gather(batch.get("ids", []))))
+        logger.warning(
+            "Step %d is skipped: loss %.4g, gradient norm %.4g. Its utterances: %s",
+            step,
+            monitors["loss"],
+            monitors["grad_norm"],
+            ", ".join(utterance_ids),
+        )
+        self.consecutive_skips += 1
+        if self.consecutive_skips >= self._max_skipped_steps:
+            raise DivergedError(
+                f"{self.consecutive_skips} steps in a row had a non-finite loss or gradient. Lower "
+                "optimizer.lr, or try model=sligru or trainer.precision=float32."
+            )

@@ -1,0 +1,239 @@
+"""Starting a new run, from random weights or from those of the checkpoint in `init_from`.
+
+resuming.py has the counterpart, with the same methods, for a run that continues.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from speech.audio.levels import is_wideband
+from speech.data.corpora.corpus import Corpus
+from speech.data.corpora.utterance import Utterance, sample_evenly
+from speech.data.feature_cache import FeatureCache
+from speech.data.settings import AugmentSettings
+from speech.data.targets import TrainingTargets
+from speech.errors import TrainingError, require, setting
+from speech.features.build import build_extractor
+from speech.features.cmvn import CMVN
+from speech.features.extractor import FeatureExtractor
+from speech.heads.head import Head
+from speech.model.checkpoint import load_checkpoint, load_weights
+from speech.model.finetuning import without_encoder
+from speech.model.model import Model
+from speech.networks.interface import get_stride
+from speech.plugins import import_plugins
+from speech.search.decoder import Decoder
+from speech.text.inventory import Inventory
+from speech.text.timit import timit_inventory
+from speech.training.flat_start.targets import FlatStartTargets
+from speech.training.init_from import (
+    check_same_architecture,
+    is_full_checkpoint,
+    list_ancestors,
+    transfer_weights,
+)
+from speech.training.job import Job
+from speech.training.parts import create_network_and_head
+from speech.training.run_setup import (
+    RunRecord,
+    RunSetup,
+    build_targets,
+    cache_features,
+    describe_corpus,
+)
+from speech.training.settings import LOSS_DEFAULTS, TrainConfig
+from speech.training.trainer import TIMITTrainer
+
+BANDWIDTH_SAMPLE_SIZE = 8  # The number of utterances whose bandwidth is measured.
+MAX_NARROWBAND_SHARE = 0.25  # Below this share of telephone-band audio, a corpus is wideband.
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class InitialModel:
+    """The parts of a model that a new run may take over from `init_from`.
+
+    Attributes:
+        cmvn: The feature normalisation that the weights were trained with, if that is known.
+        ancestors: The corpora that the weights were trained on.
+        pretraining_steps: The steps for which they were trained.
+    """
+
+    extractor: FeatureExtractor
+    network: nn.Module
+    head: Head
+    cmvn: CMVN | None
+    ancestors: list[dict[str, Any]]
+    pretraining_steps: int = 0
+
+
+class NewRun:
+    """The start of a run at step 0. `init_checkpoint` is the content of `init_from`, if set."""
+
+    has_finished = False
+
+    def __init__(self, config: TrainConfig, init_checkpoint: dict[str, Any] | None = None) -> None:
+        self.config = config
+        self._init_checkpoint = init_checkpoint
+
+    @classmethod
+    def from_config(cls, config: TrainConfig) -> "NewRun":
+        """Load the checkpoint in `init_from`, if any, and check that the settings fit it."""
+        if not config.init_from:
+            return cls(config)
+        checkpoint = load_checkpoint(config.init_from)
+        if is_full_checkpoint(checkpoint):
+            import_plugins(config.plugins)  # The check builds the network and the head.
+            check_same_architecture(config, checkpoint)
+        return cls(config, checkpoint)
+
+    def claim_folder(self, config: TrainConfig, job: Job) -> None:
+        """Refuse to overwrite another run, and write the settings.
+
+        They are written this early so that a run that is killed while it computes its features can
+        be resumed too.
+        """
+        is_folder_used = job.folder.holds_a_run or job.folder.results.exists()
+        if is_folder_used and not job.is_continuation:
+            raise TrainingError(
+                f"{job.folder.path}: already holds a run. Go on with it with "
+                f"resume={job.folder.path}, or choose another {setting('folder')}."
+            )
+        job.write_config(config)
+
+    def set_up(self, config: TrainConfig, corpus: Corpus, device: torch.device) -> RunSetup:
+        """Build the model, and estimate its CMVN and its decoder from the training split."""
+        utterances = corpus.split("train")
+        initial = self._initialise_model(config, corpus, device)
+        feature_cache = cache_features(config, corpus, initial.extractor)
+        cmvn = initial.cmvn or estimate_cmvn(config, utterances, feature_cache)
+
+        targets = build_targets(config, corpus, initial.head, feature_cache)
+        if isinstance(targets, FlatStartTargets):
+            targets.start_flat(config.realign)
+
+        model = Model(
+            initial.extractor,
+            cmvn,
+            initial.network.to(device),
+            initial.head.to(device),
+            estimate_decoder(config, initial, targets),
+            is_trained_on_wideband_only(utterances, config.augment),
+        )
+        record = RunRecord(config, describe_corpus(corpus), initial.ancestors)
+        return RunSetup(model, feature_cache, targets, record, initial.pretraining_steps)
+
+    def restore(self, trainer: TIMITTrainer) -> None:
+        """Do nothing, as a new run has no training state."""
+
+    def _initialise_model(
+        self, config: TrainConfig, corpus: Corpus, device: torch.device
+    ) -> InitialModel:
+        """Start from random weights, from a checkpoint's model, or from a bare state dict."""
+        checkpoint = self._init_checkpoint
+        if checkpoint is None:
+            return _initialise_randomly(config, corpus, device)
+        logger.info("Starting from the model of %s", config.init_from)
+        if is_full_checkpoint(checkpoint):
+            return _initialise_from_model(config, corpus, device, checkpoint)
+        return _initialise_from_weights(config, corpus, device, checkpoint)
+
+
+def _initialise_randomly(config: TrainConfig, corpus: Corpus, device: torch.device) -> InitialModel:
+    """Return a network and a head with random weights."""
+    if corpus.inventory is not timit_inventory():
+        require(
+            _get_timit_phone_count(config) == LOSS_DEFAULTS["phones"],
+            "loss.phones is for TIMIT's labels. List others in data.phones=FILE.",
+        )
+    extractor = build_extractor(config.features, device, None, config.data.cache)
+    network, head = create_network_and_head(config, extractor, _choose_inventory(config, corpus))
+    return InitialModel(extractor, network, head, cmvn=None, ancestors=[])
+
+
+def _initialise_from_weights(
+    config: TrainConfig, corpus: Corpus, device: torch.device, checkpoint: dict[str, Any]
+) -> InitialModel:
+    """Return the network that the settings describe, with the weights of a bare state dict."""
+    fresh = _initialise_randomly(config, corpus, device)
+    load_weights(without_encoder(fresh.network), checkpoint["net"], str(config.init_from))
+    ancestors = list_ancestors(checkpoint)
+    return InitialModel(fresh.extractor, fresh.network, fresh.head, None, ancestors)
+
+
+def _initialise_from_model(
+    config: TrainConfig, corpus: Corpus, device: torch.device, checkpoint: dict[str, Any]
+) -> InitialModel:
+    """Return a network and a head with the weights, features and CMVN of a checkpoint's model."""
+    source_name = str(config.init_from)
+    source = Model.from_checkpoint(checkpoint, source_name, device, config.features.encoder)
+    inventory = _choose_inventory(config, corpus)
+    # The source keeps all of its phones, unless the corpus needs one that it lacks.
+    is_same_phone_set = source.inventory.name == inventory.name
+    if is_same_phone_set and set(inventory.phones) <= set(source.inventory.phones):
+        inventory = source.inventory
+    network, head = create_network_and_head(config, source.extractor, inventory)
+    transfer_weights(source, network, head, source_name)
+    return InitialModel(
+        source.extractor,
+        network,
+        head,
+        source.cmvn,
+        list_ancestors(checkpoint),
+        pretraining_steps=checkpoint["run"]["step"],
+    )
+
+
+def _choose_inventory(config: TrainConfig, corpus: Corpus) -> Inventory:
+    """Return the corpus's phones. TIMIT's 61 are folded to the number in `loss.phones`."""
+    if corpus.inventory is timit_inventory():
+        return timit_inventory(_get_timit_phone_count(config))
+    return corpus.inventory
+
+
+def _get_timit_phone_count(config: TrainConfig) -> int:
+    return config.loss.get("phones", LOSS_DEFAULTS["phones"])
+
+
+def estimate_cmvn(
+    config: TrainConfig, utterances: Sequence[Utterance], feature_cache: FeatureCache
+) -> CMVN:
+    """Return the mean and variance normalisation (CMVN) of the unaugmented training features."""
+    if config.features.finetune:
+        # The encoder's transformer expects the output of its convolutions unchanged.
+        return CMVN(np.zeros(1, np.float32), np.ones(1, np.float32))
+    return feature_cache.cmvn(sample_evenly(utterances))
+
+
+def estimate_decoder(
+    config: TrainConfig, initial: InitialModel, targets: TrainingTargets
+) -> Decoder:
+    """Return a decoder with the phone n-gram, priors and durations of the training targets.
+
+    Its language-model weight and insertion penalty are tuned later, on the dev split.
+    """
+    frames_per_output = config.features.stack * get_stride(initial.network)
+    output_grid = initial.extractor.grid.stacked(frames_per_output)
+    phone_counts = targets.counts(initial.head, output_grid, config.decoder)
+    decoder_class = initial.head.decoder_class(config.decoder.kind)
+    return decoder_class.untuned(initial.head, phone_counts, config.decoder)
+
+
+def is_trained_on_wideband_only(utterances: Sequence[Utterance], augment: AugmentSettings) -> bool:
+    """Return whether training shows the model almost no telephone-band audio.
+
+    Such a model does worse on telephone speech, so inference warns about it.
+    """
+    if augment.telephone_probability > 0:
+        return False
+    sample = sample_evenly(utterances, BANDWIDTH_SAMPLE_SIZE)
+    # `is_wideband` is None for a recording that is too short to tell.
+    verdicts = [is_wideband(utterance.read()) for utterance in sample]
+    return verdicts.count(False) / len(sample) < MAX_NARROWBAND_SHARE

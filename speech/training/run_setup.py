@@ -1,0 +1,118 @@
+"""What a run trains with, whether it is new or resumed: its model, features, targets and record."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from speech import provenance
+from speech.data.corpora.corpus import Corpus
+from speech.data.feature_cache import FeatureCache
+from speech.data.targets import TrainingTargets
+from speech.features.build import build_extractor
+from speech.features.extractor import FeatureExtractor
+from speech.features.settings import FeatureSettings
+from speech.heads.head import Head
+from speech.model.model import Model
+from speech.training.flat_start.targets import FlatStartTargets
+from speech.training.settings import TrainConfig
+
+
+@dataclass
+class RunRecord:
+    """How a model was trained, which checkpoints store under `run` and results.json repeats.
+
+    Attributes:
+        corpus: What `describe_corpus` returned for the run's corpus.
+        ancestors: The training corpus of each model that this one descends from by `init_from`.
+        seconds_before_resume: The training time up to the checkpoint that was resumed. It is 0 in
+            a new run, and None if that checkpoint did not record it.
+    """
+
+    config: TrainConfig
+    corpus: dict[str, Any]
+    ancestors: list[dict[str, Any]]
+    seconds_before_resume: float | None = 0.0
+    start_time: float = field(default_factory=time.monotonic)
+
+    def measure_training_seconds(self) -> float | None:
+        """Return the run's total training time so far, or None if a part of it is unknown."""
+        if self.seconds_before_resume is None:
+            return None
+        return round(self.seconds_before_resume + time.monotonic() - self.start_time, 2)
+
+    def to_dict(self, epoch: int, step: int) -> dict[str, Any]:
+        """Return the `run` entry of a checkpoint that is saved at this epoch and step."""
+        return {
+            "config": self.config.record(),
+            "corpus": self.corpus,
+            "ancestors": self.ancestors,
+            "epoch": epoch,
+            "step": step,
+            "seconds": self.measure_training_seconds(),
+            "commit": provenance.git_commit(),
+            "versions": provenance.library_versions(),
+        }
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """What `NewRun.set_up` and `ResumedRun.set_up` return.
+
+    Attributes:
+        model: The model whose network and head the trainer updates.
+        feature_cache: The model's features of the train and dev splits.
+        targets: The phones and phone boundaries of each training utterance.
+        pretraining_steps: The steps for which the `init_from` model was trained, or else 0.
+    """
+
+    model: Model
+    feature_cache: FeatureCache
+    targets: TrainingTargets
+    record: RunRecord
+    pretraining_steps: int = 0
+
+
+def describe_corpus(corpus: Corpus) -> dict[str, Any]:
+    """Return what a checkpoint stores to recognise its corpus and its training speakers again."""
+    return {
+        "kind": corpus.kind,
+        "root": str(corpus.root),
+        "fingerprints": {split: corpus.fingerprint(split) for split in corpus.splits},
+        "train_speakers": sorted({utterance.speaker for utterance in corpus.split("train")}),
+        "deviations": corpus.deviations(),
+    }
+
+
+def cache_features(
+    config: TrainConfig, corpus: Corpus, extractor: FeatureExtractor
+) -> FeatureCache:
+    """Compute any features that are not cached yet: train with its augmented copies, and dev."""
+    feature_cache = FeatureCache(config.data.cache, extractor)
+    feature_cache.fill(corpus.split("train"), config.augment)
+    feature_cache.fill(corpus.split("dev"))
+    return feature_cache
+
+
+def build_targets(
+    config: TrainConfig, corpus: Corpus, head: Head, feature_cache: FeatureCache
+) -> TrainingTargets:
+    """Return the training targets.
+
+    If the loss needs phone times and the corpus lacks some, these are `FlatStartTargets`, whose
+    HMM-GMM must still be trained or restored.
+    """
+    utterances = corpus.split("train")
+    all_have_times = all(utterance.times is not None for utterance in utterances)
+    if all_have_times or not head.uses_times:
+        return TrainingTargets(utterances, head.inventory)
+
+    # The HMM-GMM reads the default log-mel features, whichever features the network reads.
+    log_mel_settings = FeatureSettings()
+    log_mel_cache = feature_cache
+    if feature_cache.extractor.settings.extracted != log_mel_settings.extracted:
+        extractor = build_extractor(log_mel_settings, torch.device("cpu"), None, config.data.cache)
+        log_mel_cache = FeatureCache(config.data.cache, extractor)
+        log_mel_cache.fill(utterances)
+    return FlatStartTargets(utterances, head.inventory, corpus.lexicon, log_mel_cache)

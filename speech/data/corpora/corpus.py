@@ -12,8 +12,8 @@ from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats import READERS
 from speech.data.corpora.formats.timit import read_timit
 from speech.data.corpora.formats.timit_tree import TimitTree
-from speech.data.corpora.phonetics import Phonetics
 from speech.data.corpora.reading import CorpusFindings, ReaderContext
+from speech.data.corpora.reference_phones import Phonetics
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.splits import (
     EXPECTED_COUNTS,

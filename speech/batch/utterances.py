@@ -12,8 +12,8 @@ import numpy as np
 from speech.audio.reading import AudioFile
 from speech.audio.recording import TWO_TALKERS, Recording
 from speech.data.corpora.file_index import FileIndex
-from speech.data.corpora.formats.folder import textgrid_segments
 from speech.data.corpora.formats.kaldi import read_kaldi
+from speech.data.corpora.formats.time_aligned import read_textgrid_utterances
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance, sample_evenly
@@ -56,7 +56,7 @@ def kaldi_utterances(folder: Path, needs_text: bool) -> dict[Path, list[Utteranc
 def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utterance]:
     """A tier that names no speaker has the speaker ''. `kind` is words or phones."""
     whole, reading = Utterance(audio.stem, "", audio), _reading(audio.parent)
-    return textgrid_segments(whole, textgrid, reading, prefer_words=kind == "words")
+    return read_textgrid_utterances(whole, textgrid, reading, prefer_words=kind == "words")
 
 
 def on_their_channels(utterances: list[Utterance], recording: Recording) -> list[Utterance]:

@@ -1,1 +1,25 @@
-"""Finding, reading, checking and splitting corpora."""
+"""Turn a folder of recordings and labels into checked utterances in train, dev and test splits.
+
+    location = locate_corpus(settings)
+    corpus = open_corpus(location, settings)
+    corpus.split("train")  # a list of Utterance
+
+A corpus goes through these steps, in this order. `read_corpus` in corpus.py runs steps 2 to 6.
+
+1. Locate (sources.py). Find the folder that the `data.*` settings mean, and detect its format.
+   An open corpus is downloaded (download.py), and generated speech is written (synthetic/).
+2. Read (formats/). The reader of that format yields an `Utterance` (utterance.py) for each
+   labelled stretch of audio. reading.py holds what all readers share.
+3. Check (checking.py). Decode each utterance once, to find damage and to hash its samples.
+   file_index.py stores the outcome, so that the next run does not decode the file again.
+4. Give phones (reference_phones.py). Words become phones through the lexicon, with
+   grapheme-to-phoneme conversion (G2P) for out-of-vocabulary (OOV) words.
+5. Split (splits.py). Make speaker-disjoint train, dev and test splits, or one fold of a k-fold
+   cross-validation. The standard splits are in speaker_lists.py.
+6. Remove data leakage, which is audio that occurs in two splits (checking.py). Then build the phone
+   inventory from the training split (reference_phones.py).
+7. Combine (combining.py). Add the corpora in `data.others` to the training split.
+
+In TIMIT's format, the reader does step 3 itself, and step 4 is not needed: the labels are already
+TIMIT's 61 phones. settings.py describes every `data.*` setting. This package imports no torch.
+"""

@@ -1,4 +1,4 @@
-"""Listening to each utterance once: is it whole, how long is it, and does it stand twice?"""
+"""Check a corpus's audio: find damaged utterances, duplicates, and data leakage between splits."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,43 +9,61 @@ from tqdm import tqdm
 
 from speech.audio.reading import digest_samples
 from speech.data.corpora.reading import CorpusFindings, ReaderContext
-from speech.data.corpora.utterance import MAX_SECONDS, Utterance
+from speech.data.corpora.utterance import MAX_UTTERANCE_SECONDS, Utterance
 from speech.errors import AudioError, CorpusError
 
-_OVERRUN = 0.5  # Seconds by which a segment may pass its recording's end, as Kaldi allows.
+# An utterance may end this long after its recording does. Kaldi allows the same.
+_MAX_OVERRUN_SECONDS = 0.5
+# A corpus that is read faster than this shows no progress bar.
+_PROGRESS_DELAY_SECONDS = 2
 
 
 def check_utterances(
-    utterances: Iterable[Utterance], reading: ReaderContext
+    utterances: Iterable[Utterance], context: ReaderContext
 ) -> Iterator[Utterance]:
-    places: dict[str, Utterance] = {}
-    for utterance in tqdm(
-        utterances, "ReaderContext", unit=" utterances", disable=None, leave=False, delay=2
-    ):
-        with reading.noting_faults():
-            if (other := places.setdefault(utterance.id, utterance)) is not utterance:
+    """Yield the undamaged utterances, with their `digest` and `samples` filled in.
+
+    Each of the others is described in `context.findings.problems`.
+    """
+    progress = tqdm(
+        utterances,
+        desc="Reading",
+        unit=" utterances",
+        disable=None,
+        leave=False,
+        delay=_PROGRESS_DELAY_SECONDS,
+    )
+    utterance_by_id: dict[str, Utterance] = {}
+    for utterance in progress:
+        with context.collecting_problems():
+            first_with_id = utterance_by_id.setdefault(utterance.id, utterance)
+            if first_with_id is not utterance:
                 raise CorpusError(
-                    f"{utterance.place}: has the name {utterance.id}, as {other.place} has. "
-                    "Remove or rename one."
+                    f"{utterance.place}: has the name {utterance.id}, as {first_with_id.place} "
+                    "has. Remove or rename one."
                 )
             span = f"{utterance.start} {utterance.end} {utterance.channel}"
-            listen = partial(_listen, utterance, reading)
-            digest, samples = reading.index.recall(utterance.audio, span, listen)
-            yield replace(utterance, digest=digest, samples=samples)
+            digest, sample_count = context.index.get_or_compute(
+                utterance.audio, span, partial(_decode_and_check, utterance, context)
+            )
+            yield replace(utterance, digest=digest, samples=sample_count)
 
 
-def _listen(utterance: Utterance, reading: ReaderContext) -> tuple[str, int]:
-    seconds = reading.index.rate_and_seconds(utterance.audio)[1]
-    start, end = utterance.start, seconds if utterance.end is None else utterance.end
-    if not 0 <= start < min(end, seconds) or end > seconds + _OVERRUN:
+def _decode_and_check(utterance: Utterance, context: ReaderContext) -> tuple[str, int]:
+    """Return the digest and the number of the utterance's samples. Raise an error on damage."""
+    recording_seconds = context.index.read_audio_header(utterance.audio).seconds
+    start = utterance.start
+    end = recording_seconds if utterance.end is None else utterance.end
+    has_valid_start = 0 <= start < min(end, recording_seconds)
+    if not has_valid_start or end > recording_seconds + _MAX_OVERRUN_SECONDS:
         raise CorpusError(
-            f"{utterance.audio}: lasts {seconds:.2f} s, so {utterance.id} cannot lie from "
-            f"{start:.2f} to {end:.2f} s. Correct its times."
+            f"{utterance.audio}: lasts {recording_seconds:.2f} s, so {utterance.id} cannot lie "
+            f"from {start:.2f} to {end:.2f} s. Correct its times."
         )
-    if end - start > MAX_SECONDS:
+    if end - start > MAX_UTTERANCE_SECONDS:
         raise AudioError(
-            f"{utterance.place}: longer than {MAX_SECONDS} s. Mark its utterances in a TextGrid "
-            "or a segments file, or cut it."
+            f"{utterance.place}: longer than {MAX_UTTERANCE_SECONDS} s. Mark its utterances in a "
+            "TextGrid or a segments file, or cut it."
         )
     samples = utterance.read()
     if not samples.any():
@@ -53,26 +71,47 @@ def _listen(utterance: Utterance, reading: ReaderContext) -> tuple[str, int]:
     return digest_samples(samples), len(samples)
 
 
-def without_leaks(
+def remove_data_leakage(
     splits: dict[str, list[Utterance]], findings: CorpusFindings
 ) -> dict[str, list[Utterance]]:
-    """Report audio that stands twice, and leave out what stands in two splits."""
-    split_of = {u: name for name, members in reversed(splits.items()) for u in members}
-    copies = defaultdict(list)
-    for utterance in split_of:
-        copies[utterance.digest].append(utterance)
-    leaked = set()
-    for digest, same in copies.items():
-        if len(same) == 1:
+    """Return the splits without any audio that occurs in two of them, and report all duplicates."""
+    leaked_digests = report_duplicate_audio(splits, findings)
+    return {
+        name: [utterance for utterance in utterances if utterance.digest not in leaked_digests]
+        for name, utterances in splits.items()
+    }
+
+
+def report_duplicate_audio(
+    splits: dict[str, list[Utterance]], findings: CorpusFindings
+) -> set[str]:
+    """Add utterances with equal samples to `findings`, and return the digests of leaked audio.
+
+    The same audio in two splits is data leakage, which makes a score too good, so it counts as
+    damage. The same audio twice in one split is only a warning.
+    """
+    # TIMIT's `test_full` contains `dev` and `test` by design. Going through the splits backwards
+    # assigns each utterance to the first split that has it.
+    split_by_utterance: dict[Utterance, str] = {}
+    for name, utterances in reversed(splits.items()):
+        split_by_utterance.update(dict.fromkeys(utterances, name))
+
+    copies_by_digest: dict[str, list[Utterance]] = defaultdict(list)
+    for utterance in split_by_utterance:
+        copies_by_digest[utterance.digest].append(utterance)
+
+    leaked_digests = set()
+    for digest, copies in copies_by_digest.items():
+        if len(copies) == 1:
             continue
-        places = " and ".join(f"{u.place} ({split_of[u]})" for u in same[:2] + same[2:][-1:])
-        if len({split_of[u] for u in same}) > 1:
+        # If the copies are in several splits, the first and the last copy show two of them.
+        examples = copies if len(copies) <= 3 else [copies[0], copies[1], copies[-1]]
+        places = " and ".join(f"{copy.place} ({split_by_utterance[copy]})" for copy in examples)
+        if len({split_by_utterance[copy] for copy in copies}) > 1:
             findings.problems.append(
                 f"{places}: the same audio in two splits. Restore the overwritten file."
             )
-            leaked.add(digest)
+            leaked_digests.add(digest)
         else:
             findings.doubts.append(f"{places}: the same audio twice. Restore or remove one.")
-    return {
-        name: [u for u in members if u.digest not in leaked] for name, members in splits.items()
-    }
+    return leaked_digests

@@ -1,65 +1,108 @@
-"""Several corpora as one. The first gives the phone set, and the dev and test splits."""
+"""Train on several corpora: add the speech in `data.others` to the first corpus's training split.
 
+The first corpus gives the dev and test splits, and decides how phones are spelt.
+"""
+
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from speech.data.corpora.checking import without_leaks
-from speech.data.corpora.corpus import Corpus
+from speech.data.corpora.checking import report_duplicate_audio
+from speech.data.corpora.corpus import Corpus, CorpusLocation
 from speech.data.corpora.reading import CorpusFindings
+from speech.data.corpora.reference_phones import collect_phones, find_utterance_with_phone
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus, open_corpus
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError, format_list, setting
+from speech.errors import CorpusError, format_list, naming_settings
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import canonical, own_inventory, phones_of, with_schwa
 from speech.text.timit import timit_inventory
 
 
+def locate_other_corpus(settings: DataSettings, name: str) -> CorpusLocation:
+    """Return where the corpus `data.others.NAME` is."""
+    with _naming_source_setting(name):
+        return locate_corpus(settings.of_other(name))
+
+
 def add_other_corpora(corpus: Corpus, settings: DataSettings) -> Corpus:
-    """With the speech of `settings.others` added to its training set."""
-    for name, other in settings.others.items():
-        own, whole = settings.of_other(name), other.split == "all"
-        added = open_corpus(locate_corpus(own), own, whole)
-        utterances = _respelt(added.split(other.split), corpus.inventory)
-        weighted = [replace(u, id=f"{name}/{u.id}", weight=other.weight) for u in utterances]
-        splits, findings = (
-            {**corpus.splits, "train": corpus.split("train") + weighted},
-            CorpusFindings(),
-        )
-        without_leaks(splits, findings)
-        if findings.problems:
-            raise CorpusError(
-                f"{added.root}: shares audio with the dev or test split of {corpus.root}, so leave "
-                f"it out of data.others.\n  {findings.problems[0]}"
-            )
-        if corpus.lexicon and added.lexicon:
-            corpus.lexicon.guesses |= added.lexicon.guesses
-        corpus = replace(
-            corpus,
-            splits=splits,
-            inventory=_grown(corpus.inventory, utterances, settings),
-            lexicon=corpus.lexicon or added.lexicon,
-            split_notes=[*corpus.split_notes, f"the training set also has the corpus '{name}'"],
-        )
+    """Return the corpus with the speech of `settings.others` added to its training split."""
+    for name in settings.others:
+        corpus = _add_corpus(corpus, settings, name)
     return corpus
 
 
-def _respelt(utterances: list[Utterance], inventory: Inventory) -> list[Utterance]:
-    labels = {label for utterance in utterances for label in utterance.phones}
-    own = {label: (phones_of(label, inventory) or [canonical(label)])[0] for label in labels}
-    return [replace(u, phones=tuple(map(own.__getitem__, u.phones))) for u in utterances]
+def _add_corpus(corpus: Corpus, settings: DataSettings, name: str) -> Corpus:
+    """Return the corpus with the speech of `settings.others[name]` added."""
+    other = settings.others[name]
+    location = locate_other_corpus(settings, name)
+    with _naming_source_setting(name):
+        other_corpus = open_corpus(location, settings.of_other(name), whole=other.split == "all")
+
+    # The name in front keeps the ids unique across corpora.
+    added_utterances = [
+        replace(utterance, id=f"{name}/{utterance.id}", weight=other.weight)
+        for utterance in _respell_phones(other_corpus.split(other.split), corpus.inventory)
+    ]
+    splits = {**corpus.splits, "train": corpus.split("train") + added_utterances}
+
+    findings = CorpusFindings()
+    leaked_digests = report_duplicate_audio(splits, findings)
+    if leaked_digests:
+        raise CorpusError(
+            f"{other_corpus.root}: shares audio with the dev or test split of {corpus.root}, so "
+            f"leave it out of data.others.\n  {findings.problems[0]}"
+        )
+
+    # The run writes one file with the OOV words of all its corpora.
+    if corpus.lexicon and other_corpus.lexicon:
+        corpus.lexicon.guesses.update(other_corpus.lexicon.guesses)
+    return replace(
+        corpus,
+        splits=splits,
+        inventory=_extend_inventory(corpus.inventory, added_utterances, settings),
+        lexicon=corpus.lexicon or other_corpus.lexicon,
+        split_notes=[*corpus.split_notes, f"the training set also has the corpus '{name}'"],
+    )
 
 
-def _grown(inventory: Inventory, utterances: list[Utterance], settings: DataSettings) -> Inventory:
-    labels = {label for utterance in utterances for label in utterance.phones}
-    new = sorted(label for label in labels if not phones_of(label, inventory))
-    if new and (settings.phones or inventory is timit_inventory()):
-        example = next(utterance for utterance in utterances if new[0] in utterance.phones)
+def _naming_source_setting(name: str) -> AbstractContextManager[None]:
+    """Make errors advise `data.others.NAME.source=folder`, and not the first corpus's `data=`."""
+    return naming_settings({"data": f"data.others.{name}.source"})
+
+
+def _respell_phones(utterances: list[Utterance], inventory: Inventory) -> list[Utterance]:
+    """Return the utterances with each phone in the inventory's case, stress and alphabet.
+
+    A phone that the inventory lacks keeps its spelling.
+    """
+    spelling_by_phone = {}
+    for phone in collect_phones(utterances):
+        matches = phones_of(phone, inventory)
+        spelling_by_phone[phone] = matches[0] if matches else canonical(phone)
+    return [
+        replace(utterance, phones=tuple([spelling_by_phone[phone] for phone in utterance.phones]))
+        for utterance in utterances
+    ]
+
+
+def _extend_inventory(
+    inventory: Inventory, utterances: list[Utterance], settings: DataSettings
+) -> Inventory:
+    """Return the phone inventory with the utterances' new phones added.
+
+    TIMIT's inventory and one that `data.phones` lists are fixed, so there a new phone is an error.
+    """
+    phones = collect_phones(utterances)
+    new_phones = sorted(phone for phone in phones if not phones_of(phone, inventory))
+    if not new_phones:
+        return inventory
+    if settings.phones or inventory is timit_inventory():
+        example = find_utterance_with_phone(utterances, new_phones[0])
         raise CorpusError(
             f"{example.place}: its corpus has phones that {settings.phones or 'TIMIT'} lacks: "
-            f"{format_list(new)}. Relabel them, or make it the first corpus, with no "
-            f"{setting('phones')}."
+            f"{format_list(new_phones)}. Relabel them, or make it the first corpus, with no "
+            "data.phones."
         )
-    if not new:
-        return inventory
-    grown = own_inventory([*inventory.phones, *new])
-    return with_schwa(grown) if settings.schwa else grown
+    extended_inventory = own_inventory([*inventory.phones, *new_phones])
+    return with_schwa(extended_inventory) if settings.schwa else extended_inventory

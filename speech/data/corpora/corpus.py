@@ -1,27 +1,21 @@
-"""A corpus that has been read, checked and split."""
+"""The Corpus class, and `read_corpus`, which reads, checks, labels and splits a corpus."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
-from speech.data.corpora.checking import check_utterances, without_leaks
+from speech.data.corpora.checking import check_utterances, remove_data_leakage
 from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats import READERS
 from speech.data.corpora.formats.timit import read_timit
 from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.reading import CorpusFindings, ReaderContext
-from speech.data.corpora.reference_phones import Phonetics
+from speech.data.corpora.reference_phones import PhoneLabeller, collect_phones
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.splits import (
-    EXPECTED_COUNTS,
-    hold_out_fold,
-    identify_corpus,
-    split_speakers,
-    split_utterances,
-)
+from speech.data.corpora.speaker_lists import STANDARD_SPLIT_SIZES
+from speech.data.corpora.splits import identify_corpus, split_corpus
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, setting
 from speech.text.inventory import Inventory
@@ -29,193 +23,228 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE
 from speech.text.timit import timit_inventory
 
-_LISTED = 1000  # faults in a report
-_TIMIT_FILE = re.compile(r".*[mf][a-z]{3}\d[-_]s[aix]\d+")
+_MAX_MESSAGES_IN_REPORT = 1000
 
 
 @dataclass(frozen=True)
 class CorpusFolder:
-    """Where a corpus is that one of READERS reads. A Tree says the same of TIMIT's format."""
+    """The location of a corpus in any format but TIMIT's, for which there is TimitTree."""
 
+    # The format: a key of READERS.
     source: str
     root: Path
 
     @property
     def location(self) -> Path:
+        """The folder to give as `data.root`, to find this corpus again."""
         return self.root
+
+
+# A corpus that has been found, but not yet read.
+CorpusLocation = TimitTree | CorpusFolder
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """The usable utterances of a corpus, by split, with its phone inventory."""
+
+    # In TIMIT's format "timit", "sample", "synthetic" or "custom". Otherwise the format's name.
     kind: str
     root: Path
+    # "train", "dev" and "test", and for TIMIT "test_full". A corpus that is not split has "all".
     splits: dict[str, list[Utterance]]
-    inventory: Inventory  # of its labels
+    # The phone inventory of the labels. A model may fold it, such as from 61 phones to 48.
+    inventory: Inventory
     findings: CorpusFindings
-    split_notes: list[str] = field(default_factory=list)  # How its splits are not the usual ones.
-    lexicon: Lexicon | None = None  # if some of its labels are words
+    # How the splits differ from the usual ones, in phrases that are stored with the results.
+    split_notes: list[str] = field(default_factory=list)
+    # None if no transcript is written in words.
+    lexicon: Lexicon | None = None
 
     @property
     def problems(self) -> list[str]:
+        """A message for each piece of damage. The damaged utterances are in no split."""
         return self.findings.problems
 
-    def _count_phones(self, utterances: Sequence[Utterance]) -> int:
-        scoring = self.inventory.folds.get(self.inventory.scored_as, {})
-        deleted = [label for label, symbol in scoring.items() if symbol is None]
-        return sum(len(u.phones) - sum(map(u.phones.count, deleted)) for u in utterances)
-
     def split(self, name: str) -> list[Utterance]:
+        """Return the utterances of a split. Raise CorpusError if it is missing or empty."""
         if not self.splits.get(name):
-            present = ", ".join(split for split, members in self.splits.items() if members)
+            usable_splits = [split for split, utterances in self.splits.items() if utterances]
             raise CorpusError(
                 f"{self.root}: this {self.kind} corpus has no usable {name} split (it has: "
-                f"{present or 'none'}). Choose another split, or name the whole corpus."
+                f"{', '.join(usable_splits) or 'none'}). Name the folder that holds the whole "
+                "corpus, or add recordings. In evaluate.py, you can also choose another split."
             )
         return self.splits[name]
 
     def fingerprint(self, split: str) -> str:
-        """Equal for the same speech and labels, wherever and however they are stored."""
-        digest = hashlib.sha256()
-        for u in self.splits.get(split, []):
-            # Without times, quoting each of the phones would be most of the work.
-            labels = " ".join(u.phones) if u.times is None else u.phones
-            starts = [] if u.times is None else u.starts.tolist()
-            digest.update(ascii((u.id, u.digest, labels, starts)).encode())
-        return digest.hexdigest()[:16]
+        """Return a hash of a split's utterance ids, samples, phones and phone start times.
+
+        It does not depend on where or in which container the audio is stored. Checkpoints record
+        it, to notice a changed corpus, so the hashed text must stay exactly as it is.
+        """
+        hasher = hashlib.sha256()
+        for utterance in self.splits.get(split, []):
+            phones: str | tuple[str, ...]
+            if utterance.times is None:
+                # One string is faster: quoting each phone would be most of the work.
+                phones = " ".join(utterance.phones)
+                starts = []
+            else:
+                phones = utterance.phones
+                starts = utterance.starts.tolist()
+            hasher.update(ascii((utterance.id, utterance.digest, phones, starts)).encode())
+        return hasher.hexdigest()[:16]
 
     def deviations(self) -> list[str]:
-        """Why results on this corpus cannot stand beside others of its kind."""
-        notes = (
-            [f"damaged files were skipped ({len(self.problems)} faults)"] if self.problems else []
-        )
-        if doubts := self.findings.doubts:
-            notes.append(f"some audio is repeated or has copies that differ ({len(doubts)} cases)")
+        """Return the reasons why scores on this corpus do not compare with standard ones."""
+        notes = []
+        if self.problems:
+            notes.append(f"damaged files were skipped ({len(self.problems)} faults)")
+        if self.findings.doubts:
+            case_count = len(self.findings.doubts)
+            notes.append(f"some audio is repeated or has copies that differ ({case_count} cases)")
         if self.split_notes:
-            return [*notes, *self.split_notes]
-        for name, (utterances, phones) in EXPECTED_COUNTS.get(self.kind, {}).items():
-            found = self.splits[name]
-            if len(found) != utterances:
-                notes.append(f"{name} has {len(found):,} utterances, not {utterances:,}")
-            elif phones not in (None, count := self._count_phones(found)):
-                notes.append(f"{name} has {count:,} phones, not {phones:,}")
-        return notes
+            return notes + self.split_notes
+        return notes + self._compare_with_standard_sizes()
 
     def summary(self) -> str:
-        generated = " (generated speech)" if self.kind == "synthetic" else ""
-        lines = [f"Corpus: {self.kind}{generated} at {self.root}"]
-        for name, members in self.splits.items():
-            minutes = sum(u.samples for u in members) / SAMPLE_RATE / 60
-            phones = self._count_phones(members)
-            lines.append(
-                f"  {name:<9} {len({u.speaker for u in members}):>4} speakers {len(members):>6,} "
-                f"utterances {phones:>8,} phones {minutes:>7.1f} min"
-            )
-        if tolerated := self.findings.tolerated:
-            counts = ", ".join(f"{count} {kind}" for kind, count in sorted(tolerated.items()))
-            lines.append(f"  Tolerated in the labels: {counts}")
-        if self.lexicon and self.lexicon.guesses:
-            outcome = "guessed" if self.lexicon.is_english else "taken for spoken noise"
-            count = len(self.lexicon.guesses)
-            lines.append(f"  {count:,} words are not in the dictionary, and are {outcome}")
-        for name in ("dev", "test"):
-            labels = {
-                phone for utterance in self.splits.get(name, []) for phone in utterance.phones
-            }
-            if unseen := sorted(labels - {NOISE, *self.inventory.phones}):
-                lines.append(f"  Not in the training set, so errors in {name}: {' '.join(unseen)}")
-        lines.extend(f"  Warning: {doubt}" for doubt in _first_of(self.findings.doubts))
-        lines.extend(f"  Non-standard: {note}" for note in self.deviations())
-        return "\n".join(lines)
+        """Return a table of the splits, followed by all findings except damage."""
+        remark = " (generated speech)" if self.kind == "synthetic" else ""
+        lines = [self._describe_split(name) for name in self.splits]
+        lines += self._describe_labels()
+        lines += [f"Warning: {warning}" for warning in _limit_messages(self.findings.doubts)]
+        lines += [f"Non-standard: {note}" for note in self.deviations()]
+        return _format_report(f"Corpus: {self.kind}{remark} at {self.root}", lines)
 
     def damage_report(self) -> str:
-        listing = "".join(f"\n  {problem}" for problem in _first_of(self.problems))
-        return f"{self.root}: damage found ({len(self.problems)}):{listing}"
+        """Return the list of damaged files, each with its cause and its fix."""
+        heading = f"{self.root}: damage found ({len(self.problems)}):"
+        return _format_report(heading, _limit_messages(self.problems))
 
+    def _compare_with_standard_sizes(self) -> list[str]:
+        """Return a note for each split of TIMIT or its sample that has an unexpected size."""
+        notes = []
+        for name, standard in STANDARD_SPLIT_SIZES.get(self.kind, {}).items():
+            utterances = self.splits[name]
+            if len(utterances) != standard.utterances:
+                notes.append(
+                    f"{name} has {len(utterances):,} utterances, not {standard.utterances:,}"
+                )
+            elif standard.phones is not None:
+                phone_count = self._count_scored_phones(utterances)
+                if phone_count != standard.phones:
+                    notes.append(f"{name} has {phone_count:,} phones, not {standard.phones:,}")
+        return notes
 
-def _first_of(lines: list[str]) -> list[str]:
-    return (
-        lines if len(lines) <= _LISTED else [*lines[:_LISTED], f"and {len(lines) - _LISTED:,} more"]
-    )
+    def _describe_split(self, name: str) -> str:
+        """Return a split's row of the summary."""
+        utterances = self.splits[name]
+        speaker_count = len({utterance.speaker for utterance in utterances})
+        phone_count = self._count_scored_phones(utterances)
+        minutes = sum(utterance.samples for utterance in utterances) / SAMPLE_RATE / 60
+        return (
+            f"{name:<9} {speaker_count:>4} speakers {len(utterances):>6,} utterances "
+            f"{phone_count:>8,} phones {minutes:>7.1f} min"
+        )
+
+    def _describe_labels(self) -> list[str]:
+        """Return the summary's lines on labelling mistakes, OOV words and unseen phones."""
+        lines = []
+        if self.findings.tolerated:
+            mistakes = sorted(self.findings.tolerated.items())
+            counts = ", ".join(f"{count} {mistake}" for mistake, count in mistakes)
+            lines.append(f"Tolerated in the labels: {counts}")
+        if self.lexicon and self.lexicon.guesses:
+            oov_word_count = len(self.lexicon.guesses)
+            outcome = "guessed" if self.lexicon.is_english else "taken for spoken noise"
+            lines.append(f"{oov_word_count:,} words are not in the dictionary, and are {outcome}")
+        for name in ("dev", "test"):
+            phones = collect_phones(self.splits.get(name, []))
+            unseen_phones = sorted(phones - {NOISE, *self.inventory.phones})
+            if unseen_phones:
+                lines.append(
+                    f"Not in the training set, so errors in {name}: {' '.join(unseen_phones)}"
+                )
+        return lines
+
+    def _count_scored_phones(self, utterances: Sequence[Utterance]) -> int:
+        """Return the number of reference phones, without those that scoring deletes, such as q."""
+        scoring_map = self.inventory.folds.get(self.inventory.scored_as, {})
+        count = sum(len(utterance.phones) for utterance in utterances)
+        for phone, scored_symbol in scoring_map.items():
+            if scored_symbol is None:
+                count -= sum(utterance.phones.count(phone) for utterance in utterances)
+        return count
 
 
 def read_corpus(
-    place: TimitTree | CorpusFolder,
+    location: CorpusLocation,
     settings: DataSettings | None = None,
     cache_dir: Path | None = None,
     whole: bool = False,
 ) -> Corpus:
-    """Read every file. Damaged utterances are left out and described in `problems`.
+    """Read and check a corpus, give its utterances their phones, and split it.
 
-    With `whole`, the only split is `all`.
+    Damage raises no error here. Damaged utterances are left out, and `Corpus.problems` describes
+    them. `open_corpus` in sources.py is the caller that stops on damage.
+
+    `cache_dir` holds the file index. Without it, every file is read. With `whole`, the corpus is
+    not split, and its only split is named "all".
     """
     settings = settings or DataSettings()
-    reading = ReaderContext(place.location, settings, FileIndex(cache_dir, place.location))
-    findings, phonetics = reading.findings, None
-    if isinstance(place, TimitTree):
-        kind: str = identify_corpus(place)
-        _refuse_flattened(place)
-        utterances = list(read_timit(reading, place))
+    root = location.location
+    context = ReaderContext(root, settings, FileIndex(cache_dir, root))
+    findings = context.findings
+
+    kind: str
+    if isinstance(location, TimitTree):
+        kind = identify_corpus(location)
+        utterances = list(read_timit(context, location))
+        labeller = None
     else:
-        kind = place.source
-        utterances = sorted(check_utterances(READERS[kind](reading), reading), key=lambda u: u.id)
-        phonetics = Phonetics(utterances, reading)
-        utterances = _with_phones(utterances, phonetics, reading)
-    reading.index.save()
+        kind = location.source
+        read_utterances = READERS[kind]
+        utterances = list(check_utterances(read_utterances(context), context))
+        utterances.sort(key=lambda utterance: utterance.id)
+        labeller = PhoneLabeller(utterances, settings)
+        utterances = labeller.add_phones(utterances, findings)
+    context.index.save()
     if not utterances and not findings.problems:
         raise CorpusError(
-            f"{place.root}: holds no {kind} corpus. Check the path and {setting('data')}."
+            f"{location.root}: holds no {kind} corpus. Check the path, or name the corpus's format "
+            f"with {setting('data', 'FORMAT')}."
         )
 
     if whole:
         splits = {"all": utterances}
-        notes = ["all of the corpus is scored, not a standard split"] * (kind in EXPECTED_COUNTS)
+        notes = []
+        if kind in STANDARD_SPLIT_SIZES:
+            notes.append("all of the corpus is scored, not a standard split")
     else:
-        splits, notes = _split(utterances, place, kind, settings)
-    splits = without_leaks(splits, findings)
-    if phonetics is None:
-        return Corpus(kind, place.location, splits, timit_inventory(), findings, notes)
-    # A list of phones need cover only what is trained on.
-    inventory = phonetics.inventory(splits.get("train", [] if settings.phones else utterances))
-    return Corpus(kind, place.location, splits, inventory, findings, notes, phonetics.lexicon)
+        tree = location if isinstance(location, TimitTree) else None
+        splits, notes = split_corpus(utterances, settings, location.root, tree)
+    splits = remove_data_leakage(splits, findings)
 
-
-def _split(
-    utterances: list[Utterance], place: TimitTree | CorpusFolder, kind: str, settings: DataSettings
-) -> tuple[dict[str, list[Utterance]], list[str]]:
-    named, pool = settings.dev_speakers or settings.test_speakers, None
-    if isinstance(place, TimitTree) and not named and (kind != "custom" or settings.legacy_rules):
-        speakers, notes = split_speakers(place, settings.split_seed), list[str]()
-        splits = {
-            name: [u for u in utterances if u.speaker in own] for name, own in speakers.items()
-        }
-        pool = speakers["train"] | speakers["dev"]
+    if labeller is None:
+        return Corpus(kind, root, splits, timit_inventory(), findings, notes)
+    if not whole:
+        inventory = labeller.build_inventory(splits["train"])
+    elif settings.phones:
+        # The list has to cover only a training split, and here there is none.
+        inventory = labeller.build_inventory([])
     else:
-        splits, notes = split_utterances(utterances, settings, place.root)
-        notes += ["the user chose the held-out speakers"] if kind in EXPECTED_COUNTS else []
-    if settings.fold is not None:
-        pool = pool or {utterance.speaker for utterance in splits["train"] + splits["dev"]}
-        splits = hold_out_fold(splits, pool, settings.fold, settings.folds)
-        notes.append(f"dev is speaker fold {settings.fold} of {settings.folds}")
-    return splits, notes
+        inventory = labeller.build_inventory(utterances)
+    return Corpus(kind, root, splits, inventory, findings, notes, labeller.lexicon)
 
 
-def _with_phones(
-    utterances: list[Utterance], phonetics: Phonetics, reading: ReaderContext
-) -> list[Utterance]:
-    labelled = list(map(phonetics.labelled, utterances))
-    for utterance in (u for u in labelled if not u.phones):
-        if utterance.words and utterance.words.strip():  # Only notes such as [noise].
-            reading.findings.tolerated["utterances without a word, which are left out"] += 1
-        else:
-            problem = f"{utterance.place}: its transcript is empty. Write in it what is said."
-            reading.findings.problems.append(problem)
-    return [utterance for utterance in labelled if utterance.phones]
+def _limit_messages(messages: list[str]) -> list[str]:
+    """Return the messages. If there are too many, a count replaces the last ones."""
+    omitted_count = len(messages) - _MAX_MESSAGES_IN_REPORT
+    if omitted_count <= 0:
+        return messages
+    return [*messages[:_MAX_MESSAGES_IN_REPORT], f"and {omitted_count:,} more"]
 
 
-def _refuse_flattened(tree: TimitTree) -> None:
-    if len(tree.speakers) < 3 and all(_TIMIT_FILE.fullmatch(e.name) for e in tree.entries):
-        raise CorpusError(
-            f"{tree.location}: is TIMIT flattened into one folder, with the speakers in the files' "
-            "names. Restore a folder for each speaker for the standard splits and scores, or "
-            f"train on it as it is with {setting('data', 'folder')}."
-        )
+def _format_report(heading: str, lines: list[str]) -> str:
+    return heading + "".join(f"\n  {line}" for line in lines)

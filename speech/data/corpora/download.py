@@ -1,4 +1,4 @@
-"""Fetching the open corpora. This is the only place where a corpus touches the network."""
+"""Download the open corpora. No other module of this package uses the network."""
 
 import hashlib
 import http.client
@@ -7,79 +7,114 @@ import shutil
 import tempfile
 import urllib.request
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from filelock import FileLock
 from tqdm import tqdm
 
 from speech.errors import CorpusError
 
-_BY_HAND = "Try again, or download and unpack it yourself and set data.root."
+_MEGABYTE = 2**20
+_TIMEOUT_SECONDS = 30
+_FAILURE_ADVICE = "Try again, or download and unpack it yourself and set data.root."
 
 logger = logging.getLogger(__name__)
 
 
-class Archive(NamedTuple):
+class CorpusArchive(NamedTuple):
+    """An archive on the web, and how to verify and unpack it."""
+
     url: str
-    algorithm: str
+    # The name that hashlib has for the checksum's algorithm.
+    hash_algorithm: str
     checksum: str
-    max_bytes: int
-    form: str  # as shutil names it
-    folder: str  # what it unpacks to
+    # A download that grows beyond this is stopped, so that a wrong file cannot fill the disk.
+    max_megabytes: int
+    # The name that shutil has for the archive's format.
+    archive_format: str
+    # The folder in the archive that holds the corpus.
+    corpus_folder: str
+    # The notice that is logged before the download.
     licence: str
 
 
-SAMPLE = Archive(
-    "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages/corpora/timit.zip",
-    "sha256",
-    "666c6650fb054001e2e1d9aa9b1889fc46629a0081ced7049686c2a598326668",
-    200 << 20,
-    "zip",
-    "timit",
-    "The TIMIT sample is © 1993 Linguistic Data Consortium, under the Creative Commons "
-    "Attribution-NonCommercial-ShareAlike licence. It was recorded at Texas Instruments, and "
-    "transcribed and verified at MIT.",
+SAMPLE = CorpusArchive(
+    url="https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages/corpora/timit.zip",
+    hash_algorithm="sha256",
+    checksum="666c6650fb054001e2e1d9aa9b1889fc46629a0081ced7049686c2a598326668",
+    max_megabytes=200,
+    archive_format="zip",
+    corpus_folder="timit",
+    licence=(
+        "The TIMIT sample is © 1993 Linguistic Data Consortium, under the Creative Commons "
+        "Attribution-NonCommercial-ShareAlike licence. It was recorded at Texas Instruments, and "
+        "transcribed and verified at MIT."
+    ),
 )
-MINI_LIBRISPEECH = Archive(
-    "https://www.openslr.org/resources/31/train-clean-5.tar.gz",
-    "md5",
-    "5df7d4e78065366204ca6845bb08f490",
-    400 << 20,
-    "gztar",
-    "LibriSpeech",
-    "Mini LibriSpeech (333 MB) is © 2014 Vassil Panayotov, under the Creative Commons "
-    "Attribution 4.0 licence.",
+MINI_LIBRISPEECH = CorpusArchive(
+    url="https://www.openslr.org/resources/31/train-clean-5.tar.gz",
+    hash_algorithm="md5",
+    checksum="5df7d4e78065366204ca6845bb08f490",
+    max_megabytes=400,
+    archive_format="gztar",
+    corpus_folder="LibriSpeech",
+    licence=(
+        "Mini LibriSpeech (333 MB) is © 2014 Vassil Panayotov, under the Creative Commons "
+        "Attribution 4.0 licence."
+    ),
 )
 
 
-def download(archive: Archive, target: Path) -> None:
-    """`target` appears whole or not at all."""
+def download_corpus(archive: CorpusArchive, target: Path) -> None:
+    """Download, verify and unpack a corpus to the folder `target`, unless that exists already.
+
+    `target` appears only when it is complete. If several runs start together, one downloads and
+    the others wait for it.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_name(f".{target.name}.lock")):
         if target.exists():
             return
         logger.info("%s\nDownloading %s", archive.licence, archive.url)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as folder:
-            file, unpacked = Path(folder, "archive"), Path(folder, "unpacked")
-            if (found := _fetch(archive, file)) != archive.checksum:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as scratch:
+            archive_path = Path(scratch, "archive")
+            checksum = _download_file(archive, archive_path)
+            if checksum != archive.checksum:
                 raise CorpusError(
-                    f"{archive.url}: its checksum is {found}, not {archive.checksum}. {_BY_HAND}"
+                    f"{archive.url}: its checksum is {checksum}, not {archive.checksum}. "
+                    f"{_FAILURE_ADVICE}"
                 )
-            only_files: Literal["data"] | None = None if archive.form == "zip" else "data"
-            shutil.unpack_archive(file, unpacked, archive.form, filter=only_files)
-            (unpacked / archive.folder).rename(target)
+            unpacked_folder = Path(scratch, "unpacked")
+            _unpack(archive_path, unpacked_folder, archive.archive_format)
+            (unpacked_folder / archive.corpus_folder).rename(target)
 
 
-def _fetch(archive: Archive, path: Path) -> str:
-    url, digest = archive.url, hashlib.new(archive.algorithm, usedforsecurity=False)
+def _download_file(archive: CorpusArchive, path: Path) -> str:
+    """Write the archive to `path`, and return the checksum of what was received."""
+    hasher = hashlib.new(archive.hash_algorithm, usedforsecurity=False)
     try:
-        with urllib.request.urlopen(url, timeout=30) as response, path.open("wb") as file:
-            blocks = iter(lambda: response.read(1 << 20), b"")
+        with (
+            urllib.request.urlopen(archive.url, timeout=_TIMEOUT_SECONDS) as response,
+            path.open("wb") as file,
+        ):
+            blocks = iter(lambda: response.read(_MEGABYTE), b"")
             for block in tqdm(blocks, unit=" MB", disable=None, leave=False):
-                digest.update(block)
+                hasher.update(block)
                 file.write(block)
-                if file.tell() > archive.max_bytes:
-                    raise CorpusError(f"{url}: over {archive.max_bytes >> 20} MB. {_BY_HAND}")
+                if file.tell() > archive.max_megabytes * _MEGABYTE:
+                    raise CorpusError(
+                        f"{archive.url}: over {archive.max_megabytes} MB. {_FAILURE_ADVICE}"
+                    )
     except (OSError, http.client.HTTPException) as error:
-        raise CorpusError(f"{url}: the download failed ({error}). {_BY_HAND}") from error
-    return digest.hexdigest()
+        raise CorpusError(
+            f"{archive.url}: the download failed ({error}). {_FAILURE_ADVICE}"
+        ) from error
+    return hasher.hexdigest()
+
+
+def _unpack(archive_path: Path, folder: Path, archive_format: str) -> None:
+    if archive_format == "zip":
+        shutil.unpack_archive(archive_path, folder, archive_format)
+    else:
+        # The filter refuses device files and paths that leave `folder`. Only tar files take it.
+        shutil.unpack_archive(archive_path, folder, archive_format, filter="data")

@@ -1,4 +1,4 @@
-"""What was learned from each of a corpus's files, so that an unchanged one is not read again."""
+"""A cache of what was read from each file of a corpus, so that a large corpus opens quickly."""
 
 import contextlib
 import hashlib
@@ -6,57 +6,90 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from speech.audio.reading import AudioFile
 from speech.files import atomic_path, read_text
 from speech.logs import log_warnings
 
 
+class AudioHeader(NamedTuple):
+    """A recording's sample rate in Hz, before any resampling, and its duration in seconds."""
+
+    sample_rate: int
+    seconds: float
+
+
 class FileIndex:
-    """An entry holds while the file's inode, size and both of its change times stay the same."""
+    """Stores values that were computed from files, and reuses them until a file changes.
+
+    A file counts as unchanged while its inode, size, modification time and status change time stay
+    the same. The last of these reveals an edit after which the modification time was restored.
+
+    Each corpus has one index file in `cache_dir`: a line with a checksum, and then JSON. With
+    `cache_dir=None`, values are kept in memory only.
+    """
 
     def __init__(self, cache_dir: Path | None, corpus: Path) -> None:
-        name = f"files-{_checksum(os.fsencode(corpus))[:16].decode()}.index"
-        self._path = cache_dir / name if cache_dir else None
-        self._stored: dict[str, Any] = {}
-        self._current: dict[str, Any] = {}
-        if self._path is not None:
-            with contextlib.suppress(OSError):
-                checksum, _, content = self._path.read_bytes().partition(b"\n")
-                self._stored = json.loads(content) if checksum == _checksum(content) else {}
+        self._path: Path | None = None
+        self._stored_values: dict[str, Any] = {}
+        # Only these are saved, so the entries of changed and deleted files disappear.
+        self._used_values: dict[str, Any] = {}
+        if cache_dir is not None:
+            corpus_key = _compute_checksum(os.fsencode(corpus))[:16].decode()
+            self._path = cache_dir / f"files-{corpus_key}.index"
+            self._stored_values = _load_index(self._path)
 
-    def recall(self, path: Path, question: str, read: Callable[[], Any]) -> Any:
-        """What `read` gives, which must be plain data."""
+    def get_or_compute(self, path: Path, value_name: str, compute: Callable[[], Any]) -> Any:
+        """Return the stored value of the file at `path`, or call `compute` if there is none.
+
+        `value_name` tells apart the values of one file. The value is stored as JSON, so a tuple
+        may come back as a list. If `compute` raises an error, nothing is stored.
+        """
         try:
             stat = path.stat()
         except OSError:
-            return read()  # It explains the error.
-        key = (
-            f"{path} {question} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        )
-        key = hashlib.blake2b(os.fsencode(key), digest_size=12).hexdigest()
-        if key not in self._current:
-            self._current[key] = self._stored[key] if key in self._stored else read()
-        return self._current[key]
+            # `compute` fails too, with a message that explains the cause.
+            return compute()
+        file_state = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        description = os.fsencode(f"{path} {value_name} {file_state}")
+        key = hashlib.blake2b(description, digest_size=12).hexdigest()
+        if key not in self._used_values:
+            is_stored = key in self._stored_values
+            self._used_values[key] = self._stored_values[key] if is_stored else compute()
+        return self._used_values[key]
 
-    def text(self, path: Path) -> str:
-        return self.recall(path, "text", lambda: read_text(path))
+    def read_text(self, path: Path) -> str:
+        """Return the content of a text file, in whichever encoding it was saved."""
+        return self.get_or_compute(path, "text", lambda: read_text(path))
 
-    def rate_and_seconds(self, audio: Path) -> tuple[int, float]:
-        def read() -> list[float]:
-            file = AudioFile(audio)
-            log_warnings(file.name, file.warnings)
-            return [file.recorded_rate, file.frames / file.rate]
-
-        return tuple(self.recall(audio, "header", read))
+    def read_audio_header(self, path: Path) -> AudioHeader:
+        """Return the sample rate and the duration of a recording."""
+        return AudioHeader(*self.get_or_compute(path, "header", lambda: _read_audio_header(path)))
 
     def save(self) -> None:
-        if self._path is not None and self._current.keys() != self._stored.keys():
-            content = json.dumps(self._current).encode()
-            with contextlib.suppress(OSError), atomic_path(self._path, durable=False) as scratch:
-                scratch.write_bytes(_checksum(content) + b"\n" + content)
+        """Write the index file, if it has changed. A failure only costs time, so it is ignored."""
+        if self._path is None or self._used_values.keys() == self._stored_values.keys():
+            return
+        content = json.dumps(self._used_values).encode()
+        with contextlib.suppress(OSError), atomic_path(self._path, durable=False) as scratch:
+            scratch.write_bytes(_compute_checksum(content) + b"\n" + content)
 
 
-def _checksum(content: bytes) -> bytes:
+def _load_index(path: Path) -> dict[str, Any]:
+    """Return the values in an index file, or no values if it is missing or damaged."""
+    try:
+        checksum, _, content = path.read_bytes().partition(b"\n")
+    except OSError:
+        return {}
+    return json.loads(content) if checksum == _compute_checksum(content) else {}
+
+
+def _read_audio_header(path: Path) -> AudioHeader:
+    file = AudioFile(path)
+    log_warnings(file.name, file.warnings)
+    return AudioHeader(file.recorded_rate, file.frames / file.rate)
+
+
+def _compute_checksum(content: bytes) -> bytes:
     return hashlib.sha256(content).hexdigest().encode()

@@ -1,4 +1,4 @@
-"""What a corpus reader is given, and what it finds wrong."""
+"""What the readers of all corpus formats share: their context, and the list of what is wrong."""
 
 import re
 from collections import Counter
@@ -11,33 +11,57 @@ from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.settings import DataSettings
 from speech.errors import SpeechError
 
-_PARTS = {"train": "train", "training": "train", "test": "test"}
-_PARTS |= dict.fromkeys(("dev", "val", "valid", "validation"), "dev")
+# The split that a folder stands for, by the first word of its name in lower case.
+_SPLIT_BY_FOLDER_WORD = {
+    "train": "train",
+    "training": "train",
+    "dev": "dev",
+    "val": "dev",
+    "valid": "dev",
+    "validation": "dev",
+    "test": "test",
+}
 
 
 @dataclass
 class CorpusFindings:
-    problems: list[str] = field(default_factory=list)  # These utterances cannot be used.
-    doubts: list[str] = field(default_factory=list)  # These are used, and the results marked.
-    tolerated: Counter[str] = field(default_factory=Counter)  # harmless slips, by kind
+    """What is wrong with a corpus, from the most serious to the least."""
+
+    # Messages about damage. The utterances that they name are left out.
+    problems: list[str] = field(default_factory=list)
+    # Warnings. The utterances are used, but the results are marked as non-standard.
+    doubts: list[str] = field(default_factory=list)
+    # How often each kind of harmless labelling mistake occurs, such as "gaps".
+    tolerated: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
 class ReaderContext:
+    """The argument of a reader: the corpus's folder, its settings, and where to report damage."""
+
     root: Path
     settings: DataSettings
     index: FileIndex
     findings: CorpusFindings = field(default_factory=CorpusFindings)
 
     @contextmanager
-    def noting_faults(self) -> Iterator[None]:
-        """Go on after a fault, so that all of them are reported at once."""
+    def collecting_problems(self) -> Iterator[None]:
+        """Catch a SpeechError in the block, and add its message to `findings.problems`.
+
+        Reading then goes on, so that the user learns of all damaged files at once.
+        """
         try:
             yield
         except SpeechError as error:
             self.findings.problems.append(str(error))
 
-    def part_of(self, folder: Path) -> str:
-        """The split that a folder such as TRAIN or dev-clean, at or above this one, stands for."""
-        names = (re.split("[-_]", name.lower())[0] for name in folder.relative_to(self.root).parts)
-        return next((_PARTS[name] for name in names if name in _PARTS), "")
+    def find_predefined_split(self, folder: Path) -> str:
+        """Return the split that `folder` lies in, or "" if its path below `root` names none.
+
+        For example, `TRAIN/ann` gives "train", and `dev-clean/84/121123` gives "dev".
+        """
+        for name in folder.relative_to(self.root).parts:
+            first_word = re.split("[-_]", name.lower())[0]
+            if first_word in _SPLIT_BY_FOLDER_WORD:
+                return _SPLIT_BY_FOLDER_WORD[first_word]
+        return ""

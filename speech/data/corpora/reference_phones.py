@@ -1,11 +1,18 @@
-"""Giving every utterance its reference phones, and the corpus its inventory."""
+"""Give each utterance its reference phones, and the corpus its phone inventory.
 
-import functools
-import itertools
-from collections.abc import Sequence
+An utterance gets its phones in one of three ways:
+
+- Its label file held phones. They are kept.
+- Its transcript is written in the phones that `data.phones` lists. It is split at white space.
+- Its transcript is words. Each takes its first pronunciation in the lexicon. An out-of-vocabulary
+  (OOV) word is pronounced by G2P in English, and becomes spoken noise in any other language.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from speech.data.corpora.reading import ReaderContext
+from speech.data.corpora.reading import CorpusFindings
+from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import expand_path
@@ -22,76 +29,153 @@ from speech.text.phone_sets import (
     with_schwa,
 )
 
+# Transcripts count as phones if, in the first few, more than this share of the tokens are phones.
+_MIN_PHONE_TOKEN_SHARE = 0.9
+_TRANSCRIPTS_TO_INSPECT = 200
+_MAX_PHONES_IN_MESSAGE = 20
 
-class Phonetics:
-    """`lexicon` is None for a corpus whose labels are all phones."""
 
-    def __init__(self, utterances: Sequence[Utterance], reading: ReaderContext) -> None:
-        settings, self._reading = reading.settings, reading
-        self._listed = None
+class PhoneLabeller:
+    """Finds the reference phones of one corpus's utterances, and builds its phone inventory.
+
+    `lexicon` is None if no transcript of the corpus is written in words.
+    """
+
+    def __init__(self, utterances: Sequence[Utterance], settings: DataSettings) -> None:
+        self._settings = settings
+
+        # The inventory that the user has listed in `data.phones`.
+        self._listed_inventory: Inventory | None = None
         if settings.phones:
-            self._listed = own_inventory(read_phone_list(expand_path(settings.phones)))
-        texts = [u.words for u in utterances if u.words is not None and not u.phones]
-        # With a list of phones and no dictionary, transcripts may well be written in those phones.
-        are_phones = self._listed and not settings.dictionary and _mostly_in(texts, self._listed)
-        self.lexicon = None
-        if texts and not are_phones:
-            self.lexicon = Lexicon(
-                expand_path(settings.dictionary) if settings.dictionary else None
-            )
-        labels = {phone for utterance in utterances for phone in utterance.phones}
-        self._spelling = self._listed or (own_inventory(labels) if labels else None)
-        self._spell = functools.cache(self._spell_phone)
-        self._firsts: dict[str, tuple[str, ...]] = {}
+            self._listed_inventory = own_inventory(read_phone_list(expand_path(settings.phones)))
+
+        self.lexicon = self._load_lexicon(utterances)
+
+        # The lexicon's English phones are spelt like this inventory's, so that one sound does not
+        # become two classes, such as `aa` and `AA1`.
+        self._spelling_inventory = self._listed_inventory
+        labelled_phones = collect_phones(utterances)
+        if self._spelling_inventory is None and labelled_phones:
+            self._spelling_inventory = own_inventory(labelled_phones)
+
+        # A large corpus has millions of words, so each phone and each word is spelt only once.
+        self._spelling_by_phone: dict[str, str] = {}
+        self._phones_by_word: dict[str, tuple[str, ...]] = {}
+
+    def add_phones(
+        self, utterances: Sequence[Utterance], findings: CorpusFindings
+    ) -> list[Utterance]:
+        """Return the utterances with their phones. Any that has none is reported and left out."""
+        labelled_utterances = []
+        for utterance in utterances:
+            if not utterance.phones:
+                utterance = self._convert_transcript(utterance)
+            if utterance.phones:
+                labelled_utterances.append(utterance)
+            elif utterance.words and utterance.words.strip():
+                # The transcript holds only non-speech annotations, such as [noise].
+                findings.tolerated["utterances without a word, which are left out"] += 1
+            else:
+                findings.problems.append(
+                    f"{utterance.place}: its transcript is empty. Write in it what is said."
+                )
+        return labelled_utterances
+
+    def build_inventory(self, training_utterances: Sequence[Utterance]) -> Inventory:
+        """Return the phone inventory: the classes that a model of this corpus tells apart."""
+        phones = collect_phones(training_utterances)
+        if self._listed_inventory is not None:
+            unlisted_phones = phones - {NOISE, *self._listed_inventory.phones}
+            self._refuse_unlisted_phones(sorted(unlisted_phones), training_utterances)
+            phones.update(self._listed_inventory.phones)
+        elif self.lexicon is not None:
+            # The model must be able to align words that the training split does not have.
+            lexicon_phones = set(self.lexicon.phones) - {NOISE}
+            if self.lexicon.is_english:
+                lexicon_phones.update(CMUDICT_PHONES)
+            phones.update(self._spell_phone(phone) for phone in lexicon_phones)
+        inventory = own_inventory(phones)
+        return with_schwa(inventory) if self._settings.schwa else inventory
+
+    def _load_lexicon(self, utterances: Sequence[Utterance]) -> Lexicon | None:
+        """Return the lexicon, or None if there are no words to pronounce."""
+        transcripts = [
+            utterance.words
+            for utterance in utterances
+            if utterance.words is not None and not utterance.phones
+        ]
+        if not transcripts:
+            return None
+        if self._settings.dictionary:
+            return Lexicon(expand_path(self._settings.dictionary))
+        listed_inventory = self._listed_inventory
+        if listed_inventory is not None and _are_written_in_phones(transcripts, listed_inventory):
+            return None
+        return Lexicon()  # CMUdict and G2P
+
+    def _convert_transcript(self, utterance: Utterance) -> Utterance:
+        """Return the utterance with the phones of its transcript."""
+        transcript = utterance.words or ""
+        if self.lexicon is None:
+            return replace(utterance, phones=tuple(map(canonical, transcript.split())))
+
+        phones: list[str] = []
+        oov_word_count = 0
+        for word, pronunciations in self.lexicon.pronounce(transcript):
+            if word not in self._phones_by_word:
+                self._phones_by_word[word] = tuple(map(self._spell_phone, pronunciations[0]))
+            phones += self._phones_by_word[word]
+            if word in self.lexicon.guesses:
+                oov_word_count += 1
+        return replace(
+            utterance, phones=tuple(phones), from_dictionary=True, guessed_words=oov_word_count
+        )
 
     def _spell_phone(self, phone: str) -> str:
-        """English loses its stress, unless the listed phones or the other labels have it."""
-        if not (self.lexicon and self.lexicon.is_english) or phone in (NOISE, SILENCE):
+        """Return the corpus's symbol for one of the lexicon's phones."""
+        if phone not in self._spelling_by_phone:
+            self._spelling_by_phone[phone] = self._choose_spelling(phone)
+        return self._spelling_by_phone[phone]
+
+    def _choose_spelling(self, phone: str) -> str:
+        """Remove an English phone's stress mark, unless the corpus's other phones have stress."""
+        if self.lexicon is None or not self.lexicon.is_english or phone in (NOISE, SILENCE):
             return phone
-        if self._reading.settings.schwa and phone.upper() in SCHWAS:
+        if self._settings.schwa and phone.upper() in SCHWAS:
             return SCHWAS[phone.upper()]
-        own = self._spelling and english_spelling(phone, self._spelling)
-        return own or unstressed(phone).upper()
+        if self._spelling_inventory is not None:
+            spelling = english_spelling(phone, self._spelling_inventory)
+            if spelling:
+                return spelling
+        return unstressed(phone).upper()
 
-    def labelled(self, utterance: Utterance) -> Utterance:
-        if not utterance.phones and self.lexicon is None:
-            phones = tuple(map(canonical, (utterance.words or "").split()))
-            utterance = replace(utterance, phones=phones)
-        elif not utterance.phones and self.lexicon is not None:
-            words, firsts = self.lexicon.pronounce(utterance.words or ""), self._firsts
-            for word, found in words:
-                if word not in firsts:
-                    firsts[word] = tuple(map(self._spell, found[0]))
-            utterance = replace(
-                utterance,
-                phones=tuple(itertools.chain.from_iterable([firsts[word] for word, _ in words])),
-                from_dictionary=True,
-                guessed_words=sum([word in self.lexicon.guesses for word, _ in words]),
+    def _refuse_unlisted_phones(
+        self, unlisted_phones: list[str], utterances: Sequence[Utterance]
+    ) -> None:
+        if unlisted_phones:
+            example = find_utterance_with_phone(utterances, unlisted_phones[0])
+            raise CorpusError(
+                f"{self._settings.phones}: lacks phones of the training set: "
+                f"{' '.join(unlisted_phones[:_MAX_PHONES_IN_MESSAGE])}. {example.place} has the "
+                "first. Add them."
             )
-        return utterance
-
-    def inventory(self, training: Sequence[Utterance]) -> Inventory:
-        plain = self._plain_inventory(training)
-        return with_schwa(plain) if self._reading.settings.schwa else plain
-
-    def _plain_inventory(self, training: Sequence[Utterance]) -> Inventory:
-        heard: set[str] = set()
-        for utterance in training:
-            heard.update(utterance.phones)
-        if self._listed is not None:
-            if unlisted := sorted(heard - {NOISE, *self._listed.phones}):
-                example = next(u for u in training if unlisted[0] in u.phones)
-                raise CorpusError(
-                    f"{self._reading.settings.phones}: lacks phones of the training set: "
-                    f"{' '.join(unlisted[:20])}. {example.place} has the first. Add them."
-                )
-            return own_inventory([*self._listed.phones, *heard])
-        if self.lexicon is not None:
-            known = [*self.lexicon.phones, *(CMUDICT_PHONES if self.lexicon.is_english else ())]
-            heard.update(self._spell(phone) for phone in known if phone != NOISE)
-        return own_inventory(heard)
 
 
-def _mostly_in(texts: Sequence[str], inventory: Inventory) -> bool:
-    tokens = [canonical(token) for text in texts[:200] for token in text.split()]
-    return sum(token in inventory.phones for token in tokens) > 0.9 * len(tokens)
+def collect_phones(utterances: Iterable[Utterance]) -> set[str]:
+    """Return every phone that occurs in the utterances."""
+    phones: set[str] = set()
+    for utterance in utterances:
+        phones.update(utterance.phones)
+    return phones
+
+
+def find_utterance_with_phone(utterances: Iterable[Utterance], phone: str) -> Utterance:
+    """Return the first utterance that has the phone, as an example for an error message."""
+    return next(utterance for utterance in utterances if phone in utterance.phones)
+
+
+def _are_written_in_phones(transcripts: Sequence[str], inventory: Inventory) -> bool:
+    """Return whether nearly all tokens of the transcripts are phones of the inventory."""
+    tokens = " ".join(transcripts[:_TRANSCRIPTS_TO_INSPECT]).split()
+    phone_count = sum(canonical(token) in inventory.phones for token in tokens)
+    return phone_count > _MIN_PHONE_TOKEN_SHARE * len(tokens)

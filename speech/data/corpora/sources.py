@@ -1,4 +1,8 @@
-"""Which corpus the settings mean, and opening it."""
+"""Find the corpus that the settings mean, and open it for a run.
+
+A corpus in TIMIT's format is searched for, so the user may name any folder above it. A corpus in
+another format is the named folder itself.
+"""
 
 import logging
 import os
@@ -7,25 +11,29 @@ import sys
 from pathlib import Path
 
 from speech.data.corpora import download
-from speech.data.corpora.corpus import Corpus, CorpusFolder, read_corpus
+from speech.data.corpora.corpus import Corpus, CorpusFolder, CorpusLocation, read_corpus
 from speech.data.corpora.formats import READERS
 from speech.data.corpora.formats.timit_tree import (
     TimitTree,
+    build_several_corpora_error,
+    find_all_timit_trees,
     find_timit_tree,
-    find_trees,
     refuse_archives,
     require_folder,
-    several_corpora,
 )
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.splits import TIMIT_SPEAKER_COUNT, identify_corpus
+from speech.data.corpora.speaker_lists import TIMIT_SPEAKER_COUNT
+from speech.data.corpora.splits import CorpusKind, identify_corpus
 from speech.data.corpora.synthetic.layout import generate_corpus
-from speech.errors import ConfigError, CorpusError, require
+from speech.errors import ConfigError, CorpusError, require, setting
 from speech.files import expand_path, walk_folder
 
+# Where corpora are searched for, downloaded and generated, relative to the working directory.
 DATA_DIR = Path("data")
 
-_MARKS = {
+# The file names that reveal a format, in lower case and one to a line. If a corpus has files of
+# several formats, the first format wins, because every corpus has audio files.
+_FILE_PATTERN_BY_FORMAT = {
     "librispeech": re.compile(r"\.trans\.txt\n"),
     "kaldi": re.compile(r"/wav\.scp\n"),
     "folder": re.compile(r"\.(textgrid|lab|wav|flac|mp3|ogg|opus)\n"),
@@ -34,132 +42,188 @@ _MARKS = {
 logger = logging.getLogger(__name__)
 
 
-def locate_corpus(settings: DataSettings) -> TimitTree | CorpusFolder:
-    root, known = settings.root, ("auto", "timit", "sample", "synthetic", *READERS)
-    require(settings.source in known, f"data.source must be one of {', '.join(known)}.")
-    if not root and settings.source in ("auto", "timit"):
-        root = os.environ.get("TIMIT_ROOT")
-    path = expand_path(root) if root else None
-    source = detect_format(path) if path and settings.source == "auto" else settings.source
-    if source in READERS:
-        return _place(source, path)
-    if settings.source == "synthetic":
-        tree = _generated(settings, path)
-    elif path is not None:
-        tree = find_timit_tree(path)
-    elif settings.source == "sample":
-        tree = _sample()
-    else:
-        tree = _search(DATA_DIR) or _nothing_found(settings)
+def locate_corpus(settings: DataSettings) -> CorpusLocation:
+    """Return where the corpus is, and in which format. No audio or label file is read yet.
 
-    kind, speakers = identify_corpus(tree), len(tree.speakers)
-    partial = settings.source == "timit" and speakers < TIMIT_SPEAKER_COUNT
-    if settings.source not in ("auto", kind) or (partial and not settings.skip_damaged):
-        raise CorpusError(
-            f"{tree.root}: is a {kind} corpus of {speakers} speakers, and data={settings.source} "
-            f"needs {'the full corpus' if settings.source == 'timit' else 'another'}. "
-            "Set data.root to it, or use data=auto to take this one."
-        )
+    If the settings allow it, a missing corpus is downloaded or generated.
+    """
+    known_sources = ("auto", "timit", "sample", "synthetic", *READERS)
+    require(
+        settings.source in known_sources,
+        f"{setting('data')} must be one of {', '.join(known_sources)}, not {settings.source}.",
+    )
+    root = _choose_root(settings)
+    source = settings.source
+    if source == "auto" and root is not None:
+        source = detect_format(root)
+    if source in READERS:
+        return _locate_corpus_folder(source, root)
+    tree = _locate_timit_tree(settings, root)
+    _require_requested_corpus(tree, settings)
     return tree
 
 
 def detect_format(root: Path) -> str:
-    """One of READERS, or `auto` for TIMIT's format and for a folder with no labels at all."""
-    found: set[str] = set()
-    for _, names in walk_folder(root) if root.is_dir() else ():
-        listing = "".join(f"/{name.lower()}\n" for name in names)
+    """Return the format of the corpus at `root`, judged by its file names: a key of READERS.
+
+    It returns "auto" for TIMIT's format, and if it recognises no file. The search for a TimitTree
+    then finds the corpus, or explains what is wrong with `root`.
+    """
+    if not root.is_dir():
+        return "auto"
+    matching_formats = set()
+    for _, file_names in walk_folder(root):
+        # One search in a joined listing is much faster than a search in each name.
+        listing = "".join(f"/{name.lower()}\n" for name in file_names)
         if ".phn\n" in listing:
             return "auto"
-        found.update(source for source, mark in _MARKS.items() if mark.search(listing))
-    return next((source for source in _MARKS if source in found), "auto")
+        for source, pattern in _FILE_PATTERN_BY_FORMAT.items():
+            if pattern.search(listing):
+                matching_formats.add(source)
+    for source in _FILE_PATTERN_BY_FORMAT:
+        if source in matching_formats:
+            return source
+    return "auto"
 
 
-def _place(source: str, root: Path | None) -> CorpusFolder:
-    if root is None:
-        require(source == "librispeech", f"data={source} needs its folder: data.root=PATH")
-        root = DATA_DIR / "mini-librispeech"
-        download.download(download.MINI_LIBRISPEECH, root)
-    require_folder(root)
-    return CorpusFolder(source, root.resolve())
+def open_corpus(location: CorpusLocation, settings: DataSettings, whole: bool = False) -> Corpus:
+    """Read a corpus for training or evaluation, and log its summary.
 
-
-def open_corpus(
-    tree: TimitTree | CorpusFolder, settings: DataSettings, whole: bool = False
-) -> Corpus:
-    corpus = read_corpus(tree, settings, settings.cache, whole)
-    if corpus.problems and not settings.skip_damaged:
-        raise CorpusError(
-            f"{corpus.damage_report()}\nMend these, or go on without them: data.skip_damaged=true"
-        )
+    Damage raises CorpusError, unless `settings.skip_damaged` is set. With `whole`, the corpus is
+    not split, and its only split is named "all".
+    """
+    corpus = read_corpus(location, settings, settings.cache, whole)
     if corpus.problems:
+        if not settings.skip_damaged:
+            raise CorpusError(
+                f"{corpus.damage_report()}\n"
+                "Mend these, or go on without them: data.skip_damaged=true"
+            )
         logger.warning("%s\nGoing on without these files.", corpus.damage_report())
     logger.info("%s", corpus.summary())
     return corpus
 
 
-def refuse_writing_into(
-    tree: TimitTree | CorpusFolder, path: Path | None, setting_name: str
-) -> None:
+def refuse_writing_into(location: CorpusLocation, path: Path | None, setting_name: str) -> None:
+    """Raise ConfigError if the output `path`, which `setting_name` sets, lies inside the corpus."""
     if path is None:
         return
-    # A corpus unpacked straight into data/ shares that folder with the cache.
-    guarded = {tree.root}
-    if tree.root == DATA_DIR.resolve():
-        guarded = {entry.folder for entry in tree.entries} if isinstance(tree, TimitTree) else set()
-    if guarded & {path.resolve(), *path.resolve().parents}:
+    # A corpus that was unpacked straight into data/ shares that folder with the cache. Then only
+    # its speaker folders are protected, if they are known.
+    if location.root != DATA_DIR.resolve():
+        protected_folders = {location.root}
+    elif isinstance(location, TimitTree):
+        protected_folders = {entry.folder for entry in location.entries}
+    else:
+        return
+    resolved_path = path.resolve()
+    if protected_folders & {resolved_path, *resolved_path.parents}:
         raise ConfigError(
-            f"{path}: lies inside the corpus at {tree.root}, which is never written to. "
+            f"{path}: lies inside the corpus at {location.root}, which is never written to. "
             f"Set {setting_name} to a folder outside it."
         )
 
 
-def _search(
-    folder: Path, kinds: tuple[str, ...] = ("timit", "sample", "custom")
-) -> TimitTree | None:
-    trees = find_trees(folder) if folder.is_dir() else []
-    for kind in kinds:
-        matches = [tree for tree in trees if identify_corpus(tree) == kind]
-        if len(matches) > 1:
-            raise several_corpora(folder, [tree.root for tree in matches])
-        if matches:
-            return matches[0]
-    return None
+def _choose_root(settings: DataSettings) -> Path | None:
+    """Return the folder that the user has named in `data.root` or $TIMIT_ROOT, if any."""
+    root = settings.root
+    if not root and settings.source in ("auto", "timit"):
+        root = os.environ.get("TIMIT_ROOT")
+    return expand_path(root) if root else None
 
 
-def _nothing_found(settings: DataSettings) -> TimitTree:
+def _locate_corpus_folder(source: str, root: Path | None) -> CorpusFolder:
+    """Return the location of a corpus in a format other than TIMIT's."""
+    if root is None:
+        require(source == "librispeech", f"data={source} needs its folder: data.root=PATH")
+        root = DATA_DIR / "mini-librispeech"
+        download.download_corpus(download.MINI_LIBRISPEECH, root)
+    require_folder(root)
+    return CorpusFolder(source, root.resolve())
+
+
+def _locate_timit_tree(settings: DataSettings, root: Path | None) -> TimitTree:
+    """Return the location of a corpus in TIMIT's format."""
+    if settings.source == "synthetic":
+        return _find_or_generate_speech(settings, root)
+    if root is not None:
+        return find_timit_tree(root)
+    if settings.source == "sample":
+        return _find_or_download_sample()
+
+    tree = _search_folder(DATA_DIR, kinds=("timit", "sample", "custom"))
+    if tree is not None:
+        return tree
     if DATA_DIR.is_dir():
         refuse_archives(DATA_DIR)
     if settings.source == "timit":
         raise CorpusError(
-            "data=timit needs the full corpus (LDC93S1), and none was found. Set data.root or "
-            "$TIMIT_ROOT, or put it under data/. data=sample needs no licence."
+            f"{setting('data', 'timit')} needs the full corpus (LDC93S1), and none was found. Set "
+            f"data.root or $TIMIT_ROOT, or put it under data/. {setting('data', 'sample')} needs "
+            "no licence."
         )
     logger.warning(
         "No corpus was found, so this run uses generated speech. Its scores say nothing about "
         "real speech.\nFor real speech, add data=sample (a free download) or data.root=PATH."
     )
-    return _generated(settings, None)
+    return _find_or_generate_speech(settings, root=None)
 
 
-def _generated(settings: DataSettings, root: Path | None) -> TimitTree:
-    root = root or DATA_DIR / "synthetic" / settings.synthetic.folder_name
+def _require_requested_corpus(tree: TimitTree, settings: DataSettings) -> None:
+    """Raise CorpusError if `settings.source` names one corpus, and `tree` holds another."""
+    kind = identify_corpus(tree)
+    speaker_count = len(tree.speakers)
+    is_requested_kind = settings.source in ("auto", kind)
+    lacks_speakers = settings.source == "timit" and speaker_count < TIMIT_SPEAKER_COUNT
+    if not is_requested_kind or (lacks_speakers and not settings.skip_damaged):
+        needed_corpus = "the full corpus" if settings.source == "timit" else "another"
+        raise CorpusError(
+            f"{tree.root}: is a {kind} corpus of {speaker_count} speakers, and "
+            f"{setting('data', settings.source)} needs {needed_corpus}. Name that corpus's folder "
+            f"as the root, or use {setting('data', 'auto')} to take this one."
+        )
+
+
+def _search_folder(folder: Path, kinds: tuple[CorpusKind, ...]) -> TimitTree | None:
+    """Return the corpus under `folder` whose kind comes first in `kinds`, if there is one."""
+    if not folder.is_dir():
+        return None
+    trees = find_all_timit_trees(folder)
+    for kind in kinds:
+        matches = [tree for tree in trees if identify_corpus(tree) == kind]
+        if len(matches) > 1:
+            raise build_several_corpora_error(folder, [tree.root for tree in matches])
+        if matches:
+            return matches[0]
+    return None
+
+
+def _find_or_generate_speech(settings: DataSettings, root: Path | None) -> TimitTree:
+    """Return the generated corpus at `root` or under data/. Generate it if it is not there."""
+    if root is None:
+        root = DATA_DIR / "synthetic" / settings.synthetic.folder_name
     generate_corpus(root, settings.synthetic)
     return find_timit_tree(root)
 
 
-def _sample() -> TimitTree:
-    nltk_folders: list[str | Path] = [
-        *filter(None, os.environ.get("NLTK_DATA", "").split(os.pathsep)),
-        Path.home() / "nltk_data",
-        *(
-            Path(prefix, middle, "nltk_data")
-            for prefix in (sys.prefix, "/usr", "/usr/local")
-            for middle in ("", "share", "lib")
-        ),
-    ]
-    for folder in (DATA_DIR, *(Path(nltk, "corpora", "timit") for nltk in nltk_folders)):
-        if tree := _search(folder, kinds=("sample",)):
+def _find_or_download_sample() -> TimitTree:
+    """Return the open sample of TIMIT, from data/ or from NLTK. Download it if neither has it."""
+    nltk_copies = [folder / "corpora" / "timit" for folder in _list_nltk_data_folders()]
+    for folder in [DATA_DIR, *nltk_copies]:
+        tree = _search_folder(folder, kinds=("sample",))
+        if tree is not None:
             return tree
-    target = DATA_DIR / "timit-sample"
-    download.download(download.SAMPLE, target)
-    return find_timit_tree(target)
+    root = DATA_DIR / "timit-sample"
+    download.download_corpus(download.SAMPLE, root)
+    return find_timit_tree(root)
+
+
+def _list_nltk_data_folders() -> list[Path]:
+    """Return the folders in which NLTK, which distributes the sample, may keep its data."""
+    configured_folders = os.environ.get("NLTK_DATA", "").split(os.pathsep)
+    folders = [Path(folder) for folder in configured_folders if folder]
+    folders.append(Path.home() / "nltk_data")
+    for prefix in (sys.prefix, "/usr", "/usr/local"):
+        for subfolder in ("", "share", "lib"):
+            folders.append(Path(prefix, subfolder, "nltk_data"))
+    return folders

@@ -1,167 +1,274 @@
-"""Which corpus a set of speakers is, and which of them go in which split."""
+"""Divide a corpus into speaker-disjoint train, dev and test splits.
+
+TIMIT, its open sample and generated speech have standard splits. In any other corpus, and whenever
+the user names speakers, each of dev and test comes from the first of these that applies:
+
+1. The corpus's folder of that name.
+2. The speakers in `data.dev_speakers` or `data.test_speakers`.
+3. A tenth of the speakers, drawn by `data.split_seed`.
+
+With `data.fold`, train and dev are then divided again, for k-fold cross-validation.
+"""
 
 import hashlib
 from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
 from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.speaker_lists import (
+    CORE_TEST_SPEAKERS,
+    DEV_SPEAKERS,
+    MINI_LIBRISPEECH_DEV_SPEAKERS,
+    MINI_LIBRISPEECH_SPEAKERS,
+    MINI_LIBRISPEECH_TEST_SPEAKERS,
+    SAMPLE_SPEAKERS,
+    SAMPLE_SPLITS,
+    STANDARD_SPLIT_SIZES,
+)
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, require, suggest_name
 
+# Which corpus a folder in TIMIT's format holds.
 CorpusKind = Literal["timit", "sample", "synthetic", "custom"]
+# Utterances by the name of their split.
+Splits = dict[str, list[Utterance]]
 
-DEV_SPEAKERS = tuple(
-    """fadg0 faks0 fcal1 fcmh0 fdac1 fdms0 fdrw0 fedw0 fgjd0 fjem0 fjmg0 fjsj0 fkms0 fmah0
-    fmml0 fnmr0 frew0 fsem0 majc0 mbdg0 mbns0 mbwm0 mcsh0 mdlf0 mdls0 mdvc0 mers0 mgjf0
-    mglb0 mgwt0 mjar0 mjfc0 mjsw0 mmdb1 mmdm2 mmjr0 mmwh0 mpdf0 mrcs0 mreb0 mrjm4 mrjr0
-    mroa0 mrtk0 mrws1 mtaa0 mtdt0 mteb0 mthc0 mwjg0""".split()
-)
-CORE_TEST_SPEAKERS = tuple(
-    """fdhc0 felc0 fjlm0 fmgd0 fmld0 fnlp0 fpas0 fpkt0 mbpm0 mcmj0 mdab0 mgrt0 mjdh0 mjln0
-    mjmp0 mklt0 mlll0 mlnt0 mnjm0 mpam0 mtas1 mtls0 mwbt0 mwew0""".split()
-)
-SAMPLE_SPLITS = {
-    "train": {
-        "faem0", "falk0", "fapb0", "fbcg1", "ftlg0", "madd0", "maeb0", "marc0", "mbcg0", "mcpm0",
-    },
-    "dev": {"falr0", "mbma1"},
-    "test": {"fblv0", "fvmh0", "madc0", "mbgt0"},
-}  # fmt: skip
-TIMIT_SPEAKER_COUNT = 630
-# Mini LibriSpeech's train-clean-5 has no dev or test part, so this split is the project's own.
-MINI_LIBRISPEECH_SPLITS: dict[str, tuple[str | int, ...]] = {
-    "test": (1898, 5789, 2136, 7312),
-    "dev": (3947, 6848),
-}
-_MINI_LIBRISPEECH_SPEAKERS = set(
-    """19 32 118 163 226 332 460 669 1088 1737 1867 1898 1970 2136 2416 3242 3526 3664 3947
-    4640 4680 5789 6272 6848 7312 7367 7859 8629""".split()
-)
-
-# Utterances and, where they are published, reference phones.
-EXPECTED_COUNTS: dict[str, dict[str, tuple[int, int | None]]] = {
-    "timit": {
-        "train": (3696, None),
-        "dev": (400, 15057),
-        "test": (192, 7215),
-        "test_full": (1344, None),
-    },
-    "sample": {"train": (80, 3036), "dev": (16, 605), "test": (32, 1252)},
-}
-
+# The share of the speakers that is drawn for dev, and again for test.
 _HELD_OUT_SHARE = 0.1
+# evaluate.py takes the named speakers from the checkpoint, so its user cannot change them.
+_EVALUATION_ADVICE = "To evaluate a run on a different corpus, use split=all."
 
 
 def identify_corpus(tree: TimitTree) -> CorpusKind:
-    """A corpus that lost some speakers keeps its kind, and its results are marked."""
+    """Return which corpus a folder in TIMIT's format holds, judged by its speaker ids.
+
+    More than half of the known speakers are enough. A copy that has lost some speakers thus keeps
+    its kind, and `Corpus.deviations` marks its results.
+    """
     if tree.generated:
         return "synthetic"
-    speakers, official = tree.speakers, {*DEV_SPEAKERS, *CORE_TEST_SPEAKERS}
-    if len(speakers & official) > len(official) / 2:
+    speakers = tree.speakers
+    timit_held_out_speakers = {*DEV_SPEAKERS, *CORE_TEST_SPEAKERS}
+    if len(speakers & timit_held_out_speakers) > len(timit_held_out_speakers) / 2:
         return "timit"
-    sample = set().union(*SAMPLE_SPLITS.values())
-    return "sample" if speakers <= sample and len(speakers) > len(sample) / 2 else "custom"
+    if speakers <= SAMPLE_SPEAKERS and len(speakers) > len(SAMPLE_SPEAKERS) / 2:
+        return "sample"
+    return "custom"
 
 
-def split_speakers(tree: TimitTree, seed: int = 0) -> dict[str, set[str]]:
-    """The standard splits. For a custom corpus, the draw that format version 1 made."""
-    kind, speakers = identify_corpus(tree), tree.speakers
-    if kind == "sample":
-        return {name: members & speakers for name, members in SAMPLE_SPLITS.items()}
-    if kind == "custom":
-        if len(speakers) < 3:
-            raise CorpusError(
-                f"{tree.root}: has {len(speakers)} speaker folders, and train, dev and test need "
-                "one each. Give every speaker a folder, and name the folder above them."
-            )
-        order, held = _shuffled(speakers, seed), max(1, round(_HELD_OUT_SHARE * len(speakers)))
-        test, dev, train = order[:held], order[held : 2 * held], order[2 * held :]
-        return {"train": set(train), "dev": set(dev), "test": set(test)}
-    dev_set, core = speakers & set(DEV_SPEAKERS), speakers & set(CORE_TEST_SPEAKERS)
-    test_full = _test_speakers(tree, core) | dev_set | core
-    return {"train": speakers - test_full, "dev": dev_set, "test": core, "test_full": test_full}
+def split_corpus(
+    utterances: Sequence[Utterance], settings: DataSettings, root: Path, tree: TimitTree | None
+) -> tuple[Splits, list[str]]:
+    """Return the splits, and notes on how they differ from the usual ones.
 
+    `tree` is None unless the corpus is in TIMIT's format. `root` is for error messages.
+    """
+    notes: list[str] = []
+    if tree is not None and _uses_fixed_splits(tree, settings):
+        speakers_by_split = split_speakers(tree, settings.split_seed)
+        splits = {
+            name: [utterance for utterance in utterances if utterance.speaker in speakers]
+            for name, speakers in speakers_by_split.items()
+        }
+        # A speaker counts even if all the files are damaged, so damage does not change the folds.
+        fold_speakers = speakers_by_split["train"] | speakers_by_split["dev"]
+    else:
+        splits = _split_by_folders(utterances)
+        _hold_out_named_speakers(splits, settings, root)
+        notes += _draw_missing_splits(splits, settings.split_seed)
+        if tree is not None and identify_corpus(tree) in STANDARD_SPLIT_SIZES:
+            notes.append("the user chose the held-out speakers")
+        fold_speakers = _collect_speakers(splits["train"] + splits["dev"])
 
-def hold_out_fold(
-    splits: dict[str, list[Utterance]], speakers: set[str], fold: int, folds: int
-) -> dict[str, list[Utterance]]:
-    """Pool train and dev, and make one of `folds` groups of their `speakers` the dev split."""
-    require(
-        folds <= len(speakers),
-        f"data.folds cannot exceed the {len(speakers)} train and dev speakers",
-    )
-    by_sex = sorted(_shuffled(speakers, seed=0), key=lambda speaker: speaker[0])
-    dev, pool = (
-        set(by_sex[fold::folds]),
-        sorted(splits["train"] + splits["dev"], key=lambda u: u.id),
-    )
-    train = [utterance for utterance in pool if utterance.speaker not in dev]
-    return {**splits, "train": train, "dev": [u for u in pool if u.speaker in dev]}
-
-
-def split_utterances(
-    utterances: Sequence[Utterance], settings: DataSettings, root: Path
-) -> tuple[dict[str, list[Utterance]], list[str]]:
-    """By the corpus's own folders, else the named speakers, else a seeded draw. With notes."""
-    splits: dict[str, list[Utterance]] = {"train": [], "dev": [], "test": []}
-    own_parts = len({utterance.part or "train" for utterance in utterances}) > 1
-    for utterance in utterances:
-        splits[(own_parts and utterance.part) or "train"].append(utterance)
-
-    def move(name: str, is_held: Callable[[Utterance], bool]) -> None:
-        splits[name] = [u for u in splits["train"] if is_held(u)]
-        splits["train"] = [u for u in splits["train"] if not is_held(u)]
-
-    speakers = {utterance.speaker for utterance in splits["train"]}
-    named = {"test": settings.test_speakers, "dev": settings.dev_speakers}
-    if not (own_parts or any(named.values())) and speakers == _MINI_LIBRISPEECH_SPEAKERS:
-        named = MINI_LIBRISPEECH_SPLITS
-    for name, names in named.items():
-        if names and splits[name]:
-            raise CorpusError(
-                f"{root}: has a {name} folder of its own. Leave out data.{name}_speakers."
-            )
-        if names:
-            move(name, _among(_find_speakers(names, speakers, root), "speaker"))
-
-    notes, open_splits = [], [name for name in named if not splits[name]]
-    by = "speaker" if len({u.speaker for u in splits["train"]}) > len(open_splits) else "id"
-    order = _shuffled({getattr(u, by) for u in splits["train"]}, settings.split_seed)
-    held = max(1, round(_HELD_OUT_SHARE * len(order)))
-    for index, name in enumerate(open_splits):
-        move(name, _among(set(order[index * held : (index + 1) * held]), by))
-    if open_splits and by == "id":
-        notes.append("there are too few speakers, so the corpus is split by utterance")
+    if settings.fold is not None:
+        splits = _hold_out_fold(splits, fold_speakers, settings.fold, settings.folds)
+        notes.append(f"dev is speaker fold {settings.fold} of {settings.folds}")
     return splits, notes
 
 
-def _among(values: set[str], field: str) -> Callable[[Utterance], bool]:
-    return lambda utterance: getattr(utterance, field) in values
+def _uses_fixed_splits(tree: TimitTree, settings: DataSettings) -> bool:
+    """Return whether `split_speakers` decides the splits of a corpus in TIMIT's format."""
+    if settings.dev_speakers or settings.test_speakers:
+        return False
+    return identify_corpus(tree) != "custom" or settings.legacy_rules
 
 
-def _find_speakers(names: Sequence[str | int], speakers: set[str], root: Path) -> set[str]:
-    """YAML reads 007 as the number 7, and people mix letter cases."""
-    loosely = {speaker.lower().lstrip("0"): speaker for speaker in speakers}
-    found = set()
-    for name in map(str, names):
-        if name not in speakers and name.lower().lstrip("0") not in loosely:
+def split_speakers(tree: TimitTree, seed: int = 0) -> dict[str, set[str]]:
+    """Return the speakers of each standard split of a corpus in TIMIT's format.
+
+    A custom corpus has no standard splits. For it, `seed` repeats the draw that runs with
+    `data.legacy_rules` were trained on.
+    """
+    kind = identify_corpus(tree)
+    speakers = tree.speakers
+    if kind == "sample":
+        return {name: members & speakers for name, members in SAMPLE_SPLITS.items()}
+    if kind == "custom":
+        return _draw_legacy_splits(tree, seed)
+
+    dev_speakers = speakers & set(DEV_SPEAKERS)
+    core_speakers = speakers & set(CORE_TEST_SPEAKERS)
+    all_test_speakers = _find_timit_test_speakers(tree, core_speakers)
+    all_test_speakers |= dev_speakers | core_speakers
+    return {
+        "train": speakers - all_test_speakers,
+        "dev": dev_speakers,
+        "test": core_speakers,
+        "test_full": all_test_speakers,
+    }
+
+
+def _find_timit_test_speakers(tree: TimitTree, core_speakers: set[str]) -> set[str]:
+    """Return the speakers of TIMIT's TEST folder, even in a copy that has lost that folder."""
+    folder_splits = {entry.predefined_split for entry in tree.entries}
+    if {"train", "test"} <= folder_splits:
+        return {entry.speaker for entry in tree.entries if entry.predefined_split == "test"}
+    # TIMIT's TEST holds everyone who reads one of the SX sentences of a core test speaker.
+    core_sentences = {
+        entry.sentence
+        for entry in tree.entries
+        if entry.speaker in core_speakers and entry.sentence.startswith("sx")
+    }
+    return {entry.speaker for entry in tree.entries if entry.sentence in core_sentences}
+
+
+def _draw_legacy_splits(tree: TimitTree, seed: int) -> dict[str, set[str]]:
+    """Draw the test and dev speakers as checkpoint format 1 did, whatever their folders."""
+    speakers = _shuffle_by_hash(tree.speakers, seed)
+    if len(speakers) < 3:
+        raise CorpusError(
+            f"{tree.root}: has {len(speakers)} speaker folders, and train, dev and test need "
+            "one each. Give every speaker a folder, and name the folder above them."
+        )
+    count = _count_held_out(len(speakers))
+    return {
+        "train": set(speakers[2 * count :]),
+        "dev": set(speakers[count : 2 * count]),
+        "test": set(speakers[:count]),
+    }
+
+
+def _split_by_folders(utterances: Sequence[Utterance]) -> Splits:
+    """Return the splits that the corpus defines. All other utterances are in "train"."""
+    splits: Splits = {"train": [], "dev": [], "test": []}
+    for utterance in utterances:
+        splits[utterance.predefined_split or "train"].append(utterance)
+    filled_splits = [name for name in splits if splits[name]]
+    if len(filled_splits) == 1:
+        # A single folder, such as dev-clean, is the whole corpus, and still has to be divided.
+        return {"train": list(utterances), "dev": [], "test": []}
+    return splits
+
+
+def _hold_out_named_speakers(splits: Splits, settings: DataSettings, root: Path) -> None:
+    """Move the speakers that the settings name from "train" to "test" and "dev", in place."""
+    training_speakers = _collect_speakers(splits["train"])
+    names_by_split: dict[str, Sequence[str | int]] = {
+        "test": settings.test_speakers,
+        "dev": settings.dev_speakers,
+    }
+    is_undivided = not (splits["dev"] or splits["test"] or any(names_by_split.values()))
+    if is_undivided and training_speakers == MINI_LIBRISPEECH_SPEAKERS:
+        names_by_split["test"] = MINI_LIBRISPEECH_TEST_SPEAKERS
+        names_by_split["dev"] = MINI_LIBRISPEECH_DEV_SPEAKERS
+
+    for split, names in names_by_split.items():
+        if not names:
+            continue
+        if splits[split]:
             raise CorpusError(
-                f"{root}: has no training speaker {name}. {suggest_name(name, speakers)}"
+                f"{root}: has a {split} folder of its own. Leave out data.{split}_speakers. "
+                f"{_EVALUATION_ADVICE}"
             )
-        found.add(name if name in speakers else loosely[name.lower().lstrip("0")])
-    return found
+        speakers = set()
+        for name in map(str, names):
+            speaker = _match_speaker(name, training_speakers)
+            if speaker is None:
+                raise CorpusError(
+                    f"{root}: has no training speaker {name}. "
+                    f"{suggest_name(name, training_speakers)} Correct data.{split}_speakers. "
+                    f"{_EVALUATION_ADVICE}"
+                )
+            speakers.add(speaker)
+        _move_from_train(splits, split, attrgetter("speaker"), speakers)
 
 
-def _test_speakers(tree: TimitTree, core: set[str]) -> set[str]:
-    if {"train", "test"} <= {entry.part for entry in tree.entries}:
-        return {entry.speaker for entry in tree.entries if entry.part == "test"}
-    # With no TRAIN and TEST folders: TEST is everyone who reads a core speaker's SX sentence.
-    sentences = {e.name for e in tree.entries if e.speaker in core and e.name.startswith("sx")}
-    return {entry.speaker for entry in tree.entries if entry.name in sentences}
+def _match_speaker(name: str, speakers: set[str]) -> str | None:
+    """Return the speaker id that the user means by `name`, or None if there is none.
+
+    Letter case and leading zeros may differ, because YAML reads 007 as the number 7.
+    """
+    if name in speakers:
+        return name
+    for speaker in sorted(speakers):
+        if speaker.lower().lstrip("0") == name.lower().lstrip("0"):
+            return speaker
+    return None
 
 
-def _shuffled(speakers: Collection[str], seed: int) -> Sequence[str]:
-    """A hash, unlike a library's generator, gives the same order in every release."""
-    return sorted(speakers, key=lambda name: hashlib.sha256(ascii((seed, name)).encode()).digest())
+def _draw_missing_splits(splits: Splits, seed: int) -> list[str]:
+    """Fill an empty "test" or "dev" with a tenth of the training speakers, in place.
+
+    If no speaker would be left to train on, single utterances are drawn instead. The splits are
+    then not speaker-disjoint, and the returned notes say so.
+    """
+    missing_splits = [name for name in ("test", "dev") if not splits[name]]
+    if not missing_splits:
+        return []
+    has_enough_speakers = len(_collect_speakers(splits["train"])) > len(missing_splits)
+    get_key = attrgetter("speaker" if has_enough_speakers else "id")
+    keys = _shuffle_by_hash({get_key(utterance) for utterance in splits["train"]}, seed)
+    count = _count_held_out(len(keys))
+    for index, name in enumerate(missing_splits):
+        drawn_keys = set(keys[index * count : (index + 1) * count])
+        _move_from_train(splits, name, get_key, drawn_keys)
+    if has_enough_speakers:
+        return []
+    return ["there are too few speakers, so the corpus is split by utterance"]
+
+
+def _move_from_train(
+    splits: Splits, target_split: str, get_key: Callable[[Utterance], str], keys: set[str]
+) -> None:
+    """Move the training utterances whose key, such as their speaker, is in `keys`. In place."""
+    utterances = splits["train"]
+    splits[target_split] = [utterance for utterance in utterances if get_key(utterance) in keys]
+    splits["train"] = [utterance for utterance in utterances if get_key(utterance) not in keys]
+
+
+def _hold_out_fold(splits: Splits, speakers: set[str], fold: int, fold_count: int) -> Splits:
+    """Return the splits of one fold of a k-fold cross-validation over `speakers`.
+
+    Train and dev are pooled. The speakers of the fold become dev, and the test split is unchanged.
+    """
+    require(
+        fold_count <= len(speakers),
+        f"data.folds cannot exceed the {len(speakers)} train and dev speakers",
+    )
+    # A TIMIT speaker id starts with f or m. Sorting by that letter, and then taking every k-th
+    # speaker, gives each fold a similar share of women and men.
+    speakers_by_sex = sorted(_shuffle_by_hash(speakers, seed=0), key=lambda speaker: speaker[0])
+    dev_speakers = set(speakers_by_sex[fold::fold_count])
+    pooled_utterances = sorted(splits["train"] + splits["dev"], key=attrgetter("id"))
+    fold_splits = {**splits, "train": pooled_utterances}
+    _move_from_train(fold_splits, "dev", attrgetter("speaker"), dev_speakers)
+    return fold_splits
+
+
+def _collect_speakers(utterances: Sequence[Utterance]) -> set[str]:
+    return {utterance.speaker for utterance in utterances}
+
+
+def _count_held_out(total_count: int) -> int:
+    return max(1, round(_HELD_OUT_SHARE * total_count))
+
+
+def _shuffle_by_hash(names: Collection[str], seed: int) -> list[str]:
+    """Return the names in a random order that depends only on the names and the seed.
+
+    A library's random generator may change between releases, and a hash does not.
+    """
+    return sorted(names, key=lambda name: hashlib.sha256(ascii((seed, name)).encode()).digest())

@@ -1,4 +1,4 @@
-"""What every corpus format is read into."""
+"""The utterance: the record into which every corpus format is read."""
 
 import math
 from collections.abc import Sequence
@@ -10,57 +10,89 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import AudioFile
 
-MAX_SECONDS = 120
+# A longer utterance is reported as damaged.
+MAX_UTTERANCE_SECONDS = 120
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Utterance:
-    """A span of one channel of a recording, with whatever labels it has. Times are in seconds."""
+    """A stretch of one speaker's speech in a recording, with its labels.
 
+    It holds no samples: `read` decodes them. Utterances are compared and hashed by identity, so
+    they can be the keys of a dict.
+    """
+
+    # A name that is unique within the corpus.
     id: str
     speaker: str
+    # The recording, which may hold other utterances too.
     audio: Path
-    start: float = 0.0  # in the recording
-    end: float | None = None  # None is the recording's end.
-    channel: int | None = None  # From 0. None mixes them.
+    # Where the utterance lies in the recording, in seconds. None is the recording's end.
+    start: float = 0.0
+    end: float | None = None
+    # The recording's channel, counted from 0. None mixes all channels.
+    channel: int | None = None
+    # The transcript as it was written, if the corpus has one.
     words: str | None = None
+    # The reference phones.
     phones: tuple[str, ...] = ()
-    times: np.ndarray | None = None  # (phones, 2): each one's start and end, from `start` on
-    part: str = ""  # The split that the corpus itself puts it in, if any.
+    # (phones, 2): each phone's start and end, in seconds after `start`. None if they are not known.
+    times: np.ndarray | None = None
+    # "train", "dev" or "test" if the corpus itself puts the utterance in a split, and otherwise "".
+    predefined_split: str = ""
+    # TIMIT's dialect region, such as "dr1".
     dialect: str = ""
-    mispronounced: tuple[int, ...] = ()  # Places in `phones`. A loss of frames ignores them.
-    # Readers leave the rest to be filled in.
-    digest: str = ""  # of the samples, so that it is the same in any container
-    samples: int = 0  # at 16 kHz
-    from_dictionary: bool = False  # Whether `phones` are only its words' first pronunciations.
+    # The indices of the phones that the speaker mispronounced. A frame-level loss ignores them.
+    mispronounced: tuple[int, ...] = ()
+
+    # A reader need not set the fields below. The steps after reading fill them in.
+
+    # A hash of the decoded samples, so it is the same in any audio container.
+    digest: str = ""
+    # The length, in samples at 16 kHz.
+    samples: int = 0
+    # Whether `phones` come from the lexicon, as the first pronunciation of each word.
+    from_dictionary: bool = False
+    # How many of the words are out of vocabulary (OOV).
     guessed_words: int = 0
-    weight: float = 1.0  # How often it is trained on in an epoch.
+    # How many times an epoch holds the utterance, on average.
+    weight: float = 1.0
 
     def read(self) -> np.ndarray:
+        """Return the utterance's waveform: mono float32 samples at 16 kHz."""
         return AudioFile(self.audio).span(self.start, self.end, self.channel)
 
     @property
     def place(self) -> str:
-        whole = not self.start and self.end is None
-        return str(self.audio) if whole else f"{self.audio} at {self.start:.2f} s"
+        """The file, and the time in it if it holds more than this utterance. For messages."""
+        if self.start == 0 and self.end is None:
+            return str(self.audio)
+        return f"{self.audio} at {self.start:.2f} s"
 
     @property
     def starts(self) -> np.ndarray:
-        """The sample at which each phone begins."""
-        return self._in_samples(0)
+        """(phones,): the sample at which each phone starts. It is empty without `times`."""
+        return self._convert_times_to_samples(column=0)
 
     @property
     def ends(self) -> np.ndarray:
-        return self._in_samples(1)
+        """(phones,): the sample at which each phone ends. It is empty without `times`."""
+        return self._convert_times_to_samples(column=1)
 
-    def _in_samples(self, column: int) -> np.ndarray:
-        times = np.zeros(0) if self.times is None else self.times[:, column]
-        return np.rint(times * SAMPLE_RATE).astype(np.int64)
+    def _convert_times_to_samples(self, column: int) -> np.ndarray:
+        seconds = np.zeros(0) if self.times is None else self.times[:, column]
+        return np.rint(seconds * SAMPLE_RATE).astype(np.int64)
 
 
 def sample_evenly(
     utterances: Sequence[Utterance], most: int = 20_000, seconds: float = math.inf
 ) -> Sequence[Utterance]:
-    """Every k-th one, with k just large enough for these limits."""
-    total = sum(utterance.samples for utterance in utterances) / SAMPLE_RATE
-    return utterances[:: max(math.ceil(len(utterances) / most), math.ceil(total / seconds), 1)]
+    """Return every n-th utterance: at most `most` of them, with about `seconds` of audio or less.
+
+    It bounds the cost of a statistic on a large corpus, and draws no random numbers.
+    """
+    total_seconds = sum(utterance.samples for utterance in utterances) / SAMPLE_RATE
+    step_for_count = math.ceil(len(utterances) / most)
+    step_for_duration = math.ceil(total_seconds / seconds)
+    step = max(step_for_count, step_for_duration, 1)
+    return utterances[::step]

@@ -1,4 +1,11 @@
-"""One reader for each corpus format. A reader is a function from a Reading to Utterances."""
+"""One reader for each corpus format.
+
+A reader is a function that takes a ReaderContext and yields an Utterance for each labelled stretch
+of audio under `context.root`. It sets the id, the speaker, the audio file, and the words or the
+phones. It reports a damaged file by raising CorpusError within `context.collecting_problems()`.
+
+To add a format, write its reader and list it in READERS. librispeech.py is the shortest example.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -9,7 +16,8 @@ from speech.data.corpora.formats.speechocean import read_speechocean
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 
-# By the name that `source` gives. TIMIT's reader is apart, as it is found by searching.
+# The keys are values of `data.source`. TIMIT's reader, in timit.py, is not listed, because it also
+# takes the result of a search for the corpus's files (timit_tree.py).
 READERS: dict[str, Callable[[ReaderContext], Iterator[Utterance]]] = {
     "folder": read_folder,
     "kaldi": read_kaldi,

@@ -1,9 +1,13 @@
-"""speechocean762: Kaldi directories of learners' English, and five experts' score of each phone."""
+"""Read speechocean762, a corpus of learners' English (Zhang et al., Interspeech 2021).
+
+It has a train and a test directory in Kaldi's format. Its file scores.json lists the phones that
+each word should have, with the mean of five experts' scores for each phone.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
@@ -14,50 +18,75 @@ from speech.errors import CorpusError
 from speech.files import read_text
 from speech.text.arpabet import unstressed
 
-RIGHT = 1.8  # The mean of five scores from 0 to 2, when at most one expert heard an accent.
+# Each expert scores a phone from 0 to 2, where 1 means a heavy accent. A phone counts as correct
+# if its mean score is at least this, which allows one of the five experts to give a 1.
+_MIN_CORRECT_SCORE = 1.8
+_MAX_SCORES_FILE_BYTES = 64 * 2**20
+
+
+def _split_if_text(phones: Any) -> Any:
+    """Some releases of the corpus give a word's phones as one string, and others as a list."""
+    return phones.split() if isinstance(phones, str) else phones
 
 
 class ScoredWord(BaseModel):
+    """A word in scores.json: its expected phones in ARPAbet, and a mean score for each phone."""
+
     text: str
-    # Its releases have the phones as one text, or as a list.
-    phones: Annotated[list[str], BeforeValidator(lambda p: p.split() if isinstance(p, str) else p)]
+    phones: Annotated[list[str], BeforeValidator(_split_if_text)]
     scores: list[float] = Field(alias="phones-accuracy")
 
 
-class _Entry(BaseModel):
+class _ScoredUtterance(BaseModel):
+    """An utterance in scores.json. Its other fields are not needed."""
+
     words: list[ScoredWord]
 
 
-def read_scores(root: Path) -> dict[str, list[ScoredWord]]:
-    path = next(iter(root.glob("*/scores.json")), root / "scores.json")
-    try:
-        entries = TypeAdapter(dict[str, _Entry]).validate_json(read_text(path, 64 << 20))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise CorpusError(
-            f"{path}: is not the corpus's file of scores ({fault['msg']}, at "
-            f"{'.'.join(map(str, fault['loc'])) or 'its start'}). Copy it again."
-        ) from None
-    return {name: entry.words for name, entry in entries.items()}
-
-
-def read_speechocean(reading: ReaderContext) -> Iterator[Utterance]:
-    """It has no dev part, so two of every five training speakers become one."""
-    scored, utterances = read_scores(reading.root), list(read_kaldi(reading))
-    speakers = sorted({utterance.speaker for utterance in utterances if utterance.part == "train"})
-    dev = {*speakers[1::5], *speakers[3::5]}
+def read_speechocean(context: ReaderContext) -> Iterator[Utterance]:
+    """Yield the utterances with their expected phones, and mark the mispronounced ones."""
+    words_by_id = read_scores(context.root)
+    utterances = list(read_kaldi(context))
+    dev_speakers = _choose_dev_speakers(utterances)
     for utterance in utterances:
-        words = scored.get(utterance.id, [])
+        words = words_by_id.get(utterance.id, [])
         if not words or any(len(word.phones) != len(word.scores) for word in words):
-            reading.findings.problems.append(
-                f"{reading.root}: scores.json lacks scores of {utterance.id}. Copy it again."
+            context.findings.problems.append(
+                f"{context.root}: scores.json lacks scores of {utterance.id}. Copy it again."
             )
             continue
+        # The stress marks are unreliable: every word of one syllable is marked as unstressed.
+        phones = [unstressed(phone) for word in words for phone in word.phones]
         scores = [score for word in words for score in word.scores]
+        mispronounced = [index for index, score in enumerate(scores) if score < _MIN_CORRECT_SCORE]
+        is_dev = utterance.speaker in dev_speakers
         yield replace(
             utterance,
-            # Its stress marks are left out, as words of one syllable are all marked unstressed.
-            phones=tuple(unstressed(phone) for word in words for phone in word.phones),
-            mispronounced=tuple(index for index, score in enumerate(scores) if score < RIGHT),
-            part="dev" if utterance.speaker in dev else utterance.part,
+            phones=tuple(phones),
+            mispronounced=tuple(mispronounced),
+            predefined_split="dev" if is_dev else utterance.predefined_split,
         )
+
+
+def read_scores(root: Path) -> dict[str, list[ScoredWord]]:
+    """Return the scored words by utterance id. scores.json is in `root`, or one folder below."""
+    path = next(root.glob("*/scores.json"), root / "scores.json")
+    text = read_text(path, _MAX_SCORES_FILE_BYTES)
+    try:
+        utterance_by_id = TypeAdapter(dict[str, _ScoredUtterance]).validate_json(text)
+    except ValidationError as error:
+        first_error = error.errors()[0]
+        position = ".".join(map(str, first_error["loc"])) or "its start"
+        raise CorpusError(
+            f"{path}: is not the corpus's file of scores ({first_error['msg']}, at {position}). "
+            "Copy it again."
+        ) from None
+    return {utterance_id: scored.words for utterance_id, scored in utterance_by_id.items()}
+
+
+def _choose_dev_speakers(utterances: list[Utterance]) -> set[str]:
+    """Return two of every five training speakers, because the corpus has no dev split."""
+    training_speakers = sorted(
+        {utterance.speaker for utterance in utterances if utterance.predefined_split == "train"}
+    )
+    return set(training_speakers[1::5] + training_speakers[3::5])

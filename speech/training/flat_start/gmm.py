@@ -1,7 +1,12 @@
-"""A mixture of Gaussians for each state of each phone.
+"""The acoustic model of the flat start: a diagonal-covariance GMM for each HMM state.
 
-It sees only a few frames at a time, so unlike a recurrent network it has no way to let a phone
-drift from where it is said. Each frame belongs to one Gaussian alone, which keeps training simple.
+A GMM sees only a few frames at a time. Unlike a recurrent network, it therefore cannot let a phone
+drift away from where it is spoken. Each frame is assigned to its best Gaussian alone, in training
+and in scoring, which keeps both simple.
+
+An *observation* is a frame's feature vector x, extended to [x, x², 1]. This form has two uses. The
+sum of a Gaussian's observations is its sufficient statistics. And its log likelihood is linear in
+the observation, so one matrix product scores all frames against all Gaussians.
 """
 
 from dataclasses import dataclass
@@ -12,63 +17,107 @@ from torch import Tensor
 
 from speech.features.filterbank import compute_deltas, dct_matrix
 
-STATES = 3
+MFCC_COUNT = 13
+FEATURE_DIM = 3 * MFCC_COUNT  # MFCCs, deltas and delta-deltas. Shapes below call it `dim`.
+OBSERVATION_SIZE = 2 * FEATURE_DIM + 1
+# A floor for the log-mel energies, in nepers relative to the mean of speech. It makes all silences
+# alike. Without it, the first phone of a word absorbs the breath before it.
+LOG_MEL_FLOOR = -4.0
 
-_CEPSTRA = 13
-# Under the mean of speech, in nepers. It makes all silences alike: without it, a word's first
-# phone takes up the breath before it.
-_FLOOR = -4.0
-_FRAMES_FOR_A_GAUSSIAN = 100
-_VARIANCE_FLOOR = 0.05  # of the variance of all frames
+RELATIVE_VARIANCE_FLOOR = 0.05  # A share of the variance of all frames.
+ABSOLUTE_VARIANCE_FLOOR = 1e-6
+MIN_FRAMES_PER_GAUSSIAN = 100  # A Gaussian is split only if each half gets this many frames.
+SPLIT_OFFSET = 0.2  # How far a split moves the two means, in standard deviations.
 
 
-def observe(log_mel: np.ndarray) -> Tensor:
-    """(frames, mels) -> (frames, 2 * dim + 1): cepstra with two deltas, their squares, and 1."""
-    floored = torch.from_numpy(log_mel).logaddexp(torch.tensor(_FLOOR))
-    statics = floored @ dct_matrix(log_mel.shape[1], _CEPSTRA)
-    slopes = compute_deltas(statics, reach=1)
-    values = torch.cat([statics, slopes, compute_deltas(slopes)], dim=1)
-    return torch.cat([values, values.square(), torch.ones(len(values), 1)], dim=1)
+def compute_observations(log_mel: np.ndarray) -> Tensor:
+    """Return (frames, 2 * dim + 1) observations for (frames, mels) log-mel energies."""
+    floored = torch.from_numpy(log_mel).logaddexp(torch.tensor(LOG_MEL_FLOOR))
+    mfccs = floored @ dct_matrix(log_mel.shape[1], MFCC_COUNT)
+    deltas = compute_deltas(mfccs, reach=1)
+    features = torch.cat([mfccs, deltas, compute_deltas(deltas)], dim=1)
+    return torch.cat([features, features.square(), torch.ones(len(features), 1)], dim=1)
 
 
 @dataclass(frozen=True)
-class Mixtures:
-    """`sums` adds up the observations of each Gaussian: (states, Gaussians, 2 * dim + 1)."""
+class GMMs:
+    """The GMMs of all HMM states, in the form that scores frames.
+
+    Attributes:
+        coefficients: (states, Gaussians, 2 * dim + 1). The dot product of a Gaussian's coefficients
+            with an observation is log(mixture weight * density), up to a constant.
+    """
+
+    coefficients: Tensor
+
+    def score_gaussians(self, observations: Tensor) -> Tensor:
+        """Return the (frames, Gaussians, states) log likelihoods of the observations."""
+        state_count, gaussian_count, _ = self.coefficients.shape
+        matrix = self.coefficients.transpose(0, 1).flatten(0, 1)
+        return (observations @ matrix.T).unflatten(1, (gaussian_count, state_count))
+
+
+@dataclass(frozen=True)
+class GMMStatistics:
+    """The sufficient statistics of all GMMs. Checkpoints and the cache store the GMMs in this form.
+
+    Attributes:
+        sums: (states, Gaussians, 2 * dim + 1) sums of the observations of each Gaussian. The last
+            value is its number of frames.
+    """
 
     sums: Tensor
 
-    def scorer(self) -> Tensor:
-        """A matrix of that shape, whose product with an observation is a log likelihood."""
-        everything = self.sums.sum((0, 1), dtype=torch.float64)
-        # A phone that was never heard is left as broad as speech itself.
-        sums = self.sums + everything / everything[-1]
-        (mean, variance), overall = _moments(sums), _moments(everything)[1]
-        variance = torch.maximum(variance, _VARIANCE_FLOOR * overall + 1e-6)
-        counts = self.sums[..., -1:].double() + 1e-3
-        constant = (counts / counts.sum(1, keepdim=True)).log()
-        constant -= (mean**2 / variance + variance.log()).sum(-1, keepdim=True) / 2
-        return torch.cat([mean / variance, -0.5 / variance, constant], dim=-1).float()
+    @property
+    def gaussians_per_state(self) -> int:
+        return self.sums.shape[1]
 
-    def grown(self) -> "Mixtures":
-        """Twice as many, by splitting each Gaussian that has frames enough along its spread."""
-        counts = self.sums[..., -1:].double()
-        mean, variance = _moments(self.sums.double().add(1e-9))
-        splits = counts >= 2 * _FRAMES_FOR_A_GAUSSIAN
-        shift = 0.2 * variance.clamp(min=0).sqrt() * splits
+    @property
+    def frame_counts(self) -> Tensor:
+        """The (states, Gaussians, 1) number of frames of each Gaussian."""
+        return self.sums[..., -1:].double()
 
-        def half(centre: Tensor, share: Tensor) -> Tensor:
-            return counts * share * torch.cat([centre, variance + centre**2, counts**0], dim=-1)
+    def estimate_gmms(self) -> GMMs:
+        """Return the GMMs that fit these statistics, with smoothing and a variance floor."""
+        global_sums = self.sums.sum((0, 1), dtype=torch.float64)
+        _, global_variance = _compute_mean_and_variance(global_sums)
+        # Each Gaussian gets one average frame more. A phone that has no frames is then as broad as
+        # all of the speech.
+        average_observation = global_sums / global_sums[-1]
+        mean, variance = _compute_mean_and_variance(self.sums + average_observation)
+        variance_floor = RELATIVE_VARIANCE_FLOOR * global_variance + ABSOLUTE_VARIANCE_FLOOR
+        variance = torch.maximum(variance, variance_floor)
 
-        halves = half(mean + shift, 1 - splits / 2), half(mean - shift, splits / 2)
-        return Mixtures(torch.cat(halves, dim=1).float())
+        counts = self.frame_counts + 1e-3  # No weight may be 0, because its logarithm is taken.
+        log_weights = (counts / counts.sum(1, keepdim=True)).log()
+
+        # log N(x) = x * mean / variance - x² / (2 variance) - (mean² / variance + log variance) / 2
+        constant = log_weights - (mean**2 / variance + variance.log()).sum(-1, keepdim=True) / 2
+        return GMMs(torch.cat([mean / variance, -0.5 / variance, constant], dim=-1).float())
+
+    def split_gaussians(self) -> "GMMStatistics":
+        """Return statistics with twice as many Gaussians ("mixing up").
+
+        A Gaussian with enough frames becomes two, whose means lie on either side of its mean. Any
+        other Gaussian stays as it is, and gets a partner without frames.
+        """
+        counts = self.frame_counts
+        mean, variance = _compute_mean_and_variance(self.sums.double() + 1e-9)  # Avoids 0 / 0.
+        can_split = counts >= 2 * MIN_FRAMES_PER_GAUSSIAN
+        offset = torch.where(can_split, SPLIT_OFFSET * variance.clamp(min=0).sqrt(), 0)
+        partner_counts = torch.where(can_split, counts / 2, 0)
+
+        original_sums = _compute_sums(counts - partner_counts, mean + offset, variance)
+        partner_sums = _compute_sums(partner_counts, mean - offset, variance)
+        return GMMStatistics(torch.cat([original_sums, partner_sums], dim=1).float())
 
 
-def _moments(sums: Tensor) -> tuple[Tensor, Tensor]:
-    mean, square = (sums[..., :-1] / sums[..., -1:]).chunk(2, dim=-1)
-    return mean, square - mean**2
+def _compute_mean_and_variance(sums: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the (..., dim) means and variances that (..., 2 * dim + 1) sums describe."""
+    mean, mean_square = (sums[..., :-1] / sums[..., -1:]).chunk(2, dim=-1)
+    return mean, mean_square - mean**2
 
 
-def log_likelihoods(scorer: Tensor, observations: Tensor) -> Tensor:
-    """(frames, Gaussians, states)"""
-    by_gaussian = scorer.transpose(0, 1)
-    return (observations @ by_gaussian.flatten(0, 1).T).unflatten(1, by_gaussian.shape[:2])
+def _compute_sums(counts: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    """Return the sums of `counts` observations that have this mean and variance."""
+    return counts * torch.cat([mean, variance + mean**2, torch.ones_like(counts)], dim=-1)

@@ -1,34 +1,89 @@
-"""An attention decoder, trained and searched jointly with CTC (Kim et al., arXiv 1609.06773)."""
+"""An attention decoder that is trained and searched jointly with CTC (`loss=attention`).
 
-from contextlib import nullcontext
-from typing import Literal
+See Kim et al., "Joint CTC-Attention based End-to-End Speech Recognition using Multi-task Learning"
+(arXiv 1609.06773). The head comes first in this file, and then its beam search.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.devices import disable_tf32, send_to_device
-from speech.errors import require, require_fraction
-from speech.heads.attention_search import AttentionBeam, AttentionGreedy
-from speech.heads.head import Batch, register_head
+from speech.errors import require
+from speech.heads.ctc_prefix import compute_empty_prefix_alphas, extend_prefixes, score_next_phones
+from speech.heads.head import PROBABILITY_FLOOR, Batch, register_head, require_fraction_option
 from speech.heads.hybrid import HybridHead
 from speech.heads.targets import IGNORE_INDEX
+from speech.search.decoder import Decoder
 from speech.text.inventory import Inventory
 
-_SLOPES = (1.0, 0.5, 0.2, 0.05)  # What a frame of distance costs each attention head.
-_LOOKING_BACK = 4.0  # It costs this much more.
+# Each attention head lowers its logits by its slope for each frame of distance, as in ALiBi
+# (Press et al., arXiv 2108.12409).
+DISTANCE_SLOPES = (1.0, 0.5, 0.2, 0.05)
+ATTENTION_HEADS = len(DISTANCE_SLOPES)
+BACKWARD_DISTANCE_FACTOR = 4.0  # A frame in the past counts as this many frames of distance.
+START_ONSET = -1  # The onset of the start symbol, which is the frame before the first.
+
+SEARCH_CTC_WEIGHT = 0.5  # CTC's share of a hypothesis's score. The decoder has the rest.
+BEAM_THRESHOLD = 10.0  # A hypothesis is pruned when it is this far below the best, in nats.
+
+# The length limit of a hypothesis. In TIMIT's 61 labels, the fastest of the sample's 160 utterances
+# has 16 phones a second. Short stretches are faster: up to 23 phones in 1 s, and 8 in 0.25 s.
+MAX_PHONES_PER_SECOND = 30
+EXTRA_PHONES = 5  # Allowed beyond that rate, for very short audio.
+
+
+class AttentionBeamDecoder(Decoder):
+    """Beam search with the attention decoder, CTC prefix scores and the phone n-gram."""
+
+    kind = "beam"
+    start = (0.0, -0.5)  # Tuning starts from this LM weight and insertion penalty,
+    steps = (0.1, 0.5)  # and changes them by these steps.
+    head: "AttentionHead"
+
+    def phones(self, log_probs: ndarray) -> ndarray:
+        return beam_search(self.head, log_probs, self.language, self.settings.beam_size)
+
+
+class AttentionGreedyDecoder(Decoder):
+    """The same search with a beam of one, and without the n-gram."""
+
+    kind = "greedy"
+    head: "AttentionHead"
+
+    def phones(self, log_probs: ndarray) -> ndarray:
+        no_lm_scores = np.zeros(len(self.head.inventory) + 1)
+        return beam_search(self.head, log_probs, no_lm_scores, beam_size=1)
+
+
+class Memory(NamedTuple):
+    """What the decoder attends to, for a batch of utterances."""
+
+    keys: Tensor  # (batch, attention heads, frames, size / attention heads)
+    values: Tensor  # The same shape.
+    lengths: Tensor  # (batch,) frames that are not padding
 
 
 @register_head
 class AttentionHead(HybridHead):
-    """A GRU reads the phones so far, and attends to the frames for the next.
+    """A GRU reads the previous phones, and attends to the frames to predict the next phone.
 
-    Attention leans towards the frames just after the one where CTC put the last phone. So it
-    needs no hours of speech to learn to move forwards, and cannot loop or skip in a long recording.
+    Attention is biased towards the frames just after the previous phone's onset, which CTC
+    provides. The decoder therefore needs little training data to learn to move forwards, and it
+    cannot loop or skip in a long recording.
+
+    Args:
+        size: The dimension of the encoding and of the decoder's layers.
     """
 
-    decoders = (AttentionBeam, AttentionGreedy)
+    decoders = (AttentionBeamDecoder, AttentionGreedyDecoder)
     slopes: Tensor
 
     def __init__(
@@ -41,55 +96,212 @@ class AttentionHead(HybridHead):
         states: Literal[1] = 1,
     ) -> None:
         super().__init__(inventory, size, ctc_weight)
-        require_fraction(dropout=dropout, label_smoothing=label_smoothing)
-        require(size % len(_SLOPES) == 0, f"size must be a multiple of {len(_SLOPES)}")
-        self.label_smoothing, self.drop = label_smoothing, nn.Dropout(dropout)
-        self.embed = nn.Embedding(self.ctc.width, size)
+        require_fraction_option("dropout", dropout)
+        require_fraction_option("label_smoothing", label_smoothing)
+        require(
+            size % ATTENTION_HEADS == 0,
+            f"loss.size must be a multiple of {ATTENTION_HEADS}, not {size}",
+        )
+        self.label_smoothing = label_smoothing
+        self.eos = len(inventory)  # The end-of-sequence symbol. It is also the start symbol.
+        class_count = len(inventory) + 1
+
+        self.dropout = nn.Dropout(dropout)
+        self.embed = nn.Embedding(class_count, size)
         self.gru = nn.GRU(size, size, batch_first=True)
-        self.query, self.key_and_value = nn.Linear(size, size), nn.Linear(size, 2 * size)
-        self.hidden, self.output = nn.Linear(2 * size, size), nn.Linear(size, self.ctc.width)
-        self.register_buffer("slopes", torch.tensor(_SLOPES)[:, None, None], persistent=False)
+        self.query = nn.Linear(size, size)
+        self.key_and_value = nn.Linear(size, 2 * size)
+        self.hidden = nn.Linear(2 * size, size)
+        self.output = nn.Linear(size, class_count)
+        slopes = torch.tensor(DISTANCE_SLOPES)[:, None, None]
+        self.register_buffer("slopes", slopes, persistent=False)
 
-    def memory(self, encoded: Tensor) -> Tensor:
-        """(batch, frames, width) -> keys and values, (2, batch, heads, frames, size / heads)"""
-        both = self.key_and_value(functional.layer_norm(encoded[..., : self.size], [self.size]))
-        return both.unflatten(-1, (2, len(_SLOPES), -1)).permute(2, 0, 3, 1, 4)
+    def compute_decoder_loss(self, log_probs: Tensor, batch: Batch, onsets: ndarray) -> Tensor:
+        """Return the summed cross-entropy of the phones and the end, with teacher forcing."""
+        device = log_probs.device
+        previous_phones = functional.pad(batch["phones"], (1, 0), value=self.eos)
+        previous_onsets = functional.pad(torch.from_numpy(onsets), (1, 0), value=START_ONSET)
 
-    def read(self, phones: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """(batch, phones) -> (batch, phones, size), and the state to go on from"""
-        with nullcontext() if self.training else disable_tf32():
-            return self.gru(self.drop(self.embed(phones)), state)
+        gru_outputs, _ = self.run_gru(previous_phones)
+        lengths = send_to_device(batch["lengths"], device)
+        memory = self.build_memory(log_probs[..., : self.size], lengths)
+        logits = self.predict_next(gru_outputs, send_to_device(previous_onsets, device), memory)
 
-    def attend(self, read: Tensor, memory: Tensor, places: Tensor, lengths: Tensor) -> Tensor:
-        """Logits of the next phones. `places` holds the frames of the last ones: (batch, phones)"""
-        frames = torch.arange(memory.shape[3], device=read.device)
-        ahead = (frames - places[..., None] - 1).to(read.dtype)
-        distance = torch.maximum(ahead, -_LOOKING_BACK * ahead)
-        distance = distance.masked_fill(frames >= lengths[:, None, None], torch.inf)
-        query = self.query(read).unflatten(-1, (len(_SLOPES), -1)).transpose(1, 2)
-        heard = functional.scaled_dot_product_attention(
-            query, memory[0], memory[1], -self.slopes * distance[:, None]
-        )
-        both = torch.cat([read, heard.transpose(1, 2).flatten(2)], dim=-1)
-        return self.output(self.hidden(self.drop(both)).tanh())
-
-    def own_loss(self, encoded: Tensor, feed: Batch, onsets: np.ndarray) -> Tensor:
-        phones, edge, device = feed["phones"], self.ctc.blank, encoded.device
-        places = functional.pad(torch.from_numpy(onsets), (1, 0), value=-1)
-        read, _ = self.read(functional.pad(phones, (1, 0), value=edge))
-        logits = self.attend(
-            read,
-            self.memory(encoded),
-            send_to_device(places, device),
-            send_to_device(feed["lengths"], device),
-        )
-        past_end = send_to_device(
-            torch.arange(places.shape[1]) - feed["phone_lengths"][:, None], device
-        )
-        wanted = functional.pad(phones, (0, 1)).masked_fill(past_end == 0, edge)
+        positions = torch.arange(previous_phones.shape[1])
+        steps_past_end = send_to_device(positions - batch["phone_lengths"][:, None], device)
+        next_phones = functional.pad(batch["phones"], (0, 1))
+        next_phones = next_phones.masked_fill(steps_past_end == 0, self.eos)
+        next_phones = next_phones.masked_fill(steps_past_end > 0, IGNORE_INDEX)
         return functional.cross_entropy(
             logits.flatten(0, 1),
-            wanted.masked_fill(past_end > 0, IGNORE_INDEX).flatten(),
+            next_phones.flatten(),
             reduction="sum",
             label_smoothing=self.label_smoothing,
         )
+
+    def run_gru(self, phones: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the GRU's (batch, steps, size) outputs for (batch, steps) phones, and its state.
+
+        Outside training it runs in full precision, so that a GPU decodes as a CPU does.
+        """
+        with nullcontext() if self.training else disable_tf32():
+            return self.gru(self.dropout(self.embed(phones)), state)
+
+    def build_memory(self, encodings: Tensor, lengths: Tensor) -> Memory:
+        """Project (batch, frames, size) encodings to the attention's keys and values."""
+        projected = self.key_and_value(functional.layer_norm(encodings, [self.size]))
+        keys, values = projected.chunk(2, dim=-1)
+        return Memory(_split_heads(keys), _split_heads(values), lengths)
+
+    def predict_next(self, gru_outputs: Tensor, previous_onsets: Tensor, memory: Memory) -> Tensor:
+        """Attend to the frames, and return (batch, steps, phones + 1) logits of the next phones.
+
+        Args:
+            gru_outputs: (batch, steps, size), after reading each step's previous phone.
+            previous_onsets: (batch, steps) frames at which those previous phones begin.
+            memory: The utterances' keys and values.
+        """
+        frames = torch.arange(memory.keys.shape[2], device=gru_outputs.device)
+        focus_frames = previous_onsets[..., None] + 1
+        offsets = (frames - focus_frames).to(gru_outputs.dtype)  # (batch, steps, frames)
+        distances = torch.maximum(offsets, -BACKWARD_DISTANCE_FACTOR * offsets)
+        is_padding = frames >= memory.lengths[:, None, None]
+        distances = distances.masked_fill(is_padding, torch.inf)
+        bias = -self.slopes * distances[:, None]  # (batch, attention heads, steps, frames)
+
+        queries = _split_heads(self.query(gru_outputs))
+        contexts = functional.scaled_dot_product_attention(
+            queries, memory.keys, memory.values, attn_mask=bias
+        )
+        contexts = contexts.transpose(1, 2).flatten(2)  # (batch, steps, size)
+        combined = torch.cat([gru_outputs, contexts], dim=-1)
+        return self.output(self.hidden(self.dropout(combined)).tanh())
+
+
+def _split_heads(vectors: Tensor) -> Tensor:
+    """Reshape (batch, length, size) to (batch, attention heads, length, size / attention heads)."""
+    return vectors.unflatten(-1, (ATTENTION_HEADS, -1)).transpose(1, 2)
+
+
+def beam_search(
+    head: AttentionHead, log_probs: ndarray, lm_scores: ndarray, beam_size: int
+) -> ndarray:
+    """Return the best phone sequence for one utterance, by label-synchronous beam search.
+
+    Each step extends every hypothesis by one phone, or ends it. A decoder that has not yet learnt
+    to end would go on for as many phones as there are frames. So at the greatest length that is
+    plausible for the audio's duration, all remaining hypotheses are forced to end.
+
+    Args:
+        log_probs: (frames, head.width) encodings and CTC log probabilities.
+        lm_scores: The weighted n-gram's log scores, with an axis of size phones + 1 for each of
+            its n positions. The last index stands for the start and the end of the utterance.
+    """
+    seconds = len(log_probs) / head.frames_per_second
+    max_phones = math.ceil(MAX_PHONES_PER_SECOND * seconds) + EXTRA_PHONES
+    best_phones = None
+    best_score = -np.inf
+
+    with torch.no_grad(), _evaluation_mode(head):
+        beam = _Beam(head, log_probs, lm_scores)
+        for _ in range(max_phones):
+            candidate_scores = beam.score_candidates()
+            parents, next_phones = _prune(candidate_scores, beam_size, best_score)
+            scores = candidate_scores[parents, next_phones]
+
+            has_ended = next_phones == head.eos
+            for parent, score in zip(parents[has_ended], scores[has_ended], strict=True):
+                if score > best_score:
+                    best_phones = beam.get_phones(parent)
+                    best_score = score
+            if has_ended.all():
+                break
+            beam.extend(parents[~has_ended], next_phones[~has_ended], scores[~has_ended])
+        else:
+            # The loop has reached the length limit. If CTC's probability of ending has underflowed
+            # to 0 for every hypothesis, argmax takes the first, which is the best so far.
+            end_scores = beam.score_candidates()[:, head.eos]
+            if end_scores.max() >= best_score:
+                best_phones = beam.get_phones(int(end_scores.argmax()))
+
+    return np.zeros(0, np.int64) if best_phones is None else best_phones
+
+
+def _prune(
+    candidate_scores: ndarray, beam_size: int, best_ended_score: float
+) -> tuple[ndarray, ndarray]:
+    """Return the rows and the columns of the candidates that stay in the beam, best first."""
+    scores = candidate_scores.ravel()
+    best_indices = np.argsort(-scores)[:beam_size]
+    threshold = max(scores.max(), best_ended_score) - BEAM_THRESHOLD
+    kept_indices = best_indices[scores[best_indices] > threshold]
+    return np.divmod(kept_indices, candidate_scores.shape[1])
+
+
+class _Beam:
+    """The hypotheses that have not ended, best first. They all have the same length."""
+
+    def __init__(self, head: AttentionHead, log_probs: ndarray, lm_scores: ndarray) -> None:
+        """Start with one hypothesis, the empty one."""
+        self.head = head
+        self.lm_scores = lm_scores
+        self.ctc_probs = np.exp(log_probs[:, head.size :], dtype=np.float64) + PROBABILITY_FLOOR
+        encodings = self._to_tensor(log_probs[None, :, : head.size])
+        self.memory = head.build_memory(encodings, self._to_tensor(np.array([len(log_probs)])))
+
+        # A prefix begins with n start symbols, so the GRU and the n-gram always have a history.
+        self.ngram_order = lm_scores.ndim
+        self.prefixes = np.full((1, self.ngram_order), head.eos)
+        self.scores = np.zeros(1)
+        self.onsets = np.array([START_ONSET])  # Of each hypothesis's last phone.
+        self.ctc_alphas = compute_empty_prefix_alphas(self.ctc_probs)
+        self.gru_outputs, self.gru_state = head.run_gru(self._to_tensor(self.prefixes[:, -1:]))
+
+    def get_phones(self, hypothesis: int) -> ndarray:
+        """Return the phones of one hypothesis, without the start symbols."""
+        return self.prefixes[hypothesis, self.ngram_order :]
+
+    def score_candidates(self) -> ndarray:
+        """Return the total score of each hypothesis with each next phone, and last with the end.
+
+        The shape is (hypotheses, phones + 1).
+        """
+        # The hypotheses share one memory, so they are passed as the steps of a batch of one.
+        logits = self.head.predict_next(
+            self.gru_outputs.transpose(0, 1), self._to_tensor(self.onsets[None]), self.memory
+        )
+        attention_scores = logits[0].log_softmax(-1).cpu().numpy()
+        last_phones = self.prefixes[:, -1].copy()
+        ctc_scores = score_next_phones(self.ctc_probs, self.ctc_alphas, last_phones)
+        step_scores = (1 - SEARCH_CTC_WEIGHT) * attention_scores + SEARCH_CTC_WEIGHT * ctc_scores
+
+        history_start = self.prefixes.shape[1] - (self.ngram_order - 1)
+        lm_histories = self.prefixes[:, history_start:]
+        step_scores += self.lm_scores[tuple(lm_histories.T)]
+        return self.scores[:, None] + step_scores
+
+    def extend(self, parents: ndarray, next_phones: ndarray, scores: ndarray) -> None:
+        """Replace the beam. Its i-th hypothesis becomes `parents[i]` plus `next_phones[i]`."""
+        self.ctc_alphas, self.onsets = extend_prefixes(
+            self.ctc_probs, self.ctc_alphas[parents], self.prefixes[parents, -1], next_phones
+        )
+        self.gru_outputs, self.gru_state = self.head.run_gru(
+            self._to_tensor(next_phones[:, None]), self.gru_state[:, self._to_tensor(parents)]
+        )
+        self.prefixes = np.column_stack([self.prefixes[parents], next_phones])
+        self.scores = scores
+
+    def _to_tensor(self, array: ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.head.output.weight.device)
+
+
+@contextmanager
+def _evaluation_mode(module: nn.Module) -> Iterator[None]:
+    """Turn dropout off, and afterwards give each submodule its previous mode back."""
+    previous_modes = {submodule: submodule.training for submodule in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for submodule, was_training in previous_modes.items():
+            submodule.training = was_training

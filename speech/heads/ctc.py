@@ -1,4 +1,8 @@
-"""Connectionist temporal classification: the phone sequence alone, with no times."""
+"""Connectionist temporal classification (`loss=ctc`; Graves et al., ICML 2006).
+
+CTC trains on the phone sequence alone, and needs no phone times. Its searches are in
+speech/search, because exported models use them without torch.
+"""
 
 from typing import Literal
 
@@ -8,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.context import get_forward_context
-from speech.heads.head import Batch, Head, register_head
+from speech.heads.head import PROBABILITY_FLOOR, Batch, Head, register_head
 from speech.heads.targets import Targets
 from speech.search.beam import BeamDecoder
 from speech.search.greedy import GreedyCTCDecoder
@@ -18,8 +22,11 @@ from speech.text.inventory import Inventory
 
 @register_head
 class CTCHead(Head, CTCScores):
+    """CTC, with one output for each phone and a last output for the blank."""
+
     decoders = (BeamDecoder, GreedyCTCDecoder)
-    uses_times, uses_sequence = False, True
+    uses_times = False
+    uses_sequence = True
 
     def __init__(self, inventory: Inventory, states: Literal[1] = 1) -> None:
         super().__init__(inventory, states)
@@ -27,33 +34,56 @@ class CTCHead(Head, CTCScores):
 
     @property
     def width(self) -> int:
-        return self.blank + 1
+        return len(self.inventory) + 1
 
     def output_names(self) -> list[tuple[str, object]]:
+        """Return a name for each output. The blank's phone is the empty string."""
         return [(phone, "ctc") for phone in (*self.inventory.phones, "")]
 
     def fewest_frames(self, phones: np.ndarray) -> int:
-        """One a phone, and a blank between equal neighbours."""
-        return len(phones) + int((phones[1:] == phones[:-1]).sum())
+        """Return one frame for each phone, and one for the blank between two equal phones."""
+        repeat_count = np.count_nonzero(phones[1:] == phones[:-1])
+        return len(phones) + int(repeat_count)
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
-        log_probs, frames = outputs.log_softmax(-1).transpose(0, 1), int(feed["lengths"].sum())
-        lengths = feed["lengths"], feed["phone_lengths"]
-        total = functional.ctc_loss(log_probs, feed["phones"], *lengths, self.blank, "sum")
-        get_forward_context().add_loss(total / frames, "ctc", accumulate=False)
-        return total, frames
+        """Return the summed CTC loss and the number of frames."""
+        total_loss = functional.ctc_loss(
+            outputs.log_softmax(-1).transpose(0, 1),  # (frames, batch, width)
+            feed["phones"],
+            input_lengths=feed["lengths"],
+            target_lengths=feed["phone_lengths"],
+            blank=self.blank,
+            reduction="sum",
+        )
+        frame_count = int(feed["lengths"].sum())
+        # This only monitors the loss. The trainer optimises the value that is returned.
+        get_forward_context().add_loss(total_loss / frame_count, "ctc", accumulate=False)
+        return total_loss, frame_count
 
     def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
-        spikes = functional.pad(log_probs[..., : self.blank].exp() + 1e-30, (0, 0, SPIKE_REACH, 0))
-        decay = SPIKE_DECAY ** torch.arange(SPIKE_REACH, -1, -1, device=spikes.device)
-        weights = spikes.unfold(1, SPIKE_REACH + 1, 1) @ decay
+        """Return (batch, frames, phones) posteriors, as `CTCScores.posteriors` does in NumPy.
+
+        CTC marks a phone with a short spike, and gives the other frames to the blank. Each spike is
+        therefore spread over the next `SPIKE_REACH` frames, with an exponential decay.
+        """
+        spikes = log_probs[..., : self.blank].exp() + PROBABILITY_FLOOR
+        padded_spikes = functional.pad(spikes, (0, 0, SPIKE_REACH, 0))
+        recent_spikes = padded_spikes.unfold(1, SPIKE_REACH + 1, 1)
+        frames_ago = torch.arange(SPIKE_REACH, -1, -1, device=spikes.device)
+        weights = recent_spikes @ SPIKE_DECAY**frames_ago
         return weights / weights.sum(-1, keepdim=True)
 
     def reported_loss(
         self, log_probs: np.ndarray, labelled: Targets, centres: np.ndarray
     ) -> float | None:
-        if self.fewest_frames(labelled.phones) > len(log_probs):
+        """Return one utterance's CTC loss, or None if it has too few frames for its phones."""
+        if len(log_probs) < self.fewest_frames(labelled.phones):
             return None
-        tensors = torch.from_numpy(log_probs), torch.from_numpy(labelled.phones)
-        lengths = torch.tensor(len(log_probs)), torch.tensor(len(labelled.phones))
-        return functional.ctc_loss(*tensors, *lengths, self.blank, "sum").item()
+        return functional.ctc_loss(
+            torch.from_numpy(log_probs),
+            torch.from_numpy(labelled.phones),
+            input_lengths=torch.tensor(len(log_probs)),
+            target_lengths=torch.tensor(len(labelled.phones)),
+            blank=self.blank,
+            reduction="sum",
+        ).item()

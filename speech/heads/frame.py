@@ -1,4 +1,4 @@
-"""Cross-entropy against the phone at each frame's centre."""
+"""Frame-level cross-entropy against the phone state at each frame's centre (`loss=frame`)."""
 
 from typing import Literal
 
@@ -6,34 +6,53 @@ import torch
 from torch import Tensor
 
 from speech.context import get_forward_context
-from speech.errors import require_fraction
-from speech.heads.head import Batch, Head, register_head
+from speech.heads.head import Batch, Head, register_head, require_fraction_option
 from speech.heads.targets import IGNORE_INDEX
 from speech.text.inventory import Inventory
 
 
 @register_head
 class FrameHead(Head):
+    """A frame classifier, as in a hybrid HMM system, with `states` outputs for each phone."""
+
     def __init__(
         self, inventory: Inventory, states: Literal[1, 2, 3], label_smoothing: float
     ) -> None:
         super().__init__(inventory, states)
-        require_fraction(label_smoothing=label_smoothing)
+        require_fraction_option("label_smoothing", label_smoothing)
         self.label_smoothing = label_smoothing
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
-        log_probs, labels = outputs.log_softmax(-1), feed["labels"]
-        frames = int(feed["lengths"].sum())
-        true = log_probs.gather(-1, labels.clamp(min=0)[..., None])[..., 0]
-        if "mixed_labels" in feed:
-            mixed = log_probs.gather(-1, feed["mixed_labels"].clamp(min=0)[..., None])[..., 0]
-            true = true + feed["mixed_shares"] * (mixed - true)
-        smoothed = true + self.label_smoothing * (log_probs.mean(-1) - true)
-        total = -torch.where(labels != IGNORE_INDEX, smoothed, 0).sum()
+        """Return the summed cross-entropy and the number of frames, and monitor the accuracy."""
+        labels = feed["labels"]
+        is_labelled = labels != IGNORE_INDEX
+        frame_count = int(feed["lengths"].sum())
 
-        context = get_forward_context().add_loss(total / frames, "frame", accumulate=False)
-        phones = outputs.detach().argmax(-1) // self.states
-        context.classification_accuracy(
-            phones, labels // self.states, "frame", labels != IGNORE_INDEX
-        )
-        return total, frames
+        log_probs = outputs.log_softmax(-1)
+        target_log_probs = _gather_labels(log_probs, labels)
+        if "mixed_labels" in feed:
+            # CutMix has pasted in a part of another utterance, whose labels get that part's share.
+            pasted_log_probs = _gather_labels(log_probs, feed["mixed_labels"])
+            target_log_probs = _interpolate(
+                target_log_probs, pasted_log_probs, feed["mixed_shares"]
+            )
+        smoothed = _interpolate(target_log_probs, log_probs.mean(-1), self.label_smoothing)
+        total_loss = -torch.where(is_labelled, smoothed, 0).sum()
+
+        context = get_forward_context()
+        # This only monitors the loss. The trainer optimises the value that is returned.
+        context.add_loss(total_loss / frame_count, "frame", accumulate=False)
+        predicted_phones = outputs.detach().argmax(-1) // self.states
+        reference_phones = labels // self.states
+        context.classification_accuracy(predicted_phones, reference_phones, "frame", is_labelled)
+        return total_loss, frame_count
+
+
+def _gather_labels(log_probs: Tensor, labels: Tensor) -> Tensor:
+    """Return the (batch, frames) log probabilities of the labels. `IGNORE_INDEX` reads class 0."""
+    return log_probs.gather(-1, labels.clamp(min=0)[..., None])[..., 0]
+
+
+def _interpolate(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    """Return `(1 - weight) * start + weight * end`."""
+    return start + weight * (end - start)

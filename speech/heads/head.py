@@ -1,4 +1,4 @@
-"""Head: all that belongs to one objective, and the registry that finds one by name."""
+"""`Head`, the base class of every loss, and the registry that finds a head by its name."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,120 +19,189 @@ from speech.search.settings import DecoderSettings
 from speech.search.viterbi import ViterbiDecoder
 from speech.text.inventory import Inventory
 
-Batch = dict[str, Any]
+Batch = dict[str, Any]  # `Head.loss` lists its keys.
 HeadClass = TypeVar("HeadClass", bound=type["Head"])
 
-_HEADS: dict[str, type["Head"]] = {}
+PROBABILITY_FLOOR = 1e-30  # Added to a probability before a logarithm or a division.
+
+_REGISTERED_HEADS: dict[str, type["Head"]] = {}
 
 
 class Head(nn.Module, PhoneScores):
-    """Only `loss` is required. The rest describes one class a frame, at `phone * states + state`.
+    """Everything that belongs to one loss: its targets, the loss, its decoders and its layers.
 
-    Its parameters, if it has any, are trained and saved with the network's. In the methods that
-    take arrays, `log_probs` is what that method gave for one utterance: (frames, classes).
+    A subclass must define `loss`. The other methods suit a frame classifier, whose output
+    `phone * states + state` stands for one state of one phone. A head's parameters, if it has any,
+    are trained and saved with the network's.
+
+    Methods that take `log_probs` as a NumPy array get the result of the `log_probs` method for one
+    utterance, of shape (frames, width). Three of them are inherited from `PhoneScores`:
+    `posteriors`, `state_log_probs` and `silence`.
+
+    Attributes:
+        decoders: The decoders that can search this head's output. The first is the default.
+        uses_times: Whether the loss reads frame labels, and so needs the times of the phones.
+        uses_sequence: Whether the loss reads the phone sequences of whole utterances.
+        frames_per_second: The rate of the network's output frames. `Model` sets it.
+        record: The head's name and options, which a checkpoint stores. `build_head` sets it.
     """
 
-    decoders: ClassVar[Sequence[type[Decoder]]] = (ViterbiDecoder, GreedyDecoder)  # default first
-    uses_times: ClassVar[bool] = True  # Whether the loss reads each frame's label.
-    uses_sequence: ClassVar[bool] = False  # Whether it reads the phones of whole utterances.
+    decoders: ClassVar[Sequence[type[Decoder]]] = (ViterbiDecoder, GreedyDecoder)
+    uses_times: ClassVar[bool] = True
+    uses_sequence: ClassVar[bool] = False
+    frames_per_second: float = 100.0
     record: dict[str, Any]
 
     def __init__(self, inventory: Inventory, states: int = 1) -> None:
         super().__init__()
-        self.inventory, self.states = inventory, states
+        self.inventory = inventory
+        self.states = states
 
     @property
     def width(self) -> int:
-        """How many outputs the network must have."""
+        """The number of outputs that the network must have for each frame."""
         return len(self.inventory) * self.states
 
     def output_names(self) -> list[tuple[str, object]]:
-        """For each output, its phone and what else tells it apart. Other phone sets match by it."""
+        """Return a name for each output: its phone, and a tag such as its state.
+
+        When `init_from` changes the phone set, an output inherits the weights of its namesake.
+        """
         return [(phone, state) for phone in self.inventory.phones for state in range(self.states)]
 
     def targets(self, labelled: Targets, centres: np.ndarray) -> np.ndarray:
-        """The feed's `labels`, for the output frames centred on these samples."""
+        """Return an utterance's row of the batch's `labels`, with one label for each output frame.
+
+        `labelled` holds the reference phones, and `centres` the sample at each frame's centre.
+        """
         return labelled.at(centres, self.states)
 
     def fewest_frames(self, phones: np.ndarray) -> int:
-        """An utterance with fewer output frames is left out of training."""
+        """Return how many output frames the loss needs for this phone sequence.
+
+        A shorter utterance is left out of training.
+        """
         return 1
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, Tensor | int]:
-        """The sum of the losses of (batch, frames, width) outputs, and how many there are.
+        """Return the summed loss of a batch, and the count to divide it by (usually the frames).
 
-        The feed's `lengths` and `labels` count output frames here.
+        The trainer does the division, over all devices and micro-batches together.
+
+        Args:
+            outputs: (batch, frames, width) outputs of the network.
+            feed: The batch, with these keys:
+                lengths: (batch,) output frames of each utterance, on the CPU.
+                labels: (batch, frames) labels of the output frames, padded with `IGNORE_INDEX`.
+                phones: (batch, phones) phone sequences, padded with 0.
+                phone_lengths: (batch,) phones of each utterance, on the CPU.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a loss method.")
 
     def log_probs(self, outputs: Tensor) -> Tensor:
+        """Return what the decoders search, given (batch, frames, width) outputs of the network."""
         return outputs.log_softmax(-1)
 
     def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
-        """`posteriors` of a batch, with a gradient."""
-        weights = log_probs[..., : len(self.inventory) * self.states].exp() + 1e-30
-        weights = weights.unflatten(-1, (-1, self.states)).sum(-1)
-        return weights / weights.sum(-1, keepdim=True)
+        """Return (batch, frames, phones) posteriors. It is `posteriors` with a gradient."""
+        state_count = len(self.inventory) * self.states
+        state_probs = log_probs[..., :state_count].exp() + PROBABILITY_FLOOR
+        phone_probs = state_probs.unflatten(-1, (-1, self.states)).sum(-1)
+        return phone_probs / phone_probs.sum(-1, keepdim=True)
 
     def reported_loss(
         self, log_probs: np.ndarray, labelled: Targets, centres: np.ndarray
     ) -> float | None:
-        """An utterance's summed loss in the results: plain cross-entropy over whole phones."""
-        true = self.posteriors(log_probs)[np.arange(len(centres)), labelled.at(centres)]
-        return float(-np.log(true + 1e-30).sum())
+        """Return one utterance's summed loss for evaluation results, or None if it has none.
+
+        By default it is the cross-entropy of the phones, without states or label smoothing.
+        """
+        frames = np.arange(len(centres))
+        reference_probs = self.posteriors(log_probs)[frames, labelled.at(centres)]
+        return float(-np.log(reference_probs + PROBABILITY_FLOOR).sum())
 
     def count(
         self, training: Sequence[Targets], grid: FrameGrid, settings: DecoderSettings
     ) -> PhoneCounts:
-        """What the decoders learn from the training labels."""
-        sequences = [labelled.phones for labelled in training]
-        order = settings.ngram_order if self.uses_sequence else 1
-        counts = PhoneCounts.of_sequences(sequences, len(self.inventory), self.states, order)
+        """Estimate the decoders' phone n-grams, priors and minimum durations from `training`.
+
+        Priors and durations need phone times, so they stay uniform for a loss that uses none.
+        `grid` gives the positions of the output frames.
+        """
+        sequences = [targets.phones for targets in training]
+        ngram_order = settings.ngram_order if self.uses_sequence else 1
+        counts = PhoneCounts.of_sequences(sequences, len(self.inventory), self.states, ngram_order)
         if not self.uses_times:
             return counts
-        frames = np.zeros(len(counts.log_priors))
-        for labelled in training:
-            labels = labelled.at(grid.centres(1 + labelled.edges[-1] // grid.hop), self.states)
-            frames += np.bincount(labels, minlength=len(frames))
-        durations = np.concatenate([np.diff(labelled.edges) for labelled in training]) / grid.hop
+
+        frames_per_label = np.zeros(len(counts.log_priors))
+        for targets in training:
+            frame_count = 1 + targets.edges[-1] // grid.hop
+            labels = targets.at(grid.centres(frame_count), self.states)
+            frames_per_label += np.bincount(labels, minlength=len(frames_per_label))
         phones = np.concatenate(sequences)
-        return counts.with_times(frames, phones, durations, settings.duration_quantile)
+        durations = np.concatenate([np.diff(targets.edges) for targets in training]) / grid.hop
+        return counts.with_times(frames_per_label, phones, durations, settings.duration_quantile)
 
     @classmethod
     def decoder_class(cls, kind: str) -> type[Decoder]:
+        """Return this head's decoder of the given kind. The kind `auto` is its first decoder."""
         for decoder in cls.decoders:
             if kind in ("auto", decoder.kind):
                 return decoder
-        own = " or ".join(decoder.kind for decoder in cls.decoders)
-        others = [name for name, head in _HEADS.items() if kind in (d.kind for d in head.decoders)]
-        cause = f"needs loss={' or loss='.join(others)}" if others else "does not exist"
-        raise ConfigError(f"decoder={kind} {cause}. This head's decoders are {own}.")
+
+        suitable_losses = [
+            f"loss={name}" for name, head in _REGISTERED_HEADS.items() if kind in _list_kinds(head)
+        ]
+        cause = f"needs {' or '.join(suitable_losses)}" if suitable_losses else "does not exist"
+        raise ConfigError(
+            f"decoder={kind} {cause}. This head's decoders are {' or '.join(_list_kinds(cls))}."
+        )
+
+
+def _list_kinds(head: type[Head]) -> list[str]:
+    """Return the values of `decoder.kind` that a head supports."""
+    return [decoder.kind for decoder in head.decoders]
 
 
 def register_head(head: HeadClass) -> HeadClass:
-    """Register a head under its name in snake case, without any ending `Head`."""
-    stem = head.__name__.removesuffix("Head") or head.__name__
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", stem).lower()
-    if name in _HEADS and _HEADS[name].__module__.startswith("speech."):
+    """Register a head class, so that `loss.kind` can name it. Use it as a decorator.
+
+    The name is the class's name in snake case, without a final `Head`: `MyFocalHead` is `my_focal`.
+    """
+    camel_case_name = head.__name__.removesuffix("Head") or head.__name__
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", camel_case_name).lower()
+    if name in _REGISTERED_HEADS and _REGISTERED_HEADS[name].__module__.startswith("speech."):
         raise ConfigError(f"The head name '{name}' is built in. Rename your class.")
-    _HEADS[name] = head
+    _REGISTERED_HEADS[name] = head
     return head
 
 
 def find_head(name: str) -> type[Head]:
-    if name not in _HEADS:
+    """Return the head class that is registered under `name`."""
+    if name not in _REGISTERED_HEADS:
+        known_names = ", ".join(sorted(_REGISTERED_HEADS))
         raise UnknownNameError(
-            f"No head is registered as '{name}'. Known heads: {', '.join(sorted(_HEADS))}. "
-            f"For your own, name the file that defines it with "
+            f"No head is registered as '{name}'. Known heads: {known_names}. "
+            "For your own, name the file that defines it with "
             f"{setting('plugins', '[my_head.py]')}."
         )
-    return _HEADS[name]
+    return _REGISTERED_HEADS[name]
 
 
 def build_head(name: str, inventory: Inventory, options: Mapping[str, Any]) -> Head:
-    """The head keeps its name and options as `record`, for the checkpoint."""
-    cls = find_head(name)
-    check_options(cls, {"inventory": inventory, **options}, name)
-    head = cls(inventory, **options)
+    """Build the head that is registered under `name`, after checking its options.
+
+    The head keeps the name and the options in `record`, so that a checkpoint can build it again.
+    """
+    head_class = find_head(name)
+    check_options(head_class, {"inventory": inventory, **options}, name)
+    head = head_class(inventory, **options)
     head.record = {"name": name, "options": dict(options)}
     return head
+
+
+def require_fraction_option(name: str, value: float) -> None:
+    """Raise a `ConfigError` unless the setting `loss.<name>` is at least 0 and below 1."""
+    if not 0 <= value < 1:
+        raise ConfigError(f"loss.{name} must be at least 0 and below 1, not {value}")

@@ -1,7 +1,8 @@
-"""What the transducer and the attention decoder share: a CTC output beside their own input.
+"""The base class of the RNN-T and attention heads: a neural decoder trained together with CTC.
 
-CTC speeds up their training, shows them where in the audio each phone lies, and gives the times
-and posteriorgrams that they cannot.
+"Hybrid" is meant as in "hybrid CTC/attention". The auxiliary CTC output speeds up training, tells
+the decoder where in the audio each phone lies, and provides the phone times and posteriorgrams
+that such a decoder cannot.
 """
 
 import numpy as np
@@ -9,57 +10,82 @@ import torch
 from torch import Tensor
 
 from speech.context import get_forward_context
-from speech.errors import require, require_positive
+from speech.errors import require
 from speech.heads.ctc import CTCHead
 from speech.heads.head import Batch, Head
 from speech.heads.targets import Targets
 from speech.jit import compiled
 from speech.text.inventory import Inventory
 
+MAX_SIZE = 4096  # The largest `loss.size`.
+
+# `_approximate_logaddexp` returns the larger term if the two differ by more than this, in nats.
+_NEGLIGIBLE_DIFFERENCE = 3.2
+_LOG_2 = 0.693
+
 
 class HybridHead(Head):
-    """The first `size` outputs are the encoding that the head's own layers read. CTC's follow.
+    """A decoder with trainable layers, and an auxiliary CTC output. Subclasses add the layers.
 
-    In its own classes, the one after the phones is the blank, the start and the end.
+    The network is the encoder. The first `size` outputs of a frame are its *encoding*, which the
+    decoder's layers read, and the others are CTC's logits. So for these heads, `log_probs` holds
+    the unchanged encoding followed by CTC's log probabilities.
+
+    The decoder has as many classes as CTC: the phones, and one more class. That class is the blank
+    in RNN-T, and the start and end of the sequence in the attention decoder.
     """
 
-    uses_times, uses_sequence = False, True
+    uses_times = False
+    uses_sequence = True
 
     def __init__(self, inventory: Inventory, size: int, ctc_weight: float) -> None:
         super().__init__(inventory)
-        require_positive(size=size)
-        require(size <= 4096, f"size must be at most 4,096, not {size:,}")
-        require(0 < ctc_weight < 1, f"ctc_weight must be above 0 and below 1, not {ctc_weight}")
-        self.size, self.ctc_weight, self.ctc = size, ctc_weight, CTCHead(inventory)
-
-    def own_loss(self, encoded: Tensor, feed: Batch, onsets: np.ndarray) -> Tensor:
-        """The sum over a batch of `log_probs`. `onsets` holds the frame of each phone, by CTC."""
-        raise NotImplementedError
+        require(1 <= size <= MAX_SIZE, f"loss.size must be from 1 to {MAX_SIZE:,}, not {size:,}")
+        require(
+            0 < ctc_weight < 1, f"loss.ctc_weight must be above 0 and below 1, not {ctc_weight}"
+        )
+        self.size = size
+        self.ctc_weight = ctc_weight
+        self.ctc = CTCHead(inventory)
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
-        encoded = self.log_probs(outputs)
-        ctc, frames = self.ctc.loss(outputs[..., self.size :], feed)
-        lengths = feed["lengths"].numpy(), feed["phone_lengths"].numpy()
-        log_probs = encoded[..., self.size :].detach().float().cpu().numpy()
-        own = self.own_loss(
-            encoded, feed, onsets(log_probs, feed["phones"].cpu().numpy(), *lengths)
-        )
-        get_forward_context().add_loss(own / frames, "decoder", accumulate=False)
-        return (1 - self.ctc_weight) * own + self.ctc_weight * ctc, frames
+        """Return the weighted sum of the decoder's loss and CTC's, and the number of frames."""
+        log_probs = self.log_probs(outputs)
+        ctc_loss, frame_count = self.ctc.loss(outputs[..., self.size :], feed)
+        onsets = estimate_onsets(log_probs[..., self.size :], feed)
+        decoder_loss = self.compute_decoder_loss(log_probs, feed, onsets)
+        # This only monitors the loss. The trainer optimises the value that is returned.
+        get_forward_context().add_loss(decoder_loss / frame_count, "decoder", accumulate=False)
+        return (1 - self.ctc_weight) * decoder_loss + self.ctc_weight * ctc_loss, frame_count
+
+    def compute_decoder_loss(self, log_probs: Tensor, batch: Batch, onsets: np.ndarray) -> Tensor:
+        """Return the decoder's loss, summed over the batch.
+
+        Args:
+            log_probs: (batch, frames, width) encodings and CTC log probabilities.
+            batch: The batch, as `Head.loss` describes it.
+            onsets: (batch, phones) frames at which the reference phones begin, according to CTC.
+        """
+        raise NotImplementedError
+
+    def log_probs(self, outputs: Tensor) -> Tensor:
+        """Return each frame's encoding, followed by CTC's log probabilities."""
+        encodings, ctc_logits = outputs.tensor_split([self.size], dim=-1)
+        return torch.cat([encodings, ctc_logits.log_softmax(-1)], dim=-1)
 
     @property
     def width(self) -> int:
         return self.size + self.ctc.width
 
     def output_names(self) -> list[tuple[str, object]]:
-        return [*(("", index) for index in range(self.size)), *self.ctc.output_names()]
+        """Return a name for each output. Those of the encoding belong to no phone."""
+        encoding_names = [("", index) for index in range(self.size)]
+        return [*encoding_names, *self.ctc.output_names()]
+
+    # The decoder has no frame-level scores, so CTC answers for it in the remaining methods.
 
     def fewest_frames(self, phones: np.ndarray) -> int:
         return self.ctc.fewest_frames(phones)
-
-    def log_probs(self, outputs: Tensor) -> Tensor:
-        encoded, for_ctc = outputs.tensor_split([self.size], dim=-1)
-        return torch.cat([encoded, for_ctc.log_softmax(-1)], dim=-1)
 
     def posteriors(self, log_probs: np.ndarray) -> np.ndarray:
         return self.ctc.posteriors(log_probs[:, self.size :])
@@ -79,48 +105,85 @@ class HybridHead(Head):
         return self.ctc.reported_loss(log_probs[:, self.size :].copy(), labelled, centres)
 
 
-@compiled()
-def onsets(
-    log_probs: np.ndarray, phones: np.ndarray, lengths: np.ndarray, phone_lengths: np.ndarray
-) -> np.ndarray:
-    """The frame by which CTC expects each phone to have begun. Padding gets the row's length.
+def estimate_onsets(ctc_log_probs: Tensor, batch: Batch) -> np.ndarray:
+    """Return the frame at which each reference phone begins, according to CTC.
 
-    The best path would not do: while CTC still knows nothing, it crowds all phones together.
+    `ctc_log_probs` is (batch, frames, phones + 1), with the blank last. The result has the shape of
+    `batch["phones"]`. Its padding holds the utterance's number of frames, so each row is sorted.
     """
-    found = np.empty(phones.shape, np.int64)
-    for row in range(len(phones)):
-        said, frames = phones[row, : phone_lengths[row]], lengths[row]
-        arrive = log_probs[row, :frames][:, said]
-        stay = np.empty((frames, len(said) + 1), log_probs.dtype)
-        ahead, behind = (
-            np.full((frames + 1, len(said) + 1), -np.inf),
-            np.full(len(said) + 1, -np.inf),
+    log_probs = ctc_log_probs.detach().float().cpu().numpy()
+    phones = batch["phones"].cpu().numpy()
+    frame_counts = batch["lengths"].tolist()
+    phone_counts = batch["phone_lengths"].tolist()
+
+    onsets = np.empty(phones.shape, np.int64)
+    for row, (frame_count, phone_count) in enumerate(zip(frame_counts, phone_counts, strict=True)):
+        onsets[row, :phone_count] = _estimate_utterance_onsets(
+            np.ascontiguousarray(log_probs[row, :frame_count]),
+            np.ascontiguousarray(phones[row, :phone_count]),
         )
-        ahead[0, 0] = behind[-1] = 0.0
-        for frame in range(frames):
-            stay[frame, 0] = log_probs[row, frame, -1]
-            ahead[frame + 1, 0] = ahead[frame, 0] + stay[frame, 0]
-            for done in range(1, len(said) + 1):
-                stay[frame, done] = max(stay[frame, 0], arrive[frame, done - 1])
-                staying = ahead[frame, done] + stay[frame, done]
-                ahead[frame + 1, done] = _add(
-                    staying, ahead[frame, done - 1] + arrive[frame, done - 1]
-                )
-        found[row], left = frames, len(said)
-        for frame in range(frames - 1, -1, -1):
-            for done in range(len(said)):
-                behind[done] = _add(
-                    behind[done] + stay[frame, done], behind[done + 1] + arrive[frame, done]
-                )
-            behind[-1] += stay[frame, -1]
-            if left and ((ahead[frame] + behind).argmax() < left or frame < left):
-                left -= 1
-                found[row, left] = frame
-    return found
+        onsets[row, phone_count:] = frame_count
+    return onsets
 
 
 @compiled()
-def _add(one: float, other: float) -> float:
-    """logaddexp, closely enough and several times as fast."""
-    nearness = 1 - abs(one - other) / 3.2
-    return max(one, other) + (0.693 * nearness**2 if nearness > 0 else 0.0)
+def _estimate_utterance_onsets(log_probs: np.ndarray, phones: np.ndarray) -> np.ndarray:
+    """Return the first frame of each phone of one utterance, by the forward-backward algorithm.
+
+    The lattice is a simplified CTC lattice whose state, u, is the number of phones begun so far.
+    Each frame either stays in its state (a blank, or the current phone again) or begins the next
+    phone. A phone's onset is the frame that takes the most probable state past that phone.
+
+    The Viterbi path would not do: while CTC is untrained, that path crowds all phones together.
+    """
+    frame_count = len(log_probs)
+    phone_count = len(phones)
+    advance = log_probs[:, phones]  # advance[t, u]: frame t moves from state u to state u + 1.
+    stay = np.empty((frame_count, phone_count + 1), log_probs.dtype)
+    for t in range(frame_count):
+        blank_log_prob = log_probs[t, -1]
+        stay[t, 0] = blank_log_prob
+        for u in range(1, phone_count + 1):
+            stay[t, u] = max(blank_log_prob, advance[t, u - 1])
+
+    # alpha[t, u] is the log probability of being in state u before frame t.
+    alpha = np.full((frame_count + 1, phone_count + 1), -np.inf)
+    alpha[0, 0] = 0.0
+    for t in range(frame_count):
+        alpha[t + 1, 0] = alpha[t, 0] + stay[t, 0]
+        for u in range(1, phone_count + 1):
+            alpha[t + 1, u] = _approximate_logaddexp(
+                alpha[t, u] + stay[t, u], alpha[t, u - 1] + advance[t, u - 1]
+            )
+
+    # beta[u] is the log probability of finishing from state u before frame t. It is updated in
+    # place, and the onsets are placed on the way, from the last phone to the first.
+    beta = np.full(phone_count + 1, -np.inf)
+    beta[phone_count] = 0.0
+    onsets = np.full(phone_count, frame_count, np.int64)
+    unplaced_count = phone_count
+    for t in range(frame_count - 1, -1, -1):
+        if unplaced_count == 0:
+            break
+        for u in range(phone_count):
+            beta[u] = _approximate_logaddexp(beta[u] + stay[t, u], beta[u + 1] + advance[t, u])
+        beta[phone_count] += stay[t, phone_count]
+
+        likeliest_state = (alpha[t] + beta).argmax()
+        needs_every_frame = t < unplaced_count  # Each phone needs a frame to itself.
+        if likeliest_state < unplaced_count or needs_every_frame:
+            unplaced_count -= 1
+            onsets[unplaced_count] = t
+    return onsets
+
+
+@compiled()
+def _approximate_logaddexp(a: float, b: float) -> float:
+    """Return about log(exp(a) + exp(b)), several times as fast as `np.logaddexp`.
+
+    The exact value is max(a, b) + log(1 + exp(-|a - b|)). A parabola replaces the second term.
+    """
+    closeness = 1 - abs(a - b) / _NEGLIGIBLE_DIFFERENCE
+    if closeness > 0:
+        return max(a, b) + _LOG_2 * closeness**2
+    return max(a, b)

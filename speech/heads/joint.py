@@ -1,4 +1,4 @@
-"""The frame loss and CTC side by side, on the same network."""
+"""Multi-task training with frame-level cross-entropy and CTC on one network (`loss=joint`)."""
 
 from typing import Literal
 
@@ -6,17 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speech.errors import require_fraction
 from speech.heads.ctc import CTCHead
 from speech.heads.frame import FrameHead
-from speech.heads.head import Batch, Head, register_head
+from speech.heads.head import Batch, Head, register_head, require_fraction_option
 from speech.search.beam import BeamDecoder
 from speech.text.inventory import Inventory
 
 
 @register_head
 class JointHead(Head):
-    """The frame classes come first, then CTC's."""
+    """A frame classifier and CTC, each with a separate softmax.
+
+    The frame classifier's outputs come first, and CTC's follow. Viterbi decoding, greedy decoding
+    and the posteriors use the frame classifier. Beam search uses CTC.
+    """
 
     decoders = (*Head.decoders, BeamDecoder)
     uses_sequence = True
@@ -29,8 +32,9 @@ class JointHead(Head):
         ctc_weight: float,
     ) -> None:
         super().__init__(inventory, states)
-        require_fraction(ctc_weight=ctc_weight)
-        self.frame, self.ctc = FrameHead(inventory, states, label_smoothing), CTCHead(inventory)
+        require_fraction_option("ctc_weight", ctc_weight)
+        self.frame = FrameHead(inventory, states, label_smoothing)
+        self.ctc = CTCHead(inventory)
         self.ctc_weight = ctc_weight
 
     @property
@@ -38,19 +42,22 @@ class JointHead(Head):
         return self.frame.width + self.ctc.width
 
     def output_names(self) -> list[tuple[str, object]]:
-        return [*self.frame.output_names(), *self.ctc.output_names()]
+        return self.frame.output_names() + self.ctc.output_names()
 
     def fewest_frames(self, phones: np.ndarray) -> int:
         return self.ctc.fewest_frames(phones)
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
-        for_frames, for_ctc = outputs.tensor_split([self.frame.width], dim=-1)
-        (frame, count), (ctc, _) = self.frame.loss(for_frames, feed), self.ctc.loss(for_ctc, feed)
-        return (1 - self.ctc_weight) * frame + self.ctc_weight * ctc, count
+        """Return the weighted sum of the two losses, and the number of frames."""
+        frame_logits, ctc_logits = outputs.tensor_split([self.frame.width], dim=-1)
+        frame_loss, frame_count = self.frame.loss(frame_logits, feed)
+        ctc_loss, _ = self.ctc.loss(ctc_logits, feed)
+        return (1 - self.ctc_weight) * frame_loss + self.ctc_weight * ctc_loss, frame_count
 
     def log_probs(self, outputs: Tensor) -> Tensor:
-        parts = outputs.tensor_split([self.frame.width], dim=-1)
-        return torch.cat([part.log_softmax(-1) for part in parts], dim=-1)
+        """Return the frame classifier's log probabilities, followed by CTC's."""
+        frame_logits, ctc_logits = outputs.tensor_split([self.frame.width], dim=-1)
+        return torch.cat([frame_logits.log_softmax(-1), ctc_logits.log_softmax(-1)], dim=-1)
 
     def silence(self) -> np.ndarray:
         return np.concatenate([self.frame.silence(), self.ctc.silence()])

@@ -1,24 +1,35 @@
-"""An utterance's labels, as a model's classes."""
+"""The reference phones of one utterance, and the frame labels that follow from them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-IGNORE_INDEX = -100
+IGNORE_INDEX = -100  # The label of a frame that the loss skips, such as padding. As in PyTorch.
 
 
 @dataclass(frozen=True)
 class Targets:
-    """An utterance's phones as classes, and the `len(phones) + 1` samples that bound them."""
+    """An utterance's phones and their boundaries.
+
+    Attributes:
+        phones: (phones,) indices into the model's inventory.
+        edges: (phones + 1,) boundaries in samples. Phone i lasts from edges[i] to edges[i + 1].
+    """
 
     phones: np.ndarray
     edges: np.ndarray
 
     def at(self, centres: np.ndarray, states: int = 1) -> np.ndarray:
-        """The class of the frames centred on these samples. States share a phone's time equally."""
-        segment = self.edges[1:-1].searchsorted(centres, side="right")
+        """Return the label, `phone * states + state`, of each frame.
+
+        `centres` holds the sample at each frame's centre. The states of a phone share its duration
+        equally. A frame outside the edges belongs to the first or the last phone.
+        """
+        segments = self.edges[1:-1].searchsorted(centres, side="right")
+        frame_phones = self.phones[segments]
         if states == 1:
-            return self.phones[segment]
-        start, end = self.edges[segment], self.edges[segment + 1]
-        state = (states * (centres - start) / np.maximum(end - start, 1)).astype(np.int64)
-        return self.phones[segment] * states + state.clip(0, states - 1)
+            return frame_phones
+        starts = self.edges[segments]
+        durations = np.maximum(self.edges[segments + 1] - starts, 1)
+        frame_states = (states * (centres - starts) / durations).astype(np.int64)
+        return frame_phones * states + frame_states.clip(0, states - 1)

@@ -1,9 +1,22 @@
-"""The transducer (Graves, arXiv 1211.3711), with at most one phone a frame."""
+"""The RNN-T (transducer) head (`loss=transducer`), its loss and its beam search.
 
-from typing import Any, Literal
+See Graves, "Sequence Transduction with Recurrent Neural Networks" (arXiv 1211.3711). This RNN-T
+differs from that paper's in four ways:
+
+- It is monotonic: each frame emits exactly one symbol, a phone or the blank.
+- Its prediction network is stateless: it sees only the last few phones.
+- CTC's log probabilities are added to the joint network's logits. It then learns as fast as CTC
+  does, which it otherwise does not.
+- Its loss is pruned to a band around CTC's alignment, so that its memory grows with the number of
+  frames, and not with frames times phones.
+"""
+
+import functools
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -11,21 +24,53 @@ from speech.devices import send_to_device
 from speech.errors import require
 from speech.heads.head import Batch, register_head
 from speech.heads.hybrid import HybridHead
-from speech.heads.transducer_search import TransducerBeam, TransducerGreedy
 from speech.jit import compiled
+from speech.search.decoder import Decoder
 from speech.text.inventory import Inventory
+
+MAX_CONTEXT = 16  # The largest `loss.context`, in phones.
+BEAM_THRESHOLD = 8.0  # A hypothesis is pruned when it is this far below the best, in nats.
+
+Prefix = tuple[int, ...]  # The phones of a hypothesis, after some blanks that mark the start.
+
+
+class TransducerBeamDecoder(Decoder):
+    """RNN-T beam search with the phone n-gram."""
+
+    kind = "beam"
+    start = (0.0, 0.0)  # Tuning starts from this LM weight and insertion penalty,
+    steps = (0.1, 0.5)  # and changes them by these steps.
+    head: "TransducerHead"
+
+    def phones(self, log_probs: ndarray) -> ndarray:
+        return beam_search(self.head, log_probs, self.language, self.settings.beam_size)
+
+
+class TransducerGreedyDecoder(Decoder):
+    """The same search with a beam of one, and without the n-gram."""
+
+    kind = "greedy"
+    head: "TransducerHead"
+
+    def phones(self, log_probs: ndarray) -> ndarray:
+        no_lm_scores = np.zeros(len(self.head.inventory) + 1)
+        return beam_search(self.head, log_probs, no_lm_scores, beam_size=1)
 
 
 @register_head
 class TransducerHead(HybridHead):
-    """P(next | frame, last phones) = softmax(W tanh(encoded + predict(last phones)) + CTC's scores)
+    """RNN-T's prediction network and joint network, which together compute
 
-    Starting from CTC's scores lets it learn as fast as CTC does, which it otherwise does not.
-    The loss sums the paths that stay within `band` phones around CTC's, so its memory grows with
-    the frames alone, not with frames times phones.
+        P(symbol | frame, history) = softmax(W tanh(encoding + predict(history)) + CTC's log probs)
+
+    Args:
+        size: The dimension of the encoding and of the prediction.
+        context: How many of the last phones make the history.
+        band: How many lattice states the loss keeps at each frame. A band that is wider than the
+            number of phones gives the exact loss.
     """
 
-    decoders = (TransducerBeam, TransducerGreedy)
+    decoders = (TransducerBeamDecoder, TransducerGreedyDecoder)
 
     def __init__(
         self,
@@ -37,83 +82,226 @@ class TransducerHead(HybridHead):
         states: Literal[1] = 1,
     ) -> None:
         super().__init__(inventory, size, ctc_weight)
-        require(1 <= context <= 16, f"context must be from 1 to 16, not {context}")
-        require(band >= 1, f"band must be 1 or more, not {band}")
-        self.context, self.band, classes = context, band, self.ctc.width
-        self.embed = nn.Embedding(classes, size)
+        require(
+            1 <= context <= MAX_CONTEXT,
+            f"loss.context must be from 1 to {MAX_CONTEXT}, not {context}",
+        )
+        require(band >= 1, f"loss.band must be 1 or more, not {band}")
+        self.context = context
+        self.band = band
+        self.blank = len(inventory)  # It also fills the history at the start of an utterance.
+        class_count = len(inventory) + 1
+
+        self.embed = nn.Embedding(class_count, size)
         self.mix = nn.Linear(context * size, size)
-        self.output = nn.Linear(size, classes)
+        self.output = nn.Linear(size, class_count)
 
     def predict(self, histories: Tensor) -> Tensor:
-        """(..., context) -> (..., size)"""
+        """Run the prediction network, from (..., context) phones to (..., size) predictions."""
         return self.mix(self.embed(histories).flatten(-2))
 
-    def join(self, encoded: Tensor, predicted: Tensor) -> Tensor:
-        own, ctc = encoded.tensor_split([self.size], dim=-1)
-        return (self.output((own + predicted).tanh()) + ctc).log_softmax(-1)
+    def join(self, log_probs: Tensor, predictions: Tensor) -> Tensor:
+        """Run the joint network, and return (..., phones + 1) log probabilities, blank last.
 
-    def own_loss(self, encoded: Tensor, feed: Batch, onsets: np.ndarray) -> Tensor:
-        phones, blank, counts = feed["phones"], self.ctc.blank, feed["phone_lengths"].numpy()
-        band, frames = min(self.band, phones.shape[1] + 1), np.arange(encoded.shape[1])
-        # For each frame and each place in its band: how many phones are out before that frame.
-        centres = np.stack([row.searchsorted(frames) for row in onsets])
-        firsts = np.minimum(centres - band // 2, counts[:, None] + 1 - band).clip(min=0)
-        done = send_to_device(
-            torch.from_numpy(firsts[..., None] + np.arange(band)), encoded.device
-        ).flatten(1)
+        `log_probs` holds (..., width) encodings and CTC log probabilities. Its leading dimensions
+        are broadcast with those of the (..., size) predictions.
+        """
+        encodings, ctc_log_probs = log_probs.tensor_split([self.size], dim=-1)
+        logits = self.output((encodings + predictions).tanh()) + ctc_log_probs
+        return logits.log_softmax(-1)
 
-        histories = functional.pad(phones, (self.context, 0), value=blank).unfold(
-            1, self.context, 1
-        )
-        predicted = self.predict(histories).take_along_dim(done[..., None], dim=1)
-        log_probs = self.join(encoded[:, :, None], predicted.unflatten(1, (-1, band)))
-        following = functional.pad(phones, (0, 1)).gather(1, done).view(*firsts.shape, band, 1)
-        moves = torch.cat([log_probs[..., blank:], log_probs.gather(-1, following)], dim=-1)
-        return _SumOfPaths.apply(moves, firsts, feed["lengths"].numpy(), counts)
+    def compute_decoder_loss(self, log_probs: Tensor, batch: Batch, onsets: ndarray) -> Tensor:
+        """Return the RNN-T loss of the paths within the band, summed over the batch.
+
+        A state of the lattice, u, is the number of phones emitted so far. Two arcs leave it at each
+        frame: the blank, which stays in u, and the next reference phone, which leads to u + 1.
+        """
+        phones = batch["phones"]
+        phone_counts = batch["phone_lengths"].numpy()
+        batch_size, frame_count, _ = log_probs.shape
+        band = min(self.band, phones.shape[1] + 1)
+        band_starts = _place_bands(onsets, phone_counts, frame_count, band)
+        band_states = torch.from_numpy(band_starts[..., None] + np.arange(band))
+        states = send_to_device(band_states, log_probs.device).flatten(1)  # (batch, frames * band)
+
+        # histories[:, u] holds the last `context` phones in state u.
+        padded_phones = functional.pad(phones, (self.context, 0), value=self.blank)
+        histories = padded_phones.unfold(1, self.context, 1)
+        predictions = self.predict(histories).take_along_dim(states[..., None], dim=1)
+        predictions = predictions.unflatten(1, (frame_count, band))
+        symbol_log_probs = self.join(log_probs[:, :, None], predictions)
+
+        # The last state has no next phone. It gets a dummy, whose arc lies on no complete path.
+        next_phones = functional.pad(phones, (0, 1)).gather(1, states)
+        next_phones = next_phones.view(batch_size, frame_count, band, 1)
+        blank_arcs = symbol_log_probs[..., self.blank :]
+        phone_arcs = symbol_log_probs.gather(-1, next_phones)
+        arcs = torch.cat([blank_arcs, phone_arcs], dim=-1)
+        return _LatticeLoss.apply(arcs, band_starts, batch["lengths"].numpy(), phone_counts)
 
 
-class _SumOfPaths(torch.autograd.Function):
-    """The lattice is a few numbers a frame, so it is summed on the host."""
+def _place_bands(onsets: ndarray, phone_counts: ndarray, frame_count: int, band: int) -> ndarray:
+    """Return the lowest lattice state of each frame's band, of shape (batch, frames).
+
+    A band is centred on the number of phones that CTC has begun before the frame, and then shifted
+    so that it lies inside the lattice.
+    """
+    frames = np.arange(frame_count)
+    centres = np.stack([utterance_onsets.searchsorted(frames) for utterance_onsets in onsets])
+    highest_starts = phone_counts[:, None] + 1 - band
+    return np.minimum(centres - band // 2, highest_starts).clip(min=0)
+
+
+class _LatticeLoss(torch.autograd.Function):
+    """The negative log of the summed probability of all paths through a batch of lattices.
+
+    A lattice has only a few numbers for each frame, so it is summed on the CPU.
+    """
 
     @staticmethod
-    def forward(ctx: Any, moves: Tensor, *shape: np.ndarray) -> Tensor:
-        total, occupancy = _forward_backward(moves.detach().cpu().double().numpy(), *shape)
-        ctx.save_for_backward(
-            send_to_device(torch.from_numpy(occupancy).to(moves.dtype), moves.device)
-        )
-        return moves.new_full((), -total)
+    def forward(
+        ctx: Any, arcs: Tensor, band_starts: ndarray, frame_counts: ndarray, phone_counts: ndarray
+    ) -> Tensor:
+        """Return the loss of (batch, frames, band, 2) arcs. See `_run_forward_backward`."""
+        cpu_arcs = arcs.detach().cpu().double().numpy()
+        occupancies = np.zeros_like(cpu_arcs)
+        total_log_prob = 0.0
+        for row, frame_count in enumerate(frame_counts):
+            # After the last frame, the band starts at the final state.
+            starts = np.append(band_starts[row, :frame_count], phone_counts[row])
+            log_prob, occupancy = _run_forward_backward(cpu_arcs[row, :frame_count], starts)
+            total_log_prob += log_prob
+            occupancies[row, :frame_count] = occupancy
+        saved_occupancies = torch.from_numpy(occupancies).to(arcs.dtype)
+        ctx.save_for_backward(send_to_device(saved_occupancies, arcs.device))
+        return arcs.new_full((), -total_log_prob)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return -grad * ctx.saved_tensors[0], None, None, None
+    def backward(ctx: Any, loss_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        """Return the gradient of the arcs, which is minus their occupancy."""
+        (occupancies,) = ctx.saved_tensors
+        return -loss_gradient * occupancies, None, None, None
 
 
 @compiled()
-def _forward_backward(
-    moves: np.ndarray, firsts: np.ndarray, lengths: np.ndarray, counts: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The log probability of all utterances, and the share of the paths that takes each move.
+def _run_forward_backward(arcs: ndarray, band_starts: ndarray) -> tuple[float, ndarray]:
+    """Return the log probability of one utterance's lattice, and the occupancy of each arc.
 
-    moves: (batch, frames, band, 2), for the blank and for the next phone.
+    An arc's occupancy is the posterior probability that a path takes it.
+
+    Args:
+        arcs: (frames, band, 2) log probabilities. arcs[t, i, emitted] leaves the state
+            band_starts[t] + i at frame t, and emits 0 phones (the blank) or 1 phone.
+        band_starts: (frames + 1,) the lowest state of each band. The last is the final state.
     """
-    total, occupancy, band = 0.0, np.zeros_like(moves), moves.shape[2]
-    for row in range(len(moves)):
-        frames, first = lengths[row], np.append(firsts[row, : lengths[row]], counts[row])
-        ahead, behind = np.full((2, frames + 1, band), -np.inf)
-        ahead[0, 0] = behind[frames, 0] = 0.0
-        for frame in range(frames):
-            for place, move in np.ndindex(band, 2):
-                to = first[frame] + place + move - first[frame + 1]
-                if 0 <= to < band:
-                    score = ahead[frame, place] + moves[row, frame, place, move]
-                    ahead[frame + 1, to] = np.logaddexp(ahead[frame + 1, to], score)
-        for frame in range(frames - 1, -1, -1):
-            for place, move in np.ndindex(band, 2):
-                to = first[frame] + place + move - first[frame + 1]
-                if 0 <= to < band:
-                    score = moves[row, frame, place, move] + behind[frame + 1, to]
-                    behind[frame, place] = np.logaddexp(behind[frame, place], score)
-                    share = np.exp(ahead[frame, place] + score - ahead[frames, 0])
-                    occupancy[row, frame, place, move] = share
-        total += ahead[frames, 0]
-    return total, occupancy
+    frame_count, band, _ = arcs.shape
+
+    # alpha[t, i] is the log probability of reaching the band's i-th state before frame t.
+    alpha = np.full((frame_count + 1, band), -np.inf)
+    alpha[0, 0] = 0.0
+    for t in range(frame_count):
+        band_shift = band_starts[t + 1] - band_starts[t]
+        for source, emitted in np.ndindex(band, 2):
+            target = source + emitted - band_shift
+            if 0 <= target < band:
+                score = alpha[t, source] + arcs[t, source, emitted]
+                alpha[t + 1, target] = np.logaddexp(alpha[t + 1, target], score)
+    log_prob = alpha[frame_count, 0]
+
+    # beta[t, i] is the log probability of reaching the final state from there.
+    beta = np.full((frame_count + 1, band), -np.inf)
+    beta[frame_count, 0] = 0.0
+    occupancy = np.zeros_like(arcs)
+    for t in range(frame_count - 1, -1, -1):
+        band_shift = band_starts[t + 1] - band_starts[t]
+        for source, emitted in np.ndindex(band, 2):
+            target = source + emitted - band_shift
+            if 0 <= target < band:
+                score = arcs[t, source, emitted] + beta[t + 1, target]
+                beta[t, source] = np.logaddexp(beta[t, source], score)
+                occupancy[t, source, emitted] = np.exp(alpha[t, source] + score - log_prob)
+    return log_prob, occupancy
+
+
+class _HistoryScores(NamedTuple):
+    """What the search needs to know about the last few phones of a hypothesis."""
+
+    prediction: ndarray  # (size,) from the prediction network
+    lm_scores: ndarray  # (phones + 1,) of each next phone, and last of the end of the utterance
+
+
+@torch.no_grad()
+def beam_search(
+    head: TransducerHead, log_probs: ndarray, lm_scores: ndarray, beam_size: int
+) -> ndarray:
+    """Return the best phone sequence for one utterance, by time-synchronous beam search.
+
+    A hypothesis's score is the log of the summed probability of its paths, plus its n-gram score.
+    The search takes exactly one step for each frame, so it needs no limit on the length.
+
+    Args:
+        log_probs: (frames, head.width) encodings and CTC log probabilities.
+        lm_scores: The weighted n-gram's log scores, with an axis of size phones + 1 for each of
+            its n positions. The last index stands for the start and the end of the utterance.
+    """
+    blank = head.blank
+    lm_history_length = lm_scores.ndim - 1
+    history_length = max(head.context, lm_history_length)
+    output_weight = head.output.weight.detach().cpu().numpy()
+    output_bias = head.output.bias.detach().cpu().numpy()
+
+    @functools.cache
+    def score_history(history: Prefix) -> _HistoryScores:
+        context = torch.tensor(history[-head.context :], device=head.output.weight.device)
+        lm_history = history[history_length - lm_history_length :]
+        return _HistoryScores(head.predict(context).cpu().numpy(), lm_scores[lm_history])
+
+    beam: dict[Prefix, float] = {(blank,) * history_length: 0.0}
+    for frame in log_probs:
+        encoding = frame[: head.size]
+        ctc_log_probs = frame[head.size :]
+        histories = [score_history(prefix[-history_length:]) for prefix in beam]
+        predictions = np.array([history.prediction for history in histories])
+        next_lm_scores = np.array([history.lm_scores for history in histories])
+
+        # This is `head.join` in NumPy. On arrays so small, torch takes several times as long.
+        hidden = np.tanh(encoding + predictions)
+        logits = np.einsum("hs,cs->hc", hidden, output_weight) + (output_bias + ctc_log_probs)
+        log_normalisers = np.logaddexp.reduce(logits, axis=1)
+
+        prefix_scores = np.array(list(beam.values()))
+        candidate_scores = logits + (prefix_scores - log_normalisers)[:, None]
+        candidate_scores[:, :blank] += next_lm_scores[:, :blank]  # A blank has no n-gram score.
+        beam = _merge_and_prune(list(beam), candidate_scores, beam_size)
+
+    def score_with_end(prefix: Prefix) -> float:
+        return beam[prefix] + score_history(prefix[-history_length:]).lm_scores[-1]
+
+    best_prefix = max(beam, key=score_with_end)
+    return np.array(best_prefix[history_length:], np.int64)
+
+
+def _merge_and_prune(
+    prefixes: list[Prefix], candidate_scores: ndarray, beam_size: int
+) -> dict[Prefix, float]:
+    """Return the next beam, given (prefixes, phones + 1) scores for each prefix and next symbol.
+
+    Two candidates can spell the same phones, one by a blank and one by a phone. Their probabilities
+    are added, so twice as many candidates are considered as the beam holds.
+    """
+    class_count = candidate_scores.shape[1]
+    blank = class_count - 1
+    scores = candidate_scores.ravel()
+    close_indices = np.flatnonzero(scores >= scores.max() - BEAM_THRESHOLD)
+    best_indices = close_indices[np.argsort(-scores[close_indices])[: 2 * beam_size]]
+
+    merged_scores: dict[Prefix, float] = {}
+    for index in best_indices.tolist():
+        parent, symbol = divmod(index, class_count)
+        prefix = prefixes[parent] if symbol == blank else (*prefixes[parent], symbol)
+        if prefix in merged_scores:
+            merged_scores[prefix] = np.logaddexp(merged_scores[prefix], scores[index])
+        else:
+            merged_scores[prefix] = scores[index]
+    best_prefixes = sorted(merged_scores, key=lambda prefix: -merged_scores[prefix])[:beam_size]
+    return {prefix: merged_scores[prefix] for prefix in best_prefixes}

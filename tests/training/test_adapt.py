@@ -7,144 +7,186 @@ import layouts
 import numpy as np
 import pytest
 
-import speech as package
 from benchmarks.adaptation import write_corrections
 from benchmarks.word_edges import spoken_words
-from speech import Recognizer, SpeechError
+from speech import Recognizer, SpeechError, adapt
+from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.inference.acoustic_model import ModelSource
 from speech.text.arpabet import to_ipa
 from speech.text.lexicon import Lexicon
-from speech.training.adaptation import adapt as run
-from speech.training.adaptation.conventions import her_habits, her_inventory
-from speech.training.adaptation.corrections import read_corrections, with_phones
+from speech.training.adaptation import fine_tuner
+from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription
+from speech.training.adaptation.corrections import align_phones_to_words, read_corrections
+
+CORRECTIONS = Path("corrected")
 
 
 @pytest.fixture(autouse=True)
-def briefly(monkeypatch):
-    """The whole schedule is measured by benchmarks/adaptation.py."""
-    monkeypatch.setattr(run, "_ROUNDS", 2)
-    monkeypatch.setattr(run, "_AUGMENT", replace(run._AUGMENT, variants=2))
-    monkeypatch.setattr(
-        run, "_OPTIMIZER", replace(run._OPTIMIZER, lr=0.015)
-    )  # as the tiny model had
-
-
-def correct(utterance, shift=0.0, phones=None):
-    """Her word edges are all `shift` seconds later than TIMIT's."""
-    audio = layouts.write_audio(Path("hers", f"{utterance.id}.wav"), utterance.read())
-    rows = [(a + shift, b + shift, word) for a, b, word in spoken_words(utterance)]
-    limits = [*(start for start, *_ in rows[1:]), 99]
-    words = [(a, min(b, limit), word) for (a, b, word), limit in zip(rows, limits, strict=True)]
-    tiers = {"words": words, **({"phones": phones} if phones else {})}
-    layouts.write_grid(audio.with_suffix(".TextGrid"), tiers, utterance.samples / 16000 + shift)
-    return words
+def short_schedule(monkeypatch):
+    """Train briefly, at the small model's learning rate. benchmarks/adaptation.py runs it all."""
+    monkeypatch.setattr(fine_tuner, "ROUND_COUNT", 2)
+    augment_settings = replace(fine_tuner.AUGMENT_SETTINGS, variants=2)
+    monkeypatch.setattr(fine_tuner, "AUGMENT_SETTINGS", augment_settings)
+    optimizer_settings = replace(fine_tuner.OPTIMIZER_SETTINGS, lr=0.015)
+    monkeypatch.setattr(fine_tuner, "OPTIMIZER_SETTINGS", optimizer_settings)
 
 
 @pytest.fixture
-def taught(trained_run, unheard):
-    """Generated speech for her to correct, and a dictionary of all its words."""
-    utterances = read_corpus(find_timit_tree(trained_run.parent / "corpus")).split("train")[::4]
-    return utterances, layouts.write_dictionary("words.dict", utterances + unheard)
+def utterances(trained_run):
+    """Generated speech for the user to correct."""
+    return read_corpus(find_timit_tree(trained_run.parent / "corpus")).split("train")[::4]
 
 
-def test_it_learns_where_she_puts_her_word_edges(speech, recognizer, trained_run, taught, unheard):
-    utterances, dictionary = taught
+@pytest.fixture
+def dictionary(utterances, unheard):
+    """A dictionary of all the words in the corrected and the test utterances."""
+    return layouts.write_dictionary("words.dict", utterances + unheard)
+
+
+@pytest.fixture(scope="module")
+def english_model():
+    return ModelSource("english", "cpu").load()
+
+
+def write_correction(utterance, delay_seconds=0.0, phones=None):
+    """Write a recording and a TextGrid with its word edges delayed, and return those words."""
+    audio = layouts.write_audio(CORRECTIONS / f"{utterance.id}.wav", utterance.read())
+    words = [
+        (word.start + delay_seconds, word.end + delay_seconds, word.label)
+        for word in spoken_words(utterance)
+    ]
+    # TIMIT's words can overlap, but a tier's intervals cannot.
+    for index in range(len(words) - 1):
+        start, end, label = words[index]
+        next_start = words[index + 1][0]
+        words[index] = (start, min(end, next_start), label)
+    tiers = {"words": words}
+    if phones:
+        tiers["phones"] = phones
+    duration = utterance.samples / SAMPLE_RATE + delay_seconds
+    layouts.write_grid(audio.with_suffix(".TextGrid"), tiers, duration)
+    return words
+
+
+@pytest.mark.slow
+def test_the_model_learns_where_the_user_puts_word_edges(
+    speech, recognizer, trained_run, utterances, dictionary, unheard
+):
     for utterance in utterances:
-        correct(utterance, shift=0.03)
-    before, command = (
-        sorted(Path("hers").rglob("*")),
-        ("adapt", trained_run, "hers", "--out", "run"),
-    )
+        write_correction(utterance, delay_seconds=0.03)
+    files_before = sorted(CORRECTIONS.rglob("*"))
+    command = ("adapt", trained_run, CORRECTIONS, "--out", "run")
     printed = speech(*command, "--dictionary", dictionary).out
-    earlier, later = map(float, re.findall(r"mean error ([\d.]+) ms", printed))
-    assert "in 5 utterances" in printed and later < 0.85 * earlier and "Give run to" in printed
-    assert sorted(Path("hers").rglob("*")) == before
-    adapted, moved = Recognizer.load("run", "cpu"), []
+    error_before, error_after = map(float, re.findall(r"mean error ([\d.]+) ms", printed))
+    assert "in 5 utterances" in printed
+    assert error_after < 0.85 * error_before
+    assert "Give run to" in printed
+    assert sorted(CORRECTIONS.rglob("*")) == files_before
+
+    adapted = Recognizer.load("run", "cpu")
+    start_delays = []
     for utterance in unheard[:6]:
-        given = {"audio": utterance.audio, "text": layouts.text_of(utterance)}
-        old, new = (
-            own.align(**given, dictionary=dictionary).words for own in (recognizer, adapted)
-        )
-        moved += [b.start - a.start for a, b in zip(old, new, strict=True)]
-    assert np.mean(moved) > 0.005 and adapted.symbols() == recognizer.symbols()
+        text = layouts.text_of(utterance)
+        base_words = recognizer.align(utterance.audio, text, dictionary=dictionary).words
+        adapted_words = adapted.align(utterance.audio, text, dictionary=dictionary).words
+        for base_word, adapted_word in zip(base_words, adapted_words, strict=True):
+            start_delays.append(adapted_word.start - base_word.start)
+    assert np.mean(start_delays) > 0.005
+    assert adapted.symbols() == recognizer.symbols()
     assert "already holds a run" in speech(*command, fails=True).err
 
 
-def test_it_comes_to_write_a_phone_of_her_own(trained_run, taught, unheard):
-    utterances, dictionary = taught
-    common = Counter(p for u in utterances for p in u.phones if p[0] in "aei").most_common(1)[0][0]
-    hers = [
-        replace(u, phones=tuple("ɐ̃" if p == common else p for p in u.phones)) for u in utterances
-    ]
-    write_corrections(Path("hers"), hers, with_phones=True)
-    assert package.adapt(trained_run, "hers", "run", dictionary=dictionary).after.within_20ms > 70
-    adapted, utterance = (
-        Recognizer.load("run", "cpu"),
-        next(u for u in unheard if common in u.phones),
-    )
-    aligned = adapted.align(utterance.audio, layouts.text_of(utterance), dictionary=dictionary)
-    assert "ɐ̃" in [phone.phone for phone in aligned.phones]
+@pytest.mark.slow
+def test_the_model_learns_to_write_a_new_phone(trained_run, utterances, dictionary, unheard):
+    all_phones = [phone for utterance in utterances for phone in utterance.phones]
+    vowel_counts = Counter(phone for phone in all_phones if phone[0] in "aei")
+    replaced_vowel, _ = vowel_counts.most_common(1)[0]
+    relabelled = []
+    for utterance in utterances:
+        phones = tuple("ɐ̃" if phone == replaced_vowel else phone for phone in utterance.phones)
+        relabelled.append(replace(utterance, phones=phones))
+    write_corrections(CORRECTIONS, relabelled, with_phones=True)
+    adaptation = adapt(trained_run, CORRECTIONS, "run", dictionary=dictionary)
+    assert adaptation.after.within_20ms > 70
+
+    adapted = Recognizer.load("run", "cpu")
+    utterance = next(utterance for utterance in unheard if replaced_vowel in utterance.phones)
+    alignment = adapted.align(utterance.audio, layouts.text_of(utterance), dictionary=dictionary)
+    assert "ɐ̃" in [segment.phone for segment in alignment.phones]
 
 
-def test_her_closures_and_flaps_become_ways_to_say_the_dictionarys_phones(sample_dev):
-    write_corrections(Path("hers"), sample_dev, with_phones=True)
-    given, old = read_corrections(Path("hers").resolve()), ModelSource("english").load().inventory
-    inventory, _ = her_inventory({p for own in given for p in own.utterance.phones}, old, Lexicon())
-    habits = her_habits(given, inventory, Lexicon())
-    assert {stop: habits.closures[stop] for stop in "ptk"} == {"p": "pcl", "t": "tcl", "k": "kcl"}
-    assert habits.variants["t"][0] == "t" and {"dx", "tcl"} <= set(habits.variants["t"])
+def test_the_command_says_when_adapting_gained_nothing(
+    speech, recognizer, trained_run, utterances, dictionary
+):
+    for utterance in utterances[:3]:
+        audio = layouts.write_audio(CORRECTIONS / f"{utterance.id}.wav", utterance.read())
+        alignment = recognizer.align(audio, layouts.text_of(utterance), dictionary=dictionary)
+        alignment.save(audio.with_suffix(".TextGrid"))
+    output = speech("adapt", trained_run, CORRECTIONS, "--out", "run", "--dictionary", dictionary)
+    assert "before: mean error 0.0 ms" in output.out
+    assert "It gained nothing" in output.out
 
 
-def test_it_says_so_when_it_gained_nothing(speech, recognizer, trained_run, taught):
-    utterances, dictionary = taught
-    for u in utterances[:3]:
-        audio = layouts.write_audio(Path("hers", f"{u.id}.wav"), u.read())
-        found = recognizer.align(audio, layouts.text_of(u), dictionary=dictionary)
-        found.save(audio.with_suffix(".TextGrid"))
-    printed = speech("adapt", trained_run, "hers", "--out", "run", "--dictionary", dictionary).out
-    assert "before: mean error 0.0 ms" in printed and "It gained nothing" in printed
-
-
-def test_phones_that_she_left_behind_are_placed_within_her_words(sample_dev):
-    model = ModelSource("english", "cpu").load()
-    for utterance in sample_dev[:2]:
-        words = correct(utterance, phones=[(0.123, 0.5, "AH")])
-    stale = read_corrections(Path("hers").resolve())[1]
-    placed = with_phones(stale, model, Lexicon())
-    assert not stale.utterance.phones and np.diff(placed.utterance.times).min() > 0
-    for word, (start, end, label) in zip(placed.words, words, strict=True):
-        assert {start, end} <= set(placed.utterance.times.ravel())
-        assert (
-            tuple(placed.phones_in(word)) in Lexicon().pronounce_for(label, model.inventory)[0][1]
-        )
-
-
-def test_the_models_phones_take_her_spelling():
-    old = ModelSource("english", "cpu").load().inventory
-    grown, phone_of = her_inventory({"AA1", "T", "ɾ"}, old, Lexicon())
-    assert set(grown.phones) == {*old.phones, "ɾ"} and phone_of("AA1") == "AA"
-    assert Lexicon().pronounce_for("tea", grown) == [("tea", [("T", "IY")])]
-    in_ipa, phone_of = her_inventory({"ˈɑ", "ʃ", "ɾ"}, old, Lexicon())
-    assert set(in_ipa.phones) == {*map(to_ipa, old.phones), "ɾ"}
-    assert [*map(phone_of, ["ˈɑ", "SH", "sil"])] == ["ɑ", "ʃ", "sil"]
-    Path("own.dict").write_text("xa ǀ a", encoding="utf-8")
-    assert her_inventory({"ʘ"}, old, Lexicon(Path("own.dict")))[0].phones == ("a", "sil", "ǀ", "ʘ")
-
-
-def test_what_cannot_be_learnt_from_is_refused(sample_dev):
-    def refused(message, model="english", out="run"):
+def test_unusable_inputs_are_refused(sample_dev):
+    def assert_refused(message, model="english", out="run"):
         with pytest.raises(SpeechError, match=message):
-            package.adapt(model, "hers", out)
+            adapt(model, CORRECTIONS, out)
 
-    refused("no such folder")
-    correct(sample_dev[0])
-    refused("only one utterance")
-    refused("never written to", out="hers/run")
-    refused("an exported file cannot learn", model="model.onnx")
-    layouts.write_audio(Path("hers/b.wav"), sample_dev[1].read()).with_suffix(".txt").write_text(
-        "a"
-    )
-    refused(r"b.wav: has no TextGrid with a tier named words")
+    assert_refused("no such folder")
+    write_correction(sample_dev[0])
+    assert_refused("only one utterance")
+    assert_refused("never written to", out=CORRECTIONS / "run")
+    assert_refused("an exported file cannot learn", model="model.onnx")
+    audio = layouts.write_audio(CORRECTIONS / "b.wav", sample_dev[1].read())
+    audio.with_suffix(".txt").write_text("a")
+    assert_refused(r"b.wav: has no TextGrid with a tier named words")
     assert not Path("run").exists()
+
+
+def test_phones_that_do_not_match_the_words_are_aligned_again(sample_dev, english_model):
+    stray_phones = [(0.123, 0.5, "AH")]
+    write_correction(sample_dev[0], phones=stray_phones)
+    words = write_correction(sample_dev[1], phones=stray_phones)
+    correction = read_corrections(CORRECTIONS.resolve())[1]
+    assert not correction.utterance.phones
+
+    lexicon = Lexicon()
+    aligned = align_phones_to_words(correction, english_model, lexicon)
+    assert np.diff(aligned.utterance.times).min() > 0
+    for word, (start, end, label) in zip(aligned.words, words, strict=True):
+        assert {start, end} <= set(aligned.utterance.times.ravel())
+        _, pronunciations = lexicon.pronounce_for(label, english_model.inventory)[0]
+        assert tuple(aligned.list_phones_in(word)) in pronunciations
+
+
+def test_closures_and_flaps_become_transcription_rules(sample_dev, english_model):
+    write_corrections(CORRECTIONS, sample_dev, with_phones=True)
+    corrections = read_corrections(CORRECTIONS.resolve())
+    labels = {label for correction in corrections for label in correction.utterance.phones}
+    inventory = adapt_phone_set(labels, english_model.inventory, Lexicon()).inventory
+    rules = learn_transcription(corrections, inventory, Lexicon())
+    assert {stop: rules.closures[stop] for stop in "ptk"} == {"p": "pcl", "t": "tcl", "k": "kcl"}
+    assert rules.variants["t"][0] == "t"
+    assert {"dx", "tcl"} <= set(rules.variants["t"])
+
+
+def test_a_new_phone_is_added_to_the_models_phones(english_model):
+    phone_set = adapt_phone_set({"AA1", "T", "ɾ"}, english_model.inventory, Lexicon())
+    assert set(phone_set.inventory.phones) == {*english_model.inventory.phones, "ɾ"}
+    assert phone_set.map_label("AA1") == "AA"
+    assert Lexicon().pronounce_for("tea", phone_set.inventory) == [("tea", [("T", "IY")])]
+
+
+def test_the_models_phones_take_the_users_spelling(english_model):
+    phone_set = adapt_phone_set({"ˈɑ", "ʃ", "ɾ"}, english_model.inventory, Lexicon())
+    ipa_phones = {to_ipa(phone) for phone in english_model.inventory.phones}
+    assert set(phone_set.inventory.phones) == ipa_phones | {"ɾ"}
+    assert [phone_set.map_label(label) for label in ("ˈɑ", "SH", "sil")] == ["ɑ", "ʃ", "sil"]
+
+
+def test_another_languages_phones_replace_the_models(english_model):
+    Path("clicks.dict").write_text("xa ǀ a", encoding="utf-8")
+    phone_set = adapt_phone_set({"ʘ"}, english_model.inventory, Lexicon(Path("clicks.dict")))
+    assert phone_set.inventory.phones == ("a", "sil", "ǀ", "ʘ")

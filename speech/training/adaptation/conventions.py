@@ -1,8 +1,13 @@
-"""The phones that she writes, and how she writes what the dictionary says."""
+"""Learn a user's labelling conventions: the phone set, and how dictionary phones are transcribed.
+
+A label is what the user wrote in a TextGrid, and a phone is one of a model's classes. For example,
+a user may label in IPA where the model has ARPAbet, write a flap `dx` where the dictionary has `t`,
+and write a closure `tcl` before a `t`.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Levenshtein
 
@@ -13,84 +18,200 @@ from speech.text.phone_sets import NOISE, SILENCE, canonical, own_inventory, use
 from speech.text.syllables import MARKS
 from speech.training.adaptation.corrections import Correction
 
-_HABIT_SHARE, _HABIT_COUNT = 0.05, 2  # What is written less often for a phone is taken for a slip.
+# A way to transcribe a dictionary phone is a convention only if it occurs this many times, and in
+# this share of the phone's occurrences. Anything rarer is treated as the user's mistake.
+_MIN_CONVENTION_COUNT = 2
+_MIN_CONVENTION_SHARE = 0.05
 
 
-def her_inventory(
-    labels: Collection[str], old: Inventory, lexicon: Lexicon
-) -> tuple[Inventory, Callable[[str], str]]:
-    """The model's phones as she spells them, and her own. With the phone of any label."""
-    hers = {*labels} - {SILENCE, NOISE}
-    english = [label for label in hers if is_arpabet(label)]
-    spellings = [{phone: phone for phone in old.phones}]
-    if uses_arpabet(old):
-        spellings += [{p: case(p) for p in old.phones} for case in (str.lower, str.upper)]
-        spellings.append({p: canonical(old.fold(p, IPA) or p) for p in old.phones})
+@dataclass(frozen=True)
+class AdaptedPhoneSet:
+    """The adapted model's inventory, and the way from labels to its phones."""
 
-    def bare(label: str) -> str:
-        """The model's own labels may have come back with the stress that it was asked to write."""
-        if label in old.phones or label in lexicon.phones:
-            return label
-        usual = old.transcription.variants.get(label, [unstressed(label)])[0]
-        return usual if label in english else label.lstrip("".join(MARKS))
+    inventory: Inventory
+    phone_by_label: Mapping[str, str]  # The keys are the user's labels and the base model's phones.
 
-    best = max(spellings, key=lambda own: len({*own.values()} & {*map(bare, hers)}))
-    if best is spellings[0] and lexicon.is_english:
-        grown = own_inventory([*old.phones, *map(bare, hers)])
-        phones = tuple(p for p in grown.phones if p != SILENCE or p in old.phones)
-        inventory = replace(
-            old, phones=phones, folds=old.folds | {IPA: grown.folds[IPA] | old.folds[IPA]}
-        )
+    def map_label(self, label: str) -> str:
+        """Return the inventory's phone for a label, or silence if it has none."""
+        phone = self.phone_by_label.get(label, label)
+        if self.inventory.index(phone) is None:
+            return self.inventory.pauses[0]
+        return phone
+
+
+def adapt_phone_set(
+    labels: Collection[str], base_inventory: Inventory, lexicon: Lexicon
+) -> AdaptedPhoneSet:
+    """Return a phone set that holds the user's phones, given all the labels that the user wrote.
+
+    For English, it also holds the base model's phones, in the user's spelling. For another
+    language, it holds the dictionary's phones instead.
+    """
+    user_phone_by_label = {
+        label: _remove_stress(label, base_inventory, lexicon)
+        for label in labels
+        if label not in (SILENCE, NOISE)
+    }
+    user_phones = set(user_phone_by_label.values())
+    spelling = _choose_spelling(base_inventory, user_phones)
+    is_respelt = any(phone != spelt_phone for phone, spelt_phone in spelling.items())
+
+    if not lexicon.is_english:
+        phones = user_phones | (lexicon.phones - {NOISE})
+        inventory = _build_respelt_inventory(phones, base_inventory, spelling)
+    elif is_respelt:
+        phones = user_phones | {canonical(phone) for phone in spelling.values()}
+        inventory = _build_respelt_inventory(phones, base_inventory, spelling)
     else:
-        known = map(canonical, best.values()) if lexicon.is_english else lexicon.phones - {NOISE}
-        grown = own_inventory([*known, *map(bare, hers)])
-        in_ipa = {new: old.fold(phone, IPA) for phone, new in best.items()}
-        inventory = replace(grown, folds={IPA: grown.folds[IPA] | in_ipa})
-
-    def phone_of(label: str) -> str:
-        own = bare(label) if label in hers else best.get(label, label)
-        return own if inventory.index(own) is not None else inventory.pauses[0]
-
-    return inventory, phone_of
+        inventory = _extend_inventory(base_inventory, user_phones)
+    return AdaptedPhoneSet(inventory, spelling | user_phone_by_label)
 
 
-def her_habits(
+def _remove_stress(label: str, base_inventory: Inventory, lexicon: Lexicon) -> str:
+    """Return a label without its ARPAbet stress digit or IPA stress mark.
+
+    The user may have corrected the output of `speech align --stress`, which adds stress to the
+    model's phones. A label that the model or the dictionary has with its stress is kept.
+    """
+    if label in base_inventory.phones or label in lexicon.phones:
+        return label
+    if not is_arpabet(label):
+        return label.lstrip("".join(MARKS))
+    variants = base_inventory.transcription.variants
+    if label in variants:
+        return variants[label][0]  # For example, a model with a schwa has AX for AH0.
+    return unstressed(label)
+
+
+def _choose_spelling(base_inventory: Inventory, user_phones: set[str]) -> dict[str, str]:
+    """Return each base phone in the spelling that matches most of the user's phones.
+
+    ARPAbet phones may stay as they are, or become lower case, upper case or IPA. A tie goes to the
+    earlier of these.
+    """
+    phones = base_inventory.phones
+    spellings = [{phone: phone for phone in phones}]
+    if uses_arpabet(base_inventory):
+        spellings += [
+            {phone: phone.lower() for phone in phones},
+            {phone: phone.upper() for phone in phones},
+            {phone: canonical(base_inventory.fold(phone, IPA) or phone) for phone in phones},
+        ]
+    return max(spellings, key=lambda spelling: len(user_phones.intersection(spelling.values())))
+
+
+def _extend_inventory(base_inventory: Inventory, user_phones: Iterable[str]) -> Inventory:
+    """Return the base inventory with the user's phones added. Its folds and pauses are kept."""
+    combined = own_inventory([*base_inventory.phones, *user_phones])
+    phones = combined.phones
+    if SILENCE not in base_inventory.phones:  # The base model has another name for silence.
+        phones = tuple(phone for phone in phones if phone != SILENCE)
+    ipa_by_phone = combined.folds[IPA] | base_inventory.folds[IPA]
+    return replace(base_inventory, phones=phones, folds=base_inventory.folds | {IPA: ipa_by_phone})
+
+
+def _build_respelt_inventory(
+    phones: Iterable[str], base_inventory: Inventory, spelling: Mapping[str, str]
+) -> Inventory:
+    """Return a new inventory of `phones`, in which each respelt base phone keeps its IPA symbol."""
+    inventory = own_inventory(phones)
+    ipa_by_phone = dict(inventory.folds[IPA])
+    for base_phone, spelt_phone in spelling.items():
+        ipa_by_phone[spelt_phone] = base_inventory.fold(base_phone, IPA)
+    return replace(inventory, folds={IPA: ipa_by_phone})
+
+
+def learn_transcription(
     corrections: Sequence[Correction], inventory: Inventory, lexicon: Lexicon
 ) -> Transcription:
-    """What she writes in place of each of the dictionary's phones, and what before it."""
-    old = inventory.transcription
-    instead, before = (
-        defaultdict[str, Counter[str]](Counter),
-        defaultdict[str, Counter[str]](Counter),
+    """Return the inventory's transcription rules, extended with those that the user follows.
+
+    Each word's dictionary phones are aligned with the user's phones by edit distance. A phone that
+    the user often writes in place of a dictionary phone becomes a variant of it. The phone that
+    the user most often inserts before a dictionary phone becomes its closure. The aligner can then
+    choose these. `corrections` must have phones, and they must be those of `inventory`.
+    """
+    base_rules = inventory.transcription
+    counts = _TranscriptionCounts()
+    for dictionary_phones, user_phones in _pair_pronunciations(corrections, inventory, lexicon):
+        counts.add_word(dictionary_phones, user_phones, inventory)
+
+    closures = {}
+    for phone, insertion_counts in counts.inserted_before.items():
+        frequent_insertions = _select_frequent(insertion_counts, counts.written_as[phone].total())
+        if frequent_insertions:
+            closures[phone] = frequent_insertions[0]
+
+    variants = {}
+    for phone, variant_counts in counts.written_as.items():
+        user_variants = _select_frequent(variant_counts, variant_counts.total())
+        base_variants = base_rules.variants.get(phone, (phone,))
+        phone_variants = list(dict.fromkeys([*user_variants, *base_variants]))
+        # Only the first variant may follow a closure, so the closure itself must not be first.
+        if closures.get(phone) in phone_variants:
+            phone_variants.remove(closures[phone])
+            phone_variants.append(closures[phone])
+        variants[phone] = tuple(phone_variants)
+
+    return replace(
+        base_rules, variants=base_rules.variants | variants, closures=base_rules.closures | closures
     )
 
-    def usual(phones: Sequence[str]) -> list[str]:
-        return [old.variants.get(phone, [phone])[0] for phone in phones]
 
+class _TranscriptionCounts:
+    """For each dictionary phone, how often the user wrote each phone for it, and just before it."""
+
+    def __init__(self) -> None:
+        self.written_as: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.inserted_before: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add_word(
+        self, dictionary_phones: Sequence[str], user_phones: Sequence[str], inventory: Inventory
+    ) -> None:
+        """Align a word's two pronunciations by edit distance, and count what the user wrote."""
+        expected_phones = _apply_usual_variants(dictionary_phones, inventory)
+        # An edit turns dictionary_phones[src_start:src_end] into user_phones[dest_start:dest_end].
+        for edit in Levenshtein.opcodes(expected_phones, user_phones):
+            written_phones = user_phones[edit.dest_start : edit.dest_end]
+            if edit.tag == "insert" and edit.src_start < len(dictionary_phones):
+                next_phone = dictionary_phones[edit.src_start]
+                self.inserted_before[next_phone][written_phones[-1]] += 1
+            elif edit.tag in ("equal", "replace"):
+                source_phones = dictionary_phones[edit.src_start : edit.src_end]
+                for phone, written_phone in zip(source_phones, written_phones, strict=True):
+                    self.written_as[phone][written_phone] += 1
+
+
+def _select_frequent(counts: Counter[str], occurrence_count: int) -> list[str]:
+    """Return the phones that are frequent enough to be conventions, with the most frequent first.
+
+    `counts` belongs to one dictionary phone, which the user transcribed `occurrence_count` times.
+    """
+    min_count = max(_MIN_CONVENTION_COUNT, _MIN_CONVENTION_SHARE * occurrence_count)
+    return [phone for phone, count in counts.most_common() if count >= min_count]
+
+
+def _pair_pronunciations(
+    corrections: Sequence[Correction], inventory: Inventory, lexicon: Lexicon
+) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield each word's closest dictionary pronunciation, and the phones that the user wrote."""
     for correction in corrections:
         for word in correction.words:
-            entries, written = (
-                lexicon.pronounce_for(word.label, inventory),
-                correction.phones_in(word),
-            )
-            if len(entries) != 1:
+            entries = lexicon.pronounce_for(word.label, inventory)
+            if len(entries) != 1:  # The label is not exactly one word.
                 continue
-            said = min(entries[0][1], key=lambda own: Levenshtein.distance(usual(own), written))
-            for kind, first, end, at, stop in Levenshtein.opcodes(usual(said), written).as_list():
-                if kind == "insert" and first < len(said):
-                    before[str(said[first])][written[stop - 1]] += 1
-                elif kind in ("equal", "replace"):
-                    for phone, own in zip(said[first:end], written[at:stop], strict=True):
-                        instead[str(phone)][own] += 1
+            _, pronunciations = entries[0]
+            user_phones = correction.list_phones_in(word)
+            distances = [
+                Levenshtein.distance(_apply_usual_variants(pronunciation, inventory), user_phones)
+                for pronunciation in pronunciations
+            ]
+            closest = pronunciations[distances.index(min(distances))]
+            # The lexicon's phones can be of a subclass of str, which a checkpoint cannot hold.
+            yield [str(phone) for phone in closest], user_phones
 
-    def common(counts: Counter[str], phone: str) -> list[str]:
-        least = max(_HABIT_COUNT, _HABIT_SHARE * instead[phone].total())
-        return [own for own, count in counts.most_common() if count >= least]
 
-    closures = {p: found[0] for p, counts in before.items() if (found := common(counts, p))}
-    variants = {}
-    for phone, counts in instead.items():
-        ways = dict.fromkeys([*common(counts, phone), *old.variants.get(phone, [phone])])
-        # Only the first variant can follow a closure, so the closure alone must not be first.
-        variants[phone] = tuple(sorted(ways, key=lambda own: own == closures.get(phone)))
-    return replace(old, variants=old.variants | variants, closures=old.closures | closures)
+def _apply_usual_variants(dictionary_phones: Sequence[str], inventory: Inventory) -> list[str]:
+    """Return the phones as the inventory usually writes them, which is as their first variants."""
+    variants = inventory.transcription.variants
+    return [variants[phone][0] if phone in variants else phone for phone in dictionary_phones]

@@ -1,7 +1,12 @@
-"""A folder of corrected TextGrids, as utterances with timed words and timed phones."""
+"""Read a folder of recordings and corrected TextGrids as utterances with timed words and phones.
+
+A TextGrid must have a `words` tier. Where it has no usable `phones` tier, `align_phones_to_words`
+finds the phones' times by forced alignment within each word.
+"""
 
 import itertools
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,93 +29,167 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
 from speech.text.tokens import Token
 
-_SAME_TIME = 0.01  # seconds
+_BOUNDARY_TOLERANCE_SECONDS = 0.01  # A word boundary this close to a phone boundary matches it.
+_MAX_PROBLEMS_SHOWN = 20
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Correction:
-    """Times count from the utterance's start. It has no phones if she gave only words."""
+    """An utterance with the word times that the user gave it, in seconds from its start.
+
+    `utterance.phones` is empty if the user gave no usable phones.
+    """
 
     utterance: Utterance
     words: list[Interval]
 
-    def phones_in(self, word: Interval) -> list[str]:
+    def list_phones_in(self, word: Interval) -> list[str]:
+        """Return the phones, except silence, whose midpoints lie within the word."""
         assert self.utterance.times is not None
-        pairs = zip(self.utterance.phones, self.utterance.times.mean(1), strict=True)
-        return [phone for phone, at in pairs if word.start <= at < word.end and phone != SILENCE]
+        midpoints = self.utterance.times.mean(axis=1)
+        return [
+            phone
+            for phone, midpoint in zip(self.utterance.phones, midpoints, strict=True)
+            if word.start <= midpoint < word.end and phone != SILENCE
+        ]
 
 
 def read_corrections(root: Path) -> list[Correction]:
-    files, reading = (
-        find_label_files(root),
-        ReaderContext(root, DataSettings(), FileIndex(None, root)),
-    )
-    corrections = []
-    for audio, own in itertools.groupby(
-        check_utterances(read_folder(reading), reading), lambda u: u.audio
-    ):
-        tiers = read_timed_tiers(files.get(recording_name(root, audio), {}), "words")
-        if not any(tiers.values()):
-            reading.findings.problems.append(
-                f"{audio}: has no TextGrid with a tier named words. Add one, or move it away."
-            )
-        for utterance in own:
-            tier = tiers.get(utterance.speaker, tiers.get("", []))
-            if words := _within(tier, utterance.start, utterance.samples / SAMPLE_RATE):
-                corrections.append(Correction(utterance, words))
-    if reading.findings.problems:
-        raise CorpusError("\n".join(reading.findings.problems[:20]))
+    """Return the corrected utterances in a folder. There must be at least two.
+
+    An utterance loses its phones if they have no times, or if they do not line up with its words.
+    """
+    corrections = _read_utterances_with_words(root)
     if len(corrections) < 2:
         raise CorpusError(f"{root}: holds only one utterance, so none can be held out. Add more.")
-    stale = {own.utterance for own in corrections if _tiers_disagree(own)}
-    if stale:
-        message = "In %d utterances, such as %s, words and phones do not line up. The words count."
-        logger.warning(message, len(stale), min(utterance.place for utterance in stale))
-    return [
-        replace(own, utterance=replace(own.utterance, phones=(), times=None))
-        if own.utterance in stale or own.utterance.times is None
-        else own
-        for own in corrections
-    ]
+
+    usable_corrections = []
+    mismatched_places = []
+    for correction in corrections:
+        phone_times = correction.utterance.times
+        if phone_times is None:
+            usable_corrections.append(_remove_phones(correction))
+        elif _do_tiers_line_up(correction.words, phone_times):
+            usable_corrections.append(correction)
+        else:
+            usable_corrections.append(_remove_phones(correction))
+            mismatched_places.append(correction.utterance.place)
+    if mismatched_places:
+        logger.warning(
+            "In %d utterances, such as %s, words and phones do not line up. The words count.",
+            len(mismatched_places),
+            min(mismatched_places),
+        )
+    return usable_corrections
 
 
-def _within(tier: list[Interval], start: float, seconds: float) -> list[Interval]:
-    own = (word for word in tier if 0 <= (word.start + word.end) / 2 - start < seconds)
-    return [Interval(max(a - start, 0), min(b - start, seconds), label) for a, b, label in own]
+def _read_utterances_with_words(root: Path) -> list[Correction]:
+    """Read the folder as a corpus, and add to each utterance the words of its speaker's tier."""
+    label_files = find_label_files(root)
+    context = ReaderContext(root, DataSettings(), FileIndex(None, root))
+    all_utterances = check_utterances(read_folder(context), context)
+    problems = context.findings.problems
+
+    corrections = []
+    for audio, utterances in itertools.groupby(all_utterances, lambda utterance: utterance.audio):
+        recording_files = label_files.get(recording_name(root, audio), {})
+        words_by_speaker = read_timed_tiers(recording_files, "words")
+        if not any(words_by_speaker.values()):
+            problems.append(
+                f"{audio}: has no TextGrid with a tier named words. Add one, or move it away."
+            )
+        unattributed_words = words_by_speaker.get("", [])  # from a tier that names no speaker
+        for utterance in utterances:
+            speaker_words = words_by_speaker.get(utterance.speaker, unattributed_words)
+            words = _crop_words(speaker_words, utterance)
+            if words:
+                corrections.append(Correction(utterance, words))
+    if problems:
+        raise CorpusError("\n".join(problems[:_MAX_PROBLEMS_SHOWN]))
+    return corrections
 
 
-def _tiers_disagree(correction: Correction) -> bool:
-    """As when she has moved a word's edge, and left the model's phones where they were."""
-    if (times := correction.utterance.times) is None:
-        return False
-    edges = np.ravel([word[:2] for word in correction.words])
-    return bool(np.abs(np.subtract.outer(edges, times.ravel())).min(1).max() > _SAME_TIME)
+def _crop_words(recording_words: Sequence[Interval], utterance: Utterance) -> list[Interval]:
+    """Return the words whose midpoints lie in the utterance, with times from its start."""
+    duration = utterance.samples / SAMPLE_RATE
+    words = []
+    for word in recording_words:
+        midpoint = (word.start + word.end) / 2 - utterance.start
+        if 0 <= midpoint < duration:
+            start = max(word.start - utterance.start, 0)
+            end = min(word.end - utterance.start, duration)
+            words.append(Interval(start, end, word.label))
+    return words
 
 
-def with_phones(correction: Correction, model: Model, lexicon: Lexicon) -> Correction:
-    """The model places the phones of each word between the edges that she gave it."""
-    utterance, inventory = correction.utterance, model.inventory
-    scores = model.decoder.frame_scores(model.score(utterance.read()))
-    centres = model.grid.centres(len(scores)) / SAMPLE_RATE
-    starts: dict[float, str] = {0.0: SILENCE}
-    for start, end, label in correction.words:
-        graph, ends = Graph(inventory, STRICT), list[Arc]([(START, 0.0)])
-        for word, found in lexicon.pronounce_for(label, inventory):
-            ends = graph.add_token(Token(word, [[found]]), ends, 0)
-        first, last = centres.searchsorted([start, end])
-        durations, states = model.decoder.durations(), model.head.states
-        if graph.units and (
-            path := force_align(scores[first:last], graph.units, ends, durations, states)
-        ):
-            times = [start, *model.grid.starts(first + path.starts[1:]) / SAMPLE_RATE]
-            phones = (inventory.phones[graph.units[unit].phone] for unit in path.units)
-            starts = {at: own for at, own in starts.items() if at < start}
-            starts |= {**dict(zip(times, phones, strict=True)), end: SILENCE}
-    seconds = utterance.samples / SAMPLE_RATE
-    starts.pop(seconds, None)
-    edges = np.array([*itertools.pairwise([*starts, seconds])])
-    return replace(
-        correction, utterance=replace(utterance, phones=(*starts.values(),), times=edges)
-    )
+def _do_tiers_line_up(words: Sequence[Interval], phone_times: np.ndarray) -> bool:
+    """Return whether every word boundary is also a boundary in the (phones, 2) `phone_times`.
+
+    That is not so if the user moved a word boundary and left the model's phones where they were.
+    """
+    word_boundaries = np.ravel([(word.start, word.end) for word in words])
+    distances = np.abs(np.subtract.outer(word_boundaries, phone_times.ravel()))
+    distances_to_nearest = distances.min(axis=1)
+    return bool(distances_to_nearest.max() <= _BOUNDARY_TOLERANCE_SECONDS)
+
+
+def _remove_phones(correction: Correction) -> Correction:
+    return replace(correction, utterance=replace(correction.utterance, phones=(), times=None))
+
+
+def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon) -> Correction:
+    """Return the correction with phones that the model has aligned within each word's times.
+
+    Silence fills the time between words, and also any word that cannot be aligned.
+    """
+    utterance = correction.utterance
+    frame_scores = model.decoder.frame_scores(model.score(utterance.read()))
+
+    # Each phone lasts until the next one starts. The starts are in seconds, in ascending order.
+    phone_by_start = {0.0: SILENCE}
+    for word in correction.words:
+        word_phone_by_start = _align_word(word, frame_scores, model, lexicon)
+        if word_phone_by_start:
+            # The word replaces the silence after the previous word, if there is no gap between.
+            phone_by_start = {
+                start: phone for start, phone in phone_by_start.items() if start < word.start
+            }
+            phone_by_start.update(word_phone_by_start)
+            phone_by_start[word.end] = SILENCE
+    duration = utterance.samples / SAMPLE_RATE
+    phone_by_start.pop(duration, None)  # A silence that starts at the very end has no length.
+
+    phones = tuple(phone_by_start.values())
+    times = np.array(list(itertools.pairwise([*phone_by_start, duration])))
+    return replace(correction, utterance=replace(utterance, phones=phones, times=times))
+
+
+def _align_word(
+    word: Interval, frame_scores: np.ndarray, model: Model, lexicon: Lexicon
+) -> dict[float, str]:
+    """Force-align a word's phones to its frames, and return each phone under its start time.
+
+    `frame_scores` is (frames, classes), for the whole utterance. The result is empty if the word
+    has no pronunciation, or has too few frames for its phones.
+    """
+    graph = Graph(model.inventory, STRICT)
+    final_arcs: list[Arc] = [(START, 0.0)]
+    for spelling, pronunciations in lexicon.pronounce_for(word.label, model.inventory):
+        final_arcs = graph.add_token(Token(spelling, [[pronunciations]]), final_arcs, 0)
+    if not graph.units:
+        return {}
+
+    frame_centres = model.grid.centres(len(frame_scores)) / SAMPLE_RATE
+    first_frame, end_frame = frame_centres.searchsorted([word.start, word.end])
+    word_scores = frame_scores[first_frame:end_frame]
+    min_durations = model.decoder.durations()
+    path = force_align(word_scores, graph.units, final_arcs, min_durations, model.head.states)
+    if path is None:
+        return {}
+
+    # The first phone starts exactly where the user put the word's start, and not at a frame.
+    later_starts = model.grid.starts(first_frame + path.starts[1:]) / SAMPLE_RATE
+    phones = [model.inventory.phones[graph.units[unit].phone] for unit in path.units]
+    return dict(zip([word.start, *later_starts], phones, strict=True))

@@ -1,9 +1,16 @@
-"""How far the word and phone edges of one folder of labels are from another's."""
+"""Measure how far the word and phone boundaries in two sets of label files lie apart.
+
+This is `speech compare`. The reference is typically labelled by a person, and the hypothesis by
+forced alignment. Recordings are paired by name, tiers by speaker, and intervals by their labels.
+Each pair of intervals gives two boundary errors: one at its start and one at its end.
+
+In this module, `kind` is the kind of tier: "words" or "phones".
+"""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,117 +26,247 @@ from speech.text.phone_sets import NOISE, SILENCE, canonical
 from speech.text.textgrids import read_textgrid
 from speech.text.timed_lines import timed_labels
 
+# The results give the share of boundary errors that are at most each of these.
 TOLERANCES_MS = (10, 20, 50)
-_SUFFIXES = {"words": ".wrd", "phones": ".phn"}
-Files = dict[str, Path]  # one recording's, by suffix
+
+# One recording's label files, by their suffix in lower case.
+LabelFiles = dict[str, Path]
+
+# One recording's tiers of one kind, by speaker.
+Tiers = dict[str, list[Interval]]
+_UNNAMED_SPEAKER = ""
+
+# A TextGrid can hold both kinds of tier. TIMIT has a file for each kind.
+_TEXTGRID_SUFFIX = ".textgrid"
+_TIMIT_SUFFIXES = {"words": ".wrd", "phones": ".phn"}
+_LABEL_SUFFIXES = (_TEXTGRID_SUFFIX, *_TIMIT_SUFFIXES.values())
+_MAX_LABEL_FILE_BYTES = 64 * 1024 * 1024
+
+_NON_SPEECH_LABELS = (SILENCE, NOISE, "epi")  # "epi" is TIMIT's epenthetic silence.
 
 
 def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
-    """Labels are paired in order, where they are the same. Each pair gives a start and an end."""
-    ours, theirs = find_label_files(reference), find_label_files(hypothesis)
-    two_files = reference.is_file() and hypothesis.is_file()
-    pairs = dict(zip(ours, theirs, strict=True) if two_files else _paired(ours, theirs))
-    if not pairs:
+    """Compare the label files in two folders, or two single files.
+
+    Returns what `speech compare --json` prints: the number of paired recordings, the names of the
+    unpaired ones, and the boundary errors under "words" and "phones".
+    """
+    reference_files = find_label_files(reference)
+    hypothesis_files = find_label_files(hypothesis)
+    if reference.is_file() and hypothesis.is_file():
+        # Two single files are compared whatever their names are.
+        name_pairs = dict(zip(reference_files, hypothesis_files, strict=True))
+    else:
+        name_pairs = _pair_recording_names(reference_files.keys(), hypothesis_files.keys())
+    if not name_pairs:
         raise CorpusError(
             f"{reference} and {hypothesis} have no label files of the same name, such as "
-            f"{min(ours)} and {min(theirs)}. Give both the same names."
+            f"{min(reference_files)} and {min(hypothesis_files)}. Give both the same names."
         )
+
+    file_pairs = [
+        (reference_files[reference_name], hypothesis_files[hypothesis_name])
+        for reference_name, hypothesis_name in name_pairs.items()
+    ]
     return {
-        "files": len(pairs),
-        "only_in_reference": sorted(ours.keys() - pairs.keys()),
-        "only_in_hypothesis": sorted(theirs.keys() - set(pairs.values())),
-        **{
-            kind: _measure([(ours[a], theirs[b]) for a, b in pairs.items()], kind)
-            for kind in _SUFFIXES
-        },
+        "files": len(file_pairs),
+        "only_in_reference": sorted(reference_files.keys() - name_pairs.keys()),
+        "only_in_hypothesis": sorted(hypothesis_files.keys() - set(name_pairs.values())),
+        "words": _compare_tiers(file_pairs, "words"),
+        "phones": _compare_tiers(file_pairs, "phones"),
     }
 
 
-def find_label_files(root: Path) -> dict[str, Files]:
+def find_label_files(root: Path) -> dict[str, LabelFiles]:
+    """Return the label files under a folder, by `recording_name`. `root` may also be one file."""
     if not root.exists():
         raise CorpusError(f"{root}: no such folder. Check the path.")
-    found: dict[str, Files] = defaultdict(dict)
-    for folder, names in walk_folder(root) if root.is_dir() else [(root.parent, [root.name])]:
-        for path in (folder / name for name in names):
-            if path.suffix.lower() in (".textgrid", *_SUFFIXES.values()):
-                name = recording_name(root if root.is_dir() else folder, path)
-                found[name][path.suffix.lower()] = path
-    if not found:
+    if root.is_dir():
+        base_folder = root
+        paths = [folder / name for folder, names in walk_folder(root) for name in names]
+    else:
+        base_folder = root.parent
+        paths = [root]
+
+    files_by_recording: dict[str, LabelFiles] = defaultdict(dict)
+    for path in paths:
+        suffix = path.suffix.lower()
+        if suffix in _LABEL_SUFFIXES:
+            files_by_recording[recording_name(base_folder, path)][suffix] = path
+    if not files_by_recording:
         raise CorpusError(f"{root}: holds no .TextGrid, .phn or .wrd files. Name another folder.")
-    return found
+    return files_by_recording
 
 
 def recording_name(folder: Path, path: Path) -> str:
-    return unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix()).lower()
+    """Return the name that a recording shares with its label files, such as "dr1/fcjf0/sa1".
+
+    It is the path within `folder`, without the suffix. Its case and its Unicode form are
+    normalised, because file systems differ in both.
+    """
+    relative_path = path.relative_to(folder).with_suffix("").as_posix()
+    return unicodedata.normalize("NFC", relative_path).lower()
 
 
-def _paired(ours: dict[str, Files], theirs: dict[str, Files]) -> Iterator[tuple[str, str]]:
-    """By their path in the folder, or else by a name that each side has only once."""
-    counts = [Counter(name.rpartition("/")[2] for name in side) for side in (ours, theirs)]
-    by_stem = {name.rpartition("/")[2]: name for name in theirs}
-    for name in ours:
-        if name in theirs:
-            yield name, name
-        elif all(count[name.rpartition("/")[2]] == 1 for count in counts):
-            yield name, by_stem[name.rpartition("/")[2]]
+def _pair_recording_names(
+    reference_names: Collection[str], hypothesis_names: Collection[str]
+) -> dict[str, str]:
+    """Map each reference recording to the hypothesis recording that it matches, if there is one.
+
+    Two recordings match if they have the same path. They also match in different subfolders, if
+    they have the same file name and each side has that file name only once.
+    """
+    reference_counts = Counter(_strip_folders(name) for name in reference_names)
+    hypothesis_counts = Counter(_strip_folders(name) for name in hypothesis_names)
+    hypothesis_by_file_name = {_strip_folders(name): name for name in hypothesis_names}
+
+    name_pairs = {}
+    for name in reference_names:
+        file_name = _strip_folders(name)
+        if name in hypothesis_names:
+            name_pairs[name] = name
+        elif reference_counts[file_name] == 1 and hypothesis_counts[file_name] == 1:
+            name_pairs[name] = hypothesis_by_file_name[file_name]
+    return name_pairs
 
 
-def read_timed_tiers(files: Files, kind: str) -> dict[str, list[Interval]]:
-    tiers = {}
-    if ".textgrid" in files:
-        tiers = tiers_by_speaker(read_textgrid(files[".textgrid"]), f"{kind}?")
-    if not tiers and (path := files.get(_SUFFIXES[kind])):
-        if (intervals := timed_labels(read_text(path, 64 << 20), path)) is None:
-            raise CorpusError(f"{path}: has no times. Each line needs a start, an end and a label.")
-        tiers = {"": intervals}
-    return {
-        speaker: [i for i in intervals if canonical(i.label) not in (SILENCE, NOISE, "epi")]
-        for speaker, intervals in tiers.items()
-    }
+def _strip_folders(name: str) -> str:
+    return name.rpartition("/")[2]
 
 
-def _measure(pairs: Sequence[tuple[Files, Files]], kind: str) -> dict[str, Any] | None:
-    errors, totals = list[float](), np.zeros(2, int)
-    for files in pairs:
-        ours, theirs = (read_timed_tiers(own, kind) for own in files)
-        if ours and theirs and ours.keys() != theirs.keys():
-            ours, theirs = (
-                {"": sorted(i for tier in own.values() for i in tier)} for own in (ours, theirs)
+def read_timed_tiers(files: LabelFiles, kind: str) -> Tiers:
+    """Read one recording's word tiers or phone tiers, without their silences and noises.
+
+    A TextGrid is preferred. If it has no such tier, the .wrd or .phn file is read. A tier that
+    names no speaker has the key "".
+    """
+    tiers: Tiers = {}
+    if _TEXTGRID_SUFFIX in files:
+        tier_name_pattern = f"{kind}?"  # The final s is optional: "word" or "words".
+        tiers = tiers_by_speaker(read_textgrid(files[_TEXTGRID_SUFFIX]), tier_name_pattern)
+
+    timit_path = files.get(_TIMIT_SUFFIXES[kind])
+    if not tiers and timit_path is not None:
+        intervals = timed_labels(read_text(timit_path, _MAX_LABEL_FILE_BYTES), timit_path)
+        if intervals is None:
+            raise CorpusError(
+                f"{timit_path}: has no times. Each line needs a start, an end and a label."
             )
-        for one, other in ((ours[name], theirs[name]) for name in ours if name in theirs):
-            totals += len(one), len(other)
-            errors += paired_boundary_errors(one, other, kind)
-    if not totals.any():
+        tiers = {_UNNAMED_SPEAKER: intervals}
+    return {speaker: _remove_non_speech(tier) for speaker, tier in tiers.items()}
+
+
+def _remove_non_speech(tier: Iterable[Interval]) -> list[Interval]:
+    return [interval for interval in tier if canonical(interval.label) not in _NON_SPEECH_LABELS]
+
+
+def _compare_tiers(
+    file_pairs: Sequence[tuple[LabelFiles, LabelFiles]], kind: str
+) -> dict[str, Any] | None:
+    """Return the interval counts and boundary errors of one kind of tier, over all recordings.
+
+    Returns None if no recording has that kind of tier on both sides, or all such tiers are empty.
+    """
+    reference_count = 0
+    hypothesis_count = 0
+    errors_in_seconds: list[float] = []
+    for reference_files, hypothesis_files in file_pairs:
+        reference_tiers = read_timed_tiers(reference_files, kind)
+        hypothesis_tiers = read_timed_tiers(hypothesis_files, kind)
+        if not reference_tiers or not hypothesis_tiers:
+            continue
+        if reference_tiers.keys() != hypothesis_tiers.keys():
+            # The two sides name different speakers, so their tiers cannot be paired by name.
+            reference_tiers = _merge_speakers(reference_tiers)
+            hypothesis_tiers = _merge_speakers(hypothesis_tiers)
+        for speaker, reference in reference_tiers.items():
+            hypothesis = hypothesis_tiers[speaker]
+            reference_count += len(reference)
+            hypothesis_count += len(hypothesis)
+            errors_in_seconds += paired_boundary_errors(reference, hypothesis, kind)
+
+    if reference_count == 0 and hypothesis_count == 0:
         return None
-    milliseconds = np.round(1000 * np.array(errors), 3)
-    figures = {"mean_error_ms": milliseconds}
-    figures |= {f"within_{ms}ms": 100.0 * (milliseconds <= ms) for ms in TOLERANCES_MS}
-    counts = {"reference": int(totals[0]), "hypothesis": int(totals[1]), "paired": len(errors) // 2}
-    return counts | {
-        key: round(float(v.mean()), 2) if errors else None for key, v in figures.items()
+    return {
+        "reference": reference_count,
+        "hypothesis": hypothesis_count,
+        "paired": len(errors_in_seconds) // 2,  # Each pair has a start and an end.
+        **_summarise_errors(errors_in_seconds),
     }
 
 
-def paired_boundary_errors(one: list[Interval], other: list[Interval], kind: str) -> list[float]:
-    """In seconds, for the start and the end of each label that both have."""
-    spell = _plain_word if kind == "words" else _common_spelling(one, other)
-    labels = ([spell(interval.label) for interval in tier] for tier in (one, other))
-    return [
-        abs(error)
-        for first, second, size in Indel.opcodes(*labels).as_matching_blocks()
-        for a, b in zip(one[first : first + size], other[second : second + size], strict=True)
-        for error in (a.start - b.start, a.end - b.end)
-    ]
+def _merge_speakers(tiers: Tiers) -> Tiers:
+    """Return a single tier that holds every speaker's intervals, in the order of time."""
+    return {_UNNAMED_SPEAKER: sorted(interval for tier in tiers.values() for interval in tier)}
 
 
-def _plain_word(label: str) -> str:
+def _summarise_errors(errors_in_seconds: Sequence[float]) -> dict[str, float | None]:
+    """Return the mean error in ms, and the percentage within each tolerance. None if no errors."""
+    # Without rounding, floating point could put an error of exactly 20 ms just above 20 ms.
+    errors_ms = np.round(1000 * np.array(errors_in_seconds), 3)
+    summary = {"mean_error_ms": _round_mean(errors_ms)}
+    for tolerance_ms in TOLERANCES_MS:
+        percent_correct = np.where(errors_ms <= tolerance_ms, 100.0, 0.0)
+        summary[f"within_{tolerance_ms}ms"] = _round_mean(percent_correct)
+    return summary
+
+
+def _round_mean(values: np.ndarray) -> float | None:
+    return round(float(values.mean()), 2) if len(values) > 0 else None
+
+
+def paired_boundary_errors(
+    reference: list[Interval], hypothesis: list[Interval], kind: str
+) -> list[float]:
+    """Pair the intervals of two tiers, and return the absolute errors of their times in seconds.
+
+    The pairs are the longest common subsequence of the two tiers' labels, so an interval whose
+    label differs is left out. Each pair gives the error of its start, and then that of its end.
+    """
+    reference_labels = [interval.label for interval in reference]
+    hypothesis_labels = [interval.label for interval in hypothesis]
+    if kind == "words":
+        labels = reference_labels + hypothesis_labels
+        spellings = {label: _normalise_word(label) for label in labels}
+    else:
+        spellings = _choose_phone_spellings(set(reference_labels), set(hypothesis_labels))
+    alignment = Indel.opcodes(
+        [spellings[label] for label in reference_labels],
+        [spellings[label] for label in hypothesis_labels],
+    )
+
+    errors = []
+    for reference_index, hypothesis_index, block_length in alignment.as_matching_blocks():
+        for offset in range(block_length):
+            reference_interval = reference[reference_index + offset]
+            hypothesis_interval = hypothesis[hypothesis_index + offset]
+            errors.append(abs(reference_interval.start - hypothesis_interval.start))
+            errors.append(abs(reference_interval.end - hypothesis_interval.end))
+    return errors
+
+
+def _normalise_word(label: str) -> str:
+    """Return a word in lower case, without the punctuation before and after it."""
     return re.sub(r"^\W+|\W+$", "", plain_typography(label).lower())
 
 
-def _common_spelling(*tiers: list[Interval]) -> Callable[[str], str]:
-    """ARPAbet is the same in any case and stress, and beside IPA it is read as IPA."""
-    labels = [{interval.label for interval in tier} for tier in tiers]
-    english = [own for own in labels if all(map(is_arpabet, own))]
-    spell = to_ipa if len(english) == 1 else lambda label: unstressed(label).lower()
-    spelt = {label: spell(label) for own in english for label in own}
-    return lambda label: canonical(spelt.get(label, label))
+def _choose_phone_spellings(
+    reference_labels: set[str], hypothesis_labels: set[str]
+) -> dict[str, str]:
+    """Map every label of two phone tiers to a spelling in which the same phone is the same text.
+
+    If both tiers are in ARPAbet, case and stress are ignored. If only one is, the other is taken to
+    be in IPA, and the ARPAbet labels are converted to IPA.
+    """
+    reference_is_arpabet = all(is_arpabet(label) for label in reference_labels)
+    hypothesis_is_arpabet = all(is_arpabet(label) for label in hypothesis_labels)
+    labels = reference_labels | hypothesis_labels
+    if reference_is_arpabet and hypothesis_is_arpabet:
+        converted = {label: unstressed(label).lower() for label in labels}
+    elif reference_is_arpabet:
+        converted = {label: to_ipa(label) for label in reference_labels}
+    elif hypothesis_is_arpabet:
+        converted = {label: to_ipa(label) for label in hypothesis_labels}
+    else:
+        converted = {}
+    return {label: canonical(converted.get(label, label)) for label in labels}

@@ -1,188 +1,327 @@
-"""Comparing results by the settings in which they differ."""
+"""Find the results of several runs, and rank their systems by PER, for `speech report`.
+
+A system is one choice of settings. Runs that differ only in their seed belong to the same system,
+and their PERs are averaged. Each system is compared with the best one by a paired bootstrap.
+"""
 
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from speech.data.corpora.settings import DataSettings
 from speech.data.settings import AugmentSettings
 from speech.errors import SpeechError
-from speech.evaluation.results import coverage
-from speech.evaluation.scoring import interval, resampled_rates
+from speech.evaluation.bootstrap import PERDifference, run_paired_bootstrap
+from speech.evaluation.results import format_coverage
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, normalise_setting_key
 from speech.files import read_text
 from speech.model.run_folder import RunFolder, find_runs, has_finished
 from speech.plain_data import flatten_keys
 
+# The contents of one results.json.
 Results = dict[str, Any]
 
-_NEEDED = {
-    "per", "corpus", "split", "protocol", "notes", "reference_phones", "seed", "step", "config",
-    "trained_on", "by_utterance", "split_fingerprint",
-}  # fmt: skip
-_SAME_SYSTEM = INCIDENTAL_SETTINGS | {
-    "seed",
+# Settings by their dotted keys, with each value as the text that a table shows.
+_Settings = dict[str, str]
+
+_RESULTS_FILE_NAME = "results.json"
+_MAX_RESULTS_BYTES = 64 * 1024 * 1024
+
+# A file without one of these keys is damaged, or was written by another program.
+_REQUIRED_KEYS = {
+    "per",
+    "by_utterance",
+    "reference_phones",
+    "corpus",
+    "split",
+    "split_fingerprint",
     "protocol",
+    "notes",
+    "config",
+    "seed",
+    "step",
+    "trained_on",
+}
+
+# Runs that differ only in these settings belong to the same system.
+_IGNORED_SETTINGS = INCIDENTAL_SETTINGS | {
+    "seed",
+    "protocol",  # Each protocol has a table of its own.
+    # The effect of these two shows in `trained_on`, which has the training split's fingerprint.
     "data.source",
     "data.legacy_rules",
-    "evaluate",
 }
-# A run that is older than a setting had its default.
-_LATER_DEFAULTS = flatten_keys(
-    {"data": asdict(DataSettings()), "augment": asdict(AugmentSettings())}
+
+# A run from a release that did not yet have one of these settings behaved as with this value.
+_DEFAULTS_FOR_MISSING_SETTINGS = flatten_keys(
+    {
+        "data": asdict(DataSettings()),
+        "augment": asdict(AugmentSettings()),
+        "decoder": {"sharpen": False},
+        "realign": {"sharpen": False},
+    }
 )
-_LATER_DEFAULTS |= {"decoder.sharpen": False, "realign.sharpen": False}
 
 
 @dataclass(frozen=True)
 class Row:
-    """One system. `difference` and `p_value` set it against the best, by a paired bootstrap."""
+    """One system in a table."""
 
-    settings: dict[str, str]
+    settings: dict[str, str]  # Only those that tell it from the table's other systems.
     runs: int
-    mean: float
-    deviation: float | None
-    difference: tuple[float, float, float] | None  # with its 95% interval
+    mean: float  # The mean of the runs' PERs, in percent.
+    deviation: float | None  # Their standard deviation. None for a single run.
+    # The paired bootstrap against the table's best system. Both are None for that system itself.
+    difference: PERDifference | None
     p_value: float | None
-    parameters: float | None  # These two are means over the runs that recorded them.
+    # Means over the runs that recorded them. None if no run did.
+    parameters: float | None
     training_seconds: float | None
 
 
 @dataclass(frozen=True)
 class Table:
-    """Results on the same utterances under the same protocol, best first."""
+    """The systems that were scored on the same utterances under the same protocol."""
 
     corpus: str
     split: str
     protocol: str
-    notes: list[str]
+    notes: list[str]  # The reasons why any of its results is non-standard.
     reference_phones: int
-    coverage: str
-    rows: list[Row]
+    coverage: str  # Such as "192 of 5,040 utterances".
+    rows: list[Row]  # The best system is first.
+
+
+class _TestCondition(NamedTuple):
+    """What two results must have in common for their PERs to be comparable."""
+
+    corpus: str
+    split: str
+    protocol: str
+    split_fingerprint: str
+
+
+class _System(NamedTuple):
+    """The results of the runs that share their settings."""
+
+    settings: _Settings
+    runs: list[Results]
 
 
 def find_results(folders: Sequence[Path]) -> tuple[list[Results], list[Path]]:
-    """The results of finished training, and the folders that are left out as unfinished."""
-    paths: set[Path] = set()
-    early: dict[Path, None] = {}
+    """Read every results.json under `folders`, each of which may also be a results file itself.
+
+    Returns the results of finished training, and the folders that are left out because their
+    training has not finished.
+    """
+    results_paths: set[Path] = set()
+    unfinished_folders: list[Path] = []
     for folder in folders:
-        if folder.is_file():
-            found, runs = [folder], [RunFolder(folder.parent)] * (folder.name == "results.json")
-        else:
-            found = list(folder.rglob("results.json"))
-            runs = [RunFolder(folder), *find_runs(folder)]
-        stopped = [run.path.resolve() for run in runs if run.has_begun and not has_finished(run)]
-        early.update(dict.fromkeys(stopped))
-        if not found and not stopped:
+        paths = [folder] if folder.is_file() else list(folder.rglob(_RESULTS_FILE_NAME))
+        unfinished_runs = _find_unfinished_runs(folder)
+        if not paths and not unfinished_runs:
             raise SpeechError(f"{folder}: no results.json. Name a run, sweep or evaluation folder.")
-        paths.update(path.resolve() for path in found)
-    results = {
-        p: _read(p) for p in sorted(paths) if p.name != "results.json" or p.parent not in early
-    }
-    early.update({path.parent: None for path, r in results.items() if not r.get("finished", True)})
-    return [r for r in results.values() if r.get("finished", True)], list(early)
+        results_paths.update(path.resolve() for path in paths)
+        unfinished_folders += unfinished_runs
+
+    finished_results = []
+    unfinished_evaluations = []
+    for path in sorted(results_paths):
+        # A run that is being extended still has the results.json of its previous end.
+        if path.name == _RESULTS_FILE_NAME and path.parent in unfinished_folders:
+            continue
+        results = _read_results(path)
+        if results.get("finished", True):  # Earlier releases did not record it.
+            finished_results.append(results)
+        else:
+            unfinished_evaluations.append(path.parent)
+    return finished_results, list(dict.fromkeys(unfinished_folders + unfinished_evaluations))
 
 
-def _read(path: Path) -> Results:
+def _find_unfinished_runs(path: Path) -> list[Path]:
+    """Return the unfinished runs at or under a folder, or the one that a results.json is from."""
+    if not path.is_file():
+        runs = [RunFolder(path), *find_runs(path)]
+    elif path.name == _RESULTS_FILE_NAME:
+        runs = [RunFolder(path.parent)]
+    else:
+        runs = []
+    return [run.path.resolve() for run in runs if run.has_begun and not has_finished(run)]
+
+
+def _read_results(path: Path) -> Results:
+    """Read a results file, and check that it has the keys that a comparison needs."""
     try:
-        results = json.loads(read_text(path, max_bytes=64 << 20))
+        results = json.loads(read_text(path, max_bytes=_MAX_RESULTS_BYTES))
     except ValueError:
         results = None
-    if not isinstance(results, dict) or not results.keys() >= _NEEDED:
+    if not isinstance(results, dict) or not _REQUIRED_KEYS.issubset(results):
         raise SpeechError(f"{path}: damaged, or not this project's. Evaluate again, or move it.")
     return results
 
 
 def compare_results(results: Sequence[Results]) -> list[Table]:
-    comparable = defaultdict(list)
-    for r in results:
-        comparable[r["corpus"], r["split"], r["protocol"], r["split_fingerprint"]].append(r)
-    return [
-        Table(
-            *key[:3],
-            notes=sorted({note for r in members for note in r["notes"]}),
-            reference_phones=members[0]["reference_phones"],
-            coverage=max(map(coverage, members), key=len),
-            rows=_rows(members),
+    """Rank the systems by PER, in a separate table for each corpus, split and protocol."""
+    runs_by_condition: dict[_TestCondition, list[Results]] = defaultdict(list)
+    for run in results:
+        condition = _TestCondition(
+            run["corpus"], run["split"], run["protocol"], run["split_fingerprint"]
         )
-        for key, members in sorted(comparable.items(), key=lambda item: item[0])
-    ]
+        runs_by_condition[condition].append(run)
+
+    tables = []
+    for condition in sorted(runs_by_condition):
+        runs = runs_by_condition[condition]
+        table = Table(
+            corpus=condition.corpus,
+            split=condition.split,
+            protocol=condition.protocol,
+            notes=sorted({note for run in runs for note in run["notes"]}),
+            reference_phones=runs[0]["reference_phones"],
+            # The longest text is that of a result which recorded the size of the corpus.
+            coverage=max((format_coverage(run) for run in runs), key=len),
+            rows=_rank_systems(runs),
+        )
+        tables.append(table)
+    return tables
 
 
-def _rows(results: list[Results]) -> list[Row]:
-    settings = [_settings(r) for r in results]
-    steps = defaultdict(set)
-    for r, own in zip(results, settings, strict=True):
-        steps[tuple(own.items()), r["seed"]].add(r["step"])
-    if any(len(found) > 1 for found in steps.values()):  # Such as best.pt and last.pt.
-        settings = [
-            {**own, "step": str(r["step"])} for r, own in zip(results, settings, strict=True)
-        ]
-    columns = _distinguishing_keys(settings)
-    systems: dict[tuple[str, ...], dict[Any, Results]] = defaultdict(dict)
-    for r, own in zip(results, settings, strict=True):
-        # A checkpoint that was scored twice is still one run.
-        systems[tuple(own.get(key, "") for key in columns)][r["seed"], r["step"], r["per"]] = r
-    utterances = results[0]["by_utterance"]
-    phones = np.array([counts["phones"] for counts in utterances.values()])
-    errors = {
-        values: np.mean(
-            [[r["by_utterance"][u]["errors"] for u in utterances] for r in runs.values()], 0
+def _rank_systems(runs: Sequence[Results]) -> list[Row]:
+    """Return a row for each system, best first. The runs must be scored on the same utterances."""
+    counts_by_utterance = runs[0]["by_utterance"]
+    utterance_ids = list(counts_by_utterance)
+    reference_phones = np.array([counts["phones"] for counts in counts_by_utterance.values()])
+
+    systems = _group_into_systems(runs)
+    systems.sort(key=lambda system: _average_errors(system.runs, utterance_ids).sum())
+    best_system = systems[0]
+    best_errors = _average_errors(best_system.runs, utterance_ids)
+
+    rows = []
+    for system in systems:
+        difference = None
+        p_value = None
+        if system is not best_system:
+            errors = _average_errors(system.runs, utterance_ids)
+            difference, p_value = run_paired_bootstrap(errors, best_errors, reference_phones)
+        error_rates = [run["per"] for run in system.runs]
+        row = Row(
+            settings=system.settings,
+            runs=len(system.runs),
+            mean=statistics.mean(error_rates),
+            deviation=statistics.stdev(error_rates) if len(error_rates) > 1 else None,
+            difference=difference,
+            p_value=p_value,
+            parameters=_average_recorded(system.runs, "parameters"),
+            training_seconds=_average_recorded(system.runs, "training_seconds"),
         )
-        for values, runs in systems.items()
-    }
-    ranking = sorted(systems, key=lambda values: errors[values].sum())
-    rows: list[Row] = []
-    for values in ranking:
-        rates = [r["per"] for r in systems[values].values()]
-        deviation = statistics.stdev(rates) if len(rates) > 1 else None
-        paired = _paired(errors[values] - errors[ranking[0]], phones) if rows else (None, None)
-        named = dict(zip(columns, values, strict=True))
-        costs = (_mean(systems[values].values(), k) for k in ("parameters", "training_seconds"))
-        rows.append(Row(named, len(rates), statistics.mean(rates), deviation, *paired, *costs))
+        rows.append(row)
     return rows
 
 
-def _mean(runs: Iterable[Results], key: str) -> float | None:
-    known = [r[key] for r in runs if r.get(key) is not None]
-    return statistics.mean(known) if known else None
+def _average_errors(runs: Sequence[Results], utterance_ids: Sequence[str]) -> np.ndarray:
+    """Return each utterance's number of errors, averaged over the runs. Shape: (utterances,)."""
+    errors_by_run = []
+    for run in runs:
+        counts = run["by_utterance"]
+        errors_by_run.append([counts[utterance_id]["errors"] for utterance_id in utterance_ids])
+    return np.mean(errors_by_run, axis=0)
 
 
-def _paired(extra: np.ndarray, phones: np.ndarray) -> tuple[tuple[float, float, float], float]:
-    draws = resampled_rates(extra, phones)
-    low, high = interval(draws)
-    tail = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))
-    return (100 * extra.sum() / phones.sum(), low, high), min(2 * tail, 1.0)
+def _average_recorded(runs: Sequence[Results], key: str) -> float | None:
+    """Return the mean of `key` over the runs that recorded it, or None if none did."""
+    values = [run[key] for run in runs if run.get(key) is not None]
+    return statistics.mean(values) if values else None
 
 
-def _settings(results: Results) -> dict[str, str]:
-    values = flatten_keys({**results["config"], "evaluate": results.get("overrides", {})})
-    values = {
-        key: value for key, value in (values | _LATER_DEFAULTS | values).items() if value != {}
-    }
-    values["trained_on"] = results["trained_on"]
-    return {
-        key: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-        for key, value in values.items()
-        if normalise_setting_key(key) not in _SAME_SYSTEM
-    }
+def _group_into_systems(runs: Sequence[Results]) -> list[_System]:
+    """Group the runs that have the same settings, and name each group by those that vary."""
+    run_settings = [_extract_settings(run) for run in runs]
+    if _has_several_checkpoints_of_a_run(runs, run_settings):
+        for run, settings in zip(runs, run_settings, strict=True):
+            settings["step"] = str(run["step"])
+    column_keys = _find_distinguishing_keys(run_settings)
+
+    runs_by_column_values: dict[tuple[str, ...], list[Results]] = defaultdict(list)
+    for run, settings in zip(runs, run_settings, strict=True):
+        column_values = tuple(settings.get(key, "") for key in column_keys)
+        runs_by_column_values[column_values].append(run)
+
+    systems = []
+    for column_values, system_runs in runs_by_column_values.items():
+        # A checkpoint that was scored twice still counts as one run.
+        distinct_runs = {(run["seed"], run["step"], run["per"]): run for run in system_runs}
+        settings = dict(zip(column_keys, column_values, strict=True))
+        systems.append(_System(settings, list(distinct_runs.values())))
+    return systems
 
 
-def _distinguishing_keys(settings: list[dict[str, str]]) -> list[str]:
-    """Keys that vary, less those that only follow from a choice such as `model.name`."""
-    keys = list(dict.fromkeys(key for own in settings for key in own))
+def _extract_settings(run: Results) -> _Settings:
+    """Return the settings of training and evaluation that decide which system a run belongs to."""
+    values = flatten_keys({**run["config"], "evaluate": run.get("overrides", {})})
+    for key, default in _DEFAULTS_FOR_MISSING_SETTINGS.items():
+        values.setdefault(key, default)
+    values["trained_on"] = run["trained_on"]
 
-    def count(*names: str) -> int:
-        return len({tuple(own.get(name) for name in names) for own in settings})
+    settings = {}
+    for key, value in values.items():
+        is_empty_group = value == {}
+        if is_empty_group or normalise_setting_key(key) in _IGNORED_SETTINGS:
+            continue
+        if isinstance(value, str):
+            settings[key] = value
+        else:
+            settings[key] = json.dumps(value, separators=(",", ":"))
+    return settings
 
-    def is_implied(key: str) -> bool:
-        choices = [f"{key.partition('.')[0]}.{name}" for name in ("name", "kind")]
-        return key not in choices and count(key, *choices) == count(*choices)
 
-    return [key for key in keys if count(key) > 1 and not is_implied(key)] or ["model.name"]
+def _has_several_checkpoints_of_a_run(
+    runs: Sequence[Results], run_settings: Sequence[_Settings]
+) -> bool:
+    """Return whether two results have the same settings and seed, but are from different steps.
+
+    An example is a run's best.pt and last.pt. They are different systems, and not two seeds.
+    """
+    steps_by_run = defaultdict(set)
+    for run, settings in zip(runs, run_settings, strict=True):
+        steps_by_run[tuple(settings.items()), run["seed"]].add(run["step"])
+    return any(len(steps) > 1 for steps in steps_by_run.values())
+
+
+def _find_distinguishing_keys(run_settings: Sequence[_Settings]) -> list[str]:
+    """Return the settings that a table needs as columns to tell the runs' systems apart.
+
+    These are the settings that vary between the runs. If none does, it is the model's name.
+    """
+    all_keys = dict.fromkeys(key for settings in run_settings for key in settings)
+    column_keys = []
+    for key in all_keys:
+        varies = _count_combinations(run_settings, [key]) > 1
+        if varies and not _follows_from_group_choice(run_settings, key):
+            column_keys.append(key)
+    return column_keys or ["model.name"]
+
+
+def _follows_from_group_choice(run_settings: Sequence[_Settings], key: str) -> bool:
+    """Return whether a setting varies only together with the `name` or `kind` of its group.
+
+    For example, if every CBHG run has one `model.hidden_size` and every minimal GRU run another,
+    the column `model.name` is enough.
+    """
+    group = key.partition(".")[0]
+    choice_keys = [f"{group}.name", f"{group}.kind"]
+    if key in choice_keys:
+        return False
+    choice_count = _count_combinations(run_settings, choice_keys)
+    return _count_combinations(run_settings, [key, *choice_keys]) == choice_count
+
+
+def _count_combinations(run_settings: Sequence[_Settings], keys: Sequence[str]) -> int:
+    """Count the different combinations of values that the runs have for `keys`."""
+    return len({tuple(settings.get(key) for key in keys) for settings in run_settings})

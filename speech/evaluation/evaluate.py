@@ -1,37 +1,23 @@
-"""Scoring a checkpoint on a split of the corpus it was trained on."""
+"""Score a checkpoint on one split of a corpus. `evaluate` shows all the steps in order."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from speech.data.corpora.corpus import Corpus
-from speech.data.corpora.formats import READERS
-from speech.data.corpora.formats.timit_tree import find_timit_tree
-from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.sources import (
-    detect_format,
-    locate_corpus,
-    open_corpus,
-    refuse_writing_into,
-)
-from speech.data.corpora.splits import identify_corpus
 from speech.data.feature_cache import FeatureCache
 from speech.devices import choose_device, translate_memory_errors
-from speech.errors import (
-    ConfigError,
-    CorpusError,
-    naming_settings,
-    require,
-    setting,
-    translate_os_errors,
-)
-from speech.evaluation.evaluator import Evaluator
-from speech.evaluation.results import Results, build_results, describe, write_transcripts
+from speech.errors import ConfigError, naming_settings, require, setting, translate_os_errors
+from speech.evaluation.corpus_lookup import open_corpus_for_scoring, open_corpus_for_tuning
+from speech.evaluation.evaluator import Evaluation, Evaluator
+from speech.evaluation.results import Results, build_results, format_summary, write_trn_files
 from speech.evaluation.scoring import PhoneScorer
-from speech.evaluation.settings import EvaluateConfig, EvaluationData
+from speech.evaluation.settings import DecoderOverrides, EvaluateConfig
 from speech.files import expand_path, write_json
 from speech.logs import console_log, file_log
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
@@ -42,7 +28,7 @@ from speech.plain_data import from_plain_data
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
 
-# What evaluate.py calls the settings that other commands name differently.
+# What an evaluation calls the settings that other commands name differently. Errors use this.
 _SETTING_NAMES = {"dictionary": "data.dictionary", "encoder": "encoder", "plugins": "plugins"}
 
 logger = logging.getLogger(__name__)
@@ -54,156 +40,231 @@ def evaluate(
     folder: str | Path | None = None,
     **settings: Any,
 ) -> Results:
-    """Score a checkpoint, a run folder or an ensemble of them. `folder` gets the results too.
+    """Score a model on one split of a corpus, and return its phone error rate (PER) and more.
 
-    `settings` are evaluate.py's, as in `protocol="merged_silence", data={"root": "~/timit"}`.
+    Args:
+        checkpoint: A checkpoint file or a run folder. A list of them is scored as an ensemble.
+        split: "test", "dev", "test_full" or "all".
+        folder: Where to write results.json, ref.trn, hyp.trn and report.html. None writes none.
+        settings: Any other field of `EvaluateConfig`, as in
+            `protocol="merged_silence", decoder="greedy", data={"root": "~/timit"}`.
     """
-    if isinstance(settings.get("decoder"), str):
-        settings["decoder"] = {"kind": settings["decoder"]}
-    with naming_settings(_SETTING_NAMES), console_log(), preserve_random_states():
-        config = from_plain_data(
-            EvaluateConfig, {"checkpoint": checkpoint, "split": split, **settings}
-        )
-        with translate_memory_errors("Lower batch_size."), translate_os_errors():
-            return _evaluate(config, None if folder is None else expand_path(folder))
+    with _evaluation_context():
+        config = _build_config(checkpoint, split, settings)
+        device = choose_device(config.device)
+        output_folder = _resolve_output_folder(folder)
+        import_plugins(config.plugins)
 
+        # Load the model, and give it the decoder that the user asked for.
+        checkpoints = _load_checkpoints(config.checkpoints, device, config.encoder)
+        model = _combine_models(checkpoints)
+        needs_tuning = _needs_decoder_tuning(model, config.decoder)
+        model = _override_decoder(model, config.decoder)
 
-def _evaluate(config: EvaluateConfig, folder: Path | None) -> Results:
-    device = choose_device(config.device)
-    if folder and RunFolder(folder).holds_a_run:
-        raise ConfigError(
-            f"{folder}: holds a training run, whose results would be overwritten. "
-            f"Choose another {setting('folder')}."
-        )
-    import_plugins(config.plugins)
-    models, runs = {}, []
-    for path in (find_checkpoint(name).resolve() for name in config.checkpoints):
-        require(path not in models, f"{path}: stands twice in checkpoint. Name it once.")
-        checkpoint = load_checkpoint(path)
-        models[path] = Model.from_checkpoint(checkpoint, path, device, config.encoder)
-        runs.append(checkpoint["run"])
-    is_ensemble, finished = len(models) > 1, not any(map(_is_early, models))
-    model = Ensemble.of(models) if is_ensemble else models[path]
-    model, retune = _choose_decoder(model, config, is_ensemble)
-    corpus = _open_corpus(config, runs[0], folder)
-    cache = FeatureCache(
-        expand_path(config.data.cache_dir) if config.data.cache_dir else None, model.extractor
-    )
+        # Open the corpus. An ensemble is scored on the corpus of its first member.
+        run_records = [loaded.run_record for loaded in checkpoints]
+        corpus = open_corpus_for_scoring(run_records[0], config.data, config.split, output_folder)
+        cache_dir = expand_path(config.data.cache_dir) if config.data.cache_dir else None
+        cache = FeatureCache(cache_dir, model.extractor)
 
-    def evaluator(corpus: Corpus, split: str) -> Evaluator:
-        cache.fill(corpus.split(split))
-        scoring = PhoneScorer(model.inventory, corpus, split, config.protocol)
-        return Evaluator(corpus.split(split), cache, scoring, config.batch_size)
+        with file_log(output_folder / "evaluate.log") if output_folder else nullcontext():
+            # Tune the decoder's weights on dev, if the stored ones do not apply.
+            if needs_tuning:
+                tuning_corpus = corpus
+                if config.split == "all":
+                    tuning_corpus = open_corpus_for_tuning(
+                        run_records[0], config.data, output_folder
+                    )
+                dev_evaluator = _build_evaluator(model, tuning_corpus, "dev", cache, config)
+                model = dev_evaluator.evaluate(model, tune_on=tuning_corpus.split("dev")).model
 
-    with file_log(folder / "evaluate.log") if folder else nullcontext():
-        if retune:
-            tuning = _own_corpus(config, runs[0], folder) if config.split == "all" else corpus
-            model = evaluator(tuning, "dev").evaluate(model, tune_on=tuning.split("dev")).model
-        scorer = evaluator(corpus, config.split)
-        outcomes = scorer.evaluate(model, boundaries=True).utterances
-        results = Results(
-            build_results(
-                outcomes, model, corpus, config.split, scorer.scoring, *runs, finished=finished
-            ),
-            checkpoint=list(map(str, models)) if is_ensemble else str(path),
-            overrides={"decoder": config.decoder.given} if config.decoder.given else {},
-        )
-        if is_ensemble:
-            results["overrides"]["ensemble"] = len(models)
-        if folder:
-            logger.info("%s", describe(results), extra={"console": False})
-            write_json(folder / "results.json", results)
-            optional = results.protocol == "optional_silence"
-            write_transcripts(
-                folder, outcomes, scorer.scoring.inventory.scored_silence if optional else None
+            # Decode each utterance, and align its hypothesis with its reference.
+            evaluator = _build_evaluator(model, corpus, config.split, cache, config)
+            evaluation = evaluator.evaluate(model, boundaries=True)
+
+            # Compute the PER and its confidence interval from the utterances' errors.
+            scores = build_results(
+                evaluation.utterances,
+                model,
+                corpus,
+                config.split,
+                evaluator.phone_scorer,
+                *run_records,
+                finished=all(loaded.has_finished_training() for loaded in checkpoints),
             )
-            if config.report:
-                from speech.evaluation.report import write_report  # matplotlib is slow to import.
+            results = _add_model_source(scores, checkpoints, config.decoder)
 
-                run = RunFolder(path.parent.parent)
-                has_curves = path in (run.best, run.last) and not is_ensemble
-                metrics = run.read_metrics() if has_curves else []
-                write_report(folder / "report.html", results, outcomes, model, cache, metrics)
-            logger.info("Results are in %s", folder)
+            if output_folder:
+                logger.info("%s", format_summary(results), extra={"console": False})
+                write_json(output_folder / "results.json", results)
+                write_trn_files(output_folder, evaluation.utterances, evaluator.phone_scorer)
+                if config.report:
+                    _write_html_report(output_folder, results, evaluation, cache, checkpoints)
+                logger.info("Results are in %s", output_folder)
     return results
 
 
-def _is_early(checkpoint: Path) -> bool:
-    run = RunFolder(checkpoint.parent.parent)
-    return checkpoint in (run.best, run.last) and not has_finished(run)
+@dataclass(frozen=True)
+class _LoadedCheckpoint:
+    """A checkpoint file, and what an evaluation needs from it."""
+
+    path: Path
+    model: Model
+    run_record: dict[str, Any]  # The checkpoint's "run" entry: how the model was trained.
+
+    def find_run_folder(self) -> RunFolder | None:
+        """Return the run whose best.pt or last.pt this is, or None if it is in no run folder."""
+        run_folder = RunFolder(self.path.parent.parent)
+        return run_folder if self.path in (run_folder.best, run_folder.last) else None
+
+    def has_finished_training(self) -> bool:
+        """Return whether its run trained to the end. This is true for a file with no run folder."""
+        run_folder = self.find_run_folder()
+        return run_folder is None or has_finished(run_folder)
 
 
-def _choose_decoder(model: Model, config: EvaluateConfig, is_ensemble: bool) -> tuple[Model, bool]:
-    """Apply the decoder overrides, and say whether its weights must be tuned again."""
-    decoder, changes = model.decoder, config.decoder.given
-    kind = model.head.decoder_class(changes.get("kind", decoder.settings.kind))
-    switched = kind is not type(decoder)
-    kept = decoder.settings if is_ensemble else decoder  # Its settings hold what was not tuned.
-    weights = {
-        key: None if switched else getattr(kept, key) for key in ("lm_weight", "insertion_penalty")
-    }
-    model = model.with_decoder(replace(decoder.settings, **{**weights, **changes}))
-    return model, (switched or is_ensemble) and any(
-        kind.steps
-    ) and not changes.keys() >= weights.keys()
-
-
-def _own_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:
-    """The one it was trained on. A corpus that is scored whole has nothing left to tune on."""
-    data = EvaluationData(cache_dir=config.data.cache_dir) if config.data.root else config.data
-    try:
-        return _open_corpus(replace(config, split="dev", data=data), run, folder)
-    except CorpusError as error:
-        raise CorpusError(
-            f"{run['corpus']['root']}: is missing or has changed, and with split=all the decoder "
-            "is tuned on its dev split. Restore it, or give decoder.lm_weight and "
-            f"decoder.insertion_penalty."
-        ) from error
-
-
-def _open_corpus(config: EvaluateConfig, run: dict[str, Any], folder: Path | None) -> Corpus:
-    trained_on, named = run["corpus"], config.data.root
-    settings = from_plain_data(DataSettings, run["config"]["data"])
-    settings = replace(settings, cache_dir=config.data.cache_dir)
-    if config.data.skip_damaged is not None:
-        settings = replace(settings, skip_damaged=config.data.skip_damaged)
-    if config.data.dictionary:
-        settings = replace(settings, dictionary=config.data.dictionary)
-    if named:
-        settings = _for_another_root(settings, named, config.data.source)
-    elif not Path(trained_on["root"]).is_dir():
-        if trained_on["kind"] != "synthetic":
-            raise CorpusError(
-                f"{trained_on['root']}: the {trained_on['kind']} corpus of this checkpoint is not "
-                "there. Say where it is now, or name another: data.root=PATH"
-            )
-        settings = replace(settings, root=None)  # Generated again here, never at a stored path.
-    tree = locate_corpus(settings)
-    if folder:
-        refuse_writing_into(tree, folder, setting("folder"))
-    refuse_writing_into(tree, settings.cache, "data.cache_dir")
-    whole = config.split == "all"
-    corpus = open_corpus(tree, settings, whole)
-    corpus.split(config.split)
-    if not whole and corpus.fingerprint(config.split) != trained_on["fingerprints"].get(
-        config.split
+@contextmanager
+def _evaluation_context() -> Iterator[None]:
+    """Log to the console, explain failures to the user, and keep the caller's random state."""
+    with (
+        naming_settings(_SETTING_NAMES),
+        console_log(),
+        preserve_random_states(),
+        translate_memory_errors("Lower batch_size."),
+        translate_os_errors(),
     ):
-        change = f"{corpus.root}: its {config.split} split differs from the one at training time."
-        # Generated speech may differ in its last bit between machines.
-        if not (named or corpus.problems or settings.root is None):
-            raise CorpusError(f"{change} To score it all the same, name it: data.root=PATH")
-        logger.warning("%s Only that split is scored. To score every utterance: split=all", change)
-    return corpus
+        yield
 
 
-def _for_another_root(settings: DataSettings, root: str, source: str | None) -> DataSettings:
-    """The run's own corpus may have moved there, or it may be quite another."""
-    moved = replace(settings, root=root, source=source or detect_format(expand_path(root)))
-    if moved.source == "auto" and settings.source == "folder":  # Both formats have .phn files.
-        with suppress(CorpusError):
-            if identify_corpus(find_timit_tree(expand_path(root))) != "custom":
-                return DataSettings(root=root, cache_dir=settings.cache_dir)
-        return replace(moved, source="folder")
-    if moved.source == settings.source or not {moved.source, settings.source} & READERS.keys():
-        return moved
-    return replace(moved, dev_speakers=(), test_speakers=(), phones=None, tier=None)
+def _build_config(
+    checkpoint: str | Path | Sequence[str | Path], split: str, settings: dict[str, Any]
+) -> EvaluateConfig:
+    """Check the arguments of `evaluate`, and return them as a config."""
+    values = {"checkpoint": checkpoint, "split": split, **settings}
+    if isinstance(values.get("decoder"), str):
+        values["decoder"] = {"kind": values["decoder"]}
+    return from_plain_data(EvaluateConfig, values)
+
+
+def _resolve_output_folder(folder: str | Path | None) -> Path | None:
+    """Return the folder for the results. Refuse a training run's, which has its own results."""
+    if folder is None:
+        return None
+    output_folder = expand_path(folder)
+    if RunFolder(output_folder).holds_a_run:
+        raise ConfigError(
+            f"{output_folder}: holds a training run, whose results would be overwritten. "
+            f"Choose another {setting('folder')}."
+        )
+    return output_folder
+
+
+def _load_checkpoints(
+    names: Sequence[str], device: torch.device, encoder_path: str | None
+) -> list[_LoadedCheckpoint]:
+    """Load the model of each checkpoint file or run folder onto `device`."""
+    checkpoints: list[_LoadedCheckpoint] = []
+    for name in names:
+        path = find_checkpoint(name).resolve()
+        is_new = all(loaded.path != path for loaded in checkpoints)
+        require(is_new, f"{path}: stands twice in checkpoint. Name it once.")
+        contents = load_checkpoint(path)
+        model = Model.from_checkpoint(contents, path, device, encoder_path)
+        checkpoints.append(_LoadedCheckpoint(path, model, contents["run"]))
+    return checkpoints
+
+
+def _combine_models(checkpoints: Sequence[_LoadedCheckpoint]) -> Model:
+    """Return the model of a single checkpoint, or the ensemble of several."""
+    if len(checkpoints) == 1:
+        return checkpoints[0].model
+    return Ensemble.of({loaded.path: loaded.model for loaded in checkpoints})
+
+
+def _switches_decoder_kind(model: Model, overrides: DecoderOverrides) -> bool:
+    """Return whether the user asked for another kind of decoder than the model has."""
+    if overrides.kind is None:
+        return False
+    return model.head.decoder_class(overrides.kind) is not type(model.decoder)
+
+
+def _needs_decoder_tuning(model: Model, overrides: DecoderOverrides) -> bool:
+    """Return whether the LM weight or the insertion penalty must be tuned on dev before scoring.
+
+    The stored weights were tuned for one kind of decoder on one model's posteriors, so they suit
+    neither another kind nor an ensemble. `model` must still have its stored decoder.
+    """
+    if overrides.lm_weight is not None and overrides.insertion_penalty is not None:
+        return False
+    decoder_class = model.head.decoder_class(overrides.kind or model.decoder.settings.kind)
+    if not any(decoder_class.steps):  # It has no weights to tune, as in greedy search.
+        return False
+    return isinstance(model, Ensemble) or _switches_decoder_kind(model, overrides)
+
+
+def _override_decoder(model: Model, overrides: DecoderOverrides) -> Model:
+    """Return a copy of the model whose decoder has the user's `decoder.*` settings.
+
+    In a decoder's settings, a weight that is a number is fixed, and one that is None may be tuned.
+    """
+    decoder = model.decoder
+    if _switches_decoder_kind(model, overrides):
+        settings = replace(decoder.settings, lm_weight=None, insertion_penalty=None)
+    elif isinstance(model, Ensemble):
+        # These hold only the weights that the user fixed for training, and not the tuned ones.
+        settings = decoder.settings
+    else:
+        settings = replace(
+            decoder.settings,
+            lm_weight=decoder.lm_weight,
+            insertion_penalty=decoder.insertion_penalty,
+        )
+    return model.with_decoder(replace(settings, **overrides.to_dict()))
+
+
+def _build_evaluator(
+    model: Model, corpus: Corpus, split: str, cache: FeatureCache, config: EvaluateConfig
+) -> Evaluator:
+    """Compute the features of a split, and return an evaluator for it."""
+    utterances = corpus.split(split)
+    cache.fill(utterances)
+    phone_scorer = PhoneScorer(model.inventory, corpus, split, config.protocol)
+    return Evaluator(utterances, cache, phone_scorer, config.batch_size)
+
+
+def _add_model_source(
+    scores: dict[str, Any],
+    checkpoints: Sequence[_LoadedCheckpoint],
+    decoder_overrides: DecoderOverrides,
+) -> Results:
+    """Return `scores` with the keys `checkpoint` and `overrides`, which say what was scored.
+
+    `speech report` reads `overrides` to tell this system from the model as it was trained.
+    """
+    overrides: dict[str, Any] = {}
+    decoder_settings = decoder_overrides.to_dict()
+    if decoder_settings:
+        overrides["decoder"] = decoder_settings
+    paths = [str(loaded.path) for loaded in checkpoints]
+    if len(paths) == 1:
+        return Results(scores, checkpoint=paths[0], overrides=overrides)
+    overrides["ensemble"] = len(paths)
+    return Results(scores, checkpoint=paths, overrides=overrides)
+
+
+def _write_html_report(
+    output_folder: Path,
+    results: Results,
+    evaluation: Evaluation,
+    cache: FeatureCache,
+    checkpoints: Sequence[_LoadedCheckpoint],
+) -> None:
+    """Write report.html. It has learning curves only for a single checkpoint in its run folder."""
+    from speech.evaluation.report import write_report  # matplotlib is slow to import.
+
+    metrics = []
+    run_folder = checkpoints[0].find_run_folder()
+    if len(checkpoints) == 1 and run_folder is not None:
+        metrics = run_folder.read_metrics()
+    path = output_folder / "report.html"
+    write_report(path, results, evaluation.utterances, evaluation.model, cache, metrics)

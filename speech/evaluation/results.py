@@ -1,4 +1,8 @@
-"""results.json and the transcripts that let anyone check it."""
+"""Build the contents of results.json from the utterances' scores, and format them for printing.
+
+docs/evaluation.md describes every key of results.json. This module also writes the transcripts
+with which anyone can check the PER.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,17 +15,25 @@ from speech import provenance
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import Corpus
 from speech.errors import suggest_name
+from speech.evaluation.bootstrap import estimate_confidence_interval
 from speech.evaluation.evaluator import ScoredUtterance
-from speech.evaluation.scoring import PhoneScorer, interval, resampled_rates, trn_line
+from speech.evaluation.sclite import format_trn_line
+from speech.evaluation.scoring import ERROR_KINDS, PhoneScorer, get_optional_phone
 from speech.files import write_text
 from speech.model.model import Model
 
+# A phone boundary counts as correct if it is within this distance of the reference's boundary.
 BOUNDARY_TOLERANCES_MS = (10, 20, 50)
-ERROR_KINDS = ("substitutions", "deletions", "insertions")
+
+# The kinds of corpus on which a result can be `standard`: TIMIT and its open sample.
+_STANDARD_CORPORA = ("timit", "sample")
+
+# The kinds that each name one corpus. Any other kind is a format, which many corpora can have.
+_UNIQUE_CORPORA = ("timit", "sample", "synthetic")
 
 
 class Results(dict[str, Any]):
-    """The content of results.json. Each key is an attribute too, as in `results.per`."""
+    """The contents of results.json. Each key is an attribute too, as in `results.per`."""
 
     def __getattr__(self, key: str) -> Any:
         if key not in self:
@@ -29,101 +41,181 @@ class Results(dict[str, Any]):
         return self[key]
 
     def __repr__(self) -> str:
-        return describe(self)
+        return format_summary(self)
 
 
 def build_results(
-    outcomes: Sequence[ScoredUtterance],
+    scored_utterances: Sequence[ScoredUtterance],
     model: Model,
     corpus: Corpus,
     split: str,
-    scoring: PhoneScorer,
-    run: dict[str, Any],
-    *others: dict[str, Any],
+    phone_scorer: PhoneScorer,
+    *run_records: dict[str, Any],
     finished: bool = True,
 ) -> dict[str, Any]:
-    """`run` is a checkpoint's record of its training, and `others` are an ensemble's further."""
-    counts = sum((outcome.score.counts for outcome in outcomes), Counter[str]())
-    errors = np.array([outcome.score.errors for outcome in outcomes])
-    phones = np.array([len(outcome.score.reference) for outcome in outcomes])
-    frames = sum(outcome.labelled_frames for outcome in outcomes)
-    losses = [(o.loss, o.frames) for o in outcomes if o.loss is not None]
-    misses = np.concatenate([outcome.boundary_errors for outcome in outcomes]) * 1000 / SAMPLE_RATE
-    each = (note for own in (run, *others) for note in _notes(outcomes, corpus, split, own))
-    notes = [*dict.fromkeys(each), *["its training had not finished"] * (not finished)]
-    seconds = [own.get("seconds") for own in (run, *others)]
+    """Return the contents of results.json for one split.
+
+    A run record is a checkpoint's "run" entry, which says how the model was trained. Pass one, or
+    one for each member of an ensemble. The seed, step and config in the results are the first
+    record's. `finished` says whether training had reached its end.
+    """
+    utterances = [scored.utterance for scored in scored_utterances]
+    errors = np.array([scored.score.errors for scored in scored_utterances])
+    reference_phones = np.array([len(scored.score.reference) for scored in scored_utterances])
+    error_counts: Counter[str] = Counter()
+    for scored in scored_utterances:
+        error_counts.update(scored.score.counts)
+
+    labelled_frames = sum(scored.labelled_frames for scored in scored_utterances)
+    correct_frames = sum(scored.correct_frames for scored in scored_utterances)
+    top3_frames = sum(scored.top3_frames for scored in scored_utterances)
+
+    speakers = {utterance.speaker for utterance in utterances}
+    notes = _collect_notes(corpus, split, speakers, run_records, finished)
+    run_record = run_records[0]
+    training_corpus = run_record["corpus"]
     return {
-        "per": _percent(errors.sum(), phones.sum()),
-        "per_interval": interval(resampled_rates(errors, phones)),
-        **{kind: counts[kind] for kind in ERROR_KINDS},
-        "reference_phones": int(phones.sum()),
-        "utterances": len(outcomes),
-        "corpus_utterances": len(set().union(*corpus.splits.values())),
+        # The phone error rate.
+        "per": _to_percent(errors.sum(), reference_phones.sum()),
+        "per_interval": list(estimate_confidence_interval(errors, reference_phones)),
+        **{kind: error_counts[kind] for kind in ERROR_KINDS},
+        # What it was measured on.
+        "reference_phones": int(reference_phones.sum()),
+        "utterances": len(utterances),
+        "corpus_utterances": _count_distinct_utterances(corpus),
         "corpus": corpus.kind,
         "split": split,
-        "protocol": scoring.protocol,
-        "guessed_words": sum(outcome.utterance.guessed_words for outcome in outcomes),
-        "unseen_phones": scoring.unseen(outcome.utterance for outcome in outcomes),
-        "standard": corpus.kind in ("timit", "sample") and not notes,
+        "protocol": phone_scorer.protocol,
+        "guessed_words": sum(utterance.guessed_words for utterance in utterances),
+        "unseen_phones": phone_scorer.count_unseen_phones(utterances),
+        "standard": corpus.kind in _STANDARD_CORPORA and not notes,
         "notes": notes,
-        "frame_accuracy": _percent(sum(o.correct_frames for o in outcomes), frames),
-        "top3_accuracy": _percent(sum(o.top3_frames for o in outcomes), frames),
-        "loss": round(sum(v for v, _ in losses) / sum(n for _, n in losses), 5) if losses else None,
-        "too_short_for_ctc": [o.utterance.id for o in outcomes if o.too_short],
-        "boundary_accuracy": {
-            f"{ms}ms": _percent((misses <= ms).sum(), len(misses)) for ms in BOUNDARY_TOLERANCES_MS
-        },
+        # The other measures.
+        "frame_accuracy": _to_percent(correct_frames, labelled_frames),
+        "top3_accuracy": _to_percent(top3_frames, labelled_frames),
+        "loss": _compute_loss_per_frame(scored_utterances),
+        "too_short_for_ctc": [
+            scored.utterance.id for scored in scored_utterances if scored.is_too_short_for_ctc
+        ],
+        "boundary_accuracy": _compute_boundary_accuracy(scored_utterances),
+        # How the model and this result were made.
         "decoder": model.decoder.describe(),
-        "seed": run["config"]["seed"],
-        "epoch": run["epoch"],
-        "step": run["step"],
+        "seed": run_record["config"]["seed"],
+        "epoch": run_record["epoch"],
+        "step": run_record["step"],
         "finished": finished,
         "parameters": model.parameter_count,
-        "training_seconds": None if None in seconds else sum(filter(None, seconds)),
+        "training_seconds": _sum_training_seconds(run_records),
         "commit": provenance.git_commit(),
-        "training_commit": run["commit"],
+        "training_commit": run_record["commit"],
         "versions": provenance.library_versions(),
         "split_fingerprint": corpus.fingerprint(split),
-        "trained_on": f"{run['corpus']['kind']} {run['corpus']['fingerprints']['train'][:8]}",
-        "config": run["config"],
+        "trained_on": f"{training_corpus['kind']} {training_corpus['fingerprints']['train'][:8]}",
+        "config": run_record["config"],
+        # `speech report` needs these counts for the paired bootstrap.
         "by_utterance": {
-            outcome.utterance.id: {"errors": int(wrong), "phones": int(total)}
-            for outcome, wrong, total in zip(outcomes, errors, phones, strict=True)
+            utterance.id: {"errors": int(errors[index]), "phones": int(reference_phones[index])}
+            for index, utterance in enumerate(utterances)
         },
     }
 
 
-def _percent(part: float, whole: float) -> float | None:
-    return round(float(100 * part / whole), 3) if whole else None
+def _to_percent(count: float, total: float) -> float | None:
+    """Return `count` as a percentage of `total`, or None if there was nothing to count."""
+    if total == 0:
+        return None
+    return round(float(100 * count / total), 3)
 
 
-def _notes(
-    outcomes: Sequence[ScoredUtterance], corpus: Corpus, split: str, run: dict[str, Any]
+def _count_distinct_utterances(corpus: Corpus) -> int:
+    """Count the utterances of all splits. Splits can overlap, as test and test_full do."""
+    return len({utterance for utterances in corpus.splits.values() for utterance in utterances})
+
+
+def _compute_loss_per_frame(scored_utterances: Sequence[ScoredUtterance]) -> float | None:
+    """Return the mean loss per frame of the utterances that have a loss, or None if none has."""
+    losses = [scored.loss for scored in scored_utterances if scored.loss is not None]
+    if not losses:
+        return None
+    frame_count = sum(scored.frame_count for scored in scored_utterances if scored.loss is not None)
+    return round(sum(losses) / frame_count, 5)
+
+
+def _compute_boundary_accuracy(
+    scored_utterances: Sequence[ScoredUtterance],
+) -> dict[str, float | None]:
+    """Return the percentage of phone boundaries within each tolerance, under keys like "20ms"."""
+    errors_in_samples = np.concatenate([scored.boundary_errors for scored in scored_utterances])
+    errors_ms = errors_in_samples * 1000 / SAMPLE_RATE
+    return {
+        f"{tolerance_ms}ms": _to_percent((errors_ms <= tolerance_ms).sum(), len(errors_ms))
+        for tolerance_ms in BOUNDARY_TOLERANCES_MS
+    }
+
+
+def _sum_training_seconds(run_records: Sequence[dict[str, Any]]) -> float | None:
+    """Return the total training time of the runs, or None if one of them did not record it."""
+    if any(record.get("seconds") is None for record in run_records):
+        return None
+    return sum(record["seconds"] for record in run_records)
+
+
+def _collect_notes(
+    corpus: Corpus,
+    split: str,
+    scored_speakers: set[str],
+    run_records: Sequence[dict[str, Any]],
+    finished: bool,
 ) -> list[str]:
-    trained_on, notes = run["corpus"], corpus.deviations()
-    notes += [f"in training, {note}" for note in trained_on["deviations"] if note not in notes]
-    if trained_on["kind"] != corpus.kind:
-        notes.append(f"the model was trained on the {trained_on['kind']} corpus")
-    speakers = {outcome.utterance.speaker for outcome in outcomes}
-    whose = "scored" if split == "all" else split
-    if heard := speakers & set(trained_on["train_speakers"]):
-        notes.append(f"{len(heard)} of the {whose} speakers were in the training set")
-    for ancestor in run["ancestors"]:
+    """Return every reason why this result cannot be compared with standard ones, once each."""
+    corpus_notes = corpus.deviations()
+    notes = list(corpus_notes)
+    for run_record in run_records:
+        for note in run_record["corpus"]["deviations"]:
+            if note not in corpus_notes:
+                notes.append(f"in training, {note}")
+        notes += _list_training_data_notes(run_record, corpus.kind, split, scored_speakers)
+    if not finished:
+        notes.append("its training had not finished")
+    return list(dict.fromkeys(notes))
+
+
+def _list_training_data_notes(
+    run_record: dict[str, Any], corpus_kind: str, split: str, scored_speakers: set[str]
+) -> list[str]:
+    """Return notes on a model that was trained on another corpus, or on the scored speakers.
+
+    The record's ancestors count too. They are the models that this one was fine-tuned from.
+    """
+    training_corpus = run_record["corpus"]
+    which_speakers = "scored speakers" if split == "all" else f"{split} speakers"
+    notes = []
+    if training_corpus["kind"] != corpus_kind:
+        notes.append(f"the model was trained on the {training_corpus['kind']} corpus")
+    overlap = scored_speakers & set(training_corpus["train_speakers"])
+    if overlap:
+        notes.append(f"{len(overlap)} of the {which_speakers} were in the training set")
+
+    for ancestor in run_record["ancestors"]:
         if ancestor["kind"] is None:
             notes.append("it started from weights whose training data is unknown")
-        elif ancestor["kind"] != corpus.kind:
+        elif ancestor["kind"] != corpus_kind:
             notes.append(f"it started from weights trained on the {ancestor['kind']} corpus")
         elif (
-            corpus.kind not in ("timit", "sample", "synthetic")
-            and ancestor["fingerprint"] != trained_on["fingerprints"]["train"]
+            corpus_kind not in _UNIQUE_CORPORA
+            and ancestor["fingerprint"] != training_corpus["fingerprints"]["train"]
         ):
             notes.append("it started from weights trained on other speech")
-        if heard := speakers & set(ancestor["train_speakers"]):
-            notes.append(f"it started from weights trained on {len(heard)} of the {whose} speakers")
+        overlap = scored_speakers & set(ancestor["train_speakers"])
+        if overlap:
+            notes.append(
+                f"it started from weights trained on {len(overlap)} of the {which_speakers}"
+            )
     return notes
 
 
 def format_headline(results: dict[str, Any]) -> str:
+    """Return one line with the PER, its confidence interval, the corpus, split and protocol."""
     low, high = results["per_interval"]
     corpus = "generated speech" if results["corpus"] == "synthetic" else results["corpus"]
     return (
@@ -133,18 +225,23 @@ def format_headline(results: dict[str, Any]) -> str:
 
 
 def describe_split(split: str) -> str:
+    """Return a split's name as it stands in a sentence, such as "test split"."""
     return "whole corpus" if split == "all" else f"{split} split"
 
 
-def coverage(results: dict[str, Any]) -> str:
-    """Older results do not say how large the corpus was."""
-    total = results.get("corpus_utterances")
-    return f"{results['utterances']:,}{f' of {total:,}' if total else ''} utterances"
+def format_coverage(results: dict[str, Any]) -> str:
+    """Return how much of the corpus was scored, such as "192 of 5,040 utterances"."""
+    corpus_utterances = results.get("corpus_utterances")  # Earlier releases did not record it.
+    if not corpus_utterances:
+        return f"{results['utterances']:,} utterances"
+    return f"{results['utterances']:,} of {corpus_utterances:,} utterances"
 
 
-def describe(results: dict[str, Any]) -> str:
+def format_summary(results: dict[str, Any]) -> str:
+    """Return what an evaluation prints: the headline, and then an indented line for each detail."""
     lines = [
-        f"{coverage(results)}, {results['reference_phones']:,} reference phones",
+        format_headline(results),
+        f"{format_coverage(results)}, {results['reference_phones']:,} reference phones",
         ", ".join(f"{results[kind]:,} {kind}" for kind in ERROR_KINDS),
     ]
     if results["frame_accuracy"] is not None:
@@ -152,30 +249,59 @@ def describe(results: dict[str, Any]) -> str:
             f"frame accuracy {results['frame_accuracy']:.2f}%, "
             f"top-3 {results['top3_accuracy']:.2f}%, loss {results['loss']:.3f}"
         )
-    if None not in (boundaries := results["boundary_accuracy"]).values():
-        shares = ", ".join(f"{share:.1f}% within {ms[:-2]} ms" for ms, share in boundaries.items())
+
+    boundary_accuracy = results["boundary_accuracy"]
+    if None not in boundary_accuracy.values():
+        shares = ", ".join(
+            f"{percent:.1f}% within {tolerance.removesuffix('ms')} ms"
+            for tolerance, percent in boundary_accuracy.items()
+        )
         lines.append(f"phone boundaries, given the phones: {shares}")
-    if guessed := results.get("guessed_words"):
-        lines.append(f"{guessed:,} reference words were not in the dictionary")
-    if unseen := results.get("unseen_phones"):
-        counts = ", ".join(f"{phone} ({count})" for phone, count in unseen.items())
+
+    oov_word_count = results.get("guessed_words")
+    if oov_word_count:
+        lines.append(f"{oov_word_count:,} reference words were not in the dictionary")
+
+    unseen_phones = results.get("unseen_phones")
+    if unseen_phones:
+        counts = ", ".join(f"{phone} ({count})" for phone, count in unseen_phones.items())
         lines.append(f"errors, as the model has no such phones: {counts}")
-    if short := results["too_short_for_ctc"]:
-        lines.append(f"{len(short)} too short for CTC, scored without a loss: {', '.join(short)}")
-    decoder = results["decoder"]
-    weights = [f"{k} {decoder[k]:g}" for k in ("lm_weight", "insertion_penalty") if k in decoder]
-    members = results.get("overrides", {}).get("ensemble")
-    source = f"an ensemble of {members}" if members else f"seed {results['seed']}"
-    lines.append(", ".join([f"{decoder['kind']} decoder", *weights, source]))
+
+    short_ids = results["too_short_for_ctc"]
+    if short_ids:
+        lines.append(
+            f"{len(short_ids)} too short for CTC, scored without a loss: {', '.join(short_ids)}"
+        )
+
+    lines.append(_format_decoder_and_seed(results))
     lines += [f"Non-standard: {note}" for note in results["notes"]]
-    return "\n  ".join([format_headline(results), *lines])
+    return "\n  ".join(lines)
 
 
-def write_transcripts(
-    folder: Path, outcomes: Sequence[ScoredUtterance], optional: str | None
+def _format_decoder_and_seed(results: dict[str, Any]) -> str:
+    """Return a line such as "viterbi decoder, lm_weight 2, insertion_penalty 0, seed 1"."""
+    decoder = results["decoder"]
+    parts = [f"{decoder['kind']} decoder"]
+    for weight_name in ("lm_weight", "insertion_penalty"):
+        if weight_name in decoder:
+            parts.append(f"{weight_name} {decoder[weight_name]:g}")
+    ensemble_size = results.get("overrides", {}).get("ensemble")
+    parts.append(f"an ensemble of {ensemble_size}" if ensemble_size else f"seed {results['seed']}")
+    return ", ".join(parts)
+
+
+def write_trn_files(
+    folder: Path, scored_utterances: Sequence[ScoredUtterance], phone_scorer: PhoneScorer
 ) -> None:
-    """`optional` is the reference symbol that may be left out, if there is one."""
-    references = (trn_line(o.score.reference, o.utterance.id, optional) for o in outcomes)
-    hypotheses = (trn_line(o.score.hypothesis, o.utterance.id) for o in outcomes)
-    write_text(folder / "ref.trn", "".join(references))
-    write_text(folder / "hyp.trn", "".join(hypotheses))
+    """Write the scored references to ref.trn and the hypotheses to hyp.trn, for NIST sclite."""
+    optional_phone = get_optional_phone(phone_scorer.protocol, phone_scorer.inventory)
+    reference_lines = []
+    hypothesis_lines = []
+    for scored in scored_utterances:
+        utterance_id = scored.utterance.id
+        reference_lines.append(
+            format_trn_line(scored.score.reference, utterance_id, optional_phone)
+        )
+        hypothesis_lines.append(format_trn_line(scored.score.hypothesis, utterance_id))
+    write_text(folder / "ref.trn", "".join(reference_lines))
+    write_text(folder / "hyp.trn", "".join(hypothesis_lines))

@@ -1,57 +1,139 @@
-"""The alignment that NIST sclite makes.
+"""Align phone sequences exactly as NIST sclite does, and write the lines of its .trn files.
 
-Equally cheap alignments can differ in their error count. kaldialign's sclite mode breaks those
-ties in another order, which moved a PER by up to 0.6 points, and it has no optional words.
+sclite makes a Levenshtein alignment in which a substitution costs more than an insertion or a
+deletion. Two alignments can then have the same cost and different numbers of errors, so the order
+in which ties are broken changes the PER. kaldialign has an sclite mode, but it breaks ties in
+another order, which changed a PER by up to 0.6 points. It also has no optional words.
 """
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from speech.jit import compiled
 
-_SUBSTITUTION, _INSERTION, _DELETION, _OPTIONAL_DELETION = 4, 3, 3, 2
+# sclite's edit costs. A match costs nothing.
+_SUBSTITUTION_COST = 4
+_INSERTION_COST = 3
+_DELETION_COST = 3
+_OPTIONAL_DELETION_COST = 2
+_IMPOSSIBLE_COST = 1 << 60
+
+# The last edit of an alignment, as the table of backpointers stores it.
+_MATCH_OR_SUBSTITUTION = 0
+_INSERTION = 1
+_DELETION = 2
+
+# The compiled function cannot use None, so this stands for a missing index or phone id.
+_ABSENT = -1
 
 
 def align(
-    reference: Sequence[str], hypothesis: Sequence[str], gap: str, optional: str | None = None
+    reference: Sequence[str],
+    hypothesis: Sequence[str],
+    gap: str,
+    optional_phone: str | None = None,
 ) -> list[tuple[str, str]]:
-    """Pairs of labels, with `gap` opposite a lone one. `optional` left out pairs with itself."""
-    codes: dict[str, int] = {}
-    said, heard = (
-        np.array([codes.setdefault(label, len(codes)) for label in labels], np.int64)
-        for labels in (reference, hypothesis)
-    )
-    pairs = [
-        (reference[i] if i >= 0 else gap, hypothesis[j] if j >= 0 else gap)
-        for i, j in _positions(said, heard, codes.get(optional or "", -1)).tolist()
-    ]
-    return [(a, a) if (a, b) == (optional, gap) else (a, b) for a, b in pairs]
+    """Return the cheapest alignment, as (reference phone, hypothesis phone) pairs in order.
+
+    A deletion is `(phone, gap)`, and an insertion is `(gap, phone)`. A deleted `optional_phone` is
+    paired with itself, so that it counts as correct, as it does with sclite's -D flag.
+    """
+    distinct_phones = dict.fromkeys([*reference, *hypothesis])
+    phone_ids = {phone: phone_id for phone_id, phone in enumerate(distinct_phones)}
+    reference_ids = np.array([phone_ids[phone] for phone in reference], np.int64)
+    hypothesis_ids = np.array([phone_ids[phone] for phone in hypothesis], np.int64)
+    optional_id = _ABSENT if optional_phone is None else phone_ids.get(optional_phone, _ABSENT)
+
+    backpointers = _compute_backpointers(reference_ids, hypothesis_ids, optional_id)
+    pairs = []
+    for reference_index, hypothesis_index in _trace_back(backpointers).tolist():
+        if reference_index == _ABSENT:
+            pairs.append((gap, hypothesis[hypothesis_index]))
+        elif hypothesis_index != _ABSENT:
+            pairs.append((reference[reference_index], hypothesis[hypothesis_index]))
+        elif reference[reference_index] == optional_phone:
+            pairs.append((reference[reference_index], reference[reference_index]))
+        else:
+            pairs.append((reference[reference_index], gap))
+    return pairs
 
 
 @compiled()
-def _positions(said: np.ndarray, heard: np.ndarray, optional: int) -> np.ndarray:
-    costs = np.zeros((len(said) + 1, len(heard) + 1), np.int64)
-    steps = np.zeros((len(said) + 1, len(heard) + 1, 2), np.bool_)  # Whether each side advances.
-    for i in range(len(said) + 1):
-        for j in range(0 if i else 1, len(heard) + 1):
-            paired = inserted = deleted = 1 << 60
-            if i and j:
-                paired = costs[i - 1, j - 1] + _SUBSTITUTION * (said[i - 1] != heard[j - 1])
-            if j:
-                inserted = costs[i, j - 1] + _INSERTION
-            if i:
-                price = _OPTIONAL_DELETION if said[i - 1] == optional else _DELETION
-                deleted = costs[i - 1, j] + price
-            costs[i, j] = best = min(paired, inserted, deleted)
-            # In a tie a pair goes first, then an insertion.
-            steps[i, j, 0] = paired == best or inserted != best
-            steps[i, j, 1] = paired == best or inserted == best
+def _compute_backpointers(
+    reference: np.ndarray, hypothesis: np.ndarray, optional_id: int
+) -> np.ndarray:
+    """Fill in the Levenshtein table of two arrays of phone ids, and return its backpointers.
 
-    i, j = len(said), len(heard)
-    positions, first = np.empty((i + j, 2), np.int64), i + j
-    while i or j:
-        in_said, in_heard = steps[i, j, 0], steps[i, j, 1]
-        i, j, first = i - in_said, j - in_heard, first - 1
-        positions[first, 0], positions[first, 1] = i if in_said else -1, j if in_heard else -1
-    return positions[first:]
+    Entry [i, j] is the last edit of the cheapest alignment of `reference[:i]` and `hypothesis[:j]`.
+    """
+    shape = (len(reference) + 1, len(hypothesis) + 1)
+    costs = np.zeros(shape, np.int64)
+    backpointers = np.zeros(shape, np.int8)
+    for i in range(shape[0]):
+        for j in range(shape[1]):
+            if i == 0 and j == 0:
+                continue
+
+            # The total cost if the alignment ends with each of the three edits.
+            with_pair = _IMPOSSIBLE_COST
+            if i > 0 and j > 0:
+                is_match = reference[i - 1] == hypothesis[j - 1]
+                with_pair = costs[i - 1, j - 1] + (0 if is_match else _SUBSTITUTION_COST)
+            with_insertion = _IMPOSSIBLE_COST
+            if j > 0:
+                with_insertion = costs[i, j - 1] + _INSERTION_COST
+            with_deletion = _IMPOSSIBLE_COST
+            if i > 0:
+                is_optional = reference[i - 1] == optional_id
+                deletion_cost = _OPTIONAL_DELETION_COST if is_optional else _DELETION_COST
+                with_deletion = costs[i - 1, j] + deletion_cost
+
+            # In a tie, sclite prefers a match or a substitution, and then an insertion.
+            lowest_cost = min(with_pair, with_insertion, with_deletion)
+            costs[i, j] = lowest_cost
+            if with_pair == lowest_cost:
+                backpointers[i, j] = _MATCH_OR_SUBSTITUTION
+            elif with_insertion == lowest_cost:
+                backpointers[i, j] = _INSERTION
+            else:
+                backpointers[i, j] = _DELETION
+    return backpointers
+
+
+@compiled()
+def _trace_back(backpointers: np.ndarray) -> np.ndarray:
+    """Follow the backpointers from the end, and return the alignment as a (pairs, 2) array.
+
+    Each row holds an index into the reference and one into the hypothesis. Either may be `_ABSENT`.
+    """
+    i = backpointers.shape[0] - 1
+    j = backpointers.shape[1] - 1
+    # An alignment has at most i + j pairs. The rows are filled from the last one backwards.
+    index_pairs = np.full((i + j, 2), _ABSENT, np.int64)
+    row = i + j
+    while i > 0 or j > 0:
+        edit = backpointers[i, j]
+        row -= 1
+        if edit != _INSERTION:
+            i -= 1
+            index_pairs[row, 0] = i
+        if edit != _DELETION:
+            j -= 1
+            index_pairs[row, 1] = j
+    return index_pairs[row:]
+
+
+def format_trn_line(
+    phones: Sequence[str], utterance_id: str, optional_phone: str | None = None
+) -> str:
+    """Return one line of a .trn file: the phones, and then the utterance's id in parentheses.
+
+    `optional_phone` is put in parentheses too. With its -D flag, sclite lets a hypothesis leave out
+    such a word.
+    """
+    words = [f"({phone})" if phone == optional_phone else phone for phone in phones]
+    # sclite would misread an id that contains a parenthesis or a space.
+    safe_id = re.sub(r"[()\s]", "-", utterance_id)
+    return " ".join([*words, f"({safe_id})"]) + "\n"

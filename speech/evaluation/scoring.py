@@ -1,11 +1,20 @@
-"""Phone error counts under the published protocols, and their sampling error."""
+"""Count the phone errors of a hypothesis against its reference, under a scoring protocol.
+
+The reference is the phone sequence in the corpus, and the hypothesis is the one that the model
+recognised. Both are first folded to the scoring phone set, which on TIMIT has 39 phones (Lee and
+Hon, 1989). A Levenshtein alignment then gives the substitutions, deletions and insertions:
+
+    phone error rate (PER) = (substitutions + deletions + insertions) / reference phones
+
+The protocols differ in how they treat silence, and in the alignment's edit costs.
+`EvaluateConfig.protocol` in settings.py describes each one.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import kaldialign
-import numpy as np
 
 from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.utterance import Utterance
@@ -15,29 +24,46 @@ from speech.text.arpabet import unstressed
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import NOISE, SILENCE, english_spelling, uses_arpabet
 
+# In an alignment, this stands opposite a deleted or an inserted phone.
 GAP = "*"
-_RESAMPLES = 2000
+
+# The keys of `Score.counts`, which are keys of results.json too.
+ERROR_KINDS = ("substitutions", "deletions", "insertions")
 
 
 @dataclass(frozen=True)
 class Score:
-    """One utterance. `pairs` aligns reference and hypothesis, with GAP opposite a lone phone."""
+    """The Levenshtein alignment of one utterance's hypothesis with its reference.
+
+    All the phones are as they were scored: folded, and with silence as the protocol requires.
+    """
 
     reference: list[str]
     hypothesis: list[str]
+    # (reference phone, hypothesis phone). A deletion is (phone, GAP), an insertion (GAP, phone).
     pairs: list[tuple[str, str]]
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(
-            "insertions" if said == GAP else "deletions" if heard == GAP else "substitutions"
-            for said, heard in self.pairs
-            if said != heard
-        )
+        """The number of errors of each of `ERROR_KINDS`."""
+        counts: Counter[str] = Counter()
+        for reference_phone, hypothesis_phone in self.pairs:
+            if reference_phone == hypothesis_phone:
+                continue
+            if reference_phone == GAP:
+                counts["insertions"] += 1
+            elif hypothesis_phone == GAP:
+                counts["deletions"] += 1
+            else:
+                counts["substitutions"] += 1
+        return counts
 
     @property
     def errors(self) -> int:
-        return sum(said != heard for said, heard in self.pairs)
+        """The number of substitutions, deletions and insertions together."""
+        return sum(
+            reference_phone != hypothesis_phone for reference_phone, hypothesis_phone in self.pairs
+        )
 
 
 def score(
@@ -46,72 +72,130 @@ def score(
     protocol: ScoringProtocol,
     inventory: Inventory,
 ) -> Score:
-    said, heard, silence = *map(inventory.scored, (reference, hypothesis)), inventory.scored_silence
+    """Fold both phone sequences to `inventory`'s scoring set, and align them under `protocol`."""
+    reference = inventory.scored(reference)
+    hypothesis = inventory.scored(hypothesis)
+    silence = inventory.scored_silence
+
     if protocol == "merged_silence":
-        said, heard = _merged(said, silence), _merged(heard, silence)
-        return Score(said, heard, kaldialign.align(said, heard, GAP))
+        reference = _merge_repeated_silence(reference, silence)
+        hypothesis = _merge_repeated_silence(hypothesis, silence)
+        # Every edit costs 1 here, as in SpeechBrain. The other protocols use sclite's costs.
+        return Score(reference, hypothesis, kaldialign.align(reference, hypothesis, GAP))
+
     if protocol in ("no_silence", "dictionary"):
-        said, heard = ([p for p in side if p not in (silence, NOISE)] for side in (said, heard))
-    optional = silence if protocol == "optional_silence" else None
-    return Score(said, heard, sclite.align(said, heard, GAP, optional))
+        reference = _remove_non_speech(reference, silence)
+        hypothesis = _remove_non_speech(hypothesis, silence)
+
+    pairs = sclite.align(reference, hypothesis, GAP, get_optional_phone(protocol, inventory))
+    return Score(reference, hypothesis, pairs)
+
+
+def get_optional_phone(protocol: ScoringProtocol, inventory: Inventory) -> str | None:
+    """Return the reference phone that a hypothesis may leave out without an error, if any."""
+    return inventory.scored_silence if protocol == "optional_silence" else None
+
+
+def _merge_repeated_silence(phones: Sequence[str], silence: str) -> list[str]:
+    """Return `phones` with each run of consecutive silences reduced to one."""
+    merged: list[str] = []
+    previous_phone = None
+    for phone in phones:
+        if phone != silence or previous_phone != silence:
+            merged.append(phone)
+        previous_phone = phone
+    return merged
+
+
+def _remove_non_speech(phones: Sequence[str], silence: str) -> list[str]:
+    return [phone for phone in phones if phone not in (silence, NOISE)]
 
 
 class PhoneScorer:
-    """How a model is scored on a split, whose labels need not be in the model's own phones."""
+    """Scores one model's hypotheses against the references of one split.
+
+    The corpus need not be labelled with the model's phone set. For example, a model that was
+    trained on CMUdict's phones can be scored on TIMIT. This class chooses the phone set and the
+    protocol that suit the pair, and calls `score` with them.
+
+    Attributes:
+        has_same_phone_set: Whether the model and the corpus have the same scoring fold, or neither
+            has one. If so, the corpus's labels can serve as the model's targets.
+        inventory: The inventory whose scoring set both sides are folded to.
+        protocol: The protocol in use. It differs from the requested one if the labels require it.
+    """
 
     def __init__(
-        self, own: Inventory, corpus: Corpus, split: str, protocol: ScoringProtocol
+        self, model_inventory: Inventory, corpus: Corpus, split: str, protocol: ScoringProtocol
     ) -> None:
-        utterances, labelled = corpus.split(split), corpus.inventory
-        self.same_labels = own.scored_as == labelled.scored_as
-        # A corpus that folds its labels for scoring does so for every model.
-        self.inventory = own if self.same_labels or len(labelled.folds) == 1 else labelled
-        self._is_english = uses_arpabet(own) and uses_arpabet(labelled)
-        self._own, self._spelt = own, dict[str, str]()
-        self.protocol: ScoringProtocol = "no_silence" if protocol == "dictionary" else protocol
-        if any(utterance.from_dictionary for utterance in utterances):
-            self.protocol = "dictionary"
-        elif all(u.times is None and SILENCE not in u.phones for u in utterances):
-            self.protocol = "no_silence"
+        self.has_same_phone_set = model_inventory.scored_as == corpus.inventory.scored_as
 
-    def __call__(self, reference: Iterable[str], hypothesis: Iterable[str]) -> Score:
-        said, heard = map(self.spelt, reference), map(self.spelt, hypothesis)
-        return score(said, heard, self.protocol, self.inventory)
+        # A corpus that folds its labels for scoring, as TIMIT does, imposes its fold on every
+        # model. Every inventory has a fold to IPA, so a scoring fold is a second one.
+        corpus_has_scoring_fold = len(corpus.inventory.folds) != 1
+        if corpus_has_scoring_fold and not self.has_same_phone_set:
+            self.inventory = corpus.inventory
+        else:
+            self.inventory = model_inventory
 
-    def spelt(self, label: str) -> str:
-        """ARPAbet is the same in either case. Stress counts only between labels that have it."""
-        if not self._is_english:
-            return label
-        if label not in self._spelt:
-            own = english_spelling(label, self.inventory) or label
-            keeps_stress = self.protocol != "dictionary" and own in self.inventory.phones
-            self._spelt[label] = own if keeps_stress else unstressed(own)
-        return self._spelt[label]
+        self.protocol = _choose_protocol(protocol, corpus.split(split))
+        self._model_phones = model_inventory.phones
+        self._both_use_arpabet = uses_arpabet(model_inventory) and uses_arpabet(corpus.inventory)
+        self._normalised_labels: dict[str, str] = {}  # A cache for `_normalise_labels`.
 
-    def unseen(self, utterances: Iterable[Utterance]) -> dict[str, int]:
-        """The reference phones that the model cannot give, with their counts."""
-        counts = Counter(self.inventory.scored(self.spelt(p) for u in utterances for p in u.phones))
-        possible = {NOISE, *self.inventory.scored(map(self.spelt, self._own.phones))}
-        return {phone: n for phone, n in sorted(counts.items()) if phone not in possible}
+    def score_hypothesis(self, reference: Iterable[str], hypothesis: Iterable[str]) -> Score:
+        """Align a hypothesis in the model's phones with a reference in the corpus's labels."""
+        reference = self._normalise_labels(reference)
+        hypothesis = self._normalise_labels(hypothesis)
+        return score(reference, hypothesis, self.protocol, self.inventory)
+
+    def count_unseen_phones(self, utterances: Iterable[Utterance]) -> dict[str, int]:
+        """Count each reference phone that the model has no output for, and so always gets wrong."""
+        reference_counts: Counter[str] = Counter()
+        for utterance in utterances:
+            reference_counts.update(self.inventory.scored(self._normalise_labels(utterance.phones)))
+        model_phones = set(self.inventory.scored(self._normalise_labels(self._model_phones)))
+        return {
+            phone: count
+            for phone, count in sorted(reference_counts.items())
+            if phone not in model_phones and phone != NOISE
+        }
+
+    def _normalise_labels(self, labels: Iterable[str]) -> list[str]:
+        """Return ARPAbet labels in the spelling of `self.inventory`, and any others unchanged."""
+        if not self._both_use_arpabet:
+            return list(labels)
+        normalised = []
+        for label in labels:
+            if label not in self._normalised_labels:
+                self._normalised_labels[label] = self._normalise_arpabet(label)
+            normalised.append(self._normalised_labels[label])
+        return normalised
+
+    def _normalise_arpabet(self, label: str) -> str:
+        """Return an ARPAbet label in the inventory's case, with stress only where it is scored.
+
+        Case never matters. A stress digit is scored only if the inventory has the phone with that
+        digit, and never under the dictionary protocol.
+        """
+        spelling = english_spelling(label, self.inventory) or label
+        keeps_stress = self.protocol != "dictionary" and spelling in self.inventory.phones
+        return spelling if keeps_stress else unstressed(spelling)
 
 
-def _merged(phones: list[str], silence: str) -> list[str]:
-    return [p for i, p in enumerate(phones) if not (i and p == phones[i - 1] == silence)]
+def _choose_protocol(
+    requested: ScoringProtocol, utterances: Sequence[Utterance]
+) -> ScoringProtocol:
+    """Return the requested protocol, unless these utterances' labels require another one.
 
-
-def trn_line(phones: Sequence[str], utterance_id: str, optional: str | None = None) -> str:
-    """A line for NIST sclite, whose -D flag makes a word in parentheses optional."""
-    words = [f"({phone})" if phone == optional else phone for phone in phones]
-    safe_id = "".join("-" if c in "()" or c.isspace() else c for c in utterance_id)
-    return " ".join([*words, f"({safe_id})"]) + "\n"
-
-
-def resampled_rates(errors: np.ndarray, phones: np.ndarray) -> np.ndarray:
-    """Error rates in percent over seeded bootstrap draws of the utterances."""
-    draws = np.random.default_rng(0).integers(len(errors), size=(_RESAMPLES, len(errors)))
-    return 100 * errors[draws].sum(1) / np.maximum(phones[draws].sum(1), 1)
-
-
-def interval(rates: np.ndarray) -> list[float]:
-    """The central 95%."""
-    return [round(float(bound), 2) for bound in np.percentile(rates, [2.5, 97.5])]
+    Silence cannot be scored against references that do not mark it. The name "dictionary" is used
+    exactly when some references come from a dictionary, so that the results say so.
+    """
+    if any(utterance.from_dictionary for utterance in utterances):
+        return "dictionary"
+    labels_mark_silence = any(
+        utterance.times is not None or SILENCE in utterance.phones for utterance in utterances
+    )
+    if requested == "dictionary" or not labels_mark_silence:
+        return "no_silence"
+    return requested

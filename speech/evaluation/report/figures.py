@@ -1,12 +1,16 @@
-"""The report's figures. They use no pyplot, so no global state and no display."""
+"""Draw the report's images, and return them as data URLs that the page can embed.
+
+Nothing here uses pyplot, so drawing needs no display and changes no global state.
+"""
 
 import base64
 import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
@@ -15,83 +19,156 @@ from numpy.lib.stride_tricks import sliding_window_view
 from speech.evaluation.scoring import GAP
 from speech.text.inventory import Inventory
 
-Pairs = Counter[tuple[str, str]]
+# How often each (reference phone, hypothesis phone) pair occurs in the alignments.
+PairCounts = Counter[tuple[str, str]]
 
-_BLUE, _ORANGE, _GREY = "#2b6cb0", "#dd6b20", "#718096"
-_PANELS = {
-    "Loss": {"loss": ("train", _BLUE), "dev/loss": ("dev", _ORANGE)},
-    "Dev PER (%)": {"dev/per": ("dev", _ORANGE)},
-    "Learning rate": {"lr": ("train", _BLUE)},
-}
+_BLUE = "#2b6cb0"
+_ORANGE = "#dd6b20"
+_GREY = "#718096"
+_LIGHT_GREY = "#e2e8f0"
+
 _CSS_PIXELS_PER_INCH = 96
+_IMAGE_PIXELS_PER_CSS_PIXEL = 1.5  # Above 1, so that figures stay sharp on dense screens.
+
+_LEARNING_CURVE_INCHES = (3.5, 2.8)  # Width and height.
+_MAX_CURVE_POINTS = 150  # A longer curve is averaged down to this many points.
+_MIN_POINTS_WITHOUT_MARKERS = 40
+
+_MIN_MATRIX_WIDTH_INCHES = 7.6
+_MATRIX_INCHES_PER_PHONE = 0.17
+_MATRIX_HEIGHT_TO_WIDTH = 0.91
+# Left, bottom, width and height, as fractions of the figure.
+_MATRIX_BOX = (0.1, 0.11, 0.78, 0.88)
+_COLOUR_BAR_BOX = (0.9, 0.3, 0.02, 0.5)
+
+# A wideband spectrogram, which shows formants: at 16 kHz, a window of 8 ms every 4 ms.
+_WINDOW_SAMPLES = 128
+_HOP_SAMPLES = 64
+_FFT_SIZE = 256
+_MAGNITUDE_FLOOR = 1e-9  # It keeps the logarithm of digital silence finite.
+_DYNAMIC_RANGE_DB = 65  # Anything further below the loudest point is white.
 
 
 class Picture(NamedTuple):
+    """A figure with text in it, ready for an <img> element."""
+
     title: str
-    address: str
-    width: float  # in CSS pixels, at which its text has the size that was meant
+    data_url: str
+    width: float  # In CSS pixels. At this width, its text has the intended size.
 
 
-def learning_curves(metrics: Sequence[dict[str, Any]], chosen_step: int) -> Iterator[Picture]:
-    """A picture for each panel, so that a narrow screen can stack them."""
-    for title, curves in _PANELS.items():
-        figure = Figure(figsize=(3.5, 2.8), layout="constrained")
+class _Curve(NamedTuple):
+    metric: str  # Its key in metrics.jsonl.
+    label: str
+    colour: str
+
+
+_CURVES_BY_TITLE = {
+    "Loss": [_Curve("loss", "train", _BLUE), _Curve("dev/loss", "dev", _ORANGE)],
+    "Dev PER (%)": [_Curve("dev/per", "dev", _ORANGE)],
+    "Learning rate": [_Curve("lr", "train", _BLUE)],
+}
+
+
+def draw_learning_curves(metrics: Sequence[dict[str, Any]], checkpoint_step: int) -> list[Picture]:
+    """Plot the loss, the dev PER and the learning rate against the step, and mark the checkpoint.
+
+    `metrics` holds the lines of metrics.jsonl. Each plot is a separate picture, so that a narrow
+    screen can stack them.
+    """
+    pictures = []
+    for title, curves in _CURVES_BY_TITLE.items():
+        figure = Figure(figsize=_LEARNING_CURVE_INCHES, layout="constrained")
         axes = figure.subplots()
-        for key, (label, colour) in curves.items():
-            points = np.array([(m["step"], m[key]) for m in metrics if m.get(key) is not None])
-            if len(points):
-                means = [part.mean(0) for part in np.array_split(points, min(len(points), 150))]
-                marker = "o" if len(means) < 40 else None
-                axes.plot(*np.transpose(means), color=colour, label=label, marker=marker, ms=3)
-        axes.axvline(chosen_step, color=_GREY, linestyle=":", label="this checkpoint")
+        for curve in curves:
+            _plot_curve(axes, curve, metrics)
+        axes.axvline(checkpoint_step, color=_GREY, linestyle=":", label="this checkpoint")
+
         axes.set_title(title, loc="left", fontsize=11)
         axes.set_xlabel("step", fontsize=9)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", color="#e2e8f0")
+        axes.grid(axis="y", color=_LIGHT_GREY)
         axes.tick_params(labelsize=9)
         axes.locator_params(axis="x", nbins=4, integer=True)
         if len(curves) > 1:
             axes.legend(frameon=False, fontsize=9)
-        yield _picture(title, figure)
+        pictures.append(_render_figure(figure, title))
+    return pictures
 
 
-def confusion_matrix(pairs: Pairs, order: list[str]) -> Picture:
-    labels = [*order, GAP]
-    counts = np.array([[pairs[said, heard] for heard in labels] for said in labels], dtype=float)
-    inches = max(7.6, 0.17 * len(labels))
-    figure = Figure(figsize=(inches, 0.91 * inches))
-    axes = figure.add_axes((0.1, 0.11, 0.78, 0.88))
-    shares = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100))
-    axes.set_xticks(range(len(labels)), [*order, "deleted"], rotation=90, fontsize=8)
-    axes.set_yticks(range(len(labels)), [*order, "inserted"], fontsize=8)
+def _plot_curve(axes: Axes, curve: _Curve, metrics: Sequence[dict[str, Any]]) -> None:
+    """Plot one metric, if the run recorded it. A long curve is smoothed by averaging neighbours."""
+    lines = [line for line in metrics if line.get(curve.metric) is not None]
+    if not lines:
+        return
+    points = np.array([(line["step"], line[curve.metric]) for line in lines])
+    chunks = np.array_split(points, min(len(points), _MAX_CURVE_POINTS))
+    steps, values = np.transpose([chunk.mean(axis=0) for chunk in chunks])
+    marker = "o" if len(steps) < _MIN_POINTS_WITHOUT_MARKERS else None
+    axes.plot(steps, values, color=curve.colour, label=curve.label, marker=marker, markersize=3)
+
+
+def draw_confusion_matrix(pair_counts: PairCounts, phones: Sequence[str]) -> Picture:
+    """Draw the confusion matrix, with a row for each reference phone, in percent of that row.
+
+    An extra column holds the deletions, and an extra row the insertions.
+    """
+    labels = [*phones, GAP]
+    counts = np.zeros((len(labels), len(labels)))
+    for row, reference_phone in enumerate(labels):
+        for column, hypothesis_phone in enumerate(labels):
+            counts[row, column] = pair_counts[reference_phone, hypothesis_phone]
+    row_percentages = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+
+    width_inches = max(_MIN_MATRIX_WIDTH_INCHES, _MATRIX_INCHES_PER_PHONE * len(labels))
+    figure = Figure(figsize=(width_inches, _MATRIX_HEIGHT_TO_WIDTH * width_inches))
+    axes = figure.add_axes(_MATRIX_BOX)
+    # A square-root colour scale keeps rare confusions visible beside the diagonal.
+    colour_scale = PowerNorm(gamma=0.5, vmin=0, vmax=100)
+    image = axes.imshow(row_percentages, cmap="Blues", norm=colour_scale)
+    axes.set_xticks(range(len(labels)), [*phones, "deleted"], rotation=90, fontsize=8)
+    axes.set_yticks(range(len(labels)), [*phones, "inserted"], fontsize=8)
     axes.set(xlabel="hypothesis", ylabel="reference")
-    scale = figure.add_axes((0.9, 0.3, 0.02, 0.5))
-    figure.colorbar(image, scale, label="% of the row", ticks=[0, 5, 25, 50, 100])
-    return _picture("Confusion matrix of the scored phones", figure)
+    colour_bar_axes = figure.add_axes(_COLOUR_BAR_BOX)
+    figure.colorbar(image, colour_bar_axes, label="% of the row", ticks=[0, 5, 25, 50, 100])
+    return _render_figure(figure, "Confusion matrix of the scored phones")
 
 
-def spectrogram(samples: np.ndarray) -> str:
-    frames = sliding_window_view(np.pad(samples, 64), 128)[::64] * np.hanning(128)
-    decibels = 20 * np.log10(np.abs(np.fft.rfft(frames, 256)).T + 1e-9)
-    file = io.BytesIO()
-    imsave(file, decibels, vmin=decibels.max() - 65, cmap="Greys", origin="lower", format="jpeg")
-    return _address(file, "jpeg")
+def draw_spectrogram(samples: np.ndarray) -> str:
+    """Return the data URL of a spectrogram of 16 kHz audio. It has no axes and no margins."""
+    padded = np.pad(samples, _WINDOW_SAMPLES // 2)
+    frames = sliding_window_view(padded, _WINDOW_SAMPLES)[::_HOP_SAMPLES]
+    spectra = np.fft.rfft(frames * np.hanning(_WINDOW_SAMPLES), _FFT_SIZE)
+    decibels = 20 * np.log10(np.abs(spectra).T + _MAGNITUDE_FLOOR)  # (frequencies, frames)
+    white_level_db = decibels.max() - _DYNAMIC_RANGE_DB
+    image_file = io.BytesIO()
+    imsave(image_file, decibels, vmin=white_level_db, cmap="Greys", origin="lower", format="jpeg")
+    return _to_data_url(image_file, "jpeg")
 
 
-def posteriorgram(posteriors: np.ndarray, inventory: Inventory) -> str:
-    """A pixel for each scored phone and frame."""
-    order, file = inventory.scored_symbols, io.BytesIO()
-    folding = [[inventory.scored([p]) == [row] for p in inventory.phones] for row in order]
-    imsave(file, np.array(folding) @ posteriors.T, vmin=0, vmax=1, cmap="Blues", format="png")
-    return _address(file, "png")
+def draw_posteriorgram(posteriors: np.ndarray, inventory: Inventory) -> str:
+    """Return the data URL of an image of the (frames, phones) posteriors.
+
+    It has a column of pixels for each frame, and a row for each of `inventory.scored_symbols`. The
+    posteriors of phones that are folded together for scoring are added up.
+    """
+    scored_phones = inventory.scored_symbols
+    folding = np.zeros((len(scored_phones), len(inventory.phones)), dtype=bool)
+    for phone_class, phone in enumerate(inventory.phones):
+        for scored_phone in inventory.scored([phone]):  # There is none if scoring deletes it.
+            folding[scored_phones.index(scored_phone), phone_class] = True
+    image_file = io.BytesIO()
+    imsave(image_file, folding @ posteriors.T, vmin=0, vmax=1, cmap="Blues", format="png")
+    return _to_data_url(image_file, "png")
 
 
-def _picture(title: str, figure: Figure) -> Picture:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=1.5 * _CSS_PIXELS_PER_INCH)
-    return Picture(title, _address(file, "png"), figure.get_figwidth() * _CSS_PIXELS_PER_INCH)
+def _render_figure(figure: Figure, title: str) -> Picture:
+    """Render a matplotlib figure as a PNG picture."""
+    image_file = io.BytesIO()
+    figure.savefig(image_file, format="png", dpi=_IMAGE_PIXELS_PER_CSS_PIXEL * _CSS_PIXELS_PER_INCH)
+    width = figure.get_figwidth() * _CSS_PIXELS_PER_INCH
+    return Picture(title, _to_data_url(image_file, "png"), width)
 
 
-def _address(file: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+def _to_data_url(image_file: io.BytesIO, image_format: str) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(image_file.getvalue()).decode()}"

@@ -1,12 +1,17 @@
-"""Writing generated speech in LDC's layout: TRAIN/DR1/FABC0/SX12.WAV, as SPHERE."""
+"""Writing a corpus of generated speech in TIMIT's layout, such as TRAIN/DR1/FABC0/SX12.WAV.
 
+As on the LDC's disc, the audio is NIST SPHERE, with a .PHN, a .WRD and a .TXT file beside it.
+"""
+
+import itertools
 import json
 import logging
 import string
 import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -18,85 +23,168 @@ from speech.data.corpora.formats.timit_tree import GENERATED_MARKER
 from speech.data.corpora.settings import GENERATOR_VERSION, SyntheticSettings
 from speech.data.corpora.splits import CORE_TEST_SPEAKERS, DEV_SPEAKERS
 from speech.data.corpora.synthetic.language import InventedWord, make_sentence
-from speech.data.corpora.synthetic.voice import Voice, speak
+from speech.data.corpora.synthetic.voice import Voice, synthesise_speech
 from speech.errors import CorpusError
+
+_DIALECT_REGIONS = 8
+
+# In TIMIT, everyone reads SA1 and SA2. A group of seven speakers reads the same five SX sentences,
+# and each speaker reads three SI sentences that nobody else reads.
+_SPEAKERS_PER_SX_GROUP = 7
+_TIMIT_TRAIN_SX_GROUPS = 66
+_SX_PER_SPEAKER = 5
+_SI_PER_SPEAKER = 3
+_FIRST_SX_NUMBER = 3
+_FIRST_SI_NUMBER = 453
 
 logger = logging.getLogger(__name__)
 
 
+class _Speaker(NamedTuple):
+    """A speaker's place in the corpus."""
+
+    part: str  # The top folder: TRAIN or TEST.
+    id: str  # Such as "fabc0": f or m for the sex, three initials and a digit.
+    sx_group: int  # The speakers of one group read the same SX sentences.
+
+
 def generate_corpus(root: Path, settings: SyntheticSettings) -> None:
-    """Generate the corpus, unless `root` has files already. It appears whole or not at all."""
+    """Generate a corpus in the folder `root`, unless that already holds files.
+
+    The corpus is written to a temporary folder and then renamed, so it appears whole or not at
+    all. If several processes call this at once, one does the work and the others wait for it.
+    """
     if _holds_files(root):
         return
     root = root.resolve()
     root.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(root.with_name(f".{root.name}.lock")):
-        if _holds_files(root):
+        if _holds_files(root):  # Another process has generated it in the meantime.
             return
         logger.info("Generating speech in %s", root)
-        with tempfile.TemporaryDirectory(dir=root.parent, prefix=".generating-") as scratch:
-            corpus = Path(scratch, "corpus")
-            speakers = tqdm(_speakers(settings), unit="speaker", disable=None, leave=False)
-            for index, (part, speaker, group) in enumerate(speakers):
-                folder = corpus / part / f"DR{index % 8 + 1}" / speaker.upper()
-                _write_speaker(folder, index, group, settings)
-            marker = {"note": "Generated speech, not TIMIT.", "version": GENERATOR_VERSION}
-            (corpus / GENERATED_MARKER).write_text(json.dumps(marker | asdict(settings), indent=2))
-            corpus.replace(root)
+        with tempfile.TemporaryDirectory(dir=root.parent, prefix=".generating-") as temporary:
+            unfinished_root = Path(temporary, "corpus")
+            _write_corpus(unfinished_root, settings)
+            unfinished_root.replace(root)
 
 
 def _holds_files(root: Path) -> bool:
+    """Return whether `root` is a folder that is not empty. Raise if it is a file."""
     if root.is_file():
         raise CorpusError(f"{root}: a file. Name a folder for the generated corpus.")
     return root.is_dir() and any(root.iterdir())
 
 
-def _speakers(settings: SyntheticSettings) -> list[tuple[str, str, int]]:
-    """Part, id and sentence group. As in TIMIT, TEST shares the core speakers' SX sentences."""
-    # No official id has a digit above 4.
-    spellings = product("98765", "xy", string.ascii_lowercase, string.ascii_lowercase, "mf")
-    names = [sex + first + second + last + digit for digit, last, first, second, sex in spellings]
-    train, others = names[: settings.train_speakers], names[::-1][: settings.other_test_speakers]
-    core = _both_sexes(CORE_TEST_SPEAKERS)[: settings.test_speakers]
-    test = [*core, *_both_sexes(DEV_SPEAKERS)[: settings.dev_speakers], *others]
-    groups = max(len(train) // 7, min(len(train), 66))
+def _write_corpus(root: Path, settings: SyntheticSettings) -> None:
+    """Write every speaker's utterances, and a file that marks the corpus as generated."""
+    speakers = tqdm(_speakers(settings), unit="speaker", disable=None, leave=False)
+    for speaker_index, speaker in enumerate(speakers):
+        dialect_region = f"DR{speaker_index % _DIALECT_REGIONS + 1}"
+        folder = root / speaker.part / dialect_region / speaker.id.upper()
+        sentence_ids = _list_sentence_ids(speaker_index, speaker.sx_group)
+        _write_speaker(folder, sentence_ids[: settings.utterances], settings)
+
+    marker = {
+        "note": "Generated speech, not TIMIT.",
+        "version": GENERATOR_VERSION,
+        **asdict(settings),
+    }
+    (root / GENERATED_MARKER).write_text(json.dumps(marker, indent=2))
+
+
+def _speakers(settings: SyntheticSettings) -> list[_Speaker]:
+    """Return the speakers of the corpus, those of TRAIN first.
+
+    The dev and core test speakers have TIMIT's own ids, so that the standard splits find them.
+    As in TIMIT, all of TEST reads the core test speakers' SX sentences, and TRAIN reads others.
+    """
+    invented_ids = _invent_speaker_ids()
+    train_ids = invented_ids[: settings.train_speakers]
+    core_test_ids = _alternate_sexes(CORE_TEST_SPEAKERS)[: settings.test_speakers]
+    dev_ids = _alternate_sexes(DEV_SPEAKERS)[: settings.dev_speakers]
+    other_test_ids = invented_ids[::-1][: settings.other_test_speakers]
+
+    test_group_count = len(core_test_ids)
+    # Training speakers share sentences only when there are more of them than TIMIT has groups.
+    train_group_count = max(len(train_ids) // _SPEAKERS_PER_SX_GROUP, _TIMIT_TRAIN_SX_GROUPS)
+
+    speakers = []
+    for index, speaker_id in enumerate(train_ids):
+        sx_group = test_group_count + index % train_group_count
+        speakers.append(_Speaker("TRAIN", speaker_id, sx_group))
+    for index, speaker_id in enumerate(core_test_ids + dev_ids + other_test_ids):
+        speakers.append(_Speaker("TEST", speaker_id, sx_group=index % test_group_count))
+    return speakers
+
+
+def _invent_speaker_ids() -> list[str]:
+    """Return speaker ids that TIMIT does not have, with men and women in turn."""
+    digits = "98765"  # No id in TIMIT has a digit above 4.
+    letters = string.ascii_lowercase
+    combinations = itertools.product(digits, "xy", letters, letters, "mf")
     return [
-        *(("TRAIN", name, len(core) + index % groups) for index, name in enumerate(train)),
-        *(("TEST", name, index % len(core)) for index, name in enumerate(test)),
+        sex + first_initial + second_initial + last_initial + digit
+        for digit, last_initial, first_initial, second_initial, sex in combinations
     ]
 
 
-def _both_sexes(speakers: tuple[str, ...]) -> list[str]:
-    """Women and men in turn, so that a small corpus has both."""
-    return sorted(speakers, key=lambda name: sum(s[0] == name[0] and s < name for s in speakers))
+def _alternate_sexes(speaker_ids: Sequence[str]) -> list[str]:
+    """Return `speaker_ids` with women and men in turn, so that a small corpus has both."""
+
+    def rank_within_sex(speaker_id: str) -> int:
+        same_sex_ids = [other_id for other_id in speaker_ids if other_id[0] == speaker_id[0]]
+        return sorted(same_sex_ids).index(speaker_id)
+
+    return sorted(speaker_ids, key=rank_within_sex)
 
 
-def _write_speaker(folder: Path, index: int, group: int, settings: SyntheticSettings) -> None:
+def _list_sentence_ids(speaker_index: int, sx_group: int) -> list[str]:
+    """Return the ids of the ten sentences that a speaker reads."""
+    first_sx = _FIRST_SX_NUMBER + _SX_PER_SPEAKER * sx_group
+    first_si = _FIRST_SI_NUMBER + _SI_PER_SPEAKER * speaker_index
+    sx_ids = [f"SX{number}" for number in range(first_sx, first_sx + _SX_PER_SPEAKER)]
+    si_ids = [f"SI{number}" for number in range(first_si, first_si + _SI_PER_SPEAKER)]
+    return ["SA1", "SA2", *sx_ids, *si_ids]
+
+
+def _write_speaker(folder: Path, sentence_ids: Sequence[str], settings: SyntheticSettings) -> None:
+    """Write one speaker's utterances into `folder`, whose name is the speaker's id."""
     folder.mkdir(parents=True)
-    rng = np.random.default_rng([settings.seed, *folder.name.encode()])
-    voice = Voice.draw(rng, female=folder.name[0] == "F")
-    names = ["SA1", "SA2"]
-    names += [f"SX{3 + 5 * group + k}" for k in range(5)]
-    names += [f"SI{453 + 3 * index + k}" for k in range(3)]
-    for name in names[: settings.utterances]:
-        text_rng = np.random.default_rng([settings.seed, *name.encode()])
-        write_utterance(folder / name, make_sentence(text_rng, settings.words), voice, rng)
+    speaker_rng = np.random.default_rng([settings.seed, *folder.name.encode()])
+    voice = Voice.draw(speaker_rng, female=folder.name.startswith("F"))
+    for sentence_id in sentence_ids:
+        # The sentence's id is the seed, so that everyone who reads it says the same words.
+        sentence_rng = np.random.default_rng([settings.seed, *sentence_id.encode()])
+        words = make_sentence(sentence_rng, settings.words)
+        write_utterance(folder / sentence_id, words, voice, speaker_rng)
 
 
 def write_utterance(
     stem: Path, words: list[InventedWord], voice: Voice, rng: np.random.Generator
 ) -> None:
+    """Synthesise `words`, and write the .WAV, .PHN, .WRD and .TXT files of the path `stem`."""
     phones = [phone for word in words for phone in word.phones]
-    samples, edges = speak(phones, voice, rng)
+    samples, phone_edges = synthesise_speech(phones, voice, rng)
     soundfile.write(stem.with_suffix(".WAV"), samples, SAMPLE_RATE, "PCM_16", format="NIST")
-    word_edges = edges[np.cumsum([0, *(len(word.phones) for word in words)])]
+    _write_labels(stem.with_suffix(".PHN"), phones, phone_edges)
+
     spellings = [word.spelling for word in words]
-    sentence = " ".join(filter(None, spellings)).capitalize() + "."
-    for suffix, times, labels in (
-        (".PHN", edges, phones),
-        (".WRD", word_edges, spellings),
-        (".TXT", edges[[0, -1]], [sentence]),
-    ):
-        rows = zip(times, times[1:], labels, strict=False)
-        text = "".join(f"{start} {end} {label}\n" for start, end, label in rows if label)
-        stem.with_suffix(suffix).write_text(text, newline="\n")
+    phone_counts = [len(word.phones) for word in words]
+    word_edges = phone_edges[np.cumsum([0, *phone_counts])]
+    _write_labels(stem.with_suffix(".WRD"), spellings, word_edges)
+
+    sentence = " ".join(spelling for spelling in spellings if spelling).capitalize() + "."
+    sentence_edges = phone_edges[[0, -1]]
+    _write_labels(stem.with_suffix(".TXT"), [sentence], sentence_edges)
+
+
+def _write_labels(path: Path, labels: Sequence[str], edges: np.ndarray) -> None:
+    """Write a line "START END LABEL" for each label that is not empty.
+
+    `edges` holds the `len(labels) + 1` boundaries, in samples.
+    """
+    lines = []
+    for label, start, end in zip(labels, edges[:-1], edges[1:], strict=True):
+        if label:
+            lines.append(f"{start} {end} {label}\n")
+    path.write_text("".join(lines), newline="\n")

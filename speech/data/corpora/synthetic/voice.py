@@ -1,102 +1,193 @@
-"""A source-filter synthesiser: glottal pulses and noise, shaped frame by frame in frequency."""
+"""A source-filter speech synthesiser.
+
+There are two sources: glottal pulses for voicing, and white noise for frication and aspiration.
+Each is filtered frame by frame in the frequency domain, and scaled to each phone's level.
+sounds.py has the figures for each phone.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.random import Generator
 
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.synthetic.sounds import SOUNDS, Sound
 
-_HOP = 128
-_WINDOW = np.hanning(2 * _HOP + 1)[:-1].astype(np.float32)
-_HERTZ = np.fft.rfftfreq(2 * _HOP, 1 / SAMPLE_RATE).astype(np.float32)
-_BANDWIDTHS, _FORMANT_GAINS = (90, 120, 170), (1.0, 0.55, 0.3)
-_RAMP = 24  # Samples on each side of a boundary over which the level changes.
+# The filters work on Hann windows that overlap by half.
+_HOP_SAMPLES = 128
+_WINDOW_SAMPLES = 2 * _HOP_SAMPLES
+_WINDOW = np.hanning(_WINDOW_SAMPLES + 1)[:-1].astype(np.float32)
+_BIN_HZ = np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE).astype(np.float32)
+
+# F1, F2 and F3 move with the phones. F4 is the same in all of them.
+_FORMANT_HALF_WIDTHS_HZ = (90, 120, 170)
+_FORMANT_GAINS = (1.0, 0.55, 0.3)
+_F4_HZ = 3500
+_F4_HALF_WIDTH_HZ = 250
+_F4_GAIN = 0.1
+_FRICATION_FLOOR = 0.08  # The gain of frication far from its peak, which adds 1 to it.
+
+# How much one occurrence of a phone, or one point of the pitch contour, varies at random.
+_LOG_DURATION_DEVIATION = 0.2
+_LOG_FORMANT_DEVIATION = 0.035
+_LOG_PITCH_DEVIATION = 0.05
+_LEVEL_DEVIATION_DB = 2
+
+_RAMP_SAMPLES = 24  # The level changes over this many samples on each side of a phone boundary.
+_MIN_PHONE_SAMPLES = 4 * _RAMP_SAMPLES
+_PITCH_CONTOUR_POINTS = 8
+_INT16_FULL_SCALE = 32768
 
 
 @dataclass(frozen=True)
 class Voice:
-    pitch: float
-    tract_scale: float
-    tempo: float
-    level: float
-    room_noise: float
+    """What makes one speaker sound different from another."""
+
+    pitch_hz: float
+    formant_scale: float  # It multiplies every formant. A shorter vocal tract has a larger one.
+    tempo: float  # It divides every duration.
+    level: float  # The RMS amplitude of a sound at 0 dB, where full scale is 1.
+    noise_floor: float  # The RMS amplitude of the background noise, relative to `level`.
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, female: bool) -> "Voice":
+    def draw(cls, rng: Generator, female: bool) -> "Voice":
+        """Return a random female or male voice."""
         return cls(
-            pitch=rng.uniform(170, 240) if female else rng.uniform(90, 140),
-            tract_scale=rng.uniform(1.06, 1.18) if female else rng.uniform(0.94, 1.05),
+            pitch_hz=rng.uniform(170, 240) if female else rng.uniform(90, 140),
+            formant_scale=rng.uniform(1.06, 1.18) if female else rng.uniform(0.94, 1.05),
             tempo=rng.uniform(0.85, 1.15),
             level=rng.uniform(0.02, 0.06),
-            room_noise=10 ** (rng.uniform(-55, -42) / 20),
+            noise_floor=10 ** (rng.uniform(-55, -42) / 20),  # -55 to -42 dB
         )
 
 
-def speak(
-    phones: list[str], voice: Voice, rng: np.random.Generator
+def synthesise_speech(
+    phones: list[str], voice: Voice, rng: Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """16-bit samples, and the `len(phones) + 1` boundaries between the phones."""
+    """Return the int16 samples of `phones` at 16 kHz, and the phones' boundaries.
+
+    The `len(phones) + 1` boundaries are in samples.
+    """
     sounds = [SOUNDS[phone] for phone in phones]
-    seconds = np.array([sound.milliseconds for sound in sounds]) / 1000 / voice.tempo
-    durations = (SAMPLE_RATE * seconds * rng.lognormal(0, 0.2, len(sounds))).astype(int)
-    durations = np.maximum(durations, 4 * _RAMP)
-    edges = np.concatenate([[0], np.cumsum(durations)])
-    total = int(edges[-1])
+    edges = _draw_phone_edges(sounds, voice, rng)
+    sample_count = int(edges[-1])
 
-    times = _HOP * np.arange(total // _HOP + 2)
-    current = np.minimum(np.searchsorted(edges, times, side="right") - 1, len(sounds) - 1)
-    tract = _tract_response(sounds, edges, times, voice, rng)
-    cutoffs = np.array([[sound.cutoff_hz] for sound in sounds], np.float32)
-    voicing = tract / (1 + np.square(np.square(_HERTZ / cutoffs)))[current]
-    centres = voice.tract_scale * np.array([[sound.noise_hz] for sound in sounds], np.float32)
-    frication = 0.08 + np.exp(-np.square((_HERTZ - centres) / (500 + 0.2 * centres)))
-    hiss = np.where(centres[current] > 0, frication[current], tract)
+    # The filters. Each is a magnitude response of shape (frames, bins).
+    frame_centres = _HOP_SAMPLES * np.arange(sample_count // _HOP_SAMPLES + 2)
+    phone_of_frame = np.searchsorted(edges[1:-1], frame_centres, side="right")
+    vocal_tract = _draw_vocal_tract_filter(sounds, edges, frame_centres, voice, rng)
+    voicing_filter = _make_voicing_filter(sounds, phone_of_frame, vocal_tract)
+    noise_filter = _make_noise_filter(sounds, phone_of_frame, vocal_tract, voice)
 
-    ramps = np.column_stack([edges[:-1] + _RAMP, edges[1:] - _RAMP]).ravel()
-    wave = voice.room_noise * rng.standard_normal(total)
-    for source, response, decibels in (
-        (_pulses(total, voice, rng), voicing, [sound.voice_db for sound in sounds]),
-        (rng.standard_normal(total, np.float32), hiss, [sound.noise_db for sound in sounds]),
-    ):
-        gains = 10 ** ((decibels + rng.normal(0, 2, len(sounds))) / 20)
-        wave += _filter(source, response) * np.interp(np.arange(total), ramps, gains.repeat(2))
-    return np.clip(voice.level * wave * 32768, -32768, 32767).round().astype(np.int16), edges
+    # The sources, and their amplitudes at each sample.
+    background = voice.noise_floor * rng.standard_normal(sample_count)
+    pulses = _draw_glottal_pulses(sample_count, voice, rng)
+    noise = rng.standard_normal(sample_count, np.float32)
+    voicing_envelope = _draw_envelope([sound.voicing_db for sound in sounds], edges, rng)
+    noise_envelope = _draw_envelope([sound.noise_db for sound in sounds], edges, rng)
+
+    voiced = _apply_filter(pulses, voicing_filter) * voicing_envelope
+    unvoiced = _apply_filter(noise, noise_filter) * noise_envelope
+    waveform = voice.level * (background + voiced + unvoiced)
+    samples = np.clip(waveform * _INT16_FULL_SCALE, -_INT16_FULL_SCALE, _INT16_FULL_SCALE - 1)
+    return samples.round().astype(np.int16), edges
 
 
-def _tract_response(
+def _draw_phone_edges(sounds: list[Sound], voice: Voice, rng: Generator) -> np.ndarray:
+    """Return the `len(sounds) + 1` phone boundaries in samples, with randomly varied durations."""
+    typical_seconds = np.array([sound.milliseconds for sound in sounds]) / 1000 / voice.tempo
+    variation = rng.lognormal(0, _LOG_DURATION_DEVIATION, len(sounds))
+    durations = (SAMPLE_RATE * typical_seconds * variation).astype(int)
+    durations = np.maximum(durations, _MIN_PHONE_SAMPLES)
+    return np.concatenate([[0], np.cumsum(durations)])
+
+
+def _draw_vocal_tract_filter(
     sounds: list[Sound],
     edges: np.ndarray,
-    times: np.ndarray,
+    frame_centres: np.ndarray,
     voice: Voice,
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> np.ndarray:
-    """(frames, bins). Formants hold through a phone's middle and glide to the next one's."""
-    targets = np.array([[s.formants, s.glide_to or s.formants] for s in sounds], dtype=float)
-    targets *= voice.tract_scale * rng.lognormal(0, 0.035, (len(sounds), 1, 3))
-    anchors = (edges[:-1, None] + np.diff(edges)[:, None] * [0.25, 0.75]).ravel()
-    response = 0.1 / (1 + np.square((_HERTZ - 3500 * voice.tract_scale) / 250))
-    for track, width, gain in zip(
-        targets.reshape(-1, 3).T, _BANDWIDTHS, _FORMANT_GAINS, strict=True
-    ):
-        formant = np.interp(times, anchors, track).astype(np.float32)[:, None]
-        response = response + gain / (1 + np.square((_HERTZ - formant) / width))
+    """Return the vocal tract's (frames, bins) magnitude response, with a peak for each formant.
+
+    Each phone has formant targets at one quarter and at three quarters of its duration. They are
+    equal, except in a diphthong. The formants move linearly from each target to the next.
+    """
+    # (phones, 2 targets, 3 formants)
+    targets_hz = np.array([sound.formant_targets for sound in sounds], dtype=float)
+    variation = rng.lognormal(0, _LOG_FORMANT_DEVIATION, (len(sounds), 1, 3))
+    targets_hz *= voice.formant_scale * variation
+    target_samples = edges[:-1, None] + np.diff(edges)[:, None] * [0.25, 0.75]
+
+    response = _make_resonance(_F4_HZ * voice.formant_scale, _F4_HALF_WIDTH_HZ, _F4_GAIN)
+    for formant, gain in enumerate(_FORMANT_GAINS):
+        formant_targets_hz = targets_hz[:, :, formant]
+        track_hz = np.interp(frame_centres, target_samples.ravel(), formant_targets_hz.ravel())
+        track_hz = track_hz.astype(np.float32)[:, None]
+        response = response + _make_resonance(track_hz, _FORMANT_HALF_WIDTHS_HZ[formant], gain)
     return response
 
 
-def _pulses(total: int, voice: Voice, rng: np.random.Generator) -> np.ndarray:
-    """A pulse train of unit power, whose pitch wanders and falls over the sentence."""
-    contour = voice.pitch * np.linspace(1.12, 0.88, 8) * rng.lognormal(0, 0.05, 8)
-    pitch = np.interp(np.arange(total), np.linspace(0, total, 8), contour)
-    cycles = np.floor(np.cumsum(pitch) / SAMPLE_RATE)
-    return (np.diff(cycles, prepend=0) * np.sqrt(SAMPLE_RATE / pitch)).astype(np.float32)
+def _make_resonance(centre_hz: float | np.ndarray, half_width_hz: float, gain: float) -> np.ndarray:
+    """Return a peak over the bins: `gain` at its centre, and half that `half_width_hz` away."""
+    return gain / (1 + np.square((_BIN_HZ - centre_hz) / half_width_hz))
 
 
-def _filter(source: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """Overlap-add filtering that keeps the power of a white source."""
-    padded = np.pad(source, (_HOP, _HOP * len(response) - len(source)))
-    frames = sliding_window_view(padded, 2 * _HOP)[::_HOP] * _WINDOW
+def _make_voicing_filter(
+    sounds: list[Sound], phone_of_frame: np.ndarray, vocal_tract: np.ndarray
+) -> np.ndarray:
+    """Return the filter of the glottal pulses: the vocal tract, and each phone's low-pass."""
+    cutoffs_hz = np.array([[sound.voicing_cutoff_hz] for sound in sounds], np.float32)
+    attenuation = 1 + np.square(np.square(_BIN_HZ / cutoffs_hz))  # (phones, bins)
+    return vocal_tract / attenuation[phone_of_frame]
+
+
+def _make_noise_filter(
+    sounds: list[Sound], phone_of_frame: np.ndarray, vocal_tract: np.ndarray, voice: Voice
+) -> np.ndarray:
+    """Return the filter of the noise: one broad peak for frication, or else the vocal tract."""
+    typical_peaks_hz = np.array([[sound.frication_hz] for sound in sounds], np.float32)
+    peaks_hz = voice.formant_scale * typical_peaks_hz
+    widths_hz = 500 + 0.2 * peaks_hz
+    frication = _FRICATION_FLOOR + np.exp(-np.square((_BIN_HZ - peaks_hz) / widths_hz))
+    has_frication = peaks_hz > 0
+    return np.where(has_frication[phone_of_frame], frication[phone_of_frame], vocal_tract)
+
+
+def _draw_glottal_pulses(sample_count: int, voice: Voice, rng: Generator) -> np.ndarray:
+    """Return a pulse train of unit power, whose pitch varies and falls over the sentence."""
+    declination = np.linspace(1.12, 0.88, _PITCH_CONTOUR_POINTS)
+    variation = rng.lognormal(0, _LOG_PITCH_DEVIATION, _PITCH_CONTOUR_POINTS)
+    contour_hz = voice.pitch_hz * declination * variation
+    contour_samples = np.linspace(0, sample_count, _PITCH_CONTOUR_POINTS)
+    pitch_hz = np.interp(np.arange(sample_count), contour_samples, contour_hz)
+
+    completed_periods = np.floor(np.cumsum(pitch_hz) / SAMPLE_RATE)
+    unit_pulses = np.diff(completed_periods, prepend=0)
+    period_samples = SAMPLE_RATE / pitch_hz
+    return (unit_pulses * np.sqrt(period_samples)).astype(np.float32)
+
+
+def _draw_envelope(levels_db: list[float], edges: np.ndarray, rng: Generator) -> np.ndarray:
+    """Return an amplitude for each sample, which is near `levels_db[i]` throughout phone i."""
+    variation_db = rng.normal(0, _LEVEL_DEVIATION_DB, len(levels_db))
+    amplitudes = 10 ** ((np.array(levels_db) + variation_db) / 20)
+    # Each phone's amplitude is constant between these two samples, and ramps outside them.
+    plateau_edges = np.column_stack([edges[:-1] + _RAMP_SAMPLES, edges[1:] - _RAMP_SAMPLES])
+    return np.interp(np.arange(edges[-1]), plateau_edges.ravel(), amplitudes.repeat(2))
+
+
+def _apply_filter(source: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """Return `source` filtered by a (frames, bins) magnitude response, by overlap-add.
+
+    Each frame's response is normalised, so that a white source keeps its power.
+    """
+    padded = np.pad(source, (_HOP_SAMPLES, _HOP_SAMPLES * len(response) - len(source)))
+    frames = sliding_window_view(padded, _WINDOW_SAMPLES)[::_HOP_SAMPLES] * _WINDOW
     response = response / np.sqrt(np.square(response).mean(axis=1, keepdims=True))
-    shaped = np.fft.irfft(np.fft.rfft(frames) * response)
-    return (shaped[:-1, _HOP:] + shaped[1:, :_HOP]).ravel()[: len(source)]
+    filtered = np.fft.irfft(np.fft.rfft(frames) * response)
+    # Add the second half of each frame to the first half of the next.
+    overlapped = filtered[:-1, _HOP_SAMPLES:] + filtered[1:, :_HOP_SAMPLES]
+    return overlapped.ravel()[: len(source)]

@@ -1,132 +1,185 @@
-"""Augmentation. Waveform changes are cached variants; the rest act on features at each step."""
+"""Waveform augmentation: speed perturbation, VTLP, noise, reverberation, telephone and codecs.
+
+These are too slow to apply at every step. So each utterance gets a fixed list of changed copies,
+its variants, whose features are computed once and cached. Each example then picks one variant.
+
+SpecAugment, CutMix and the other augmentations of features are in feature_augmentation.py.
+"""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import resample
 from speech.data import acoustics
 from speech.data.settings import AugmentSettings
 
-_BACKGROUND_DB = 45  # Under a sound without speech, as no room is quite still.
+_PINK_NOISE_COLOUR = 1
+_NOISE_FLOOR_SNR_DB = 45  # How far the room's noise lies below a background without speech.
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One change to a waveform. Sample n of the result is sample `n * speed` of the original."""
+    """The complete description of one augmented copy of a waveform. None turns an effect off.
 
+    The feature cache names its files by a hash of this class's repr. Renaming the class, or adding,
+    renaming or reordering a field, makes every existing cache be computed again.
+    """
+
+    # Speed perturbation: sample n of the copy is sample `n * speed` of the original.
     speed: float = 1.0
+    # The factor of vocal tract length perturbation (VTLP). The filterbank applies it, not `apply`.
     warp: float = 1.0
-    snr_db: float | None = None
-    noise_seed: int = 0
-    noise_colour: float | None = None
-    reverb_seconds: float | None = None
+    snr_db: float | None = None  # The signal-to-noise ratio (SNR) of Gaussian noise.
+    noise_seed: int = 0  # The seed of every random draw in `apply`.
+    noise_colour: float | None = None  # 0 is white, 1 pink and 2 brown. None is nearly white.
+    reverb_seconds: float | None = None  # The RT60 of the room impulse response.
     babble_snr_db: float | None = None
     hum_snr_db: float | None = None
     telephone: bool = False
     codec: bool = False
-    sound_snr_db: float | None = None
-    sound: Path | None = None  # Without a recording, the sound is music.
-    speechless: bool = False  # The sound takes the place of the speech.
+    sound_snr_db: float | None = None  # The SNR of a background: a recorded noise, or music.
+    sound: Path | None = None  # The file of the recorded noise. None means generated music.
+    speechless: bool = False  # Whether the background replaces the speech.
 
     def apply(self, samples: np.ndarray) -> np.ndarray:
-        """In the order that sound takes: the room, the microphone, the line, the file."""
-        samples = resample(samples, SAMPLE_RATE * self.speed)
-        if not (count := len(samples)):
+        """Return the augmented copy of 16 kHz `samples`.
+
+        The effects come in their physical order: the room, the microphone, the line, the file.
+        """
+        samples = perturb_speed(samples, self.speed)
+        if len(samples) == 0:
             return samples
         rng = np.random.default_rng(self.noise_seed)
         if self.sound_snr_db is not None:
-            sound = (
-                acoustics.recorded(self.sound, count, rng)
-                if self.sound
-                else acoustics.music(count, rng)
-            )
-            if self.speechless:
-                samples = acoustics.mixed(sound, acoustics.noise(count, 1, rng), _BACKGROUND_DB)
-            else:
-                samples = acoustics.mixed(samples, sound, self.sound_snr_db)
+            samples = self._add_background(samples, self.sound_snr_db, rng)
         if self.reverb_seconds is not None:
-            samples = acoustics.in_a_room(samples, self.reverb_seconds, rng)
+            samples = acoustics.add_reverberation(samples, self.reverb_seconds, rng)
         if self.babble_snr_db is not None:
-            samples = acoustics.mixed(samples, acoustics.babble(samples, rng), self.babble_snr_db)
+            babble = acoustics.generate_babble(samples, rng)
+            samples = acoustics.mix_at_snr(samples, babble, self.babble_snr_db)
         if self.snr_db is not None:
-            noise = acoustics.noise(count, self.noise_colour, rng)
-            samples = acoustics.mixed(samples, noise, self.snr_db)
+            noise = acoustics.generate_noise(len(samples), self.noise_colour, rng)
+            samples = acoustics.mix_at_snr(samples, noise, self.snr_db)
         if self.hum_snr_db is not None:
-            samples = acoustics.mixed(samples, acoustics.hum(count, rng), self.hum_snr_db)
+            hum = acoustics.generate_hum(len(samples), rng)
+            samples = acoustics.mix_at_snr(samples, hum, self.hum_snr_db)
         if self.telephone:
-            samples = acoustics.over_a_telephone(samples, rng)
-        return acoustics.through_a_codec(samples, rng) if self.codec else samples
+            samples = acoustics.simulate_telephone(samples, rng)
+        if self.codec:
+            samples = acoustics.simulate_codec(samples, rng)
+        return samples
+
+    def _add_background(self, samples: np.ndarray, snr_db: float, rng: Generator) -> np.ndarray:
+        """Return `samples` with a recorded noise or music added, or replaced if `speechless`."""
+        if self.sound is None:
+            background = acoustics.generate_music(len(samples), rng)
+        else:
+            background = acoustics.loop_noise_file(self.sound, len(samples), rng)
+        if not self.speechless:
+            return acoustics.mix_at_snr(samples, background, snr_db)
+        # No real room is completely silent.
+        noise_floor = acoustics.generate_noise(len(samples), _PINK_NOISE_COLOUR, rng)
+        return acoustics.mix_at_snr(background, noise_floor, _NOISE_FLOOR_SNR_DB)
 
 
-CLEAN = Variant()
+CLEAN = Variant()  # The original recording, unchanged.
 
 
-@functools.lru_cache(4096)
+def perturb_speed(samples: np.ndarray, speed: float) -> np.ndarray:
+    """Return `samples` played `speed` times as fast, which changes both tempo and pitch.
+
+    This is speed perturbation (Ko et al., 2015). The samples are treated as if they had been
+    recorded at another rate, and are resampled to 16 kHz.
+    """
+    return resample(samples, SAMPLE_RATE * speed)
+
+
+@functools.lru_cache(maxsize=4096)
 def variants_of(digest: str, settings: AugmentSettings) -> list[Variant]:
-    """The clean recording first. They are seeded by the audio, so that all runs share a cache."""
+    """Return an utterance's variants: `CLEAN`, and then `settings.variants` random ones.
+
+    `digest` is the hexadecimal hash of the utterance's samples. It seeds the draws in place of the
+    run's seed, so that all runs make the same variants and can share one feature cache.
+    """
+    variants = [CLEAN]
     if not settings.changes_waveform:
-        return [CLEAN]
+        return variants
     rng = np.random.default_rng(int(digest[:16], 16))
-    variants, (low, high) = [CLEAN], settings.noise_snr_db
     for index in range(settings.variants):
-        # Pairs at equal distances on both sides of 1, from the outside in.
-        distance = 1 - (index // 2) / -(-settings.variants // 2)
-        speed = round(1 + settings.speed * distance * (1 if index % 2 else -1), 4)
         warp = round(1 + settings.vtlp * rng.uniform(-1, 1), 2)
-        snr_db, seed = round(rng.uniform(low, high), 1), int(rng.integers(1 << 31))
-        noisy = rng.random() < settings.noise_probability
-        variant = Variant(speed, warp, snr_db if noisy else None, seed)
-        variants.append(_with_surroundings(variant, settings))
+        snr_db = round(rng.uniform(settings.noise_snr_db[0], settings.noise_snr_db[1]), 1)
+        noise_seed = int(rng.integers(2**31))
+        has_noise = rng.random() < settings.noise_probability
+        variant = Variant(
+            speed=_choose_speed(index, settings.variants, settings.speed),
+            warp=warp,
+            snr_db=snr_db if has_noise else None,
+            noise_seed=noise_seed,
+        )
+        # The other effects have a separate generator, so they leave the draws above as they are.
+        effects_rng = np.random.default_rng([noise_seed, 1])
+        variant = _draw_room_and_channel(variant, settings, effects_rng)
+        variant = _draw_background(variant, settings, effects_rng)
+        variants.append(variant)
     return variants
 
 
-def _with_surroundings(variant: Variant, settings: AugmentSettings) -> Variant:
-    """A generator of their own leaves the other draws as they are, whichever of these are on."""
-    rng = np.random.default_rng([variant.noise_seed, 1])
+def _choose_speed(index: int, variant_count: int, max_change: float) -> float:
+    """Return the speed of variant number `index`.
 
-    def sometimes(chance: float, bounds: tuple[float, ...]) -> float | None:
-        value = round(rng.uniform(bounds[0], bounds[1]), 2)
-        return value if rng.random() < chance else None
+    The speeds come in pairs on both sides of 1, with the largest change first. Four variants with
+    a `max_change` of 0.1 get 0.9, 1.1, 0.95 and 1.05.
+    """
+    pair_count = math.ceil(variant_count / 2)
+    change = max_change * (1 - (index // 2) / pair_count)
+    is_slower = index % 2 == 0
+    return round(1 - change if is_slower else 1 + change, 4)
 
-    variant = replace(
+
+def _draw_room_and_channel(variant: Variant, settings: AugmentSettings, rng: Generator) -> Variant:
+    """Return `variant` with a random noise colour, room, babble, hum, telephone and codec."""
+    if settings.noise_colour is None:
+        noise_colour = _draw_optional(0, (0, 0), rng)  # Always None, but the draws are used up.
+    else:
+        noise_colour = _draw_optional(1, settings.noise_colour, rng)
+    return replace(
         variant,
-        noise_colour=sometimes(bool(settings.noise_colour), settings.noise_colour or (0, 0)),
-        reverb_seconds=sometimes(settings.reverb_probability, settings.reverb_seconds),
-        babble_snr_db=sometimes(settings.babble_probability, settings.babble_snr_db),
-        hum_snr_db=sometimes(settings.hum_probability, settings.hum_snr_db),
+        noise_colour=noise_colour,
+        reverb_seconds=_draw_optional(settings.reverb_probability, settings.reverb_seconds, rng),
+        babble_snr_db=_draw_optional(settings.babble_probability, settings.babble_snr_db, rng),
+        hum_snr_db=_draw_optional(settings.hum_probability, settings.hum_snr_db, rng),
         telephone=rng.random() < settings.telephone_probability,
         codec=rng.random() < settings.codec_probability,
     )
-    chance = settings.sound_probability + settings.music_probability
+
+
+def _draw_background(variant: Variant, settings: AugmentSettings, rng: Generator) -> Variant:
+    """Return `variant` with a recorded noise, with music or with neither, drawn at random."""
+    background_probability = settings.sound_probability + settings.music_probability
     speechless = rng.random() < settings.speechless_probability
-    snr_db, sound = sometimes(speechless or chance, settings.sound_snr_db), None
-    if snr_db is not None and rng.random() * chance < settings.sound_probability:
-        sounds = acoustics.list_noise_files(settings.sound_folder)
-        sound = sounds[rng.integers(len(sounds))]
-    return replace(variant, sound_snr_db=snr_db, sound=sound, speechless=speechless)
+    # A variant without speech always has a background.
+    snr_db = _draw_optional(1 if speechless else background_probability, settings.sound_snr_db, rng)
+    if snr_db is None:
+        return variant
+
+    noise_file = None
+    is_recorded_noise = rng.random() * background_probability < settings.sound_probability
+    if is_recorded_noise:
+        noise_files = acoustics.list_noise_files(settings.sound_folder)
+        noise_file = noise_files[rng.integers(len(noise_files))]
+    return replace(variant, sound_snr_db=snr_db, sound=noise_file, speechless=speechless)
 
 
-def random_span(size: int, longest: int, rng: np.random.Generator) -> slice:
-    width = int(rng.random() * (min(longest, size) + 1))
-    start = int(rng.random() * (size - width + 1))
-    return slice(start, start + width)
+def _draw_optional(probability: float, bounds: tuple[float, ...], rng: Generator) -> float | None:
+    """Return a uniform value within `bounds` with this probability, and otherwise None.
 
-
-def mask_and_patch(frames: np.ndarray, settings: AugmentSettings, rng: np.random.Generator) -> None:
-    """Change standardised (frames, planes, bins) in place. A mask is zero: the training mean."""
-    count, _, bins = frames.shape
-    for _ in range(settings.time_masks):
-        frames[random_span(count, settings.time_mask_frames, rng)] = 0
-    for _ in range(settings.frequency_masks):
-        frames[:, :, random_span(bins, settings.frequency_mask_bins, rng)] = 0
-    if rng.random() < settings.patch_probability:
-        width, height = min(settings.patch_frames, count), min(settings.patch_bins, bins)
-        left, low = (count - width) // 2, (bins - height) // 2
-        if settings.patch_place == "random":
-            left, low = rng.integers([count - width + 1, bins - height + 1])
-        patch = frames[left : left + width, :, low : low + height]
-        patch += rng.standard_normal(patch.shape, np.float32)
+    It always makes two draws, so that turning one effect on does not change the next effect.
+    """
+    value = round(rng.uniform(bounds[0], bounds[1]), 2)
+    return value if rng.random() < probability else None

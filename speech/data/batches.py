@@ -1,9 +1,13 @@
-"""Batches of similar length. Each is a pure function of the seed, the epoch and its position."""
+"""Training batches: making each batch's examples, collation and prefetching.
+
+This takes the place of a DataLoader. A batch depends only on the seed, the epoch and its position
+in the epoch, so a resumed run gets exactly the batches that it would have got without stopping.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,19 +15,29 @@ from torch import Tensor
 
 from speech.audio import SAMPLE_RATE
 from speech.data.dataset import Example, TrainingSet
+from speech.data.sampler import BatchPlan, LengthBucketingSampler
 from speech.devices import is_cuda
 from speech.heads.head import Batch
 from speech.heads.targets import IGNORE_INDEX
 
-_LENGTH_JITTER = 0.15  # Enough to give an utterance other neighbours in every epoch.
-_GOLDEN_RATIO = 0.618034  # Its multiples spread evenly over 0 to 1.
-_BUCKET_RANGE = 0.9  # The shortest of a bucket against its longest, where there are enough.
+_PREFETCHED_BATCHES = 2
+
+Plan = TypeVar("Plan")
 
 
 class TrainingBatches:
-    """`batch_size` counts utterances over all ranks; with crops, that much audio in crops.
+    """The batches of a training set, one epoch at a time.
 
-    With `batch_seconds`, a batch instead holds at most that much audio, its padding included.
+    Args:
+        examples: The training set, which makes each example.
+        batch_size: The utterances in a batch, over all ranks. With crops, a batch holds about as
+            much audio as that many utterances.
+        seed: The seed of the order and of the feature augmentation.
+        rank: Which process this is, in distributed training. It gets its share of every batch.
+        world_size: The number of processes.
+        batch_seconds: If it is set, `batch_size` is ignored, and a batch holds at most this much
+            audio over all ranks, padding included.
+        device: Where the batches will be sent. For a GPU, they are put in pinned memory.
     """
 
     def __init__(
@@ -36,114 +50,126 @@ class TrainingBatches:
         batch_seconds: float | None = None,
         device: torch.device | None = None,
     ) -> None:
-        self.examples, self.seed = examples, seed
-        self.rank, self.world_size = rank, world_size
-        self._pinned = device is not None and is_cuda(device)
-        counts, crop = examples.frame_counts, examples.augment.crop_frames
-        repeats = np.maximum(np.round(counts / crop), 1).astype(int) if crop else 1
-        weights = np.array([utterance.weight for utterance in examples.utterances])
-        self._times = repeats * weights
-        self._lengths = (np.minimum(counts, crop) if crop else counts)[self._indices(1.0)]
-        self._buckets, self._steps = [], -(-int(weights.sum()) // batch_size)
+        self.examples = examples
+        self.seed = seed
+        self.rank = rank
+        self.world_size = world_size
+        self._pins_memory = device is not None and is_cuda(device)
+
+        max_batch_frames = None
         if batch_seconds is not None:
-            frames = batch_seconds * SAMPLE_RATE / examples.extractor.grid.hop
-            self._buckets = _length_buckets(self._lengths, frames)
-            self._steps = sum(batches for _, batches in self._buckets)
+            max_batch_frames = batch_seconds * SAMPLE_RATE / examples.extractor.grid.hop
+        self._sampler = LengthBucketingSampler(
+            frame_counts=examples.frame_counts,
+            weights=np.array([utterance.weight for utterance in examples.utterances]),
+            crop_frames=examples.augment.crop_frames,
+            batch_size=batch_size,
+            max_batch_frames=max_batch_frames,
+        )
 
     def __len__(self) -> int:
-        return self._steps
+        """Return the number of batches in an epoch, which is the same on every rank."""
+        return len(self._sampler)
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """This rank's share of each batch, from batch number `start` on."""
-        rng = np.random.default_rng([self.seed, epoch])
-        batches, indices = self._deal(rng), self._indices(1 - epoch * _GOLDEN_RATIO % 1)
-        order = rng.permutation(self._steps)[start:]
-        return prefetched(lambda batch: self._feed(batches[batch], indices, epoch), order)
+        """Return this rank's share of each of an epoch's batches, without the first `start`."""
+        plans = self._sampler.plan_epoch(self.seed, epoch)[start:]
+        return prefetch(lambda plan: self._make_batch(plan, epoch), plans)
 
-    def _indices(self, turn: float) -> np.ndarray:
-        """The utterance of each item. Those of a similar length share the fractions of an item.
+    def _make_batch(self, plan: BatchPlan, epoch: int) -> Batch:
+        """Return this rank's share of a batch, with the keys of `collate` and `is_filler`.
 
-        `turn`, above 0 and up to 1, chooses among them. At 1 it is the longest.
+        A batch may have fewer items than there are ranks. A rank that gets none must still take
+        the step with the others. So it gets a filler: the first item, whose loss counts as 0.
         """
-        whole, by_length = (
-            self._times.astype(int),
-            self.examples.frame_counts.argsort(kind="stable"),
-        )
-        reach = (self._times - whole)[by_length].cumsum()
-        shared = by_length[reach.searchsorted(np.arange(int(reach[-1])) + turn)]
-        return np.append(np.arange(len(whole)).repeat(whole), shared)
+        positions = range(self.rank, len(plan.items), self.world_size)
+        is_filler = len(positions) == 0
+        if is_filler:
+            positions = range(1)
 
-    def _deal(self, rng: np.random.Generator) -> list[np.ndarray]:
-        if self._buckets:
-            dealt = (np.array_split(rng.permutation(items), n) for items, n in self._buckets)
-            return [batch for batches in dealt for batch in batches]
-        jitter = rng.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, len(self._lengths))
-        return np.array_split(np.argsort(self._lengths * jitter), self._steps)
-
-    def _feed(self, batch: np.ndarray, indices: np.ndarray, epoch: int) -> Batch:
-        items, augment = batch[self.rank :: self.world_size], self.examples.augment
-        rng, examples = np.random.default_rng([self.seed, epoch, 0, 1 + batch[0]]), []
-        is_cut = rng.random() < augment.excerpt_probability
-        length = int(rng.integers(augment.excerpt_frames[0], augment.excerpt_frames[1] + 1))
-        # A rank that is left without an item must still take the step. Its loss counts as 0.
-        for item in items if len(items) else batch[:1]:
-            index, rng = int(indices[item]), np.random.default_rng([self.seed, epoch, 1 + item])
-            if is_cut:
-                examples += self.examples.excerpts(index, length, rng)
+        excerpt_frames = self._draw_excerpt_frames(plan, epoch)
+        examples = []
+        for position in positions:
+            utterance_index = int(plan.utterance_indices[position])
+            # Each item has its own generator, so its augmentation is the same on any rank. The 1 is
+            # added because numpy ignores a seed's trailing 0, and [seed, epoch] is the sampler's.
+            rng = np.random.default_rng([self.seed, epoch, 1 + plan.items[position]])
+            if excerpt_frames is None:
+                examples.append(self.examples.example(utterance_index, rng))
             else:
-                examples.append(self.examples.example(index, rng))
-        feed = collate(examples)
-        if self._pinned:
-            feed = {k: v.pin_memory() if isinstance(v, Tensor) else v for k, v in feed.items()}
-        return {**feed, "is_filler": not len(items)}
+                examples += self.examples.make_excerpts(utterance_index, excerpt_frames, rng)
+
+        batch = collate(examples)
+        if self._pins_memory:
+            batch = _pin_memory(batch)
+        batch["is_filler"] = is_filler
+        return batch
+
+    def _draw_excerpt_frames(self, plan: BatchPlan, epoch: int) -> int | None:
+        """Return the length of this batch's excerpts, or None if it has ordinary examples."""
+        augment = self.examples.augment
+        # The seed is the same on every rank, and the 0 makes it differ from every item's seed.
+        rng = np.random.default_rng([self.seed, epoch, 0, 1 + plan.items[0]])
+        if rng.random() >= augment.excerpt_probability:
+            return None
+        shortest, longest = augment.excerpt_frames
+        return int(rng.integers(shortest, longest + 1))
 
 
-def _length_buckets(lengths: np.ndarray, frames: float) -> list[tuple[np.ndarray, int]]:
-    """Items of similar length, each group with the number of batches that it fills."""
-    order = np.argsort(-lengths, kind="stable")
-    rising, buckets, first = -lengths[order], [], 0
-    while first < len(order):
-        longest = -rising[first]
-        size = max(int(frames // longest), 1)
-        similar = rising.searchsorted(-_BUCKET_RANGE * longest, side="right") - first
-        items = order[first : first + size * max(similar // size, 1)]
-        buckets.append((items, -(-len(items) // size)))
-        first += len(items)
-    return buckets
+def collate(examples: Sequence[Example]) -> Batch:
+    """Pad `examples` to one length, and return them as a batch: a dict with these keys.
+
+    ids                   a list of the utterances' ids
+    features              (batch, frames, inputs), padded with 0
+    lengths               (batch,): the frames of `features` before padding
+    labels, mixed_labels  (batch, output frames), padded with IGNORE_INDEX
+    mixed_shares          (batch, output frames), padded with 0
+    phones                (batch, phones), padded with 0
+    phone_lengths         (batch,): the phones before padding
+    """
+    return {
+        "ids": [example.id for example in examples],
+        "features": _pad([example.features for example in examples]),
+        "lengths": torch.tensor([len(example.features) for example in examples]),
+        "labels": _pad([example.labels for example in examples], IGNORE_INDEX),
+        "mixed_labels": _pad([example.mixed_labels for example in examples], IGNORE_INDEX),
+        "mixed_shares": _pad([example.mixed_shares for example in examples]),
+        "phones": _pad([example.phones for example in examples]),
+        "phone_lengths": torch.tensor([len(example.phones) for example in examples]),
+    }
 
 
-def prefetched(
-    make: Callable[[Any], Batch], keys: Iterable[Any], ahead: int = 2
-) -> Iterator[Batch]:
-    """`make(key)` for each key, with the next few being made on another thread."""
-    pool, waiting = ThreadPoolExecutor(1), deque[Future[Batch]]()
-    try:
-        for key in keys:
-            waiting.append(pool.submit(make, key))
-            if len(waiting) > ahead:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def pad(arrays: Sequence[np.ndarray], fill: float = 0) -> Tensor:
-    longest = max(map(len, arrays))
-    padded = np.full((len(arrays), longest, *arrays[0].shape[1:]), fill, arrays[0].dtype)
+def _pad(arrays: Sequence[np.ndarray], padding_value: float = 0) -> Tensor:
+    """Stack arrays of shape (length, ...) into one tensor of shape (batch, longest, ...)."""
+    longest = max(len(array) for array in arrays)
+    shape = (len(arrays), longest, *arrays[0].shape[1:])
+    padded = np.full(shape, padding_value, arrays[0].dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
     return torch.from_numpy(padded)
 
 
-def collate(examples: Sequence[Example]) -> Batch:
+def _pin_memory(batch: Batch) -> Batch:
+    """Return `batch` with its tensors in pinned memory, from which a GPU copies without a wait."""
     return {
-        "ids": [example.id for example in examples],
-        "features": pad([example.features for example in examples]),
-        "lengths": torch.tensor([len(example.features) for example in examples]),
-        "labels": pad([example.labels for example in examples], IGNORE_INDEX),
-        "mixed_labels": pad([example.mixed_labels for example in examples], IGNORE_INDEX),
-        "mixed_shares": pad([example.mixed_shares for example in examples]),
-        "phones": pad([example.phones for example in examples]),
-        "phone_lengths": torch.tensor([len(example.phones) for example in examples]),
+        key: value.pin_memory() if isinstance(value, Tensor) else value
+        for key, value in batch.items()
     }
+
+
+def prefetch(make_batch: Callable[[Plan], Batch], plans: Iterable[Plan]) -> Iterator[Batch]:
+    """Yield `make_batch(plan)` for each plan in order, while another thread makes the next few.
+
+    An error in `make_batch` is raised here, when its batch is due.
+    """
+    pool = ThreadPoolExecutor(max_workers=1)
+    pending: deque[Future[Batch]] = deque()
+    try:
+        for plan in plans:
+            pending.append(pool.submit(make_batch, plan))
+            if len(pending) > _PREFETCHED_BATCHES:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)  # The caller may stop before the epoch ends.

@@ -1,13 +1,23 @@
-"""One training example: cached features, augmented, with labels that moved with the audio."""
+"""The training set, which makes one example from an utterance's cached features.
+
+`TrainingSet.example` lists the steps. batches.py collates the examples into batches.
+"""
 
 import logging
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.random import Generator
 
-from speech.data.augmentation import Variant, mask_and_patch, random_span, variants_of
+from speech.data.augmentation import Variant, variants_of
 from speech.data.corpora.utterance import Utterance
+from speech.data.feature_augmentation import (
+    add_gain_and_tilt,
+    add_noise_patch,
+    apply_cutmix,
+    apply_specaugment,
+    draw_crop_start,
+)
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
@@ -16,23 +26,48 @@ from speech.features.extractor import stack_frames, stacked_frame_count
 from speech.heads.targets import IGNORE_INDEX, Targets
 from speech.model.model import Model
 
-_HISTORY_FRAMES = 200  # On average, a stream has heard this many before an excerpt.
+# The mean number of frames that the simulated live stream has received before an excerpt starts.
+_MEAN_HISTORY_FRAMES = 200
+_MAX_NAMES_IN_WARNING = 100
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Example:
-    id: str
-    features: np.ndarray  # (frames, dim)
-    phones: np.ndarray  # of the whole utterance, for CTC
-    labels: np.ndarray  # one for each output frame
-    mixed_labels: np.ndarray  # CutMix's second target for each frame
-    mixed_shares: np.ndarray  # and its weight, which is 0 outside the box
+    """One training example, before padding.
+
+    The network reads stacked frames. It gives one output frame for each, or fewer with a stride.
+    """
+
+    id: str  # The utterance's.
+    features: np.ndarray  # (stacked frames, inputs)
+    phones: np.ndarray  # (phones,): the classes of the whole utterance, for a loss such as CTC.
+    labels: np.ndarray  # (output frames,): each frame's class, or IGNORE_INDEX.
+    mixed_labels: np.ndarray  # (output frames,): each frame's second class, from CutMix.
+    mixed_shares: np.ndarray  # (output frames,): that class's weight. 0 where CutMix left a frame.
+
+
+@dataclass
+class _Clip:
+    """An utterance or a crop of one, after CMVN and with its labels."""
+
+    spectrogram: np.ndarray  # (frames, planes, bins)
+    labels: np.ndarray  # (output frames,)
+    phones: np.ndarray  # (phones,), of the whole utterance
 
 
 class TrainingSet:
-    """The model says what an example's features and labels are."""
+    """The utterances to train on, and the steps that turn one into an augmented example.
+
+    `model` decides the form of an example: its CMVN statistics, its frame rate, and, through its
+    head, its labels. The network is not run here.
+
+    Attributes:
+        utterances: The utterances of `targets`, without those that are too short for the loss.
+        frame_counts: The length of each of `utterances` in frames, before augmentation.
+        too_short: The names of the utterances that are left out, wholly or at some speeds.
+    """
 
     def __init__(
         self,
@@ -41,94 +76,187 @@ class TrainingSet:
         model: Model,
         augment: AugmentSettings,
     ) -> None:
-        self.targets, self.cache, self.model, self.augment = targets, cache, model, augment
+        self.targets = targets
+        self.cache = cache
+        self.model = model
+        self.augment = augment
         self.extractor = model.extractor
-        self._fitting: dict[Utterance, list[Variant]] = {}  # where some variants are too short
-        self.too_short = self._drop_too_short() if model.head.uses_sequence else []
-        self.utterances = [u for u in targets if self._fitting.get(u) != []]
-        if not self.utterances:
-            raise CorpusError("Every utterance is too short for this loss. Lower features.stack.")
+
+        self.utterances: list[Utterance] = []
+        self.too_short: list[str] = []
+        # Only for the utterances that some of their variants make too short.
+        self._usable_variants: dict[Utterance, list[Variant]] = {}
+        self._select_utterances()
         self.frame_counts = np.array(
-            [self.extractor.frame_count(u.samples) for u in self.utterances]
+            [self.extractor.frame_count(utterance.samples) for utterance in self.utterances]
         )
-        self._colouring = self.extractor.colouring() * [[augment.gain_db], [augment.tilt_db]]
-        self._for_excerpts = replace(augment, time_masks=0)  # They would hide too much of one.
 
-    def excerpts(self, index: int, length: int, rng: np.random.Generator) -> list[Example]:
-        """As much audio as an example has, in pieces that know nothing of what follows them."""
-        frames = min(self.frame_counts[index], self.augment.crop_frames or math.inf)
-        return [self.example(index, rng, length) for _ in range(max(round(frames / length), 1))]
+        max_decibels = np.array([[augment.gain_db], [augment.tilt_db]])
+        self._max_gain_and_tilt = self.extractor.colouring() * max_decibels
+        # Time masks would hide too much of a short excerpt.
+        self._excerpt_augment = replace(augment, time_masks=0)
 
-    def example(self, index: int, rng: np.random.Generator, excerpt: int = 0) -> Example:
+    def example(self, index: int, rng: Generator, excerpt_frames: int = 0) -> Example:
+        """Return a randomly augmented example of `self.utterances[index]`.
+
+        With `excerpt_frames` above 0, it is an excerpt of that length: see `make_excerpts`.
+        """
         utterance = self.utterances[index]
-        crop = excerpt or self.augment.crop_frames
-        frames, labels, phones = self._load(utterance, crop, rng, live=bool(excerpt))
-        mixed_labels, shares = labels.copy(), np.zeros(len(labels), np.float32)
-        if len(self.utterances) > 1 and rng.random() < self.augment.cutmix_probability:
-            other = (index + rng.integers(1, len(self.utterances))) % len(self.utterances)
-            donor, donor_labels, _ = self._load(self.utterances[other], len(frames), rng)
-            step = self.model.frame_stride
-            common = min(len(frames), len(donor)) // step
-            span = random_span(common, common, rng)
-            rows = slice(span.start * step, span.stop * step)
-            band = random_span(self.extractor.bins, self.extractor.bins, rng)
-            frames[rows, :, band] = donor[rows, :, band]
-            mixed_labels[span] = donor_labels[span]
-            shares[span] = (band.stop - band.start) / self.extractor.bins
-        mask_and_patch(frames, self._for_excerpts if excerpt else self.augment, rng)
-        features = stack_frames(frames.reshape(len(frames), -1), self.extractor.settings.stack)
-        return Example(utterance.id, features, phones, labels, mixed_labels, shares)
+        is_excerpt = excerpt_frames > 0
+        augment = self._excerpt_augment if is_excerpt else self.augment
+        crop_frames = excerpt_frames if is_excerpt else augment.crop_frames
 
-    def _load(
-        self, utterance: Utterance, crop: int, rng: np.random.Generator, live: bool = False
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Standardised (frames, planes, bins), the labels of their output frames, and phones."""
-        variants = self._fitting.get(utterance) or variants_of(utterance.digest, self.augment)
-        variant = variants[rng.integers(len(variants))]
-        frames, start = self.cache.get(utterance, variant), 0
-        if 0 < crop < len(frames):
-            # Drawn from a wider range and then clipped, or the two ends would rarely be seen.
-            room = len(frames) - crop
-            start = min(max(int(rng.integers(-crop // 4, room + crop // 4 + 1)), 0), room)
-            if live:
-                heard = max(start - int(rng.exponential(_HISTORY_FRAMES)), 0)
-                frames = self.extractor.recentred(frames[heard : start + crop])[-crop:]
+        # 1. Load one variant's cached features. Crop them, add gain and tilt, and apply CMVN.
+        clip = self._load_clip(utterance, crop_frames, rng, is_excerpt)
+
+        # 2. CutMix, which gives some frames a second label.
+        mixed_labels = clip.labels.copy()
+        mixed_shares = np.zeros(len(clip.labels), np.float32)
+        if len(self.utterances) > 1 and rng.random() < augment.cutmix_probability:
+            donor = self._load_clip(self._draw_donor(index, rng), len(clip.spectrogram), rng)
+            box = apply_cutmix(clip.spectrogram, donor.spectrogram, self.model.frame_stride, rng)
+            mixed_labels[box.output_frames] = donor.labels[box.output_frames]
+            mixed_shares[box.output_frames] = box.bin_share
+
+        # 3. SpecAugment.
+        apply_specaugment(clip.spectrogram, augment, rng)
+
+        # 4. A patch of Gaussian noise.
+        if rng.random() < augment.patch_probability:
+            add_noise_patch(clip.spectrogram, augment, rng)
+
+        # 5. Frame stacking.
+        features = clip.spectrogram.reshape(len(clip.spectrogram), -1)
+        features = stack_frames(features, self.extractor.settings.stack)
+        return Example(utterance.id, features, clip.phones, clip.labels, mixed_labels, mixed_shares)
+
+    def make_excerpts(self, index: int, excerpt_frames: int, rng: Generator) -> list[Example]:
+        """Return random excerpts of an utterance, which hold about as much audio as one example.
+
+        An excerpt is a crop that is normalised without the audio that follows it. That is what a
+        model gets from a live stream.
+        """
+        example_frames = self.frame_counts[index]
+        if self.augment.crop_frames > 0:
+            example_frames = min(example_frames, self.augment.crop_frames)
+        excerpt_count = max(round(example_frames / excerpt_frames), 1)
+        return [self.example(index, rng, excerpt_frames) for _ in range(excerpt_count)]
+
+    def _load_clip(
+        self, utterance: Utterance, crop_frames: int, rng: Generator, is_excerpt: bool = False
+    ) -> _Clip:
+        """Return a random crop of a random variant of `utterance`, after gain, tilt and CMVN.
+
+        The whole utterance is used if `crop_frames` is 0, or if it is no longer than that.
+        """
+        # The variant carries the waveform augmentation: speed perturbation, VTLP, noise, ...
+        variant = self._draw_variant(utterance, rng)
+        features = self.cache.get(utterance, variant)
+
+        first_frame = 0
+        if 0 < crop_frames < len(features):
+            first_frame = draw_crop_start(len(features), crop_frames, rng)
+            if is_excerpt:
+                features = self._cut_excerpt(features, first_frame, crop_frames, rng)
             else:
-                frames = frames[start : start + crop]
-        frames += (rng.uniform(-1, 1, 2) @ self._colouring).astype(np.float32)
-        frames = self.model.cmvn.apply(frames)
-        centres = self.model.grid.centres(stacked_frame_count(len(frames), self.model.frame_stride))
-        centres = (centres + start * self.extractor.grid.hop) * variant.speed
-        targets, phones = self.targets[utterance], self.targets.sequence(utterance)
+                features = features[first_frame : first_frame + crop_frames]
+
+        add_gain_and_tilt(features, self._max_gain_and_tilt, rng)
+        features = self.model.cmvn.apply(features)
+
+        labels, phones = self._make_labels(utterance, variant, first_frame, len(features))
+        spectrogram = features.reshape(len(features), self.extractor.planes, -1)
+        return _Clip(spectrogram, labels, phones)
+
+    def _draw_variant(self, utterance: Utterance, rng: Generator) -> Variant:
+        """Return a random variant of `utterance` that is long enough for the loss."""
+        variants = self._usable_variants.get(utterance)
+        if variants is None:
+            variants = variants_of(utterance.digest, self.augment)
+        return variants[rng.integers(len(variants))]
+
+    def _draw_donor(self, index: int, rng: Generator) -> Utterance:
+        """Return CutMix's second utterance: a random one other than number `index`."""
+        offset = rng.integers(1, len(self.utterances))
+        return self.utterances[(index + offset) % len(self.utterances)]
+
+    def _cut_excerpt(
+        self, features: np.ndarray, first_frame: int, frame_count: int, rng: Generator
+    ) -> np.ndarray:
+        """Return `frame_count` frames of `features`, normalised as in a live stream.
+
+        Cached features are normalised by the whole utterance. These are normalised again, by only
+        themselves and a random number of the frames before them.
+        """
+        history_frames = int(rng.exponential(_MEAN_HISTORY_FRAMES))
+        stream_start = max(first_frame - history_frames, 0)
+        stream = features[stream_start : first_frame + frame_count]
+        return self.extractor.recentred(stream)[-frame_count:]
+
+    def _make_labels(
+        self, utterance: Utterance, variant: Variant, first_frame: int, frame_count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the label of each output frame of a crop, and the whole utterance's phones.
+
+        The crop is `frame_count` frames of `variant`, from `first_frame` on.
+        """
+        output_frame_count = stacked_frame_count(frame_count, self.model.frame_stride)
+        centres_in_crop = self.model.grid.centres(output_frame_count)
+        # Phone times count samples of the original recording, so undo the crop and the speed.
+        centres = (centres_in_crop + first_frame * self.extractor.grid.hop) * variant.speed
+
         if variant.speechless:
             phones = np.array([self.model.inventory.silence])
             targets = Targets(phones, np.array([0, utterance.samples]))
+        else:
+            phones = self.targets.sequence(utterance)
+            targets = self.targets[utterance]
+
         labels = self.model.head.targets(targets, centres).astype(np.int64)
         if utterance.mispronounced and not variant.speechless:
-            labels[self.targets.mispronounced(utterance, centres)] = IGNORE_INDEX
-        planes = frames.reshape(len(frames), self.extractor.planes, -1)
-        return planes, labels, phones.astype(np.int64)
+            labels[self.targets.find_mispronounced_frames(utterance, centres)] = IGNORE_INDEX
+        return labels, phones.astype(np.int64)
 
-    def _drop_too_short(self) -> list[str]:
-        names = []
+    def _select_utterances(self) -> None:
+        """Fill `utterances`, and leave out whatever has too few output frames for the loss.
+
+        CTC, for example, needs at least one frame for each phone. An utterance that is too short
+        only when it is sped up keeps its slower variants.
+        """
         for utterance in self.targets:
-            phones = self.targets.sequence(utterance)
-            needed, fastest = self.model.head.fewest_frames(phones), 1 + self.augment.speed
-            if self.model.frame_count(int(utterance.samples / fastest) - 1) >= needed:
+            short_variants = self._find_too_short_variants(utterance)
+            if not short_variants:
+                self.utterances.append(utterance)
                 continue
             variants = variants_of(utterance.digest, self.augment)
-            kept = [
-                variant
-                for variant in variants
-                if self.model.frame_count(int(utterance.samples / variant.speed)) >= needed
-            ]
-            if len(kept) < len(variants):
-                names.append(f"{utterance.id} (when sped up)" if kept else utterance.id)
-                self._fitting[utterance] = kept
-        if names:
+            usable_variants = [variant for variant in variants if variant not in short_variants]
+            if usable_variants:
+                self.utterances.append(utterance)
+                self._usable_variants[utterance] = usable_variants
+                self.too_short.append(f"{utterance.id} (when sped up)")
+            else:
+                self.too_short.append(utterance.id)
+
+        if self.too_short:
             logger.warning(
                 "%d utterances are too short for the loss at this frame rate and are left out: %s",
-                len(names),
-                ", ".join(names[:100]),
+                len(self.too_short),
+                ", ".join(self.too_short[:_MAX_NAMES_IN_WARNING]),
             )
-        return names
+        if not self.utterances:
+            raise CorpusError("Every utterance is too short for this loss. Lower features.stack.")
+
+    def _find_too_short_variants(self, utterance: Utterance) -> list[Variant]:
+        """Return the variants of `utterance` that have fewer output frames than the loss needs."""
+        if not self.model.head.uses_sequence:
+            return []
+        needed_frames = self.model.head.fewest_frames(self.targets.sequence(utterance))
+        # Drawing the variants is slow, so first see whether even the highest speed is long enough.
+        fewest_samples = int(utterance.samples / (1 + self.augment.speed)) - 1
+        if self.model.frame_count(fewest_samples) >= needed_frames:
+            return []
+        return [
+            variant
+            for variant in variants_of(utterance.digest, self.augment)
+            if self.model.frame_count(int(utterance.samples / variant.speed)) < needed_frames
+        ]

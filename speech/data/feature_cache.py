@@ -1,4 +1,15 @@
-"""Features on disk: one checksummed file for each recording, variant and set of settings."""
+"""The feature cache: each utterance's features are computed once, and then read from disk.
+
+Under `data.cache_dir`, each choice of feature settings has a folder that is named by their hash:
+
+    DIGEST-HASH.f32   the features of one utterance (its samples' digest) in one variant (its hash)
+    HASH.filled       an empty file that says that `fill` has finished for some utterances
+    HASH.statistics   the CMVN statistics of some utterances
+    HASH.KIND         any other matrix that was stored with `derived`
+
+Files are named by the audio itself and not by its path, so a corpus can be moved, and many runs
+can share a cache. Each matrix has a checksum, and a damaged one is computed again.
+"""
 
 import hashlib
 import logging
@@ -7,6 +18,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,63 +35,82 @@ from speech.features.extractor import FeatureExtractor
 from speech.features.stored_arrays import load_array, store_array
 from speech.files import CACHE_MARKER
 
-_VERSION = 1  # Raise it whenever the same settings come to give other features.
-_UNCHANGED = AugmentSettings()
+_CACHE_VERSION = 1  # Raise it whenever a change to the code gives other features than before.
+_NO_AUGMENTATION = AugmentSettings()
+_BYTES_PER_VALUE = 4  # float32
+# The standard content of CACHEDIR.TAG. Backup tools skip such a folder, as the corpus search does.
+_CACHE_MARKER_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n"
 
 logger = logging.getLogger(__name__)
 
 
-class FeatureCache:
-    """Features are read from disk at every use, so memory does not grow with the corpus.
+class _MissingFeatures(NamedTuple):
+    """An utterance, and those of its variants that are not in the cache."""
 
-    With no `root`, they are computed again at every use.
+    utterance: Utterance
+    variants: list[Variant]
+
+
+class FeatureCache:
+    """The features that `extractor` gives, stored in a folder under `root`.
+
+    They are read from disk at every use, so memory does not grow with the corpus. If `root` is
+    None, nothing is stored, and they are computed again at every use.
     """
 
     def __init__(self, root: Path | None, extractor: FeatureExtractor) -> None:
-        self.extractor, self.folder = extractor, None
-        if root is None:
-            return
-        self.folder = root / _short_hash((_VERSION, *extractor.identity))
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if not (marker := self.folder / CACHE_MARKER).exists():
-                # The standard tag: backup tools skip the folder, and so does the corpus search.
-                marker.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
-        except OSError as error:
-            raise self._unwritable(explain_os_error(error)) from error
+        self.extractor = extractor
+        self.folder: Path | None = None
+        if root is not None:
+            self.folder = root / _hash_repr((_CACHE_VERSION, *extractor.identity))
+            _create_cache_folder(self.folder)
 
     def get(self, utterance: Utterance, variant: Variant = CLEAN) -> np.ndarray:
-        """(frames, dim). A missing or damaged entry is computed again."""
-        return self._kept(
-            _entry_name(utterance, variant),
-            lambda: self._extract(_read_unchanged(utterance), variant),
-        )
+        """Return the (frames, dim) features of one variant of `utterance`, before CMVN.
 
-    def fill(self, utterances: Sequence[Utterance], augment: AugmentSettings = _UNCHANGED) -> None:
-        """Compute what is missing. Of several processes one works, and the others wait for it."""
+        The array is new at every call, so the caller may change it in place.
+        """
+
+        def compute() -> np.ndarray:
+            return self._extract_features(_read_verified_samples(utterance), variant)
+
+        return self._load_or_compute(_feature_file_name(utterance, variant), compute)
+
+    def fill(
+        self, utterances: Sequence[Utterance], augment: AugmentSettings = _NO_AUGMENTATION
+    ) -> None:
+        """Compute and store the missing features of every variant of `utterances`.
+
+        `get` would do so too, but one at a time. If several processes call this at once, one of
+        them does the work and the others wait for it.
+        """
         if self.folder is None:
             return
-        # Listing a large corpus's entries takes a while, so a finished fill leaves a mark.
-        mark = self.folder / f"{_short_hash((_digests(utterances), augment.waveform))}.filled"
-        if mark.exists():
+        # Listing the files of a large corpus takes a while, so a finished call leaves a marker.
+        key = _hash_repr((_join_digests(utterances), augment.variants_key))
+        filled_marker = self.folder / f"{key}.filled"
+        if filled_marker.exists():
             return
         with FileLock(self.folder / ".lock"):
-            present = {entry.name for entry in os.scandir(self.folder)}
-            absent = (
-                (u, [v for v in variants_of(u.digest, augment) if _entry_name(u, v) not in present])
-                for u in utterances
-            )
-            if missing := [(utterance, wanted) for utterance, wanted in absent if wanted]:
-                self._announce(self.folder, missing)
-                self._compute_all(missing)
-            mark.touch()
+            missing = _find_missing_features(self.folder, utterances, augment)
+            if missing:
+                needed_bytes = self._estimate_bytes(missing)
+                _check_disk_space(self.folder, needed_bytes)
+                logger.info(
+                    "Computing features of %d utterances, which take %s in %s",
+                    len(missing),
+                    _format_bytes(needed_bytes),
+                    self.folder,
+                )
+                self._compute_in_parallel(missing)
+            filled_marker.touch()
 
     def cmvn(self, utterances: Sequence[Utterance]) -> CMVN:
-        """Of the clean features."""
+        """Return the CMVN statistics of `utterances`, measured without augmentation."""
 
         def measure() -> np.ndarray:
-            measured = CMVN.measure(map(self.get, utterances))
-            return np.stack([measured.mean, measured.deviation])
+            cmvn = CMVN.measure(self.get(utterance) for utterance in utterances)
+            return np.stack([cmvn.mean, cmvn.deviation])
 
         mean, deviation = self.derived("statistics", utterances, (), measure)
         return CMVN(mean.copy(), deviation.copy())
@@ -91,73 +122,134 @@ class FeatureCache:
         settings: object,
         compute: Callable[[], np.ndarray],
     ) -> np.ndarray:
-        """Keep a matrix that follows from these features and `settings`, and is slow to compute."""
-        return self._kept(f"{_short_hash((_digests(utterances), settings))}.{kind}", compute)
+        """Return the matrix that `compute()` gives, as float32, from the cache if it is there.
 
-    def _kept(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        array = load_array(self.folder / name) if self.folder else None
-        if array is None:
-            array = compute().astype(np.float32, copy=False)
-            self._store(name, array)
-        return array
+        Use it for a slow result that depends only on the features of `utterances` and on
+        `settings`, whose repr is hashed. `kind` becomes the suffix of the file.
+        """
+        key = _hash_repr((_join_digests(utterances), settings))
+        return self._load_or_compute(f"{key}.{kind}", compute)
 
-    def _announce(self, folder: Path, missing: list[tuple[Utterance, list[Variant]]]) -> None:
-        counts = (
-            self.extractor.frame_count(int(u.samples / v.speed)) for u, own in missing for v in own
-        )
-        needed, free = 4 * self.extractor.dim * sum(counts), shutil.disk_usage(folder).free
-        size, room = (tqdm.format_sizeof(amount, "B") for amount in (needed, free))
-        if needed > free:
-            raise self._unwritable(f"it needs {size}, and the disk has {room} free. Make room.")
-        logger.info(
-            "Computing features of %d utterances, which take %s in %s", len(missing), size, folder
-        )
+    def _load_or_compute(self, file_name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Return the matrix in a file. If that is missing or damaged, compute and store it."""
+        if self.folder is not None:
+            stored = load_array(self.folder / file_name)
+            if stored is not None:
+                return stored
+        matrix = compute().astype(np.float32, copy=False)
+        self._store(file_name, matrix)
+        return matrix
 
-    def _compute_all(self, missing: list[tuple[Utterance, list[Variant]]]) -> None:
-        def compute(utterance: Utterance, variants: list[Variant]) -> None:
-            samples = _read_unchanged(utterance)
+    def _store(self, file_name: str, matrix: np.ndarray) -> None:
+        if self.folder is None:
+            return
+        try:
+            store_array(self.folder / file_name, matrix)
+        except OSError as error:
+            raise _make_write_error(self.folder, explain_os_error(error)) from error
+
+    def _extract_features(self, samples: np.ndarray, variant: Variant) -> np.ndarray:
+        """Augment the waveform, and return its features. The extractor applies VTLP."""
+        return self.extractor(variant.apply(samples), variant.warp).cpu().numpy()
+
+    def _estimate_bytes(self, missing: Sequence[_MissingFeatures]) -> int:
+        """Return about how much disk space the missing features will take."""
+        frame_count = 0
+        for utterance, variants in missing:
             for variant in variants:
-                self._store(_entry_name(utterance, variant), self._extract(samples, variant))
+                frame_count += self.extractor.frame_count(int(utterance.samples / variant.speed))
+        return frame_count * self.extractor.dim * _BYTES_PER_VALUE
+
+    def _compute_in_parallel(self, missing: Sequence[_MissingFeatures]) -> None:
+        """Compute and store the missing features on several threads, with a progress bar."""
+
+        def compute_and_store(utterance: Utterance, variants: list[Variant]) -> None:
+            samples = _read_verified_samples(utterance)
+            for variant in variants:
+                features = self._extract_features(samples, variant)
+                self._store(_feature_file_name(utterance, variant), features)
 
         pool = ThreadPoolExecutor(min(torch.get_num_threads(), self.extractor.max_threads))
         try:
-            jobs = [pool.submit(compute, *job) for job in missing]
+            jobs = [
+                pool.submit(compute_and_store, utterance, variants)
+                for utterance, variants in missing
+            ]
             for job in tqdm(jobs, unit="utterance", disable=None, leave=False):
                 job.result()
         finally:
             pool.shutdown(cancel_futures=True)  # An error or Ctrl-C must not wait for the rest.
 
-    def _extract(self, samples: np.ndarray, variant: Variant) -> np.ndarray:
-        return self.extractor(variant.apply(samples), variant.warp).cpu().numpy()
 
-    def _store(self, name: str, array: np.ndarray) -> None:
-        try:
-            if self.folder is not None:
-                store_array(self.folder / name, array)
-        except OSError as error:
-            raise self._unwritable(explain_os_error(error)) from error
-
-    def _unwritable(self, cause: str) -> SpeechError:
-        return SpeechError(
-            f"{self.folder}: the feature cache cannot be written: {cause} Or set data.cache_dir to "
-            "another folder, or turn it off with data.cache_dir=null."
-        )
-
-
-def _digests(utterances: Sequence[Utterance]) -> str:
-    return "".join(utterance.digest for utterance in utterances)
+def _find_missing_features(
+    folder: Path, utterances: Sequence[Utterance], augment: AugmentSettings
+) -> list[_MissingFeatures]:
+    """Return the utterances that have variants without a file in `folder`."""
+    file_names = {entry.name for entry in os.scandir(folder)}
+    missing = []
+    for utterance in utterances:
+        missing_variants = [
+            variant
+            for variant in variants_of(utterance.digest, augment)
+            if _feature_file_name(utterance, variant) not in file_names
+        ]
+        if missing_variants:
+            missing.append(_MissingFeatures(utterance, missing_variants))
+    return missing
 
 
-def _short_hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+def _read_verified_samples(utterance: Utterance) -> np.ndarray:
+    """Return the utterance's samples, and raise if they have changed since the corpus was read.
 
-
-def _entry_name(utterance: Utterance, variant: Variant) -> str:
-    return f"{utterance.digest}-{_short_hash(variant)}.f32"
-
-
-def _read_unchanged(utterance: Utterance) -> np.ndarray:
+    Otherwise the features of the new audio would be stored under the digest of the old audio.
+    """
     samples = utterance.read()
     if digest_samples(samples) != utterance.digest:
         raise CorpusError(f"{utterance.audio}: changed while in use. Restore it, or start again.")
     return samples
+
+
+def _feature_file_name(utterance: Utterance, variant: Variant) -> str:
+    return f"{utterance.digest}-{_hash_repr(variant)}.f32"
+
+
+def _join_digests(utterances: Sequence[Utterance]) -> str:
+    return "".join(utterance.digest for utterance in utterances)
+
+
+def _hash_repr(value: object) -> str:
+    """Return a hash of the repr of `value`, as 16 hexadecimal digits."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _create_cache_folder(folder: Path) -> None:
+    """Create `folder` if it is missing, and mark it as a cache."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        marker = folder / CACHE_MARKER
+        if not marker.exists():
+            marker.write_text(_CACHE_MARKER_TEXT)
+    except OSError as error:
+        raise _make_write_error(folder, explain_os_error(error)) from error
+
+
+def _check_disk_space(folder: Path, needed_bytes: int) -> None:
+    """Raise if the disk that holds `folder` has less than `needed_bytes` free."""
+    free_bytes = shutil.disk_usage(folder).free
+    if needed_bytes > free_bytes:
+        raise _make_write_error(
+            folder,
+            f"it needs {_format_bytes(needed_bytes)}, and the disk has "
+            f"{_format_bytes(free_bytes)} free. Make room.",
+        )
+
+
+def _format_bytes(byte_count: int) -> str:
+    return tqdm.format_sizeof(byte_count, "B")
+
+
+def _make_write_error(folder: Path, cause_and_fix: str) -> SpeechError:
+    return SpeechError(
+        f"{folder}: the feature cache cannot be written: {cause_and_fix} Or set data.cache_dir to "
+        "another folder, or turn it off with data.cache_dir=null."
+    )

@@ -1,6 +1,14 @@
-"""A feed is one batch, as a dict of padded tensors. docs/python.md lists its keys."""
+"""What the trainer does to a batch before the forward pass.
+
+It matches the labels to the network's output frames (`subsample_labels`), splits the batch into
+micro-batches for gradient accumulation (`split_batch`), and moves each to the device
+(`move_batch`). `LoaderBatches` lets the batches come from a user's DataLoader.
+
+A batch is a dict of padded tensors. `collate`, in batches.py, and docs/python.md list its keys.
+"""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
@@ -13,86 +21,133 @@ from speech.heads.head import Batch
 from speech.heads.targets import IGNORE_INDEX
 from speech.seeding import seed_everything
 
-_BY_OUTPUT_FRAME = ("labels", "mixed_labels", "mixed_shares")
+# The entries of a batch that have the shape (batch, output frames).
+_FRAME_LABEL_KEYS = ("labels", "mixed_labels", "mixed_shares")
+# No process has this rank, so the seed of a loader's epoch differs from the seed of every step.
+_LOADER_SEED_RANK = 2**31
+
+
+def subsample_labels(batch: Batch, stride: int) -> Batch:
+    """Return `batch` with one label for each output frame, and IGNORE_INDEX in the padding.
+
+    The network gives one output frame for every `stride` input frames. A user's batch may have a
+    label for each input frame. Each output frame then takes the label at its centre.
+    """
+    if "labels" not in batch:
+        return batch
+    input_frame_count = batch["features"].shape[1]
+    label_count = batch["labels"].shape[1]
+    device = batch["labels"].device
+    lengths = batch["lengths"][:, None]
+    # The first input frame of each output frame.
+    first_frames = torch.arange(0, input_frame_count, stride)
+
+    subsampled = dict(batch)
+    if label_count != len(first_frames):
+        require(
+            label_count == input_frame_count,
+            f"Features of {input_frame_count} frames need as many labels, not {label_count}.",
+        )
+        centre_frames = torch.minimum(first_frames + stride // 2, lengths - 1).to(device)
+        for key in _FRAME_LABEL_KEYS:
+            if key in batch:
+                subsampled[key] = batch[key].gather(1, centre_frames)
+    is_padding = (first_frames >= lengths).to(device)
+    subsampled["labels"] = subsampled["labels"].masked_fill(is_padding, IGNORE_INDEX)
+    return subsampled
+
+
+def split_batch(batch: Batch, micro_batch_count: int, stride: int = 1) -> list[Batch]:
+    """Split `batch` into `micro_batch_count` micro-batches, or fewer if it has too few examples.
+
+    The examples go to the micro-batches in turn. The labels must already be those of output
+    frames, of which there is one for every `stride` input frames.
+    """
+    if micro_batch_count == 1:
+        return [batch]
+    example_count = len(batch["lengths"])
+    return [
+        _select_examples(batch, slice(first_row, None, micro_batch_count), stride)
+        for first_row in range(min(micro_batch_count, example_count))
+    ]
+
+
+def _select_examples(batch: Batch, rows: slice, stride: int) -> Batch:
+    """Return a batch of the examples in `rows`, padded only to the longest of them."""
+    micro_batch: Batch = {
+        key: value[rows] if isinstance(value, Tensor | list) else value
+        for key, value in batch.items()
+    }
+    input_frame_count = int(micro_batch["lengths"].max())
+    output_frame_count = math.ceil(input_frame_count / stride)
+    micro_batch["features"] = micro_batch["features"][:, :input_frame_count].contiguous()
+    for key in _FRAME_LABEL_KEYS:
+        if key in micro_batch:
+            micro_batch[key] = micro_batch[key][:, :output_frame_count].contiguous()
+    return micro_batch
+
+
+def move_batch(batch: Batch, device: torch.device) -> Batch:
+    """Return `batch` with its tensors on `device`, except for the lengths.
+
+    Lengths stay on the CPU, where the networks and CTC can read them without waiting for the GPU.
+    """
+    if device.type == "cpu":
+        return batch
+    moved = dict(batch)
+    for key, value in batch.items():
+        if isinstance(value, Tensor) and not key.endswith("lengths"):
+            moved[key] = send_to_device(value, device)
+    return moved
 
 
 class LoaderBatches:
-    """A DataLoader or a list as a source of feeds. An epoch's order follows from the seed."""
+    """Gives a DataLoader, or a list of batches, the interface of `TrainingBatches`.
+
+    An epoch's order depends only on `seed` and the epoch's number, so that a run can be resumed.
+    """
 
     def __init__(self, loader: Any, seed: int) -> None:
         require(isinstance(loader, Sized), "The batches need a length: the steps of an epoch.")
-        self.loader, self.seed = loader, seed
+        self.loader = loader
+        self.seed = seed
 
     def __len__(self) -> int:
         return len(self.loader)
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        seed_everything(
-            torch.device("cpu"), self.seed, epoch, rank=2**31
-        )  # Unlike any step's seed.
-        if hasattr(sampler := getattr(self.loader, "sampler", None), "set_epoch"):
-            sampler.set_epoch(epoch)  # type: ignore[union-attr]
-        return map(_as_feed, itertools.islice(self.loader, start, None))
+        """Return an epoch's batches as dicts, without the first `start`."""
+        # A DataLoader shuffles with torch's global generator.
+        seed_everything(torch.device("cpu"), self.seed, epoch, rank=_LOADER_SEED_RANK)
+        sampler: Any = getattr(self.loader, "sampler", None)
+        if hasattr(sampler, "set_epoch"):  # A DistributedSampler shuffles by this number.
+            sampler.set_epoch(epoch)
+        return map(_convert_user_batch, itertools.islice(self.loader, start, None))
 
 
-def _as_feed(batch: Any) -> Batch:
+def _convert_user_batch(batch: Any) -> Batch:
+    """Return a user's dict or (features, labels) pair as a dict that has `lengths` on the CPU."""
     if isinstance(batch, list | tuple) and len(batch) == 2:
-        batch = {"features": batch[0], "labels": batch[1]}
+        features, labels = batch
+        batch = {"features": features, "labels": labels}
     require(
         isinstance(batch, Mapping) and getattr(batch.get("features"), "ndim", 0) == 3,
         "A batch must be (features, labels), or a dict with the keys features and labels. "
         "Features are (batch, frames, inputs).",
     )
-    size, width = batch["features"].shape[:2]
     lengths = batch.get("lengths")
-    if lengths is None and (labels := batch.get("labels")) is not None and labels.shape[1] == width:
-        lengths = ((labels != IGNORE_INDEX) * torch.arange(1, width + 1).to(labels.device)).amax(1)
-    lengths = torch.full((size,), width) if lengths is None else torch.as_tensor(lengths).cpu()
-    return {**batch, "lengths": lengths.clamp(min=1)}
+    if lengths is None:
+        lengths = _infer_lengths(batch["features"], batch.get("labels"))
+    return {**batch, "lengths": torch.as_tensor(lengths).cpu().clamp(min=1)}
 
 
-def subsample_labels(feed: Batch, stride: int) -> Batch:
-    """Labels for each output frame, and none in the padding. Those of input frames are thinned."""
-    if "labels" not in feed:
-        return feed
-    width, lengths = feed["features"].shape[1], feed["lengths"]
-    labelled = {key: feed[key] for key in _BY_OUTPUT_FRAME if key in feed}
-    frames, device = torch.arange(-(-width // stride)), feed["labels"].device
-    if feed["labels"].shape[1] != len(frames):
-        require(
-            feed["labels"].shape[1] == width,
-            f"Features of {width} frames need as many labels, not {feed['labels'].shape[1]}.",
-        )
-        centres = torch.minimum(frames * stride + stride // 2, lengths[:, None] - 1).to(device)
-        labelled = {key: value.gather(1, centres) for key, value in labelled.items()}
-    padding = (frames * stride >= lengths[:, None]).to(device)
-    return {**feed, **labelled, "labels": labelled["labels"].masked_fill(padding, IGNORE_INDEX)}
+def _infer_lengths(features: Tensor, labels: Tensor | None) -> Tensor:
+    """Return each example's length in frames, which ends at its last label that is not padding.
 
-
-def split_batch(feed: Batch, parts: int, stride: int = 1) -> list[Batch]:
-    """Deal the examples out to at most `parts` feeds, each padded only as far as it needs."""
-    if parts == 1:
-        return [feed]
-    feeds = []
-    for part in range(min(parts, len(feed["lengths"]))):
-        width = int(feed["lengths"][part::parts].max())
-        own: Batch = {
-            k: v[part::parts] if isinstance(v, Tensor | list) else v for k, v in feed.items()
-        }
-        own["features"] = own["features"][:, :width].contiguous()
-        for key in own.keys() & _BY_OUTPUT_FRAME:
-            own[key] = own[key][:, : -(-width // stride)].contiguous()
-        feeds.append(own)
-    return feeds
-
-
-def move_batch(feed: Batch, device: torch.device) -> Batch:
-    """Lengths stay on the host, where the networks and CTC read them without a wait."""
-    if device.type == "cpu":
-        return feed
-    return {
-        key: send_to_device(value, device)
-        if isinstance(value, Tensor) and not key.endswith("lengths")
-        else value
-        for key, value in feed.items()
-    }
+    Without a label for each input frame, the examples are taken to have no padding.
+    """
+    example_count, frame_count = features.shape[:2]
+    if labels is None or labels.shape[1] != frame_count:
+        return torch.full((example_count,), frame_count)
+    frame_numbers = torch.arange(1, frame_count + 1, device=labels.device)
+    return torch.where(labels != IGNORE_INDEX, frame_numbers, 0).amax(dim=1)

@@ -1,4 +1,4 @@
-"""The targets of a whole training set."""
+"""Training targets: an utterance's phone labels as class indices, with their boundaries."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,41 +13,81 @@ from speech.search.counts import PhoneCounts
 from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
+_MAX_CACHED_TARGETS = 4096
+
 
 def make_targets(utterance: Utterance, inventory: Inventory) -> Targets:
-    """A phone that the set deletes gives its time to the next, and a gap to the one before.
+    """Return the utterance's phones as classes of `inventory`, with their boundaries in samples.
 
-    Without times, the phones share the utterance equally, between two silences.
+    A phone that has no class is left out, as TIMIT's glottal stop is in the 39-phone set.
     """
-    silent = dict.fromkeys(inventory.pauses, inventory.silence)
-    classes = [silent.get(p) if (i := inventory.index(p)) is None else i for p in utterance.phones]
+    classes = [_find_class(phone, inventory) for phone in utterance.phones]
     if utterance.times is None:
-        phones = [index for index in classes if index is not None]
-        if not silent.keys() & {utterance.phones[0], utterance.phones[-1]}:
-            phones = [inventory.silence, *phones, inventory.silence]
-        return Targets(
-            np.array(phones), np.linspace(0, utterance.samples, len(phones) + 1).astype(int)
-        )
+        return _make_uniform_targets(utterance, classes, inventory)
+    return _make_timed_targets(utterance, classes, inventory)
+
+
+def _find_class(phone: str, inventory: Inventory) -> int | None:
+    """Return the class of `phone`, or None. A pause without a class of its own is silence."""
+    class_index = inventory.index(phone)
+    if class_index is None and phone in inventory.pauses:
+        return inventory.silence
+    return class_index
+
+
+def _make_timed_targets(
+    utterance: Utterance, classes: Sequence[int | None], inventory: Inventory
+) -> Targets:
+    """Return targets with the corpus's own phone times.
+
+    A phone that is left out gives its time to the next one. A gap between two phones goes to the
+    one before it.
+    """
     starts = utterance.starts.tolist()
-    phones, edges, ends = [], starts[:1], [*starts[1:], utterance.ends[-1]]
-    for index, end in zip(classes, ends, strict=True):
-        if index is not None:
-            phones.append(index)
+    ends = [*starts[1:], utterance.ends[-1]]
+    phones = []
+    edges = [starts[0]]
+    for class_index, end in zip(classes, ends, strict=True):
+        if class_index is not None:
+            phones.append(class_index)
             edges.append(end)
     if not phones:
-        phones, edges = [inventory.silence], [edges[0], ends[-1]]
+        phones.append(inventory.silence)
+        edges.append(ends[-1])
     return Targets(np.array(phones), np.array(edges))
 
 
+def _make_uniform_targets(
+    utterance: Utterance, classes: Sequence[int | None], inventory: Inventory
+) -> Targets:
+    """Return targets in which all phones are equally long, for an utterance without phone times.
+
+    A silence is added at both ends, unless the transcript already begins or ends with a pause.
+    """
+    phones = [class_index for class_index in classes if class_index is not None]
+    begins_with_pause = utterance.phones[0] in inventory.pauses
+    ends_with_pause = utterance.phones[-1] in inventory.pauses
+    if not begins_with_pause and not ends_with_pause:
+        phones = [inventory.silence, *phones, inventory.silence]
+    edges = np.linspace(0, utterance.samples, len(phones) + 1).astype(int)
+    return Targets(np.array(phones), edges)
+
+
 class TrainingTargets(Mapping[Utterance, Targets]):
-    """Each utterance's targets, made when they are asked for so that a large corpus starts soon."""
+    """A mapping from each training utterance to its targets.
+
+    Targets are made when they are asked for, so that training on a large corpus starts quickly.
+    For a corpus without phone times, the subclass `FlatStartTargets` finds them by alignment.
+    """
 
     def __init__(self, utterances: Sequence[Utterance], inventory: Inventory) -> None:
-        self.utterances, self.inventory = utterances, inventory
-        self._of = functools.lru_cache(4096)(functools.partial(make_targets, inventory=inventory))
+        self.utterances = utterances
+        self.inventory = inventory
+        make_for_inventory = functools.partial(make_targets, inventory=inventory)
+        self._targets_from_corpus = functools.lru_cache(_MAX_CACHED_TARGETS)(make_for_inventory)
 
     def __getitem__(self, utterance: Utterance) -> Targets:
-        return self._of(utterance)
+        return self._targets_from_corpus(utterance)
 
     def __iter__(self) -> Iterator[Utterance]:
         return iter(self.utterances)
@@ -55,20 +95,33 @@ class TrainingTargets(Mapping[Utterance, Targets]):
     def __len__(self) -> int:
         return len(self.utterances)
 
+    def sequence(self, utterance: Utterance) -> np.ndarray:
+        """Return the classes of the utterance's phones as the corpus gives them.
+
+        Sequence losses such as CTC train on these. An alignment in a subclass may choose other
+        pronunciations for `self[utterance]`, but does not change this.
+        """
+        return self._targets_from_corpus(utterance).phones
+
+    def find_mispronounced_frames(self, utterance: Utterance, centres: np.ndarray) -> np.ndarray:
+        """Return whether each frame lies in a phone that the corpus marks as mispronounced.
+
+        `centres` holds the sample at the centre of each frame.
+        """
+        targets = self[utterance]
+        # `utterance.mispronounced` counts phones without the silences that the targets have gained.
+        speech_segments = np.flatnonzero(targets.phones != self.inventory.silence)
+        mispronounced_segments = speech_segments[list(utterance.mispronounced)]
+        frame_segments = targets.edges[1:-1].searchsorted(centres, side="right")
+        return np.isin(frame_segments, mispronounced_segments)
+
     def representative(self) -> list[Targets]:
-        """Enough of them to count phones by."""
+        """Return the targets of an even sample of the utterances, large enough for `counts`."""
         return [self[utterance] for utterance in sample_evenly(self.utterances)]
 
-    def sequence(self, utterance: Utterance) -> np.ndarray:
-        """The classes of its phones as they are written, whatever an alignment made of them."""
-        return self._of(utterance).phones
-
-    def mispronounced(self, utterance: Utterance, centres: np.ndarray) -> np.ndarray:
-        """Whether each of the frames centred on these samples lies in such a phone."""
-        targets = self[utterance]
-        spoken = np.flatnonzero(targets.phones != self.inventory.silence)
-        segments = targets.edges[1:-1].searchsorted(centres, side="right")
-        return np.isin(segments, spoken[list(utterance.mispronounced)])
-
     def counts(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
+        """Return what a decoder learns from the targets: priors, durations and a phone n-gram.
+
+        `grid` gives the times of the model's output frames.
+        """
         return head.count(self.representative(), grid, settings)

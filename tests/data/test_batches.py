@@ -26,12 +26,17 @@ def join_ids(batches):
 
 
 @pytest.fixture
-def training_ids(corpus_root):
-    return [utterance.id for utterance in read_training_utterances(corpus_root)]
+def utterances(corpus_root):
+    return read_training_utterances(corpus_root)
 
 
-def test_an_epoch_is_complete_resumable_shuffled_and_bucketed(corpus_root, training_ids):
-    training_set = build_training_set(corpus_root, gain_db=3, time_masks=1)
+@pytest.fixture
+def training_ids(utterances):
+    return [utterance.id for utterance in utterances]
+
+
+def test_an_epoch_is_complete_resumable_shuffled_and_bucketed(utterances, training_ids):
+    training_set = build_training_set(utterances, gain_db=3, time_masks=1)
     source = TrainingBatches(training_set, batch_size=4, seed=1)
     first_epoch = list(source.epoch(1))
     assert sorted(join_ids(first_epoch)) == training_ids
@@ -45,8 +50,8 @@ def test_an_epoch_is_complete_resumable_shuffled_and_bucketed(corpus_root, train
     assert padded_frames < padded_frames_in_file_order
 
 
-def test_ranks_share_each_batch_and_take_equal_steps(corpus_root):
-    training_set = build_training_set(corpus_root)
+def test_ranks_share_each_batch_and_take_equal_steps(utterances):
+    training_set = build_training_set(utterances)
     whole_batches = TrainingBatches(training_set, batch_size=2, seed=1).epoch(1)
     rank_batches = [
         TrainingBatches(training_set, batch_size=2, seed=1, rank=rank, world_size=3).epoch(1)
@@ -58,9 +63,9 @@ def test_ranks_share_each_batch_and_take_equal_steps(corpus_root):
 
 @pytest.mark.parametrize("batch_seconds", [0.1, 3.0, 5.5])
 def test_batches_by_duration_are_full_bounded_and_shared_by_ranks(
-    corpus_root, training_ids, batch_seconds
+    utterances, training_ids, batch_seconds
 ):
-    training_set = build_training_set(corpus_root)
+    training_set = build_training_set(utterances)
     options = {"batch_size": 4, "seed": 1, "batch_seconds": batch_seconds}
     source = TrainingBatches(training_set, **options)
     rank_sources = [
@@ -105,8 +110,8 @@ def compute_mean_loss(head, logits, batch):
         return total / count, context.monitors
 
 
-def test_the_frame_loss_of_a_cutmix_batch_is_cross_entropy_with_mixed_targets(corpus_root):
-    training_set = build_training_set(corpus_root, cutmix_probability=1.0)
+def test_the_frame_loss_of_a_cutmix_batch_is_cross_entropy_with_mixed_targets(utterances):
+    training_set = build_training_set(utterances, cutmix_probability=1.0)
     batch = next(TrainingBatches(training_set, batch_size=6, seed=0).epoch(1))
     logits = torch.randn(*batch["labels"].shape, 61).double()
     loss, _ = compute_mean_loss(new_head({"label_smoothing": 0.2}), logits, batch)
@@ -120,9 +125,9 @@ def test_the_frame_loss_of_a_cutmix_batch_is_cross_entropy_with_mixed_targets(co
     torch.testing.assert_close(loss, expected)
 
 
-def test_the_joint_loss_of_a_padded_batch_weights_the_frame_loss_and_ctc(corpus_root):
+def test_the_joint_loss_of_a_padded_batch_weights_the_frame_loss_and_ctc(utterances):
     head = new_head({"kind": "joint", "phones": 39, "ctc_weight": 0.25})
-    training_set = build_training_set(corpus_root, head)
+    training_set = build_training_set(utterances, head)
     batch = next(TrainingBatches(training_set, batch_size=3, seed=0).epoch(1))
     # The frame loss has 39 outputs. CTC has the next 39, and its blank.
     logits = torch.randn(*batch["labels"].shape, 79)

@@ -8,19 +8,12 @@ import layouts
 import numpy as np
 import pytest
 import torch
+from training_sets import build_training_set, read_training_utterances
 
 from speech.data.batches import TrainingBatches
-from speech.data.corpora.corpus import read_corpus
-from speech.data.corpora.formats.timit_tree import find_timit_tree
-from speech.data.dataset import TrainingSet
-from speech.data.feature_cache import FeatureCache
-from speech.data.settings import AugmentSettings
-from speech.data.targets import TrainingTargets
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 from speech.heads.targets import IGNORE_INDEX
-from speech.model.model import Model
-from speech.training.parts import new_head
 
 FRAMES_PER_SECOND = 100
 SAMPLES_PER_FRAME = 160
@@ -28,16 +21,7 @@ SAMPLES_PER_FRAME = 160
 
 @pytest.fixture(scope="module")
 def utterances(corpus_root):
-    return read_corpus(find_timit_tree(corpus_root)).split("train")
-
-
-def build_training_set(utterances, **augment):
-    extractor = build_extractor(FeatureSettings(), torch.device("cpu"))
-    cache = FeatureCache(Path("cache"), extractor)
-    head = new_head({})
-    model = Model(extractor, cache.cmvn(utterances), torch.nn.Identity(), head, None)
-    targets = TrainingTargets(utterances, head.inventory)
-    return TrainingSet(targets, cache, model, AugmentSettings(**augment))
+    return read_training_utterances(corpus_root)
 
 
 @pytest.mark.parametrize("batch_seconds", [None, 4])

@@ -22,12 +22,11 @@ def read_training_utterances(corpus_root):
     return read_corpus(find_timit_tree(corpus_root)).split("train")
 
 
-def build_training_set(corpus_root, head=None, stack=1, stride=1, **augment):
-    """Return the corpus's training set, for a frame loss unless `head` is another one.
+def build_training_set(utterances, head=None, stack=1, stride=1, **augment):
+    """Return a training set of `utterances`, for a frame loss unless `head` is another one.
 
     The feature cache is in the working folder, which is new for each test.
     """
-    utterances = read_training_utterances(corpus_root)
     extractor = build_extractor(FeatureSettings(stack=stack), torch.device("cpu"))
     cache = FeatureCache(Path("cache"), extractor)
     if head is None:

@@ -77,7 +77,7 @@ def _holds_files(root: Path) -> bool:
 
 def _write_corpus(root: Path, settings: SyntheticSettings) -> None:
     """Write every speaker's utterances, and a file that marks the corpus as generated."""
-    speakers = tqdm(_speakers(settings), unit="speaker", disable=None, leave=False)
+    speakers = tqdm(_list_speakers(settings), unit="speaker", disable=None, leave=False)
     for speaker_index, speaker in enumerate(speakers):
         dialect_region = f"DR{speaker_index % _DIALECT_REGIONS + 1}"
         folder = root / speaker.part / dialect_region / speaker.id.upper()
@@ -92,7 +92,7 @@ def _write_corpus(root: Path, settings: SyntheticSettings) -> None:
     (root / GENERATED_MARKER).write_text(json.dumps(marker, indent=2))
 
 
-def _speakers(settings: SyntheticSettings) -> list[_Speaker]:
+def _list_speakers(settings: SyntheticSettings) -> list[_Speaker]:
     """Return the speakers of the corpus, those of TRAIN first.
 
     The dev and core test speakers have TIMIT's own ids, so that the standard splits find them.

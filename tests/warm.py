@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_IMPORTS = "speech.cli.launch speech.config.resume speech.config.sweep speech.training.train"
+_IMPORTS = "speech.cli.hydra_app speech.config.resume speech.config.sweep speech.training.train"
 _FORKS.set_forkserver_preload([*_IMPORTS.split(), "librosa.filters", "torch._dynamo"])
 
 

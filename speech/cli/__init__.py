@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with naming_settings(spellings), console_log(), translate_os_errors():
             if through_hydra:
-                from speech.cli.launch import launch
+                from speech.cli.hydra_app import launch
 
                 launch(arguments[0], arguments[1:])
                 return 0

@@ -11,8 +11,8 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from speech.cli.failures import forget_failures, note_failure, raise_failures
-from speech.cli.printing import train_and_print
+from speech.cli.sweep_failures import forget_failures, note_failure, raise_failures
+from speech.cli.train import train_and_print
 from speech.config.composing import compose, config_loader, own_config_dir, prepare
 from speech.config.overrides import command_line, key_of, nearby
 from speech.config.sweep import Sweep

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from speech.cli.failures import forget_failures, note_failure, raise_failures
 from speech.cli.report import name_left_out, print_tables
+from speech.cli.sweep_failures import forget_failures, note_failure, raise_failures
 from speech.config.overrides import command_line, nearby
 from speech.errors import CheckpointError, SpeechError, require, setting
 from speech.evaluation.evaluate import evaluate

@@ -124,7 +124,7 @@ def test_the_plan_cannot_name_code_or_a_folder_outside(speech, half, monkeypatch
     Path("trap").mkdir()
     Path("trap/__init__.py").write_text("open('ran', 'w').close()")
     monkeypatch.syspath_prepend(Path.cwd())
-    edit("half/multirun.yaml", "speech.cli.launch.SweepFailures", "trap.Trap")
+    edit("half/multirun.yaml", "speech.cli.hydra_app.SweepFailures", "trap.Trap")
     edit("half/multirun.yaml", "- seed=1,2", "- seed=1,2\n    - hydra.searchpath=[pkg://trap]")
     speech("train", "resume=half")
     assert read_results("half/1")["seed"] == 2 and not Path("ran").exists()

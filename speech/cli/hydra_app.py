@@ -20,8 +20,8 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from speech.cli.failures import forget_failures, note_failure, raise_failures
-from speech.cli.printing import evaluate_and_print, train_and_print
+from speech.cli.sweep_failures import forget_failures, note_failure, raise_failures
+from speech.cli.train import evaluate_and_print, train_and_print
 from speech.cluster import process_rank
 from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, plain, prepare
 from speech.config.loading import asks_to_resume, load_config, typed_config

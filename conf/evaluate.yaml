@@ -1,8 +1,9 @@
-# Every setting and its default: python evaluate.py --help. speech/evaluation/settings.py explains them.
+# The config of evaluate.py. `python evaluate.py --help` lists every setting with its default, and
+# speech/evaluation/settings.py explains them.
 defaults:
-  - evaluate_defaults
+  - evaluate_defaults  # The defaults of EvaluateConfig, from speech/config/composing.py.
   - _self_
-  - override hydra/job_logging: none
+  - override hydra/job_logging: none  # The project sets up its own logging.
   - override hydra/hydra_logging: none
 
 hydra:

@@ -1,7 +1,10 @@
-# Every setting and its default: python train.py --help. speech/training/settings.py explains them.
-# The files in each group's folder hold only what departs from those defaults.
+# The config of train.py. `python train.py --help` lists every setting with its default, and
+# speech/training/settings.py explains them.
+#
+# Each entry of this list replaces values of those above it. `model: cbhg` reads model/cbhg.yaml.
+# Such a file holds only the values that differ from the defaults.
 defaults:
-  - train_defaults
+  - train_defaults  # The defaults of TrainConfig, from speech/config/composing.py.
   - _self_
   - model: cbhg
   - data: auto
@@ -11,12 +14,12 @@ defaults:
   - optimizer: adamw
   - decoder: auto
   - optional preset: ${data}_${features}_${augment}
-  - experiment: null
-  - override hydra/job_logging: none
+  - experiment: null  # A whole recipe, which may change any group.
+  - override hydra/job_logging: none  # The project sets up its own logging.
   - override hydra/hydra_logging: none
 
 hydra:
-  output_subdir: null  # Hydra would write over an existing run before it could be refused.
+  output_subdir: null  # Otherwise Hydra writes into an existing run's folder before it is refused.
   job:
     chdir: false
   help:

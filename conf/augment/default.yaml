@@ -1,4 +1,5 @@
-# Cheap enough for the full corpus.
+# Speed perturbation, vocal tract length perturbation (VTLP), random gain and spectral tilt, and
+# short crops. This is cheap enough for the full corpus. speech/data/settings.py explains each setting.
 variants: 2
 speed: 0.1
 vtlp: 0.1

@@ -1,2 +1,2 @@
-# Every augmentation is off by default. speech/data/settings.py lists them.
+# No augmentation. This file is empty because each one is off in speech/data/settings.py.
 {}

@@ -1,4 +1,5 @@
-# For real rooms and lines. Each copy draws every one of these on its own.
+# The default augmentation, with noise, reverberation, the telephone band and codecs, for speech
+# from real rooms and telephone lines. Each copy of an utterance draws each effect independently.
 defaults:
   - default
   - _self_

@@ -1,3 +1,3 @@
-# data.root, else $TIMIT_ROOT, else a corpus under data/, else generated speech.
+# Use the first of these that exists: data.root, $TIMIT_ROOT, a corpus under data/, generated speech.
 # speech/data/corpora/settings.py has the other settings.
 source: auto

@@ -1,2 +1,2 @@
-# A Kaldi data directory in data.root, or train, dev and test ones.
+# data.root is a Kaldi data directory, or holds one each for train, dev and test.
 source: kaldi

@@ -1,2 +1,2 @@
-# The open sample, downloaded if no copy is found.
+# The freely available sample of TIMIT. It is downloaded if no copy is found.
 source: sample

@@ -1,2 +1,2 @@
-# Generated speech.
+# Generated speech in TIMIT's layout, which needs no download.
 source: synthetic

@@ -1,2 +1,2 @@
-# The full corpus, or an error.
+# The full TIMIT corpus. The run stops with an error if it is not found.
 source: timit

@@ -1,3 +1,3 @@
-# Viterbi where there is a frame loss, and beam search otherwise.
+# Viterbi decoding if the loss has frame labels, and beam search otherwise.
 # speech/search/settings.py has the other settings.
 kind: auto

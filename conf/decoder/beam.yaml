@@ -1,2 +1,2 @@
-# CTC prefix beam search with a phone n-gram.
+# CTC prefix beam search with a phone n-gram language model.
 kind: beam

@@ -1,2 +1,2 @@
-# The best class of each frame.
+# Greedy decoding: take the most probable class of each frame.
 kind: greedy

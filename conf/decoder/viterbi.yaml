@@ -1,2 +1,2 @@
-# A phone bigram, class priors and minimum durations.
+# Viterbi decoding of an HMM, with a phone bigram, class priors and minimum durations.
 kind: viterbi

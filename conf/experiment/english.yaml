@@ -1,5 +1,5 @@
 # @package _global_
-# The ready model, from Mini LibriSpeech alone. It needs the extra `align`.
+# Trains the ready model `english` on Mini LibriSpeech alone. It needs the extra `align`.
 defaults:
   - override /data: librispeech
   - override /model: mgru
@@ -21,7 +21,9 @@ optimizer:
   lr: 3.0e-3
   weight_decay: 0.1
   warmup_epochs: 0.5
-decoder:  # Tuned on dictionary phones, it would put back those that speakers leave out.
+# These weights are fixed. Tuned on dictionary pronunciations, they would make the decoder put back
+# the phones that speakers leave out.
+decoder:
   lm_weight: 1.0
   insertion_penalty: 0.0
 realign:

@@ -1,5 +1,5 @@
 # @package _global_
-# The second ready model: `english`, trained on with accents, children and real noises.
+# Trains the ready model `english2`: `english`, fine-tuned on accents, children and real noises.
 # It needs the extra `align`, and the three downloads that docs/english.md lists.
 defaults:
   - override /data: librispeech
@@ -36,7 +36,9 @@ augment:
   frequency_mask_bins: 5
 optimizer:
   warmup_epochs: 0.2
-decoder:  # Tuned on dictionary phones, it would put back those that speakers leave out.
+# These weights are fixed. Tuned on dictionary pronunciations, they would make the decoder put back
+# the phones that speakers leave out.
+decoder:
   lm_weight: 0.5
   insertion_penalty: -0.5
   duration_quantile: 0.15
@@ -46,7 +48,7 @@ realign:
   sharpen: true
 trainer:
   max_epochs: 14
-  max_steps: 9600  # Twelve epochs. The average of the weights stands in for the end of the cosine.
+  max_steps: 9600  # Twelve epochs. Weight averaging replaces the end of the cosine schedule.
   batch_seconds: 64
   ema_decay: 0.999
   eval_every_epochs: 2

@@ -1,5 +1,6 @@
 # @package _global_
-# The best system from scratch on Mini LibriSpeech's words alone. It needs the extra `align`.
+# The best system from scratch on Mini LibriSpeech, which has word transcripts but no phone times.
+# It needs the extra `align`.
 defaults:
   - librispeech_small
   - _self_

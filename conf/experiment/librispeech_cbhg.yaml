@@ -1,5 +1,6 @@
 # @package _global_
-# CBHG on Mini LibriSpeech's words alone, trained as `librispeech` is. It needs the extra `align`.
+# CBHG on Mini LibriSpeech's word transcripts, trained as `librispeech` is.
+# It needs the extra `align`.
 defaults:
   - override /data: librispeech
   - override /model: cbhg
@@ -8,7 +9,7 @@ defaults:
 model:
   conv_channels: [32, 32]
   prenet_sizes: [192]
-  bank_size: 5    # At 30 ms a frame, the published 16 would span half a second.
+  bank_size: 5    # At 30 ms a frame, the paper's 16 would span half a second.
   pooling: false
   projection_channels: 192
   highway_layers: 2

@@ -1,5 +1,5 @@
 # @package _global_
-# The best system from scratch on the open sample. Four minutes of speech need much augmentation.
+# The best system from scratch on the TIMIT sample. Four minutes of speech need much augmentation.
 defaults:
   - override /data: sample
   - override /model: mgru
@@ -21,7 +21,7 @@ optimizer:
   weight_decay: 0.1
 decoder:
   prior_scale: 0.0
-  lm_weight: 0.5  # Dev is too small to tune both weights on.
+  lm_weight: 0.5  # The dev split is too small to tune both this and the insertion penalty.
 trainer:
   max_epochs: 80
   eval_every_epochs: 10

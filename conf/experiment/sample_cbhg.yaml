@@ -1,5 +1,5 @@
 # @package _global_
-# A small CBHG from scratch on the open sample, trained as `sample` is.
+# A small CBHG from scratch on the TIMIT sample, trained as `sample` is.
 defaults:
   - override /data: sample
   - override /model: cbhg

@@ -1,5 +1,5 @@
 # @package _global_
-# The open sample with no use of boundary times.
+# A minimal GRU trained with CTC on the TIMIT sample. It makes no use of the phone boundaries.
 defaults:
   - override /data: sample
   - override /model: mgru

@@ -1,5 +1,6 @@
 # @package _global_
-# The lower layers of wav2vec 2.0, fine-tuned under a small minimal GRU. It needs the extra `pretrained`.
+# The lower layers of wav2vec 2.0, fine-tuned with a small minimal GRU on top, on the TIMIT sample.
+# It needs the extra `pretrained`.
 defaults:
   - override /data: sample
   - override /model: mgru
@@ -20,7 +21,7 @@ augment:
   speed: 0.1
   noise_probability: 0.2
   crop_frames: 0
-  frequency_masks: 2  # Here a band is a run of the convolutions' 512 channels.
+  frequency_masks: 2  # Here SpecAugment masks adjacent channels, of the convolutions' 512.
   frequency_mask_bins: 64
 finetune:
   mask_share: 0.15
@@ -28,5 +29,5 @@ optimizer:
   warmup_epochs: 2
 trainer:
   max_epochs: 24
-  ema_decay: 0.0  # It would be a second copy of the encoder.
+  ema_decay: 0.0  # A moving average would keep a second copy of the encoder in memory.
   eval_every_epochs: 6

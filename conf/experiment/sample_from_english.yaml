@@ -1,5 +1,5 @@
 # @package _global_
-# The ready model, fine-tuned to TIMIT's own phones with the open sample.
+# The ready model `english`, fine-tuned to TIMIT's phone set on the TIMIT sample.
 defaults:
   - override /data: sample
   - override /model: mgru

@@ -1,5 +1,5 @@
 # @package _global_
-# A small minimal GRU on a frozen wav2vec 2.0. It needs the extra `pretrained`.
+# A small minimal GRU on a frozen wav2vec 2.0, on the TIMIT sample. It needs the extra `pretrained`.
 defaults:
   - override /data: sample
   - override /model: mgru
@@ -17,7 +17,7 @@ augment:
   speed: 0.1
   noise_probability: 0.25
   crop_frames: 40
-  frequency_masks: 3  # Here a band is a run of the encoder's 768 channels.
+  frequency_masks: 3  # Here SpecAugment masks adjacent channels, of the encoder's 768.
   frequency_mask_bins: 200
 trainer:
   max_epochs: 30

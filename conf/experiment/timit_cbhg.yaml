@@ -1,5 +1,6 @@
 # @package _global_
-# `librispeech_cbhg` on the full corpus, at 10 ms and with the frame loss, as TIMIT has times.
+# `librispeech_cbhg` on the full TIMIT corpus. TIMIT has phone times, so this uses the frame
+# loss and 10 ms frames.
 defaults:
   - override /data: timit
   - override /model: cbhg
@@ -17,7 +18,7 @@ model:
 augment:
   variants: 4
   crop_frames: 0
-  time_masks: 2  # That recipe has 6, in utterances four times as long.
+  time_masks: 2  # The LibriSpeech recipe has 6, but its utterances are four times as long.
   time_mask_frames: 10
   frequency_masks: 2
   frequency_mask_bins: 6

@@ -1,5 +1,6 @@
 # @package _global_
-# The `librispeech` recipe on the full corpus with CTC, at 20 ms, as TIMIT's phones are shorter.
+# The `librispeech` recipe on the full TIMIT corpus, with CTC. Its frames are 20 ms and not 30 ms,
+# because TIMIT's phones are shorter.
 defaults:
   - override /data: timit
   - override /model: mgru
@@ -15,7 +16,7 @@ loss:
   phones: 48
 augment:
   variants: 4
-  time_masks: 2  # That recipe has 6, in utterances four times as long.
+  time_masks: 2  # The LibriSpeech recipe has 6, but its utterances are four times as long.
   time_mask_frames: 10
   frequency_masks: 2
   frequency_mask_bins: 6

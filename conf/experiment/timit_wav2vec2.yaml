@@ -1,10 +1,10 @@
 # @package _global_
-# `sample_wav2vec2` on the full corpus. It needs the extra `pretrained`.
+# `sample_wav2vec2` on the full TIMIT corpus. It needs the extra `pretrained`.
 defaults:
   - sample_wav2vec2
   - override /data: timit
 
-# Each variant would add 5 GB to the cache.
+# Each augmented copy of the corpus would add 5 GB to the feature cache.
 augment:
   variants: 0
   speed: 0.0

@@ -1,2 +1,2 @@
-# Log-mel energies. speech/features/settings.py has the other settings.
+# Log-mel filterbank energies. speech/features/settings.py has the other settings.
 kind: fbank

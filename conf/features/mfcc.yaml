@@ -1,4 +1,4 @@
-# Mel cepstra with deltas and delta-deltas.
+# Mel-frequency cepstral coefficients (MFCCs), with deltas and delta-deltas.
 kind: mfcc
 deltas: 2
 preemphasis: 0.97

@@ -1,8 +1,9 @@
 # @package _global_
-# A frozen pretrained encoder. It needs the extra `pretrained`.
+# The outputs of a pretrained encoder such as wav2vec 2.0, which is frozen unless
+# features.finetune=true. It needs the extra `pretrained`.
 features:
   kind: wav2vec2
 
-# There is no filter bank to warp.
+# Vocal tract length perturbation (VTLP) warps a filterbank, and these features have none.
 augment:
   vtlp: 0.0

@@ -1,8 +1,10 @@
 # @package _global_
+# An attention decoder, trained jointly with CTC.
 loss:
   kind: attention
-  size: 128  # Of the decoder.
+  size: 128  # The width of the attention decoder.
   dropout: 0.1
-# It reads whole utterances.
+
+# This loss needs whole utterances, so training crops are off.
 augment:
   crop_frames: 0

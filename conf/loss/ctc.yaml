@@ -1,7 +1,8 @@
 # @package _global_
+# Connectionist temporal classification (CTC), which needs no phone times.
 loss:
   kind: ctc
 
-# CTC reads whole utterances.
+# CTC needs whole utterances, so training crops are off.
 augment:
   crop_frames: 0

@@ -1,4 +1,5 @@
 # @package _global_
+# The frame loss and CTC together, weighted by loss.ctc_weight.
 defaults:
   - frame@loss
   - _self_
@@ -6,6 +7,6 @@ defaults:
 loss:
   kind: joint
 
-# CTC reads whole utterances.
+# CTC needs whole utterances, so training crops are off.
 augment:
   crop_frames: 0

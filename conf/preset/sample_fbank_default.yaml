@@ -1,4 +1,5 @@
 # @package _global_
+# conf/train.yaml applies this when data=sample, features=fbank and augment=default.
 # Four minutes of speech need more augmentation and more epochs than a full corpus.
 augment:
   variants: 24

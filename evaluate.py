@@ -1,8 +1,12 @@
-"""Score a checkpoint: python evaluate.py checkpoint=FILE_OR_RUN_DIR"""
+"""Score a checkpoint: python evaluate.py checkpoint=FILE_OR_RUN_DIR
+
+To see how scoring works, start reading at speech/evaluation/evaluate.py. This script only calls
+speech/cli/evaluate.py, which turns the arguments into settings and passes them to `evaluate` there.
+"""
 
 import sys
 
-from speech.cli import main
+from speech.cli.evaluate import main
 
 if __name__ == "__main__":
-    sys.exit(main(["evaluate", *sys.argv[1:]]))
+    sys.exit(main(sys.argv[1:]))

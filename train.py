@@ -1,8 +1,12 @@
-"""Train a phone recogniser: python train.py model=cbhg"""
+"""Train a phone recogniser: python train.py model=cbhg
+
+To see how training works, start reading at speech/training/train.py. This script only calls
+speech/cli/train.py, which turns the arguments into settings and passes them to `train` there.
+"""
 
 import sys
 
-from speech.cli import main
+from speech.cli.train import main
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    sys.exit(main(sys.argv[1:]))

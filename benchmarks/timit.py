@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import speech
-from speech.cli.tables import markdown_table
+from speech.cli.tables import format_markdown_table
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.splits import identify_corpus
 from speech.files import expand_path, write_text
@@ -70,7 +70,7 @@ def main() -> int:
             logging.error("%s failed: %s", recipe, error)
             cells, failed = ["failed"] * len(PROTOCOLS), True
         rows.append([recipe, *cells, AIMS[recipe]])
-        table = f"PER on {title}\n\n{markdown_table(rows)}\n"
+        table = f"PER on {title}\n\n{format_markdown_table(rows)}\n"
         write_text(options.out / "results.md", table)
     print(f"{table}\nThis table is in {options.out / 'results.md'}")
     return int(failed)

@@ -1,3 +1,5 @@
+"""Run the `speech` command as `python -m speech`."""
+
 import sys
 
 from speech.cli import main

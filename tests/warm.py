@@ -1,4 +1,8 @@
-"""Python commands in forks of one process that has paid for the imports."""
+"""Run Python commands in forks of a server process that has already imported torch and speech.
+
+A new interpreter spends several seconds on those imports. A fork starts at once, and is still a
+process of its own that a test can kill.
+"""
 
 import multiprocessing
 import os
@@ -8,45 +12,66 @@ import sys
 import tempfile
 from pathlib import Path
 
-_FORKS = multiprocessing.get_context("forkserver")
-_IMPORTS = "speech.cli.hydra_app speech.config.resume speech.config.sweep speech.training.train"
-_FORKS.set_forkserver_preload([*_IMPORTS.split(), "librosa.filters", "torch._dynamo"])
+TIMEOUT_SECONDS = 240
+_FILE_DESCRIPTORS = {"stdout": 1, "stderr": 2}
+
+_FORK_SERVER = multiprocessing.get_context("forkserver")
+_FORK_SERVER.set_forkserver_preload(
+    [
+        "speech.cli.train",
+        "speech.config.resume",
+        "speech.config.sweep",
+        "speech.training.train",
+        "librosa.filters",
+        "torch._dynamo",
+    ]
+)
 
 
 class Python:
-    """As `python ARGUMENTS...`, for a script or for `-m MODULE`."""
+    """A process that runs like `python ARGUMENTS...`, for a script or for `-m MODULE`."""
 
     def __init__(self, *arguments, env=None):
-        self.arguments, self._logs = [*map(str, arguments)], tempfile.TemporaryDirectory()
-        own = self.arguments, dict(env or os.environ), Path.cwd(), Path(self._logs.name)
-        for name in ("out", "err"):
-            Path(self._logs.name, name).touch()
-        self.process = _FORKS.Process(target=_run, args=own)
+        self.arguments = [str(argument) for argument in arguments]
+        self._output_dir = tempfile.TemporaryDirectory()
+        output_folder = Path(self._output_dir.name)
+        for stream in _FILE_DESCRIPTORS:
+            (output_folder / stream).touch()
+        environment = dict(env or os.environ)
+        self.process = _FORK_SERVER.Process(
+            target=_run_in_fork, args=(self.arguments, environment, Path.cwd(), output_folder)
+        )
         self.process.start()
 
-    def said(self, name):
-        return Path(self._logs.name, name).read_text()
+    def read_output(self, stream):
+        """Return what the process has written to "stdout" or "stderr" so far."""
+        return Path(self._output_dir.name, stream).read_text()
 
     def wait(self, kill=False):
-        self.process.join(0 if kill else 240)
+        """Wait for the process, or kill it at once, and return what `subprocess.run` would."""
+        self.process.join(0 if kill else TIMEOUT_SECONDS)
         self.process.kill()
         self.process.join()
-        output = self.said("out"), self.said("err")
-        self._logs.cleanup()
-        return subprocess.CompletedProcess(self.arguments, self.process.exitcode, *output)
+        stdout = self.read_output("stdout")
+        stderr = self.read_output("stderr")
+        self._output_dir.cleanup()
+        return subprocess.CompletedProcess(self.arguments, self.process.exitcode, stdout, stderr)
 
 
 def warm_python(*arguments, env=None):
+    """Run `python ARGUMENTS...` to its end, and return what `subprocess.run` would."""
     return Python(*arguments, env=env).wait()
 
 
-def _run(arguments, environment, folder, logs):
-    os.chdir(folder)
+def _run_in_fork(arguments, environment, working_dir, output_folder):
+    """Give this fork the state that a new interpreter would have, and run the command."""
+    os.chdir(working_dir)
     os.environ.clear()
     os.environ.update(environment)
-    for number, name in ((1, "out"), (2, "err")):
-        os.dup2(os.open(logs / name, os.O_WRONLY), number)
-    sys.path[:0] = [str(folder), *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))]
+    for stream, descriptor in _FILE_DESCRIPTORS.items():
+        os.dup2(os.open(output_folder / stream, os.O_WRONLY), descriptor)
+    python_path = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    sys.path = [str(working_dir), *python_path, *sys.path]
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

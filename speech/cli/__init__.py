@@ -1,42 +1,34 @@
-"""The commands. Each imports what it needs only when it runs, so `--help` is quick."""
+"""The `speech` command. Each subcommand parses its arguments, calls one function and prints.
 
-import io
+    train.py, evaluate.py   `speech train` and `speech evaluate`, whose arguments Hydra parses
+    hydra_app.py            runs those two through Hydra
+    sweep_*.py              what they do for a sweep: failed jobs, resuming and scoring
+    arguments.py            the arguments of the other subcommands, which argparse parses
+    tools.py, report.py     check, compare, adapt and export; report
+    inference.py            transcribe, ppg, align, score and listen
+    exit_status.py          turns a user's mistake into a message and an exit status
+    process.py              tunes the memory allocator and the threads
+
+A subcommand imports what it needs only when it runs, so that `--help` does not wait for torch.
+"""
+
 import sys
 from collections.abc import Sequence
 
-from speech.errors import SpeechError, naming_settings, translate_os_errors
-from speech.logs import console_log
-
-_HYDRA_SPELLINGS = {"folder": "hydra.run.dir"}
-_OPTIONS = """encoder dictionary out data tier channel jobs phones device report stress syllables
-level lookahead""".split()
-_FLAGS = {name: f"--{name}" for name in _OPTIONS}
-_FLAGS |= {"plugins": "--plugin", "skip_existing": "--skip-existing", "source": "--from"}
-_FLAGS["words_from"] = "--words-from"
-
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run `speech COMMAND ...`, and return its exit status."""
+    """Run `speech COMMAND ...`, and return its exit status. `argv` defaults to the process's."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may default to ASCII.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    through_hydra = arguments[:1] in (["train"], ["evaluate"])
-    spellings = _HYDRA_SPELLINGS if through_hydra else _FLAGS
-    try:
-        with naming_settings(spellings), console_log(), translate_os_errors():
-            if through_hydra:
-                from speech.cli.hydra_app import launch
+    command = arguments[0] if arguments else None
+    if command == "train":
+        from speech.cli.train import main as run_train
 
-                launch(arguments[0], arguments[1:])
-                return 0
-            from speech.cli.arguments import run_tool
+        return run_train(arguments[1:])
+    if command == "evaluate":
+        from speech.cli.evaluate import main as run_evaluate
 
-            return run_tool(arguments, own_process=argv is None)
-    except SpeechError as error:
-        print(f"Error: {error}", file=sys.stderr)
-    except BrokenPipeError:
-        sys.stdout = None  # Python would fail again when it flushes at exit.
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-    return 1
+        return run_evaluate(arguments[1:])
+
+    from speech.cli.arguments import main as run_other_command
+
+    return run_other_command(arguments, owns_process=argv is None)

@@ -1,205 +1,313 @@
-"""The arguments of every command but `train` and `evaluate`, which are Hydra's."""
+"""Parse and run every `speech` command but `train` and `evaluate`, whose arguments Hydra parses.
 
-import argparse
+Each command names a module of this package. It is run by the function of the same name there, so
+`speech check` runs `speech.cli.tools.check`. Only that one module is imported.
+"""
+
+from argparse import ArgumentParser, ArgumentTypeError, _SubParsersAction
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
+from typing import TypeAlias
 
 from speech.audio import LOOKAHEAD, SAMPLE_RATE
-from speech.cli.process import sparing_the_collector, start_numba_without_blas
+from speech.cli.exit_status import run_command
+from speech.cli.process import pausing_garbage_collection, start_numba_without_blas
 from speech.files import expand_path
 from speech.inference.writers import FORMATS
 from speech.provenance import library_versions
 
+Subcommands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
-def run_tool(arguments: Sequence[str], own_process: bool) -> int:
-    parser = _parser()
+# The flag for each Python argument that an error message may name (see `speech.errors.setting`).
+_FLAG_NAMES = {
+    "channel": "--channel",
+    "data": "--data",
+    "device": "--device",
+    "dictionary": "--dictionary",
+    "encoder": "--encoder",
+    "jobs": "--jobs",
+    "level": "--level",
+    "lookahead": "--lookahead",
+    "out": "--out",
+    "phones": "--phones",
+    "plugins": "--plugin",
+    "report": "--report",
+    "skip_existing": "--skip-existing",
+    "source": "--from",
+    "stress": "--stress",
+    "syllables": "--syllables",
+    "tier": "--tier",
+    "words_from": "--words-from",
+}
+_MAX_COUNT = 256  # For --jobs and --channel.
+_USAGE_ERROR_STATUS = 2  # As argparse exits with.
+
+
+def main(arguments: Sequence[str], owns_process: bool) -> int:
+    """Run the command that `arguments` begin with, and return its exit status.
+
+    `owns_process` says that the process ends with this command, so that it may be tuned for good.
+    """
+    return run_command(lambda: _parse_and_run(arguments, owns_process), _FLAG_NAMES)
+
+
+def _parse_and_run(arguments: Sequence[str], owns_process: bool) -> int:
+    parser = _build_parser()
     options = parser.parse_args(arguments)
     if options.command is None:
         parser.print_help()
-        return 2
-    with sparing_the_collector() if own_process else nullcontext():
+        return _USAGE_ERROR_STATUS
+    # Importing and loading make many objects and almost no garbage.
+    with pausing_garbage_collection() if owns_process else nullcontext():
         module = import_module(f"speech.cli.{options.module}")
         if options.module == "inference":
             start_numba_without_blas()
             options.recognizer = module.load(options)
-    return getattr(module, options.command)(options)
+    command_function = getattr(module, options.command)
+    return command_function(options)
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 256:
-        raise argparse.ArgumentTypeError(f"must be a number from 1 to 256, not {text}")
-    return int(text)
-
-
-def _channel(text: str) -> int | str:
-    return "each" if text.lower() == "each" else _count(text)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "speech", description="Train, score and use phone recognisers."
-    )
-    parser.add_argument(
-        "--version", action="version", version=f"speech {library_versions()['timit-speech']}"
-    )
+def _build_parser() -> ArgumentParser:
+    """Return the parser of all the commands, in the order in which `speech --help` lists them."""
+    parser = ArgumentParser("speech", description="Train, score and use phone recognisers.")
+    version = library_versions()["timit-speech"]
+    parser.add_argument("--version", action="version", version=f"speech {version}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    _add_hydra_commands(commands)
+    _add_check(commands)
+    _add_report(commands)
+    _add_compare(commands)
+    _add_export(commands)
+    _add_adapt(commands)
+    _add_transcribe(commands)
+    _add_ppg(commands)
+    _add_align(commands)
+    _add_score(commands)
+    _add_listen(commands)
+    return parser
 
-    def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(module=module)
-        command.add_argument(
-            "--plugin",
-            action="append",
-            default=[],
-            metavar="FILE",
-            help="a Python file that defines the network or the head",
-        )
-        return command
 
-    add("train", "launch", "train a recogniser, as in: speech train model=cbhg")
-    add("evaluate", "launch", "score a checkpoint or a sweep, as in: speech evaluate RUN_DIR")
+# The commands for corpora, runs and models.
 
-    check = add("check", "tools", "show what is in a corpus, and what is wrong with it")
-    check.add_argument("root", type=expand_path, metavar="ROOT")
-    check.add_argument(
+
+def _add_hydra_commands(commands: Subcommands) -> None:
+    """List `train` and `evaluate` in the help. `speech.cli.main` runs them without this parser."""
+    commands.add_parser("train", help="train a recogniser, as in: speech train model=cbhg")
+    commands.add_parser(
+        "evaluate", help="score a checkpoint or a sweep, as in: speech evaluate RUN_DIR"
+    )
+
+
+def _add_check(commands: Subcommands) -> None:
+    summary = "show what is in a corpus, and what is wrong with it"
+    parser = _add_command(commands, "check", summary, module="tools")
+    parser.add_argument("root", type=expand_path, metavar="ROOT")
+    parser.add_argument(
         "--data",
         default="auto",
         metavar="FORMAT",
         help="folder, kaldi, librispeech or speechocean; default: by its files",
     )
-    check.add_argument("--dictionary", metavar="FILE", help="pronunciations of its words")
-    check.add_argument("--phones", metavar="FILE", help="a list of its phones")
-    check.add_argument("--tier", metavar="NAME", help="the TextGrid tier with timed phones")
+    parser.add_argument("--dictionary", metavar="FILE", help="pronunciations of its words")
+    parser.add_argument("--phones", metavar="FILE", help="a list of its phones")
+    parser.add_argument("--tier", metavar="NAME", help="the TextGrid tier with timed phones")
 
-    report = add("report", "report", "compare runs, evaluations or a sweep")
-    report.add_argument("folders", type=expand_path, nargs="+", metavar="DIR")
-    report.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
 
-    compare = add("compare", "tools", "measure how far one set of boundaries is from another")
-    for name in ("reference", "hypothesis"):
-        compare.add_argument(
-            name,
+def _add_report(commands: Subcommands) -> None:
+    summary = "compare runs, evaluations or a sweep"
+    parser = _add_command(commands, "report", summary, module="report")
+    parser.add_argument("folders", type=expand_path, nargs="+", metavar="DIR")
+    parser.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
+
+
+def _add_compare(commands: Subcommands) -> None:
+    summary = "measure how far one set of boundaries is from another"
+    parser = _add_command(commands, "compare", summary, module="tools")
+    for side in ("reference", "hypothesis"):
+        parser.add_argument(
+            side,
             type=expand_path,
-            metavar=name.upper(),
+            metavar=side.upper(),
             help="a TextGrid, .phn or .wrd file, or a folder of them",
         )
-    compare.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
 
-    def add_with_model(name: str, module: str, summary: str) -> argparse.ArgumentParser:
-        command = add(name, module, summary)
-        command.add_argument(
-            "checkpoint",
-            type=expand_path,
-            metavar="CHECKPOINT",
-            help="english2, a checkpoint, a run folder or an exported file",
-        )
-        return command
 
-    export = add_with_model("export", "tools", "write a model and its features as one ONNX file")
-    export.add_argument("--out", type=expand_path, metavar="FILE.onnx", required=True)
+def _add_export(commands: Subcommands) -> None:
+    summary = "write a model and its features as one ONNX file"
+    parser = _add_command(commands, "export", summary, module="tools")
+    _add_checkpoint_argument(parser)
+    parser.add_argument("--out", type=expand_path, metavar="FILE.onnx", required=True)
 
-    adapt = add_with_model("adapt", "tools", "learn your conventions from corrected TextGrids")
-    adapt.add_argument(
+
+def _add_adapt(commands: Subcommands) -> None:
+    summary = "learn your conventions from corrected TextGrids"
+    parser = _add_command(commands, "adapt", summary, module="tools")
+    _add_checkpoint_argument(parser)
+    parser.add_argument(
         "corrections", type=expand_path, metavar="CORRECTED_DIR", help="recordings and TextGrids"
     )
-    adapt.add_argument("--out", type=expand_path, metavar="RUN_DIR", required=True)
-    adapt.add_argument("--dictionary", type=expand_path, metavar="FILE", help="as for align")
-    adapt.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument("--out", type=expand_path, metavar="RUN_DIR", required=True)
+    parser.add_argument("--dictionary", type=expand_path, metavar="FILE", help="as for align")
+    _add_device_argument(parser)
 
-    def add_recognising(name: str, summary: str) -> argparse.ArgumentParser:
-        command = add_with_model(name, "inference", summary)
-        command.add_argument(
-            "--phones",
-            type=str.lower,
-            choices=["61", "48", "39", "cmudict", "ipa"],
-            help="default: the model's own",
-        )
-        command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-        command.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
-        return command
 
-    def add_inference(name: str, summary: str) -> argparse.ArgumentParser:
-        command = add_recognising(name, summary)
-        command.add_argument(
-            "audio", type=expand_path, nargs="+", metavar="AUDIO", help="files or folders"
-        )
-        command.add_argument(
-            "--out",
-            type=expand_path,
-            metavar="DIR",
-            required=name != "transcribe",
-            help="write one file for each recording",
-        )
-        command.add_argument(
-            "--channel", type=_channel, metavar="N|each", help="from 1; default: all, mixed"
-        )
-        command.add_argument(
-            "--jobs", type=_count, default=1, metavar="N", help="work in this many processes"
-        )
-        command.add_argument(
-            "--skip-existing", action="store_true", help="leave recordings that have a result"
-        )
-        command.add_argument(
-            "--no-cleaning", action="store_true", help="leave clicks, hum and an offset in"
-        )
-        return command
+# The commands that apply a model to speech.
 
-    transcribe = add_inference("transcribe", "recognise phones, with times and confidences")
-    formats = [name for name in FORMATS if name not in ("srt", "vtt")]
-    transcribe.add_argument("--format", type=str.lower, choices=formats, default="text")
 
-    ppg = add_inference("ppg", "write phonetic posteriorgrams as .npz")
-    ppg.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
-    ppg.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
+def _add_transcribe(commands: Subcommands) -> None:
+    summary = "recognise phones, with times and confidences"
+    parser = _add_inference_command(commands, "transcribe", summary)
+    _add_recording_arguments(parser, requires_out=False)
+    formats = [name for name in FORMATS if name not in ("srt", "vtt")]  # Subtitles need words.
+    parser.add_argument("--format", type=str.lower, choices=formats, default="text")
 
-    def add_with_text(
-        name: str, summary: str, formats: list[str], usual: str
-    ) -> argparse.ArgumentParser:
-        command = add_inference(name, summary)
-        command.add_argument("--format", type=str.lower, choices=formats, default=usual)
-        command.add_argument(
-            "--level", choices=["phones", "words"], default="phones", help="of the rows of a table"
-        )
-        command.add_argument(
-            "--dictionary",
-            type=expand_path,
-            metavar="FILE",
-            help="in the model's phones; English adds to CMUdict",
-        )
-        command.add_argument(
-            "--report", action="store_true", help="also write a page to see and hear each result"
-        )
-        return command
 
+def _add_ppg(commands: Subcommands) -> None:
+    parser = _add_inference_command(commands, "ppg", "write phonetic posteriorgrams as .npz")
+    _add_recording_arguments(parser, requires_out=True)
+    parser.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
+    parser.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
+
+
+def _add_align(commands: Subcommands) -> None:
     summary = "align recordings to the transcripts beside them"
-    align = add_with_text("align", summary, list(FORMATS), "textgrid")
-    align.add_argument(
+    parser = _add_inference_command(commands, "align", summary)
+    _add_recording_arguments(parser, requires_out=True)
+    parser.add_argument("--format", type=str.lower, choices=list(FORMATS), default="textgrid")
+    _add_transcript_arguments(parser)
+    parser.add_argument(
         "--from",
         dest="source",
         choices=["words", "phones"],
         default="words",
         help="words in a .txt, .lab, .TextGrid or subtitles, or phones in a .phn or .lab",
     )
-    align.add_argument("--stress", action="store_true", help="write it on each vowel, as in AH0")
-    align.add_argument("--syllables", action="store_true", help="add a tier of them")
-    align.add_argument(
+    parser.add_argument("--stress", action="store_true", help="write it on each vowel, as in AH0")
+    parser.add_argument("--syllables", action="store_true", help="add a tier of them")
+    parser.add_argument(
         "--words-from",
         metavar="NAME_OR_FOLDER",
         help="a Whisper model such as openai/whisper-base, for recordings without a transcript",
     )
 
-    summary = "score the pronunciation of the prompts beside the recordings"
-    add_with_text("score", summary, ["json", "csv", "textgrid"], "json")
 
-    listen = add_recognising("listen", "recognise live speech, with a line of JSON for each phone")
-    listen.add_argument("input", choices=["-"], help="16-bit mono samples on standard input")
-    listen.add_argument("--rate", type=float, default=SAMPLE_RATE, metavar="HZ")
-    listen.add_argument(
+def _add_score(commands: Subcommands) -> None:
+    summary = "score the pronunciation of the prompts beside the recordings"
+    parser = _add_inference_command(commands, "score", summary)
+    _add_recording_arguments(parser, requires_out=True)
+    formats = ["json", "csv", "textgrid"]
+    parser.add_argument("--format", type=str.lower, choices=formats, default="json")
+    _add_transcript_arguments(parser)
+
+
+def _add_listen(commands: Subcommands) -> None:
+    summary = "recognise live speech, with a line of JSON for each phone"
+    parser = _add_inference_command(commands, "listen", summary)
+    parser.add_argument("input", choices=["-"], help="16-bit mono samples on standard input")
+    parser.add_argument("--rate", type=float, default=SAMPLE_RATE, metavar="HZ")
+    parser.add_argument(
         "--lookahead",
         type=float,
         default=LOOKAHEAD,
         metavar="SECONDS",
         help="more is surer, and later",
     )
+
+
+# The arguments that several commands share.
+
+
+def _add_command(commands: Subcommands, name: str, summary: str, module: str) -> ArgumentParser:
+    """Add a command that the function `name` in speech/cli/MODULE.py runs. Return its parser."""
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(module=module)
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a Python file that defines the network or the head",
+    )
     return parser
+
+
+def _add_inference_command(commands: Subcommands, name: str, summary: str) -> ArgumentParser:
+    """Add a command that loads a Recognizer. Return its parser."""
+    parser = _add_command(commands, name, summary, module="inference")
+    _add_checkpoint_argument(parser)
+    parser.add_argument(
+        "--phones",
+        type=str.lower,
+        choices=["61", "48", "39", "cmudict", "ipa"],
+        help="default: the model's own",
+    )
+    _add_device_argument(parser)
+    parser.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
+    return parser
+
+
+def _add_checkpoint_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "checkpoint",
+        type=expand_path,
+        metavar="CHECKPOINT",
+        help="english2, a checkpoint, a run folder or an exported file",
+    )
+
+
+def _add_device_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
+
+def _add_recording_arguments(parser: ArgumentParser, requires_out: bool) -> None:
+    """Add the arguments of a command that works through audio files."""
+    parser.add_argument(
+        "audio", type=expand_path, nargs="+", metavar="AUDIO", help="files or folders"
+    )
+    parser.add_argument(
+        "--out",
+        type=expand_path,
+        metavar="DIR",
+        required=requires_out,
+        help="write one file for each recording",
+    )
+    parser.add_argument(
+        "--channel", type=_parse_channel, metavar="N|each", help="from 1; default: all, mixed"
+    )
+    parser.add_argument(
+        "--jobs", type=_parse_count, default=1, metavar="N", help="work in this many processes"
+    )
+    parser.add_argument(
+        "--skip-existing", action="store_true", help="leave recordings that have a result"
+    )
+    parser.add_argument(
+        "--no-cleaning", action="store_true", help="leave clicks, hum and an offset in"
+    )
+
+
+def _add_transcript_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of a command that reads a text beside each recording."""
+    parser.add_argument(
+        "--level", choices=["phones", "words"], default="phones", help="of the rows of a table"
+    )
+    parser.add_argument(
+        "--dictionary",
+        type=expand_path,
+        metavar="FILE",
+        help="in the model's phones; English adds to CMUdict",
+    )
+    parser.add_argument(
+        "--report", action="store_true", help="also write a page to see and hear each result"
+    )
+
+
+def _parse_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= _MAX_COUNT:
+        raise ArgumentTypeError(f"must be a number from 1 to {_MAX_COUNT}, not {text}")
+    return int(text)
+
+
+def _parse_channel(text: str) -> int | str:
+    return "each" if text.lower() == "each" else _parse_count(text)

@@ -1,148 +1,176 @@
-"""Starting `train` and `evaluate` through Hydra, as one run or as a sweep.
+"""Run `train` or `evaluate` as a Hydra application: one job, or a sweep of jobs with `-m`.
 
-Hydra has no options for what is patched here. It reads sys.argv, prints its own banner before any
-error of a job, and gives each torchrun rank, but not each second, a folder of its own.
+Hydra parses the arguments, composes each job's config, and calls a job function with it. This file
+works around the following habits of Hydra, for which it has no options:
+
+- It reads its arguments from `sys.argv`.
+- It prints a banner and a traceback for any error of a job.
+- It ends a sweep at the first job that fails.
+- It names a folder by the second. So two runs that start together would share a folder, and the
+  processes of one torchrun job might each make their own.
 """
 
-import contextlib
-import itertools
-import logging
 import os
-import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from speech.cli.sweep_failures import forget_failures, note_failure, raise_failures
-from speech.cli.train import evaluate_and_print, train_and_print
+from speech.cli.sweep_failures import clear_failures, raise_recorded_failures, sweep_job
 from speech.cluster import process_rank
-from speech.config.composing import CONF_DIR, explaining_hydra, own_config_dir, plain, prepare
-from speech.config.loading import asks_to_resume, load_config, typed_config
-from speech.config.overrides import key_of
-from speech.errors import SpeechError, naming_settings, require
-from speech.files import expand_path, timestamped_folder
-from speech.logs import console_log
-from speech.training.settings import SETTING_NAMES
+from speech.config.composing import CONF_DIR, find_user_config_dir, register_defaults
+from speech.config.hydra_errors import translate_hydra_errors
+from speech.config.options import check_sweep_option_names
+from speech.config.overrides import has_key, prepare_overrides
+from speech.errors import SpeechError
+from speech.files import timestamped_folder
 
-logger = logging.getLogger(__name__)
-
-
-class _JobFailed(BaseException):
-    """Carries a job's error past Hydra, which catches every Exception."""
+SWEEP_FLAGS = ("-m", "--multirun")
+# The argument `folder` of `train` and `evaluate` has this name on their command lines.
+HYDRA_SETTING_NAMES = {"folder": "hydra.run.dir"}
 
 
-class SweepFailures(Callback):
+@dataclass(frozen=True)
+class HydraJob:
+    """The job that Hydra is running now."""
+
+    folder: Path  # Hydra has made it already.
+    sweep_folder: Path | None  # None if the job is not part of a sweep.
+    hydra_config: DictConfig  # Hydra's own settings, which record what the user typed and chose.
+
+
+class _CarriedError(BaseException):
+    """Carries an error past Hydra, which catches every Exception of a job or a callback."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+def asks_for_sweep(arguments: Sequence[str]) -> bool:
+    """Return whether the arguments tell Hydra to run a sweep."""
+    return any(argument in (*SWEEP_FLAGS, "hydra.mode=MULTIRUN") for argument in arguments)
+
+
+def run_hydra_app(
+    command: str, job_function: Callable[[DictConfig], float], arguments: Sequence[str]
+) -> None:
+    """Let Hydra compose conf/COMMAND.yaml with `arguments`, and call `job_function` for each job.
+
+    `job_function` must do its work inside `hydra_job`. It must be defined at the top level of a
+    module, because a launcher may send it to another process.
+    """
+    register_defaults(command)
+    hydra_arguments = _build_hydra_arguments(command, arguments)
+    app = hydra.main(str(CONF_DIR), config_name=command, version_base="1.3")(job_function)
+    with translate_hydra_errors(command, arguments), _passing_arguments(hydra_arguments):
+        try:
+            app()
+        except _CarriedError as carrier:
+            raise carrier.error from carrier.error.__cause__
+
+
+@contextmanager
+def hydra_job(command: str) -> Iterator[HydraJob]:
+    """Yield the running job, and handle any error of the `with` block.
+
+    For a single job, `run_hydra_app` raises the error. In a sweep, the error is recorded and
+    suppressed, so the code after the block runs, and the other jobs go on.
+    """
+    hydra_config = cast(DictConfig, HydraConfig.get())
+    folder = Path(hydra_config.runtime.output_dir)
+    if hydra_config.mode == RunMode.MULTIRUN:
+        sweep_folder = Path(hydra_config.sweep.dir)
+        job_name = str(hydra_config.job.num)
+        with sweep_job(command, folder, sweep_folder, job_name, hydra_config.overrides.task):
+            yield HydraJob(folder, sweep_folder, hydra_config)
+        return
+    try:
+        yield HydraJob(folder, None, hydra_config)
+    except Exception as error:
+        with suppress(OSError):  # The folder is removed only if it is still empty.
+            folder.rmdir()
+        raise _CarriedError(error) from None
+
+
+class SweepCallback(Callback):
+    """The Hydra callback that checks a sweep before its first job, and reports after its last."""
+
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        forget_failures(Path(config.hydra.sweep.dir))
+        """Refuse a misspelt option, and forget the failures of an earlier sweep in this folder."""
+        if config.hydra.job.config_name == "train":
+            with _carrying_errors_past_hydra():
+                check_sweep_option_names(config, GlobalHydra.instance().config_loader())
+        clear_failures(Path(config.hydra.sweep.dir))
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
-        try:
-            raise_failures(Path(config.hydra.sweep.dir))
-        except SpeechError as error:
-            raise _JobFailed(error) from None
+        """Make the command fail if any job has failed."""
+        with _carrying_errors_past_hydra():
+            raise_recorded_failures(Path(config.hydra.sweep.dir))
 
 
-def launch(command: str, arguments: list[str]) -> None:
-    sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-    if command == "train" and asks_to_resume(arguments):
-        _resume(arguments, sweeping)
-        return
-    if command == "evaluate":
-        if process_rank():  # One process evaluates.
-            return
-        arguments = _with_checkpoint_key(arguments)
-        arguments = [re.sub("^decoder=", "decoder.kind=", argument) for argument in arguments]
-    arguments = _with_defaults(prepare(command, arguments, sweeping), sweeping)
+@contextmanager
+def _carrying_errors_past_hydra() -> Iterator[None]:
+    """Let a user's mistake end the command. Hydra turns a callback's errors into warnings."""
     try:
-        with explaining_hydra(command), _hydra_arguments(arguments):
-            job = {"train": train_job, "evaluate": evaluate_job}[command]
-            hydra.main(str(CONF_DIR), command, version_base="1.3")(job)()
-    except _JobFailed as failure:
-        with explaining_hydra(command):
-            raise failure.args[0] from failure.args[0].__cause__
+        yield
+    except (SpeechError, HydraException) as error:
+        raise _CarriedError(error) from None
 
 
-def _resume(arguments: list[str], sweeping: bool) -> None:
-    from speech.cli.sweep_resuming import resume_sweep  # These need torch, and --help does not.
-    from speech.config.sweep import sweep_to_resume
+def _build_hydra_arguments(command: str, arguments: Sequence[str]) -> list[str]:
+    """Return the arguments for Hydra: the user's, and a default output folder and config dir."""
+    is_sweep = asks_for_sweep(arguments)
+    overrides = []
+    other_arguments = []
+    for argument in prepare_overrides(command, arguments, is_sweep):
+        if "=" in argument and not argument.startswith("-"):
+            overrides.append(argument)
+        else:
+            other_arguments.append(argument)
 
-    with explaining_hydra("train"), naming_settings(SETTING_NAMES):
-        if sweep := sweep_to_resume(arguments):
-            resume_sweep(sweep, arguments)
-            return
-    require(not sweeping, "resume takes one folder, of a run or of a sweep, so leave out -m.")
-    train_and_print(load_config(*arguments))
+    folder_key = "hydra.sweep.dir" if is_sweep else "hydra.run.dir"
+    if process_rank() != 0:
+        # This process learns the run's folder from the main process, so Hydra must make none.
+        overrides.append("hydra.run.dir=.")
+    elif not has_key(overrides, folder_key):
+        overrides.append(
+            f"{folder_key}={timestamped_folder('multirun' if is_sweep else 'outputs')}"
+        )
+    if is_sweep:
+        overrides.append(f"+hydra.callbacks.sweep._target_={__name__}.{SweepCallback.__name__}")
 
+    names_config_dir = any(argument.startswith(("--config-dir", "-cd")) for argument in arguments)
+    user_config_dir = find_user_config_dir()
+    if user_config_dir is not None and not names_config_dir:
+        other_arguments.append(f"--config-dir={user_config_dir}")
 
-def train_job(config: DictConfig) -> float:
-    return _run_job("train", config)
-
-
-def evaluate_job(config: DictConfig) -> float:
-    return _run_job("evaluate", config)
-
-
-def _run_job(command: str, config: DictConfig) -> float:
-    runtime: Any = HydraConfig.get()
-    folder = Path(runtime.runtime.output_dir)
-    sweep = Path(runtime.sweep.dir) if runtime.mode == RunMode.MULTIRUN else None
-    with console_log(), naming_settings({"folder": "hydra.sweep.dir"} if sweep else {}):
-        if sweep:
-            logger.info("\nJob %s: %s", runtime.job.num, " ".join(runtime.overrides.task))
-        try:
-            if command == "train":
-                return train_and_print(typed_config(plain(config), runtime), folder, sweep)
-            return evaluate_and_print(plain(config), folder)
-        except Exception as error:
-            if not sweep:
-                with contextlib.suppress(OSError):  # Hydra made it, and it may still be empty.
-                    folder.rmdir()
-                raise _JobFailed(error) from None
-            return note_failure(error, command, folder, sweep)
+    # Hydra's argparse parser needs all the overrides side by side, with no flag between them.
+    return [*overrides, *other_arguments]
 
 
-def _with_checkpoint_key(arguments: list[str]) -> list[str]:
-    """`evaluate RUN_DIR` is `evaluate checkpoint=RUN_DIR`. A word after a flag is that flag's."""
-    if "checkpoint" not in map(key_of, arguments):
-        for index, (before, own) in enumerate(itertools.pairwise(["", *arguments])):
-            is_path = "=" not in own or expand_path(own).exists()
-            if is_path and not own.startswith("-") and not re.match(r"-(?!m$|-multirun$)", before):
-                return [*arguments[:index], f"checkpoint={own}", *arguments[index + 1 :]]
-    return arguments
-
-
-def _with_defaults(arguments: list[str], sweeping: bool) -> list[str]:
-    named = any(argument.startswith(("--config-dir", "-cd")) for argument in arguments)
-    flags = [f"--config-dir={own}"] if (own := own_config_dir()) and not named else []
-    # argparse wants the overrides side by side, so ours go with the user's.
-    key = "hydra.sweep.dir" if sweeping else "hydra.run.dir"
-    overrides = [a for a in arguments if "=" in a and not a.startswith("-")]
-    others = [argument for argument in arguments if argument not in overrides]
-    if process_rank():
-        overrides.append("hydra.run.dir=.")  # These ranks learn the folder from the first.
-    elif key not in map(key_of, overrides):
-        overrides.append(f"{key}={timestamped_folder('multirun' if sweeping else 'outputs')}")
-    if sweeping:
-        overrides.append(f"+hydra.callbacks.failures._target_={__name__}.SweepFailures")
-    return [*overrides, *others, *flags]
-
-
-@contextlib.contextmanager
-def _hydra_arguments(arguments: list[str]) -> Iterator[None]:
-    """Hydra reads sys.argv, and prints errors itself unless this variable tells it to raise."""
-    argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv, os.environ["HYDRA_FULL_ERROR"] = [argv[0], *arguments], "1"
+@contextmanager
+def _passing_arguments(arguments: Sequence[str]) -> Iterator[None]:
+    """Put `arguments` into `sys.argv` for a while, and make Hydra raise errors, not print them."""
+    original_argv = sys.argv
+    original_full_error = os.environ.get("HYDRA_FULL_ERROR")
+    sys.argv = [original_argv[0], *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield
     finally:
-        sys.argv = argv
-        os.environ.pop("HYDRA_FULL_ERROR")
-        if full_error is not None:
-            os.environ["HYDRA_FULL_ERROR"] = full_error
+        sys.argv = original_argv
+        if original_full_error is None:
+            del os.environ["HYDRA_FULL_ERROR"]
+        else:
+            os.environ["HYDRA_FULL_ERROR"] = original_full_error

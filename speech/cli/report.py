@@ -1,4 +1,7 @@
-"""`speech report`: comparison tables for the terminal, Markdown or CSV."""
+"""`speech report`: print tables that compare runs, for the terminal, as Markdown or as CSV.
+
+speech/evaluation/comparison.py computes the figures. This file only lays them out.
+"""
 
 import logging
 from argparse import Namespace
@@ -7,101 +10,144 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-from speech.cli.tables import markdown_table, text_table
-from speech.config.overrides import nearby
-from speech.config.sweep import PLAN, Sweep
+from speech.cli.tables import format_markdown_table, format_text_table
+from speech.config.suggested_commands import shorten_path
+from speech.config.sweep import PLAN_FILE_NAME, Sweep
 from speech.errors import SpeechError
 from speech.evaluation.comparison import Results, Row, Table, compare_results, find_results
 from speech.evaluation.results import describe_split
 from speech.text.spreadsheet import csv_lines
 
+# The columns that follow a row's settings, for a reader and in CSV.
+_FIGURE_HEADINGS = ("runs", "PER", "sd", "against best [95%]", "p", "parameters", "training time")
+_CSV_FIGURE_HEADINGS = (
+    "runs",
+    "per",
+    "sd",
+    "against_best",
+    "low",
+    "high",
+    "p",
+    "parameters",
+    "training_seconds",
+)
+_CSV_DECIMALS = 3
+
 logger = logging.getLogger(__name__)
 
 
 def report(options: Namespace) -> int:
-    results, unfinished = find_results(options.folders)
-    name_left_out(unfinished, options.folders)
+    """Run `speech report`: compare the results of all the finished runs under some folders."""
+    results, unfinished_folders = find_results(options.folders)
+    warn_of_omitted_runs(unfinished_folders, options.folders)
     if not results:
         raise SpeechError("No run there has finished. Go on with: speech train resume=DIR")
     print_tables(results, options.format)
     return 0
 
 
-def name_left_out(unfinished: Sequence[Path], searched: Sequence[Path]) -> None:
-    for folder in unfinished:
-        logger.warning("%s: left out, as its training has not finished.", nearby(folder))
-    plans = {plan.resolve() for folder in searched for plan in folder.rglob(PLAN)}
-    for plan in sorted(plans):
-        with suppress(SpeechError):  # The runs that are there can be compared without it.
-            for folder in Sweep(plan.parent).waiting:
-                logger.warning("%s: left out, as its training has not begun.", nearby(folder))
+def warn_of_omitted_runs(
+    unfinished_folders: Sequence[Path], searched_folders: Sequence[Path]
+) -> None:
+    """Name each unfinished run, and each job under `searched_folders` that has not begun."""
+    for folder in unfinished_folders:
+        logger.warning("%s: left out, as its training has not finished.", shorten_path(folder))
+    plan_files: set[Path] = set()
+    for folder in searched_folders:
+        plan_files.update(file.resolve() for file in folder.rglob(PLAN_FILE_NAME))
+    for plan_file in sorted(plan_files):
+        with suppress(SpeechError):  # If a plan is damaged, its runs can still be compared.
+            for folder in Sweep(plan_file.parent).waiting_jobs:
+                logger.warning("%s: left out, as its training has not begun.", shorten_path(folder))
 
 
-def print_tables(results: Sequence[Results], form: str = "text") -> None:
+def print_tables(results: Sequence[Results], output_format: str = "text") -> None:
+    """Print a table for each set of comparable results, as "text", "markdown" or "csv"."""
     tables = compare_results(results)
     if len(tables) > 1:
         logger.info("These differ in corpus, split or protocol, so they are ranked apart.")
-    if form == "csv":
-        print(_csv(tables), end="")
-    else:
-        render = markdown_table if form == "markdown" else text_table
-        print("\n\n".join(f"{_title(table)}\n\n{render(_cells(table))}" for table in tables))
+    if output_format == "csv":
+        print(_format_csv(tables), end="")
+        return
+    format_table = format_markdown_table if output_format == "markdown" else format_text_table
+    sections = [
+        f"{_format_title(table)}\n\n{format_table(_build_cells(table))}" for table in tables
+    ]
+    print("\n\n".join(sections))
 
 
-def _title(table: Table) -> str:
+def _format_title(table: Table) -> str:
+    """Return the lines above a table: what was scored, and what was not standard about it."""
     corpus = "synthetic (generated speech)" if table.corpus == "synthetic" else table.corpus
     title = (
         f"PER (%) on {corpus}, {describe_split(table.split)}, {table.protocol} protocol, "
         f"{table.reference_phones:,} reference phones in {table.coverage}"
     )
-    return "\n".join([title, *(f"Non-standard: {note}" for note in table.notes)])
+    notes = [f"Non-standard: {note}" for note in table.notes]
+    return "\n".join([title, *notes])
 
 
-def _cells(table: Table) -> list[list[str]]:
-    def figures(row: Row) -> list[str]:
-        deviation = "" if row.deviation is None else f"{row.deviation:.2f}"
-        paired = ["best", ""]
-        if row.difference is not None:
-            paired = ["{:+.2f} [{:+.2f}, {:+.2f}]".format(*row.difference), f"{row.p_value:.3f}"]
-        size = "" if row.parameters is None else f"{row.parameters:,.0f}"
-        seconds = row.training_seconds
-        time = "" if seconds is None else str(timedelta(seconds=round(seconds)))
-        return [str(row.runs), f"{row.mean:.2f}", deviation, *paired, size, time]
-
-    header = [*table.rows[0].settings, "runs", "PER", "sd", "against best [95%]", "p"]
-    header += ["parameters", "training time"]
-    return [header, *([*row.settings.values(), *figures(row)] for row in table.rows)]
+def _build_cells(table: Table) -> list[list[str]]:
+    """Return a table as rows of text, with the headings in the first row."""
+    cells = [[*table.rows[0].settings, *_FIGURE_HEADINGS]]
+    for row in table.rows:
+        cells.append([*row.settings.values(), *_format_figures(row)])
+    return cells
 
 
-def _csv(tables: Sequence[Table]) -> str:
-    keys = list(dict.fromkeys(key for table in tables for key in table.rows[0].settings))
-    figures = [
-        "runs",
-        "per",
-        "sd",
-        "against_best",
-        "low",
-        "high",
-        "p",
-        "parameters",
-        "training_seconds",
+def _format_figures(row: Row) -> list[str]:
+    """Return a row's cells under `_FIGURE_HEADINGS`. A figure that is unknown is left empty."""
+    deviation = "" if row.deviation is None else f"{row.deviation:.2f}"
+    against_best = "best"
+    p_value = ""
+    if row.difference is not None:
+        difference, low, high = row.difference
+        against_best = f"{difference:+.2f} [{low:+.2f}, {high:+.2f}]"
+        p_value = f"{row.p_value:.3f}"
+    parameters = "" if row.parameters is None else f"{row.parameters:,.0f}"
+    duration = ""
+    if row.training_seconds is not None:
+        duration = str(timedelta(seconds=round(row.training_seconds)))
+    return [
+        str(row.runs),
+        f"{row.mean:.2f}",
+        deviation,
+        against_best,
+        p_value,
+        parameters,
+        duration,
     ]
-    rows: list[Sequence[object]] = [
-        ["table", "corpus", "split", "protocol", "notes", *keys, *figures]
+
+
+def _format_csv(tables: Sequence[Table]) -> str:
+    """Return all the tables as one CSV text. Its first column numbers the tables from 1."""
+    setting_keys: list[str] = []
+    for table in tables:
+        setting_keys += [key for key in table.rows[0].settings if key not in setting_keys]
+
+    lines: list[Sequence[object]] = [
+        ["table", "corpus", "split", "protocol", "notes", *setting_keys, *_CSV_FIGURE_HEADINGS]
     ]
-    for number, table in enumerate(tables, 1):
+    for table_number, table in enumerate(tables, start=1):
+        description = [table.corpus, table.split, table.protocol, "; ".join(table.notes)]
         for row in table.rows:
-            texts = [table.corpus, table.split, table.protocol, "; ".join(table.notes)]
-            texts += [row.settings.get(key, "") for key in keys]
-            values = [
-                row.runs,
-                row.mean,
-                row.deviation,
-                *(row.difference or [None] * 3),
-                row.p_value,
-                row.parameters,
-                row.training_seconds,
-            ]
-            rounded = [None if value is None else round(value, 3) for value in values]
-            rows.append([number, *texts, *rounded])
-    return csv_lines(rows)
+            settings = [row.settings.get(key, "") for key in setting_keys]
+            lines.append([table_number, *description, *settings, *_round_figures(row)])
+    return csv_lines(lines)
+
+
+def _round_figures(row: Row) -> list[float | None]:
+    """Return a row's numbers under `_CSV_FIGURE_HEADINGS`, with None for one that is unknown."""
+    difference, low, high = row.difference or (None, None, None)
+    figures = [
+        row.runs,
+        row.mean,
+        row.deviation,
+        difference,
+        low,
+        high,
+        row.p_value,
+        row.parameters,
+        row.training_seconds,
+    ]
+    return [None if figure is None else round(figure, _CSV_DECIMALS) for figure in figures]

@@ -1,9 +1,14 @@
-"""`train resume=SWEEP_DIR`: the jobs that have not finished, through a launcher the user names."""
+"""`speech train resume=SWEEP_DIR`: run the jobs of a sweep that have not finished.
+
+speech/config/sweep.py finds the jobs and their settings. They run through the launcher that the
+user names on this command, and by default in turn in this process.
+"""
 
 import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
@@ -11,74 +16,119 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from speech.cli.sweep_failures import forget_failures, note_failure, raise_failures
+from speech.cli.hydra_app import SWEEP_FLAGS
+from speech.cli.sweep_failures import (
+    FAILED_JOB_SCORE,
+    clear_failures,
+    raise_recorded_failures,
+    record_failure,
+    sweep_job,
+)
 from speech.cli.train import train_and_print
-from speech.config.composing import compose, config_loader, own_config_dir, prepare
-from speech.config.overrides import command_line, key_of, nearby
+from speech.config.composing import compose_config, create_config_loader, find_user_config_dir
+from speech.config.overrides import get_key, has_key, prepare_overrides
+from speech.config.suggested_commands import format_evaluate_command, shorten_path
 from speech.config.sweep import Sweep
-from speech.errors import naming_settings, require
-from speech.logs import console_log
+from speech.errors import require
 from speech.model.run_folder import has_finished
 from speech.training.settings import TrainConfig
 
-_OF_THE_FIRST_COMMAND = ("-m", "--multirun", "hydra.mode", "hydra.sweep", "hydra/sweeper")
+# The user may repeat the sweep's first command. These of its arguments only set up the sweep.
+_SWEEP_SETUP_PREFIXES = (*SWEEP_FLAGS, "hydra.mode", "hydra.sweep", "hydra/sweeper")
 
 logger = logging.getLogger(__name__)
 
 
-def resume_sweep(path: Path, arguments: Sequence[str]) -> None:
-    sweep = Sweep(path)
-    given = [a for a in arguments if not key_of(a).startswith(("resume", *_OF_THE_FIRST_COMMAND))]
-    require("hydra.run.dir" not in map(key_of, given), "A resumed sweep stays in its folder.")
-    for_hydra = [argument for argument in given if key_of(argument).startswith("hydra")]
-    changes = sweep.own_changes([argument for argument in given if argument not in for_hydra])
-    may_extend = {"trainer.max_epochs", "trainer.max_steps"} & set(map(key_of, changes))
-    open_runs = [run.path for run in sweep.runs if may_extend or not has_finished(run)]
-    configs, failures = {}, {}
-    for folder in [*open_runs, *sweep.waiting]:
-        try:
-            settings = sweep.settings_of(folder)
-        except Exception as error:  # The job's own fault. One in `changes` ends the command.
-            failures[folder] = error
-        else:
-            configs[folder] = sweep.config_of(folder, settings, changes)
+class _Job(NamedTuple):
+    """A run to resume or to start."""
 
-    counts = len(sweep.runs) - len(open_runs), len(open_runs), len(sweep.waiting)
-    logger.info("Sweep %s: %d finished, %d to resume, %d to start", nearby(path), *counts)
+    folder: Path
+    config: TrainConfig
+
+
+def resume_sweep(sweep_folder: Path, arguments: Sequence[str]) -> None:
+    """Resume the stopped runs of a sweep, and start the jobs that never began.
+
+    A change in `arguments` applies to every job. If any job refuses it, none is run.
+    """
+    sweep = Sweep(sweep_folder)
+    launcher_overrides, setting_overrides = _split_arguments(arguments)
+    changes = sweep.select_changes(setting_overrides)
+    may_extend_runs = has_key(changes, "trainer.max_epochs") or has_key(
+        changes, "trainer.max_steps"
+    )
+    folders_to_resume = [run.path for run in sweep.runs if may_extend_runs or not has_finished(run)]
+
+    jobs = []
+    errors_by_folder = {}
+    for folder in [*folders_to_resume, *sweep.waiting_jobs]:
+        try:
+            settings = sweep.read_job_settings(folder)
+        except Exception as error:  # A fault in this job's own settings fails only this job.
+            errors_by_folder[folder] = error
+        else:  # A fault in `changes` ends the command, before anything is written.
+            jobs.append(_Job(folder, sweep.build_job_config(folder, settings, changes)))
+
+    logger.info(
+        "Sweep %s: %d finished, %d to resume, %d to start",
+        shorten_path(sweep_folder),
+        len(sweep.runs) - len(folders_to_resume),
+        len(folders_to_resume),
+        len(sweep.waiting_jobs),
+    )
     if sweep.plan is None:
         logger.warning("It has no list of jobs, as with Optuna, so no new ones are started.")
-    elif configs and sweep.plan.launcher != "basic" and not for_hydra:
+    elif jobs and sweep.plan.launcher != "basic" and not launcher_overrides:
         logger.warning(
             "The jobs run here, in turn. To launch them again, add their hydra/launcher settings."
         )
-    forget_failures(path)
-    for folder, failure in failures.items():
-        note_failure(failure, "train", folder, path)
-    if configs:
-        _launch(list(configs.items()), path, for_hydra)
-    raise_failures(path)
-    print(
-        f"The sweep has finished. Score it with:\n  {command_line('evaluate', 'checkpoint', path)}"
-    )
+
+    clear_failures(sweep_folder)
+    for folder, job_error in errors_by_folder.items():
+        record_failure(job_error, "train", folder, sweep_folder)
+    if jobs:
+        _launch_jobs(jobs, sweep_folder, launcher_overrides)
+    raise_recorded_failures(sweep_folder)
+    print(f"The sweep has finished. Score it with:\n  {format_evaluate_command(sweep_folder)}")
 
 
-def _launch(jobs: list[tuple[Path, TrainConfig]], sweep: Path, for_hydra: list[str]) -> None:
-    """With no sweeper, which would write over the plan."""
-    places = [f"hydra.sweep.dir={sweep}", "hydra.sweep.subdir=."]
-    config = compose(prepare("train", [*for_hydra, *places]), own_config_dir())
+def _split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the overrides for Hydra's launcher, and those for the runs' settings."""
+    launcher_overrides = []
+    setting_overrides = []
+    for argument in arguments:
+        key = get_key(argument)
+        require(key != "hydra.run.dir", "A resumed sweep stays in its folder.")
+        if key == "resume" or key.startswith(_SWEEP_SETUP_PREFIXES):
+            continue
+        if key.startswith("hydra"):
+            launcher_overrides.append(argument)
+        else:
+            setting_overrides.append(argument)
+    return launcher_overrides, setting_overrides
+
+
+def _launch_jobs(jobs: list[_Job], sweep_folder: Path, launcher_overrides: list[str]) -> None:
+    """Run the jobs through a Hydra launcher, and wait for them.
+
+    The launcher is called directly, because a sweeper would write over the sweep's multirun.yaml.
+    """
+    # Each job knows its folder already, so Hydra must not make one for it.
+    overrides = [*launcher_overrides, f"hydra.sweep.dir={sweep_folder}", "hydra.sweep.subdir=."]
+    config_dir = find_user_config_dir()
+    launcher_config = compose_config(prepare_overrides("train", overrides), config_dir)
     launcher = Plugins.instance().instantiate_launcher(
-        hydra_context=HydraContext(config_loader(own_config_dir()), Callbacks(config)),
-        task_function=partial(_resume_job, jobs, sweep),
-        config=config,
+        hydra_context=HydraContext(create_config_loader(config_dir), Callbacks(launcher_config)),
+        task_function=partial(_run_job, jobs, sweep_folder),
+        config=launcher_config,
     )
-    launcher.launch([[] for _ in jobs], initial_job_idx=0)
+    # A job needs no overrides, as it finds its config by its number.
+    launcher.launch(job_overrides=[[] for _ in jobs], initial_job_idx=0)
 
 
-def _resume_job(jobs: list[tuple[Path, TrainConfig]], sweep: Path, _: DictConfig) -> float:
-    folder, config = jobs[HydraConfig.get().job.num]
-    with console_log(), naming_settings({"folder": "hydra.sweep.dir"}):
-        logger.info("\nJob %s: %s", folder.name, " ".join(config.overrides))
-        try:
-            return train_and_print(config, folder, sweep)
-        except Exception as error:
-            return note_failure(error, "train", folder, sweep)
+def _run_job(jobs: list[_Job], sweep_folder: Path, _composed: DictConfig) -> float:
+    """Train the job whose number the launcher has set, and return its best dev PER."""
+    job = jobs[HydraConfig.get().job.num]
+    with sweep_job("train", job.folder, sweep_folder, job.folder.name, job.config.overrides):
+        return train_and_print(job.config, job.folder, sweep_folder)
+    return FAILED_JOB_SCORE  # `sweep_job` records an error and does not raise it.

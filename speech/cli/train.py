@@ -1,51 +1,99 @@
-"""One `train` or `evaluate`: call the function, and print what it returns."""
+"""The command `python train.py`, which is also `speech train`.
+
+It turns its arguments into a TrainConfig, calls `speech.training.train.train`, and prints the
+result. Modules that need torch are imported inside functions, so that `--help` is quick.
+"""
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from omegaconf import DictConfig
+
+from speech.cli.exit_status import SIGNAL_STATUS_BASE, run_command
+from speech.cli.hydra_app import HYDRA_SETTING_NAMES, asks_for_sweep, hydra_job, run_hydra_app
 from speech.cli.process import reusing_freed_memory, sharing_the_cores
+from speech.cli.sweep_failures import FAILED_JOB_SCORE
 from speech.cluster import process_rank
-from speech.config.overrides import command_line
-from speech.errors import Interrupted
+from speech.config.hydra_errors import translate_hydra_errors
+from speech.config.loading import convert_composed_config, load_config
+from speech.config.overrides import asks_to_resume
+from speech.config.suggested_commands import format_evaluate_command, format_resume_command
+from speech.errors import Interrupted, naming_settings, require
 from speech.model.run_folder import RunFolder
-from speech.training.settings import TrainConfig
+from speech.training.settings import SETTING_NAMES, TrainConfig
+
+if TYPE_CHECKING:
+    from speech.training.train import Run
 
 logger = logging.getLogger(__name__)
 
 
+def main(arguments: list[str]) -> int:
+    """Start or resume a run or a sweep, and return the exit status."""
+    if asks_to_resume(arguments):
+        return run_command(lambda: _resume(arguments), HYDRA_SETTING_NAMES)
+    return run_command(lambda: run_hydra_app("train", train_job, arguments), HYDRA_SETTING_NAMES)
+
+
+def train_job(composed: DictConfig) -> float:
+    """Train one new run, and return its best dev PER, which Hydra's sweepers minimise.
+
+    Hydra calls this with the config that it has composed: once, or for each job of a sweep.
+    """
+    with hydra_job("train") as job:
+        config = convert_composed_config(composed, job.hydra_config)
+        return train_and_print(config, job.folder, job.sweep_folder)
+    return FAILED_JOB_SCORE  # In a sweep, `hydra_job` records an error and does not raise it.
+
+
 def train_and_print(
-    config: TrainConfig, folder: Path | None = None, sweep: Path | None = None
+    config: TrainConfig, folder: Path | None = None, sweep_folder: Path | None = None
 ) -> float:
-    """Returns the best dev PER, which Hydra's sweepers minimise."""
-    from speech.evaluation.results import format_headline
+    """Train, print the result with the command that comes next, and return the best dev PER."""
     from speech.training.train import train
 
+    is_main_process = process_rank() == 0
     try:
         with reusing_freed_memory(), sharing_the_cores():
             run = train(config, folder)
-    except Interrupted as stop:
-        if not process_rank():
-            logger.info("Go on with:\n  %s", command_line("train", "resume", sweep or stop.folder))
-        raise SystemExit(128 + stop.signal) from None
-    if not process_rank():
-        if not run.trained:
-            limit = "max_steps" if config.trainer.max_steps else "max_epochs"
-            more = command_line("train", "resume", run.folder)
-            print(f"This run has finished. To extend it: {more} trainer.{limit}=N")
-        command = command_line("evaluate", "checkpoint", RunFolder(run.folder).best, config.plugins)
-        print(f"Best, at epoch {run.dev.epoch}: {format_headline(run.dev)}")
-        print(f"Evaluate it with:\n  {command}", flush=True)
+    except Interrupted as interruption:  # The run has been saved.
+        if is_main_process:
+            resume_command = format_resume_command(sweep_folder or interruption.folder)
+            logger.info("Go on with:\n  %s", resume_command)
+        raise SystemExit(SIGNAL_STATUS_BASE + interruption.signal) from None
+    if is_main_process:
+        _print_result(run, config)
     return run.dev.per
 
 
-def evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
-    from speech.cli.sweep_scoring import evaluate_sweep, holds_several_runs
-    from speech.evaluation.evaluate import evaluate
+def _print_result(run: "Run", config: TrainConfig) -> None:
+    """Print the best dev score, and the command that scores that checkpoint on the test split."""
+    from speech.evaluation.results import format_headline
 
-    with sharing_the_cores():
-        if holds_several_runs(settings["checkpoint"]):
-            return evaluate_sweep(settings, folder)
-        results = evaluate(folder=folder, **settings)
-    print(results, flush=True)
-    return results.per
+    if not run.trained:
+        limit = "trainer.max_steps" if config.trainer.max_steps else "trainer.max_epochs"
+        print(f"This run has finished. To extend it: {format_resume_command(run.folder)} {limit}=N")
+    print(f"Best, at epoch {run.dev.epoch}: {format_headline(run.dev)}")
+    evaluate_command = format_evaluate_command(RunFolder(run.folder).best, config.plugins)
+    print(f"Evaluate it with:\n  {evaluate_command}", flush=True)
+
+
+def _resume(arguments: list[str]) -> None:
+    """Go on with the run or the sweep that `resume=` names.
+
+    The settings come from that folder and not from conf/, so no Hydra application is started.
+    """
+    from speech.cli.sweep_resuming import resume_sweep
+    from speech.config.sweep import find_sweep_to_resume
+
+    with translate_hydra_errors("train", arguments), naming_settings(SETTING_NAMES):
+        sweep_folder = find_sweep_to_resume(arguments)
+        if sweep_folder is not None:
+            resume_sweep(sweep_folder, arguments)
+            return
+    require(
+        not asks_for_sweep(arguments),
+        "resume takes one folder, of a run or of a sweep, so leave out -m.",
+    )
+    train_and_print(load_config(*arguments))

@@ -1,1 +1,12 @@
-"""From overrides and YAML files to typed settings, with Hydra."""
+"""Turn overrides such as `model=mgru` and the YAML files in conf/ into typed settings, with Hydra.
+
+Start with loading.py, which holds `load_config`. The other files are its steps:
+
+    overrides.py            adapts what the user typed to Hydra's grammar
+    composing.py            merges the defaults, the YAML files and the overrides
+    hydra_errors.py         turns Hydra's exceptions into messages for the user
+    options.py              checks the names of `model.` and `loss.` options
+    inherit.py              the settings of a run that starts with `init_from=`
+    resume.py, sweep.py     the settings of a run or a sweep that goes on with `resume=`
+    suggested_commands.py   the commands that messages offer to the user
+"""

@@ -1,100 +1,126 @@
-"""Composing conf/ with Hydra, over the defaults that the settings classes hold."""
+"""Compose a config with Hydra.
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+A config has three layers, and each replaces values of the one before:
+
+1. the defaults of the settings classes, `TrainConfig` or `EvaluateConfig`;
+2. the YAML files that conf/train.yaml or conf/evaluate.yaml lists, one from each config group;
+3. the user's overrides, such as `optimizer.lr=1e-3`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.utils import setup_globals
-from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from speech.config.overrides import key_of, quote_paths
-from speech.errors import ConfigError, suggest_name
 from speech.evaluation.settings import EvaluateConfig
-from speech.plain_data import flatten_keys
 from speech.training.settings import TrainConfig
 
-_PACKAGE = Path(__file__).parent.parent
-# A checkout has conf/ beside the package, and a wheel has it inside.
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_PACKAGE_DIR = Path(__file__).parent.parent
+# A wheel has conf/ inside the package, and a checkout has it beside the package.
+CONF_DIR = (
+    _PACKAGE_DIR / "conf" if (_PACKAGE_DIR / "conf").is_dir() else _PACKAGE_DIR.parent / "conf"
+)
+
+# The name that Hydra gives to the source of the folder in `--config-dir`.
+CONFIG_DIR_PROVIDER = "command-line"
+
+# In these groups, one key names a network or a head. The other keys are its options, which are
+# passed to it as arguments.
+OPTION_GROUPS = {"model": "name", "loss": "kind"}
+
+_SETTINGS_CLASSES = {"train": TrainConfig, "evaluate": EvaluateConfig}
 
 
 def defaults_of(command: str) -> dict[str, Any]:
-    values = {}
-    for field in fields(TrainConfig if command == "train" else EvaluateConfig):
-        value = field.default if field.default_factory is MISSING else field.default_factory()
-        values[field.name] = asdict(value) if is_dataclass(value) else value  # type: ignore[arg-type]
-    values.pop("overrides", None)
-    return values
+    """Return the default settings of the command "train" or "evaluate", as nested dicts.
+
+    They are read from the fields, because neither class can be built from its defaults alone.
+    """
+    defaults = {}
+    for field in fields(_SETTINGS_CLASSES[command]):
+        if field.name == "overrides":  # A record of the command line, which the user does not set.
+            continue
+        default: Any = field.default
+        if field.default_factory is not MISSING:
+            default = field.default_factory()
+        if is_dataclass(type(default)):
+            default = asdict(default)
+        defaults[field.name] = default
+    return defaults
 
 
-def prepare(command: str, overrides: Sequence[str], sweeping: bool = False) -> list[str]:
-    """Offer Hydra the defaults, under the name that conf/ gives them, and fit the overrides."""
-    defaults = defaults_of(command)
+def register_defaults(command: str) -> None:
+    """Give Hydra a command's defaults, which conf/ lists as `train_defaults` or the like.
+
+    Hydra refuses an override of a key that no layer has ("struct mode"). That is turned off for
+    `model` and `loss`, so that the user can set an argument that the YAML file does not mention.
+    options.py checks those names against the network or the head instead.
+    """
+    defaults = OmegaConf.create(defaults_of(command))
+    if command == "train":
+        for group in OPTION_GROUPS:
+            OmegaConf.set_struct(defaults[group], False)
     ConfigStore.instance().store(f"{command}_defaults", defaults, package="_global_")
-    known = {key for key in flatten_keys(defaults) if "." in key}
-    # A plus adds a key, and Hydra refuses it for one that has a default.
-    forced = [f"++{o.lstrip('+')}" if o[:1] == "+" and key_of(o) in known else o for o in overrides]
-    if "init_from" in map(key_of, overrides):  # Its checkpoint says which of these there are.
-        forced = [re.sub(r"^\+*(?=(model|loss)\.)", "++", override) for override in forced]
-    return [quote_paths(override, sweeping) for override in forced]
 
 
-def own_config_dir() -> Path | None:
-    """A conf/ in the working folder joins the built-in one."""
-    own = Path("conf").resolve()
-    return own if own.is_dir() and own != CONF_DIR.resolve() else None
+def find_user_config_dir() -> Path | None:
+    """Return the conf/ in the working folder, or None if there is none or it is the built-in one.
+
+    This is the `config_dir` of a user who names none with `--config-dir` or in `load_config`.
+    """
+    config_dir = Path("conf").resolve()
+    if config_dir.is_dir() and config_dir != CONF_DIR.resolve():
+        return config_dir
+    return None
 
 
-def config_loader(config_dir: Path | None) -> ConfigLoaderImpl:
-    setup_globals()
+def create_config_loader(config_dir: Path | None) -> ConfigLoaderImpl:
+    """Return a Hydra loader that finds training's YAML files where train.py finds them.
+
+    It searches the built-in conf/ first and then `config_dir`, as with Hydra's `--config-dir`.
+    So the user's folder adds choices, and cannot replace a built-in file of the same name.
+    """
+    setup_globals()  # Defines interpolations such as ${now:...}.
+    register_defaults("train")
     search_path = create_config_search_path(str(CONF_DIR))
     if config_dir is not None:
-        search_path.prepend("command-line", f"file://{config_dir}", SearchPathQuery("schema"))
+        # "schema" is the last entry of the search path, and this goes just before it.
+        search_path.prepend(CONFIG_DIR_PROVIDER, f"file://{config_dir}", SearchPathQuery("schema"))
     return ConfigLoaderImpl(search_path)
 
 
-def compose(overrides: Sequence[str], config_dir: Path | None) -> DictConfig:
-    """Not `hydra.compose`, which needs Hydra's global state, and so fails inside a Hydra app."""
-    loader = config_loader(config_dir)
+def compose_config(overrides: Sequence[str], config_dir: Path | None) -> DictConfig:
+    """Return conf/train.yaml with `overrides` applied. Its key `hydra` holds Hydra's settings.
+
+    `hydra.compose` is not used, because it needs Hydra's global state, and so fails when the
+    caller is itself a Hydra application.
+    """
+    loader = create_config_loader(config_dir)
     return loader.load_configuration("train", list(overrides), RunMode.RUN, from_shell=False)
 
 
-def plain(config: DictConfig) -> dict[str, Any]:
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    return dict(OmegaConf.to_container(own, resolve=True, throw_on_missing=True))  # type: ignore[arg-type]
+def to_plain_settings(composed: DictConfig) -> dict[str, Any]:
+    """Return a composed config as dicts and lists, resolved, and without Hydra's settings."""
+    keys = [str(key) for key in composed if key != "hydra"]
+    without_hydra = OmegaConf.masked_copy(composed, keys)
+    settings = OmegaConf.to_container(without_hydra, resolve=True, throw_on_missing=True)
+    return cast(dict[str, Any], settings)
 
 
-@contextmanager
-def explaining_hydra(command: str) -> Iterator[None]:
-    """Hydra's own messages advise adding a misspelt key with a plus."""
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise ConfigError(_explain(error, command)) from error
-
-
-def _explain(error: Exception, command: str) -> str:
-    message = str(error).split("Config search path")[0].strip()
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        return f"{group}={choice} does not exist. Choose from: {', '.join(error.options)}."
-    if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", message):
-        known = set(flatten_keys(defaults_of(command)))
-        if command == "train":
-            known |= {path.name for path in CONF_DIR.iterdir() if path.is_dir()}
-            for file in CONF_DIR.glob("model/*.yaml"):
-                known |= {f"model.{key!s}" for key in OmegaConf.load(file) if key != "defaults"}
-        if unknown[1] in known:
-            return f"{unknown[1]} is not a setting of the chosen {unknown[1].split('.')[0]}."
-        return f"{unknown[1]} is not a setting. {suggest_name(unknown[1], known)}"
-    return message
+def read_builtin_options(group: str) -> dict[str, set[str]]:
+    """Return the keys that each built-in file of a group sets, as in `{"cbhg": {"bank_size"}}`."""
+    options_by_choice = {}
+    for file in sorted(CONF_DIR.glob(f"{group}/*.yaml")):
+        content = cast(DictConfig, OmegaConf.load(file))
+        # A file that also changes other groups holds this group's keys under the group's name.
+        options = content.get(group, content)
+        options_by_choice[file.stem] = set(options) - {"defaults"}
+    return options_by_choice

@@ -1,62 +1,110 @@
-"""`init_from=`: the model's settings come from its checkpoint, unless the user gave others."""
+"""Decide the settings of a new run that starts from a checkpoint, with `init_from=`.
 
+The groups `model`, `features` and `loss` take the checkpoint's values in place of those in conf/.
+A value that the user chose, in an override or in an experiment file, is kept.
+
+Nothing is refused here. Training later compares the result with the checkpoint, refuses any
+setting that the weights do not fit, and loads the weights.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from speech.config.overrides import key_of
+from speech.config.overrides import get_key
 from speech.model.checkpoint import load_checkpoint
 from speech.plain_data import flatten_keys
 
+# Each inherited group, with the key in it that names the choice, as in `model.name`.
 _CHOICE_KEYS = {"model": "name", "features": "kind", "loss": "kind"}
 
 
-def inherit_settings(values: dict[str, Any], hydra: DictConfig) -> None:
-    """What the user did give stays, and training refuses it if it conflicts."""
-    checkpoint = load_checkpoint(str(values["init_from"]))
-    if "run" not in checkpoint:  # Bare weights have no settings.
+def inherit_settings(settings: dict[str, Any], hydra_config: DictConfig) -> None:
+    """Replace values in `settings`, in place, by those of the checkpoint in their `init_from`.
+
+    `hydra_config` holds Hydra's own settings, which record what the user typed and chose.
+    """
+    checkpoint = load_checkpoint(str(settings["init_from"]))
+    if "run" not in checkpoint:  # A bare state dict has no settings.
         return
-    source, given = checkpoint["run"]["config"], _given_keys(hydra)
-    for group, choice in _CHOICE_KEYS.items():
-        own, old = values[group], source[group]
-        kept = {key: value for key, value in own.items() if f"{group}.{key}" in given}
-        if given & {group, f"{group}.{choice}"} and own[choice] != old[choice]:
-            phones = {"phones": old["phones"]} if group == "loss" else {}
-            values[group] = {**own, **phones, **kept}
-        else:
-            values[group] = {**old, **kept}
-    if "backend" in values["model"] and "model.backend" not in given:
-        values["model"]["backend"] = "auto"  # One that was forced may not exist here.
-    # These two follow the loss and the features in conf/, whose files were not composed now.
-    if values["loss"]["kind"] == source["loss"]["kind"] != "frame":
-        _follow(values, source, given, "crop_frames")
-    if values["features"]["kind"] == "wav2vec2":
-        _follow(values, source, given, "vtlp")
+    checkpoint_settings = checkpoint["run"]["config"]
+    user_keys = _find_user_keys(hydra_config)
+
+    for group in _CHOICE_KEYS:
+        settings[group] = _merge_group(
+            group, settings[group], checkpoint_settings[group], user_keys
+        )
+    if "backend" in settings["model"] and "model.backend" not in user_keys:
+        # The checkpoint's run may have forced a backend that this machine lacks.
+        settings["model"]["backend"] = "auto"
+
+    augment = settings["augment"]
+    for name in _list_restricted_augmentations(settings, checkpoint_settings):
+        if f"augment.{name}" not in user_keys:
+            augment[name] = min(augment[name], checkpoint_settings["augment"][name])
 
 
-def _follow(values: dict[str, Any], source: dict[str, Any], given: set[str], key: str) -> None:
-    if f"augment.{key}" not in given:
-        values["augment"][key] = min(values["augment"][key], source["augment"][key])
+def _merge_group(
+    group: str, composed: dict[str, Any], inherited: dict[str, Any], user_keys: set[str]
+) -> dict[str, Any]:
+    """Return one group's settings: the `inherited` ones, with the user's values from `composed`.
+
+    If the user made another choice than the checkpoint's, as with `loss=joint`, the inherited
+    options belong to something else. Then the `composed` ones stay.
+    """
+    user_values = {key: value for key, value in composed.items() if f"{group}.{key}" in user_keys}
+    choice_key = _CHOICE_KEYS[group]
+    user_made_choice = group in user_keys or f"{group}.{choice_key}" in user_keys
+    if not user_made_choice or composed[choice_key] == inherited[choice_key]:
+        return {**inherited, **user_values}
+    if group == "loss":  # Another loss still trains the same outputs, so the phone set stays.
+        return {**composed, "phones": inherited["phones"], **user_values}
+    return composed
 
 
-def _given_keys(hydra: DictConfig) -> set[str]:
-    """The keys and groups that the overrides or the chosen experiment name."""
-    folders = [Path(own.path) for own in hydra.runtime.config_sources if own.schema == "file"]
-    experiment = hydra.runtime.choices.get("experiment")
-    return {*map(key_of, hydra.overrides.task), *_experiment_keys(experiment, folders)}
+def _list_restricted_augmentations(
+    settings: dict[str, Any], checkpoint_settings: dict[str, Any]
+) -> list[str]:
+    """Return the `augment` settings that must not exceed those of the checkpoint's run.
+
+    The file of a sequence loss in conf/ turns crops off, and that of a pretrained encoder turns
+    vocal tract length perturbation (VTLP) off. Those files are not composed when the loss or the
+    features are inherited, so their effect is inherited too.
+    """
+    names = []
+    loss_kind = settings["loss"]["kind"]
+    if loss_kind != "frame" and loss_kind == checkpoint_settings["loss"]["kind"]:
+        names.append("crop_frames")
+    if settings["features"]["kind"] == "wav2vec2":
+        names.append("vtlp")
+    return names
 
 
-def _experiment_keys(name: str | None, folders: list[Path]) -> set[str]:
-    """With those of the experiments that it builds on."""
-    files = (folder / "experiment" / f"{name}.yaml" for folder in folders)
-    if not name or not (file := next(filter(Path.is_file, files), None)):
+def _find_user_keys(hydra_config: DictConfig) -> set[str]:
+    """Return the dotted keys and the config groups that the overrides or the experiment name."""
+    user_keys = {get_key(override) for override in hydra_config.overrides.task}
+    experiment = hydra_config.runtime.choices.get("experiment")
+    if experiment:
+        sources = hydra_config.runtime.config_sources
+        config_dirs = [Path(source.path) for source in sources if source.schema == "file"]
+        user_keys |= _read_experiment_keys(experiment, config_dirs)
+    return user_keys
+
+
+def _read_experiment_keys(experiment: str, config_dirs: Sequence[Path]) -> set[str]:
+    """Return the keys and groups that an experiment names, with those of any that it builds on."""
+    candidates = [config_dir / "experiment" / f"{experiment}.yaml" for config_dir in config_dirs]
+    files = [candidate for candidate in candidates if candidate.is_file()]
+    if not files:  # Such as for `_self_`, which a defaults list may hold among the experiments.
         return set()
-    content: Any = OmegaConf.to_container(OmegaConf.load(file))
-    keys: set[str] = set()
-    for entry in content.pop("defaults", []):
-        if isinstance(entry, dict):
-            keys |= {key.rpartition("/")[2] for key in entry}
-        elif entry != name:
-            keys |= _experiment_keys(entry, folders)
-    return keys | set(flatten_keys(content))
+    content: Any = OmegaConf.to_container(OmegaConf.load(files[0]))  # Hydra takes the first too.
+    defaults_list = content.pop("defaults", [])
+    keys = set(flatten_keys(content))
+    for entry in defaults_list:
+        if isinstance(entry, dict):  # {"override /model": "mgru"} names the group `model`.
+            keys |= {group_path.rpartition("/")[2] for group_path in entry}
+        elif entry != experiment:
+            keys |= _read_experiment_keys(entry, config_dirs)
+    return keys

@@ -1,63 +1,126 @@
-"""Making paths, as users type them, fit Hydra's override grammar.
+"""Adapt overrides, as users type them, to Hydra's override grammar.
 
-Hydra cannot parse `~`, spaces, brackets, accents or `=` in a bare value, and has no hook for that.
+An override is one argument such as `optimizer.lr=1e-3`. A prefix changes its meaning: `+` adds a
+key, `++` adds or replaces it, and `~` deletes it.
+
+Hydra cannot parse `~`, spaces, brackets, accents or `=` in an unquoted value, and has no hook to
+change that. Paths often hold them, so they are quoted here before Hydra sees them.
 """
 
 import re
-import shlex
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from speech.config.composing import OPTION_GROUPS, defaults_of
 from speech.errors import require
 from speech.files import expand_path
+from speech.plain_data import flatten_keys
 
 _PATH_KEYS = {
-    "checkpoint", "resume", "init_from", "encoder", "features.encoder", "data.root",
-    "data.cache_dir", "data.dictionary", "data.phones", "hydra.run.dir", "hydra.sweep.dir",
-}  # fmt: skip
+    "checkpoint",
+    "data.cache_dir",
+    "data.dictionary",
+    "data.phones",
+    "data.root",
+    "encoder",
+    "features.encoder",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+    "init_from",
+    "resume",
+}
 
 
-def key_of(override: str) -> str:
+def get_key(override: str) -> str:
+    """Return an override's key without any prefix: `model.size` for `+model.size=3`."""
     return override.partition("=")[0].lstrip("+~")
 
 
-def quote_paths(override: str, sweeping: bool) -> str:
-    """Quote a path's value. A comma separates paths only in a sweep, and only if none has it."""
-    key, equals, value = override.partition("=")
-    if not equals or value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
+def has_key(overrides: Sequence[str], key: str) -> bool:
+    """Return whether any of the overrides names `key`."""
+    return any(get_key(override) == key for override in overrides)
+
+
+def is_option_key(key: str) -> bool:
+    """Return whether a key such as `model.dropout` is an option of the network or the head."""
+    group, _, option = key.partition(".")
+    return group in OPTION_GROUPS and option not in ("", OPTION_GROUPS[group])
+
+
+def asks_to_resume(overrides: Sequence[str]) -> bool:
+    """Return whether the overrides name a folder with `resume=`."""
+    return any(
+        override.startswith("resume=") and override != "resume=null" for override in overrides
+    )
+
+
+def prepare_overrides(command: str, overrides: Sequence[str], is_sweep: bool = False) -> list[str]:
+    """Return one override that Hydra accepts for each that the user gave to `command`.
+
+    Flags such as `-m`, and overrides that were prepared before, pass through unchanged.
+    """
+    overrides = _allow_needless_plus(command, overrides)
+    return [_quote_paths(override, is_sweep) for override in overrides]
+
+
+def _allow_needless_plus(command: str, overrides: Sequence[str]) -> list[str]:
+    """Replace `+` by `++` where Hydra would refuse it for a key that the user cannot see.
+
+    Hydra refuses to add a key that exists. But most keys come from the settings classes, and stand
+    in no YAML file. And with `init_from`, the composed `model` and `loss` are only placeholders
+    for those of the checkpoint.
+    """
+    keys_with_defaults = {key for key in flatten_keys(defaults_of(command)) if "." in key}
+    has_placeholders = has_key(overrides, "init_from")
+    adapted = []
+    for override in overrides:
+        key = get_key(override)
+        is_placeholder = has_placeholders and is_option_key(key)
+        if override.startswith("+") and (key in keys_with_defaults or is_placeholder):
+            override = "++" + override.lstrip("+")
+        adapted.append(override)
+    return adapted
+
+
+def _quote_paths(override: str, is_sweep: bool) -> str:
+    """Return the override with each path in its value quoted.
+
+    A path may hold brackets or commas, which Hydra reads as a list or as a sweep. So a value that
+    names an existing file or folder is taken as one path.
+    """
+    prefixed_key, equals_sign, value = override.partition("=")
+    is_quoted = re.fullmatch(r"'.*'|\".*\"", value) is not None
+    if not equals_sign or value == "null" or is_quoted:
         return override
-    bracketed = re.fullmatch(r"\[.*\]", value) and not expand_path(value).exists()
-    if key_of(key) == "plugins" or (key_of(key) == "checkpoint" and bracketed):
-        if sweeping and "],[" in value:
+
+    key = get_key(override)
+    is_list = value.startswith("[") and value.endswith("]") and not expand_path(value).exists()
+    if key == "plugins" or (key == "checkpoint" and is_list):
+        if is_sweep and "],[" in value:  # A sweep over lists, such as plugins=[a.py],[b.py].
             return override
-        listed = value[1:-1].split(",") if bracketed else [value]
-        names = (name.strip().strip("'\"") for name in listed)
-        return f"{key}=[{','.join(_quoted(name) for name in names if name)}]"
-    if key_of(key) not in _PATH_KEYS:
+        paths = value[1:-1].split(",") if is_list else [value]
+        return f"{prefixed_key}={_format_path_list(paths)}"
+
+    if key not in _PATH_KEYS:
         return override
-    require(bool(value), f"{key}= has no value. Is a shell variable unset?")
-    several = sweeping and not key.startswith("hydra.") and not expand_path(value).exists()
-    return f"{key}={','.join(map(_quoted, value.split(',') if several else [value]))}"
+    require(bool(value), f"{prefixed_key}= has no value. Is a shell variable unset?")
+    can_be_swept = is_sweep and not prefixed_key.startswith("hydra.")
+    paths = [value]
+    if can_be_swept and not expand_path(value).exists():
+        paths = value.split(",")
+    return f"{prefixed_key}={','.join(_quote_path(path) for path in paths)}"
 
 
-def _quoted(path: str) -> str:
+def _format_path_list(paths: Sequence[str]) -> str:
+    """Return a list in Hydra's grammar, such as `['a.py','b.py']`. Paths may be quoted already."""
+    unquoted_paths = [path.strip().strip("'\"") for path in paths]
+    quoted_paths = [_quote_path(path) for path in unquoted_paths if path]
+    return f"[{','.join(quoted_paths)}]"
+
+
+def _quote_path(path: str) -> str:
+    """Return a path in quotes, with `~` expanded, as some shells leave it after an `=`."""
     if path.startswith("~"):
         path = str(expand_path(path))
     return QuotedString(path, Quote.single).with_quotes()
-
-
-def command_line(command: str, key: str, path: Path, plugins: Sequence[str] = ()) -> str:
-    """A command to paste into a shell, in the style this one was started in."""
-    started_as = Path(sys.argv[0])
-    program = ["speech", command]
-    if started_as.name in ("train.py", "evaluate.py"):
-        program = ["python", str(started_as.with_name(f"{command}.py"))]
-    named = [f"plugins=[{','.join(plugins)}]"] if plugins else []
-    return shlex.join([*program, f"{key}={nearby(path)}", *named])
-
-
-def nearby(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,4 +1,13 @@
-"""`resume=RUN_DIR`: that run's own config, with the user's changes."""
+"""Decide the settings of a run that goes on with `resume=RUN_DIR`.
+
+They are the settings that the run recorded, with the user's changes. The files in conf/ are not
+read, as they may have been edited since the run began. Two things are refused here: plugin files
+that the user has not named, and changes that would alter the run.
+
+The rest is in speech/training. It holds the rule for which settings may change, and the record of
+the plugins that the user has named. It also checks that the corpus is the same, finds out whether
+any steps are left, and restores the weights and the rest of the state.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,8 +16,11 @@ from typing import Any
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import QuotedString
 
-from speech.config.overrides import command_line, key_of
+from speech.config.options import check_option_names
+from speech.config.overrides import get_key, is_option_key
+from speech.config.suggested_commands import format_resume_command
 from speech.errors import ConfigError, TrainingError, require, suggest_name
 from speech.evaluation.settings import normalise_setting_key
 from speech.files import expand_path, read_text
@@ -20,105 +32,178 @@ from speech.training.resuming import check_resume_settings
 from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig
 from speech.training.trusted_plugins import are_plugins_trusted
 
+# The key that records each config group's choice. In the other groups it is `kind`.
 _CHOICE_KEYS = {"model": "name", "data": "source", "optimizer": "name"}
 
 
-def resumed_config(arguments: list[str]) -> TrainConfig:
-    changes = parse_changes(arguments)
-    folder = _find_run(expand_path(str(changes.pop("resume"))))
-    elsewhere = Path(str(changes.pop("hydra.run.dir", folder.path))).resolve() != folder.path
-    require(not elsewhere, "A resumed run stays in its folder. Leave out hydra.run.dir.")
-    values = run_settings(folder)
+def load_resumed_config(overrides: Sequence[str]) -> TrainConfig:
+    """Return the settings of the run that `resume=` names, changed by the other overrides."""
+    changes = parse_changes(overrides)
+    run = _find_run_folder(expand_path(str(changes.pop("resume"))))
+    requested_folder = Path(str(changes.pop("hydra.run.dir", run.path)))
+    require(
+        requested_folder.resolve() == run.path,
+        "A resumed run stays in its folder. Leave out hydra.run.dir.",
+    )
+    settings = read_run_settings(run)
     if "plugins" not in changes:
-        require_named(values["plugins"], [folder], folder.path)
-    return changed(values, changes, arguments, folder.path)
+        require_trusted_plugins(settings["plugins"], [run], run.path)
+    return build_resumed_config(run.path, settings, changes, overrides)
 
 
-def parse_changes(arguments: Sequence[str]) -> dict[str, Any]:
-    flags = [argument for argument in arguments if argument.startswith("-")]
+def parse_changes(overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the value of each override by its key. Flags and swept values are refused."""
+    flags = [override for override in overrides if override.startswith("-")]
     require(not flags, f"resume takes only KEY=VALUE settings, not {' '.join(flags)}.")
-    parsed = OverridesParser.create().parse_overrides(list(arguments))
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
     swept = [str(override.input_line) for override in parsed if override.is_sweep_override()]
     require(not swept, f"resume takes one value for each setting, not {' '.join(swept)}.")
-    changes = {override.key_or_group: override.value() for override in parsed}
-    return {key: getattr(value, "text", value) for key, value in changes.items()}
+
+    changes = {}
+    for override in parsed:
+        value = override.value()
+        changes[override.key_or_group] = value.text if isinstance(value, QuotedString) else value
+    return changes
 
 
-def require_named(plugins: Sequence[str], runs: Sequence[RunFolder], resumed: Path) -> None:
+def read_run_settings(run: RunFolder) -> dict[str, Any]:
+    """Return the settings that a run has recorded, as nested dicts.
+
+    They come from its checkpoint, so that editing config.yaml cannot change a run half way. Only
+    a run that stopped before its first checkpoint takes them from config.yaml.
+    """
+    written_settings = read_config_yaml(run)
+    with _translate_damage_errors(run.config):
+        # These two always come from config.yaml. A checkpoint must never choose code to import,
+        # and it does not record the overrides.
+        plugins = list(written_settings.get("plugins", []))
+        overrides = list(written_settings.get("overrides", []))
+        if not run.holds_a_run:
+            return {**migrate_config(written_settings), "plugins": plugins, "overrides": overrides}
+    saved_settings = load_last_checkpoint(run)["run"]["config"]
+    return {**saved_settings, "plugins": plugins, "overrides": overrides}
+
+
+def read_config_yaml(run: RunFolder) -> dict[str, Any]:
+    """Return the content of a run's config.yaml, or an empty dict if it has none."""
+    if not run.config.is_file():
+        return {}
+    with _translate_damage_errors(run.config):
+        content = yaml.safe_load(read_text(run.config))
+        return {**content}  # This raises a TypeError if the content is not a mapping.
+
+
+def require_trusted_plugins(
+    plugins: Sequence[str], runs: Sequence[RunFolder], resumed_folder: Path
+) -> None:
+    """Raise an error unless this user has named exactly these plugins for one of the `runs`.
+
+    A folder may come from someone else, and importing a plugin runs its code. The error holds the
+    command that names the plugins and resumes `resumed_folder`, which is a run's or a sweep's.
+    """
     if plugins and not any(are_plugins_trusted(run.token, plugins) for run in runs):
         raise TrainingError(
-            f"{resumed}: its settings list Python files that you have not named for it, so they "
-            "were not imported. If you trust them, go on with:\n  "
-            + command_line("train", "resume", resumed, plugins)
+            f"{resumed_folder}: its settings list Python files that you have not named for it, so "
+            "they were not imported. If you trust them, go on with:\n"
+            f"  {format_resume_command(resumed_folder, plugins)}"
         )
 
 
-def changed(
-    values: dict[str, Any], changes: dict[str, Any], arguments: Sequence[str], folder: Path
+def build_resumed_config(
+    folder: Path, settings: dict[str, Any], changes: dict[str, Any], overrides: Sequence[str]
 ) -> TrainConfig:
-    before = from_plain_data(TrainConfig, values)
-    # The first command may be given again, with resume= added.
-    first = {key_of(line): line for line in before.overrides}
-    for key, line in {key_of(line): line for line in arguments}.items():
-        if line == first.get(key) and normalise_setting_key(key) not in CHANGEABLE_ON_RESUME:
-            changes.pop(key, None)
-    _apply(changes, values)
-    config = from_plain_data(TrainConfig, {**values, "resume": folder})
-    check_resume_settings(before, config)
+    """Apply `changes` to the recorded `settings` of the run in `folder`, and return the config.
+
+    `overrides` are the lines from which `changes` was parsed. The plugins must be trusted or among
+    the changes. Raises a ConfigError if a change would alter the run.
+    """
+    original_config = from_plain_data(TrainConfig, settings)
+    repeated_keys = _find_repeated_keys(overrides, original_config.overrides)
+    recorded_keys = set(flatten_keys(settings))
+    added_options = []
+    for key, value in changes.items():
+        if key in repeated_keys:
+            continue
+        if is_option_key(key) and key not in recorded_keys:
+            added_options.append(key)
+        else:
+            _set_nested_value(settings, _find_recorded_key(key, recorded_keys), value)
+
+    config = from_plain_data(TrainConfig, {**settings, "resume": folder})
+    if added_options:
+        # Each is either misspelt, or a real argument that this run has left at its default.
+        check_option_names(added_options, config.record())
+        raise ConfigError(_describe_refused_change(added_options[0]))
+    check_resume_settings(original_config, config)
     return config
 
 
-def _find_run(path: Path) -> RunFolder:
+def is_changeable_on_resume(key: str) -> bool:
+    """Return whether a resumed run accepts any new value for this key."""
+    return normalise_setting_key(key) in CHANGEABLE_ON_RESUME
+
+
+def _find_run_folder(path: Path) -> RunFolder:
+    """Return the run that `path` names, by its folder or by its checkpoints/last.pt."""
     path = path.resolve()
-    folder = RunFolder(path.parent.parent if path.name == "last.pt" else path)
-    if not folder.config.is_file() and not folder.last.is_file():
+    run = RunFolder(path.parent.parent if path.name == "last.pt" else path)
+    if not run.config.is_file() and not run.last.is_file():
         raise TrainingError(
             f"{path}: not a run folder: it has no config.yaml or checkpoints/last.pt. Name the "
             "folder that train printed, or give a sweep's to train.py. To start from a "
             "checkpoint's weights, use init_from."
         )
-    return folder
+    return run
 
 
-def run_settings(folder: RunFolder) -> dict[str, Any]:
-    """They are the checkpoint's, so that editing config.yaml cannot change a run half way."""
-    written = written_settings(folder)
-    with _reading(folder.config):
-        # A checkpoint never chooses code to import.
-        typed = {key: list(written.get(key, [])) for key in ("plugins", "overrides")}
-        if not folder.holds_a_run:
-            return {**migrate_config(written), **typed}
-    return {**load_last_checkpoint(folder)["run"]["config"], **typed}
+def _find_repeated_keys(overrides: Sequence[str], first_overrides: Sequence[str]) -> set[str]:
+    """Return the keys whose override only repeats the command that started the run.
+
+    The user may give that command again with `resume=` added, so its `experiment=sample` is no
+    change. A changeable setting is never counted as repeated, as it may have been changed since.
+    """
+    # Of several overrides with one key, the last one counts.
+    first_by_key = {get_key(override): override for override in first_overrides}
+    current_by_key = {get_key(override): override for override in overrides}
+    return {
+        key
+        for key, override in current_by_key.items()
+        if override == first_by_key.get(key) and not is_changeable_on_resume(key)
+    }
 
 
-def written_settings(folder: RunFolder) -> dict[str, Any]:
-    with _reading(folder.config):
-        return {**yaml.safe_load(read_text(folder.config))} if folder.config.is_file() else {}
+def _find_recorded_key(key: str, recorded_keys: set[str]) -> str:
+    """Return the recorded setting that an override's key changes: `model.name` for `model`."""
+    choice_key = f"{key}.{_CHOICE_KEYS.get(key, 'kind')}"
+    if choice_key in recorded_keys:
+        return choice_key
+    if key in recorded_keys:
+        return key
+    # A group such as `augment` records no choice that could be compared.
+    groups = {recorded_key.partition(".")[0] for recorded_key in recorded_keys}
+    if key in groups or key == "experiment":
+        raise ConfigError(_describe_refused_change(key))
+    raise ConfigError(f"{key} is not a setting. {suggest_name(key, recorded_keys)}")
+
+
+def _set_nested_value(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
+    *groups, name = dotted_key.split(".")
+    for group in groups:
+        settings = settings[group]
+    settings[name] = value
+
+
+def _describe_refused_change(key: str) -> str:
+    return (
+        f"This change would alter the run: {key}. Leave it out, or start a new run "
+        "from its weights with init_from."
+    )
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _translate_damage_errors(config_file: Path) -> Iterator[None]:
+    """Report a config.yaml that is not valid YAML, or not shaped like settings, as damaged."""
     try:
         yield
     except (yaml.YAMLError, AttributeError, TypeError, KeyError) as error:
-        raise TrainingError(f"{file}: damaged. Delete it and resume again.") from error
-
-
-def _apply(changes: dict[str, Any], values: dict[str, Any]) -> None:
-    known = flatten_keys(values)
-    for key, value in changes.items():
-        choice = f"{key}.{_CHOICE_KEYS.get(key, 'kind')}"
-        if choice in known:  # `model=mgru` says what `model.name=mgru` does.
-            key = choice
-        if key not in known:
-            if key in values or key == "experiment":
-                raise ConfigError(
-                    f"This change would alter the run: {key}. Leave it out, or start a new run "
-                    "from its weights with init_from."
-                )
-            raise ConfigError(f"{key} is not a setting. {suggest_name(key, known)}")
-        *groups, name = key.split(".")
-        place = values
-        for group in groups:
-            place = place[group]
-        place[name] = value
+        raise TrainingError(f"{config_file}: damaged. Delete it and resume again.") from error

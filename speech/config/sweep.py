@@ -1,6 +1,11 @@
-"""A sweep's folder: which jobs it has, and the settings with which each goes on.
+"""Read a sweep's folder: which jobs it has, and the settings with which each job goes on.
 
-Hydra's multirun.yaml is only read as data. Its launcher and callbacks name code, and are not used.
+A job that has begun is resumed like any run (see resume.py). A job that never began has no folder
+yet, so its settings are composed again, from the overrides in the sweep's multirun.yaml and the
+files in conf/ as they are now. speech/cli/sweep_resuming.py launches the jobs.
+
+Hydra writes multirun.yaml, and here it is only read as data. Its launcher and its callbacks name
+code to import, and are never used: the folder may be someone else's, or from an earlier version.
 """
 
 from collections.abc import Sequence
@@ -15,158 +20,241 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from speech.config.composing import (
-    compose,
-    config_loader,
-    explaining_hydra,
-    own_config_dir,
-    plain,
-    prepare,
+    CONFIG_DIR_PROVIDER,
+    compose_config,
+    create_config_loader,
+    find_user_config_dir,
+    to_plain_settings,
 )
-from speech.config.loading import typed_config
-from speech.config.overrides import key_of
+from speech.config.hydra_errors import translate_hydra_errors
+from speech.config.loading import build_train_config
+from speech.config.overrides import get_key, prepare_overrides
 from speech.config.resume import (
-    changed,
+    build_resumed_config,
+    is_changeable_on_resume,
     parse_changes,
-    require_named,
-    run_settings,
-    written_settings,
+    read_config_yaml,
+    read_run_settings,
+    require_trusted_plugins,
 )
 from speech.errors import TrainingError, require
-from speech.evaluation.settings import normalise_setting_key
 from speech.files import expand_path, read_text
 from speech.model.run_folder import RunFolder, find_runs
-from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig
+from speech.training.settings import TrainConfig
 
-PLAN = "multirun.yaml"
-_BY_NUMBER = "${hydra.job.num}"
-_PATHS = (("data", "root"), ("data", "dictionary"), ("data", "phones"), ("features", "encoder"))
+PLAN_FILE_NAME = "multirun.yaml"
+_DEFAULT_SUBDIR_PATTERN = "${hydra.job.num}"
+# The settings inside a group that may hold a relative path, as (group, key).
+_GROUP_PATH_SETTINGS = (
+    ("data", "root"),
+    ("data", "dictionary"),
+    ("data", "phones"),
+    ("features", "encoder"),
+)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What Hydra's own sweeper was told. Others choose jobs as they go, and leave no plan."""
+class SweepPlan:
+    """The jobs of a grid search, as Hydra's basic sweeper recorded them in multirun.yaml.
 
-    typed: list[str]
-    jobs: list[list[str]]  # the overrides of each
-    subfolder: str
-    launcher: str
-    started_in: Path
-    config_dir: Path | None
+    Other sweepers, such as Optuna's, choose each job as they go, and leave no plan.
+    """
 
-    @classmethod
-    def read(cls, file: Path) -> "Plan | None":
-        if not file.is_file():
-            return None
-        try:
-            hydra = yaml.safe_load(read_text(file))["hydra"]
-            if hydra["job"]["config_name"] != "train":
-                return None
-            runtime, typed = hydra["runtime"], hydra["overrides"]["task"]
-            sources = runtime["config_sources"]
-            named = (Path(own["path"]) for own in sources if own["provider"] == "command-line")
-            config_dir = next(filter(Path.is_dir, named), None) or own_config_dir()
-            listed = [f"{key}={value}" for key, value in (hydra["sweeper"]["params"] or {}).items()]
-            parser = OverridesParser.create(config_loader(config_dir))  # for glob(*)
-            own = [o for o in parser.parse_overrides(listed + typed) if not o.is_hydra_override()]
-            (jobs,) = BasicSweeper.split_arguments(own, None)
-            subfolder, launcher = hydra["sweep"]["subdir"], runtime["choices"]["hydra/launcher"]
-            return cls(typed, jobs, subfolder, launcher, Path(runtime["cwd"]), config_dir)
-        except (yaml.YAMLError, HydraException, AttributeError, KeyError, TypeError) as error:
-            raise TrainingError(
-                f"{file}: damaged. Restore it, or delete it to go on with only the runs that began."
-            ) from error
+    command_overrides: list[str]  # Those of the command that started the sweep, as in `seed=1,2`.
+    job_overrides: list[list[str]]  # Those of each job, in the order of the job numbers.
+    subdir_pattern: str  # `hydra.sweep.subdir`, which names each job's folder.
+    launcher: str  # The choice of `hydra/launcher`. "basic" runs the jobs in turn.
+    working_dir: Path  # The folder in which the sweep was started.
+    config_dir: Path | None  # The user's folder of YAML files.
 
-    def compose(self, overrides: Sequence[str]) -> DictConfig:
-        with explaining_hydra("train"):
-            return compose(prepare("train", overrides), self.config_dir)
+    def compose_job_config(self, overrides: Sequence[str]) -> DictConfig:
+        """Return the composed config of the job that has these overrides."""
+        with translate_hydra_errors("train", overrides):
+            return compose_config(prepare_overrides("train", overrides), self.config_dir)
 
-    def folder_name(self, number: int) -> str:
-        if self.subfolder == _BY_NUMBER:
-            return str(number)
-        config = self.compose(self.jobs[number])
-        config.hydra.job.num, config.hydra.job.id = number, str(number)
-        config.hydra.sweep.subdir = self.subfolder.replace("${hydra:", "${hydra.")
-        with explaining_hydra("train"):
-            return str(OmegaConf.select(config, "hydra.sweep.subdir"))
+    def resolve_folder_name(self, job_number: int) -> str:
+        """Return the name that Hydra gives to a job's folder."""
+        if self.subdir_pattern == _DEFAULT_SUBDIR_PATTERN:  # Composing is slow, so avoid it.
+            return str(job_number)
+        overrides = self.job_overrides[job_number]
+        composed = self.compose_job_config(overrides)
+        composed.hydra.job.num = job_number
+        composed.hydra.job.id = str(job_number)
+        # ${hydra:KEY} works only inside a running job. ${hydra.KEY} reads the same key from here.
+        composed.hydra.sweep.subdir = self.subdir_pattern.replace("${hydra:", "${hydra.")
+        with translate_hydra_errors("train", overrides):
+            return str(OmegaConf.select(composed, "hydra.sweep.subdir"))
+
+    def locate_path(self, path: str | None) -> str | None:
+        """Return a path as it was meant when the sweep was started, perhaps in another folder.
+
+        A value that names nothing there, such as a Hugging Face id, is returned unchanged.
+        """
+        if path and (self.working_dir / path).exists():
+            return str(self.working_dir / path)
+        return path
 
 
 class Sweep:
-    """`runs` have begun. `waiting` holds the folder and the overrides of each job that has not."""
+    """The folder of a training sweep.
+
+    Attributes:
+        plan: The list of its jobs, or None if it has none.
+        runs: The jobs that have begun, whether or not they have finished.
+        waiting_jobs: The overrides of each job that has not begun, by the folder that it will get.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.plan = path, Plan.read(path / PLAN)
+        self.path = path
+        self.plan = _read_plan(path / PLAN_FILE_NAME)
         self.runs = find_runs(path)
-        self.waiting: dict[Path, list[str]] = {}
-        if self.plan is None:
-            return
-        for number, overrides in enumerate(self.plan.jobs):
-            folder = path / self.plan.folder_name(number)
-            inside = folder.resolve().is_relative_to(path.resolve())
-            require(inside, f"{path / PLAN}: puts a job outside the sweep. Resume each run alone.")
-            if not RunFolder(folder).has_begun:
-                self.waiting[folder] = overrides
+        self.waiting_jobs = _find_waiting_jobs(path, self.plan) if self.plan else {}
 
-    def own_changes(self, arguments: Sequence[str]) -> list[str]:
-        """The first command may be given again, with resume= added."""
-        typed = self.plan.typed if self.plan else []
+    def select_changes(self, overrides: Sequence[str]) -> list[str]:
+        """Return, prepared for Hydra, those of the user's overrides that apply to every job.
+
+        The user may give the sweep's first command again with `resume=` added, so its overrides
+        are dropped. One that gives a single value to a changeable setting is kept, because that
+        setting may have been changed since.
+        """
+        first_overrides = self.plan.command_overrides if self.plan else []
+        first_without_plus = {override.lstrip("+") for override in first_overrides}
+        # The plan holds overrides that were prepared for a sweep, so compare them in that form.
+        sweep_forms = prepare_overrides("train", overrides, is_sweep=True)
         changes = []
-        for line, as_swept in zip(arguments, prepare("train", arguments, True), strict=True):
-            is_free = normalise_setting_key(key_of(line)) in CHANGEABLE_ON_RESUME
-            if as_swept not in typed or (is_free and not _sweeps(as_swept)):
-                changes.append(line)
-        return prepare("train", changes)
+        for override, sweep_form in zip(overrides, sweep_forms, strict=True):
+            is_new = sweep_form.lstrip("+") not in first_without_plus
+            if is_new or (is_changeable_on_resume(get_key(override)) and not _is_swept(sweep_form)):
+                changes.append(override)
+        return prepare_overrides("train", changes)
 
-    def settings_of(self, folder: Path) -> dict[str, Any]:
-        if folder in self.waiting:
-            return self._first_settings(self.waiting[folder])
-        return run_settings(RunFolder(folder))
+    def read_job_settings(self, folder: Path) -> dict[str, Any]:
+        """Return the settings of the job in `folder`, whether or not it has begun."""
+        if self.plan and folder in self.waiting_jobs:
+            return self._compose_job_settings(self.plan, self.waiting_jobs[folder])
+        return read_run_settings(RunFolder(folder))
 
-    def config_of(self, folder: Path, values: dict[str, Any], arguments: list[str]) -> TrainConfig:
-        changes = parse_changes(arguments)
+    def build_job_config(
+        self, folder: Path, settings: dict[str, Any], overrides: Sequence[str]
+    ) -> TrainConfig:
+        """Return the config with which a job goes on: its `settings`, changed by `overrides`.
+
+        Its plugins are trusted if the user named them for any run of this sweep.
+        """
+        changes = parse_changes(overrides)
         if "plugins" not in changes:
-            require_named(values["plugins"], self.runs, self.path)
-        return changed(values, changes, arguments, folder)
+            require_trusted_plugins(settings["plugins"], self.runs, self.path)
+        return build_resumed_config(folder, settings, changes, overrides)
 
-    def _first_settings(self, overrides: list[str]) -> dict[str, Any]:
-        assert self.plan is not None
-        started_in = self.plan.started_in
-
-        def as_then(path: str | None) -> str | None:
-            return str(started_in / path) if path and (started_in / path).exists() else path
-
-        composed = self.plan.compose(overrides)
-        values = plain(composed)
-        values["init_from"] = as_then(values["init_from"])
-        values["plugins"] = [
-            str(expand_path(as_then(file) or file).resolve()) for file in values["plugins"]
-        ]
-        for group, key in _PATHS:
-            values[group][key] = as_then(values[group][key])
-        values["data"]["root"] = values["data"]["root"] or self._found_corpus(overrides)
-        config = typed_config(values, composed.hydra)
+    def _compose_job_settings(self, plan: SweepPlan, overrides: list[str]) -> dict[str, Any]:
+        """Return the settings that a waiting job would have had when the sweep was started."""
+        composed = plan.compose_job_config(overrides)
+        settings = to_plain_settings(composed)
+        settings["init_from"] = plan.locate_path(settings["init_from"])
+        for group, key in _GROUP_PATH_SETTINGS:
+            settings[group][key] = plan.locate_path(settings[group][key])
+        # Runs record their plugins as resolved paths, and only the same paths are trusted.
+        plugins = [plan.locate_path(plugin) or plugin for plugin in settings["plugins"]]
+        settings["plugins"] = [str(expand_path(plugin).resolve()) for plugin in plugins]
+        if not settings["data"]["root"]:
+            settings["data"]["root"] = self._find_corpus_of_similar_run(overrides)
+        config = build_train_config(settings, composed.hydra)
         return {**config.record(), "overrides": config.overrides}
 
-    def _found_corpus(self, overrides: list[str]) -> str | None:
-        """Where the runs before it found theirs, as a search from here might find another."""
+    def _find_corpus_of_similar_run(self, overrides: Sequence[str]) -> str | None:
+        """Return the `data.root` of a run of this sweep that chose its data in the same way.
 
-        def choosing(lines: Sequence[str]) -> list[str]:
-            return [line for line in lines if key_of(line).split(".")[0] in ("data", "experiment")]
-
-        for written in map(written_settings, self.runs):
-            root = written.get("data", {}).get("root")
-            same = choosing(written.get("overrides", [])) == choosing(overrides)
-            if same and root and Path(root).is_dir():
+        Without a `data.root`, training searches for a corpus. From another working folder, or with
+        another $TIMIT_ROOT, it might find a different one than the sweep's other runs did.
+        """
+        data_overrides = _select_data_overrides(overrides)
+        for run in self.runs:
+            run_settings = read_config_yaml(run)
+            root = run_settings.get("data", {}).get("root")
+            run_data_overrides = _select_data_overrides(run_settings.get("overrides", []))
+            if run_data_overrides == data_overrides and root and Path(root).is_dir():
                 return str(root)
         return None
 
 
-def sweep_to_resume(arguments: Sequence[str]) -> Path | None:
-    """The folder that `resume=` names, if it is a sweep's."""
-    named = prepare("train", [argument for argument in arguments if key_of(argument) == "resume"])
-    path = expand_path(str(parse_changes(named)["resume"])).resolve()
-    has_jobs = (path / PLAN).is_file() or (path / "0").is_dir()
-    return path if has_jobs and not RunFolder(path).has_begun else None
+def find_sweep_to_resume(arguments: Sequence[str]) -> Path | None:
+    """Return the folder that `resume=` names if it is a sweep's, and otherwise None."""
+    resume_overrides = [argument for argument in arguments if get_key(argument) == "resume"]
+    changes = parse_changes(prepare_overrides("train", resume_overrides))
+    path = expand_path(str(changes["resume"])).resolve()
+    # A sweep without a plan is recognised by the folder of its first job.
+    has_jobs = (path / PLAN_FILE_NAME).is_file() or (path / "0").is_dir()
+    if has_jobs and not RunFolder(path).has_begun:
+        return path
+    return None
 
 
-def _sweeps(line: str) -> bool:
-    return OverridesParser.create().parse_override(line).is_sweep_override()
+def _read_plan(file: Path) -> SweepPlan | None:
+    """Return the plan in a multirun.yaml, or None if the file is absent or is evaluate.py's."""
+    if not file.is_file():
+        return None
+    try:
+        hydra_settings = yaml.safe_load(read_text(file))["hydra"]
+        if hydra_settings["job"]["config_name"] != "train":
+            return None
+        runtime = hydra_settings["runtime"]
+        config_dir = _find_recorded_config_dir(runtime["config_sources"])
+        return SweepPlan(
+            command_overrides=hydra_settings["overrides"]["task"],
+            job_overrides=_expand_grid(hydra_settings, config_dir),
+            subdir_pattern=hydra_settings["sweep"]["subdir"],
+            launcher=runtime["choices"]["hydra/launcher"],
+            working_dir=Path(runtime["cwd"]),
+            config_dir=config_dir,
+        )
+    except (yaml.YAMLError, HydraException, AttributeError, KeyError, TypeError) as error:
+        raise TrainingError(
+            f"{file}: damaged. Restore it, or delete it to go on with only the runs that began."
+        ) from error
+
+
+def _find_recorded_config_dir(config_sources: Sequence[dict[str, str]]) -> Path | None:
+    """Return the sweep's folder of user YAML files if it still exists, or else today's conf/."""
+    for source in config_sources:
+        if source["provider"] == CONFIG_DIR_PROVIDER and Path(source["path"]).is_dir():
+            return Path(source["path"])
+    return find_user_config_dir()
+
+
+def _expand_grid(hydra_settings: dict[str, Any], config_dir: Path | None) -> list[list[str]]:
+    """Return the overrides of each job, in the order in which Hydra numbers the jobs."""
+    swept_in_files = hydra_settings["sweeper"]["params"] or {}
+    lines = [f"{key}={values}" for key, values in swept_in_files.items()]
+    lines += hydra_settings["overrides"]["task"]
+    # The loader lets the parser expand `model=glob(*)`.
+    parsed = OverridesParser.create(create_config_loader(config_dir)).parse_overrides(lines)
+    # An override such as `hydra.searchpath` could make Hydra import code.
+    task_overrides = [override for override in parsed if not override.is_hydra_override()]
+    (jobs,) = BasicSweeper.split_arguments(task_overrides, max_batch_size=None)
+    return jobs
+
+
+def _find_waiting_jobs(sweep_folder: Path, plan: SweepPlan) -> dict[Path, list[str]]:
+    """Return the overrides of each planned job that has not begun, by its folder."""
+    waiting_jobs = {}
+    for job_number, overrides in enumerate(plan.job_overrides):
+        folder = sweep_folder / plan.resolve_folder_name(job_number)
+        require(
+            folder.resolve().is_relative_to(sweep_folder.resolve()),
+            f"{sweep_folder / PLAN_FILE_NAME}: puts a job outside the sweep. "
+            "Resume each run alone.",
+        )
+        if not RunFolder(folder).has_begun:
+            waiting_jobs[folder] = overrides
+    return waiting_jobs
+
+
+def _select_data_overrides(overrides: Sequence[str]) -> list[str]:
+    """Return the overrides that can decide which corpus a run reads."""
+    groups = ("data", "experiment")
+    return [override for override in overrides if get_key(override).partition(".")[0] in groups]
+
+
+def _is_swept(override: str) -> bool:
+    """Return whether an override gives several values, as `seed=1,2` does."""
+    return OverridesParser.create().parse_override(override).is_sweep_override()

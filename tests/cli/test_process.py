@@ -1,3 +1,5 @@
+"""Tuning the process: torch's threads stop spinning while other programs need the cores."""
+
 import os
 import threading
 import time
@@ -5,29 +7,45 @@ from pathlib import Path
 
 import pytest
 
-from speech import jit as threads
 from speech.cli import process
+from speech.jit import openmp_parallel
 
 
-@pytest.mark.skipif(threads.openmp_parallel() is None, reason="needs Linux and GNU OpenMP")
+class FakeSchedstatFile:
+    """Describes a thread that waits for a core all the time, or never."""
+
+    is_crowded = True
+
+    def read_text(self):
+        waiting_ns = time.monotonic_ns() if self.is_crowded else 0
+        return f"0 {waiting_ns} 0"
+
+
+def list_threads():
+    return set(Path("/proc/self/task").iterdir())
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("the team did not come or go")
+
+
+@pytest.mark.skipif(openmp_parallel() is None, reason="needs Linux and GNU OpenMP")
 def test_an_idle_team_is_held_only_while_the_cores_are_crowded(monkeypatch):
-    class Record:
-        crowded = True
+    monkeypatch.setattr(process, "_MEASUREMENT_SECONDS", 0.01)
+    schedstat_file = FakeSchedstatFile()
+    stop = threading.Event()
+    threads_before = list_threads()
+    threading.Thread(
+        target=process._stop_spinning_when_crowded, args=(schedstat_file, stop), daemon=True
+    ).start()
 
-        def read_text(self):
-            return f"0 {time.monotonic_ns() if self.crowded else 0} 0"
-
-    def wait_until(condition):
-        for _ in range(3000):
-            if condition(len(set(Path("/proc/self/task").iterdir()) - before)):
-                return
-            time.sleep(0.01)
-        pytest.fail("the team did not come or go")
-
-    monkeypatch.setattr(process, "_LOOK_EVERY", 0.01)
-    record, done, before = Record(), threading.Event(), set(Path("/proc/self/task").iterdir())
-    threading.Thread(target=process._watch, args=(record, done), daemon=True).start()
-    wait_until(lambda new: new > 1 + len(os.sched_getaffinity(0)))
-    record.crowded = False
-    wait_until(lambda new: new == 1)
-    done.set()
+    # The new threads are the watcher, and a team with more threads than there are cores.
+    core_count = len(os.sched_getaffinity(0))
+    wait_until(lambda: len(list_threads() - threads_before) > 1 + core_count)
+    schedstat_file.is_crowded = False
+    wait_until(lambda: len(list_threads() - threads_before) == 1)
+    stop.set()

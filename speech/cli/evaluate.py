@@ -1,0 +1,79 @@
+"""The command `python evaluate.py`, which is also `speech evaluate`.
+
+It turns its arguments into settings, calls `speech.evaluation.evaluate.evaluate`, and prints the
+results. Modules that need torch are imported inside functions, so that `--help` is quick.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from speech.cli.exit_status import run_command
+from speech.cli.hydra_app import HYDRA_SETTING_NAMES, SWEEP_FLAGS, hydra_job, run_hydra_app
+from speech.cli.process import sharing_the_cores
+from speech.cli.sweep_failures import FAILED_JOB_SCORE
+from speech.cluster import process_rank
+from speech.config.composing import to_plain_settings
+from speech.config.overrides import has_key
+from speech.files import expand_path
+
+
+def main(arguments: list[str]) -> int:
+    """Score a checkpoint, a run or all the runs of a sweep, and return the exit status."""
+    if process_rank() != 0:  # Under torchrun, only the main process evaluates.
+        return 0
+    return run_command(
+        lambda: run_hydra_app("evaluate", evaluate_job, _expand_shorthands(arguments)),
+        HYDRA_SETTING_NAMES,
+    )
+
+
+def evaluate_job(composed: DictConfig) -> float:
+    """Run one evaluation, and return its PER, which Hydra's sweepers minimise.
+
+    Hydra calls this with the config that it has composed: once, or for each job of a sweep.
+    """
+    with hydra_job("evaluate") as job:
+        return _evaluate_and_print(to_plain_settings(composed), job.folder)
+    return FAILED_JOB_SCORE  # In a sweep, `hydra_job` records an error and does not raise it.
+
+
+def _evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
+    """Evaluate, write the results into `folder`, print them, and return the PER."""
+    from speech.cli.sweep_scoring import evaluate_sweep, is_folder_of_runs
+    from speech.evaluation.evaluate import evaluate
+
+    with sharing_the_cores():
+        if is_folder_of_runs(settings["checkpoint"]):
+            return evaluate_sweep(settings, folder)
+        results = evaluate(folder=folder, **settings)
+    print(results, flush=True)
+    return results.per
+
+
+def _expand_shorthands(arguments: list[str]) -> list[str]:
+    """Rewrite `RUN_DIR` as `checkpoint=RUN_DIR`, and `decoder=beam` as `decoder.kind=beam`."""
+    checkpoint_index = _find_bare_checkpoint(arguments)
+    expanded = []
+    for index, argument in enumerate(arguments):
+        if index == checkpoint_index:
+            argument = f"checkpoint={argument}"
+        elif argument.startswith("decoder="):
+            argument = "decoder.kind=" + argument.removeprefix("decoder=")
+        expanded.append(argument)
+    return expanded
+
+
+def _find_bare_checkpoint(arguments: list[str]) -> int | None:
+    """Return the index of the argument that gives the checkpoint without `checkpoint=`, if any."""
+    if has_key(arguments, "checkpoint"):
+        return None
+    is_value_of_flag = False  # As DIR is in `--config-dir DIR`.
+    for index, argument in enumerate(arguments):
+        is_flag = argument.startswith("-")
+        is_path = "=" not in argument or expand_path(argument).exists()
+        if is_path and not is_flag and not is_value_of_flag:
+            return index
+        is_value_of_flag = is_flag and argument not in SWEEP_FLAGS
+    return None

@@ -11,6 +11,7 @@ import pytest
 from conftest import PROJECT, python, read_results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected_text"),
     [

@@ -16,6 +16,7 @@ class WriteReturnValue(Callback):
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_leaves_a_folder_for_each_job(speech, base_arguments):
     options = [*base_arguments, "trainer.max_steps=2", "model.hidden_size=8"]
     speech("train", "-m", "model=cbhg,mgru", "seed=1,2", *options)

@@ -109,6 +109,7 @@ def test_six_runs_killed_in_the_third_end_like_six_that_ran_through(speech, tiny
     assert [row["runs"] for row in whole_rows] == ["3", "3"]
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_says_how_to_go_on_and_imports_only_named_plugins(
     speech, tiny, monkeypatch
 ):
@@ -186,6 +187,7 @@ def test_resuming_goes_through_the_launcher_that_is_named(finished_sweep, half_s
     assert_same_run(finished_sweep / "1", "half/1")
 
 
+@pytest.mark.slow
 def test_new_jobs_get_the_folders_and_the_corpus_of_the_first_command(
     speech, tiny, corpus_root, monkeypatch
 ):

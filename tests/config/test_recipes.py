@@ -9,11 +9,17 @@ import torch
 from conftest import PROJECT, TINY_MGRU, read_metrics, read_results
 from warm import Python, warm_python
 
-from speech import evaluate
+from speech import evaluate, load_config
 
 RECIPES = sorted(path.stem for path in (PROJECT / "conf/experiment").glob("*.yaml"))
 
 
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_has_valid_settings(recipe):
+    assert load_config(f"experiment={recipe}").model["name"] in ("cbhg", "mgru")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
     options = [
@@ -42,7 +48,9 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
         "features=mfcc optimizer=sgd decoder=greedy augment=none loss.phones=39",
         "loss=ctc features.stack=2 optimizer=adam decoder=beam loss.phones=48",
         "loss=joint optimizer=rmsprop decoder=viterbi trainer.accumulate=2",
-        "trainer.precision=bfloat16 trainer.deterministic=true",
+        pytest.param(
+            "trainer.precision=bfloat16 trainer.deterministic=true", marks=pytest.mark.slow
+        ),
         "trainer.precision=float16 trainer.ema_decay=0",
     ],
 )

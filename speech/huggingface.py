@@ -1,39 +1,126 @@
-"""Loading a pretrained model with transformers, from a folder or from Hugging Face."""
+"""Load a pretrained model with the transformers library, from a folder or from Hugging Face.
+
+Hugging Face's local cache is always tried first, so a model that is in it causes no network use.
+"""
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from speech.errors import import_extra
 from speech.files import expand_path
+
+# transformers downloads the first of these that a repository has. An index lists several files.
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def quiet_transformers(purpose: str) -> Iterator[Any]:
+    """Yield the transformers module, with its warnings and progress bars turned off.
+
+    It would warn about weights that are deliberately unused. `purpose` says what needs the library,
+    for the error that is raised if it is not installed.
+    """
     transformers = import_extra("transformers", "pretrained", purpose)
-    log = transformers.utils.logging
-    verbosity, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()  # It would warn of parts that are not wanted here.
-    log.disable_progress_bar()
+    library_logging = transformers.utils.logging
+    previous_verbosity = library_logging.get_verbosity()
+    had_progress_bars = library_logging.is_progress_bar_enabled()
+    library_logging.set_verbosity_error()
+    library_logging.disable_progress_bar()
     try:
         yield transformers
     finally:
-        log.set_verbosity(verbosity)
-        if had_bars:
-            log.enable_progress_bar()
+        library_logging.set_verbosity(previous_verbosity)
+        if had_progress_bars:
+            library_logging.enable_progress_bar()
 
 
-def load_pretrained(kind: Any, name: str, **options: Any) -> Any:
-    """The network is used only for what is not here yet."""
-    folder, options = expand_path(name), {**options, "trust_remote_code": False}
-    try:
-        source = str(folder) if folder.is_dir() else name
-        return kind.from_pretrained(source, local_files_only=True, **options)
-    except OSError:
-        if folder.is_dir():
-            raise
+def load_pretrained(pretrained_class: Any, name: str, **options: Any) -> Any:
+    """Return `pretrained_class.from_pretrained(name, **options)`, downloading only if necessary.
+
+    `name` is a folder or a Hugging Face id. No code from the model's files is run.
+
+    The download of a model's weights is logged, because it is a long wait. Load the weights before
+    the model's small parts, such as its tokenizer. These are then downloaded without a message, so
+    that a model is announced once.
+    """
+    folder = expand_path(name)
+    if folder.is_dir():
+        return _call_from_pretrained(pretrained_class, folder, **options)
+
+    cached_folder = _find_cached_folder(name)
+    if cached_folder is not None:
+        with suppress(OSError):  # The cache has only some of the files.
+            return _call_from_pretrained(pretrained_class, cached_folder, **options)
+
+    if _will_download_weights(name):
         logger.info("Downloading %s from Hugging Face", name)
-        return kind.from_pretrained(name, **options)
+    return _call_from_pretrained(pretrained_class, name, **options)
+
+
+def load_optional_pretrained(pretrained_class: Any, name: str, filename: str) -> Any | None:
+    """Return the part of the model `name` that is stored in `filename`, or None if there is none.
+
+    A file that is not in the cache may still be in the repository, so Hugging Face is asked once.
+    The cache records the answer that there is no such file, and later calls rely on that record.
+    """
+    source = name
+    if not expand_path(name).is_dir() and _is_cached_as_absent(name, filename):
+        # Still try the cached files, because newer models store such a part inside another file.
+        source = str(_find_cached_folder(name) or name)
+    try:
+        return load_pretrained(pretrained_class, source)
+    except OSError:
+        return None
+
+
+def _call_from_pretrained(pretrained_class: Any, source: str | Path, **options: Any) -> Any:
+    return pretrained_class.from_pretrained(str(source), trust_remote_code=False, **options)
+
+
+def _find_cached_folder(name: str) -> Path | None:
+    """Return the cache's folder for the model with the id `name`, or None if it has none.
+
+    Loading from this folder uses no network. Loading by id does, even with `local_files_only`: the
+    libraries fetch data for their telemetry, and look for a safetensors copy of pytorch_model.bin.
+    """
+    config_path = _find_cached_file(name, "config.json")
+    return None if config_path is None else config_path.parent
+
+
+def _find_cached_file(name: str, filename: str) -> Path | None:
+    """Return the cache's copy of a file of the model `name`, or None if it has none."""
+    result = _import_hub().try_to_load_from_cache(name, filename)
+    return Path(result) if isinstance(result, str) else None
+
+
+def _is_cached_as_absent(name: str, filename: str) -> bool:
+    """Return whether the cache records that the model `name` has no file `filename`."""
+    hub = _import_hub()
+    # Despite its underscore, this constant is the documented result for such a file.
+    return hub.try_to_load_from_cache(name, filename) is hub._CACHED_NO_EXIST
+
+
+def _will_download_weights(name: str) -> bool:
+    """Return whether the cache has no weights for the model `name`, and Hugging Face has some."""
+    if any(_find_cached_file(name, filename) for filename in _WEIGHT_FILES):
+        return False
+    try:
+        return any(_import_hub().file_exists(name, filename) for filename in _WEIGHT_FILES)
+    except Exception:  # There is no network, or no access. Loading will report the cause.
+        return False
+
+
+def _import_hub() -> ModuleType:
+    """Return the huggingface_hub module, which is installed together with transformers."""
+    return import_extra("huggingface_hub", "pretrained", "A model from Hugging Face")

@@ -62,7 +62,7 @@ class Levels:
         return ((relative - background) / max(-background, _LEAST_RANGE_DB)).clip(0, 1)
 
     def _level(self, start: int, end: int) -> float:
-        """The speech's, as `features.extractor.speech_level` has it."""
+        """The speech's, as `features.extractor.measure_speech_level` has it."""
         ranked = np.sort(self.decibels[start:end].clip(min=-200))[::-1]
         background = max(ranked[len(ranked) * 9 // 10], ranked[0] - 80)
         loudest = min((ranked > background + 15).sum() // 3, EVENT_SAMPLES // self.hop)

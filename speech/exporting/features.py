@@ -24,7 +24,7 @@ def network_input(samples: Value, extractor: Filterbank, statistics: CMVN) -> Va
     if settings.preemphasis:
         samples = samples - graph.Pad(samples, [1, 0])[:-1] * settings.preemphasis
     power = _mel_power(samples, extractor)
-    level, weights = _speech_level(graph.ReduceMean(power, [1], keepdims=0), settings.hop)
+    level, weights = _speech_level(graph.ReduceMean(power, [1], keepdims=0), settings.hop_samples)
     planes = [graph.Log(graph.Max(power / level, 10 ** (-settings.dynamic_range_db / 10)))]
     if settings.kind == "mfcc":
         planes[0] @= dct_matrix(settings.num_mels, extractor.bins)
@@ -57,13 +57,13 @@ def _high_pass(samples: Value, cutoff: float) -> Value:
 
 def _mel_power(samples: Value, extractor: Filterbank) -> Value:
     """The Fourier transform is a convolution, which every runtime has."""
-    size, hop = extractor.settings.fft_size, extractor.settings.hop
+    size, hop = extractor.settings.fft_size, extractor.settings.hop_samples
     waves = np.fft.rfft(np.diag(extractor.window.double().numpy()))
     kernel = waves.view(np.float64).T[:, None]
     spectrum = samples.graph.Conv(
         samples.reshape(1, 1, -1), kernel, strides=[hop], pads=[size // 2] * 2
     ).reshape(len(kernel), -1)
-    return (spectrum * spectrum).permute(1, 0) @ extractor.filters_for(1.0)
+    return (spectrum * spectrum).permute(1, 0) @ extractor.get_mel_matrix(1.0)
 
 
 def _speech_level(power: Value, hop: int) -> tuple[Value, Value]:

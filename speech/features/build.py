@@ -1,4 +1,4 @@
-"""The extractor that a set of feature settings describes."""
+"""Build the feature extractor that the `features` settings describe."""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from speech.features.extractor import FeatureExtractor
-from speech.features.filterbank import Filterbank, mel_filters
-from speech.features.pretrained import EncoderConvolutions, PretrainedEncoder
+from speech.features.filterbank import Filterbank, load_mel_filters
+from speech.features.pretrained import EncoderConvolutions, FrozenEncoder
 from speech.features.settings import FeatureSettings
 
 
@@ -17,9 +17,15 @@ def build_extractor(
     state: dict[str, Any] | None = None,
     cache_dir: Path | None = None,
 ) -> FeatureExtractor:
-    """`state` is an earlier extractor's `state_dict()`, from a checkpoint."""
+    """Return the extractor for `settings`, which computes on `device`.
+
+    `state` is an extractor's `state_dict()` from a checkpoint. With it, the new extractor gives the
+    features that the checkpoint was trained on. `cache_dir` keeps the mel filters between runs.
+    """
+    if settings.finetune:
+        return EncoderConvolutions(settings, device, state)
     if settings.kind == "wav2vec2":
-        kind = EncoderConvolutions if settings.finetune else PretrainedEncoder
-        return kind(settings, device, state)
-    filters = torch.as_tensor(state["filters"]) if state else mel_filters(settings, cache_dir)
-    return Filterbank(settings, filters, device)
+        return FrozenEncoder(settings, device, state)
+    if state:
+        return Filterbank(settings, torch.as_tensor(state["filters"]), device)
+    return Filterbank(settings, load_mel_filters(settings, cache_dir), device)

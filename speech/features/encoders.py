@@ -1,4 +1,7 @@
-"""Getting a wav2vec 2.0, HuBERT or WavLM model from transformers."""
+"""Load a pretrained wav2vec 2.0, HuBERT or WavLM encoder with the transformers library.
+
+The library is an optional dependency, so its models are annotated as `Any`.
+"""
 
 import hashlib
 import inspect
@@ -11,75 +14,122 @@ import torch
 from torch import nn
 
 from speech.errors import ConfigError, require
-from speech.huggingface import load_pretrained, quiet_transformers
+from speech.huggingface import load_optional_pretrained, load_pretrained, quiet_transformers
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
-_USED_PARTS = ("feature_extractor.", "feature_projection.", "encoder.")
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[Any]:
-    with quiet_transformers("A pretrained encoder") as library, torch.random.fork_rng(devices=[]):
-        yield library
+# The parts that compute features. A file of weights may hold others too, such as a CTC layer.
+_USED_WEIGHT_PREFIXES = ("feature_extractor.", "feature_projection.", "encoder.")
+# The vector that replaces masked frames in training. Some files of weights do not have it.
+_MASK_EMBEDDING = "masked_spec_embed"
+_FINGERPRINT_HEX_DIGITS = 32
 
 
 def load_encoder(name: str) -> Any:
-    with _quiet_transformers() as transformers:
+    """Return the encoder with the Hugging Face id, or in the folder, `name`.
+
+    Raise ConfigError if it is of an unsupported type, or if any weight in use was not loaded.
+    """
+    with _use_transformers() as transformers:
         try:
-            model, report = load_pretrained(
+            encoder, loading_info = load_pretrained(
                 transformers.AutoModel,
                 name,
                 dtype=torch.float32,
                 output_loading_info=True,
-                ignore_mismatched_sizes=True,  # They are refused below, by name.
+                ignore_mismatched_sizes=True,  # They are refused below, with a clearer message.
             )
-        except Exception as error:  # Each format of weights has errors of its own for a cut file.
+        except Exception as error:  # Each format of weights raises other errors for a damaged file.
             cause = (str(error) or repr(error)).splitlines()[0]
             raise ConfigError(
                 f"{name}: the encoder cannot be loaded ({cause}). "
                 "Give a Hugging Face id, or a folder with config.json and whole weights. If a "
                 "file was cut short, download it again."
             ) from error
-    kind = model.config.model_type
-    require(kind in _MODEL_TYPES, f"{name}: is a {kind} model. Use {', '.join(_MODEL_TYPES)}.")
-    keys = [*report["missing_keys"], *report["unexpected_keys"]]
-    keys += [key for key, *_ in report["mismatched_keys"]]
-    misfits = sorted(key for key in keys if key.removeprefix(f"{kind}.").startswith(_USED_PARTS))
+
+    model_type = encoder.config.model_type
     require(
-        not misfits,
-        f"{name}: its weights do not match its config.json: {len(misfits)} are missing, spare or "
-        f"of another shape, such as {min(misfits, default='')}. Take both files from one model.",
+        model_type in _MODEL_TYPES,
+        f"{name}: is a {model_type} model. Use {', '.join(_MODEL_TYPES)}.",
     )
-    if "masked_spec_embed" in keys:
-        nn.init.zeros_(model.masked_spec_embed)
-    return model
+    unloaded_keys = _list_unloaded_keys(loading_info)
+    _check_used_weights_loaded(name, model_type, unloaded_keys)
+    if _MASK_EMBEDDING in unloaded_keys:  # The library has filled it with arbitrary values.
+        nn.init.zeros_(encoder.masked_spec_embed)
+    # A checkpoint may store this config, so it should not hold a path into this machine's cache.
+    encoder.config.name_or_path = name
+    return encoder
 
 
-def normalises_its_input(name: str) -> bool:
-    """Whether the model was trained on waveforms of unit variance. Most were."""
-    with _quiet_transformers() as transformers:
-        try:
-            return bool(load_pretrained(transformers.Wav2Vec2FeatureExtractor, name).do_normalize)
-        except OSError:  # It has no preprocessor_config.json.
-            return True
+def _list_unloaded_keys(loading_info: dict[str, Any]) -> list[str]:
+    """Return the names of the weights that were missing, unexpected or of the wrong shape."""
+    mismatched_keys = [mismatch[0] for mismatch in loading_info["mismatched_keys"]]
+    return [*loading_info["missing_keys"], *loading_info["unexpected_keys"], *mismatched_keys]
 
 
-def blank_encoder(description: str) -> Any:
-    """A model of the shape that a config's JSON describes. Nothing in it can name code to run."""
-    values = json.loads(description)
-    require(values.get("model_type") in _MODEL_TYPES, "its encoder is of an unknown kind")
-    with _quiet_transformers() as transformers:
-        config = transformers.CONFIG_MAPPING[values["model_type"]]
-        general = inspect.signature(transformers.PreTrainedConfig).parameters
-        own = values.keys() & inspect.signature(config).parameters.keys() - general.keys()
-        return transformers.AutoModel.from_config(config(**{key: values[key] for key in own}))
+def _check_used_weights_loaded(name: str, model_type: str, unloaded_keys: list[str]) -> None:
+    """Raise ConfigError if any of `unloaded_keys` belongs to a part that computes features."""
+    used_keys = []
+    for key in unloaded_keys:
+        # A model with an output layer stores its encoder under a prefix, such as "wav2vec2.".
+        if key.removeprefix(f"{model_type}.").startswith(_USED_WEIGHT_PREFIXES):
+            used_keys.append(key)
+    if used_keys:
+        raise ConfigError(
+            f"{name}: its weights do not match its config.json: {len(used_keys)} are missing, "
+            f"spare or of another shape, such as {min(used_keys)}. Take both files from one model."
+        )
 
 
-def fingerprint(model: nn.Module) -> str:
-    """A hash of the weights in use. It leaves out their names, which vary with the library."""
-    digests = [
-        hashlib.sha256(weight.contiguous().numpy().data).digest()
-        for name, weight in model.state_dict().items()
-        if name != "masked_spec_embed"  # Unused, and random where the checkpoint has none.
-    ]
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]
+def expects_normalised_waveform(name: str) -> bool:
+    """Return whether the encoder `name` was trained on waveforms of mean 0 and variance 1.
+
+    Most encoders were, so that is the answer for one without a preprocessor_config.json.
+    """
+    with _use_transformers() as transformers:
+        preprocessor = load_optional_pretrained(
+            transformers.Wav2Vec2FeatureExtractor, name, "preprocessor_config.json"
+        )
+    return preprocessor is None or bool(preprocessor.do_normalize)
+
+
+def build_untrained_encoder(config_json: str) -> Any:
+    """Return an encoder with random weights, of the architecture that `config_json` describes.
+
+    The JSON comes from a checkpoint, and opening a checkpoint must not run code. The settings that
+    all transformers models share can name code to import or download, so they are ignored.
+    """
+    stored_config = json.loads(config_json)
+    model_type = stored_config.get("model_type")
+    require(model_type in _MODEL_TYPES, "its encoder is of an unknown kind")
+    with _use_transformers() as transformers:
+        config_class = transformers.CONFIG_MAPPING[model_type]
+        accepted_keys = inspect.signature(config_class).parameters.keys()
+        shared_keys = inspect.signature(transformers.PreTrainedConfig).parameters.keys()
+        architecture_keys = (accepted_keys - shared_keys) & stored_config.keys()
+        config = config_class(**{key: stored_config[key] for key in architecture_keys})
+        return transformers.AutoModel.from_config(config)
+
+
+def fingerprint_weights(module: nn.Module) -> str:
+    """Return a hash of the weights of `module`, which must be on the CPU.
+
+    The hash ignores their names and their order, which vary between versions of transformers.
+    """
+    digests = []
+    for name, weight in module.state_dict().items():
+        if name != _MASK_EMBEDDING:  # It does not affect the features, and it may be random.
+            digests.append(hashlib.sha256(weight.contiguous().numpy().data).digest())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:_FINGERPRINT_HEX_DIGITS]
+
+
+@contextmanager
+def _use_transformers() -> Iterator[Any]:
+    """Yield the transformers module, and restore torch's random state afterwards.
+
+    Building a model draws random numbers, which must not change the results of a seeded run.
+    """
+    with (
+        quiet_transformers("A pretrained encoder") as transformers,
+        torch.random.fork_rng(devices=[]),
+    ):
+        yield transformers

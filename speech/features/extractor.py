@@ -1,8 +1,8 @@
-"""What every feature extractor declares, and the frame times that follow from it."""
+"""The interface of a feature extractor, the measurement of the speech level, and frame stacking."""
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,84 +12,140 @@ from speech.audio import FrameGrid
 from speech.audio.levels import EVENT_SAMPLES
 from speech.features.settings import FeatureSettings
 
-# Frames this far under the speech level, in dB, stay out of an utterance's statistics.
+# Frames more than this far below the speech level do not count towards an utterance's mean.
 SPEECH_RANGE_DB = 30.0
+# Around that limit, a frame's weight falls from 1 to 0 over this range.
+_WEIGHT_RAMP_DB = 6
+# The background level is the level that this percentage of the frames exceeds.
+_PERCENT_ABOVE_BACKGROUND = 90
+# The background level is at most this far below the loudest frame, even in digital silence.
+_MAX_BACKGROUND_DEPTH_DB = 80
+# A frame is active if it is more than this far above the background level.
+_ACTIVE_MARGIN_DB = 15
+# Keeps the logarithm of digital silence finite.
+_MIN_POWER = 1e-20
 
 
 class FeatureExtractor(ABC):
-    """A frame is `planes` runs of `bins` values: statics and deltas, or encoder layers."""
+    """Turns the samples of one utterance into feature frames of shape (frames, dim).
+
+    A frame is `planes` consecutive groups of `bins` values each. For a filterbank, the planes are
+    the static features, the deltas and the delta-deltas. For an encoder, they are its layers.
+    """
 
     settings: FeatureSettings
     device: torch.device
-    grid: FrameGrid
+    grid: FrameGrid  # The sample on which each frame is centred.
     planes: int
     bins: int
-    max_threads = 1  # How many may call it at once.
+    max_threads = 1  # How many threads may call the extractor at the same time.
+
+    @abstractmethod
+    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
+        """Return the (frames, dim) features of 16 kHz `samples`, with the recording level removed.
+
+        `warp` is the factor by which vocal tract length perturbation (VTLP) scales frequencies.
+        Only a filterbank applies it. If `samples` is a tensor, the gradient flows back to it.
+        """
+
+    @abstractmethod
+    def frame_count(self, sample_count: int) -> int:
+        """Return the number of frames that an utterance of `sample_count` samples gives."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Return what a checkpoint needs, besides the settings, to reproduce these features."""
 
     @property
     def dim(self) -> int:
+        """The number of values in one frame."""
         return self.planes * self.bins
 
     @property
     def network_input(self) -> tuple[int, int]:
-        """The bins and the inputs of the network that reads these features."""
+        """The bins of one plane, and the `input_dim`, of the network that reads these features."""
         return self.bins, self.dim * self.settings.stack
-
-    @abstractmethod
-    def frame_count(self, samples: int) -> int: ...
-
-    @abstractmethod
-    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
-        """16 kHz samples -> (frames, dim), free of the recording level. `warp` scales frequency.
-
-        A tensor gets its gradient.
-        """
-
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]:
-        """What, beside the settings, decides the features."""
 
     @property
     def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Plain data that is equal for extractors that give the same features."""
-        state = self.state_dict().items()
-        plain = {
-            key: value.tolist() if isinstance(value, Tensor) else value for key, value in state
-        }
-        return self.settings.extracted, plain
+        """The settings and the state as plain data, equal for extractors that give equal features.
+
+        The feature cache's key is a hash of it.
+        """
+        plain_state = {}
+        for key, value in self.state_dict().items():
+            plain_state[key] = value.tolist() if isinstance(value, Tensor) else value
+        return self.settings.extracted, plain_state
 
     def recentred(self, frames: np.ndarray) -> np.ndarray:
-        """Nearly what a part of an utterance's frames would be, had only that part been heard."""
+        """Return an excerpt of an utterance's frames, normalised by the excerpt's mean.
+
+        The result approximates the features of the excerpt's audio alone, which is all that a live
+        stream has. An extractor that cannot approximate them returns the frames unchanged.
+        """
         return frames
 
     def colouring(self) -> np.ndarray:
-        """(2, dim): what 1 dB of gain, and 1 dB of tilt from the lowest bin to the highest, add."""
+        """Return what 1 dB of gain (row 0) and 1 dB of spectral tilt (row 1) add to a frame.
+
+        The shape is (2, dim). The tilt is measured from the lowest bin to the highest. Augmentation
+        adds random multiples of both rows. They are zero for features that are not log spectra.
+        """
         return np.zeros((2, self.dim), np.float32)
 
 
-def speech_level(power: Tensor, hop: int) -> tuple[Tensor, Tensor]:
-    """The typical power of speech among these frame powers, and weights for the frames near it.
+class SpeechLevel(NamedTuple):
+    """How loud the speech in an utterance is, and which frames are about that loud."""
 
-    Each frame counts by its amplitude, so silence of any length adds next to nothing. The loudest
-    moments are capped first, so that a cough or a door cannot set the level.
+    power: Tensor  # A scalar: the typical power of a speech frame.
+    frame_weights: Tensor  # (frames,), with a sum of 1. Frames far below `power` have weight 0.
+
+
+def measure_speech_level(frame_power: Tensor, hop_samples: int) -> SpeechLevel:
+    """Return the speech level of an utterance, given the (frames,) power of its frames.
+
+    The level is a mean in dB, in which each frame is weighted by its amplitude. Silence of any
+    length therefore has almost no effect on it.
     """
-    decibels = 10 * power.clamp(min=1e-20).log10()
-    ranked = decibels.sort(descending=True).values
-    background = torch.maximum(ranked[len(ranked) * 9 // 10], ranked[0] - 80)
-    # A lone short word is all loudest moments, so at most a third of the activity is capped.
-    capped = ((ranked > background + 15).sum() // 3).clamp(max=EVENT_SAMPLES // hop)
-    decibels = torch.minimum(decibels, ranked[capped])
-    level = decibels @ (decibels * (math.log(10) / 20)).softmax(0)
-    near = ((decibels - level + SPEECH_RANGE_DB) / 6 + 0.5).clamp(0, 1)
-    return 10 ** (level / 10), near / near.sum()
+    frame_db = 10 * frame_power.clamp(min=_MIN_POWER).log10()
+    frame_db = _limit_loudest_frames(frame_db, hop_samples)
+    log_amplitudes = frame_db * (math.log(10) / 20)
+    level_db = frame_db @ log_amplitudes.softmax(0)
+
+    db_above_limit = frame_db - level_db + SPEECH_RANGE_DB
+    weights = (db_above_limit / _WEIGHT_RAMP_DB + 0.5).clamp(0, 1)
+    return SpeechLevel(power=10 ** (level_db / 10), frame_weights=weights / weights.sum())
 
 
-def stacked_frame_count(frames: int, stack: int) -> int:
-    return -(-frames // stack)
+def _limit_loudest_frames(frame_db: Tensor, hop_samples: int) -> Tensor:
+    """Return the frame levels, with the loudest ones lowered to the level of the next loudest.
+
+    This keeps a short loud event, such as a cough or a door, from setting the speech level.
+    """
+    loudest_first_db = frame_db.sort(descending=True).values
+    background_rank = len(frame_db) * _PERCENT_ABOVE_BACKGROUND // 100
+    background_db = torch.maximum(
+        loudest_first_db[background_rank], loudest_first_db[0] - _MAX_BACKGROUND_DEPTH_DB
+    )
+    active_count = (loudest_first_db > background_db + _ACTIVE_MARGIN_DB).sum()
+    # A single short word is no longer than such an event, so limit at most a third of the activity.
+    limited_count = (active_count // 3).clamp(max=EVENT_SAMPLES // hop_samples)
+    return torch.minimum(frame_db, loudest_first_db[limited_count])
 
 
 def stack_frames(frames: np.ndarray, stack: int) -> np.ndarray:
-    """Join every `stack` frames into one. The last frame is repeated to fill the last group."""
-    if missing := -len(frames) % stack:
-        frames = np.concatenate([frames, frames[-1:].repeat(missing, axis=0)])
-    return frames.reshape(len(frames) // stack, -1)
+    """Apply frame stacking: concatenate every `stack` consecutive frames into one frame.
+
+    (frames, dim) becomes (ceil(frames / stack), stack * dim). If the last group is incomplete, the
+    last frame is repeated to fill it.
+    """
+    stacked_count = stacked_frame_count(len(frames), stack)
+    missing_count = stacked_count * stack - len(frames)
+    if missing_count:
+        frames = np.concatenate([frames, frames[-1:].repeat(missing_count, axis=0)])
+    return frames.reshape(stacked_count, -1)
+
+
+def stacked_frame_count(frame_count: int, stack: int) -> int:
+    """Return the number of frames after frame stacking: `frame_count / stack`, rounded up."""
+    return (frame_count + stack - 1) // stack

@@ -1,4 +1,10 @@
-"""Log-mel filterbanks and MFCCs, computed in torch."""
+"""Log-mel filterbank energies and mel-frequency cepstral coefficients (MFCCs), with deltas.
+
+Everything is computed in torch, so it runs on a GPU and has a gradient. Vocal tract length
+perturbation (VTLP) is applied here too, by warping the mel filters.
+
+speech/exporting/features.py repeats this computation in ONNX. Change the two together.
+"""
 
 import contextlib
 import math
@@ -11,130 +17,211 @@ from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, high_pass, impulse_response
-from speech.features.extractor import FeatureExtractor, speech_level
+from speech.features.extractor import FeatureExtractor, measure_speech_level
 from speech.features.settings import FeatureSettings
 from speech.features.stored_arrays import load_array, store_array
 
-_NEPERS_PER_DB = math.log(10) / 10
-_WARP_KNEE = 0.8  # Above this share of the band, the warp bends back to meet its top.
-
-
-def mel_filters(settings: FeatureSettings, cache_dir: Path | None = None) -> Tensor:
-    """librosa's filter bank. It is cached: importing librosa would add seconds to every start."""
-    key = f"mel-{settings.fft_size}-{settings.num_mels}"
-    filters = load_array(cache_dir / key) if cache_dir else None
-    if filters is None:
-        from librosa.filters import mel
-
-        filters = mel(sr=SAMPLE_RATE, n_fft=settings.fft_size, n_mels=settings.num_mels)
-        if cache_dir:
-            with contextlib.suppress(OSError):
-                store_array(cache_dir / key, filters)
-    return torch.from_numpy(filters)
+# What a gain of 1 dB adds to the natural logarithm of a power.
+_LOG_POWER_PER_DB = math.log(10) / 10
+# VTLP scales frequencies up to this share of the Nyquist frequency. See `warp_mel_filters`.
+_VTLP_KNEE = 0.8
+# Every VTLP factor has its own matrix of filters. This many are kept in memory.
+_MAX_CACHED_WARPS = 256
 
 
 class Filterbank(FeatureExtractor):
-    """Frames are centred on multiples of the hop, under a Hann window, as librosa's are."""
+    """Extracts log-mel energies (`features=fbank`) or MFCCs (`features=mfcc`).
 
-    max_threads = 4  # One utterance is too little work to spread over the cores.
+    As in librosa, frame i is centred on sample `i * hop_samples`, and has a Hann window.
+    """
 
-    def __init__(self, settings: FeatureSettings, filters: Tensor, device: torch.device) -> None:
-        self.settings, self.device = settings, device
-        self.grid = FrameGrid(settings.hop, 0.0)
+    max_threads = 4  # One utterance is too little work to spread over several cores.
+
+    def __init__(
+        self, settings: FeatureSettings, mel_filters: Tensor, device: torch.device
+    ) -> None:
+        """`mel_filters` has the shape (num_mels, fft_size // 2 + 1)."""
+        self.settings = settings
+        self.device = device
+        self.grid = FrameGrid(hop=settings.hop_samples, offset=0.0)
         self.planes = 1 + settings.deltas
         self.bins = settings.filterbank_bins
-        self._filters = filters.cpu()
-        self._warped: dict[float, Tensor] = {}
-        margin = settings.fft_size - settings.window
-        window = torch.hann_window(settings.window, device=device)
-        self.window = functional.pad(window, (margin // 2, margin - margin // 2))
+
+        window = torch.hann_window(settings.window_samples, device=device)
+        padding = settings.fft_size - settings.window_samples
+        self.window = functional.pad(window, (padding // 2, padding - padding // 2))
+        self._mel_filters = mel_filters.cpu()
+        self._mel_matrix_by_warp: dict[float, Tensor] = {}
         self._dct = dct_matrix(settings.num_mels, self.bins).to(device)
 
-    def frame_count(self, samples: int) -> int:
-        return 1 + samples // self.settings.hop
-
-    def state_dict(self) -> dict[str, Tensor | str]:
-        return {"filters": self._filters}
-
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
-        if cutoff := self.settings.highpass_hz:
-            samples = _high_passed(samples, cutoff)
-        power = self.mel_power(samples, warp)
-        level, speech_weights = speech_level(power.mean(1), self.grid.hop)
-        # A floor that follows the level: a fixed one would flatten quiet recordings like TIMIT's.
+        """Return the (frames, dim) features of 16 kHz `samples`. `warp` is the VTLP factor."""
+        if self.settings.highpass_hz:
+            samples = _apply_high_pass(samples, self.settings.highpass_hz)
+        mel_power = self.compute_mel_power(samples, warp)
+
+        speech_level = measure_speech_level(mel_power.mean(1), self.grid.hop)
+        relative_power = mel_power / speech_level.power
+        # The floor is relative too. An absolute floor would flatten quiet recordings like TIMIT's.
         floor = 10 ** (-self.settings.dynamic_range_db / 10)
-        frames = self.from_log_mel((power / level).clamp_(min=floor).log())
+        log_mel = relative_power.clamp_(min=floor).log()
+
+        frames = self._compute_frames(log_mel)
         if self.settings.normalize == "utterance":
-            mean = speech_weights @ frames[:, : self.bins]
-            frames = frames - functional.pad(mean, (0, self.dim - self.bins))
+            frames = self._subtract_static_mean(frames, speech_level.frame_weights)
         return frames
 
-    def mel_power(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
-        """(frames, num_mels)"""
-        wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
+    def compute_mel_power(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
+        """Return the mel power spectrogram of `samples`, of shape (frames, num_mels)."""
+        waveform = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
         if self.settings.preemphasis:
-            wave = wave - self.settings.preemphasis * functional.pad(wave[:-1], (1, 0))
-        size = self.settings.fft_size
-        frames = functional.pad(wave, (size // 2, size // 2)).unfold(0, size, self.settings.hop)
-        spectrum = torch.view_as_real(torch.fft.rfft(frames * self.window))
-        return spectrum.flatten(1).square_() @ self.filters_for(warp)
+            previous_samples = functional.pad(waveform[:-1], (1, 0))
+            waveform = waveform - self.settings.preemphasis * previous_samples
 
-    def from_log_mel(self, log_mel: Tensor) -> Tensor:
-        planes = [log_mel @ self._dct if self.settings.kind == "mfcc" else log_mel]
+        fft_size = self.settings.fft_size
+        padded = functional.pad(waveform, (fft_size // 2, fft_size // 2))
+        segments = padded.unfold(0, fft_size, self.settings.hop_samples)  # (frames, fft_size)
+        spectrum = torch.fft.rfft(segments * self.window)
+        squared_parts = torch.view_as_real(spectrum).flatten(1).square_()
+        return squared_parts @ self.get_mel_matrix(warp)
+
+    def get_mel_matrix(self, warp: float) -> Tensor:
+        """Return the mel filters for the VTLP factor `warp`, as (2 * FFT bins, num_mels).
+
+        Each FFT bin has two equal rows, one for its squared real part and one for its squared
+        imaginary part. One matrix product then both adds these parts and applies the filters.
+        """
+        matrix = self._mel_matrix_by_warp.get(warp)
+        if matrix is not None:
+            return matrix
+        filters = self._mel_filters.numpy()
+        if warp != 1.0:
+            filters = warp_mel_filters(filters, warp)
+        matrix = torch.tensor(filters.T, dtype=torch.float32, device=self.device)
+        matrix = matrix.repeat_interleave(2, dim=0)
+        if len(self._mel_matrix_by_warp) >= _MAX_CACHED_WARPS:
+            self._mel_matrix_by_warp.clear()
+        self._mel_matrix_by_warp[warp] = matrix
+        return matrix
+
+    def _compute_frames(self, log_mel: Tensor) -> Tensor:
+        """Return (frames, dim): the log-mel energies or their MFCCs, followed by any deltas."""
+        statics = log_mel
+        if self.settings.kind == "mfcc":
+            statics = log_mel @ self._dct
+        if not self.settings.deltas:
+            return statics
+        planes = [statics]
         for _ in range(self.settings.deltas):
             planes.append(compute_deltas(planes[-1]))
-        return torch.cat(planes, dim=1) if self.settings.deltas else planes[0]
+        return torch.cat(planes, dim=1)
+
+    def _subtract_static_mean(self, frames: Tensor, frame_weights: Tensor) -> Tensor:
+        """Subtract the weighted mean from the static features. A constant does not alter deltas."""
+        static_mean = frame_weights @ frames[:, : self.bins]
+        return frames - functional.pad(static_mean, (0, self.dim - self.bins))
+
+    def frame_count(self, sample_count: int) -> int:
+        return 1 + sample_count // self.settings.hop_samples
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"filters": self._mel_filters}
 
     def recentred(self, frames: np.ndarray) -> np.ndarray:
-        if (self.settings.kind, self.settings.normalize) != ("fbank", "utterance"):
+        """Return log-mel frames with the mean of their own speech frames subtracted.
+
+        MFCCs are returned unchanged, because a frame's power cannot be read from them.
+        """
+        if self.settings.kind != "fbank" or self.settings.normalize != "utterance":
             return frames
-        statics = torch.from_numpy(frames[:, : self.bins])
-        mean = speech_level(statics.exp().mean(1), self.grid.hop)[1] @ statics
-        return frames - functional.pad(mean, (0, self.dim - self.bins)).numpy()
+        excerpt = torch.from_numpy(frames)
+        frame_power = excerpt[:, : self.bins].exp().mean(1)
+        speech_level = measure_speech_level(frame_power, self.grid.hop)
+        return self._subtract_static_mean(excerpt, speech_level.frame_weights).numpy()
 
     def colouring(self) -> np.ndarray:
-        tilt = torch.linspace(-0.5, 0.5, self.settings.num_mels, device=self.device)
-        curves = _NEPERS_PER_DB * torch.stack([torch.ones_like(tilt), tilt])
-        return torch.cat([self.from_log_mel(curve[None]) for curve in curves]).cpu().numpy()
-
-    def filters_for(self, warp: float) -> Tensor:
-        """Each row stands twice, so that the product also adds real and imaginary squares."""
-        if (rows := self._warped.get(warp)) is None:
-            filters = self._filters.numpy()
-            if warp != 1.0:
-                band = np.linspace(0, 1, filters.shape[1])
-                knee = _WARP_KNEE / max(warp, 1.0)
-                heard = np.interp(band, [0, knee, 1], [0, knee * warp, 1])
-                filters = np.stack([np.interp(heard, band, row) for row in filters])
-            if len(self._warped) >= 256:
-                self._warped.clear()
-            rows = torch.tensor(filters.T, dtype=torch.float32, device=self.device)
-            rows = self._warped[warp] = rows.repeat_interleave(2, dim=0)
-        return rows
+        """Return (2, dim): what 1 dB of gain, and 1 dB of spectral tilt, add to a frame."""
+        tilt_db = torch.linspace(-0.5, 0.5, self.settings.num_mels, device=self.device)
+        gain_db = torch.ones_like(tilt_db)
+        # The DCT and the deltas are linear, so a change can be converted like a one-frame input.
+        gain = self._compute_frames(_LOG_POWER_PER_DB * gain_db[None])
+        tilt = self._compute_frames(_LOG_POWER_PER_DB * tilt_db[None])
+        return torch.cat([gain, tilt]).cpu().numpy()
 
 
-def _high_passed(samples: np.ndarray | Tensor, cutoff: float) -> np.ndarray | Tensor:
-    """A tensor is convolved with the filter's response, which works on any device."""
+def load_mel_filters(settings: FeatureSettings, cache_dir: Path | None = None) -> Tensor:
+    """Return librosa's mel filters, of shape (num_mels, fft_size // 2 + 1).
+
+    They are stored in `cache_dir`, because importing librosa would add seconds to every start.
+    """
+    if cache_dir is None:
+        return torch.from_numpy(_compute_mel_filters(settings))
+    path = cache_dir / f"mel-{settings.fft_size}-{settings.num_mels}"
+    filters = load_array(path)
+    if filters is None:
+        filters = _compute_mel_filters(settings)
+        with contextlib.suppress(OSError):  # Without the file, the next start is only slower.
+            store_array(path, filters)
+    return torch.from_numpy(filters)
+
+
+def _compute_mel_filters(settings: FeatureSettings) -> np.ndarray:
+    from librosa.filters import mel
+
+    return mel(sr=SAMPLE_RATE, n_fft=settings.fft_size, n_mels=settings.num_mels)
+
+
+def warp_mel_filters(filters: np.ndarray, warp: float) -> np.ndarray:
+    """Apply VTLP: return filters that respond to frequency f as `filters` do to `warp * f`.
+
+    Both have the shape (num_mels, FFT bins). The warp is piecewise linear: above a knee, its slope
+    changes so that the Nyquist frequency maps to itself. See Jaitly and Hinton (2013), "Vocal Tract
+    Length Perturbation (VTLP) improves speech recognition".
+    """
+    frequencies = np.linspace(0, 1, filters.shape[1])  # 1 is the Nyquist frequency.
+    knee = _VTLP_KNEE / max(warp, 1.0)
+    warped_frequencies = np.interp(frequencies, [0, knee, 1], [0, knee * warp, 1])
+    return np.stack([np.interp(warped_frequencies, frequencies, weights) for weights in filters])
+
+
+def _apply_high_pass(samples: np.ndarray | Tensor, cutoff_hz: float) -> np.ndarray | Tensor:
+    """Return `samples` without their DC offset and the frequencies below `cutoff_hz`.
+
+    The recursive filter takes only NumPy arrays. A tensor is convolved with that filter's impulse
+    response by FFT instead, which works on any device and has a gradient.
+    """
     if isinstance(samples, np.ndarray):
-        return high_pass(samples, cutoff)
-    size = 1 << (len(samples) + RESPONSE_SAMPLES).bit_length()
-    response = torch.fft.rfft(samples.new_tensor(impulse_response(cutoff)), size)
-    spectrum = torch.fft.rfft(samples - samples[:OFFSET_SAMPLES].mean(), size)
-    return torch.fft.irfft(spectrum * response)[: len(samples)]
+        return high_pass(samples, cutoff_hz)
+    convolution_length = len(samples) + RESPONSE_SAMPLES
+    fft_size = 2 ** convolution_length.bit_length()  # The next power of two.
+    frequency_response = torch.fft.rfft(samples.new_tensor(impulse_response(cutoff_hz)), fft_size)
+    dc_offset = samples[:OFFSET_SAMPLES].mean()
+    spectrum = torch.fft.rfft(samples - dc_offset, fft_size)
+    return torch.fft.irfft(spectrum * frequency_response)[: len(samples)]
 
 
-def dct_matrix(inputs: int, outputs: int) -> Tensor:
-    """The orthonormal DCT-II, (inputs, outputs)."""
-    basis = np.cos(np.pi / inputs * np.outer(np.arange(inputs) + 0.5, np.arange(outputs)))
+def dct_matrix(num_mels: int, num_ceps: int) -> Tensor:
+    """Return the orthonormal DCT-II, (num_mels, num_ceps), which turns log-mel into MFCCs."""
+    basis = np.cos(np.pi / num_mels * np.outer(np.arange(num_mels) + 0.5, np.arange(num_ceps)))
     return torch.tensor(basis / np.linalg.norm(basis, axis=0), dtype=torch.float32)
 
 
 def compute_deltas(frames: Tensor, reach: int = 2) -> Tensor:
-    """The slope over `reach` frames to each side. The first and last are repeated outwards."""
-    count = len(frames)
+    """Return the deltas of (frames, bins) features: the slope of each bin over time.
+
+    This is the usual regression over `reach` frames on each side, for lags k from 1 to `reach`:
+
+        delta[t] = sum(k * (x[t + k] - x[t - k])) / (2 * sum(k * k))
+
+    Beyond the ends of the utterance, the first and the last frame are repeated.
+    """
+    frame_count = len(frames)
+    lags = range(1, reach + 1)
+    denominator = 2 * sum(lag * lag for lag in lags)
     padded = torch.cat([frames[:1].expand(reach, -1), frames, frames[-1:].expand(reach, -1)])
-    slope = torch.zeros_like(frames)
-    for lag in range(1, reach + 1):
-        rise = padded.narrow(0, reach + lag, count) - padded.narrow(0, reach - lag, count)
-        slope.add_(rise, alpha=lag / sum(2 * k * k for k in range(reach + 1)))
-    return slope
+    deltas = torch.zeros_like(frames)
+    for lag in lags:
+        following = padded.narrow(0, reach + lag, frame_count)
+        preceding = padded.narrow(0, reach - lag, frame_count)
+        deltas.add_(following - preceding, alpha=lag / denominator)
+    return deltas

@@ -1,158 +1,236 @@
-"""Features from a pretrained encoder: its frozen layers, or only its convolutions."""
+"""Features from a pretrained wav2vec 2.0, HuBERT or WavLM encoder.
+
+Such an encoder is a stack of convolutions over the waveform, followed by a transformer (Baevski et
+al., 2020, "wav2vec 2.0: A Framework for Self-Supervised Learning of Speech Representations").
+There are two ways to use it:
+
+- `FrozenEncoder` runs both parts, and its features are the outputs of some transformer layers.
+- `EncoderConvolutions` runs only the convolutions. The transformer is then fine-tuned as a part of
+  the network: see speech/model/finetuning.py.
+"""
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.audio import FrameGrid
 from speech.devices import disable_tf32
 from speech.errors import CheckpointError, require, setting
-from speech.features.encoders import blank_encoder, fingerprint, load_encoder, normalises_its_input
-from speech.features.extractor import FeatureExtractor, speech_level
+from speech.features.encoders import (
+    build_untrained_encoder,
+    expects_normalised_waveform,
+    fingerprint_weights,
+    load_encoder,
+)
+from speech.features.extractor import FeatureExtractor, measure_speech_level
 from speech.features.settings import FeatureSettings
 
+# What Wav2Vec2FeatureExtractor adds to the variance when it normalises a waveform.
+_WAVEFORM_VARIANCE_EPSILON = 1e-7
 
-class _Pretrained(FeatureExtractor):
-    _normalises: bool | None
 
-    def __init__(self, settings: FeatureSettings, device: torch.device, model: Any) -> None:
-        self.settings, self.device, self._model = (
-            settings,
-            device,
-            model.requires_grad_(False).eval(),
+class _EncoderExtractor(FeatureExtractor):
+    """What the two extractors share: the frame times, and the preparation of the waveform."""
+
+    # Whether the encoder's input is normalised to mean 0 and variance 1. See also FrozenEncoder.
+    _normalises_waveform: bool | None
+
+    def __init__(self, settings: FeatureSettings, device: torch.device, encoder: Any) -> None:
+        self.settings = settings
+        self.device = device
+        self._encoder = encoder.requires_grad_(False).eval()
+        strides = encoder.config.conv_stride
+        self._window_samples = _compute_receptive_field(encoder.config.conv_kernel, strides)
+        self.grid = FrameGrid(hop=math.prod(strides), offset=self._window_samples / 2)
+
+    def frame_count(self, sample_count: int) -> int:
+        return 1 + max(sample_count - self._window_samples, 0) // self.grid.hop
+
+    def _remove_layers_above(self, last_layer: int, setting_name: str) -> None:
+        """Delete the transformer layers after `last_layer`, which `setting_name` asked for."""
+        layer_count = self._encoder.config.num_hidden_layers
+        require(
+            last_layer <= layer_count,
+            f"{setting_name} can go up to {layer_count} in {self.settings.encoder}",
         )
-        strides = model.config.conv_stride
-        self._window = 1 + sum(
-            (kernel - 1) * math.prod(strides[:depth])
-            for depth, kernel in enumerate(model.config.conv_kernel)
-        )
-        self.grid = FrameGrid(math.prod(strides), self._window / 2)
+        # Layer 0 is read at the input of layer 1, so layer 1 always stays.
+        del self._encoder.encoder.layers[max(last_layer, 1) :]
 
-    def frame_count(self, samples: int) -> int:
-        return 1 + max(samples - self._window, 0) // self.grid.hop
+    def _prepare_waveform(self, samples: np.ndarray | Tensor) -> Tensor:
+        """Return `samples` as a tensor on the device, normalised if the encoder expects that."""
+        waveform = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
+        if self._normalises_waveform:
+            return functional.layer_norm(waveform, waveform.shape, eps=_WAVEFORM_VARIANCE_EPSILON)
+        return waveform
 
-    def _keep_layers(self, count: int, setting: str) -> None:
-        most = self._model.config.num_hidden_layers
-        require(count <= most, f"features.{setting} can go up to {most} in {self.settings.encoder}")
-        del self._model.encoder.layers[max(count, 1) :]
-
-    def _prepared(self, samples: np.ndarray | Tensor) -> Tensor:
-        wave = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
-        return functional.layer_norm(wave, wave.shape, eps=1e-7) if self._normalises else wave
-
-    def _padded(self, wave: Tensor) -> Tensor:
-        return functional.pad(wave, (0, max(self._window - len(wave), 0)))
+    def _pad_to_one_frame(self, waveform: Tensor) -> Tensor:
+        """Append zeros to a waveform that is too short to give a frame."""
+        missing_samples = max(self._window_samples - len(waveform), 0)
+        return functional.pad(waveform, (0, missing_samples))
 
 
-class PretrainedEncoder(_Pretrained):
-    """Layer n is the output of the n-th transformer layer; layer 0 is the first one's input."""
+class FrozenEncoder(_EncoderExtractor):
+    """Extracts the outputs of the transformer layers in `features.layers`, concatenated.
 
-    def __init__(
-        self, settings: FeatureSettings, device: torch.device, state: dict[str, Any] | None = None
-    ) -> None:
-        super().__init__(settings, device, load_encoder(settings.encoder))
-        self._keep_layers(max(settings.layers), "layers")
-        self._fingerprint = fingerprint(self._model)
-        if state and state["fingerprint"] != self._fingerprint:
-            raise CheckpointError(
-                f"{settings.encoder}: its weights differ from the encoder that this checkpoint "
-                f"was trained on. Name the original one with {setting('encoder', 'PATH')}."
-            )
-        # None is a checkpoint that was trained on waves scaled by their speech level.
-        self._normalises = (
-            state.get("normalises") if state else normalises_its_input(settings.encoder)
-        )
-        self._model.to(device)
-        self.planes, self.bins = len(settings.layers), self._model.config.hidden_size
-
-    def state_dict(self) -> dict[str, Any]:
-        scaling = {} if self._normalises is None else {"normalises": self._normalises}
-        return {"fingerprint": self._fingerprint, **scaling}
-
-    @disable_tf32()
-    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
-        wave = self._prepared(samples)
-        centred = self._padded(wave - wave.mean())
-        power = centred.unfold(0, self._window, self.grid.hop).square().mean(1)
-        level, speech_weights = speech_level(power, self.grid.hop)
-        wave = centred / level.sqrt() if self._normalises is None else self._padded(wave)
-        frames = torch.cat(self._hidden_layers(wave), dim=1)
-        if self.settings.normalize == "utterance":
-            frames = frames - speech_weights @ frames
-        return frames
-
-    def _hidden_layers(self, wave: Tensor) -> list[Tensor]:
-        # Hooks, because `hidden_states` would put the final layer norm on the last layer kept.
-        layers, found = self._model.encoder.layers, []
-        hooks = [layers[0].register_forward_pre_hook(lambda _, inputs: found.append(inputs[0]))]
-        hooks += [
-            layer.register_forward_hook(
-                lambda _, __, output: found.append(output[0] if type(output) is tuple else output)
-            )
-            for layer in layers
-        ]
-        try:
-            self._model(wave[None])
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return [found[layer][0] for layer in self.settings.layers]
-
-
-class EncoderConvolutions(_Pretrained):
-    """For fine-tuning. These stay frozen, so their output is cached, and the rest is trained.
-
-    Its state holds their weights, so a checkpoint does not need the original encoder. It gives
-    `fineness` frames for each of the encoder's own, which are too coarse for phone boundaries.
+    Layer n is the output of the n-th transformer layer, and layer 0 is the input of the first.
+    A checkpoint stores only a fingerprint of the weights, so it needs the encoder's files.
     """
 
     def __init__(
         self, settings: FeatureSettings, device: torch.device, state: dict[str, Any] | None = None
     ) -> None:
-        model = blank_encoder(state["config"]) if state else load_encoder(settings.encoder)
-        super().__init__(settings, device, model)
-        self._keep_layers(settings.keep_layers or model.config.num_hidden_layers, "keep_layers")
-        model.config.num_hidden_layers = len(model.encoder.layers)
-        self._convolutions = model.feature_extractor
+        super().__init__(settings, device, load_encoder(settings.encoder))
+        self._remove_layers_above(max(settings.layers), "features.layers")
+        self._fingerprint = fingerprint_weights(self._encoder)
         if state:
-            self._convolutions.load_state_dict(state["weights"])
-        self._normalises = state["normalises"] if state else normalises_its_input(settings.encoder)
-        self._fingerprint = fingerprint(self._convolutions.cpu())
-        self._convolutions.to(device)
-        last = self._convolutions.conv_layers[-1].conv
-        self.fineness, last.stride = model.config.conv_stride[-1], (1,)
-        self.grid = FrameGrid(self.grid.hop // self.fineness, self.grid.offset)
-        self.planes, self.bins = 1, model.config.conv_dim[-1]
+            self._check_fingerprint(state["fingerprint"])
+            # A checkpoint without this key was trained on waveforms that were divided by their
+            # speech level. The value None selects that scaling.
+            self._normalises_waveform = state.get("normalises")
+        else:
+            self._normalises_waveform = expects_normalised_waveform(settings.encoder)
+        self._encoder.to(device)
+        self.planes = len(settings.layers)
+        self.bins = self._encoder.config.hidden_size
 
-    @property
-    def network_input(self) -> tuple[int, int]:
-        inputs = self._model.config.hidden_size + self.bins
-        return inputs, inputs
-
-    def new_transformer(self) -> Any:
-        """A copy of the rest of the model, to be trained."""
-        model = copy.deepcopy(self._model)
-        del model.feature_extractor
-        return model.requires_grad_(True)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "config": self._model.config.to_json_string(use_diff=False),
-            "normalises": self._normalises,
-            "weights": self._convolutions.state_dict(),
-        }
-
-    @property
-    def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {"normalises": self._normalises, "hop": self.grid.hop}, {
-            "convolutions": self._fingerprint
-        }
+    def _check_fingerprint(self, stored_fingerprint: str) -> None:
+        if stored_fingerprint != self._fingerprint:
+            raise CheckpointError(
+                f"{self.settings.encoder}: its weights differ from the encoder that this "
+                "checkpoint was trained on. Name the original one with "
+                f"{setting('encoder', 'PATH')}."
+            )
 
     @disable_tf32()
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
-        return self._convolutions(self._padded(self._prepared(samples))[None])[0].T.contiguous()
+        """Return the (frames, layers * hidden_size) features of `samples`. `warp` is ignored."""
+        waveform = self._prepare_waveform(samples)
+        centred = self._pad_to_one_frame(waveform - waveform.mean())
+        frame_power = centred.unfold(0, self._window_samples, self.grid.hop).square().mean(1)
+        speech_level = measure_speech_level(frame_power, self.grid.hop)
+
+        if self._normalises_waveform is None:
+            encoder_input = centred / speech_level.power.sqrt()
+        else:
+            encoder_input = self._pad_to_one_frame(waveform)
+        hidden_states = self._compute_hidden_states(encoder_input)
+        frames = torch.cat([hidden_states[layer] for layer in self.settings.layers], dim=1)
+
+        if self.settings.normalize == "utterance":
+            frames = frames - speech_level.frame_weights @ frames
+        return frames
+
+    def _compute_hidden_states(self, waveform: Tensor) -> list[Tensor]:
+        """Run the encoder, and return layers 0, 1, 2 and so on, each as (frames, hidden_size).
+
+        Hooks collect them. The library's `output_hidden_states` would apply the encoder's final
+        layer norm to the last layer that was kept, although it is not the real last layer.
+        """
+        hidden_states: list[Tensor] = []
+
+        def record_input(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            hidden_states.append(inputs[0])
+
+        def record_output(layer: nn.Module, inputs: Any, output: Any) -> None:
+            hidden_states.append(output[0] if isinstance(output, tuple) else output)
+
+        layers = self._encoder.encoder.layers
+        hooks = [layers[0].register_forward_pre_hook(record_input)]
+        hooks += [layer.register_forward_hook(record_output) for layer in layers]
+        try:
+            self._encoder(waveform.unsqueeze(0))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return [batch.squeeze(0) for batch in hidden_states]
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"fingerprint": self._fingerprint}
+        if self._normalises_waveform is not None:
+            state["normalises"] = self._normalises_waveform
+        return state
+
+
+class EncoderConvolutions(_EncoderExtractor):
+    """Extracts the output of the encoder's convolutions, for `features.finetune=true`.
+
+    The convolutions stay frozen, so their output can be cached. Their weights are in the state, so
+    a checkpoint does not need the encoder's files.
+
+    The encoder's frames, usually 20 ms apart, are too coarse for phone boundaries. The last
+    convolution therefore runs with stride 1. That gives `frames_per_encoder_frame` frames, usually
+    2, for each original frame, and the first of each group equals the original.
+    """
+
+    def __init__(
+        self, settings: FeatureSettings, device: torch.device, state: dict[str, Any] | None = None
+    ) -> None:
+        if state:
+            encoder = build_untrained_encoder(state["config"])
+            encoder.feature_extractor.load_state_dict(state["weights"])
+            self._normalises_waveform = state["normalises"]
+        else:
+            encoder = load_encoder(settings.encoder)
+            self._normalises_waveform = expects_normalised_waveform(settings.encoder)
+        super().__init__(settings, device, encoder)
+        last_layer = settings.keep_layers or encoder.config.num_hidden_layers
+        self._remove_layers_above(last_layer, "features.keep_layers")
+        encoder.config.num_hidden_layers = len(encoder.encoder.layers)
+
+        self._convolutions = encoder.feature_extractor
+        self._fingerprint = fingerprint_weights(self._convolutions.cpu())
+        self._convolutions.to(device)
+        self.planes = 1
+        self.bins = encoder.config.conv_dim[-1]
+
+        self.frames_per_encoder_frame = encoder.config.conv_stride[-1]
+        self._convolutions.conv_layers[-1].conv.stride = (1,)
+        self.grid = FrameGrid(self.grid.hop // self.frames_per_encoder_frame, self.grid.offset)
+
+    @disable_tf32()
+    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
+        """Return the (frames, channels) output of the convolutions. `warp` is ignored."""
+        waveform = self._pad_to_one_frame(self._prepare_waveform(samples))
+        channels_first = self._convolutions(waveform.unsqueeze(0)).squeeze(0)
+        return channels_first.T.contiguous()
+
+    def copy_transformer(self) -> Any:
+        """Return a trainable copy of the encoder without its convolutions."""
+        transformer = copy.deepcopy(self._encoder)
+        del transformer.feature_extractor
+        return transformer.requires_grad_(True)
+
+    @property
+    def network_input(self) -> tuple[int, int]:
+        """The network reads one plane: the transformer's output joined to these features."""
+        input_dim = self._encoder.config.hidden_size + self.bins
+        return input_dim, input_dim
+
+    @property
+    def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What decides the convolutions' output. The transformer and its settings do not."""
+        settings = {"normalises": self._normalises_waveform, "hop": self.grid.hop}
+        return settings, {"convolutions": self._fingerprint}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "config": self._encoder.config.to_json_string(use_diff=False),
+            "normalises": self._normalises_waveform,
+            "weights": self._convolutions.state_dict(),
+        }
+
+
+def _compute_receptive_field(kernel_sizes: Sequence[int], strides: Sequence[int]) -> int:
+    """Return how many input samples affect one output frame of a stack of convolutions."""
+    receptive_field = 1
+    input_hop = 1  # The number of samples between two inputs of the current convolution.
+    for kernel_size, stride in zip(kernel_sizes, strides, strict=True):
+        receptive_field += (kernel_size - 1) * input_hop
+        input_hop *= stride
+    return receptive_field

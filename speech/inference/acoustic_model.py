@@ -32,10 +32,10 @@ class AcousticModel(Protocol):
 
     def frame_count(self, samples: int) -> int: ...
 
-    def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:
+    def score(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
         """One utterance at 16 kHz -> the `log_probs` that the head and the decoder read.
 
-        They begin at the frame `first`. The sound before it need only set the level.
+        They begin at `first_frame`. The sound before it need only set the level.
         """
 
 

@@ -126,7 +126,7 @@ class OnnxModel:
     def frame_count(self, samples: int) -> int:
         return 1 + samples // self.grid.hop
 
-    def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:
+    def score(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
         wanted = [LOG_PROBS] if self._decoder else None
         (output,) = self._session.run(wanted, {"samples": samples[None].astype(np.float32)})
-        return (output if self._decoder else np.log(output[0] + 1e-30))[first:]
+        return (output if self._decoder else np.log(output[0] + 1e-30))[first_frame:]

@@ -1,4 +1,7 @@
-"""load_model: a checkpoint as a torch module, to be a loss or a feature in other training."""
+"""`load_model`: a checkpoint as a differentiable torch module, from samples to phone posteriors.
+
+It is for use as a loss or as a feature extractor in the training of another model.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,87 +16,139 @@ from speech.audio import SAMPLE_RATE
 from speech.errors import CheckpointError, require
 from speech.features.build import build_extractor
 from speech.features.extractor import stacked_frame_count
+from speech.heads.head import Head
 from speech.model.model import Model
 from speech.networks.interface import run_network
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
 from speech.text.inventory import Symbols
 
-
-class PhonePosteriors(nn.Module):
-    """Frozen, and always in evaluation mode, so a module that holds it cannot train it by accident.
-
-    `phones` names the columns, and frame i is centred on `first_frame_seconds + i * hop_seconds`.
-    """
-
-    mean: Tensor
-    deviation: Tensor
-    merges: Tensor
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.network, self.head, self._extractor = model.network, model.head, model.extractor
-        symbols = Symbols(model.inventory)
-        self.phones = symbols.labels
-        self.hop_seconds = model.grid.hop / SAMPLE_RATE
-        self.first_frame_seconds = model.grid.offset / SAMPLE_RATE
-        for name, values in {**vars(model.cmvn), "merges": symbols.merges}.items():
-            self.register_buffer(name, torch.from_numpy(values))
-        self.requires_grad_(False).eval()
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(False)
-
-    def forward(self, samples: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """(batch, samples) at 16 kHz, (batch,) -> (batch, frames, phones), and the frame counts.
-
-        Frames past an utterance's count hold zeros.
-        """
-        require(
-            samples.ndim == 2 and samples.is_floating_point(),
-            f"samples must be floats of (batch, samples), not {samples.dtype} of "
-            f"{tuple(samples.shape)}.",
-        )
-        batch, width = samples.shape
-        counts = [width] * batch if lengths is None else torch.as_tensor(lengths).tolist()
-        require(
-            np.shape(counts) == (batch,) and all(type(n) is int and 0 < n <= width for n in counts),
-            f"lengths must be {batch} whole numbers of samples from 1 to {width}, not {counts}.",
-        )
-        with torch.autocast(samples.device.type, enabled=False):
-            inputs = [self._features(row[:n]) for row, n in zip(samples, counts, strict=True)]
-            outputs, frames = run_network(
-                self.network,
-                pad_sequence(inputs, batch_first=True),
-                torch.tensor([*map(len, inputs)]),
-            )
-            merged = self.head.tensor_posteriors(self.head.log_probs(outputs)) @ self.merges
-            log_posteriors = (merged / merged.sum(-1, keepdim=True)).log()
-        frames = frames.to(samples.device)
-        padding = torch.arange(outputs.shape[1], device=samples.device) >= frames[:, None]
-        return log_posteriors.masked_fill(padding[..., None], 0), frames
-
-    def _features(self, samples: Tensor) -> Tensor:
-        if (old := self._extractor).device != self.mean.device:  # The module has been moved.
-            self._extractor = build_extractor(old.settings, self.mean.device, old.state_dict())
-        frames = (self._extractor(samples.float()) - self.mean) / self.deviation
-        stack, count = old.settings.stack, len(frames)
-        rows = torch.arange(stack * stacked_frame_count(count, stack), device=frames.device)
-        return frames[rows.clamp(max=count - 1)].view(-1, stack * frames.shape[1])
+# A head's posteriors in torch and in NumPy are compared on this many random frames.
+_COMPARISON_FRAMES = 20
+_MAX_POSTERIOR_DIFFERENCE = 1e-5
 
 
 def load_model(
     checkpoint: str | Path, *, plugins: Iterable[str | Path] = (), encoder: str | Path | None = None
-) -> PhonePosteriors:
-    """`english`, a checkpoint file or a run folder, on the CPU. Move it with `.to(device)`."""
+) -> "PhonePosteriors":
+    """Return a model as a frozen torch module on the CPU. Move it with `.to(device)`.
+
+    Args:
+        checkpoint: A checkpoint file, a run folder, or the name of a ready model such as `english`.
+        plugins: The Python files or modules that define the model's custom network or head.
+        encoder: The new location of a frozen pretrained encoder that has moved since training.
+    """
     import_plugins(plugins)
     with preserve_random_states():
         model = Model.load(checkpoint, torch.device("cpu"), str(encoder) if encoder else None)
-        probe = model.head.log_probs(torch.randn(1, 20, model.head.width)).detach()
-    ours, usual = model.head.tensor_posteriors(probe)[0], model.head.posteriors(probe[0].numpy())
-    if ours.shape != usual.shape or not np.allclose(ours, usual, atol=1e-5):
-        raise CheckpointError(
-            f"{checkpoint}: its {model.head.record['name']} head has posteriors of its own, in "
-            "NumPy. Give it a tensor_posteriors method that computes them in torch."
-        )
+        if not _has_matching_tensor_posteriors(model.head):
+            raise CheckpointError(
+                f"{checkpoint}: its {model.head.record['name']} head has posteriors of its own, in "
+                "NumPy. Give it a tensor_posteriors method that computes them in torch."
+            )
     return PhonePosteriors(model)
+
+
+def _has_matching_tensor_posteriors(head: Head) -> bool:
+    """Return whether `head.tensor_posteriors` computes the same values as `head.posteriors`.
+
+    It does not if a custom head overrides only the NumPy method.
+    """
+    log_probs = head.log_probs(torch.randn(1, _COMPARISON_FRAMES, head.width)).detach()
+    from_torch = head.tensor_posteriors(log_probs)[0]
+    from_numpy = head.posteriors(log_probs[0].numpy())
+    if from_torch.shape != from_numpy.shape:
+        return False
+    return np.allclose(from_torch, from_numpy, atol=_MAX_POSTERIOR_DIFFERENCE)
+
+
+class PhonePosteriors(nn.Module):
+    """Computes log phone posteriors from samples, with a gradient with respect to the samples.
+
+    Its weights are frozen and it is always in evaluation mode, so a module that contains it cannot
+    train it by accident.
+
+    `phones` names the columns of the output. Output frame i is centred on the time
+    `first_frame_seconds + i * hop_seconds`.
+    """
+
+    mean: Tensor  # CMVN's mean, (dim,)
+    deviation: Tensor  # CMVN's standard deviation, (dim,)
+    merges: Tensor  # Adds up the head's phones that share a label, (head's phones, len(phones))
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        symbols = Symbols(model.inventory)
+        self.phones = symbols.labels
+        self.hop_seconds = model.grid.hop / SAMPLE_RATE
+        self.first_frame_seconds = model.grid.offset / SAMPLE_RATE
+
+        self._extractor = model.extractor
+        self.network = model.network
+        self.head = model.head
+        self.register_buffer("mean", torch.from_numpy(model.cmvn.mean))
+        self.register_buffer("deviation", torch.from_numpy(model.cmvn.deviation))
+        self.register_buffer("merges", torch.from_numpy(symbols.merges))
+        self.requires_grad_(False)
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, whatever `mode` is."""
+        return super().train(False)
+
+    def forward(self, samples: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the log posteriors, (batch, frames, phones), and the frame counts, (batch,).
+
+        `samples` is padded audio at 16 kHz, (batch, samples). `lengths` counts the real samples in
+        each row, by default all of them. The frames beyond a row's frame count hold zeros.
+        """
+        waveforms = _split_batch(samples, lengths)
+        self._move_extractor_to(self.mean.device)
+        with torch.autocast(samples.device.type, enabled=False):
+            inputs = [self._compute_network_input(waveform) for waveform in waveforms]
+            input_lengths = torch.tensor([len(frames) for frames in inputs])
+            padded_inputs = pad_sequence(inputs, batch_first=True)
+            outputs, frame_counts = run_network(self.network, padded_inputs, input_lengths)
+            posteriors = self.head.tensor_posteriors(self.head.log_probs(outputs)) @ self.merges
+            log_posteriors = (posteriors / posteriors.sum(-1, keepdim=True)).log()
+
+        frame_counts = frame_counts.to(samples.device)
+        is_padding = torch.arange(outputs.shape[1], device=samples.device) >= frame_counts[:, None]
+        return log_posteriors.masked_fill(is_padding[..., None], 0), frame_counts
+
+    def _move_extractor_to(self, device: torch.device) -> None:
+        """Rebuild the extractor on `device` if necessary. `.to()` moves only torch modules."""
+        extractor = self._extractor
+        if extractor.device != device:
+            self._extractor = build_extractor(extractor.settings, device, extractor.state_dict())
+
+    def _compute_network_input(self, waveform: Tensor) -> Tensor:
+        """Return one utterance's features after CMVN and frame stacking, both done in torch."""
+        frames = (self._extractor(waveform.float()) - self.mean) / self.deviation
+        stack = self._extractor.settings.stack
+        stacked_count = stacked_frame_count(len(frames), stack)
+        # As in `stack_frames`, the last frame is repeated to fill the last group.
+        frame_indices = torch.arange(stacked_count * stack, device=frames.device)
+        frame_indices = frame_indices.clamp(max=len(frames) - 1)
+        return frames[frame_indices].view(stacked_count, -1)
+
+
+def _split_batch(samples: Tensor, lengths: Tensor | None) -> list[Tensor]:
+    """Check the arguments of `forward`, and return each row of `samples` without its padding."""
+    require(
+        samples.ndim == 2 and samples.is_floating_point(),
+        f"samples must be floats of (batch, samples), not {samples.dtype} of "
+        f"{tuple(samples.shape)}.",
+    )
+    batch_size, max_length = samples.shape
+    if lengths is None:
+        sample_counts = [max_length] * batch_size
+    else:
+        sample_counts = torch.as_tensor(lengths).tolist()
+    require(
+        np.shape(sample_counts) == (batch_size,)
+        and all(type(count) is int and 0 < count <= max_length for count in sample_counts),
+        f"lengths must be {batch_size} whole numbers of samples from 1 to {max_length}, "
+        f"not {sample_counts}.",
+    )
+    return [row[:count] for row, count in zip(samples, sample_counts, strict=True)]

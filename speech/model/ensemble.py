@@ -1,4 +1,4 @@
-"""Several models as one, whose frame posteriors are the mean of theirs."""
+"""An ensemble: several models that act as one, by averaging their frame posteriors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,38 +13,56 @@ from speech.model.model import Model
 
 @dataclass
 class Ensemble(Model):
-    """All but `log_probs` is the first member's."""
+    """A model whose posteriors are the mean of the posteriors of its members.
+
+    The fields that it inherits, such as the extractor and the decoder, are its first member's.
+    """
 
     members: Sequence[Model] = ()
 
     @classmethod
     def of(cls, models: Mapping[Path, Model]) -> "Ensemble":
-        (first_path, first), expected = next(iter(models.items())), None
+        """Return the ensemble of `models`, whose keys are their paths, for error messages.
+
+        Raise CheckpointError if their posteriors cannot be averaged.
+        """
+        first_path, first_model = next(iter(models.items()))
         for path, model in models.items():
-            if any(True for _ in model.head.parameters()):
+            if list(model.head.parameters()):
                 raise CheckpointError(
                     f"{path}: its {model.head.record['name']} head decodes with weights of its "
                     "own, so there are no frame posteriors to average. Score it alone."
                 )
-            found = _what_must_match(model)
-            expected = expected or found
-            if differing := [name for name in found if found[name] != expected[name]]:
+            differences = _list_differences(model, first_model)
+            if differences:
                 raise CheckpointError(
-                    f"{path}: differs from {first_path} in its {' and '.join(differing)}, so "
+                    f"{path}: differs from {first_path} in its {' and '.join(differences)}, so "
                     "their posteriors cannot be averaged. Score them apart."
                 )
-        return cls(**vars(first), members=list(models.values()))
+        return cls(**vars(first_model), members=list(models.values()))
 
     @property
     def parameter_count(self) -> int:
+        """The number of weights in all members together."""
         return sum(member.parameter_count for member in self.members)
 
     def log_probs(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
-        each = zip(*(member.log_probs(features) for member in self.members), strict=True)
-        return [np.logaddexp.reduce(own) - np.log(len(own), dtype=np.float32) for own in each]
+        """Return the logarithm of the members' mean probabilities, for each utterance."""
+        by_member = [member.log_probs(features) for member in self.members]
+        by_utterance = zip(*by_member, strict=True)
+        log_member_count = np.log(len(self.members), dtype=np.float32)
+        return [np.logaddexp.reduce(log_probs) - log_member_count for log_probs in by_utterance]
 
 
-def _what_must_match(model: Model) -> dict[str, Any]:
+def _list_differences(model: Model, reference: Model) -> list[str]:
+    """Return the names of the properties that members must share, and these two models do not."""
+    properties = _get_shared_properties(model)
+    reference_properties = _get_shared_properties(reference)
+    return [name for name in properties if properties[name] != reference_properties[name]]
+
+
+def _get_shared_properties(model: Model) -> dict[str, Any]:
+    """Return what all members must have in common, under the names that an error message uses."""
     return {
         "phones": model.inventory.phones,
         "outputs": (model.head.width, model.head.output_names()),

@@ -1,8 +1,9 @@
-"""get_networks: a network by name, or from a checkpoint."""
+"""`get_networks`: build a network by its name, with new weights or with those of a checkpoint."""
 
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from speech.devices import choose_device
@@ -20,37 +21,60 @@ def get_networks(
     is_multi_gpu: bool = False,
     **options: Any,
 ) -> nn.Module:
-    """Build the network `name`. `options` go to its factory, over those a checkpoint records.
+    """Return the network that is registered as `name`, such as "cbhg" or "mgru".
 
-    `is_cuda=None` takes the GPU when there is one. `is_multi_gpu` wraps it in DataParallel.
+    Args:
+        name: The name of a built-in network, or of a factory with `@model_constructor`.
+        checkpoint_path: A checkpoint, a run folder or a state dict to take the weights from. It
+            may have been saved from DataParallel: `load_checkpoint` removes the `module.` prefix.
+        is_cuda: Whether to put the network on the GPU. None uses the GPU if there is one.
+        is_multi_gpu: Whether to wrap the network in DataParallel, after its weights are loaded.
+        options: Arguments for the network's factory. They override those that a checkpoint records.
     """
-    find_factory(name)
-    device = choose_device("auto" if is_cuda is None else "cuda" if is_cuda else "cpu")
+    find_factory(name)  # Report an unknown name before any other mistake.
+    if is_cuda is None:
+        device = choose_device("auto")
+    else:
+        device = choose_device("cuda" if is_cuda else "cpu")
+
     if checkpoint_path:
-        network = rebuild_network(load_checkpoint(checkpoint_path), checkpoint_path, name, options)
+        network = restore_network(load_checkpoint(checkpoint_path), checkpoint_path, name, options)
     else:
         network = NetConstructor(name, options).get()
     network.to(device)
-    if not is_multi_gpu:
-        return network
-    parallel = DataParallel(network)
-    parallel.constructor = network.constructor
-    if device.type == "cpu":  # DataParallel helps itself to a GPU.
-        parallel.device_ids = []
-        network.cpu()
-    return parallel
+    if is_multi_gpu:
+        return _wrap_in_data_parallel(network, device)
+    return network
 
 
-def rebuild_network(
+def restore_network(
     checkpoint: dict[str, Any], source: str | Path, name: str, options: dict[str, Any]
 ) -> nn.Module:
-    record = checkpoint.get("constructor", {"name": name, "arguments": {}})
-    if record["name"] != name:
+    """Build the network `name` on the CPU, and load the weights of `checkpoint` into it.
+
+    `options` override the factory arguments that the checkpoint records. A plain state dict records
+    none. `source` is the checkpoint's path, for error messages.
+    """
+    constructor = checkpoint.get("constructor", {"name": name, "arguments": {}})
+    if constructor["name"] != name:
         raise CheckpointError(
-            f"{source}: holds the network '{record['name']}', not '{name}'. Ask for that name."
+            f"{source}: holds the network '{constructor['name']}', not '{name}'. Ask for that name."
         )
-    if options.get("conv_bins", 0) is None:  # It follows the features, as the record did.
-        options = {key: value for key, value in options.items() if key != "conv_bins"}
-    network = NetConstructor(name, {**record["arguments"], **options}).get()
+    overrides = dict(options)
+    # In a config, conv_bins=None means "as many as the features have". The checkpoint has recorded
+    # that number, so None must not replace it.
+    if "conv_bins" in overrides and overrides["conv_bins"] is None:
+        del overrides["conv_bins"]
+    network = NetConstructor(name, {**constructor["arguments"], **overrides}).get()
     load_weights(network, checkpoint["net"], source)
     return network
+
+
+def _wrap_in_data_parallel(network: nn.Module, device: torch.device) -> nn.Module:
+    """Return `network` inside DataParallel, which uses no GPU if `device` is the CPU."""
+    wrapper = DataParallel(network)
+    wrapper.constructor = network.constructor
+    if device.type == "cpu":  # DataParallel takes any GPU that exists, and may move the network.
+        wrapper.device_ids = []
+        network.cpu()
+    return wrapper

@@ -1,4 +1,8 @@
-"""A pretrained encoder's transformer and a network on top of it, trained as one."""
+"""Fine-tune a pretrained encoder: train its transformer together with the network above it.
+
+This is `features.finetune=true`. The encoder's convolutions stay frozen, and act as the feature
+extractor: see `EncoderConvolutions` in speech/features/pretrained.py.
+"""
 
 from typing import Any
 
@@ -14,55 +18,108 @@ from speech.networks.interface import get_stride
 
 
 class FineTunedNetwork(nn.Module):
-    """It reads the output of the encoder's convolutions. While `frozen`, only `top` learns.
+    """A pretrained transformer, `encoder`, followed by an ordinary network such as CBHG, `top`.
 
-    The transformer takes one in every `fineness` frames, and `top` gets its output beside them all.
+    The input is the output of the encoder's convolutions. It has `frames_per_encoder_frame` frames
+    for each frame that the transformer was trained on, so the transformer reads only the first of
+    each group. `top` reads every input frame, joined to the transformer's output for its group.
+
+    While `frozen` is true, only `top` learns.
     """
 
+    # A frozen encoder gets no gradient, and DistributedDataParallel must be told to expect that.
+    has_unused_parameters = True
+
     def __init__(
-        self, encoder: Any, top: nn.Module, fineness: int, settings: FinetuneSettings
+        self,
+        encoder: Any,
+        network: nn.Module,
+        frames_per_encoder_frame: int,
+        settings: FinetuneSettings,
     ) -> None:
         super().__init__()
-        self.encoder, self.top, self.settings, self.frozen = encoder, top, settings, False
-        self.fineness, self.stride, self.constructor = fineness, get_stride(top), top.constructor
-        encoder.config.layerdrop = 0.0  # Every process of a job must train the same layers.
+        # The names `encoder` and `top` are part of the parameter names in last.pt.
+        self.encoder = encoder
+        self.top = network
+        self.frames_per_encoder_frame = frames_per_encoder_frame
+        self.settings = settings
+        self.frozen = False
+        self.stride = get_stride(network)
+        self.constructor = network.constructor
+
+        # LayerDrop skips layers at random, but all processes of a job must train the same layers.
+        encoder.config.layerdrop = 0.0
+        # An encoder that is configured without masking has no vector to put in masked frames.
         if getattr(encoder, "masked_spec_embed", None) is None:
             encoder.masked_spec_embed = nn.Parameter(torch.zeros(encoder.config.hidden_size))
-        encoder.adapter = None
+        encoder.adapter = None  # Some encoders end in these extra layers, which are not used here.
         if settings.gradient_checkpointing:
             encoder.gradient_checkpointing_enable({"use_reentrant": False})
 
     def forward(self, features: Tensor, lengths: Tensor) -> Any:
+        """Return the output of `top` for (batch, frames, channels) features of (batch,) lengths."""
+        frame_count = features.shape[1]
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.frozen):
-            projected = self.encoder.feature_projection(features[:, :: self.fineness])
-            frames = projected[0] if isinstance(projected, tuple) else projected
-            masked = self._random_spans(frames) if self.training else frames.new_zeros(1, 1).bool()
-            frames = torch.where(masked[..., None], self.encoder.masked_spec_embed, frames)
-            real = torch.arange(frames.shape[1]) * self.fineness < lengths.cpu()[:, None]
-            frames = self.encoder.encoder(
-                frames, attention_mask=send_to_device(real, frames.device)
-            )[0]
-        heard = frames.repeat_interleave(self.fineness, 1)[:, : features.shape[1]]
-        if self.training:  # Or the network would learn to do without the transformer there.
-            hidden = masked.repeat_interleave(self.fineness, 1)[:, : features.shape[1]]
-            features = features * ~hidden[..., None]
-        both = [functional.layer_norm(own, own.shape[-1:]) for own in (heard, features)]
-        return self.top(torch.cat(both, dim=-1), lengths)
+            encoded, is_masked = self._run_transformer(features, lengths)
+        encoded = self._upsample(encoded, frame_count)
+        if is_masked is not None:
+            # Hide the same frames here, or `top` would learn to manage without the transformer.
+            features = features.masked_fill(self._upsample(is_masked, frame_count), 0)
 
-    def _random_spans(self, frames: Tensor) -> Tensor:
-        span, (batch, count, _) = self.settings.mask_frames, frames.shape
-        draws = torch.rand(batch, count + span - 1, device=frames.device)
-        return (draws < self.settings.mask_share / span).unfold(1, span, 1).any(-1)
+        encoded = functional.layer_norm(encoded, encoded.shape[-1:])
+        features = functional.layer_norm(features, features.shape[-1:])
+        return self.top(torch.cat([encoded, features], dim=-1), lengths)
+
+    def _run_transformer(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the transformer's output, (batch, encoder frames, hidden_size), and the time mask.
+
+        The mask is None in evaluation mode, where no frame is masked.
+        """
+        frames = self.encoder.feature_projection(features[:, :: self.frames_per_encoder_frame])
+        if isinstance(frames, tuple):  # wav2vec 2.0 and WavLM also return the normalised input.
+            frames = frames[0]
+
+        is_masked = None
+        if self.training:
+            is_masked = self._draw_time_mask(frames)
+            frames = torch.where(is_masked, self.encoder.masked_spec_embed, frames)
+
+        input_positions = torch.arange(frames.shape[1]) * self.frames_per_encoder_frame
+        is_real_frame = input_positions < lengths.cpu()[:, None]  # The others are padding.
+        attention_mask = send_to_device(is_real_frame, frames.device)
+        return self.encoder.encoder(frames, attention_mask=attention_mask)[0], is_masked
+
+    def _draw_time_mask(self, frames: Tensor) -> Tensor:
+        """Return (batch, encoder frames, 1) booleans that are true in randomly placed spans.
+
+        This is the time masking of wav2vec 2.0, which resembles SpecAugment's. Spans may overlap.
+        """
+        batch_size, frame_count, _ = frames.shape
+        span_frames = self.settings.mask_frames
+        start_probability = self.settings.mask_share / span_frames
+        # A span may start before the first frame, so that every frame is equally likely masked.
+        draws = torch.rand(batch_size, frame_count + span_frames - 1, device=frames.device)
+        is_span_start = draws < start_probability
+        return is_span_start.unfold(1, span_frames, 1).any(-1, keepdim=True)
+
+    def _upsample(self, encoder_frames: Tensor, frame_count: int) -> Tensor:
+        """Repeat each of the transformer's frames, to match the `frame_count` input frames."""
+        repeated = encoder_frames.repeat_interleave(self.frames_per_encoder_frame, dim=1)
+        return repeated[:, :frame_count]
 
 
 def with_encoder(
-    top: nn.Module, extractor: FeatureExtractor, settings: FinetuneSettings
+    network: nn.Module, extractor: FeatureExtractor, settings: FinetuneSettings
 ) -> nn.Module:
-    """All that is trained on this extractor's features."""
-    if isinstance(extractor, EncoderConvolutions):
-        return FineTunedNetwork(extractor.new_transformer(), top, extractor.fineness, settings)
-    return top
+    """Return `network` above the encoder's transformer when fine-tuning, or else unchanged."""
+    if not isinstance(extractor, EncoderConvolutions):
+        return network
+    transformer = extractor.copy_transformer()
+    return FineTunedNetwork(transformer, network, extractor.frames_per_encoder_frame, settings)
 
 
 def without_encoder(network: nn.Module) -> nn.Module:
-    return network.top if isinstance(network, FineTunedNetwork) else network
+    """Return the network that was passed to `with_encoder`."""
+    if isinstance(network, FineTunedNetwork):
+        return network.top
+    return network

@@ -1,6 +1,7 @@
-"""Bringing a checkpoint of any earlier format up to today's, one version at a time.
+"""Migrate a checkpoint from an older format to the current one, one version at a time.
 
-To change the format, append a step to `_STEPS`, and add a fixture for the new version.
+To change the format, append a function to `_MIGRATIONS`, and add a run of the new version to
+tests/fixtures. docs/checkpoints.md says what each version holds.
 """
 
 from collections.abc import Callable
@@ -13,64 +14,112 @@ from speech.text.timit import timit_inventory
 
 Checkpoint = dict[str, Any]
 
-# What a run started from, where the source did not say what it was trained on.
+# A run's `ancestors` describe the corpora that its initial weights were trained on. This entry
+# stands for weights whose file does not say what they were trained on.
 UNKNOWN_ANCESTOR: dict[str, Any] = {"kind": None, "fingerprint": None, "train_speakers": []}
 
 
-def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Give a recorded config the settings that came after it, as its run had them."""
-    data, features = {"legacy_rules": True, **config["data"]}, _unfiltered(config["features"])
-    return {**config, "data": data, "features": features}
-
-
-def _unfiltered(features: dict[str, Any]) -> dict[str, Any]:
-    return {"highpass_hz": 0.0, **features}
-
-
-def _add_inventory_and_head(old: Checkpoint) -> Checkpoint:
-    outputs, run = old.pop("outputs"), old["run"]
-    name = "joint" if outputs["frame"] and outputs["ctc"] else "ctc" if outputs["ctc"] else "frame"
-    taken = {"frame": ["label_smoothing"], "ctc": [], "joint": ["label_smoothing", "ctc_weight"]}
-    options = {key: run["config"]["loss"][key] for key in taken[name]}
-    ancestors = [UNKNOWN_ANCESTOR] if run["config"]["init_from"] else []
-    if resume := old.get("resume"):
-        callbacks = dict(resume["callbacks"])
-        if averaging := callbacks.get("WeightAveraging"):
-            callbacks["WeightAveraging"] = {**averaging, "head": {}, "age": 0}
-        added: dict[str, Any] = {"head": {}, "precision": "float16" if resume["scaler"] else None}
-        old["resume"] = {**resume, **added, "kernel_races": {}, "callbacks": callbacks}
-    return {
-        **old,
-        "features": {
-            **old["features"],
-            "wideband": True,
-            "settings": _unfiltered(old["features"]["settings"]),
-        },
-        "encoder": {},
-        "inventory": asdict(timit_inventory(outputs["phones"])),
-        "head": {"name": name, "options": {"states": outputs["states"], **options}, "weights": {}},
-        "run": {**run, "config": migrate_config(run["config"]), "ancestors": ancestors},
-    }
-
-
-def _add_scorer(old: Checkpoint) -> Checkpoint:
-    """The settings that came with it are off by default, as they were for such a run."""
-    return {**old, "scorer": {}}
-
-
-_STEPS: list[Callable[[Checkpoint], Checkpoint]] = [_add_inventory_and_head, _add_scorer]
-
-FORMAT_VERSION = 1 + len(_STEPS)
-
-
 def migrate(checkpoint: Checkpoint, source: Path) -> Checkpoint:
+    """Return `checkpoint` in the current format. `source` is its path, for the error message."""
     version = checkpoint["format_version"]
+    applied_count = max(version - 1, 0)  # The first migration starts from version 1.
     try:
-        for step in _STEPS[max(version, 1) - 1 :]:
-            checkpoint = step(dict(checkpoint))
+        for migration in _MIGRATIONS[applied_count:]:
+            checkpoint = migration(checkpoint)
     except (KeyError, TypeError) as error:
         raise CheckpointError(
             f"{source}: is not a whole checkpoint of format version {version} ({error!r}). "
             "Use one that train.py wrote."
         ) from error
     return {**checkpoint, "format_version": FORMAT_VERSION}
+
+
+def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's recorded config, with the settings that did not exist in version 1.
+
+    They get the values that reproduce such a run, which differ from the current defaults. A config
+    that already has these settings keeps its values.
+    """
+    return {
+        **config,
+        "data": {"legacy_rules": True, **config["data"]},
+        "features": _migrate_feature_settings(config["features"]),
+    }
+
+
+def _migrate_feature_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Turn the high-pass filter off in settings that were recorded before it existed."""
+    return {"highpass_hz": 0.0, **settings}
+
+
+def _migrate_version_1_to_2(checkpoint: Checkpoint) -> Checkpoint:
+    """Replace `outputs` with `inventory` and `head`, and add the other keys of version 2."""
+    migrated = dict(checkpoint)
+    outputs = migrated.pop("outputs")
+    run = checkpoint["run"]
+    features = checkpoint["features"]
+
+    migrated["features"] = {
+        **features,
+        "wideband": True,
+        "settings": _migrate_feature_settings(features["settings"]),
+    }
+    migrated["encoder"] = {}
+    migrated["inventory"] = asdict(timit_inventory(outputs["phones"]))
+    migrated["head"] = _describe_version_1_head(outputs, run["config"]["loss"])
+    migrated["run"] = {
+        **run,
+        "config": migrate_config(run["config"]),
+        "ancestors": [UNKNOWN_ANCESTOR] if run["config"]["init_from"] else [],
+    }
+    if checkpoint.get("resume"):
+        migrated["resume"] = _migrate_version_1_training_state(checkpoint["resume"])
+    return migrated
+
+
+def _describe_version_1_head(
+    outputs: dict[str, Any], loss_settings: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the `head` entry for a network with frame outputs, CTC outputs or both."""
+    options = {"states": outputs["states"]}
+    if outputs["frame"] and outputs["ctc"]:
+        name = "joint"
+        options["label_smoothing"] = loss_settings["label_smoothing"]
+        options["ctc_weight"] = loss_settings["ctc_weight"]
+    elif outputs["ctc"]:
+        name = "ctc"
+    else:
+        name = "frame"
+        options["label_smoothing"] = loss_settings["label_smoothing"]
+    return {"name": name, "options": options, "weights": {}}
+
+
+def _migrate_version_1_training_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Return the `resume` entry of a last.pt, with the keys that version 2 added."""
+    callbacks = dict(state["callbacks"])
+    if callbacks.get("WeightAveraging"):
+        callbacks["WeightAveraging"] = {**callbacks["WeightAveraging"], "head": {}, "age": 0}
+    return {
+        **state,
+        "head": {},
+        "precision": "float16" if state["scaler"] else None,  # Only float16 uses a gradient scaler.
+        "kernel_races": {},
+        "callbacks": callbacks,
+    }
+
+
+def _migrate_version_2_to_3(checkpoint: Checkpoint) -> Checkpoint:
+    """Add an empty pronunciation scorer.
+
+    The settings that version 3 added are off by default, so the config needs no change.
+    """
+    return {**checkpoint, "scorer": {}}
+
+
+# Each function returns a new dict, and does not change the one that it is given.
+_MIGRATIONS: list[Callable[[Checkpoint], Checkpoint]] = [
+    _migrate_version_1_to_2,
+    _migrate_version_2_to_3,
+]
+
+FORMAT_VERSION = 1 + len(_MIGRATIONS)

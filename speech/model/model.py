@@ -1,14 +1,18 @@
-"""Model: the one thing that training, scoring and inference all use, and a checkpoint stores."""
+"""Model: a whole phone recogniser, from samples to phones.
+
+Training, evaluation and inference all use this class, and a checkpoint stores one.
+"""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from speech.audio import FrameGrid
@@ -20,7 +24,7 @@ from speech.features.extractor import FeatureExtractor, stack_frames, stacked_fr
 from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.heads.head import Head, build_head
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
-from speech.model.factory import rebuild_network
+from speech.model.factory import restore_network
 from speech.model.finetuning import FineTunedNetwork, with_encoder, without_encoder
 from speech.networks import NetConstructor
 from speech.networks.interface import get_stride, run_network
@@ -29,82 +33,109 @@ from speech.search.decoder import Decoder
 from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
+_NETWORKS_WITH_BACKENDS = ("mgru", "sligru")
+
 
 @dataclass
 class Model:
-    """Samples -> extractor -> cmvn -> network -> head -> decoder -> phones."""
+    """The stages of a recogniser. An utterance passes through the first five fields in order."""
 
-    extractor: FeatureExtractor
-    cmvn: CMVN
-    network: nn.Module
-    head: Head
-    decoder: Decoder
-    wideband: bool = True  # Whether its training speech had the frequencies above a telephone's.
-    scorer: dict[str, np.ndarray] = field(default_factory=dict)  # of pronunciation
+    extractor: FeatureExtractor  # From samples to feature frames.
+    cmvn: CMVN  # Standardises the frames. Frame stacking follows it.
+    network: nn.Module  # From frames to outputs, (batch, frames, head.width).
+    head: Head  # From outputs to log probabilities. In training, it also computes the loss.
+    decoder: Decoder  # From log probabilities to phones.
+    # Whether the model expects frequencies above the telephone band, as its training speech had.
+    wideband: bool = True
+    # The weights of a pronunciation scorer. Most models have none.
+    scorer: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def inventory(self) -> Inventory:
+        """The set of phones that the model recognises."""
         return self.head.inventory
 
     @property
     def frame_stride(self) -> int:
-        """How many of the extractor's frames make one output frame."""
+        """The number of the extractor's frames for each output frame."""
         return self.extractor.settings.stack * get_stride(self.network)
 
     @property
     def grid(self) -> FrameGrid:
-        """Where the output frames lie."""
+        """The sample on which each output frame is centred."""
         return self.extractor.grid.stacked(self.frame_stride)
 
     @property
     def parameter_count(self) -> int:
-        return sum(p.numel() for part in (self.network, self.head) for p in part.parameters())
+        """The number of weights in the network and the head."""
+        parameters = [*self.network.parameters(), *self.head.parameters()]
+        return sum(parameter.numel() for parameter in parameters)
 
-    def frame_count(self, samples: int) -> int:
-        return stacked_frame_count(self.extractor.frame_count(samples), self.frame_stride)
+    def frame_count(self, sample_count: int) -> int:
+        """Return the number of output frames for an utterance of `sample_count` samples."""
+        return stacked_frame_count(self.extractor.frame_count(sample_count), self.frame_stride)
 
     @torch.no_grad()
     @disable_tf32()
     def log_probs(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Extracted features -> (frames, head.width) for each, in full precision."""
-        stack = self.extractor.settings.stack
-        inputs = [torch.from_numpy(stack_frames(self.cmvn.apply(f), stack)) for f in features]
-        padded = pad_sequence(inputs, batch_first=True).to(self.extractor.device)
-        training = [part.eval() for part in (self.network, self.head) if part.training]
-        try:
-            outputs, lengths = run_network(
-                self.network, padded, torch.tensor([len(frames) for frames in inputs])
-            )
-            joined = self.head.log_probs(outputs.float()).cpu().numpy()
-        finally:
-            for part in training:
-                part.train()
-        return [row[:length].copy() for row, length in zip(joined, lengths.tolist(), strict=True)]
+        """Return the head's log probabilities, (output frames, head.width), for each utterance.
 
-    def score(self, samples: np.ndarray, first: int = 0) -> np.ndarray:
-        return self.log_probs([self.extractor(samples)[first * self.frame_stride :].cpu().numpy()])[
-            0
+        `features` holds the extractor's (frames, dim) output for each utterance. They run as one
+        batch, in evaluation mode and in full float32 precision. The model is left as it was.
+        """
+        inputs = [self._prepare_network_input(frames) for frames in features]
+        input_lengths = torch.tensor([len(frames) for frames in inputs])
+        padded_inputs = pad_sequence(inputs, batch_first=True).to(self.extractor.device)
+        with _evaluation_mode(self.network), _evaluation_mode(self.head):
+            outputs, output_lengths = run_network(self.network, padded_inputs, input_lengths)
+            padded_log_probs = self.head.log_probs(outputs.float()).cpu().numpy()
+        # Each result is a copy, so that it does not keep the whole batch in memory.
+        return [
+            padded_log_probs[index, :length].copy()
+            for index, length in enumerate(output_lengths.tolist())
         ]
 
+    def _prepare_network_input(self, frames: np.ndarray) -> Tensor:
+        """Apply CMVN and then frame stacking to one utterance's features."""
+        standardised = self.cmvn.apply(frames)
+        return torch.from_numpy(stack_frames(standardised, self.extractor.settings.stack))
+
+    def score(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
+        """Return the log probabilities, (output frames, head.width), of one utterance at 16 kHz.
+
+        The result begins at the output frame `first_frame`. The network does not see the audio
+        before that frame, but the extractor uses it to measure the speech level and the mean.
+        """
+        features = self.extractor(samples)[first_frame * self.frame_stride :]
+        return self.log_probs([features.cpu().numpy()])[0]
+
     def with_decoder(self, settings: DecoderSettings) -> "Model":
-        """Weights that `settings` leave open go back to where tuning starts."""
-        kind = self.head.decoder_class(settings.kind)
-        return replace(self, decoder=kind.untuned(self.head, self.decoder.counts, settings))
+        """Return a model that shares this one's weights, and has a new decoder with `settings`.
+
+        If `settings` gives no language model weight or no insertion penalty, the new decoder has
+        the untuned default for it, and not this model's tuned value.
+        """
+        decoder_class = self.head.decoder_class(settings.kind)
+        decoder = decoder_class.untuned(self.head, self.decoder.counts, settings)
+        return replace(self, decoder=decoder)
 
     def clone(self) -> "Model":
-        # A copy's recurrent weights lie apart. Moving it joins them again, as cuDNN wants them.
+        """Return a model with independent copies of the network and the head."""
+        # deepcopy separates an RNN's weights in memory. `.to` makes them one block, as cuDNN needs.
         network = copy.deepcopy(self.network).to(self.extractor.device)
         head = copy.deepcopy(self.head).to(self.extractor.device)
         return replace(self, network=network, head=head, decoder=replace(self.decoder, head=head))
 
     def to_checkpoint(self) -> dict[str, Any]:
+        """Return the model as tensors and plain data. docs/checkpoints.md describes the keys."""
         constructor = self.network.constructor
         assert isinstance(constructor, NetConstructor)
+        encoder_weights = {}
+        if isinstance(self.network, FineTunedNetwork):
+            encoder_weights = self.network.encoder.state_dict()
         return {
             "net": without_encoder(self.network).state_dict(),
-            "encoder": self.network.encoder.state_dict()
-            if isinstance(self.network, FineTunedNetwork)
-            else {},
+            "encoder": encoder_weights,
             "constructor": asdict(constructor),
             "features": {
                 "settings": asdict(self.extractor.settings),
@@ -122,6 +153,7 @@ class Model:
 
     @classmethod
     def load(cls, path: str | Path, device: torch.device, encoder: str | None = None) -> "Model":
+        """Return the model in a checkpoint file or a run folder, or a ready model by its name."""
         path = find_checkpoint(path)
         return cls.from_checkpoint(load_checkpoint(path), path, device, encoder)
 
@@ -133,45 +165,92 @@ class Model:
         device: torch.device,
         encoder: str | None = None,
     ) -> "Model":
-        """`encoder` says where the pretrained encoder is now, when it has moved."""
+        """Return the model that `checkpoint` stores, on `device` and in evaluation mode.
+
+        `source` is the checkpoint's path, for error messages. `encoder` is the new location of a
+        frozen pretrained encoder that has moved since training.
+        """
         if "format_version" not in checkpoint:
             raise CheckpointError(
                 f"{source}: holds weights only, with no feature settings or decoder. Open it with "
                 "get_networks(name, path), or train on from it with init_from."
             )
-        try:
-            features, name = checkpoint["features"], checkpoint["constructor"]["name"]
-            settings = from_plain_data(FeatureSettings, features["settings"])
+        with _report_incomplete_checkpoint(source):
+            features = checkpoint["features"]
+            feature_settings = from_plain_data(FeatureSettings, features["settings"])
+            extractor_state = features["extractor"]
+            wideband = features["wideband"]
             cmvn = CMVN(features["mean"].numpy(), features["deviation"].numpy())
-            # A backend forced for training may not exist on this device.
-            options = {"backend": "auto"} if name in ("mgru", "sligru") else {}
-            network = rebuild_network(checkpoint, source, name, options)
-            inventory, record = (
-                from_plain_data(Inventory, checkpoint["inventory"]),
-                checkpoint["head"],
-            )
-            head = build_head(record["name"], inventory, record["options"])
-            load_weights(head, record["weights"], source)
-            kind = head.decoder_class(checkpoint["decoder"]["settings"]["kind"])
-            decoder = kind.from_state(head, checkpoint["decoder"])
-            extractor_state, wideband = features["extractor"], features["wideband"]
-            scorer = {key: value.numpy() for key, value in checkpoint["scorer"].items()}
-        except (KeyError, TypeError, AttributeError, ConfigError) as error:
-            raise CheckpointError(
-                f"{source}: is not a whole checkpoint of this project ({error!r}). "
-                "Use one that train.py wrote."
-            ) from error
-        settings = replace(settings, encoder=encoder or settings.encoder)
-        extractor = build_extractor(settings, device, extractor_state)
+            network = _restore_portable_network(checkpoint, source)
+            head = _restore_head(checkpoint, source)
+            decoder = _restore_decoder(checkpoint, head)
+            scorer = {key: tensor.numpy() for key, tensor in checkpoint["scorer"].items()}
+
+        # This is outside the block above, as a missing encoder is not a fault of the checkpoint.
+        if encoder:
+            feature_settings = replace(feature_settings, encoder=encoder)
+        extractor = build_extractor(feature_settings, device, extractor_state)
         network = with_encoder(network, extractor, FinetuneSettings())
         if isinstance(network, FineTunedNetwork):
             load_weights(network.encoder, checkpoint.get("encoder", {}), source)
-        return cls(
-            extractor,
-            cmvn,
-            network.to(device).eval(),
-            head.to(device).eval(),
-            decoder,
-            wideband,
-            scorer,
-        )
+
+        network.to(device).eval()
+        head.to(device).eval()
+        return cls(extractor, cmvn, network, head, decoder, wideband, scorer)
+
+
+@contextmanager
+def _evaluation_mode(module: nn.Module) -> Iterator[None]:
+    """Put `module` in evaluation mode, and afterwards give each submodule its previous mode again.
+
+    A final `module.train()` would be wrong. It would also switch on the submodules that the user
+    keeps in evaluation mode during training, such as a frozen batch norm.
+    """
+    submodules = [submodule for _, submodule in module.named_modules(remove_duplicate=False)]
+    training_flags = [submodule.training for submodule in submodules]
+    if any(training_flags):
+        module.eval()
+    try:
+        yield
+    finally:
+        # `train` also sets the children. They come later in the list, so they are corrected.
+        for submodule, was_training in zip(submodules, training_flags, strict=True):
+            if submodule.training != was_training:
+                submodule.train(was_training)
+
+
+@contextmanager
+def _report_incomplete_checkpoint(source: str | Path) -> Iterator[None]:
+    """Raise CheckpointError when the block meets a missing key or a value of the wrong type."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, ConfigError) as error:
+        raise CheckpointError(
+            f"{source}: is not a whole checkpoint of this project ({error!r}). "
+            "Use one that train.py wrote."
+        ) from error
+
+
+def _restore_portable_network(checkpoint: dict[str, Any], source: str | Path) -> nn.Module:
+    """Return the checkpoint's network, set to choose a kernel backend that this machine has."""
+    name = checkpoint["constructor"]["name"]
+    options = {}
+    if name in _NETWORKS_WITH_BACKENDS:
+        options["backend"] = "auto"  # The backend that training was told to use may not exist here.
+    return restore_network(checkpoint, source, name, options)
+
+
+def _restore_head(checkpoint: dict[str, Any], source: str | Path) -> Head:
+    """Return the checkpoint's head, with its phone inventory and its weights."""
+    inventory = from_plain_data(Inventory, checkpoint["inventory"])
+    stored_head = checkpoint["head"]
+    head = build_head(stored_head["name"], inventory, stored_head["options"])
+    load_weights(head, stored_head["weights"], source)
+    return head
+
+
+def _restore_decoder(checkpoint: dict[str, Any], head: Head) -> Decoder:
+    """Return the checkpoint's decoder, with its language model and its tuned weights."""
+    stored_decoder = checkpoint["decoder"]
+    decoder_class = head.decoder_class(stored_decoder["settings"]["kind"])
+    return decoder_class.from_state(head, stored_decoder)

@@ -1,8 +1,8 @@
-"""A run's folder: its files, and the lock that keeps it to one writer."""
+"""The folder of a training run: its files, its state, and the lock that allows only one writer."""
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,43 +13,56 @@ from speech.files import remove_partial_files, walk_folder
 
 
 class RunFolder:
-    """No file in it holds the folder's own path, so it can be moved."""
+    """The paths of a run's files. The folder and the files need not exist yet.
+
+    None of the files records the folder's path, so the folder can be moved.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "config.yaml"
-        self.last = path / "checkpoints" / "last.pt"
-        self.best = path / "checkpoints" / "best.pt"
+        self.last = path / "checkpoints" / "last.pt"  # The latest model, with the training state.
+        self.best = path / "checkpoints" / "best.pt"  # The model with the best dev score.
         self.metrics = path / "metrics.jsonl"
         self.log = path / "train.log"
         self.results = path / "results.json"
         self.report = path / "report.html"
-        self.token = path / ".token"
-        self.job = path / ".job"
+        self.token = path / ".token"  # Shows that this user started the run, with these plugins.
+        self.job = path / ".job"  # The id of the cluster job, to recognise a requeued job.
 
     @property
     def holds_a_run(self) -> bool:
+        """Whether the folder has a checkpoint."""
         return self.last.exists() or self.best.exists()
 
     @property
     def has_begun(self) -> bool:
+        """Whether a run was started here, even if it stopped before its first checkpoint."""
         return self.holds_a_run or self.config.is_file()
 
     @property
     def lost_its_best(self) -> bool:
-        """The two are written together."""
+        """Whether best.pt has been deleted or moved. It is written together with results.json."""
         return self.results.exists() and not self.best.exists()
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        lines = self.metrics.read_bytes().splitlines(True) if self.metrics.is_file() else []
-        return [record for line in lines if (record := parse_metrics_line(line))]
+        """Return the complete records in metrics.jsonl, or none if the file does not exist."""
+        if not self.metrics.is_file():
+            return []
+        lines = self.metrics.read_bytes().splitlines(keepends=True)
+        records = [parse_metrics_line(line) for line in lines]
+        return [record for record in records if record]
 
     @contextmanager
     def claim(self, resuming: bool) -> Iterator[None]:
-        """Hold the folder. The system drops the lock when a process dies, so none goes stale."""
+        """Create and lock the folder for the duration of the block, and remove half-written files.
+
+        Raise TrainingError if another process has the lock, or if a new run would overwrite one.
+        The operating system releases the lock when a process dies, so a lock is never stale.
+        """
+        self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=0)
         except Timeout:
             raise TrainingError(
@@ -68,30 +81,52 @@ class RunFolder:
 
 
 def find_runs(folder: Path) -> list[RunFolder]:
-    """The runs under a folder, with 2 before 10."""
-    runs = [RunFolder(path) for path, _ in walk_folder(folder) if path != folder]
-    return sorted((r for r in runs if r.has_begun), key=lambda r: (len(str(r.path)), r.path))
+    """Return the runs at any depth below `folder`.
+
+    Shorter paths come first, so that the jobs of a sweep are in numerical order: 2 before 10.
+    """
+    subfolders = [path for path, _ in walk_folder(folder) if path != folder]
+    subfolders.sort(key=lambda path: (len(str(path)), path))
+    candidates = [RunFolder(path) for path in subfolders]
+    return [run for run in candidates if run.has_begun]
 
 
 def parse_metrics_line(line: bytes) -> dict[str, Any] | None:
-    """None for a line that a kill cut short."""
+    """Return the record on one line of metrics.jsonl, or None if the line is incomplete.
+
+    A process that is killed while it writes leaves such a line. `line` includes its line break.
+    """
+    if not line.endswith(b"\n"):
+        return None
     try:
-        return json.loads(line) if line.endswith(b"\n") else None
+        return json.loads(line)
     except ValueError:
         return None
 
 
 def has_finished(run: RunFolder) -> bool:
-    """A run that was extended has final results before it ends, so last.pt must agree.
+    """Return whether a run has trained to its end.
 
-    Only last.pt knows for a run whose results have no `finished`.
+    results.json is quick to read, but it cannot prove this. A finished run that is being extended
+    still has its final results, and older results have no `finished` key. So last.pt decides.
     """
-    with suppress(OSError, ValueError, AttributeError):
-        if not json.loads(run.results.read_bytes()).get("finished", True):
-            return False
-    import torch  # `--help` does not wait for it.
+    if _do_results_say_unfinished(run.results):
+        return False
 
-    with suppress(Exception):  # It may have been deleted to save room. Loading names any damage.
-        last = torch.load(run.last, map_location="cpu", weights_only=True, mmap=True)
-        return bool(last["resume"]["finished"])
-    return run.results.is_file() or run.best.is_file()
+    import torch  # Imported here, so that `speech --help` does not wait for it.
+
+    try:
+        checkpoint = torch.load(run.last, map_location="cpu", weights_only=True, mmap=True)
+        return bool(checkpoint["resume"]["finished"])
+    except Exception:
+        # last.pt may have been deleted to save space. If it is damaged, loading it will say so.
+        return run.results.is_file() or run.best.is_file()
+
+
+def _do_results_say_unfinished(results_path: Path) -> bool:
+    """Return whether results.json can be read and has `"finished": false`."""
+    try:
+        results = json.loads(results_path.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(results, dict) and not results.get("finished", True)

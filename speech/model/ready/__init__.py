@@ -1,16 +1,32 @@
-"""The models that come with the package. A name never passes to other phones or another rate."""
+"""The ready models: trained checkpoints that are installed with the package, such as `english`.
+
+Users rely on a model's phones and frame rate, so a model that changes either gets a new name.
+"""
 
 from pathlib import Path
 
-FOLDER = Path(__file__).parent
+READY_MODELS_FOLDER = Path(__file__).parent
 
 
 def find_ready_model(name: Path) -> Path | None:
-    """The file that a bare name such as `english` stands for, unless the user has her own.
+    """Return the file of the ready model called `name`, or None if there is no such model.
 
-    A folder of that name is hers if it is a run's. One of recordings or results is not in the way.
+    The result is also None if the user has a checkpoint or a run folder of that name, which takes
+    precedence. Any other folder of that name, such as one with recordings or results, does not.
     """
-    own = name.is_file() or (name / "config.yaml").exists() or any(name.glob("*.pt"))
-    if len(name.parts) != 1 or own or (name / "checkpoints").exists():
+    if len(name.parts) != 1 or _is_checkpoint_or_run(name):
         return None
-    return next((file for file in FOLDER.glob("*.pt") if file.stem == name.name), None)
+    for model_file in READY_MODELS_FOLDER.glob("*.pt"):
+        if model_file.stem == name.name:
+            return model_file
+    return None
+
+
+def _is_checkpoint_or_run(path: Path) -> bool:
+    """Return whether `path` is a file, a run folder or a folder of checkpoints."""
+    return (
+        path.is_file()
+        or (path / "config.yaml").exists()
+        or (path / "checkpoints").exists()
+        or any(path.glob("*.pt"))
+    )

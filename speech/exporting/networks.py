@@ -13,11 +13,11 @@ from speech.errors import CheckpointError, import_extra
 from speech.exporting.features import stacked
 from speech.exporting.graph import OPSET, Value
 from speech.networks.cbhg import CBHGNet
-from speech.networks.convolutions import Projection
 from speech.networks.frontend import ConvFrontEnd
 from speech.networks.grouping import NEIGHBOURS
 from speech.networks.interface import get_stride
-from speech.networks.kernels.tape import LAYER_NORM_EPSILON
+from speech.networks.kernels.operands import LAYER_NORM_EPSILON
+from speech.networks.layers import Projection
 from speech.networks.mgru import MinimalGRULayer, MinimalGRUNet
 
 

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from speech.errors import require, require_at_most, require_fraction, require_positive
-from speech.networks.convolutions import ConvBank, Projection, max_with_next
 from speech.networks.dropout import Dropout
 from speech.networks.frontend import ConvFrontEnd, guess_bins
 from speech.networks.interface import MAX_LAYERS, require_buildable
 from speech.networks.kernels import Cell, recur
+from speech.networks.layers import ConvBank, Projection, max_with_next
 from speech.networks.packing import Packing
 from speech.networks.products import Linear, linear
 from speech.networks.registry import register_class

@@ -1,6 +1,6 @@
 """A second device that is really the CPU. It refuses mixed devices, and counts waits for it.
 
-It changes torch for good, so it runs in a process of its own. pretend_card.py makes it a GPU.
+It changes torch for good, so it runs in a process of its own. pretend_gpu.py makes it a GPU.
 """
 
 import threading

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
 CHECKS = PROJECT / "tests/networks/triton_checks.py"
 
 
-def test_warm_up_capture_replay_and_proof_on_a_pretend_card(tmp_path):
+def test_warm_up_capture_replay_and_proof_on_a_pretend_gpu(tmp_path):
     variables = {**os.environ, "TRITON_INTERPRET": "1", "XDG_CACHE_HOME": str(tmp_path)}
     done = python(CHECKS, "rehearse", env=variables)  # Triton reads the first as it is imported.
     assert done.stdout == "its results differ from the portable path's\n", done.stderr
@@ -51,7 +51,7 @@ def test_every_command_works_on_a_card_whose_kernel_kills_its_process(
     commands.append(["align", "english", audio, "--out", "english"])
     variables = {"KERNEL_KILLS": "1", "TRITON_INTERPRET": "1", "XDG_CACHE_HOME": str(tmp_path)}
     done = python(
-        PROJECT / "tests/networks/pretend_card.py",
+        PROJECT / "tests/networks/pretend_gpu.py",
         json.dumps(commands),
         env={**os.environ, **variables},
     )

@@ -11,17 +11,19 @@ import torch
 import triton
 from reference import assert_same_with_gradients, plain_recurrence, recurrence_case
 
-from speech.networks.kernels import Cell, backends, gpu, portable, proof, recur, trial
-from speech.networks.kernels.tape import Operands
+from speech.networks.kernels import Cell, backends, gpu, portable, recur
+from speech.networks.kernels import benchmark as trial
+from speech.networks.kernels import selftest as proof
+from speech.networks.kernels.operands import Operands
 from speech.networks.packing import Packing
 from speech.seeding import deterministic_algorithms
 
 
 def rehearse():
-    import pretend_card
+    import pretend_gpu
 
-    pretend_card.install()
-    card = pretend_card.DEVICE
+    pretend_gpu.install()
+    card = pretend_gpu.DEVICE
 
     def on_card(backend="fused"):
         tensors = (tensor.to(card) for tensor in (inputs, weight, mask))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from speech.networks.kernels.backends import BackendName, choose_backend
-from speech.networks.kernels.tape import Cell, Operands, Tape
+from speech.networks.kernels.operands import Cell, Operands, Tape
 from speech.networks.packing import Packing
 from speech.networks.products import product
 

@@ -11,9 +11,9 @@ import torch
 from speech.devices import is_cuda
 from speech.errors import ConfigError
 from speech.networks.kernels import cpu, portable
-from speech.networks.kernels.proof import Verdict, verdict_on
-from speech.networks.kernels.tape import Backend, Operands
-from speech.networks.kernels.trial import Case, seconds
+from speech.networks.kernels.benchmark import Case, seconds
+from speech.networks.kernels.operands import Backend, Operands
+from speech.networks.kernels.selftest import Verdict, verdict_on
 
 BackendName = Literal["auto", "portable", "fused"]
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from speech.jit import run_in_parallel
 from speech.networks.kernels import cpu_kernels
 from speech.networks.kernels.cpu_product import ROWS, as_array, in_panels
-from speech.networks.kernels.tape import Operands, Tape
+from speech.networks.kernels.operands import Operands, Tape
 
 
 def forward(operands: Operands, inputs: Tensor, tape: Tape) -> Tensor:

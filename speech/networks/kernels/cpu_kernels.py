@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from speech.jit import compiled
 from speech.networks.kernels.cpu_product import PANEL, convert, multiply
-from speech.networks.kernels.tape import LAYER_NORM_EPSILON
+from speech.networks.kernels.operands import LAYER_NORM_EPSILON
 
 _NEGLIGIBLE = 1e-20  # A decaying state is cut to zero before it turns denormal, which is slow.
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from speech.networks.kernels import gpu_kernels
 from speech.networks.kernels.gpu_kernels import HEADER, ROWS, TILE
-from speech.networks.kernels.tape import Cell, Operands, Tape
+from speech.networks.kernels.operands import Cell, Operands, Tape
 
 # Frames in a graph. It is even, so each replay finds its buffers' halves as it left them.
 CHUNK = 16

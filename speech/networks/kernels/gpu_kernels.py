@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from speech.networks.kernels import tape
+from speech.networks.kernels import operands as tape
 
 ROWS, TILE = constexpr(16), constexpr(16)  # The fewest that tl.dot takes.
 HEADER = constexpr(9)  # The entries of `table` before the starts.

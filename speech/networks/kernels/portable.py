@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speech.networks.kernels.tape import LAYER_NORM_EPSILON, Operands, Tape
+from speech.networks.kernels.operands import LAYER_NORM_EPSILON, Operands, Tape
 from speech.networks.packing import Packing
 
 

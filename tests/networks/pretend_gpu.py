@@ -22,7 +22,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime import interpreter
 
 from speech import devices
-from speech.networks.kernels import backends, gpu, proof, trial
+from speech.networks.kernels import backends, gpu
+from speech.networks.kernels import benchmark as trial
+from speech.networks.kernels import selftest as proof
 
 
 class ThreadState(threading.local):
@@ -152,7 +154,7 @@ def install():
     interpreter._patch_lang = once_a_module(interpreter._patch_lang)
     gpu.CHUNK, trial._LENGTHS, trial._TIMED_LENGTHS = 2, [3, 1], [1]  # The interpreter is slow.
     devices.CUDA_DEVICE_TYPE, devices.choose_device = DEVICE.type, lambda name="auto": DEVICE
-    proof._PROGRAM = f"import pretend_card; pretend_card.install(); {proof._PROGRAM}"
+    proof._PROGRAM = f"import pretend_gpu; pretend_gpu.install(); {proof._PROGRAM}"
 
 
 def main():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from speech.networks.kernels import portable
-from speech.networks.kernels.tape import Backend, Cell, Operands, Tape
+from speech.networks.kernels.operands import Backend, Cell, Operands, Tape
 from speech.networks.packing import Packing
 
 _LENGTHS = range(1, 19)  # More rows than one program takes, and more frames than one graph.

@@ -21,11 +21,11 @@ from platformdirs import user_cache_path
 
 from speech.cluster import preemption_signal
 from speech.files import write_json
-from speech.networks.kernels.trial import Case, Trial
+from speech.networks.kernels.benchmark import Case, Trial
 
 _TIME_LIMIT = 180  # seconds, for starting, compiling and running
 _PROGRAM = f"from {__name__} import main; main()"
-_SOURCES = [Path(__file__).with_name(f"{name}.py") for name in ("gpu", "gpu_kernels", "tape")]
+_SOURCES = [Path(__file__).with_name(f"{name}.py") for name in ("gpu", "gpu_kernels", "operands")]
 _NOT_TRIED = 75  # The child's exit status when the kernel had no fair chance.
 
 

@@ -12,8 +12,9 @@ import torch
 from torch import nn
 
 from speech import TIMITTrainer
-from speech.networks.kernels import Cell, backends, portable, proof
-from speech.networks.kernels.trial import Case
+from speech.networks.kernels import Cell, backends, portable
+from speech.networks.kernels import selftest as proof
+from speech.networks.kernels.benchmark import Case
 from speech.seeding import deterministic_algorithms
 
 CARD, CASE = torch.device("cuda:0"), Case(Cell(), torch.float32, 2, 1, 8, trains=True)

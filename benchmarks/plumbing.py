@@ -11,7 +11,7 @@ from benchmarks.steps import BATCH, step
 from benchmarks.timing import medians, print_table, run_python
 from speech import get_networks
 from speech.features.stored_arrays import load_array, store_array
-from speech.networks.dropout import Dropout
+from speech.networks.layers import Dropout
 
 _CPU = torch.device("cpu")
 
@@ -27,8 +27,11 @@ def _dropout() -> dict[str, float]:
     )
     ours = step(network, [300] * BATCH, _CPU, ours=True)
 
+    def torch_dropout(layer: Dropout, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return torch.nn.Dropout.forward(layer, x)
+
     def with_torch() -> None:
-        with mock.patch.object(Dropout, "forward", torch.nn.Dropout.forward):
+        with mock.patch.object(Dropout, "forward", torch_dropout):
             ours()
 
     return medians({"ours": ours, "library": with_torch}, _CPU, 25)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from speech.devices import describe_device
-from speech.networks.products import onednn_product
+from speech.networks.products import onednn_matmul
 
 
 def medians(
@@ -42,7 +42,7 @@ def large_products(
     matrix = torch.randn(size, size, dtype=dtype, device=device)
     products: dict[str, Callable[[], object]] = {"torch.mm": lambda: matrix @ matrix.T}
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
-        products["oneDNN"] = lambda: onednn_product(matrix, matrix.T)
+        products["oneDNN"] = lambda: onednn_matmul(matrix, matrix.T)
     return products, 2 * size**3
 
 

@@ -14,10 +14,10 @@ from speech.exporting.features import stacked
 from speech.exporting.graph import OPSET, Value
 from speech.networks.cbhg import CBHGNet
 from speech.networks.frontend import ConvFrontEnd
-from speech.networks.grouping import NEIGHBOURS
+from speech.networks.grouping import CONTEXT_FRAMES
 from speech.networks.interface import get_stride
 from speech.networks.kernels.operands import LAYER_NORM_EPSILON
-from speech.networks.layers import Projection
+from speech.networks.layers import ConvProjection
 from speech.networks.mgru import MinimalGRULayer, MinimalGRUNet
 
 
@@ -51,7 +51,7 @@ def _convolved(frames: Value, kernel: Tensor) -> Value:
 
 def _minimal_gru(inputs: Value, network: MinimalGRUNet, input_dim: int) -> Value:
     graph, ungrouping = inputs.graph, network.ungrouping
-    frames = stacked(inputs, ungrouping.size, input_dim, "constant") if ungrouping else inputs
+    frames = stacked(inputs, ungrouping.group_size, input_dim, "constant") if ungrouping else inputs
     if network.front_end is not None:
         frames = _front_end(frames, network.front_end)
     for layer in network.layers:
@@ -62,7 +62,7 @@ def _minimal_gru(inputs: Value, network: MinimalGRUNet, input_dim: int) -> Value
         frames = graph.Concat(*(_scan(x, layer, way) for way, x in enumerate(own)), axis=1)
     if ungrouping:
         shares = _linear(frames, ungrouping.shares).reshape(-1, ungrouping.nearby.out_features)
-        nearby = _convolved(inputs, ungrouping.nearby.weight.unflatten(1, (NEIGHBOURS, -1)))
+        nearby = _convolved(inputs, ungrouping.nearby.weight.unflatten(1, (CONTEXT_FRAMES, -1)))
         frames = graph.Relu(_normed(shares[: inputs.length()] + nearby, ungrouping.norm))
     return _linear(frames, network.output)
 
@@ -102,7 +102,7 @@ def _scan(inputs: Value, layer: MinimalGRULayer, direction: int) -> Value:
 
 
 def _cbhg(residual: Value, network: CBHGNet) -> Value:
-    def projected(frames: Value, projection: Projection) -> Value:
+    def projected(frames: Value, projection: ConvProjection) -> Value:
         return _normed(_convolved(frames, projection.kernel.transpose(0, 1)), projection.norm)
 
     graph, bank = residual.graph, network.bank

@@ -1,4 +1,8 @@
-"""Networks map (batch, frames, inputs) and lengths to (batch, frames, outputs)."""
+"""The acoustic networks, which map a batch of features to one output vector for each frame.
+
+Start with cbhg.py or mgru.py. Their layers are in layers.py, and interface.py states what any
+network must do to be trained by this project.
+"""
 
 from speech.networks.cbhg import CBHGNet
 from speech.networks.mgru import MinimalGRUNet

@@ -1,74 +1,54 @@
-"""CBHG (Wang et al., arXiv 1703.10135): convolution bank, highway layers, bidirectional GRU."""
+"""CBHG: a Convolution Bank, a Highway network and a bidirectional GRU.
+
+It is the encoder of Tacotron (Wang et al., 2017, arXiv 1703.10135, section 3.1 and table 1), here
+with a linear layer on top that scores each frame.
+"""
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from speech.errors import require, require_at_most, require_fraction, require_positive
-from speech.networks.dropout import Dropout
+from speech.errors import (
+    require,
+    require_at_most,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+)
 from speech.networks.frontend import ConvFrontEnd, guess_bins
-from speech.networks.interface import MAX_LAYERS, require_buildable
-from speech.networks.kernels import Cell, recur
-from speech.networks.layers import ConvBank, Projection, max_with_next
-from speech.networks.packing import Packing
-from speech.networks.products import Linear, linear
+from speech.networks.interface import MAX_LAYERS, require_weights_within_limit
+from speech.networks.layers import (
+    BidirectionalGRU,
+    ConvBank,
+    ConvProjection,
+    Dropout,
+    Linear,
+    MaxPool,
+)
+from speech.networks.packing import check_lengths, zero_padding
 from speech.networks.registry import register_class
 
 
-class Highway(nn.Module):
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.transform = Linear(size, size)
-        self.gate = Linear(size, size)
-        nn.init.constant_(self.gate.bias, -1.0)  # Start close to carrying the input through.
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return frames + self.gate(frames).sigmoid() * (self.transform(frames).relu() - frames)
-
-
-class BidirectionalGRU(nn.Module):
-    """`torch.nn.GRU` on packed frames: cuDNN on a GPU, the fused recurrence on the CPU."""
-
-    def __init__(self, input_dim: int, hidden: int) -> None:
-        super().__init__()
-        self.gru = nn.GRU(input_dim, hidden, batch_first=True, bidirectional=True)
-
-    def forward(self, frames: Tensor, packing: Packing) -> Tensor:
-        if frames.device.type != "cpu":
-            return self.stock_forward(frames, packing)
-        input_weight, weight, input_bias, bias = (
-            torch.stack([getattr(self.gru, name), getattr(self.gru, f"{name}_reverse")])
-            for name in ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
-        )
-        inputs = linear(frames, input_weight.flatten(0, 1), input_bias.flatten())
-        mask = weight.new_ones(2, packing.batch, self.gru.hidden_size)
-        return recur(
-            Cell(reset_gate=True), inputs.unflatten(1, (2, -1)), weight, mask, packing, bias
-        )
-
-    def stock_forward(self, frames: Tensor, packing: Packing) -> Tensor:
-        # Sorted here, because torch's own sorting copies its indices with a wait for the GPU.
-        order = (-packing.lengths).argsort(kind="stable")
-        padded = packing.unpack(frames).index_select(0, packing.on_device(order))
-        lengths = torch.from_numpy(packing.lengths[order])
-        self.gru.flatten_parameters()
-        self.gru.train(torch.is_grad_enabled())  # cuDNN has a backward pass only in this mode.
-        # Autocast would run cuDNN's GRU in float16 whatever was asked, with no loss scaling.
-        kind = frames.device.type
-        scaled = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.half
-        with torch.autocast(kind, torch.half, enabled=scaled):
-            padded = padded.to(self.gru.all_weights[0][0].dtype)
-            states, _ = self.gru(pack_padded_sequence(padded, lengths, batch_first=True))
-        padded, _ = pad_packed_sequence(states, batch_first=True, total_length=packing.width)
-        return packing.pack(padded.index_select(0, packing.on_device(order.argsort())))
-
-
 class CBHGNet(nn.Module):
-    """`dropout` acts in the pre-net, as published; `layer_dropout` before and after each GRU.
+    """Pre-net -> convolution bank -> max-pooling -> projections + residual -> highways -> GRU.
 
-    The defaults are the published network. The last four options fit it to recognition.
+    The defaults are the published network. The last five arguments adapt it to recognition.
+
+    Args:
+        input_dim: The size of a feature vector.
+        output_dim: The number of outputs for each frame.
+        prenet_sizes: The output size of each layer of the pre-net.
+        bank_size: The bank has one convolution of each width from 1 to this. K in the paper.
+        bank_channels: The output channels of each convolution in the bank.
+        projection_channels: The output channels of the first projection.
+        highway_layers: The number of highway layers.
+        hidden_size: The size of the GRU's state, in each direction.
+        dropout: The dropout probability in the pre-net.
+        layer_dropout: The dropout probability before and after each GRU.
+        conv_channels: The channels of each 3 × 3 convolution ahead of the pre-net, if any.
+        conv_bins: The frequency bins that those see in a frame. None guesses from `input_dim`.
+        pooling: Whether max-pooling follows the bank.
+        gru_layers: The number of GRUs. Each one after the first is added to its own input.
     """
 
     def __init__(
@@ -93,38 +73,40 @@ class CBHGNet(nn.Module):
         require_positive(bank_size=bank_size, bank_channels=bank_channels)
         require_positive(projection_channels=projection_channels, gru_layers=gru_layers)
         require_fraction(dropout=dropout, layer_dropout=layer_dropout)
-        require(highway_layers >= 0, f"highway_layers must be 0 or more, not {highway_layers}")
+        require_non_negative(highway_layers=highway_layers)
         require(all(size > 0 for size in prenet_sizes), "prenet_sizes must all be above 0")
         require_at_most(MAX_LAYERS, highway_layers=highway_layers, bank_size=bank_size)
         require_at_most(MAX_LAYERS, gru_layers=gru_layers)
+
+        channels = input_dim  # The output size of the layers built so far.
         self.front_end = None
         if conv_channels:
-            bins = conv_bins if conv_bins is not None else guess_bins(input_dim)
+            bins = guess_bins(input_dim) if conv_bins is None else conv_bins
             self.front_end = ConvFrontEnd(input_dim, bins, conv_channels)
-            input_dim = self.front_end.output_dim
-        widest = max([input_dim, *prenet_sizes])
-        require_buildable(
-            bank_size * bank_channels * (bank_size * widest // 2 + 3 * projection_channels)
-            + widest**2 * (len(prenet_sizes) + 2 * highway_layers)
-            + 6 * hidden_size * (widest + hidden_size * (3 * gru_layers - 2)),
-            prenet_sizes=prenet_sizes,
-            bank_size=bank_size,
-            bank_channels=bank_channels,
-            projection_channels=projection_channels,
-            hidden_size=hidden_size,
-            gru_layers=gru_layers,
+            channels = self.front_end.output_dim
+
+        _require_size_within_limit(
+            channels,
+            prenet_sizes,
+            bank_size,
+            bank_channels,
+            projection_channels,
+            highway_layers,
+            hidden_size,
+            gru_layers,
         )
+
+        self.prenet = PreNet()
+        for size in prenet_sizes:
+            self.prenet.extend([Linear(channels, size), nn.ReLU(), Dropout(dropout)])
+            channels = size
+        self.bank = ConvBank(channels, bank_channels, bank_size)
         self.pooling = pooling
-        self.prenet = nn.Sequential()
-        size = input_dim
-        for next_size in prenet_sizes:
-            self.prenet.extend([Linear(size, next_size), nn.ReLU(), Dropout(dropout)])
-            size = next_size
-        self.bank = ConvBank(size, bank_channels, bank_size)
-        self.first_projection = Projection(bank_size * bank_channels, projection_channels)
-        self.second_projection = Projection(projection_channels, size)
-        self.highways = nn.Sequential(*(Highway(size) for _ in range(highway_layers)))
-        self.recurrence = BidirectionalGRU(size, hidden_size)
+        self.max_pool = MaxPool()
+        self.first_projection = ConvProjection(self.bank.output_dim, projection_channels)
+        self.second_projection = ConvProjection(projection_channels, channels)
+        self.highways = nn.Sequential(*(Highway(channels) for _ in range(highway_layers)))
+        self.recurrence = BidirectionalGRU(channels, hidden_size)
         self.upper_recurrences = nn.ModuleList(
             BidirectionalGRU(2 * hidden_size, hidden_size) for _ in range(gru_layers - 1)
         )
@@ -132,19 +114,91 @@ class CBHGNet(nn.Module):
         self.output = Linear(2 * hidden_size, output_dim)
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""
-        packing = Packing(features, lengths)
-        frames = packing.pack(features)
-        residual = self.prenet(self.front_end(frames, packing) if self.front_end else frames)
-        parts = self.bank(residual, packing)
+        """Map features, (batch, frames, input_dim), to logits, (batch, frames, output_dim).
+
+        `lengths`, (batch,), counts each utterance's real frames. The logits are zero at padding.
+
+        Between any two layers, `x` is (batch, frames, channels), so a torch layer can go there.
+        The comments give the published number of channels. A layer that you add and that looks at
+        later frames, such as a bidirectional LSTM, will read padding unless it uses `lengths`.
+        """
+        lengths = check_lengths(features, lengths)
+        x = zero_padding(features, lengths)  # A NaN in the padding would reach the gradients.
+        if self.front_end is not None:
+            x = self.front_end(x, lengths)
+        prenet_output = self.prenet(x, lengths)  # 128
+
+        x = self.bank(prenet_output, lengths)  # 16 * 128
         if self.pooling:
-            parts = [max_with_next(part, packing) for part in parts]
-        frames = self.first_projection([part.relu_() for part in parts], packing).relu()
-        frames = self.second_projection([frames], packing) + residual
-        frames = self.recurrence(self.drop(self.highways(frames)), packing)
-        for recurrence in self.upper_recurrences:
-            frames = frames + recurrence(self.drop(frames), packing)
-        return packing.unpack(self.output(self.drop(frames)))
+            x = self.max_pool(x, lengths)  # 16 * 128
+        x = self.first_projection(x, lengths).relu()  # 128
+        x = self.second_projection(x, lengths)  # 128
+        x = x + prenet_output  # CBHG's residual connection, around the bank and the projections.
+
+        x = self.highways(x)  # 128
+        x = self.drop(x, lengths)
+        x = self.recurrence(x, lengths)  # 2 * 128
+        for upper_recurrence in self.upper_recurrences:  # The published network has none.
+            x = x + upper_recurrence(self.drop(x, lengths), lengths)
+        x = self.drop(x, lengths)
+        return zero_padding(self.output(x), lengths)
+
+
+class PreNet(nn.Sequential):
+    """Linear, ReLU and dropout layers in sequence, which transform each frame separately."""
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
+        """(batch, frames, input_dim) -> (batch, frames, prenet_sizes[-1])"""
+        for layer in self:
+            x = layer(x, lengths) if isinstance(layer, Dropout) else layer(x)
+        return x
+
+
+class Highway(nn.Module):
+    """A highway layer (Srivastava et al., 2015, arXiv 1505.00387), applied to each frame.
+
+    y = T * H + (1 - T) * x,  where H = relu(transform(x)) and T = sigmoid(gate(x))
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.transform = Linear(channels, channels)
+        self.gate = Linear(channels, channels)
+        nn.init.constant_(self.gate.bias, -1.0)  # At first, most of the input is carried through.
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(batch, frames, channels) -> (batch, frames, channels)"""
+        gate = self.gate(x).sigmoid()
+        transformed = self.transform(x).relu()
+        return x + gate * (transformed - x)
+
+
+def _require_size_within_limit(
+    input_dim: int,
+    prenet_sizes: Sequence[int],
+    bank_size: int,
+    bank_channels: int,
+    projection_channels: int,
+    highway_layers: int,
+    hidden_size: int,
+    gru_layers: int,
+) -> None:
+    """Estimate the number of weights from these sizes, and raise if there would be too many."""
+    widest = max([input_dim, *prenet_sizes])
+    bank_outputs = bank_size * bank_channels
+    bank_weights = bank_outputs * (bank_size * widest // 2)
+    projection_weights = bank_outputs * 3 * projection_channels
+    linear_weights = widest**2 * (len(prenet_sizes) + 2 * highway_layers)
+    gru_weights = 6 * hidden_size * (widest + hidden_size * (3 * gru_layers - 2))
+    require_weights_within_limit(
+        bank_weights + projection_weights + linear_weights + gru_weights,
+        prenet_sizes=prenet_sizes,
+        bank_size=bank_size,
+        bank_channels=bank_channels,
+        projection_channels=projection_channels,
+        hidden_size=hidden_size,
+        gru_layers=gru_layers,
+    )
 
 
 register_class("cbhg", CBHGNet)

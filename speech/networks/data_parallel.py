@@ -1,4 +1,9 @@
-"""DataParallel that keeps what modules add to the ForwardContext."""
+"""`nn.DataParallel` for networks that add losses and monitors to the forward context.
+
+DataParallel runs each replica of the network in a thread, and a thread does not inherit the
+caller's `ForwardContext`. So each replica gets a context of its own, and these are merged into the
+caller's afterwards.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,52 +15,73 @@ from speech.context import ForwardContext, get_forward_context
 
 
 class DataParallel(nn.DataParallel):
-    """Replica threads do not inherit the context, so each gets its own and they are merged."""
+    """`nn.DataParallel` that keeps what the replicas add to the forward context."""
 
     def parallel_apply(
         self, replicas: Sequence[Any], inputs: Sequence[Any], kwargs: Any
     ) -> list[Any]:
-        outer = get_forward_context()
-        wrapped = [InOwnContext(replica, outer) for replica in replicas]
-        results = super().parallel_apply(wrapped, inputs, kwargs)
-        merge_contexts(outer, [replica.context for replica in wrapped], inputs, inputs[0][0].device)
+        """Run each replica on its `(features, lengths)` in `inputs`, and merge their contexts."""
+        outer_context = get_forward_context()
+        wrapped_replicas = [InOwnContext(replica, outer_context) for replica in replicas]
+        results = super().parallel_apply(wrapped_replicas, inputs, kwargs)
+        replica_contexts = [replica.context for replica in wrapped_replicas]
+        first_features = inputs[0][0]
+        merge_contexts(outer_context, replica_contexts, inputs, first_features.device)
         return results
 
 
 class InOwnContext(nn.Module):
-    def __init__(self, replica: nn.Module, outer: ForwardContext) -> None:
+    """A replica that runs inside a new forward context, with the caller's autocast settings."""
+
+    def __init__(self, replica: nn.Module, outer_context: ForwardContext) -> None:
         super().__init__()
         self.replica = replica
-        self.context = ForwardContext(outer.training)
-        self.context.hyperparameters = outer.hyperparameters
-        # torch tells its threads to autocast, but not to which type, so they would take float16.
-        self.autocast = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
+        self.context = ForwardContext(outer_context.training)
+        self.context.hyperparameters = outer_context.hyperparameters
+        # torch turns autocast on in its threads but does not pass its type, so they would use
+        # float16 in a bfloat16 run.
+        self.autocast_dtype = torch.get_autocast_dtype("cuda")
+        self.is_autocast_enabled = torch.is_autocast_enabled("cuda")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with self.context, torch.autocast("cuda", *self.autocast):
+        with self.context, torch.autocast("cuda", self.autocast_dtype, self.is_autocast_enabled):
             return self.replica(*args, **kwargs)
 
 
 def merge_contexts(
-    outer: ForwardContext, contexts: Sequence[ForwardContext], inputs: Sequence[Any], device: Any
+    outer_context: ForwardContext,
+    replica_contexts: Sequence[ForwardContext],
+    replica_inputs: Sequence[Any],
+    device: torch.device | str,
 ) -> None:
-    """Average losses and monitors over replicas by their frames. Outputs become lists."""
-    frames = [_count_frames(*arguments).to(device) for arguments in inputs]
-    total = sum(frames)
+    """Add the replicas' losses, monitors and outputs to `outer_context`, on `device`.
+
+    Losses and monitors are averaged, with each replica weighted by its number of frames. Each
+    output becomes a list with one item for each replica.
+    """
+    frame_counts = [_count_frames(*inputs).to(device) for inputs in replica_inputs]
+    total_frames = sum(frame_counts)
     monitors: dict[str, Tensor] = {}
     outputs: dict[str, list[Any]] = {}
-    for context, count in zip(contexts, frames, strict=True):
-        share = count / total
+    for context, frame_count in zip(replica_contexts, frame_counts, strict=True):
+        weight = frame_count / total_frames
         if context.loss is not None:
-            outer.add_loss(share * context.loss.to(device))
+            outer_context.add_loss(weight * context.loss.to(device))
         for key, value in context.monitors.items():
-            monitors[key] = monitors.get(key, 0) + share * value.to(device)
+            monitors[key] = monitors.get(key, 0) + weight * value.to(device)
         for key, output in context.outputs.items():
             outputs.setdefault(key, []).append(output)
-    for key in [key for key in monitors if key.startswith("loss/")]:
-        outer.add_loss(monitors.pop(key), key.removeprefix("loss/"), accumulate=False)
-    outer.update_mo(monitors, outputs)
+
+    # A loss monitor is added to any that the outer context has under its key. Others replace it.
+    loss_keys = [key for key in monitors if key.startswith("loss/")]
+    for key in loss_keys:
+        outer_context.add_loss(monitors.pop(key), key.removeprefix("loss/"), accumulate=False)
+    outer_context.update_mo(monitors, outputs)
 
 
 def _count_frames(features: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Return a replica's number of real frames.
+
+    Without lengths all utterances are equally long, so their number gives the same weights.
+    """
     return features.new_tensor(len(features)) if lengths is None else lengths.sum()

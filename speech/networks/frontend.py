@@ -1,4 +1,7 @@
-"""Optional convolutions over time and frequency, ahead of the recurrent layers."""
+"""Optional 2-D convolutions over time and frequency, ahead of a network's other layers.
+
+`model.conv_channels` adds them to CBHG and to the minimal GRU.
+"""
 
 from collections.abc import Sequence
 
@@ -6,14 +9,26 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.errors import require
-from speech.networks.interface import require_buildable
-from speech.networks.packing import FrameNorm, Packing, scatter_rows
+from speech.networks.interface import require_weights_within_limit
+from speech.networks.layers import PackedBatchNorm
+from speech.networks.packing import get_packing
+
+USUAL_MEL_BINS = 40
+
+
+def guess_bins(input_dim: int) -> int:
+    """Return the number of frequency bins in a feature vector, when `conv_bins` does not say.
+
+    A multiple of 40 is taken to be 40 mel bins with deltas or stacked frames.
+    """
+    return USUAL_MEL_BINS if input_dim % USUAL_MEL_BINS == 0 else input_dim
 
 
 class ConvFrontEnd(nn.Module):
-    """Each layer is a 3 × 3 convolution, pooling that halves the bins, batch norm and ReLU.
+    """Blocks of a 3 × 3 convolution, max-pooling that halves the bins, batch norm and ReLU.
 
-    A frame is read as planes of `bins` values: deltas and stacked frames become channels.
+    There is one block for each entry of `channels`. An utterance is read as an image of
+    frames × `bins`, in which deltas and stacked frames are further input channels.
     """
 
     def __init__(self, input_dim: int, bins: int, channels: Sequence[int]) -> None:
@@ -24,30 +39,33 @@ class ConvFrontEnd(nn.Module):
             f"conv_bins ({bins}) must divide the {input_dim} inputs and survive "
             f"{len(channels)} halvings",
         )
-        require_buildable(9 * len(channels) * max(channels) ** 2, conv_channels=channels)
+        estimated_weights = len(channels) * 3 * 3 * max(channels) ** 2
+        require_weights_within_limit(estimated_weights, conv_channels=channels)
+
         self.bins = bins
-        sizes = [input_dim // bins, *channels]
-        self.convolutions = nn.ModuleList(
-            nn.Conv2d(before, after, 3, padding=1, bias=False)
-            for before, after in zip(sizes, channels, strict=False)
-        )
-        self.norms = nn.ModuleList(
-            FrameNorm(size * (bins >> depth)) for depth, size in enumerate(channels, 1)
-        )
-        self.output_dim = channels[-1] * (bins >> len(channels))
+        self.convolutions = nn.ModuleList()
+        self.norms = nn.ModuleList()
+        input_channels = input_dim // bins
+        pooled_bins = bins
+        for output_channels in channels:
+            pooled_bins //= 2
+            self.convolutions.append(
+                nn.Conv2d(input_channels, output_channels, 3, padding=1, bias=False)
+            )
+            self.norms.append(PackedBatchNorm(output_channels * pooled_bins))
+            input_channels = output_channels
+        self.output_dim = channels[-1] * pooled_bins
 
-    def forward(self, frames: Tensor, packing: Packing) -> Tensor:
-        """(frames, input_dim) -> (frames, output_dim)"""
-        rows, count = packing.spaced_rows(gap=1)
-        frames = frames.unflatten(1, (-1, self.bins)).mT  # (frames, bins, channels)
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """(batch, frames, input_dim) -> (batch, frames, output_dim)"""
+        packing = get_packing(x, lengths)
+        frames = packing.pack(x).unflatten(1, (-1, self.bins)).mT  # (total_frames, bins, channels)
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            image = scatter_rows(frames, rows, count)[None].permute(0, 3, 1, 2)
+            # The whole batch is one tall image. A row of zeros keeps its utterances apart.
+            rows, frame_rows = packing.insert_gaps(frames, gap=1)
+            image = rows[None].permute(0, 3, 1, 2)  # (1, channels, rows, bins)
             image = functional.max_pool2d(convolution(image), (1, 2))
-            frames = image.permute(0, 2, 3, 1).squeeze(0).index_select(0, rows)
+            rows = image.permute(0, 2, 3, 1).squeeze(0)  # (rows, bins, channels)
+            frames = rows.index_select(0, frame_rows)
             frames = norm(frames.flatten(1)).relu_().view(frames.shape)
-        return frames.flatten(1)
-
-
-def guess_bins(input_dim: int) -> int:
-    """Planes of the usual 40 mel bins where those fit, and else one plane."""
-    return input_dim if input_dim % 40 else 40
+        return packing.unpack(frames.flatten(1))

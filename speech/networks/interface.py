@@ -1,55 +1,114 @@
-"""What every network must keep to: how it is called, and how large it may be."""
+"""The contract between a network and the rest of the project.
+
+A network is an `nn.Module`. A factory that is registered with `model_constructor` builds it from
+`input_dim`, `output_dim` and the keys of its YAML file, all of which must be plain data.
+
+It is called as `network(features, lengths)`:
+
+- `features` is (batch, frames, input_dim), with padding after the end of each utterance.
+- `lengths` is (batch,), and counts each utterance's real frames. It is on the CPU, except under
+  DataParallel, which moves it to each replica's GPU.
+- The result is the logits, (batch, frames, output_dim), in any floating-point type, or the tuple
+  `(logits, lengths)`. Logits at padding frames are ignored.
+
+Padding should not change the logits of a real frame, or an utterance's result would depend on its
+batch. `forward` may add losses and monitors through `get_forward_context()`.
+
+Two attributes are optional:
+
+- `stride`, an integer, declares that the network gives one output frame for every `stride` input
+  frames. Output frame j stands for the input frames from `j * stride` up to the next multiple.
+  Such a network returns `(logits, lengths)`, with the lengths counted in output frames. It may
+  lose frames at the end, as unpadded convolutions do. Its last frame is then repeated.
+- `has_unused_parameters = True` tells DistributedDataParallel that some steps leave parameters
+  without a gradient, for example because layers are skipped at random. Without it, every parameter
+  must take part in the loss of every step of a `torchrun` job.
+"""
+
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from speech.devices import send_to_device
-from speech.errors import require
+from speech.errors import ConfigError, require
 
+# The built-in networks refuse larger sizes, so that a typing error cannot use up all the memory.
 MAX_LAYERS = 1_000
 MAX_WEIGHTS = 1_000_000_000
 
+FrameCount = TypeVar("FrameCount", int, Tensor)
+
 
 def get_stride(network: nn.Module) -> int:
-    """How many input frames make one output frame. Wrappers are looked through."""
+    """Return the number of input frames for each output frame, also through DataParallel."""
     stride = getattr(network, "stride", None)
     if stride is None and isinstance(network, nn.DataParallel):
         return get_stride(network.module)
     return stride if isinstance(stride, int) else 1
 
 
+def count_output_frames(input_frames: FrameCount, stride: int) -> FrameCount:
+    """Return `input_frames / stride`, rounded up."""
+    return (input_frames + stride - 1) // stride
+
+
 def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Outputs in at least float32, with one frame for every `stride` or part of it, and lengths.
+    """Call `network`, check its result against the contract, and return the logits and lengths.
 
-    Unpadded convolutions lose frames at the end. The last frame then stands in for those.
+    The logits are (batch, output_frames, output_dim), in float32 or wider. Every utterance has
+    `length / stride` output frames, rounded up, even if the network lost some at the end.
     """
-    stride, result = get_stride(network), network(features, lengths)
-    outputs, given = result if isinstance(result, tuple) else (result, lengths)
-    wanted, width = -(-lengths // stride), -(-features.shape[1] // stride)
-    given, shape = torch.as_tensor(given).cpu(), tuple(getattr(outputs, "shape", ()))
-    require(
-        len(shape) == 3
-        and shape[0] == len(features)
-        and given.shape == wanted.shape
-        and bool(((given > 0) & (given <= wanted.clamp(max=shape[1]))).all())
-        and (stride > 1 or bool((given == wanted).all())),
-        f"The network must return ({len(features)}, {width}, outputs) for features of "
-        f"{tuple(features.shape)}, not {shape}. One that lowers the frame rate needs an integer "
-        "attribute stride, and returns (outputs, lengths).",
-    )
-    if shape[1] != width or bool((given < wanted).any()):
-        frames = send_to_device(
-            torch.minimum(torch.arange(width), given[:, None] - 1), outputs.device
+    result = network(features, lengths)
+    logits, returned_lengths = result if isinstance(result, tuple) else (result, lengths)
+    returned_lengths = torch.as_tensor(returned_lengths).cpu()
+
+    stride = get_stride(network)
+    output_lengths = count_output_frames(lengths, stride)
+    output_frames = count_output_frames(features.shape[1], stride)
+    if not _is_valid_result(logits, returned_lengths, output_lengths, stride):
+        raise ConfigError(
+            f"The network must return ({len(features)}, {output_frames}, outputs) for features of "
+            f"{tuple(features.shape)}, not {_shape_of(logits)}. One that lowers the frame rate "
+            "needs an integer attribute stride, and returns (outputs, lengths)."
         )
-        outputs = outputs.take_along_dim(frames[..., None], dim=1)
-    return outputs.to(torch.promote_types(outputs.dtype, torch.float32)), wanted
+    if logits.shape[1] != output_frames or (returned_lengths < output_lengths).any():
+        logits = _repeat_last_frames(logits, returned_lengths, output_frames)
+    return logits.to(torch.promote_types(logits.dtype, torch.float32)), output_lengths
 
 
-def require_buildable(weights: int, **sizes: object) -> None:
-    """`sizes` are the options that `weights` grows with."""
-    named = ", ".join(f"{name}={value}" for name, value in sizes.items())
+def _shape_of(logits: Any) -> tuple[int, ...]:
+    """Return the shape of `logits`, or () if the network returned something that has none."""
+    return tuple(getattr(logits, "shape", ()))
+
+
+def _is_valid_result(
+    logits: Any, returned_lengths: Tensor, expected_lengths: Tensor, stride: int
+) -> bool:
+    """Return whether a network's logits and lengths fit the batch that it was given."""
+    shape = _shape_of(logits)
+    if len(shape) != 3 or shape[0] != len(expected_lengths):
+        return False
+    if returned_lengths.shape != expected_lengths.shape:
+        return False
+    if stride <= 1 and (returned_lengths != expected_lengths).any():
+        return False  # Only a network with a stride may lose frames.
+    max_lengths = expected_lengths.clamp(max=shape[1])
+    return bool(((returned_lengths > 0) & (returned_lengths <= max_lengths)).all())
+
+
+def _repeat_last_frames(logits: Tensor, lengths: Tensor, frame_count: int) -> Tensor:
+    """Extend every utterance to `frame_count` frames by repeating its last real frame."""
+    source_frames = torch.minimum(torch.arange(frame_count), lengths[:, None] - 1)
+    source_frames = send_to_device(source_frames, logits.device)
+    return logits.take_along_dim(source_frames[..., None], dim=1)
+
+
+def require_weights_within_limit(estimated_weights: int, **sizes: object) -> None:
+    """Raise if a network would have too many weights. `sizes` are the arguments to blame."""
+    listed_sizes = ", ".join(f"{name}={value}" for name, value in sizes.items())
     require(
-        weights <= MAX_WEIGHTS,
-        f"{named} would make about {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. "
-        "Lower these sizes.",
+        estimated_weights <= MAX_WEIGHTS,
+        f"{listed_sizes} would make about {estimated_weights:,} weights, and the limit is "
+        f"{MAX_WEIGHTS:,}. Lower these sizes.",
     )

@@ -1,112 +1,283 @@
-"""CBHG's convolutions and pooling over packed frames, as matrix products.
+"""The layers of the built-in networks: faster versions of torch's, which also ignore padding.
 
-The bank's outputs stay a list of narrow matrices. Each fits the processor's cache, and the wide
-matrix that would join them is never built.
+A layer is called as `layer(x, lengths)`. `x` and the result are (batch, frames, channels), and
+`lengths` is (batch,), on the CPU. The padding frames of `x` may hold anything: they never change a
+real frame of the result. `Linear` treats each frame separately, so it takes no lengths.
+
+Inside a layer, the real frames are often packed into one matrix. packing.py explains how.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from speech.networks.packing import FrameNorm, Packing, scatter_rows
-from speech.networks.products import add_product, linear, product
+from speech.networks.kernels import Cell, run_recurrence
+from speech.networks.packing import get_packing
+from speech.networks.products import add_matmul, linear, matmul
+
+_INT16_VALUES = 2**16
+_INT16_PER_INT64 = 4
 
 
-def _kernel(*shape: int, fan_in: int) -> nn.Parameter:
+class Linear(nn.Linear):
+    """`nn.Linear`, computed by the library that is fastest on this processor."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    """`nn.Dropout` that draws random numbers only for real frames, and is faster on the CPU.
+
+    It cuts each 64-bit random number into four draws, whereas torch uses at least one random
+    number for each draw. `python -m benchmarks.plumbing` shows what this saves in a step.
+    """
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
+        if not self.training or self.p == 0:
+            return x
+        packing = get_packing(x, lengths)
+        if x.device.type != "cpu":
+            return packing.unpack(super().forward(packing.pack(x)))
+        mask = self._draw_mask(packing.total_frames * x.shape[2], x.dtype)
+        return x * packing.unpack(mask.view(packing.total_frames, -1))
+
+    def _draw_mask(self, size: int, dtype: torch.dtype) -> Tensor:
+        """Return `size` factors, each 0 with probability p and otherwise 1 / (1 - p)."""
+        random_bits = torch.empty(math.ceil(size / _INT16_PER_INT64), dtype=torch.int64)
+        random_bits.random_(torch.iinfo(torch.int64).min, None)
+        draws = random_bits.view(torch.int16)[:size]
+        # A draw drops its element if it has one of the lowest `dropping_values` values of int16.
+        dropping_values = min(round(self.p * _INT16_VALUES), _INT16_VALUES - 1)
+        is_kept = draws.to(dtype).ge_(torch.iinfo(torch.int16).min + dropping_values)
+        return is_kept.mul_(_INT16_VALUES / (_INT16_VALUES - dropping_values))
+
+
+class PackedBatchNorm(nn.BatchNorm1d):
+    """Batch norm over packed frames, (total_frames, channels), for use inside other layers."""
+
+    def forward(self, packed: Tensor) -> Tensor:
+        if len(packed) > 1:
+            return super().forward(packed)
+        # A single frame has no variance, so it uses the running statistics even in training.
+        return functional.batch_norm(
+            packed, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )
+
+
+def _new_kernel(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
+    """Return convolution weights that are initialised as `nn.Conv1d`'s are."""
     bound = 1 / math.sqrt(fan_in)
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
 class ConvBank(nn.Module):
-    """Batch-normalised convolutions of widths 1 to `size`, all reading the same input."""
+    """1-D convolutions of widths 1 to `bank_size` over one input, each with batch norm and ReLU.
 
-    def __init__(self, input_dim: int, channels: int, size: int) -> None:
-        super().__init__()
-        self.kernels = nn.ParameterList(
-            _kernel(channels, width, input_dim, fan_in=width * input_dim)
-            for width in range(1, size + 1)
-        )
-        self.norms = nn.ModuleList(FrameNorm(channels) for _ in range(size))
-
-    def forward(self, frames: Tensor, packing: Packing) -> list[Tensor]:
-        """(frames, input_dim) -> one (frames, channels) for each width"""
-        windows = packing.windows(frames, len(self.kernels))
-        dtype = windows.dtype
-        parts = _BankProducts.apply(windows, *(kernel.to(dtype) for kernel in self.kernels))
-        return [norm(part) for norm, part in zip(self.norms, parts, strict=True)]
-
-
-class _BankProducts(torch.autograd.Function):
-    """Each kernel times the middle columns of the widest window.
-
-    Autograd would give every slice a gradient as large as the whole window; this adds into one.
+    Their outputs are concatenated: (batch, frames, input_dim) -> (batch, frames, output_dim),
+    where output_dim is bank_size * channels.
     """
 
-    @staticmethod
-    def _columns(windows: Tensor, kernel: Tensor) -> Tensor:
-        _, width, dim = kernel.shape
-        return windows.narrow(1, (windows.shape[1] // dim // 2 - width // 2) * dim, width * dim)
+    def __init__(self, input_dim: int, channels: int, bank_size: int) -> None:
+        super().__init__()
+        self.output_dim = bank_size * channels
+        self.kernels = nn.ParameterList(
+            _new_kernel((channels, width, input_dim), fan_in=width * input_dim)
+            for width in range(1, bank_size + 1)
+        )
+        self.norms = nn.ModuleList(PackedBatchNorm(channels) for _ in range(bank_size))
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        packing = get_packing(x, lengths)
+        windows = packing.gather_windows(packing.pack(x), width=len(self.kernels))
+        kernels = [kernel.to(windows.dtype) for kernel in self.kernels]
+        convolved = _BankConvolutions.apply(windows, *kernels)
+        # Each convolution's output fits the processor's cache, so they are joined only at the end.
+        outputs = [norm(part).relu_() for norm, part in zip(self.norms, convolved, strict=True)]
+        return packing.unpack(torch.cat(outputs, dim=1))
+
+
+class _BankConvolutions(torch.autograd.Function):
+    """The bank's convolutions, as products of each kernel with the middle of the widest window.
+
+    `windows` is (total_frames, bank_size * input_dim), a kernel is (channels, width, input_dim),
+    and each result is (total_frames, channels). Autograd would give every slice of `windows` a
+    gradient as large as the whole of it. This backward pass adds them all into one tensor.
+    """
 
     @staticmethod
     def forward(ctx: Any, windows: Tensor, *kernels: Tensor) -> tuple[Tensor, ...]:
         ctx.save_for_backward(windows, *kernels)
         with torch.autocast(windows.device.type, enabled=False):
             return tuple(
-                product(_BankProducts._columns(windows, k), k.flatten(1).T) for k in kernels
+                matmul(_slice_for_kernel(windows, kernel), kernel.flatten(1).T)
+                for kernel in kernels
             )
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor, ...]:
         windows, *kernels = ctx.saved_tensors
-        grad_windows, grad_kernels = torch.zeros_like(windows), []
-        for grad, kernel in zip(grads, kernels, strict=True):
-            add_product(_BankProducts._columns(grad_windows, kernel), grad, kernel.flatten(1))
-            grad_kernels.append(
-                product(grad.T, _BankProducts._columns(windows, kernel)).view_as(kernel)
-            )
+        grad_windows = torch.zeros_like(windows)
+        grad_kernels = []
+        for grad_output, kernel in zip(grad_outputs, kernels, strict=True):
+            add_matmul(_slice_for_kernel(grad_windows, kernel), grad_output, kernel.flatten(1))
+            grad_kernel = matmul(grad_output.T, _slice_for_kernel(windows, kernel))
+            grad_kernels.append(grad_kernel.view_as(kernel))
         return grad_windows, *grad_kernels
 
 
-class Projection(nn.Module):
-    """A batch-normalised convolution of width 3. It multiplies first and shifts the result."""
+def _slice_for_kernel(windows: Tensor, kernel: Tensor) -> Tensor:
+    """Return a view of the middle columns of `windows`, which hold the frames `kernel` covers."""
+    _, kernel_width, input_dim = kernel.shape
+    window_width = windows.shape[1] // input_dim
+    first_frame = window_width // 2 - kernel_width // 2
+    return windows.narrow(1, first_frame * input_dim, kernel_width * input_dim)
+
+
+class MaxPool(nn.Module):
+    """Max-pooling over time with width 2 and stride 1, which keeps the shape of its input.
+
+    Each frame becomes the maximum of itself and the next. An utterance's last frame is unchanged.
+    """
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        packing = get_packing(x, lengths)
+        first_rows = np.arange(packing.batch_size) * packing.padded_length
+        last_real_rows = packing.to_device(first_rows + packing.lengths - 1)
+        return _MaxWithNextFrame.apply(x, last_real_rows)
+
+
+class _MaxWithNextFrame(torch.autograd.Function):
+    """`MaxPool` with its gradient.
+
+    `last_real_rows`, (batch,), locates each utterance's last real frame in `x.flatten(0, 1)`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, last_real_rows: Tensor) -> Tensor:
+        pooled = x.new_empty(x.shape)
+        torch.maximum(x[:, :-1], x[:, 1:], out=pooled[:, :-1])
+        pooled[:, -1] = x[:, -1]
+        last_real_frames = x.flatten(0, 1).index_select(0, last_real_rows)
+        pooled.flatten(0, 1).index_copy_(0, last_real_rows, last_real_frames)
+        if ctx.needs_input_grad[0]:
+            ctx.save_for_backward(pooled - x)
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, grad_pooled: Tensor) -> tuple[Tensor, None]:
+        (increase,) = ctx.saved_tensors  # It is positive where the next frame was the maximum.
+        # This is `grad_pooled * (increase > 0)` in a single operation.
+        grad_to_next = torch.ops.aten.threshold_backward(grad_pooled, increase, 0)
+        grad_x = grad_pooled - grad_to_next
+        grad_x[:, 1:] += grad_to_next[:, :-1]
+        return grad_x, None
+
+
+class ConvProjection(nn.Module):
+    """A 1-D convolution of width 3 with batch norm, and no activation.
+
+    (batch, frames, input_dim) -> (batch, frames, channels)
+    """
 
     def __init__(self, input_dim: int, channels: int) -> None:
         super().__init__()
-        self.kernel = _kernel(3, channels, input_dim, fan_in=3 * input_dim)
-        self.norm = FrameNorm(channels)
+        self.kernel = _new_kernel((3, channels, input_dim), fan_in=3 * input_dim)
+        self.norm = PackedBatchNorm(channels)
 
-    def forward(self, parts: Sequence[Tensor], packing: Packing) -> Tensor:
-        """Equally wide parts of (frames, input_dim) -> (frames, channels)"""
-        kernels = self.kernel.flatten(0, 1).chunk(len(parts), dim=1)
-        taps = linear(parts[0], kernels[0])
-        for part, kernel in zip(parts[1:], kernels[1:], strict=True):
-            add_product(taps, part.to(taps.dtype), kernel.T.to(taps.dtype))
-        rows, count = packing.spaced_rows(gap=1)
-        before, own, after = scatter_rows(taps, rows, count).chunk(3, dim=1)
-        return self.norm((before[:-2] + own[1:-1] + after[2:]).index_select(0, rows - 1))
-
-
-def max_with_next(frames: Tensor, packing: Packing) -> Tensor:
-    """Max-pooling of width 2 and stride 1. An utterance's last frame stays as it is."""
-    return _MaxWithNext.apply(frames, packing.last_frames)
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        packing = get_packing(x, lengths)
+        # The input can be much wider than the output. So every frame is multiplied by all three
+        # taps of the kernel first, and only the narrow results are shifted in time and added.
+        taps = linear(packing.pack(x), self.kernel.flatten(0, 1))
+        taps, frame_rows = packing.insert_gaps(taps, gap=1)
+        from_previous, from_current, from_next = taps.chunk(3, dim=1)
+        convolved = from_previous[:-2] + from_current[1:-1] + from_next[2:]
+        convolved = convolved.index_select(0, frame_rows - 1)  # The sum has lost the first row.
+        return packing.unpack(self.norm(convolved))
 
 
-class _MaxWithNext(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, frames: Tensor, last_frames: Tensor) -> Tensor:
-        following = frames.roll(-1, 0)
-        following.index_copy_(0, last_frames, frames.index_select(0, last_frames))
-        if ctx.needs_input_grad[0]:
-            ctx.save_for_backward(following - frames)
-        return torch.maximum(frames, following, out=following)
+class BidirectionalGRU(nn.Module):
+    """One bidirectional `nn.GRU` layer, whose backward direction starts at the last real frame.
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        (rise,) = ctx.saved_tensors
-        to_next = torch.ops.aten.threshold_backward(grad, rise, 0)  # grad where rise > 0
-        result = grad - to_next
-        result[1:] += to_next[:-1]
-        return result, None
+    (batch, frames, input_dim) -> (batch, frames, 2 * hidden_size). On a GPU it runs on cuDNN. On
+    the CPU it runs the same weights through the compiled loops in kernels/, which are faster.
+    """
+
+    def __init__(self, input_dim: int, hidden_size: int) -> None:
+        super().__init__()
+        self.gru = nn.GRU(input_dim, hidden_size, batch_first=True, bidirectional=True)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        if x.device.type == "cpu":
+            return self.run_compiled_gru(x, lengths)
+        return self.run_torch_gru(x, lengths)
+
+    def run_compiled_gru(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Compute the layer with the compiled loops. They exist only for the CPU."""
+        packing = get_packing(x, lengths)
+        input_weight = self._stack_directions("weight_ih_l0")
+        input_bias = self._stack_directions("bias_ih_l0")
+        recurrent_weight = self._stack_directions("weight_hh_l0")
+        recurrent_bias = self._stack_directions("bias_hh_l0")
+        inputs = linear(packing.pack(x), input_weight.flatten(0, 1), input_bias.flatten())
+        no_dropout = recurrent_weight.new_ones(2, packing.batch_size, self.gru.hidden_size)
+        states = run_recurrence(
+            Cell(reset_gate=True),
+            inputs.unflatten(1, (2, -1)),
+            recurrent_weight,
+            no_dropout,
+            packing,
+            bias=recurrent_bias,
+        )
+        return packing.unpack(states)
+
+    def run_torch_gru(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Compute the layer with `nn.GRU` itself."""
+        packing = get_packing(x, lengths)
+        # torch could sort the utterances, but it would wait for the GPU to copy its indices.
+        longest_first = (-packing.lengths).argsort(kind="stable")
+        x = x.index_select(0, packing.to_device(longest_first))
+        x = x.to(self.gru.all_weights[0][0].dtype)
+        sorted_lengths = torch.from_numpy(packing.lengths[longest_first])
+
+        self.gru.flatten_parameters()
+        # cuDNN has a backward pass only in training mode. The mode changes nothing else here.
+        with _training_mode(self.gru, torch.is_grad_enabled()), _only_float16_autocast(x.device):
+            states, _ = self.gru(pack_padded_sequence(x, sorted_lengths, batch_first=True))
+
+        states, _ = pad_packed_sequence(states, batch_first=True, total_length=x.shape[1])
+        return states.index_select(0, packing.to_device(longest_first.argsort()))
+
+    def _stack_directions(self, name: str) -> Tensor:
+        """Return the GRU's parameter `name` for both directions, (2, ...)."""
+        return torch.stack([getattr(self.gru, name), getattr(self.gru, f"{name}_reverse")])
+
+
+@contextmanager
+def _training_mode(module: nn.Module, training: bool) -> Iterator[None]:
+    """Set the mode of `module` inside the block, and restore it afterwards."""
+    was_training = module.training
+    module.train(training)
+    try:
+        yield
+    finally:
+        module.train(was_training)
+
+
+def _only_float16_autocast(device: torch.device) -> torch.autocast:
+    """Return a context that turns autocast off, unless its type is float16.
+
+    Autocast runs cuDNN's GRU in float16 even when bfloat16 was asked for. A bfloat16 run has no
+    loss scaling, so its gradients would underflow.
+    """
+    is_enabled = torch.is_autocast_enabled(device.type)
+    is_float16 = torch.get_autocast_dtype(device.type) == torch.float16
+    return torch.autocast(device.type, torch.float16, enabled=is_enabled and is_float16)

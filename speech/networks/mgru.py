@@ -1,5 +1,11 @@
-"""The minimal GRU (Ravanelli et al., arXiv 1710.00641) and SLi-GRU (arXiv 2302.10144)."""
+"""The minimal GRU: a GRU without a reset gate, and with batch norm on its input projections.
 
+Ravanelli et al. (2017, arXiv 1710.00641) call it M-GRU with tanh, and M-reluGRU with ReLU. The
+ReLU form was later named Li-GRU. SLi-GRU (Moumen and Parcollet, 2023, arXiv 2302.10144) adds a
+layer norm over the recurrent product, which keeps the state from diverging.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,44 +14,38 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.errors import require, require_at_most, require_fraction, require_positive
-from speech.networks.dropout import Dropout
 from speech.networks.frontend import ConvFrontEnd, guess_bins
-from speech.networks.grouping import Ungrouping, in_groups
-from speech.networks.interface import MAX_LAYERS, require_buildable
-from speech.networks.kernels import BackendName, Cell, recur
-from speech.networks.packing import FrameNorm, Packing
-from speech.networks.products import Linear
+from speech.networks.grouping import Ungrouping, join_frames
+from speech.networks.interface import MAX_LAYERS, require_weights_within_limit
+from speech.networks.kernels import BackendName, Cell, run_recurrence
+from speech.networks.layers import Dropout, Linear, PackedBatchNorm
+from speech.networks.packing import check_lengths, get_packing, zero_padding
 from speech.networks.registry import register_class
 
 Activation = Literal["relu", "tanh"]
 
-
-class MinimalGRULayer(nn.Module):
-    """z = sigmoid(BN(Wz x) + Uz h)    c = relu(BN(Wh x) + Uh h) * m    h' = z * h + (1 - z) * c"""
-
-    def __init__(
-        self, input_dim: int, hidden: int, cell: Cell, directions: int, shared: bool, dropout: float
-    ) -> None:
-        super().__init__()
-        self.cell, self.directions, self.dropout = cell, directions, dropout
-        sets = 1 if shared else directions
-        self.project = Linear(input_dim, sets * 2 * hidden, bias=False)
-        self.norm = FrameNorm(sets * 2 * hidden)
-        self.recurrent = nn.Parameter(torch.empty(sets, 2 * hidden, hidden))
-        for weight in self.recurrent.data:
-            nn.init.orthogonal_(weight)
-
-    def forward(self, frames: Tensor, packing: Packing, backend: BackendName = "auto") -> Tensor:
-        """(frames, input_dim) -> (frames, directions * hidden)"""
-        sets, gates, hidden = self.recurrent.shape
-        inputs = self.norm(self.project(frames)).view(-1, sets, gates)
-        mask = self.recurrent.new_ones(self.directions, packing.batch, hidden)
-        mask = functional.dropout(mask, self.dropout, self.training)
-        return recur(self.cell, inputs, self.recurrent, mask, packing, backend=backend)
+MAX_GROUP_FRAMES = 8
 
 
 class MinimalGRUNet(nn.Module):
-    """`dropout` is the mask that is fixed over time; `layer_dropout` acts between layers."""
+    """A stack of minimal-GRU layers, with a linear layer on top that scores each frame.
+
+    Args:
+        input_dim: The size of a feature vector.
+        output_dim: The number of outputs for each frame.
+        hidden_size: The size of each layer's state, in each direction.
+        num_layers: The number of recurrent layers.
+        activation: The function that gives the candidate state.
+        layer_norm: Whether the recurrent product is normalised, as in SLi-GRU.
+        bidirectional: Whether each layer also runs backwards in time.
+        share_directions: Whether both directions use the same weights.
+        dropout: The dropout probability of the candidate state. Its mask is fixed over time.
+        layer_dropout: The dropout probability after each layer.
+        conv_channels: The channels of each 3 × 3 convolution ahead of the first layer, if any.
+        conv_bins: The frequency bins that those see in a frame. None guesses from `input_dim`.
+        backend: Which implementation runs the loop over time. See kernels/backends.py.
+        group_frames: The number of frames that the layers take at each step. See grouping.py.
+    """
 
     def __init__(
         self,
@@ -70,48 +70,118 @@ class MinimalGRUNet(nn.Module):
         require_at_most(MAX_LAYERS, num_layers=num_layers)
         require_fraction(dropout=dropout, layer_dropout=layer_dropout)
         require(activation in ("relu", "tanh"), f"activation is relu or tanh, not {activation!r}")
-        require(1 <= group_frames <= 8, f"group_frames must be from 1 to 8, not {group_frames}")
+        require(
+            1 <= group_frames <= MAX_GROUP_FRAMES,
+            f"group_frames must be from 1 to {MAX_GROUP_FRAMES}, not {group_frames}",
+        )
         self.backend = backend
-        frame_dim, input_dim = input_dim, input_dim * group_frames
+
+        channels = input_dim * group_frames  # The output size of the layers built so far.
         self.front_end = None
         if conv_channels:
-            bins = conv_bins if conv_bins is not None else guess_bins(frame_dim)
-            self.front_end = ConvFrontEnd(input_dim, bins, conv_channels)
-            input_dim = self.front_end.output_dim
-        cell = Cell(tanh=activation == "tanh", layer_norm=layer_norm)
+            bins = guess_bins(input_dim) if conv_bins is None else conv_bins
+            self.front_end = ConvFrontEnd(channels, bins, conv_channels)
+            channels = self.front_end.output_dim
+
         directions = 2 if bidirectional else 1
-        require_buildable(
-            2 * hidden_size * (input_dim + (1 + directions) * hidden_size * num_layers),
-            hidden_size=hidden_size,
-            num_layers=num_layers,
+        estimated_weights = (
+            2 * hidden_size * (channels + (1 + directions) * hidden_size * num_layers)
         )
-        self.layers = nn.ModuleList(
-            MinimalGRULayer(size, hidden_size, cell, directions, share_directions, dropout)
-            for size in [input_dim] + [directions * hidden_size] * (num_layers - 1)
+        require_weights_within_limit(
+            estimated_weights, hidden_size=hidden_size, num_layers=num_layers
         )
+
+        cell = Cell(tanh=activation == "tanh", layer_norm=layer_norm)
+        self.layers = nn.ModuleList()
+        for _ in range(num_layers):
+            self.layers.append(
+                MinimalGRULayer(channels, hidden_size, cell, directions, share_directions, dropout)
+            )
+            channels = directions * hidden_size
         self.drop = Dropout(layer_dropout)
-        width, self.ungrouping = directions * hidden_size, None
+
+        self.ungrouping = None
         if group_frames > 1:
-            narrow = -(-hidden_size // 2)
-            width, self.ungrouping = narrow, Ungrouping(frame_dim, width, group_frames, narrow)
-        self.output = Linear(width, output_dim)
+            ungrouped_channels = math.ceil(hidden_size / 2)
+            self.ungrouping = Ungrouping(input_dim, channels, group_frames, ungrouped_channels)
+            channels = ungrouped_channels
+        self.output = Linear(channels, output_dim)
 
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, frames, input_dim), (batch,) -> (batch, frames, output_dim)"""
-        packing = Packing(features, lengths)
-        frames = packing.pack(features)
-        if self.ungrouping is None:
-            return packing.unpack(self.output(self._states(frames, packing)))
-        groups, grouped = in_groups(frames, packing, self.ungrouping.size)
-        frames = self.ungrouping(self._states(groups, grouped), grouped, frames, packing)
-        return packing.unpack(self.output(frames))
+        """Map features, (batch, frames, input_dim), to logits, (batch, frames, output_dim).
 
-    def _states(self, frames: Tensor, packing: Packing) -> Tensor:
+        `lengths`, (batch,), counts each utterance's real frames. The logits are zero at padding.
+
+        Between any two layers, a tensor is (batch, frames, channels), so a torch layer can go
+        there. A layer that you add and that looks at later frames, such as a bidirectional LSTM,
+        will read padding unless it uses `lengths`.
+        """
+        lengths = check_lengths(features, lengths)
+        if self.ungrouping is None:
+            x = self._run_layers(features, lengths)
+        else:
+            groups, group_counts = join_frames(features, lengths, self.ungrouping.group_size)
+            group_states = self._run_layers(groups, group_counts)
+            x = self.ungrouping(group_states, features, lengths)
+        return zero_padding(self.output(x), lengths)
+
+    def _run_layers(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Return the top layer's states, (batch, frames, directions * hidden_size)."""
         if self.front_end is not None:
-            frames = self.drop(self.front_end(frames, packing))
+            x = self.front_end(x, lengths)
+            x = self.drop(x, lengths)
         for layer in self.layers:
-            frames = self.drop(layer(frames, packing, self.backend))
-        return frames
+            x = layer(x, lengths, self.backend)
+            x = self.drop(x, lengths)
+        return x
+
+
+class MinimalGRULayer(nn.Module):
+    """One layer of the minimal GRU, in one or both directions.
+
+        z_t = sigmoid(BN(W_z x_t) + U_z h_{t-1})      the update gate
+        c_t = relu(BN(W_h x_t) + U_h h_{t-1})         the candidate state
+        h_t = z_t * h_{t-1} + (1 - z_t) * c_t * m     the new state
+
+    `project` holds W_z and W_h, `norm` is BN, and `recurrent` holds U_z and U_h. The dropout mask
+    m is the same at every t. `cell` can replace relu by tanh, and add a layer norm over U h.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        hidden_size: int,
+        cell: Cell,
+        directions: int,
+        share_directions: bool,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.cell = cell
+        self.directions = directions
+        self.dropout = dropout
+        weight_sets = 1 if share_directions else directions
+        gate_size = 2 * hidden_size  # z and c, side by side.
+        self.project = Linear(input_dim, weight_sets * gate_size, bias=False)
+        self.norm = PackedBatchNorm(weight_sets * gate_size)
+        self.recurrent = nn.Parameter(torch.empty(weight_sets, gate_size, hidden_size))
+        for weight in self.recurrent.data:
+            nn.init.orthogonal_(weight)
+
+    def forward(self, x: Tensor, lengths: Tensor, backend: BackendName = "auto") -> Tensor:
+        """(batch, frames, input_dim) -> (batch, frames, directions * hidden_size)"""
+        weight_sets, gate_size, hidden_size = self.recurrent.shape
+        mask = self.recurrent.new_ones(self.directions, len(x), hidden_size)
+        mask = functional.dropout(mask, self.dropout, self.training)
+
+        # From `pack` to `unpack`, a tensor has one row for each real frame of the whole batch.
+        packing = get_packing(x, lengths)
+        frames = packing.pack(x)
+        # BN(W x) does not depend on the state, so it is computed for all frames at once.
+        inputs = self.norm(self.project(frames)).view(-1, weight_sets, gate_size)
+        # This is the loop over t. kernels/portable.py has it in plain torch operations.
+        states = run_recurrence(self.cell, inputs, self.recurrent, mask, packing, backend=backend)
+        return packing.unpack(states)
 
 
 register_class("mgru", MinimalGRUNet)

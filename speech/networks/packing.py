@@ -1,91 +1,147 @@
-"""Real frames laid end to end.
+"""Convert between a padded batch and its real frames, laid end to end.
 
-Inside the networks a batch is one (frames, channels) matrix with no padding in it. Padding
-therefore costs no arithmetic and cannot reach batch norm, a convolution or a recurrence.
+    padded: (batch, frames, channels)        packed: (total_frames, channels)
+        a0 a1 a2                                 a0 a1 a2 b0 c0 c1
+        b0 .  .
+        c0 c1 .
+
+Tensors are padded between the layers of a network. A layer that combines several frames packs its
+input and unpacks its result. The padding then costs that layer no arithmetic, and cannot reach a
+batch norm, a convolution or a recurrence. If the batch has no padding, neither step copies.
+
+This order is utterance by utterance. It is not the time-major order of torch's `PackedSequence`.
 """
 
-from functools import cached_property
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from speech.devices import send_to_device
-from speech.errors import require
+from speech.errors import ConfigError
+
+
+def check_lengths(features: Tensor, lengths: Tensor | None) -> Tensor:
+    """Check `lengths` against `features`, and return them on the CPU, (batch,).
+
+    `None` means that the batch has no padding. A network calls this once, at the start of
+    `forward`. Its layers can then read the lengths without waiting for the GPU.
+    """
+    return torch.from_numpy(get_packing(features, lengths).lengths)
+
+
+def zero_padding(padded: Tensor, lengths: Tensor) -> Tensor:
+    """Return `padded`, (batch, frames, channels), with zeros in its padding frames."""
+    packing = get_packing(padded, lengths)
+    return packing.unpack(packing.pack(padded))
+
+
+def get_packing(padded: Tensor, lengths: Tensor | None) -> "Packing":
+    """Return the packing of `padded`, (batch, frames, channels). Raise for wrong `lengths`."""
+    if padded.ndim != 3:
+        raise ConfigError(f"features must be (batch, frames, dim), not {padded.shape}")
+    batch_size, padded_length, _ = padded.shape
+    if lengths is None:
+        return Packing([padded_length] * batch_size, padded_length, padded.device)
+    lengths = torch.as_tensor(lengths).long()
+    frame_counts = lengths.tolist()
+    has_one_per_utterance = lengths.shape == (batch_size,)
+    if not has_one_per_utterance or not all(0 < count <= padded_length for count in frame_counts):
+        raise ConfigError(
+            f"lengths must be {batch_size} numbers from 1 to {padded_length}, not {frame_counts}"
+        )
+    return Packing(frame_counts, padded_length, padded.device)
 
 
 class Packing:
-    """Where each utterance's frames lie. Lengths stay on the host, so no GPU is waited for."""
+    """The position of every real frame of one batch, in the padded and in the packed tensor.
 
-    def __init__(self, padded: Tensor, lengths: Tensor | None = None) -> None:
-        require(padded.ndim == 3, f"features must be (batch, frames, dim), not {padded.shape}")
-        self.batch, self.width = padded.shape[:2]
-        self.device = padded.device
-        given = [self.width] * self.batch if lengths is None else torch.as_tensor(lengths).tolist()
-        self.lengths = np.array(given, dtype=np.int64)
-        require(
-            self.lengths.shape == (self.batch,) and all(0 < n <= self.width for n in given),
-            f"lengths must be {self.batch} numbers from 1 to {self.width}, not {given}",
-        )
+    `lengths` and `starts`, the first packed row of each utterance, are NumPy arrays of (batch,).
+    All indices are computed on the CPU and then sent to `device`, so nothing waits for the GPU.
+    """
+
+    def __init__(self, lengths: Sequence[int], padded_length: int, device: torch.device) -> None:
+        self.lengths = np.array(lengths, dtype=np.int64)
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.total = int(self.lengths.sum())
-        self._utterance = np.repeat(np.arange(self.batch), self.lengths)
-        self._time = np.arange(self.total) - self.starts[self._utterance]
-
-    def on_device(self, values: np.ndarray) -> Tensor:
-        return send_to_device(torch.from_numpy(values), self.device)
-
-    @cached_property
-    def _padded_rows(self) -> Tensor:
-        return self.on_device(self._utterance * self.width + self._time)
-
-    @cached_property
-    def bounds(self) -> tuple[Tensor, Tensor]:
-        """`starts` and `lengths`, on the device."""
-        return self.on_device(self.starts), self.on_device(self.lengths)
-
-    @cached_property
-    def last_frames(self) -> Tensor:
-        return self.on_device(self.starts + self.lengths - 1)
+        self.batch_size = len(lengths)
+        self.padded_length = padded_length
+        self.total_frames = sum(lengths)
+        self.has_padding = self.total_frames < self.batch_size * padded_length
+        self.device = device
 
     def pack(self, padded: Tensor) -> Tensor:
-        """(batch, width, ...) -> (frames, ...)"""
+        """Drop the padding: (batch, frames, channels) -> (total_frames, channels)."""
         rows = padded.flatten(0, 1)
-        return rows if len(rows) == self.total else rows.index_select(0, self._padded_rows)
+        return _Pack.apply(rows, self) if self.has_padding else rows
 
-    def unpack(self, frames: Tensor) -> Tensor:
-        """(frames, ...) -> (batch, width, ...), with zeros as padding."""
-        if self.total != self.batch * self.width:
-            frames = scatter_rows(frames, self._padded_rows, self.batch * self.width)
-        return frames.unflatten(0, (self.batch, self.width))
+    def unpack(self, packed: Tensor) -> Tensor:
+        """Pad with zeros: (total_frames, channels) -> (batch, frames, channels)."""
+        rows = _Unpack.apply(packed, self) if self.has_padding else packed
+        return rows.unflatten(0, (self.batch_size, self.padded_length))
 
-    def spaced_rows(self, gap: int) -> tuple[Tensor, int]:
-        """Each frame's row, and the row count, with `gap` empty rows around every utterance."""
-        rows = np.arange(self.total) + gap * (self._utterance + 1)
-        return self.on_device(rows), self.total + gap * (self.batch + 1)
+    def insert_gaps(self, packed: Tensor, gap: int) -> tuple[Tensor, Tensor]:
+        """Put `gap` rows of zeros before, between and after the utterances of `packed`.
 
-    def windows(self, frames: Tensor, width: int) -> Tensor:
-        """(frames, C) -> (frames, width * C): each frame's neighbours, zero outside its utterance.
-
-        A window begins `width // 2` frames before its own.
+        A convolution over the result sees zeros beyond the ends of each utterance. Also return
+        the row that each frame now has, (total_frames,).
         """
-        rows, count = self.spaced_rows(width // 2)
-        neighbours = rows[:, None] + torch.arange(width, device=self.device) - width // 2
-        spaced = scatter_rows(frames, rows, count)
-        return spaced.index_select(0, neighbours.flatten()).view(self.total, -1)
+        utterance_of_frame = np.repeat(np.arange(self.batch_size), self.lengths)
+        frame_rows = self.to_device(np.arange(self.total_frames) + gap * (utterance_of_frame + 1))
+        row_count = self.total_frames + gap * (self.batch_size + 1)
+        zeros = packed.new_zeros(row_count, *packed.shape[1:])
+        return zeros.index_copy_(0, frame_rows, packed), frame_rows
+
+    def gather_windows(self, packed: Tensor, width: int) -> Tensor:
+        """Join each frame with its neighbours, `width` frames in all.
+
+        (total_frames, channels) -> (total_frames, width * channels). A window begins `width // 2`
+        frames before its frame, and holds zeros where it reaches outside the utterance.
+        """
+        with_gaps, frame_rows = self.insert_gaps(packed, gap=width // 2)
+        offsets = torch.arange(width, device=self.device) - width // 2
+        window_rows = frame_rows[:, None] + offsets
+        return with_gaps.index_select(0, window_rows.flatten()).view(self.total_frames, -1)
+
+    def to_device(self, values: np.ndarray) -> Tensor:
+        """Copy an array to the batch's device, without waiting for the copy to finish."""
+        return send_to_device(torch.from_numpy(values), self.device)
 
 
-def scatter_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    return values.new_zeros(count, *values.shape[1:]).index_copy_(0, rows, values)
+# Packing and unpacking are each other's gradient, and each is a single copy. The gradient that
+# autograd derives for slices would fill a tensor with zeros and then add to it, which is slower.
 
 
-class FrameNorm(nn.BatchNorm1d):
-    """Batch norm over packed frames. A lone frame has no variance, so it uses the running one."""
+class _Pack(torch.autograd.Function):
+    """(batch * frames, channels) -> (total_frames, channels)"""
 
-    def forward(self, frames: Tensor) -> Tensor:
-        if len(frames) > 1:
-            return super().forward(frames)
-        return functional.batch_norm(
-            frames, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-        )
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, packing: Packing) -> Tensor:
+        ctx.packing = packing
+        utterances = rows.split(packing.padded_length)
+        with_lengths = zip(utterances, packing.lengths.tolist(), strict=True)
+        return torch.cat([utterance[:length] for utterance, length in with_lengths])
+
+    @staticmethod
+    def backward(ctx: Any, grad_packed: Tensor) -> tuple[Tensor, None]:
+        return _Unpack.apply(grad_packed, ctx.packing), None
+
+
+class _Unpack(torch.autograd.Function):
+    """(total_frames, channels) -> (batch * frames, channels)"""
+
+    @staticmethod
+    def forward(ctx: Any, packed: Tensor, packing: Packing) -> Tensor:
+        ctx.packing = packing
+        lengths = packing.lengths.tolist()
+        zeros = packed.new_zeros(packing.padded_length - min(lengths), packed.shape[1])
+        pieces = []
+        for utterance in packed.split(lengths):
+            pieces.append(utterance)
+            pieces.append(zeros[: packing.padded_length - len(utterance)])
+        return torch.cat(pieces)
+
+    @staticmethod
+    def backward(ctx: Any, grad_rows: Tensor) -> tuple[Tensor, None]:
+        return _Pack.apply(grad_rows, ctx.packing), None

@@ -1,4 +1,8 @@
-"""The registry of network factories, and the record that rebuilds a network from it."""
+"""Register network factories by name, and record how a network was built.
+
+A checkpoint stores a factory's name and arguments, and no code. Loading it builds the network
+again with the factory that is registered under that name.
+"""
 
 import functools
 import inspect
@@ -13,61 +17,71 @@ from speech.errors import ConfigError, UnknownNameError, setting
 from speech.plain_data import copy_plain_data
 from speech.plugins import check_options
 
-P = ParamSpec("P")
-R = TypeVar("R")
+FactoryArguments = ParamSpec("FactoryArguments")
+FactoryResult = TypeVar("FactoryResult")
 
 _FACTORIES: dict[str, Callable[..., Any]] = {}
 
 
 @dataclass(frozen=True)
 class NetConstructor:
-    """A registered factory's name and all its arguments. It names no code to import."""
+    """The name of a registered factory and its arguments, which together describe a network.
+
+    It names no module to import, so a checkpoint cannot make the program run other code.
+    """
 
     name: str
     arguments: dict[str, Any]
 
     def get(self) -> nn.Module:
-        """A freshly initialised network."""
+        """Build the network, with newly initialised weights."""
         factory = find_factory(self.name)
         arguments = copy_plain_data(self.arguments, self.name)
         check_options(factory, arguments, self.name)
         with translate_memory_errors(f"The network {self.name} is too large. Lower its sizes."):
-            return _network_in(_call_by_name(factory, arguments))
+            return _extract_network(_call_with_recorded_arguments(factory, arguments))
 
 
-def model_constructor(factory: Callable[P, R]) -> Callable[P, R]:
-    """Register a factory under its own name, and attach `.constructor` to what it builds."""
-    name, signature = factory.__name__, inspect.signature(factory)
-    earlier = _FACTORIES.get(name)
-    if earlier is not None and earlier.__module__.startswith("speech."):
+def model_constructor(
+    factory: Callable[FactoryArguments, FactoryResult],
+) -> Callable[FactoryArguments, FactoryResult]:
+    """Register a function that builds a network, under the function's name. It is a decorator.
+
+    The function returns a module, or a tuple that begins with one. That module gains the attribute
+    `constructor`, a `NetConstructor` with all the arguments of the call, including the defaults.
+
+        @model_constructor
+        def my_net(input_dim: int, output_dim: int, hidden_size: int = 256):
+            return MyNet(input_dim, output_dim, hidden_size)
+    """
+    name = factory.__name__
+    signature = inspect.signature(factory)
+    if name in _FACTORIES and _FACTORIES[name].__module__.startswith("speech."):
         raise ConfigError(f"The network name '{name}' is built in. Rename your factory.")
 
     @functools.wraps(factory)
-    def build(*args: P.args, **kwargs: P.kwargs) -> R:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        arguments: dict[str, Any] = {}
-        for key, value in bound.arguments.items():
-            is_extra = signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
-            record = copy_plain_data(value, f"The argument '{key}' of {name}")
-            arguments.update(record if is_extra else {key: record})
-        built = factory(*args, **kwargs)
-        _network_in(built).constructor = NetConstructor(name, arguments)  # type: ignore[assignment]
-        return built
+    def build(*args: FactoryArguments.args, **kwargs: FactoryArguments.kwargs) -> FactoryResult:
+        arguments = _record_arguments(signature.bind(*args, **kwargs), name)
+        result = factory(*args, **kwargs)
+        network = _extract_network(result)
+        network.constructor = NetConstructor(name, arguments)  # type: ignore[assignment]
+        return result
 
     _FACTORIES[name] = build
     return build
 
 
-def register_class(name: str, cls: type[nn.Module], **defaults: Any) -> None:
-    """Register a class as a factory that has its signature, with `defaults` changed."""
-    factory: Any = functools.partial(cls, **defaults)
-    factory.__name__, factory.__module__ = name, cls.__module__
-    factory.__annotations__ = get_type_hints(cls.__init__)
+def register_class(name: str, network_class: type[nn.Module], **defaults: Any) -> None:
+    """Register a class as the factory `name`. `defaults` replace those of its `__init__`."""
+    factory: Any = functools.partial(network_class, **defaults)
+    factory.__name__ = name
+    factory.__module__ = network_class.__module__
+    factory.__annotations__ = get_type_hints(network_class.__init__)
     model_constructor(factory)
 
 
 def find_factory(name: str) -> Callable[..., Any]:
+    """Return the factory that is registered as `name`, or raise `UnknownNameError`."""
     if name not in _FACTORIES:
         raise UnknownNameError(
             f"No network is registered as '{name}'. Known networks: "
@@ -77,18 +91,41 @@ def find_factory(name: str) -> Callable[..., Any]:
     return _FACTORIES[name]
 
 
-def _network_in(built: Any) -> nn.Module:
-    network = built[0] if isinstance(built, tuple) else built
+def _extract_network(factory_result: Any) -> nn.Module:
+    """Return the module that a factory returned, either alone or first in a tuple."""
+    network = factory_result[0] if isinstance(factory_result, tuple) else factory_result
     if not isinstance(network, nn.Module):
         raise ConfigError(f"A network factory must return a torch module, not {network!r}.")
     return network
 
 
-def _call_by_name(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+def _record_arguments(call: inspect.BoundArguments, factory_name: str) -> dict[str, Any]:
+    """Return a copy of every argument of `call` by its name, including the defaults.
+
+    The values of `*args` are recorded as one sequence, and those of `**kwargs` one by one.
+    """
+    call.apply_defaults()
+    arguments: dict[str, Any] = {}
+    for name, value in call.arguments.items():
+        plain_value = copy_plain_data(value, f"The argument '{name}' of {factory_name}")
+        if call.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            arguments.update(plain_value)
+        else:
+            arguments[name] = plain_value
+    return arguments
+
+
+def _call_with_recorded_arguments(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Call `factory` with the result of `_record_arguments`.
+
+    Positional-only arguments and `*args` cannot be passed by name, so every argument that can be
+    passed by position is.
+    """
     positional = []
-    for key, p in inspect.signature(factory).parameters.items():
-        if p.kind is p.VAR_POSITIONAL:
-            positional.extend(arguments.pop(key, ()))
-        elif p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
-            positional.append(arguments.pop(key, p.default))
-    return factory(*positional, **arguments)
+    keywords = dict(arguments)
+    for name, parameter in inspect.signature(factory).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positional.extend(keywords.pop(name, ()))
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            positional.append(keywords.pop(name, parameter.default))
+    return factory(*positional, **keywords)

@@ -1,4 +1,10 @@
-"""Which implementation of the recurrence runs."""
+"""Choose the implementation of the recurrence, as `model.backend` asks.
+
+            on the CPU          on CUDA
+auto        compiled loops      Triton, if it passes a self-test and wins a short benchmark
+fused       compiled loops      Triton, unchecked
+portable    torch operations    torch operations
+"""
 
 import functools
 import logging
@@ -11,55 +17,73 @@ import torch
 from speech.devices import is_cuda
 from speech.errors import ConfigError
 from speech.networks.kernels import cpu, portable
-from speech.networks.kernels.benchmark import Case, seconds
+from speech.networks.kernels.benchmark import KernelCase, time_backend
 from speech.networks.kernels.operands import Backend, Operands
-from speech.networks.kernels.selftest import Verdict, verdict_on
+from speech.networks.kernels.selftest import SelfTestResult, get_self_test_result
 
 BackendName = Literal["auto", "portable", "fused"]
 
-# Whether the kernel won its race, by case. A run saves these, as another race could end otherwise.
+# For each case, whether Triton was faster in the benchmark. Checkpoints store this dictionary,
+# because a resumed run must round as before, and a second benchmark could end differently.
 kernel_choices: dict[str, bool] = {}
 
-_CHOOSING = threading.Lock()  # DataParallel's threads must come to one choice.
-_reported = threading.Event()  # Training and scoring are two cases, which tend to fail together.
+_choice_lock = threading.Lock()  # All of DataParallel's threads must make the same choice.
+# Training and evaluation are separate cases that usually fail together. One message is enough.
+_failure_was_logged = threading.Event()
 
 logger = logging.getLogger(__name__)
 
 
-def choose_backend(name: BackendName, operands: Operands, trains: bool) -> Backend:
-    """`fused` is compiled loops on the CPU and Triton on a GPU. `auto` tries Triton out first."""
-    weight = operands.weight
+def choose_backend(name: BackendName, operands: Operands, needs_backward: bool) -> Backend:
+    """Return the backend that `name` stands for, on the device of `operands`."""
+    device = operands.weight.device
     if name == "portable":
         return portable
-    if weight.device.type == "cpu":
+    if device.type == "cpu":
         return cpu
-    if not is_cuda(weight.device) or weight.dtype != torch.float32:
+    if not is_cuda(device) or operands.weight.dtype != torch.float32:
         if name == "fused":
             raise ConfigError("model.backend=fused needs the CPU, or float32 weights on CUDA.")
         return portable
     if name == "fused":
-        return _triton()
-    sizes = len(operands.mask), len(weight), weight.shape[2]
-    with _CHOOSING:
-        case = Case(operands.cell, operands.product_dtype, *sizes, trains)
-        return best_on_card(weight.device, case)
+        return _import_triton_backend()
+    case = KernelCase(
+        operands.cell,
+        operands.product_dtype,
+        operands.directions,
+        operands.weight_sets,
+        operands.hidden_size,
+        needs_backward,
+    )
+    with _choice_lock:
+        return choose_gpu_backend(device, case)
 
 
-def best_on_card(device: torch.device, case: Case) -> Backend:
-    """The kernel, if it is right and faster here. A repeatable run cannot depend on a timing."""
-    if not _is_proven(device, case):
+def choose_gpu_backend(device: torch.device, case: KernelCase) -> Backend:
+    """Return the Triton backend if it is correct and faster on `device`, or else the portable."""
+    if not _passes_self_test(device, case):
         return portable
+    triton_backend = _import_triton_backend()
     if torch.are_deterministic_algorithms_enabled():
-        return _triton()
-    if (key := repr(tuple(case[:-1])) + ("" if case.trains else " forward")) not in kernel_choices:
-        ours, theirs = (seconds(backend, device, case) for backend in (_triton(), portable))
-        kernel_choices[key] = ours < theirs
-        if ours >= theirs:
+        return triton_backend  # A repeatable run cannot depend on a timing.
+    key = _format_choice_key(case)
+    if key not in kernel_choices:
+        triton_seconds = time_backend(triton_backend, device, case)
+        portable_seconds = time_backend(portable, device, case)
+        kernel_choices[key] = triton_seconds < portable_seconds
+        if not kernel_choices[key]:
             logger.info("The Triton kernel is not used on %s: it is the slower path.", device)
-    return _triton() if kernel_choices[key] else portable
+    return triton_backend if kernel_choices[key] else portable
 
 
-def _triton() -> Any:
+def _format_choice_key(case: KernelCase) -> str:
+    """Return the key of `case` in `kernel_choices`. Existing checkpoints hold this exact text."""
+    key = repr((case.cell, case.product_dtype, case.directions, case.weight_sets, case.hidden_size))
+    return key if case.needs_backward else f"{key} forward"
+
+
+def _import_triton_backend() -> Any:
+    """Return the module gpu.py. It is imported late, because Triton may not be installed."""
     try:
         return import_module("speech.networks.kernels.gpu")
     except ImportError as error:
@@ -70,18 +94,23 @@ def _triton() -> Any:
 
 
 @functools.cache
-def _is_proven(device: torch.device, case: Case) -> bool:
+def _passes_self_test(device: torch.device, case: KernelCase) -> bool:
+    """Return whether the Triton kernels work for `case`, and log the first failure."""
     try:
-        verdict = verdict_on(device, case, _triton().platform(device))
-    except Exception as error:  # Triton, or what it builds its driver with, is missing.
-        verdict = Verdict(str(error).rstrip("."))
-    if verdict.fault is not None and not _reported.is_set():
-        _reported.set()
+        platform = _import_triton_backend().describe_platform(device)
+        result = get_self_test_result(device, case, platform)
+    except Exception as error:  # Triton is missing, or the compiler that builds its driver is.
+        result = SelfTestResult(failure=str(error).rstrip("."))
+    if result.failure is None:
+        return True
+    if not _failure_was_logged.is_set():
+        _failure_was_logged.set()
+        advice = f" To try the kernel again, delete {result.record}" if result.record else ""
         logger.log(
-            logging.WARNING if verdict.is_new else logging.INFO,
+            logging.WARNING if result.is_new else logging.INFO,
             "The Triton kernel is not used on %s: %s. The portable path takes over.%s",
             device,
-            verdict.fault,
-            f" To try the kernel again, delete {verdict.record}" if verdict.record else "",
+            result.failure,
+            advice,
         )
-    return verdict.fault is None
+    return False

@@ -1,9 +1,10 @@
-"""The recurrence on the CPU: compiled loops, with whole sequences dealt out to threads.
+"""The recurrence on the CPU: divide the work among threads, which run the compiled loops.
 
-Sequences do not depend on each other, so the threads never meet between frames.
+A job is one direction of some whole utterances. Jobs do not depend on each other, so the threads
+never wait for each other between frames.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,36 +12,44 @@ from torch import Tensor
 
 from speech.jit import run_in_parallel
 from speech.networks.kernels import cpu_kernels
-from speech.networks.kernels.cpu_product import ROWS, as_array, in_panels
-from speech.networks.kernels.operands import Operands, Tape
+from speech.networks.kernels.cpu_product import TILE_ROWS, arrange_in_panels, view_as_array
+from speech.networks.kernels.operands import Gradients, Operands, SavedActivations
 
 
-def forward(operands: Operands, inputs: Tensor, tape: Tape) -> Tensor:
-    states = operands.new_states()
-    weight = in_panels(operands.weight.mT, operands.product_dtype)
-    tensors = weight, operands.bias, operands.mask, inputs, states, *tape
-    _run(cpu_kernels.forward, operands, tensors)
+def forward(operands: Operands, inputs: Tensor, saved: SavedActivations) -> Tensor:
+    """Return the states, (total_frames, directions, hidden_size), and fill `saved`."""
+    states = operands.allocate_states()
+    weight_panels = arrange_in_panels(operands.weight.mT, operands.product_dtype)
+    tensors = [weight_panels, operands.bias, operands.mask, inputs, states, *saved]
+    _run_in_threads(cpu_kernels.forward, operands, tensors)
     return states
 
 
-def backward(operands: Operands, grad_states: Tensor, tape: Tape) -> tuple[Tensor, Tensor]:
-    gradients = tape.new_gradients(operands.cell)
-    weight = in_panels(operands.weight, operands.product_dtype)
-    tensors = weight, operands.mask, grad_states, *gradients, *tape
-    _run(cpu_kernels.backward, operands, tensors)
+def backward(operands: Operands, grad_states: Tensor, saved: SavedActivations) -> Gradients:
+    """Return the gradients of x and p, by backpropagation through time."""
+    gradients = Gradients.allocate(operands.cell, saved)
+    weight_panels = arrange_in_panels(operands.weight, operands.product_dtype)
+    tensors = [weight_panels, operands.mask, grad_states, *gradients, *saved]
+    _run_in_threads(cpu_kernels.backward, operands, tensors)
     return gradients
 
 
-def _run(kernel: Callable[..., None], operands: Operands, tensors: tuple[Tensor, ...]) -> None:
-    packing, directions = operands.packing, len(operands.mask)
-    threads = torch.get_num_threads()
+def _run_in_threads(
+    kernel: Callable[..., None], operands: Operands, tensors: Sequence[Tensor]
+) -> None:
+    """Call `kernel` once for each job. `tensors` are its arguments from `weight_panels` on."""
+    packing = operands.packing
+    thread_count = torch.get_num_threads()
+    # A group of fewer than TILE_ROWS utterances would use the matrix product poorly.
+    max_groups = min(thread_count // operands.directions, packing.batch_size // TILE_ROWS)
+    group_count = max(1, max_groups)
     longest_first = np.argsort(-packing.lengths, kind="stable")
-    groups = max(1, min(threads // directions, packing.batch // ROWS))
-    arrays = [as_array(tensor) for tensor in tensors]
+    arrays = [view_as_array(tensor) for tensor in tensors]
 
     def run_job(job: int) -> None:
-        group, direction = divmod(job, directions)
-        rows = longest_first[group::groups].copy()
-        kernel(*operands.cell, direction, rows, packing.starts, packing.lengths, *arrays)
+        group, direction = divmod(job, operands.directions)
+        # Taking every n-th utterance gives the groups similar numbers of frames.
+        utterances = longest_first[group::group_count].copy()
+        kernel(*operands.cell, direction, utterances, packing.starts, packing.lengths, *arrays)
 
-    run_in_parallel(run_job, groups * directions, threads)
+    run_in_parallel(run_job, group_count * operands.directions, thread_count)

@@ -1,208 +1,324 @@
-"""The loops behind the CPU backend, written so that numba vectorises them.
+"""The loops of the CPU backend, which numba compiles.
 
-`forward` and `backward` each take one direction of the utterances in `rows`, longest first.
-Shapes and equations are in `tape.py`.
+operands.py has the equations and explains the shapes. The helpers here each work on one frame of
+one utterance. They are written as simple loops over arrays, because numba vectorises those and
+they allocate no memory. Constants are cast to the arrays' type, or numba would compute in float64.
 """
 
 import numpy as np
 from numpy import ndarray
 
 from speech.jit import compiled
-from speech.networks.kernels.cpu_product import PANEL, convert, multiply
+from speech.networks.kernels.cpu_product import PANEL_COLUMNS, copy_row, multiply_by_panels
 from speech.networks.kernels.operands import LAYER_NORM_EPSILON
 
-_NEGLIGIBLE = 1e-20  # A decaying state is cut to zero before it turns denormal, which is slow.
-
-
-@compiled(vectorise=True)
-def _squash(values: ndarray, tanh: bool) -> None:
-    """Sigmoid or tanh in place. A call to `exp` would not be vectorised.
-
-    With g(x) = exp(x) - 1, g(2 x) = g(x) * (g(x) + 2), which loses no digits as it is repeated.
-    """
-    real = values.dtype.type
-    gain, one, two, limit = real(2 if tanh else 1), real(1), real(2), real(36)
-    for k in range(len(values)):
-        x = -gain * values[k]
-        x = (-limit if x < -limit else limit if x > limit else x) * real(1 / 256)
-        high = real(1 / 24) + x * (real(1 / 120) + x * (real(1 / 720) + x * real(1 / 5040)))
-        grown = x * (one + x * (real(1 / 2) + x * (real(1 / 6) + x * high)))
-        for _ in range(8):
-            grown *= grown + two
-        values[k] = gain / (two + grown) - (gain - one)
-
-
-@compiled(vectorise=True)
-def _normalise(product: ndarray) -> float:
-    mean = variance = product.dtype.type(0)
-    for k in range(len(product)):
-        mean += product[k]
-    mean = product.dtype.type(mean / len(product))
-    for k in range(len(product)):
-        variance += (product[k] - mean) * (product[k] - mean)
-    scale = product.dtype.type(1 / np.sqrt(variance / len(product) + LAYER_NORM_EPSILON))
-    for k in range(len(product)):
-        product[k] = (product[k] - mean) * scale
-    return scale
-
-
-@compiled(vectorise=True)
-def _normalise_back(grad: ndarray, normalised: ndarray, scale: float, out: ndarray) -> None:
-    mean = along = grad.dtype.type(0)
-    for k in range(len(grad)):
-        mean += grad[k]
-        along += grad[k] * normalised[k]
-    mean, along = grad.dtype.type(mean / len(grad)), grad.dtype.type(along / len(grad))
-    for k in range(len(grad)):
-        out[k] = (grad[k] - mean - along * normalised[k]) * scale
-
-
-@compiled(vectorise=True)
-def _minimal_gates(tanh: bool, x: ndarray, product: ndarray, gates: ndarray) -> None:
-    for k in range(len(gates)):
-        gates[k] = x[k] + product[k]
-    update, candidate = gates[: len(gates) // 2], gates[len(gates) // 2 :]
-    _squash(update, False)
-    if tanh:
-        _squash(candidate, True)
-    else:
-        zero = gates.dtype.type(0)
-        for k in range(len(candidate)):
-            candidate[k] = zero if candidate[k] < zero else candidate[k]
-
-
-@compiled(vectorise=True)
-def _full_gates(x: ndarray, product: ndarray, bias: ndarray, gates: ndarray) -> None:
-    """Reset, update and candidate, in the order of `torch.nn.GRU`."""
-    for k in range(len(gates)):
-        product[k] += bias[k]
-        gates[k] = x[k] + product[k]
-    split = len(gates) // 3 * 2
-    _squash(gates[:split], False)
-    candidate, x, product = gates[split:], x[split:], product[split:]
-    for k in range(len(candidate)):
-        candidate[k] = x[k] + gates[k] * product[k]
-    _squash(candidate, True)
-
-
-@compiled(vectorise=True)
-def _reset_back(gates: ndarray, product: ndarray, grad: ndarray, grad_product: ndarray) -> None:
-    hidden = len(gates) // 3
-    one, grad_candidate, product = gates.dtype.type(1), grad[2 * hidden :], product[2 * hidden :]
-    for k in range(hidden):
-        grad[k] = grad_candidate[k] * product[k] * gates[k] * (one - gates[k])
-    convert(grad, grad_product)
-    grad_product = grad_product[2 * hidden :]
-    for k in range(hidden):
-        grad_product[k] *= gates[k]
-
-
-@compiled(vectorise=True)
-def _blend(gates: ndarray, mask: ndarray, state: ndarray) -> None:
-    hidden, zero = len(mask), state.dtype.type(0)
-    update, candidate = gates[-2 * hidden :], gates[-hidden:]
-    negligible = state.dtype.type(_NEGLIGIBLE)
-    for k in range(hidden):
-        new = candidate[k] * mask[k]
-        new += update[k] * (state[k] - new)
-        state[k] = zero if abs(new) < negligible else new
-
-
-@compiled(vectorise=True)
-def _blend_back(
-    tanh: bool, gates: ndarray, mask: ndarray, previous: ndarray, grad_state: ndarray, grad: ndarray
-) -> None:
-    """Fill in the update and candidate parts of `grad`, and pass `grad_state` one step back."""
-    hidden, zero, one = len(mask), gates.dtype.type(0), gates.dtype.type(1)
-    update, candidate = gates[-2 * hidden :], gates[-hidden:]
-    grad_update, grad_candidate = grad[-2 * hidden :], grad[-hidden:]
-    for k in range(hidden):
-        z = update[k]
-        grad_update[k] = grad_state[k] * z * (one - z) * (previous[k] - candidate[k] * mask[k])
-    for k in range(hidden):
-        c = candidate[k]
-        slope = one - c * c if tanh else one if c > zero else zero
-        grad_candidate[k] = grad_state[k] * (one - update[k]) * mask[k] * slope
-    for k in range(hidden):
-        grad_state[k] *= update[k]
+# A state that decays below this becomes zero, because arithmetic on denormal numbers is slow.
+_SMALLEST_STATE = 1e-20
+_MAX_EXPONENT = 36  # Beyond this, sigmoid and tanh are within rounding of their limits.
+_EXPONENT_DOUBLINGS = 8
 
 
 @compiled(vectorise=True)
 def forward(
-    tanh: bool, layer_norm: bool, reset_gate: bool,
-    direction: int, rows: ndarray, starts: ndarray, lengths: ndarray,
-    weight: ndarray, bias: ndarray, mask: ndarray, inputs: ndarray, states: ndarray,
-    previous: ndarray, gates: ndarray, products: ndarray, scales: ndarray,
-) -> None:  # fmt: skip
-    own = direction % len(weight)
-    width, keep = inputs.shape[2], gates.shape[1] > 0
-    state = np.zeros((len(rows), mask.shape[2]), mask.dtype)
-    staged = np.zeros((len(rows), weight.shape[2]), weight.dtype)
-    recurrent = np.zeros((len(rows), weight.shape[1] * PANEL), mask.dtype)
-    x, unkept_gates = np.empty(width, mask.dtype), np.empty(width, mask.dtype)
-    live = len(rows)
-    for time in range(lengths[rows[0]]):
-        while lengths[rows[live - 1]] <= time:
-            live -= 1
-        multiply(staged, weight[own], live, recurrent, time % 2 == 1)
-        for i in range(live):
-            row = rows[i]
-            frame = starts[row] + (lengths[row] - 1 - time if direction else time)
-            product = recurrent[i][:width]
-            gate = gates[direction, frame] if keep else unkept_gates
-            scale = _normalise(product) if layer_norm else 1.0
-            convert(inputs[frame, own], x)
+    tanh: bool,
+    layer_norm: bool,
+    reset_gate: bool,
+    direction: int,
+    utterances: ndarray,
+    starts: ndarray,
+    lengths: ndarray,
+    weight_panels: ndarray,
+    bias: ndarray,
+    mask: ndarray,
+    inputs: ndarray,
+    states: ndarray,
+    saved_previous_states: ndarray,
+    saved_gates: ndarray,
+    saved_products: ndarray,
+    saved_inverse_stds: ndarray,
+) -> None:
+    """Run one direction of the cell, and write `states` and the saved activations.
+
+    `utterances` holds positions in the batch, sorted longest first. So the utterances that are
+    still active at a step, because they have not ended, are the first `active`.
+    """
+    weight_set = direction % len(weight_panels)
+    _, panel_count, panel_rows, _ = weight_panels.shape
+    hidden_size = mask.shape[2]
+    gate_size = inputs.shape[2]
+    must_save = saved_gates.shape[1] > 0
+    must_save_products = saved_products.shape[1] > 0
+
+    # These have one row for each utterance. `product_input` is h in the type of the weights.
+    state = np.zeros((len(utterances), hidden_size), mask.dtype)
+    product_input = np.zeros((len(utterances), panel_rows), weight_panels.dtype)
+    products = np.zeros((len(utterances), panel_count * PANEL_COLUMNS), mask.dtype)
+    x = np.empty(gate_size, mask.dtype)
+    unsaved_gates = np.empty(gate_size, mask.dtype)
+
+    active = len(utterances)
+    for step in range(lengths[utterances[0]]):
+        while lengths[utterances[active - 1]] <= step:
+            active -= 1
+        is_odd_step = step % 2 == 1
+        multiply_by_panels(product_input, weight_panels[weight_set], active, products, is_odd_step)
+        for row in range(active):
+            utterance = utterances[row]
+            time = lengths[utterance] - 1 - step if direction == 1 else step
+            frame = starts[utterance] + time
+            product = products[row][:gate_size]
+            gates = saved_gates[direction, frame] if must_save else unsaved_gates
+
+            inverse_std = _apply_layer_norm(product) if layer_norm else 1.0
+            copy_row(inputs[frame, weight_set], x)
             if reset_gate:
-                _full_gates(x, product, bias[own], gate)
+                _compute_gru_gates(x, product, bias[weight_set], gates)
             else:
-                _minimal_gates(tanh, x, product, gate)
-            if keep:
-                convert(state[i], previous[direction, frame])
-            if products.shape[1]:
-                convert(product, products[direction, frame])
-                scales[direction, frame] = scale
-            _blend(gate, mask[direction, row], state[i])
-            convert(state[i], states[frame, direction])
-            convert(state[i], staged[i])
+                _compute_minimal_gates(tanh, x, product, gates)
+            if must_save:
+                copy_row(state[row], saved_previous_states[direction, frame])
+            if must_save_products:
+                copy_row(product, saved_products[direction, frame])
+                saved_inverse_stds[direction, frame] = inverse_std
+
+            _update_state(gates, mask[direction, utterance], state[row])
+            copy_row(state[row], states[frame, direction])
+            copy_row(state[row], product_input[row])
 
 
 @compiled(vectorise=True)
 def backward(
-    tanh: bool, layer_norm: bool, reset_gate: bool,
-    direction: int, rows: ndarray, starts: ndarray, lengths: ndarray,
-    weight: ndarray, mask: ndarray, grad_states: ndarray,
-    grad_inputs: ndarray, grad_products: ndarray,
-    previous: ndarray, gates: ndarray, products: ndarray, scales: ndarray,
-) -> None:  # fmt: skip
-    own, hidden = direction % len(weight), mask.shape[2]
-    staged = np.zeros((len(rows), weight.shape[2]), weight.dtype)
-    through_weight = np.zeros((len(rows), weight.shape[1] * PANEL), mask.dtype)
-    through_update = np.zeros((len(rows), hidden), mask.dtype)
-    incoming, before = np.empty(hidden, mask.dtype), np.empty(hidden, mask.dtype)
-    grad = np.empty(gates.shape[2], mask.dtype)
-    grad_product = np.empty_like(grad) if reset_gate or layer_norm else grad
-    live = 0
-    for time in range(lengths[rows[0]] - 1, -1, -1):
-        while live < len(rows) and lengths[rows[live]] > time:
-            live += 1
-        for i in range(live):
-            row = rows[i]
-            frame = starts[row] + (lengths[row] - 1 - time if direction else time)
-            at = direction, frame
-            grad_state, carried = through_update[i], through_weight[i]
-            convert(grad_states[frame, direction], incoming)
-            convert(previous[at], before)
-            for k in range(hidden):
-                grad_state[k] += incoming[k] + carried[k]
-            _blend_back(
-                tanh or reset_gate, gates[at], mask[direction, row], before, grad_state, grad
+    tanh: bool,
+    layer_norm: bool,
+    reset_gate: bool,
+    direction: int,
+    utterances: ndarray,
+    starts: ndarray,
+    lengths: ndarray,
+    weight_panels: ndarray,
+    mask: ndarray,
+    grad_states: ndarray,
+    grad_inputs: ndarray,
+    grad_products: ndarray,
+    saved_previous_states: ndarray,
+    saved_gates: ndarray,
+    saved_products: ndarray,
+    saved_inverse_stds: ndarray,
+) -> None:
+    """Take the steps of `forward` in reverse, and write `grad_inputs` and `grad_products`."""
+    weight_set = direction % len(weight_panels)
+    _, panel_count, panel_rows, _ = weight_panels.shape
+    hidden_size = mask.shape[2]
+    candidate_uses_tanh = tanh or reset_gate
+    transforms_product = reset_gate or layer_norm
+
+    # These have one row for each utterance. A state acts on the next step in two ways, through
+    # p = U h and through the update gate's mixture, and so its gradient has two parts.
+    product_input = np.zeros((len(utterances), panel_rows), weight_panels.dtype)
+    grad_through_product = np.zeros((len(utterances), panel_count * PANEL_COLUMNS), mask.dtype)
+    grad_through_update = np.zeros((len(utterances), hidden_size), mask.dtype)
+    grad_output = np.empty(hidden_size, mask.dtype)
+    previous_state = np.empty(hidden_size, mask.dtype)
+    grad_x = np.empty(saved_gates.shape[2], mask.dtype)
+    grad_product = np.empty_like(grad_x) if transforms_product else grad_x
+
+    active = 0
+    for step in range(lengths[utterances[0]] - 1, -1, -1):
+        while active < len(utterances) and lengths[utterances[active]] > step:
+            active += 1
+        for row in range(active):
+            utterance = utterances[row]
+            time = lengths[utterance] - 1 - step if direction == 1 else step
+            frame = starts[utterance] + time
+            gates = saved_gates[direction, frame]
+            copy_row(grad_states[frame, direction], grad_output)
+            copy_row(saved_previous_states[direction, frame], previous_state)
+
+            grad_state = grad_through_update[row]
+            grad_from_product = grad_through_product[row]
+            for k in range(hidden_size):
+                grad_state[k] += grad_output[k] + grad_from_product[k]
+            utterance_mask = mask[direction, utterance]
+            _update_state_backward(
+                candidate_uses_tanh, gates, utterance_mask, previous_state, grad_state, grad_x
             )
             if reset_gate:
-                _reset_back(gates[at], products[at], grad, grad_product)
+                _reset_gate_backward(gates, saved_products[direction, frame], grad_x, grad_product)
             elif layer_norm:
-                _normalise_back(grad, products[at], scales[at], grad_product)
-            convert(grad, grad_inputs[at])
-            if reset_gate or layer_norm:
-                convert(grad_product, grad_products[at])
-            convert(grad_product, staged[i])
-        multiply(staged, weight[own], live, through_weight, time % 2 == 1)
+                normalised = saved_products[direction, frame]
+                inverse_std = saved_inverse_stds[direction, frame]
+                _layer_norm_backward(grad_x, normalised, inverse_std, grad_product)
+
+            copy_row(grad_x, grad_inputs[direction, frame])
+            if transforms_product:
+                copy_row(grad_product, grad_products[direction, frame])
+            copy_row(grad_product, product_input[row])
+        is_odd_step = step % 2 == 1
+        multiply_by_panels(
+            product_input, weight_panels[weight_set], active, grad_through_product, is_odd_step
+        )
+
+
+@compiled(vectorise=True)
+def _compute_minimal_gates(tanh: bool, x: ndarray, product: ndarray, gates: ndarray) -> None:
+    """Write the minimal cell's update gate and candidate into the two halves of `gates`."""
+    for k in range(len(gates)):
+        gates[k] = x[k] + product[k]
+    hidden_size = len(gates) // 2
+    update = gates[:hidden_size]
+    candidate = gates[hidden_size:]
+    _apply_sigmoid_or_tanh(update, False)
+    if tanh:
+        _apply_sigmoid_or_tanh(candidate, True)
+    else:
+        zero = gates.dtype.type(0)
+        for k in range(len(candidate)):
+            candidate[k] = zero if candidate[k] < zero else candidate[k]  # A NaN stays a NaN.
+
+
+@compiled(vectorise=True)
+def _compute_gru_gates(x: ndarray, product: ndarray, bias: ndarray, gates: ndarray) -> None:
+    """Write `nn.GRU`'s reset gate, update gate and candidate into the three thirds of `gates`.
+
+    `bias` is added to `product` in place.
+    """
+    for k in range(len(gates)):
+        product[k] += bias[k]
+        gates[k] = x[k] + product[k]
+    candidate_start = len(gates) // 3 * 2
+    _apply_sigmoid_or_tanh(gates[:candidate_start], False)
+
+    candidate = gates[candidate_start:]
+    candidate_x = x[candidate_start:]
+    candidate_product = product[candidate_start:]
+    for k in range(len(candidate)):
+        reset = gates[k]
+        candidate[k] = candidate_x[k] + reset * candidate_product[k]
+    _apply_sigmoid_or_tanh(candidate, True)
+
+
+@compiled(vectorise=True)
+def _reset_gate_backward(
+    gates: ndarray, product: ndarray, grad_x: ndarray, grad_product: ndarray
+) -> None:
+    """Write the reset gate's third of `grad_x`, whose other two are known, and `grad_product`."""
+    hidden_size = len(gates) // 3
+    one = gates.dtype.type(1)
+    reset = gates[:hidden_size]
+    grad_candidate = grad_x[2 * hidden_size :]
+    candidate_product = product[2 * hidden_size :]
+    for k in range(hidden_size):
+        grad_x[k] = grad_candidate[k] * candidate_product[k] * reset[k] * (one - reset[k])
+
+    copy_row(grad_x, grad_product)
+    grad_candidate_product = grad_product[2 * hidden_size :]
+    for k in range(hidden_size):
+        grad_candidate_product[k] *= reset[k]
+
+
+@compiled(vectorise=True)
+def _update_state(gates: ndarray, mask: ndarray, state: ndarray) -> None:
+    """Replace `state` by z * state + (1 - z) * c * mask. In both cells, z and c end `gates`."""
+    hidden_size = len(mask)
+    zero = state.dtype.type(0)
+    smallest_state = state.dtype.type(_SMALLEST_STATE)
+    update = gates[-2 * hidden_size :]
+    candidate = gates[-hidden_size:]
+    for k in range(hidden_size):
+        masked_candidate = candidate[k] * mask[k]
+        new_state = masked_candidate + update[k] * (state[k] - masked_candidate)
+        state[k] = zero if abs(new_state) < smallest_state else new_state
+
+
+@compiled(vectorise=True)
+def _update_state_backward(
+    tanh: bool,
+    gates: ndarray,
+    mask: ndarray,
+    previous_state: ndarray,
+    grad_state: ndarray,
+    grad_x: ndarray,
+) -> None:
+    """Write the update gate's and the candidate's parts of `grad_x`.
+
+    `grad_state` is then replaced by the part of it that the update gate passes to the step before.
+    """
+    hidden_size = len(mask)
+    zero = gates.dtype.type(0)
+    one = gates.dtype.type(1)
+    update = gates[-2 * hidden_size :]
+    candidate = gates[-hidden_size:]
+    grad_update = grad_x[-2 * hidden_size :]
+    grad_candidate = grad_x[-hidden_size:]
+    for k in range(hidden_size):
+        z = update[k]
+        grad_times_slope = grad_state[k] * z * (one - z)
+        grad_update[k] = grad_times_slope * (previous_state[k] - candidate[k] * mask[k])
+    for k in range(hidden_size):
+        c = candidate[k]
+        relu_slope = one if c > zero else zero
+        slope = one - c * c if tanh else relu_slope
+        grad_candidate[k] = grad_state[k] * (one - update[k]) * mask[k] * slope
+    for k in range(hidden_size):
+        grad_state[k] *= update[k]
+
+
+@compiled(vectorise=True)
+def _apply_layer_norm(values: ndarray) -> float:
+    """Normalise `values` in place, and return 1 / their standard deviation."""
+    real = values.dtype.type
+    total = real(0)
+    for k in range(len(values)):
+        total += values[k]
+    mean = real(total / len(values))
+    squared_deviations = real(0)
+    for k in range(len(values)):
+        squared_deviations += (values[k] - mean) * (values[k] - mean)
+    inverse_std = real(1 / np.sqrt(squared_deviations / len(values) + LAYER_NORM_EPSILON))
+    for k in range(len(values)):
+        values[k] = (values[k] - mean) * inverse_std
+    return inverse_std
+
+
+@compiled(vectorise=True)
+def _layer_norm_backward(
+    grad: ndarray, normalised: ndarray, inverse_std: float, out: ndarray
+) -> None:
+    """Write the gradient of a layer norm's input, given `grad` for its output `normalised`."""
+    real = grad.dtype.type
+    grad_total = real(0)
+    weighted_total = real(0)
+    for k in range(len(grad)):
+        grad_total += grad[k]
+        weighted_total += grad[k] * normalised[k]
+    grad_mean = real(grad_total / len(grad))
+    weighted_mean = real(weighted_total / len(grad))
+    for k in range(len(grad)):
+        out[k] = (grad[k] - grad_mean - weighted_mean * normalised[k]) * inverse_std
+
+
+@compiled(vectorise=True)
+def _apply_sigmoid_or_tanh(values: ndarray, tanh: bool) -> None:
+    """Apply tanh or the sigmoid in place, without calling `exp`, which numba cannot vectorise.
+
+    Both are gain / (1 + exp(-gain * v)) - (gain - 1), with a gain of 2 for tanh and 1 for sigmoid.
+    The exponent is first divided by 2**8, so that a short Taylor series gives expm1 = exp - 1. It
+    is then doubled 8 times with expm1(2 x) = expm1(x) * (expm1(x) + 2), which loses no digits.
+    """
+    real = values.dtype.type
+    gain = real(2 if tanh else 1)
+    one = real(1)
+    two = real(2)
+    limit = real(_MAX_EXPONENT)
+    for k in range(len(values)):
+        exponent = -gain * values[k]
+        if exponent < -limit:  # With comparisons, a NaN stays a NaN.
+            exponent = -limit
+        elif exponent > limit:
+            exponent = limit
+        x = exponent * real(1 / 2**_EXPONENT_DOUBLINGS)
+        high_terms = real(1 / 24) + x * (real(1 / 120) + x * (real(1 / 720) + x * real(1 / 5040)))
+        expm1 = x * (one + x * (real(1 / 2) + x * (real(1 / 6) + x * high_terms)))
+        for _ in range(_EXPONENT_DOUBLINGS):
+            expm1 *= expm1 + two
+        values[k] = gain / (two + expm1) - (gain - one)

@@ -1,8 +1,14 @@
-"""The recurrence on a GPU: one launch for each frame, replayed in chunks by a CUDA graph."""
+"""The recurrence on a GPU: launch the Triton kernels of gpu_kernels.py, frame after frame.
+
+Launching a kernel from Python takes longer than running it. So the launches for a few frames are
+captured once in a CUDA graph, which is then replayed until the longest utterance has ended.
+"""
 
 import functools
+import math
 import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,150 +18,235 @@ import triton
 from torch import Tensor
 
 from speech.networks.kernels import gpu_kernels
-from speech.networks.kernels.gpu_kernels import HEADER, ROWS, TILE
-from speech.networks.kernels.operands import Cell, Operands, Tape
+from speech.networks.kernels.gpu_kernels import (
+    TABLE_ADDRESSES,
+    TABLE_FIRST_STEP,
+    TABLE_STARTS,
+    TABLE_TOTAL_FRAMES,
+    TILE_ROWS,
+    TILE_UNITS,
+)
+from speech.networks.kernels.operands import Cell, Gradients, Operands, SavedActivations
 
-# Frames in a graph. It is even, so each replay finds its buffers' halves as it left them.
-CHUNK = 16
-PADDING = 64  # Widths are padded to this, which suits tensor cores and leaves products no masks.
+# It must be even. The steps use the two halves of a buffer in turn, and each replay of the graph
+# must begin with the same half.
+STEPS_PER_GRAPH = 16
+# The hidden size is padded to a multiple of this. That suits tensor cores, and lets the matrix
+# products work without masks.
+HIDDEN_SIZE_MULTIPLE = 64
 LAUNCH_OPTIONS = {"num_warps": 4, "num_stages": 3}
 
-_CAPTURING = threading.Lock()  # DataParallel's threads must not capture at the same time.
+_MIN_TF32_CAPABILITY = 80  # sm_80, the Ampere GPUs
+_MAX_CACHED_GRAPHS = 64
+_capture_lock = threading.Lock()  # DataParallel's threads must not capture at the same time.
 
 
-class Shape(NamedTuple):
-    """All that a graph is specific to."""
-
-    is_backward: bool
-    keep: bool
-    cell: Cell
-    dtype: torch.dtype
-    directions: int
-    sets: int
-    hidden: int
-    batch: int  # padded to whole programs
-
-    @property
-    def width(self) -> int:
-        return -(-self.hidden // PADDING) * PADDING
-
-    @property
-    def grid(self) -> tuple[int, int, int]:
-        return self.width // TILE.value, self.batch // ROWS.value, self.directions
-
-    @property
-    def kernel(self) -> Any:
-        return gpu_kernels.backward if self.is_backward else gpu_kernels.forward
-
-    def launches(self, capability: int) -> list[dict[str, Any]]:
-        """The constants of each launch of one frame."""
-        # From sm_80 on, three TF32 products give float32's accuracy on tensor cores.
-        tensor_cores, full = capability >= 80, self.dtype == torch.float32
-        constants = {
-            "HIDDEN": self.hidden,
-            "WIDTH": self.width,
-            "TILES": triton.next_power_of_2(self.grid[0]),
-            "DIRECTIONS": self.directions,
-            "SETS": self.sets,
-            "BLOCK": 64 if tensor_cores else 16,
-            "PRECISION": "tf32x3" if tensor_cores and full else "ieee",
-            "TANH": self.cell.tanh,
-            **({} if self.is_backward else {"KEEP": self.keep}),
-        }
-        split = (gpu_kernels.BEFORE_NORM, gpu_kernels.AFTER_NORM)
-        phases = split if self.cell.layer_norm else (gpu_kernels.WHOLE,)
-        return [{**constants, "PHASE": phase.value} for phase in phases]
+def forward(operands: Operands, inputs: Tensor, saved: SavedActivations) -> Tensor:
+    """Return the states, (total_frames, directions, hidden_size), and fill `saved`."""
+    states = operands.allocate_states()
+    spec = GraphSpec.from_operands(operands, is_backward=False, saves_activations=saved.are_needed)
+    _get_graph(operands.weight.device, spec).run(operands, [inputs, states, *saved])
+    return states
 
 
-def platform(device: torch.device) -> list[str]:
-    """The card, and the software that runs the kernel. It raises if Triton's driver cannot load."""
+def backward(operands: Operands, grad_states: Tensor, saved: SavedActivations) -> Gradients:
+    """Return the gradients of x and p, by backpropagation through time."""
+    gradients = Gradients.allocate(operands.cell, saved)
+    spec = GraphSpec.from_operands(operands, is_backward=True, saves_activations=True)
+    tensors = [grad_states, gradients.inputs, *saved, gradients.products]
+    _get_graph(operands.weight.device, spec).run(operands, tensors)
+    return gradients
+
+
+def describe_platform(device: torch.device) -> list[str]:
+    """Describe the GPU and the software that runs the kernels, for the self-test's record.
+
+    It raises if Triton cannot load its driver.
+    """
     with torch.cuda.device(device):
         target = triton.runtime.driver.active.get_current_target()
-    driver = Path("/proc/driver/nvidia/version")
+    driver_version_file = Path("/proc/driver/nvidia/version")
     return [
         f"{torch.cuda.get_device_name(device)}, {target}",
         f"torch {torch.__version__}, CUDA {torch.version.cuda}, Triton {triton.__version__}",
-        driver.read_text() if driver.exists() else "",
+        driver_version_file.read_text() if driver_version_file.exists() else "",
         os.environ.get("TRITON_INTERPRET", ""),
     ]
 
 
-def forward(operands: Operands, inputs: Tensor, tape: Tape) -> Tensor:
-    states = operands.new_states()
-    _workspace_for(operands, False, tape.keeps).run(operands, inputs, states, *tape)
-    return states
+def _round_up(size: int, multiple: int) -> int:
+    return math.ceil(size / multiple) * multiple
 
 
-def backward(operands: Operands, grad_states: Tensor, tape: Tape) -> tuple[Tensor, Tensor]:
-    grad_inputs, grad_products = tape.new_gradients(operands.cell)
-    arrays = grad_states, grad_inputs, *tape, grad_products
-    _workspace_for(operands, True, True).run(operands, *arrays)
-    return grad_inputs, grad_products
+class GraphSpec(NamedTuple):
+    """Everything that is fixed when a CUDA graph is captured."""
 
+    is_backward: bool
+    saves_activations: bool
+    cell: Cell
+    product_dtype: torch.dtype
+    directions: int
+    weight_sets: int
+    hidden_size: int
+    padded_batch_size: int  # A multiple of TILE_ROWS.
 
-def shape_of(operands: Operands, is_backward: bool, keep: bool) -> Shape:
-    directions, batch, hidden = operands.mask.shape
-    sizes = directions, len(operands.weight), hidden, -(-batch // ROWS.value) * ROWS.value
-    return Shape(is_backward, keep, operands.cell, operands.product_dtype, *sizes)
-
-
-def _workspace_for(operands: Operands, is_backward: bool, keep: bool) -> "_Workspace":
-    device, shape = operands.weight.device, shape_of(operands, is_backward, keep)
-    with torch.inference_mode(False):  # Its buffers outlive this call.
-        return _workspace(device, torch.cuda.current_stream(device), shape)
-
-
-class _Workspace:
-    """A graph and its buffers. Layers of one shape share it, as their stream runs them in turn."""
-
-    def __init__(self, device: torch.device, stream: torch.cuda.Stream, shape: Shape) -> None:
-        self.device, self.shape, width = device, shape, shape.width
-        zeros, rows = functools.partial(torch.zeros, device=device), (shape.directions, shape.batch)
-        major, minor = torch.cuda.get_device_capability(device)
-        self._launches = shape.launches(10 * major + minor)
-        self._table = zeros(HEADER.value + 2 * shape.batch, dtype=torch.int64)
-        layout = (2, width, width) if shape.is_backward else (width, 2, width)
-        self._weight, self._mask = (
-            zeros(shape.sets, *layout, dtype=shape.dtype),
-            zeros(*rows, width),
+    @classmethod
+    def from_operands(
+        cls, operands: Operands, is_backward: bool, saves_activations: bool
+    ) -> "GraphSpec":
+        return cls(
+            is_backward,
+            saves_activations,
+            operands.cell,
+            operands.product_dtype,
+            operands.directions,
+            operands.weight_sets,
+            operands.hidden_size,
+            _round_up(operands.packing.batch_size, TILE_ROWS.value),
         )
-        self._carried = zeros(3, *rows, 2 * width)  # The two halves of `passed`, and `own`.
-        self._sums = zeros(*rows, 2, self._launches[0]["TILES"])
-        self._in_use = threading.Lock()
-        with _CAPTURING, torch.cuda.device(device):
-            self._run_chunk()  # It compiles. Every length is 0, so only the buffers are touched.
-            self._graph, aside = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-            # Other threads go on pinning memory, which a global capture would forbid.
-            with torch.cuda.graph(self._graph, stream=aside, capture_error_mode="thread_local"):
-                self._run_chunk()
 
-    def run(self, operands: Operands, *arrays: Tensor) -> None:
-        """`arrays` are contiguous float32, in the order in which the kernel numbers them."""
-        packing, shape, hidden = operands.packing, self.shape, self.shape.hidden
-        chunks = -(-int(packing.lengths.max()) // CHUNK)
-        table = np.zeros(len(self._table), np.int64)
-        table[:2] = chunks * CHUNK - 1 if shape.is_backward else 0, packing.total
-        table[2 : 2 + len(arrays)] = [array.data_ptr() for array in arrays]
-        table[HEADER.value :].reshape(2, -1)[:, : packing.batch] = packing.starts, packing.lengths
-        weight = operands.weight.unflatten(1, (2, hidden))  # (sets, gate, unit, input)
-        with self._in_use, torch.cuda.device(self.device):
-            self._table.copy_(packing.on_device(table))
-            if shape.is_backward:
-                self._weight[:, :, :hidden, :hidden] = weight
+    @property
+    def padded_hidden_size(self) -> int:
+        return _round_up(self.hidden_size, HIDDEN_SIZE_MULTIPLE)
+
+    @property
+    def unit_tiles(self) -> int:
+        """The number of programs among which the hidden units are divided."""
+        return self.padded_hidden_size // TILE_UNITS.value
+
+    @property
+    def sum_slots(self) -> int:
+        """`unit_tiles`, rounded up to a power of two, which Triton needs for a block's size."""
+        return triton.next_power_of_2(self.unit_tiles)
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """The number of programs along the hidden units, the batch and the directions."""
+        return self.unit_tiles, self.padded_batch_size // TILE_ROWS.value, self.directions
+
+    @property
+    def kernel(self) -> Any:
+        return gpu_kernels.backward_step if self.is_backward else gpu_kernels.forward_step
+
+    def list_launch_constants(self, capability: int) -> list[dict[str, Any]]:
+        """Return the kernel's compile-time arguments, for each launch that one step needs.
+
+        `capability` is the GPU's compute capability, such as 80 for sm_80.
+        """
+        has_tf32 = capability >= _MIN_TF32_CAPABILITY
+        # Three TF32 products on tensor cores are as accurate as one float32 product.
+        uses_tf32 = has_tf32 and self.product_dtype == torch.float32
+        constants = {
+            "HIDDEN": self.hidden_size,
+            "PADDED": self.padded_hidden_size,
+            "SUM_SLOTS": self.sum_slots,
+            "DIRECTIONS": self.directions,
+            "WEIGHT_SETS": self.weight_sets,
+            "DOT_BLOCK": 64 if has_tf32 else 16,
+            "DOT_PRECISION": "tf32x3" if uses_tf32 else "ieee",
+            "TANH": self.cell.tanh,
+        }
+        if not self.is_backward:
+            constants["SAVE_ACTIVATIONS"] = self.saves_activations
+        phases = [gpu_kernels.WHOLE_STEP]
+        if self.cell.layer_norm:
+            phases = [gpu_kernels.BEFORE_NORM, gpu_kernels.AFTER_NORM]
+        return [{**constants, "PHASE": phase.value} for phase in phases]
+
+
+class _RecurrenceGraph:
+    """A CUDA graph of STEPS_PER_GRAPH steps, and the buffers that its launches point to.
+
+    gpu_kernels.py describes the buffers.
+    """
+
+    def __init__(self, device: torch.device, spec: GraphSpec) -> None:
+        self._device = device
+        self._spec = spec
+        major, minor = torch.cuda.get_device_capability(device)
+        self._launch_constants = spec.list_launch_constants(10 * major + minor)
+        self._buffer_lock = threading.Lock()
+
+        zeros = functools.partial(torch.zeros, device=device)
+        padded = spec.padded_hidden_size
+        rows = (spec.directions, spec.padded_batch_size)
+        weight_shape = (2, padded, padded) if spec.is_backward else (padded, 2, padded)
+        self._table = zeros(TABLE_STARTS.value + 2 * spec.padded_batch_size, dtype=torch.int64)
+        self._weight = zeros(spec.weight_sets, *weight_shape, dtype=spec.product_dtype)
+        self._mask = zeros(*rows, padded)
+        # The two halves of `exchange`, and then `scratch`. As one tensor, they are cleared at once.
+        self._exchange_and_scratch = zeros(3, *rows, 2 * padded)
+        self._tile_sums = zeros(*rows, 2, spec.sum_slots)
+
+        with _capture_lock, torch.cuda.device(device):
+            # The kernels must be compiled before the capture. The table's lengths are still 0, so
+            # these launches touch only the buffers.
+            self._launch_steps()
+            self._graph = torch.cuda.CUDAGraph()
+            # Other threads go on pinning memory, which the default, global mode would forbid.
+            with torch.cuda.graph(
+                self._graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
+            ):
+                self._launch_steps()
+
+    def run(self, operands: Operands, tensors: Sequence[Tensor]) -> None:
+        """Copy `operands` into the buffers, and replay the graph over the longest utterance.
+
+        `tensors` are contiguous float32, in the order in which gpu_kernels.py numbers them.
+        """
+        packing = operands.packing
+        hidden_size = self._spec.hidden_size
+        replay_count = math.ceil(packing.lengths.max() / STEPS_PER_GRAPH)
+        table = self._build_table(operands, tensors, step_count=replay_count * STEPS_PER_GRAPH)
+        weight = operands.weight.unflatten(1, (2, hidden_size))  # (sets, gate, unit, input unit)
+        with self._buffer_lock, torch.cuda.device(self._device):
+            self._table.copy_(packing.to_device(table))
+            if self._spec.is_backward:
+                self._weight[:, :, :hidden_size, :hidden_size] = weight
             else:
-                self._weight[:, :hidden, :, :hidden] = weight.permute(0, 3, 1, 2)
-            self._mask[:, : packing.batch, :hidden] = operands.mask
-            self._carried.zero_()
-            for _ in range(chunks):
+                self._weight[:, :hidden_size, :, :hidden_size] = weight.permute(0, 3, 1, 2)
+            self._mask[:, : packing.batch_size, :hidden_size] = operands.mask
+            self._exchange_and_scratch.zero_()
+            for _ in range(replay_count):
                 self._graph.replay()
 
-    def _run_chunk(self) -> None:
-        launch = self.shape.kernel[self.shape.grid]
-        buffers = self._table, self._weight, self._mask, self._carried, self._carried[2], self._sums
-        for step in range(CHUNK):
-            for constants in self._launches:
-                launch(step, *buffers, **constants, **LAUNCH_OPTIONS)
-        self._table[:1].add_(-CHUNK if self.shape.is_backward else CHUNK)
+    def _build_table(
+        self, operands: Operands, tensors: Sequence[Tensor], step_count: int
+    ) -> np.ndarray:
+        """Return the values that differ from call to call, laid out as the kernels read them."""
+        packing = operands.packing
+        table = np.zeros(len(self._table), np.int64)
+        table[TABLE_FIRST_STEP.value] = step_count - 1 if self._spec.is_backward else 0
+        table[TABLE_TOTAL_FRAMES.value] = packing.total_frames
+        for index, tensor in enumerate(tensors):
+            table[TABLE_ADDRESSES.value + index] = tensor.data_ptr()
+        starts, lengths = table[TABLE_STARTS.value :].reshape(2, -1)
+        starts[: packing.batch_size] = packing.starts
+        lengths[: packing.batch_size] = packing.lengths
+        return table
+
+    def _launch_steps(self) -> None:
+        """Launch STEPS_PER_GRAPH steps, and then move the table's first step past them."""
+        launch = self._spec.kernel[self._spec.grid]
+        exchange = self._exchange_and_scratch[:2]
+        scratch = self._exchange_and_scratch[2]
+        buffers = (self._table, self._weight, self._mask, exchange, scratch, self._tile_sums)
+        for step_in_graph in range(STEPS_PER_GRAPH):
+            for constants in self._launch_constants:
+                launch(step_in_graph, *buffers, **constants, **LAUNCH_OPTIONS)
+        first_step = self._table.narrow(0, TABLE_FIRST_STEP.value, 1)
+        first_step.add_(-STEPS_PER_GRAPH if self._spec.is_backward else STEPS_PER_GRAPH)
 
 
-_workspace = functools.lru_cache(maxsize=64)(_Workspace)
+def _get_graph(device: torch.device, spec: GraphSpec) -> _RecurrenceGraph:
+    """Return the graph for `spec` on the current stream, and capture it if it is new."""
+    with torch.inference_mode(False):  # The buffers outlive this call, and training may use them.
+        return _get_cached_graph(device, torch.cuda.current_stream(device), spec)
+
+
+@functools.lru_cache(maxsize=_MAX_CACHED_GRAPHS)
+def _get_cached_graph(
+    device: torch.device, stream: torch.cuda.Stream, spec: GraphSpec
+) -> _RecurrenceGraph:
+    """Return one graph for each `stream`. Its layers run one at a time, so they can share it."""
+    return _RecurrenceGraph(device, spec)

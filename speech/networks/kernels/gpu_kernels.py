@@ -1,173 +1,301 @@
-"""One frame of the minimal cell in Triton. Shapes and equations are in `tape.py`.
+"""The Triton kernels for one time step of the minimal cell, forward and backward.
 
-A program takes one direction of ROWS utterances and TILE hidden units, so the recurrent weights
-are spread over the card. Programs never wait for each other: the end of a launch is the barrier.
-Layer norm spans all tiles, so it takes two launches, with each tile's sums handed between them.
+operands.py has the equations, whose letters are used here.
 
-A CUDA graph replays its launches with fixed arguments. So whatever differs between calls is read
-from `table`: the time, the frame count, seven addresses, and each row's start and length. The other
-arguments are buffers that are padded with zeros to WIDTH units and to whole programs of rows.
-Their row count comes from the grid, so one compiled kernel serves every batch size.
+Each Triton program computes a tile: one direction of TILE_ROWS utterances and TILE_UNITS hidden
+units. That spreads the recurrent weights over the whole GPU. Programs never wait for each other,
+and see each other's results only in the next launch. Layer norm needs sums over all the units, so
+with it a step takes two launches, BEFORE_NORM and AFTER_NORM.
+
+A CUDA graph replays its launches with fixed arguments. So both kernels take only buffers that
+gpu.py keeps, and read everything that differs from call to call from one of them:
+
+    table       int64. The TABLE_ constants below give its layout.
+    weight      U, transposed in the forward pass
+    mask        (directions, rows, PADDED)
+    exchange    (2, directions, rows, 2 * PADDED), what one step passes to the next. A step reads
+                one half and writes the other, and the next step does the opposite.
+    scratch     (directions, rows, 2 * PADDED), what a program keeps for its own next launch
+    tile_sums   (directions, rows, 2, SUM_SLOTS), each tile's two sums for the layer norm
+
+The buffers are padded with zeros from HIDDEN to PADDED units, and to a whole number of tiles of
+rows. The number of rows comes from the grid, so one compiled kernel serves every batch size.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from speech.networks.kernels import operands as tape
+from speech.networks.kernels import operands
 
-ROWS, TILE = constexpr(16), constexpr(16)  # The fewest that tl.dot takes.
-HEADER = constexpr(9)  # The entries of `table` before the starts.
-WHOLE, BEFORE_NORM, AFTER_NORM = constexpr(0), constexpr(1), constexpr(2)
-EPSILON = constexpr(tape.LAYER_NORM_EPSILON)
+# These are the smallest sizes that tl.dot accepts.
+TILE_ROWS = constexpr(16)
+TILE_UNITS = constexpr(16)
+
+# The values of PHASE.
+WHOLE_STEP = constexpr(0)
+BEFORE_NORM = constexpr(1)
+AFTER_NORM = constexpr(2)
+
+# Positions in `table`.
+TABLE_FIRST_STEP = constexpr(0)  # The time step at which this replay of the graph begins.
+TABLE_TOTAL_FRAMES = constexpr(1)
+TABLE_ADDRESSES = constexpr(2)  # The addresses of up to seven float32 tensors.
+TABLE_STARTS = constexpr(9)  # Every row's first packed frame, and after those every row's length.
+
+# The order of the addresses. The first two differ between the forward and the backward pass.
+INPUTS = constexpr(0)
+STATES = constexpr(1)
+GRAD_STATES = constexpr(0)
+GRAD_INPUTS = constexpr(1)
+SAVED_PREVIOUS_STATES = constexpr(2)
+SAVED_GATES = constexpr(3)
+SAVED_PRODUCTS = constexpr(4)
+SAVED_INVERSE_STDS = constexpr(5)
+GRAD_PRODUCTS = constexpr(6)
+
+LAYER_NORM_EPSILON = constexpr(operands.LAYER_NORM_EPSILON)
 
 
-@triton.jit
-def _array(table: tensor, index: constexpr) -> tensor:
-    return tl.load(table + 2 + index).to(tl.pointer_type(tl.float32))
+@triton.jit(do_not_specialize=["step_in_graph"])
+def forward_step(
+    step_in_graph: tl.int32,
+    table: tensor,
+    weight: tensor,
+    mask: tensor,
+    exchange: tensor,
+    scratch: tensor,
+    tile_sums: tensor,
+    HIDDEN: constexpr,
+    PADDED: constexpr,
+    SUM_SLOTS: constexpr,
+    DIRECTIONS: constexpr,
+    WEIGHT_SETS: constexpr,
+    DOT_BLOCK: constexpr,
+    DOT_PRECISION: constexpr,
+    TANH: constexpr,
+    PHASE: constexpr,
+    SAVE_ACTIVATIONS: constexpr,
+) -> None:
+    """Compute this program's tile of the next state.
+
+    `weight` is (weight_sets, PADDED, 2 * PADDED). `exchange` carries h from step to step, and
+    `scratch` holds p between the two launches of a step with layer norm.
+    """
+    step = tl.load(table + TABLE_FIRST_STEP) + step_in_graph
+    direction, row, unit, frame, is_active = _locate_tile(table, step)
+    is_real = is_active & (unit < HIDDEN)
+    weight_set = direction % WEIGHT_SETS
+    saved_row = direction * tl.load(table + TABLE_TOTAL_FRAMES) + frame
+    previous_state_ptr = _point_to_half(exchange, step_in_graph, row, DIRECTIONS, PADDED)
+    next_state_ptr = _point_to_half(exchange, step_in_graph + 1, row, DIRECTIONS, PADDED)
+    scratch_ptr = scratch + row * 2 * PADDED + unit
+
+    if PHASE == AFTER_NORM:
+        mean, mean_square = _load_means(tile_sums, row, HIDDEN, SUM_SLOTS)
+        variance = tl.maximum(mean_square - mean * mean, 0.0)
+        inverse_std = 1 / tl.sqrt(variance + LAYER_NORM_EPSILON)
+        p_z = (tl.load(scratch_ptr) - mean) * inverse_std
+        p_c = (tl.load(scratch_ptr + PADDED) - mean) * inverse_std
+        if SAVE_ACTIVATIONS:
+            products_ptr = _load_address(table, SAVED_PRODUCTS) + saved_row * 2 * HIDDEN + unit
+            tl.store(products_ptr, p_z, is_real)
+            tl.store(products_ptr + HIDDEN, p_c, is_real)
+            # All the tiles of a row have the same value, so only the first one stores it.
+            inverse_std_ptr = _load_address(table, SAVED_INVERSE_STDS) + saved_row
+            tl.store(inverse_std_ptr, inverse_std, is_active & (tl.program_id(0) == 0))
+    else:
+        u_z_ptr = weight + weight_set * PADDED * 2 * PADDED + unit
+        u_c_ptr = u_z_ptr + PADDED
+        p_z = _multiply(previous_state_ptr, u_z_ptr, PADDED, 2 * PADDED, DOT_BLOCK, DOT_PRECISION)
+        p_c = _multiply(previous_state_ptr, u_c_ptr, PADDED, 2 * PADDED, DOT_BLOCK, DOT_PRECISION)
+
+    if PHASE == BEFORE_NORM:
+        tl.store(scratch_ptr, p_z)
+        tl.store(scratch_ptr + PADDED, p_c)
+        _store_tile_sums(tile_sums, row, p_z + p_c, p_z * p_z + p_c * p_c, SUM_SLOTS)
+    else:
+        input_row = frame * WEIGHT_SETS + weight_set
+        x_ptr = _load_address(table, INPUTS) + input_row * 2 * HIDDEN + unit
+        z = tl.sigmoid(p_z + tl.load(x_ptr, is_real, 0.0))
+        c = p_c + tl.load(x_ptr + HIDDEN, is_real, 0.0)
+        # tanh(c) is 2 * sigmoid(2 c) - 1.
+        c = 2 * tl.sigmoid(2 * c) - 1 if TANH else tl.where(c < 0, 0.0, c)
+        h = tl.load(previous_state_ptr + unit)
+        m = tl.load(mask + row * PADDED + unit)
+        new_state = z * h + (1 - z) * c * m
+
+        tl.store(next_state_ptr + unit, tl.where(is_real, new_state, 0.0))
+        state_row = frame * DIRECTIONS + direction
+        tl.store(_load_address(table, STATES) + state_row * HIDDEN + unit, new_state, is_real)
+        if SAVE_ACTIVATIONS:
+            gates_ptr = _load_address(table, SAVED_GATES) + saved_row * 2 * HIDDEN + unit
+            h_ptr = _load_address(table, SAVED_PREVIOUS_STATES) + saved_row * HIDDEN + unit
+            tl.store(h_ptr, h, is_real)
+            tl.store(gates_ptr, z, is_real)
+            tl.store(gates_ptr + HIDDEN, c, is_real)
 
 
-@triton.jit
-def _place(table: tensor, time: tensor) -> tuple[tensor, ...]:
-    """This program's direction, buffer rows and units, its rows' frames, and which are real."""
-    direction, batch = tl.program_id(2), tl.num_programs(1) * ROWS
-    row = (tl.program_id(1) * ROWS + tl.arange(0, ROWS))[:, None]
-    unit = (tl.program_id(0) * TILE + tl.arange(0, TILE))[None, :]
-    start, length = tl.load(table + HEADER + row), tl.load(table + HEADER + batch + row)
-    frame = start + time + direction * (length - 1 - 2 * time)
-    return direction, direction * batch + row, unit, frame, (time >= 0) & (time < length)
+@triton.jit(do_not_specialize=["step_in_graph"])
+def backward_step(
+    step_in_graph: tl.int32,
+    table: tensor,
+    weight: tensor,
+    mask: tensor,
+    exchange: tensor,
+    scratch: tensor,
+    tile_sums: tensor,
+    HIDDEN: constexpr,
+    PADDED: constexpr,
+    SUM_SLOTS: constexpr,
+    DIRECTIONS: constexpr,
+    WEIGHT_SETS: constexpr,
+    DOT_BLOCK: constexpr,
+    DOT_PRECISION: constexpr,
+    TANH: constexpr,
+    PHASE: constexpr,
+) -> None:
+    """Compute this program's tile of the gradients of x and p. The steps run from last to first.
 
+    `weight` is (weight_sets, 2 * PADDED, PADDED). `exchange` carries the gradient of p from step
+    to step. `scratch` carries the part of the state's gradient that passes through the update
+    gate, in its first and its second PADDED columns in turn.
+    """
+    step = tl.load(table + TABLE_FIRST_STEP) - step_in_graph
+    direction, row, unit, frame, is_active = _locate_tile(table, step)
+    is_real = is_active & (unit < HIDDEN)
+    saved_row = direction * tl.load(table + TABLE_TOTAL_FRAMES) + frame
+    later_grad_p_ptr = _point_to_half(exchange, step_in_graph, row, DIRECTIONS, PADDED)
+    grad_p_ptr = _point_to_half(exchange, step_in_graph + 1, row, DIRECTIONS, PADDED) + unit
+    gate_offset = saved_row * 2 * HIDDEN + unit
+    grad_x_ptr = _load_address(table, GRAD_INPUTS) + gate_offset
+    if PHASE != WHOLE_STEP:
+        products_ptr = _load_address(table, SAVED_PRODUCTS) + gate_offset
+        p_z = tl.load(products_ptr, is_real, 0.0)
+        p_c = tl.load(products_ptr + HIDDEN, is_real, 0.0)
 
-@triton.jit
-def _product(
-    rows: tensor, columns: tensor,
-    INNER: constexpr, OUTER: constexpr, BLOCK: constexpr, PRECISION: constexpr,
-) -> tensor:  # fmt: skip
-    """`rows` point to vectors of INNER values, and `columns` into an (INNER, OUTER) matrix."""
-    total, k = tl.zeros((ROWS, TILE), tl.float32), tl.arange(0, BLOCK)
-    for first in range(0, INNER, BLOCK):
-        left, right = (
-            tl.load(rows + first + k[None, :]),
-            tl.load(columns + (first + k[:, None]) * OUTER),
+    if PHASE == AFTER_NORM:
+        # Take the gradient of x, which BEFORE_NORM stored, back through the layer norm.
+        grad_mean, weighted_mean = _load_means(tile_sums, row, HIDDEN, SUM_SLOTS)
+        inverse_std = tl.load(_load_address(table, SAVED_INVERSE_STDS) + saved_row, is_active, 0.0)
+        grad_z = tl.load(grad_x_ptr, is_real, 0.0)
+        grad_c = tl.load(grad_x_ptr + HIDDEN, is_real, 0.0)
+        grad_z = (grad_z - grad_mean - weighted_mean * p_z) * inverse_std
+        grad_c = (grad_c - grad_mean - weighted_mean * p_c) * inverse_std
+        grad_products_ptr = _load_address(table, GRAD_PRODUCTS) + gate_offset
+        tl.store(grad_products_ptr, grad_z, is_real)
+        tl.store(grad_products_ptr + HIDDEN, grad_c, is_real)
+    else:
+        # The state acts on the layer's output, and on the later step through p and through z.
+        u_ptr = weight + direction % WEIGHT_SETS * 2 * PADDED * PADDED + unit
+        scratch_ptr = scratch + row * 2 * PADDED + unit
+        state_row = frame * DIRECTIONS + direction
+        grad_output_ptr = _load_address(table, GRAD_STATES) + state_row * HIDDEN + unit
+        grad_state = _multiply(
+            later_grad_p_ptr, u_ptr, 2 * PADDED, PADDED, DOT_BLOCK, DOT_PRECISION
         )
-        total = tl.dot(left.to(right.dtype), right, total, input_precision=PRECISION)
+        grad_output = tl.load(grad_output_ptr, is_real, 0.0)
+        grad_through_update = tl.load(scratch_ptr + step_in_graph % 2 * PADDED)
+        grad_state += grad_output + grad_through_update
+
+        gates_ptr = _load_address(table, SAVED_GATES) + gate_offset
+        h_ptr = _load_address(table, SAVED_PREVIOUS_STATES) + saved_row * HIDDEN + unit
+        z = tl.load(gates_ptr, is_real, 0.0)
+        c = tl.load(gates_ptr + HIDDEN, is_real, 0.0)
+        h = tl.load(h_ptr, is_real, 0.0)
+        m = tl.load(mask + row * PADDED + unit)
+        activation_slope = 1 - c * c if TANH else tl.where(c > 0, 1.0, 0.0)
+        # These are the gradients of the two gates before their activations.
+        grad_z = grad_state * z * (1 - z) * (h - c * m)
+        grad_c = grad_state * (1 - z) * m * activation_slope
+        tl.store(scratch_ptr + (step_in_graph + 1) % 2 * PADDED, grad_state * z)
+        tl.store(grad_x_ptr, grad_z, is_real)
+        tl.store(grad_x_ptr + HIDDEN, grad_c, is_real)
+
+    if PHASE == BEFORE_NORM:
+        _store_tile_sums(tile_sums, row, grad_z + grad_c, grad_z * p_z + grad_c * p_c, SUM_SLOTS)
+    else:
+        tl.store(grad_p_ptr, tl.where(is_real, grad_z, 0.0))
+        tl.store(grad_p_ptr + PADDED, tl.where(is_real, grad_c, 0.0))
+
+
+@triton.jit
+def _locate_tile(table: tensor, step: tensor) -> tuple[tensor, ...]:
+    """Return where this program works at time step `step`.
+
+    direction   a scalar
+    row         (TILE_ROWS, 1), its rows in the buffers, counted over both directions
+    unit        (1, TILE_UNITS), its hidden units
+    frame       (TILE_ROWS, 1), the packed frame that each utterance is at
+    is_active   (TILE_ROWS, 1), whether the utterance has a frame at this step
+    """
+    direction = tl.program_id(2)
+    padded_batch_size = tl.num_programs(1) * TILE_ROWS
+    utterance = (tl.program_id(1) * TILE_ROWS + tl.arange(0, TILE_ROWS))[:, None]
+    unit = (tl.program_id(0) * TILE_UNITS + tl.arange(0, TILE_UNITS))[None, :]
+    start = tl.load(table + TABLE_STARTS + utterance)
+    length = tl.load(table + TABLE_STARTS + padded_batch_size + utterance)
+    # This is start + step in direction 0, and start + length - 1 - step in direction 1.
+    frame = start + step + direction * (length - 1 - 2 * step)
+    row = direction * padded_batch_size + utterance
+    is_active = (step >= 0) & (step < length)
+    return direction, row, unit, frame, is_active
+
+
+@triton.jit
+def _load_address(table: tensor, index: constexpr) -> tensor:
+    """Return a pointer to the start of the tensor that `table` lists at `index`."""
+    return tl.load(table + TABLE_ADDRESSES + index).to(tl.pointer_type(tl.float32))
+
+
+@triton.jit
+def _point_to_half(
+    exchange: tensor, step_in_graph: tensor, row: tensor, DIRECTIONS: constexpr, PADDED: constexpr
+) -> tensor:
+    """Return pointers to each `row` in the half of `exchange` that `step_in_graph` reads."""
+    rows_per_half = DIRECTIONS * tl.num_programs(1) * TILE_ROWS
+    return exchange + (step_in_graph % 2 * rows_per_half + row) * 2 * PADDED
+
+
+@triton.jit
+def _multiply(
+    row_ptr: tensor,
+    column_ptr: tensor,
+    INNER_SIZE: constexpr,
+    MATRIX_COLUMNS: constexpr,
+    DOT_BLOCK: constexpr,
+    DOT_PRECISION: constexpr,
+) -> tensor:
+    """Return the product of some vectors with some columns of a matrix, (TILE_ROWS, TILE_UNITS).
+
+    `row_ptr` points to vectors of INNER_SIZE values. `column_ptr` points to the tops of columns
+    in a matrix of (INNER_SIZE, MATRIX_COLUMNS).
+    """
+    total = tl.zeros((TILE_ROWS, TILE_UNITS), tl.float32)
+    k = tl.arange(0, DOT_BLOCK)
+    for block_start in range(0, INNER_SIZE, DOT_BLOCK):
+        left = tl.load(row_ptr + block_start + k[None, :])
+        right = tl.load(column_ptr + (block_start + k[:, None]) * MATRIX_COLUMNS)
+        total = tl.dot(left.to(right.dtype), right, total, input_precision=DOT_PRECISION)
     return total
 
 
 @triton.jit
-def _hand_over(sums: tensor, slot: tensor, one: tensor, other: tensor, TILES: constexpr) -> None:
-    own = sums + slot * 2 * TILES + tl.program_id(0)
-    tl.store(own, tl.sum(one, 1)[:, None])
-    tl.store(own + TILES, tl.sum(other, 1)[:, None])
+def _store_tile_sums(
+    tile_sums: tensor, row: tensor, first: tensor, second: tensor, SUM_SLOTS: constexpr
+) -> None:
+    """Sum `first` and `second` over this tile's units, and store the sums for `_load_means`."""
+    slot_ptr = tile_sums + row * 2 * SUM_SLOTS + tl.program_id(0)
+    tl.store(slot_ptr, tl.sum(first, 1)[:, None])
+    tl.store(slot_ptr + SUM_SLOTS, tl.sum(second, 1)[:, None])
 
 
 @triton.jit
-def _means(sums: tensor, slot: tensor, HIDDEN: constexpr, TILES: constexpr) -> tuple[tensor, ...]:
-    every = sums + slot * 2 * TILES + tl.arange(0, TILES)[None, :]
-    one, other = tl.sum(tl.load(every), 1), tl.sum(tl.load(every + TILES), 1)
-    return one[:, None] / (2 * HIDDEN), other[:, None] / (2 * HIDDEN)
-
-
-@triton.jit(do_not_specialize=["step"])
-def forward(
-    step: tl.int32, table: tensor, weight: tensor, mask: tensor,
-    passed: tensor, own: tensor, sums: tensor,
-    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr,
-    DIRECTIONS: constexpr, SETS: constexpr, BLOCK: constexpr, PRECISION: constexpr,
-    TANH: constexpr, PHASE: constexpr, KEEP: constexpr,
-) -> None:  # fmt: skip
-    """weight: (sets, WIDTH, 2 * WIDTH). h is read from one half of `passed`, written to the other.
-
-    `own` holds p between the two launches of layer norm.
-    """
-    direction, slot, unit, frame, live = _place(table, tl.load(table) + step)
-    half = DIRECTIONS * tl.num_programs(1) * ROWS
-    inside, taped = live & (unit < HIDDEN), direction * tl.load(table + 1) + frame
-    before = passed + (step % 2 * half + slot) * 2 * WIDTH
-    after = passed + ((step + 1) % 2 * half + slot) * 2 * WIDTH
-    held = own + slot * 2 * WIDTH + unit
-    if PHASE == AFTER_NORM:
-        mean, square = _means(sums, slot, HIDDEN, TILES)
-        scale = 1 / tl.sqrt(tl.maximum(square - mean * mean, 0.0) + EPSILON)
-        z, c = (tl.load(held) - mean) * scale, (tl.load(held + WIDTH) - mean) * scale
-        if KEEP:
-            products = _array(table, 4) + taped * 2 * HIDDEN + unit
-            tl.store(products, z, inside)
-            tl.store(products + HIDDEN, c, inside)
-            tl.store(_array(table, 5) + taped, scale, live & (tl.program_id(0) == 0))
-    else:
-        columns = weight + direction % SETS * WIDTH * 2 * WIDTH + unit
-        z = _product(before, columns, WIDTH, 2 * WIDTH, BLOCK, PRECISION)
-        c = _product(before, columns + WIDTH, WIDTH, 2 * WIDTH, BLOCK, PRECISION)
-
-    if PHASE == BEFORE_NORM:
-        tl.store(held, z)
-        tl.store(held + WIDTH, c)
-        _hand_over(sums, slot, z + c, z * z + c * c, TILES)
-    else:
-        x = _array(table, 0) + (frame * SETS + direction % SETS) * 2 * HIDDEN + unit
-        z = tl.sigmoid(z + tl.load(x, inside, 0.0))
-        c += tl.load(x + HIDDEN, inside, 0.0)
-        c = 2 * tl.sigmoid(2 * c) - 1 if TANH else tl.where(c < 0, 0.0, c)
-        h = tl.load(before + unit)
-        state = z * h + (1 - z) * c * tl.load(mask + slot * WIDTH + unit)
-        tl.store(after + unit, tl.where(inside, state, 0.0))
-        tl.store(_array(table, 1) + (frame * DIRECTIONS + direction) * HIDDEN + unit, state, inside)
-        if KEEP:
-            gates = _array(table, 3) + taped * 2 * HIDDEN + unit
-            tl.store(_array(table, 2) + taped * HIDDEN + unit, h, inside)
-            tl.store(gates, z, inside)
-            tl.store(gates + HIDDEN, c, inside)
-
-
-@triton.jit(do_not_specialize=["step"])
-def backward(
-    step: tl.int32, table: tensor, weight: tensor, mask: tensor,
-    passed: tensor, own: tensor, sums: tensor,
-    HIDDEN: constexpr, WIDTH: constexpr, TILES: constexpr,
-    DIRECTIONS: constexpr, SETS: constexpr, BLOCK: constexpr, PRECISION: constexpr,
-    TANH: constexpr, PHASE: constexpr,
-) -> None:  # fmt: skip
-    """weight: (sets, 2 * WIDTH, WIDTH). `passed` holds the gradient of p, in halves as above.
-
-    `own` holds the part of the state's gradient that comes through the update gate.
-    """
-    direction, slot, unit, frame, live = _place(table, tl.load(table) - step)
-    half = DIRECTIONS * tl.num_programs(1) * ROWS
-    inside, taped = live & (unit < HIDDEN), direction * tl.load(table + 1) + frame
-    later = passed + (step % 2 * half + slot) * 2 * WIDTH
-    now = passed + ((step + 1) % 2 * half + slot) * 2 * WIDTH + unit
-    at = taped * 2 * HIDDEN + unit
-    if PHASE != WHOLE:
-        normed_z = tl.load(_array(table, 4) + at, inside, 0.0)
-        normed_c = tl.load(_array(table, 4) + at + HIDDEN, inside, 0.0)
-
-    if PHASE == AFTER_NORM:
-        mean, along = _means(sums, slot, HIDDEN, TILES)
-        scale = tl.load(_array(table, 5) + taped, live, 0.0)
-        grad_z = (tl.load(_array(table, 1) + at, inside, 0.0) - mean - along * normed_z) * scale
-        grad_c = tl.load(_array(table, 1) + at + HIDDEN, inside, 0.0) - mean - along * normed_c
-        grad_c *= scale
-        tl.store(_array(table, 6) + at, grad_z, inside)
-        tl.store(_array(table, 6) + at + HIDDEN, grad_c, inside)
-    else:
-        columns = weight + direction % SETS * 2 * WIDTH * WIDTH + unit
-        held = own + slot * 2 * WIDTH + unit
-        incoming = _array(table, 0) + (frame * DIRECTIONS + direction) * HIDDEN + unit
-        grad = _product(later, columns, 2 * WIDTH, WIDTH, BLOCK, PRECISION)
-        grad += tl.load(incoming, inside, 0.0) + tl.load(held + step % 2 * WIDTH)
-        z = tl.load(_array(table, 3) + at, inside, 0.0)
-        c = tl.load(_array(table, 3) + at + HIDDEN, inside, 0.0)
-        h = tl.load(_array(table, 2) + taped * HIDDEN + unit, inside, 0.0)
-        m = tl.load(mask + slot * WIDTH + unit)
-        slope = 1 - c * c if TANH else tl.where(c > 0, 1.0, 0.0)
-        grad_z, grad_c = grad * z * (1 - z) * (h - c * m), grad * (1 - z) * m * slope
-        tl.store(held + (step + 1) % 2 * WIDTH, grad * z)
-        tl.store(_array(table, 1) + at, grad_z, inside)
-        tl.store(_array(table, 1) + at + HIDDEN, grad_c, inside)
-
-    if PHASE == BEFORE_NORM:
-        _hand_over(sums, slot, grad_z + grad_c, grad_z * normed_z + grad_c * normed_c, TILES)
-    else:
-        tl.store(now, tl.where(inside, grad_z, 0.0))
-        tl.store(now + WIDTH, tl.where(inside, grad_c, 0.0))
+def _load_means(
+    tile_sums: tensor, row: tensor, HIDDEN: constexpr, SUM_SLOTS: constexpr
+) -> tuple[tensor, ...]:
+    """Add up the two sums of all tiles, and return them as means over the 2 * HIDDEN gates."""
+    slots_ptr = tile_sums + row * 2 * SUM_SLOTS + tl.arange(0, SUM_SLOTS)[None, :]
+    first_total = tl.sum(tl.load(slots_ptr), 1)
+    second_total = tl.sum(tl.load(slots_ptr + SUM_SLOTS), 1)
+    return first_total[:, None] / (2 * HIDDEN), second_total[:, None] / (2 * HIDDEN)

@@ -1,4 +1,20 @@
-"""What every recurrence backend takes and fills in."""
+"""The recurrent cell's equations, and the tensors that every backend reads and writes.
+
+At each frame, the minimal cell computes
+
+    p  = U h                            the recurrent product of the previous state h
+    z  = sigmoid(x_z + p_z)             the update gate; x is the frame's projected input
+    c  = relu(x_c + p_c)                the candidate state
+    h' = z * h + (1 - z) * c * m        the new state; m is the dropout mask
+
+The shapes in this folder use these sizes:
+
+    total_frames   the real frames of the whole batch, packed end to end (see ../packing.py)
+    directions     1 or 2. Direction 1 runs backwards in time.
+    weight_sets    1 if the directions share their weights, and otherwise `directions`
+    hidden_size    the size of h
+    gate_size      the size of x and of p: 2 * hidden_size, or 3 * hidden_size with a reset gate
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -11,76 +27,110 @@ LAYER_NORM_EPSILON = 1e-5
 
 
 class Cell(NamedTuple):
-    """With p = U h, x the projected input and m the dropout mask, the minimal cell is
+    """The variant of the cell.
 
-        z = sigmoid(x_z + p_z)    c = relu(x_c + p_c)    h' = z * h + (1 - z) * c * m
-
-    `tanh` replaces relu, and `layer_norm` normalises p. `reset_gate` selects `torch.nn.GRU`'s
-    cell instead, which only the CPU backend has and which alone uses the bias.
+    Checkpoints store its repr (see `backends.kernel_choices`), so its names must not change.
     """
 
-    tanh: bool = False
-    layer_norm: bool = False
-    reset_gate: bool = False
+    tanh: bool = False  # The candidate uses tanh in place of relu.
+    layer_norm: bool = False  # p is normalised, with no learnt gain or bias.
+    reset_gate: bool = False  # It is `nn.GRU`'s cell. Only the CPU backend implements this.
 
     @property
-    def keeps_products(self) -> bool:
-        """Whether p gets another gradient than x, and is needed to compute it."""
+    def transforms_product(self) -> bool:
+        """Whether p is normalised or gated before it is added to x.
+
+        If so, the gradients of p and x differ, and the backward pass needs p.
+        """
         return self.layer_norm or self.reset_gate
 
 
 class Operands(NamedTuple):
+    """Everything that the forward and the backward pass of one layer both read."""
+
     cell: Cell
     packing: Packing
-    product_dtype: torch.dtype
-    weight: Tensor  # (sets, gates, hidden)
-    bias: Tensor  # (sets, gates)
-    mask: Tensor  # (directions, batch, hidden)
-    stored_dtype: torch.dtype = torch.float32  # of x, the states, and their gradients in memory
+    weight: Tensor  # U, (weight_sets, gate_size, hidden_size)
+    bias: Tensor  # (weight_sets, gate_size). Only the cell with a reset gate adds it to p.
+    mask: Tensor  # m, (directions, batch, hidden_size)
+    product_dtype: torch.dtype  # The precision in which U h may be computed.
+    storage_dtype: torch.dtype = torch.float32  # Of x, the states and their gradients, in memory.
 
-    def new_states(self) -> Tensor:
-        directions, _, hidden = self.mask.shape
-        return self.weight.new_empty(
-            self.packing.total, directions, hidden, dtype=self.stored_dtype
-        )
+    @property
+    def directions(self) -> int:
+        return len(self.mask)
+
+    @property
+    def weight_sets(self) -> int:
+        return len(self.weight)
+
+    @property
+    def hidden_size(self) -> int:
+        return self.weight.shape[2]
+
+    def allocate_states(self) -> Tensor:
+        """Return an uninitialised tensor of (total_frames, directions, hidden_size)."""
+        shape = (self.packing.total_frames, self.directions, self.hidden_size)
+        return self.weight.new_empty(shape, dtype=self.storage_dtype)
 
 
-class Tape(NamedTuple):
-    """What the backward pass needs, each (directions, frames, ...). It has no frames otherwise."""
+class SavedActivations(NamedTuple):
+    """What the forward pass saves for the backward pass.
 
-    previous: Tensor  # h
-    gates: Tensor  # z and c
-    products: Tensor  # p, after any layer norm
-    scales: Tensor  # the layer norm's reciprocal deviations
+    A tensor that is not needed has 0 frames in place of total_frames.
+    """
+
+    previous_states: Tensor  # h, (directions, total_frames, hidden_size)
+    gates: Tensor  # z and c, (directions, total_frames, gate_size)
+    products: Tensor  # p after any layer norm, (directions, total_frames, gate_size)
+    inverse_stds: Tensor  # The layer norm's 1 / standard deviation, (directions, total_frames)
 
     @classmethod
-    def empty(cls, operands: Operands, keep: bool) -> "Tape":
-        _, gates, hidden = operands.weight.shape
-        directions, new = len(operands.mask), operands.weight.new_empty
-        frames = operands.packing.total if keep else 0
-        product_frames = frames if operands.cell.keeps_products else 0
+    def allocate(cls, operands: Operands, needs_backward: bool) -> "SavedActivations":
+        """Return uninitialised tensors for a forward pass to fill."""
+        weight = operands.weight
+        _, gate_size, hidden_size = weight.shape
+        directions = operands.directions
+        frames = operands.packing.total_frames if needs_backward else 0
+        product_frames = frames if operands.cell.transforms_product else 0
         return cls(
-            new(directions, frames, hidden, dtype=operands.stored_dtype),
-            new(directions, frames, gates),
-            new(directions, product_frames, gates),
-            new(directions, product_frames),
+            weight.new_empty(directions, frames, hidden_size, dtype=operands.storage_dtype),
+            weight.new_empty(directions, frames, gate_size),
+            weight.new_empty(directions, product_frames, gate_size),
+            weight.new_empty(directions, product_frames),
         )
 
     @property
-    def keeps(self) -> bool:
+    def are_needed(self) -> bool:
+        """Whether the forward pass must fill these tensors."""
         return self.gates.shape[1] > 0
 
-    def new_gradients(self, cell: Cell) -> tuple[Tensor, Tensor]:
-        """Room for the gradients of x and p, which are one tensor where they are equal."""
-        grad_inputs = torch.empty_like(self.gates, dtype=self.previous.dtype)
-        return grad_inputs, torch.empty_like(grad_inputs) if cell.keeps_products else grad_inputs
+
+class Gradients(NamedTuple):
+    """The result of a backward pass. Both are (directions, total_frames, gate_size)."""
+
+    inputs: Tensor  # The gradient of x.
+    products: Tensor  # The gradient of p.
+
+    @classmethod
+    def allocate(cls, cell: Cell, saved: SavedActivations) -> "Gradients":
+        """Return uninitialised tensors. If the two gradients are equal, they are one tensor."""
+        grad_inputs = torch.empty_like(saved.gates, dtype=saved.previous_states.dtype)
+        if cell.transforms_product:
+            return cls(grad_inputs, torch.empty_like(grad_inputs))
+        return cls(grad_inputs, grad_inputs)
 
 
 class Backend(Protocol):
-    def forward(self, operands: Operands, inputs: Tensor, tape: Tape) -> Tensor:
-        """The states, (frames, directions, hidden)."""
+    """An implementation of the loop over time: one of the modules portable, cpu and gpu."""
+
+    def forward(self, operands: Operands, inputs: Tensor, saved: SavedActivations) -> Tensor:
+        """Return the states, (total_frames, directions, hidden_size), and fill `saved`.
+
+        `inputs` is x, (total_frames, weight_sets, gate_size).
+        """
 
     def backward(
-        self, operands: Operands, grad_states: Tensor, tape: Tape
-    ) -> tuple[Tensor, Tensor]:
-        """The gradients of x and of p, each (directions, frames, gates)."""
+        self, operands: Operands, grad_states: Tensor, saved: SavedActivations
+    ) -> Gradients:
+        """Return the gradients of x and p, given the gradient of the states."""

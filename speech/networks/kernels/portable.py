@@ -1,94 +1,140 @@
-"""The minimal cell in torch operations, for any device. Both directions share one loop."""
+"""The recurrence of the minimal cell in torch operations, for any device.
+
+One loop over time serves all utterances and both directions. operands.py has the equations and
+explains the shapes.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from speech.networks.kernels.operands import LAYER_NORM_EPSILON, Operands, Tape
+from speech.networks.kernels.operands import (
+    LAYER_NORM_EPSILON,
+    Gradients,
+    Operands,
+    SavedActivations,
+)
 from speech.networks.packing import Packing
 
 
-class _Steps:
-    """Frames in the order they are visited: longest utterance first, so live rows are a prefix."""
+def forward(operands: Operands, inputs: Tensor, saved: SavedActivations) -> Tensor:
+    """Return the states, (total_frames, directions, hidden_size), and fill `saved`."""
+    cell = operands.cell
+    steps = _TimeSteps(operands.packing, operands.directions)
+    weight = operands.weight.mT.contiguous().expand(operands.directions, -1, -1)
+    mask = operands.mask[:, steps.longest_first]
+    # `split` makes a copy, so each step can turn its inputs into its gates in place.
+    gates_by_step = steps.split(inputs.transpose(0, 1).expand(operands.directions, -1, -1))
 
-    def __init__(self, packing: Packing, directions: int) -> None:
-        order = np.argsort(-packing.lengths, kind="stable")
-        starts, lengths = packing.starts[order], packing.lengths[order]
-        time, row = np.nonzero(np.arange(lengths[0])[:, None] < lengths)
-        frames = np.stack([starts[row] + time, starts[row] + lengths[row] - 1 - time])
-        self.live_rows: list[int] = np.bincount(time).tolist()
-        self.order = packing.on_device(order)
-        self._frames = packing.on_device(frames[:directions])
-        self._direction = torch.arange(directions, device=packing.device)[:, None]
-
-    def split(self, values: Tensor) -> list[Tensor]:
-        """(directions, frames, ...) -> one (directions, live rows, ...) for each step."""
-        return list(values[self._direction, self._frames].split(self.live_rows, dim=1))
-
-    def join(self, steps: list[Tensor], into: Tensor) -> None:
-        into[self._direction, self._frames] = torch.cat(steps, dim=1)
-
-
-def forward(operands: Operands, inputs: Tensor, tape: Tape) -> Tensor:
-    cell, directions = operands.cell, len(operands.mask)
-    steps = _Steps(operands.packing, directions)
-    weight = operands.weight.mT.contiguous().expand(directions, -1, -1)
-    mask = operands.mask[:, steps.order]
-    state = torch.zeros_like(mask)
-    # `split` copies, so each step turns its own inputs into gates in place.
-    gates = steps.split(inputs.transpose(0, 1).expand(directions, -1, -1))
-    states, previous, products, scales = [], [], [], []
-    for gate, live in zip(gates, steps.live_rows, strict=True):
-        state = state[:, :live]
-        previous.append(state)
+    states = []
+    previous_states = []
+    products = []
+    inverse_stds = []
+    state = torch.zeros_like(mask)  # (directions, batch, hidden_size)
+    for gates, active in zip(gates_by_step, steps.active_counts, strict=True):
+        state = state[:, :active]
+        previous_states.append(state)
         product = torch.bmm(state, weight)
         if cell.layer_norm:
-            product, _, scale = torch.native_layer_norm(
+            product, _, inverse_std = torch.native_layer_norm(
                 product, product.shape[-1:], None, None, LAYER_NORM_EPSILON
             )
-            if tape.keeps:
+            if saved.are_needed:
                 products.append(product)
-                scales.append(scale[..., 0])
-        update, candidate = gate.add_(product).chunk(2, dim=-1)
+                inverse_stds.append(inverse_std[..., 0])
+        update, candidate = gates.add_(product).chunk(2, dim=-1)
+        update = update.sigmoid_()
         candidate = candidate.tanh_() if cell.tanh else candidate.relu_()
-        state = torch.lerp(candidate * mask[:, :live], state, update.sigmoid_())
+        # lerp(c, h, z) is z * h + (1 - z) * c.
+        state = torch.lerp(candidate * mask[:, :active], state, update)
         states.append(state)
 
-    for recorded, into in zip((previous, gates, products, scales), tape, strict=True):
-        if into.shape[1]:
-            steps.join(recorded, into)
-    result = operands.new_states()
-    steps.join(states, result.transpose(0, 1))
-    return result
-
-
-def backward(operands: Operands, grad_states: Tensor, tape: Tape) -> tuple[Tensor, Tensor]:
-    cell, directions = operands.cell, len(operands.mask)
-    steps = _Steps(operands.packing, directions)
-    weight = operands.weight.expand(directions, -1, -1)
-    mask = operands.mask[:, steps.order]
-    incoming, previous, gates = map(
-        steps.split, (grad_states.transpose(0, 1), tape.previous, tape.gates)
-    )
-    products, scales = map(steps.split, tape[2:]) if cell.layer_norm else ([], [])
-    carried = torch.zeros_like(mask)
-    grad_inputs, grad_products = [], []
-    for step, live in reversed(list(enumerate(steps.live_rows))):
-        grad_state = carried[:, :live] + incoming[step]
-        update, candidate = gates[step].chunk(2, dim=-1)
-        slope = 1 - candidate.square() if cell.tanh else candidate > 0
-        grad_new = grad_state * (1 - update)
-        grad_update = grad_new * update * (previous[step] - candidate * mask[:, :live])
-        grad = torch.cat([grad_update, grad_new * mask[:, :live] * slope], dim=-1)
-        grad_inputs.append(grad)
+    if saved.are_needed:
+        steps.join(previous_states, out=saved.previous_states)
+        steps.join(gates_by_step, out=saved.gates)
         if cell.layer_norm:
-            along = products[step] * (grad * products[step]).mean(-1, keepdim=True)
-            grad = (grad - grad.mean(-1, keepdim=True) - along) * scales[step][..., None]
-            grad_products.append(grad)
-        carried[:, :live] = torch.baddbmm(grad_state * update, grad, weight)
+            steps.join(products, out=saved.products)
+            steps.join(inverse_stds, out=saved.inverse_stds)
+    packed_states = operands.allocate_states()
+    steps.join(states, out=packed_states.transpose(0, 1))
+    return packed_states
 
-    result = tape.new_gradients(cell)
-    steps.join(grad_inputs[::-1], result[0])
+
+def backward(operands: Operands, grad_states: Tensor, saved: SavedActivations) -> Gradients:
+    """Return the gradients of x and p, by backpropagation through time."""
+    cell = operands.cell
+    steps = _TimeSteps(operands.packing, operands.directions)
+    weight = operands.weight.expand(operands.directions, -1, -1)
+    mask = operands.mask[:, steps.longest_first]
+    grad_outputs = steps.split(grad_states.transpose(0, 1))
+    previous_states = steps.split(saved.previous_states)
+    gates = steps.split(saved.gates)
+    products = steps.split(saved.products) if cell.layer_norm else []
+    inverse_stds = steps.split(saved.inverse_stds) if cell.layer_norm else []
+
+    grad_inputs = []
+    grad_products = []
+    grad_from_later_steps = torch.zeros_like(mask)
+    for step, active in reversed(list(enumerate(steps.active_counts))):
+        active_mask = mask[:, :active]
+        update, candidate = gates[step].chunk(2, dim=-1)
+        grad_state = grad_from_later_steps[:, :active] + grad_outputs[step]
+
+        # These are the gradients of the two gates before their activations.
+        grad_masked = grad_state * (1 - update)
+        grad_update = grad_masked * update * (previous_states[step] - candidate * active_mask)
+        activation_slope = 1 - candidate.square() if cell.tanh else candidate > 0
+        grad_candidate = grad_masked * active_mask * activation_slope
+        grad_input = torch.cat([grad_update, grad_candidate], dim=-1)
+        grad_inputs.append(grad_input)
+
+        grad_product = grad_input
+        if cell.layer_norm:
+            grad_product = _layer_norm_backward(grad_input, products[step], inverse_stds[step])
+            grad_products.append(grad_product)
+        # The previous state acts through the update gate's mixture, and through p = U h.
+        grad_from_later_steps[:, :active] = torch.baddbmm(grad_state * update, grad_product, weight)
+
+    gradients = Gradients.allocate(cell, saved)
+    steps.join(grad_inputs[::-1], out=gradients.inputs)
     if cell.layer_norm:
-        steps.join(grad_products[::-1], result[1])
-    return result
+        steps.join(grad_products[::-1], out=gradients.products)
+    return gradients
+
+
+def _layer_norm_backward(grad: Tensor, normalised: Tensor, inverse_std: Tensor) -> Tensor:
+    """Return the gradient of a layer norm's input, given `grad` for its output `normalised`."""
+    through_mean = grad.mean(-1, keepdim=True)
+    through_variance = normalised * (grad * normalised).mean(-1, keepdim=True)
+    return (grad - through_mean - through_variance) * inverse_std[..., None]
+
+
+class _TimeSteps:
+    """Rearranges packed frames into the steps of the loop, and back.
+
+    Utterances are sorted longest first. The ones that are still active at a step, because they
+    have not ended, are then the first `active_counts[step]`.
+    """
+
+    def __init__(self, packing: Packing, directions: int) -> None:
+        longest_first = np.argsort(-packing.lengths, kind="stable")
+        starts = packing.starts[longest_first]
+        lengths = packing.lengths[longest_first]
+        is_active = np.arange(lengths[0])[:, None] < lengths  # (steps, batch)
+        step, utterance = np.nonzero(is_active)
+        forward_frames = starts[utterance] + step
+        backward_frames = starts[utterance] + lengths[utterance] - 1 - step
+        frames = np.stack([forward_frames, backward_frames])[:directions]
+
+        self.active_counts: list[int] = np.bincount(step).tolist()
+        self.longest_first = packing.to_device(longest_first)
+        self._frames = packing.to_device(frames)
+        self._directions = torch.arange(directions, device=packing.device)[:, None]
+
+    def split(self, packed: Tensor) -> list[Tensor]:
+        """Copy (directions, total_frames, ...) into one (directions, active, ...) for each step."""
+        return list(packed[self._directions, self._frames].split(self.active_counts, dim=1))
+
+    def join(self, by_step: list[Tensor], out: Tensor) -> None:
+        """Undo `split`, and write the result into `out`."""
+        out[self._directions, self._frames] = torch.cat(by_step, dim=1)

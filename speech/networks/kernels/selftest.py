@@ -1,6 +1,11 @@
-"""The GPU kernel proves itself in a child process, and the verdict is kept on disk.
+"""Test the Triton kernels against the portable backend, before their first use on a GPU.
 
-After an illegal address every CUDA call of that process fails, so no `except` could save a run.
+The test runs in a child process. After a kernel has used an illegal address, every CUDA call of
+its process fails, so no `except` clause could save the training run.
+
+A result that would be the same next time is stored in the user's cache folder: a pass, a wrong
+result, or an error or crash in the kernel. A test that timed out, was killed from outside or could
+not get the GPU says nothing about the kernel. It is not stored, so the next run tries again.
 """
 
 import faulthandler
@@ -8,6 +13,7 @@ import hashlib
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -18,82 +24,184 @@ from typing import NamedTuple
 import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
+from torch import Tensor
 
-from speech.cluster import preemption_signal
 from speech.files import write_json
-from speech.networks.kernels.benchmark import Case, Trial
+from speech.networks.kernels import portable
+from speech.networks.kernels.benchmark import KernelCase, make_random_problem
+from speech.networks.kernels.operands import Backend, SavedActivations
 
-_TIME_LIMIT = 180  # seconds, for starting, compiling and running
-_PROGRAM = f"from {__name__} import main; main()"
-_SOURCES = [Path(__file__).with_name(f"{name}.py") for name in ("gpu", "gpu_kernels", "operands")]
-_NOT_TRIED = 75  # The child's exit status when the kernel had no fair chance.
+# More utterances than one Triton program takes, and more frames than one CUDA graph.
+_TEST_LENGTHS = range(1, 19)
+_FLOAT32_TOLERANCE = 1e-4  # The error's norm, relative to the norm of the expected result.
+_LOW_PRECISION_TOLERANCE = 3e-2
+
+_TIME_LIMIT_SECONDS = 180  # For starting, compiling and running.
+_CHILD_PROGRAM = f"from {__name__} import main; main()"
+_EXIT_PASSED = 0
+_EXIT_FAILED = 1
+_EXIT_NOT_TESTED = 75  # The GPU or the disk was not usable, which is not the kernel's fault.
+# The child's watchdog also exits with status 1, but first writes this line to standard error.
+_WATCHDOG_LINE = re.compile(rb"Timeout \([\d:.]+\)!")
+# A process gets these signals for its own faults. Any other comes from outside, such as the
+# SIGKILL of the out-of-memory killer. They are names, because not every system has them all.
+_CRASH_SIGNAL_NAMES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS")
+
+# A stored result holds only for these exact sources, and for this version of the rules above.
+_KERNEL_SOURCES = [
+    Path(__file__).with_name(name) for name in ("gpu.py", "gpu_kernels.py", "operands.py")
+]
+_RECORD_VERSION = 2  # Version 1 also stored timeouts and kills, so its records are not read.
 
 
-class Verdict(NamedTuple):
-    fault: str | None
-    is_new: bool = True
-    record: Path | None = None
+class SelfTestResult(NamedTuple):
+    """The result of a self-test, and where it is stored."""
+
+    failure: str | None  # What went wrong, as part of a sentence. None if the test passed.
+    is_new: bool = True  # False if it was read from an earlier test's record.
+    record: Path | None = None  # The file that stores it, if there is one.
 
 
-def verdict_on(device: torch.device, case: Case, platform: list[str]) -> Verdict:
-    """`platform` names the card and the versions. Of several processes one tries, and all read."""
-    facts = [*platform, repr(case)]
-    digest = hashlib.sha256(b"".join([repr(facts).encode(), *map(Path.read_bytes, _SOURCES)]))
-    record = user_cache_path("timit-speech", False) / "kernels" / f"{digest.hexdigest()[:32]}.json"
-    with ExitStack() as stack:
+class _ChildOutcome(NamedTuple):
+    """How the child process ended."""
+
+    failure: str | None
+    is_final: bool  # Whether another try would end in the same way.
+
+
+def get_self_test_result(
+    device: torch.device, case: KernelCase, platform: list[str]
+) -> SelfTestResult:
+    """Return the stored result for `case`, or else run the test now.
+
+    `platform` describes the GPU and the software versions. If several processes ask at the same
+    time, one runs the test, and the others wait and read its record.
+    """
+    conditions = [*platform, repr(case)]
+    record = _get_record_path(conditions)
+    with ExitStack() as held_locks:
         with suppress(OSError, NotImplementedError):  # The disk is read-only, or has no locks.
             record.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(record.with_suffix(".lock"), 2 * _TIME_LIMIT))
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return Verdict(json.loads(record.read_bytes())["fault"], False, record)
-        fault, is_final = _try_in_child(device, case)
-        if is_final:
-            with suppress(OSError):
-                write_json(record, {"fault": fault, "for": facts})
-                return Verdict(fault, True, record)
-        return Verdict(fault)
+            lock = FileLock(record.with_suffix(".lock"), timeout=2 * _TIME_LIMIT_SECONDS)
+            held_locks.enter_context(lock)
+        with suppress(OSError, ValueError, KeyError, TypeError):  # It is missing or damaged.
+            stored_failure = json.loads(record.read_bytes())["failure"]
+            return SelfTestResult(stored_failure, is_new=False, record=record)
+
+        outcome = _run_child(device, case)
+        if outcome.is_final:
+            with suppress(OSError):  # Without a record, the next run only repeats the test.
+                write_json(record, {"failure": outcome.failure, "conditions": conditions})
+                return SelfTestResult(outcome.failure, record=record)
+        return SelfTestResult(outcome.failure)
 
 
-def _try_in_child(device: torch.device, case: Case) -> tuple[str | None, bool]:
-    """What went wrong, and whether another try would end alike."""
+def _get_record_path(conditions: list[str]) -> Path:
+    """Return the file that stores the result of a test under `conditions`."""
+    digest = hashlib.sha256(repr([_RECORD_VERSION, *conditions]).encode())
+    for source in _KERNEL_SOURCES:
+        digest.update(source.read_bytes())
+    cache_folder = user_cache_path("timit-speech", appauthor=False)
+    return cache_folder / "kernels" / f"{digest.hexdigest()[:32]}.json"
+
+
+def _run_child(device: torch.device, case: KernelCase) -> _ChildOutcome:
+    """Run `main` in a new Python process, and return how it ended."""
+    timed_out = _ChildOutcome(
+        f"its self-test did not end within {_TIME_LIMIT_SECONDS} s", is_final=False
+    )
     try:
         child = subprocess.run(
-            [sys.executable, "-P", "-c", _PROGRAM],
+            [sys.executable, "-P", "-c", _CHILD_PROGRAM],
             input=pickle.dumps((device, case)),
             capture_output=True,
-            timeout=_TIME_LIMIT,
+            timeout=_TIME_LIMIT_SECONDS,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,  # Ctrl-C is for the run, which first finishes its step.
+            start_new_session=True,  # Ctrl-C must reach only the run, which finishes its step.
         )
     except subprocess.TimeoutExpired:
-        return f"its trial did not end within {_TIME_LIMIT} s", True
+        return timed_out
     except OSError as error:
-        return f"its trial could not start ({error})", False
-    if (status := child.returncode) < 0:
-        from_outside = -status in (signal.SIGINT, signal.SIGTERM, preemption_signal())
-        return f"its trial was killed ({signal.strsignal(-status)})", not from_outside
-    if status:
-        said = child.stdout.decode(errors="replace").strip().splitlines()
-        return said[-1] if said else f"its trial ended with status {status}", status != _NOT_TRIED
-    return None, True
+        return _ChildOutcome(f"its self-test could not start ({error})", is_final=False)
+
+    status = child.returncode
+    if status == _EXIT_PASSED:
+        return _ChildOutcome(None, is_final=True)
+    if _WATCHDOG_LINE.search(child.stderr):
+        return timed_out
+    if status < 0:
+        return _describe_signal(-status)
+    printed_lines = child.stdout.decode(errors="replace").strip().splitlines()
+    failure = printed_lines[-1] if printed_lines else f"its self-test ended with status {status}"
+    return _ChildOutcome(failure, is_final=status != _EXIT_NOT_TESTED)
+
+
+def _describe_signal(number: int) -> _ChildOutcome:
+    """Return the outcome of a child that the signal `number` ended."""
+    description = signal.strsignal(number)
+    if any(number == getattr(signal, name, None) for name in _CRASH_SIGNAL_NAMES):
+        return _ChildOutcome(f"its self-test crashed ({description})", is_final=True)
+    return _ChildOutcome(f"its self-test was killed ({description})", is_final=False)
+
+
+# The rest of this file runs in the child process.
 
 
 def main() -> None:
-    faulthandler.dump_traceback_later(_TIME_LIMIT, exit=True)  # Its parent may be gone by then.
-    sys.exit(_exit_status(*pickle.load(sys.stdin.buffer)))
+    """Test the case that the parent sends on standard input, and exit with the test's status."""
+    # This watchdog ends a child that hangs, even if its parent no longer exists.
+    faulthandler.dump_traceback_later(_TIME_LIMIT_SECONDS, exit=True)
+    device, case = pickle.load(sys.stdin.buffer)
+    sys.exit(_test_triton_backend(device, case))
 
 
-def _exit_status(device: torch.device, case: Case) -> int:
-    trial = None
+def _test_triton_backend(device: torch.device, case: KernelCase) -> int:
+    """Run the test in this process, print any failure in one line, and return an exit status."""
+    reference = None
     try:
         from speech.networks.kernels import gpu
 
-        trial = Trial(device, case)  # It fails on a card that is full, or admits one process.
-        if trial.agrees(gpu):
-            return 0
+        # This fails on a GPU that is full, or that admits only one process.
+        reference = _PortableReference(device, case)
+        if reference.agrees_with(gpu):
+            return _EXIT_PASSED
         print("its results differ from the portable path's")
-    except Exception as error:  # Compilers and drivers raise all kinds.
-        print(f"its trial failed ({error!r:.300})")
-        if trial is None or isinstance(error, OSError) or "out of memory" in str(error):
-            return _NOT_TRIED
-    return 1
+    except Exception as error:  # Compilers and drivers raise exceptions of every type.
+        print(f"its self-test failed ({error!r:.300})")
+        if reference is None or isinstance(error, OSError) or "out of memory" in str(error):
+            return _EXIT_NOT_TESTED
+    return _EXIT_FAILED
+
+
+class _PortableReference:
+    """The portable backend's results on a random problem, to compare another backend with."""
+
+    def __init__(self, device: torch.device, case: KernelCase) -> None:
+        self._case = case
+        self._problem = make_random_problem(device, case, _TEST_LENGTHS)
+        self._portable_saved = self._allocate_saved_activations()
+        self._expected_results = self._run(portable, self._portable_saved)
+
+    def agrees_with(self, backend: Backend) -> bool:
+        """Return whether `backend` gives the same states, saved activations and gradients."""
+        is_float32 = self._case.product_dtype == torch.float32
+        tolerance = _FLOAT32_TOLERANCE if is_float32 else _LOW_PRECISION_TOLERANCE
+        results = self._run(backend, self._allocate_saved_activations())
+        return all(
+            (actual - expected).norm() <= tolerance * expected.norm()
+            for actual, expected in zip(results, self._expected_results, strict=True)
+        )
+
+    def _allocate_saved_activations(self) -> SavedActivations:
+        return SavedActivations.allocate(self._problem.operands, self._case.needs_backward)
+
+    def _run(self, backend: Backend, saved: SavedActivations) -> list[Tensor]:
+        """Return every tensor that `backend` computes. Its forward pass fills `saved`."""
+        operands, inputs, grad_states = self._problem
+        states = backend.forward(operands, inputs, saved)
+        results = [states, *saved]
+        if self._case.needs_backward:
+            # Both backends start from the same activations. Otherwise rounding could turn a ReLU
+            # on in one and off in the other, which would change its whole gradient.
+            results.extend(backend.backward(operands, grad_states, self._portable_saved))
+        return results

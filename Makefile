@@ -3,7 +3,7 @@ VENV ?= .venv
 DEVICE ?= cuda
 BIN := $(VENV)/bin
 
-.PHONY: install train test lint gpu-check timit
+.PHONY: install train test test-slow lint gpu-check timit
 
 install: $(VENV)/.installed
 
@@ -18,7 +18,11 @@ train: install
 	$(BIN)/python train.py model=cbhg $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
+
+# The tests that start other processes, or that train for longer.
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

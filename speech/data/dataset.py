@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from speech.data.augmentation import Variant, variants_of
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_augmentation import (
     add_gain_and_tilt,
@@ -21,6 +20,7 @@ from speech.data.feature_augmentation import (
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
+from speech.data.waveform_augmentation import Variant, variants_of
 from speech.errors import CorpusError
 from speech.features.extractor import stack_frames, stacked_frame_count
 from speech.heads.targets import IGNORE_INDEX, Targets

@@ -26,9 +26,9 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from speech.audio.reading import digest_samples
-from speech.data.augmentation import CLEAN, Variant, variants_of
 from speech.data.corpora.utterance import Utterance
 from speech.data.settings import AugmentSettings
+from speech.data.waveform_augmentation import CLEAN, Variant, variants_of
 from speech.errors import CorpusError, SpeechError, explain_os_error
 from speech.features.cmvn import CMVN
 from speech.features.extractor import FeatureExtractor

@@ -17,7 +17,7 @@ PARTS = ["products", "steps", "lengths", "features"]
 
 
 def _real_lengths(corpus: Corpus) -> list[int]:
-    frames = [1 + utterance.samples // 160 for utterance in corpus.split("train")]
+    frames = [1 + utterance.sample_count // 160 for utterance in corpus.split("train")]
     return np.quantile(frames, (np.arange(steps.BATCH) + 0.5) / steps.BATCH).astype(int).tolist()
 
 

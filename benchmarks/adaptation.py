@@ -33,7 +33,9 @@ def write_corrections(folder: Path, utterances: Sequence[Utterance], with_phones
             words.append(Word(word.label, word.start, end, 1, text=word.label))
         phones = [Segment(phone, start, end, 1) for phone, (start, end) in pairs if with_phones]
         grid = folder / f"{utterance.id}.TextGrid"
-        Alignment(words=words, phones=phones, duration=utterance.samples / SAMPLE_RATE).save(grid)
+        Alignment(words=words, phones=phones, duration=utterance.sample_count / SAMPLE_RATE).save(
+            grid
+        )
         soundfile.write(grid.with_suffix(".wav"), utterance.read(), SAMPLE_RATE)
 
 

@@ -24,7 +24,7 @@ PARTS = ["short", "hour", "wrong", "files"]
 
 def write_speech(utterances: Sequence[Utterance], path: Path, seconds: float) -> np.ndarray:
     """The times at which each utterance begins, and at which the last one ends."""
-    edges = np.cumsum([0, *(utterance.samples for utterance in utterances)]) / SAMPLE_RATE
+    edges = np.cumsum([0, *(utterance.sample_count for utterance in utterances)]) / SAMPLE_RATE
     edges = edges[: 1 + edges.searchsorted(seconds)]
     with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as file:
         for utterance in utterances[: len(edges) - 1]:

@@ -11,19 +11,19 @@ from pathlib import Path
 from speech.files import write_text
 
 
-def world_size() -> int:
+def get_world_size() -> int:
     """Return the number of processes that torchrun started, or 1 without torchrun."""
     if "RANK" not in os.environ:
         return 1
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
-def process_rank() -> int:
+def get_process_rank() -> int:
     """Return this process's index among torchrun's processes. The main process has rank 0."""
-    return int(os.environ["RANK"]) if world_size() > 1 else 0
+    return int(os.environ["RANK"]) if get_world_size() > 1 else 0
 
 
-def preemption_signal() -> signal.Signals | None:
+def get_preemption_signal() -> signal.Signals | None:
     """Return the signal that submitit sends before it stops a job, or None on Windows."""
     name = "SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")
     return getattr(signal, name, None)
@@ -34,7 +34,7 @@ def forward_preemption_signal(number: int) -> None:
 
     Call this once the run is saved. It does nothing for any other signal, or if no handler is set.
     """
-    if number == preemption_signal() and callable(signal.getsignal(number)):
+    if number == get_preemption_signal() and callable(signal.getsignal(number)):
         signal.raise_signal(number)
 
 

@@ -109,7 +109,7 @@ def setting(name: str, value: str | None = None) -> str:
 
     Write a list in Hydra's brackets, as in `setting("plugins", "[FILE]")`. A flag drops them.
     """
-    typed_name = current_setting_names().get(name)
+    typed_name = get_setting_names().get(name)
     if typed_name is None:
         return f"`{name}`" if value is None else f"`{name}={value}`"
     if value is None:
@@ -126,14 +126,14 @@ def naming_settings(typed_names: Mapping[str, str]) -> Iterator[None]:
     `typed_names` maps a name in Python to what the user types, as in `{"plugins": "--plugin"}`.
     An inner block adds to the names of an outer block, and overrides them.
     """
-    token = _SETTING_NAMES.set({**current_setting_names(), **typed_names})
+    token = _SETTING_NAMES.set({**get_setting_names(), **typed_names})
     try:
         yield
     finally:
         _SETTING_NAMES.reset(token)
 
 
-def current_setting_names() -> Mapping[str, str]:
+def get_setting_names() -> Mapping[str, str]:
     """Return the names that `naming_settings` has declared.
 
     A worker process does not inherit them. Send it these names, and declare them again there.

@@ -51,7 +51,7 @@ def short_digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
-def timestamped_folder(parent: str) -> str:
+def make_timestamped_path(parent: str) -> str:
     """Return a new path of the form `<parent>/<date>/<time>-<suffix>`, without creating it.
 
     The random suffix separates runs that start in the same second.

@@ -200,7 +200,7 @@ def recognizer(trained_run):
 
 
 @pytest.fixture(scope="session")
-def unheard(trained_run):
+def test_split(trained_run):
     """The test utterances of `trained_run`."""
     return read_corpus(find_timit_tree(trained_run.parent / "corpus")).split("test")
 

@@ -55,7 +55,7 @@ def joined(utterances):
     spans = []
     start = len(GAP)
     for utterance in utterances:
-        end = start + utterance.samples
+        end = start + utterance.sample_count
         waveforms += [utterance.read(), GAP]
         spans.append((start / SAMPLE_RATE, end / SAMPLE_RATE))
         start = end + len(GAP)
@@ -115,7 +115,7 @@ def as_phone_textgrids(root, utterances, spell, tier="phones"):
             label = spell(phone)
             if label != "sil":
                 intervals.append((start, end, label))
-        seconds = utterance.samples / SAMPLE_RATE
+        seconds = utterance.sample_count / SAMPLE_RATE
         write_grid(audio_path.with_suffix(".TextGrid"), {tier: intervals}, seconds)
 
 

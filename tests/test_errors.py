@@ -3,7 +3,7 @@ from pathlib import Path
 import layouts
 import pytest
 
-from speech.errors import current_setting_names, format_list, naming_settings, setting, suggest_name
+from speech.errors import format_list, get_setting_names, naming_settings, setting, suggest_name
 
 
 @pytest.mark.parametrize(
@@ -28,10 +28,10 @@ def test_inner_setting_names_override_outer_ones_until_their_block_ends():
     outer_names = {"folder": "hydra.run.dir", "out": "--out"}
     with naming_settings(outer_names):
         with pytest.raises(KeyError), naming_settings({"folder": "hydra.sweep.dir"}):
-            assert current_setting_names() == {"folder": "hydra.sweep.dir", "out": "--out"}
+            assert get_setting_names() == {"folder": "hydra.sweep.dir", "out": "--out"}
             raise KeyError
-        assert current_setting_names() == outer_names
-    assert current_setting_names() == {}
+        assert get_setting_names() == outer_names
+    assert get_setting_names() == {}
 
 
 @pytest.mark.slow

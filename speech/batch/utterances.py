@@ -69,7 +69,7 @@ def on_their_channels(utterances: list[Utterance], recording: Recording) -> list
     from scipy.optimize import linear_sum_assignment  # It takes half a second to import.
 
     def loudness(speaker: str, channel: int) -> float:
-        own = sample_evenly([u for u in utterances if u.speaker == speaker], most=20)
+        own = sample_evenly([u for u in utterances if u.speaker == speaker], max_count=20)
         return np.log(sum(np.square(file.span(u.start, u.end, channel)).sum() for u in own) + 1e-9)
 
     levels = [

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 from speech.batch.planning import Job
 from speech.batch.tasks import FileResult, Task
-from speech.errors import SpeechError, current_setting_names, naming_settings, setting
+from speech.errors import SpeechError, get_setting_names, naming_settings, setting
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 
 _AHEAD = 16  # Jobs for each worker, so that one long recording does not leave the others idle.
@@ -32,7 +32,7 @@ def in_processes(
     waiting = deque[Future[FileResult]]()
     try:
         for job in jobs:
-            waiting.append(pool.submit(_work, job, current_setting_names()))
+            waiting.append(pool.submit(_work, job, get_setting_names()))
             if len(waiting) > _AHEAD * count:
                 yield waiting.popleft().result()
         while waiting:

@@ -13,7 +13,7 @@ from speech.cli.exit_status import run_command
 from speech.cli.hydra_app import HYDRA_SETTING_NAMES, SWEEP_FLAGS, hydra_job, run_hydra_app
 from speech.cli.process import sharing_the_cores
 from speech.cli.sweep_failures import FAILED_JOB_SCORE
-from speech.cluster import process_rank
+from speech.cluster import get_process_rank
 from speech.config.composing import to_plain_settings
 from speech.config.overrides import has_key
 from speech.files import expand_path
@@ -21,7 +21,7 @@ from speech.files import expand_path
 
 def main(arguments: list[str]) -> int:
     """Score a checkpoint, a run or all the runs of a sweep, and return the exit status."""
-    if process_rank() != 0:  # Under torchrun, only the main process evaluates.
+    if get_process_rank() != 0:  # Under torchrun, only the main process evaluates.
         return 0
     return run_command(
         lambda: run_hydra_app("evaluate", evaluate_job, _expand_shorthands(arguments)),

@@ -27,13 +27,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from speech.cli.sweep_failures import clear_failures, raise_recorded_failures, sweep_job
-from speech.cluster import process_rank
+from speech.cluster import get_process_rank
 from speech.config.composing import CONF_DIR, find_user_config_dir, register_defaults
 from speech.config.hydra_errors import translate_hydra_errors
 from speech.config.options import check_sweep_option_names
 from speech.config.overrides import has_key, prepare_overrides
 from speech.errors import SpeechError
-from speech.files import timestamped_folder
+from speech.files import make_timestamped_path
 
 SWEEP_FLAGS = ("-m", "--multirun")
 # The argument `folder` of `train` and `evaluate` has this name on their command lines.
@@ -140,12 +140,12 @@ def _build_hydra_arguments(command: str, arguments: Sequence[str]) -> list[str]:
             other_arguments.append(argument)
 
     folder_key = "hydra.sweep.dir" if is_sweep else "hydra.run.dir"
-    if process_rank() != 0:
+    if get_process_rank() != 0:
         # This process learns the run's folder from the main process, so Hydra must make none.
         overrides.append("hydra.run.dir=.")
     elif not has_key(overrides, folder_key):
         overrides.append(
-            f"{folder_key}={timestamped_folder('multirun' if is_sweep else 'outputs')}"
+            f"{folder_key}={make_timestamped_path('multirun' if is_sweep else 'outputs')}"
         )
     if is_sweep:
         overrides.append(f"+hydra.callbacks.sweep._target_={__name__}.{SweepCallback.__name__}")

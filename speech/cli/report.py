@@ -14,7 +14,7 @@ from speech.cli.tables import format_markdown_table, format_text_table
 from speech.config.suggested_commands import shorten_path
 from speech.config.sweep import PLAN_FILE_NAME, Sweep
 from speech.errors import SpeechError
-from speech.evaluation.comparison import Results, Row, Table, compare_results, find_results
+from speech.evaluation.comparison import ResultsDict, Row, Table, compare_results, find_results
 from speech.evaluation.results import describe_split
 from speech.text.spreadsheet import csv_lines
 
@@ -61,7 +61,7 @@ def warn_of_omitted_runs(
                 logger.warning("%s: left out, as its training has not begun.", shorten_path(folder))
 
 
-def print_tables(results: Sequence[Results], output_format: str = "text") -> None:
+def print_tables(results: Sequence[ResultsDict], output_format: str = "text") -> None:
     """Print a table for each set of comparable results, as "text", "markdown" or "csv"."""
     tables = compare_results(results)
     if len(tables) > 1:

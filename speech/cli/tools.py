@@ -36,7 +36,7 @@ def check(options: Namespace) -> int:
     if corpus.problems:
         print(corpus.damage_report())
         return 1
-    if corpus.findings.doubts:
+    if corpus.findings.warnings:
         print("It can be used, but see the warnings.")
     else:
         print("No damage found.")

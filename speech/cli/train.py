@@ -14,7 +14,7 @@ from speech.cli.exit_status import SIGNAL_STATUS_BASE, run_command
 from speech.cli.hydra_app import HYDRA_SETTING_NAMES, asks_for_sweep, hydra_job, run_hydra_app
 from speech.cli.process import reusing_freed_memory, sharing_the_cores
 from speech.cli.sweep_failures import FAILED_JOB_SCORE
-from speech.cluster import process_rank
+from speech.cluster import get_process_rank
 from speech.config.hydra_errors import translate_hydra_errors
 from speech.config.loading import convert_composed_config, load_config
 from speech.config.overrides import asks_to_resume
@@ -53,7 +53,7 @@ def train_and_print(
     """Train, print the result with the command that comes next, and return the best dev PER."""
     from speech.training.train import train
 
-    is_main_process = process_rank() == 0
+    is_main_process = get_process_rank() == 0
     try:
         with reusing_freed_memory(), sharing_the_cores():
             run = train(config, folder)

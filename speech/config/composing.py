@@ -39,7 +39,7 @@ OPTION_GROUPS = {"model": "name", "loss": "kind"}
 _SETTINGS_CLASSES = {"train": TrainConfig, "evaluate": EvaluateConfig}
 
 
-def defaults_of(command: str) -> dict[str, Any]:
+def get_default_settings(command: str) -> dict[str, Any]:
     """Return the default settings of the command "train" or "evaluate", as nested dicts.
 
     They are read from the fields, because neither class can be built from its defaults alone.
@@ -64,7 +64,7 @@ def register_defaults(command: str) -> None:
     `model` and `loss`, so that the user can set an argument that the YAML file does not mention.
     options.py checks those names against the network or the head instead.
     """
-    defaults = OmegaConf.create(defaults_of(command))
+    defaults = OmegaConf.create(get_default_settings(command))
     if command == "train":
         for group in OPTION_GROUPS:
             OmegaConf.set_struct(defaults[group], False)

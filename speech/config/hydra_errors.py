@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from speech.config.composing import CONF_DIR, defaults_of, read_builtin_options
+from speech.config.composing import CONF_DIR, get_default_settings, read_builtin_options
 from speech.config.overrides import get_key
 from speech.errors import ConfigError, suggest_name
 from speech.plain_data import flatten_keys
@@ -62,7 +62,7 @@ def _find_unknown_key(error: Exception, overrides: Sequence[str]) -> str | None:
 
 def _describe_unknown_key(key: str, command: str) -> str:
     """Return a message that offers the nearest setting of the command."""
-    known_keys = set(flatten_keys(defaults_of(command)))
+    known_keys = set(flatten_keys(get_default_settings(command)))
     if command == "train":
         if key.startswith(_USER_NAMED_PREFIXES):
             return f"{key} is not a setting yet. To add it, write a plus before it: +{key}=..."

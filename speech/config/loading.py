@@ -92,13 +92,14 @@ def _choose_config_dir(config_dir: str | Path | None) -> Path | None:
 def _refuse_overrides_without_effect(config: TrainConfig, overrides: Sequence[str]) -> None:
     """Raise a ConfigError if an override sets what the chosen features or loss would ignore."""
     features = config.features
-    used_feature_settings = set(features.in_use)
+    used_feature_settings = set(features.relevant_names)
     if features.kind == "wav2vec2":
         used_feature_settings |= {"encoder", "finetune"}
     ignored_keys = [
         f"features.{name}" for name in vars(features) if name not in used_feature_settings
     ]
-    ignored_keys += _KEYS_IGNORED_BY_LOSS.get(config.loss["kind"], [])
+    if not config.init_from:  # With it, the user may not know which loss the checkpoint has.
+        ignored_keys += _KEYS_IGNORED_BY_LOSS.get(config.loss["kind"], [])
 
     for override in overrides:
         # The prefix stays on the key, so an override that is forced with a `+` is accepted.

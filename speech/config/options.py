@@ -17,7 +17,7 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
-from speech.config.composing import OPTION_GROUPS, defaults_of, read_builtin_options
+from speech.config.composing import OPTION_GROUPS, get_default_settings, read_builtin_options
 from speech.config.overrides import is_option_key
 from speech.errors import ConfigError, UnknownNameError, suggest_name
 from speech.plugins import import_plugins
@@ -100,7 +100,7 @@ def _list_valid_options(group: str, choice: str) -> list[str] | None:
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return None
     # Some settings, such as loss.phones, are valid for every choice in the group.
-    options = {*parameters, *defaults_of("train")[group]}
+    options = {*parameters, *get_default_settings("train")[group]}
     return sorted(options - {*_SUPPLIED_ARGUMENTS, OPTION_GROUPS[group]})
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from speech.config.composing import OPTION_GROUPS, defaults_of
+from speech.config.composing import OPTION_GROUPS, get_default_settings
 from speech.errors import require
 from speech.files import expand_path
 from speech.plain_data import flatten_keys
@@ -71,7 +71,7 @@ def _allow_needless_plus(command: str, overrides: Sequence[str]) -> list[str]:
     in no YAML file. And with `init_from`, the composed `model` and `loss` are only placeholders
     for those of the checkpoint.
     """
-    keys_with_defaults = {key for key in flatten_keys(defaults_of(command)) if "." in key}
+    keys_with_defaults = {key for key in flatten_keys(get_default_settings(command)) if "." in key}
     has_placeholders = has_key(overrides, "init_from")
     adapted = []
     for override in overrides:

@@ -78,7 +78,7 @@ def read_run_settings(run: RunFolder) -> dict[str, Any]:
         # and it does not record the overrides.
         plugins = list(written_settings.get("plugins", []))
         overrides = list(written_settings.get("overrides", []))
-        if not run.holds_a_run:
+        if not run.has_checkpoint:
             return {**migrate_config(written_settings), "plugins": plugins, "overrides": overrides}
     saved_settings = load_last_checkpoint(run)["run"]["config"]
     return {**saved_settings, "plugins": plugins, "overrides": overrides}
@@ -101,7 +101,7 @@ def require_trusted_plugins(
     A folder may come from someone else, and importing a plugin runs its code. The error holds the
     command that names the plugins and resumes `resumed_folder`, which is a run's or a sweep's.
     """
-    if plugins and not any(are_plugins_trusted(run.token, plugins) for run in runs):
+    if plugins and not any(are_plugins_trusted(run.plugin_token, plugins) for run in runs):
         raise TrainingError(
             f"{resumed_folder}: its settings list Python files that you have not named for it, so "
             "they were not imported. If you trust them, go on with:\n"

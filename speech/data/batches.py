@@ -2,12 +2,14 @@
 
 This takes the place of a DataLoader. A batch depends only on the seed, the epoch and its position
 in the epoch, so a resumed run gets exactly the batches that it would have got without stopping.
+`LoaderBatches` gives a user's own DataLoader the same interface.
 """
 
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,10 +19,14 @@ from speech.audio import SAMPLE_RATE
 from speech.data.dataset import Example, TrainingSet
 from speech.data.sampler import BatchPlan, LengthBucketingSampler
 from speech.devices import is_cuda
+from speech.errors import require
 from speech.heads.head import Batch
 from speech.heads.targets import IGNORE_INDEX
+from speech.seeding import seed_everything
 
 _PREFETCHED_BATCHES = 2
+# No process has this rank, so the seed of a loader's epoch differs from the seed of every step.
+_LOADER_SEED_RANK = 2**31
 
 Plan = TypeVar("Plan")
 
@@ -95,7 +101,7 @@ class TrainingBatches:
             # added because numpy ignores a seed's trailing 0, and [seed, epoch] is the sampler's.
             rng = np.random.default_rng([self.seed, epoch, 1 + plan.items[position]])
             if excerpt_frames is None:
-                examples.append(self.examples.example(utterance_index, rng))
+                examples.append(self.examples.make_example(utterance_index, rng))
             else:
                 examples += self.examples.make_excerpts(utterance_index, excerpt_frames, rng)
 
@@ -173,3 +179,55 @@ def prefetch(make_batch: Callable[[Plan], Batch], plans: Iterable[Plan]) -> Iter
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)  # The caller may stop before the epoch ends.
+
+
+class LoaderBatches:
+    """Gives a DataLoader, or a list of batches, the interface of `TrainingBatches`.
+
+    An epoch's order depends only on `seed` and the epoch's number, so that a run can be resumed.
+    """
+
+    def __init__(self, loader: Any, seed: int) -> None:
+        require(isinstance(loader, Sized), "The batches need a length: the steps of an epoch.")
+        self.loader = loader
+        self.seed = seed
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
+        """Return an epoch's batches as dicts, without the first `start`."""
+        # A DataLoader shuffles with torch's global generator.
+        seed_everything(torch.device("cpu"), self.seed, epoch, rank=_LOADER_SEED_RANK)
+        sampler: Any = getattr(self.loader, "sampler", None)
+        if hasattr(sampler, "set_epoch"):  # A DistributedSampler shuffles by this number.
+            sampler.set_epoch(epoch)
+        return map(_convert_user_batch, itertools.islice(self.loader, start, None))
+
+
+def _convert_user_batch(batch: Any) -> Batch:
+    """Return a user's dict or (features, labels) pair as a dict that has `lengths` on the CPU."""
+    if isinstance(batch, list | tuple) and len(batch) == 2:
+        features, labels = batch
+        batch = {"features": features, "labels": labels}
+    require(
+        isinstance(batch, Mapping) and getattr(batch.get("features"), "ndim", 0) == 3,
+        "A batch must be (features, labels), or a dict with the keys features and labels. "
+        "Features are (batch, frames, inputs).",
+    )
+    lengths = batch.get("lengths")
+    if lengths is None:
+        lengths = _infer_lengths(batch["features"], batch.get("labels"))
+    return {**batch, "lengths": torch.as_tensor(lengths).cpu().clamp(min=1)}
+
+
+def _infer_lengths(features: Tensor, labels: Tensor | None) -> Tensor:
+    """Return each example's length in frames, which ends at its last label that is not padding.
+
+    Without a label for each input frame, the examples are taken to have no padding.
+    """
+    example_count, frame_count = features.shape[:2]
+    if labels is None or labels.shape[1] != frame_count:
+        return torch.full((example_count,), frame_count)
+    frame_numbers = torch.arange(1, frame_count + 1, device=labels.device)
+    return torch.where(labels != IGNORE_INDEX, frame_numbers, 0).amax(dim=1)

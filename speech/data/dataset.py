@@ -1,6 +1,6 @@
 """The training set, which makes one example from an utterance's cached features.
 
-`TrainingSet.example` lists the steps. batches.py collates the examples into batches.
+`TrainingSet.make_example` lists the steps. batches.py collates the examples into batches.
 """
 
 import logging
@@ -20,7 +20,7 @@ from speech.data.feature_augmentation import (
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
-from speech.data.waveform_augmentation import Variant, variants_of
+from speech.data.waveform_augmentation import Variant, list_variants
 from speech.errors import CorpusError
 from speech.features.extractor import stack_frames, stacked_frame_count
 from speech.heads.targets import IGNORE_INDEX, Targets
@@ -88,15 +88,15 @@ class TrainingSet:
         self._usable_variants: dict[Utterance, list[Variant]] = {}
         self._select_utterances()
         self.frame_counts = np.array(
-            [self.extractor.frame_count(utterance.samples) for utterance in self.utterances]
+            [self.extractor.frame_count(utterance.sample_count) for utterance in self.utterances]
         )
 
         max_decibels = np.array([[augment.gain_db], [augment.tilt_db]])
-        self._max_gain_and_tilt = self.extractor.colouring() * max_decibels
+        self._max_gain_and_tilt = self.extractor.get_gain_and_tilt_offsets() * max_decibels
         # Time masks would hide too much of a short excerpt.
         self._excerpt_augment = replace(augment, time_masks=0)
 
-    def example(self, index: int, rng: Generator, excerpt_frames: int = 0) -> Example:
+    def make_example(self, index: int, rng: Generator, excerpt_frames: int = 0) -> Example:
         """Return a randomly augmented example of `self.utterances[index]`.
 
         With `excerpt_frames` above 0, it is an excerpt of that length: see `make_excerpts`.
@@ -140,7 +140,7 @@ class TrainingSet:
         if self.augment.crop_frames > 0:
             example_frames = min(example_frames, self.augment.crop_frames)
         excerpt_count = max(round(example_frames / excerpt_frames), 1)
-        return [self.example(index, rng, excerpt_frames) for _ in range(excerpt_count)]
+        return [self.make_example(index, rng, excerpt_frames) for _ in range(excerpt_count)]
 
     def _load_clip(
         self, utterance: Utterance, crop_frames: int, rng: Generator, is_excerpt: bool = False
@@ -172,7 +172,7 @@ class TrainingSet:
         """Return a random variant of `utterance` that is long enough for the loss."""
         variants = self._usable_variants.get(utterance)
         if variants is None:
-            variants = variants_of(utterance.digest, self.augment)
+            variants = list_variants(utterance.digest, self.augment)
         return variants[rng.integers(len(variants))]
 
     def _draw_donor(self, index: int, rng: Generator) -> Utterance:
@@ -191,7 +191,7 @@ class TrainingSet:
         history_frames = int(rng.exponential(_MEAN_HISTORY_FRAMES))
         stream_start = max(first_frame - history_frames, 0)
         stream = features[stream_start : first_frame + frame_count]
-        return self.extractor.recentred(stream)[-frame_count:]
+        return self.extractor.renormalise_excerpt(stream)[-frame_count:]
 
     def _make_labels(
         self, utterance: Utterance, variant: Variant, first_frame: int, frame_count: int
@@ -207,9 +207,9 @@ class TrainingSet:
 
         if variant.speechless:
             phones = np.array([self.model.inventory.silence])
-            targets = Targets(phones, np.array([0, utterance.samples]))
+            targets = Targets(phones, np.array([0, utterance.sample_count]))
         else:
-            phones = self.targets.sequence(utterance)
+            phones = self.targets.get_phone_sequence(utterance)
             targets = self.targets[utterance]
 
         labels = self.model.head.targets(targets, centres).astype(np.int64)
@@ -228,7 +228,7 @@ class TrainingSet:
             if not short_variants:
                 self.utterances.append(utterance)
                 continue
-            variants = variants_of(utterance.digest, self.augment)
+            variants = list_variants(utterance.digest, self.augment)
             usable_variants = [variant for variant in variants if variant not in short_variants]
             if usable_variants:
                 self.utterances.append(utterance)
@@ -250,13 +250,13 @@ class TrainingSet:
         """Return the variants of `utterance` that have fewer output frames than the loss needs."""
         if not self.model.head.uses_sequence:
             return []
-        needed_frames = self.model.head.fewest_frames(self.targets.sequence(utterance))
+        needed_frames = self.model.head.fewest_frames(self.targets.get_phone_sequence(utterance))
         # Drawing the variants is slow, so first see whether even the highest speed is long enough.
-        fewest_samples = int(utterance.samples / (1 + self.augment.speed)) - 1
+        fewest_samples = int(utterance.sample_count / (1 + self.augment.speed)) - 1
         if self.model.frame_count(fewest_samples) >= needed_frames:
             return []
         return [
             variant
-            for variant in variants_of(utterance.digest, self.augment)
-            if self.model.frame_count(int(utterance.samples / variant.speed)) < needed_frames
+            for variant in list_variants(utterance.digest, self.augment)
+            if self.model.frame_count(int(utterance.sample_count / variant.speed)) < needed_frames
         ]

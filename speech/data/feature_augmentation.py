@@ -1,7 +1,7 @@
 """Augmentation of features: crops, gain and tilt, CutMix, SpecAugment and noise patches.
 
-These are cheap, so they are drawn again for every example. `TrainingSet.example`, in dataset.py,
-applies them. The augmentations of waveforms are in waveform_augmentation.py.
+These are cheap, so they are drawn again for every example. `TrainingSet.make_example`, in
+dataset.py, applies them. The augmentations of waveforms are in waveform_augmentation.py.
 
 A spectrogram here has the shape (frames, planes, bins). Its planes are the static features and
 their deltas, or the layers of a pretrained encoder. Every plane gets the same mask or patch.

@@ -5,7 +5,7 @@ Under `data.cache_dir`, each choice of feature settings has a folder that is nam
     DIGEST-HASH.f32   the features of one utterance (its samples' digest) in one variant (its hash)
     HASH.filled       an empty file that says that `fill` has finished for some utterances
     HASH.statistics   the CMVN statistics of some utterances
-    HASH.KIND         any other matrix that was stored with `derived`
+    HASH.KIND         any other matrix that was stored with `get_derived`
 
 Files are named by the audio itself and not by its path, so a corpus can be moved, and many runs
 can share a cache. Each matrix has a checksum, and a damaged one is computed again.
@@ -28,7 +28,7 @@ from tqdm import tqdm
 from speech.audio.reading import digest_samples
 from speech.data.corpora.utterance import Utterance
 from speech.data.settings import AugmentSettings
-from speech.data.waveform_augmentation import CLEAN, Variant, variants_of
+from speech.data.waveform_augmentation import CLEAN, Variant, list_variants
 from speech.errors import CorpusError, SpeechError, explain_os_error
 from speech.features.cmvn import CMVN
 from speech.features.extractor import FeatureExtractor
@@ -105,17 +105,17 @@ class FeatureCache:
                 self._compute_in_parallel(missing)
             filled_marker.touch()
 
-    def cmvn(self, utterances: Sequence[Utterance]) -> CMVN:
+    def measure_cmvn(self, utterances: Sequence[Utterance]) -> CMVN:
         """Return the CMVN statistics of `utterances`, measured without augmentation."""
 
         def measure() -> np.ndarray:
             cmvn = CMVN.measure(self.get(utterance) for utterance in utterances)
             return np.stack([cmvn.mean, cmvn.deviation])
 
-        mean, deviation = self.derived("statistics", utterances, (), measure)
+        mean, deviation = self.get_derived("statistics", utterances, (), measure)
         return CMVN(mean.copy(), deviation.copy())
 
-    def derived(
+    def get_derived(
         self,
         kind: str,
         utterances: Sequence[Utterance],
@@ -157,7 +157,9 @@ class FeatureCache:
         frame_count = 0
         for utterance, variants in missing:
             for variant in variants:
-                frame_count += self.extractor.frame_count(int(utterance.samples / variant.speed))
+                frame_count += self.extractor.frame_count(
+                    int(utterance.sample_count / variant.speed)
+                )
         return frame_count * self.extractor.dim * _BYTES_PER_VALUE
 
     def _compute_in_parallel(self, missing: Sequence[_MissingFeatures]) -> None:
@@ -190,7 +192,7 @@ def _find_missing_features(
     for utterance in utterances:
         missing_variants = [
             variant
-            for variant in variants_of(utterance.digest, augment)
+            for variant in list_variants(utterance.digest, augment)
             if _feature_file_name(utterance, variant) not in file_names
         ]
         if missing_variants:

@@ -2,15 +2,12 @@
 
 It matches the labels to the network's output frames (`subsample_labels`), splits the batch into
 micro-batches for gradient accumulation (`split_batch`), and moves each to the device
-(`move_batch`). `LoaderBatches` lets the batches come from a user's DataLoader.
+(`move_batch`).
 
 A batch is a dict of padded tensors. `collate`, in batches.py, and docs/python.md list its keys.
 """
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sized
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,12 +16,9 @@ from speech.devices import send_to_device
 from speech.errors import require
 from speech.heads.head import Batch
 from speech.heads.targets import IGNORE_INDEX
-from speech.seeding import seed_everything
 
 # The entries of a batch that have the shape (batch, output frames).
 _FRAME_LABEL_KEYS = ("labels", "mixed_labels", "mixed_shares")
-# No process has this rank, so the seed of a loader's epoch differs from the seed of every step.
-_LOADER_SEED_RANK = 2**31
 
 
 def subsample_labels(batch: Batch, stride: int) -> Batch:
@@ -99,55 +93,3 @@ def move_batch(batch: Batch, device: torch.device) -> Batch:
         if isinstance(value, Tensor) and not key.endswith("lengths"):
             moved[key] = send_to_device(value, device)
     return moved
-
-
-class LoaderBatches:
-    """Gives a DataLoader, or a list of batches, the interface of `TrainingBatches`.
-
-    An epoch's order depends only on `seed` and the epoch's number, so that a run can be resumed.
-    """
-
-    def __init__(self, loader: Any, seed: int) -> None:
-        require(isinstance(loader, Sized), "The batches need a length: the steps of an epoch.")
-        self.loader = loader
-        self.seed = seed
-
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """Return an epoch's batches as dicts, without the first `start`."""
-        # A DataLoader shuffles with torch's global generator.
-        seed_everything(torch.device("cpu"), self.seed, epoch, rank=_LOADER_SEED_RANK)
-        sampler: Any = getattr(self.loader, "sampler", None)
-        if hasattr(sampler, "set_epoch"):  # A DistributedSampler shuffles by this number.
-            sampler.set_epoch(epoch)
-        return map(_convert_user_batch, itertools.islice(self.loader, start, None))
-
-
-def _convert_user_batch(batch: Any) -> Batch:
-    """Return a user's dict or (features, labels) pair as a dict that has `lengths` on the CPU."""
-    if isinstance(batch, list | tuple) and len(batch) == 2:
-        features, labels = batch
-        batch = {"features": features, "labels": labels}
-    require(
-        isinstance(batch, Mapping) and getattr(batch.get("features"), "ndim", 0) == 3,
-        "A batch must be (features, labels), or a dict with the keys features and labels. "
-        "Features are (batch, frames, inputs).",
-    )
-    lengths = batch.get("lengths")
-    if lengths is None:
-        lengths = _infer_lengths(batch["features"], batch.get("labels"))
-    return {**batch, "lengths": torch.as_tensor(lengths).cpu().clamp(min=1)}
-
-
-def _infer_lengths(features: Tensor, labels: Tensor | None) -> Tensor:
-    """Return each example's length in frames, which ends at its last label that is not padding.
-
-    Without a label for each input frame, the examples are taken to have no padding.
-    """
-    example_count, frame_count = features.shape[:2]
-    if labels is None or labels.shape[1] != frame_count:
-        return torch.full((example_count,), frame_count)
-    frame_numbers = torch.arange(1, frame_count + 1, device=labels.device)
-    return torch.where(labels != IGNORE_INDEX, frame_numbers, 0).amax(dim=1)

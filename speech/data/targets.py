@@ -69,7 +69,7 @@ def _make_uniform_targets(
     ends_with_pause = utterance.phones[-1] in inventory.pauses
     if not begins_with_pause and not ends_with_pause:
         phones = [inventory.silence, *phones, inventory.silence]
-    edges = np.linspace(0, utterance.samples, len(phones) + 1).astype(int)
+    edges = np.linspace(0, utterance.sample_count, len(phones) + 1).astype(int)
     return Targets(np.array(phones), edges)
 
 
@@ -95,7 +95,7 @@ class TrainingTargets(Mapping[Utterance, Targets]):
     def __len__(self) -> int:
         return len(self.utterances)
 
-    def sequence(self, utterance: Utterance) -> np.ndarray:
+    def get_phone_sequence(self, utterance: Utterance) -> np.ndarray:
         """Return the classes of the utterance's phones as the corpus gives them.
 
         Sequence losses such as CTC train on these. An alignment in a subclass may choose other
@@ -115,13 +115,13 @@ class TrainingTargets(Mapping[Utterance, Targets]):
         frame_segments = targets.edges[1:-1].searchsorted(centres, side="right")
         return np.isin(frame_segments, mispronounced_segments)
 
-    def representative(self) -> list[Targets]:
-        """Return the targets of an even sample of the utterances, large enough for `counts`."""
+    def sample_targets(self) -> list[Targets]:
+        """Return the targets of an even sample of the utterances, for `count_phones`."""
         return [self[utterance] for utterance in sample_evenly(self.utterances)]
 
-    def counts(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
+    def count_phones(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
         """Return what a decoder learns from the targets: priors, durations and a phone n-gram.
 
         `grid` gives the times of the model's output frames.
         """
-        return head.count(self.representative(), grid, settings)
+        return head.count(self.sample_targets(), grid, settings)

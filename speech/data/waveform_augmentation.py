@@ -101,7 +101,7 @@ def perturb_speed(samples: np.ndarray, speed: float) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=4096)
-def variants_of(digest: str, settings: AugmentSettings) -> list[Variant]:
+def list_variants(digest: str, settings: AugmentSettings) -> list[Variant]:
     """Return an utterance's variants: `CLEAN`, and then `settings.variants` random ones.
 
     `digest` is the hexadecimal hash of the utterance's samples. It seeds the draws in place of the

@@ -92,13 +92,13 @@ def find_label_files(root: Path) -> dict[str, LabelFiles]:
     for path in paths:
         suffix = path.suffix.lower()
         if suffix in _LABEL_SUFFIXES:
-            files_by_recording[recording_name(base_folder, path)][suffix] = path
+            files_by_recording[get_recording_name(base_folder, path)][suffix] = path
     if not files_by_recording:
         raise CorpusError(f"{root}: holds no .TextGrid, .phn or .wrd files. Name another folder.")
     return files_by_recording
 
 
-def recording_name(folder: Path, path: Path) -> str:
+def get_recording_name(folder: Path, path: Path) -> str:
     """Return the name that a recording shares with its label files, such as "dr1/fcjf0/sa1".
 
     It is the path within `folder`, without the suffix. Its case and its Unicode form are
@@ -183,7 +183,7 @@ def _compare_tiers(
             hypothesis = hypothesis_tiers[speaker]
             reference_count += len(reference)
             hypothesis_count += len(hypothesis)
-            errors_in_seconds += paired_boundary_errors(reference, hypothesis, kind)
+            errors_in_seconds += measure_boundary_errors(reference, hypothesis, kind)
 
     if reference_count == 0 and hypothesis_count == 0:
         return None
@@ -215,7 +215,7 @@ def _round_mean(values: np.ndarray) -> float | None:
     return round(float(values.mean()), 2) if len(values) > 0 else None
 
 
-def paired_boundary_errors(
+def measure_boundary_errors(
     reference: list[Interval], hypothesis: list[Interval], kind: str
 ) -> list[float]:
     """Pair the intervals of two tiers, and return the absolute errors of their times in seconds.

@@ -25,7 +25,7 @@ from speech.model.run_folder import RunFolder, find_runs, has_finished
 from speech.plain_data import flatten_keys
 
 # The contents of one results.json.
-Results = dict[str, Any]
+ResultsDict = dict[str, Any]
 
 # Settings by their dotted keys, with each value as the text that a table shows.
 _Settings = dict[str, str]
@@ -111,10 +111,10 @@ class _System(NamedTuple):
     """The results of the runs that share their settings."""
 
     settings: _Settings
-    runs: list[Results]
+    runs: list[ResultsDict]
 
 
-def find_results(folders: Sequence[Path]) -> tuple[list[Results], list[Path]]:
+def find_results(folders: Sequence[Path]) -> tuple[list[ResultsDict], list[Path]]:
     """Read every results.json under `folders`, each of which may also be a results file itself.
 
     Returns the results of finished training, and the folders that are left out because their
@@ -155,7 +155,7 @@ def _find_unfinished_runs(path: Path) -> list[Path]:
     return [run.path.resolve() for run in runs if run.has_begun and not has_finished(run)]
 
 
-def _read_results(path: Path) -> Results:
+def _read_results(path: Path) -> ResultsDict:
     """Read a results file, and check that it has the keys that a comparison needs."""
     try:
         results = json.loads(read_text(path, max_bytes=_MAX_RESULTS_BYTES))
@@ -166,9 +166,9 @@ def _read_results(path: Path) -> Results:
     return results
 
 
-def compare_results(results: Sequence[Results]) -> list[Table]:
+def compare_results(results: Sequence[ResultsDict]) -> list[Table]:
     """Rank the systems by PER, in a separate table for each corpus, split and protocol."""
-    runs_by_condition: dict[_TestCondition, list[Results]] = defaultdict(list)
+    runs_by_condition: dict[_TestCondition, list[ResultsDict]] = defaultdict(list)
     for run in results:
         condition = _TestCondition(
             run["corpus"], run["split"], run["protocol"], run["split_fingerprint"]
@@ -192,7 +192,7 @@ def compare_results(results: Sequence[Results]) -> list[Table]:
     return tables
 
 
-def _rank_systems(runs: Sequence[Results]) -> list[Row]:
+def _rank_systems(runs: Sequence[ResultsDict]) -> list[Row]:
     """Return a row for each system, best first. The runs must be scored on the same utterances."""
     counts_by_utterance = runs[0]["by_utterance"]
     utterance_ids = list(counts_by_utterance)
@@ -225,7 +225,7 @@ def _rank_systems(runs: Sequence[Results]) -> list[Row]:
     return rows
 
 
-def _average_errors(runs: Sequence[Results], utterance_ids: Sequence[str]) -> np.ndarray:
+def _average_errors(runs: Sequence[ResultsDict], utterance_ids: Sequence[str]) -> np.ndarray:
     """Return each utterance's number of errors, averaged over the runs. Shape: (utterances,)."""
     errors_by_run = []
     for run in runs:
@@ -234,13 +234,13 @@ def _average_errors(runs: Sequence[Results], utterance_ids: Sequence[str]) -> np
     return np.mean(errors_by_run, axis=0)
 
 
-def _average_recorded(runs: Sequence[Results], key: str) -> float | None:
+def _average_recorded(runs: Sequence[ResultsDict], key: str) -> float | None:
     """Return the mean of `key` over the runs that recorded it, or None if none did."""
     values = [run[key] for run in runs if run.get(key) is not None]
     return statistics.mean(values) if values else None
 
 
-def _group_into_systems(runs: Sequence[Results]) -> list[_System]:
+def _group_into_systems(runs: Sequence[ResultsDict]) -> list[_System]:
     """Group the runs that have the same settings, and name each group by those that vary."""
     run_settings = [_extract_settings(run) for run in runs]
     if _has_several_checkpoints_of_a_run(runs, run_settings):
@@ -248,7 +248,7 @@ def _group_into_systems(runs: Sequence[Results]) -> list[_System]:
             settings["step"] = str(run["step"])
     column_keys = _find_distinguishing_keys(run_settings)
 
-    runs_by_column_values: dict[tuple[str, ...], list[Results]] = defaultdict(list)
+    runs_by_column_values: dict[tuple[str, ...], list[ResultsDict]] = defaultdict(list)
     for run, settings in zip(runs, run_settings, strict=True):
         column_values = tuple(settings.get(key, "") for key in column_keys)
         runs_by_column_values[column_values].append(run)
@@ -262,7 +262,7 @@ def _group_into_systems(runs: Sequence[Results]) -> list[_System]:
     return systems
 
 
-def _extract_settings(run: Results) -> _Settings:
+def _extract_settings(run: ResultsDict) -> _Settings:
     """Return the settings of training and evaluation that decide which system a run belongs to."""
     values = flatten_keys({**run["config"], "evaluate": run.get("overrides", {})})
     for key, default in _DEFAULTS_FOR_MISSING_SETTINGS.items():
@@ -282,7 +282,7 @@ def _extract_settings(run: Results) -> _Settings:
 
 
 def _has_several_checkpoints_of_a_run(
-    runs: Sequence[Results], run_settings: Sequence[_Settings]
+    runs: Sequence[ResultsDict], run_settings: Sequence[_Settings]
 ) -> bool:
     """Return whether two results have the same settings and seed, but are from different steps.
 

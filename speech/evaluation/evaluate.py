@@ -29,7 +29,12 @@ from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
 
 # What an evaluation calls the settings that other commands name differently. Errors use this.
-_SETTING_NAMES = {"dictionary": "data.dictionary", "encoder": "encoder", "plugins": "plugins"}
+_SETTING_NAMES = {
+    "data": "data.source",
+    "dictionary": "data.dictionary",
+    "encoder": "encoder",
+    "plugins": "plugins",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +89,7 @@ def evaluate(
 
             # Compute the PER and its confidence interval from the utterances' errors.
             scores = build_results(
-                evaluation.utterances,
+                evaluation.scored_utterances,
                 model,
                 corpus,
                 config.split,
@@ -97,7 +102,7 @@ def evaluate(
             if output_folder:
                 logger.info("%s", format_summary(results), extra={"console": False})
                 write_json(output_folder / "results.json", results)
-                write_trn_files(output_folder, evaluation.utterances, evaluator.phone_scorer)
+                write_trn_files(output_folder, evaluation.scored_utterances, evaluator.phone_scorer)
                 if config.report:
                     _write_html_report(output_folder, results, evaluation, cache, checkpoints)
                 logger.info("Results are in %s", output_folder)
@@ -151,7 +156,7 @@ def _resolve_output_folder(folder: str | Path | None) -> Path | None:
     if folder is None:
         return None
     output_folder = expand_path(folder)
-    if RunFolder(output_folder).holds_a_run:
+    if RunFolder(output_folder).has_checkpoint:
         raise ConfigError(
             f"{output_folder}: holds a training run, whose results would be overwritten. "
             f"Choose another {setting('folder')}."
@@ -178,7 +183,7 @@ def _combine_models(checkpoints: Sequence[_LoadedCheckpoint]) -> Model:
     """Return the model of a single checkpoint, or the ensemble of several."""
     if len(checkpoints) == 1:
         return checkpoints[0].model
-    return Ensemble.of({loaded.path: loaded.model for loaded in checkpoints})
+    return Ensemble.from_models({loaded.path: loaded.model for loaded in checkpoints})
 
 
 def _switches_decoder_kind(model: Model, overrides: DecoderOverrides) -> bool:
@@ -267,4 +272,4 @@ def _write_html_report(
     if len(checkpoints) == 1 and run_folder is not None:
         metrics = run_folder.read_metrics()
     path = output_folder / "report.html"
-    write_report(path, results, evaluation.utterances, evaluation.model, cache, metrics)
+    write_report(path, results, evaluation.scored_utterances, evaluation.model, cache, metrics)

@@ -53,7 +53,7 @@ class Evaluation:
     """The outcome of `Evaluator.evaluate`."""
 
     model: Model  # The model as it was scored. After tuning, it is a copy with the tuned decoder.
-    utterances: list[ScoredUtterance]  # Those of all processes, in the order of their ids.
+    scored_utterances: list[ScoredUtterance]  # Those of all processes, in the order of their ids.
 
 
 class Evaluator:
@@ -73,7 +73,7 @@ class Evaluator:
     ) -> None:
         # Batches of utterances with similar lengths need little padding.
         self.utterances = sorted(
-            utterances, key=lambda utterance: (utterance.samples, utterance.id)
+            utterances, key=lambda utterance: (utterance.sample_count, utterance.id)
         )
         self.cache = cache
         self.phone_scorer = phone_scorer

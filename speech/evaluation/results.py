@@ -86,7 +86,7 @@ def build_results(
         "corpus": corpus.kind,
         "split": split,
         "protocol": phone_scorer.protocol,
-        "guessed_words": sum(utterance.guessed_words for utterance in utterances),
+        "guessed_words": sum(utterance.oov_word_count for utterance in utterances),
         "unseen_phones": phone_scorer.count_unseen_phones(utterances),
         "standard": corpus.kind in _STANDARD_CORPORA and not notes,
         "notes": notes,

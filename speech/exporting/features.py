@@ -10,7 +10,7 @@ from speech.audio.levels import EVENT_SAMPLES
 from speech.exporting.graph import Value
 from speech.features.cmvn import CMVN
 from speech.features.extractor import SPEECH_RANGE_DB
-from speech.features.filterbank import Filterbank, dct_matrix
+from speech.features.filterbank import Filterbank, build_dct_matrix
 
 _BLOCK = 32  # samples
 _BLOCKS = RESPONSE_SAMPLES // _BLOCK
@@ -27,7 +27,7 @@ def network_input(samples: Value, extractor: Filterbank, statistics: CMVN) -> Va
     level, weights = _speech_level(graph.ReduceMean(power, [1], keepdims=0), settings.hop_samples)
     planes = [graph.Log(graph.Max(power / level, 10 ** (-settings.dynamic_range_db / 10)))]
     if settings.kind == "mfcc":
-        planes[0] @= dct_matrix(settings.num_mels, extractor.bins)
+        planes[0] @= build_dct_matrix(settings.num_mels, extractor.bins)
     for _ in range(settings.deltas):
         planes.append(_delta(planes[-1]))
     if settings.normalize == "utterance":

@@ -69,7 +69,7 @@ def _as_onnx(model: Model) -> Any:
     graph, phones = Graph(), Symbols(model.inventory).labels
     samples = graph.new("samples")
     frames = network_input(graph.Squeeze(samples, [0]), model.extractor, model.cmvn)
-    outputs = network_outputs(frames, model.network, model.extractor.network_input[1])
+    outputs = network_outputs(frames, model.network, model.extractor.network_input_sizes[1])
     scores = graph.rename(log_probs(outputs, model.head), LOG_PROBS)
     result = graph.rename(graph.Unsqueeze(posteriors(scores, model.head), [0]), "probabilities")
     proto = helper.make_model_gen_version(

@@ -62,7 +62,7 @@ class FeatureExtractor(ABC):
         return self.planes * self.bins
 
     @property
-    def network_input(self) -> tuple[int, int]:
+    def network_input_sizes(self) -> tuple[int, int]:
         """The bins of one plane, and the `input_dim`, of the network that reads these features."""
         return self.bins, self.dim * self.settings.stack
 
@@ -75,9 +75,9 @@ class FeatureExtractor(ABC):
         plain_state = {}
         for key, value in self.state_dict().items():
             plain_state[key] = value.tolist() if isinstance(value, Tensor) else value
-        return self.settings.extracted, plain_state
+        return self.settings.extractor_settings, plain_state
 
-    def recentred(self, frames: np.ndarray) -> np.ndarray:
+    def renormalise_excerpt(self, frames: np.ndarray) -> np.ndarray:
         """Return an excerpt of an utterance's frames, normalised by the excerpt's mean.
 
         The result approximates the features of the excerpt's audio alone, which is all that a live
@@ -85,7 +85,7 @@ class FeatureExtractor(ABC):
         """
         return frames
 
-    def colouring(self) -> np.ndarray:
+    def get_gain_and_tilt_offsets(self) -> np.ndarray:
         """Return what 1 dB of gain (row 0) and 1 dB of spectral tilt (row 1) add to a frame.
 
         The shape is (2, dim). The tilt is measured from the lowest bin to the highest. Augmentation

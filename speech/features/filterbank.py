@@ -52,7 +52,7 @@ class Filterbank(FeatureExtractor):
         self.window = functional.pad(window, (padding // 2, padding - padding // 2))
         self._mel_filters = mel_filters.cpu()
         self._mel_matrix_by_warp: dict[float, Tensor] = {}
-        self._dct = dct_matrix(settings.num_mels, self.bins).to(device)
+        self._dct = build_dct_matrix(settings.num_mels, self.bins).to(device)
 
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         """Return the (frames, dim) features of 16 kHz `samples`. `warp` is the VTLP factor."""
@@ -127,7 +127,7 @@ class Filterbank(FeatureExtractor):
     def state_dict(self) -> dict[str, Tensor]:
         return {"filters": self._mel_filters}
 
-    def recentred(self, frames: np.ndarray) -> np.ndarray:
+    def renormalise_excerpt(self, frames: np.ndarray) -> np.ndarray:
         """Return log-mel frames with the mean of their own speech frames subtracted.
 
         MFCCs are returned unchanged, because a frame's power cannot be read from them.
@@ -139,7 +139,7 @@ class Filterbank(FeatureExtractor):
         speech_level = measure_speech_level(frame_power, self.grid.hop)
         return self._subtract_static_mean(excerpt, speech_level.frame_weights).numpy()
 
-    def colouring(self) -> np.ndarray:
+    def get_gain_and_tilt_offsets(self) -> np.ndarray:
         """Return (2, dim): what 1 dB of gain, and 1 dB of spectral tilt, add to a frame."""
         tilt_db = torch.linspace(-0.5, 0.5, self.settings.num_mels, device=self.device)
         gain_db = torch.ones_like(tilt_db)
@@ -200,7 +200,7 @@ def _apply_high_pass(samples: np.ndarray | Tensor, cutoff_hz: float) -> np.ndarr
     return torch.fft.irfft(spectrum * frequency_response)[: len(samples)]
 
 
-def dct_matrix(num_mels: int, num_ceps: int) -> Tensor:
+def build_dct_matrix(num_mels: int, num_ceps: int) -> Tensor:
     """Return the orthonormal DCT-II, (num_mels, num_ceps), which turns log-mel into MFCCs."""
     basis = np.cos(np.pi / num_mels * np.outer(np.arange(num_mels) + 0.5, np.arange(num_ceps)))
     return torch.tensor(basis / np.linalg.norm(basis, axis=0), dtype=torch.float32)

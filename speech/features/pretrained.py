@@ -207,7 +207,7 @@ class EncoderConvolutions(_EncoderExtractor):
         return transformer.requires_grad_(True)
 
     @property
-    def network_input(self) -> tuple[int, int]:
+    def network_input_sizes(self) -> tuple[int, int]:
         """The network reads one plane: the transformer's output joined to these features."""
         input_dim = self._encoder.config.hidden_size + self.bins
         return input_dim, input_dim

@@ -96,7 +96,7 @@ class FeatureSettings:
             require(self.stack == 1, "stack must be 1 when fine-tuning")
 
     @property
-    def in_use(self) -> list[str]:
+    def relevant_names(self) -> list[str]:
         """The names of the settings that affect this kind of features.
 
         `encoder` is never among them. An encoder is identified by its weights, so it may be moved.
@@ -106,9 +106,9 @@ class FeatureSettings:
         return ["kind", "normalize", "stack", *_SETTINGS_BY_KIND[self.kind]]
 
     @property
-    def extracted(self) -> dict[str, Any]:
+    def extractor_settings(self) -> dict[str, Any]:
         """The settings that affect the extractor's output, by name. Frame stacking comes later."""
-        return {name: getattr(self, name) for name in self.in_use if name != "stack"}
+        return {name: getattr(self, name) for name in self.relevant_names if name != "stack"}
 
     @property
     def filterbank_bins(self) -> int:

@@ -82,7 +82,7 @@ def find_checkpoint(path: str | Path) -> Path:
     if path.is_dir():
         return _find_checkpoint_in_folder(path)
     run = _get_enclosing_run(path)
-    if path == run.best and run.lost_its_best:
+    if path == run.best and run.is_best_missing:
         raise CheckpointError(f"{path}: has been deleted or moved. Restore it, or name {run.last}.")
     raise CheckpointError(f"{path}: no such file. Name english2, a checkpoint or a run folder.")
 
@@ -99,7 +99,7 @@ def _find_checkpoint_in_folder(folder: Path) -> Path:
         if not candidate.is_file():
             continue
         run = _get_enclosing_run(candidate)
-        if candidate == run.last and run.lost_its_best:
+        if candidate == run.last and run.is_best_missing:
             logger.warning(
                 "Warning: %s has been deleted or moved, so last.pt is used. Its scores may "
                 "differ from those in results.json.",

@@ -21,7 +21,7 @@ class Ensemble(Model):
     members: Sequence[Model] = ()
 
     @classmethod
-    def of(cls, models: Mapping[Path, Model]) -> "Ensemble":
+    def from_models(cls, models: Mapping[Path, Model]) -> "Ensemble":
         """Return the ensemble of `models`, whose keys are their paths, for error messages.
 
         Raise CheckpointError if their posteriors cannot be averaged.

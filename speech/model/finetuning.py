@@ -108,7 +108,7 @@ class FineTunedNetwork(nn.Module):
         return repeated[:, :frame_count]
 
 
-def with_encoder(
+def attach_encoder(
     network: nn.Module, extractor: FeatureExtractor, settings: FinetuneSettings
 ) -> nn.Module:
     """Return `network` above the encoder's transformer when fine-tuning, or else unchanged."""
@@ -118,8 +118,8 @@ def with_encoder(
     return FineTunedNetwork(transformer, network, extractor.frames_per_encoder_frame, settings)
 
 
-def without_encoder(network: nn.Module) -> nn.Module:
-    """Return the network that was passed to `with_encoder`."""
+def strip_encoder(network: nn.Module) -> nn.Module:
+    """Return the network that was passed to `attach_encoder`."""
     if isinstance(network, FineTunedNetwork):
         return network.top
     return network

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from speech.audio import FrameGrid
+from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.devices import disable_tf32
 from speech.errors import CheckpointError, ConfigError
 from speech.features.build import build_extractor
@@ -25,7 +25,7 @@ from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.heads.head import Head, build_head
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, load_weights
 from speech.model.factory import restore_network
-from speech.model.finetuning import FineTunedNetwork, with_encoder, without_encoder
+from speech.model.finetuning import FineTunedNetwork, attach_encoder, strip_encoder
 from speech.networks import NetConstructor
 from speech.networks.interface import get_stride, run_network
 from speech.plain_data import from_plain_data
@@ -49,6 +49,10 @@ class Model:
     wideband: bool = True
     # The weights of a pronunciation scorer. Most models have none.
     scorer: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # A search needs the frame rate to limit the length of its hypotheses.
+        self.head.frames_per_second = SAMPLE_RATE / self.grid.hop
 
     @property
     def inventory(self) -> Inventory:
@@ -134,7 +138,7 @@ class Model:
         if isinstance(self.network, FineTunedNetwork):
             encoder_weights = self.network.encoder.state_dict()
         return {
-            "net": without_encoder(self.network).state_dict(),
+            "net": strip_encoder(self.network).state_dict(),
             "encoder": encoder_weights,
             "constructor": asdict(constructor),
             "features": {
@@ -190,7 +194,7 @@ class Model:
         if encoder:
             feature_settings = replace(feature_settings, encoder=encoder)
         extractor = build_extractor(feature_settings, device, extractor_state)
-        network = with_encoder(network, extractor, FinetuneSettings())
+        network = attach_encoder(network, extractor, FinetuneSettings())
         if isinstance(network, FineTunedNetwork):
             load_weights(network.encoder, checkpoint.get("encoder", {}), source)
 

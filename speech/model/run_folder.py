@@ -27,21 +27,23 @@ class RunFolder:
         self.log = path / "train.log"
         self.results = path / "results.json"
         self.report = path / "report.html"
-        self.token = path / ".token"  # Shows that this user started the run, with these plugins.
-        self.job = path / ".job"  # The id of the cluster job, to recognise a requeued job.
+        self.plugin_token = (
+            path / ".token"
+        )  # Shows that this user started the run, with these plugins.
+        self.job_id = path / ".job"  # The id of the cluster job, to recognise a requeued job.
 
     @property
-    def holds_a_run(self) -> bool:
+    def has_checkpoint(self) -> bool:
         """Whether the folder has a checkpoint."""
         return self.last.exists() or self.best.exists()
 
     @property
     def has_begun(self) -> bool:
         """Whether a run was started here, even if it stopped before its first checkpoint."""
-        return self.holds_a_run or self.config.is_file()
+        return self.has_checkpoint or self.config.is_file()
 
     @property
-    def lost_its_best(self) -> bool:
+    def is_best_missing(self) -> bool:
         """Whether best.pt has been deleted or moved. It is written together with results.json."""
         return self.results.exists() and not self.best.exists()
 
@@ -54,11 +56,11 @@ class RunFolder:
         return [record for record in records if record]
 
     @contextmanager
-    def claim(self, resuming: bool) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Create and lock the folder for the duration of the block, and remove half-written files.
 
-        Raise TrainingError if another process has the lock, or if a new run would overwrite one.
-        The operating system releases the lock when a process dies, so a lock is never stale.
+        Raise TrainingError if another process has the lock. The operating system releases the lock
+        when a process dies, so a lock is never stale.
         """
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
@@ -69,15 +71,18 @@ class RunFolder:
                 f"{self.path}: in use by another process. Wait for it, or choose another folder."
             ) from None
         try:
-            if not resuming and (self.holds_a_run or self.results.exists()):
-                raise TrainingError(
-                    f"{self.path}: already holds a run. Go on with it with resume={self.path}, "
-                    f"or choose another {setting('folder')}."
-                )
             remove_partial_files(self.path)
             yield
         finally:
             lock.release()
+
+    def require_unused(self) -> None:
+        """Raise TrainingError if a new run in this folder would overwrite another."""
+        if self.has_checkpoint or self.results.exists():
+            raise TrainingError(
+                f"{self.path}: already holds a run. Go on with it with resume={self.path}, "
+                f"or choose another {setting('folder')}."
+            )
 
 
 def find_runs(folder: Path) -> list[RunFolder]:

@@ -24,7 +24,7 @@ def canonical(label: str) -> str:
     return SILENCE if label.lower() in _SILENCES else NOISE if label.lower() == NOISE else label
 
 
-def own_inventory(phones: Iterable[str]) -> Inventory:
+def build_inventory(phones: Iterable[str]) -> Inventory:
     listed = tuple(sorted({*phones, SILENCE}))
     if len(listed) > MAX_PHONES:
         raise CorpusError(
@@ -42,7 +42,7 @@ def with_schwa(inventory: Inventory) -> Inventory:
     require(
         {"AH", "ER"} <= set(inventory.phones), "data.schwa needs English phones, such as AH and ER."
     )
-    grown = own_inventory([*inventory.phones, *SCHWAS.values()])
+    grown = build_inventory([*inventory.phones, *SCHWAS.values()])
     variants: dict[str, tuple[str, ...]] = {}
     merged: dict[str, str | None] = {}
     for weak, schwa in SCHWAS.items():

@@ -4,15 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from speech.data.acoustics import list_noise_files
+from speech.data.corpora.combining import locate_other_corpus
 from speech.data.corpora.corpus import CorpusFolder
 from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.sources import locate_corpus, refuse_writing_into
+from speech.data.corpora.sources import refuse_writing_into
 from speech.errors import require, setting
 from speech.files import expand_path
 from speech.model.ready import find_ready_model
 from speech.training.callbacks.metrics import import_tensorboard
-from speech.training.parts import new_head, new_network
+from speech.training.parts import create_head, create_network
 from speech.training.settings import TrainConfig
 
 CorpusLocation = TimitTree | CorpusFolder
@@ -26,7 +27,7 @@ def check_config(config: TrainConfig) -> None:
 
     A head and a network check their own arguments, so one of each is built and thrown away.
     """
-    head = new_head(config.loss)
+    head = create_head(config.loss)
     head.decoder_class(config.decoder.kind)  # It raises if the head has no such decoder.
     if head.uses_sequence:
         for key in FRAME_LOSS_AUGMENTATIONS:
@@ -37,7 +38,7 @@ def check_config(config: TrainConfig) -> None:
     features = config.features
     if features.kind != "wav2vec2":  # An encoder's output size is known only once it is loaded.
         input_dim = (1 + features.deltas) * features.filterbank_bins * features.stack
-        new_network(config.model, features.filterbank_bins, input_dim, head.width)
+        create_network(config.model, features.filterbank_bins, input_dim, head.width)
     if config.augment.sound_probability:
         list_noise_files(config.augment.sound_folder)  # It raises if there are none.
     if config.tensorboard:
@@ -51,9 +52,7 @@ def resolve_paths(
 
     With absolute paths, the run can be resumed or evaluated from any working directory.
     """
-    other_locations = {
-        name: locate_corpus(config.data.of_other(name)) for name in config.data.others
-    }
+    other_locations = {name: locate_other_corpus(config.data, name) for name in config.data.others}
     for location in (corpus_location, *other_locations.values()):
         refuse_writing_into(location, run_folder, setting("folder"))
         refuse_writing_into(location, config.data.cache, "data.cache_dir")
@@ -82,7 +81,7 @@ def _resolve_data_paths(
     source = settings.source
     if isinstance(location, CorpusFolder):
         source = location.source
-    elif location.generated:
+    elif location.is_generated:
         source = "synthetic"
     others = {
         name: replace(other_corpus, root=str(other_locations[name].location))

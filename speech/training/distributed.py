@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from speech.cluster import world_size
+from speech.cluster import get_world_size
 from speech.devices import choose_device, is_cuda
 from speech.networks.data_parallel import DataParallel
 
@@ -80,7 +80,7 @@ class ProcessGroup:
 def choose_process_device(device_name: str) -> torch.device:
     """Return the device that `trainer.device` names. Under torchrun, each process has its GPU."""
     device = choose_device(device_name)
-    if is_cuda(device) and world_size() > 1:
+    if is_cuda(device) and get_world_size() > 1:
         return choose_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
     return device
 
@@ -90,7 +90,7 @@ def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     """Connect to the other processes that torchrun has started, if there are any."""
     if is_cuda(device) and device.index is not None:
         torch.cuda.set_device(device)
-    if world_size() == 1:
+    if get_world_size() == 1:
         yield ProcessGroup()
         return
     backend = "cpu:gloo,cuda:nccl" if is_cuda(device) else "gloo"

@@ -15,7 +15,7 @@ from speech.errors import require
 from speech.features.settings import FeatureSettings
 from speech.heads.head import Head
 from speech.model.checkpoint import load_weights
-from speech.model.finetuning import FineTunedNetwork, without_encoder
+from speech.model.finetuning import FineTunedNetwork, strip_encoder
 from speech.model.migrations import UNKNOWN_ANCESTOR
 from speech.model.model import Model
 from speech.networks import NetConstructor
@@ -24,7 +24,7 @@ from speech.plain_data import from_plain_data
 from speech.text.arpabet import unstressed
 from speech.text.inventory import IPA, Inventory
 from speech.text.phone_sets import canonical
-from speech.training.parts import new_head
+from speech.training.parts import create_head
 from speech.training.settings import TrainConfig
 
 # Two networks count as the same if they agree this closely on this many frames of random features.
@@ -60,9 +60,9 @@ def check_same_architecture(config: TrainConfig, checkpoint: dict[str, Any]) -> 
     source_config = checkpoint["run"]["config"]
     source_features = from_plain_data(FeatureSettings, checkpoint["features"]["settings"])
     model_keys = _find_changed_network_arguments(config.model, checkpoint)
-    feature_keys = list(dict.fromkeys([*source_features.in_use, "finetune"]))
+    feature_keys = list(dict.fromkeys([*source_features.relevant_names, "finetune"]))
     loss_keys = ["states"]
-    head = new_head(config.loss, from_plain_data(Inventory, checkpoint["inventory"]))
+    head = create_head(config.loss, from_plain_data(Inventory, checkpoint["inventory"]))
     # Another loss is allowed if it needs the same outputs.
     if head.width != checkpoint["constructor"]["arguments"]["output_dim"]:
         loss_keys.append("kind")
@@ -147,8 +147,8 @@ def transfer_weights(
     """
     if isinstance(network, FineTunedNetwork) and isinstance(source.network, FineTunedNetwork):
         load_weights(network.encoder, source.network.encoder.state_dict(), source_path)
-    network = without_encoder(network)
-    weights = without_encoder(source.network).state_dict()
+    network = strip_encoder(network)
+    weights = strip_encoder(source.network).state_dict()
 
     if head.inventory.phones == source.inventory.phones:
         if head.record["name"] == source.head.record["name"]:

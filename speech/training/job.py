@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 import yaml
 
-from speech.cluster import forward_preemption_signal, is_requeued, process_rank, record_job_id
+from speech.cluster import forward_preemption_signal, get_process_rank, is_requeued, record_job_id
 from speech.devices import translate_memory_errors
 from speech.errors import Interrupted, naming_settings, require, setting, translate_os_errors
 from speech.evaluation.results import Results
-from speech.files import expand_path, timestamped_folder, write_text
+from speech.files import expand_path, make_timestamped_path, write_text
 from speech.logs import console_log, file_log
 from speech.model.run_folder import RunFolder
 from speech.plain_data import copy_plain_data
@@ -50,7 +50,7 @@ class Job:
     def lock_folder(self) -> None:
         """Create the run folder, and keep other jobs out of it until this one ends."""
         if self.group.is_main:
-            self.cleanup.enter_context(self.folder.claim(True))
+            self.cleanup.enter_context(self.folder.lock())
         self.group.barrier()
 
     def open_log(self) -> None:
@@ -67,8 +67,8 @@ class Job:
             return
         values = {**config.record(), "overrides": config.overrides}
         values = copy_plain_data(values, "config", {tuple: list})  # YAML has no tuples.
-        record_job_id(self.folder.job)
-        trust_plugins(self.folder.token, config.plugins)
+        record_job_id(self.folder.job_id)
+        trust_plugins(self.folder.plugin_token, config.plugins)
         write_text(self.folder.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
     def read_results(self) -> Results:
@@ -86,7 +86,7 @@ def start_job(config: TrainConfig, folder: str | Path | None) -> Iterator[Job]:
     While the job runs, its log goes to standard error. Afterwards the caller's logging and random
     states are as they were.
     """
-    log_level = logging.INFO if process_rank() == 0 else logging.ERROR
+    log_level = logging.INFO if get_process_rank() == 0 else logging.ERROR
     with (
         naming_settings(SETTING_NAMES),
         console_log(log_level),
@@ -98,7 +98,7 @@ def start_job(config: TrainConfig, folder: str | Path | None) -> Iterator[Job]:
         with join_process_group(device) as group:
             # Each process would make up another name for a new folder.
             run_folder = RunFolder(group.broadcast(path))
-            was_requeued = all(group.gather([is_requeued(run_folder.job)]))
+            was_requeued = all(group.gather([is_requeued(run_folder.job_id)]))
             job = Job(run_folder, device, group, bool(config.resume) or was_requeued)
             try:
                 with job.cleanup:
@@ -110,7 +110,7 @@ def start_job(config: TrainConfig, folder: str | Path | None) -> Iterator[Job]:
 
 def _choose_folder(config: TrainConfig, folder: str | Path | None) -> Path:
     """Return the folder that the caller named, that of the run to resume, or a new one."""
-    path = expand_path(folder or config.resume or timestamped_folder("outputs")).absolute()
+    path = expand_path(folder or config.resume or make_timestamped_path("outputs")).absolute()
     if config.resume:
         require(
             expand_path(config.resume).resolve() == path.resolve(),

@@ -18,13 +18,13 @@ from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
-from speech.errors import TrainingError, require, setting
+from speech.errors import require
 from speech.features.build import build_extractor
 from speech.features.cmvn import CMVN
 from speech.features.extractor import FeatureExtractor
 from speech.heads.head import Head
 from speech.model.checkpoint import load_checkpoint, load_weights
-from speech.model.finetuning import without_encoder
+from speech.model.finetuning import strip_encoder
 from speech.model.model import Model
 from speech.networks.interface import get_stride
 from speech.plugins import import_plugins
@@ -100,12 +100,8 @@ class NewRun:
         They are written this early so that a run that is killed while it computes its features can
         be resumed too.
         """
-        is_folder_used = job.folder.holds_a_run or job.folder.results.exists()
-        if is_folder_used and not job.is_continuation:
-            raise TrainingError(
-                f"{job.folder.path}: already holds a run. Go on with it with "
-                f"resume={job.folder.path}, or choose another {setting('folder')}."
-            )
+        if not job.is_continuation:
+            job.folder.require_unused()
         job.write_config(config)
 
     def set_up(self, config: TrainConfig, corpus: Corpus, device: torch.device) -> RunSetup:
@@ -163,7 +159,7 @@ def _initialise_from_weights(
 ) -> InitialModel:
     """Return the network that the settings describe, with the weights of a bare state dict."""
     fresh = _initialise_randomly(config, corpus, device)
-    load_weights(without_encoder(fresh.network), checkpoint["net"], str(config.init_from))
+    load_weights(strip_encoder(fresh.network), checkpoint["net"], str(config.init_from))
     ancestors = list_ancestors(checkpoint)
     return InitialModel(fresh.extractor, fresh.network, fresh.head, None, ancestors)
 
@@ -209,7 +205,7 @@ def estimate_cmvn(
     if config.features.finetune:
         # The encoder's transformer expects the output of its convolutions unchanged.
         return CMVN(np.zeros(1, np.float32), np.ones(1, np.float32))
-    return feature_cache.cmvn(sample_evenly(utterances))
+    return feature_cache.measure_cmvn(sample_evenly(utterances))
 
 
 def estimate_decoder(
@@ -221,7 +217,7 @@ def estimate_decoder(
     """
     frames_per_output = config.features.stack * get_stride(initial.network)
     output_grid = initial.extractor.grid.stacked(frames_per_output)
-    phone_counts = targets.counts(initial.head, output_grid, config.decoder)
+    phone_counts = targets.count_phones(initial.head, output_grid, config.decoder)
     decoder_class = initial.head.decoder_class(config.decoder.kind)
     return decoder_class.untuned(initial.head, phone_counts, config.decoder)
 

@@ -59,7 +59,7 @@ def _group_by_weight_decay(
     ]
 
 
-def learning_rate(
+def compute_learning_rate(
     settings: OptimizerSettings, step: int, steps_per_epoch: int, planned_steps: int
 ) -> float:
     """Return the scheduled learning rate of a step, which counts from 1.

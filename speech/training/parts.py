@@ -10,7 +10,7 @@ from torch import nn
 from speech.errors import ConfigError
 from speech.features.extractor import FeatureExtractor
 from speech.heads.head import Head, build_head, find_head
-from speech.model.finetuning import with_encoder
+from speech.model.finetuning import attach_encoder
 from speech.networks import NetConstructor
 from speech.seeding import seed_everything
 from speech.text.inventory import Inventory
@@ -27,13 +27,13 @@ def create_network_and_head(
     a pretrained encoder is fine-tuned, the returned network contains that encoder.
     """
     seed_everything(torch.device("cpu"), config.seed)
-    head = new_head(config.loss, inventory)
-    frequency_bins, input_dim = extractor.network_input
-    network = new_network(config.model, frequency_bins, input_dim, head.width)
-    return with_encoder(network, extractor, config.finetune), head
+    head = create_head(config.loss, inventory)
+    frequency_bins, input_dim = extractor.network_input_sizes
+    network = create_network(config.model, frequency_bins, input_dim, head.width)
+    return attach_encoder(network, extractor, config.finetune), head
 
 
-def new_head(loss_settings: Mapping[str, Any], inventory: Inventory | None = None) -> Head:
+def create_head(loss_settings: Mapping[str, Any], inventory: Inventory | None = None) -> Head:
     """Return the head that the `loss` settings describe, by default over TIMIT's phones."""
     options: dict[str, Any] = {**LOSS_DEFAULTS, **loss_settings}
     name = options.pop("kind")
@@ -49,7 +49,7 @@ def new_head(loss_settings: Mapping[str, Any], inventory: Inventory | None = Non
         raise ConfigError(f"loss={name}: {error}") from None
 
 
-def new_network(
+def create_network(
     model_settings: Mapping[str, Any], frequency_bins: int, input_dim: int, output_dim: int
 ) -> nn.Module:
     """Return the network that the `model` settings describe."""

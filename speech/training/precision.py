@@ -11,7 +11,7 @@ from speech.context import ForwardContext
 from speech.data.micro_batches import subsample_labels
 from speech.devices import is_cuda
 from speech.heads.head import Batch, Head
-from speech.model.finetuning import without_encoder
+from speech.model.finetuning import strip_encoder
 from speech.networks.interface import get_stride, run_network
 
 AUTOCAST_DTYPES = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -53,7 +53,7 @@ class MixedPrecision:
         """
         if not self._is_automatic or self.device.type != "cpu" or self.name == "float32":
             return
-        is_built_in = type(without_encoder(network)).__module__.startswith("speech.")
+        is_built_in = type(strip_encoder(network)).__module__.startswith("speech.")
         if is_built_in:
             return
         try:

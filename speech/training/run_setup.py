@@ -111,7 +111,7 @@ def build_targets(
     # The HMM-GMM reads the default log-mel features, whichever features the network reads.
     log_mel_settings = FeatureSettings()
     log_mel_cache = feature_cache
-    if feature_cache.extractor.settings.extracted != log_mel_settings.extracted:
+    if feature_cache.extractor.settings.extractor_settings != log_mel_settings.extractor_settings:
         extractor = build_extractor(log_mel_settings, torch.device("cpu"), None, config.data.cache)
         log_mel_cache = FeatureCache(config.data.cache, extractor)
         log_mel_cache.fill(utterances)

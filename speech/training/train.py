@@ -98,7 +98,7 @@ def train(
 
 def choose_start(config: TrainConfig, job: Job) -> NewRun | ResumedRun:
     """Decide whether to resume. A run that was killed before its first checkpoint starts again."""
-    if job.is_continuation and job.folder.holds_a_run:
+    if job.is_continuation and job.folder.has_checkpoint:
         return ResumedRun(config, job.folder)
     return NewRun.from_config(config)
 

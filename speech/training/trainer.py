@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, nn, optim
 
 from speech.context import ForwardContext, get_forward_context
-from speech.data.micro_batches import LoaderBatches, move_batch, split_batch, subsample_labels
+from speech.data.batches import LoaderBatches
+from speech.data.micro_batches import move_batch, split_batch, subsample_labels
 from speech.devices import disable_tf32
 from speech.errors import require
 from speech.heads.head import Batch, Head
@@ -25,8 +26,8 @@ from speech.seeding import deterministic_algorithms, seed_everything
 from speech.training.callbacks.base import Callback
 from speech.training.distributed import GradientSync, ProcessGroup, spread_over_gpus
 from speech.training.gradients import LOSS_COUNT, GradientAccumulator, NonFiniteGuard
-from speech.training.optimizer import build_optimizer, learning_rate, set_learning_rate
-from speech.training.parts import new_head
+from speech.training.optimizer import build_optimizer, compute_learning_rate, set_learning_rate
+from speech.training.parts import create_head
 from speech.training.precision import MixedPrecision
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig
 
@@ -226,7 +227,7 @@ class TIMITTrainer(Trainer):
         if isinstance(objective, Head):
             self.head = objective.to(self.device)
         else:
-            self.head = new_head({"kind": objective or "frame"}).to(self.device)
+            self.head = create_head({"kind": objective or "frame"}).to(self.device)
         self._required_output_dim = None if objective is None else self.head.width
         self._trained_modules = nn.ModuleList([network, self.head])
 
@@ -341,7 +342,7 @@ class TIMITTrainer(Trainer):
     def _update_learning_rate(self) -> float:
         """Give the optimiser the learning rate of the current step, and return that rate."""
         if self.schedule is not None:
-            scheduled_lr = learning_rate(
+            scheduled_lr = compute_learning_rate(
                 self.schedule, self.global_step, len(self.batches), self.planned_steps
             )
             set_learning_rate(self.optimizer, self.lr_scale * scheduled_lr)

@@ -24,8 +24,8 @@ VALIDATOR = Path("/usr/lib/sctk/bin/ctmValidator.pl")
 
 
 @pytest.fixture
-def wave(unheard):
-    return np.concatenate([utterance.read() for utterance in unheard[:3]])
+def wave(test_split):
+    return np.concatenate([utterance.read() for utterance in test_split[:3]])
 
 
 class Pipe:
@@ -112,12 +112,12 @@ def test_a_recording_is_decoded_once_and_a_playlist_not_at_all(wave):
 
 
 def test_an_inverted_channel_adds_and_two_talkers_are_kept_apart(
-    speech, trained_run, recognizer, unheard, wave
+    speech, trained_run, recognizer, test_split, wave
 ):
     soundfile.write("inverted.wav", np.column_stack([wave, -0.85 * wave]), 16000, "FLOAT")
     np.testing.assert_allclose(read_audio(Path("inverted.wav")), 0.925 * wave, atol=1e-6)
     assert "talkers" not in speech("transcribe", trained_run, "inverted.wav").err
-    other = np.resize(unheard[-1].read(), len(wave))
+    other = np.resize(test_split[-1].read(), len(wave))
     soundfile.write("two.wav", np.column_stack([wave, other]), 16000, "FLOAT")
     assert "Choose one with --channel 1" in speech("transcribe", trained_run, "two.wav").err
     output = speech(
@@ -172,8 +172,10 @@ def test_no_word_alone_in_faint_noise_is_taken_for_a_click(real_data):
             assert without_clicks(samples) is samples, (labels, word)
 
 
-def test_cleaning_can_be_turned_off(speech, trained_run, recognizer, unheard):
-    clicked = np.where(np.arange(unheard[0].samples) == 9000, 0.99, unheard[0].read() / 20)
+def test_cleaning_can_be_turned_off(speech, trained_run, recognizer, test_split):
+    clicked = np.where(
+        np.arange(test_split[0].sample_count) == 9000, 0.99, test_split[0].read() / 20
+    )
     soundfile.write("a.wav", clicked, 16000, "FLOAT")
     speech("ppg", trained_run, "a.wav", "--out", "raw", "--no-cleaning")
     whole, _ = load_model(trained_run)(torch.from_numpy(clicked)[None].float())
@@ -183,11 +185,11 @@ def test_cleaning_can_be_turned_off(speech, trained_run, recognizer, unheard):
 
 
 @pytest.mark.parametrize("gain", [30, 1 / 30])
-def test_a_change_of_level_begins_a_new_span(unheard, gain):
-    first, second = unheard[0].read(), unheard[-1].read()
+def test_a_change_of_level_begins_a_new_span(test_split, gain):
+    first, second = test_split[0].read(), test_split[-1].read()
     assert len(Levels(np.concatenate([first, second]), 160).speech_spans()) == 1
     _, (cut, _) = Levels(np.concatenate([gain * first, second]), 160).speech_spans()
-    assert unheard[0].starts[-1] - 400 < 160 * cut < len(first) + unheard[-1].starts[1] + 400
+    assert test_split[0].starts[-1] - 400 < 160 * cut < len(first) + test_split[-1].starts[1] + 400
 
 
 def test_only_narrow_band_speech_is_warned_of(speech, trained_run, wave):
@@ -197,14 +199,14 @@ def test_only_narrow_band_speech_is_warned_of(speech, trained_run, wave):
     assert "narrow.wav: lacks the band" in error and "wide.wav" not in error
 
 
-def test_many_files_in_two_processes_with_a_summary(speech, trained_run, unheard):
+def test_many_files_in_two_processes_with_a_summary(speech, trained_run, test_split):
     for name, utterance in zip(
-        ("in/a b/x", "in/a_b/x", "in/=y", "in/wrong"), unheard, strict=False
+        ("in/a b/x", "in/a_b/x", "in/=y", "in/wrong"), test_split, strict=False
     ):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(utterance.audio, f"{name}.wav")
         Path(f"{name}.phn").write_text(
-            " ".join((unheard[9] if "wrong" in name else utterance).phones)
+            " ".join((test_split[9] if "wrong" in name else utterance).phones)
         )
     Path("in/bad.wav").write_text("nonsense")
     Path("in/talk.xyz").write_text("unknown")
@@ -233,9 +235,9 @@ def test_many_files_in_two_processes_with_a_summary(speech, trained_run, unheard
 
 @pytest.mark.skipif(not VALIDATOR.exists() and not os.environ.get("CI"), reason="needs sctk")
 @pytest.mark.parametrize("phones", ["61", "ipa"])
-def test_nists_validator_accepts_the_ctm(speech, trained_run, unheard, phones):
+def test_nists_validator_accepts_the_ctm(speech, trained_run, test_split, phones):
     for name in ("é (1).wav", "v1.2.wav"):
-        shutil.copy(unheard[0].audio, name)
+        shutil.copy(test_split[0].audio, name)
     ctm = speech("transcribe", trained_run, ".", "--format", "ctm", "--phones", phones).out
     Path("all.ctm").write_text(ctm, encoding="utf-8")
     assert b"ERROR" not in subprocess.check_output(["perl", VALIDATOR, "-i", "all.ctm"])

@@ -24,12 +24,12 @@ from speech.files import short_digest
 
 
 @pytest.fixture
-def corpus(unheard):
+def corpus(test_split):
     Path("in").mkdir()
-    for number, utterance in enumerate(unheard[:4]):
+    for number, utterance in enumerate(test_split[:4]):
         shutil.copy(utterance.audio, f"in/{number}.wav")
         Path(f"in/{number}.txt").write_text(layouts.text_of(utterance))
-    return layouts.write_dictionary("words.dict", unheard)
+    return layouts.write_dictionary("words.dict", test_split)
 
 
 def test_a_failed_file_is_a_result_too(recognizer, corpus):
@@ -52,17 +52,17 @@ def test_a_result_is_saved_as_the_command_writes_it(speech, trained_run, recogni
         found.save("a.doc")
 
 
-def test_audio_may_be_bytes_or_an_open_file(recognizer, unheard):
-    content, expected = unheard[0].audio.read_bytes(), recognizer.transcribe(unheard[0].audio)
-    with unheard[0].audio.open("rb") as file:
+def test_audio_may_be_bytes_or_an_open_file(recognizer, test_split):
+    content, expected = test_split[0].audio.read_bytes(), recognizer.transcribe(test_split[0].audio)
+    with test_split[0].audio.open("rb") as file:
         for audio in (content, io.BytesIO(content), file):
             assert recognizer.transcribe(audio) == expected
     with pytest.raises(SpeechError, match="The recording: truncated"):
         recognizer.transcribe(content[:-500])
 
 
-def test_a_result_carries_its_warnings(recognizer, unheard):
-    soundfile.write("a.wav", soxr.resample(unheard[0].read(), 16000, 8000), 8000)
+def test_a_result_carries_its_warnings(recognizer, test_split):
+    soundfile.write("a.wav", soxr.resample(test_split[0].read(), 16000, 8000), 8000)
     phones = recognizer.transcribe("a.wav")
     for found in (phones, recognizer.posteriorgram("a.wav"), recognizer.align("a.wav", "she")):
         assert ["lacks the band" in warning for warning in found.warnings] == [True]
@@ -143,9 +143,9 @@ def test_a_result_knows_what_it_was_made_from(speech, trained_run, corpus):
     assert "afterwards" in result.read_text() and "afterwards" in page.read_text()
 
 
-def test_textgrids_beside_a_recording_are_told_apart(speech, trained_run, corpus, unheard):
+def test_textgrids_beside_a_recording_are_told_apart(speech, trained_run, corpus, test_split):
     command = "align", trained_run, "in/0.wav", "--dictionary", corpus, "--out", "in"
-    text, seconds = Path("in/0.txt").read_text(), unheard[0].samples / 16000
+    text, seconds = Path("in/0.txt").read_text(), test_split[0].sample_count / 16000
     Path("in/0.txt").unlink()
     layouts.write_grid("in/0.TextGrid", {"Ann": [(0, seconds, text)]}, seconds)
     assert "would overwrite" in speech(*command, "--skip-existing", fails=True).err
@@ -179,12 +179,12 @@ def test_a_long_name_costs_one_file_and_a_full_disk_is_named(
 
 
 @pytest.fixture
-def two_channels(unheard):
+def two_channels(test_split):
     """Bo is on the first channel, and Ann talks over him on the second."""
-    waves = [np.concatenate([u.read() for u in own]) for own in (unheard[-3:], unheard[:3])]
+    waves = [np.concatenate([u.read() for u in own]) for own in (test_split[-3:], test_split[:3])]
     size = max(map(len, waves))
     soundfile.write("a.wav", np.column_stack([np.pad(w, (0, size - len(w))) for w in waves]), 16000)
-    texts = (" ".join(map(layouts.text_of, own)) for own in (unheard[-3:], unheard[:3]))
+    texts = (" ".join(map(layouts.text_of, own)) for own in (test_split[-3:], test_split[:3]))
     return [(0, len(wave) / 16000, text) for wave, text in zip(waves, texts, strict=True)]
 
 
@@ -209,8 +209,8 @@ def test_speakers_tiers_go_with_their_channels(recognizer, corpus, two_channels)
     assert [aside.text for aside in found.ignored] == ["[cough]", "..."]
 
 
-def test_an_interval_that_cannot_be_aligned_costs_only_itself(recognizer, corpus, unheard):
-    text, seconds = Path("in/0.txt").read_text(), unheard[0].samples / 16000
+def test_an_interval_that_cannot_be_aligned_costs_only_itself(recognizer, corpus, test_split):
+    text, seconds = Path("in/0.txt").read_text(), test_split[0].sample_count / 16000
     Path("in/0.txt").unlink()
     layouts.write_grid(
         "in/0.TextGrid", {"Ann": [(0, 0.01, "no " * 30), (0.01, seconds, text)]}, seconds

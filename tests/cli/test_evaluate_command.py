@@ -17,13 +17,13 @@ def custom_corpus(corpus_copy):
     return corpus_copy
 
 
-def test_evaluation_needs_only_the_checkpoint(speech, trained_run, unheard):
+def test_evaluation_needs_only_the_checkpoint(speech, trained_run, test_split):
     shutil.copy(trained_run / "checkpoints/best.pt", "a=b.pt")
     output = speech("evaluate", "checkpoint=a=b.pt", "hydra.run.dir=out", "report=false")
     assert "generated speech" in output.out
 
     results = read_results("out")
-    test_phones = [phone for utterance in unheard for phone in utterance.phones]
+    test_phones = [phone for utterance in test_split for phone in utterance.phones]
     assert results["reference_phones"] == len(test_phones) - test_phones.count("q")
     error_count = results["substitutions"] + results["deletions"] + results["insertions"]
     expected_per = 100 * error_count / results["reference_phones"]
@@ -32,7 +32,7 @@ def test_evaluation_needs_only_the_checkpoint(speech, trained_run, unheard):
     assert 50 < results["frame_accuracy"] < results["top3_accuracy"]
     assert results["boundary_accuracy"]["20ms"] > 85
     reference_lines = Path("out/ref.trn").read_text().splitlines()
-    assert len(reference_lines) == len(unheard) == results["utterances"]
+    assert len(reference_lines) == len(test_split) == results["utterances"]
 
 
 def test_scores_hold_for_any_batch_size_and_for_data_parallel_weights(speech, trained_run):
@@ -55,8 +55,8 @@ def test_evaluation_does_not_switch_corpus_silently(speech, tiny, custom_corpus)
     assert "would be overwritten" in refusal.err
 
 
-def test_swapped_and_missing_checkpoints_are_named(speech, trained_run, unheard):
-    audio = unheard[0].audio
+def test_swapped_and_missing_checkpoints_are_named(speech, trained_run, test_split):
+    audio = test_split[0].audio
     error = speech("transcribe", audio, trained_run, fails=True).err
     assert "a recording, not a checkpoint" in error
     assert "before any audio" in speech("transcribe", audio.parent, trained_run, fails=True).err

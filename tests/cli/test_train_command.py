@@ -48,7 +48,7 @@ def test_training_learns_and_leaves_a_whole_run(trained_run):
     [SMALL_CBHG, [*SMALL_MGRU, "loss=joint"], [*SMALL_MGRU, "loss=ctc", "features.stack=2"]],
     ids=["cbhg", "joint", "ctc"],
 )
-def test_each_kind_of_model_learns_and_transcribes(speech, learnable, options, unheard):
+def test_each_kind_of_model_learns_and_transcribes(speech, learnable, options, test_split):
     speech("train", *learnable, *options, "report=false", "hydra.run.dir=run")
     is_joint = "loss=joint" in options
     decoders = ["auto", "beam"] if is_joint else ["auto"]
@@ -56,7 +56,7 @@ def test_each_kind_of_model_learns_and_transcribes(speech, learnable, options, u
         assert evaluate("run", folder="out", decoder=decoder, report=False).per < 45
 
     recognizer = Recognizer.load("run")
-    utterance = unheard[0]
+    utterance = test_split[0]
     if not is_joint:  # Then out/ holds the hypotheses of the model's default decoder.
         segments = recognizer.transcribe(utterance.audio, phones=39)
         first_line = Path("out/hyp.trn").read_text().splitlines()[0]

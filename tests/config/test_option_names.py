@@ -113,3 +113,7 @@ def test_with_init_from_the_options_are_those_of_the_checkpoints_network():
     assert config.model["dropout"] == 0.3
     with pytest.raises(SpeechError, match="but of model=cbhg"):
         load_config("init_from=english", "model.bank_size=2")
+
+
+def test_with_init_from_a_setting_of_another_loss_is_accepted():
+    assert load_config("init_from=english", "loss.ctc_weight=0.5").loss["ctc_weight"] == 0.5

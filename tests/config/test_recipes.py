@@ -32,7 +32,7 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
     if "wav2vec2" in recipe or "finetune" in recipe:
         options += [f"features.encoder={request.getfixturevalue('tiny_encoder')}"]
     if recipe == "english2":  # One small folder stands in for its three downloads.
-        layouts.as_folder(Path("more"), request.getfixturevalue("unheard"))
+        layouts.as_folder(Path("more"), request.getfixturevalue("test_split"))
         options += ["~data.others.accents", "augment.sound_folder=more", "realign.rounds=2"]
         options += ["data.others.learners.root=more", "data.others.learners.source=folder"]
     speech("train", f"experiment={recipe}", *base_arguments, *options, "hydra.run.dir=run")

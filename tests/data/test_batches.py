@@ -9,7 +9,7 @@ from training_sets import build_training_set, read_training_utterances
 
 from speech import ForwardContext
 from speech.data.batches import TrainingBatches, prefetch
-from speech.training.parts import new_head
+from speech.training.parts import create_head
 
 FRAMES_PER_SECOND = 100
 
@@ -114,7 +114,7 @@ def test_the_frame_loss_of_a_cutmix_batch_is_cross_entropy_with_mixed_targets(ut
     training_set = build_training_set(utterances, cutmix_probability=1.0)
     batch = next(TrainingBatches(training_set, batch_size=6, seed=0).epoch(1))
     logits = torch.randn(*batch["labels"].shape, 61).double()
-    loss, _ = compute_mean_loss(new_head({"label_smoothing": 0.2}), logits, batch)
+    loss, _ = compute_mean_loss(create_head({"label_smoothing": 0.2}), logits, batch)
 
     is_real_frame = batch["labels"] >= 0
     labels = functional.one_hot(batch["labels"][is_real_frame], 61)
@@ -126,7 +126,7 @@ def test_the_frame_loss_of_a_cutmix_batch_is_cross_entropy_with_mixed_targets(ut
 
 
 def test_the_joint_loss_of_a_padded_batch_weights_the_frame_loss_and_ctc(utterances):
-    head = new_head({"kind": "joint", "phones": 39, "ctc_weight": 0.25})
+    head = create_head({"kind": "joint", "phones": 39, "ctc_weight": 0.25})
     training_set = build_training_set(utterances, head)
     batch = next(TrainingBatches(training_set, batch_size=3, seed=0).epoch(1))
     # The frame loss has 39 outputs. CTC has the next 39, and its blank.

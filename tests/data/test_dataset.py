@@ -7,7 +7,7 @@ from training_sets import build_training_set, read_training_utterances
 
 from speech.data.batches import TrainingBatches
 from speech.text.timit import timit_inventory
-from speech.training.parts import new_head
+from speech.training.parts import create_head
 
 VOWEL_CLASSES = torch.tensor([0, 1, 2, 3, 4, 8, 16, 23])
 
@@ -38,8 +38,8 @@ def test_cutmix_mixes_targets_by_the_share_of_bins(utterances):
     without_cutmix = build_training_set(utterances)
     with_cutmix = build_training_set(utterances, cutmix_probability=1.0)
     for seed in range(8):
-        clean = without_cutmix.example(0, np.random.default_rng(seed))
-        mixed = with_cutmix.example(0, np.random.default_rng(seed))
+        clean = without_cutmix.make_example(0, np.random.default_rng(seed))
+        mixed = with_cutmix.make_example(0, np.random.default_rng(seed))
         changed_shares = (mixed.features != clean.features).mean(1)
         np.testing.assert_allclose(changed_shares, mixed.mixed_shares)
         np.testing.assert_array_equal(mixed.labels, clean.labels)
@@ -49,14 +49,14 @@ def test_cutmix_mixes_targets_by_the_share_of_bins(utterances):
     "augment", [{"time_masks": 4}, {"frequency_masks": 4}, {"patch_probability": 1.0}]
 )
 def test_specaugment_and_noise_patches_change_part_of_an_example(utterances, augment):
-    clean = build_training_set(utterances).example(0, np.random.default_rng(0))
-    augmented = build_training_set(utterances, **augment).example(0, np.random.default_rng(0))
+    clean = build_training_set(utterances).make_example(0, np.random.default_rng(0))
+    augmented = build_training_set(utterances, **augment).make_example(0, np.random.default_rng(0))
     assert 0 < (augmented.features != clean.features).mean() < 1
     np.testing.assert_array_equal(augmented.labels, clean.labels)
 
 
 def test_utterances_too_short_for_ctc_are_named_and_left_out(utterances, caplog):
-    ctc_head = new_head({"kind": "ctc"})
+    ctc_head = create_head({"kind": "ctc"})
     training_set = build_training_set(utterances, ctc_head, stack=8, variants=2, speed=0.2)
     assert training_set.too_short
     assert all(name in caplog.text for name in training_set.too_short)

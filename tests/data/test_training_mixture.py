@@ -45,7 +45,7 @@ def test_each_utterance_comes_as_often_as_its_weight(utterances, batch_seconds):
 
 def test_a_mispronounced_phone_has_no_label(utterances):
     def compute_frame_labels(utterance):
-        return build_training_set([utterance]).example(0, np.random.default_rng(0)).labels
+        return build_training_set([utterance]).make_example(0, np.random.default_rng(0)).labels
 
     utterance = utterances[0]
     all_labels = compute_frame_labels(utterance)
@@ -77,7 +77,7 @@ def test_recentring_brings_an_excerpt_closer_to_the_features_of_its_audio_alone(
         samples = utterance.read()
         excerpt = extractor(samples).numpy()[:frame_count]
         reference = extractor(samples[: frame_count * SAMPLES_PER_FRAME]).numpy()[:frame_count]
-        recentred_errors.append(np.median(abs(extractor.recentred(excerpt) - reference)))
+        recentred_errors.append(np.median(abs(extractor.renormalise_excerpt(excerpt) - reference)))
         plain_errors.append(np.median(abs(excerpt - reference)))
     assert np.mean(recentred_errors) / np.mean(plain_errors) < 0.85
 
@@ -96,7 +96,7 @@ def test_noise_and_music_alone_are_labelled_as_silence(utterances):
     silence = training_set.model.inventory.silence
     counts = Counter()
     for seed in range(40):
-        example = training_set.example(0, np.random.default_rng(seed))
+        example = training_set.make_example(0, np.random.default_rng(seed))
         if (example.labels == silence).all():
             assert example.phones.tolist() == [silence]
             has_steady_band = example.features[5:-5].std(0).min() < 0.02

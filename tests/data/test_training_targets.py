@@ -9,7 +9,7 @@ from training_sets import read_training_utterances
 from speech.audio import SAMPLE_RATE
 from speech.data.targets import make_targets
 from speech.text.timit import timit_inventory
-from speech.training.parts import new_head
+from speech.training.parts import create_head
 
 FRAME_CENTRES = 160.0 * np.arange(12)
 
@@ -37,4 +37,4 @@ def test_a_repeated_phone_stays_two_phones(utterance):
     states = targets.at(FRAME_CENTRES, states=2) % 2
     assert states.tolist() == [0, 1, 0, 0, 0, 1, 1, 0, 0, 1, 1, 1]
     # CTC needs a frame for each of the three phones, and a blank between the two equal ones.
-    assert new_head({"kind": "ctc"}).fewest_frames(targets.phones) == 4
+    assert create_head({"kind": "ctc"}).fewest_frames(targets.phones) == 4

@@ -5,7 +5,7 @@ import pytest
 
 from speech import SpeechError
 from speech.data.settings import AugmentSettings
-from speech.data.waveform_augmentation import Variant, variants_of
+from speech.data.waveform_augmentation import Variant, list_variants
 
 WHITE_NOISE = 0.1 * np.random.default_rng(9).standard_normal(333, np.float32)
 EVERY_EFFECT = AugmentSettings(
@@ -21,7 +21,7 @@ EVERY_EFFECT = AugmentSettings(
 
 
 def test_variants_have_the_requested_speeds_and_snr():
-    variants = variants_of("ab" * 16, AugmentSettings(variants=4, speed=0.1))
+    variants = list_variants("ab" * 16, AugmentSettings(variants=4, speed=0.1))
     assert sorted(variant.speed for variant in variants) == [0.9, 0.95, 1, 1.05, 1.1]
     tone = np.sin(np.arange(16000, dtype=np.float32) / 5)
     assert len(Variant(speed=1.25).apply(tone)) == 12800
@@ -35,7 +35,7 @@ def test_variants_have_the_requested_speeds_and_snr():
     ids=["empty", "one sample", "short", "silent"],
 )
 def test_all_effects_together_keep_any_length_and_repeat_exactly(samples):
-    for variant in variants_of("ab" * 8, EVERY_EFFECT)[:5]:
+    for variant in list_variants("ab" * 8, EVERY_EFFECT)[:5]:
         augmented = variant.apply(samples)
         assert augmented.shape == samples.shape
         assert augmented.dtype == np.float32
@@ -45,8 +45,8 @@ def test_all_effects_together_keep_any_length_and_repeat_exactly(samples):
 
 def test_an_effect_has_its_probability_and_leaves_the_other_draws_unchanged():
     settings = {"variants": 100, "speed": 0.1, "vtlp": 0.1, "noise_probability": 0.5}
-    without_reverb = variants_of("cd" * 8, AugmentSettings(**settings))
-    with_reverb = variants_of("cd" * 8, AugmentSettings(**settings, reverb_probability=0.3))
+    without_reverb = list_variants("cd" * 8, AugmentSettings(**settings))
+    with_reverb = list_variants("cd" * 8, AugmentSettings(**settings, reverb_probability=0.3))
     for dry, reverberant in zip(without_reverb, with_reverb, strict=True):
         assert reverberant.warp == dry.warp
         assert reverberant.snr_db == dry.snr_db
@@ -62,7 +62,7 @@ def test_an_effect_has_its_probability_and_leaves_the_other_draws_unchanged():
 
 
 def test_a_variant_keeps_the_repr_that_names_its_file_in_existing_caches():
-    assert repr(variants_of("ab" * 8, EVERY_EFFECT)[1]) == (
+    assert repr(list_variants("ab" * 8, EVERY_EFFECT)[1]) == (
         "Variant(speed=1.0, warp=1.0, snr_db=28.2, noise_seed=1031013528, noise_colour=1.45, "
         "reverb_seconds=0.26, babble_snr_db=19.89, hum_snr_db=27.26, telephone=True, "
         "codec=True, sound_snr_db=None, sound=None, speechless=False)"

@@ -14,7 +14,7 @@ from speech.data.targets import TrainingTargets
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 from speech.model.model import Model
-from speech.training.parts import new_head
+from speech.training.parts import create_head
 
 
 @functools.cache
@@ -30,9 +30,9 @@ def build_training_set(utterances, head=None, stack=1, stride=1, **augment):
     extractor = build_extractor(FeatureSettings(stack=stack), torch.device("cpu"))
     cache = FeatureCache(Path("cache"), extractor)
     if head is None:
-        head = new_head({})
+        head = create_head({})
     network = torch.nn.Identity()
     network.stride = stride
-    model = Model(extractor, cache.cmvn(utterances), network, head, None)
+    model = Model(extractor, cache.measure_cmvn(utterances), network, head, None)
     targets = TrainingTargets(utterances, head.inventory)
     return TrainingSet(targets, cache, model, AugmentSettings(**augment))

@@ -95,16 +95,16 @@ def test_the_example_needs_neither_torch_nor_this_package(trained_run, recognize
 
 
 def test_an_exported_file_aligns_as_its_checkpoint_does_without_torch(
-    speech, trained_run, recognizer, unheard
+    speech, trained_run, recognizer, test_split
 ):
     export(trained_run, "a.onnx")
-    audio, words = unheard[0].audio, layouts.write_dictionary("words.dict", unheard)
+    audio, words = test_split[0].audio, layouts.write_dictionary("words.dict", test_split)
     command = ["align", "a.onnx", str(audio), "--dictionary", str(words), "--format", "json"]
     barred = "import sys; sys.modules['torch'] = None; from speech.cli import main; "
     done = python("-c", f"{barred}sys.exit(main({[*command, '--report', '--out', 'out']}))")
     assert not done.returncode, done.stderr
     found = json.loads(Path("out", audio.stem + ".json").read_bytes())
-    expected = recognizer.align(audio, layouts.text_of(unheard[0]), dictionary=words)
+    expected = recognizer.align(audio, layouts.text_of(test_split[0]), dictionary=words)
     assert [(own["phone"], own["end"]) for own in found["phones"]] == timed(expected.phones)
     assert [own["word"] for own in found["words"]] == [word.word for word in expected.words]
 

@@ -11,7 +11,7 @@ from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
-from speech.data.waveform_augmentation import CLEAN, Variant, variants_of
+from speech.data.waveform_augmentation import CLEAN, Variant, list_variants
 from speech.errors import CorpusError
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
@@ -56,7 +56,7 @@ def test_threads_fill_the_cache_with_the_same_features(utterances, tmp_path, mon
     cache.fill(utterances, augment)
     assert len(list(cache.folder.glob("*.f32"))) == 2 * len(utterances)
     for utterance in utterances:
-        for variant in variants_of(utterance.digest, augment):
+        for variant in list_variants(utterance.digest, augment):
             expected = extract_without_cache(utterance, variant)
             np.testing.assert_array_equal(cache.get(utterance, variant), expected)
 

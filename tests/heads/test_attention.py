@@ -6,6 +6,7 @@ import torch
 from conftest import TIMIT
 
 from speech.heads.attention import AttentionHead, beam_search
+from speech.model.model import Model
 
 NO_LM_SCORES = np.zeros(len(TIMIT) + 1)
 
@@ -61,3 +62,9 @@ def test_searching_ignores_dropout_and_leaves_every_submodules_mode(is_training)
 
     assert [module.training for module in head.modules()] == modes
     assert hypothesis.tolist() == hypothesis_without_dropout.tolist()
+
+
+def test_a_model_tells_its_head_the_frame_rate(speech, tiny):
+    options = ["loss=attention", "decoder=greedy", "features.stack=2", "trainer.max_steps=1"]
+    speech("train", *tiny, *options, "hydra.run.dir=run")
+    assert Model.load("run", torch.device("cpu")).head.frames_per_second == 50

@@ -77,7 +77,7 @@ def assert_the_decoders_layers_matter(model, utterances):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", ["transducer", "attention"])
-def test_the_head_learns_and_every_command_works(speech, learnable, unheard, loss):
+def test_the_head_learns_and_every_command_works(speech, learnable, test_split, loss):
     options = [
         f"loss={loss}",
         "loss.size=32",
@@ -91,7 +91,7 @@ def test_the_head_learns_and_every_command_works(speech, learnable, unheard, los
     assert evaluate("run", decoder="greedy").per < 70
 
     recognizer = Recognizer.load("run")
-    utterance = unheard[0]
+    utterance = test_split[0]
     hypothesis = recognizer.transcribe(utterance.audio)
     assert len(hypothesis) == pytest.approx(len(utterance.phones), rel=0.4)
     assert recognizer.posteriorgram(utterance.audio).probabilities.shape[1] == 61
@@ -102,7 +102,7 @@ def test_the_head_learns_and_every_command_works(speech, learnable, unheard, los
     assert "no frame posteriors to average" in error
 
     # CTC alone could pass all of the above.
-    assert_the_decoders_layers_matter(Model.load("run", torch.device("cpu")), unheard)
+    assert_the_decoders_layers_matter(Model.load("run", torch.device("cpu")), test_split)
 
 
 @pytest.mark.parametrize("loss", ["transducer", "attention"])

@@ -23,10 +23,10 @@ from speech.text.transcripts import read_transcript
 
 
 @pytest.fixture
-def dictionary(unheard):
+def dictionary(test_split):
     """The generated words with no closures, each after a wrong pronunciation."""
     lines = []
-    for u in unheard:
+    for u in test_split:
         for word, start, end in words_of(u):
             phones = [p for p, at in zip(u.phones, u.starts, strict=True) if start <= at < end]
             spoken = " ".join(phone for phone in phones if phone not in CLOSURE_OF.values())
@@ -35,23 +35,23 @@ def dictionary(unheard):
     return "words.dict"
 
 
-def test_words_align_from_timits_own_text_files(speech, trained_run, unheard, dictionary):
-    folder = unheard[0].audio.parent
+def test_words_align_from_timits_own_text_files(speech, trained_run, test_split, dictionary):
+    folder = test_split[0].audio.parent
     output = speech(
         "align",
         trained_run,
-        *(u.audio for u in unheard[:8]),
+        *(u.audio for u in test_split[:8]),
         "--out",
         "out",
         "--dictionary",
         dictionary,
     )
     misses = []
-    for utterance in unheard[:8]:
+    for utterance in test_split[:8]:
         assert utterance.audio.parent == folder
         grid = textgrid.openTextgrid(f"out/{utterance.audio.stem}.TextGrid", False)
         assert grid.tierNames == ("words", "phones")
-        assert grid.maxTimestamp == pytest.approx(utterance.samples / 16000)
+        assert grid.maxTimestamp == pytest.approx(utterance.sample_count / 16000)
         for found, (word, start, end) in zip(
             grid.getTier("words").entries, words_of(utterance), strict=True
         ):
@@ -61,8 +61,8 @@ def test_words_align_from_timits_own_text_files(speech, trained_run, unheard, di
 
 
 @pytest.mark.parametrize("form", ["phn", "htk", "xlabel", "plain", "folded"])
-def test_exactly_the_given_phones_come_back(speech, trained_run, unheard, form):
-    utterance, phones = unheard[0], list(unheard[0].phones)
+def test_exactly_the_given_phones_come_back(speech, trained_run, test_split, form):
+    utterance, phones = test_split[0], list(test_split[0].phones)
     if form == "folded":
         phones = [fold(phone, 39) or "q" for phone in phones[1:-1]]
     text = {
@@ -79,32 +79,32 @@ def test_exactly_the_given_phones_come_back(speech, trained_run, unheard, form):
     assert np.mean(np.abs([s["start"] for s in found] - true / 16000) <= 0.02) > 0.8
 
 
-def test_a_long_pause_between_words(recognizer, unheard, dictionary):
-    one, two = unheard[:2]
+def test_a_long_pause_between_words(recognizer, test_split, dictionary):
+    one, two = test_split[:2]
     audio = np.concatenate([read_audio(one.audio), np.zeros(400_000), read_audio(two.audio)])
     text = " ".join(word for word, *_ in words_of(one) + words_of(two))
     found = recognizer.align(audio, text, 16000, dictionary=dictionary).words[len(words_of(one))]
     assert found.start == pytest.approx(
-        (one.samples + 400_000 + words_of(two)[0][1]) / 16000, abs=0.05
+        (one.sample_count + 400_000 + words_of(two)[0][1]) / 16000, abs=0.05
     )
 
 
-def test_a_wrong_transcript_is_flagged_and_an_impossible_one_refused(recognizer, unheard):
-    assert not recognizer.align_phones(unheard[0].audio, unheard[0].phones).fits_badly
-    assert recognizer.align_phones(unheard[0].audio, unheard[1].phones).fits_badly
+def test_a_wrong_transcript_is_flagged_and_an_impossible_one_refused(recognizer, test_split):
+    assert not recognizer.align_phones(test_split[0].audio, test_split[0].phones).fits_badly
+    assert recognizer.align_phones(test_split[0].audio, test_split[1].phones).fits_badly
     for text, message in (("she had " * 200, "cannot fit"), (" ... ", "is empty")):
         with pytest.raises(AlignmentError, match=message):
-            recognizer.align(unheard[0].audio, text)
+            recognizer.align(test_split[0].audio, text)
     with pytest.raises(AlignmentError, match="takes up to 24"):
         soundfile.write("day.flac", np.zeros(25 * 3600 * 1000, np.int16), 1000)
         recognizer.align("day.flac", "she")
     with pytest.raises(AlignmentError, match="not the model's phones: xx"):
-        recognizer.align_phones(unheard[0].audio, "aa xx")
+        recognizer.align_phones(test_split[0].audio, "aa xx")
 
 
-def test_missing_transcripts_and_words_are_reported(speech, trained_run, unheard):
+def test_missing_transcripts_and_words_are_reported(speech, trained_run, test_split):
     for name, text in (("good", "She had."), ("odd", "She zzyx 42 zzyx"), ("bare", None)):
-        shutil.copy(unheard[0].audio, f"{name}.wav")
+        shutil.copy(test_split[0].audio, f"{name}.wav")
         if text:
             Path(f"{name}.txt").write_text(text)
     error = speech("align", trained_run, ".", "--out", "out", fails=True).err
@@ -118,10 +118,10 @@ def test_missing_transcripts_and_words_are_reported(speech, trained_run, unheard
     assert 'text = "b"' in Path("out/odd.TextGrid").read_text()
 
 
-def test_aligned_phones_can_be_ipa_or_folded(speech, trained_run, unheard, dictionary):
+def test_aligned_phones_can_be_ipa_or_folded(speech, trained_run, test_split, dictionary):
     def align(*options, fails=False):
         arguments = ["--dictionary", dictionary, "--format", "json", "--out", "out", *options]
-        output = speech("align", trained_run, unheard[0].audio, *arguments, fails=fails)
+        output = speech("align", trained_run, test_split[0].audio, *arguments, fails=fails)
         return output.err if fails else json.loads(next(Path("out").glob("*.json")).read_bytes())
 
     own = align()

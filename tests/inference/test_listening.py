@@ -217,8 +217,8 @@ def test_a_label_is_whole_or_absent(page):
     assert page.evaluate(labels)[1] == 15
 
 
-def test_align_writes_the_page_beside_its_result(speech, trained_run, unheard, monkeypatch):
-    audio = unheard[0].audio
+def test_align_writes_the_page_beside_its_result(speech, trained_run, test_split, monkeypatch):
+    audio = test_split[0].audio
     speech("align", trained_run, audio, "--out", "a", "--format", "json", "--report")
     text = Path(f"a/{audio.stem}.html").read_text(encoding="utf-8")
     words = json.loads(Path(f"a/{audio.stem}.json").read_bytes())["words"]
@@ -231,9 +231,9 @@ def test_align_writes_the_page_beside_its_result(speech, trained_run, unheard, m
     assert any(Path("b").glob("*.TextGrid")) and not any(Path("b").glob("*.html"))
 
 
-def test_a_page_of_the_users_own_is_not_overwritten(speech, trained_run, unheard):
-    soundfile.write("a.wav", unheard[0].read(), 16000)
-    shutil.copy(unheard[0].audio.with_suffix(".TXT"), "a.txt")
+def test_a_page_of_the_users_own_is_not_overwritten(speech, trained_run, test_split):
+    soundfile.write("a.wav", test_split[0].read(), 16000)
+    shutil.copy(test_split[0].audio.with_suffix(".TXT"), "a.txt")
     Path("a.html").write_text("mine")
     error = speech("align", trained_run, "a.wav", "--out", ".", "--report", fails=True).err
     assert "would overwrite a.html" in error and Path("a.html").read_text() == "mine"

@@ -66,14 +66,14 @@ def test_skipped_and_added_words_are_named_and_every_phone_is_there(speech, sa1)
 
 
 def test_any_model_scores_speakers_in_a_textgrid_and_silence(
-    speech, recognizer, trained_run, unheard
+    speech, recognizer, trained_run, test_split
 ):
-    layouts.as_long_textgrids(Path("class"), unheard)
-    dictionary = layouts.write_dictionary("words.dict", unheard)
+    layouts.as_long_textgrids(Path("class"), test_split)
+    dictionary = layouts.write_dictionary("words.dict", test_split)
     speech("score", trained_run, "class/session0.flac", "--out", "out", "--dictionary", dictionary)
     found = json.loads(Path("out/session0.json").read_text())
     assert found["score"] > 0.6 and len(found["speakers"]) == 2
-    text = layouts.text_of(unheard[0])
+    text = layouts.text_of(test_split[0])
     silent = recognizer.score(np.zeros(32_000), text, 16000, dictionary=dictionary)
     assert (silent.score, silent.skipped) == (0, text.split())
 

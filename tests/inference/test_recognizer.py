@@ -28,14 +28,20 @@ def assert_covers(segments, duration):
 
 
 @pytest.fixture
-def wave(unheard):
-    return read_audio(unheard[0].audio)
+def wave(test_split):
+    return read_audio(test_split[0].audio)
 
 
-def test_transcribe_gives_the_phones_of_evaluate(speech, trained_run, unheard):
+def test_transcribe_gives_the_phones_of_evaluate(speech, trained_run, test_split):
     speech("evaluate", f"checkpoint={trained_run}", "hydra.run.dir=.", "report=false")
     output = speech(
-        "transcribe", trained_run, *(u.audio for u in unheard), "--phones", "39", "--format", "json"
+        "transcribe",
+        trained_run,
+        *(u.audio for u in test_split),
+        "--phones",
+        "39",
+        "--format",
+        "json",
     )
     heard = [[p["phone"] for p in json.loads(line)["phones"]] for line in output.out.splitlines()]
     assert heard == [line.split()[:-1] for line in Path("hyp.trn").read_text().splitlines()]
@@ -68,8 +74,8 @@ def test_level_layout_and_leading_silence_change_nothing(recognizer, wave, chang
     assert [s.end - shift for s in found] == pytest.approx([s.end for s in expected], abs=1e-3)
 
 
-def test_a_long_stereo_file_does_not_drift(recognizer, unheard):
-    speaker = unheard[:8] * 6
+def test_a_long_stereo_file_does_not_drift(recognizer, test_split):
+    speaker = test_split[:8] * 6
     waves = [read_audio(utterance.audio) for utterance in speaker]
     long = soxr.resample(np.concatenate(waves), 16000, 44100)
     soundfile.write("long.flac", np.stack([long, long], axis=1), 44100, "PCM_24")
@@ -80,7 +86,7 @@ def test_a_long_stereo_file_does_not_drift(recognizer, unheard):
         [p for u in speaker for p in u.phones], labels(segments), "merged_silence", TIMIT
     )
     assert result.errors < 0.4 * len(result.reference)
-    true = (len(long) / 44100) - (speaker[-1].samples - speaker[-1].starts[1:]) / 16000
+    true = (len(long) / 44100) - (speaker[-1].sample_count - speaker[-1].starts[1:]) / 16000
     misses = np.abs(true[:, None] - [segment.start for segment in segments]).min(1)
     assert np.median(misses) < 0.008
     times = recognizer.posteriorgram("long.flac").times
@@ -119,10 +125,12 @@ def test_bad_input_is_explained(recognizer, arguments, message):
         recognizer.transcribe(*arguments)
 
 
-def test_posteriorgrams(speech, trained_run, recognizer, unheard):
-    audio = unheard[0].audio
+def test_posteriorgrams(speech, trained_run, recognizer, test_split):
+    audio = test_split[0].audio
     probabilities, phones, times = recognizer.posteriorgram(audio)
-    true = np.array(unheard[0].phones)[unheard[0].starts.searchsorted(times * 16000, "right") - 1]
+    true = np.array(test_split[0].phones)[
+        test_split[0].starts.searchsorted(times * 16000, "right") - 1
+    ]
     assert (np.array(phones)[probabilities.argmax(1)] == true).mean() > 0.6
     speech("ppg", trained_run, audio, "--out", "out", "--temperature", 2, "--hop", 0.02)
     with np.load(f"out/{audio.stem}.npz") as saved:
@@ -136,8 +144,8 @@ def test_posteriorgrams(speech, trained_run, recognizer, unheard):
     np.testing.assert_allclose(folded @ np.ones(39), 1, atol=1e-5)
 
 
-def test_formats_agree(speech, trained_run, recognizer, unheard):
-    audio, segments = unheard[0].audio, recognizer.transcribe(unheard[0].audio)
+def test_formats_agree(speech, trained_run, recognizer, test_split):
+    audio, segments = test_split[0].audio, recognizer.transcribe(test_split[0].audio)
     for name, times in {
         "text": lambda f: (float(f[0]), float(f[1]), f[2]),
         "ctm": lambda f: (float(f[2]), float(f[2]) + float(f[3]), f[4]),
@@ -149,7 +157,7 @@ def test_formats_agree(speech, trained_run, recognizer, unheard):
             assert times(line.split()) == pytest.approx(expected, abs=6e-4)
 
 
-def test_praat_opens_the_textgrids(speech, trained_run, recognizer, unheard):
+def test_praat_opens_the_textgrids(speech, trained_run, recognizer, test_split):
     if not shutil.which("praat") and not os.environ.get("CI"):
         pytest.skip("praat is not installed")
 
@@ -159,7 +167,7 @@ def test_praat_opens_the_textgrids(speech, trained_run, recognizer, unheard):
         listing = subprocess.check_output(["praat", "--run", "list.praat"], encoding="utf-8")
         return [line.split("\t")[1] for line in listing.splitlines()[1:]]
 
-    audio = unheard[0].audio
+    audio = test_split[0].audio
     speech(
         "transcribe", trained_run, audio, "--format", "textgrid", "--phones", "ipa", "--out", "out"
     )

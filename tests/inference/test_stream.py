@@ -13,8 +13,10 @@ from speech import SpeechError
 
 
 @pytest.fixture(scope="module")
-def sound(unheard):
-    return np.concatenate([unheard[0].read(), np.zeros(24_000, np.float32), unheard[1].read()])
+def sound(test_split):
+    return np.concatenate(
+        [test_split[0].read(), np.zeros(24_000, np.float32), test_split[1].read()]
+    )
 
 
 def streamed(recognizer, samples, cuts=(), **options):

@@ -81,11 +81,13 @@ def test_a_transcript_keeps_its_case_and_marks(speech, real_data):
 
 
 @pytest.mark.parametrize("form", ["srt", "vtt"])
-def test_subtitles_that_drift_and_start_late_come_back_on_time(speech, trained_run, unheard, form):
-    samples, spans = layouts.joined(unheard)
+def test_subtitles_that_drift_and_start_late_come_back_on_time(
+    speech, trained_run, test_split, form
+):
+    samples, spans = layouts.joined(test_split)
     layouts.write_audio(Path("film.wav"), samples)
     given, right = pysubs2.SSAFile(), []
-    for utterance, (offset, _) in zip(unheard, spans, strict=True):
+    for utterance, (offset, _) in zip(test_split, spans, strict=True):
         words = layouts.words_of(utterance)
         right.append([offset + words[0][1] / 16000, offset + words[-1][2] / 16000])
         start, end = (round(1000 * (10 + 1.04 * time)) for time in right[-1])
@@ -94,7 +96,7 @@ def test_subtitles_that_drift_and_start_late_come_back_on_time(speech, trained_r
     given.insert(1, pysubs2.SSAEvent(given[0].end + 100, given[0].end + 400, text="♪ ♪"))
     right.insert(1, [right[0][1] + 0.1, right[0][1] + 0.4])
     given.save("film.srt")
-    dictionary = layouts.write_dictionary("words.dict", unheard)
+    dictionary = layouts.write_dictionary("words.dict", test_split)
     speech(
         "align",
         trained_run,
@@ -121,10 +123,10 @@ def test_speakers_are_voices_in_webvtt():
     assert [text for _, text in read_by_ffmpeg("a.vtt")] == ["<v A &lt;1&gt;>yes", "<v B>no"]
 
 
-def test_tables_have_a_row_for_each_word(speech, recognizer, trained_run, unheard):
-    layouts.write_audio(Path("a.wav"), unheard[0].read())
-    Path("a.txt").write_text(text := layouts.text_of(unheard[0]).title())
-    dictionary = layouts.write_dictionary("words.dict", unheard)
+def test_tables_have_a_row_for_each_word(speech, recognizer, trained_run, test_split):
+    layouts.write_audio(Path("a.wav"), test_split[0].read())
+    Path("a.txt").write_text(text := layouts.text_of(test_split[0]).title())
+    dictionary = layouts.write_dictionary("words.dict", test_split)
     options = "align", trained_run, "a.wav", "--dictionary", dictionary, "--level", "words"
     for form in ("ctm", "csv", "text"):
         speech(*options, "--out", "out", "--format", form)

@@ -15,8 +15,8 @@ from speech.text.transcripts import read_transcript
 
 
 @pytest.fixture
-def dictionary(unheard):
-    return layouts.write_dictionary("words.dict", unheard)
+def dictionary(test_split):
+    return layouts.write_dictionary("words.dict", test_split)
 
 
 def middles(utterances, spans):
@@ -33,9 +33,11 @@ def assert_in_place(words, true):
     ) == 0
 
 
-def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, unheard, dictionary):
+def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, test_split, dictionary):
     missing, rng = {0, 5, *range(40, 60), 99}, np.random.default_rng(0)
-    said = [unheard[rng.integers(12, 16) if i in missing else rng.integers(12)] for i in range(100)]
+    said = [
+        test_split[rng.integers(12, 16) if i in missing else rng.integers(12)] for i in range(100)
+    ]
     samples, spans = layouts.joined(said)
     kept = [index for index in range(len(said)) if index not in missing]
     text = " ".join(layouts.text_of(said[index]) for index in kept)
@@ -55,9 +57,9 @@ def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, unheard, 
     assert [s.phone for s in recognizer.align_phones(samples, phones, 16000).phones] == phones
 
 
-def test_a_whole_passage_may_be_unspoken(recognizer, unheard, dictionary):
-    said = [unheard[i] for i in np.random.default_rng(0).integers(12, size=100)]
-    extra = [layouts.text_of(u) for u in unheard[12:]] * 100
+def test_a_whole_passage_may_be_unspoken(recognizer, test_split, dictionary):
+    said = [test_split[i] for i in np.random.default_rng(0).integers(12, size=100)]
+    extra = [layouts.text_of(u) for u in test_split[12:]] * 100
     (samples, spans), texts = layouts.joined(said), [layouts.text_of(u) for u in said]
     found = recognizer.align(
         samples, " ".join(texts[:5] + extra + texts[5:]), 16000, dictionary=dictionary
@@ -66,21 +68,21 @@ def test_a_whole_passage_may_be_unspoken(recognizer, unheard, dictionary):
 
 
 @pytest.mark.parametrize("before", [0, 400, 900])
-def test_a_chapter_is_found_in_a_book(recognizer, unheard, dictionary, before):
-    rng, words = np.random.default_rng(before), " ".join(map(layouts.text_of, unheard)).split()
-    (samples, spans), book = layouts.joined(unheard * 2), rng.choice(words, 900).tolist()
+def test_a_chapter_is_found_in_a_book(recognizer, test_split, dictionary, before):
+    rng, words = np.random.default_rng(before), " ".join(map(layouts.text_of, test_split)).split()
+    (samples, spans), book = layouts.joined(test_split * 2), rng.choice(words, 900).tolist()
     found = recognizer.align(
         samples, " ".join(book[:before] + words * 2 + book[before:]), 16000, dictionary=dictionary
     )
-    assert_in_place(found.words[before:][: 2 * len(words)], middles(unheard * 2, spans))
+    assert_in_place(found.words[before:][: 2 * len(words)], middles(test_split * 2, spans))
 
 
 def test_words_that_were_never_said_are_flagged_in_every_format(
-    speech, trained_run, unheard, dictionary
+    speech, trained_run, test_split, dictionary
 ):
-    samples, spans = layouts.joined(unheard[:4])
+    samples, spans = layouts.joined(test_split[:4])
     layouts.write_audio(Path("a.wav"), samples)
-    texts = [layouts.text_of(unheard[index]).title() for index in (0, 1, 9, 2, 3)]
+    texts = [layouts.text_of(test_split[index]).title() for index in (0, 1, 9, 2, 3)]
     Path("a.txt").write_text(". ".join(texts))
     for name in ("json", "textgrid", "csv"):
         error = speech(
@@ -112,15 +114,15 @@ def test_words_that_were_never_said_are_flagged_in_every_format(
 
 
 @pytest.mark.parametrize("before", ["music", "knock", "breath"])
-def test_a_sound_before_the_speech_attracts_no_word(recognizer, unheard, dictionary, before):
-    speech, noise = unheard[0].read(), np.random.default_rng(0).standard_normal(8000)
+def test_a_sound_before_the_speech_attracts_no_word(recognizer, test_split, dictionary, before):
+    speech, noise = test_split[0].read(), np.random.default_rng(0).standard_normal(8000)
     chord = sum(np.sin(2 * np.pi * hz * np.arange(48000) / 16000) for hz in (220, 277, 330))
     sound = {"music": 20 * chord, "knock": noise * (np.arange(8000) < 1200), "breath": noise / 20}[
         before
     ]
     samples = np.concatenate([speech.std() * sound, speech])
-    found = recognizer.align(samples, layouts.text_of(unheard[0]), 16000, dictionary=dictionary)
-    start = (len(sound) + layouts.words_of(unheard[0])[0][1]) / 16000
+    found = recognizer.align(samples, layouts.text_of(test_split[0]), 16000, dictionary=dictionary)
+    start = (len(sound) + layouts.words_of(test_split[0])[0][1]) / 16000
     assert found.words[0].start == pytest.approx(start, abs=0.1)
 
 
@@ -173,13 +175,13 @@ def test_subtitles(name, content):
     assert [word for word, _ in words] == ["she", "had", "your", "2", "suits"]
 
 
-def test_english_in_ipa_is_read_back(recognizer, unheard):
+def test_english_in_ipa_is_read_back(recognizer, test_split):
     Path("d").write_text(
         "kite\t0.99\t0.1\t1.0\t1.0\tcʰ aj ʔ\nbottle\tb ɑ ɾ ɫ̩\nzzyx B IY1", encoding="utf-8"
     )
     found = recognizer.lexicon("d").pronounce_for("kite bottle zzyx she", TIMIT)
     assert [" ".join(own[0]) for _, own in found] == ["k ay t", "b aa t ah0 l", "b iy", "sh iy"]
-    for utterance in unheard[:4]:
+    for utterance in test_split[:4]:
         labels = [to_ipa(phone) for phone in utterance.phones]
         phones = recognizer.align_phones(utterance.audio, labels).phones
         assert [segment.phone for segment in phones] == labels

@@ -34,8 +34,8 @@ def assert_matches_recognizer_and_has_gradient(checkpoint, waveforms):
 
 
 @pytest.fixture
-def waveforms(unheard):
-    return [utterance.read()[2400:-2400] for utterance in unheard[:3]]
+def waveforms(test_split):
+    return [utterance.read()[2400:-2400] for utterance in test_split[:3]]
 
 
 def test_the_ready_model_on_real_speech(sample_dev):

@@ -11,7 +11,7 @@ from speech.model.model import Model
 
 
 @pytest.mark.slow
-def test_an_ensemble_averages_posteriors_and_refuses_models_that_differ(speech, tiny, unheard):
+def test_an_ensemble_averages_posteriors_and_refuses_models_that_differ(speech, tiny, test_split):
     option_of_run = {
         "a (1)": "seed=2",
         "b": "decoder.lm_weight=0.77",
@@ -22,9 +22,9 @@ def test_an_ensemble_averages_posteriors_and_refuses_models_that_differ(speech, 
         speech("train", *tiny, option, f"hydra.run.dir={run}")
 
     models = {run: Model.load(run, torch.device("cpu")) for run in ("a (1)", "b")}
-    features = [models["b"].extractor(unheard[0].read()).numpy()]
+    features = [models["b"].extractor(test_split[0].read()).numpy()]
     member_posteriors = [np.exp(model.log_probs(features)[0]) for model in models.values()]
-    ensemble_posteriors = np.exp(Ensemble.of(models).log_probs(features)[0])
+    ensemble_posteriors = np.exp(Ensemble.from_models(models).log_probs(features)[0])
     np.testing.assert_allclose(ensemble_posteriors, np.mean(member_posteriors, axis=0), rtol=1e-4)
 
     output = speech("evaluate", "checkpoint=[a (1),b]", "hydra.run.dir=out", "report=false").out

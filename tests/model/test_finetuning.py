@@ -12,7 +12,7 @@ from speech import NetConstructor, evaluate
 from speech.features.build import build_extractor
 from speech.features.encoders import load_encoder
 from speech.features.settings import FeatureSettings, FinetuneSettings
-from speech.model.finetuning import with_encoder
+from speech.model.finetuning import attach_encoder
 
 HIDDEN_SIZE = 8  # Of the encoders that make_encoder writes.
 
@@ -34,7 +34,7 @@ def test_before_training_the_transformer_gives_the_original_output(kind, normali
     extractor = make_extractor("encoder")
     identity_network = NetConstructor("mgru", {"input_dim": 8, "hidden_size": 4}).get()
     identity_network.forward = lambda frames, lengths: frames
-    network = with_encoder(identity_network, extractor, FinetuneSettings()).eval()
+    network = attach_encoder(identity_network, extractor, FinetuneSettings()).eval()
 
     waveforms = [0.1 * np.random.default_rng(0).random(size, np.float32) for size in (8000, 5000)]
     features = [extractor(waveform) for waveform in waveforms]
@@ -55,7 +55,7 @@ def test_before_training_the_transformer_gives_the_original_output(kind, normali
 def test_a_frozen_encoder_gets_no_gradient_and_the_network_declares_that():
     extractor = make_extractor(make_encoder("encoder", 0, layers=1, mask_time_prob=0.0))
     mgru = NetConstructor("mgru", {"input_dim": 16, "hidden_size": 4, "num_layers": 1}).get()
-    network = with_encoder(mgru, extractor, FinetuneSettings()).train()
+    network = attach_encoder(mgru, extractor, FinetuneSettings()).train()
     network.frozen = True
     network(torch.randn(2, 10, extractor.dim), torch.tensor([10, 7])).sum().backward()
     assert all(parameter.grad is None for parameter in network.encoder.parameters())

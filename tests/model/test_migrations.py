@@ -75,8 +75,8 @@ def test_a_version_1_run_keeps_its_random_split(corpus_copy):
     assert get_test_speakers(read_corpus(tree)) != random_test_speakers
 
 
-def test_the_inventory_is_read_from_the_checkpoint(speech, trained_run, unheard):
+def test_the_inventory_is_read_from_the_checkpoint(speech, trained_run, test_split):
     checkpoint = torch.load(trained_run / "checkpoints/best.pt", weights_only=True)
     checkpoint["inventory"]["folds"]["ipa"]["h#"] = "‖"
     torch.save(checkpoint, "edited.pt")
-    assert "‖" in speech("transcribe", "edited.pt", unheard[0].audio, "--phones", "ipa").out
+    assert "‖" in speech("transcribe", "edited.pt", test_split[0].audio, "--phones", "ipa").out

@@ -21,7 +21,7 @@ from speech.search.forced import (
 )
 from speech.search.settings import DecoderSettings
 from speech.search.viterbi import viterbi
-from speech.training.parts import new_head
+from speech.training.parts import create_head
 
 
 def best_timing(scores, phones, min_frames, states):
@@ -109,7 +109,7 @@ def test_ngrams_are_witten_bell():
 
 def decoder(loss, **changes):
     targets = [Targets(np.array([0, 1]), np.array([0, 800, 960]))]
-    head, settings = new_head(loss), DecoderSettings(**changes)
+    head, settings = create_head(loss), DecoderSettings(**changes)
     counts = head.count(targets, FrameGrid(160, 0), settings)
     return head.decoder_class(settings.kind).untuned(head, counts, settings)
 

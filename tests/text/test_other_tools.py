@@ -136,7 +136,7 @@ def test_no_span_starts_before_the_audio(tier, caplog):
     layouts.write_audio(Path("a.wav"), STEREO)
     short_grid('-1 -0.5 "gone" -0.5 0.5 "a" 0.5 1 "b"', tier, 3)
     found, problems = read(read_folder)
-    assert not problems and found[0].start == 0 and sum(u.samples for u in found) == 16000
+    assert not problems and found[0].start == 0 and sum(u.sample_count for u in found) == 16000
     assert " ".join(u.words or " ".join(u.phones) for u in found) == "a b"
     assert "left out: gone" in caplog.text
     if tier == "phones":

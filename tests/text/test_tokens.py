@@ -18,10 +18,10 @@ from speech.text import english
 from speech.text.arpabet import CMUDICT_PHONES
 from speech.text.dictionary import plain_typography
 from speech.text.lexicon import Lexicon
-from speech.text.phone_sets import own_inventory
+from speech.text.phone_sets import build_inventory
 from speech.text.tokens import UNREADABLE, tokenize
 
-PLAIN = own_inventory(CMUDICT_PHONES)
+PLAIN = build_inventory(CMUDICT_PHONES)
 
 
 def pattern(text):
@@ -92,23 +92,23 @@ TEXTS = st.lists(
 
 
 @given(TEXTS)
-def test_every_letter_and_digit_comes_back(recognizer, unheard, text):
+def test_every_letter_and_digit_comes_back(recognizer, test_split, text):
     text += " suit"
-    found = recognizer.align(unheard[0].audio, text)
+    found = recognizer.align(test_split[0].audio, text)
     back = [word.text for word in found.words] + [aside.text for aside in found.ignored]
     letters = (Counter(filter(str.isalnum, own)) for own in ("".join(back), plain_typography(text)))
     assert next(letters) == next(letters)
 
 
-def test_the_audio_decides_what_is_a_label_a_note_or_a_time(recognizer, unheard):
-    dictionary = recognizer.lexicon(layouts.write_dictionary("words.dict", unheard))
-    first, second, *rest = layouts.text_of(unheard[0]).title().split()
+def test_the_audio_decides_what_is_a_label_a_note_or_a_time(recognizer, test_split):
+    dictionary = recognizer.lexicon(layouts.write_dictionary("words.dict", test_split))
+    first, second, *rest = layouts.text_of(test_split[0]).title().split()
     said = f"{first}: ({second}), {' '.join(rest)}"
     for text, ignored in [
         (said, []),
         (f"0 46797 HOST: {said} [door slams] -", ["0 46797", "HOST:", "[door slams]", "-"]),
     ]:
-        found = recognizer.align(unheard[0].audio, text, dictionary=dictionary)
+        found = recognizer.align(test_split[0].audio, text, dictionary=dictionary)
         assert [word.text for word in found.words if word.score] == [first, second, *rest]
         assert [aside.text for aside in found.ignored] == ignored and not found.doubtful
     assert [aside.reason for aside in found.ignored] == [
@@ -125,9 +125,9 @@ def test_the_times_of_a_long_label_file_are_not_searched_for():
     assert [bool(token.readings) for token in tokens] == [False, True] * 60
 
 
-def test_a_word_without_end_is_refused(recognizer, unheard):
+def test_a_word_without_end_is_refused(recognizer, test_split):
     with pytest.raises(SpeechError, match="1,000 characters without a space"):
-        recognizer.align(unheard[0].audio, "a" * (1 << 20))
+        recognizer.align(test_split[0].audio, "a" * (1 << 20))
 
 
 def test_guesses_are_the_same_from_many_threads():

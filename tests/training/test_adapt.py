@@ -40,9 +40,9 @@ def utterances(trained_run):
 
 
 @pytest.fixture
-def dictionary(utterances, unheard):
+def dictionary(utterances, test_split):
     """A dictionary of all the words in the corrected and the test utterances."""
-    return layouts.write_dictionary("words.dict", utterances + unheard)
+    return layouts.write_dictionary("words.dict", utterances + test_split)
 
 
 @pytest.fixture(scope="module")
@@ -65,14 +65,14 @@ def write_correction(utterance, delay_seconds=0.0, phones=None):
     tiers = {"words": words}
     if phones:
         tiers["phones"] = phones
-    duration = utterance.samples / SAMPLE_RATE + delay_seconds
+    duration = utterance.sample_count / SAMPLE_RATE + delay_seconds
     layouts.write_grid(audio.with_suffix(".TextGrid"), tiers, duration)
     return words
 
 
 @pytest.mark.slow
 def test_the_model_learns_where_the_user_puts_word_edges(
-    speech, recognizer, trained_run, utterances, dictionary, unheard
+    speech, recognizer, trained_run, utterances, dictionary, test_split
 ):
     for utterance in utterances:
         write_correction(utterance, delay_seconds=0.03)
@@ -87,7 +87,7 @@ def test_the_model_learns_where_the_user_puts_word_edges(
 
     adapted = Recognizer.load("run", "cpu")
     start_delays = []
-    for utterance in unheard[:6]:
+    for utterance in test_split[:6]:
         text = layouts.text_of(utterance)
         base_words = recognizer.align(utterance.audio, text, dictionary=dictionary).words
         adapted_words = adapted.align(utterance.audio, text, dictionary=dictionary).words
@@ -99,7 +99,7 @@ def test_the_model_learns_where_the_user_puts_word_edges(
 
 
 @pytest.mark.slow
-def test_the_model_learns_to_write_a_new_phone(trained_run, utterances, dictionary, unheard):
+def test_the_model_learns_to_write_a_new_phone(trained_run, utterances, dictionary, test_split):
     all_phones = [phone for utterance in utterances for phone in utterance.phones]
     vowel_counts = Counter(phone for phone in all_phones if phone[0] in "aei")
     replaced_vowel, _ = vowel_counts.most_common(1)[0]
@@ -112,7 +112,7 @@ def test_the_model_learns_to_write_a_new_phone(trained_run, utterances, dictiona
     assert adaptation.after.within_20ms > 70
 
     adapted = Recognizer.load("run", "cpu")
-    utterance = next(utterance for utterance in unheard if replaced_vowel in utterance.phones)
+    utterance = next(utterance for utterance in test_split if replaced_vowel in utterance.phones)
     alignment = adapted.align(utterance.audio, layouts.text_of(utterance), dictionary=dictionary)
     assert "ɐ̃" in [segment.phone for segment in alignment.phones]
 

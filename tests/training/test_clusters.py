@@ -8,7 +8,7 @@ import yaml
 from conftest import assert_same_run, read_results
 from warm import warm_python
 
-from speech.cluster import preemption_signal
+from speech.cluster import get_preemption_signal
 
 WARN_ONCE = """
 import os, pathlib, signal
@@ -26,7 +26,7 @@ class Warn(Callback):
 
 @pytest.mark.slow
 def test_a_job_that_submitit_requeues_ends_like_one_that_ran_through(speech, tiny, monkeypatch):
-    assert preemption_signal() == signal.SIGUSR2
+    assert get_preemption_signal() == signal.SIGUSR2
     monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", "USR1")
     Path("warn.py").write_text(WARN_ONCE)
     sweep = ["-m", "hydra/launcher=submitit_local", "hydra.sweep.dir=sweep", "plugins=[warn.py]"]

@@ -85,7 +85,7 @@ def test_a_custom_trainer_and_a_callback_loss_give_both_ranks_the_same_gradient(
 def test_each_process_of_a_job_takes_its_own_gpu_and_nccl(monkeypatch):
     calls = []
     monkeypatch.setenv("LOCAL_RANK", "1")
-    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    monkeypatch.setattr(distributed, "get_world_size", lambda: 2)
     monkeypatch.setattr(distributed, "choose_device", torch.device)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     library = Mock(init_process_group=lambda backend, timeout: calls.append(backend))

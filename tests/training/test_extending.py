@@ -36,13 +36,13 @@ def test_the_focal_example_learns_and_needs_its_plugin_to_load(speech, examples,
 
 @pytest.mark.slow
 def test_the_conformer_example_gives_true_times_at_half_the_frame_rate(
-    speech, examples, learnable, unheard
+    speech, examples, learnable, test_split
 ):
     options = ["model=conformer", "model.size=48", "model.layers=1", "optimizer.lr=0.006"]
     speech("train", *learnable, "plugins=[conformer.py]", *options, "hydra.run.dir=run")
     assert read_results("run")["per"] < 35
 
-    utterances = unheard[:8]
+    utterances = test_split[:8]
     audio_files = [utterance.audio for utterance in utterances]
     flags = ["--plugin", "conformer.py", "--format", "textgrid", "--out", "out"]
     speech("transcribe", "run", *audio_files, *flags)
@@ -50,7 +50,7 @@ def test_the_conformer_example_gives_true_times_at_half_the_frame_rate(
     for utterance in utterances:
         path = f"out/{utterance.audio.stem}.TextGrid"
         grid = textgrid.openTextgrid(path, includeEmptyIntervals=False)
-        assert grid.maxTimestamp == pytest.approx(utterance.samples / SAMPLE_RATE)
+        assert grid.maxTimestamp == pytest.approx(utterance.sample_count / SAMPLE_RATE)
         starts = np.array([interval.start for interval in grid.getTier("phones").entries])
         for reference_start in utterance.times[1:, 0]:
             boundary_errors.append(min(starts - reference_start, key=abs))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from speech.training.optimizer import learning_rate
+from speech.training.optimizer import compute_learning_rate
 from speech.training.settings import OptimizerSettings
 
 
@@ -11,6 +11,7 @@ def test_the_rate_warms_up_linearly_and_then_follows_a_cosine():
     steps_per_epoch = 5
     total_steps = 110
     rates = [
-        learning_rate(settings, step, steps_per_epoch, total_steps) for step in (1, 5, 10, 60, 110)
+        compute_learning_rate(settings, step, steps_per_epoch, total_steps)
+        for step in (1, 5, 10, 60, 110)
     ]
     assert rates == pytest.approx([0.1, 0.5, 1, 0.55, 0.1])

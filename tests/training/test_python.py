@@ -12,7 +12,7 @@ import yaml
 from conftest import PROJECT, assert_same_run, read_results
 
 from speech import Callback, SpeechError, evaluate, load_config, train
-from speech.config.composing import defaults_of
+from speech.config.composing import get_default_settings
 from speech.plain_data import flatten_keys
 
 
@@ -76,7 +76,7 @@ def test_messages_name_settings_as_they_are_typed(tiny, corpus_copy):
 
 
 def test_defaults_stand_once():
-    defaults = flatten_keys(defaults_of("train"))
+    defaults = flatten_keys(get_default_settings("train"))
     assert load_config().trainer == type(load_config().trainer)()
     for file in (PROJECT / "conf").glob("*/*.yaml"):
         prefix = "" if "_global_" in file.read_text() else f"{file.parent.name}."

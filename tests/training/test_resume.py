@@ -138,7 +138,7 @@ def test_a_run_folder_is_neither_overwritten_nor_shared(speech, tiny, trained_ru
         in speech("train", *tiny, f"hydra.run.dir={trained_run}", fails=True).err
     )
     assert before == {path: path.read_bytes() for path in trained_run.rglob("[!.]*.*")}
-    with RunFolder(Path("held")).claim(resuming=False):
+    with RunFolder(Path("held")).lock():
         assert "in use by another" in speech("train", *tiny, "hydra.run.dir=held", fails=True).err
 
 

@@ -21,7 +21,7 @@ _PROGRESS_DELAY_SECONDS = 2
 def check_utterances(
     utterances: Iterable[Utterance], context: ReaderContext
 ) -> Iterator[Utterance]:
-    """Yield the undamaged utterances, with their `digest` and `samples` filled in.
+    """Yield the undamaged utterances, with their `digest` and `sample_count` filled in.
 
     Each of the others is described in `context.findings.problems`.
     """
@@ -46,7 +46,7 @@ def check_utterances(
             digest, sample_count = context.index.get_or_compute(
                 utterance.audio, span, partial(_decode_and_check, utterance, context)
             )
-            yield replace(utterance, digest=digest, samples=sample_count)
+            yield replace(utterance, digest=digest, sample_count=sample_count)
 
 
 def _decode_and_check(utterance: Utterance, context: ReaderContext) -> tuple[str, int]:
@@ -113,5 +113,5 @@ def report_duplicate_audio(
             )
             leaked_digests.add(digest)
         else:
-            findings.doubts.append(f"{places}: the same audio twice. Restore or remove one.")
+            findings.warnings.append(f"{places}: the same audio twice. Restore or remove one.")
     return leaked_digests

@@ -15,7 +15,7 @@ from speech.data.corpora.sources import locate_corpus, open_corpus
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, format_list, naming_settings
 from speech.text.inventory import Inventory
-from speech.text.phone_sets import canonical, own_inventory, phones_of, with_schwa
+from speech.text.phone_sets import build_inventory, canonical, phones_of, with_schwa
 from speech.text.timit import timit_inventory
 
 
@@ -104,5 +104,5 @@ def _extend_inventory(
             f"{format_list(new_phones)}. Relabel them, or make it the first corpus, with no "
             "data.phones."
         )
-    extended_inventory = own_inventory([*inventory.phones, *new_phones])
+    extended_inventory = build_inventory([*inventory.phones, *new_phones])
     return with_schwa(extended_inventory) if settings.schwa else extended_inventory

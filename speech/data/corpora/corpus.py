@@ -101,8 +101,8 @@ class Corpus:
         notes = []
         if self.problems:
             notes.append(f"damaged files were skipped ({len(self.problems)} faults)")
-        if self.findings.doubts:
-            case_count = len(self.findings.doubts)
+        if self.findings.warnings:
+            case_count = len(self.findings.warnings)
             notes.append(f"some audio is repeated or has copies that differ ({case_count} cases)")
         if self.split_notes:
             return notes + self.split_notes
@@ -113,7 +113,7 @@ class Corpus:
         remark = " (generated speech)" if self.kind == "synthetic" else ""
         lines = [self._describe_split(name) for name in self.splits]
         lines += self._describe_labels()
-        lines += [f"Warning: {warning}" for warning in _limit_messages(self.findings.doubts)]
+        lines += [f"Warning: {warning}" for warning in _limit_messages(self.findings.warnings)]
         lines += [f"Non-standard: {note}" for note in self.deviations()]
         return _format_report(f"Corpus: {self.kind}{remark} at {self.root}", lines)
 
@@ -142,7 +142,7 @@ class Corpus:
         utterances = self.splits[name]
         speaker_count = len({utterance.speaker for utterance in utterances})
         phone_count = self._count_scored_phones(utterances)
-        minutes = sum(utterance.samples for utterance in utterances) / SAMPLE_RATE / 60
+        minutes = sum(utterance.sample_count for utterance in utterances) / SAMPLE_RATE / 60
         return (
             f"{name:<9} {speaker_count:>4} speakers {len(utterances):>6,} utterances "
             f"{phone_count:>8,} phones {minutes:>7.1f} min"

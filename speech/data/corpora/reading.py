@@ -30,7 +30,7 @@ class CorpusFindings:
     # Messages about damage. The utterances that they name are left out.
     problems: list[str] = field(default_factory=list)
     # Warnings. The utterances are used, but the results are marked as non-standard.
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     # How often each kind of harmless labelling mistake occurs, such as "gaps".
     tolerated: Counter[str] = field(default_factory=Counter)
 

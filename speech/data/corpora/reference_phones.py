@@ -22,9 +22,9 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import (
     NOISE,
     SILENCE,
+    build_inventory,
     canonical,
     english_spelling,
-    own_inventory,
     read_phone_list,
     with_schwa,
 )
@@ -47,7 +47,7 @@ class PhoneLabeller:
         # The inventory that the user has listed in `data.phones`.
         self._listed_inventory: Inventory | None = None
         if settings.phones:
-            self._listed_inventory = own_inventory(read_phone_list(expand_path(settings.phones)))
+            self._listed_inventory = build_inventory(read_phone_list(expand_path(settings.phones)))
 
         self.lexicon = self._load_lexicon(utterances)
 
@@ -56,7 +56,7 @@ class PhoneLabeller:
         self._spelling_inventory = self._listed_inventory
         labelled_phones = collect_phones(utterances)
         if self._spelling_inventory is None and labelled_phones:
-            self._spelling_inventory = own_inventory(labelled_phones)
+            self._spelling_inventory = build_inventory(labelled_phones)
 
         # A large corpus has millions of words, so each phone and each word is spelt only once.
         self._spelling_by_phone: dict[str, str] = {}
@@ -94,7 +94,7 @@ class PhoneLabeller:
             if self.lexicon.is_english:
                 lexicon_phones.update(CMUDICT_PHONES)
             phones.update(self._spell_phone(phone) for phone in lexicon_phones)
-        inventory = own_inventory(phones)
+        inventory = build_inventory(phones)
         return with_schwa(inventory) if self._settings.schwa else inventory
 
     def _load_lexicon(self, utterances: Sequence[Utterance]) -> Lexicon | None:
@@ -128,7 +128,7 @@ class PhoneLabeller:
             if word in self.lexicon.guesses:
                 oov_word_count += 1
         return replace(
-            utterance, phones=tuple(phones), from_dictionary=True, guessed_words=oov_word_count
+            utterance, phones=tuple(phones), from_dictionary=True, oov_word_count=oov_word_count
         )
 
     def _spell_phone(self, phone: str) -> str:

@@ -48,7 +48,7 @@ def identify_corpus(tree: TimitTree) -> CorpusKind:
     More than half of the known speakers are enough. A copy that has lost some speakers thus keeps
     its kind, and `Corpus.deviations` marks its results.
     """
-    if tree.generated:
+    if tree.is_generated:
         return "synthetic"
     speakers = tree.speakers
     timit_held_out_speakers = {*DEV_SPEAKERS, *CORE_TEST_SPEAKERS}

@@ -50,11 +50,11 @@ class Utterance:
     # A hash of the decoded samples, so it is the same in any audio container.
     digest: str = ""
     # The length, in samples at 16 kHz.
-    samples: int = 0
+    sample_count: int = 0
     # Whether `phones` come from the lexicon, as the first pronunciation of each word.
     from_dictionary: bool = False
     # How many of the words are out of vocabulary (OOV).
-    guessed_words: int = 0
+    oov_word_count: int = 0
     # How many times an epoch holds the utterance, on average.
     weight: float = 1.0
 
@@ -85,14 +85,14 @@ class Utterance:
 
 
 def sample_evenly(
-    utterances: Sequence[Utterance], most: int = 20_000, seconds: float = math.inf
+    utterances: Sequence[Utterance], max_count: int = 20_000, max_seconds: float = math.inf
 ) -> Sequence[Utterance]:
-    """Return every n-th utterance: at most `most` of them, with about `seconds` of audio or less.
+    """Return every n-th utterance, up to `max_count` of them and about `max_seconds` of audio.
 
     It bounds the cost of a statistic on a large corpus, and draws no random numbers.
     """
-    total_seconds = sum(utterance.samples for utterance in utterances) / SAMPLE_RATE
-    step_for_count = math.ceil(len(utterances) / most)
-    step_for_duration = math.ceil(total_seconds / seconds)
+    total_seconds = sum(utterance.sample_count for utterance in utterances) / SAMPLE_RATE
+    step_for_count = math.ceil(len(utterances) / max_count)
+    step_for_duration = math.ceil(total_seconds / max_seconds)
     step = max(step_for_count, step_for_duration, 1)
     return utterances[::step]

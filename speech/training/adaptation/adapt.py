@@ -71,7 +71,8 @@ def adapt(
     out_folder = RunFolder(expand_path(out).absolute())
     refuse_writing_into(CorpusFolder("folder", corrections_folder), out_folder.path, setting("out"))
     require(
-        not out_folder.holds_a_run, f"{out}: already holds a run. Choose another {setting('out')}."
+        not out_folder.has_checkpoint,
+        f"{out}: already holds a run. Choose another {setting('out')}.",
     )
     require(
         Path(checkpoint).suffix.lower() != ".onnx",
@@ -109,7 +110,8 @@ def adapt(
         fine_tuner.train(all_corrections, best, final_folder)
 
         # 4. Write to `out` only now, so that a stopped adaptation leaves no unfinished run there.
-        with out_folder.claim(resuming=False):
+        with out_folder.lock():
+            out_folder.require_unused()
             shutil.copytree(final_folder.path, out_folder.path, dirs_exist_ok=True)
 
     held_out_places = [correction.utterance.place for correction in held_out]

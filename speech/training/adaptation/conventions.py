@@ -14,7 +14,7 @@ from rapidfuzz.distance import Levenshtein
 from speech.text.arpabet import is_arpabet, unstressed
 from speech.text.inventory import IPA, Inventory, Transcription
 from speech.text.lexicon import Lexicon
-from speech.text.phone_sets import NOISE, SILENCE, canonical, own_inventory, uses_arpabet
+from speech.text.phone_sets import NOISE, SILENCE, build_inventory, canonical, uses_arpabet
 from speech.text.syllables import MARKS
 from speech.training.adaptation.corrections import Correction
 
@@ -102,7 +102,7 @@ def _choose_spelling(base_inventory: Inventory, user_phones: set[str]) -> dict[s
 
 def _extend_inventory(base_inventory: Inventory, user_phones: Iterable[str]) -> Inventory:
     """Return the base inventory with the user's phones added. Its folds and pauses are kept."""
-    combined = own_inventory([*base_inventory.phones, *user_phones])
+    combined = build_inventory([*base_inventory.phones, *user_phones])
     phones = combined.phones
     if SILENCE not in base_inventory.phones:  # The base model has another name for silence.
         phones = tuple(phone for phone in phones if phone != SILENCE)
@@ -114,7 +114,7 @@ def _build_respelt_inventory(
     phones: Iterable[str], base_inventory: Inventory, spelling: Mapping[str, str]
 ) -> Inventory:
     """Return a new inventory of `phones`, in which each respelt base phone keeps its IPA symbol."""
-    inventory = own_inventory(phones)
+    inventory = build_inventory(phones)
     ipa_by_phone = dict(inventory.folds[IPA])
     for base_phone, spelt_phone in spelling.items():
         ipa_by_phone[spelt_phone] = base_inventory.fold(base_phone, IPA)

@@ -20,7 +20,7 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
-from speech.evaluation.boundaries import find_label_files, read_timed_tiers, recording_name
+from speech.evaluation.boundaries import find_label_files, get_recording_name, read_timed_tiers
 from speech.model.model import Model
 from speech.search.forced import START, Arc, force_align
 from speech.search.graph import STRICT, Graph
@@ -94,7 +94,7 @@ def _read_utterances_with_words(root: Path) -> list[Correction]:
 
     corrections = []
     for audio, utterances in itertools.groupby(all_utterances, lambda utterance: utterance.audio):
-        recording_files = label_files.get(recording_name(root, audio), {})
+        recording_files = label_files.get(get_recording_name(root, audio), {})
         words_by_speaker = read_timed_tiers(recording_files, "words")
         if not any(words_by_speaker.values()):
             problems.append(
@@ -113,7 +113,7 @@ def _read_utterances_with_words(root: Path) -> list[Correction]:
 
 def _crop_words(recording_words: Sequence[Interval], utterance: Utterance) -> list[Interval]:
     """Return the words whose midpoints lie in the utterance, with times from its start."""
-    duration = utterance.samples / SAMPLE_RATE
+    duration = utterance.sample_count / SAMPLE_RATE
     words = []
     for word in recording_words:
         midpoint = (word.start + word.end) / 2 - utterance.start
@@ -158,7 +158,7 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
             }
             phone_by_start.update(word_phone_by_start)
             phone_by_start[word.end] = SILENCE
-    duration = utterance.samples / SAMPLE_RATE
+    duration = utterance.sample_count / SAMPLE_RATE
     phone_by_start.pop(duration, None)  # A silence that starts at the very end has no length.
 
     phones = tuple(phone_by_start.values())

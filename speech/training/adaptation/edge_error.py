@@ -8,7 +8,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.errors import require
-from speech.evaluation.boundaries import paired_boundary_errors
+from speech.evaluation.boundaries import measure_boundary_errors
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.windows import Windows
 from speech.model.model import Model
@@ -45,7 +45,7 @@ def measure_edge_error(
     errors_seconds = []
     for correction in corrections:
         aligned_words = _align_words(model, correction, lexicon)
-        errors_seconds += paired_boundary_errors(correction.words, aligned_words, "words")
+        errors_seconds += measure_boundary_errors(correction.words, aligned_words, "words")
     require(
         len(errors_seconds) > 0,
         f"{corrections[0].utterance.audio}: none of its words could be aligned.",

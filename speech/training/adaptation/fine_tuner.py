@@ -219,7 +219,7 @@ class _MeasureCandidates(Callback):
 
 def _choose_epochs_per_round(corpus: Corpus) -> int:
     """Return the number of epochs that holds about `SPEECH_SECONDS_PER_ROUND` of speech."""
-    epoch_seconds = sum(utterance.samples for utterance in corpus.split("train")) / SAMPLE_RATE
+    epoch_seconds = sum(utterance.sample_count for utterance in corpus.split("train")) / SAMPLE_RATE
     epochs = round(SPEECH_SECONDS_PER_ROUND / epoch_seconds)
     return min(max(epochs, 1), MAX_EPOCHS_PER_ROUND)
 

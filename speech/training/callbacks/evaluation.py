@@ -46,7 +46,7 @@ class DevEvaluation(Callback):
         self._corpus = corpus
         self._record = record
         dev_utterances = corpus.split("dev")
-        self._tuning_utterances = sample_evenly(dev_utterances, seconds=DECODER_TUNING_SECONDS)
+        self._tuning_utterances = sample_evenly(dev_utterances, max_seconds=DECODER_TUNING_SECONDS)
         self._scorer = PhoneScorer(model.inventory, corpus, "dev", config.protocol)
         rank_utterances = dev_utterances[group.rank :: group.size]
         self._evaluator = Evaluator(
@@ -72,7 +72,7 @@ class DevEvaluation(Callback):
 
         run = self._record.to_dict(self.epoch_num, self.global_step)
         self.results = build_results(
-            evaluation.utterances,
+            evaluation.scored_utterances,
             self.model,
             self._corpus,
             "dev",

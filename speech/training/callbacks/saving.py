@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from speech.cluster import preemption_signal
+from speech.cluster import get_preemption_signal
 from speech.data.corpora.corpus import Corpus
 from speech.data.feature_cache import FeatureCache
 from speech.errors import TrainingError
@@ -163,7 +163,9 @@ class FinalResults(Callback):
 
         # The run may have been extended since best.pt was saved, so the settings are today's.
         run = {**checkpoint["run"], "config": config.record()}
-        results = build_results(evaluation.utterances, tuned_model, self.corpus, "dev", scorer, run)
+        results = build_results(
+            evaluation.scored_utterances, tuned_model, self.corpus, "dev", scorer, run
+        )
         write_json(folder.results, results)
         # The command prints this line itself, so it is logged to the file alone.
         headline = format_headline(results)
@@ -175,7 +177,7 @@ class FinalResults(Callback):
             write_report(
                 folder.report,
                 results,
-                evaluation.utterances,
+                evaluation.scored_utterances,
                 tuned_model,
                 self.feature_cache,
                 folder.read_metrics(),
@@ -195,7 +197,7 @@ class StopOnSignal(Callback):
     def before_train(self) -> None:
         if threading.current_thread() is not threading.main_thread():
             return  # Python lets only the main thread handle signals.
-        for signal_number in {signal.SIGINT, signal.SIGTERM, preemption_signal()}:
+        for signal_number in {signal.SIGINT, signal.SIGTERM, get_preemption_signal()}:
             if signal_number is not None:
                 previous_handler = signal.signal(signal_number, self._handle_signal)
                 self._previous_handlers[signal_number] = previous_handler
@@ -206,7 +208,7 @@ class StopOnSignal(Callback):
         if is_second_ctrl_c and self.trainer.group.size == 1:
             raise KeyboardInterrupt
         # Slurm may send SIGTERM after its preemption signal, and only the latter requeues the job.
-        if self.trainer.signal != preemption_signal():
+        if self.trainer.signal != get_preemption_signal():
             self.trainer.signal = signal_number
 
     def close(self) -> None:

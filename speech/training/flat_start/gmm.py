@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speech.features.filterbank import compute_deltas, dct_matrix
+from speech.features.filterbank import build_dct_matrix, compute_deltas
 
 MFCC_COUNT = 13
 FEATURE_DIM = 3 * MFCC_COUNT  # MFCCs, deltas and delta-deltas. Shapes below call it `dim`.
@@ -33,7 +33,7 @@ SPLIT_OFFSET = 0.2  # How far a split moves the two means, in standard deviation
 def compute_observations(log_mel: np.ndarray) -> Tensor:
     """Return (frames, 2 * dim + 1) observations for (frames, mels) log-mel energies."""
     floored = torch.from_numpy(log_mel).logaddexp(torch.tensor(LOG_MEL_FLOOR))
-    mfccs = floored @ dct_matrix(log_mel.shape[1], MFCC_COUNT)
+    mfccs = floored @ build_dct_matrix(log_mel.shape[1], MFCC_COUNT)
     deltas = compute_deltas(mfccs, reach=1)
     features = torch.cat([mfccs, deltas, compute_deltas(deltas)], dim=1)
     return torch.cat([features, features.square(), torch.ones(len(features), 1)], dim=1)

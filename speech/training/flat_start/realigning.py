@@ -58,7 +58,7 @@ class Realigning(Callback):
         self._set_alignments(_pack([alignments[index] for index in range(len(alignments))]))
 
         decoder = self.model.decoder
-        counts = self.targets.counts(self.model.head, self.model.grid, decoder.settings)
+        counts = self.targets.count_phones(self.model.head, self.model.grid, decoder.settings)
         self.model.decoder = replace(decoder, counts=counts)
 
     def state_dict(self) -> dict[str, Any]:
@@ -72,7 +72,9 @@ class Realigning(Callback):
     def _align_share(self, rank: int, process_count: int) -> dict[int, Targets]:
         """Return this process's share of the alignments, by index into `untimed_utterances`."""
         utterances = self.targets.untimed_utterances
-        shortest_first = sorted(range(len(utterances)), key=lambda index: utterances[index].samples)
+        shortest_first = sorted(
+            range(len(utterances)), key=lambda index: utterances[index].sample_count
+        )
         rank_indices = shortest_first[rank::process_count]
 
         alignments = {}

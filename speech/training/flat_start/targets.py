@@ -85,7 +85,7 @@ class FlatStartTargets(TrainingTargets):
 
         transcripts = [(utterance.phones, utterance.words) for utterance in sample]
         cache_key = (settings.rounds, settings.gaussians, self.inventory.phones, transcripts)
-        matrix = self.log_mel_cache.derived("mixtures", sample, cache_key, train_as_matrix)
+        matrix = self.log_mel_cache.get_derived("mixtures", sample, cache_key, train_as_matrix)
         state_count = STATES_PER_PHONE * len(self.inventory)
         sums = torch.from_numpy(matrix.copy()).unflatten(0, (state_count, -1))
         self.set_gmm_statistics(GMMStatistics(sums))
@@ -133,24 +133,24 @@ class FlatStartTargets(TrainingTargets):
         if sharpen:
             is_silence = phones == self.inventory.silence
             start_frames = sharpened(start_frames, is_silence, spectral_change(log_mel))
-        edges = np.append(grid.starts(start_frames), utterance.samples)
+        edges = np.append(grid.starts(start_frames), utterance.sample_count)
         # The types are small because the whole corpus's alignments stay in memory.
         return Targets(phones.astype(np.int16), edges.astype(np.int32))
 
-    def representative(self) -> list[Targets]:
+    def sample_targets(self) -> list[Targets]:
         """Return the targets from which the decoder's priors and durations are estimated."""
         sample = sample_evenly(self.utterances, MAX_COUNTED_UTTERANCES)
         return [self[utterance] for utterance in sample]
 
-    def counts(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
+    def count_phones(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
         """Return the decoder's statistics, with the beam search's n-gram from the transcripts.
 
         That n-gram serves sequence losses, which learn the phones as they are transcribed, and not
         as they are aligned. The other statistics come from the alignments.
         """
-        counts = super().counts(head, grid, settings)
+        counts = super().count_phones(head, grid, settings)
         sample = sample_evenly(self.utterances) if head.uses_sequence else []
-        sequences = (self.sequence(utterance) for utterance in sample)
+        sequences = (self.get_phone_sequence(utterance) for utterance in sample)
         ngram = estimate_ngram(sequences, len(self.inventory), order=counts.ngram.ndim)
         return replace(counts, ngram=ngram)
 
@@ -158,7 +158,7 @@ class FlatStartTargets(TrainingTargets):
         """Log the utterances that have fewer frames than their phones have HMM states."""
         ids = []
         for utterance in self.untimed_utterances:
-            frame_count = self.log_mel_cache.extractor.frame_count(utterance.samples)
+            frame_count = self.log_mel_cache.extractor.frame_count(utterance.sample_count)
             if frame_count < STATES_PER_PHONE * len(utterance.phones):
                 ids.append(utterance.id)
         if ids:

@@ -87,7 +87,7 @@ def test_timed_labels_of_any_form_are_read_beside_stereo_audio_at_another_rate(u
     ]
     if form == "textgrid":
         grid_path = audio_path.with_suffix(".TextGrid")
-        layouts.write_grid(grid_path, {"Phones": intervals}, original.samples / 16000)
+        layouts.write_grid(grid_path, {"Phones": intervals}, original.sample_count / 16000)
     else:
         lines = ["signal a", "#"] if form == "xlabel" else []
         lines += [format_label_line(form, *interval) for interval in intervals]
@@ -97,7 +97,7 @@ def test_timed_labels_of_any_form_are_read_beside_stereo_audio_at_another_rate(u
     (utterance,) = list_utterances(read_any_format(ROOT, "folder"))
     assert utterance.phones == tuple(unicodedata.normalize("NFC", phone) for phone in phones)
     np.testing.assert_allclose(utterance.times, original.times, atol=1e-3)
-    assert abs(utterance.samples - original.samples) <= 1
+    assert abs(utterance.sample_count - original.sample_count) <= 1
     assert np.abs(utterance.read()[:9000] - original.read()[:9000]).max() < 0.02
 
 
@@ -179,7 +179,7 @@ def test_a_long_recording_is_not_decoded_again_for_each_segment(
 
     # Each utterance is decoded to check it, and again for its features. Eight of them are decoded
     # a third time, to measure the corpus's bandwidth.
-    lengths = sorted(utterance.samples for utterance in utterances)
+    lengths = sorted(utterance.sample_count for utterance in utterances)
     assert decoded["samples"] <= 2 * sum(lengths) + sum(lengths[-8:])
 
 

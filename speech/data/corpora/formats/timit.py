@@ -44,7 +44,7 @@ class _CheckedAudio(NamedTuple):
 
 
 def read_timit(context: ReaderContext, tree: TimitTree) -> Iterator[Utterance]:
-    """Yield the undamaged utterances in the order of their ids, with `digest` and `samples` set."""
+    """Yield the undamaged utterances in order of id, with `digest` and `sample_count` set."""
     _refuse_flattened_copy(tree)
     _refuse_other_phone_sets(tree, context)
     for entry in tree.entries:
@@ -81,7 +81,7 @@ def _read_utterance(entry: UtteranceFiles, context: ReaderContext) -> Utterance 
         predefined_split=entry.predefined_split,
         dialect=entry.dialect,
         digest=audio.digest,
-        samples=audio.sample_count,
+        sample_count=audio.sample_count,
     )
 
 
@@ -113,7 +113,7 @@ def _choose_audio_copy(entry: UtteranceFiles, context: ReaderContext) -> _Checke
     first_copy = readable_copies[0]
     for copy in readable_copies[1:]:
         if not _is_same_recording(first_copy, copy):
-            findings.doubts.append(
+            findings.warnings.append(
                 f"{copy.path}: differs from {first_copy.path.name} beside it, which is the one "
                 "that is used. Remove the one that you do not want."
             )

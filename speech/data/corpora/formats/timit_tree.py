@@ -69,7 +69,7 @@ class TimitTree:
         return self.subfolder or self.root
 
     @property
-    def generated(self) -> bool:
+    def is_generated(self) -> bool:
         """Whether the corpus is generated speech."""
         return (self.root / GENERATED_MARKER).is_file()
 

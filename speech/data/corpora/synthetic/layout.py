@@ -21,7 +21,7 @@ from tqdm import tqdm
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.timit_tree import GENERATED_MARKER
 from speech.data.corpora.settings import GENERATOR_VERSION, SyntheticSettings
-from speech.data.corpora.splits import CORE_TEST_SPEAKERS, DEV_SPEAKERS
+from speech.data.corpora.speaker_lists import CORE_TEST_SPEAKERS, DEV_SPEAKERS
 from speech.data.corpora.synthetic.language import InventedWord, make_sentence
 from speech.data.corpora.synthetic.voice import Voice, synthesise_speech
 from speech.errors import CorpusError

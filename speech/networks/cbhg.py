@@ -121,6 +121,8 @@ class CBHGNet(nn.Module):
         Between any two layers, `x` is (batch, frames, channels), so a torch layer can go there.
         The comments give the published number of channels. A layer that you add and that looks at
         later frames, such as a bidirectional LSTM, will read padding unless it uses `lengths`.
+
+        `speech export` does not trace this method. Repeat any change in exporting/networks.py.
         """
         lengths = check_lengths(features, lengths)
         x = zero_padding(features, lengths)  # A NaN in the padding would reach the gradients.

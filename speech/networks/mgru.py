@@ -115,6 +115,8 @@ class MinimalGRUNet(nn.Module):
         Between any two layers, a tensor is (batch, frames, channels), so a torch layer can go
         there. A layer that you add and that looks at later frames, such as a bidirectional LSTM,
         will read padding unless it uses `lengths`.
+
+        `speech export` does not trace this method. Repeat any change in exporting/networks.py.
         """
         lengths = check_lengths(features, lengths)
         if self.ungrouping is None:

@@ -1,7 +1,7 @@
 """Train a phone recogniser: python train.py model=cbhg
 
 To see how training works, start reading at speech/training/train.py. This script only calls
-speech/cli/train.py, which turns the arguments into settings and passes them to `train` there.
+speech/cli/train.py, which turns the arguments into settings and starts the training.
 """
 
 import sys

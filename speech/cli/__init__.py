@@ -1,10 +1,11 @@
 """The `speech` command. Each subcommand parses its arguments, calls one function and prints.
 
     train.py, evaluate.py   `speech train` and `speech evaluate`, whose arguments Hydra parses
-    hydra_app.py            runs those two through Hydra
-    sweep_*.py              what they do for a sweep: failed jobs, resuming and scoring
+    hydra_app.py            runs train and evaluate through Hydra
+    sweep_*.py              failed jobs, resuming and scoring in a sweep (several runs, with `-m`)
     arguments.py            the arguments of the other subcommands, which argparse parses
-    tools.py, report.py     check, compare, adapt and export; report
+    tools.py                check, compare, adapt and export
+    report.py, tables.py    report, and the layout of printed tables
     inference.py            transcribe, ppg, align, score and listen
     exit_status.py          turns a user's mistake into a message and an exit status
     process.py              tunes the memory allocator and the threads
@@ -17,7 +18,7 @@ from collections.abc import Sequence
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run `speech COMMAND ...`, and return its exit status. `argv` defaults to the process's."""
+    """Run `speech COMMAND ...`, and return its exit status. `argv` defaults to `sys.argv[1:]`."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     command = arguments[0] if arguments else None
     if command == "train":

@@ -1,7 +1,7 @@
-"""Parse and run every `speech` command but `train` and `evaluate`, whose arguments Hydra parses.
+"""Parse and run the `speech` commands, except `train` and `evaluate`, which Hydra parses.
 
-Each command names a module of this package. It is run by the function of the same name there, so
-`speech check` runs `speech.cli.tools.check`. Only that one module is imported.
+Each command is run by a function with the command's name, in a module of this package. For example,
+`speech check` calls `speech.cli.tools.check`. Only that one module is imported.
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, _SubParsersAction
@@ -19,7 +19,7 @@ from speech.provenance import library_versions
 
 Subcommands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
-# The flag for each Python argument that an error message may name (see `speech.errors.setting`).
+# Error messages show these flags in place of the Python arguments (see `speech.errors.setting`).
 _FLAG_NAMES = {
     "channel": "--channel",
     "data": "--data",
@@ -40,19 +40,21 @@ _FLAG_NAMES = {
     "tier": "--tier",
     "words_from": "--words-from",
 }
-_MAX_COUNT = 256  # For --jobs and --channel.
-_USAGE_ERROR_STATUS = 2  # As argparse exits with.
+_MAX_COUNT = 256  # The largest value of --jobs and --channel.
+_USAGE_ERROR_STATUS = 2  # The exit status that argparse uses for wrong arguments.
 
 
 def main(arguments: Sequence[str], owns_process: bool) -> int:
     """Run the command that `arguments` begin with, and return its exit status.
 
-    `owns_process` says that the process ends with this command, so that it may be tuned for good.
+    `owns_process` is True if the process ends with this command. Only then is the garbage
+    collector changed, because that change affects the whole process.
     """
     return run_command(lambda: _parse_and_run(arguments, owns_process), _FLAG_NAMES)
 
 
 def _parse_and_run(arguments: Sequence[str], owns_process: bool) -> int:
+    """Parse the arguments, load the recogniser if the command needs one, and run the command."""
     parser = _build_parser()
     options = parser.parse_args(arguments)
     if options.command is None:
@@ -75,16 +77,16 @@ def _build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"speech {version}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     _add_hydra_commands(commands)
-    _add_check(commands)
-    _add_report(commands)
-    _add_compare(commands)
-    _add_export(commands)
-    _add_adapt(commands)
-    _add_transcribe(commands)
-    _add_ppg(commands)
-    _add_align(commands)
-    _add_score(commands)
-    _add_listen(commands)
+    _add_check_command(commands)
+    _add_report_command(commands)
+    _add_compare_command(commands)
+    _add_export_command(commands)
+    _add_adapt_command(commands)
+    _add_transcribe_command(commands)
+    _add_ppg_command(commands)
+    _add_align_command(commands)
+    _add_score_command(commands)
+    _add_listen_command(commands)
     return parser
 
 
@@ -99,7 +101,7 @@ def _add_hydra_commands(commands: Subcommands) -> None:
     )
 
 
-def _add_check(commands: Subcommands) -> None:
+def _add_check_command(commands: Subcommands) -> None:
     summary = "show what is in a corpus, and what is wrong with it"
     parser = _add_command(commands, "check", summary, module="tools")
     parser.add_argument("root", type=expand_path, metavar="ROOT")
@@ -114,14 +116,14 @@ def _add_check(commands: Subcommands) -> None:
     parser.add_argument("--tier", metavar="NAME", help="the TextGrid tier with timed phones")
 
 
-def _add_report(commands: Subcommands) -> None:
+def _add_report_command(commands: Subcommands) -> None:
     summary = "compare runs, evaluations or a sweep"
     parser = _add_command(commands, "report", summary, module="report")
     parser.add_argument("folders", type=expand_path, nargs="+", metavar="DIR")
     parser.add_argument("--format", choices=["text", "markdown", "csv"], default="text")
 
 
-def _add_compare(commands: Subcommands) -> None:
+def _add_compare_command(commands: Subcommands) -> None:
     summary = "measure how far one set of boundaries is from another"
     parser = _add_command(commands, "compare", summary, module="tools")
     for side in ("reference", "hypothesis"):
@@ -134,14 +136,14 @@ def _add_compare(commands: Subcommands) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def _add_export(commands: Subcommands) -> None:
+def _add_export_command(commands: Subcommands) -> None:
     summary = "write a model and its features as one ONNX file"
     parser = _add_command(commands, "export", summary, module="tools")
     _add_checkpoint_argument(parser)
     parser.add_argument("--out", type=expand_path, metavar="FILE.onnx", required=True)
 
 
-def _add_adapt(commands: Subcommands) -> None:
+def _add_adapt_command(commands: Subcommands) -> None:
     summary = "learn your conventions from corrected TextGrids"
     parser = _add_command(commands, "adapt", summary, module="tools")
     _add_checkpoint_argument(parser)
@@ -156,7 +158,7 @@ def _add_adapt(commands: Subcommands) -> None:
 # The commands that apply a model to speech.
 
 
-def _add_transcribe(commands: Subcommands) -> None:
+def _add_transcribe_command(commands: Subcommands) -> None:
     summary = "recognise phones, with times and confidences"
     parser = _add_inference_command(commands, "transcribe", summary)
     _add_recording_arguments(parser, requires_out=False)
@@ -164,14 +166,14 @@ def _add_transcribe(commands: Subcommands) -> None:
     parser.add_argument("--format", type=str.lower, choices=formats, default="text")
 
 
-def _add_ppg(commands: Subcommands) -> None:
+def _add_ppg_command(commands: Subcommands) -> None:
     parser = _add_inference_command(commands, "ppg", "write phonetic posteriorgrams as .npz")
     _add_recording_arguments(parser, requires_out=True)
     parser.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
     parser.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
 
 
-def _add_align(commands: Subcommands) -> None:
+def _add_align_command(commands: Subcommands) -> None:
     summary = "align recordings to the transcripts beside them"
     parser = _add_inference_command(commands, "align", summary)
     _add_recording_arguments(parser, requires_out=True)
@@ -193,7 +195,7 @@ def _add_align(commands: Subcommands) -> None:
     )
 
 
-def _add_score(commands: Subcommands) -> None:
+def _add_score_command(commands: Subcommands) -> None:
     summary = "score the pronunciation of the prompts beside the recordings"
     parser = _add_inference_command(commands, "score", summary)
     _add_recording_arguments(parser, requires_out=True)
@@ -202,7 +204,7 @@ def _add_score(commands: Subcommands) -> None:
     _add_transcript_arguments(parser)
 
 
-def _add_listen(commands: Subcommands) -> None:
+def _add_listen_command(commands: Subcommands) -> None:
     summary = "recognise live speech, with a line of JSON for each phone"
     parser = _add_inference_command(commands, "listen", summary)
     parser.add_argument("input", choices=["-"], help="16-bit mono samples on standard input")
@@ -304,10 +306,12 @@ def _add_transcript_arguments(parser: ArgumentParser) -> None:
 
 
 def _parse_count(text: str) -> int:
+    """Return `text` as a whole number from 1 to `_MAX_COUNT`."""
     if not text.isdecimal() or not 1 <= int(text) <= _MAX_COUNT:
         raise ArgumentTypeError(f"must be a number from 1 to {_MAX_COUNT}, not {text}")
     return int(text)
 
 
 def _parse_channel(text: str) -> int | str:
+    """Return a channel number, counted from 1, or "each" to process every channel separately."""
     return "each" if text.lower() == "each" else _parse_count(text)

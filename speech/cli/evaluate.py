@@ -10,7 +10,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from speech.cli.exit_status import run_command
-from speech.cli.hydra_app import HYDRA_SETTING_NAMES, SWEEP_FLAGS, hydra_job, run_hydra_app
+from speech.cli.hydra_app import HYDRA_SETTING_NAMES, SWEEP_FLAGS, run_hydra_app, running_hydra_job
 from speech.cli.process import sharing_the_cores
 from speech.cli.sweep_failures import FAILED_JOB_SCORE
 from speech.cluster import get_process_rank
@@ -30,13 +30,15 @@ def main(arguments: list[str]) -> int:
 
 
 def evaluate_job(composed: DictConfig) -> float:
-    """Run one evaluation, and return its PER, which Hydra's sweepers minimise.
+    """Run one evaluation, and return its phone error rate (PER) in percent.
 
-    Hydra calls this with the config that it has composed: once, or for each job of a sweep.
+    Hydra calls this with the config that it has composed: once, or for each job of a sweep. A
+    sweeper such as Optuna minimises the returned value.
     """
-    with hydra_job("evaluate") as job:
+    with running_hydra_job("evaluate") as job:
         return _evaluate_and_print(to_plain_settings(composed), job.folder)
-    return FAILED_JOB_SCORE  # In a sweep, `hydra_job` records an error and does not raise it.
+    # Reached only if a job of a sweep fails, as the `with` block then suppresses the error.
+    return FAILED_JOB_SCORE
 
 
 def _evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
@@ -54,7 +56,7 @@ def _evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
 
 def _expand_shorthands(arguments: list[str]) -> list[str]:
     """Rewrite `RUN_DIR` as `checkpoint=RUN_DIR`, and `decoder=beam` as `decoder.kind=beam`."""
-    checkpoint_index = _find_bare_checkpoint(arguments)
+    checkpoint_index = _find_positional_checkpoint(arguments)
     expanded = []
     for index, argument in enumerate(arguments):
         if index == checkpoint_index:
@@ -65,11 +67,11 @@ def _expand_shorthands(arguments: list[str]) -> list[str]:
     return expanded
 
 
-def _find_bare_checkpoint(arguments: list[str]) -> int | None:
+def _find_positional_checkpoint(arguments: list[str]) -> int | None:
     """Return the index of the argument that gives the checkpoint without `checkpoint=`, if any."""
     if has_key(arguments, "checkpoint"):
         return None
-    is_value_of_flag = False  # As DIR is in `--config-dir DIR`.
+    is_value_of_flag = False  # True for DIR in `--config-dir DIR`.
     for index, argument in enumerate(arguments):
         is_flag = argument.startswith("-")
         is_path = "=" not in argument or expand_path(argument).exists()

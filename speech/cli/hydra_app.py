@@ -1,13 +1,13 @@
 """Run `train` or `evaluate` as a Hydra application: one job, or a sweep of jobs with `-m`.
 
 Hydra parses the arguments, composes each job's config, and calls a job function with it. This file
-works around the following habits of Hydra, for which it has no options:
+works around the following behaviour of Hydra, which no option changes:
 
 - It reads its arguments from `sys.argv`.
 - It prints a banner and a traceback for any error of a job.
 - It ends a sweep at the first job that fails.
-- It names a folder by the second. So two runs that start together would share a folder, and the
-  processes of one torchrun job might each make their own.
+- It names an output folder after the current time, in whole seconds. So two runs that start
+  together would share a folder, and the processes of one torchrun job might each make their own.
 """
 
 import os
@@ -26,7 +26,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from speech.cli.sweep_failures import clear_failures, raise_recorded_failures, sweep_job
+from speech.cli.sweep_failures import clear_failures, raise_recorded_failures, running_sweep_job
 from speech.cluster import get_process_rank
 from speech.config.composing import CONF_DIR, find_user_config_dir, register_defaults
 from speech.config.hydra_errors import translate_hydra_errors
@@ -46,11 +46,14 @@ class HydraJob:
 
     folder: Path  # Hydra has made it already.
     sweep_folder: Path | None  # None if the job is not part of a sweep.
-    hydra_config: DictConfig  # Hydra's own settings, which record what the user typed and chose.
+    hydra_config: DictConfig  # Hydra's own settings, which list the overrides and the choices.
 
 
-class _CarriedError(BaseException):
-    """Carries an error past Hydra, which catches every Exception of a job or a callback."""
+class _WrappedError(BaseException):
+    """Wraps an error so that Hydra does not catch it. `run_hydra_app` unwraps it.
+
+    Hydra catches every Exception of a job or a callback, but not a BaseException.
+    """
 
     def __init__(self, error: Exception) -> None:
         super().__init__(error)
@@ -67,21 +70,21 @@ def run_hydra_app(
 ) -> None:
     """Let Hydra compose conf/COMMAND.yaml with `arguments`, and call `job_function` for each job.
 
-    `job_function` must do its work inside `hydra_job`. It must be defined at the top level of a
-    module, because a launcher may send it to another process.
+    `job_function` must do its work inside `running_hydra_job`. It must be defined at the top level
+    of a module, because a launcher may send it to another process.
     """
     register_defaults(command)
     hydra_arguments = _build_hydra_arguments(command, arguments)
     app = hydra.main(str(CONF_DIR), config_name=command, version_base="1.3")(job_function)
-    with translate_hydra_errors(command, arguments), _passing_arguments(hydra_arguments):
+    with translate_hydra_errors(command, arguments), _passing_arguments_to_hydra(hydra_arguments):
         try:
             app()
-        except _CarriedError as carrier:
-            raise carrier.error from carrier.error.__cause__
+        except _WrappedError as wrapper:
+            raise wrapper.error from wrapper.error.__cause__
 
 
 @contextmanager
-def hydra_job(command: str) -> Iterator[HydraJob]:
+def running_hydra_job(command: str) -> Iterator[HydraJob]:
     """Yield the running job, and handle any error of the `with` block.
 
     For a single job, `run_hydra_app` raises the error. In a sweep, the error is recorded and
@@ -92,7 +95,9 @@ def hydra_job(command: str) -> Iterator[HydraJob]:
     if hydra_config.mode == RunMode.MULTIRUN:
         sweep_folder = Path(hydra_config.sweep.dir)
         job_name = str(hydra_config.job.num)
-        with sweep_job(command, folder, sweep_folder, job_name, hydra_config.overrides.task):
+        with running_sweep_job(
+            command, folder, sweep_folder, job_name, hydra_config.overrides.task
+        ):
             yield HydraJob(folder, sweep_folder, hydra_config)
         return
     try:
@@ -100,32 +105,32 @@ def hydra_job(command: str) -> Iterator[HydraJob]:
     except Exception as error:
         with suppress(OSError):  # The folder is removed only if it is still empty.
             folder.rmdir()
-        raise _CarriedError(error) from None
+        raise _WrappedError(error) from None
 
 
 class SweepCallback(Callback):
     """The Hydra callback that checks a sweep before its first job, and reports after its last."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        """Refuse a misspelt option, and forget the failures of an earlier sweep in this folder."""
+        """Refuse a misspelt option, and delete any failures recorded earlier in this folder."""
         if config.hydra.job.config_name == "train":
-            with _carrying_errors_past_hydra():
+            with _hiding_errors_from_hydra():
                 check_sweep_option_names(config, GlobalHydra.instance().config_loader())
         clear_failures(Path(config.hydra.sweep.dir))
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
         """Make the command fail if any job has failed."""
-        with _carrying_errors_past_hydra():
+        with _hiding_errors_from_hydra():
             raise_recorded_failures(Path(config.hydra.sweep.dir))
 
 
 @contextmanager
-def _carrying_errors_past_hydra() -> Iterator[None]:
+def _hiding_errors_from_hydra() -> Iterator[None]:
     """Let a user's mistake end the command. Hydra turns a callback's errors into warnings."""
     try:
         yield
     except (SpeechError, HydraException) as error:
-        raise _CarriedError(error) from None
+        raise _WrappedError(error) from None
 
 
 def _build_hydra_arguments(command: str, arguments: Sequence[str]) -> list[str]:
@@ -144,24 +149,25 @@ def _build_hydra_arguments(command: str, arguments: Sequence[str]) -> list[str]:
         # This process learns the run's folder from the main process, so Hydra must make none.
         overrides.append("hydra.run.dir=.")
     elif not has_key(overrides, folder_key):
-        overrides.append(
-            f"{folder_key}={make_timestamped_path('multirun' if is_sweep else 'outputs')}"
-        )
+        default_folder = make_timestamped_path("multirun" if is_sweep else "outputs")
+        overrides.append(f"{folder_key}={default_folder}")
     if is_sweep:
         overrides.append(f"+hydra.callbacks.sweep._target_={__name__}.{SweepCallback.__name__}")
 
-    names_config_dir = any(argument.startswith(("--config-dir", "-cd")) for argument in arguments)
+    has_config_dir_flag = any(
+        argument.startswith(("--config-dir", "-cd")) for argument in arguments
+    )
     user_config_dir = find_user_config_dir()
-    if user_config_dir is not None and not names_config_dir:
+    if user_config_dir is not None and not has_config_dir_flag:
         other_arguments.append(f"--config-dir={user_config_dir}")
 
-    # Hydra's argparse parser needs all the overrides side by side, with no flag between them.
+    # Hydra's argparse parser needs all the overrides together, with no flag between them.
     return [*overrides, *other_arguments]
 
 
 @contextmanager
-def _passing_arguments(arguments: Sequence[str]) -> Iterator[None]:
-    """Put `arguments` into `sys.argv` for a while, and make Hydra raise errors, not print them."""
+def _passing_arguments_to_hydra(arguments: Sequence[str]) -> Iterator[None]:
+    """In the block, put `arguments` in `sys.argv`, and make Hydra raise errors, not print them."""
     original_argv = sys.argv
     original_full_error = os.environ.get("HYDRA_FULL_ERROR")
     sys.argv = [original_argv[0], *arguments]

@@ -22,23 +22,24 @@ from speech.jit import OpenMPWorker, openmp_parallel
 _M_TRIM_THRESHOLD = -1  # Free memory above this many bytes goes back to the system. -1: never.
 _M_MMAP_THRESHOLD = -3  # A block of at least this many bytes gets a memory mapping of its own.
 _M_MMAP_MAX = -4  # At most this many blocks have a mapping of their own.
-# The values at which glibc's own tuning settles. mallopt turns that tuning off for good.
-_SETTLED_TRIM_THRESHOLD_BYTES = 64 * 2**20
-_SETTLED_MMAP_THRESHOLD_BYTES = 32 * 2**20
+# glibc normally raises both thresholds by itself, up to these limits. Calling mallopt turns that
+# off permanently, so these are the values to restore.
+_RESTORED_TRIM_THRESHOLD_BYTES = 64 * 2**20
+_RESTORED_MMAP_THRESHOLD_BYTES = 32 * 2**20
 _DEFAULT_MMAP_MAX = 65536
-_TRIM_INTERVAL_SECONDS = 30.0
+_TRIM_INTERVAL_SECONDS = 30.0  # How often unused memory is returned to the system.
 
-_MEASUREMENT_SECONDS = 0.2
-# The share of its time that a thread waits for a core, above which the cores count as crowded.
-_CROWDED_WAITING_SHARE = 0.2
-# They count as free again when that share is at most this, in this many measurements in a row.
-_FREE_WAITING_SHARE = 0.05
+_MEASUREMENT_SECONDS = 0.2  # The duration of one measurement of a thread's waiting time.
+# The cores count as overloaded if a thread waits for one for more than this fraction of the time.
+_OVERLOADED_WAITING_FRACTION = 0.2
+# They count as free again when that fraction is at most this, in this many measurements in a row.
+_FREE_WAITING_FRACTION = 0.05
 _FREE_MEASUREMENT_COUNT = 3
 
 
 @contextmanager
 def pausing_garbage_collection() -> Iterator[None]:
-    """Collect no garbage in the block, and never search the objects that exist at its end.
+    """Pause garbage collection in the block, then exclude all existing objects from collection.
 
     Use it around imports. The objects of libraries last until the process ends, and searching them
     for garbage takes about a second.
@@ -67,9 +68,9 @@ def start_numba_without_blas() -> None:
 def reusing_freed_memory() -> Iterator[None]:
     """Make glibc's allocator keep freed memory for later tensors. Without glibc, do nothing.
 
-    By default it gives large blocks back to the system, so each training step pays a page fault for
-    each page again. Batches of ever new sizes leave holes in the memory that is kept, so a thread
-    still gives those back from time to time.
+    By default it gives large blocks back to the system, so every training step causes the same page
+    faults again. Batches of varying size fragment the memory that is kept, so a background thread
+    still returns the unused parts from time to time.
     """
     if platform.libc_ver()[0] != "glibc":
         yield
@@ -87,8 +88,8 @@ def reusing_freed_memory() -> Iterator[None]:
             yield
     finally:
         libc.mallopt(_M_MMAP_MAX, _DEFAULT_MMAP_MAX)
-        libc.mallopt(_M_MMAP_THRESHOLD, _SETTLED_MMAP_THRESHOLD_BYTES)
-        libc.mallopt(_M_TRIM_THRESHOLD, _SETTLED_TRIM_THRESHOLD_BYTES)
+        libc.mallopt(_M_MMAP_THRESHOLD, _RESTORED_MMAP_THRESHOLD_BYTES)
+        libc.mallopt(_M_TRIM_THRESHOLD, _RESTORED_TRIM_THRESHOLD_BYTES)
         libc.malloc_trim(0)
 
 
@@ -96,15 +97,16 @@ def reusing_freed_memory() -> Iterator[None]:
 def sharing_the_cores() -> Iterator[None]:
     """Stop torch's threads from busy-waiting whenever other programs need the cores.
 
-    Between operations, OpenMP's threads spin and do not sleep. That is faster for a job that runs
-    alone, but it starves a second job. This works on Linux with GNU OpenMP, once torch has been
-    imported. Otherwise it does nothing.
+    Between operations, OpenMP's threads spin (wait in a loop) and do not sleep. That is faster for
+    a job that runs alone, but it takes CPU time from a second job. This works on Linux with GNU
+    OpenMP, once torch has been imported. Otherwise it does nothing.
     """
+    # Linux's scheduler statistics for this thread.
     schedstat_file = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
     if not schedstat_file.exists() or openmp_parallel() is None:
         yield
         return
-    with _running_in_background(partial(_stop_spinning_when_crowded, schedstat_file)):
+    with _running_in_background(partial(_stop_spinning_when_overloaded, schedstat_file)):
         yield
 
 
@@ -121,12 +123,13 @@ def _running_in_background(work: Callable[[threading.Event], None]) -> Iterator[
         thread.join()
 
 
-def _stop_spinning_when_crowded(schedstat_file: Path, stop: threading.Event) -> None:
-    """Watch the thread that `schedstat_file` describes, and act whenever it waits for a core."""
+def _stop_spinning_when_overloaded(schedstat_file: Path, stop: threading.Event) -> None:
+    """Stop OpenMP's spinning whenever the thread of `schedstat_file` waits too long for a core."""
     while not stop.is_set():
-        waiting_share = _measure_waiting_share(schedstat_file, stop)
-        if waiting_share > _CROWDED_WAITING_SHARE and not stop.is_set():
-            # An OpenMP team lives as long as the thread that made it, so it needs a new thread.
+        waiting_fraction = _measure_waiting_fraction(schedstat_file, stop)
+        if waiting_fraction > _OVERLOADED_WAITING_FRACTION and not stop.is_set():
+            # An OpenMP team (a pool of threads) lasts as long as the thread that made it. A new
+            # thread makes this team, so that the team ends when the cores are free.
             team_owner = threading.Thread(
                 target=_hold_idle_team, args=(schedstat_file, stop), daemon=True
             )
@@ -138,21 +141,21 @@ def _hold_idle_team(schedstat_file: Path, stop: threading.Event) -> None:
     """Start a team of idle OpenMP threads, and return when the cores are free again.
 
     OpenMP's wait policy cannot be changed once torch has loaded. But OpenMP stops spinning by
-    itself while it has more threads than there are cores, and this team makes sure that it has.
+    itself while it has more threads than there are cores, and this team adds enough threads.
     """
     team_size = len(os.sched_getaffinity(0)) + 1
     do_nothing = OpenMPWorker(lambda _: None)
     openmp_parallel()(do_nothing, None, team_size, 0)  # (function, its data, threads, flags)
     while not stop.is_set():
-        waiting_shares = [
-            _measure_waiting_share(schedstat_file, stop) for _ in range(_FREE_MEASUREMENT_COUNT)
+        waiting_fractions = [
+            _measure_waiting_fraction(schedstat_file, stop) for _ in range(_FREE_MEASUREMENT_COUNT)
         ]
-        if max(waiting_shares) <= _FREE_WAITING_SHARE:
+        if max(waiting_fractions) <= _FREE_WAITING_FRACTION:
             return
 
 
-def _measure_waiting_share(schedstat_file: Path, stop: threading.Event) -> float:
-    """Wait a moment, and return the share of it that the watched thread waited for a core."""
+def _measure_waiting_fraction(schedstat_file: Path, stop: threading.Event) -> float:
+    """Return the fraction of the next `_MEASUREMENT_SECONDS` that a thread waits for a core."""
     waited_before_ns = _read_waiting_nanoseconds(schedstat_file)
     start_ns = time.monotonic_ns()
     stop.wait(_MEASUREMENT_SECONDS)

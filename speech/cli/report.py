@@ -1,6 +1,6 @@
 """`speech report`: print tables that compare runs, for the terminal, as Markdown or as CSV.
 
-speech/evaluation/comparison.py computes the figures. This file only lays them out.
+speech/evaluation/comparison.py computes the numbers. This file only formats them.
 """
 
 import logging
@@ -18,9 +18,11 @@ from speech.evaluation.comparison import ResultsDict, Row, Table, compare_result
 from speech.evaluation.results import describe_split
 from speech.text.spreadsheet import csv_lines
 
-# The columns that follow a row's settings, for a reader and in CSV.
-_FIGURE_HEADINGS = ("runs", "PER", "sd", "against best [95%]", "p", "parameters", "training time")
-_CSV_FIGURE_HEADINGS = (
+# The columns that follow a row's settings, for text or Markdown, and for CSV. "sd" is the standard
+# deviation of the runs' phone error rates (PER). "against best" is the PER minus that of the best
+# row. Its 95% confidence interval (low, high) and its p-value come from a paired bootstrap.
+_NUMBER_HEADINGS = ("runs", "PER", "sd", "against best [95%]", "p", "parameters", "training time")
+_CSV_NUMBER_HEADINGS = (
     "runs",
     "per",
     "sd",
@@ -49,10 +51,10 @@ def report(options: Namespace) -> int:
 def warn_of_omitted_runs(
     unfinished_folders: Sequence[Path], searched_folders: Sequence[Path]
 ) -> None:
-    """Name each unfinished run, and each job under `searched_folders` that has not begun."""
+    """Log a warning for each unfinished run, and for each sweep job that has not begun."""
     for folder in unfinished_folders:
         logger.warning("%s: left out, as its training has not finished.", shorten_path(folder))
-    plan_files: set[Path] = set()
+    plan_files: set[Path] = set()  # A sweep's plan is the file that lists its jobs.
     for folder in searched_folders:
         plan_files.update(file.resolve() for file in folder.rglob(PLAN_FILE_NAME))
     for plan_file in sorted(plan_files):
@@ -62,7 +64,7 @@ def warn_of_omitted_runs(
 
 
 def print_tables(results: Sequence[ResultsDict], output_format: str = "text") -> None:
-    """Print a table for each set of comparable results, as "text", "markdown" or "csv"."""
+    """Print a table for each corpus, split and protocol, as "text", "markdown" or "csv"."""
     tables = compare_results(results)
     if len(tables) > 1:
         logger.info("These differ in corpus, split or protocol, so they are ranked apart.")
@@ -89,14 +91,14 @@ def _format_title(table: Table) -> str:
 
 def _build_cells(table: Table) -> list[list[str]]:
     """Return a table as rows of text, with the headings in the first row."""
-    cells = [[*table.rows[0].settings, *_FIGURE_HEADINGS]]
+    cells = [[*table.rows[0].settings, *_NUMBER_HEADINGS]]
     for row in table.rows:
-        cells.append([*row.settings.values(), *_format_figures(row)])
+        cells.append([*row.settings.values(), *_format_numbers(row)])
     return cells
 
 
-def _format_figures(row: Row) -> list[str]:
-    """Return a row's cells under `_FIGURE_HEADINGS`. A figure that is unknown is left empty."""
+def _format_numbers(row: Row) -> list[str]:
+    """Return a row's cells under `_NUMBER_HEADINGS`. A number that is unknown is left empty."""
     deviation = "" if row.deviation is None else f"{row.deviation:.2f}"
     against_best = "best"
     p_value = ""
@@ -126,20 +128,20 @@ def _format_csv(tables: Sequence[Table]) -> str:
         setting_keys += [key for key in table.rows[0].settings if key not in setting_keys]
 
     lines: list[Sequence[object]] = [
-        ["table", "corpus", "split", "protocol", "notes", *setting_keys, *_CSV_FIGURE_HEADINGS]
+        ["table", "corpus", "split", "protocol", "notes", *setting_keys, *_CSV_NUMBER_HEADINGS]
     ]
     for table_number, table in enumerate(tables, start=1):
         description = [table.corpus, table.split, table.protocol, "; ".join(table.notes)]
         for row in table.rows:
             settings = [row.settings.get(key, "") for key in setting_keys]
-            lines.append([table_number, *description, *settings, *_round_figures(row)])
+            lines.append([table_number, *description, *settings, *_round_numbers(row)])
     return csv_lines(lines)
 
 
-def _round_figures(row: Row) -> list[float | None]:
-    """Return a row's numbers under `_CSV_FIGURE_HEADINGS`, with None for one that is unknown."""
+def _round_numbers(row: Row) -> list[float | None]:
+    """Return a row's numbers under `_CSV_NUMBER_HEADINGS`, with None for one that is unknown."""
     difference, low, high = row.difference or (None, None, None)
-    figures = [
+    numbers = [
         row.runs,
         row.mean,
         row.deviation,
@@ -150,4 +152,4 @@ def _round_figures(row: Row) -> list[float | None]:
         row.parameters,
         row.training_seconds,
     ]
-    return [None if figure is None else round(figure, _CSV_DECIMALS) for figure in figures]
+    return [None if number is None else round(number, _CSV_DECIMALS) for number in numbers]

@@ -1,4 +1,4 @@
-"""Let a sweep go on after a job has failed, and make it fail at its end.
+"""Let a sweep continue after a job has failed, and report all the failures at its end.
 
 Jobs may run in other processes or on other machines. So each one records its failure in a file in
 the sweep's folder, and the process that launched them reads that file at the end.
@@ -14,7 +14,7 @@ from speech.errors import SpeechError, naming_settings
 from speech.logs import console_log
 
 # What a failed job returns in place of its PER. It is the worst score, so that a sweeper such as
-# Optuna goes on and tries other settings.
+# Optuna continues and tries other settings.
 FAILED_JOB_SCORE = math.inf
 _FAILURES_FILE_NAME = "failures.log"
 
@@ -22,10 +22,10 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def sweep_job(
+def running_sweep_job(
     command: str, job_folder: Path, sweep_folder: Path, job_name: str, overrides: Sequence[str]
 ) -> Iterator[None]:
-    """Announce one job of a sweep, and record and suppress any error of the `with` block."""
+    """Log the start of a sweep's job, and record and suppress any error of the `with` block."""
     # The log is set up again, because a launcher may have started a new process for this job.
     with console_log(), naming_settings({"folder": "hydra.sweep.dir"}):
         logger.info("\nJob %s: %s", job_name, " ".join(overrides))

@@ -1,7 +1,7 @@
 """`speech train resume=SWEEP_DIR`: run the jobs of a sweep that have not finished.
 
-speech/config/sweep.py finds the jobs and their settings. They run through the launcher that the
-user names on this command, and by default in turn in this process.
+speech/config/sweep.py finds the jobs and their settings. By default they run one at a time in this
+process. With `hydra/launcher=NAME`, that Hydra launcher runs them, for example on a cluster.
 """
 
 import logging
@@ -22,7 +22,7 @@ from speech.cli.sweep_failures import (
     clear_failures,
     raise_recorded_failures,
     record_failure,
-    sweep_job,
+    running_sweep_job,
 )
 from speech.cli.train import train_and_print
 from speech.config.composing import compose_config, create_config_loader, find_user_config_dir
@@ -33,7 +33,8 @@ from speech.errors import require
 from speech.model.run_folder import has_finished
 from speech.training.settings import TrainConfig
 
-# The user may repeat the sweep's first command. These of its arguments only set up the sweep.
+# The user may repeat the sweep's original command. Arguments that start with these only set up the
+# sweep, and are ignored.
 _SWEEP_SETUP_PREFIXES = (*SWEEP_FLAGS, "hydra.mode", "hydra.sweep", "hydra/sweeper")
 
 logger = logging.getLogger(__name__)
@@ -54,9 +55,9 @@ def resume_sweep(sweep_folder: Path, arguments: Sequence[str]) -> None:
     sweep = Sweep(sweep_folder)
     launcher_overrides, setting_overrides = _split_arguments(arguments)
     changes = sweep.select_changes(setting_overrides)
-    may_extend_runs = has_key(changes, "trainer.max_epochs") or has_key(
-        changes, "trainer.max_steps"
-    )
+    # With a new limit, a run that had finished may have more steps to train.
+    limit_keys = ("trainer.max_epochs", "trainer.max_steps")
+    may_extend_runs = any(has_key(changes, key) for key in limit_keys)
     folders_to_resume = [run.path for run in sweep.runs if may_extend_runs or not has_finished(run)]
 
     jobs = []
@@ -64,9 +65,9 @@ def resume_sweep(sweep_folder: Path, arguments: Sequence[str]) -> None:
     for folder in [*folders_to_resume, *sweep.waiting_jobs]:
         try:
             settings = sweep.read_job_settings(folder)
-        except Exception as error:  # A fault in this job's own settings fails only this job.
+        except Exception as error:  # An error in this job's own settings fails only this job.
             errors_by_folder[folder] = error
-        else:  # A fault in `changes` ends the command, before anything is written.
+        else:  # An error in `changes` ends the command, before anything is written.
             jobs.append(_Job(folder, sweep.build_job_config(folder, settings, changes)))
 
     logger.info(
@@ -113,7 +114,7 @@ def _launch_jobs(jobs: list[_Job], sweep_folder: Path, launcher_overrides: list[
 
     The launcher is called directly, because a sweeper would write over the sweep's multirun.yaml.
     """
-    # Each job knows its folder already, so Hydra must not make one for it.
+    # Each `_Job` holds its own folder, so Hydra must not make one for it.
     overrides = [*launcher_overrides, f"hydra.sweep.dir={sweep_folder}", "hydra.sweep.subdir=."]
     config_dir = find_user_config_dir()
     launcher_config = compose_config(prepare_overrides("train", overrides), config_dir)
@@ -129,6 +130,9 @@ def _launch_jobs(jobs: list[_Job], sweep_folder: Path, launcher_overrides: list[
 def _run_job(jobs: list[_Job], sweep_folder: Path, _composed: DictConfig) -> float:
     """Train the job whose number the launcher has set, and return its best dev PER."""
     job = jobs[HydraConfig.get().job.num]
-    with sweep_job("train", job.folder, sweep_folder, job.folder.name, job.config.overrides):
+    with running_sweep_job(
+        "train", job.folder, sweep_folder, job.folder.name, job.config.overrides
+    ):
         return train_and_print(job.config, job.folder, sweep_folder)
-    return FAILED_JOB_SCORE  # `sweep_job` records an error and does not raise it.
+    # Reached only if the job fails, as the `with` block then suppresses the error.
+    return FAILED_JOB_SCORE

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_folder_of_runs(checkpoint: object) -> bool:
-    """Return whether the setting `checkpoint` names a folder that holds runs and is not one."""
+    """Return whether the setting `checkpoint` names a folder of runs, and not a single run."""
     if not isinstance(checkpoint, str) or not expand_path(checkpoint).is_dir():
         return False
     try:
@@ -31,7 +31,7 @@ def is_folder_of_runs(checkpoint: object) -> bool:
 
 
 def evaluate_sweep(settings: dict[str, Any], output_folder: Path) -> float:
-    """Score each finished run under `settings["checkpoint"]`, and return the best PER.
+    """Score each finished run under `settings["checkpoint"]`, and return the lowest PER (%).
 
     The results go into `output_folder`, which gets the same subfolders as the sweep. If a run
     cannot be scored, the others still are, and the error is raised after their table is printed.
@@ -68,7 +68,7 @@ def evaluate_sweep(settings: dict[str, Any], output_folder: Path) -> float:
 
 
 def _find_finished_runs(sweep_folder: Path) -> list[Path]:
-    """Return the folders of the finished runs, and warn of the others. There must be some."""
+    """Return the folders of the finished runs, and warn of the others. Raise if none finished."""
     finished_folders = []
     unfinished_folders = []
     for run in find_runs(sweep_folder):

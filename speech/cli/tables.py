@@ -10,9 +10,9 @@ def format_text_table(cells: list[list[str]]) -> str:
     """Return a table with left-aligned columns. The first row of `cells` holds the headings."""
     columns = zip(*cells, strict=True)
     widths = [max(len(cell) for cell in column) for column in columns]
-    rule = ["-" * width for width in widths]
+    separator_row = ["-" * width for width in widths]
     lines = []
-    for row in [cells[0], rule, *cells[1:]]:
+    for row in [cells[0], separator_row, *cells[1:]]:
         padded_cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
         lines.append("  ".join(padded_cells).rstrip())
     return "\n".join(lines)
@@ -20,9 +20,9 @@ def format_text_table(cells: list[list[str]]) -> str:
 
 def format_markdown_table(cells: list[list[str]]) -> str:
     """Return a Markdown table. The first row of `cells` holds the headings."""
-    rule = ["---"] * len(cells[0])
+    separator_row = ["---"] * len(cells[0])
     lines = []
-    for row in [cells[0], rule, *cells[1:]]:
+    for row in [cells[0], separator_row, *cells[1:]]:
         escaped_cells = [_escape_markdown(cell) for cell in row]
         lines.append(f"| {' | '.join(escaped_cells)} |")
     return "\n".join(lines)

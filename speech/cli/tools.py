@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def check(options: Namespace) -> int:
-    """Print what a corpus holds and what is wrong with it. The status is 1 if it is damaged."""
+    """Print a corpus's contents and problems. Return 1 for errors, but 0 for only warnings."""
     settings = DataSettings(
         source=options.data,
         root=str(options.root),
@@ -76,7 +76,7 @@ def adapt(options: Namespace) -> int:
 
 
 def compare(options: Namespace) -> int:
-    """Print how far the word and phone boundaries of the hypothesis are from the reference's."""
+    """Print the errors of the hypothesis's word and phone boundaries, against the reference."""
     comparison = compare_boundaries(options.reference, options.hypothesis)
     for side in ("reference", "hypothesis"):
         unpaired_files = comparison[f"only_in_{side}"]
@@ -103,7 +103,7 @@ def compare(options: Namespace) -> int:
 
 
 def _format_boundary_table(measures_by_tier: dict[str, dict[str, Any]]) -> str:
-    """Return a table with a row for each tier, from the measures of `compare_boundaries`."""
+    """Return a table of the boundary errors, with one row for each tier (words, phones)."""
     tolerance_headings = [f"within {tolerance} ms" for tolerance in TOLERANCES_MS]
     cells = [["", "paired", "mean error", *tolerance_headings]]
     for tier, measures in measures_by_tier.items():

@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING
 from omegaconf import DictConfig
 
 from speech.cli.exit_status import SIGNAL_STATUS_BASE, run_command
-from speech.cli.hydra_app import HYDRA_SETTING_NAMES, asks_for_sweep, hydra_job, run_hydra_app
+from speech.cli.hydra_app import (
+    HYDRA_SETTING_NAMES,
+    asks_for_sweep,
+    run_hydra_app,
+    running_hydra_job,
+)
 from speech.cli.process import reusing_freed_memory, sharing_the_cores
 from speech.cli.sweep_failures import FAILED_JOB_SCORE
 from speech.cluster import get_process_rank
@@ -37,20 +42,26 @@ def main(arguments: list[str]) -> int:
 
 
 def train_job(composed: DictConfig) -> float:
-    """Train one new run, and return its best dev PER, which Hydra's sweepers minimise.
+    """Train one new run, and return its best dev phone error rate (PER) in percent.
 
-    Hydra calls this with the config that it has composed: once, or for each job of a sweep.
+    Hydra calls this with the config that it has composed: once, or for each job of a sweep. A
+    sweeper such as Optuna minimises the returned value.
     """
-    with hydra_job("train") as job:
+    with running_hydra_job("train") as job:
         config = convert_composed_config(composed, job.hydra_config)
         return train_and_print(config, job.folder, job.sweep_folder)
-    return FAILED_JOB_SCORE  # In a sweep, `hydra_job` records an error and does not raise it.
+    # Reached only if a job of a sweep fails, as the `with` block then suppresses the error.
+    return FAILED_JOB_SCORE
 
 
 def train_and_print(
     config: TrainConfig, folder: Path | None = None, sweep_folder: Path | None = None
 ) -> float:
-    """Train, print the result with the command that comes next, and return the best dev PER."""
+    """Train, print the result and the command that evaluates it, and return the best dev PER.
+
+    With `folder=None`, `train` chooses the run's folder. If a signal stops training, this logs the
+    command that resumes the run, or the whole sweep in `sweep_folder`, and raises SystemExit.
+    """
     from speech.training.train import train
 
     is_main_process = get_process_rank() == 0
@@ -71,7 +82,7 @@ def _print_result(run: "Run", config: TrainConfig) -> None:
     """Print the best dev score, and the command that scores that checkpoint on the test split."""
     from speech.evaluation.results import format_headline
 
-    if not run.trained:
+    if not run.trained:  # The resumed run had no steps left.
         limit = "trainer.max_steps" if config.trainer.max_steps else "trainer.max_epochs"
         print(f"This run has finished. To extend it: {format_resume_command(run.folder)} {limit}=N")
     print(f"Best, at epoch {run.dev.epoch}: {format_headline(run.dev)}")
@@ -80,7 +91,7 @@ def _print_result(run: "Run", config: TrainConfig) -> None:
 
 
 def _resume(arguments: list[str]) -> None:
-    """Go on with the run or the sweep that `resume=` names.
+    """Resume the run or the sweep that `resume=` names.
 
     The settings come from that folder and not from conf/, so no Hydra application is started.
     """

@@ -5,6 +5,9 @@ A config has three layers, and each replaces values of the one before:
 1. the defaults of the settings classes, `TrainConfig` or `EvaluateConfig`;
 2. the YAML files that conf/train.yaml or conf/evaluate.yaml lists, one from each config group;
 3. the user's overrides, such as `optimizer.lr=1e-3`.
+
+A config group is a subfolder of conf/, such as model/. Each of its files is one choice, which an
+override such as `model=mgru` selects.
 """
 
 from collections.abc import Sequence
@@ -29,11 +32,11 @@ CONF_DIR = (
     _PACKAGE_DIR / "conf" if (_PACKAGE_DIR / "conf").is_dir() else _PACKAGE_DIR.parent / "conf"
 )
 
-# The name that Hydra gives to the source of the folder in `--config-dir`.
+# In its list of folders to search, Hydra labels the folder from `--config-dir` with this name.
 CONFIG_DIR_PROVIDER = "command-line"
 
-# In these groups, one key names a network or a head. The other keys are its options, which are
-# passed to it as arguments.
+# `model.name` selects the network, and `loss.kind` the head (the output layer and its loss).
+# The other keys of these two groups are options, which the network or the head gets as arguments.
 OPTION_GROUPS = {"model": "name", "loss": "kind"}
 
 _SETTINGS_CLASSES = {"train": TrainConfig, "evaluate": EvaluateConfig}
@@ -58,7 +61,7 @@ def get_default_settings(command: str) -> dict[str, Any]:
 
 
 def register_defaults(command: str) -> None:
-    """Give Hydra a command's defaults, which conf/ lists as `train_defaults` or the like.
+    """Register a command's defaults with Hydra, as `train_defaults` or `evaluate_defaults`.
 
     Hydra refuses an override of a key that no layer has ("struct mode"). That is turned off for
     `model` and `loss`, so that the user can set an argument that the YAML file does not mention.
@@ -74,7 +77,7 @@ def register_defaults(command: str) -> None:
 def find_user_config_dir() -> Path | None:
     """Return the conf/ in the working folder, or None if there is none or it is the built-in one.
 
-    This is the `config_dir` of a user who names none with `--config-dir` or in `load_config`.
+    This is the default for `--config-dir`, and for the argument `config_dir` of `load_config`.
     """
     config_dir = Path("conf").resolve()
     if config_dir.is_dir() and config_dir != CONF_DIR.resolve():
@@ -108,7 +111,7 @@ def compose_config(overrides: Sequence[str], config_dir: Path | None) -> DictCon
 
 
 def to_plain_settings(composed: DictConfig) -> dict[str, Any]:
-    """Return a composed config as dicts and lists, resolved, and without Hydra's settings."""
+    """Return a composed config as dicts and lists, with each ${...} resolved and no `hydra` key."""
     keys = [str(key) for key in composed if key != "hydra"]
     without_hydra = OmegaConf.masked_copy(composed, keys)
     settings = OmegaConf.to_container(without_hydra, resolve=True, throw_on_missing=True)
@@ -116,7 +119,10 @@ def to_plain_settings(composed: DictConfig) -> dict[str, Any]:
 
 
 def read_builtin_options(group: str) -> dict[str, set[str]]:
-    """Return the keys that each built-in file of a group sets, as in `{"cbhg": {"bank_size"}}`."""
+    """Return the keys that each built-in YAML file of a config group sets, by the file's name.
+
+    For the group "model", the result looks like `{"cbhg": {"bank_size", ...}, ...}`.
+    """
     options_by_choice = {}
     for file in sorted(CONF_DIR.glob(f"{group}/*.yaml")):
         content = cast(DictConfig, OmegaConf.load(file))

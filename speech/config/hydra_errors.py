@@ -39,7 +39,7 @@ def _describe_error(error: Exception, command: str, overrides: Sequence[str]) ->
 
 
 def _describe_missing_file(config_name: str, choices: Sequence[str] | None) -> str:
-    """Return the message for a name such as `model/lstm`, whose group has these `choices`."""
+    """Return the message for a missing file such as `model/lstm`, with the valid `choices`."""
     if not choices:
         return f"There is no config file {config_name}. Check the name, and any defaults list."
     group, _, choice = config_name.rpartition("/")
@@ -57,11 +57,11 @@ def _find_unknown_key(error: Exception, overrides: Sequence[str]) -> str | None:
         key = get_key(override)
         if key == unknown_part or key.startswith(f"{unknown_part}."):
             return key
-    return unknown_part  # It was not typed, but stands in the `hydra.sweeper.params` of a file.
+    return unknown_part  # The key came from `hydra.sweeper.params` in a YAML file.
 
 
 def _describe_unknown_key(key: str, command: str) -> str:
-    """Return a message that offers the nearest setting of the command."""
+    """Return a message that suggests the command's setting with the most similar name."""
     known_keys = set(flatten_keys(get_default_settings(command)))
     if command == "train":
         if key.startswith(_USER_NAMED_PREFIXES):

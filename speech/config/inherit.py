@@ -1,7 +1,7 @@
 """Decide the settings of a new run that starts from a checkpoint, with `init_from=`.
 
 The groups `model`, `features` and `loss` take the checkpoint's values in place of those in conf/.
-A value that the user chose, in an override or in an experiment file, is kept.
+A value that the user chose, in an override or in a file of conf/experiment/, is kept.
 
 Nothing is refused here. Training later compares the result with the checkpoint, refuses any
 setting that the weights do not fit, and loads the weights.
@@ -22,12 +22,12 @@ _CHOICE_KEYS = {"model": "name", "features": "kind", "loss": "kind"}
 
 
 def inherit_settings(settings: dict[str, Any], hydra_config: DictConfig) -> None:
-    """Replace values in `settings`, in place, by those of the checkpoint in their `init_from`.
+    """Replace values in `settings`, in place, by those of the `init_from` checkpoint.
 
-    `hydra_config` holds Hydra's own settings, which record what the user typed and chose.
+    `hydra_config` holds Hydra's own settings, which list the overrides and the experiment.
     """
     checkpoint = load_checkpoint(str(settings["init_from"]))
-    if "run" not in checkpoint:  # A bare state dict has no settings.
+    if "run" not in checkpoint:  # The file holds only weights, and no settings of a run.
         return
     checkpoint_settings = checkpoint["run"]["config"]
     user_keys = _find_user_keys(hydra_config)
@@ -37,11 +37,11 @@ def inherit_settings(settings: dict[str, Any], hydra_config: DictConfig) -> None
             group, settings[group], checkpoint_settings[group], user_keys
         )
     if "backend" in settings["model"] and "model.backend" not in user_keys:
-        # The checkpoint's run may have forced a backend that this machine lacks.
+        # The checkpoint's run may have required a fused kernel that this machine cannot run.
         settings["model"]["backend"] = "auto"
 
     augment = settings["augment"]
-    for name in _list_restricted_augmentations(settings, checkpoint_settings):
+    for name in _list_augmentations_to_cap(settings, checkpoint_settings):
         if f"augment.{name}" not in user_keys:
             augment[name] = min(augment[name], checkpoint_settings["augment"][name])
 
@@ -51,8 +51,8 @@ def _merge_group(
 ) -> dict[str, Any]:
     """Return one group's settings: the `inherited` ones, with the user's values from `composed`.
 
-    If the user made another choice than the checkpoint's, as with `loss=joint`, the inherited
-    options belong to something else. Then the `composed` ones stay.
+    If the user chose a different network, kind of features or loss, as with `loss=joint`, the
+    checkpoint's options do not apply to it. Then the `composed` settings are kept.
     """
     user_values = {key: value for key, value in composed.items() if f"{group}.{key}" in user_keys}
     choice_key = _CHOICE_KEYS[group]
@@ -64,14 +64,14 @@ def _merge_group(
     return composed
 
 
-def _list_restricted_augmentations(
+def _list_augmentations_to_cap(
     settings: dict[str, Any], checkpoint_settings: dict[str, Any]
 ) -> list[str]:
     """Return the `augment` settings that must not exceed those of the checkpoint's run.
 
-    The file of a sequence loss in conf/ turns crops off, and that of a pretrained encoder turns
-    vocal tract length perturbation (VTLP) off. Those files are not composed when the loss or the
-    features are inherited, so their effect is inherited too.
+    The YAML file of a sequence loss, such as CTC, turns off the random cropping of utterances. The
+    file of a pretrained encoder turns off vocal tract length perturbation (VTLP). Those files are
+    not read when the loss or the features are inherited, so these values must be inherited too.
     """
     names = []
     loss_kind = settings["loss"]["kind"]
@@ -97,7 +97,7 @@ def _read_experiment_keys(experiment: str, config_dirs: Sequence[Path]) -> set[s
     """Return the keys and groups that an experiment names, with those of any that it builds on."""
     candidates = [config_dir / "experiment" / f"{experiment}.yaml" for config_dir in config_dirs]
     files = [candidate for candidate in candidates if candidate.is_file()]
-    if not files:  # Such as for `_self_`, which a defaults list may hold among the experiments.
+    if not files:  # An entry of a defaults list need not be a file: Hydra's `_self_` is not.
         return set()
     content: Any = OmegaConf.to_container(OmegaConf.load(files[0]))  # Hydra takes the first too.
     defaults_list = content.pop("defaults", [])

@@ -52,20 +52,23 @@ def load_config(*overrides: str, config_dir: str | Path | None = None) -> TrainC
 
 
 def convert_composed_config(composed: DictConfig, hydra_config: DictConfig) -> TrainConfig:
-    """Return the checked settings of a new run, from a config composed for the user's own command.
+    """Return the checked settings of a new run, from the config that Hydra composed.
 
-    `hydra_config` holds Hydra's own settings, which record what the user typed and chose.
+    To check option names, this may import the config's plugins. So use it only for a command that
+    the user typed. `hydra_config` holds Hydra's own settings, which list the overrides.
     """
     config = build_train_config(to_plain_settings(composed), hydra_config)
-    set_keys = [get_key(override) for override in config.overrides if not override.startswith("~")]
-    check_option_names(set_keys, config.record())
+    # An override that starts with `~` deletes its key, and needs no check.
+    assignments = [override for override in config.overrides if not override.startswith("~")]
+    assigned_keys = [get_key(override) for override in assignments]
+    check_option_names(assigned_keys, config.record())
     return config
 
 
 def build_train_config(settings: dict[str, Any], hydra_config: DictConfig) -> TrainConfig:
     """Return the plain `settings` of a new run as a TrainConfig, after applying any `init_from`.
 
-    This imports no plugin, so it is safe for settings that were read from someone else's sweep.
+    This imports no plugin file, so settings from someone else's folder cannot run code here.
     """
     overrides = list(hydra_config.overrides.task)
     with naming_settings(SETTING_NAMES):
@@ -98,11 +101,11 @@ def _refuse_overrides_without_effect(config: TrainConfig, overrides: Sequence[st
     ignored_keys = [
         f"features.{name}" for name in vars(features) if name not in used_feature_settings
     ]
-    if not config.init_from:  # With it, the user may not know which loss the checkpoint has.
+    if not config.init_from:  # With `init_from`, the user may not know the checkpoint's loss.
         ignored_keys += _KEYS_IGNORED_BY_LOSS.get(config.loss["kind"], [])
 
     for override in overrides:
-        # The prefix stays on the key, so an override that is forced with a `+` is accepted.
+        # A leading `+` is kept, so `+KEY=VALUE` matches nothing below and skips these checks.
         key = override.partition("=")[0]
         group = key.partition(".")[0]
         if key in ignored_keys:

@@ -25,14 +25,14 @@ from speech.plugins import import_plugins
 # Training passes these arguments itself.
 _SUPPLIED_ARGUMENTS = ("input_dim", "output_dim", "inventory")
 # These keys, like the config groups, can decide which network and head a job has.
-_KEYS_THAT_CHOOSE = ("model.name", "loss.kind", "plugins", "init_from")
+_SELECTOR_KEYS = ("model.name", "loss.kind", "plugins", "init_from")
 
 
 def check_option_names(keys: Iterable[str], settings: Mapping[Any, Any]) -> None:
-    """Raise a ConfigError if a `model.` or `loss.` key is no option of what `settings` choose.
+    """Raise a ConfigError for a `model.` or `loss.` key that the network or head does not take.
 
     Other keys are ignored. If there is an option to check, this imports torch and the files in
-    `settings["plugins"]`, so the caller must know that the user has named those files.
+    `settings["plugins"]`. That runs their code, so pass only plugins that the user trusts.
     """
     for key in filter(is_option_key, keys):
         import_plugins(settings["plugins"])
@@ -48,10 +48,10 @@ def check_sweep_option_names(sweep_config: DictConfig, loader: ConfigLoader) -> 
 
     `sweep_config` is the config that Hydra composed for the whole sweep, with `loader`.
     """
-    swept_in_files = OmegaConf.select(sweep_config, "hydra.sweeper.params") or {}
-    lines = [f"{key}={values}" for key, values in swept_in_files.items()]
-    lines += sweep_config.hydra.overrides.task
-    overrides = OverridesParser.create(loader).parse_overrides(lines)
+    yaml_sweep_params = OmegaConf.select(sweep_config, "hydra.sweeper.params") or {}
+    override_texts = [f"{key}={values}" for key, values in yaml_sweep_params.items()]
+    override_texts += sweep_config.hydra.overrides.task
+    overrides = OverridesParser.create(loader).parse_overrides(override_texts)
     option_keys = [
         override.key_or_group
         for override in overrides
@@ -60,14 +60,15 @@ def check_sweep_option_names(sweep_config: DictConfig, loader: ConfigLoader) -> 
     if not option_keys:
         return
 
-    # The other overrides are left out, as some have endless values, such as interval(0,1).
-    choosing_keys = {*_KEYS_THAT_CHOOSE, *loader.list_groups("")}
-    choices = [
+    # Only these overrides are expanded, as others may be continuous ranges, such as interval(0,1).
+    selector_keys = {*_SELECTOR_KEYS, *loader.list_groups("")}
+    selector_overrides = [
         override
         for override in overrides
-        if override.key_or_group.partition("/")[0] in choosing_keys  # A group may be nested.
+        if override.key_or_group.partition("/")[0] in selector_keys  # A group may be nested.
     ]
-    (combinations,) = BasicSweeper.split_arguments(choices, max_batch_size=None)
+    # Without a maximum size, Hydra returns all the combinations in one batch.
+    (combinations,) = BasicSweeper.split_arguments(selector_overrides, max_batch_size=None)
     for combination in combinations:
         job_config = loader.load_sweep_config(sweep_config, combination)
         if job_config.init_from:  # Its checkpoint chooses the network, so the job does the check.
@@ -78,15 +79,16 @@ def check_sweep_option_names(sweep_config: DictConfig, loader: ConfigLoader) -> 
 
 
 def _has_option(composed: DictConfig, key: str) -> bool:
+    """Return whether the config already has an option such as `model.dropout`."""
     group, option = key.split(".")[:2]
     return option in composed[group]
 
 
 def _list_valid_options(group: str, choice: str) -> list[str] | None:
-    """Return the options of the network or the head named `choice`, or None if any may be valid.
+    """Return the options of the network or the head named `choice`, or None if they are unknown.
 
-    That is so if it takes `**kwargs`. It is also so if nothing has that name yet, because a script
-    may register it between `load_config` and `train`. If it does not, training says so.
+    They are unknown if it takes `**kwargs`, or if nothing has that name yet. The second case is
+    not an error here, because a script may register the name between `load_config` and `train`.
     """
     # These import torch, which `--help` must not wait for.
     from speech.heads.head import find_head
@@ -105,7 +107,7 @@ def _list_valid_options(group: str, choice: str) -> list[str] | None:
 
 
 def _describe_unknown_option(group: str, choice: str, option: str, valid_options: list[str]) -> str:
-    """Return a message that names the built-in owner of the option, or else the nearest option."""
+    """Return a message that names the built-in choices with this option, or a similar option."""
     builtin_options = read_builtin_options(group)
     owners = [f"{group}={name}" for name, options in builtin_options.items() if option in options]
     if owners:

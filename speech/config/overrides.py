@@ -17,6 +17,7 @@ from speech.errors import require
 from speech.files import expand_path
 from speech.plain_data import flatten_keys
 
+# The settings whose value is a path, and so must be quoted.
 _PATH_KEYS = {
     "checkpoint",
     "data.cache_dir",
@@ -56,8 +57,9 @@ def asks_to_resume(overrides: Sequence[str]) -> bool:
 
 
 def prepare_overrides(command: str, overrides: Sequence[str], is_sweep: bool = False) -> list[str]:
-    """Return one override that Hydra accepts for each that the user gave to `command`.
+    """Return the user's overrides, in the same order, rewritten so that Hydra accepts them.
 
+    `command` is "train" or "evaluate". With `is_sweep`, commas may separate several paths.
     Flags such as `-m`, and overrides that were prepared before, pass through unchanged.
     """
     overrides = _allow_needless_plus(command, overrides)
@@ -65,11 +67,11 @@ def prepare_overrides(command: str, overrides: Sequence[str], is_sweep: bool = F
 
 
 def _allow_needless_plus(command: str, overrides: Sequence[str]) -> list[str]:
-    """Replace `+` by `++` where Hydra would refuse it for a key that the user cannot see.
+    """Replace `+` by `++` for keys that may exist already without the user knowing it.
 
-    Hydra refuses to add a key that exists. But most keys come from the settings classes, and stand
-    in no YAML file. And with `init_from`, the composed `model` and `loss` are only placeholders
-    for those of the checkpoint.
+    Hydra refuses to add a key that exists. But most keys come from the settings classes, and are
+    in no YAML file. Also, with `init_from`, Hydra sees the default `model` and `loss`. They are
+    placeholders, which the checkpoint's settings replace later.
     """
     keys_with_defaults = {key for key in flatten_keys(get_default_settings(command)) if "." in key}
     has_placeholders = has_key(overrides, "init_from")
@@ -120,7 +122,7 @@ def _format_path_list(paths: Sequence[str]) -> str:
 
 
 def _quote_path(path: str) -> str:
-    """Return a path in quotes, with `~` expanded, as some shells leave it after an `=`."""
+    """Return a path in quotes, with `~` expanded. Some shells do not expand it after `=`."""
     if path.startswith("~"):
         path = str(expand_path(path))
     return QuotedString(path, Quote.single).with_quotes()

@@ -1,8 +1,9 @@
-"""Decide the settings of a run that goes on with `resume=RUN_DIR`.
+"""Decide the settings of a run that continues with `resume=RUN_DIR`.
 
 They are the settings that the run recorded, with the user's changes. The files in conf/ are not
-read, as they may have been edited since the run began. Two things are refused here: plugin files
-that the user has not named, and changes that would alter the run.
+read, as they may have been edited since the run began. Two things are refused here: a change to a
+setting that must stay fixed, such as the seed, and plugin files that the user has never listed in
+`plugins=` for this run. Such files are not trusted, because importing them runs their code.
 
 The rest is in speech/training. It holds the rule for which settings may change, and the record of
 the plugins that the user has named. It also checks that the corpus is the same, finds out whether
@@ -52,7 +53,7 @@ def load_resumed_config(overrides: Sequence[str]) -> TrainConfig:
 
 
 def parse_changes(overrides: Sequence[str]) -> dict[str, Any]:
-    """Return the value of each override by its key. Flags and swept values are refused."""
+    """Return the overrides as `{key: value}`. Refuse flags, and sweeps such as `seed=1,2`."""
     flags = [override for override in overrides if override.startswith("-")]
     require(not flags, f"resume takes only KEY=VALUE settings, not {' '.join(flags)}.")
     parsed = OverridesParser.create().parse_overrides(list(overrides))
@@ -69,19 +70,19 @@ def parse_changes(overrides: Sequence[str]) -> dict[str, Any]:
 def read_run_settings(run: RunFolder) -> dict[str, Any]:
     """Return the settings that a run has recorded, as nested dicts.
 
-    They come from its checkpoint, so that editing config.yaml cannot change a run half way. Only
-    a run that stopped before its first checkpoint takes them from config.yaml.
+    They come from its checkpoint, so that editing config.yaml cannot change a started run.
+    Only a run that stopped before its first checkpoint takes them from config.yaml.
     """
-    written_settings = read_config_yaml(run)
+    yaml_settings = read_config_yaml(run)
     with _translate_damage_errors(run.config):
         # These two always come from config.yaml. A checkpoint must never choose code to import,
         # and it does not record the overrides.
-        plugins = list(written_settings.get("plugins", []))
-        overrides = list(written_settings.get("overrides", []))
+        plugins = list(yaml_settings.get("plugins", []))
+        overrides = list(yaml_settings.get("overrides", []))
         if not run.has_checkpoint:
-            return {**migrate_config(written_settings), "plugins": plugins, "overrides": overrides}
-    saved_settings = load_last_checkpoint(run)["run"]["config"]
-    return {**saved_settings, "plugins": plugins, "overrides": overrides}
+            return {**migrate_config(yaml_settings), "plugins": plugins, "overrides": overrides}
+    checkpoint_settings = load_last_checkpoint(run)["run"]["config"]
+    return {**checkpoint_settings, "plugins": plugins, "overrides": overrides}
 
 
 def read_config_yaml(run: RunFolder) -> dict[str, Any]:
@@ -99,7 +100,7 @@ def require_trusted_plugins(
     """Raise an error unless this user has named exactly these plugins for one of the `runs`.
 
     A folder may come from someone else, and importing a plugin runs its code. The error holds the
-    command that names the plugins and resumes `resumed_folder`, which is a run's or a sweep's.
+    command that names the plugins and resumes `resumed_folder`, the folder of a run or sweep.
     """
     if plugins and not any(are_plugins_trusted(run.plugin_token, plugins) for run in runs):
         raise TrainingError(
@@ -114,8 +115,9 @@ def build_resumed_config(
 ) -> TrainConfig:
     """Apply `changes` to the recorded `settings` of the run in `folder`, and return the config.
 
-    `overrides` are the lines from which `changes` was parsed. The plugins must be trusted or among
-    the changes. Raises a ConfigError if a change would alter the run.
+    `settings` is modified in place. `changes` is the parsed form of `overrides`. The plugins may be
+    imported, so they must be trusted or among the changes. Raises a ConfigError for a change to a
+    setting that must stay fixed.
     """
     original_config = from_plain_data(TrainConfig, settings)
     repeated_keys = _find_repeated_keys(overrides, original_config.overrides)
@@ -156,19 +158,20 @@ def _find_run_folder(path: Path) -> RunFolder:
     return run
 
 
-def _find_repeated_keys(overrides: Sequence[str], first_overrides: Sequence[str]) -> set[str]:
+def _find_repeated_keys(overrides: Sequence[str], original_overrides: Sequence[str]) -> set[str]:
     """Return the keys whose override only repeats the command that started the run.
 
-    The user may give that command again with `resume=` added, so its `experiment=sample` is no
-    change. A changeable setting is never counted as repeated, as it may have been changed since.
+    The user may give that command again with `resume=` added, so its `experiment=sample` must not
+    count as a change. A setting that may change on resume is never counted as repeated, because an
+    earlier resume may have given it another value.
     """
     # Of several overrides with one key, the last one counts.
-    first_by_key = {get_key(override): override for override in first_overrides}
+    original_by_key = {get_key(override): override for override in original_overrides}
     current_by_key = {get_key(override): override for override in overrides}
     return {
         key
         for key, override in current_by_key.items()
-        if override == first_by_key.get(key) and not is_changeable_on_resume(key)
+        if override == original_by_key.get(key) and not is_changeable_on_resume(key)
     }
 
 
@@ -187,6 +190,7 @@ def _find_recorded_key(key: str, recorded_keys: set[str]) -> str:
 
 
 def _set_nested_value(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
+    """Set `settings["a"]["b"]` to `value`, for the dotted key "a.b"."""
     *groups, name = dotted_key.split(".")
     for group in groups:
         settings = settings[group]
@@ -194,6 +198,7 @@ def _set_nested_value(settings: dict[str, Any], dotted_key: str, value: Any) -> 
 
 
 def _describe_refused_change(key: str) -> str:
+    """Return the message for a setting that a resumed run cannot change."""
     return (
         f"This change would alter the run: {key}. Leave it out, or start a new run "
         "from its weights with init_from."
@@ -202,7 +207,7 @@ def _describe_refused_change(key: str) -> str:
 
 @contextmanager
 def _translate_damage_errors(config_file: Path) -> Iterator[None]:
-    """Report a config.yaml that is not valid YAML, or not shaped like settings, as damaged."""
+    """Turn errors from invalid YAML, or from a wrong structure, into a TrainingError."""
     try:
         yield
     except (yaml.YAMLError, AttributeError, TypeError, KeyError) as error:

@@ -1,4 +1,4 @@
-"""Write the commands that messages offer to the user, such as the one that resumes a run."""
+"""Format the shell commands that messages suggest, such as the one that resumes a run."""
 
 import shlex
 import sys
@@ -17,7 +17,7 @@ def format_evaluate_command(checkpoint: Path, plugins: Sequence[str] = ()) -> st
 
 
 def shorten_path(path: Path) -> Path:
-    """Return `path` relative to the working folder if it lies there, and otherwise unchanged."""
+    """Return `path` relative to the working folder if it is inside it, and otherwise unchanged."""
     if path.is_relative_to(Path.cwd()):
         return path.relative_to(Path.cwd())
     return path

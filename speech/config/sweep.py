@@ -1,11 +1,13 @@
-"""Read a sweep's folder: which jobs it has, and the settings with which each job goes on.
+"""Read a sweep's folder: which jobs it has, and the settings with which each job continues.
+
+A sweep is a command such as `train.py -m seed=1,2`. Each combination of values is one job.
 
 A job that has begun is resumed like any run (see resume.py). A job that never began has no folder
 yet, so its settings are composed again, from the overrides in the sweep's multirun.yaml and the
 files in conf/ as they are now. speech/cli/sweep_resuming.py launches the jobs.
 
-Hydra writes multirun.yaml, and here it is only read as data. Its launcher and its callbacks name
-code to import, and are never used: the folder may be someone else's, or from an earlier version.
+Hydra writes multirun.yaml, which this file calls the sweep's plan. The plan also names a launcher
+and callbacks. They are never imported, as the folder may be someone else's or from an old version.
 """
 
 from collections.abc import Sequence
@@ -60,10 +62,10 @@ class SweepPlan:
     Other sweepers, such as Optuna's, choose each job as they go, and leave no plan.
     """
 
-    command_overrides: list[str]  # Those of the command that started the sweep, as in `seed=1,2`.
-    job_overrides: list[list[str]]  # Those of each job, in the order of the job numbers.
+    command_overrides: list[str]  # From the command that started the sweep, as in `seed=1,2`.
+    job_overrides: list[list[str]]  # One list for each job, in the order of the job numbers.
     subdir_pattern: str  # `hydra.sweep.subdir`, which names each job's folder.
-    launcher: str  # The choice of `hydra/launcher`. "basic" runs the jobs in turn.
+    launcher: str  # The choice of `hydra/launcher`. "basic" runs one job at a time.
     working_dir: Path  # The folder in which the sweep was started.
     config_dir: Path | None  # The user's folder of YAML files.
 
@@ -86,9 +88,9 @@ class SweepPlan:
             return str(OmegaConf.select(composed, "hydra.sweep.subdir"))
 
     def locate_path(self, path: str | None) -> str | None:
-        """Return a path as it was meant when the sweep was started, perhaps in another folder.
+        """Return `path` joined to the folder in which the sweep was started.
 
-        A value that names nothing there, such as a Hugging Face id, is returned unchanged.
+        A value that does not exist there, such as a Hugging Face id, is returned unchanged.
         """
         if path and (self.working_dir / path).exists():
             return str(self.working_dir / path)
@@ -111,20 +113,20 @@ class Sweep:
         self.waiting_jobs = _find_waiting_jobs(path, self.plan) if self.plan else {}
 
     def select_changes(self, overrides: Sequence[str]) -> list[str]:
-        """Return, prepared for Hydra, those of the user's overrides that apply to every job.
+        """Return the user's overrides that must be applied to every job, prepared for Hydra.
 
-        The user may give the sweep's first command again with `resume=` added, so its overrides
-        are dropped. One that gives a single value to a changeable setting is kept, because that
-        setting may have been changed since.
+        The user may repeat the sweep's original command with `resume=` added, so repeated
+        overrides are dropped. The exception is a single value for a setting that may change on
+        resume, because an earlier resume may have given that setting another value.
         """
-        first_overrides = self.plan.command_overrides if self.plan else []
-        first_without_plus = {override.lstrip("+") for override in first_overrides}
+        original_overrides = self.plan.command_overrides if self.plan else []
+        originals_without_plus = {override.lstrip("+") for override in original_overrides}
         # The plan holds overrides that were prepared for a sweep, so compare them in that form.
-        sweep_forms = prepare_overrides("train", overrides, is_sweep=True)
+        prepared_overrides = prepare_overrides("train", overrides, is_sweep=True)
         changes = []
-        for override, sweep_form in zip(overrides, sweep_forms, strict=True):
-            is_new = sweep_form.lstrip("+") not in first_without_plus
-            if is_new or (is_changeable_on_resume(get_key(override)) and not _is_swept(sweep_form)):
+        for override, prepared in zip(overrides, prepared_overrides, strict=True):
+            is_new = prepared.lstrip("+") not in originals_without_plus
+            if is_new or (is_changeable_on_resume(get_key(override)) and not _is_swept(prepared)):
                 changes.append(override)
         return prepare_overrides("train", changes)
 
@@ -137,7 +139,7 @@ class Sweep:
     def build_job_config(
         self, folder: Path, settings: dict[str, Any], overrides: Sequence[str]
     ) -> TrainConfig:
-        """Return the config with which a job goes on: its `settings`, changed by `overrides`.
+        """Return the config with which a job continues: its `settings`, changed by `overrides`.
 
         Its plugins are trusted if the user named them for any run of this sweep.
         """
@@ -162,7 +164,7 @@ class Sweep:
         return {**config.record(), "overrides": config.overrides}
 
     def _find_corpus_of_similar_run(self, overrides: Sequence[str]) -> str | None:
-        """Return the `data.root` of a run of this sweep that chose its data in the same way.
+        """Return the `data.root` of a run of this sweep with the same data overrides, if any.
 
         Without a `data.root`, training searches for a corpus. From another working folder, or with
         another $TIMIT_ROOT, it might find a different one than the sweep's other runs did.
@@ -178,7 +180,7 @@ class Sweep:
 
 
 def find_sweep_to_resume(arguments: Sequence[str]) -> Path | None:
-    """Return the folder that `resume=` names if it is a sweep's, and otherwise None."""
+    """Return the folder that `resume=` names if it holds a sweep, and otherwise None."""
     resume_overrides = [argument for argument in arguments if get_key(argument) == "resume"]
     changes = parse_changes(prepare_overrides("train", resume_overrides))
     path = expand_path(str(changes["resume"])).resolve()
@@ -190,7 +192,7 @@ def find_sweep_to_resume(arguments: Sequence[str]) -> Path | None:
 
 
 def _read_plan(file: Path) -> SweepPlan | None:
-    """Return the plan in a multirun.yaml, or None if the file is absent or is evaluate.py's."""
+    """Return the plan in a multirun.yaml, or None if it is absent or evaluate.py wrote it."""
     if not file.is_file():
         return None
     try:
@@ -214,7 +216,7 @@ def _read_plan(file: Path) -> SweepPlan | None:
 
 
 def _find_recorded_config_dir(config_sources: Sequence[dict[str, str]]) -> Path | None:
-    """Return the sweep's folder of user YAML files if it still exists, or else today's conf/."""
+    """Return the user's config folder that the sweep recorded. If it is gone, try ./conf."""
     for source in config_sources:
         if source["provider"] == CONFIG_DIR_PROVIDER and Path(source["path"]).is_dir():
             return Path(source["path"])
@@ -223,14 +225,17 @@ def _find_recorded_config_dir(config_sources: Sequence[dict[str, str]]) -> Path 
 
 def _expand_grid(hydra_settings: dict[str, Any], config_dir: Path | None) -> list[list[str]]:
     """Return the overrides of each job, in the order in which Hydra numbers the jobs."""
-    swept_in_files = hydra_settings["sweeper"]["params"] or {}
-    lines = [f"{key}={values}" for key, values in swept_in_files.items()]
-    lines += hydra_settings["overrides"]["task"]
+    yaml_sweep_params = hydra_settings["sweeper"]["params"] or {}
+    override_texts = [f"{key}={values}" for key, values in yaml_sweep_params.items()]
+    override_texts += hydra_settings["overrides"]["task"]
     # The loader lets the parser expand `model=glob(*)`.
-    parsed = OverridesParser.create(create_config_loader(config_dir)).parse_overrides(lines)
+    parsed = OverridesParser.create(create_config_loader(config_dir)).parse_overrides(
+        override_texts
+    )
     # An override such as `hydra.searchpath` could make Hydra import code.
-    task_overrides = [override for override in parsed if not override.is_hydra_override()]
-    (jobs,) = BasicSweeper.split_arguments(task_overrides, max_batch_size=None)
+    setting_overrides = [override for override in parsed if not override.is_hydra_override()]
+    # Without a maximum size, Hydra returns all the jobs in one batch.
+    (jobs,) = BasicSweeper.split_arguments(setting_overrides, max_batch_size=None)
     return jobs
 
 

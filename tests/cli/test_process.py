@@ -40,7 +40,7 @@ def test_an_idle_team_is_held_only_while_the_cores_are_crowded(monkeypatch):
     stop = threading.Event()
     threads_before = list_threads()
     threading.Thread(
-        target=process._stop_spinning_when_crowded, args=(schedstat_file, stop), daemon=True
+        target=process._stop_spinning_when_overloaded, args=(schedstat_file, stop), daemon=True
     ).start()
 
     # The new threads are the watcher, and a team with more threads than there are cores.

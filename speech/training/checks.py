@@ -18,25 +18,27 @@ from speech.training.settings import TrainConfig
 
 CorpusLocation = TimitTree | CorpusFolder
 
-# These augmentations cut or mix utterances, so that their phone sequences no longer hold.
-FRAME_LOSS_AUGMENTATIONS = ("crop_frames", "cutmix_probability", "excerpt_probability")
+# These augmentations cut or mix utterances, so the audio no longer matches its phone sequence.
+FRAME_LOSS_ONLY_AUGMENTATIONS = ("crop_frames", "cutmix_probability", "excerpt_probability")
 
 
 def check_config(config: TrainConfig) -> None:
-    """Raise for settings that would fail only after the features have been computed.
+    """Raise now for wrong settings that would otherwise fail after the features are computed.
 
-    A head and a network check their own arguments, so one of each is built and thrown away.
+    The network and the head (the module that computes the loss) check their own arguments, so one
+    of each is built and discarded.
     """
     head = create_head(config.loss)
     head.decoder_class(config.decoder.kind)  # It raises if the head has no such decoder.
     if head.uses_sequence:
-        for key in FRAME_LOSS_AUGMENTATIONS:
+        for key in FRAME_LOSS_ONLY_AUGMENTATIONS:
             require(
                 not getattr(config.augment, key),
                 f"augment.{key} needs loss=frame, or another loss of frames. Set augment.{key}=0.",
             )
     features = config.features
     if features.kind != "wav2vec2":  # An encoder's output size is known only once it is loaded.
+        # `deltas` is 0, 1 or 2, and `stack` is the number of frames that are joined into one.
         input_dim = (1 + features.deltas) * features.filterbank_bins * features.stack
         create_network(config.model, features.filterbank_bins, input_dim, head.width)
     if config.augment.sound_probability:
@@ -61,6 +63,7 @@ def resolve_paths(
     if expand_path(encoder).is_dir():  # Otherwise it is a Hugging Face id.
         encoder = _make_absolute(encoder)
     init_from = config.init_from
+    # A ready model is a pretrained one that comes with this package. Its name is not a path.
     if init_from and not find_ready_model(expand_path(init_from)):
         init_from = _make_absolute(init_from)
     sound_folder = _make_absolute_if_set(config.augment.sound_folder)

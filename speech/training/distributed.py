@@ -1,7 +1,7 @@
 """Training on several devices: DistributedDataParallel (DDP) under torchrun, and DataParallel.
 
-With one process, every collective operation here returns its input, so that the rest of the
-training code has no separate path for that case.
+`ProcessGroup` and `GradientSync` also work with a single process, so the rest of the training code
+needs no special case for it.
 """
 
 import gc
@@ -47,7 +47,7 @@ class ProcessGroup:
         return tensor
 
     def max(self, *values: int) -> list[int]:
-        """Return each value's maximum over all processes. This does not wait for a GPU."""
+        """Return each value's maximum over all processes, computed on the CPU."""
         if self.size == 1:
             return list(values)
         tensor = torch.tensor(values)
@@ -78,7 +78,7 @@ class ProcessGroup:
 
 
 def choose_process_device(device_name: str) -> torch.device:
-    """Return the device that `trainer.device` names. Under torchrun, each process has its GPU."""
+    """Return the device that `trainer.device` names. Under torchrun, it is one GPU per process."""
     device = choose_device(device_name)
     if is_cuda(device) and get_world_size() > 1:
         return choose_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
@@ -98,7 +98,7 @@ def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     try:
         yield ProcessGroup(distributed.get_rank(), distributed.get_world_size())
     finally:
-        # A trainer that is garbage still refers to the group, and would keep its threads running.
+        # Free any unused trainer first. It refers to the group and would keep its threads running.
         gc.collect()
         distributed.destroy_process_group()
 
@@ -106,8 +106,8 @@ def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
 class GradientSync:
     """Averages the gradients of a network and its head over all processes, with DDP.
 
-    DDP usually wraps the forward pass. Here it is given the finished loss instead. A trainer's
-    `compute_loss` is therefore free to call the network and the head in any way.
+    DDP usually wraps the forward pass. Here it wraps only the loss, after that is computed. A
+    trainer's `compute_loss` may therefore call the network and the head in any way.
     """
 
     def __init__(self, network: nn.Module, head: nn.Module, group: ProcessGroup) -> None:
@@ -117,15 +117,19 @@ class GradientSync:
         if group.size > 1:
             self._ddp = DistributedDataParallel(
                 _LossPassThrough(self._modules.parameters()),
+                # A network sets this attribute if some steps give some parameters no gradient.
                 find_unused_parameters=getattr(network, "has_unused_parameters", False),
             )
 
     def broadcast_buffers(self) -> None:
-        """Give all processes the main one's buffers, so that they start a step alike."""
+        """Copy the main process's buffers, such as batch-norm statistics, to all processes."""
         self.group.broadcast_buffers(self._modules)
 
     def prepare_backward(self, loss: Tensor, is_last_micro_batch: bool) -> Tensor:
-        """Return the loss to call `backward` on. Only a step's last one exchanges gradients."""
+        """Return the loss to call `backward` on.
+
+        With gradient accumulation, only the last micro-batch of a step exchanges gradients.
+        """
         if self._ddp is None:
             return loss
         if is_last_micro_batch:
@@ -135,7 +139,7 @@ class GradientSync:
 
 
 class _LossPassThrough(nn.Module):
-    """Shows DDP the parameters to synchronise, and returns the loss that it is given.
+    """Holds the parameters that DDP synchronises, and returns its input, the loss, unchanged.
 
     It has no buffers, because DDP would overwrite them between the forward and the backward pass.
     """
@@ -153,5 +157,6 @@ def spread_over_gpus(network: nn.Module, device: torch.device) -> nn.Module:
     if not is_cuda(device):
         return network
     # DataParallel needs the GPU that holds the weights to be first.
-    gpu_indices = sorted(range(torch.cuda.device_count()), key=lambda index: index != device.index)
+    gpu_indices = list(range(torch.cuda.device_count()))
+    gpu_indices.sort(key=lambda index: index != device.index)  # False sorts before True.
     return DataParallel(network, gpu_indices)

@@ -1,4 +1,8 @@
-"""Gradient accumulation over micro-batches, and skipping steps whose gradient is not finite."""
+"""Gradient accumulation over micro-batches, and skipping steps whose gradient is not finite.
+
+A micro-batch is the part of a batch that goes through the network at once. Its forward pass leaves
+its loss, its monitors (scalars to log) and its other outputs in a `ForwardContext`.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -13,7 +17,7 @@ from speech.heads.head import Batch
 from speech.training.distributed import GradientSync, ProcessGroup
 from speech.training.precision import MixedPrecision
 
-# The forward context's output that says how many terms, such as frames, a mean loss is over.
+# A key in `ForwardContext.outputs`: the number of terms (usually frames) that the loss averages.
 LOSS_COUNT = "loss_count"
 
 logger = logging.getLogger(__name__)
@@ -46,33 +50,37 @@ class GradientAccumulator:
         self._gradient_sync = gradient_sync
         self._group = gradient_sync.group
         self._device = mixed_precision.device
-        # A process that got no utterance repeats another's, and that filler must count for nothing.
+        # A batch may have fewer utterances than there are processes. A process that is left without
+        # one gets a filler: a copy of another process's utterance, whose loss has weight 0.
         self._is_filler = bool(batch.get("is_filler"))
-        rank_frames = 0 if self._is_filler else int(batch["lengths"].sum())
-        self._step_frames = self._group.sum(self._make_scalar(rank_frames))
+        process_frames = 0 if self._is_filler else int(batch["lengths"].sum())
+        self._step_frame_count = self._group.sum(self._make_scalar(process_frames))
         self._weight_sum = self._make_scalar(0)
-        self._weighted_monitors: dict[str, Tensor] = {}
+        self._weighted_monitor_sums: dict[str, Tensor] = {}
         self._last_outputs: dict[str, Any] = {}
 
     def backward(self, micro_batch: Batch, context: ForwardContext, is_last: bool) -> None:
-        """Run the backward pass of the loss that a micro-batch's forward context has collected."""
+        """Run the backward pass of the loss that a micro-batch's forward context has collected.
+
+        `is_last` says whether this is the last micro-batch of the step.
+        """
         loss, monitors, outputs = context.finalize()
-        # A `compute_loss` that reports no count is taken to return a mean over frames.
+        # A `compute_loss` that reports no count is assumed to average over the input frames.
         loss_count = outputs.pop(LOSS_COUNT, int(micro_batch["lengths"].sum()))
         if self._is_filler:
             loss_count = 0
-        weight = loss_count / self._step_frames
+        weight = loss_count / self._step_frame_count
 
         # The processes' gradients are averaged, so this factor turns that average into a sum.
         weighted_loss = loss * (weight * self._group.size)
         weighted_loss = self._gradient_sync.prepare_backward(weighted_loss, is_last)
         # A loss that a callback added is part of every micro-batch's loss, so its graph must stay.
-        shares_a_graph = self._step_context.loss is not None and not is_last
-        self._loss_scaler.scale(weighted_loss).backward(retain_graph=shares_a_graph)
+        is_graph_needed_again = self._step_context.loss is not None and not is_last
+        self._loss_scaler.scale(weighted_loss).backward(retain_graph=is_graph_needed_again)
 
         self._weight_sum += weight
         for key, value in {"loss": loss.detach(), **monitors}.items():
-            monitor_sum = self._weighted_monitors.setdefault(key, self._make_scalar(0))
+            monitor_sum = self._weighted_monitor_sums.setdefault(key, self._make_scalar(0))
             monitor_sum += value.float().mean() * weight
         self._last_outputs = outputs
         if "logits" in outputs:  # Callbacks get them without their graph.
@@ -86,9 +94,9 @@ class GradientAccumulator:
         The monitors are means over all micro-batches and processes, and `frames` is the number of
         input frames. The outputs are those of the last micro-batch.
         """
-        keys = sorted(self._weighted_monitors)
-        rank_sums = [self._weight_sum, *(self._weighted_monitors[key] for key in keys)]
-        sums = self._group.sum(torch.stack(rank_sums))
+        keys = sorted(self._weighted_monitor_sums)
+        process_sums = [self._weight_sum, *(self._weighted_monitor_sums[key] for key in keys)]
+        sums = self._group.sum(torch.stack(process_sums))
         total_weight = sums[0]
         mean_monitors = dict(zip(keys, sums[1:] / total_weight, strict=True))
 
@@ -96,23 +104,24 @@ class GradientAccumulator:
         torch._foreach_div_(gradients, total_weight)
 
         # These are not averaged over processes, as a callback may run in the main one alone.
+        # Adding a zero that is on the device moves a callback's CPU value there.
         callback_monitors = {
             key: self._make_scalar(0) + value.float().mean()
             for key, value in self._step_context.monitors.items()
         }
-        monitors = {**callback_monitors, **mean_monitors, "frames": self._step_frames}
+        monitors = {**callback_monitors, **mean_monitors, "frames": self._step_frame_count}
         return monitors, self._step_context.outputs | self._last_outputs
 
     def _make_scalar(self, value: float) -> Tensor:
-        """Return a float tensor on the device. Unlike `torch.tensor`, this does not wait for it."""
+        """Return a float scalar on the device. `torch.tensor` would wait for queued GPU work."""
         return torch.full((), float(value), device=self._device)
 
 
 class NonFiniteGuard:
-    """Undoes a step whose loss or gradient is not finite, and ends a run that has diverged.
+    """Restores the buffers after a non-finite loss or gradient, and ends a run that has diverged.
 
-    The trainer leaves out such a step's weight update. But the forward pass has already changed
-    buffers, such as batch norm's running statistics, so those are put back here.
+    The trainer skips such a step's weight update. But the forward pass has already changed
+    buffers, such as batch norm's running statistics.
     """
 
     def __init__(self, modules: nn.Module, max_skipped_steps: int, group: ProcessGroup) -> None:
@@ -127,7 +136,7 @@ class NonFiniteGuard:
         self._saved_buffers = [buffer.clone() for buffer in self._modules.buffers()]
 
     def accept_step(self) -> None:
-        """Note that a step was finite."""
+        """Reset the count of consecutive skipped steps, after a finite step."""
         self.consecutive_skips = 0
 
     def skip_step(self, step: int, batch: Batch, monitors: dict[str, float]) -> None:

@@ -27,7 +27,8 @@ from speech.text.phone_sets import canonical
 from speech.training.parts import create_head
 from speech.training.settings import TrainConfig
 
-# Two networks count as the same if they agree this closely on this many frames of random features.
+# Two networks count as the same if, on PROBE_FRAMES frames of random features, their outputs are
+# equal within the absolute tolerance PROBE_TOLERANCE.
 PROBE_FRAMES = 32
 PROBE_TOLERANCE = 1e-4
 
@@ -35,14 +36,15 @@ logger = logging.getLogger(__name__)
 
 
 def is_full_checkpoint(checkpoint: dict[str, Any]) -> bool:
-    """Return whether train.py wrote this checkpoint. Otherwise it holds only a state dict."""
+    """Return whether train.py wrote this checkpoint. Any other has only weights, under `net`."""
     return "format_version" in checkpoint
 
 
 def list_ancestors(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
     """Return each corpus that a checkpoint's weights were trained on, oldest first.
 
-    Results use them to note that a model has been trained on the speakers that it is scored on.
+    These corpora are a run's ancestors. Evaluation uses them to warn when a model is scored on
+    speakers that it was trained on.
     """
     if not is_full_checkpoint(checkpoint):
         return [UNKNOWN_ANCESTOR]
@@ -61,9 +63,9 @@ def check_same_architecture(config: TrainConfig, checkpoint: dict[str, Any]) -> 
     source_features = from_plain_data(FeatureSettings, checkpoint["features"]["settings"])
     model_keys = _find_changed_network_arguments(config.model, checkpoint)
     feature_keys = list(dict.fromkeys([*source_features.relevant_names, "finetune"]))
-    loss_keys = ["states"]
+    loss_keys = ["states"]  # The number of states of each phone.
     head = create_head(config.loss, from_plain_data(Inventory, checkpoint["inventory"]))
-    # Another loss is allowed if it needs the same outputs.
+    # The kind of loss may change if the new one needs the same number of network outputs.
     if head.width != checkpoint["constructor"]["arguments"]["output_dim"]:
         loss_keys.append("kind")
 
@@ -82,11 +84,11 @@ def check_same_architecture(config: TrainConfig, checkpoint: dict[str, Any]) -> 
 
 
 def _describe_conflicts(
-    group: str, keys: list[str], source_values: dict[str, Any], new_values: dict[str, Any]
+    section: str, keys: list[str], source_values: dict[str, Any], new_values: dict[str, Any]
 ) -> list[str]:
-    """Return a phrase for each of these keys of a settings group that has two different values."""
+    """Return a phrase for each key whose value has changed, in a config section such as `model`."""
     return [
-        f"{group}.{key} ({source_values.get(key)} there, {new_values.get(key)} here)"
+        f"{section}.{key} ({source_values.get(key)} there, {new_values.get(key)} here)"
         for key in keys
         if source_values.get(key) != new_values.get(key)
     ]
@@ -97,8 +99,8 @@ def _find_changed_network_arguments(
 ) -> list[str]:
     """Return the `model.` settings whose new values change the network's outputs in eval mode.
 
-    A dropout rate may change, and an activation function may not. Nothing tells the two kinds
-    apart in a user's network, so each new value is tried on random features.
+    For example, a new dropout rate leaves them the same, and a new activation function does not.
+    A user's network does not declare which is which, so each new value is tried on random features.
     """
     if model_settings["name"] != checkpoint["constructor"]["name"]:
         return ["name"]
@@ -106,6 +108,7 @@ def _find_changed_network_arguments(
     changes = {
         key: value
         for key, value in model_settings.items()
+        # The backend only chooses between implementations of the same computation.
         if key != "backend" and value != source_settings.get(key)
     }
     if not changes:
@@ -156,15 +159,18 @@ def transfer_weights(
         load_weights(network, weights, source_path)
         return
 
-    source_rows = _match_outputs(head, source.head)
+    source_row_by_row = _match_outputs(head, source.head)
     initial_weights = network.state_dict()
     for key in _find_output_layer_keys(network, head.width):
         if key in weights:  # `load_weights` reports one that is missing.
-            weights[key] = _copy_rows(weights[key], initial_weights[key], source_rows, head.width)
+            weights[key] = _copy_rows(
+                weights[key], initial_weights[key], source_row_by_row, head.width
+            )
     load_weights(network, weights, source_path)
 
     output_names = head.output_names()
-    matched_phones = {output_names[row][0] for row in source_rows} & set(head.inventory.phones)
+    matched_names = [output_names[row] for row in source_row_by_row]
+    matched_phones = {phone for phone, _ in matched_names if phone in head.inventory.phones}
     logger.info(
         "%d of the %d phones keep their outputs, and the rest start anew",
         len(matched_phones),
@@ -188,7 +194,10 @@ def _find_output_layer_keys(network: nn.Module, output_dim: int) -> list[str]:
 
 
 def _copy_rows(
-    source_tensor: Tensor, initial_tensor: Tensor, source_rows: dict[int, int], output_dim: int
+    source_tensor: Tensor,
+    initial_tensor: Tensor,
+    source_row_by_row: dict[int, int],
+    output_dim: int,
 ) -> Tensor:
     """Return `initial_tensor` with the source's row for each matched output.
 
@@ -196,46 +205,49 @@ def _copy_rows(
     """
     merged = initial_tensor.clone()
     if len(merged) == output_dim and merged.shape[1:] == source_tensor.shape[1:]:
-        merged[list(source_rows)] = source_tensor.cpu()[list(source_rows.values())]
+        merged[list(source_row_by_row)] = source_tensor.cpu()[list(source_row_by_row.values())]
     return merged
 
 
 def _match_outputs(head: Head, source_head: Head) -> dict[int, int]:
-    """Return, for each output of `head` that has a match, the index of the source's output.
+    """Return a map from the index of each output of `head` to that of the source's matching output.
 
     Two phones match if they have the same label, or else the same IPA symbol. A phone without a
-    match takes that of its base phone, so that TIMIT's `dx` and `tcl` start from the source's `t`.
+    match uses the match of its base phone: TIMIT's flap `dx` and closure `tcl` start from the
+    source's `t`. Outputs that still have no match are left out.
     """
-    source_outputs = source_head.output_names()  # Each is a phone, and its state or other role.
+    # An output's name is `(phone, tag)`. The tag is the phone's state number, or a word like "ctc".
+    source_outputs = source_head.output_names()
     rows_by_label = {output: row for row, output in enumerate(source_outputs)}
     silence_label = source_head.inventory.phones[source_head.inventory.silence]
-    # Several pauses share one IPA symbol. The main silence is entered last, so that it is kept.
-    silence_last = sorted(rows_by_label, key=lambda output: output[0] == silence_label)
+    # Several pauses share one IPA symbol. The main silence comes last, so it overwrites the others.
+    outputs_with_silence_last = sorted(rows_by_label, key=lambda output: output[0] == silence_label)
     rows_by_ipa = {
-        (_convert_to_ipa(phone, source_head.inventory), role): rows_by_label[phone, role]
-        for phone, role in silence_last
+        (_convert_to_ipa(phone, source_head.inventory), tag): rows_by_label[phone, tag]
+        for phone, tag in outputs_with_silence_last
     }
 
-    def find_source_row(phone: str, role: object) -> int | None:
-        if (phone, role) in rows_by_label:
-            return rows_by_label[phone, role]
-        return rows_by_ipa.get((_convert_to_ipa(phone, head.inventory), role))
+    def find_source_row(phone: str, tag: object) -> int | None:
+        if (phone, tag) in rows_by_label:
+            return rows_by_label[phone, tag]
+        return rows_by_ipa.get((_convert_to_ipa(phone, head.inventory), tag))
 
     base_phones = _find_base_phones(head.inventory)
-    source_rows = {}
-    for row, (phone, role) in enumerate(head.output_names()):
-        source_row = find_source_row(phone, role)
+    source_row_by_row = {}
+    for row, (phone, tag) in enumerate(head.output_names()):
+        source_row = find_source_row(phone, tag)
         if source_row is None and phone in base_phones:
-            source_row = find_source_row(base_phones[phone], role)
+            source_row = find_source_row(base_phones[phone], tag)
         if source_row is not None:
-            source_rows[row] = source_row
-    return source_rows
+            source_row_by_row[row] = source_row
+    return source_row_by_row
 
 
 def _find_base_phones(inventory: Inventory) -> dict[str, str]:
-    """Return the dictionary phone that each allophone or stop closure is written for."""
+    """Return the base phone of each allophone and stop closure: its phone in the dictionary."""
     transcription = inventory.transcription
-    # An allophone of several phones goes to the one that lists it earliest, which is entered last.
+    # Several phones may list one allophone. Its base is the phone in whose list it comes earliest.
+    # The reverse sort puts that phone last, so that it overwrites the others.
     candidates = [
         (position, allophone, dictionary_phone)
         for dictionary_phone, allophones in transcription.variants.items()

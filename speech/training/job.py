@@ -1,4 +1,7 @@
-"""The surroundings of a training run: its device, its processes, its folder and its log."""
+"""The device, the processes, the folder and the log that one call of `train` uses.
+
+Such a call is a job. A run that is interrupted and resumed consists of several jobs.
+"""
 
 import json
 import logging
@@ -33,10 +36,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Job:
-    """Where one call of `train` runs. Of several processes, only the main one writes files.
+    """The resources of one call of `train`. Of several processes, only the main one writes files.
 
     Attributes:
-        is_continuation: Whether the folder is meant to be in use already. That is so with
+        is_continuation: Whether this job continues the run in the folder. It does so with
             `resume=`, and when a cluster scheduler has stopped this job and started it again.
         cleanup: Releases the folder's lock and closes its log when the job ends.
     """
@@ -62,7 +65,7 @@ class Job:
         logger.info("Run folder: %s", self.folder.path)
 
     def write_config(self, config: TrainConfig) -> None:
-        """Write config.yaml, and note the cluster job and the plugins that the run belongs to."""
+        """Write config.yaml and the cluster job's ID, and mark the run's plugins as trusted."""
         if not self.group.is_main:
             return
         values = {**config.record(), "overrides": config.overrides}
@@ -88,7 +91,7 @@ def start_job(config: TrainConfig, folder: str | Path | None) -> Iterator[Job]:
     """
     log_level = logging.INFO if get_process_rank() == 0 else logging.ERROR
     with (
-        naming_settings(SETTING_NAMES),
+        naming_settings(SETTING_NAMES),  # Error messages then use train.py's names for settings.
         console_log(log_level),
         preserve_random_states(),
         translate_os_errors(),
@@ -96,14 +99,17 @@ def start_job(config: TrainConfig, folder: str | Path | None) -> Iterator[Job]:
         path = _choose_folder(config, folder)
         device = choose_process_device(config.trainer.device)
         with join_process_group(device) as group:
-            # Each process would make up another name for a new folder.
+            # A new folder's name holds the time, which may differ between processes.
             run_folder = RunFolder(group.broadcast(path))
-            was_requeued = all(group.gather([is_requeued(run_folder.job_id)]))
-            job = Job(run_folder, device, group, bool(config.resume) or was_requeued)
+            # A job is requeued when a cluster scheduler stops it and later starts it again.
+            requeued_by_rank = group.gather([is_requeued(run_folder.job_id)])
+            is_continuation = bool(config.resume) or all(requeued_by_rank)
+            job = Job(run_folder, device, group, is_continuation)
             try:
                 with job.cleanup:
                     yield job
             except Interrupted as interruption:
+                # The run is saved. If the scheduler sent the signal, it may now requeue the job.
                 forward_preemption_signal(interruption.signal)
                 raise
 

@@ -1,6 +1,6 @@
 """Starting a new run, from random weights or from those of the checkpoint in `init_from`.
 
-resuming.py has the counterpart, with the same methods, for a run that continues.
+`train` calls the methods of `NewRun`. `ResumedRun`, in resuming.py, has the same methods.
 """
 
 import logging
@@ -51,17 +51,18 @@ from speech.training.settings import LOSS_DEFAULTS, TrainConfig
 from speech.training.trainer import TIMITTrainer
 
 BANDWIDTH_SAMPLE_SIZE = 8  # The number of utterances whose bandwidth is measured.
-MAX_NARROWBAND_SHARE = 0.25  # Below this share of telephone-band audio, a corpus is wideband.
+# A corpus counts as wideband if less than this fraction of those utterances is telephone-band.
+MAX_NARROWBAND_SHARE = 0.25
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class InitialModel:
-    """The parts of a model that a new run may take over from `init_from`.
+    """The parts of a model that a new run starts with, either random or copied from `init_from`.
 
     Attributes:
-        cmvn: The feature normalisation that the weights were trained with, if that is known.
+        cmvn: The mean and variance normalisation that the weights were trained with, if known.
         ancestors: The corpora that the weights were trained on.
         pretraining_steps: The steps for which they were trained.
     """
@@ -75,7 +76,7 @@ class InitialModel:
 
 
 class NewRun:
-    """The start of a run at step 0. `init_checkpoint` is the content of `init_from`, if set."""
+    """Prepares a run that starts at step 0. `init_checkpoint` is the loaded `init_from`, if set."""
 
     has_finished = False
 
@@ -113,6 +114,7 @@ class NewRun:
 
         targets = build_targets(config, corpus, initial.head, feature_cache)
         if isinstance(targets, FlatStartTargets):
+            # The corpus lacks phone start and end times, so train an HMM-GMM to estimate them.
             targets.start_flat(config.realign)
 
         model = Model(
@@ -132,7 +134,7 @@ class NewRun:
     def _initialise_model(
         self, config: TrainConfig, corpus: Corpus, device: torch.device
     ) -> InitialModel:
-        """Start from random weights, from a checkpoint's model, or from a bare state dict."""
+        """Start from random weights, from a full checkpoint, or from a file of weights only."""
         checkpoint = self._init_checkpoint
         if checkpoint is None:
             return _initialise_randomly(config, corpus, device)
@@ -149,7 +151,7 @@ def _initialise_randomly(config: TrainConfig, corpus: Corpus, device: torch.devi
             _get_timit_phone_count(config) == LOSS_DEFAULTS["phones"],
             "loss.phones is for TIMIT's labels. List others in data.phones=FILE.",
         )
-    extractor = build_extractor(config.features, device, None, config.data.cache)
+    extractor = build_extractor(config.features, device, cache_dir=config.data.cache)
     network, head = create_network_and_head(config, extractor, _choose_inventory(config, corpus))
     return InitialModel(extractor, network, head, cmvn=None, ancestors=[])
 
@@ -157,7 +159,7 @@ def _initialise_randomly(config: TrainConfig, corpus: Corpus, device: torch.devi
 def _initialise_from_weights(
     config: TrainConfig, corpus: Corpus, device: torch.device, checkpoint: dict[str, Any]
 ) -> InitialModel:
-    """Return the network that the settings describe, with the weights of a bare state dict."""
+    """Return the network that the settings describe, loaded from a file of weights only."""
     fresh = _initialise_randomly(config, corpus, device)
     load_weights(strip_encoder(fresh.network), checkpoint["net"], str(config.init_from))
     ancestors = list_ancestors(checkpoint)
@@ -203,7 +205,8 @@ def estimate_cmvn(
 ) -> CMVN:
     """Return the mean and variance normalisation (CMVN) of the unaugmented training features."""
     if config.features.finetune:
-        # The encoder's transformer expects the output of its convolutions unchanged.
+        # The encoder's transformer expects the output of its convolutions unchanged, so the
+        # mean is 0 and the scale is 1.
         return CMVN(np.zeros(1, np.float32), np.ones(1, np.float32))
     return feature_cache.measure_cmvn(sample_evenly(utterances))
 
@@ -211,11 +214,13 @@ def estimate_cmvn(
 def estimate_decoder(
     config: TrainConfig, initial: InitialModel, targets: TrainingTargets
 ) -> Decoder:
-    """Return a decoder with the phone n-gram, priors and durations of the training targets.
+    """Return the decoder, which searches the network's outputs for the best phone sequence.
 
-    Its language-model weight and insertion penalty are tuned later, on the dev split.
+    Its phone n-gram, priors and durations are estimated from the training targets. Its
+    language-model weight and insertion penalty are tuned later, on the dev split.
     """
     frames_per_output = config.features.stack * get_stride(initial.network)
+    # The grid says where in the audio each output frame of the network lies.
     output_grid = initial.extractor.grid.stacked(frames_per_output)
     phone_counts = targets.count_phones(initial.head, output_grid, config.decoder)
     decoder_class = initial.head.decoder_class(config.decoder.kind)
@@ -223,7 +228,7 @@ def estimate_decoder(
 
 
 def is_trained_on_wideband_only(utterances: Sequence[Utterance], augment: AugmentSettings) -> bool:
-    """Return whether training shows the model almost no telephone-band audio.
+    """Return whether the training data, with augmentation, has almost no telephone-band audio.
 
     Such a model does worse on telephone speech, so inference warns about it.
     """
@@ -231,5 +236,5 @@ def is_trained_on_wideband_only(utterances: Sequence[Utterance], augment: Augmen
         return False
     sample = sample_evenly(utterances, BANDWIDTH_SAMPLE_SIZE)
     # `is_wideband` is None for a recording that is too short to tell.
-    verdicts = [is_wideband(utterance.read()) for utterance in sample]
-    return verdicts.count(False) / len(sample) < MAX_NARROWBAND_SHARE
+    wideband_flags = [is_wideband(utterance.read()) for utterance in sample]
+    return wideband_flags.count(False) / len(sample) < MAX_NARROWBAND_SHARE

@@ -50,7 +50,7 @@ def _group_parameters(
 def _group_by_weight_decay(
     parameters: Sequence[nn.Parameter], weight_decay: float, lr_factor: float
 ) -> list[dict[str, Any]]:
-    """Return a group with weight decay, and one without it for biases and normalisation gains."""
+    """Return a group with weight decay, and one without it for 1-D parameters such as biases."""
     matrices = [parameter for parameter in parameters if parameter.ndim > 1]
     vectors = [parameter for parameter in parameters if parameter.ndim <= 1]
     return [
@@ -64,8 +64,9 @@ def compute_learning_rate(
 ) -> float:
     """Return the scheduled learning rate of a step, which counts from 1.
 
-    A linear warm-up takes at most half of the run. After it, the rate decays along a cosine or
-    stays constant. For `schedule=plateau`, the callback HalveOnPlateau scales that constant rate.
+    The schedule is `planned_steps` long, and a linear warm-up takes at most half of it. Then the
+    rate decays along a cosine or stays constant. For `schedule=plateau`, the callback
+    HalveOnPlateau scales that constant rate.
     """
     warmup_steps = min(settings.warmup_epochs * steps_per_epoch, planned_steps / 2)
     if step < warmup_steps:
@@ -78,6 +79,6 @@ def compute_learning_rate(
 
 
 def set_learning_rate(optimizer: optim.Optimizer, lr: float) -> None:
-    """Set the learning rate of each parameter group to its multiple of `lr`."""
+    """Set the learning rate of each parameter group to `lr` times that group's factor."""
     for parameter_group in optimizer.param_groups:
         parameter_group["lr"] = lr * parameter_group.get(LR_FACTOR_KEY, 1.0)

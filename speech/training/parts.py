@@ -1,4 +1,8 @@
-"""Creating a head and a network with random weights, from the `loss` and `model` settings."""
+"""Creating a head and a network with random weights, from the `loss` and `model` settings.
+
+The network maps features to outputs. The head computes the loss from those outputs, and its `width`
+is the number of outputs that it needs for each frame.
+"""
 
 import inspect
 from collections.abc import Mapping
@@ -39,9 +43,9 @@ def create_head(loss_settings: Mapping[str, Any], inventory: Inventory | None = 
     name = options.pop("kind")
     timit_phone_count = options.pop("phones")
     # Every loss has the settings in LOSS_DEFAULTS, but a head gets only those that it takes.
-    head_arguments = inspect.signature(find_head(name)).parameters
+    accepted_arguments = inspect.signature(find_head(name)).parameters
     for key in LOSS_DEFAULTS:
-        if key not in head_arguments:
+        if key not in accepted_arguments:
             options.pop(key, None)
     try:
         return build_head(name, inventory or timit_inventory(timit_phone_count), options)
@@ -52,7 +56,11 @@ def create_head(loss_settings: Mapping[str, Any], inventory: Inventory | None = 
 def create_network(
     model_settings: Mapping[str, Any], frequency_bins: int, input_dim: int, output_dim: int
 ) -> nn.Module:
-    """Return the network that the `model` settings describe."""
+    """Return the network that the `model` settings describe.
+
+    `frequency_bins` is the number of values in one frame, before deltas and frame stacking. It is
+    the default for `model.conv_bins`, the size of the frequency axis of 2-D convolutions.
+    """
     arguments = {**model_settings, "input_dim": input_dim, "output_dim": output_dim}
     name = arguments.pop("name")
     if "conv_bins" in arguments and arguments["conv_bins"] is None:

@@ -16,7 +16,7 @@ from speech.networks.interface import get_stride, run_network
 
 AUTOCAST_DTYPES = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 INITIAL_LOSS_SCALE = 2**12
-FIRST_BFLOAT16_CAPABILITY = (8, 0)  # NVIDIA Ampere
+MIN_BFLOAT16_COMPUTE_CAPABILITY = (8, 0)  # NVIDIA Ampere
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +26,17 @@ class MixedPrecision:
 
     Attributes:
         name: "float32", "bfloat16" or "float16".
-        loss_scaler: Keeps float16 gradients from underflowing. Otherwise it does nothing.
+        loss_scaler: Keeps float16 gradients from underflowing. It is off in the other precisions.
     """
 
     def __init__(self, requested_precision: str, device: torch.device) -> None:
         self.device = device
         self._is_automatic = requested_precision == "auto"
-        self._select(fastest_precision(device) if self._is_automatic else requested_precision)
+        self._set_precision(
+            fastest_precision(device) if self._is_automatic else requested_precision
+        )
 
-    def _select(self, name: str) -> None:
+    def _set_precision(self, name: str) -> None:
         self.name = name
         self.loss_scaler = torch.GradScaler(
             self.device.type, INITIAL_LOSS_SCALE, enabled=name == "float16"
@@ -61,7 +63,7 @@ class MixedPrecision:
                 self._run_forward_and_backward(copy.deepcopy(network), copy.deepcopy(head), batch)
         except Exception as error:  # If the precision is not the cause, the real step raises again.
             logger.info("Training in float32, as the network failed in bfloat16: %s", error)
-            self._select("float32")
+            self._set_precision("float32")
 
     def _run_forward_and_backward(self, network: nn.Module, head: Head, batch: Batch) -> None:
         batch = subsample_labels(batch, get_stride(network))
@@ -73,7 +75,7 @@ class MixedPrecision:
     def restore(self, saved_precision: str | None, scaler_state: dict[str, Any]) -> None:
         """Continue in the precision of a saved run, unless the user has asked for another."""
         if self._is_automatic:
-            self._select(_choose_resumed_precision(saved_precision, self.device))
+            self._set_precision(_choose_resumed_precision(saved_precision, self.device))
         if scaler_state:
             self.loss_scaler.load_state_dict(scaler_state)
 
@@ -86,7 +88,7 @@ def cpu_has_bfloat16() -> bool:
 def fastest_precision(device: torch.device) -> str:
     """Return the precision that `trainer.precision=auto` takes on this device."""
     if is_cuda(device):
-        if torch.cuda.get_device_capability(device) >= FIRST_BFLOAT16_CAPABILITY:
+        if torch.cuda.get_device_capability(device) >= MIN_BFLOAT16_COMPUTE_CAPABILITY:
             return "bfloat16"
         return "float16"
     if device.type == "cpu" and cpu_has_bfloat16():
@@ -97,7 +99,7 @@ def fastest_precision(device: torch.device) -> str:
 def _choose_resumed_precision(saved_precision: str | None, device: torch.device) -> str:
     """Return the precision that a run began with, so that resuming does not change its results."""
     if saved_precision is None:
-        # Format version 1 did not record it, and always trained in float32 on a CPU.
+        # Checkpoints of format version 1 do not record it. On a CPU, those runs used float32.
         return fastest_precision(device) if is_cuda(device) else "float32"
     if device.type == "cpu" and saved_precision not in ("float32", fastest_precision(device)):
         logger.warning(

@@ -3,17 +3,18 @@
 Resuming restores:
 
 - The model's features, CMVN, phone inventory and decoder, in `ResumedRun.set_up`.
-- The run's record: its ancestors and its training time so far, also in `set_up`.
+- The run's record: the corpora of any `init_from` models, and the training time so far, also in
+  `set_up`.
 - The trained weights of the network and the head, the optimiser's state, the precision with
-  float16's loss scale, the plateau factor of the learning rate, and the count of skipped steps,
-  in `TIMITTrainer.load_state_dict`.
+  float16's loss scale, the factor by which callbacks have scaled the learning rate, and the count
+  of skipped steps, in `TIMITTrainer.load_state_dict`.
 - The step and the epoch, and each callback's state, in `Trainer.load_state_dict`. Those states
-  include the moving average of the weights, the best dev PER, the patience of early stopping, and
-  a flat start's HMM-GMM and alignments.
+  include the moving average of the weights, the best dev phone error rate, the counter of early
+  stopping, and the HMM-GMM and alignments of a corpus without phone boundaries (a flat start).
 - Which GPU kernels the run had chosen, in `ResumedRun.restore`.
 
-Random states and the position in the data are not stored. Each batch and each step is seeded from
-the run's seed and its own number, so both follow from the step. The learning rate does too.
+Random states and the position in the data are not stored. They are computed from the run's seed and
+the step number. The scheduled learning rate is computed from the step number too.
 
 The settings are the checkpoint's. speech/config/resume.py reads them and applies the user's
 changes, and `check_resume_settings` refuses any change that would alter the run.
@@ -51,7 +52,7 @@ logger = logging.getLogger(__name__)
 
 
 class ResumedRun:
-    """The start of a run from its last checkpoint. It has the same methods as `NewRun`.
+    """Prepares a run that continues from its last checkpoint. It has the same methods as `NewRun`.
 
     Attributes:
         config: The settings to continue with.
@@ -63,21 +64,22 @@ class ResumedRun:
         self._checkpoint = load_last_checkpoint(folder)
         saved_config = from_plain_data(TrainConfig, self._checkpoint["run"]["config"])
         if config.init_from:
-            # A repeated command has the path as it was typed, and the run saved an absolute one.
+            # If the original command is run again, its path may be relative. The saved one is
+            # absolute, and the difference must not count as a changed setting.
             config = replace(config, init_from=saved_config.init_from)
         check_resume_settings(saved_config, config)
         self.config = config
 
         state = self._checkpoint["resume"]
-        self._has_new_length = _is_length_changed(saved_config.trainer, config.trainer)
-        if self._has_new_length:
+        self._has_new_run_length = _is_run_length_changed(saved_config.trainer, config.trainer)
+        if self._has_new_run_length:
             _check_steps_remain(config.trainer.max_steps, state["global_step"])
             self.has_finished = False
         else:
             self.has_finished = state["finished"] and _has_final_files(folder, saved_config.report)
 
     def claim_folder(self, config: TrainConfig, job: Job) -> None:
-        """Read the checkpoint again, as another job may have saved one before this got the lock."""
+        """Read last.pt again, as another job may have saved it before the folder was locked."""
         self._checkpoint = load_last_checkpoint(self._folder)
         steps_by_rank = job.group.gather([self._checkpoint["run"]["step"]])
         if len(set(steps_by_rank)) > 1:
@@ -123,9 +125,9 @@ class ResumedRun:
         """Give the trainer and its callbacks the state that `LastCheckpoint` saved."""
         state = self._checkpoint["resume"]
         trainer.load_state_dict(state)
-        kernel_choices.update(state["kernel_races"])
+        kernel_choices.update(state["kernel_races"])  # The GPU kernels that were timed as fastest.
         _warn_if_trainer_changed(state.get("trainer"), type(trainer).__name__)
-        if self._has_new_length and trainer.stopped:
+        if self._has_new_run_length and trainer.stopped:
             _undo_early_stop(trainer)
         logger.info("Resuming after step %d", trainer.global_step)
 
@@ -148,11 +150,11 @@ def check_resume_settings(saved_config: TrainConfig, new_config: TrainConfig) ->
 
 
 def _list_changeable_keys(saved: TrainerSettings, new: TrainerSettings) -> set[str]:
-    """Return the settings that may always change, and those whose particular change is allowed."""
+    """Return the keys of the settings that may differ between `saved` and `new`."""
     keys = set(CHANGEABLE_ON_RESUME)
     if new.max_epochs > saved.max_epochs:
         keys.add("trainer.max_epochs")
-    if _get_step_size(new) == _get_step_size(saved):
+    if _get_data_per_step(new) == _get_data_per_step(saved):
         # Smaller micro-batches let a run continue after it ran out of memory.
         keys |= {"trainer.batch_size", "trainer.batch_seconds", "trainer.accumulate"}
     if new.precision == "float32":
@@ -161,18 +163,19 @@ def _list_changeable_keys(saved: TrainerSettings, new: TrainerSettings) -> set[s
     return keys
 
 
-def _get_step_size(settings: TrainerSettings) -> tuple[float, str]:
+def _get_data_per_step(settings: TrainerSettings) -> tuple[float, str]:
     """Return how much data one step takes, with its unit."""
     if settings.batch_seconds is None:
         return settings.batch_size * settings.accumulate, "utterances"
     return settings.batch_seconds * settings.accumulate, "seconds"
 
 
-def _is_length_changed(saved: TrainerSettings, new: TrainerSettings) -> bool:
+def _is_run_length_changed(saved: TrainerSettings, new: TrainerSettings) -> bool:
     return saved.max_epochs != new.max_epochs or saved.max_steps != new.max_steps
 
 
 def _check_steps_remain(max_steps: int | None, saved_step: int) -> None:
+    """Raise if the saved run has already reached `max_steps`."""
     require(
         max_steps is None or max_steps > saved_step,
         f"The run is at step {saved_step}, so trainer.max_steps={max_steps} leaves nothing to do. "
@@ -199,7 +202,7 @@ def _check_same_corpus(saved_corpus: dict[str, Any], corpus: dict[str, Any]) -> 
 
 
 def _warn_if_trainer_changed(saved_name: str | None, current_name: str) -> None:
-    """Warn if the run continues with another trainer class. Not every checkpoint names its own."""
+    """Warn if the run continues with another trainer class. `saved_name` is None if unknown."""
     if saved_name not in (None, current_name):
         logger.warning(
             "This run was trained by %s, and continues with %s. If you did not intend that, "
@@ -210,7 +213,7 @@ def _warn_if_trainer_changed(saved_name: str | None, current_name: str) -> None:
 
 
 def _undo_early_stop(trainer: TIMITTrainer) -> None:
-    """Let a run that had stopped early continue, with its full patience."""
+    """Let a run that had stopped early continue, and reset the counter of early stopping."""
     trainer.stopped = False
     for callback in trainer.callbacks:
         if isinstance(callback, EarlyStopping):

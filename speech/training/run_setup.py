@@ -1,4 +1,4 @@
-"""What a run trains with, whether it is new or resumed: its model, features, targets and record."""
+"""What a new or a resumed run trains with: its model, features, targets and training history."""
 
 import time
 from dataclasses import dataclass, field
@@ -28,6 +28,7 @@ class RunRecord:
         ancestors: The training corpus of each model that this one descends from by `init_from`.
         seconds_before_resume: The training time up to the checkpoint that was resumed. It is 0 in
             a new run, and None if that checkpoint did not record it.
+        start_time: The value of `time.monotonic()` when this record was created.
     """
 
     config: TrainConfig
@@ -64,6 +65,7 @@ class RunSetup:
         model: The model whose network and head the trainer updates.
         feature_cache: The model's features of the train and dev splits.
         targets: The phones and phone boundaries of each training utterance.
+        record: The settings and the training history that checkpoints store.
         pretraining_steps: The steps for which the `init_from` model was trained, or else 0.
     """
 
@@ -75,7 +77,11 @@ class RunSetup:
 
 
 def describe_corpus(corpus: Corpus) -> dict[str, Any]:
-    """Return what a checkpoint stores to recognise its corpus and its training speakers again."""
+    """Return what a checkpoint stores to recognise its corpus and its training speakers again.
+
+    A fingerprint is a hash of a split's audio and labels. `deviations` are the reasons, if any, why
+    scores on this corpus cannot be compared with standard ones.
+    """
     return {
         "kind": corpus.kind,
         "root": str(corpus.root),
@@ -88,7 +94,7 @@ def describe_corpus(corpus: Corpus) -> dict[str, Any]:
 def cache_features(
     config: TrainConfig, corpus: Corpus, extractor: FeatureExtractor
 ) -> FeatureCache:
-    """Compute any features that are not cached yet: train with its augmented copies, and dev."""
+    """Return a cache filled with the features of the train split, its augmented copies, and dev."""
     feature_cache = FeatureCache(config.data.cache, extractor)
     feature_cache.fill(corpus.split("train"), config.augment)
     feature_cache.fill(corpus.split("dev"))
@@ -100,8 +106,8 @@ def build_targets(
 ) -> TrainingTargets:
     """Return the training targets.
 
-    If the loss needs phone times and the corpus lacks some, these are `FlatStartTargets`, whose
-    HMM-GMM must still be trained or restored.
+    If the loss needs phone start and end times and some utterances lack them, the result is a
+    `FlatStartTargets`. It estimates them with an HMM-GMM, which the caller must train or restore.
     """
     utterances = corpus.split("train")
     all_have_times = all(utterance.times is not None for utterance in utterances)
@@ -111,8 +117,11 @@ def build_targets(
     # The HMM-GMM reads the default log-mel features, whichever features the network reads.
     log_mel_settings = FeatureSettings()
     log_mel_cache = feature_cache
-    if feature_cache.extractor.settings.extractor_settings != log_mel_settings.extractor_settings:
-        extractor = build_extractor(log_mel_settings, torch.device("cpu"), None, config.data.cache)
+    network_feature_settings = feature_cache.extractor.settings
+    if network_feature_settings.extractor_settings != log_mel_settings.extractor_settings:
+        extractor = build_extractor(
+            log_mel_settings, torch.device("cpu"), cache_dir=config.data.cache
+        )
         log_mel_cache = FeatureCache(config.data.cache, extractor)
         log_mel_cache.fill(utterances)
     return FlatStartTargets(utterances, head.inventory, corpus.lexicon, log_mel_cache)

@@ -27,15 +27,15 @@ MAX_FLAT_START_ROUNDS = 1000
 
 # The `loss.` settings that every loss has. A loss's YAML file may add others for its head.
 LOSS_DEFAULTS = {
-    # The name of a registered head.
+    # The name of a registered head, which is the module that computes the loss.
     "kind": "frame",
-    # How many phones to train on with TIMIT's labels: 61, 48 or 39. Scoring always folds to 39.
+    # How many phones to train on with TIMIT's labels: 61, 48 or 39. Scoring maps them to 39.
     "phones": 61,
     # The number of states of each phone. They divide the phone's duration equally.
     "states": 1,
     # The share of each target's probability that is spread over all classes.
     "label_smoothing": 0.1,
-    # The weight of CTC in a joint, transducer or attention loss.
+    # The weight of CTC in a joint (frame-level plus CTC), transducer (RNN-T) or attention loss.
     "ctc_weight": 0.3,
 }
 
@@ -57,7 +57,8 @@ class OptimizerSettings:
     warmup_epochs: float = 1.0
     # The cosine schedule ends at this multiple of `lr`.
     final_lr_ratio: float = 0.02
-    # The plateau schedule halves the rate after this many evaluations with no better dev PER.
+    # The plateau schedule halves the rate after this many evaluations with no better phone error
+    # rate (PER) on the dev split.
     plateau_patience: int = 1
 
     def __post_init__(self) -> None:
@@ -69,13 +70,16 @@ class OptimizerSettings:
 
 @dataclass(frozen=True)
 class RealignSettings:
-    """The `realign.` settings, for a frame-level loss on a corpus without phone times."""
+    """The `realign.` settings, for a frame-level loss on a corpus without phone boundaries.
+
+    An HMM-GMM finds the boundaries. It is trained from a flat start: phones of equal duration.
+    """
 
     # The rounds of Viterbi training of the flat-start HMM-GMM, before the first step.
     rounds: int = 24
     # The number of Gaussians that each HMM state has by the last round.
     gaussians: Literal[1, 2, 4, 8, 16, 32] = 8
-    # The training set is aligned again this often, with the network's posteriors added.
+    # The epochs between realignments, which combine the GMMs' scores with the network's posteriors.
     every_epochs: int = 5
     # After each realignment, move each boundary to the fastest spectral change near it.
     sharpen: bool = False
@@ -93,7 +97,7 @@ class LoopSettings:
     max_epochs: int = 20
     # Stop at this step, without changing the schedule.
     max_steps: int | None = None
-    # Gradient accumulation: the number of micro-batches in one step.
+    # Gradient accumulation: the number of micro-batches (forward and backward passes) in one step.
     accumulate: int = 1
     # The gradient is scaled down to this norm if it is larger. None turns clipping off.
     clip_norm: float | None = 5.0
@@ -118,11 +122,11 @@ class LoopSettings:
     def with_changes(self, changes: Mapping[str, Any]) -> "LoopSettings":
         """Return a checked copy with some fields replaced, for TIMITTrainer's keyword arguments."""
         values = {**vars(self), **changes}
-        run_only_names = _field_names(TrainerSettings) - _field_names(LoopSettings)
-        ignored_names = sorted(values.keys() & run_only_names)
+        unsupported_names = _field_names(TrainerSettings) - _field_names(LoopSettings)
+        refused_names = sorted(values.keys() & unsupported_names)
         require(
-            not ignored_names,
-            f"TIMITTrainer does not act on {', '.join(ignored_names)}. Use speech.train, or "
+            not refused_names,
+            f"TIMITTrainer does not act on {', '.join(refused_names)}. Use speech.train, or "
             "leave that to your DataLoader and callbacks.",
         )
         return from_plain_data(LoopSettings, values)
@@ -132,8 +136,8 @@ class LoopSettings:
 class TrainerSettings(LoopSettings):
     """All `trainer.` settings: the loop's, and those for a run's batches and callbacks."""
 
-    # The utterances in a micro-batch, over all devices. With random crops, a micro-batch has as
-    # many crops as these utterances would fill.
+    # The utterances in a micro-batch, over all devices. With random crops, a micro-batch holds
+    # about as much audio as this many utterances.
     batch_size: int = 4
     # If set, a micro-batch instead holds at most this much audio, including its padding.
     batch_seconds: float | None = None
@@ -142,17 +146,17 @@ class TrainerSettings(LoopSettings):
     ema_decay: float = 0.99
     # auto, cpu, cuda or cuda:N.
     device: str = "auto"
-    # Score the dev split after every so many epochs, and also after every so many steps.
+    # The intervals at which the dev split is scored. If both are set, both apply.
     eval_every_epochs: int = 1
     eval_every_steps: int | None = None
     # The utterances in a batch when the dev split is scored or the training set is realigned.
     eval_batch_size: int = EvaluateConfig.batch_size
     # Early stopping: end the run after this many evaluations with no better dev PER.
     patience: int | None = None
-    # last.pt is saved after each epoch, and also after every so many steps and minutes.
+    # last.pt is saved after each epoch, and also at these two intervals.
     save_every_steps: int | None = None
     save_every_minutes: float = 5.0
-    # Log the RMS of every parameter and of its gradient after every so many steps.
+    # The interval at which the root mean square of each parameter and of its gradient is logged.
     monitor_every_steps: int | None = None
 
     def __post_init__(self) -> None:
@@ -183,11 +187,12 @@ def _field_names(settings_class: type) -> set[str]:
 class TrainConfig:
     """All settings of a run, as `load_config` returns them."""
 
-    # The `name` of a registered network, and the arguments of its factory.
+    # The `name` of a registered network, and the arguments that it is built with.
     model: dict[str, Any] = field(default_factory=dict)
     data: DataSettings = field(default_factory=DataSettings)
     features: FeatureSettings = field(default_factory=FeatureSettings)
     augment: AugmentSettings = field(default_factory=AugmentSettings)
+    # The keys of LOSS_DEFAULTS, and any further arguments of the head.
     loss: dict[str, Any] = field(default_factory=LOSS_DEFAULTS.copy)
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     decoder: DecoderSettings = field(default_factory=DecoderSettings)
@@ -200,7 +205,8 @@ class TrainConfig:
     protocol: ScoringProtocol = EvaluateConfig.protocol
     # The folder of a run to continue.
     resume: str | None = None
-    # A checkpoint, a run folder or a ready model whose weights a new run starts from.
+    # Where a new run takes its weights from: a checkpoint, a run folder, or the name of a ready
+    # model (a pretrained one that comes with this package).
     init_from: str | None = None
     # Python files that register networks, heads, callbacks or trainers.
     plugins: tuple[str, ...] = ()
@@ -208,7 +214,7 @@ class TrainConfig:
     callbacks: dict[str, Any] = field(default_factory=dict)
     # Write report.html at the end of the run.
     report: bool = True
-    # Also write each step's monitors for TensorBoard.
+    # Also write each step's monitors (the loss and other logged numbers) for TensorBoard.
     tensorboard: bool = False
     # The command-line overrides as they were typed. Only config.yaml stores them.
     overrides: tuple[str, ...] = field(default=(), compare=False)
@@ -235,7 +241,8 @@ class TrainConfig:
         return values
 
 
-# What train.py calls the settings that other commands name differently. See `errors.setting`.
+# Maps a setting's name in Python to the key that a user of train.py types. Error messages that
+# several commands share look it up with `speech.errors.setting`.
 SETTING_NAMES = {
     "data": "data",
     "dictionary": "data.dictionary",
@@ -245,8 +252,9 @@ SETTING_NAMES = {
     "tier": "data.tier",
 }
 
-# The settings that may take any new value when a run is resumed. The corpus and the encoder may
-# move, because their contents are checked against the checkpoint.
+# The settings that may take any new value when a run is resumed. INCIDENTAL_SETTINGS are those that
+# do not change what a model learns, such as paths and intervals between saves. The corpus and the
+# encoder may move, because their contents are checked against the checkpoint.
 CHANGEABLE_ON_RESUME = INCIDENTAL_SETTINGS | {
     "data.source",
     "features.encoder",

@@ -1,6 +1,6 @@
 """A whole training run, from its settings to a finished run folder.
 
-`train` shows the run in order. trainer.py shows one step of it.
+`train` lists the stages of a run in order. One training step is in trainer.py.
 """
 
 import logging
@@ -61,10 +61,10 @@ def train(
     require(isinstance(config, TrainConfig), "train takes the settings that load_config returns.")
     with start_job(config, folder) as job:
         # 1. Start a new run, or resume the one in the folder.
-        start = choose_start(config, job)
-        if start.has_finished:
+        starter = choose_start(config, job)
+        if starter.has_finished:
             return Run(job.folder.path, job.read_results(), trained=False)
-        config = start.config
+        config = starter.config
 
         # 2. Refuse wrong settings before any slow work, and before anything is written.
         import_plugins(config.plugins)
@@ -73,22 +73,22 @@ def train(
         corpus_location = locate_corpus(config.data)
         config = resolve_paths(config, corpus_location, job.folder.path)
 
-        # 3. Take the run folder.
+        # 3. Lock the run folder, and open its log.
         job.lock_folder()
-        start.claim_folder(config, job)
+        starter.claim_folder(config, job)
         job.open_log()
 
         # 4. Read the corpus, compute its features and targets, and build the model.
         corpus = load_corpus(corpus_location, config.data, job)
-        setup = start.set_up(config, corpus, job.device)
+        setup = starter.set_up(config, corpus, job.device)
 
-        # 5. Build the trainer, and put it where the run stands.
+        # 5. Build the trainer, and restore its saved state if the run is resumed.
         batches = build_batches(config, setup, job)
         all_callbacks = build_callbacks(config, corpus, setup, job, user_callbacks)
         trainer = build_trainer(config, setup.model, batches, all_callbacks, job)
-        start.restore(trainer)
-        del start  # It holds a whole checkpoint in memory.
-        job.write_config(config)
+        starter.restore(trainer)
+        del starter  # It holds a whole checkpoint in memory.
+        job.write_config(config)  # A resumed run's settings are written only after all checks.
 
         # 6. Train. The callbacks score the dev split, save the checkpoints and write the results.
         log_training_plan(config, trainer)
@@ -104,7 +104,11 @@ def choose_start(config: TrainConfig, job: Job) -> NewRun | ResumedRun:
 
 
 def load_corpus(location: CorpusLocation, settings: DataSettings, job: Job) -> Corpus:
-    """Read the corpus with any in `data.others`, and save the G2P pronunciations of OOV words."""
+    """Read the main corpus, and add the corpora in `data.others` to it.
+
+    Pronunciations that were predicted for out-of-vocabulary (OOV) words are saved in the run
+    folder, so that the user can correct them.
+    """
     corpus = add_other_corpora(open_corpus(location, settings), settings)
     if job.group.is_main and corpus.lexicon:
         oov_dictionary = save_guesses(corpus.lexicon.guesses, job.folder.path)
@@ -117,7 +121,7 @@ def load_corpus(location: CorpusLocation, settings: DataSettings, job: Job) -> C
 
 
 def build_batches(config: TrainConfig, setup: RunSetup, job: Job) -> TrainingBatches:
-    """Return the augmented batches of the training split. One batch is one step's worth."""
+    """Return the augmented batches of the training split. Each step takes one batch."""
     settings = config.trainer
     training_set = TrainingSet(setup.targets, setup.feature_cache, setup.model, config.augment)
     # The settings give the size of a micro-batch, and the trainer splits each batch into those.

@@ -33,7 +33,7 @@ from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfi
 
 
 class BatchSource(Protocol):
-    """Batches that can be repeated from any position, so that a run can resume within an epoch."""
+    """Gives the same batches again from any position, so that a run can resume within an epoch."""
 
     def __len__(self) -> int:
         """Return the number of batches in an epoch."""
@@ -48,8 +48,9 @@ class Trainer(ABC):
     Attributes:
         global_step, epoch_num: The current step and epoch. They count from 1, and are 0 before
             training starts.
+        completed_epochs: The number of epochs that have run to their end.
         planned_steps: The steps in `max_epochs` epochs. The learning-rate schedule spans these.
-        last_step: The step at which training ends, which `max_steps` can bring forward.
+        last_step: The step at which training ends: `planned_steps`, or `max_steps` if smaller.
         monitors: The numbers that are logged for the latest step. Callbacks may add to them.
         stopped: Whether `stop` has ended the run, as early stopping does.
         signal: The number of the signal that interrupted the run, or 0.
@@ -73,6 +74,7 @@ class Trainer(ABC):
         self.monitors: dict[str, float] = {}
         self.stopped = False
         self.signal = 0
+        # A `writer_only` callback runs only in the main process, which writes the files.
         self.callbacks = [
             callback for callback in callbacks if self.group.is_main or not callback.writer_only
         ]
@@ -97,12 +99,13 @@ class Trainer(ABC):
         for batch in self.batches.epoch(self.epoch_num, self._steps_into_epoch):
             self.global_step += 1
             self._seed_step()
-            # What a callback sets or adds in this context reaches the step's forward passes.
+            # In `before_step`, a callback can put hyperparameters and losses into this context.
+            # Each forward pass of the step starts from a copy of it.
             with ForwardContext(training=True):
                 self._call_hook("before_step", batch)
                 step_output = self.run_step(batch)
-            position = {"step": self.global_step, "epoch": self.epoch_num}
-            self.monitors = position | step_output["monitors"]
+            step_and_epoch = {"step": self.global_step, "epoch": self.epoch_num}
+            self.monitors = step_and_epoch | step_output["monitors"]
             self._call_hook("after_step", step_output)
             self._call_hook("trigger_step")
             if not self._should_continue():
@@ -228,10 +231,12 @@ class TIMITTrainer(Trainer):
             self.head = objective.to(self.device)
         else:
             self.head = create_head({"kind": objective or "frame"}).to(self.device)
+        # The default loss accepts any number of outputs.
         self._required_output_dim = None if objective is None else self.head.width
         self._trained_modules = nn.ModuleList([network, self.head])
 
         self.lr_scale = 1.0  # Callbacks may change this factor on the scheduled learning rate.
+        # The settings of the learning-rate schedule, or None if the caller gave a torch optimiser.
         self.schedule: OptimizerSettings | None = None
         if isinstance(optimizer, optim.Optimizer):
             self.optimizer = optimizer
@@ -239,7 +244,7 @@ class TIMITTrainer(Trainer):
             self.schedule = optimizer or OptimizerSettings()
             self.optimizer = build_optimizer(self.schedule, network, self.head)
 
-        if not hasattr(batches, "epoch"):
+        if not hasattr(batches, "epoch"):  # It is a DataLoader or a list, and not a BatchSource.
             batches = LoaderBatches(batches, seed)
         require(len(batches) > 0, "There are no batches to train on.")
         self.mixed_precision = MixedPrecision(self.settings.precision, self.device)
@@ -268,9 +273,9 @@ class TIMITTrainer(Trainer):
 
         monitor_tensors, outputs = self.compute_gradients(feed_dict)
         monitor_tensors["grad_norm"] = self._clip_gradients()
-        monitors = _copy_to_host(monitor_tensors)
+        monitors = _convert_to_floats(monitor_tensors)
 
-        # These two are equal in all processes, so all of them skip the same steps.
+        # All processes have the same loss and gradient norm, so they skip the same steps.
         is_finite = math.isfinite(monitors["loss"]) and math.isfinite(monitors["grad_norm"])
         if is_finite:
             self.optimizer.step()
@@ -288,7 +293,7 @@ class TIMITTrainer(Trainer):
             "outputs": outputs,
         }
 
-    def compute_gradients(self, feed: Batch) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    def compute_gradients(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Run the forward and backward passes of one batch, and return its monitors and outputs.
 
         Afterwards each `.grad` is that of the mean loss over all micro-batches and processes.
@@ -298,9 +303,9 @@ class TIMITTrainer(Trainer):
         self._gradient_sync.broadcast_buffers()
         step_context = get_forward_context()
         accumulator = GradientAccumulator(
-            feed, step_context, self.mixed_precision, self._gradient_sync
+            batch, step_context, self.mixed_precision, self._gradient_sync
         )
-        micro_batches = self._split_into_micro_batches(feed)
+        micro_batches = self._split_into_micro_batches(batch)
         for micro_batch in micro_batches:
             # The context sums this loss with any that the network or a callback has added.
             with step_context.copy_for_micro_batch() as context:
@@ -311,8 +316,9 @@ class TIMITTrainer(Trainer):
     def compute_loss(self, batch: Batch) -> Tensor:
         """Run the network on one micro-batch, and return the head's mean loss.
 
-        It runs inside the forward context, where it leaves the network's outputs as
-        `outputs["logits"]`, with shape (batch, output frames, outputs) and with their gradient.
+        `batch["features"]` is (batch, frames, input_dim), and `batch["lengths"]` is (batch,).
+        Afterwards `get_forward_context().outputs["logits"]` holds the network's outputs, of shape
+        (batch, output frames, outputs). They are not detached, so another loss can use them.
         """
         with self.mixed_precision.autocast():
             logits, output_lengths = run_network(
@@ -372,7 +378,7 @@ class TIMITTrainer(Trainer):
         )
 
     def _clip_gradients(self) -> Tensor:
-        """Undo float16's loss scaling, clip the gradients, and return their norm before that."""
+        """Undo float16's loss scaling, clip the gradients, and return their unclipped norm."""
         self.mixed_precision.loss_scaler.unscale_(self.optimizer)
         max_norm = self.settings.clip_norm or math.inf
         return nn.utils.clip_grad_norm_(self._trained_modules.parameters(), max_norm)
@@ -401,8 +407,8 @@ class TIMITTrainer(Trainer):
         super().load_state_dict(state)
 
 
-def _copy_to_host(scalars: dict[str, Tensor]) -> dict[str, float]:
-    """Return scalar tensors as numbers, in one copy. It is a step's only wait for the GPU."""
+def _convert_to_floats(scalars: dict[str, Tensor]) -> dict[str, float]:
+    """Return scalar tensors as numbers. They are copied together, to wait for the GPU only once."""
     values = torch.stack(list(scalars.values())).tolist()
     return dict(zip(scalars, values, strict=True))
 

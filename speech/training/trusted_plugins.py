@@ -1,11 +1,11 @@
-"""Remembering which plugin files the user has named for a run.
+"""Remembering which plugins (Python files) the user has given in a run's `plugins` setting.
 
 A run folder lists its plugins, and importing them runs their code. The folder may come from
 someone else, so resuming imports them only if this user has named them for this run before.
 
-The evidence is an empty marker file in the user's own state folder, where a downloaded run cannot
-put one. Its name is a hash of the plugin paths and of a random token that the run folder holds. So
-the marker is still found after the run folder has moved.
+This is recorded by an empty marker file in the user's state folder (~/.local/state on Linux), where
+a downloaded run cannot put one. Its name is a hash of the plugin paths and of a random token that
+the run folder holds. So the marker is still found after the run folder has moved.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ def trust_plugins(token_file: Path, plugins: Sequence[str]) -> None:
     """Record that the user has named these plugins for the run that `token_file` belongs to."""
     if not plugins:
         return
-    with suppress(OSError):  # Without a marker, resuming only asks for the plugins again.
+    with suppress(OSError):  # Without a marker, the user must name the plugins again to resume.
         if not token_file.exists():
             token_file.write_text(secrets.token_hex(16))
         marker = _get_marker_path(token_file, plugins)

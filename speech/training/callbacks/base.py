@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 CallbackFactory = TypeVar("CallbackFactory", bound=Callable[..., "Callback"])
 
-_FACTORIES: dict[str, Callable[..., "Callback"]] = {}
+_REGISTERED_CALLBACKS: dict[str, Callable[..., "Callback"]] = {}
 
 
 class Callback:
@@ -28,10 +28,14 @@ class Callback:
 
     A periodic action, such as evaluating, belongs in `trigger`. It runs after each epoch, unless
     the callback is wrapped in a `PeriodicTrigger` with another period.
+
+    Attributes:
+        writer_only: If true, the callback runs only in the main process of a torchrun job, which
+            is the process that writes files.
     """
 
     trainer: "Trainer"
-    writer_only = False  # If true, the callback runs only in the main process of a torchrun job.
+    writer_only = False
     _name = ""
 
     @property
@@ -66,20 +70,23 @@ class Callback:
     def before_step(self, feed_dict: dict[str, Any]) -> None:
         """Run before a step, with its batch, which may be changed in place.
 
-        A hyperparameter or a loss that is given to `get_forward_context()` here reaches the step.
+        Use `get_forward_context()` here to set a hyperparameter or add a loss for this step.
         """
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
-        """Run after the weight update, with what the trainer's `run_step` returned."""
+        """Run after the weight update, with what the trainer's `run_step` returned.
+
+        TIMITTrainer returns `loss`, `frames`, `skipped`, `monitors` and `outputs`.
+        """
 
     def trigger_step(self) -> None:
-        """Run once every callback has had its `after_step`."""
+        """Run after each step, when `after_step` has been called on all callbacks."""
 
     def after_epoch(self) -> None:
         """Run after an epoch, even one that was cut short."""
 
     def trigger_epoch(self) -> None:
-        """Run after a complete epoch, once every callback has had its `after_epoch`."""
+        """Run after a complete epoch, when `after_epoch` has been called on all callbacks."""
         self.trigger()
 
     def trigger(self) -> None:
@@ -100,7 +107,7 @@ class Callback:
 
 
 class ProxyCallback(Callback):
-    """Passes every hook on to another callback. It is the base class of the wrappers."""
+    """Passes every hook on to another callback. `PeriodicTrigger` and others extend it."""
 
     def __init__(self, callback: Callback) -> None:
         self.callback = callback
@@ -153,7 +160,7 @@ def register_callback(factory: CallbackFactory) -> CallbackFactory:
 
     A run's `callbacks` setting can then name it, as in `+callbacks.MyCallback.argument=1`.
     """
-    _FACTORIES[factory.__name__] = factory
+    _REGISTERED_CALLBACKS[factory.__name__] = factory
     return factory
 
 
@@ -163,13 +170,13 @@ def build_named_callbacks(arguments_by_name: Mapping[str, Any]) -> list[Callback
 
 
 def _build_callback(name: str, arguments: Mapping[str, Any]) -> Callback:
-    if name not in _FACTORIES:
-        known_names = ", ".join(sorted(_FACTORIES)) or "none"
+    if name not in _REGISTERED_CALLBACKS:
+        known_names = ", ".join(sorted(_REGISTERED_CALLBACKS)) or "none"
         raise UnknownNameError(
             f"No callback is registered as '{name}'. Known callbacks: {known_names}. "
             "Import yours with plugins=[FILE.py]."
         )
-    factory = _FACTORIES[name]
+    factory = _REGISTERED_CALLBACKS[name]
     try:
         inspect.signature(factory).bind(**arguments)
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""Scoring the dev split during training, and the callbacks that act on its phone error rate."""
+"""Scoring the dev split during training, and the callbacks that use its phone error rate (PER)."""
 
 import logging
 import math
@@ -19,16 +19,16 @@ from speech.training.settings import TrainConfig
 if TYPE_CHECKING:
     from speech.training.trainer import TIMITTrainer
 
-# Tuning decodes its utterances many times, so during training it uses at most this much of dev.
+# Tuning decodes its utterances many times, so during training it uses only this much dev audio.
 DECODER_TUNING_SECONDS = 120
 
 logger = logging.getLogger(__name__)
 
 
 class DevEvaluation(Callback):
-    """Tunes the model's decoder and scores the dev split.
+    """Tunes the decoder's language-model weight and insertion penalty, and scores the dev split.
 
-    It adds `dev/per`, `dev/loss` and `dev/frame_accuracy` to the monitors of the current step.
+    It adds `dev/per` (in percent), `dev/loss` and `dev/frame_accuracy` to `trainer.monitors`.
     `results` holds the latest scores in the form of results.json.
     """
 
@@ -48,9 +48,9 @@ class DevEvaluation(Callback):
         dev_utterances = corpus.split("dev")
         self._tuning_utterances = sample_evenly(dev_utterances, max_seconds=DECODER_TUNING_SECONDS)
         self._scorer = PhoneScorer(model.inventory, corpus, "dev", config.protocol)
-        rank_utterances = dev_utterances[group.rank :: group.size]
+        process_utterances = dev_utterances[group.rank :: group.size]
         self._evaluator = Evaluator(
-            rank_utterances,
+            process_utterances,
             feature_cache,
             self._scorer,
             config.trainer.eval_batch_size,
@@ -63,7 +63,7 @@ class DevEvaluation(Callback):
         try:
             evaluation = self._evaluator.evaluate(self.model, self._tuning_utterances)
         except NonFiniteOutputError as error:
-            # A recurrence with ReLU can overflow on dev and recover later, so training continues.
+            # An RNN with ReLU can overflow on dev and recover later, so training continues.
             logger.warning("%s", error)
             self.trainer.monitors["dev/per"] = math.inf
             return
@@ -85,7 +85,7 @@ class DevEvaluation(Callback):
                 self.trainer.monitors[f"dev/{key}"] = self.results[key]
 
     def after_train(self) -> None:
-        """Score the last step of the run, if no evaluation fell on it."""
+        """Score the last step of the run, unless it has been scored already."""
         if self.trainer.finished and "dev/per" not in self.trainer.monitors:
             self.trigger()
 
@@ -102,7 +102,7 @@ class DevScoreWatcher(Callback):
         """Act on a dev PER that is the lowest so far."""
 
     def on_no_improvement(self) -> None:
-        """Act on any other dev PER."""
+        """Act on a dev PER that is no lower than the best so far."""
 
     def trigger_step(self) -> None:
         self.trigger()

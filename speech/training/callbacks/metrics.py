@@ -1,4 +1,7 @@
-"""Recording the monitors of each step, in metrics.jsonl and for TensorBoard."""
+"""Recording the monitors of each step, in metrics.jsonl and for TensorBoard.
+
+A monitor is a number that is logged for a step, such as the loss.
+"""
 
 import json
 import math
@@ -49,7 +52,7 @@ class MetricsFile(MonitorWriter):
         self._file: BinaryIO | None = None
 
     def before_train(self) -> None:
-        """Open the file, and delete the lines from the current step on.
+        """Open the file, and delete the lines of the current step and of all later steps.
 
         A resumed run writes the current step again from its checkpoint, and repeats later ones.
         """
@@ -115,7 +118,10 @@ class TensorBoard(MonitorWriter):
 
 
 class ParameterMonitor(Callback):
-    """Adds the RMS of each parameter, of its gradient, and their ratio to the step's monitors."""
+    """Monitors each parameter's root mean square (RMS), its gradient's RMS, and their ratio.
+
+    The ratio is the gradient's RMS divided by the parameter's.
+    """
 
     trainer: "TIMITTrainer"
     writer_only = True

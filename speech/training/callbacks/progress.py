@@ -52,8 +52,8 @@ class ProgressBar(Callback):
 class EpochLog(Callback):
     """Logs a line after each epoch and after each dev evaluation.
 
-    The line has the mean training loss and accuracy per frame since the previous line.
-    `dev_label` is what it calls the dev split.
+    The line has the training loss and the frame accuracy, averaged over all frames since the
+    previous line. `dev_label` is the name of the dev split in that line.
     """
 
     writer_only = True

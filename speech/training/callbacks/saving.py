@@ -67,8 +67,8 @@ class BestCheckpoint(DevScoreWatcher):
 class LastCheckpoint(Callback):
     """Saves last.pt, which holds the latest model and all that resuming needs.
 
-    It is saved before the first step, after each epoch, at the two given intervals, and at the end.
-    speech/training/resuming.py reads it.
+    It is saved before the first step, after each epoch, at intervals of `every_steps` and of
+    `every_minutes`, and at the end. speech/training/resuming.py reads it.
     """
 
     writer_only = True
@@ -108,7 +108,7 @@ class LastCheckpoint(Callback):
         training_state = {
             **self.trainer.state_dict(),
             "trainer": type(self.trainer).__name__,
-            # GPU kernels are chosen by timing them, and a second timing might choose differently.
+            # The GPU kernels that were timed as fastest. Timing them again might choose others.
             "kernel_races": dict(kernel_choices),
             "finished": finished,
         }
@@ -153,23 +153,26 @@ class FinalResults(Callback):
         evaluator = Evaluator(
             utterances, self.feature_cache, scorer, config.trainer.eval_batch_size
         )
+        # `boundaries` also measures the errors in the times of phone boundaries.
         evaluation = evaluator.evaluate(model, tune_on=utterances, boundaries=True)
         tuned_model = evaluation.model
 
         checkpoint["decoder"] = tuned_model.to_checkpoint()["decoder"]
-        # The whole run was needed to find the best epoch, so its whole time is recorded.
+        # Record the time of the whole run, and not only the time up to the best epoch.
         checkpoint["run"]["seconds"] = self.record.measure_training_seconds()
         save_checkpoint(checkpoint, folder.best)
 
-        # The run may have been extended since best.pt was saved, so the settings are today's.
+        # The run may have been extended since best.pt was saved, so use the current settings.
         run = {**checkpoint["run"], "config": config.record()}
         results = build_results(
             evaluation.scored_utterances, tuned_model, self.corpus, "dev", scorer, run
         )
         write_json(folder.results, results)
         # The command prints this line itself, so it is logged to the file alone.
-        headline = format_headline(results)
-        logger.info("Best, at epoch %s: %s", results["epoch"], headline, extra={"console": False})
+        score_summary = format_headline(results)
+        logger.info(
+            "Best, at epoch %s: %s", results["epoch"], score_summary, extra={"console": False}
+        )
 
         if config.report:
             from speech.evaluation.report import write_report  # matplotlib is slow to import.
@@ -188,7 +191,8 @@ class FinalResults(Callback):
 class StopOnSignal(Callback):
     """Makes Ctrl-C, SIGTERM and a cluster's preemption signal end the run after the current step.
 
-    `LastCheckpoint` then saves it. A second Ctrl-C stops at once.
+    `LastCheckpoint` then saves it. A second Ctrl-C stops at once. The preemption signal is a
+    scheduler's warning that it is about to stop the job.
     """
 
     def __init__(self) -> None:
@@ -204,10 +208,11 @@ class StopOnSignal(Callback):
 
     def _handle_signal(self, signal_number: int, frame: FrameType | None) -> None:
         is_second_ctrl_c = signal_number == signal.SIGINT and self.trainer.signal == signal.SIGINT
-        # torchrun forwards Ctrl-C, so its processes get every one twice.
+        # torchrun forwards Ctrl-C, so its processes get each Ctrl-C twice.
         if is_second_ctrl_c and self.trainer.group.size == 1:
             raise KeyboardInterrupt
-        # Slurm may send SIGTERM after its preemption signal, and only the latter requeues the job.
+        # Slurm may send SIGTERM after the preemption signal. Keep the preemption signal, because
+        # only that one makes the scheduler start the job again later.
         if self.trainer.signal != get_preemption_signal():
             self.trainer.signal = signal_number
 

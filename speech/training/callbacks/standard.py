@@ -41,7 +41,7 @@ def build_callbacks(
     # 1. Catch Ctrl-C before any other callback starts its work.
     callbacks: list[Callback] = [StopOnSignal()]
 
-    # 2. Control the weights. With a moving average, all later callbacks use the averaged model.
+    # 2. Freeze the encoder and average the weights. Later callbacks use the averaged model, if any.
     model = setup.model
     if isinstance(model.network, FineTunedNetwork):
         callbacks.append(FreezeEncoder(model.network, config.finetune.frozen_epochs))
@@ -50,7 +50,8 @@ def build_callbacks(
         callbacks.append(averaging)
         model = averaging.averaged_model
 
-    # 3. Realign the training set. This updates the decoder, so it precedes the evaluation.
+    # 3. If the corpus has no phone boundaries, estimate them again with the network. This updates
+    # the decoder, so it precedes the evaluation.
     if isinstance(setup.targets, FlatStartTargets):
         realigning = Realigning(
             setup.targets,
@@ -61,7 +62,7 @@ def build_callbacks(
         )
         callbacks.append(PeriodicTrigger(realigning, every_k_epochs=config.realign.every_epochs))
 
-    # 4. Score the dev split, which puts `dev/per` into the trainer's monitors.
+    # 4. Score the dev split, which puts its phone error rate into `trainer.monitors["dev/per"]`.
     evaluation = DevEvaluation(config, corpus, model, setup.feature_cache, setup.record, job.group)
     callbacks.append(
         PeriodicTrigger(evaluation, settings.eval_every_epochs, settings.eval_every_steps)

@@ -1,4 +1,4 @@
-"""Wrappers that decide when a callback runs, so that the callback need only say what to do."""
+"""Wrappers that run another callback only at certain steps or epochs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,8 +37,8 @@ class PeriodicTrigger(ProxyCallback):
 class EnableCallbackIf(ProxyCallback):
     """Runs a callback's step, epoch and trigger hooks only while `predicate(callback)` is true.
 
-    `after_step` and `after_epoch` run exactly when their `before` hook did, even if the predicate
-    has changed since. `before_train` and `after_train` always run.
+    `after_step` runs if and only if `before_step` ran, even if the predicate's value has changed
+    in between. The same holds for `after_epoch`. `before_train` and `after_train` always run.
     """
 
     def __init__(self, callback: Callback, predicate: Callable[[Callback], bool]) -> None:
@@ -82,7 +82,10 @@ class EnableCallbackIf(ProxyCallback):
 
 
 class PeriodicCallback(EnableCallbackIf):
-    """Runs a callback's step hooks at every k-th step, and all hooks during every k-th epoch."""
+    """Runs a callback's step hooks at every k-th step, and all hooks during every k-th epoch.
+
+    `PeriodicTrigger` differs in that it limits only `trigger`.
+    """
 
     def __init__(
         self,
@@ -103,7 +106,7 @@ class PeriodicCallback(EnableCallbackIf):
 
 
 def _is_due(count: int, period: int | None) -> bool:
-    """Return whether a step or epoch number is a positive multiple of a period that is set."""
+    """Return whether a step or epoch number is a positive multiple of `period`, if that is set."""
     return period is not None and count > 0 and count % period == 0
 
 

@@ -9,7 +9,8 @@ from speech.model.finetuning import FineTunedNetwork
 from speech.model.model import Model
 from speech.training.callbacks.base import Callback
 
-# After n steps the decay is at most n / (n + this), so the random initial weights soon fade.
+# After n steps the decay is at most n / (n + EMA_WARMUP_STEPS). This quickly reduces the share of
+# the random initial weights in the average.
 EMA_WARMUP_STEPS = 9
 
 

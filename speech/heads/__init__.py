@@ -1,4 +1,4 @@
-"""The training losses, one to a file. Importing this package registers the built-in heads.
+"""The training losses, one in each file. The setting `loss.kind` chooses one of them by name.
 
 A head is everything that belongs to one loss: its targets, the loss itself, its decoders, and any
 layers that follow the network. Start with head.py, which defines the interface.
@@ -9,7 +9,11 @@ layers that follow the network. Start with head.py, which defines the interface.
     transducer.py   RNN-T (transducer), with its beam search
     attention.py    An attention decoder, with its beam search
 
-The last two are built on hybrid.py, which trains a CTC output beside them.
+    hybrid.py       The base class of the last two, which adds an auxiliary CTC loss
+    ctc_prefix.py   CTC prefix scores for the attention decoder's beam search
+    targets.py      An utterance's reference phones and their boundaries
+
+Importing this package registers the names of the five built-in heads.
 """
 
 from speech.heads import attention, ctc, frame, joint, transducer

@@ -1,7 +1,11 @@
 """An attention decoder that is trained and searched jointly with CTC (`loss=attention`).
 
 See Kim et al., "Joint CTC-Attention based End-to-End Speech Recognition using Multi-task Learning"
-(arXiv 1609.06773). The head comes first in this file, and then its beam search.
+(arXiv 1609.06773).
+
+Each frame of the network's output holds an *encoding* of `size` values, to which the decoder
+attends, and then CTC's outputs. A phone's *onset* is the frame at which CTC says that it begins.
+The *focus* of the attention is the frame after the previous phone's onset.
 """
 
 import math
@@ -24,18 +28,18 @@ from speech.heads.targets import IGNORE_INDEX
 from speech.search.decoder import Decoder
 from speech.text.inventory import Inventory
 
-# Each attention head lowers its logits by its slope for each frame of distance, as in ALiBi
-# (Press et al., arXiv 2108.12409).
+# One slope for each head of the multi-head attention. A frame's attention logit is lowered by the
+# slope times the frame's distance from the focus, as in ALiBi (Press et al., arXiv 2108.12409).
 DISTANCE_SLOPES = (1.0, 0.5, 0.2, 0.05)
 ATTENTION_HEADS = len(DISTANCE_SLOPES)
-BACKWARD_DISTANCE_FACTOR = 4.0  # A frame in the past counts as this many frames of distance.
+BACKWARD_DISTANCE_FACTOR = 4.0  # Multiplies the distance of a frame that is before the focus.
 START_ONSET = -1  # The onset of the start symbol, which is the frame before the first.
 
 SEARCH_CTC_WEIGHT = 0.5  # CTC's share of a hypothesis's score. The decoder has the rest.
 BEAM_THRESHOLD = 10.0  # A hypothesis is pruned when it is this far below the best, in nats.
 
-# The length limit of a hypothesis. In TIMIT's 61 labels, the fastest of the sample's 160 utterances
-# has 16 phones a second. Short stretches are faster: up to 23 phones in 1 s, and 8 in 0.25 s.
+# The length limit of a hypothesis. The fastest of 160 TIMIT utterances has 16 phones a second, in
+# the 61-phone set. Short parts of them are faster: up to 23 phones in 1 s, and 8 in 0.25 s.
 MAX_PHONES_PER_SECOND = 30
 EXTRA_PHONES = 5  # Allowed beyond that rate, for very short audio.
 
@@ -44,21 +48,24 @@ class AttentionBeamDecoder(Decoder):
     """Beam search with the attention decoder, CTC prefix scores and the phone n-gram."""
 
     kind = "beam"
-    start = (0.0, -0.5)  # Tuning starts from this LM weight and insertion penalty,
-    steps = (0.1, 0.5)  # and changes them by these steps.
+    # The initial values and the step sizes for tuning (LM weight, insertion penalty) on dev.
+    start = (0.0, -0.5)
+    steps = (0.1, 0.5)
     head: "AttentionHead"
 
     def phones(self, log_probs: ndarray) -> ndarray:
+        """Return the recognised phones, given one utterance's (frames, head.width) scores."""
         return beam_search(self.head, log_probs, self.language, self.settings.beam_size)
 
 
 class AttentionGreedyDecoder(Decoder):
-    """The same search with a beam of one, and without the n-gram."""
+    """Greedy attention decoding: beam search with one hypothesis, and without the n-gram."""
 
     kind = "greedy"
     head: "AttentionHead"
 
     def phones(self, log_probs: ndarray) -> ndarray:
+        """Return the recognised phones, given one utterance's (frames, head.width) scores."""
         no_lm_scores = np.zeros(len(self.head.inventory) + 1)
         return beam_search(self.head, log_probs, no_lm_scores, beam_size=1)
 
@@ -68,7 +75,7 @@ class Memory(NamedTuple):
 
     keys: Tensor  # (batch, attention heads, frames, size / attention heads)
     values: Tensor  # The same shape.
-    lengths: Tensor  # (batch,) frames that are not padding
+    lengths: Tensor  # (batch,) the number of frames of each utterance, without padding
 
 
 @register_head
@@ -77,10 +84,14 @@ class AttentionHead(HybridHead):
 
     Attention is biased towards the frames just after the previous phone's onset, which CTC
     provides. The decoder therefore needs little training data to learn to move forwards, and it
-    cannot loop or skip in a long recording.
+    cannot repeat or skip a part of a long recording.
 
     Args:
         size: The dimension of the encoding and of the decoder's layers.
+        dropout: The dropout rate of the phone embeddings and of the hidden layer's input.
+        label_smoothing: The label smoothing of the decoder's cross-entropy.
+        ctc_weight: The weight of the CTC loss. The decoder's loss has 1 - `ctc_weight`.
+        states: HMM states for each phone. This head has none, so only 1 is accepted.
     """
 
     decoders = (AttentionBeamDecoder, AttentionGreedyDecoder)
@@ -117,7 +128,13 @@ class AttentionHead(HybridHead):
         self.register_buffer("slopes", slopes, persistent=False)
 
     def compute_decoder_loss(self, log_probs: Tensor, batch: Batch, onsets: ndarray) -> Tensor:
-        """Return the summed cross-entropy of the phones and the end, with teacher forcing."""
+        """Return the summed cross-entropy of the phones and `eos`, with teacher forcing.
+
+        Args:
+            log_probs: (batch, frames, width) encodings and CTC log probabilities.
+            batch: The batch, as `Head.loss` describes it.
+            onsets: (batch, phones) onsets of the reference phones.
+        """
         device = log_probs.device
         previous_phones = functional.pad(batch["phones"], (1, 0), value=self.eos)
         previous_onsets = functional.pad(torch.from_numpy(onsets), (1, 0), value=START_ONSET)
@@ -142,13 +159,14 @@ class AttentionHead(HybridHead):
     def run_gru(self, phones: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the GRU's (batch, steps, size) outputs for (batch, steps) phones, and its state.
 
-        Outside training it runs in full precision, so that a GPU decodes as a CPU does.
+        The state is (1, batch, size). Outside training, TF32 arithmetic is off, so that a GPU
+        decodes as a CPU does.
         """
         with nullcontext() if self.training else disable_tf32():
             return self.gru(self.dropout(self.embed(phones)), state)
 
     def build_memory(self, encodings: Tensor, lengths: Tensor) -> Memory:
-        """Project (batch, frames, size) encodings to the attention's keys and values."""
+        """Project (batch, frames, size) encodings of (batch,) lengths to keys and values."""
         projected = self.key_and_value(functional.layer_norm(encodings, [self.size]))
         keys, values = projected.chunk(2, dim=-1)
         return Memory(_split_heads(keys), _split_heads(values), lengths)
@@ -175,7 +193,8 @@ class AttentionHead(HybridHead):
         )
         contexts = contexts.transpose(1, 2).flatten(2)  # (batch, steps, size)
         combined = torch.cat([gru_outputs, contexts], dim=-1)
-        return self.output(self.hidden(self.dropout(combined)).tanh())
+        hidden = self.hidden(self.dropout(combined)).tanh()
+        return self.output(hidden)
 
 
 def _split_heads(vectors: Tensor) -> Tensor:
@@ -194,8 +213,9 @@ def beam_search(
 
     Args:
         log_probs: (frames, head.width) encodings and CTC log probabilities.
-        lm_scores: The weighted n-gram's log scores, with an axis of size phones + 1 for each of
-            its n positions. The last index stands for the start and the end of the utterance.
+        lm_scores: The n-gram's log probabilities, after the LM weight and the insertion penalty.
+            A trigram is indexed [second last phone, last phone, next phone]. Each axis has size
+            phones + 1, and its last index stands for the start or the end of the utterance.
     """
     seconds = len(log_probs) / head.frames_per_second
     max_phones = math.ceil(MAX_PHONES_PER_SECOND * seconds) + EXTRA_PHONES
@@ -230,7 +250,11 @@ def beam_search(
 def _prune(
     candidate_scores: ndarray, beam_size: int, best_ended_score: float
 ) -> tuple[ndarray, ndarray]:
-    """Return the rows and the columns of the candidates that stay in the beam, best first."""
+    """Return the parent hypotheses and the next phones of the candidates to keep, best first.
+
+    `candidate_scores` is (hypotheses, phones + 1). `best_ended_score` is the score of the best
+    hypothesis that has already ended.
+    """
     scores = candidate_scores.ravel()
     best_indices = np.argsort(-scores)[:beam_size]
     threshold = max(scores.max(), best_ended_score) - BEAM_THRESHOLD
@@ -239,7 +263,15 @@ def _prune(
 
 
 class _Beam:
-    """The hypotheses that have not ended, best first. They all have the same length."""
+    """The hypotheses that have not ended, best first. They all have the same length.
+
+    Attributes:
+        prefixes: (hypotheses, n-gram order + length) start symbols, followed by the phones.
+        scores: (hypotheses,) total log scores.
+        onsets: (hypotheses,) the onset of each hypothesis's last phone.
+        ctc_alphas: (hypotheses, frames + 1, 2) CTC forward variables. See ctc_prefix.py.
+        gru_outputs: (hypotheses, 1, size), after the GRU has read the last phone.
+    """
 
     def __init__(self, head: AttentionHead, log_probs: ndarray, lm_scores: ndarray) -> None:
         """Start with one hypothesis, the empty one."""
@@ -253,7 +285,7 @@ class _Beam:
         self.ngram_order = lm_scores.ndim
         self.prefixes = np.full((1, self.ngram_order), head.eos)
         self.scores = np.zeros(1)
-        self.onsets = np.array([START_ONSET])  # Of each hypothesis's last phone.
+        self.onsets = np.array([START_ONSET])
         self.ctc_alphas = compute_empty_prefix_alphas(self.ctc_probs)
         self.gru_outputs, self.gru_state = head.run_gru(self._to_tensor(self.prefixes[:, -1:]))
 
@@ -262,9 +294,9 @@ class _Beam:
         return self.prefixes[hypothesis, self.ngram_order :]
 
     def score_candidates(self) -> ndarray:
-        """Return the total score of each hypothesis with each next phone, and last with the end.
+        """Return the (hypotheses, phones + 1) total score of each hypothesis with each next phone.
 
-        The shape is (hypotheses, phones + 1).
+        The last column is the score of ending the hypothesis.
         """
         # The hypotheses share one memory, so they are passed as the steps of a batch of one.
         logits = self.head.predict_next(

@@ -6,9 +6,11 @@ Recognition" (2017). All functions here share these arguments:
 
     ctc_probs: (frames, phones + 1) probabilities, not logarithms, with the blank last.
     alphas: (prefixes, frames + 1, 2) forward variables. alphas[i, t] holds the probability that
-        the first t frames spell exactly prefix i, and end in its last phone (`_IN_PHONE`) or in a
+        the first t frames emit exactly prefix i, and end in its last phone (`_IN_PHONE`) or in a
         blank (`_IN_BLANK`). They are divided by the prefix's score, so that they do not underflow.
     last_phones: (prefixes,) the last phone of each prefix, or the blank for the empty prefix.
+
+`@compiled` compiles a function with Numba, so that its loops are fast.
 """
 
 import numpy as np
@@ -19,12 +21,12 @@ from speech.jit import compiled
 _IN_PHONE = 0
 _IN_BLANK = 1
 
-_NEGLIGIBLE_ALPHA = 1e-40  # Scoring skips a frame with less probability, for speed.
-_SMALLEST_ALPHA = 1e-200  # Smaller ones become 0, because denormal numbers are slow.
+_NEGLIGIBLE_ALPHA = 1e-40  # For speed, scoring skips a frame whose alpha is below this.
+_SMALLEST_ALPHA = 1e-200  # An alpha below this becomes 0, because denormal numbers are slow.
 
 
 def compute_empty_prefix_alphas(ctc_probs: ndarray) -> ndarray:
-    """Return the (1, frames + 1, 2) alphas of the empty prefix, which only blanks can spell."""
+    """Return the (1, frames + 1, 2) alphas of the empty prefix, whose frames are all blanks."""
     alphas = np.zeros((1, len(ctc_probs) + 1, 2))
     alphas[0, 0, _IN_BLANK] = 1.0
     alphas[0, 1:, _IN_BLANK] = np.cumprod(ctc_probs[:, -1])

@@ -35,10 +35,14 @@ class Head(nn.Module, PhoneScores):
     are trained and saved with the network's.
 
     Methods that take `log_probs` as a NumPy array get the result of the `log_probs` method for one
-    utterance, of shape (frames, width). Three of them are inherited from `PhoneScores`:
-    `posteriors`, `state_log_probs` and `silence`.
+    utterance, of shape (frames, width). Three methods are inherited from `PhoneScores`:
+    `posteriors` returns (frames, phones) probabilities, `state_log_probs` returns the
+    (frames, phones * states) scores for alignment, and `silence` returns the (width,) row of
+    `log_probs` that stands for a silent frame.
 
     Attributes:
+        inventory: The phone set. A phone is represented by its index in it.
+        states: The number of HMM states of each phone.
         decoders: The decoders that can search this head's output. The first is the default.
         uses_times: Whether the loss reads frame labels, and so needs the times of the phones.
         uses_sequence: Whether the loss reads the phone sequences of whole utterances.
@@ -65,14 +69,17 @@ class Head(nn.Module, PhoneScores):
     def output_names(self) -> list[tuple[str, object]]:
         """Return a name for each output: its phone, and a tag such as its state.
 
-        When `init_from` changes the phone set, an output inherits the weights of its namesake.
+        When a run starts from a checkpoint (`init_from`) that has another phone set, each output
+        takes the weights of the checkpoint's output of the same name.
         """
         return [(phone, state) for phone in self.inventory.phones for state in range(self.states)]
 
     def targets(self, labelled: Targets, centres: np.ndarray) -> np.ndarray:
-        """Return an utterance's row of the batch's `labels`, with one label for each output frame.
+        """Return one utterance's (frames,) training labels, which `loss` gets as `feed["labels"]`.
 
-        `labelled` holds the reference phones, and `centres` the sample at each frame's centre.
+        Args:
+            labelled: The reference phones and their boundaries.
+            centres: (frames,) the time of each output frame's centre, in audio samples.
         """
         return labelled.at(centres, self.states)
 
@@ -91,19 +98,21 @@ class Head(nn.Module, PhoneScores):
         Args:
             outputs: (batch, frames, width) outputs of the network.
             feed: The batch, with these keys:
-                lengths: (batch,) output frames of each utterance, on the CPU.
+                lengths: (batch,) the number of output frames of each utterance, on the CPU.
                 labels: (batch, frames) labels of the output frames, padded with `IGNORE_INDEX`.
                 phones: (batch, phones) phone sequences, padded with 0.
-                phone_lengths: (batch,) phones of each utterance, on the CPU.
+                phone_lengths: (batch,) the number of phones of each utterance, on the CPU.
+                mixed_labels, mixed_shares: Only with CutMix. The (batch, frames) labels of the
+                    pasted utterance, and their weights from 0 to 1.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a loss method.")
 
     def log_probs(self, outputs: Tensor) -> Tensor:
-        """Return what the decoders search, given (batch, frames, width) outputs of the network."""
+        """Turn the network's (batch, frames, width) outputs into the decoders' input scores."""
         return outputs.log_softmax(-1)
 
     def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
-        """Return (batch, frames, phones) posteriors. It is `posteriors` with a gradient."""
+        """Return (batch, frames, phones) posteriors, as a differentiable form of `posteriors`."""
         state_count = len(self.inventory) * self.states
         state_probs = log_probs[..., :state_count].exp() + PROBABILITY_FLOOR
         phone_probs = state_probs.unflatten(-1, (-1, self.states)).sum(-1)
@@ -115,6 +124,7 @@ class Head(nn.Module, PhoneScores):
         """Return one utterance's summed loss for evaluation results, or None if it has none.
 
         By default it is the cross-entropy of the phones, without states or label smoothing.
+        `labelled` and `centres` are as in `targets`.
         """
         frames = np.arange(len(centres))
         reference_probs = self.posteriors(log_probs)[frames, labelled.at(centres)]
@@ -126,7 +136,10 @@ class Head(nn.Module, PhoneScores):
         """Estimate the decoders' phone n-grams, priors and minimum durations from `training`.
 
         Priors and durations need phone times, so they stay uniform for a loss that uses none.
-        `grid` gives the positions of the output frames.
+
+        Args:
+            training: The reference phones and boundaries of training utterances.
+            grid: The times of the output frames, which are `grid.hop` audio samples apart.
         """
         sequences = [targets.phones for targets in training]
         ngram_order = settings.ngram_order if self.uses_sequence else 1
@@ -140,12 +153,13 @@ class Head(nn.Module, PhoneScores):
             labels = targets.at(grid.centres(frame_count), self.states)
             frames_per_label += np.bincount(labels, minlength=len(frames_per_label))
         phones = np.concatenate(sequences)
-        durations = np.concatenate([np.diff(targets.edges) for targets in training]) / grid.hop
+        sample_counts = np.concatenate([np.diff(targets.edges) for targets in training])
+        durations = sample_counts / grid.hop  # in frames
         return counts.with_times(frames_per_label, phones, durations, settings.duration_quantile)
 
     @classmethod
     def decoder_class(cls, kind: str) -> type[Decoder]:
-        """Return this head's decoder of the given kind. The kind `auto` is its first decoder."""
+        """Return the decoder for a `decoder.kind`, such as `beam`. `auto` gives the default one."""
         for decoder in cls.decoders:
             if kind in ("auto", decoder.kind):
                 return decoder
@@ -170,7 +184,8 @@ def register_head(head: HeadClass) -> HeadClass:
     The name is the class's name in snake case, without a final `Head`: `MyFocalHead` is `my_focal`.
     """
     camel_case_name = head.__name__.removesuffix("Head") or head.__name__
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", camel_case_name).lower()
+    word_boundary = r"(?<=[a-z0-9])(?=[A-Z])"  # Between a small letter or a digit, and a capital.
+    name = re.sub(word_boundary, "_", camel_case_name).lower()
     if name in _REGISTERED_HEADS and _REGISTERED_HEADS[name].__module__.startswith("speech."):
         raise ConfigError(f"The head name '{name}' is built in. Rename your class.")
     _REGISTERED_HEADS[name] = head

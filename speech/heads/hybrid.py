@@ -1,8 +1,8 @@
 """The base class of the RNN-T and attention heads: a neural decoder trained together with CTC.
 
 "Hybrid" is meant as in "hybrid CTC/attention". The auxiliary CTC output speeds up training, tells
-the decoder where in the audio each phone lies, and provides the phone times and posteriorgrams
-that such a decoder cannot.
+the decoder where in the audio each phone lies, and provides phone times and frame-level posteriors,
+which the decoder cannot.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from speech.heads.targets import Targets
 from speech.jit import compiled
 from speech.text.inventory import Inventory
 
-MAX_SIZE = 4096  # The largest `loss.size`.
+MAX_SIZE = 4096  # The largest dimension of the encoding, which is the setting `loss.size`.
 
 # `_approximate_logaddexp` returns the larger term if the two differ by more than this, in nats.
 _NEGLIGIBLE_DIFFERENCE = 3.2
@@ -33,6 +33,10 @@ class HybridHead(Head):
 
     The decoder has as many classes as CTC: the phones, and one more class. That class is the blank
     in RNN-T, and the start and end of the sequence in the attention decoder.
+
+    Args:
+        size: The dimension of the encoding.
+        ctc_weight: The weight of the CTC loss. The decoder's loss has 1 - `ctc_weight`.
     """
 
     uses_times = False
@@ -49,12 +53,15 @@ class HybridHead(Head):
         self.ctc = CTCHead(inventory)
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
-        """Return the weighted sum of the decoder's loss and CTC's, and the number of frames."""
+        """Return the weighted sum of the decoder's loss and CTC's, and the number of frames.
+
+        `outputs` is (batch, frames, width). `feed` is the batch: see `Head.loss`.
+        """
         log_probs = self.log_probs(outputs)
         ctc_loss, frame_count = self.ctc.loss(outputs[..., self.size :], feed)
         onsets = estimate_onsets(log_probs[..., self.size :], feed)
         decoder_loss = self.compute_decoder_loss(log_probs, feed, onsets)
-        # This only monitors the loss. The trainer optimises the value that is returned.
+        # This only records the loss for the logs. The trainer optimises the returned value.
         get_forward_context().add_loss(decoder_loss / frame_count, "decoder", accumulate=False)
         return (1 - self.ctc_weight) * decoder_loss + self.ctc_weight * ctc_loss, frame_count
 
@@ -78,11 +85,11 @@ class HybridHead(Head):
         return self.size + self.ctc.width
 
     def output_names(self) -> list[tuple[str, object]]:
-        """Return a name for each output. Those of the encoding belong to no phone."""
+        """Return a (phone, tag) name for each output. The encoding's outputs have no phone."""
         encoding_names = [("", index) for index in range(self.size)]
         return [*encoding_names, *self.ctc.output_names()]
 
-    # The decoder has no frame-level scores, so CTC answers for it in the remaining methods.
+    # The decoder has no frame-level scores, so the remaining methods use the CTC output.
 
     def fewest_frames(self, phones: np.ndarray) -> int:
         return self.ctc.fewest_frames(phones)
@@ -97,6 +104,7 @@ class HybridHead(Head):
         return self.ctc.state_log_probs(log_probs[:, self.size :])
 
     def silence(self) -> np.ndarray:
+        """Return the (width,) row of `log_probs` for a silent frame. Its encoding is zero."""
         return np.concatenate([np.zeros(self.size, np.float32), self.ctc.silence()])
 
     def reported_loss(
@@ -132,13 +140,15 @@ def _estimate_utterance_onsets(log_probs: np.ndarray, phones: np.ndarray) -> np.
 
     The lattice is a simplified CTC lattice whose state, u, is the number of phones begun so far.
     Each frame either stays in its state (a blank, or the current phone again) or begins the next
-    phone. A phone's onset is the frame that takes the most probable state past that phone.
+    phone. Phone u begins at frame t if the most probable state changes there from u to u + 1.
+    The Viterbi path is not used, because an untrained CTC output puts all phones close together.
 
-    The Viterbi path would not do: while CTC is untrained, that path crowds all phones together.
+    `log_probs` is (frames, classes), with the blank last. `phones` and the result are (phones,).
     """
     frame_count = len(log_probs)
     phone_count = len(phones)
     advance = log_probs[:, phones]  # advance[t, u]: frame t moves from state u to state u + 1.
+    # stay[t, u]: frame t stays in state u. Both arrays hold log probabilities.
     stay = np.empty((frame_count, phone_count + 1), log_probs.dtype)
     for t in range(frame_count):
         blank_log_prob = log_probs[t, -1]
@@ -170,7 +180,7 @@ def _estimate_utterance_onsets(log_probs: np.ndarray, phones: np.ndarray) -> np.
         beta[phone_count] += stay[t, phone_count]
 
         likeliest_state = (alpha[t] + beta).argmax()
-        needs_every_frame = t < unplaced_count  # Each phone needs a frame to itself.
+        needs_every_frame = t < unplaced_count  # Only one frame is left for each unplaced phone.
         if likeliest_state < unplaced_count or needs_every_frame:
             unplaced_count -= 1
             onsets[unplaced_count] = t
@@ -183,7 +193,7 @@ def _approximate_logaddexp(a: float, b: float) -> float:
 
     The exact value is max(a, b) + log(1 + exp(-|a - b|)). A parabola replaces the second term.
     """
-    closeness = 1 - abs(a - b) / _NEGLIGIBLE_DIFFERENCE
+    closeness = 1 - abs(a - b) / _NEGLIGIBLE_DIFFERENCE  # It is 1 when a equals b.
     if closeness > 0:
         return max(a, b) + _LOG_2 * closeness**2
     return max(a, b)

@@ -19,6 +19,11 @@ class JointHead(Head):
 
     The frame classifier's outputs come first, and CTC's follow. Viterbi decoding, greedy decoding
     and the posteriors use the frame classifier. Beam search uses CTC.
+
+    Args:
+        states: The frame classifier's number of HMM states for each phone.
+        label_smoothing: The label smoothing of the frame classifier's cross-entropy.
+        ctc_weight: The weight of the CTC loss. The cross-entropy has 1 - `ctc_weight`.
     """
 
     decoders = (*Head.decoders, BeamDecoder)
@@ -48,7 +53,10 @@ class JointHead(Head):
         return self.ctc.fewest_frames(phones)
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:
-        """Return the weighted sum of the two losses, and the number of frames."""
+        """Return the weighted sum of the two losses, and the number of frames.
+
+        `outputs` holds (batch, frames, width) logits. `feed` is the batch: see `Head.loss`.
+        """
         frame_logits, ctc_logits = outputs.tensor_split([self.frame.width], dim=-1)
         frame_loss, frame_count = self.frame.loss(frame_logits, feed)
         ctc_loss, _ = self.ctc.loss(ctc_logits, feed)
@@ -60,4 +68,5 @@ class JointHead(Head):
         return torch.cat([frame_logits.log_softmax(-1), ctc_logits.log_softmax(-1)], dim=-1)
 
     def silence(self) -> np.ndarray:
+        """Return the (width,) row of `log_probs` that stands for a silent frame."""
         return np.concatenate([self.frame.silence(), self.ctc.silence()])

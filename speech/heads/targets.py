@@ -12,8 +12,8 @@ class Targets:
     """An utterance's phones and their boundaries.
 
     Attributes:
-        phones: (phones,) indices into the model's inventory.
-        edges: (phones + 1,) boundaries in samples. Phone i lasts from edges[i] to edges[i + 1].
+        phones: (phones,) indices into the model's phone set.
+        edges: (phones + 1,) times in audio samples. Phone i lasts from edges[i] to edges[i + 1].
     """
 
     phones: np.ndarray
@@ -22,9 +22,13 @@ class Targets:
     def at(self, centres: np.ndarray, states: int = 1) -> np.ndarray:
         """Return the label, `phone * states + state`, of each frame.
 
-        `centres` holds the sample at each frame's centre. The states of a phone share its duration
-        equally. A frame outside the edges belongs to the first or the last phone.
+        A frame outside the edges belongs to the first or the last phone.
+
+        Args:
+            centres: (frames,) the time of each frame's centre, in audio samples.
+            states: The number of HMM states of each phone. They divide its duration equally.
         """
+        # For each frame, the position of its phone in the sequence.
         segments = self.edges[1:-1].searchsorted(centres, side="right")
         frame_phones = self.phones[segments]
         if states == 1:

@@ -5,10 +5,13 @@ differs from that paper's in four ways:
 
 - It is monotonic: each frame emits exactly one symbol, a phone or the blank.
 - Its prediction network is stateless: it sees only the last few phones.
-- CTC's log probabilities are added to the joint network's logits. It then learns as fast as CTC
-  does, which it otherwise does not.
-- Its loss is pruned to a band around CTC's alignment, so that its memory grows with the number of
-  frames, and not with frames times phones.
+- CTC's log probabilities are added to the joint network's logits. Without them, the RNN-T learns
+  more slowly than CTC.
+- Its loss is pruned. A lattice state is the number of phones emitted so far, and each frame keeps
+  only a *band* of consecutive states around CTC's alignment. Memory therefore grows with the number
+  of frames, and not with frames times phones.
+
+Each frame of the network's output holds an *encoding* of `size` values, and then CTC's outputs.
 """
 
 import functools
@@ -31,28 +34,31 @@ from speech.text.inventory import Inventory
 MAX_CONTEXT = 16  # The largest `loss.context`, in phones.
 BEAM_THRESHOLD = 8.0  # A hypothesis is pruned when it is this far below the best, in nats.
 
-Prefix = tuple[int, ...]  # The phones of a hypothesis, after some blanks that mark the start.
+Prefix = tuple[int, ...]  # A hypothesis: blanks as the initial history, and then its phones.
 
 
 class TransducerBeamDecoder(Decoder):
     """RNN-T beam search with the phone n-gram."""
 
     kind = "beam"
-    start = (0.0, 0.0)  # Tuning starts from this LM weight and insertion penalty,
-    steps = (0.1, 0.5)  # and changes them by these steps.
+    # The initial values and the step sizes for tuning (LM weight, insertion penalty) on dev.
+    start = (0.0, 0.0)
+    steps = (0.1, 0.5)
     head: "TransducerHead"
 
     def phones(self, log_probs: ndarray) -> ndarray:
+        """Return the recognised phones, given one utterance's (frames, head.width) scores."""
         return beam_search(self.head, log_probs, self.language, self.settings.beam_size)
 
 
 class TransducerGreedyDecoder(Decoder):
-    """The same search with a beam of one, and without the n-gram."""
+    """Greedy RNN-T decoding: beam search with one hypothesis, and without the n-gram."""
 
     kind = "greedy"
     head: "TransducerHead"
 
     def phones(self, log_probs: ndarray) -> ndarray:
+        """Return the recognised phones, given one utterance's (frames, head.width) scores."""
         no_lm_scores = np.zeros(len(self.head.inventory) + 1)
         return beam_search(self.head, log_probs, no_lm_scores, beam_size=1)
 
@@ -63,11 +69,15 @@ class TransducerHead(HybridHead):
 
         P(symbol | frame, history) = softmax(W tanh(encoding + predict(history)) + CTC's log probs)
 
+    W is the layer `output`. `predict` embeds the history's phones, and the layer `mix` joins them.
+
     Args:
         size: The dimension of the encoding and of the prediction.
         context: How many of the last phones make the history.
         band: How many lattice states the loss keeps at each frame. A band that is wider than the
             number of phones gives the exact loss.
+        ctc_weight: The weight of the CTC loss. The RNN-T loss has 1 - `ctc_weight`.
+        states: HMM states for each phone. This head has none, so only 1 is accepted.
     """
 
     decoders = (TransducerBeamDecoder, TransducerGreedyDecoder)
@@ -115,6 +125,11 @@ class TransducerHead(HybridHead):
 
         A state of the lattice, u, is the number of phones emitted so far. Two arcs leave it at each
         frame: the blank, which stays in u, and the next reference phone, which leads to u + 1.
+
+        Args:
+            log_probs: (batch, frames, width) encodings and CTC log probabilities.
+            batch: The batch, as `Head.loss` describes it.
+            onsets: (batch, phones) frames at which the reference phones begin, according to CTC.
         """
         phones = batch["phones"]
         phone_counts = batch["phone_lengths"].numpy()
@@ -131,7 +146,7 @@ class TransducerHead(HybridHead):
         predictions = predictions.unflatten(1, (frame_count, band))
         symbol_log_probs = self.join(log_probs[:, :, None], predictions)
 
-        # The last state has no next phone. It gets a dummy, whose arc lies on no complete path.
+        # The last state has no next phone. It gets phone 0, but no complete path takes that arc.
         next_phones = functional.pad(phones, (0, 1)).gather(1, states)
         next_phones = next_phones.view(batch_size, frame_count, band, 1)
         blank_arcs = symbol_log_probs[..., self.blank :]
@@ -144,25 +159,30 @@ def _place_bands(onsets: ndarray, phone_counts: ndarray, frame_count: int, band:
     """Return the lowest lattice state of each frame's band, of shape (batch, frames).
 
     A band is centred on the number of phones that CTC has begun before the frame, and then shifted
-    so that it lies inside the lattice.
+    so that it lies inside the lattice. `onsets` holds the (batch, phones) frames at which CTC
+    begins the phones, `phone_counts` is (batch,), and `band` is the number of states in a band.
     """
     frames = np.arange(frame_count)
-    centres = np.stack([utterance_onsets.searchsorted(frames) for utterance_onsets in onsets])
+    middle_states = np.stack([utterance_onsets.searchsorted(frames) for utterance_onsets in onsets])
     highest_starts = phone_counts[:, None] + 1 - band
-    return np.minimum(centres - band // 2, highest_starts).clip(min=0)
+    return np.minimum(middle_states - band // 2, highest_starts).clip(min=0)
 
 
 class _LatticeLoss(torch.autograd.Function):
     """The negative log of the summed probability of all paths through a batch of lattices.
 
-    A lattice has only a few numbers for each frame, so it is summed on the CPU.
+    A pruned lattice is small, with 2 * band arcs for each frame, so it is summed on the CPU.
     """
 
     @staticmethod
     def forward(
         ctx: Any, arcs: Tensor, band_starts: ndarray, frame_counts: ndarray, phone_counts: ndarray
     ) -> Tensor:
-        """Return the loss of (batch, frames, band, 2) arcs. See `_run_forward_backward`."""
+        """Return the summed loss, given the (batch, frames, band, 2) log probabilities of the arcs.
+
+        `band_starts` is (batch, frames), and both counts are (batch,). `_run_forward_backward`
+        describes the layout of the arcs.
+        """
         cpu_arcs = arcs.detach().cpu().double().numpy()
         occupancies = np.zeros_like(cpu_arcs)
         total_log_prob = 0.0
@@ -197,6 +217,7 @@ def _run_forward_backward(arcs: ndarray, band_starts: ndarray) -> tuple[float, n
     frame_count, band, _ = arcs.shape
 
     # alpha[t, i] is the log probability of reaching the band's i-th state before frame t.
+    # An arc leads from position `source` in frame t's band to position `target` in the next band.
     alpha = np.full((frame_count + 1, band), -np.inf)
     alpha[0, 0] = 0.0
     for t in range(frame_count):
@@ -227,7 +248,7 @@ class _HistoryScores(NamedTuple):
     """What the search needs to know about the last few phones of a hypothesis."""
 
     prediction: ndarray  # (size,) from the prediction network
-    lm_scores: ndarray  # (phones + 1,) of each next phone, and last of the end of the utterance
+    lm_scores: ndarray  # (phones + 1,) n-gram scores of the next phone. The last is for the end.
 
 
 @torch.no_grad()
@@ -241,8 +262,9 @@ def beam_search(
 
     Args:
         log_probs: (frames, head.width) encodings and CTC log probabilities.
-        lm_scores: The weighted n-gram's log scores, with an axis of size phones + 1 for each of
-            its n positions. The last index stands for the start and the end of the utterance.
+        lm_scores: The n-gram's log probabilities, after the LM weight and the insertion penalty.
+            A trigram is indexed [second last phone, last phone, next phone]. Each axis has size
+            phones + 1, and its last index stands for the start or the end of the utterance.
     """
     blank = head.blank
     lm_history_length = lm_scores.ndim - 1
@@ -252,6 +274,7 @@ def beam_search(
 
     @functools.cache
     def score_history(history: Prefix) -> _HistoryScores:
+        """Run the prediction network and the n-gram on a prefix's last `history_length` symbols."""
         context = torch.tensor(history[-head.context :], device=head.output.weight.device)
         lm_history = history[history_length - lm_history_length :]
         return _HistoryScores(head.predict(context).cpu().numpy(), lm_scores[lm_history])
@@ -266,6 +289,7 @@ def beam_search(
 
         # This is `head.join` in NumPy. On arrays so small, torch takes several times as long.
         hidden = np.tanh(encoding + predictions)
+        # The axes are h for the hypotheses, s for the size and c for the classes.
         logits = np.einsum("hs,cs->hc", hidden, output_weight) + (output_bias + ctc_log_probs)
         log_normalisers = np.logaddexp.reduce(logits, axis=1)
 
@@ -286,14 +310,15 @@ def _merge_and_prune(
 ) -> dict[Prefix, float]:
     """Return the next beam, given (prefixes, phones + 1) scores for each prefix and next symbol.
 
-    Two candidates can spell the same phones, one by a blank and one by a phone. Their probabilities
-    are added, so twice as many candidates are considered as the beam holds.
+    A beam maps each prefix to its log score. Two candidates can give the same prefix: "a b" with a
+    blank, and "a" with the phone b. They are merged by adding their probabilities, so twice as many
+    candidates are considered as the beam holds.
     """
     class_count = candidate_scores.shape[1]
     blank = class_count - 1
     scores = candidate_scores.ravel()
-    close_indices = np.flatnonzero(scores >= scores.max() - BEAM_THRESHOLD)
-    best_indices = close_indices[np.argsort(-scores[close_indices])[: 2 * beam_size]]
+    unpruned_indices = np.flatnonzero(scores >= scores.max() - BEAM_THRESHOLD)
+    best_indices = unpruned_indices[np.argsort(-scores[unpruned_indices])[: 2 * beam_size]]
 
     merged_scores: dict[Prefix, float] = {}
     for index in best_indices.tolist():

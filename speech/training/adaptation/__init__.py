@@ -1,8 +1,11 @@
 """Adapt a trained model to a user's labelling conventions, from TextGrids that the user corrected.
 
+A TextGrid is Praat's file format for timed labels. Labelling conventions are the phone symbols that
+the user writes, and where the user puts the boundaries.
+
 - adapt.py shows the whole procedure.
 - corrections.py reads the TextGrids, and adds phone times where the user gave only words.
-- conventions.py learns the user's phone set, and how the user transcribes each dictionary phone.
+- conventions.py learns the user's phone set, and how it is used for the dictionary's phones.
 - fine_tuner.py trains the model on the corrections.
 - edge_error.py measures how far a model's word boundaries are from the user's.
 """

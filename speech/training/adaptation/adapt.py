@@ -1,4 +1,8 @@
-"""`adapt` fine-tunes a model on corrected TextGrids, and reports whether that helped."""
+"""`adapt` fine-tunes a model on corrected Praat TextGrids, and reports whether that helped.
+
+The *base model* is the model before fine-tuning. A model's *error* is the distance from the word
+boundaries that it aligns to those in the TextGrids.
+"""
 
 import logging
 import shutil
@@ -31,7 +35,8 @@ class Adaptation:
 
     Attributes:
         folder: The run folder of the adapted model.
-        held_out: The utterances on which the errors were measured, each as its file and time.
+        held_out: The utterances on which the errors were measured. Each is given as the path of its
+            audio file, followed by its start time if it is only a part of that file.
         before: The base model's error, or None if that model lacks the dictionary's phones.
         after: The error after training on the other utterances. It is slightly optimistic, because
             the held-out utterances also chose the number of epochs.
@@ -44,7 +49,7 @@ class Adaptation:
 
     @property
     def gained(self) -> bool:
-        """Whether adapting lowered the error."""
+        """Whether adapting lowered the mean square root of the word boundary errors."""
         return self.before is None or self.after.mean_root < self.before.mean_root
 
 
@@ -60,7 +65,7 @@ def adapt(
     """Fine-tune a model on corrected TextGrids, so that it aligns as their author would.
 
     Args:
-        checkpoint: The base model: a checkpoint, a run folder or a ready model's name.
+        checkpoint: The base model: a checkpoint, a run folder or a pretrained model's name.
         corrections: A folder of recordings and their TextGrids.
         out: The run folder to create for the adapted model.
         dictionary: A pronunciation dictionary. Without one, the words must be English.
@@ -69,6 +74,7 @@ def adapt(
     """
     corrections_folder = expand_path(corrections).resolve()
     out_folder = RunFolder(expand_path(out).absolute())
+    # The output must not lie inside the folder of corrections.
     refuse_writing_into(CorpusFolder("folder", corrections_folder), out_folder.path, setting("out"))
     require(
         not out_folder.has_checkpoint,
@@ -95,19 +101,22 @@ def adapt(
         held_out = _choose_held_out(all_corrections)
         remaining = [correction for correction in all_corrections if correction not in held_out]
 
-        # 2. Train on the remaining ones, and let the held-out ones choose the number of epochs.
+        # 2. Train on the remaining ones, and find the candidate with the lowest held-out error. A
+        # candidate is a number of epochs, and whether to move boundaries to spectral changes.
         logger.info(
             "Learning from %d utterances, and measuring on %d", len(remaining), len(held_out)
         )
         error_before = _measure_base_model(fine_tuner, held_out)
         search_folder = RunFolder(Path(temporary_folder, "search"))
         errors = fine_tuner.measure_candidates(remaining, held_out, search_folder)
-        best = min(errors, key=lambda candidate: errors[candidate])
+        best_candidate = min(errors, key=lambda candidate: errors[candidate])
 
         # 3. Start again from the base model, and train for that long on all the corrections.
-        logger.info("Learning from all %d, for %d epochs", len(all_corrections), best.epochs)
+        logger.info(
+            "Learning from all %d, for %d epochs", len(all_corrections), best_candidate.epochs
+        )
         final_folder = RunFolder(Path(temporary_folder, "final"))
-        fine_tuner.train(all_corrections, best, final_folder)
+        fine_tuner.train(all_corrections, best_candidate, final_folder)
 
         # 4. Write to `out` only now, so that a stopped adaptation leaves no unfinished run there.
         with out_folder.lock():
@@ -115,7 +124,7 @@ def adapt(
             shutil.copytree(final_folder.path, out_folder.path, dirs_exist_ok=True)
 
     held_out_places = [correction.utterance.place for correction in held_out]
-    return Adaptation(out_folder.path, held_out_places, error_before, errors[best])
+    return Adaptation(out_folder.path, held_out_places, error_before, errors[best_candidate])
 
 
 def _choose_held_out(corrections: Sequence[Correction]) -> list[Correction]:
@@ -133,7 +142,7 @@ def _choose_held_out(corrections: Sequence[Correction]) -> list[Correction]:
 
 
 def _measure_base_model(fine_tuner: FineTuner, held_out: Sequence[Correction]) -> EdgeError | None:
-    """Return the base model's error, or None if its phones cannot spell the dictionary's words."""
+    """Return the base model's error, or None if it lacks phones that the dictionary uses."""
     try:
         return measure_edge_error(fine_tuner.base_model, held_out, fine_tuner.lexicon)
     except AlignmentError:

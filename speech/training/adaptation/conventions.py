@@ -3,6 +3,12 @@
 A label is what the user wrote in a TextGrid, and a phone is one of a model's classes. For example,
 a user may label in IPA where the model has ARPAbet, write a flap `dx` where the dictionary has `t`,
 and write a closure `tcl` before a `t`.
+
+The *base* model is the one that is being adapted. An *inventory* is a model's phone set. It has
+*folds*, which map its phones to other symbols such as IPA, and transcription rules. These give each
+dictionary phone its *variants*, the phones that may be written for it, and its *closure*, a phone
+that may be written before it. A *spelling* maps each base phone to the symbol that the user would
+write for it, such as `SH` to `sh` or `ʃ`.
 """
 
 from collections import Counter, defaultdict
@@ -18,15 +24,15 @@ from speech.text.phone_sets import NOISE, SILENCE, build_inventory, canonical, u
 from speech.text.syllables import MARKS
 from speech.training.adaptation.corrections import Correction
 
-# A way to transcribe a dictionary phone is a convention only if it occurs this many times, and in
-# this share of the phone's occurrences. Anything rarer is treated as the user's mistake.
+# A variant or a closure is learnt only if the user wrote it at least this many times, and for at
+# least this fraction of the dictionary phone's occurrences. A rarer one is treated as a mistake.
 _MIN_CONVENTION_COUNT = 2
 _MIN_CONVENTION_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class AdaptedPhoneSet:
-    """The adapted model's inventory, and the way from labels to its phones."""
+    """The adapted model's inventory, and the mapping from labels to its phones."""
 
     inventory: Inventory
     phone_by_label: Mapping[str, str]  # The keys are the user's labels and the base model's phones.
@@ -35,7 +41,7 @@ class AdaptedPhoneSet:
         """Return the inventory's phone for a label, or silence if it has none."""
         phone = self.phone_by_label.get(label, label)
         if self.inventory.index(phone) is None:
-            return self.inventory.pauses[0]
+            return self.inventory.pauses[0]  # The inventory's name for silence.
         return phone
 
 
@@ -54,14 +60,15 @@ def adapt_phone_set(
     }
     user_phones = set(user_phone_by_label.values())
     spelling = _choose_spelling(base_inventory, user_phones)
-    is_respelt = any(phone != spelt_phone for phone, spelt_phone in spelling.items())
+    has_new_spelling = any(phone != symbol for phone, symbol in spelling.items())
 
     if not lexicon.is_english:
         phones = user_phones | (lexicon.phones - {NOISE})
-        inventory = _build_respelt_inventory(phones, base_inventory, spelling)
-    elif is_respelt:
+        inventory = _build_inventory_in_spelling(phones, base_inventory, spelling)
+    elif has_new_spelling:
+        # `canonical` normalises Unicode, and gives all silence labels the same name.
         phones = user_phones | {canonical(phone) for phone in spelling.values()}
-        inventory = _build_respelt_inventory(phones, base_inventory, spelling)
+        inventory = _build_inventory_in_spelling(phones, base_inventory, spelling)
     else:
         inventory = _extend_inventory(base_inventory, user_phones)
     return AdaptedPhoneSet(inventory, spelling | user_phone_by_label)
@@ -76,7 +83,7 @@ def _remove_stress(label: str, base_inventory: Inventory, lexicon: Lexicon) -> s
     if label in base_inventory.phones or label in lexicon.phones:
         return label
     if not is_arpabet(label):
-        return label.lstrip("".join(MARKS))
+        return label.lstrip("".join(MARKS))  # IPA writes a stress mark before the phone.
     variants = base_inventory.transcription.variants
     if label in variants:
         return variants[label][0]  # For example, a model with a schwa has AX for AH0.
@@ -84,7 +91,7 @@ def _remove_stress(label: str, base_inventory: Inventory, lexicon: Lexicon) -> s
 
 
 def _choose_spelling(base_inventory: Inventory, user_phones: set[str]) -> dict[str, str]:
-    """Return each base phone in the spelling that matches most of the user's phones.
+    """Return the spelling, from base phone to symbol, that matches most of the user's phones.
 
     ARPAbet phones may stay as they are, or become lower case, upper case or IPA. A tie goes to the
     earlier of these.
@@ -110,14 +117,14 @@ def _extend_inventory(base_inventory: Inventory, user_phones: Iterable[str]) -> 
     return replace(base_inventory, phones=phones, folds=base_inventory.folds | {IPA: ipa_by_phone})
 
 
-def _build_respelt_inventory(
+def _build_inventory_in_spelling(
     phones: Iterable[str], base_inventory: Inventory, spelling: Mapping[str, str]
 ) -> Inventory:
-    """Return a new inventory of `phones`, in which each respelt base phone keeps its IPA symbol."""
+    """Return a new inventory of `phones`, in which each renamed base phone keeps its IPA symbol."""
     inventory = build_inventory(phones)
     ipa_by_phone = dict(inventory.folds[IPA])
-    for base_phone, spelt_phone in spelling.items():
-        ipa_by_phone[spelt_phone] = base_inventory.fold(base_phone, IPA)
+    for base_phone, symbol in spelling.items():
+        ipa_by_phone[symbol] = base_inventory.fold(base_phone, IPA)
     return replace(inventory, folds={IPA: ipa_by_phone})
 
 
@@ -129,7 +136,7 @@ def learn_transcription(
     Each word's dictionary phones are aligned with the user's phones by edit distance. A phone that
     the user often writes in place of a dictionary phone becomes a variant of it. The phone that
     the user most often inserts before a dictionary phone becomes its closure. The aligner can then
-    choose these. `corrections` must have phones, and they must be those of `inventory`.
+    choose these. Every correction must have phones, already mapped to those of `inventory`.
     """
     base_rules = inventory.transcription
     counts = _TranscriptionCounts()
@@ -197,7 +204,7 @@ def _pair_pronunciations(
     """Yield each word's closest dictionary pronunciation, and the phones that the user wrote."""
     for correction in corrections:
         for word in correction.words:
-            entries = lexicon.pronounce_for(word.label, inventory)
+            entries = lexicon.pronounce_for(word.label, inventory)  # (word, pronunciations) pairs
             if len(entries) != 1:  # The label is not exactly one word.
                 continue
             _, pronunciations = entries[0]
@@ -207,11 +214,11 @@ def _pair_pronunciations(
                 for pronunciation in pronunciations
             ]
             closest = pronunciations[distances.index(min(distances))]
-            # The lexicon's phones can be of a subclass of str, which a checkpoint cannot hold.
+            # The lexicon may return a subclass of str, but a checkpoint can hold only a plain str.
             yield [str(phone) for phone in closest], user_phones
 
 
 def _apply_usual_variants(dictionary_phones: Sequence[str], inventory: Inventory) -> list[str]:
-    """Return the phones as the inventory usually writes them, which is as their first variants."""
+    """Replace each dictionary phone that has variants with its usual (first) variant."""
     variants = inventory.transcription.variants
     return [variants[phone][0] if phone in variants else phone for phone in dictionary_phones]

@@ -1,7 +1,8 @@
 """Read a folder of recordings and corrected TextGrids as utterances with timed words and phones.
 
-A TextGrid must have a `words` tier. Where it has no usable `phones` tier, `align_phones_to_words`
-finds the phones' times by forced alignment within each word.
+A TextGrid is Praat's label file, and a tier is one sequence of timed labels in it. Each TextGrid
+must have a `words` tier. Where it has no usable `phones` tier, `align_phones_to_words` finds the
+phones' times by forced alignment within each word.
 """
 
 import itertools
@@ -37,9 +38,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Correction:
-    """An utterance with the word times that the user gave it, in seconds from its start.
+    """An utterance that the user has labelled. All times are in seconds from its start.
 
-    `utterance.phones` is empty if the user gave no usable phones.
+    Attributes:
+        utterance: Its `phones` are the user's, and its `times` are their (phones, 2) starts and
+            ends. If the user gave no usable phones, `phones` is empty and `times` is None.
+        words: The user's words, with their times.
     """
 
     utterance: Utterance
@@ -59,14 +63,14 @@ class Correction:
 def read_corrections(root: Path) -> list[Correction]:
     """Return the corrected utterances in a folder. There must be at least two.
 
-    An utterance loses its phones if they have no times, or if they do not line up with its words.
+    An utterance's phones are discarded if they have no times, or do not match its word boundaries.
     """
     corrections = _read_utterances_with_words(root)
     if len(corrections) < 2:
         raise CorpusError(f"{root}: holds only one utterance, so none can be held out. Add more.")
 
     usable_corrections = []
-    mismatched_places = []
+    mismatched_locations = []
     for correction in corrections:
         phone_times = correction.utterance.times
         if phone_times is None:
@@ -75,12 +79,12 @@ def read_corrections(root: Path) -> list[Correction]:
             usable_corrections.append(correction)
         else:
             usable_corrections.append(_remove_phones(correction))
-            mismatched_places.append(correction.utterance.place)
-    if mismatched_places:
+            mismatched_locations.append(correction.utterance.place)
+    if mismatched_locations:
         logger.warning(
             "In %d utterances, such as %s, words and phones do not line up. The words count.",
-            len(mismatched_places),
-            min(mismatched_places),
+            len(mismatched_locations),
+            min(mismatched_locations),
         )
     return usable_corrections
 
@@ -127,7 +131,7 @@ def _crop_words(recording_words: Sequence[Interval], utterance: Utterance) -> li
 def _do_tiers_line_up(words: Sequence[Interval], phone_times: np.ndarray) -> bool:
     """Return whether every word boundary is also a boundary in the (phones, 2) `phone_times`.
 
-    That is not so if the user moved a word boundary and left the model's phones where they were.
+    The tiers disagree if the user moved a word boundary, but not the phone boundary with it.
     """
     word_boundaries = np.ravel([(word.start, word.end) for word in words])
     distances = np.abs(np.subtract.outer(word_boundaries, phone_times.ravel()))
@@ -136,6 +140,7 @@ def _do_tiers_line_up(words: Sequence[Interval], phone_times: np.ndarray) -> boo
 
 
 def _remove_phones(correction: Correction) -> Correction:
+    """Return a copy of the correction that has only its words."""
     return replace(correction, utterance=replace(correction.utterance, phones=(), times=None))
 
 
@@ -145,7 +150,8 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
     Silence fills the time between words, and also any word that cannot be aligned.
     """
     utterance = correction.utterance
-    frame_scores = model.decoder.frame_scores(model.score(utterance.read()))
+    log_probs = model.score(utterance.read())
+    frame_scores = model.decoder.frame_scores(log_probs)  # (frames, phones * states)
 
     # Each phone lasts until the next one starts. The starts are in seconds, in ascending order.
     phone_by_start = {0.0: SILENCE}
@@ -169,15 +175,19 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
 def _align_word(
     word: Interval, frame_scores: np.ndarray, model: Model, lexicon: Lexicon
 ) -> dict[float, str]:
-    """Force-align a word's phones to its frames, and return each phone under its start time.
+    """Force-align a word's phones to its frames, and return {start in seconds: phone}.
 
     `frame_scores` is (frames, classes), for the whole utterance. The result is empty if the word
     has no pronunciation, or has too few frames for its phones.
     """
+    # Build a graph of the word's pronunciations. Its nodes, called units, are phones. `final_arcs`
+    # holds a (unit, cost) pair for each unit at which the graph so far may end.
     graph = Graph(model.inventory, STRICT)
     final_arcs: list[Arc] = [(START, 0.0)]
     for spelling, pronunciations in lexicon.pronounce_for(word.label, model.inventory):
-        final_arcs = graph.add_token(Token(spelling, [[pronunciations]]), final_arcs, 0)
+        token = Token(spelling, [[pronunciations]])  # One reading, which consists of one word.
+        token_index = 0  # The graph has no other tokens to tell apart from this word.
+        final_arcs = graph.add_token(token, final_arcs, token_index)
     if not graph.units:
         return {}
 

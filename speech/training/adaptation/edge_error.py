@@ -17,15 +17,15 @@ from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
 from speech.training.adaptation.corrections import Correction
 
-_TOLERANCE_MS = 20
+_TOLERANCE_MS = 20  # The limit for `EdgeError.within_20ms`.
 
 
 class EdgeError(NamedTuple):
-    """The error of a model's word edges. Two of these compare by `mean_root` first.
+    """The error of a model's word edges. It is a tuple, so `<` compares `mean_root` first.
 
     Attributes:
-        mean_root: The mean square root of the absolute errors in milliseconds. Models are chosen
-            by this, because a few badly misplaced words would dominate the plain mean.
+        mean_root: The mean square root of the absolute errors in milliseconds. Adaptation picks
+            the model with the lowest, because a few large errors would dominate the plain mean.
         mean_ms: The mean absolute error in milliseconds.
         within_20ms: The percentage of edges whose error is at most 20 ms.
     """
@@ -63,6 +63,8 @@ def _align_words(model: Model, correction: Correction, lexicon: Lexicon) -> list
     """Return the correction's words with the times that the model gives them."""
     recording = Recording(correction.utterance.read(), SAMPLE_RATE)
     transcript = " ".join(word.label for word in correction.words)
-    aligner = Aligner(Windows(model, recording))
-    alignment = aligner.words(transcript, lexicon, Symbols(model.inventory))
+    model_outputs = Windows(model, recording)  # Runs the model on the recording, in windows.
+    aligner = Aligner(model_outputs)
+    phone_symbols = Symbols(model.inventory)  # Names the aligned phones, which are not used here.
+    alignment = aligner.words(transcript, lexicon, phone_symbols)
     return [Interval(word.start, word.end, word.text) for word in alignment.words]

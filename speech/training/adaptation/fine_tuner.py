@@ -1,7 +1,7 @@
-"""Fine-tune a trained model, the base model, on a user's corrections.
+"""Fine-tune a trained model, the base model, on utterances whose labels a user has corrected.
 
-Each fine-tuning is an ordinary training run with `init_from`. Its settings are fixed here, and
-suit a few minutes of speech.
+Each fine-tuning is an ordinary training run that starts from the base model's weights
+(`init_from`). Its settings are fixed here, and suit a few minutes of speech.
 """
 
 import logging
@@ -40,12 +40,14 @@ from speech.training.new_run import NewRun
 from speech.training.settings import OptimizerSettings, TrainConfig, TrainerSettings
 from speech.training.train import build_batches, build_trainer
 
-# The search for the best number of epochs trains in rounds, and measures the error between them.
+# To find the best number of epochs, one run is divided into rounds, and the held-out error is
+# measured after each round but the first. A round is a whole number of epochs.
 ROUND_COUNT = 4
-SPEECH_SECONDS_PER_ROUND = 4000
+SPEECH_SECONDS_PER_ROUND = 4000  # About how much speech a round trains on, counting repetitions.
 MAX_EPOCHS_PER_ROUND = 16
 
 # With so little speech, the model needs strong augmentation and some dropout.
+# speech/data/settings.py explains each field and its unit.
 AUGMENT_SETTINGS = AugmentSettings(
     variants=24,
     speed=0.2,
@@ -62,13 +64,14 @@ MIN_DROPOUT = 0.15
 
 # At a constant learning rate, a short run is the same as the beginning of a long one.
 OPTIMIZER_SETTINGS = OptimizerSettings(schedule="constant")
-# The phone error rate on dev decides nothing here, so it is scored only at the end of a run.
+# The phone error rate on dev is not used here. The huge interval means that it is scored only at
+# the end of a run.
 TRAINER_SETTINGS = TrainerSettings(batch_seconds=16, ema_decay=0.98, eval_every_epochs=10**6)
 MAX_DEV_UTTERANCES = 8
 
 
 class Candidate(NamedTuple):
-    """The settings that held-out corrections choose.
+    """One choice of settings. The candidate with the lowest held-out error is used in the end.
 
     Attributes:
         epochs: How long to train.
@@ -82,6 +85,12 @@ class Candidate(NamedTuple):
 
 class FineTuner:
     """Trains new models on corrections, each starting from the same base model.
+
+    Args:
+        checkpoint: The base model.
+        corrections_folder: The folder of recordings and their TextGrids.
+        dictionary: The path of a pronunciation dictionary, or None for CMUdict.
+        cache_folder: Where to cache the features.
 
     Attributes:
         base_model: The model in the checkpoint, which stays unchanged.
@@ -107,7 +116,7 @@ class FineTuner:
         dictionary_path = expand_path(dictionary).resolve() if dictionary else None
         self.lexicon = Lexicon(dictionary_path, uses_arpabet(self.base_model.inventory))
         data_settings = DataSettings(
-            "folder",
+            "folder",  # The format of the corpus.
             str(corrections_folder),
             str(cache_folder),
             dictionary=str(dictionary_path) if dictionary_path else None,
@@ -121,15 +130,15 @@ class FineTuner:
         """Train once on `corrections`, and return each candidate's error on `held_out`."""
         corpus = self._build_corpus(corrections)
         epochs_per_round = _choose_epochs_per_round(corpus)
-        measuring = _MeasureCandidates(held_out, self.lexicon, self._config.decoder)
-        # The first round is too short, and a few held-out files could favour it only by chance.
+        measuring_callback = _MeasureCandidates(held_out, self.lexicon, self._config.decoder)
+        # One round is too little training. If it had the lowest error, that would be by chance.
         measuring_after_later_rounds = EnableCallbackIf(
-            PeriodicTrigger(measuring, every_k_epochs=epochs_per_round),
+            PeriodicTrigger(measuring_callback, every_k_epochs=epochs_per_round),
             lambda callback: callback.epoch_num > epochs_per_round,
         )
-        longest = Candidate(epochs=ROUND_COUNT * epochs_per_round, sharpen=False)
-        self._run_training(corpus, longest, folder, [measuring_after_later_rounds])
-        return measuring.errors
+        longest_candidate = Candidate(epochs=ROUND_COUNT * epochs_per_round, sharpen=False)
+        self._run_training(corpus, longest_candidate, folder, [measuring_after_later_rounds])
+        return measuring_callback.errors
 
     def train(
         self, corrections: Sequence[Correction], candidate: Candidate, folder: RunFolder
@@ -158,7 +167,7 @@ class FineTuner:
             corrections_with_user_phones, phone_set.inventory, self.lexicon
         )
         inventory = replace(phone_set.inventory, transcription=transcription)
-        # Every run needs a dev split, but the corrections are too few to give up any for it.
+        # Every run needs a dev split, but there are too few corrections to leave any out.
         splits = {"train": utterances, "dev": list(sample_evenly(utterances, MAX_DEV_UTTERANCES))}
         notes = ["dev is a part of the training set"]
         root = self._corrections_folder
@@ -192,7 +201,7 @@ class FineTuner:
 
 
 class _MeasureCandidates(Callback):
-    """Measures the held-out error of the model so far, both without and with sharpening."""
+    """Measures the current model's held-out error, with `decoder.sharpen` off and on."""
 
     def __init__(
         self, held_out: Sequence[Correction], lexicon: Lexicon, decoder_settings: DecoderSettings
@@ -218,7 +227,7 @@ class _MeasureCandidates(Callback):
 
 
 def _choose_epochs_per_round(corpus: Corpus) -> int:
-    """Return the number of epochs that holds about `SPEECH_SECONDS_PER_ROUND` of speech."""
+    """Return how many epochs add up to about `SPEECH_SECONDS_PER_ROUND` of speech."""
     epoch_seconds = sum(utterance.sample_count for utterance in corpus.split("train")) / SAMPLE_RATE
     epochs = round(SPEECH_SECONDS_PER_ROUND / epoch_seconds)
     return min(max(epochs, 1), MAX_EPOCHS_PER_ROUND)
@@ -229,12 +238,12 @@ def _build_config(
 ) -> TrainConfig:
     """Return the settings for fine-tuning, with the base model's network, features and loss."""
     augment_settings = AUGMENT_SETTINGS
-    if base_model.head.uses_sequence:  # Its loss needs whole utterances.
+    if base_model.head.uses_sequence:  # A sequence loss such as CTC needs whole utterances.
         augment_settings = replace(augment_settings, crop_frames=0)
-    if base_config.features.kind == "wav2vec2":  # It has no mel filterbank for VTLP to warp.
+    if base_config.features.kind == "wav2vec2":  # VTLP needs a mel filterbank to warp.
         augment_settings = replace(augment_settings, vtlp=0.0)
 
-    # The decoder keeps its tuned weights, because there is no real dev split to tune them on.
+    # Keep the base model's LM weight and insertion penalty. Tuning them needs a separate dev split.
     decoder_settings = replace(
         base_model.decoder.settings,
         lm_weight=base_model.decoder.lm_weight,
@@ -257,7 +266,7 @@ def _build_config(
 
 
 def _apply_min_dropout(network_options: dict[str, Any]) -> dict[str, Any]:
-    """Return a network's options with each dropout rate that it has at least `MIN_DROPOUT`."""
+    """Return a copy of a network's options, with any lower dropout rate raised to `MIN_DROPOUT`."""
     options = dict(network_options)
     for name in ("dropout", "layer_dropout"):
         if name in options:

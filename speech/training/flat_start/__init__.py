@@ -1,7 +1,9 @@
-"""Frame labels for a corpus without phone times, so that a frame-level loss can train on it.
+"""Frame labels for a corpus that does not say when each phone starts and ends.
 
-Before the first training step, a monophone HMM-GMM is trained from a flat start, and its forced
-alignments become the labels. Every few epochs, the corpus is aligned again with the network's help.
+A frame-level loss needs such labels. Before the first training step, a monophone HMM-GMM is trained
+from a *flat start*, in which all phones of an utterance are equally long. Its forced alignments
+become the labels. Every few epochs, the corpus is aligned again, with the network's posteriors
+added to the GMMs' scores.
 
     gmm.py          The GMMs and their features
     hmm.py          The HMM of a transcript, and Viterbi training from a flat start

@@ -28,9 +28,10 @@ from speech.training.flat_start.gmm import (
 from speech.training.settings import RealignSettings
 
 STATES_PER_PHONE = 3  # Left to right. A state's index is `phone * STATES_PER_PHONE + state`.
-ACOUSTIC_SCALE = 0.2  # Frames overlap, so their log likelihoods overstate the evidence.
-MIN_SILENCE_FRAMES = 12  # With fewer, the closure of a stop would be taken for a pause.
-# The costs, in nats, of a variant of a phone, of a word's other pronunciations, and of a pause.
+ACOUSTIC_SCALE = 0.2  # Multiplies the GMMs' log likelihoods, because frames are not independent.
+MIN_SILENCE_FRAMES = 12  # With fewer, the closure of a stop would be aligned as a pause.
+# The costs, in nats, of a variant of a phone (such as a flap for t), of any pronunciation of a word
+# but its first, and of a pause. `STRICT` allows neither skipped words nor untranscribed speech.
 GRAPH_COSTS = replace(STRICT, variant=1.0, other_reading=2.0, pause=4.0)
 
 logger = logging.getLogger(__name__)
@@ -42,12 +43,14 @@ def build_graph(utterance: Utterance, inventory: Inventory, lexicon: Lexicon | N
     A transcript of words allows each of their pronunciations, and a pause between any two words.
     A transcript of phones allows a pause between any two phones, unless it marks its pauses.
     """
-    if utterance.from_dictionary and lexicon is not None:
+    # `words` pairs each word with its pronunciations, which are tuples of phones.
+    if utterance.from_dictionary and lexicon is not None:  # The transcript is of words.
         words = lexicon.pronounce_for(utterance.words or "", inventory)
     elif SILENCE in utterance.phones:
         return phone_graph(utterance.phones, inventory, GRAPH_COSTS)
     else:
         words = [(phone, [(phone,)]) for phone in utterance.phones]  # Each phone acts as a word.
+    # Each token has one reading, which consists of one word.
     tokens = [Token(word, readings=[[pronunciations]]) for word, pronunciations in words]
     return word_graph(tokens, inventory, GRAPH_COSTS)
 
@@ -68,8 +71,8 @@ def train_hmm_gmm(
 ) -> GMMStatistics:
     """Train the GMMs by Viterbi training from a flat start, and return their statistics.
 
-    The flat start gives all phones of an utterance the same duration. Each round then aligns the
-    utterances with the current GMMs, and estimates new GMMs from those alignments.
+    The flat start gives all phones of an utterance the same duration. Each round (iteration) then
+    aligns the utterances with the current GMMs, and estimates new GMMs from those alignments.
     """
     logger.info("The corpus has no phone times. Finding them in %d rounds", settings.rounds)
     graphs = [build_graph(utterance, inventory, lexicon) for utterance in utterances]
@@ -104,7 +107,8 @@ def _accumulate_flat_start(
     for utterance in utterances:
         observations = compute_observations(log_mel_cache.get(utterance))
         centres = log_mel_cache.extractor.grid.centres(len(observations))
-        states = make_targets(utterance, inventory).at(centres, STATES_PER_PHONE)
+        uniform_targets = make_targets(utterance, inventory)  # The utterance has no phone times.
+        states = uniform_targets.at(centres, STATES_PER_PHONE)
         sums.index_add_(0, torch.from_numpy(states), observations.double())
     return GMMStatistics(sums.float()[:, None])
 
@@ -130,7 +134,7 @@ def _align_and_accumulate(
         )
         if path is None:  # The transcript has more phones than fit the audio.
             continue
-        states = torch.from_numpy(path.columns)
+        states = torch.from_numpy(path.columns)  # (frames,) the HMM state of each frame
         best_gaussians = gaussian_scores[torch.arange(len(states)), :, states].argmax(1)
         sums.index_add_(0, states * gaussians_per_state + best_gaussians, observations.double())
         aligned_count += 1
@@ -140,5 +144,5 @@ def _align_and_accumulate(
 
 
 def _make_empty_sums(gaussian_count: int) -> Tensor:
-    """Return zeros to which observations are added, in double precision because they are many."""
+    """Return a row of zeros for each Gaussian, in float64 because many frames are added to it."""
     return torch.zeros(gaussian_count, OBSERVATION_SIZE, dtype=torch.float64)

@@ -20,12 +20,16 @@ logger = logging.getLogger(__name__)
 
 
 class Realigning(Callback):
-    """Replaces the alignments in `targets` with new ones, made with the network's help.
+    """Aligns the training set again, using both the GMMs and the network's posteriors.
+
+    The trainer calls `trigger` every `realign.every_epochs` epochs.
 
     Its state holds the GMMs and the latest alignments, so a resumed run has the same labels.
     Checkpoints store that state under the name of this class.
 
     Args:
+        targets: The training targets, whose alignments this callback replaces.
+        model: The model that is being trained.
         cache: The features that the model reads, which may differ from those of the GMMs.
         batch_size: How many utterances go through the network at once.
         sharpen: Whether to move each boundary towards the fastest spectral change nearby.
@@ -51,9 +55,9 @@ class Realigning(Callback):
         if self.global_step >= self.trainer.planned_steps:
             return  # No step is left that could train on new labels.
         logger.info("Aligning %d utterances again", len(self.targets.untimed_utterances))
-        group = self.trainer.group
+        group = self.trainer.group  # The processes of distributed training.
         group.broadcast_buffers(self.model.network)  # All processes must use the same network.
-        rank_alignments = self._align_share(group.rank, group.size)
+        rank_alignments = self._align_for_rank(group.rank, group.size)
         alignments = dict(group.gather(list(rank_alignments.items())))
         self._set_alignments(_pack([alignments[index] for index in range(len(alignments))]))
 
@@ -62,6 +66,7 @@ class Realigning(Callback):
         self.model.decoder = replace(decoder, counts=counts)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the GMMs' sufficient statistics (`mixtures`) and the packed alignments."""
         return {"mixtures": self.targets.gmm_statistics.sums, "alignments": self._packed_alignments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -69,8 +74,8 @@ class Realigning(Callback):
         if state["alignments"]:
             self._set_alignments(state["alignments"])
 
-    def _align_share(self, rank: int, process_count: int) -> dict[int, Targets]:
-        """Return this process's share of the alignments, by index into `untimed_utterances`."""
+    def _align_for_rank(self, rank: int, process_count: int) -> dict[int, Targets]:
+        """Align one process's utterances. The keys are indices into `untimed_utterances`."""
         utterances = self.targets.untimed_utterances
         shortest_first = sorted(
             range(len(utterances)), key=lambda index: utterances[index].sample_count
@@ -83,7 +88,7 @@ class Realigning(Callback):
             batch_indices = rank_indices[start : start + self.batch_size]
             features = [self.cache.get(utterances[index]) for index in batch_indices]
             for index, log_probs in zip(batch_indices, self.model.log_probs(features), strict=True):
-                # Where the network's output has overflowed, the GMMs align alone.
+                # If the network's output has an inf or a NaN, only the GMMs are used.
                 finite_log_probs = log_probs if np.isfinite(log_probs).all() else None
                 alignments[index] = self.targets.align(
                     utterances[index], self.model, finite_log_probs, self.sharpen
@@ -98,7 +103,11 @@ class Realigning(Callback):
 
 
 def _pack(alignments: Sequence[Targets]) -> dict[str, Tensor]:
-    """Concatenate alignments into three tensors. `counts` holds the number of phones in each."""
+    """Concatenate alignments into three flat tensors, which a checkpoint can store.
+
+    `counts` holds each utterance's number of phones, `phones` their indices in the phone set, and
+    `edges` their boundaries in audio samples. An utterance has one more boundary than phones.
+    """
     phones = np.concatenate([alignment.phones for alignment in alignments])
     edges = np.concatenate([alignment.edges for alignment in alignments])
     return {

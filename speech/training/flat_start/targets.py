@@ -30,24 +30,27 @@ from speech.training.flat_start.hmm import (
 )
 from speech.training.settings import RealignSettings
 
-# The HMM-GMM is trained on a sample of the corpus that keeps within both of these limits.
+# The HMM-GMM is trained on a subset of the corpus that stays within both of these limits.
 MAX_GMM_UTTERANCES = 2000
 MAX_GMM_SECONDS = 3600
-# The decoder's priors and durations come from this many utterances, each of which must be aligned.
+# The decoder's priors and durations come from at most this many utterances, as aligning is slow.
 MAX_COUNTED_UTTERANCES = 1000
-POSTERIOR_FLOOR = 1e-3  # Added to the network's posteriors, so that it cannot overrule the GMMs.
+POSTERIOR_FLOOR = 1e-3  # Added to the network's posteriors, to limit their effect on an alignment.
 MAX_IDS_IN_WARNING = 20
 
 logger = logging.getLogger(__name__)
 
 
 class FlatStartTargets(TrainingTargets):
-    """A mapping from each training utterance to its targets, which aligns those without times.
+    """A mapping from each training utterance to its phones and their boundaries.
+
+    An utterance without phone times gets its boundaries by forced alignment.
 
     Call `start_flat` or `set_gmm_statistics` before the first look-up. The HMM-GMM then aligns an
     utterance when it is first looked up. Later, the `Realigning` callback replaces `alignments`.
 
     Args:
+        lexicon: The pronunciation dictionary, if the transcripts are of words.
         cache: Log-mel features for the GMMs, whichever features the network uses.
     """
 
@@ -74,18 +77,18 @@ class FlatStartTargets(TrainingTargets):
     def start_flat(self, settings: RealignSettings) -> None:
         """Train the HMM-GMM from a flat start, unless the feature cache already holds it."""
         self._warn_about_long_transcripts()
-        sample = sample_evenly(self.untimed_utterances, MAX_GMM_UTTERANCES, MAX_GMM_SECONDS)
+        subset = sample_evenly(self.untimed_utterances, MAX_GMM_UTTERANCES, MAX_GMM_SECONDS)
 
         def train_as_matrix() -> np.ndarray:
             """Return the statistics with a row for each Gaussian. The cache holds only matrices."""
             statistics = train_hmm_gmm(
-                sample, self.log_mel_cache, self.inventory, self.lexicon, settings
+                subset, self.log_mel_cache, self.inventory, self.lexicon, settings
             )
             return statistics.sums.flatten(0, 1).numpy()
 
-        transcripts = [(utterance.phones, utterance.words) for utterance in sample]
+        transcripts = [(utterance.phones, utterance.words) for utterance in subset]
         cache_key = (settings.rounds, settings.gaussians, self.inventory.phones, transcripts)
-        matrix = self.log_mel_cache.get_derived("mixtures", sample, cache_key, train_as_matrix)
+        matrix = self.log_mel_cache.get_derived("mixtures", subset, cache_key, train_as_matrix)
         state_count = STATES_PER_PHONE * len(self.inventory)
         sums = torch.from_numpy(matrix.copy()).unflatten(0, (state_count, -1))
         self.set_gmm_statistics(GMMStatistics(sums))
@@ -107,9 +110,10 @@ class FlatStartTargets(TrainingTargets):
         A transcript with more phones than fit the audio gets phones of equal duration instead.
 
         Args:
-            model, log_probs: The model in training, and its output for this utterance. If both are
-                given, its posteriors help to choose among pronunciations and pauses. The GMMs
-                still place the boundaries.
+            model, log_probs: The model in training, and its (frames, head.width) output for this
+                utterance. If both are given, its log posteriors are added to the GMMs' scores.
+                They help to choose among pronunciations and pauses. The boundaries still come
+                mainly from the GMMs.
             sharpen: Whether to move each boundary towards the fastest spectral change nearby.
         """
         log_mel = self.log_mel_cache.get(utterance)
@@ -117,40 +121,44 @@ class FlatStartTargets(TrainingTargets):
         gaussian_scores = self._gmms.score_gaussians(compute_observations(log_mel))
         state_scores = ACOUSTIC_SCALE * gaussian_scores.amax(1).numpy()  # (frames, states)
         if model is not None and log_probs is not None:
-            posteriors = _sample_posteriors(model, log_probs, grid.centres(len(log_mel)))
+            posteriors = _compute_posteriors_at(model, log_probs, grid.centres(len(log_mel)))
             state_scores += np.log(posteriors + POSTERIOR_FLOOR).repeat(STATES_PER_PHONE, axis=1)
 
         graph = build_graph(utterance, self.inventory, self.lexicon)
         min_durations = build_min_durations(self.inventory)
         # If the transcript does not fit, a second attempt lets silence be as short as any phone.
-        attempts = [min_durations, min_durations.clip(max=STATES_PER_PHONE)]
-        path = force_align(state_scores, graph.units, graph.finals, attempts, STATES_PER_PHONE)
+        min_durations_to_try = [min_durations, min_durations.clip(max=STATES_PER_PHONE)]
+        path = force_align(
+            state_scores, graph.units, graph.finals, min_durations_to_try, STATES_PER_PHONE
+        )
         if path is None:
             return make_targets(utterance, self.inventory)
 
+        # A unit is a node of the graph, and stands for one phone at one place in the transcript.
         phones = np.array([graph.units[unit].phone for unit in path.units])
         start_frames = path.starts
         if sharpen:
             is_silence = phones == self.inventory.silence
             start_frames = sharpened(start_frames, is_silence, spectral_change(log_mel))
         edges = np.append(grid.starts(start_frames), utterance.sample_count)
-        # The types are small because the whole corpus's alignments stay in memory.
+        # Short integers save memory, which holds the alignments of the whole corpus.
         return Targets(phones.astype(np.int16), edges.astype(np.int32))
 
     def sample_targets(self) -> list[Targets]:
         """Return the targets from which the decoder's priors and durations are estimated."""
-        sample = sample_evenly(self.utterances, MAX_COUNTED_UTTERANCES)
-        return [self[utterance] for utterance in sample]
+        subset = sample_evenly(self.utterances, MAX_COUNTED_UTTERANCES)
+        return [self[utterance] for utterance in subset]
 
     def count_phones(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:
-        """Return the decoder's statistics, with the beam search's n-gram from the transcripts.
+        """Estimate the decoder's phone priors, minimum durations and n-grams.
 
-        That n-gram serves sequence losses, which learn the phones as they are transcribed, and not
-        as they are aligned. The other statistics come from the alignments.
+        They come from the alignments, except for the beam search's n-gram, which comes from the
+        transcripts. Only sequence losses such as CTC use that n-gram, and they train on the
+        transcribed phones, which may differ from the aligned ones.
         """
         counts = super().count_phones(head, grid, settings)
-        sample = sample_evenly(self.utterances) if head.uses_sequence else []
-        sequences = (self.get_phone_sequence(utterance) for utterance in sample)
+        subset = sample_evenly(self.utterances) if head.uses_sequence else []
+        sequences = (self.get_phone_sequence(utterance) for utterance in subset)
         ngram = estimate_ngram(sequences, len(self.inventory), order=counts.ngram.ndim)
         return replace(counts, ngram=ngram)
 
@@ -169,10 +177,11 @@ class FlatStartTargets(TrainingTargets):
             )
 
 
-def _sample_posteriors(model: Model, log_probs: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Return the model's (len(centres), phones) posteriors at the given samples.
+def _compute_posteriors_at(model: Model, log_probs: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Return the model's (len(centres), phones) posteriors at the centres of the GMMs' frames.
 
-    The model may have another frame rate than the GMMs, so each sample takes the nearest frame.
+    `centres` is in audio samples. The model may have a different frame rate from the GMMs, so each
+    centre takes the model's nearest frame.
     """
     positions = (centres - model.grid.offset) / model.grid.hop
     nearest_frames = positions.round().astype(int).clip(0, len(log_probs) - 1)

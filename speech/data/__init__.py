@@ -3,7 +3,7 @@
 The data passes through the modules in this order:
 
     corpora/                  read a corpus into utterances
-    waveform_augmentation.py  make variants of each waveform: speed perturbation, VTLP, noise
+    waveform_augmentation.py  make variants (augmented copies) of each waveform: speed, noise, ...
     acoustics.py              the signal processing for those variants
     feature_cache.py          compute the features of each variant once, and keep them on disk
     targets.py                turn an utterance's phone labels into class indices

@@ -5,7 +5,7 @@ its length, so the phone times stay valid. waveform_augmentation.py decides whic
 applied.
 
 The features of the results are cached. After a change to what a function returns, which includes
-a change to the order of its random draws, raise `_CACHE_VERSION` in feature_cache.py.
+a change to the order of its random draws, increase `_CACHE_VERSION` in feature_cache.py.
 """
 
 import functools
@@ -35,10 +35,11 @@ _NOTE_RELEASE_SECONDS = 0.02
 _DRUM_PROBABILITY = 0.2
 _DRUM_DECAY_PER_SECOND = 20
 
-_MIN_ECHO_DENSITY = 0.005  # The share of samples that hold an echo, at the start of a response.
+_MIN_ECHO_DENSITY = 0.005  # The smallest fraction of a room response's samples that hold an echo.
 
 _TELEPHONE_SAMPLE_RATE = 8000
-_TELEPHONE_SAMPLING_PROBABILITY = 0.7  # The share of telephone lines that are sampled at that rate.
+# How often a simulated line is sampled at that rate, which removes all speech above 4 kHz.
+_TELEPHONE_SAMPLING_PROBABILITY = 0.7
 _ANTI_ALIASING_TRANSITION_HZ = 200
 
 
@@ -57,7 +58,7 @@ _CODECS = (
 )
 
 
-# ---- Additive noise. A noise is generated at any level, and `mix_at_snr` then scales it. ----
+# ---- Additive noise. A generated noise has an arbitrary level, until `mix_at_snr` scales it. ----
 
 
 def mix_at_snr(signal: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
@@ -102,10 +103,11 @@ def generate_babble(speech: np.ndarray, rng: Generator) -> np.ndarray:
 
 
 def generate_hum(sample_count: int, rng: Generator) -> np.ndarray:
-    """Return mains hum: 50 or 60 Hz, with harmonics of random gains and phases."""
+    """Return mains (power line) hum: 50 or 60 Hz, with harmonics of random gains and phases."""
     loop_length = SAMPLE_RATE // 10  # 0.1 s holds whole periods of both 50 and 60 Hz.
     harmonics = np.arange(1, _HUM_HARMONICS + 1)
     mains_hz = rng.choice([50, 60])
+    # (loop_length, harmonics): how many periods of each harmonic have passed at each sample.
     cycles = np.outer(np.arange(loop_length), harmonics) * mains_hz / SAMPLE_RATE
     gains = _draw_harmonic_gains(harmonics, rng)
     phases = rng.random(len(harmonics))  # in cycles
@@ -121,7 +123,7 @@ def _draw_harmonic_gains(harmonics: np.ndarray, rng: Generator) -> np.ndarray:
 
 
 def generate_music(sample_count: int, rng: Generator) -> np.ndarray:
-    """Return music in which one to four instruments play random notes of one scale to one beat."""
+    """Return music: one to four instruments play random notes, in the same scale and tempo."""
     beat_samples = round(rng.uniform(0.15, 0.6) * SAMPLE_RATE)
     tonic_hz = rng.uniform(55, 110)
     instrument_count = rng.integers(1, 5)
@@ -133,7 +135,8 @@ def generate_music(sample_count: int, rng: Generator) -> np.ndarray:
 
 def _add_instrument(music: np.ndarray, beat_samples: int, tonic_hz: float, rng: Generator) -> None:
     """Add to `music`, in place, a random instrument that plays notes of one length throughout."""
-    note_samples = beat_samples * int(rng.choice([1, 1, 2, 4]))
+    beats_per_note = int(rng.choice([1, 1, 2, 4]))  # 1 is listed twice to make it more likely.
+    note_samples = beat_samples * beats_per_note
     octave = int(rng.integers(4))
     times = np.arange(note_samples) / SAMPLE_RATE
     wavetable = _draw_wavetable(octave, rng)
@@ -167,7 +170,9 @@ def _draw_note_envelope(times: np.ndarray, rng: Generator) -> np.ndarray:
     attack_seconds = rng.uniform(0.002, 0.08)
     volume = rng.uniform(0.3, 1)
     decay_per_second = rng.uniform(0, 8)
-    fades = np.minimum(times / attack_seconds, times[::-1] / _NOTE_RELEASE_SECONDS).clip(max=1)
+    fade_in = times / attack_seconds
+    fade_out = times[::-1] / _NOTE_RELEASE_SECONDS
+    fades = np.minimum(fade_in, fade_out).clip(max=1)
     return volume * fades * np.exp(-times * decay_per_second)
 
 
@@ -195,6 +200,7 @@ def loop_noise_file(path: Path, sample_count: int, rng: Generator) -> np.ndarray
 
 @functools.lru_cache(maxsize=512)
 def _read_noise_file(path: Path) -> np.ndarray:
+    """Return the first `_MAX_NOISE_FILE_SECONDS` of a file, as mono samples at 16 kHz."""
     return AudioFile(path).span(0, _MAX_NOISE_FILE_SECONDS, None)
 
 
@@ -224,7 +230,7 @@ def _generate_room_impulse_response(rt60_seconds: float, rng: Generator) -> np.n
     # Sparse echoes are made stronger, so that the expected power does not depend on the density.
     echoes = np.where(has_echo, amplitudes, 0) / density**0.5
 
-    low_band = np.convolve(echoes, [0.25, 0.5, 0.25], "same")
+    low_band = np.convolve(echoes, [0.25, 0.5, 0.25], "same")  # A simple low-pass filter.
     high_band = echoes - low_band
     low_band_decay = 10 ** (-3 * times / rt60_seconds)  # An amplitude of 10**-3 is -60 dB.
     high_band_decay = low_band_decay ** rng.uniform(1, 1.8)
@@ -250,6 +256,7 @@ def simulate_telephone(samples: np.ndarray, rng: Generator) -> np.ndarray:
     high_cutoff_hz = rng.uniform(3300, 3950)
     high_steepness = rng.uniform(12, 60)
     # The magnitude response of a Butterworth filter, with one term for each edge of the band.
+    # Each exponent is twice the filter's order at that edge.
     low_edge = (low_cutoff_hz / frequencies.clip(min=1)) ** 8
     high_edge = (frequencies / high_cutoff_hz) ** high_steepness
     gains = (1 + low_edge + high_edge) ** -0.5
@@ -265,11 +272,11 @@ def simulate_telephone(samples: np.ndarray, rng: Generator) -> np.ndarray:
 def simulate_codec(samples: np.ndarray, rng: Generator) -> np.ndarray:
     """Return `samples` after encoding and decoding them with MP3, Opus or GSM at a low bit rate."""
     codec = _CODECS[rng.integers(len(_CODECS))]
-    # 1 is the strongest compression. MP3's scale is one of quality. Opus's is one of bit rate and
-    # starts at 256 kbit/s, so only its very end is low. GSM has a fixed bit rate.
+    # Levels go from 0 to 1, the strongest compression. For MP3, the level sets the quality. For
+    # Opus, it lowers the bit rate from 256 kbit/s, so it must be near 1. GSM has a fixed bit rate.
     compression_levels = {"MP3": rng.uniform(0.7, 0.99), "OGG": rng.uniform(0.93, 0.99)}
 
-    scale = 2 * np.abs(samples).max()  # The peak is encoded at half of full scale, so none clips.
+    scale = 2 * np.abs(samples).max()  # The peak becomes half of full scale, to avoid clipping.
     if scale == 0:
         scale = 1
     padded = np.pad(samples / scale, (0, SAMPLE_RATE // 4))  # A codec may drop the last samples.
@@ -295,6 +302,7 @@ def simulate_codec(samples: np.ndarray, rng: Generator) -> np.ndarray:
 
 def _fast_fft_size(sample_count: int) -> int:
     """Round `sample_count` up to a multiple of a large power of two, for which the FFT is fast."""
+    # This is an eighth to a quarter of `sample_count`, so rounding up adds at most 25%.
     power_of_two = 2 ** max(sample_count.bit_length() - 3, 1)
     return math.ceil(sample_count / power_of_two) * power_of_two
 
@@ -305,6 +313,6 @@ def _fft_frequencies(sample_count: int) -> np.ndarray:
 
 
 def _apply_frequency_response(samples: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Return `samples` filtered with zero phase, by one gain for each of `_fft_frequencies`."""
+    """Return `samples` filtered without a delay. `gains` has a value per `_fft_frequencies` bin."""
     spectrum = torch.fft.rfft(torch.tensor(samples), _fast_fft_size(len(samples)))
     return torch.fft.irfft(spectrum * torch.from_numpy(gains))[: len(samples)].numpy()

@@ -3,6 +3,10 @@
 This takes the place of a DataLoader. A batch depends only on the seed, the epoch and its position
 in the epoch, so a resumed run gets exactly the batches that it would have got without stopping.
 `LoaderBatches` gives a user's own DataLoader the same interface.
+
+The sampler makes a plan for each batch: a list of items, each of which is one use of an utterance.
+An item becomes one example, which is the whole utterance or a crop (a random part) of it. In some
+batches, an item becomes several excerpts instead: short crops that imitate a live stream.
 """
 
 import itertools
@@ -25,7 +29,8 @@ from speech.heads.targets import IGNORE_INDEX
 from speech.seeding import seed_everything
 
 _PREFETCHED_BATCHES = 2
-# No process has this rank, so the seed of a loader's epoch differs from the seed of every step.
+# The trainer seeds each step from (seed, step, rank). A loader's epoch is seeded from (seed, epoch,
+# this number). No process has this rank, so the two never get the same random numbers.
 _LOADER_SEED_RANK = 2**31
 
 Plan = TypeVar("Plan")
@@ -36,13 +41,13 @@ class TrainingBatches:
 
     Args:
         examples: The training set, which makes each example.
-        batch_size: The utterances in a batch, over all ranks. With crops, a batch holds about as
-            much audio as that many utterances.
+        batch_size: The utterances in a batch, over all processes. With crops, a batch holds about
+            as much audio as that many utterances.
         seed: The seed of the order and of the feature augmentation.
         rank: Which process this is, in distributed training. It gets its share of every batch.
         world_size: The number of processes.
         batch_seconds: If it is set, `batch_size` is ignored, and a batch holds at most this much
-            audio over all ranks, padding included.
+            audio over all processes, padding included.
         device: Where the batches will be sent. For a GPU, they are put in pinned memory.
     """
 
@@ -78,7 +83,7 @@ class TrainingBatches:
         return len(self._sampler)
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """Return this rank's share of each of an epoch's batches, without the first `start`."""
+        """Return this rank's share of each batch of an epoch, from batch number `start` on."""
         plans = self._sampler.plan_epoch(self.seed, epoch)[start:]
         return prefetch(lambda plan: self._make_batch(plan, epoch), plans)
 
@@ -114,7 +119,7 @@ class TrainingBatches:
     def _draw_excerpt_frames(self, plan: BatchPlan, epoch: int) -> int | None:
         """Return the length of this batch's excerpts, or None if it has ordinary examples."""
         augment = self.examples.augment
-        # The seed is the same on every rank, and the 0 makes it differ from every item's seed.
+        # This seed is the same on every rank. No item has it, as their third number is never 0.
         rng = np.random.default_rng([self.seed, epoch, 0, 1 + plan.items[0]])
         if rng.random() >= augment.excerpt_probability:
             return None
@@ -128,10 +133,13 @@ def collate(examples: Sequence[Example]) -> Batch:
     ids                   a list of the utterances' ids
     features              (batch, frames, inputs), padded with 0
     lengths               (batch,): the frames of `features` before padding
-    labels, mixed_labels  (batch, output frames), padded with IGNORE_INDEX
-    mixed_shares          (batch, output frames), padded with 0
-    phones                (batch, phones), padded with 0
+    labels                (batch, output frames): each frame's class, padded with IGNORE_INDEX
+    mixed_labels          (batch, output frames): its second class, from CutMix, padded likewise
+    mixed_shares          (batch, output frames): the weight of that second class, padded with 0
+    phones                (batch, phones): each utterance's phone classes, padded with 0
     phone_lengths         (batch,): the phones before padding
+
+    The output frames are the network's. They are fewer than the frames if it has a stride.
     """
     return {
         "ids": [example.id for example in examples],
@@ -156,7 +164,7 @@ def _pad(arrays: Sequence[np.ndarray], padding_value: float = 0) -> Tensor:
 
 
 def _pin_memory(batch: Batch) -> Batch:
-    """Return `batch` with its tensors in pinned memory, from which a GPU copies without a wait."""
+    """Return `batch` with its tensors in pinned memory, for an asynchronous copy to a GPU."""
     return {
         key: value.pin_memory() if isinstance(value, Tensor) else value
         for key, value in batch.items()
@@ -166,7 +174,7 @@ def _pin_memory(batch: Batch) -> Batch:
 def prefetch(make_batch: Callable[[Plan], Batch], plans: Iterable[Plan]) -> Iterator[Batch]:
     """Yield `make_batch(plan)` for each plan in order, while another thread makes the next few.
 
-    An error in `make_batch` is raised here, when its batch is due.
+    An error in `make_batch` is raised here, when the caller asks for that batch.
     """
     pool = ThreadPoolExecutor(max_workers=1)
     pending: deque[Future[Batch]] = deque()
@@ -196,7 +204,7 @@ class LoaderBatches:
         return len(self.loader)
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """Return an epoch's batches as dicts, without the first `start`."""
+        """Return an epoch's batches as dicts, from batch number `start` on."""
         # A DataLoader shuffles with torch's global generator.
         seed_everything(torch.device("cpu"), self.seed, epoch, rank=_LOADER_SEED_RANK)
         sampler: Any = getattr(self.loader, "sampler", None)

@@ -1,6 +1,10 @@
 """The training set, which makes one example from an utterance's cached features.
 
 `TrainingSet.make_example` lists the steps. batches.py collates the examples into batches.
+
+A variant is the original waveform of an utterance, or one of its fixed augmented copies. A crop is
+a random range of an utterance's frames. An excerpt is a crop that imitates a live stream: it is
+normalised without the audio that follows it.
 """
 
 import logging
@@ -37,22 +41,25 @@ logger = logging.getLogger(__name__)
 class Example:
     """One training example, before padding.
 
-    The network reads stacked frames. It gives one output frame for each, or fewer with a stride.
+    The network reads stacked frames of `inputs` values each. It gives one output frame for each
+    stacked frame, or fewer if it has a stride.
     """
 
-    id: str  # The utterance's.
+    id: str  # The utterance's id.
     features: np.ndarray  # (stacked frames, inputs)
     phones: np.ndarray  # (phones,): the classes of the whole utterance, for a loss such as CTC.
     labels: np.ndarray  # (output frames,): each frame's class, or IGNORE_INDEX.
     mixed_labels: np.ndarray  # (output frames,): each frame's second class, from CutMix.
-    mixed_shares: np.ndarray  # (output frames,): that class's weight. 0 where CutMix left a frame.
+    mixed_shares: np.ndarray  # (output frames,): that class's weight, which is 0 without CutMix.
 
 
 @dataclass
 class _Clip:
     """An utterance or a crop of one, after CMVN and with its labels."""
 
-    spectrogram: np.ndarray  # (frames, planes, bins)
+    # (frames, planes, bins). The planes are the static features and their deltas, or the layers of
+    # a pretrained encoder.
+    spectrogram: np.ndarray
     labels: np.ndarray  # (output frames,)
     phones: np.ndarray  # (phones,), of the whole utterance
 
@@ -84,7 +91,7 @@ class TrainingSet:
 
         self.utterances: list[Utterance] = []
         self.too_short: list[str] = []
-        # Only for the utterances that some of their variants make too short.
+        # An utterance has an entry only if some of its variants are too short.
         self._usable_variants: dict[Utterance, list[Variant]] = {}
         self._select_utterances()
         self.frame_counts = np.array(
@@ -133,8 +140,7 @@ class TrainingSet:
     def make_excerpts(self, index: int, excerpt_frames: int, rng: Generator) -> list[Example]:
         """Return random excerpts of an utterance, which hold about as much audio as one example.
 
-        An excerpt is a crop that is normalised without the audio that follows it. That is what a
-        model gets from a live stream.
+        Each is `excerpt_frames` long, unless the utterance is shorter.
         """
         example_frames = self.frame_counts[index]
         if self.augment.crop_frames > 0:
@@ -185,8 +191,8 @@ class TrainingSet:
     ) -> np.ndarray:
         """Return `frame_count` frames of `features`, normalised as in a live stream.
 
-        Cached features are normalised by the whole utterance. These are normalised again, by only
-        themselves and a random number of the frames before them.
+        Cached features have the whole utterance's mean subtracted. Here the mean is measured again,
+        on only the excerpt and a random number of the frames before it.
         """
         history_frames = int(rng.exponential(_MEAN_HISTORY_FRAMES))
         stream_start = max(first_frame - history_frames, 0)
@@ -201,11 +207,11 @@ class TrainingSet:
         The crop is `frame_count` frames of `variant`, from `first_frame` on.
         """
         output_frame_count = stacked_frame_count(frame_count, self.model.frame_stride)
-        centres_in_crop = self.model.grid.centres(output_frame_count)
+        centres_in_crop = self.model.grid.centres(output_frame_count)  # In samples.
         # Phone times count samples of the original recording, so undo the crop and the speed.
         centres = (centres_in_crop + first_frame * self.extractor.grid.hop) * variant.speed
 
-        if variant.speechless:
+        if variant.speechless:  # Noise or music has replaced the speech, so all of it is silence.
             phones = np.array([self.model.inventory.silence])
             targets = Targets(phones, np.array([0, utterance.sample_count]))
         else:
@@ -213,6 +219,7 @@ class TrainingSet:
             targets = self.targets[utterance]
 
         labels = self.model.head.targets(targets, centres).astype(np.int64)
+        # The speaker did not say the labelled phone in these frames, so the loss skips them.
         if utterance.mispronounced and not variant.speechless:
             labels[self.targets.find_mispronounced_frames(utterance, centres)] = IGNORE_INDEX
         return labels, phones.astype(np.int64)
@@ -248,10 +255,10 @@ class TrainingSet:
 
     def _find_too_short_variants(self, utterance: Utterance) -> list[Variant]:
         """Return the variants of `utterance` that have fewer output frames than the loss needs."""
-        if not self.model.head.uses_sequence:
+        if not self.model.head.uses_sequence:  # A loss on frame labels accepts any length.
             return []
         needed_frames = self.model.head.fewest_frames(self.targets.get_phone_sequence(utterance))
-        # Drawing the variants is slow, so first see whether even the highest speed is long enough.
+        # Drawing the variants is slow, so first check the shortest that a variant could be.
         fewest_samples = int(utterance.sample_count / (1 + self.augment.speed)) - 1
         if self.model.frame_count(fewest_samples) >= needed_frames:
             return []

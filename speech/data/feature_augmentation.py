@@ -18,8 +18,8 @@ from speech.data.settings import AugmentSettings
 def draw_crop_start(frame_count: int, crop_frames: int, rng: Generator) -> int:
     """Return the first frame of a random crop of `crop_frames` out of `frame_count` frames.
 
-    The start is drawn from a range that is a quarter of a crop too wide on each side, and is then
-    clipped. Otherwise the two ends of an utterance would rarely be trained on.
+    The drawn crop may extend past either end by a quarter of its length, and is then moved inside.
+    Otherwise the two ends of an utterance would rarely be trained on.
     """
     last_start = frame_count - crop_frames
     lowest_draw = -crop_frames // 4
@@ -31,8 +31,9 @@ def draw_crop_start(frame_count: int, crop_frames: int, rng: Generator) -> int:
 def add_gain_and_tilt(features: np.ndarray, max_offsets: np.ndarray, rng: Generator) -> None:
     """Add a random gain and a random spectral tilt to (frames, dim) `features`, in place.
 
-    In log features, both are an offset that is the same for every frame. `max_offsets` is (2, dim):
-    the offset of the largest gain, and that of the largest tilt.
+    A tilt is a gain that rises or falls from the lowest bin to the highest. In log features, both
+    are an offset that is the same for every frame. `max_offsets` is (2, dim): the offset of the
+    largest gain, and that of the largest tilt.
     """
     gain_and_tilt = rng.uniform(-1, 1, 2)
     features += (gain_and_tilt @ max_offsets).astype(np.float32)
@@ -42,7 +43,7 @@ class CutMixBox(NamedTuple):
     """The rectangle that CutMix replaced."""
 
     output_frames: slice
-    bin_share: float  # The share of the bins that it covers, which is the weight of its labels.
+    bin_share: float  # The fraction of the bins that it covers: the weight of the donor's labels.
 
 
 def apply_cutmix(
@@ -51,7 +52,7 @@ def apply_cutmix(
     """Copy a random rectangle of the spectrogram `donor` into `spectrogram`, and return its place.
 
     This is CutMix (Yun et al., 2019). The network gives one output frame for every `frame_stride`
-    frames. The rectangle covers whole output frames, because those are what has a label.
+    frames. The rectangle covers whole output frames, because each label belongs to one.
     """
     bin_count = spectrogram.shape[2]
     output_frame_count = min(len(spectrogram), len(donor)) // frame_stride

@@ -2,10 +2,13 @@
 
 Under `data.cache_dir`, each choice of feature settings has a folder that is named by their hash:
 
-    DIGEST-HASH.f32   the features of one utterance (its samples' digest) in one variant (its hash)
-    HASH.filled       an empty file that says that `fill` has finished for some utterances
-    HASH.statistics   the CMVN statistics of some utterances
+    DIGEST-HASH.f32   the features of one variant of one utterance
+    HASH.filled       an empty file that says that `fill` has finished for one list of utterances
+    HASH.statistics   the CMVN statistics of one list of utterances
     HASH.KIND         any other matrix that was stored with `get_derived`
+
+A variant is an utterance's original waveform (`CLEAN`) or one of its augmented copies. DIGEST is a
+hash of the original samples. HASH identifies the variant, or the list of utterances and settings.
 
 Files are named by the audio itself and not by its path, so a corpus can be moved, and many runs
 can share a cache. Each matrix has a checksum, and a damaged one is computed again.
@@ -35,10 +38,11 @@ from speech.features.extractor import FeatureExtractor
 from speech.features.stored_arrays import load_array, store_array
 from speech.files import CACHE_MARKER
 
-_CACHE_VERSION = 1  # Raise it whenever a change to the code gives other features than before.
+_CACHE_VERSION = 1  # Increase it whenever a change to the code changes the features.
 _NO_AUGMENTATION = AugmentSettings()
 _BYTES_PER_VALUE = 4  # float32
-# The standard content of CACHEDIR.TAG. Backup tools skip such a folder, as the corpus search does.
+# The standard content of CACHEDIR.TAG. Backup tools, and our search for a corpus's audio files,
+# skip a folder that has this file.
 _CACHE_MARKER_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n"
 
 logger = logging.getLogger(__name__)
@@ -81,8 +85,8 @@ class FeatureCache:
     ) -> None:
         """Compute and store the missing features of every variant of `utterances`.
 
-        `get` would do so too, but one at a time. If several processes call this at once, one of
-        them does the work and the others wait for it.
+        This uses several threads, so it is faster than leaving the work to `get`. If several
+        processes call this at once, one of them does the work and the others wait for it.
         """
         if self.folder is None:
             return
@@ -141,6 +145,7 @@ class FeatureCache:
         return matrix
 
     def _store(self, file_name: str, matrix: np.ndarray) -> None:
+        """Write `matrix` to a file of the cache, unless the cache is turned off."""
         if self.folder is None:
             return
         try:

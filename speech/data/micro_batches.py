@@ -1,6 +1,6 @@
 """What the trainer does to a batch before the forward pass.
 
-It matches the labels to the network's output frames (`subsample_labels`), splits the batch into
+It keeps one label per output frame of the network (`subsample_labels`), splits the batch into
 micro-batches for gradient accumulation (`split_batch`), and moves each to the device
 (`move_batch`).
 
@@ -32,7 +32,7 @@ def subsample_labels(batch: Batch, stride: int) -> Batch:
     input_frame_count = batch["features"].shape[1]
     label_count = batch["labels"].shape[1]
     device = batch["labels"].device
-    lengths = batch["lengths"][:, None]
+    lengths = batch["lengths"][:, None]  # (batch, 1), in input frames.
     # The first input frame of each output frame.
     first_frames = torch.arange(0, input_frame_count, stride)
 
@@ -54,8 +54,8 @@ def subsample_labels(batch: Batch, stride: int) -> Batch:
 def split_batch(batch: Batch, micro_batch_count: int, stride: int = 1) -> list[Batch]:
     """Split `batch` into `micro_batch_count` micro-batches, or fewer if it has too few examples.
 
-    The examples go to the micro-batches in turn. The labels must already be those of output
-    frames, of which there is one for every `stride` input frames.
+    Example i goes to micro-batch `i % micro_batch_count`. `batch` must already have one label for
+    each output frame, that is, for every `stride` input frames.
     """
     if micro_batch_count == 1:
         return [batch]

@@ -4,8 +4,9 @@ It uses length bucketing: a batch holds utterances of similar length, so that li
 padding. It works with lengths and indices alone, and loads nothing.
 
 An epoch is a list of items. An item is one use of one utterance, and becomes one example. Usually
-each utterance is one item. With crops, it is as many items as it has room for crops, so that an
-epoch still holds about as much audio. An utterance's weight multiplies its number of items.
+each utterance gives one item. In training on crops (random parts of a fixed length), an utterance
+as long as three crops gives three items, so that an epoch still holds about as much audio. An
+utterance's weight multiplies its number of items.
 """
 
 import math
@@ -14,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-# Before sorting, each length is changed at random by up to this share. That is enough to give an
-# utterance other neighbours in every epoch.
+# Before sorting, each length is changed at random by up to this fraction, so that an
+# utterance shares its batch with different utterances in every epoch.
 _LENGTH_JITTER = 0.15
-# The shortest item of a bucket is at least this share of the longest, unless too few are that long
-# to fill one batch.
+# A bucket's items are at least this fraction of the length of its longest item. Shorter ones are
+# added only when they are needed to fill one batch.
 _MIN_LENGTH_RATIO_IN_BUCKET = 0.9
 # The fractional parts of this number's multiples spread evenly from 0 to 1.
 _INVERSE_GOLDEN_RATIO = 0.618034
@@ -67,7 +68,7 @@ class LengthBucketingSampler:
         else:
             self._items_per_utterance = weights
             example_lengths = frame_counts
-        # Some items are another utterance in each epoch. Plan for the longest that each can be.
+        # A shared item's utterance changes with the epoch. Plan for the longest that it can get.
         self._item_lengths = example_lengths[self._assign_utterances(offset=1.0)]
 
         self._buckets: list[_Bucket] | None = None
@@ -89,6 +90,7 @@ class LengthBucketingSampler:
             batches = _batch_within_buckets(self._buckets, rng)
         shuffled_batches = [batches[index] for index in rng.permutation(len(batches))]
 
+        # Each epoch has a different offset, so that the utterances take turns at the shared items.
         offset = 1 - (epoch * _INVERSE_GOLDEN_RATIO) % 1
         utterance_of_item = self._assign_utterances(offset)
         return [BatchPlan(items, utterance_of_item[items]) for items in shuffled_batches]
@@ -96,13 +98,13 @@ class LengthBucketingSampler:
     def _assign_utterances(self, offset: float) -> np.ndarray:
         """Return the index of each item's utterance.
 
-        An utterance that is due 2.25 items gets two for itself. Its remaining 0.25 is pooled with
-        the fractions of other utterances of similar length, and these share one item, which goes
-        to one of them in each epoch.
+        An utterance that should have 2.25 items on average gets two for itself. Its remaining 0.25
+        is added to the fractions of other utterances of similar length, and these share one item,
+        which goes to one of them in each epoch.
 
-        This is systematic sampling. The fractions are laid end to end, shortest utterance first,
-        and the utterances at `offset`, `offset + 1`, ... are chosen. `offset` is above 0 and at
-        most 1. At 1, each shared item goes to the longest utterance that it can go to.
+        This is systematic sampling. The fractions are summed, shortest utterance first, and an
+        utterance is chosen where the running sum reaches `offset`, `offset + 1`, and so on.
+        `offset` is above 0 and at most 1. At 1, each shared item gets its longest utterance.
         """
         whole_counts = self._items_per_utterance.astype(int)
         unshared_items = np.arange(len(whole_counts)).repeat(whole_counts)
@@ -145,6 +147,7 @@ def _make_length_buckets(item_lengths: np.ndarray, max_batch_frames: float) -> l
     while start < len(items_longest_first):
         longest = item_lengths[items_longest_first[start]]
         batch_size = max(int(max_batch_frames // longest), 1)
+        # Count the items from `start` on whose length is close enough to `longest`.
         too_short_count = ascending_lengths.searchsorted(_MIN_LENGTH_RATIO_IN_BUCKET * longest)
         similar_count = len(item_lengths) - too_short_count - start
         bucket_size = batch_size * max(similar_count // batch_size, 1)

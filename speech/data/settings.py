@@ -10,9 +10,9 @@ _MAX_VARIANTS = 100
 _MAX_MASKS = 1000
 _MAX_SPEED_CHANGE = 0.5
 _MAX_VTLP_CHANGE = 0.3
-_MAX_OF_ANY_NUMBER = 10**9
+_MAX_OF_ANY_NUMBER = 10**9  # The upper limit of the settings that have no limit of their own.
 
-# The order of the next two tables is part of a file name in the feature cache.
+# Keep the order of the next two tables. The feature cache hashes `variants_key`, which follows it.
 _WAVEFORM_PROBABILITIES = (
     "noise_probability",
     "reverb_probability",
@@ -41,15 +41,18 @@ class AugmentSettings:
     """How the training speech is augmented. The dev and test splits are never augmented.
 
     A pair of numbers is a range, [lowest, highest], from which a value is drawn uniformly. SNR is
-    the signal-to-noise ratio. Frames are counted before any stacking, and are 10 ms apart by
-    default. Bins are the values of one frame, such as its mel bands, not counting deltas.
+    the signal-to-noise ratio. A frame loss is one that trains on a label for each frame, such as
+    loss=frame, unlike CTC.
+
+    Frames are counted before any stacking, and are 10 ms apart by default. Bins are the values of
+    one frame, such as its mel bands, not counting deltas.
     """
 
     # ---- Waveform augmentation. It is computed once, and its features are cached. ----
 
     # How many changed copies (variants) of each utterance to make, at most 100. Each example is
     # drawn from these and the original, with equal probability. The settings of this section need
-    # at least one variant, and each variant draws each of them independently.
+    # at least one variant, and one variant can get several of their effects.
     variants: int = 0
 
     # Speed perturbation (Ko et al., 2015): the largest relative change of speed, at most 0.5.
@@ -109,7 +112,8 @@ class AugmentSettings:
 
     # ---- Feature augmentation. It is drawn again for each example. ----
 
-    # The largest random change of level, up or down, in dB. It comes after level normalisation.
+    # The largest random change of level, up or down, in dB. It is added after the recording's
+    # loudness has been normalised.
     gain_db: float = 0.0
     # The largest random spectral tilt, up or down, in dB from the lowest bin to the highest.
     tilt_db: float = 0.0
@@ -119,7 +123,7 @@ class AugmentSettings:
     crop_frames: int = 0
 
     # The probability that a batch is made of excerpts, which prepare a model for live use. An
-    # excerpt is a crop that is normalised by only the speech up to its end, as in a live stream.
+    # excerpt is a crop that is normalised without the audio that follows it, as in a live stream.
     # It needs a frame loss.
     excerpt_probability: float = 0.0
     # The range of an excerpt's length in frames, within 8 to 10,000. A batch draws one length.
@@ -145,7 +149,7 @@ class AugmentSettings:
 
     # CutMix (Yun et al., 2019): the probability that a random rectangle of the spectrogram is
     # replaced by that of another utterance. The frames that it covers are trained on the labels of
-    # both, weighted by their shares of the bins. It needs a frame loss.
+    # both, each weighted by the fraction of the bins that it fills. It needs a frame loss.
     cutmix_probability: float = 0.0
 
     def __post_init__(self) -> None:

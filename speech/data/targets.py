@@ -28,7 +28,10 @@ def make_targets(utterance: Utterance, inventory: Inventory) -> Targets:
 
 
 def _find_class(phone: str, inventory: Inventory) -> int | None:
-    """Return the class of `phone`, or None. A pause without a class of its own is silence."""
+    """Return the class of `phone`, or None if it has none.
+
+    A label in `inventory.pauses` gets the class of silence if it has no class of its own.
+    """
     class_index = inventory.index(phone)
     if class_index is None and phone in inventory.pauses:
         return inventory.silence
@@ -40,13 +43,13 @@ def _make_timed_targets(
 ) -> Targets:
     """Return targets with the corpus's own phone times.
 
-    A phone that is left out gives its time to the next one. A gap between two phones goes to the
-    one before it.
+    The time of a phone that is left out is added to the next phone. A gap between two phones is
+    added to the one before it.
     """
     starts = utterance.starts.tolist()
     ends = [*starts[1:], utterance.ends[-1]]
     phones = []
-    edges = [starts[0]]
+    edges = [starts[0]]  # Phone i lasts from sample edges[i] to sample edges[i + 1].
     for class_index, end in zip(classes, ends, strict=True):
         if class_index is not None:
             phones.append(class_index)
@@ -62,7 +65,7 @@ def _make_uniform_targets(
 ) -> Targets:
     """Return targets in which all phones are equally long, for an utterance without phone times.
 
-    A silence is added at both ends, unless the transcript already begins or ends with a pause.
+    A silence is added at both ends, but only if the transcript has a pause at neither end.
     """
     phones = [class_index for class_index in classes if class_index is not None]
     begins_with_pause = utterance.phones[0] in inventory.pauses
@@ -77,7 +80,8 @@ class TrainingTargets(Mapping[Utterance, Targets]):
     """A mapping from each training utterance to its targets.
 
     Targets are made when they are asked for, so that training on a large corpus starts quickly.
-    For a corpus without phone times, the subclass `FlatStartTargets` finds them by alignment.
+    For a corpus without phone times, the subclass `FlatStartTargets`, in
+    speech/training/flat_start/targets.py, finds the times by forced alignment.
     """
 
     def __init__(self, utterances: Sequence[Utterance], inventory: Inventory) -> None:
@@ -109,14 +113,14 @@ class TrainingTargets(Mapping[Utterance, Targets]):
         `centres` holds the sample at the centre of each frame.
         """
         targets = self[utterance]
-        # `utterance.mispronounced` counts phones without the silences that the targets have gained.
+        # `utterance.mispronounced` holds indices into the phones that are not silence.
         speech_segments = np.flatnonzero(targets.phones != self.inventory.silence)
         mispronounced_segments = speech_segments[list(utterance.mispronounced)]
         frame_segments = targets.edges[1:-1].searchsorted(centres, side="right")
         return np.isin(frame_segments, mispronounced_segments)
 
     def sample_targets(self) -> list[Targets]:
-        """Return the targets of an even sample of the utterances, for `count_phones`."""
+        """Return the targets for `count_phones`. A large corpus gives only every n-th utterance."""
         return [self[utterance] for utterance in sample_evenly(self.utterances)]
 
     def count_phones(self, head: Head, grid: FrameGrid, settings: DecoderSettings) -> PhoneCounts:

@@ -2,6 +2,7 @@
 
 These are too slow to apply at every step. So each utterance gets a fixed list of changed copies,
 its variants, whose features are computed once and cached. Each example then picks one variant.
+VTLP is vocal tract length perturbation, which warps the frequency axis.
 
 SpecAugment, CutMix and the other augmentations of features are in feature_augmentation.py.
 """
@@ -38,11 +39,11 @@ class Variant:
     snr_db: float | None = None  # The signal-to-noise ratio (SNR) of Gaussian noise.
     noise_seed: int = 0  # The seed of every random draw in `apply`.
     noise_colour: float | None = None  # 0 is white, 1 pink and 2 brown. None is nearly white.
-    reverb_seconds: float | None = None  # The RT60 of the room impulse response.
-    babble_snr_db: float | None = None
-    hum_snr_db: float | None = None
-    telephone: bool = False
-    codec: bool = False
+    reverb_seconds: float | None = None  # The room's RT60: the time for echoes to fall by 60 dB.
+    babble_snr_db: float | None = None  # The SNR of babble noise: several voices at once.
+    hum_snr_db: float | None = None  # The SNR of power line hum.
+    telephone: bool = False  # Whether to keep only the telephone band.
+    codec: bool = False  # Whether to encode and decode with a lossy codec.
     sound_snr_db: float | None = None  # The SNR of a background: a recorded noise, or music.
     sound: Path | None = None  # The file of the recorded noise. None means generated music.
     speechless: bool = False  # Whether the background replaces the speech.
@@ -50,7 +51,8 @@ class Variant:
     def apply(self, samples: np.ndarray) -> np.ndarray:
         """Return the augmented copy of 16 kHz `samples`.
 
-        The effects come in their physical order: the room, the microphone, the line, the file.
+        The effects are applied in the order in which a real recording gets them: the sounds and
+        echoes of the room, the microphone's noise, the telephone line, and the file's codec.
         """
         samples = perturb_speed(samples, self.speed)
         if len(samples) == 0:
@@ -76,7 +78,7 @@ class Variant:
         return samples
 
     def _add_background(self, samples: np.ndarray, snr_db: float, rng: Generator) -> np.ndarray:
-        """Return `samples` with a recorded noise or music added, or replaced if `speechless`."""
+        """Return `samples` plus a recorded noise or music. With `speechless`, omit the speech."""
         if self.sound is None:
             background = acoustics.generate_music(len(samples), rng)
         else:
@@ -145,7 +147,8 @@ def _choose_speed(index: int, variant_count: int, max_change: float) -> float:
 def _draw_room_and_channel(variant: Variant, settings: AugmentSettings, rng: Generator) -> Variant:
     """Return `variant` with a random noise colour, room, babble, hum, telephone and codec."""
     if settings.noise_colour is None:
-        noise_colour = _draw_optional(0, (0, 0), rng)  # Always None, but the draws are used up.
+        # This is always None. The call advances `rng` as far as the other branch does.
+        noise_colour = _draw_optional(0, (0, 0), rng)
     else:
         noise_colour = _draw_optional(1, settings.noise_colour, rng)
     return replace(
@@ -177,9 +180,9 @@ def _draw_background(variant: Variant, settings: AugmentSettings, rng: Generator
 
 
 def _draw_optional(probability: float, bounds: tuple[float, ...], rng: Generator) -> float | None:
-    """Return a uniform value within `bounds` with this probability, and otherwise None.
+    """Return, with `probability`, a value drawn uniformly from `bounds`. Otherwise return None.
 
-    It always makes two draws, so that turning one effect on does not change the next effect.
+    It always makes two draws, so that turning one effect on does not change the others' draws.
     """
     value = round(rng.uniform(bounds[0], bounds[1]), 2)
     return value if rng.random() < probability else None

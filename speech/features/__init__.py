@@ -3,8 +3,10 @@
 The steps, in order:
 
 1. An extractor computes frames. `filterbank.py` gives log-mel energies or MFCCs, with deltas and
-   VTLP. `pretrained.py` gives the output of a wav2vec 2.0, HuBERT or WavLM encoder.
-2. CMVN standardises the frames with the training set's statistics (`cmvn.py`).
+   vocal tract length perturbation (VTLP). `pretrained.py` gives the output of a wav2vec 2.0, HuBERT
+   or WavLM encoder.
+2. Cepstral mean and variance normalisation (CMVN) standardises the frames with the training set's
+   statistics (`cmvn.py`).
 3. Frame stacking joins neighbouring frames (`stack_frames` in `extractor.py`).
 
 The feature cache stores the result of step 1. `build.py` chooses the extractor.

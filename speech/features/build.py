@@ -1,4 +1,4 @@
-"""Build the feature extractor that the `features` settings describe."""
+"""Build the feature extractor that the config's `features.*` settings describe."""
 
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,6 @@ def build_extractor(
         return EncoderConvolutions(settings, device, state)
     if settings.kind == "wav2vec2":
         return FrozenEncoder(settings, device, state)
-    if state:
+    if state:  # A checkpoint stores the mel filters that it was trained with.
         return Filterbank(settings, torch.as_tensor(state["filters"]), device)
     return Filterbank(settings, load_mel_filters(settings, cache_dir), device)

@@ -39,5 +39,5 @@ class CMVN:
         return cls(mean.astype(np.float32), np.sqrt(variance).astype(np.float32))
 
     def apply(self, frames: np.ndarray) -> np.ndarray:
-        """Return (frames, dim) features, scaled so that the training set has mean 0, variance 1."""
+        """Return (frames, dim) `frames` minus the mean, divided by the standard deviation."""
         return (frames - self.mean) / self.deviation

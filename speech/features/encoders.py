@@ -17,17 +17,17 @@ from speech.errors import ConfigError, require
 from speech.huggingface import load_optional_pretrained, load_pretrained, quiet_transformers
 
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
-# The parts that compute features. A file of weights may hold others too, such as a CTC layer.
+# The parts that compute features. A weights file may hold other parts too, such as a CTC layer.
 _USED_WEIGHT_PREFIXES = ("feature_extractor.", "feature_projection.", "encoder.")
-# The vector that replaces masked frames in training. Some files of weights do not have it.
+# The vector that replaces masked frames in training. Some weights files do not have it.
 _MASK_EMBEDDING = "masked_spec_embed"
 _FINGERPRINT_HEX_DIGITS = 32
 
 
 def load_encoder(name: str) -> Any:
-    """Return the encoder with the Hugging Face id, or in the folder, `name`.
+    """Return the pretrained encoder `name`, which is a Hugging Face id or a local folder.
 
-    Raise ConfigError if it is of an unsupported type, or if any weight in use was not loaded.
+    Raise ConfigError if it is of an unsupported type, or if a weight that it needs was not loaded.
     """
     with _use_transformers() as transformers:
         try:
@@ -36,9 +36,9 @@ def load_encoder(name: str) -> Any:
                 name,
                 dtype=torch.float32,
                 output_loading_info=True,
-                ignore_mismatched_sizes=True,  # They are refused below, with a clearer message.
+                ignore_mismatched_sizes=True,  # Mismatches are reported more clearly below.
             )
-        except Exception as error:  # Each format of weights raises other errors for a damaged file.
+        except Exception as error:  # The error for a damaged file depends on the file's format.
             cause = (str(error) or repr(error)).splitlines()[0]
             raise ConfigError(
                 f"{name}: the encoder cannot be loaded ({cause}). "
@@ -129,6 +129,7 @@ def _use_transformers() -> Iterator[Any]:
     Building a model draws random numbers, which must not change the results of a seeded run.
     """
     with (
+        # The text names what needs the library, in the error for when it is not installed.
         quiet_transformers("A pretrained encoder") as transformers,
         torch.random.fork_rng(devices=[]),
     ):

@@ -1,4 +1,8 @@
-"""The interface of a feature extractor, the measurement of the speech level, and frame stacking."""
+"""The interface of a feature extractor, the measurement of the speech level, and frame stacking.
+
+The speech level is the typical power of an utterance's speech frames. Features are measured
+relative to it, so that they do not depend on how loud the recording is.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,17 +16,20 @@ from speech.audio import FrameGrid
 from speech.audio.levels import EVENT_SAMPLES
 from speech.features.settings import FeatureSettings
 
-# Frames more than this far below the speech level do not count towards an utterance's mean.
+# Frames more than this far below the speech level are left out of an utterance's mean frame.
 SPEECH_RANGE_DB = 30.0
-# Around that limit, a frame's weight falls from 1 to 0 over this range.
+# That limit is soft: a frame's weight in the mean falls from 1 to 0 over this many dB around it.
 _WEIGHT_RAMP_DB = 6
 # The background level is the level that this percentage of the frames exceeds.
 _PERCENT_ABOVE_BACKGROUND = 90
-# The background level is at most this far below the loudest frame, even in digital silence.
+# The background level is at most this far below the loudest frame, even if samples are all zero.
 _MAX_BACKGROUND_DEPTH_DB = 80
 # A frame is active if it is more than this far above the background level.
 _ACTIVE_MARGIN_DB = 15
-# Keeps the logarithm of digital silence finite.
+# At most one in this many active frames is treated as a loud event. Otherwise an utterance of one
+# short word could be taken for such an event.
+_ACTIVE_FRAMES_PER_LIMITED_FRAME = 3
+# Keeps the logarithm finite for a frame of zeros.
 _MIN_POWER = 1e-20
 
 
@@ -35,14 +42,14 @@ class FeatureExtractor(ABC):
 
     settings: FeatureSettings
     device: torch.device
-    grid: FrameGrid  # The sample on which each frame is centred.
+    grid: FrameGrid  # Frame i is centred on sample `grid.offset + i * grid.hop`.
     planes: int
     bins: int
     max_threads = 1  # How many threads may call the extractor at the same time.
 
     @abstractmethod
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
-        """Return the (frames, dim) features of 16 kHz `samples`, with the recording level removed.
+        """Return the (frames, dim) features of 16 kHz `samples`, normalised for loudness.
 
         `warp` is the factor by which vocal tract length perturbation (VTLP) scales frequencies.
         Only a filterbank applies it. If `samples` is a tensor, the gradient flows back to it.
@@ -63,14 +70,14 @@ class FeatureExtractor(ABC):
 
     @property
     def network_input_sizes(self) -> tuple[int, int]:
-        """The bins of one plane, and the `input_dim`, of the network that reads these features."""
+        """The sizes that a network is built with: (values per plane, values per stacked frame)."""
         return self.bins, self.dim * self.settings.stack
 
     @property
     def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The settings and the state as plain data, equal for extractors that give equal features.
+        """The settings and the `state_dict` that determine the features, as plain Python values.
 
-        The feature cache's key is a hash of it.
+        Extractors with the same identity give the same features. The feature cache hashes it.
         """
         plain_state = {}
         for key, value in self.state_dict().items():
@@ -78,10 +85,10 @@ class FeatureExtractor(ABC):
         return self.settings.extractor_settings, plain_state
 
     def renormalise_excerpt(self, frames: np.ndarray) -> np.ndarray:
-        """Return an excerpt of an utterance's frames, normalised by the excerpt's mean.
+        """Return (frames, dim) `frames`, a part of an utterance, with their own mean subtracted.
 
-        The result approximates the features of the excerpt's audio alone, which is all that a live
-        stream has. An extractor that cannot approximate them returns the frames unchanged.
+        This imitates live recognition, which cannot use the mean of the whole utterance. An
+        extractor that does not support it returns the frames unchanged.
         """
         return frames
 
@@ -110,17 +117,20 @@ def measure_speech_level(frame_power: Tensor, hop_samples: int) -> SpeechLevel:
     frame_db = 10 * frame_power.clamp(min=_MIN_POWER).log10()
     frame_db = _limit_loudest_frames(frame_db, hop_samples)
     log_amplitudes = frame_db * (math.log(10) / 20)
-    level_db = frame_db @ log_amplitudes.softmax(0)
+    amplitude_weights = log_amplitudes.softmax(0)  # Each amplitude divided by the sum of them all.
+    level_db = frame_db @ amplitude_weights
 
-    db_above_limit = frame_db - level_db + SPEECH_RANGE_DB
-    weights = (db_above_limit / _WEIGHT_RAMP_DB + 0.5).clamp(0, 1)
+    # The quietest level that counts as speech is SPEECH_RANGE_DB below `level_db`.
+    db_above_quietest_speech = frame_db - level_db + SPEECH_RANGE_DB
+    weights = (db_above_quietest_speech / _WEIGHT_RAMP_DB + 0.5).clamp(0, 1)
     return SpeechLevel(power=10 ** (level_db / 10), frame_weights=weights / weights.sum())
 
 
 def _limit_loudest_frames(frame_db: Tensor, hop_samples: int) -> Tensor:
-    """Return the frame levels, with the loudest ones lowered to the level of the next loudest.
+    """Return the (frames,) levels in dB, with the highest few lowered to the highest of the rest.
 
-    This keeps a short loud event, such as a cough or a door, from setting the speech level.
+    This keeps a loud event, such as a cough, from setting the speech level. The lowered frames last
+    at most `EVENT_SAMPLES` (half a second) in total.
     """
     loudest_first_db = frame_db.sort(descending=True).values
     background_rank = len(frame_db) * _PERCENT_ABOVE_BACKGROUND // 100
@@ -128,8 +138,8 @@ def _limit_loudest_frames(frame_db: Tensor, hop_samples: int) -> Tensor:
         loudest_first_db[background_rank], loudest_first_db[0] - _MAX_BACKGROUND_DEPTH_DB
     )
     active_count = (loudest_first_db > background_db + _ACTIVE_MARGIN_DB).sum()
-    # A single short word is no longer than such an event, so limit at most a third of the activity.
-    limited_count = (active_count // 3).clamp(max=EVENT_SAMPLES // hop_samples)
+    max_event_frames = EVENT_SAMPLES // hop_samples
+    limited_count = (active_count // _ACTIVE_FRAMES_PER_LIMITED_FRAME).clamp(max=max_event_frames)
     return torch.minimum(frame_db, loudest_first_db[limited_count])
 
 

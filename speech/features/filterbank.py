@@ -23,7 +23,8 @@ from speech.features.stored_arrays import load_array, store_array
 
 # What a gain of 1 dB adds to the natural logarithm of a power.
 _LOG_POWER_PER_DB = math.log(10) / 10
-# VTLP scales frequencies up to this share of the Nyquist frequency. See `warp_mel_filters`.
+# VTLP multiplies frequencies by a constant factor below a "knee", which is at most this fraction of
+# the Nyquist frequency. See `warp_mel_filters`.
 _VTLP_KNEE = 0.8
 # Every VTLP factor has its own matrix of filters. This many are kept in memory.
 _MAX_CACHED_WARPS = 256
@@ -33,9 +34,13 @@ class Filterbank(FeatureExtractor):
     """Extracts log-mel energies (`features=fbank`) or MFCCs (`features=mfcc`).
 
     As in librosa, frame i is centred on sample `i * hop_samples`, and has a Hann window.
+
+    A frame is `planes` groups of `bins` values. The first group is the static features: the log-mel
+    energies or MFCCs themselves. Any others are their deltas and delta-deltas.
     """
 
-    max_threads = 4  # One utterance is too little work to spread over several cores.
+    # One utterance is too little work for several cores, so several may be extracted at once.
+    max_threads = 4
 
     def __init__(
         self, settings: FeatureSettings, mel_filters: Tensor, device: torch.device
@@ -62,7 +67,7 @@ class Filterbank(FeatureExtractor):
 
         speech_level = measure_speech_level(mel_power.mean(1), self.grid.hop)
         relative_power = mel_power / speech_level.power
-        # The floor is relative too. An absolute floor would flatten quiet recordings like TIMIT's.
+        # The floor follows the speech level. A fixed one would remove detail from quiet recordings.
         floor = 10 ** (-self.settings.dynamic_range_db / 10)
         log_mel = relative_power.clamp_(min=floor).log()
 
@@ -82,6 +87,7 @@ class Filterbank(FeatureExtractor):
         padded = functional.pad(waveform, (fft_size // 2, fft_size // 2))
         segments = padded.unfold(0, fft_size, self.settings.hop_samples)  # (frames, fft_size)
         spectrum = torch.fft.rfft(segments * self.window)
+        # (frames, 2 * FFT bins): each bin's squared real part, and then its squared imaginary part.
         squared_parts = torch.view_as_real(spectrum).flatten(1).square_()
         return squared_parts @ self.get_mel_matrix(warp)
 
@@ -143,7 +149,7 @@ class Filterbank(FeatureExtractor):
         """Return (2, dim): what 1 dB of gain, and 1 dB of spectral tilt, add to a frame."""
         tilt_db = torch.linspace(-0.5, 0.5, self.settings.num_mels, device=self.device)
         gain_db = torch.ones_like(tilt_db)
-        # The DCT and the deltas are linear, so a change can be converted like a one-frame input.
+        # The DCT and the deltas are linear, so they turn a log-mel offset into a frame's offset.
         gain = self._compute_frames(_LOG_POWER_PER_DB * gain_db[None])
         tilt = self._compute_frames(_LOG_POWER_PER_DB * tilt_db[None])
         return torch.cat([gain, tilt]).cpu().numpy()
@@ -152,7 +158,7 @@ class Filterbank(FeatureExtractor):
 def load_mel_filters(settings: FeatureSettings, cache_dir: Path | None = None) -> Tensor:
     """Return librosa's mel filters, of shape (num_mels, fft_size // 2 + 1).
 
-    They are stored in `cache_dir`, because importing librosa would add seconds to every start.
+    They are stored in `cache_dir`, because importing librosa takes several seconds.
     """
     if cache_dir is None:
         return torch.from_numpy(_compute_mel_filters(settings))
@@ -160,7 +166,7 @@ def load_mel_filters(settings: FeatureSettings, cache_dir: Path | None = None) -
     filters = load_array(path)
     if filters is None:
         filters = _compute_mel_filters(settings)
-        with contextlib.suppress(OSError):  # Without the file, the next start is only slower.
+        with contextlib.suppress(OSError):  # Without the file, the next call is only slower.
             store_array(path, filters)
     return torch.from_numpy(filters)
 
@@ -187,8 +193,9 @@ def warp_mel_filters(filters: np.ndarray, warp: float) -> np.ndarray:
 def _apply_high_pass(samples: np.ndarray | Tensor, cutoff_hz: float) -> np.ndarray | Tensor:
     """Return `samples` without their DC offset and the frequencies below `cutoff_hz`.
 
-    The recursive filter takes only NumPy arrays. A tensor is convolved with that filter's impulse
-    response by FFT instead, which works on any device and has a gradient.
+    `high_pass`, an IIR filter, takes only NumPy arrays. A tensor is instead convolved by FFT with
+    the first `RESPONSE_SAMPLES` of its impulse response, which works on any device and has a
+    gradient. The DC offset is estimated from the first `OFFSET_SAMPLES` of the audio.
     """
     if isinstance(samples, np.ndarray):
         return high_pass(samples, cutoff_hz)

@@ -38,7 +38,8 @@ _WAVEFORM_VARIANCE_EPSILON = 1e-7
 class _EncoderExtractor(FeatureExtractor):
     """What the two extractors share: the frame times, and the preparation of the waveform."""
 
-    # Whether the encoder's input is normalised to mean 0 and variance 1. See also FrozenEncoder.
+    # Whether the encoder's input is normalised to mean 0 and variance 1. With None, which only an
+    # older checkpoint of a FrozenEncoder gives, it is scaled to a speech level of 1 instead.
     _normalises_waveform: bool | None
 
     def __init__(self, settings: FeatureSettings, device: torch.device, encoder: Any) -> None:
@@ -53,7 +54,7 @@ class _EncoderExtractor(FeatureExtractor):
         return 1 + max(sample_count - self._window_samples, 0) // self.grid.hop
 
     def _remove_layers_above(self, last_layer: int, setting_name: str) -> None:
-        """Delete the transformer layers after `last_layer`, which `setting_name` asked for."""
+        """Delete the transformer layers after `last_layer`. An error names `setting_name`."""
         layer_count = self._encoder.config.num_hidden_layers
         require(
             last_layer <= layer_count,
@@ -79,7 +80,9 @@ class FrozenEncoder(_EncoderExtractor):
     """Extracts the outputs of the transformer layers in `features.layers`, concatenated.
 
     Layer n is the output of the n-th transformer layer, and layer 0 is the input of the first.
-    A checkpoint stores only a fingerprint of the weights, so it needs the encoder's files.
+
+    `state` is the `state_dict()` that a checkpoint stored, or None for a new model. It holds only a
+    hash of the weights (their fingerprint), so the checkpoint needs the encoder's files.
     """
 
     def __init__(
@@ -100,6 +103,7 @@ class FrozenEncoder(_EncoderExtractor):
         self.bins = self._encoder.config.hidden_size
 
     def _check_fingerprint(self, stored_fingerprint: str) -> None:
+        """Raise CheckpointError unless the encoder's weights have the checkpoint's hash."""
         if stored_fingerprint != self._fingerprint:
             raise CheckpointError(
                 f"{self.settings.encoder}: its weights differ from the encoder that this "
@@ -160,8 +164,8 @@ class FrozenEncoder(_EncoderExtractor):
 class EncoderConvolutions(_EncoderExtractor):
     """Extracts the output of the encoder's convolutions, for `features.finetune=true`.
 
-    The convolutions stay frozen, so their output can be cached. Their weights are in the state, so
-    a checkpoint does not need the encoder's files.
+    The convolutions stay frozen, so their output can be cached. Their weights are in `state`, the
+    `state_dict()` that a checkpoint stored, so a checkpoint does not need the encoder's files.
 
     The encoder's frames, usually 20 ms apart, are too coarse for phone boundaries. The last
     convolution therefore runs with stride 1. That gives `frames_per_encoder_frame` frames, usually
@@ -208,13 +212,16 @@ class EncoderConvolutions(_EncoderExtractor):
 
     @property
     def network_input_sizes(self) -> tuple[int, int]:
-        """The network reads one plane: the transformer's output joined to these features."""
+        """The size of the network's input, twice, because it is not divided into planes.
+
+        That input is the transformer's output concatenated with these features.
+        """
         input_dim = self._encoder.config.hidden_size + self.bins
         return input_dim, input_dim
 
     @property
     def identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What decides the convolutions' output. The transformer and its settings do not."""
+        """The settings and the hash of the weights that determine the convolutions' output."""
         settings = {"normalises": self._normalises_waveform, "hop": self.grid.hop}
         return settings, {"convolutions": self._fingerprint}
 

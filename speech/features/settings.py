@@ -35,8 +35,8 @@ class FeatureSettings:
 
     # Log-mel energies, MFCCs, or the output of a pretrained wav2vec 2.0, HuBERT or WavLM encoder.
     kind: Literal["fbank", "mfcc", "wav2vec2"] = "fbank"
-    # Both choices remove the recording level, and apply CMVN with the training set's statistics.
-    # `utterance` also subtracts the mean of the utterance's speech frames, before CMVN.
+    # `global` normalises each recording's loudness, and then applies CMVN with the training set's
+    # statistics. `utterance` also subtracts the mean of the utterance's speech frames, before CMVN.
     normalize: Literal["utterance", "global"] = "utterance"
     # Frame stacking: join this many frames into one, which lowers the frame rate.
     stack: int = 1
@@ -49,12 +49,13 @@ class FeatureSettings:
     highpass_hz: float = 80.0  # Remove DC offset, noise and hum below this. 0 turns the filter off.
     window_ms: float = 25.0  # The length of a frame's Hann window.
     hop_ms: float = 10.0  # The time from one frame to the next.
-    dynamic_range_db: float = 80.0  # Mel energies have a floor this far below the speech level.
+    # Mel energies have a floor this far below the typical power of the utterance's speech frames.
+    dynamic_range_db: float = 80.0
 
     # For wav2vec2:
     encoder: str = "facebook/wav2vec2-base-960h"  # A Hugging Face id or a local folder.
     layers: tuple[int, ...] = (2, 5, 8)  # Concatenate the outputs of these transformer layers.
-    finetune: bool = False  # Train the encoder too. Its last layer then replaces `layers`.
+    finetune: bool = False  # Train the encoder too. Its last layer is then used, not `layers`.
     keep_layers: int | None = None  # When fine-tuning, remove the layers above this one.
 
     def __post_init__(self) -> None:
@@ -99,7 +100,7 @@ class FeatureSettings:
     def relevant_names(self) -> list[str]:
         """The names of the settings that affect this kind of features.
 
-        `encoder` is never among them. An encoder is identified by its weights, so it may be moved.
+        `encoder` is never among them. An encoder is identified by its weights, not by its path.
         """
         if self.finetune:
             return ["kind", "finetune", "keep_layers"]
@@ -107,7 +108,7 @@ class FeatureSettings:
 
     @property
     def extractor_settings(self) -> dict[str, Any]:
-        """The settings that affect the extractor's output, by name. Frame stacking comes later."""
+        """The settings that affect the extractor's output, by name. `stack` is applied later."""
         return {name: getattr(self, name) for name in self.relevant_names if name != "stack"}
 
     @property
@@ -117,10 +118,12 @@ class FeatureSettings:
 
     @property
     def window_samples(self) -> int:
+        """`window_ms` in samples at 16 kHz."""
         return round(self.window_ms * SAMPLE_RATE / 1000)
 
     @property
     def hop_samples(self) -> int:
+        """`hop_ms` in samples at 16 kHz."""
         return round(self.hop_ms * SAMPLE_RATE / 1000)
 
     @property
@@ -134,8 +137,8 @@ class FinetuneSettings:
     """The `finetune` settings, which decide how `features.finetune=true` trains the encoder."""
 
     encoder_lr: float = 1e-4  # The encoder's learning rate. It follows the optimiser's schedule.
-    frozen_epochs: float = 1.0  # For this long at the start, only the network above it learns.
-    mask_share: float = 0.1  # Time masking hides about this share of the transformer's input.
+    frozen_epochs: float = 1.0  # The number of epochs before the encoder starts to learn.
+    mask_share: float = 0.1  # Time masking hides about this fraction of the transformer's input.
     mask_frames: int = 4  # The length of one masked span, in the transformer's frames.
     gradient_checkpointing: bool = False  # Saves memory, at the cost of a second forward pass.
 

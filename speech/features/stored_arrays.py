@@ -7,7 +7,7 @@ A file holds, in little-endian order:
 The checksum covers the file's name as well as the rest of its content, so it also detects a file
 that was copied over another one.
 
-NumPy's formats do not fit. A .npy file has no checksum. A .npz file is several times slower to
+NumPy's formats are unsuitable. A .npy file has no checksum. A .npz file is several times slower to
 read (`python -m benchmarks.plumbing`), and training reads a file for every example of every step.
 """
 
@@ -28,7 +28,7 @@ def store_array(path: Path, array: np.ndarray) -> None:
     """Write a two-dimensional array to `path` as float32."""
     content = _SHAPE.pack(*array.shape) + array.astype(_VALUE_TYPE, copy=False).tobytes()
     checksum = _CHECKSUM.pack(_compute_checksum(path, content))
-    # There is no need to wait for the disk: the checksum reveals a file that a crash has damaged.
+    # There is no need for a slow fsync: the checksum reveals a file that a crash has damaged.
     with atomic_path(path, durable=False) as temporary_path:
         temporary_path.write_bytes(checksum + content)
 

@@ -2,11 +2,12 @@
 
 Loading weights into a network has four steps:
 
-1. `find_checkpoint` turns a run folder or the name of a ready model into a file.
+1. `find_checkpoint` turns a run folder or the name of a ready model into a file. (A ready model
+   is a trained model that is installed with the package.)
 2. `load_checkpoint` reads the file, finds the state dict in it, and migrates an older format.
 3. `get_loadable_checkpoint`, which step 2 calls, removes the prefix `module.` from the keys of a
    state dict that was saved from DataParallel or DistributedDataParallel (DDP).
-4. `load_weights` copies the weights into a network that is not wrapped.
+4. `load_weights` copies the weights into a plain network, not one inside DataParallel or DDP.
 
 A DataParallel checkpoint therefore loads like any other, on any number of GPUs or on the CPU.
 `get_networks` in factory.py performs these steps, and only then wraps the network if asked to.
@@ -34,7 +35,7 @@ from speech.plain_data import copy_plain_data
 
 # DataParallel and DDP put "module." before every key, and torch.compile puts "_orig_mod." there.
 _WRAPPER_PREFIXES = re.compile(r"^(?:module\.|_orig_mod\.)+")
-# Where a checkpoint may keep its state dict. This project uses the first, and others use the rest.
+# Where a checkpoint may keep its state dict. This project uses "net".
 _STATE_DICT_KEYS = ("net", "model_state_dict", "state_dict")
 _GIT_LFS_POINTER_START = b"version https://git-lfs"
 _DAMAGED_FILE_ADVICE = "Use the run's other checkpoint, or copy this one again."
@@ -49,7 +50,7 @@ class _KeyCollisionError(CheckpointError, ValueError):
 
 def save_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> None:
     """Write `checkpoint` to `path`. If anything fails, an existing file at `path` is unchanged."""
-    # This raises for a value that could not be loaded again, before it replaces a good file.
+    # A value that `load_checkpoint` could not read raises an error here, before any file changes.
     # Tensors move to the CPU, so that the file opens without a GPU.
     plain_checkpoint = copy_plain_data(
         checkpoint, "checkpoint", {Tensor: lambda tensor: tensor.detach().cpu()}
@@ -88,7 +89,7 @@ def find_checkpoint(path: str | Path) -> Path:
 
 
 def _find_checkpoint_in_folder(folder: Path) -> Path:
-    """Return best.pt or else last.pt, from a run folder or from a folder that holds it directly."""
+    """Return best.pt, or else last.pt, from `folder` or from its subfolder checkpoints/."""
     candidates = [
         folder / "checkpoints" / "best.pt",
         folder / "best.pt",
@@ -132,6 +133,7 @@ def load_checkpoint(path: str | Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade timit-speech."
         )
     state_dict = _find_state_dict(content, path)
+    # A file without a version comes from another program, so only its weights are kept.
     checkpoint = {} if version is None else migrate(content, path)
     checkpoint["net"] = get_loadable_checkpoint(state_dict)
     return checkpoint
@@ -156,7 +158,7 @@ def get_loadable_checkpoint(state: Mapping[str, Any]) -> dict[str, Any]:
     For example, `module.layers.0.weight` becomes `layers.0.weight`. Only the start of a key
     changes, so `encoder.module.weight` stays as it is. Raise ValueError if two keys become equal.
     """
-    original_keys: dict[str, str] = {}  # By the key without prefixes.
+    original_keys: dict[str, str] = {}  # Maps each key without prefixes to the original key.
     for key in state:
         bare_key = _WRAPPER_PREFIXES.sub("", key)
         if bare_key in original_keys:

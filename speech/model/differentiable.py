@@ -23,7 +23,8 @@ from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
 from speech.text.inventory import Symbols
 
-# A head's posteriors in torch and in NumPy are compared on this many random frames.
+# A model's head turns the network's outputs into posteriors, in torch or in NumPy. The two results
+# are compared on this many random frames.
 _COMPARISON_FRAMES = 20
 _MAX_POSTERIOR_DIFFERENCE = 1e-5
 
@@ -31,7 +32,7 @@ _MAX_POSTERIOR_DIFFERENCE = 1e-5
 def load_model(
     checkpoint: str | Path, *, plugins: Iterable[str | Path] = (), encoder: str | Path | None = None
 ) -> "PhonePosteriors":
-    """Return a model as a frozen torch module on the CPU. Move it with `.to(device)`.
+    """Return a model as a frozen `PhonePosteriors` module on the CPU. Move it with `.to(device)`.
 
     Args:
         checkpoint: A checkpoint file, a run folder, or the name of a ready model such as `english`.
@@ -74,7 +75,9 @@ class PhonePosteriors(nn.Module):
 
     mean: Tensor  # CMVN's mean, (dim,)
     deviation: Tensor  # CMVN's standard deviation, (dim,)
-    merges: Tensor  # Adds up the head's phones that share a label, (head's phones, len(phones))
+    # A matrix of 0 and 1, (the head's phone classes, len(phones)). Multiplying by it adds up the
+    # posteriors of the classes that have the same name in `phones`.
+    merges: Tensor
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -109,7 +112,9 @@ class PhonePosteriors(nn.Module):
             input_lengths = torch.tensor([len(frames) for frames in inputs])
             padded_inputs = pad_sequence(inputs, batch_first=True)
             outputs, frame_counts = run_network(self.network, padded_inputs, input_lengths)
-            posteriors = self.head.tensor_posteriors(self.head.log_probs(outputs)) @ self.merges
+            class_posteriors = self.head.tensor_posteriors(self.head.log_probs(outputs))
+            posteriors = class_posteriors @ self.merges
+            # `phones` may leave a class out, so the posteriors must be scaled to sum to 1 again.
             log_posteriors = (posteriors / posteriors.sum(-1, keepdim=True)).log()
 
         frame_counts = frame_counts.to(samples.device)
@@ -117,13 +122,13 @@ class PhonePosteriors(nn.Module):
         return log_posteriors.masked_fill(is_padding[..., None], 0), frame_counts
 
     def _move_extractor_to(self, device: torch.device) -> None:
-        """Rebuild the extractor on `device` if necessary. `.to()` moves only torch modules."""
+        """Rebuild the extractor on `device` if necessary. It is not a module, so `.to` skips it."""
         extractor = self._extractor
         if extractor.device != device:
             self._extractor = build_extractor(extractor.settings, device, extractor.state_dict())
 
     def _compute_network_input(self, waveform: Tensor) -> Tensor:
-        """Return one utterance's features after CMVN and frame stacking, both done in torch."""
+        """Return one utterance's (frames, inputs) features, after CMVN and frame stacking."""
         frames = (self._extractor(waveform.float()) - self.mean) / self.deviation
         stack = self._extractor.settings.stack
         stacked_count = stacked_frame_count(len(frames), stack)

@@ -22,13 +22,14 @@ class Ensemble(Model):
 
     @classmethod
     def from_models(cls, models: Mapping[Path, Model]) -> "Ensemble":
-        """Return the ensemble of `models`, whose keys are their paths, for error messages.
+        """Return the ensemble of `models`, which maps each checkpoint's path to its model.
 
         Raise CheckpointError if their posteriors cannot be averaged.
         """
         first_path, first_model = next(iter(models.items()))
         for path, model in models.items():
-            if list(model.head.parameters()):
+            head_has_weights = len(list(model.head.parameters())) > 0  # As an RNN-T's head has.
+            if head_has_weights:
                 raise CheckpointError(
                     f"{path}: its {model.head.record['name']} head decodes with weights of its "
                     "own, so there are no frame posteriors to average. Score it alone."
@@ -47,7 +48,7 @@ class Ensemble(Model):
         return sum(member.parameter_count for member in self.members)
 
     def log_probs(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Return the logarithm of the members' mean probabilities, for each utterance."""
+        """Return the log of the members' mean probabilities, (frames, outputs), per utterance."""
         by_member = [member.log_probs(features) for member in self.members]
         by_utterance = zip(*by_member, strict=True)
         log_member_count = np.log(len(self.members), dtype=np.float32)

@@ -21,17 +21,18 @@ def get_networks(
     is_multi_gpu: bool = False,
     **options: Any,
 ) -> nn.Module:
-    """Return the network that is registered as `name`, such as "cbhg" or "mgru".
+    """Build and return one network: the one that is registered as `name`, such as "cbhg".
 
     Args:
-        name: The name of a built-in network, or of a factory with `@model_constructor`.
+        name: The name of a built-in network, or of a factory (a function that builds a network)
+            that is decorated with `@model_constructor`.
         checkpoint_path: A checkpoint, a run folder or a state dict to take the weights from. It
             may have been saved from DataParallel: `load_checkpoint` removes the `module.` prefix.
         is_cuda: Whether to put the network on the GPU. None uses the GPU if there is one.
         is_multi_gpu: Whether to wrap the network in DataParallel, after its weights are loaded.
         options: Arguments for the network's factory. They override those that a checkpoint records.
     """
-    find_factory(name)  # Report an unknown name before any other mistake.
+    find_factory(name)  # Raises for an unknown name, before any other argument is checked.
     if is_cuda is None:
         device = choose_device("auto")
     else:
@@ -55,6 +56,7 @@ def restore_network(
     `options` override the factory arguments that the checkpoint records. A plain state dict records
     none. `source` is the checkpoint's path, for error messages.
     """
+    # The factory's name, and the arguments with which it built the saved network.
     constructor = checkpoint.get("constructor", {"name": name, "arguments": {}})
     if constructor["name"] != name:
         raise CheckpointError(

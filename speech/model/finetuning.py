@@ -1,4 +1,4 @@
-"""Fine-tune a pretrained encoder: train its transformer together with the network above it.
+"""Fine-tune a pretrained encoder: train its transformer together with the network after it.
 
 This is `features.finetune=true`. The encoder's convolutions stay frozen, and act as the feature
 extractor: see `EncoderConvolutions` in speech/features/pretrained.py.
@@ -20,11 +20,12 @@ from speech.networks.interface import get_stride
 class FineTunedNetwork(nn.Module):
     """A pretrained transformer, `encoder`, followed by an ordinary network such as CBHG, `top`.
 
-    The input is the output of the encoder's convolutions. It has `frames_per_encoder_frame` frames
-    for each frame that the transformer was trained on, so the transformer reads only the first of
-    each group. `top` reads every input frame, joined to the transformer's output for its group.
+    The input is the output of the encoder's convolutions. Its frame rate is
+    `frames_per_encoder_frame` times the rate that the transformer was pretrained on: usually one
+    frame every 10 ms, in place of 20 ms. So the transformer reads only the first frame of each
+    group. `top` reads every input frame, concatenated with the transformer's output for its group.
 
-    While `frozen` is true, only `top` learns.
+    While `frozen` is true, only `top` learns. Training sets it for `finetune.frozen_epochs`.
     """
 
     # A frozen encoder gets no gradient, and DistributedDataParallel must be told to expect that.
@@ -44,10 +45,10 @@ class FineTunedNetwork(nn.Module):
         self.frames_per_encoder_frame = frames_per_encoder_frame
         self.settings = settings
         self.frozen = False
-        self.stride = get_stride(network)
-        self.constructor = network.constructor
+        self.stride = get_stride(network)  # Input frames per output frame.
+        self.constructor = network.constructor  # The name and the arguments that rebuild `top`.
 
-        # LayerDrop skips layers at random, but all processes of a job must train the same layers.
+        # LayerDrop skips layers at random, but distributed processes must all run the same ones.
         encoder.config.layerdrop = 0.0
         # An encoder that is configured without masking has no vector to put in masked frames.
         if getattr(encoder, "masked_spec_embed", None) is None:
@@ -63,7 +64,7 @@ class FineTunedNetwork(nn.Module):
             encoded, is_masked = self._run_transformer(features, lengths)
         encoded = self._upsample(encoded, frame_count)
         if is_masked is not None:
-            # Hide the same frames here, or `top` would learn to manage without the transformer.
+            # Hide the same frames here, or `top` would learn to ignore the transformer.
             features = features.masked_fill(self._upsample(is_masked, frame_count), 0)
 
         encoded = functional.layer_norm(encoded, encoded.shape[-1:])
@@ -73,7 +74,7 @@ class FineTunedNetwork(nn.Module):
     def _run_transformer(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the transformer's output, (batch, encoder frames, hidden_size), and the time mask.
 
-        The mask is None in evaluation mode, where no frame is masked.
+        The mask is (batch, encoder frames, 1), or None in evaluation mode, where nothing is masked.
         """
         frames = self.encoder.feature_projection(features[:, :: self.frames_per_encoder_frame])
         if isinstance(frames, tuple):  # wav2vec 2.0 and WavLM also return the normalised input.
@@ -87,6 +88,7 @@ class FineTunedNetwork(nn.Module):
         input_positions = torch.arange(frames.shape[1]) * self.frames_per_encoder_frame
         is_real_frame = input_positions < lengths.cpu()[:, None]  # The others are padding.
         attention_mask = send_to_device(is_real_frame, frames.device)
+        # In the transformers library, a model's `encoder` attribute is its transformer layers.
         return self.encoder.encoder(frames, attention_mask=attention_mask)[0], is_masked
 
     def _draw_time_mask(self, frames: Tensor) -> Tensor:
@@ -97,7 +99,7 @@ class FineTunedNetwork(nn.Module):
         batch_size, frame_count, _ = frames.shape
         span_frames = self.settings.mask_frames
         start_probability = self.settings.mask_share / span_frames
-        # A span may start before the first frame, so that every frame is equally likely masked.
+        # A span may start before the first frame, so that all frames are masked equally often.
         draws = torch.rand(batch_size, frame_count + span_frames - 1, device=frames.device)
         is_span_start = draws < start_probability
         return is_span_start.unfold(1, span_frames, 1).any(-1, keepdim=True)
@@ -111,7 +113,7 @@ class FineTunedNetwork(nn.Module):
 def attach_encoder(
     network: nn.Module, extractor: FeatureExtractor, settings: FinetuneSettings
 ) -> nn.Module:
-    """Return `network` above the encoder's transformer when fine-tuning, or else unchanged."""
+    """Return `network` inside a `FineTunedNetwork` when fine-tuning, or else unchanged."""
     if not isinstance(extractor, EncoderConvolutions):
         return network
     transformer = extractor.copy_transformer()

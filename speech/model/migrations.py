@@ -14,17 +14,17 @@ from speech.text.timit import timit_inventory
 
 Checkpoint = dict[str, Any]
 
-# A run's `ancestors` describe the corpora that its initial weights were trained on. This entry
-# stands for weights whose file does not say what they were trained on.
+# A run may start from another run's weights (`init_from`). Its checkpoint's `ancestors` list then
+# describes the corpora that those weights were trained on. This entry stands for an unknown corpus.
 UNKNOWN_ANCESTOR: dict[str, Any] = {"kind": None, "fingerprint": None, "train_speakers": []}
 
 
 def migrate(checkpoint: Checkpoint, source: Path) -> Checkpoint:
     """Return `checkpoint` in the current format. `source` is its path, for the error message."""
     version = checkpoint["format_version"]
-    applied_count = max(version - 1, 0)  # The first migration starts from version 1.
+    first_needed = max(version - 1, 0)  # _MIGRATIONS[0] starts from version 1.
     try:
-        for migration in _MIGRATIONS[applied_count:]:
+        for migration in _MIGRATIONS[first_needed:]:
             checkpoint = migration(checkpoint)
     except (KeyError, TypeError) as error:
         raise CheckpointError(
@@ -37,8 +37,9 @@ def migrate(checkpoint: Checkpoint, source: Path) -> Checkpoint:
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """Return a run's recorded config, with the settings that did not exist in version 1.
 
-    They get the values that reproduce such a run, which differ from the current defaults. A config
-    that already has these settings keeps its values.
+    They get the values that reproduce a run of version 1, which differ from the current defaults.
+    For example, `data.legacy_rules` reads the corpus as version 1 did. A config that already has
+    these settings keeps its values.
     """
     return {
         **config,
@@ -61,7 +62,7 @@ def _migrate_version_1_to_2(checkpoint: Checkpoint) -> Checkpoint:
 
     migrated["features"] = {
         **features,
-        "wideband": True,
+        "wideband": True,  # The training speech is taken not to be telephone speech.
         "settings": _migrate_feature_settings(features["settings"]),
     }
     migrated["encoder"] = {}
@@ -81,7 +82,7 @@ def _describe_version_1_head(
     outputs: dict[str, Any], loss_settings: dict[str, Any]
 ) -> dict[str, Any]:
     """Return the `head` entry for a network with frame outputs, CTC outputs or both."""
-    options = {"states": outputs["states"]}
+    options = {"states": outputs["states"]}  # The number of states per phone.
     if outputs["frame"] and outputs["ctc"]:
         name = "joint"
         options["label_smoothing"] = loss_settings["label_smoothing"]
@@ -98,12 +99,13 @@ def _migrate_version_1_training_state(state: dict[str, Any]) -> dict[str, Any]:
     """Return the `resume` entry of a last.pt, with the keys that version 2 added."""
     callbacks = dict(state["callbacks"])
     if callbacks.get("WeightAveraging"):
+        # `age` counts the training steps that the weights had before this run.
         callbacks["WeightAveraging"] = {**callbacks["WeightAveraging"], "head": {}, "age": 0}
     return {
         **state,
         "head": {},
         "precision": "float16" if state["scaler"] else None,  # Only float16 uses a gradient scaler.
-        "kernel_races": {},
+        "kernel_races": {},  # The GPU kernels that were chosen by benchmarking.
         "callbacks": callbacks,
     }
 

@@ -33,6 +33,7 @@ from speech.search.decoder import Decoder
 from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
+# The networks with a `backend` argument, which chooses an implementation of their recurrent layers.
 _NETWORKS_WITH_BACKENDS = ("mgru", "sligru")
 
 
@@ -43,15 +44,17 @@ class Model:
     extractor: FeatureExtractor  # From samples to feature frames.
     cmvn: CMVN  # Standardises the frames. Frame stacking follows it.
     network: nn.Module  # From frames to outputs, (batch, frames, head.width).
-    head: Head  # From outputs to log probabilities. In training, it also computes the loss.
+    # From outputs to log probabilities. Each loss, such as CTC, has its own head, which also
+    # computes that loss. `head.width` is the number of outputs that it needs for each frame.
+    head: Head
     decoder: Decoder  # From log probabilities to phones.
-    # Whether the model expects frequencies above the telephone band, as its training speech had.
+    # Whether the model was trained on almost no telephone speech, and so does worse on it.
     wideband: bool = True
-    # The weights of a pronunciation scorer. Most models have none.
+    # The weights of a pronunciation scorer, which rates how well phones were said. Usually empty.
     scorer: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        # A search needs the frame rate to limit the length of its hypotheses.
+        # Decoding needs the frame rate, to limit the number of phones in a hypothesis.
         self.head.frames_per_second = SAMPLE_RATE / self.grid.hop
 
     @property
@@ -61,12 +64,12 @@ class Model:
 
     @property
     def frame_stride(self) -> int:
-        """The number of the extractor's frames for each output frame."""
+        """The feature frames per output frame: frame stacking times the network's stride."""
         return self.extractor.settings.stack * get_stride(self.network)
 
     @property
     def grid(self) -> FrameGrid:
-        """The sample on which each output frame is centred."""
+        """The output frames' positions: frame i is centred on sample `offset + i * hop`."""
         return self.extractor.grid.stacked(self.frame_stride)
 
     @property
@@ -108,7 +111,7 @@ class Model:
         """Return the log probabilities, (output frames, head.width), of one utterance at 16 kHz.
 
         The result begins at the output frame `first_frame`. The network does not see the audio
-        before that frame, but the extractor uses it to measure the speech level and the mean.
+        before that frame, but the extractor still uses that audio to normalise the features.
         """
         features = self.extractor(samples)[first_frame * self.frame_stride :]
         return self.log_probs([features.cpu().numpy()])[0]
@@ -117,7 +120,8 @@ class Model:
         """Return a model that shares this one's weights, and has a new decoder with `settings`.
 
         If `settings` gives no language model weight or no insertion penalty, the new decoder has
-        the untuned default for it, and not this model's tuned value.
+        the default for it, and not the value that was tuned on this model's dev split. It keeps the
+        statistics of the training phones, such as the n-gram.
         """
         decoder_class = self.head.decoder_class(settings.kind)
         decoder = decoder_class.untuned(self.head, self.decoder.counts, settings)
@@ -151,13 +155,17 @@ class Model:
             "head": {**self.head.record, "weights": self.head.state_dict()},
             "inventory": asdict(self.inventory),
             "phones": list(self.inventory.phones),
-            "decoder": self.decoder.state_dict(torch.from_numpy),
+            "decoder": self.decoder.state_dict(torch.from_numpy),  # Its arrays become tensors.
             "scorer": {key: torch.from_numpy(array) for key, array in self.scorer.items()},
         }
 
     @classmethod
     def load(cls, path: str | Path, device: torch.device, encoder: str | None = None) -> "Model":
-        """Return the model in a checkpoint file or a run folder, or a ready model by its name."""
+        """Return the model in a checkpoint file or a run folder, or a ready model by its name.
+
+        A ready model, such as `english`, is installed with the package. For `encoder`, see
+        `from_checkpoint`.
+        """
         path = find_checkpoint(path)
         return cls.from_checkpoint(load_checkpoint(path), path, device, encoder)
 
@@ -207,7 +215,7 @@ class Model:
 def _evaluation_mode(module: nn.Module) -> Iterator[None]:
     """Put `module` in evaluation mode, and afterwards give each submodule its previous mode again.
 
-    A final `module.train()` would be wrong. It would also switch on the submodules that the user
+    A final `module.train()` would be wrong. It would also change the submodules that the user
     keeps in evaluation mode during training, such as a frozen batch norm.
     """
     submodules = [submodule for _, submodule in module.named_modules(remove_duplicate=False)]
@@ -217,7 +225,7 @@ def _evaluation_mode(module: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        # `train` also sets the children. They come later in the list, so they are corrected.
+        # `train` also sets a module's children. They come later in the list, and are set again.
         for submodule, was_training in zip(submodules, training_flags, strict=True):
             if submodule.training != was_training:
                 submodule.train(was_training)
@@ -236,7 +244,7 @@ def _report_incomplete_checkpoint(source: str | Path) -> Iterator[None]:
 
 
 def _restore_portable_network(checkpoint: dict[str, Any], source: str | Path) -> nn.Module:
-    """Return the checkpoint's network, set to choose a kernel backend that this machine has."""
+    """Return the checkpoint's network, with a `backend` argument that works on any machine."""
     name = checkpoint["constructor"]["name"]
     options = {}
     if name in _NETWORKS_WITH_BACKENDS:

@@ -13,7 +13,7 @@ from speech.files import remove_partial_files, walk_folder
 
 
 class RunFolder:
-    """The paths of a run's files. The folder and the files need not exist yet.
+    """The paths of the files that one training run writes. They need not exist yet.
 
     None of the files records the folder's path, so the folder can be moved.
     """
@@ -27,10 +27,11 @@ class RunFolder:
         self.log = path / "train.log"
         self.results = path / "results.json"
         self.report = path / "report.html"
-        self.plugin_token = (
-            path / ".token"
-        )  # Shows that this user started the run, with these plugins.
-        self.job_id = path / ".job"  # The id of the cluster job, to recognise a requeued job.
+        # Resuming imports the run's plugins (Python files that its config names) without being
+        # told to, but only if this file proves that the same user started the run with them.
+        self.plugin_token = path / ".token"
+        # The id of the cluster job. A job that the scheduler has restarted finds its own id here.
+        self.job_id = path / ".job"
 
     @property
     def has_checkpoint(self) -> bool:
@@ -44,11 +45,11 @@ class RunFolder:
 
     @property
     def is_best_missing(self) -> bool:
-        """Whether best.pt has been deleted or moved. It is written together with results.json."""
+        """Whether best.pt once existed, as results.json shows, and has been deleted or moved."""
         return self.results.exists() and not self.best.exists()
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Return the complete records in metrics.jsonl, or none if the file does not exist."""
+        """Return the complete records in metrics.jsonl, or [] if the file does not exist."""
         if not self.metrics.is_file():
             return []
         lines = self.metrics.read_bytes().splitlines(keepends=True)
@@ -60,7 +61,7 @@ class RunFolder:
         """Create and lock the folder for the duration of the block, and remove half-written files.
 
         Raise TrainingError if another process has the lock. The operating system releases the lock
-        when a process dies, so a lock is never stale.
+        when a process dies, so a crash never leaves the folder locked.
         """
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
@@ -88,7 +89,7 @@ class RunFolder:
 def find_runs(folder: Path) -> list[RunFolder]:
     """Return the runs at any depth below `folder`.
 
-    Shorter paths come first, so that the jobs of a sweep are in numerical order: 2 before 10.
+    Shorter paths come first, so that numbered folders are in numerical order: 2 before 10.
     """
     subfolders = [path for path, _ in walk_folder(folder) if path != folder]
     subfolders.sort(key=lambda path: (len(str(path)), path))
@@ -112,10 +113,11 @@ def parse_metrics_line(line: bytes) -> dict[str, Any] | None:
 def has_finished(run: RunFolder) -> bool:
     """Return whether a run has trained to its end.
 
-    results.json is quick to read, but it cannot prove this. A finished run that is being extended
-    still has its final results, and older results have no `finished` key. So last.pt decides.
+    results.json is quick to read, but it cannot prove this. A run that finished and was then
+    resumed for more epochs still has its earlier results, and older files have no `finished` key.
+    So the answer is read from last.pt.
     """
-    if _do_results_say_unfinished(run.results):
+    if _is_marked_unfinished(run.results):
         return False
 
     import torch  # Imported here, so that `speech --help` does not wait for it.
@@ -128,7 +130,7 @@ def has_finished(run: RunFolder) -> bool:
         return run.results.is_file() or run.best.is_file()
 
 
-def _do_results_say_unfinished(results_path: Path) -> bool:
+def _is_marked_unfinished(results_path: Path) -> bool:
     """Return whether results.json can be read and has `"finished": false`."""
     try:
         results = json.loads(results_path.read_bytes())

@@ -11,8 +11,8 @@ READY_MODELS_FOLDER = Path(__file__).parent
 def find_ready_model(name: Path) -> Path | None:
     """Return the file of the ready model called `name`, or None if there is no such model.
 
-    The result is also None if the user has a checkpoint or a run folder of that name, which takes
-    precedence. Any other folder of that name, such as one with recordings or results, does not.
+    The result is also None if the current folder has a file or a run folder of that name, as the
+    user probably means that one. Any other folder of that name, such as one of audio, is ignored.
     """
     if len(name.parts) != 1 or _is_checkpoint_or_run(name):
         return None

@@ -30,7 +30,10 @@ def publish_model(run: str | Path, destination: Path) -> None:
 
 
 def _replace_local_paths(run_record: dict[str, Any]) -> None:
-    """Replace the data paths in a checkpoint's `run` entry with the default ones under data/."""
+    """Replace the data paths in a checkpoint's `run` entry with the default ones under data/.
+
+    The main corpus is assumed to be Mini LibriSpeech. `data.others` holds any additional corpora.
+    """
     run_record["corpus"]["root"] = "data/mini-librispeech"
 
     data_settings = run_record["config"]["data"]

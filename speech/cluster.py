@@ -1,5 +1,7 @@
 """Read what Slurm, submitit and torchrun tell a job through its environment variables.
 
+Slurm schedules a cluster's jobs, submitit submits jobs to it from Python, and torchrun starts the
+processes of distributed training.
 A cluster can preempt a job: it sends a signal, stops the job, and later runs the same command
 again. That second start is called requeuing, and a requeued job resumes its run.
 """
@@ -29,13 +31,13 @@ def get_preemption_signal() -> signal.Signals | None:
     return getattr(signal, name, None)
 
 
-def forward_preemption_signal(number: int) -> None:
+def forward_preemption_signal(signal_number: int) -> None:
     """Pass a preemption signal on to submitit's handler, which requeues the job.
 
     Call this once the run is saved. It does nothing for any other signal, or if no handler is set.
     """
-    if number == get_preemption_signal() and callable(signal.getsignal(number)):
-        signal.raise_signal(number)
+    if signal_number == get_preemption_signal() and callable(signal.getsignal(signal_number)):
+        signal.raise_signal(signal_number)
 
 
 def record_job_id(job_id_file: Path) -> None:
@@ -46,7 +48,7 @@ def record_job_id(job_id_file: Path) -> None:
 
 
 def is_requeued(job_id_file: Path) -> bool:
-    """Return whether this job has run before, so that the run in its folder is its own."""
+    """Return whether this job has run before, and so may resume the run that it saved then."""
     if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
         return True
     if not job_id_file.is_file():
@@ -55,4 +57,5 @@ def is_requeued(job_id_file: Path) -> bool:
 
 
 def _read_job_id() -> str | None:
+    """Return the ID from submitit's local executor or from Slurm, or None outside a job."""
     return os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID")

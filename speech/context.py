@@ -1,7 +1,8 @@
 """ForwardContext collects the losses, monitors and outputs of one forward pass.
 
-The trainer opens a context around each forward pass. Any module can then add to it, without
-changing what its `forward` returns:
+A monitor is a scalar that is logged during training, such as an accuracy. The trainer opens a
+context around each forward pass. Any module can then add to it, without changing what its
+`forward` returns:
 
     get_forward_context().add_loss(hidden.square().mean(), "activity", accumulate=0.01)
 """
@@ -16,7 +17,8 @@ from torch import Tensor, nn
 import speech.monitors
 from speech.monitors import Monitors
 
-# The innermost context is last. Each thread has a separate stack, as DataParallel's replicas need.
+# The innermost context is last. Each thread has a separate stack, because DataParallel runs each
+# replica of the network in its own thread.
 _OPEN_CONTEXTS: ContextVar[tuple["ForwardContext", ...]] = ContextVar("open_contexts", default=())
 
 
@@ -34,7 +36,7 @@ class ForwardContext:
     """The losses, monitors and outputs of one forward pass. Open it in a `with` statement.
 
     The methods that record something return the context, so calls can be chained. Where a method
-    takes a `mask`, the mask is true at real frames and false at padding.
+    takes a `mask`, the mask is true at an utterance's frames and false at padding.
 
     Attributes:
         training: Whether the forward pass belongs to a training step.
@@ -65,9 +67,10 @@ class ForwardContext:
     def copy_for_micro_batch(self) -> "ForwardContext":
         """Return a new training context that starts from this one's hyperparameters and loss.
 
-        The trainer opens one context around a step and runs each micro-batch in such a copy, so
-        what a callback sets or adds in `before_step` reaches that step. The copy starts with no
-        monitors and no outputs, and changing it does not change this context.
+        A step can accumulate the gradients of several micro-batches. The trainer opens one context
+        around the step, and runs each micro-batch in a copy. Each forward pass thus sees what
+        `Callback.before_step` has set or added. The copy starts with no monitors and no outputs,
+        and changing it does not change this context.
         """
         context = ForwardContext(training=True)
         context.hyperparameters = dict(self.hyperparameters)
@@ -81,7 +84,7 @@ class ForwardContext:
 
         Args:
             loss: The loss, as a mean over frames.
-            key: If given, the unweighted loss is also added to the monitor `loss/<key>`.
+            key: If given, the unweighted loss is also summed into the monitor `loss/<key>`.
             accumulate: The loss's weight in the total. True is 1, and False only monitors it.
         """
         loss = torch.as_tensor(loss)
@@ -146,14 +149,20 @@ class ForwardContext:
     def binary_classification_accuracy(
         self, probability: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
     ) -> Self:
-        """Set `accuracy/<name>` and `accuracy/<name>/saturation` for labels of 0 and 1."""
+        """Set `accuracy/<name>` to the accuracy at a threshold of 0.5, for labels of 0 and 1.
+
+        Also set `accuracy/<name>/saturation` to the mean distance of a probability from 0 or 1.
+        """
         monitors = speech.monitors.binary_classification_accuracy(probability, label, name, mask)
         return self.update_monitors(monitors)
 
     def regression_accuracy(
         self, prediction: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
     ) -> Self:
-        """Set `accuracy/<name>/l1` and `accuracy/<name>/l2` to the prediction's mean errors."""
+        """Set `accuracy/<name>/l1` to the mean absolute error.
+
+        Also set `accuracy/<name>/l2` to half the mean squared error.
+        """
         monitors = speech.monitors.regression_accuracy(prediction, label, name, mask)
         return self.update_monitors(monitors)
 

@@ -33,8 +33,8 @@ class _UnusableGPUError(Exception):
 def is_cuda(device: torch.device) -> bool:
     """Return whether the device is a CUDA GPU.
 
-    All code asks this function, so a test can run the GPU branches on a simulated device by
-    changing `CUDA_DEVICE_TYPE`.
+    Use this instead of comparing `device.type`. A test can then run the code for GPUs on a
+    simulated device, by changing `CUDA_DEVICE_TYPE`.
     """
     return device.type == CUDA_DEVICE_TYPE
 
@@ -60,6 +60,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def _choose_gpu_or_cpu() -> torch.device:
+    """Return the default GPU if it works, or else the CPU. Warn if a GPU is unusable."""
     if not _is_gpu_present():
         return torch.device("cpu")
     try:
@@ -103,12 +104,12 @@ def _check_gpu(index: int | None) -> None:
         )
     _check_torch_has_code_for(index)
 
-    # Under torchrun, each process goes on to choose its GPU by index. It must not open the default
-    # GPU first, because that would take memory there for the whole run.
+    # Under torchrun, each process goes on to choose its GPU by index. It must not create a CUDA
+    # context on the default GPU first, because that would take memory there for the whole run.
     if index is None and "LOCAL_RANK" in os.environ:
         return
     with _translate_cuda_start_errors():
-        torch.cuda.mem_get_info(index)  # This opens the GPU, which fails if it is busy or full.
+        torch.cuda.mem_get_info(index)  # It creates the context, which fails on a busy or full GPU.
 
 
 @contextmanager
@@ -167,7 +168,7 @@ class _CompileTarget(NamedTuple):
     """A GPU architecture for which torch was compiled, such as `sm_80` or `compute_120`."""
 
     capability: tuple[int, int]  # CUDA's compute capability: (major, minor)
-    is_ptx: bool  # `compute_*` is portable PTX code, and `sm_*` is machine code.
+    is_ptx: bool  # `compute_*` is PTX, NVIDIA's portable assembly. `sm_*` is machine code.
 
     def runs_on(self, gpu_capability: tuple[int, int]) -> bool:
         """Return whether this code runs on a GPU.
@@ -180,7 +181,7 @@ class _CompileTarget(NamedTuple):
 
 
 def _list_compile_targets() -> list[_CompileTarget]:
-    """Return the NVIDIA architectures of this torch build. A ROCm build has none."""
+    """Return the NVIDIA architectures of this torch build. A build for AMD GPUs has none."""
     targets = []
     for architecture in torch.cuda.get_arch_list():
         match = re.match(r"(?P<kind>sm|compute)_(?P<major>\d+)(?P<minor>\d)", architecture)
@@ -220,7 +221,7 @@ def translate_memory_errors(advice: str) -> Iterator[None]:
 def _is_out_of_cpu_memory(error: Exception) -> bool:
     if isinstance(error, MemoryError):
         return True
-    # torch raises a plain RuntimeError when an allocation on the CPU fails.
+    # torch raises a plain RuntimeError when an allocation on the CPU fails, or its size overflows.
     return "can't allocate memory" in str(error) or "calculation overflowed" in str(error)
 
 
@@ -232,7 +233,7 @@ class _CudnnPrecision(NamedTuple):
 
 
 class _TF32Switch:
-    """Keeps TF32 off in cuDNN for as long as any thread needs it off.
+    """Keeps cuDNN's TensorFloat-32 (TF32) rounding off while any thread is in `disable_tf32`.
 
     cuDNN's settings belong to the whole process. The first thread to enter therefore saves them,
     and the last thread to leave restores them.
@@ -279,7 +280,7 @@ def _get_cudnn_precision() -> _CudnnPrecision:
 
 def _set_cudnn_precision(precision: _CudnnPrecision) -> None:
     cudnn: Any = torch.backends.cudnn
-    # torch raises an error if this older setting disagrees with the two below.
+    # torch raises an error if `allow_tf32`, its older API, disagrees with `fp32_precision`.
     cudnn.allow_tf32 = precision.convolution == "tf32"
     cudnn.conv.fp32_precision = precision.convolution
     cudnn.rnn.fp32_precision = precision.rnn

@@ -1,4 +1,4 @@
-"""The errors that a user can fix, and the functions that check values and word the messages.
+"""The errors that a user can fix, and the functions that check values and build messages.
 
 A command prints a SpeechError's message without a traceback. Any other exception is a bug.
 """
@@ -29,7 +29,7 @@ class ConfigError(SpeechError, ValueError):
 
 
 class UnknownNameError(SpeechError, NotImplementedError):
-    """No network, head or callback is registered under a name."""
+    """No network, head (output layer and loss) or callback is registered under a name."""
 
 
 class AudioError(SpeechError):
@@ -53,7 +53,7 @@ class AlignmentError(SpeechError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """The signal with the number `signal` stopped a run, after the run was saved in `folder`."""
+    """A signal stopped a run, which is saved in `folder`. `signal` is the signal's number."""
 
     def __init__(self, folder: Path, signal: int) -> None:
         super().__init__(folder, signal)  # Unpickling calls the constructor with these arguments.
@@ -64,7 +64,7 @@ class Interrupted(KeyboardInterrupt):
         return f"The run is saved, and can be resumed from {self.folder}"
 
 
-# Checking settings. Each keyword is the name for the message, as in `require_positive(lr=lr)`.
+# Checking settings. A message calls each value by its keyword, as in `require_positive(lr=lr)`.
 
 
 def require(condition: bool, message: str) -> None:
@@ -97,36 +97,37 @@ def require_fraction(**values: float) -> None:
         require(0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}")
 
 
-# Wording messages.
+# Building messages.
 
 
 def setting(name: str, value: str | None = None) -> str:
     """Return a setting as the user types it, for an error message.
 
-    Use it for a setting whose name depends on the command. `setting("encoder", "PATH")` is
-    `features.encoder=PATH` in train.py and `--encoder PATH` in `speech align`. In a call from
-    Python it is the argument's name in backticks. Any other setting is written out in its message.
+    Use it only for a setting whose name depends on the command. `setting("encoder", "PATH")` is
+    `features.encoder=PATH` in train.py and `--encoder PATH` in `speech align`. If `naming_settings`
+    has not declared the name, as in a call from Python, it is `encoder=PATH` in backticks.
 
-    Write a list in Hydra's brackets, as in `setting("plugins", "[FILE]")`. A flag drops them.
+    Put a list in brackets, as in `setting("plugins", "[FILE]")`. They are kept in `plugins=[FILE]`,
+    and removed in `--plugin FILE`.
     """
-    typed_name = get_setting_names().get(name)
-    if typed_name is None:
+    command_line_name = get_setting_names().get(name)
+    if command_line_name is None:
         return f"`{name}`" if value is None else f"`{name}={value}`"
     if value is None:
-        return typed_name
-    if typed_name.startswith("--"):
-        return f"{typed_name} {value.strip('[]')}"
-    return f"{typed_name}={value}"
+        return command_line_name
+    if command_line_name.startswith("--"):
+        return f"{command_line_name} {value.strip('[]')}"
+    return f"{command_line_name}={value}"
 
 
 @contextmanager
-def naming_settings(typed_names: Mapping[str, str]) -> Iterator[None]:
+def naming_settings(command_line_names: Mapping[str, str]) -> Iterator[None]:
     """Declare what the running command calls its settings, for `setting` to look up.
 
-    `typed_names` maps a name in Python to what the user types, as in `{"plugins": "--plugin"}`.
+    The argument maps a name in Python to what the user types, as in `{"plugins": "--plugin"}`.
     An inner block adds to the names of an outer block, and overrides them.
     """
-    token = _SETTING_NAMES.set({**get_setting_names(), **typed_names})
+    token = _SETTING_NAMES.set({**get_setting_names(), **command_line_names})
     try:
         yield
     finally:
@@ -154,7 +155,10 @@ def suggest_name(name: str, known: Iterable[str]) -> str:
 
 
 def _find_similar_names(name: str, known_names: Sequence[str]) -> list[str]:
-    """Return the known names that `name` may stand for. Names may be dotted: `trainer.device`."""
+    """Return the known names that `name` may stand for.
+
+    A name may begin with its group of settings: in `trainer.device`, the group is `trainer`.
+    """
     # The group may be wrong or missing, as in `device`.
     last_part = name.rpartition(".")[2]
     in_other_groups = [known for known in known_names if known.endswith(f".{last_part}")]

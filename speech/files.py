@@ -32,17 +32,17 @@ _MACOS_ZIP_FOLDER = "__MACOSX"  # macOS adds this folder of metadata to a zip fi
 
 
 def expand_path(path: str | os.PathLike[str]) -> Path:
-    """Return the path with `~` expanded. Unlike `Path.expanduser`, accept an unknown `~name`."""
+    """Return the path with `~` expanded. An unknown `~user` is kept, and raises no error."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def is_file(path: Path) -> bool:
-    """Return whether the path is a file. Unlike `Path.is_file`, accept too long a name."""
+    """Return whether the path is a file. Too long a name gives False, where pathlib raises."""
     return os.path.isfile(path)  # noqa: PTH113
 
 
 def is_folder(path: Path) -> bool:
-    """Return whether the path is a folder. Unlike `Path.is_dir`, accept too long a name."""
+    """Return whether the path is a folder. Too long a name gives False, where pathlib raises."""
     return os.path.isdir(path)  # noqa: PTH112
 
 
@@ -68,11 +68,12 @@ def walk_folder(root: Path) -> Iterator[tuple[Path, list[str]]]:
     """Yield `root` and each folder below it with the names of its files, all in sorted order.
 
     Hidden files, hidden folders, macOS metadata and caches are skipped. Symbolic links are
-    followed, but no folder is visited twice.
+    followed, but no folder is visited twice. Raise a CorpusError for an unreadable folder, or for
+    more than `MAX_FILES` files.
     """
     visited_folders = set()
     file_count = 0
-    walk = os.walk(root, onerror=_report_unreadable_folder, followlinks=True)
+    walk = os.walk(root, onerror=_raise_for_unreadable_folder, followlinks=True)
     for folder, subfolders, file_names in walk:
         # os.walk descends into whatever `subfolders` holds, so that list is changed in place.
         real_folder = os.path.realpath(folder)
@@ -83,15 +84,18 @@ def walk_folder(root: Path) -> Iterator[tuple[Path, list[str]]]:
         file_count += len(file_names)
         if file_count > MAX_FILES:
             raise CorpusError(f"{root}: holds over {MAX_FILES:,} files. Name a folder within it.")
-        subfolders[:] = [name for name in _sort_visible(subfolders) if name != _MACOS_ZIP_FOLDER]
-        yield Path(folder), _sort_visible(file_names)
+        subfolders[:] = [
+            name for name in _list_visible_names(subfolders) if name != _MACOS_ZIP_FOLDER
+        ]
+        yield Path(folder), _list_visible_names(file_names)
 
 
-def _sort_visible(names: Iterable[str]) -> list[str]:
+def _list_visible_names(names: Iterable[str]) -> list[str]:
+    """Return the names that do not begin with a dot, sorted."""
     return sorted(name for name in names if not name.startswith("."))
 
 
-def _report_unreadable_folder(error: OSError) -> None:
+def _raise_for_unreadable_folder(error: OSError) -> None:
     # The top folder of a Linux disk holds lost+found, which only the administrator may read.
     if Path(error.filename).name != "lost+found":
         raise CorpusError(f"{error.filename}: {error.strerror}. Make the folder readable.")
@@ -156,7 +160,7 @@ def atomic_path(path: Path, durable: bool = True) -> Iterator[Path]:
 
 
 def remove_partial_files(folder: Path, names: Iterable[str] | None = None) -> None:
-    """Delete the temporary files that `atomic_path` left in or below `folder` when it was killed.
+    """Delete the temporary files of `atomic_path` that a killed process left in or below `folder`.
 
     With `names`, delete only those whose target has one of these file names.
     """
@@ -168,7 +172,10 @@ def remove_partial_files(folder: Path, names: Iterable[str] | None = None) -> No
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write text atomically as UTF-8. Undecodable bytes from file names are written as escapes."""
+    """Write text atomically as UTF-8.
+
+    The text may quote a file name that is not valid Unicode. Its invalid characters are escaped.
+    """
     with atomic_path(path) as partial_file:
         partial_file.write_text(text, encoding="utf-8", errors="backslashreplace")
 

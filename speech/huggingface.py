@@ -13,7 +13,8 @@ from typing import Any
 from speech.errors import import_extra
 from speech.files import expand_path
 
-# transformers downloads the first of these that a repository has. An index lists several files.
+# transformers downloads the first of these that a repository has. An index file belongs to
+# weights that are split over several files.
 _WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -28,8 +29,8 @@ logger = logging.getLogger(__name__)
 def quiet_transformers(purpose: str) -> Iterator[Any]:
     """Yield the transformers module, with its warnings and progress bars turned off.
 
-    It would warn about weights that are deliberately unused. `purpose` says what needs the library,
-    for the error that is raised if it is not installed.
+    Otherwise the library warns about weights that are deliberately unused. `purpose` says what
+    needs the library, for the error that is raised if it is not installed.
     """
     transformers = import_extra("transformers", "pretrained", purpose)
     library_logging = transformers.utils.logging
@@ -48,11 +49,11 @@ def quiet_transformers(purpose: str) -> Iterator[Any]:
 def load_pretrained(pretrained_class: Any, name: str, **options: Any) -> Any:
     """Return `pretrained_class.from_pretrained(name, **options)`, downloading only if necessary.
 
-    `name` is a folder or a Hugging Face id. No code from the model's files is run.
+    `pretrained_class` is a class of transformers, such as `AutoModel`. `name` is a folder or a
+    Hugging Face id. No code from the model's files is run.
 
-    The download of a model's weights is logged, because it is a long wait. Load the weights before
-    the model's small parts, such as its tokenizer. These are then downloaded without a message, so
-    that a model is announced once.
+    A download is logged if the cache has no weights for the model yet. Load the weights before the
+    model's small components, such as its tokenizer, so that the message appears only once.
     """
     folder = expand_path(name)
     if folder.is_dir():
@@ -69,14 +70,15 @@ def load_pretrained(pretrained_class: Any, name: str, **options: Any) -> Any:
 
 
 def load_optional_pretrained(pretrained_class: Any, name: str, filename: str) -> Any | None:
-    """Return the part of the model `name` that is stored in `filename`, or None if there is none.
+    """Load a component that not every model has, such as a preprocessor, or return None.
 
+    `filename` is the file that holds the component in the repository of the model `name`.
     A file that is not in the cache may still be in the repository, so Hugging Face is asked once.
     The cache records the answer that there is no such file, and later calls rely on that record.
     """
     source = name
     if not expand_path(name).is_dir() and _is_cached_as_absent(name, filename):
-        # Still try the cached files, because newer models store such a part inside another file.
+        # Still try the cached files, because newer models store the component in another file.
         source = str(_find_cached_folder(name) or name)
     try:
         return load_pretrained(pretrained_class, source)

@@ -16,7 +16,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The C type of the function that each OpenMP thread runs: void (*)(void *data).
 OpenMPWorker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
-# LLVM's fast-math flags, except those that assume no NaN or infinity or allow approximations.
+# The LLVM fast-math flags that allow reordered sums, fused multiply-adds, multiplication by a
+# reciprocal, and ignoring the sign of zero. The flags that assume no NaN or infinity are left out.
 _FAST_MATH_FLAGS = {"reassoc", "contract", "arcp", "nsz"}
 
 
@@ -24,7 +25,7 @@ def compiled(vectorise: bool = False) -> Callable[[Function], Function]:
     """Return a decorator that compiles a function with numba at its first call.
 
     The machine code is cached on disk for later processes. `vectorise` lets the compiler reorder
-    floating-point sums, which SIMD instructions need. NaN and infinity keep their meaning.
+    floating-point sums, so that it can use vector instructions. NaN and infinity still work.
     """
     import numba  # It is slow to import, and not every command needs it.
 
@@ -32,28 +33,28 @@ def compiled(vectorise: bool = False) -> Callable[[Function], Function]:
         "nogil": True,
         "error_model": "numpy",  # A division by zero gives infinity or NaN, and raises no error.
         "fastmath": _FAST_MATH_FLAGS if vectorise else False,
-        # A compiled caller holds its own copy of this function, with the sums reordered again.
-        # Without inlining, the process that compiles them runs the original, while processes that
-        # load the cache run the copy. The first process would then round differently.
+        # Inlining makes every process round alike. When one compiled function calls another, numba
+        # copies the callee into the caller, and may order the copy's sums differently. Without
+        # inlining, the compiling process runs the original, and those that load the cache the copy.
         "forceinline": vectorise,
     }
 
     def decorate(function: Function) -> Function:
         try:
             return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # The cache can be written neither in the package nor in the home.
+        except RuntimeError:  # Neither the package's folder nor the home folder is writable.
             return numba.njit(**options)(function)
 
     return decorate
 
 
-def run_in_parallel(job: Callable[[int], None], count: int, threads: int) -> None:
-    """Call `job(0)` to `job(count - 1)` on `threads` threads, and raise the first error, if any.
+def run_in_parallel(job: Callable[[int], None], job_count: int, threads: int) -> None:
+    """Call `job(0)` to `job(job_count - 1)` on `threads` threads. Raise the first error, if any.
 
     The jobs must release the GIL. They run on torch's OpenMP threads where that is possible,
-    because other threads would compete with those for the cores.
+    because new threads would compete with torch's for the CPU cores.
     """
-    remaining_indices = iter(range(count))  # All threads take their next job from this iterator.
+    remaining_indices = iter(range(job_count))  # All threads take their next job from this.
     errors: list[BaseException] = []
 
     def run_jobs(_unused_data: object) -> None:
@@ -89,8 +90,8 @@ def _run_on_each_thread(worker: Callable[[object], None], threads: int) -> None:
 def openmp_parallel() -> Any:
     """Return the C function `GOMP_parallel(worker, data, thread_count, flags)`, or None.
 
-    It runs `worker(data)` on each thread of a team. It belongs to the GNU OpenMP runtime, which
-    torch loads on Linux, so import torch before calling this.
+    It runs `worker(data)` once on each of `thread_count` threads. It belongs to the GNU OpenMP
+    runtime, which torch loads on Linux, so import torch before calling this.
     """
     if sys.platform != "linux":
         return None

@@ -1,4 +1,4 @@
-"""Send the package's log to standard error and to a file, for the length of a `with` block.
+"""Send the package's log to standard error and to a file, within a `with` block.
 
 Each module logs to `logging.getLogger(__name__)`, a child of the `speech` logger. That logger's
 settings are restored after the block, so a program that calls the package keeps its own logging.
@@ -21,7 +21,7 @@ _PACKAGE_LOGGER = logging.getLogger("speech")
 def console_log(level: int = logging.INFO) -> Iterator[None]:
     """Write the log to standard error within the block.
 
-    The handlers of an outer block or of a launcher such as Hydra are set aside, so that each
+    The handlers of an outer block or of a launcher such as Hydra are bypassed, so that each
     message appears once.
     """
     saved_handlers = _PACKAGE_LOGGER.handlers
@@ -49,8 +49,8 @@ def file_log(path: Path) -> Iterator[None]:
         yield
     except Exception as error:
         # The error goes to the file only, because the caller shows it on the console.
-        traceback = None if isinstance(error, SpeechError) else sys.exc_info()
-        record_fields = {"msg": "Failed: %s", "args": (error,), "exc_info": traceback}
+        exception_info = None if isinstance(error, SpeechError) else sys.exc_info()
+        record_fields = {"msg": "Failed: %s", "args": (error,), "exc_info": exception_info}
         handler.emit(logging.makeLogRecord(record_fields))
         raise
     finally:
@@ -78,7 +78,11 @@ class _ConsoleHandler(logging.Handler):
 
 
 class _FileHandler(logging.FileHandler):
-    """Ignores a full disk. The next save reports that once, where the log would at every line."""
+    """Writes to a file, and ignores write errors such as a full disk.
+
+    The next attempt to save a checkpoint or a result reports the problem once. The standard handler
+    would report it for every line of the log.
+    """
 
     def flush(self) -> None:
         with suppress(OSError):

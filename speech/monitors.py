@@ -3,8 +3,8 @@
 A monitor is a detached scalar tensor under a key such as `accuracy/frame`. The functions here only
 return monitors. `ForwardContext` has methods of the same names that also record them.
 
-A `mask` is true at real frames and false at padding. It covers the leading dimensions of the
-values, so a (batch, frames) mask fits (batch, frames, channels) values.
+A `mask` is true at an utterance's frames and false at padding. It covers the leading dimensions of
+the values, so a (batch, frames) mask fits (batch, frames, channels) values.
 """
 
 from collections.abc import Iterator
@@ -33,9 +33,9 @@ def classification_accuracy(
 def binary_classification_accuracy(
     probability: Tensor, label: Tensor, name: str = "", mask: Tensor | None = None
 ) -> Monitors:
-    """Return the accuracy at a threshold of 0.5, and the saturation.
+    """Return the accuracy at a threshold of 0.5, as `accuracy/<name>`, and the saturation.
 
-    The saturation is the mean distance of a probability from 0 or 1, whichever is nearer.
+    `accuracy/<name>/saturation` is the mean distance of a probability from the nearer of 0 and 1.
     """
     key = _format_accuracy_key(name)
     is_correct = (probability > 0.5) == (label > 0.5)
@@ -59,7 +59,7 @@ def regression_accuracy(
 
 
 def monitor_rms(tensors: dict[str, Tensor], mask: Tensor | None = None) -> Monitors:
-    """Return the root mean square (RMS) of each tensor."""
+    """Return the root mean square (RMS) of each tensor, as `rms/<name>`."""
     return {f"rms/{name}": _rms(tensor, mask) for name, tensor in tensors.items()}
 
 
@@ -67,7 +67,9 @@ def monitor_param_saturation(model: nn.Module) -> Monitors:
     """Return the mean distance of each parameter's sigmoid from 0 or 1, whichever is nearer.
 
     For a parameter that is the logit of a gate, a value near 0 means that the gate is saturated.
+    The keys are `sat/<name>`.
     """
+    # sigmoid(-|x|) is the smaller of sigmoid(x) and 1 - sigmoid(x).
     return {
         f"sat/{name}": _masked_mean(torch.sigmoid(-parameter.detach().abs()))
         for name, parameter in model.named_parameters()
@@ -75,25 +77,25 @@ def monitor_param_saturation(model: nn.Module) -> Monitors:
 
 
 def monitor_param_rms(model: nn.Module) -> Monitors:
-    """Return the RMS of each parameter."""
+    """Return the RMS of each parameter, as `param/rms/<name>`."""
     return {f"param/rms/{name}": _rms(parameter) for name, parameter in model.named_parameters()}
 
 
 def monitor_param_gradrms(model: nn.Module) -> Monitors:
-    """Return the RMS of the gradient of each parameter that has one."""
-    return {f"param/gradrms/{name}": _rms(gradient) for name, _, gradient in _list_gradients(model)}
+    """Return the RMS of the gradient of each parameter that has one, as `param/gradrms/<name>`."""
+    return {f"param/gradrms/{name}": _rms(gradient) for name, _, gradient in _iter_gradients(model)}
 
 
 def monitor_param_gradrms_ratio(model: nn.Module) -> Monitors:
-    """Return the RMS of each gradient divided by the RMS of its parameter."""
+    """Return each gradient's RMS divided by its parameter's, as `param/gradrmsratio/<name>`."""
     monitors = {}
-    for name, parameter, gradient in _list_gradients(model):
+    for name, parameter, gradient in _iter_gradients(model):
         parameter_rms = _rms(parameter).clamp(min=_MIN_PARAMETER_RMS)
         monitors[f"param/gradrmsratio/{name}"] = _rms(gradient) / parameter_rms
     return monitors
 
 
-def _list_gradients(model: nn.Module) -> Iterator[tuple[str, Tensor, Tensor]]:
+def _iter_gradients(model: nn.Module) -> Iterator[tuple[str, Tensor, Tensor]]:
     """Yield the name, the value and the gradient of each parameter that has a gradient."""
     for name, parameter in model.named_parameters():
         if parameter.grad is not None:
@@ -109,7 +111,7 @@ def _rms(values: Tensor, mask: Tensor | None = None) -> Tensor:
 
 
 def _masked_mean(values: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Return the detached float32 mean of the values at real frames, or 0 if there are none."""
+    """Return the detached float32 mean of the values outside the padding, or 0 if none are."""
     values = values.detach().float()
     if mask is None:
         return values.mean()

@@ -1,7 +1,7 @@
 """Check, copy and flatten plain data, which is what configs and checkpoints hold.
 
 Plain data is None, booleans, numbers and strings, and lists, tuples and dicts of those.
-`from_plain_data` turns it into dataclasses. pydantic checks the types, and this module words the
+`from_plain_data` turns it into dataclasses. pydantic checks the types, and this module rewrites the
 errors so that they name a setting as the user does, such as `trainer.batch_size`.
 """
 
@@ -36,7 +36,8 @@ def from_plain_data(target_type: type[T], value: Any, name: str = "") -> T:
     """Convert plain data to `target_type`, which is usually a dataclass of settings.
 
     Raise a ConfigError for an unknown key, a value of the wrong type, or a value that the
-    dataclass itself refuses. The message begins with the value's dotted key, under `name`.
+    dataclass itself refuses. The message begins with the setting's key. `name` is the start of that
+    key: with the name `trainer`, the field `batch_size` is called `trainer.batch_size`.
     """
     from pydantic import ValidationError  # It is slow to import, and not every command needs it.
 
@@ -55,7 +56,7 @@ def from_plain_data(target_type: type[T], value: Any, name: str = "") -> T:
 def _build_list_validator(item_type: Any) -> Any:
     """Return a pydantic TypeAdapter for a list of `item_type`.
 
-    It is for a list because pydantic takes a config for a dataclass only from a type around it.
+    pydantic refuses a `ConfigDict` for a dataclass, but accepts one for a list of dataclasses.
     """
     from pydantic import ConfigDict, TypeAdapter
 
@@ -125,7 +126,8 @@ def copy_plain_data(
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         items = [copy_plain_data(item, name, convert) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
-    if getattr(value, "shape", None) == ():
+    is_scalar_array = getattr(value, "shape", None) == ()
+    if is_scalar_array:
         return value.item()
     raise ConfigError(
         f"{name} is a {type(value).__name__}, which a checkpoint cannot hold. "
@@ -136,7 +138,7 @@ def copy_plain_data(
 def flatten_keys(values: Any, prefix: str = "") -> dict[str, Any]:
     """Return nested mappings as one dict with dotted keys: `{"a": {"b": 1}}` gives `{"a.b": 1}`.
 
-    An empty mapping stays as a value, so that its key is not lost.
+    Each key begins with `prefix`. An empty mapping stays as a value, so that its key is not lost.
     """
     flat_values: dict[str, Any] = {}
     for key, value in values.items():

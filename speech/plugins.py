@@ -1,7 +1,7 @@
 """Import plugins, and check the options that a config gives to a network or a head.
 
 A plugin is a user's Python file. Importing it runs decorators such as `@register_head`, which make
-its networks, heads and callbacks available by name.
+its networks, heads and callbacks available by name. A head is an output layer with its loss.
 """
 
 import hashlib
@@ -53,8 +53,8 @@ def check_options(function: Callable[..., Any], options: Mapping[str, Any], owne
     """Raise a ConfigError unless `function(**options)` is a valid call.
 
     The error is for an unknown option, a missing option, or a value that does not fit a plain type
-    annotation such as `int` or `list[str]`. `function` may be a class. `owner` is what the message
-    calls it, as in "size is not an option of cbhg".
+    annotation such as `int` or `list[str]`. `function` may be a class. `owner` is its name in the
+    message, such as "cbhg" in "size is not an option of cbhg".
     """
     parameters = inspect.signature(function).parameters
     annotations = _read_annotations(function)
@@ -88,7 +88,7 @@ def _is_plain_type(annotation: Any) -> bool:
 
     A value with any other annotation, such as `Inventory`, is left for the function to check.
     """
-    is_generic = not inspect.isclass(annotation) and hasattr(annotation, "__args__")
+    is_generic = not inspect.isclass(annotation) and hasattr(annotation, "__args__")  # `list[int]`
     if not is_generic:
         return annotation in PLAIN_SCALAR_TYPES
     # Arguments that are not classes, such as the values of a Literal, are not examined.

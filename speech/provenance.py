@@ -42,6 +42,7 @@ def git_commit() -> str | None:
 
 
 def _read_checkout_commit(project_folder: Path) -> str:
+    """Return the hash of the commit that is checked out, with `-dirty` if files were edited."""
     # With every tag excluded, `git describe` prints the hash.
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     output = subprocess.check_output(

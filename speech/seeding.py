@@ -15,7 +15,8 @@ def seed_everything(device: torch.device, seed: int, step: int = 0, rank: int = 
     """Seed Python, NumPy and torch from the run's seed, the step and the process's rank.
 
     The trainer calls this at every step. A step's random numbers therefore do not depend on the
-    steps before it, and a checkpoint need not store the generators' states for resuming.
+    steps before it, and a checkpoint need not store the generators' states for resuming. `rank` is
+    the process's index in distributed training.
     """
     derived_seed = int(np.random.SeedSequence([seed, step, rank]).generate_state(1)[0])
     random.seed(derived_seed)
@@ -32,7 +33,7 @@ def seed_everything(device: torch.device, seed: int, step: int = 0, rank: int = 
 def preserve_random_states() -> Iterator[None]:
     """Restore the generators of Python, NumPy and torch after the block.
 
-    A program that calls this package then draws the same random numbers as it would without it.
+    A program that calls this package then draws the same random numbers as without the call.
     """
     python_state = random.getstate()
     numpy_state = np.random.get_state()
@@ -52,7 +53,8 @@ def deterministic_algorithms(enabled: bool) -> Iterator[None]:
     if not enabled:
         yield
         return
-    # cuBLAS is deterministic only with a fixed workspace. This variable stays set after the block.
+    # cuBLAS is deterministic only with a fixed workspace: here, 8 buffers of 4096 KiB. This
+    # variable stays set after the block.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     cudnn = torch.backends.cudnn
     saved_mode = torch.get_deterministic_debug_mode()

@@ -4,7 +4,7 @@ Start with evaluate.py, which shows a whole evaluation in order. The other modul
 
 - settings.py: every setting of an evaluation.
 - corpus_lookup.py: finds the corpus to score a checkpoint on.
-- evaluator.py: runs a model over a split, and scores each utterance. Training uses it for dev.
+- evaluator.py: runs a model over a split, and scores each utterance. Training uses it too.
 - scoring.py, sclite.py: align a hypothesis with its reference, and count the errors.
 - bootstrap.py: confidence intervals and the paired bootstrap.
 - results.py: results.json and the printed summary.

@@ -1,10 +1,11 @@
-"""Estimate the sampling error of a PER with the bootstrap.
+"""Estimate the sampling error of a phone error rate (PER) with the bootstrap.
 
 A test set is a sample of speech, and another sample would give another PER. The bootstrap imitates
 other samples by drawing utterances from the test set with replacement. See Bisani and Ney (2004),
 "Bootstrap estimates for confidence intervals in ASR performance evaluation".
 
-Every array argument has shape (utterances,), and holds a count for each utterance.
+Every array argument has shape (utterances,), and holds each utterance's number of errors or of
+reference phones.
 """
 
 from typing import NamedTuple
@@ -39,14 +40,14 @@ class PairedBootstrap(NamedTuple):
 
 
 def estimate_confidence_interval(
-    errors: np.ndarray, reference_phones: np.ndarray
+    errors: np.ndarray, reference_lengths: np.ndarray
 ) -> ConfidenceInterval:
-    """Return the 95% confidence interval of the PER: all errors over all reference phones."""
-    return _compute_percentile_interval(_resample_error_rates(errors, reference_phones))
+    """Return the 95% confidence interval of the PER, which is total errors / total length."""
+    return _compute_percentile_interval(_resample_error_rates(errors, reference_lengths))
 
 
 def run_paired_bootstrap(
-    errors: np.ndarray, baseline_errors: np.ndarray, reference_phones: np.ndarray
+    errors: np.ndarray, baseline_errors: np.ndarray, reference_lengths: np.ndarray
 ) -> PairedBootstrap:
     """Compare a system's errors with a baseline's errors on the same utterances.
 
@@ -54,11 +55,11 @@ def run_paired_bootstrap(
     utterances then cancels, so this detects smaller differences than two separate intervals do.
     """
     extra_errors = errors - baseline_errors
-    estimate = 100 * extra_errors.sum() / reference_phones.sum()
-    differences = _resample_error_rates(extra_errors, reference_phones)
+    estimate = 100 * extra_errors.sum() / reference_lengths.sum()
+    differences = _resample_error_rates(extra_errors, reference_lengths)
     interval = _compute_percentile_interval(differences)
 
-    # Adding 1 keeps the p-value above 0, which a finite number of resamples could not justify.
+    # A finite number of resamples cannot show that the p-value is 0, so 1 is added to both counts.
     smaller_tail_count = min((differences <= 0).sum(), (differences >= 0).sum())
     one_sided_p_value = (1 + smaller_tail_count) / (1 + len(differences))
     return PairedBootstrap(
@@ -67,13 +68,13 @@ def run_paired_bootstrap(
     )
 
 
-def _resample_error_rates(errors: np.ndarray, reference_phones: np.ndarray) -> np.ndarray:
+def _resample_error_rates(errors: np.ndarray, reference_lengths: np.ndarray) -> np.ndarray:
     """Return the error rate in percent of each bootstrap resample, with shape (resamples,)."""
     utterance_count = len(errors)
     generator = np.random.default_rng(_SEED)
     drawn_utterances = generator.integers(utterance_count, size=(_RESAMPLE_COUNT, utterance_count))
     error_totals = errors[drawn_utterances].sum(axis=1)
-    phone_totals = reference_phones[drawn_utterances].sum(axis=1)
+    phone_totals = reference_lengths[drawn_utterances].sum(axis=1)
     return 100 * error_totals / np.maximum(phone_totals, 1)
 
 

@@ -1,10 +1,12 @@
-"""Measure how far the word and phone boundaries in two sets of label files lie apart.
+"""Measure the time differences between the word and phone boundaries of two sets of label files.
 
 This is `speech compare`. The reference is typically labelled by a person, and the hypothesis by
 forced alignment. Recordings are paired by name, tiers by speaker, and intervals by their labels.
 Each pair of intervals gives two boundary errors: one at its start and one at its end.
 
-In this module, `kind` is the kind of tier: "words" or "phones".
+The terms are those of Praat's TextGrid files. An interval is a label with a start and an end time,
+and a tier is a sequence of intervals. `kind` is the kind of tier: "words" or "phones". The two
+"sides" are the reference and the hypothesis.
 """
 
 import re
@@ -78,7 +80,7 @@ def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
 
 
 def find_label_files(root: Path) -> dict[str, LabelFiles]:
-    """Return the label files under a folder, by `recording_name`. `root` may also be one file."""
+    """Return the label files under a folder, by recording name. `root` may also be one file."""
     if not root.exists():
         raise CorpusError(f"{root}: no such folder. Check the path.")
     if root.is_dir():
@@ -165,6 +167,7 @@ def _compare_tiers(
 ) -> dict[str, Any] | None:
     """Return the interval counts and boundary errors of one kind of tier, over all recordings.
 
+    "reference", "hypothesis" and "paired" count intervals. `_summarise_errors` gives the rest.
     Returns None if no recording has that kind of tier on both sides, or all such tiers are empty.
     """
     reference_count = 0
@@ -201,13 +204,16 @@ def _merge_speakers(tiers: Tiers) -> Tiers:
 
 
 def _summarise_errors(errors_in_seconds: Sequence[float]) -> dict[str, float | None]:
-    """Return the mean error in ms, and the percentage within each tolerance. None if no errors."""
+    """Return the mean error in ms, and the percentage of errors within each tolerance.
+
+    Each value is None if no boundary was measured.
+    """
     # Without rounding, floating point could put an error of exactly 20 ms just above 20 ms.
     errors_ms = np.round(1000 * np.array(errors_in_seconds), 3)
     summary = {"mean_error_ms": _round_mean(errors_ms)}
     for tolerance_ms in TOLERANCES_MS:
-        percent_correct = np.where(errors_ms <= tolerance_ms, 100.0, 0.0)
-        summary[f"within_{tolerance_ms}ms"] = _round_mean(percent_correct)
+        is_within_tolerance = errors_ms <= tolerance_ms
+        summary[f"within_{tolerance_ms}ms"] = _round_mean(100.0 * is_within_tolerance)
     return summary
 
 
@@ -230,6 +236,7 @@ def measure_boundary_errors(
         spellings = {label: _normalise_word(label) for label in labels}
     else:
         spellings = _choose_phone_spellings(set(reference_labels), set(hypothesis_labels))
+    # An alignment with only insertions and deletions (Indel) gives the longest common subsequence.
     alignment = Indel.opcodes(
         [spellings[label] for label in reference_labels],
         [spellings[label] for label in hypothesis_labels],
@@ -253,7 +260,7 @@ def _normalise_word(label: str) -> str:
 def _choose_phone_spellings(
     reference_labels: set[str], hypothesis_labels: set[str]
 ) -> dict[str, str]:
-    """Map every label of two phone tiers to a spelling in which the same phone is the same text.
+    """Map every label of two phone tiers to a common spelling, so that the tiers can be compared.
 
     If both tiers are in ARPAbet, case and stress are ignored. If only one is, the other is taken to
     be in IPA, and the ARPAbet labels are converted to IPA.
@@ -269,4 +276,5 @@ def _choose_phone_spellings(
         converted = {label: to_ipa(label) for label in hypothesis_labels}
     else:
         converted = {}
+    # `canonical` gives each label one Unicode form, and all the spellings of silence one label.
     return {label: canonical(converted.get(label, label)) for label in labels}

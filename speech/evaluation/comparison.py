@@ -1,7 +1,8 @@
 """Find the results of several runs, and rank their systems by PER, for `speech report`.
 
 A system is one choice of settings. Runs that differ only in their seed belong to the same system,
-and their PERs are averaged. Each system is compared with the best one by a paired bootstrap.
+and their phone error rates (PERs) are averaged. Each system is compared with the best one by a
+paired bootstrap. In this module, a variable named `run` usually holds that run's results.json.
 """
 
 import json
@@ -52,13 +53,13 @@ _REQUIRED_KEYS = {
 # Runs that differ only in these settings belong to the same system.
 _IGNORED_SETTINGS = INCIDENTAL_SETTINGS | {
     "seed",
-    "protocol",  # Each protocol has a table of its own.
-    # The effect of these two shows in `trained_on`, which has the training split's fingerprint.
+    "protocol",  # Each scoring protocol (way of counting errors) has a table of its own.
+    # If these two change the training data, `trained_on` changes too: it has a hash of that data.
     "data.source",
     "data.legacy_rules",
 }
 
-# A run from a release that did not yet have one of these settings behaved as with this value.
+# The values to assume for settings that an earlier release did not have, and so did not record.
 _DEFAULTS_FOR_MISSING_SETTINGS = flatten_keys(
     {
         "data": asdict(DataSettings()),
@@ -73,15 +74,15 @@ _DEFAULTS_FOR_MISSING_SETTINGS = flatten_keys(
 class Row:
     """One system in a table."""
 
-    settings: dict[str, str]  # Only those that tell it from the table's other systems.
-    runs: int
+    settings: dict[str, str]  # Only those that differ between the table's systems.
+    runs: int  # The number of runs.
     mean: float  # The mean of the runs' PERs, in percent.
     deviation: float | None  # Their standard deviation. None for a single run.
     # The paired bootstrap against the table's best system. Both are None for that system itself.
     difference: PERDifference | None
     p_value: float | None
     # Means over the runs that recorded them. None if no run did.
-    parameters: float | None
+    parameters: float | None  # The number of the model's parameters.
     training_seconds: float | None
 
 
@@ -92,7 +93,7 @@ class Table:
     corpus: str
     split: str
     protocol: str
-    notes: list[str]  # The reasons why any of its results is non-standard.
+    notes: list[str]  # The reasons why any of its results cannot be compared with standard ones.
     reference_phones: int
     coverage: str  # Such as "192 of 5,040 utterances".
     rows: list[Row]  # The best system is first.
@@ -133,7 +134,7 @@ def find_results(folders: Sequence[Path]) -> tuple[list[ResultsDict], list[Path]
     finished_results = []
     unfinished_evaluations = []
     for path in sorted(results_paths):
-        # A run that is being extended still has the results.json of its previous end.
+        # A finished run that was resumed for more epochs still has its outdated results.json.
         if path.name == _RESULTS_FILE_NAME and path.parent in unfinished_folders:
             continue
         results = _read_results(path)
@@ -184,7 +185,7 @@ def compare_results(results: Sequence[ResultsDict]) -> list[Table]:
             protocol=condition.protocol,
             notes=sorted({note for run in runs for note in run["notes"]}),
             reference_phones=runs[0]["reference_phones"],
-            # The longest text is that of a result which recorded the size of the corpus.
+            # Earlier releases did not record the corpus's size. Prefer the longer text, with it.
             coverage=max((format_coverage(run) for run in runs), key=len),
             rows=_rank_systems(runs),
         )
@@ -196,7 +197,7 @@ def _rank_systems(runs: Sequence[ResultsDict]) -> list[Row]:
     """Return a row for each system, best first. The runs must be scored on the same utterances."""
     counts_by_utterance = runs[0]["by_utterance"]
     utterance_ids = list(counts_by_utterance)
-    reference_phones = np.array([counts["phones"] for counts in counts_by_utterance.values()])
+    reference_lengths = np.array([counts["phones"] for counts in counts_by_utterance.values()])
 
     systems = _group_into_systems(runs)
     systems.sort(key=lambda system: _average_errors(system.runs, utterance_ids).sum())
@@ -209,7 +210,7 @@ def _rank_systems(runs: Sequence[ResultsDict]) -> list[Row]:
         p_value = None
         if system is not best_system:
             errors = _average_errors(system.runs, utterance_ids)
-            difference, p_value = run_paired_bootstrap(errors, best_errors, reference_phones)
+            difference, p_value = run_paired_bootstrap(errors, best_errors, reference_lengths)
         error_rates = [run["per"] for run in system.runs]
         row = Row(
             settings=system.settings,
@@ -241,7 +242,7 @@ def _average_recorded(runs: Sequence[ResultsDict], key: str) -> float | None:
 
 
 def _group_into_systems(runs: Sequence[ResultsDict]) -> list[_System]:
-    """Group the runs that have the same settings, and name each group by those that vary."""
+    """Collect runs with equal settings into systems. Each keeps only the settings that vary."""
     run_settings = [_extract_settings(run) for run in runs]
     if _has_several_checkpoints_of_a_run(runs, run_settings):
         for run, settings in zip(runs, run_settings, strict=True):
@@ -311,8 +312,8 @@ def _find_distinguishing_keys(run_settings: Sequence[_Settings]) -> list[str]:
 def _follows_from_group_choice(run_settings: Sequence[_Settings], key: str) -> bool:
     """Return whether a setting varies only together with the `name` or `kind` of its group.
 
-    For example, if every CBHG run has one `model.hidden_size` and every minimal GRU run another,
-    the column `model.name` is enough.
+    The group is the first part of the key. For example, if `model.hidden_size` has one value for
+    each `model.name`, the column `model.name` is enough.
     """
     group = key.partition(".")[0]
     choice_keys = [f"{group}.name", f"{group}.kind"]

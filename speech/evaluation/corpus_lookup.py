@@ -1,8 +1,10 @@
 """Find and open the corpus on which a checkpoint is scored.
 
 By default this is the corpus that the model was trained on. The checkpoint's run record (its "run"
-entry) holds that corpus's folder, its data settings and a fingerprint of each split. With
+entry) holds that corpus's folder, its data settings and a fingerprint (a hash) of each split. With
 `data.root`, the user names the folder to which that corpus has moved, or a different corpus.
+
+A corpus of the kind "synthetic" is speech that this package generates, and can generate again.
 """
 
 import logging
@@ -45,16 +47,18 @@ def open_corpus_for_scoring(
     refuse_writing_into(location, output_folder, setting("folder"))
     refuse_writing_into(location, settings.cache, "data.cache_dir")
 
-    is_unsplit = split == "all"
-    corpus = open_corpus(location, settings, is_unsplit)
+    uses_whole_corpus = split == "all"
+    corpus = open_corpus(location, settings, uses_whole_corpus)
     corpus.split(split)  # This raises an error if the corpus has no such split.
-    if is_unsplit or corpus.fingerprint(split) == run_record["corpus"]["fingerprints"].get(split):
+    if uses_whole_corpus:
+        return corpus
+    if corpus.fingerprint(split) == run_record["corpus"]["fingerprints"].get(split):
         return corpus
 
     # A changed split is an error unless something explains it: the user named the corpus, damaged
     # files were skipped, or the speech was generated again, which can change a sample's last bit
     # on another machine.
-    was_generated_again = settings.root is None
+    was_generated_again = settings.root is None  # Only `_build_data_settings` clears the root.
     is_change_explained = bool(overrides.root) or bool(corpus.problems) or was_generated_again
     message = f"{corpus.root}: its {split} split differs from the one at training time."
     if not is_change_explained:
@@ -68,7 +72,8 @@ def open_corpus_for_tuning(
 ) -> Corpus:
     """Open the corpus that the model was trained on, to tune the decoder on its dev split.
 
-    This is for `split=all`, which leaves no utterance of the scored corpus to tune on.
+    With `split=all`, every utterance of the scored corpus is test data. The language model weight
+    and the insertion penalty must then be tuned on other speech.
     """
     if overrides.root:
         # The user's data settings describe the scored corpus, and not the training corpus.
@@ -121,13 +126,14 @@ def _adapt_settings_to_root(
     settings = replace(training_settings, root=root, source=source)
 
     # Any corpus with .phn files is detected as "auto", which means TIMIT's layout. A corpus in the
-    # folder format can have .phn files too.
+    # format "folder" can have .phn files too, so keep that format unless this is a TIMIT corpus.
     if source == "auto" and training_source == "folder":
         if _is_known_timit_corpus(expand_path(root)):
             return DataSettings(root=root, cache_dir=training_settings.cache_dir)
         return replace(settings, source="folder")
 
-    # READERS has every format except TIMIT's layout, for which `source` has several names.
+    # READERS has every format except TIMIT's layout, which is "auto", "timit", "sample" or
+    # "synthetic" in `source`.
     both_have_timit_layout = source not in READERS and training_source not in READERS
     if source == training_source or both_have_timit_layout:
         return settings
@@ -137,8 +143,8 @@ def _adapt_settings_to_root(
 
 
 def _is_known_timit_corpus(root: Path) -> bool:
-    """Return whether `root` holds TIMIT, its open sample, or generated speech in its layout."""
+    """Return whether `root` holds TIMIT, TIMIT's free sample, or synthetic speech."""
     try:
-        return identify_corpus(find_timit_tree(root)) != "custom"
+        return identify_corpus(find_timit_tree(root)) != "custom"  # "custom" is any other corpus.
     except CorpusError:
         return False

@@ -28,7 +28,7 @@ from speech.plain_data import from_plain_data
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
 
-# What an evaluation calls the settings that other commands name differently. Errors use this.
+# Maps a setting's name in the shared code to its name in an evaluation, for error messages.
 _SETTING_NAMES = {
     "data": "data.source",
     "dictionary": "data.dictionary",
@@ -73,7 +73,8 @@ def evaluate(
         cache = FeatureCache(cache_dir, model.extractor)
 
         with file_log(output_folder / "evaluate.log") if output_folder else nullcontext():
-            # Tune the decoder's weights on dev, if the stored ones do not apply.
+            # Tune the language model (LM) weight and the insertion penalty on the dev split, if the
+            # stored values do not apply.
             if needs_tuning:
                 tuning_corpus = corpus
                 if config.split == "all":
@@ -81,14 +82,15 @@ def evaluate(
                         run_records[0], config.data, output_folder
                     )
                 dev_evaluator = _build_evaluator(model, tuning_corpus, "dev", cache, config)
-                model = dev_evaluator.evaluate(model, tune_on=tuning_corpus.split("dev")).model
+                dev_evaluation = dev_evaluator.evaluate(model, tune_on=tuning_corpus.split("dev"))
+                model = dev_evaluation.model  # It has the tuned decoder.
 
             # Decode each utterance, and align its hypothesis with its reference.
             evaluator = _build_evaluator(model, corpus, config.split, cache, config)
             evaluation = evaluator.evaluate(model, boundaries=True)
 
             # Compute the PER and its confidence interval from the utterances' errors.
-            scores = build_results(
+            base_results = build_results(
                 evaluation.scored_utterances,
                 model,
                 corpus,
@@ -97,7 +99,7 @@ def evaluate(
                 *run_records,
                 finished=all(loaded.has_finished_training() for loaded in checkpoints),
             )
-            results = _add_model_source(scores, checkpoints, config.decoder)
+            results = _add_checkpoint_and_overrides(base_results, checkpoints, config.decoder)
 
             if output_folder:
                 logger.info("%s", format_summary(results), extra={"console": False})
@@ -152,7 +154,7 @@ def _build_config(
 
 
 def _resolve_output_folder(folder: str | Path | None) -> Path | None:
-    """Return the folder for the results. Refuse a training run's, which has its own results."""
+    """Return the folder for the results. Raise a ConfigError if it holds a training run."""
     if folder is None:
         return None
     output_folder = expand_path(folder)
@@ -167,7 +169,10 @@ def _resolve_output_folder(folder: str | Path | None) -> Path | None:
 def _load_checkpoints(
     names: Sequence[str], device: torch.device, encoder_path: str | None
 ) -> list[_LoadedCheckpoint]:
-    """Load the model of each checkpoint file or run folder onto `device`."""
+    """Load the model of each checkpoint file or run folder onto `device`.
+
+    `encoder_path` is the new location of a pretrained encoder that has moved since training.
+    """
     checkpoints: list[_LoadedCheckpoint] = []
     for name in names:
         path = find_checkpoint(name).resolve()
@@ -196,13 +201,14 @@ def _switches_decoder_kind(model: Model, overrides: DecoderOverrides) -> bool:
 def _needs_decoder_tuning(model: Model, overrides: DecoderOverrides) -> bool:
     """Return whether the LM weight or the insertion penalty must be tuned on dev before scoring.
 
-    The stored weights were tuned for one kind of decoder on one model's posteriors, so they suit
+    The stored values were tuned for one kind of decoder on one model's posteriors, so they suit
     neither another kind nor an ensemble. `model` must still have its stored decoder.
     """
     if overrides.lm_weight is not None and overrides.insertion_penalty is not None:
         return False
     decoder_class = model.head.decoder_class(overrides.kind or model.decoder.settings.kind)
-    if not any(decoder_class.steps):  # It has no weights to tune, as in greedy search.
+    is_tunable = any(decoder_class.steps)  # Greedy search has tuning step sizes of 0.
+    if not is_tunable:
         return False
     return isinstance(model, Ensemble) or _switches_decoder_kind(model, overrides)
 
@@ -210,15 +216,18 @@ def _needs_decoder_tuning(model: Model, overrides: DecoderOverrides) -> bool:
 def _override_decoder(model: Model, overrides: DecoderOverrides) -> Model:
     """Return a copy of the model whose decoder has the user's `decoder.*` settings.
 
-    In a decoder's settings, a weight that is a number is fixed, and one that is None may be tuned.
+    In a decoder's settings, `lm_weight` and `insertion_penalty` are fixed if they are numbers, and
+    may be tuned if they are None.
     """
     decoder = model.decoder
     if _switches_decoder_kind(model, overrides):
+        # Both values must be tuned again.
         settings = replace(decoder.settings, lm_weight=None, insertion_penalty=None)
     elif isinstance(model, Ensemble):
-        # These hold only the weights that the user fixed for training, and not the tuned ones.
+        # Keep a value that the training config fixed. A tuned value is None here.
         settings = decoder.settings
     else:
+        # Fix both at the values that the checkpoint's decoder uses.
         settings = replace(
             decoder.settings,
             lm_weight=decoder.lm_weight,
@@ -237,14 +246,14 @@ def _build_evaluator(
     return Evaluator(utterances, cache, phone_scorer, config.batch_size)
 
 
-def _add_model_source(
-    scores: dict[str, Any],
+def _add_checkpoint_and_overrides(
+    base_results: dict[str, Any],
     checkpoints: Sequence[_LoadedCheckpoint],
     decoder_overrides: DecoderOverrides,
 ) -> Results:
-    """Return `scores` with the keys `checkpoint` and `overrides`, which say what was scored.
+    """Return the results with the keys `checkpoint` and `overrides`, which say what was scored.
 
-    `speech report` reads `overrides` to tell this system from the model as it was trained.
+    `speech report` reads `overrides` to list a changed decoder or an ensemble in a separate row.
     """
     overrides: dict[str, Any] = {}
     decoder_settings = decoder_overrides.to_dict()
@@ -252,9 +261,9 @@ def _add_model_source(
         overrides["decoder"] = decoder_settings
     paths = [str(loaded.path) for loaded in checkpoints]
     if len(paths) == 1:
-        return Results(scores, checkpoint=paths[0], overrides=overrides)
+        return Results(base_results, checkpoint=paths[0], overrides=overrides)
     overrides["ensemble"] = len(paths)
-    return Results(scores, checkpoint=paths, overrides=overrides)
+    return Results(base_results, checkpoint=paths, overrides=overrides)
 
 
 def _write_html_report(

@@ -20,6 +20,7 @@ from speech.search.decoder import Decoder
 from speech.search.forced import refine_starts
 
 # An all-gather: it takes this process's list, and returns the lists of all processes, joined.
+# With a single process, `list` does this.
 Gather = Callable[[list[Any]], list[Any]]
 
 
@@ -33,17 +34,17 @@ class ScoredUtterance:
 
     utterance: Utterance
     score: Score  # The alignment of the hypothesis with the reference, and its errors.
-    frame_count: int  # The number of frames that the network put out.
+    frame_count: int  # The number of the network's output frames.
     loss: float | None  # Summed over the frames. None if the labels do not allow a loss.
     is_too_short_for_ctc: bool  # Whether it has fewer frames than its phones need.
 
-    # The counts behind frame accuracy. They are 0 unless the head was trained on frame labels and
+    # The counts behind frame accuracy. They are 0 unless the model was trained on frame labels and
     # the utterance's labels have times.
     labelled_frames: int
     correct_frames: int  # The reference phone has the highest posterior.
     top3_frames: int  # The reference phone has one of the three highest posteriors.
 
-    # For each boundary between two reference phones, how many samples forced alignment is off by.
+    # For each boundary between two reference phones, the error of forced alignment in samples.
     # It is empty if boundaries were not measured.
     boundary_errors: np.ndarray
 
@@ -87,9 +88,9 @@ class Evaluator:
 
         Args:
             model: The model to score.
-            tune_on: Some or all of the split's utterances. The decoder's LM weight and insertion
-                penalty are first tuned to make the fewest errors on them. This makes the scores
-                optimistic, so use it only on the dev split.
+            tune_on: Some or all of the split's utterances. The decoder's language model weight and
+                insertion penalty are first tuned to make the fewest errors on them. This makes the
+                scores optimistic, so use it only on the dev split.
             boundaries: Whether to measure phone boundary errors too, by forced alignment.
         """
         log_probs_by_utterance = self._compute_log_probs(model)
@@ -136,7 +137,7 @@ class Evaluator:
         log_probs_by_utterance: dict[Utterance, np.ndarray],
     ) -> Decoder:
         """Return a decoder like `decoder`, with its weights tuned on the utterances `tune_on`."""
-        # The other processes have the rest of `tune_on`.
+        # In distributed training, this process has only some of `tune_on`.
         local_utterances = [
             utterance for utterance in tune_on if utterance in log_probs_by_utterance
         ]
@@ -162,30 +163,32 @@ class Evaluator:
         self, model: Model, utterance: Utterance, log_probs: np.ndarray, boundaries: bool
     ) -> ScoredUtterance:
         """Measure one utterance's phone errors, and whatever else its labels allow."""
-        head = model.head
+        head = model.head  # The output layer and its loss.
         frame_count = len(log_probs)
-        frame_centres = model.grid.centres(frame_count)
+        frame_centres = model.grid.centres(frame_count)  # In samples.
         targets = make_targets(utterance, model.inventory)
 
-        # Phone errors can be counted across phone sets. Every other measure needs reference labels
-        # that are the model's own classes, and most also need their times.
+        # Phone errors can be counted even if the model and the corpus have different phone sets.
+        # Every other measure needs labels in the model's phone set, and most also need their times.
         has_targets = self.phone_scorer.has_same_phone_set
         has_timed_targets = has_targets and utterance.times is not None
 
+        has_frame_loss = head.uses_times  # False for a loss on whole sequences, such as CTC.
+
         loss = None
-        if has_timed_targets or (has_targets and not head.uses_times):
+        if has_timed_targets or (has_targets and not has_frame_loss):
             loss = head.reported_loss(log_probs, targets, frame_centres)
 
         reference_ranks = np.zeros(0)
-        if has_timed_targets and head.uses_times:
-            frame_labels = targets.at(frame_centres)
+        if has_timed_targets and has_frame_loss:
+            frame_labels = targets.at(frame_centres)  # The reference phone at each frame.
             reference_ranks = _rank_reference_phones(head.posteriors(log_probs), frame_labels)
 
         boundary_errors = np.zeros(0)
         if has_timed_targets and boundaries:
             boundary_errors = _measure_boundary_errors(model, log_probs, targets)
 
-        is_too_short = not head.uses_times and frame_count < head.fewest_frames(targets.phones)
+        is_too_short = not has_frame_loss and frame_count < head.fewest_frames(targets.phones)
         return ScoredUtterance(
             utterance=utterance,
             score=self._decode_and_align(model.decoder, utterance, log_probs),
@@ -214,11 +217,12 @@ def _measure_boundary_errors(model: Model, log_probs: np.ndarray, targets: Targe
     The utterance's own start and end are not counted. If it has too few frames to be aligned, every
     error is infinite.
     """
-    reference_boundaries = targets.edges[1:-1]
+    reference_boundaries = targets.edges[1:-1]  # In samples.
     start_frames = model.decoder.starts(log_probs, targets.phones)
     if start_frames is None:
         return np.full(len(reference_boundaries), np.inf)
     posteriors = model.head.posteriors(log_probs)
+    # Move each boundary by up to half a frame, according to the posteriors on its two sides.
     fractional_start_frames = refine_starts(posteriors, targets.phones, start_frames)
     aligned_boundaries = model.grid.starts(fractional_start_frames)[1:]
     return np.abs(aligned_boundaries - reference_boundaries)

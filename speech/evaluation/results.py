@@ -1,7 +1,7 @@
 """Build the contents of results.json from the utterances' scores, and format them for printing.
 
 docs/evaluation.md describes every key of results.json. This module also writes the transcripts
-with which anyone can check the PER.
+with which anyone can check the phone error rate (PER).
 """
 
 from collections import Counter
@@ -25,10 +25,10 @@ from speech.model.model import Model
 # A phone boundary counts as correct if it is within this distance of the reference's boundary.
 BOUNDARY_TOLERANCES_MS = (10, 20, 50)
 
-# The kinds of corpus on which a result can be `standard`: TIMIT and its open sample.
+# TIMIT and its free sample. A result on these is `standard` unless `_collect_notes` has a note.
 _STANDARD_CORPORA = ("timit", "sample")
 
-# The kinds that each name one corpus. Any other kind is a format, which many corpora can have.
+# The values of `Corpus.kind` that identify one corpus. Any other value can stand for many corpora.
 _UNIQUE_CORPORA = ("timit", "sample", "synthetic")
 
 
@@ -61,7 +61,7 @@ def build_results(
     """
     utterances = [scored.utterance for scored in scored_utterances]
     errors = np.array([scored.score.errors for scored in scored_utterances])
-    reference_phones = np.array([len(scored.score.reference) for scored in scored_utterances])
+    reference_lengths = np.array([len(scored.score.reference) for scored in scored_utterances])
     error_counts: Counter[str] = Counter()
     for scored in scored_utterances:
         error_counts.update(scored.score.counts)
@@ -74,18 +74,20 @@ def build_results(
     notes = _collect_notes(corpus, split, speakers, run_records, finished)
     run_record = run_records[0]
     training_corpus = run_record["corpus"]
+    short_training_fingerprint = training_corpus["fingerprints"]["train"][:8]
     return {
         # The phone error rate.
-        "per": _to_percent(errors.sum(), reference_phones.sum()),
-        "per_interval": list(estimate_confidence_interval(errors, reference_phones)),
+        "per": _to_percent(errors.sum(), reference_lengths.sum()),
+        "per_interval": list(estimate_confidence_interval(errors, reference_lengths)),
         **{kind: error_counts[kind] for kind in ERROR_KINDS},
         # What it was measured on.
-        "reference_phones": int(reference_phones.sum()),
+        "reference_phones": int(reference_lengths.sum()),
         "utterances": len(utterances),
         "corpus_utterances": _count_distinct_utterances(corpus),
         "corpus": corpus.kind,
         "split": split,
         "protocol": phone_scorer.protocol,
+        # The words that were not in the dictionary, whose reference phones come from G2P.
         "guessed_words": sum(utterance.oov_word_count for utterance in utterances),
         "unseen_phones": phone_scorer.count_unseen_phones(utterances),
         "standard": corpus.kind in _STANDARD_CORPORA and not notes,
@@ -110,11 +112,11 @@ def build_results(
         "training_commit": run_record["commit"],
         "versions": provenance.library_versions(),
         "split_fingerprint": corpus.fingerprint(split),
-        "trained_on": f"{training_corpus['kind']} {training_corpus['fingerprints']['train'][:8]}",
+        "trained_on": f"{training_corpus['kind']} {short_training_fingerprint}",
         "config": run_record["config"],
         # `speech report` needs these counts for the paired bootstrap.
         "by_utterance": {
-            utterance.id: {"errors": int(errors[index]), "phones": int(reference_phones[index])}
+            utterance.id: {"errors": int(errors[index]), "phones": int(reference_lengths[index])}
             for index, utterance in enumerate(utterances)
         },
     }
@@ -168,7 +170,7 @@ def _collect_notes(
     finished: bool,
 ) -> list[str]:
     """Return every reason why this result cannot be compared with standard ones, once each."""
-    corpus_notes = corpus.deviations()
+    corpus_notes = corpus.deviations()  # For example, that damaged files were skipped.
     notes = list(corpus_notes)
     for run_record in run_records:
         for note in run_record["corpus"]["deviations"]:
@@ -192,9 +194,9 @@ def _list_training_data_notes(
     notes = []
     if training_corpus["kind"] != corpus_kind:
         notes.append(f"the model was trained on the {training_corpus['kind']} corpus")
-    overlap = scored_speakers & set(training_corpus["train_speakers"])
-    if overlap:
-        notes.append(f"{len(overlap)} of the {which_speakers} were in the training set")
+    shared_speakers = scored_speakers & set(training_corpus["train_speakers"])
+    if shared_speakers:
+        notes.append(f"{len(shared_speakers)} of the {which_speakers} were in the training set")
 
     for ancestor in run_record["ancestors"]:
         if ancestor["kind"] is None:
@@ -206,10 +208,10 @@ def _list_training_data_notes(
             and ancestor["fingerprint"] != training_corpus["fingerprints"]["train"]
         ):
             notes.append("it started from weights trained on other speech")
-        overlap = scored_speakers & set(ancestor["train_speakers"])
-        if overlap:
+        shared_speakers = scored_speakers & set(ancestor["train_speakers"])
+        if shared_speakers:
             notes.append(
-                f"it started from weights trained on {len(overlap)} of the {which_speakers}"
+                f"it started from weights trained on {len(shared_speakers)} of the {which_speakers}"
             )
     return notes
 
@@ -225,7 +227,7 @@ def format_headline(results: dict[str, Any]) -> str:
 
 
 def describe_split(split: str) -> str:
-    """Return a split's name as it stands in a sentence, such as "test split"."""
+    """Return a split's name for use in a sentence, such as "test split"."""
     return "whole corpus" if split == "all" else f"{split} split"
 
 

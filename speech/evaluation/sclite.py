@@ -1,9 +1,12 @@
 """Align phone sequences exactly as NIST sclite does, and write the lines of its .trn files.
 
-sclite makes a Levenshtein alignment in which a substitution costs more than an insertion or a
-deletion. Two alignments can then have the same cost and different numbers of errors, so the order
-in which ties are broken changes the PER. kaldialign has an sclite mode, but it breaks ties in
-another order, which changed a PER by up to 0.6 points. It also has no optional words.
+sclite is the standard scoring program of speech recognition. It makes a Levenshtein alignment in
+which a substitution costs more than an insertion or a deletion. Two alignments can then have the
+same cost and different numbers of errors, so the order in which ties are broken changes the phone
+error rate (PER).
+
+The kaldialign library has an sclite mode, but it breaks ties in another order, which changed a PER
+by up to 0.6 points. It also lacks optional phones, which a hypothesis may omit without an error.
 """
 
 import re
@@ -76,26 +79,26 @@ def _compute_backpointers(
             if i == 0 and j == 0:
                 continue
 
-            # The total cost if the alignment ends with each of the three edits.
-            with_pair = _IMPOSSIBLE_COST
+            # The total cost for each possible last edit. A pair is a match or a substitution.
+            cost_with_pair = _IMPOSSIBLE_COST
             if i > 0 and j > 0:
                 is_match = reference[i - 1] == hypothesis[j - 1]
-                with_pair = costs[i - 1, j - 1] + (0 if is_match else _SUBSTITUTION_COST)
-            with_insertion = _IMPOSSIBLE_COST
+                cost_with_pair = costs[i - 1, j - 1] + (0 if is_match else _SUBSTITUTION_COST)
+            cost_with_insertion = _IMPOSSIBLE_COST
             if j > 0:
-                with_insertion = costs[i, j - 1] + _INSERTION_COST
-            with_deletion = _IMPOSSIBLE_COST
+                cost_with_insertion = costs[i, j - 1] + _INSERTION_COST
+            cost_with_deletion = _IMPOSSIBLE_COST
             if i > 0:
                 is_optional = reference[i - 1] == optional_id
                 deletion_cost = _OPTIONAL_DELETION_COST if is_optional else _DELETION_COST
-                with_deletion = costs[i - 1, j] + deletion_cost
+                cost_with_deletion = costs[i - 1, j] + deletion_cost
 
             # In a tie, sclite prefers a match or a substitution, and then an insertion.
-            lowest_cost = min(with_pair, with_insertion, with_deletion)
+            lowest_cost = min(cost_with_pair, cost_with_insertion, cost_with_deletion)
             costs[i, j] = lowest_cost
-            if with_pair == lowest_cost:
+            if cost_with_pair == lowest_cost:
                 backpointers[i, j] = _MATCH_OR_SUBSTITUTION
-            elif with_insertion == lowest_cost:
+            elif cost_with_insertion == lowest_cost:
                 backpointers[i, j] = _INSERTION
             else:
                 backpointers[i, j] = _DELETION

@@ -1,8 +1,9 @@
 """Count the phone errors of a hypothesis against its reference, under a scoring protocol.
 
 The reference is the phone sequence in the corpus, and the hypothesis is the one that the model
-recognised. Both are first folded to the scoring phone set, which on TIMIT has 39 phones (Lee and
-Hon, 1989). A Levenshtein alignment then gives the substitutions, deletions and insertions:
+recognised. Both are first folded, which means mapped to a smaller phone set. This mapping is the
+"scoring fold", and `Inventory.scored` applies it. On TIMIT it leaves 39 phones (Lee and Hon, 1989).
+A Levenshtein alignment then gives the substitutions, deletions and insertions:
 
     phone error rate (PER) = (substitutions + deletions + insertions) / reference phones
 
@@ -24,7 +25,7 @@ from speech.text.arpabet import unstressed
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import NOISE, SILENCE, english_spelling, uses_arpabet
 
-# In an alignment, this stands opposite a deleted or an inserted phone.
+# In an alignment, this is paired with a deleted or an inserted phone.
 GAP = "*"
 
 # The keys of `Score.counts`, which are keys of results.json too.
@@ -130,8 +131,8 @@ class PhoneScorer:
     ) -> None:
         self.has_same_phone_set = model_inventory.scored_as == corpus.inventory.scored_as
 
-        # A corpus that folds its labels for scoring, as TIMIT does, imposes its fold on every
-        # model. Every inventory has a fold to IPA, so a scoring fold is a second one.
+        # If the corpus has a scoring fold, as TIMIT does, every model is scored with that fold.
+        # `folds` always holds a mapping to IPA, so any further entry means that there is one.
         corpus_has_scoring_fold = len(corpus.inventory.folds) != 1
         if corpus_has_scoring_fold and not self.has_same_phone_set:
             self.inventory = corpus.inventory
@@ -173,7 +174,7 @@ class PhoneScorer:
         return normalised
 
     def _normalise_arpabet(self, label: str) -> str:
-        """Return an ARPAbet label in the inventory's case, with stress only where it is scored.
+        """Return an ARPAbet label in the inventory's letter case, with stress only if it is scored.
 
         Case never matters. A stress digit is scored only if the inventory has the phone with that
         digit, and never under the dictionary protocol.
@@ -193,6 +194,7 @@ def _choose_protocol(
     """
     if any(utterance.from_dictionary for utterance in utterances):
         return "dictionary"
+    # Labels with times are assumed to mark any silence that the recording has.
     labels_mark_silence = any(
         utterance.times is not None or SILENCE in utterance.phones for utterance in utterances
     )

@@ -23,6 +23,7 @@ class EvaluationDataSettings:
 
     # The format of the corpus at data.root, for when its files do not show it: timit, sample,
     # synthetic, librispeech, speechocean, folder or kaldi. None detects the format.
+    # `DataSettings.source` describes each one.
     source: str | None = None
 
     # The folder of the corpus. Set it if the training corpus has moved, or to score another corpus.
@@ -46,9 +47,10 @@ class EvaluationDataSettings:
 class DecoderOverrides:
     """The `decoder.*` settings, which change the decoder that is stored in the checkpoint.
 
-    None keeps the stored value. There are two exceptions, in which `lm_weight` and
-    `insertion_penalty` are tuned again on the dev split unless they are set here: another `kind`
-    of decoder, and an ensemble. An ensemble also keeps a weight that was fixed for training.
+    None keeps the stored value, except for `lm_weight` and `insertion_penalty` in two cases:
+
+    - With another `kind` of decoder, they are tuned again on the dev split.
+    - For an ensemble they are tuned again too, unless the training config fixed them.
     """
 
     # The search: viterbi, beam or greedy. Which of them a model can use depends on its loss.
@@ -58,7 +60,8 @@ class DecoderOverrides:
     # The weight of the phone n-gram language model against the acoustic scores. 0 turns it off.
     lm_weight: float | None = None
 
-    # What each phone subtracts from a hypothesis's log score. A higher value gives fewer phones.
+    # This is subtracted from a hypothesis's log score once for each phone. A higher value gives
+    # fewer phones.
     insertion_penalty: float | None = None
 
     # The posteriors are divided by the class priors raised to this power. 0 ignores the priors.
@@ -77,7 +80,8 @@ class EvaluateConfig:
     """All the settings of one evaluation. Only `checkpoint` is required."""
 
     # The model to score: a checkpoint file, a run folder (for its best checkpoint), or the name of
-    # a ready model. A list of them is scored as an ensemble, which averages their frame posteriors.
+    # a model that is installed with the package, such as `english`. A list of them is scored as an
+    # ensemble, which averages their frame posteriors.
     checkpoint: str | tuple[str, ...] | None = None
 
     # The utterances to score:
@@ -94,8 +98,9 @@ class EvaluateConfig:
     #                     pytorch-kaldi.
     #   no_silence        Silence is removed from the reference and the hypothesis. Labels that
     #                     have neither times nor silences always get this protocol.
-    #   dictionary        Like no_silence, and stress is ignored. A corpus of words always gets this
-    #                     protocol: its reference is each word's first pronunciation.
+    #   dictionary        Like no_silence, and stress is ignored. A corpus with only words
+    #                     always gets this protocol. The reference is each word's first
+    #                     pronunciation.
     protocol: ScoringProtocol = "kaldi"
 
     # How many utterances go through the network at once. Lower it if memory runs out.
@@ -140,7 +145,7 @@ INCIDENTAL_SETTINGS = {
     "data.cache_dir",
     "augment.sound_folder",
     "plugins",
-    # These are paths too. A change to what their files hold shows in the corpus's fingerprints.
+    # These are paths too. If their files change, so do the hashes of the corpus's splits.
     "data.dictionary",
     "data.phones",
     # How the hardware is used.

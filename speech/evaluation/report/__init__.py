@@ -52,8 +52,9 @@ class _PhoneErrors(NamedTuple):
 
     phone: str
     reference_count: int  # How often the references have it.
-    substituted_percent: float  # Of `reference_count`.
-    deleted_percent: float  # Of `reference_count`.
+    # These two are percentages of `reference_count`.
+    substituted_percent: float
+    deleted_percent: float
     insertion_count: int
 
     @property
@@ -91,8 +92,8 @@ def write_report(
     """Write the report on one evaluation to `path`.
 
     `results` is the contents of results.json. `model` and `cache` are used to decode the example
-    utterances again, with times. `metrics` holds the lines of the training run's metrics.jsonl. If
-    it is empty, the page has no learning curves.
+    utterances again, to find their phones' times. `metrics` has a dict for each line of the
+    training run's metrics.jsonl. If it is empty, the page has no learning curves.
     """
     pair_counts = Counter(pair for scored in scored_utterances for pair in scored.score.pairs)
     phones = _list_aligned_phones(pair_counts, model.inventory)

@@ -28,11 +28,11 @@ _GREY = "#718096"
 _LIGHT_GREY = "#e2e8f0"
 
 _CSS_PIXELS_PER_INCH = 96
-_IMAGE_PIXELS_PER_CSS_PIXEL = 1.5  # Above 1, so that figures stay sharp on dense screens.
+_IMAGE_PIXELS_PER_CSS_PIXEL = 1.5  # Above 1, so that figures stay sharp on high-resolution screens.
 
 _LEARNING_CURVE_INCHES = (3.5, 2.8)  # Width and height.
 _MAX_CURVE_POINTS = 150  # A longer curve is averaged down to this many points.
-_MIN_POINTS_WITHOUT_MARKERS = 40
+_MIN_POINTS_WITHOUT_MARKERS = 40  # A shorter curve has a dot at each point.
 
 _MIN_MATRIX_WIDTH_INCHES = 7.6
 _MATRIX_INCHES_PER_PHONE = 0.17
@@ -45,7 +45,7 @@ _COLOUR_BAR_BOX = (0.9, 0.3, 0.02, 0.5)
 _WINDOW_SAMPLES = 128
 _HOP_SAMPLES = 64
 _FFT_SIZE = 256
-_MAGNITUDE_FLOOR = 1e-9  # It keeps the logarithm of digital silence finite.
+_MAGNITUDE_FLOOR = 1e-9  # It keeps the logarithm finite where all samples are 0.
 _DYNAMIC_RANGE_DB = 65  # Anything further below the loudest point is white.
 
 
@@ -73,8 +73,8 @@ _CURVES_BY_TITLE = {
 def draw_learning_curves(metrics: Sequence[dict[str, Any]], checkpoint_step: int) -> list[Picture]:
     """Plot the loss, the dev PER and the learning rate against the step, and mark the checkpoint.
 
-    `metrics` holds the lines of metrics.jsonl. Each plot is a separate picture, so that a narrow
-    screen can stack them.
+    `metrics` has a dict for each line of metrics.jsonl. Each plot is a separate picture, so that a
+    narrow screen can stack them.
     """
     pictures = []
     for title, curves in _CURVES_BY_TITLE.items():
@@ -98,10 +98,10 @@ def draw_learning_curves(metrics: Sequence[dict[str, Any]], checkpoint_step: int
 
 def _plot_curve(axes: Axes, curve: _Curve, metrics: Sequence[dict[str, Any]]) -> None:
     """Plot one metric, if the run recorded it. A long curve is smoothed by averaging neighbours."""
-    lines = [line for line in metrics if line.get(curve.metric) is not None]
-    if not lines:
+    records = [record for record in metrics if record.get(curve.metric) is not None]
+    if not records:
         return
-    points = np.array([(line["step"], line[curve.metric]) for line in lines])
+    points = np.array([(record["step"], record[curve.metric]) for record in records])
     chunks = np.array_split(points, min(len(points), _MAX_CURVE_POINTS))
     steps, values = np.transpose([chunk.mean(axis=0) for chunk in chunks])
     marker = "o" if len(steps) < _MIN_POINTS_WITHOUT_MARKERS else None
@@ -149,16 +149,17 @@ def draw_spectrogram(samples: np.ndarray) -> str:
 def draw_posteriorgram(posteriors: np.ndarray, inventory: Inventory) -> str:
     """Return the data URL of an image of the (frames, phones) posteriors.
 
-    It has a column of pixels for each frame, and a row for each of `inventory.scored_symbols`. The
-    posteriors of phones that are folded together for scoring are added up.
+    It has a column of pixels for each frame, and a row for each phone of the scoring phone set. The
+    posteriors of phones that are scored as the same phone are added up.
     """
     scored_phones = inventory.scored_symbols
-    folding = np.zeros((len(scored_phones), len(inventory.phones)), dtype=bool)
+    # Entry [i, j] says whether the model's phone j is scored as phone i.
+    fold_matrix = np.zeros((len(scored_phones), len(inventory.phones)), dtype=bool)
     for phone_class, phone in enumerate(inventory.phones):
         for scored_phone in inventory.scored([phone]):  # There is none if scoring deletes it.
-            folding[scored_phones.index(scored_phone), phone_class] = True
+            fold_matrix[scored_phones.index(scored_phone), phone_class] = True
     image_file = io.BytesIO()
-    imsave(image_file, folding @ posteriors.T, vmin=0, vmax=1, cmap="Blues", format="png")
+    imsave(image_file, fold_matrix @ posteriors.T, vmin=0, vmax=1, cmap="Blues", format="png")
     return _to_data_url(image_file, "png")
 
 

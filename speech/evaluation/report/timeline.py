@@ -1,5 +1,6 @@
 """Lay out one utterance along a time axis: its spectrogram, its phones and its posteriorgram.
 
+A posteriorgram is an image of each phone's posterior over time. A tier is a row of phone labels.
 All positions and widths are in CSS pixels.
 """
 
@@ -51,7 +52,7 @@ class _TimedPhones(NamedTuple):
 
 
 def build_timeline(utterance: Utterance, model: Model, cache: FeatureCache) -> Timeline:
-    """Decode an utterance with times, and lay out the hypothesis under the reference."""
+    """Decode an utterance into phones and times, and lay them out under the reference."""
     samples = utterance.read()
     log_probs = model.log_probs([cache.get(utterance)])[0]
     phone_classes, start_frames = model.decoder.decode(log_probs)
@@ -69,7 +70,8 @@ def build_timeline(utterance: Utterance, model: Model, cache: FeatureCache) -> T
     )
     labels_by_tier = {}
     for name, tier in tiers.items():
-        segment_edges = np.append(tier.start_samples / len(samples), 1) * width
+        edge_fractions = np.append(tier.start_samples / len(samples), 1)
+        segment_edges = edge_fractions * width
         labels_by_tier[name] = _place_labels(tier.phones, segment_edges)
 
     return Timeline(
@@ -91,20 +93,20 @@ def _place_labels(phones: Sequence[str], segment_edges: np.ndarray) -> list[Phon
     is_rotated = text_widths > np.maximum(np.diff(segment_edges), _LINE_HEIGHT)
     label_widths = np.where(is_rotated, _LINE_HEIGHT, text_widths)
 
-    # Describe a label's position by the total blank space to its left. No labels overlap exactly
-    # if this total never decreases from one label to the next.
+    # Describe a label's position by the total empty space to its left. Two neighbouring labels
+    # overlap if and only if this total decreases from the first to the second.
     centred_right_edges = (segment_edges[:-1] + segment_edges[1:] + label_widths) / 2
-    blank_if_centred = centred_right_edges - label_widths.cumsum()
+    space_if_centred = centred_right_edges - label_widths.cumsum()
 
     # Overlaps can be removed by pushing labels only to the right, or only to the left. The mean of
-    # the two has no overlaps either, and spreads a crowd of labels to both sides.
-    blank_if_pushed_right = np.maximum.accumulate(blank_if_centred)
-    blank_if_pushed_left = np.minimum.accumulate(blank_if_centred[::-1])[::-1]
-    blank = (blank_if_pushed_right + blank_if_pushed_left) / 2
+    # the two has no overlaps either, and spreads crowded labels to both sides.
+    space_if_pushed_right = np.maximum.accumulate(space_if_centred)
+    space_if_pushed_left = np.minimum.accumulate(space_if_centred[::-1])[::-1]
+    space_to_left = (space_if_pushed_right + space_if_pushed_left) / 2
 
     # Keep the first and the last labels inside the timeline.
-    available_blank = segment_edges[-1] - label_widths.sum()
-    left_margins = np.diff(blank.clip(0, available_blank), prepend=0)
+    available_space = segment_edges[-1] - label_widths.sum()
+    left_margins = np.diff(space_to_left.clip(0, available_space), prepend=0)
     return [
         PhoneLabel(phone, segment_edges[i], left_margins[i], label_widths[i], is_rotated[i])
         for i, phone in enumerate(phones)

@@ -1,7 +1,7 @@
 """CBHG: a Convolution Bank, a Highway network and a bidirectional GRU.
 
 It is the encoder of Tacotron (Wang et al., 2017, arXiv 1703.10135, section 3.1 and table 1), here
-with a linear layer on top that scores each frame.
+with a linear layer on top that gives each frame's logits.
 """
 
 from collections.abc import Sequence
@@ -30,9 +30,13 @@ from speech.networks.registry import register_class
 
 
 class CBHGNet(nn.Module):
-    """Pre-net -> convolution bank -> max-pooling -> projections + residual -> highways -> GRU.
+    """The CBHG network, which maps features to logits for each frame.
 
-    The defaults are the published network. The last five arguments adapt it to recognition.
+        pre-net -> convolution bank -> max-pooling -> projections + residual -> highways -> GRU
+
+    The pre-net is a small feed-forward network. The projections are two convolutions that reduce
+    the bank's channels to those of the pre-net. The defaults give the published network. The
+    arguments from `layer_dropout` on are not in the paper, and adapt it to speech recognition.
 
     Args:
         input_dim: The size of a feature vector.
@@ -46,7 +50,8 @@ class CBHGNet(nn.Module):
         dropout: The dropout probability in the pre-net.
         layer_dropout: The dropout probability before and after each GRU.
         conv_channels: The channels of each 3 × 3 convolution ahead of the pre-net, if any.
-        conv_bins: The frequency bins that those see in a frame. None guesses from `input_dim`.
+        conv_bins: The number of frequency bins for those convolutions. If None, it is guessed
+            from `input_dim`.
         pooling: Whether max-pooling follows the bank.
         gru_layers: The number of GRUs. Each one after the first is added to its own input.
     """
@@ -85,7 +90,7 @@ class CBHGNet(nn.Module):
             self.front_end = ConvFrontEnd(input_dim, bins, conv_channels)
             channels = self.front_end.output_dim
 
-        _require_size_within_limit(
+        _require_cbhg_weights_within_limit(
             channels,
             prenet_sizes,
             bank_size,
@@ -106,6 +111,7 @@ class CBHGNet(nn.Module):
         self.first_projection = ConvProjection(self.bank.output_dim, projection_channels)
         self.second_projection = ConvProjection(projection_channels, channels)
         self.highways = nn.Sequential(*(Highway(channels) for _ in range(highway_layers)))
+        # `recurrence` is the first GRU, and `upper_recurrences` are the GRUs after it.
         self.recurrence = BidirectionalGRU(channels, hidden_size)
         self.upper_recurrences = nn.ModuleList(
             BidirectionalGRU(2 * hidden_size, hidden_size) for _ in range(gru_layers - 1)
@@ -118,9 +124,9 @@ class CBHGNet(nn.Module):
 
         `lengths`, (batch,), counts each utterance's real frames. The logits are zero at padding.
 
-        Between any two layers, `x` is (batch, frames, channels), so a torch layer can go there.
-        The comments give the published number of channels. A layer that you add and that looks at
-        later frames, such as a bidirectional LSTM, will read padding unless it uses `lengths`.
+        Between any two layers, `x` is (batch, frames, channels), so you can insert a torch layer.
+        If it looks at later frames, as a bidirectional LSTM does, it will read padding unless it
+        uses `lengths`. The numbers in the comments are the channels of the published network.
 
         `speech export` does not trace this method. Repeat any change in exporting/networks.py.
         """
@@ -150,7 +156,7 @@ class PreNet(nn.Sequential):
     """Linear, ReLU and dropout layers in sequence, which transform each frame separately."""
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
-        """(batch, frames, input_dim) -> (batch, frames, prenet_sizes[-1])"""
+        """Apply the layers: (batch, frames, input_dim) -> (batch, frames, prenet_sizes[-1])."""
         for layer in self:
             x = layer(x, lengths) if isinstance(layer, Dropout) else layer(x)
         return x
@@ -166,16 +172,16 @@ class Highway(nn.Module):
         super().__init__()
         self.transform = Linear(channels, channels)
         self.gate = Linear(channels, channels)
-        nn.init.constant_(self.gate.bias, -1.0)  # At first, most of the input is carried through.
+        nn.init.constant_(self.gate.bias, -1.0)  # T starts small, so y starts close to x.
 
     def forward(self, x: Tensor) -> Tensor:
-        """(batch, frames, channels) -> (batch, frames, channels)"""
+        """Return y, which has the shape of `x`, (batch, frames, channels)."""
         gate = self.gate(x).sigmoid()
         transformed = self.transform(x).relu()
         return x + gate * (transformed - x)
 
 
-def _require_size_within_limit(
+def _require_cbhg_weights_within_limit(
     input_dim: int,
     prenet_sizes: Sequence[int],
     bank_size: int,
@@ -186,12 +192,16 @@ def _require_size_within_limit(
     gru_layers: int,
 ) -> None:
     """Estimate the number of weights from these sizes, and raise if there would be too many."""
-    widest = max([input_dim, *prenet_sizes])
+    max_channels = max([input_dim, *prenet_sizes])
     bank_outputs = bank_size * bank_channels
-    bank_weights = bank_outputs * (bank_size * widest // 2)
+    # The bank's mean kernel width is about bank_size / 2, and the projection's width is 3.
+    bank_weights = bank_outputs * (bank_size * max_channels // 2)
     projection_weights = bank_outputs * 3 * projection_channels
-    linear_weights = widest**2 * (len(prenet_sizes) + 2 * highway_layers)
-    gru_weights = 6 * hidden_size * (widest + hidden_size * (3 * gru_layers - 2))
+    linear_weights = max_channels**2 * (len(prenet_sizes) + 2 * highway_layers)
+    # A GRU has 2 directions of 3 matrices, each of hidden_size * (its input size + hidden_size).
+    first_gru_weights = 6 * hidden_size * (max_channels + hidden_size)
+    upper_gru_weights = 6 * hidden_size * (2 * hidden_size + hidden_size)
+    gru_weights = first_gru_weights + (gru_layers - 1) * upper_gru_weights
     require_weights_within_limit(
         bank_weights + projection_weights + linear_weights + gru_weights,
         prenet_sizes=prenet_sizes,
@@ -203,4 +213,4 @@ def _require_size_within_limit(
     )
 
 
-register_class("cbhg", CBHGNet)
+register_class("cbhg", CBHGNet)  # Configs and checkpoints refer to the network by this name.

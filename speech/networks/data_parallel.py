@@ -1,8 +1,9 @@
 """`nn.DataParallel` for networks that add losses and monitors to the forward context.
 
-DataParallel runs each replica of the network in a thread, and a thread does not inherit the
-caller's `ForwardContext`. So each replica gets a context of its own, and these are merged into the
-caller's afterwards.
+A `ForwardContext` collects the losses, monitors (scalars to log) and other outputs of one forward
+pass. DataParallel runs a replica (a copy) of the network for each GPU in a thread, and a thread
+does not inherit the caller's context. So each replica gets a context of its own, and these are
+merged into the caller's afterwards.
 """
 
 from collections.abc import Sequence
@@ -25,13 +26,13 @@ class DataParallel(nn.DataParallel):
         wrapped_replicas = [InOwnContext(replica, outer_context) for replica in replicas]
         results = super().parallel_apply(wrapped_replicas, inputs, kwargs)
         replica_contexts = [replica.context for replica in wrapped_replicas]
-        first_features = inputs[0][0]
-        merge_contexts(outer_context, replica_contexts, inputs, first_features.device)
+        first_replica_features = inputs[0][0]
+        merge_contexts(outer_context, replica_contexts, inputs, first_replica_features.device)
         return results
 
 
 class InOwnContext(nn.Module):
-    """A replica that runs inside a new forward context, with the caller's autocast settings."""
+    """A wrapper that runs a replica in a new forward context, with the caller's autocast type."""
 
     def __init__(self, replica: nn.Module, outer_context: ForwardContext) -> None:
         super().__init__()
@@ -57,9 +58,10 @@ def merge_contexts(
     """Add the replicas' losses, monitors and outputs to `outer_context`, on `device`.
 
     Losses and monitors are averaged, with each replica weighted by its number of frames. Each
-    output becomes a list with one item for each replica.
+    output becomes a list with one item for each replica. `replica_inputs` holds each replica's
+    `(features, lengths)` or `(features,)`.
     """
-    frame_counts = [_count_frames(*inputs).to(device) for inputs in replica_inputs]
+    frame_counts = [_measure_replica_input(*inputs).to(device) for inputs in replica_inputs]
     total_frames = sum(frame_counts)
     monitors: dict[str, Tensor] = {}
     outputs: dict[str, list[Any]] = {}
@@ -72,16 +74,18 @@ def merge_contexts(
         for key, output in context.outputs.items():
             outputs.setdefault(key, []).append(output)
 
-    # A loss monitor is added to any that the outer context has under its key. Others replace it.
+    # A monitor `loss/...` is added to the outer context's monitor of that key. The losses are in
+    # the total already, so `accumulate=False` keeps them from being counted twice.
     loss_keys = [key for key in monitors if key.startswith("loss/")]
     for key in loss_keys:
         outer_context.add_loss(monitors.pop(key), key.removeprefix("loss/"), accumulate=False)
+    # The other monitors and the outputs replace any that the outer context has under their keys.
     outer_context.update_mo(monitors, outputs)
 
 
-def _count_frames(features: Tensor, lengths: Tensor | None = None) -> Tensor:
-    """Return a replica's number of real frames.
+def _measure_replica_input(features: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Return a replica's number of real frames or, without `lengths`, its number of utterances.
 
-    Without lengths all utterances are equally long, so their number gives the same weights.
+    In the second case all utterances are equally long, so both numbers give the same average.
     """
     return features.new_tensor(len(features)) if lengths is None else lengths.sum()

@@ -1,6 +1,6 @@
 """Optional 2-D convolutions over time and frequency, ahead of a network's other layers.
 
-`model.conv_channels` adds them to CBHG and to the minimal GRU.
+The setting `model.conv_channels` adds them to CBHG and to the minimal GRU.
 """
 
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ USUAL_MEL_BINS = 40
 
 
 def guess_bins(input_dim: int) -> int:
-    """Return the number of frequency bins in a feature vector, when `conv_bins` does not say.
+    """Return the number of frequency bins in a feature vector, if `model.conv_bins` is not set.
 
-    A multiple of 40 is taken to be 40 mel bins with deltas or stacked frames.
+    A multiple of 40 is assumed to be 40 mel bins, followed by their deltas or by further frames.
     """
     return USUAL_MEL_BINS if input_dim % USUAL_MEL_BINS == 0 else input_dim
 
@@ -28,7 +28,8 @@ class ConvFrontEnd(nn.Module):
     """Blocks of a 3 × 3 convolution, max-pooling that halves the bins, batch norm and ReLU.
 
     There is one block for each entry of `channels`. An utterance is read as an image of
-    frames × `bins`, in which deltas and stacked frames are further input channels.
+    frames × `bins`, the number of frequency bins. Each run of `bins` values in a feature vector is
+    one channel of the image, such as the log mel energies or their deltas.
     """
 
     def __init__(self, input_dim: int, bins: int, channels: Sequence[int]) -> None:
@@ -57,15 +58,18 @@ class ConvFrontEnd(nn.Module):
         self.output_dim = channels[-1] * pooled_bins
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """(batch, frames, input_dim) -> (batch, frames, output_dim)"""
+        """Apply the blocks: (batch, frames, input_dim) -> (batch, frames, output_dim)."""
         packing = get_packing(x, lengths)
-        frames = packing.pack(x).unflatten(1, (-1, self.bins)).mT  # (total_frames, bins, channels)
+        frames = packing.pack(x)  # (total_frames, input_dim), the batch without its padding
+        frames = frames.unflatten(1, (-1, self.bins)).mT  # (total_frames, bins, channels)
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            # The whole batch is one tall image. A row of zeros keeps its utterances apart.
+            # The whole batch is convolved as one image, which has a row for each frame and a row of
+            # zeros between utterances. `frame_rows` lists the rows that are frames.
             rows, frame_rows = packing.insert_gaps(frames, gap=1)
             image = rows[None].permute(0, 3, 1, 2)  # (1, channels, rows, bins)
             image = functional.max_pool2d(convolution(image), (1, 2))
             rows = image.permute(0, 2, 3, 1).squeeze(0)  # (rows, bins, channels)
             frames = rows.index_select(0, frame_rows)
-            frames = norm(frames.flatten(1)).relu_().view(frames.shape)
+            normalised = norm(frames.flatten(1))
+            frames = normalised.relu_().view(frames.shape)
         return packing.unpack(frames.flatten(1))

@@ -1,23 +1,24 @@
 """The contract between a network and the rest of the project.
 
 A network is an `nn.Module`. A factory that is registered with `model_constructor` builds it from
-`input_dim`, `output_dim` and the keys of its YAML file, all of which must be plain data.
+`input_dim`, `output_dim` and the keys of its YAML file, all of which must be plain data: None,
+booleans, numbers and strings, and lists, tuples and dicts of those.
 
 It is called as `network(features, lengths)`:
 
 - `features` is (batch, frames, input_dim), with padding after the end of each utterance.
-- `lengths` is (batch,), and counts each utterance's real frames. It is on the CPU, except under
-  DataParallel, which moves it to each replica's GPU.
+- `lengths` is (batch,), and counts each utterance's real frames, which are those before its
+  padding. It is on the CPU, except under DataParallel, which moves it to each replica's GPU.
 - The result is the logits, (batch, frames, output_dim), in any floating-point type, or the tuple
   `(logits, lengths)`. Logits at padding frames are ignored.
 
 Padding should not change the logits of a real frame, or an utterance's result would depend on its
-batch. `forward` may add losses and monitors through `get_forward_context()`.
+batch. `forward` may add losses, and values to log, through `speech.context.get_forward_context()`.
 
 Two attributes are optional:
 
 - `stride`, an integer, declares that the network gives one output frame for every `stride` input
-  frames. Output frame j stands for the input frames from `j * stride` up to the next multiple.
+  frames. Output frame j covers the input frames `j * stride` to `(j + 1) * stride - 1`.
   Such a network returns `(logits, lengths)`, with the lengths counted in output frames. It may
   lose frames at the end, as unpadded convolutions do. Its last frame is then repeated.
 - `has_unused_parameters = True` tells DistributedDataParallel that some steps leave parameters
@@ -33,7 +34,7 @@ from torch import Tensor, nn
 from speech.devices import send_to_device
 from speech.errors import ConfigError, require
 
-# The built-in networks refuse larger sizes, so that a typing error cannot use up all the memory.
+# The built-in networks refuse larger sizes, so that a mistyped size cannot use up all the memory.
 MAX_LAYERS = 1_000
 MAX_WEIGHTS = 1_000_000_000
 
@@ -41,7 +42,10 @@ FrameCount = TypeVar("FrameCount", int, Tensor)
 
 
 def get_stride(network: nn.Module) -> int:
-    """Return the number of input frames for each output frame, also through DataParallel."""
+    """Return the number of input frames for each output frame, or 1 if none is declared.
+
+    `network` may be wrapped in DataParallel.
+    """
     stride = getattr(network, "stride", None)
     if stride is None and isinstance(network, nn.DataParallel):
         return get_stride(network.module)
@@ -69,7 +73,7 @@ def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[
     if not _is_valid_result(logits, returned_lengths, output_lengths, stride):
         raise ConfigError(
             f"The network must return ({len(features)}, {output_frames}, outputs) for features of "
-            f"{tuple(features.shape)}, not {_shape_of(logits)}. One that lowers the frame rate "
+            f"{tuple(features.shape)}, not {_get_shape(logits)}. One that lowers the frame rate "
             "needs an integer attribute stride, and returns (outputs, lengths)."
         )
     if logits.shape[1] != output_frames or (returned_lengths < output_lengths).any():
@@ -77,7 +81,7 @@ def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[
     return logits.to(torch.promote_types(logits.dtype, torch.float32)), output_lengths
 
 
-def _shape_of(logits: Any) -> tuple[int, ...]:
+def _get_shape(logits: Any) -> tuple[int, ...]:
     """Return the shape of `logits`, or () if the network returned something that has none."""
     return tuple(getattr(logits, "shape", ()))
 
@@ -86,7 +90,7 @@ def _is_valid_result(
     logits: Any, returned_lengths: Tensor, expected_lengths: Tensor, stride: int
 ) -> bool:
     """Return whether a network's logits and lengths fit the batch that it was given."""
-    shape = _shape_of(logits)
+    shape = _get_shape(logits)
     if len(shape) != 3 or shape[0] != len(expected_lengths):
         return False
     if returned_lengths.shape != expected_lengths.shape:
@@ -98,14 +102,17 @@ def _is_valid_result(
 
 
 def _repeat_last_frames(logits: Tensor, lengths: Tensor, frame_count: int) -> Tensor:
-    """Extend every utterance to `frame_count` frames by repeating its last real frame."""
+    """Extend every utterance to `frame_count` frames by repeating its last real frame.
+
+    (batch, frames, output_dim) -> (batch, frame_count, output_dim)
+    """
     source_frames = torch.minimum(torch.arange(frame_count), lengths[:, None] - 1)
     source_frames = send_to_device(source_frames, logits.device)
     return logits.take_along_dim(source_frames[..., None], dim=1)
 
 
 def require_weights_within_limit(estimated_weights: int, **sizes: object) -> None:
-    """Raise if a network would have too many weights. `sizes` are the arguments to blame."""
+    """Raise if a network would have too many weights. The message lists the arguments `sizes`."""
     listed_sizes = ", ".join(f"{name}={value}" for name, value in sizes.items())
     require(
         estimated_weights <= MAX_WEIGHTS,

@@ -2,9 +2,10 @@
 
 A layer is called as `layer(x, lengths)`. `x` and the result are (batch, frames, channels), and
 `lengths` is (batch,), on the CPU. The padding frames of `x` may hold anything: they never change a
-real frame of the result. `Linear` treats each frame separately, so it takes no lengths.
+real (non-padding) frame of the result. `Linear` treats each frame separately, and takes no lengths.
 
-Inside a layer, the real frames are often packed into one matrix. packing.py explains how.
+Inside a layer, the real frames of the whole batch are often packed into one matrix, which is
+(total_frames, channels). packing.py explains how.
 """
 
 import math
@@ -36,8 +37,8 @@ class Linear(nn.Linear):
 class Dropout(nn.Dropout):
     """`nn.Dropout` that draws random numbers only for real frames, and is faster on the CPU.
 
-    It cuts each 64-bit random number into four draws, whereas torch uses at least one random
-    number for each draw. `python -m benchmarks.plumbing` shows what this saves in a step.
+    On the CPU, one 64-bit random number decides four elements, whereas torch uses at least one
+    for each element. `python -m benchmarks.plumbing` shows the time that this saves in training.
     """
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
@@ -54,14 +55,15 @@ class Dropout(nn.Dropout):
         random_bits = torch.empty(math.ceil(size / _INT16_PER_INT64), dtype=torch.int64)
         random_bits.random_(torch.iinfo(torch.int64).min, None)
         draws = random_bits.view(torch.int16)[:size]
-        # A draw drops its element if it has one of the lowest `dropping_values` values of int16.
-        dropping_values = min(round(self.p * _INT16_VALUES), _INT16_VALUES - 1)
-        is_kept = draws.to(dtype).ge_(torch.iinfo(torch.int16).min + dropping_values)
-        return is_kept.mul_(_INT16_VALUES / (_INT16_VALUES - dropping_values))
+        # An element is dropped if its draw is among the lowest fraction p of the int16 values.
+        dropped_value_count = min(round(self.p * _INT16_VALUES), _INT16_VALUES - 1)
+        lowest_kept_value = torch.iinfo(torch.int16).min + dropped_value_count
+        mask = draws.to(dtype).ge_(lowest_kept_value)  # 1.0 where kept, and 0.0 where dropped
+        return mask.mul_(_INT16_VALUES / (_INT16_VALUES - dropped_value_count))
 
 
 class PackedBatchNorm(nn.BatchNorm1d):
-    """Batch norm over packed frames, (total_frames, channels), for use inside other layers."""
+    """Batch norm over a batch's real frames, (total_frames, channels), for use inside layers."""
 
     def forward(self, packed: Tensor) -> Tensor:
         if len(packed) > 1:
@@ -72,7 +74,7 @@ class PackedBatchNorm(nn.BatchNorm1d):
         )
 
 
-def _new_kernel(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
+def _create_conv_weights(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
     """Return convolution weights that are initialised as `nn.Conv1d`'s are."""
     bound = 1 / math.sqrt(fan_in)
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
@@ -89,27 +91,31 @@ class ConvBank(nn.Module):
         super().__init__()
         self.output_dim = bank_size * channels
         self.kernels = nn.ParameterList(
-            _new_kernel((channels, width, input_dim), fan_in=width * input_dim)
+            _create_conv_weights((channels, width, input_dim), fan_in=width * input_dim)
             for width in range(1, bank_size + 1)
         )
         self.norms = nn.ModuleList(PackedBatchNorm(channels) for _ in range(bank_size))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         packing = get_packing(x, lengths)
+        # A window is a frame with its neighbours, as many frames as the widest kernel covers.
         windows = packing.gather_windows(packing.pack(x), width=len(self.kernels))
         kernels = [kernel.to(windows.dtype) for kernel in self.kernels]
         convolved = _BankConvolutions.apply(windows, *kernels)
-        # Each convolution's output fits the processor's cache, so they are joined only at the end.
+        # The outputs are concatenated last, because each alone fits in the processor's cache.
         outputs = [norm(part).relu_() for norm, part in zip(self.norms, convolved, strict=True)]
         return packing.unpack(torch.cat(outputs, dim=1))
 
 
 class _BankConvolutions(torch.autograd.Function):
-    """The bank's convolutions, as products of each kernel with the middle of the widest window.
+    """The bank's convolutions, each computed as one matrix product.
 
-    `windows` is (total_frames, bank_size * input_dim), a kernel is (channels, width, input_dim),
-    and each result is (total_frames, channels). Autograd would give every slice of `windows` a
-    gradient as large as the whole of it. This backward pass adds them all into one tensor.
+    `windows`, (total_frames, bank_size * input_dim), holds the `bank_size` frames around each
+    frame. A kernel, (channels, width, input_dim), is multiplied by the middle `width` of them,
+    which gives (total_frames, channels).
+
+    Autograd would give every slice of `windows` a gradient as large as the whole of it. This
+    backward pass adds them all into one tensor.
     """
 
     @staticmethod
@@ -149,8 +155,9 @@ class MaxPool(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         packing = get_packing(x, lengths)
-        first_rows = np.arange(packing.batch_size) * packing.padded_length
-        last_real_rows = packing.to_device(first_rows + packing.lengths - 1)
+        # These are rows of `x.flatten(0, 1)`.
+        first_frame_rows = np.arange(packing.batch_size) * packing.padded_length
+        last_real_rows = packing.to_device(first_frame_rows + packing.lengths - 1)
         return _MaxWithNextFrame.apply(x, last_real_rows)
 
 
@@ -173,7 +180,8 @@ class _MaxWithNextFrame(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_pooled: Tensor) -> tuple[Tensor, None]:
-        (increase,) = ctx.saved_tensors  # It is positive where the next frame was the maximum.
+        # `increase` is pooled - x, which is positive where the next frame was the maximum.
+        (increase,) = ctx.saved_tensors
         # This is `grad_pooled * (increase > 0)` in a single operation.
         grad_to_next = torch.ops.aten.threshold_backward(grad_pooled, increase, 0)
         grad_x = grad_pooled - grad_to_next
@@ -189,18 +197,19 @@ class ConvProjection(nn.Module):
 
     def __init__(self, input_dim: int, channels: int) -> None:
         super().__init__()
-        self.kernel = _new_kernel((3, channels, input_dim), fan_in=3 * input_dim)
+        self.kernel = _create_conv_weights((3, channels, input_dim), fan_in=3 * input_dim)
         self.norm = PackedBatchNorm(channels)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         packing = get_packing(x, lengths)
-        # The input can be much wider than the output. So every frame is multiplied by all three
-        # taps of the kernel first, and only the narrow results are shifted in time and added.
-        taps = linear(packing.pack(x), self.kernel.flatten(0, 1))
-        taps, frame_rows = packing.insert_gaps(taps, gap=1)
-        from_previous, from_current, from_next = taps.chunk(3, dim=1)
+        # The input can be much wider than the output. So every frame is multiplied by the
+        # kernel's three matrices first, and only the narrow results are shifted in time and added.
+        terms = linear(packing.pack(x), self.kernel.flatten(0, 1))  # (total_frames, 3 * channels)
+        terms, frame_rows = packing.insert_gaps(terms, gap=1)
+        from_previous, from_current, from_next = terms.chunk(3, dim=1)
         convolved = from_previous[:-2] + from_current[1:-1] + from_next[2:]
-        convolved = convolved.index_select(0, frame_rows - 1)  # The sum has lost the first row.
+        # Row i of the sum belongs to row i + 1 of `terms`.
+        convolved = convolved.index_select(0, frame_rows - 1)
         return packing.unpack(self.norm(convolved))
 
 
@@ -221,19 +230,23 @@ class BidirectionalGRU(nn.Module):
         return self.run_torch_gru(x, lengths)
 
     def run_compiled_gru(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """Compute the layer with the compiled loops. They exist only for the CPU."""
+        """Compute the layer with the loops of kernels/cpu_kernels.py. `x` must be on the CPU."""
         packing = get_packing(x, lengths)
         input_weight = self._stack_directions("weight_ih_l0")
         input_bias = self._stack_directions("bias_ih_l0")
         recurrent_weight = self._stack_directions("weight_hh_l0")
         recurrent_bias = self._stack_directions("bias_hh_l0")
-        inputs = linear(packing.pack(x), input_weight.flatten(0, 1), input_bias.flatten())
-        no_dropout = recurrent_weight.new_ones(2, packing.batch_size, self.gru.hidden_size)
+        directions = 2
+        # (total_frames, directions * 3 * hidden_size)
+        projected = linear(packing.pack(x), input_weight.flatten(0, 1), input_bias.flatten())
+        keep_all_mask = recurrent_weight.new_ones(
+            directions, packing.batch_size, self.gru.hidden_size
+        )
         states = run_recurrence(
             Cell(reset_gate=True),
-            inputs.unflatten(1, (2, -1)),
+            projected.unflatten(1, (directions, -1)),
             recurrent_weight,
-            no_dropout,
+            keep_all_mask,
             packing,
             bias=recurrent_bias,
         )
@@ -242,19 +255,24 @@ class BidirectionalGRU(nn.Module):
     def run_torch_gru(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Compute the layer with `nn.GRU` itself."""
         packing = get_packing(x, lengths)
-        # torch could sort the utterances, but it would wait for the GPU to copy its indices.
+        # `pack_padded_sequence` could sort the utterances itself, but would then wait for the GPU.
         longest_first = (-packing.lengths).argsort(kind="stable")
         x = x.index_select(0, packing.to_device(longest_first))
-        x = x.to(self.gru.all_weights[0][0].dtype)
+        weight_dtype = self.gru.all_weights[0][0].dtype
+        x = x.to(weight_dtype)
         sorted_lengths = torch.from_numpy(packing.lengths[longest_first])
 
         self.gru.flatten_parameters()
         # cuDNN has a backward pass only in training mode. The mode changes nothing else here.
-        with _training_mode(self.gru, torch.is_grad_enabled()), _only_float16_autocast(x.device):
+        with (
+            _set_mode_temporarily(self.gru, torch.is_grad_enabled()),
+            _limit_autocast_to_float16(x.device),
+        ):
             states, _ = self.gru(pack_padded_sequence(x, sorted_lengths, batch_first=True))
 
         states, _ = pad_packed_sequence(states, batch_first=True, total_length=x.shape[1])
-        return states.index_select(0, packing.to_device(longest_first.argsort()))
+        original_order = longest_first.argsort()
+        return states.index_select(0, packing.to_device(original_order))
 
     def _stack_directions(self, name: str) -> Tensor:
         """Return the GRU's parameter `name` for both directions, (2, ...)."""
@@ -262,8 +280,8 @@ class BidirectionalGRU(nn.Module):
 
 
 @contextmanager
-def _training_mode(module: nn.Module, training: bool) -> Iterator[None]:
-    """Set the mode of `module` inside the block, and restore it afterwards."""
+def _set_mode_temporarily(module: nn.Module, training: bool) -> Iterator[None]:
+    """Put `module` in training or evaluation mode inside the block, and restore it afterwards."""
     was_training = module.training
     module.train(training)
     try:
@@ -272,7 +290,7 @@ def _training_mode(module: nn.Module, training: bool) -> Iterator[None]:
         module.train(was_training)
 
 
-def _only_float16_autocast(device: torch.device) -> torch.autocast:
+def _limit_autocast_to_float16(device: torch.device) -> torch.autocast:
     """Return a context that turns autocast off, unless its type is float16.
 
     Autocast runs cuDNN's GRU in float16 even when bfloat16 was asked for. A bfloat16 run has no

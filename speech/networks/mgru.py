@@ -1,8 +1,9 @@
-"""The minimal GRU: a GRU without a reset gate, and with batch norm on its input projections.
+"""The minimal GRU: a GRU without a reset gate, and with batch norm on its input terms W x.
 
 Ravanelli et al. (2017, arXiv 1710.00641) call it M-GRU with tanh, and M-reluGRU with ReLU. The
 ReLU form was later named Li-GRU. SLi-GRU (Moumen and Parcollet, 2023, arXiv 2302.10144) adds a
-layer norm over the recurrent product, which keeps the state from diverging.
+layer norm over the recurrent product U h, which keeps the state from diverging.
+`MinimalGRULayer` has the equations.
 """
 
 import math
@@ -28,23 +29,24 @@ MAX_GROUP_FRAMES = 8
 
 
 class MinimalGRUNet(nn.Module):
-    """A stack of minimal-GRU layers, with a linear layer on top that scores each frame.
+    """A stack of minimal-GRU layers, with a linear layer on top that gives each frame's logits.
 
     Args:
         input_dim: The size of a feature vector.
         output_dim: The number of outputs for each frame.
         hidden_size: The size of each layer's state, in each direction.
         num_layers: The number of recurrent layers.
-        activation: The function that gives the candidate state.
-        layer_norm: Whether the recurrent product is normalised, as in SLi-GRU.
+        activation: The nonlinearity of the candidate state.
+        layer_norm: Whether the recurrent product U h is normalised, as in SLi-GRU.
         bidirectional: Whether each layer also runs backwards in time.
         share_directions: Whether both directions use the same weights.
-        dropout: The dropout probability of the candidate state. Its mask is fixed over time.
+        dropout: The dropout probability of the candidate state. All frames use the same mask.
         layer_dropout: The dropout probability after each layer.
         conv_channels: The channels of each 3 × 3 convolution ahead of the first layer, if any.
-        conv_bins: The frequency bins that those see in a frame. None guesses from `input_dim`.
+        conv_bins: The number of frequency bins for those convolutions. If None, it is guessed
+            from `input_dim`.
         backend: Which implementation runs the loop over time. See kernels/backends.py.
-        group_frames: The number of frames that the layers take at each step. See grouping.py.
+        group_frames: How many frames are stacked into one time step of the layers. See grouping.py.
     """
 
     def __init__(
@@ -84,6 +86,8 @@ class MinimalGRUNet(nn.Module):
             channels = self.front_end.output_dim
 
         directions = 2 if bidirectional else 1
+        # A layer's W and U each have 2 * hidden_size rows. U has hidden_size columns. W has
+        # `channels` columns in the first layer, and directions * hidden_size in the others.
         estimated_weights = (
             2 * hidden_size * (channels + (1 + directions) * hidden_size * num_layers)
         )
@@ -112,9 +116,9 @@ class MinimalGRUNet(nn.Module):
 
         `lengths`, (batch,), counts each utterance's real frames. The logits are zero at padding.
 
-        Between any two layers, a tensor is (batch, frames, channels), so a torch layer can go
-        there. A layer that you add and that looks at later frames, such as a bidirectional LSTM,
-        will read padding unless it uses `lengths`.
+        Between any two layers, a tensor is (batch, frames, channels), so you can insert a torch
+        layer. If it looks at later frames, as a bidirectional LSTM does, it will read padding
+        unless it uses `lengths`.
 
         `speech export` does not trace this method. Repeat any change in exporting/networks.py.
         """
@@ -162,8 +166,8 @@ class MinimalGRULayer(nn.Module):
         self.cell = cell
         self.directions = directions
         self.dropout = dropout
-        weight_sets = 1 if share_directions else directions
-        gate_size = 2 * hidden_size  # z and c, side by side.
+        weight_sets = 1 if share_directions else directions  # The number of separate W and U.
+        gate_size = 2 * hidden_size  # The size of z and c together.
         self.project = Linear(input_dim, weight_sets * gate_size, bias=False)
         self.norm = PackedBatchNorm(weight_sets * gate_size)
         self.recurrent = nn.Parameter(torch.empty(weight_sets, gate_size, hidden_size))
@@ -171,7 +175,7 @@ class MinimalGRULayer(nn.Module):
             nn.init.orthogonal_(weight)
 
     def forward(self, x: Tensor, lengths: Tensor, backend: BackendName = "auto") -> Tensor:
-        """(batch, frames, input_dim) -> (batch, frames, directions * hidden_size)"""
+        """Return every h_t: (batch, frames, input_dim) -> (..., directions * hidden_size)."""
         weight_sets, gate_size, hidden_size = self.recurrent.shape
         mask = self.recurrent.new_ones(self.directions, len(x), hidden_size)
         mask = functional.dropout(mask, self.dropout, self.training)
@@ -180,11 +184,15 @@ class MinimalGRULayer(nn.Module):
         packing = get_packing(x, lengths)
         frames = packing.pack(x)
         # BN(W x) does not depend on the state, so it is computed for all frames at once.
-        inputs = self.norm(self.project(frames)).view(-1, weight_sets, gate_size)
+        projected = self.norm(self.project(frames))
+        projected = projected.view(-1, weight_sets, gate_size)
         # This is the loop over t. kernels/portable.py has it in plain torch operations.
-        states = run_recurrence(self.cell, inputs, self.recurrent, mask, packing, backend=backend)
+        states = run_recurrence(
+            self.cell, projected, self.recurrent, mask, packing, backend=backend
+        )
         return packing.unpack(states)
 
 
+# Configs and checkpoints refer to the network by these names.
 register_class("mgru", MinimalGRUNet)
 register_class("sligru", MinimalGRUNet, layer_norm=True)

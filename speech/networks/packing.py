@@ -1,4 +1,6 @@
-"""Convert between a padded batch and its real frames, laid end to end.
+"""Convert between a padded batch and one matrix of its real (non-padding) frames.
+
+Here a, b and c are utterances, and a dot is a padding frame:
 
     padded: (batch, frames, channels)        packed: (total_frames, channels)
         a0 a1 a2                                 a0 a1 a2 b0 c0 c1
@@ -6,10 +8,10 @@
         c0 c1 .
 
 Tensors are padded between the layers of a network. A layer that combines several frames packs its
-input and unpacks its result. The padding then costs that layer no arithmetic, and cannot reach a
-batch norm, a convolution or a recurrence. If the batch has no padding, neither step copies.
+input and unpacks its result. The layer then computes nothing for the padding, which cannot affect
+a batch norm, a convolution or a recurrence. If the batch has no padding, neither step copies.
 
-This order is utterance by utterance. It is not the time-major order of torch's `PackedSequence`.
+The packed order is utterance by utterance. torch's `PackedSequence` has another: a0 b0 c0 a1 c1 a2.
 """
 
 from collections.abc import Sequence
@@ -39,7 +41,10 @@ def zero_padding(padded: Tensor, lengths: Tensor) -> Tensor:
 
 
 def get_packing(padded: Tensor, lengths: Tensor | None) -> "Packing":
-    """Return the packing of `padded`, (batch, frames, channels). Raise for wrong `lengths`."""
+    """Return the `Packing` that packs `padded`, (batch, frames, channels), and unpacks it again.
+
+    Raise a ConfigError if `lengths` do not fit `padded`. None means that there is no padding.
+    """
     if padded.ndim != 3:
         raise ConfigError(f"features must be (batch, frames, dim), not {padded.shape}")
     batch_size, padded_length, _ = padded.shape
@@ -58,8 +63,13 @@ def get_packing(padded: Tensor, lengths: Tensor | None) -> "Packing":
 class Packing:
     """The position of every real frame of one batch, in the padded and in the packed tensor.
 
-    `lengths` and `starts`, the first packed row of each utterance, are NumPy arrays of (batch,).
     All indices are computed on the CPU and then sent to `device`, so nothing waits for the GPU.
+
+    Attributes:
+        lengths: Each utterance's number of real frames, a NumPy array of (batch,).
+        starts: Each utterance's first row in the packed tensor, a NumPy array of (batch,).
+        padded_length: The number of frames that every utterance is padded to.
+        total_frames: The number of real frames in the whole batch.
     """
 
     def __init__(self, lengths: Sequence[int], padded_length: int, device: torch.device) -> None:
@@ -84,8 +94,9 @@ class Packing:
     def insert_gaps(self, packed: Tensor, gap: int) -> tuple[Tensor, Tensor]:
         """Put `gap` rows of zeros before, between and after the utterances of `packed`.
 
-        A convolution over the result sees zeros beyond the ends of each utterance. Also return
-        the row that each frame now has, (total_frames,).
+        Return the result, (total_frames + gap * (batch + 1), ...), and the index of each frame's
+        row in it, (total_frames,). A convolution over the result reads zeros beyond the ends of
+        each utterance.
         """
         utterance_of_frame = np.repeat(np.arange(self.batch_size), self.lengths)
         frame_rows = self.to_device(np.arange(self.total_frames) + gap * (utterance_of_frame + 1))
@@ -99,29 +110,29 @@ class Packing:
         (total_frames, channels) -> (total_frames, width * channels). A window begins `width // 2`
         frames before its frame, and holds zeros where it reaches outside the utterance.
         """
-        with_gaps, frame_rows = self.insert_gaps(packed, gap=width // 2)
+        rows_with_gaps, frame_rows = self.insert_gaps(packed, gap=width // 2)
         offsets = torch.arange(width, device=self.device) - width // 2
         window_rows = frame_rows[:, None] + offsets
-        return with_gaps.index_select(0, window_rows.flatten()).view(self.total_frames, -1)
+        return rows_with_gaps.index_select(0, window_rows.flatten()).view(self.total_frames, -1)
 
     def to_device(self, values: np.ndarray) -> Tensor:
         """Copy an array to the batch's device, without waiting for the copy to finish."""
         return send_to_device(torch.from_numpy(values), self.device)
 
 
-# Packing and unpacking are each other's gradient, and each is a single copy. The gradient that
-# autograd derives for slices would fill a tensor with zeros and then add to it, which is slower.
+# The backward pass of packing is unpacking, and the reverse. Each is a single copy. Autograd's
+# backward pass for slices would fill a tensor with zeros and then add to it, which is slower.
 
 
 class _Pack(torch.autograd.Function):
-    """(batch * frames, channels) -> (total_frames, channels)"""
+    """Drops the padding rows: (batch * frames, channels) -> (total_frames, channels)."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, packing: Packing) -> Tensor:
         ctx.packing = packing
         utterances = rows.split(packing.padded_length)
-        with_lengths = zip(utterances, packing.lengths.tolist(), strict=True)
-        return torch.cat([utterance[:length] for utterance, length in with_lengths])
+        utterances_and_lengths = zip(utterances, packing.lengths.tolist(), strict=True)
+        return torch.cat([utterance[:length] for utterance, length in utterances_and_lengths])
 
     @staticmethod
     def backward(ctx: Any, grad_packed: Tensor) -> tuple[Tensor, None]:
@@ -129,7 +140,7 @@ class _Pack(torch.autograd.Function):
 
 
 class _Unpack(torch.autograd.Function):
-    """(total_frames, channels) -> (batch * frames, channels)"""
+    """Inserts padding rows of zeros: (total_frames, channels) -> (batch * frames, channels)."""
 
     @staticmethod
     def forward(ctx: Any, packed: Tensor, packing: Packing) -> Tensor:

@@ -1,8 +1,9 @@
 """Multiply matrices with the library that is fastest on this processor.
 
-torch sends float32 products to MKL, which does not use AVX-512 on AMD's processors. oneDNN, which
-torch also contains, is twice as fast there (`python -m benchmarks --only products`). On any other
-processor or device, and in any other precision, these functions call torch's usual operations.
+torch computes float32 matrix products with the library MKL, which does not use the AVX-512 vector
+instructions on AMD's processors. oneDNN, another library that torch contains, is twice as fast
+there (`python -m benchmarks --only products`). On any other processor or device, and in any other
+precision, these functions call torch's usual operations.
 """
 
 import functools
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# oneDNN compiles code for each new shape, which only a large product repays.
+# oneDNN compiles code for each new shape, which takes longer than it saves on a small product.
 _MIN_ONEDNN_MULTIPLY_ADDS = 30_000_000
 
 
@@ -30,7 +31,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     if not _should_use_onednn(left, output_columns=right.shape[1]):
         return left @ right
     if not right.T.is_contiguous():
-        # oneDNN has only a slow reference loop for a slice of a wider matrix.
+        # oneDNN is very slow if `right` is a slice of a wider matrix.
         right = right.contiguous()
     return onednn_matmul(left, right)
 
@@ -45,6 +46,7 @@ def add_matmul(total: Tensor, left: Tensor, right: Tensor) -> None:
 
 def onednn_matmul(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right`, always computed by oneDNN."""
+    # This is a linear layer. The last four arguments ask for no bias and no activation.
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
 
 
@@ -61,7 +63,7 @@ def _should_use_onednn(left: Tensor, output_columns: int) -> bool:
 @functools.cache
 def _is_onednn_faster() -> bool:
     """Return whether this is an AMD processor with AVX-512, and torch was built with oneDNN."""
-    # Earlier versions of torch have no `get_capabilities`.
+    # Earlier versions of torch have no `get_capabilities`. `dict()` then gives no capabilities.
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     is_amd = "AMD" in capabilities.get("cpu_name", "")
     has_avx512 = capabilities.get("avx512_f", False)

@@ -1,7 +1,7 @@
 """Register network factories by name, and record how a network was built.
 
-A checkpoint stores a factory's name and arguments, and no code. Loading it builds the network
-again with the factory that is registered under that name.
+A factory is a function or class that builds a network. A checkpoint stores its name and arguments,
+and no code. Loading the checkpoint builds the network again with the factory of that name.
 """
 
 import functools
@@ -39,7 +39,8 @@ class NetConstructor:
         arguments = copy_plain_data(self.arguments, self.name)
         check_options(factory, arguments, self.name)
         with translate_memory_errors(f"The network {self.name} is too large. Lower its sizes."):
-            return _extract_network(_call_with_recorded_arguments(factory, arguments))
+            factory_result = _call_with_recorded_arguments(factory, arguments)
+            return _extract_network(factory_result)
 
 
 def model_constructor(
@@ -118,8 +119,8 @@ def _record_arguments(call: inspect.BoundArguments, factory_name: str) -> dict[s
 def _call_with_recorded_arguments(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     """Call `factory` with the result of `_record_arguments`.
 
-    Positional-only arguments and `*args` cannot be passed by name, so every argument that can be
-    passed by position is.
+    Positional-only arguments and `*args` cannot be passed by name, so this passes arguments by
+    position wherever the signature allows it.
     """
     positional = []
     keywords = dict(arguments)

@@ -1,9 +1,12 @@
-"""Choose the implementation of the recurrence, as `model.backend` asks.
+"""Choose the backend, which is the implementation of a recurrent layer's loop over time.
 
-            on the CPU          on CUDA
-auto        compiled loops      Triton, if it passes a self-test and wins a short benchmark
-fused       compiled loops      Triton, unchecked
-portable    torch operations    torch operations
+    model.backend   on the CPU    on CUDA
+    auto            cpu.py        gpu.py if it passes a self-test and is faster, else portable.py
+    fused           cpu.py        gpu.py, with no self-test or benchmark
+    portable        portable.py   portable.py
+
+portable.py uses plain torch operations. The other two fuse the operations of a time step into
+compiled code: cpu.py with numba, and gpu.py with Triton.
 """
 
 import functools
@@ -23,8 +26,9 @@ from speech.networks.kernels.selftest import SelfTestResult, get_self_test_resul
 
 BackendName = Literal["auto", "portable", "fused"]
 
-# For each case, whether Triton was faster in the benchmark. Checkpoints store this dictionary,
-# because a resumed run must round as before, and a second benchmark could end differently.
+# For each `KernelCase` (a layer's options and sizes), whether Triton was faster in the benchmark.
+# Checkpoints store this dictionary so that a resumed run keeps its backend. The backends have
+# different rounding errors, and a second benchmark could choose the other one.
 kernel_choices: dict[str, bool] = {}
 
 _choice_lock = threading.Lock()  # All of DataParallel's threads must make the same choice.
@@ -60,12 +64,12 @@ def choose_backend(name: BackendName, operands: Operands, needs_backward: bool) 
 
 
 def choose_gpu_backend(device: torch.device, case: KernelCase) -> Backend:
-    """Return the Triton backend if it is correct and faster on `device`, or else the portable."""
+    """Return the Triton backend if it is correct and faster on `device`, or else `portable`."""
     if not _passes_self_test(device, case):
         return portable
     triton_backend = _import_triton_backend()
     if torch.are_deterministic_algorithms_enabled():
-        return triton_backend  # A repeatable run cannot depend on a timing.
+        return triton_backend  # Timings vary, so a deterministic run must not use them.
     key = _format_choice_key(case)
     if key not in kernel_choices:
         triton_seconds = time_backend(triton_backend, device, case)

@@ -10,12 +10,15 @@ from torch import Tensor
 from speech.networks.kernels.operands import Backend, Cell, Operands, SavedActivations
 from speech.networks.packing import Packing
 
-_BENCHMARK_LENGTHS = [64] * 8  # frames
-_BENCHMARK_PASSES = 4
+_BENCHMARK_LENGTHS = [64] * 8  # 8 utterances of 64 frames
+_BENCHMARK_REPEATS = 4
 
 
 class KernelCase(NamedTuple):
-    """Everything that a Triton kernel is compiled for. One kernel serves any batch and lengths."""
+    """The options and sizes of a layer that a Triton kernel is compiled for.
+
+    The batch size and the lengths are not among them. operands.py explains the fields.
+    """
 
     cell: Cell
     product_dtype: torch.dtype
@@ -48,7 +51,7 @@ def make_random_problem(
     # With weights this small, the state does not grow from frame to frame.
     weight = draw_normal(case.weight_sets, gate_size, hidden_size) / (2 * hidden_size**0.5)
     bias = draw_normal(case.weight_sets, gate_size)
-    mask = draw_normal(case.directions, len(lengths), hidden_size).sigmoid()
+    mask = draw_normal(case.directions, len(lengths), hidden_size).sigmoid()  # From 0 to 1.
     return RandomProblem(
         Operands(case.cell, packing, weight, bias, mask, case.product_dtype),
         inputs=draw_normal(packing.total_frames, case.weight_sets, gate_size),
@@ -57,10 +60,13 @@ def make_random_problem(
 
 
 def time_backend(backend: Backend, device: torch.device, case: KernelCase) -> float:
-    """Return the seconds of the fastest of a few passes. The first pass includes compiling."""
+    """Return the seconds that `backend` takes for a forward pass and any backward pass.
+
+    It is the shortest of a few repeats, because the first one includes compiling.
+    """
     operands, inputs, grad_states = make_random_problem(device, case, _BENCHMARK_LENGTHS)
     durations = []
-    for _ in range(_BENCHMARK_PASSES):
+    for _ in range(_BENCHMARK_REPEATS):
         start = time.perf_counter()
         saved = SavedActivations.allocate(operands, case.needs_backward)
         result = backend.forward(operands, inputs, saved)

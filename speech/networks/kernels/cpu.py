@@ -1,4 +1,7 @@
-"""The recurrence on the CPU: divide the work among threads, which run the compiled loops.
+"""Run a recurrent layer's loop over time on the CPU, in threads that call cpu_kernels.py.
+
+operands.py has the equations, whose letters are used here. `arrange_in_panels` puts the weights in
+the memory layout that the kernels' matrix product reads.
 
 A job is one direction of some whole utterances. Jobs do not depend on each other, so the threads
 never wait for each other between frames.
@@ -37,10 +40,14 @@ def backward(operands: Operands, grad_states: Tensor, saved: SavedActivations) -
 def _run_in_threads(
     kernel: Callable[..., None], operands: Operands, tensors: Sequence[Tensor]
 ) -> None:
-    """Call `kernel` once for each job. `tensors` are its arguments from `weight_panels` on."""
+    """Divide the batch into jobs, and call `kernel` once for each.
+
+    `kernel` is `cpu_kernels.forward` or `backward`. Its first arguments are the fields of the cell
+    and the description of the job. `tensors` are the remaining ones, in order.
+    """
     packing = operands.packing
     thread_count = torch.get_num_threads()
-    # A group of fewer than TILE_ROWS utterances would use the matrix product poorly.
+    # The matrix product takes TILE_ROWS utterances at once, so a smaller group is inefficient.
     max_groups = min(thread_count // operands.directions, packing.batch_size // TILE_ROWS)
     group_count = max(1, max_groups)
     longest_first = np.argsort(-packing.lengths, kind="stable")

@@ -8,7 +8,10 @@ The weight matrix is cut into *panels* of PANEL_COLUMNS columns, each contiguous
 is the product of up to TILE_ROWS states with one panel, and its sums all stay in registers.
 
 NumPy and numba have no bfloat16. A bfloat16 array is viewed as uint16. For the product, one int32
-holds a pair of bfloat16 values that are neighbours along the summed dimension.
+holds a pair of bfloat16 values: two neighbouring elements of a state, or of a column of weights.
+
+A *vector* here is the content of one SIMD register, and a *lane* is one of its elements. To *emit*
+an instruction is to append it to the generated code.
 """
 
 from typing import Any
@@ -26,9 +29,10 @@ from torch.nn import functional
 
 from speech.jit import compiled
 
-_, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
-_HAS_AVX512 = "+avx512f" in _FEATURE_LIST.split(",")
-_HAS_BFLOAT16 = "+avx512bf16" in _FEATURE_LIST.split(",")
+# The instruction sets that numba compiles for, as text such as "+avx2,-avx512f".
+_, _, _CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_HAS_AVX512 = "+avx512f" in _CPU_FEATURES.split(",")
+_HAS_BFLOAT16 = "+avx512bf16" in _CPU_FEATURES.split(",")
 
 # A tile's TILE_ROWS * _VECTORS_PER_PANEL sums and their operands must fit the vector registers.
 # There are 32 of those with AVX-512, and otherwise 16.
@@ -47,17 +51,17 @@ def arrange_in_panels(weight: Tensor, product_dtype: torch.dtype) -> Tensor:
     """
     _, row_count, column_count = weight.shape
     wants_bfloat16 = product_dtype == torch.bfloat16 and weight.dtype == torch.float32
-    uses_pairs = wants_bfloat16 and _HAS_BFLOAT16
-    if uses_pairs:
+    uses_bfloat16_pairs = wants_bfloat16 and _HAS_BFLOAT16
+    if uses_bfloat16_pairs:
         weight = weight.bfloat16()
     missing_columns = -column_count % PANEL_COLUMNS
-    missing_rows = row_count % 2
+    missing_rows = row_count % 2  # Pairs need an even number of rows.
     padded = functional.pad(weight, (0, missing_columns, 0, missing_rows))
     panels = padded.unflatten(2, (-1, PANEL_COLUMNS)).transpose(1, 2)
-    if not uses_pairs:
+    if not uses_bfloat16_pairs:
         return panels.contiguous()
     pairs = panels.unflatten(2, (-1, 2)).mT  # (weight_sets, panels, panel_rows, PANEL_COLUMNS, 2)
-    return pairs.contiguous().view(torch.int32)[..., 0]
+    return pairs.contiguous().view(torch.int32)[..., 0]  # Each pair becomes one int32.
 
 
 def view_as_array(tensor: Tensor) -> ndarray:
@@ -109,8 +113,11 @@ def multiply_by_panels(
 ) -> None:
     """Compute `out[:row_count] = left[:row_count] @ weight`, for a weight arranged in `panels`.
 
-    `reverse` visits the panels from last to first. Callers set it on every other call, so that a
-    call begins with the panels that the call before it left in the cache.
+    `panels` is (panels, panel_rows, PANEL_COLUMNS), `left` is (rows, panel_rows), and `out` is
+    (rows, panels * PANEL_COLUMNS).
+
+    `reverse` visits the panels from last to first. Callers alternate it, so that a call begins
+    with the panels that the call before it left in the cache.
     """
     for position in range(len(panels)):
         panel_index = len(panels) - 1 - position if reverse else position
@@ -152,7 +159,7 @@ def _multiply_tile(
         ]
 
         # sums[row] has a variable for each vector of that row. LLVM keeps them in registers.
-        zeros = out_matrix.vector_type(None)
+        zeros = out_matrix.vector_type(None)  # In llvmlite, a constant of None is all zeros.
         sums = []
         for _ in range(row_count):
             sums.append([cgutils.alloca_once_value(builder, zeros) for _ in vector_offsets])
@@ -160,9 +167,11 @@ def _multiply_tile(
         with cgutils.for_range(builder, panel_matrix.count_rows()) as loop:
             weights = [panel_matrix.load_vector(loop.index, offset) for offset in vector_offsets]
             for row in range(row_count):
-                factor = left_matrix.load_into_all_lanes(cgutils.intp_t(row), loop.index)
+                left_element = left_matrix.load_into_all_lanes(cgutils.intp_t(row), loop.index)
                 for variable, weight in zip(sums[row], weights, strict=True):
-                    new_sum = _emit_multiply_add(builder, builder.load(variable), factor, weight)
+                    new_sum = _emit_multiply_add(
+                        builder, builder.load(variable), left_element, weight
+                    )
                     builder.store(new_sum, variable)
 
         for row in range(row_count):
@@ -198,11 +207,11 @@ class _LLVMMatrix:
 
     def load_into_all_lanes(self, row: Any, column: Any) -> Any:
         """Return a vector that has the element at `row`, `column` in every lane."""
-        lane_type = ir.IntType(32)
+        index_type = ir.IntType(32)
         element = self._builder.load(self._point_to_element(row, column))
-        vector = self._builder.insert_element(self.vector_type(None), element, lane_type(0))
-        always_lane_zero = ir.VectorType(lane_type, _VECTOR_LANES)(None)
-        return self._builder.shuffle_vector(vector, vector, always_lane_zero)
+        vector = self._builder.insert_element(self.vector_type(None), element, index_type(0))
+        source_lanes = ir.VectorType(index_type, _VECTOR_LANES)(None)  # All are lane 0.
+        return self._builder.shuffle_vector(vector, vector, source_lanes)
 
     def _point_to_element(self, row: Any, column: Any) -> Any:
         return cgutils.get_item_pointer(
@@ -216,7 +225,7 @@ class _LLVMMatrix:
 
 def _emit_multiply_add(builder: Any, total: Any, left: Any, right: Any) -> Any:
     """Emit `total + left * right` for vectors of floats, or of pairs of bfloat16 values."""
-    if left.type == total.type:
+    if left.type == total.type:  # They are floats. Pairs of bfloat16 would be int32.
         # The flag lets LLVM fuse the two instructions into one.
         product = builder.fmul(left, right, flags=["contract"])
         return builder.fadd(total, product, flags=["contract"])

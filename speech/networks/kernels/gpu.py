@@ -1,7 +1,11 @@
-"""The recurrence on a GPU: launch the Triton kernels of gpu_kernels.py, frame after frame.
+"""Run a recurrent layer's loop over time on a GPU, with the Triton kernels of gpu_kernels.py.
 
-Launching a kernel from Python takes longer than running it. So the launches for a few frames are
-captured once in a CUDA graph, which is then replayed until the longest utterance has ended.
+Each step of the loop computes one frame of every utterance. Launching a kernel from Python takes
+longer than running it. So the launches of a few steps are recorded (*captured*) once in a CUDA
+graph, which is then replayed until the longest utterance has ended.
+
+A launch runs many *programs*, parallel instances of the kernel. Each computes one *tile* of the
+result: TILE_ROWS utterances and TILE_UNITS hidden units. operands.py has the equations.
 """
 
 import functools
@@ -28,12 +32,13 @@ from speech.networks.kernels.gpu_kernels import (
 )
 from speech.networks.kernels.operands import Cell, Gradients, Operands, SavedActivations
 
-# It must be even. The steps use the two halves of a buffer in turn, and each replay of the graph
-# must begin with the same half.
+# It must be even. The steps use the two halves of the buffer `exchange` in turn, and each replay of
+# the graph must begin with the same half.
 STEPS_PER_GRAPH = 16
 # The hidden size is padded to a multiple of this. That suits tensor cores, and lets the matrix
-# products work without masks.
+# products work without checking bounds.
 HIDDEN_SIZE_MULTIPLE = 64
+# Triton's options: each program has 4 warps of 32 threads, and pipelines its loads in 3 stages.
 LAUNCH_OPTIONS = {"num_warps": 4, "num_stages": 3}
 
 _MIN_TF32_CAPABILITY = 80  # sm_80, the Ampere GPUs
@@ -94,6 +99,7 @@ class GraphSpec(NamedTuple):
     def from_operands(
         cls, operands: Operands, is_backward: bool, saves_activations: bool
     ) -> "GraphSpec":
+        """Return the specification of the graph that runs one pass over `operands`."""
         return cls(
             is_backward,
             saves_activations,
@@ -110,31 +116,37 @@ class GraphSpec(NamedTuple):
         return _round_up(self.hidden_size, HIDDEN_SIZE_MULTIPLE)
 
     @property
-    def unit_tiles(self) -> int:
-        """The number of programs among which the hidden units are divided."""
+    def unit_tile_count(self) -> int:
+        """The number of tiles among which the hidden units are divided."""
         return self.padded_hidden_size // TILE_UNITS.value
 
     @property
     def sum_slots(self) -> int:
-        """`unit_tiles`, rounded up to a power of two, which Triton needs for a block's size."""
-        return triton.next_power_of_2(self.unit_tiles)
+        """The number of places for the tiles' partial sums in the layer norm.
+
+        It is `unit_tile_count` rounded up to a power of two, as `tl.arange` requires.
+        """
+        return triton.next_power_of_2(self.unit_tile_count)
 
     @property
     def grid(self) -> tuple[int, int, int]:
         """The number of programs along the hidden units, the batch and the directions."""
-        return self.unit_tiles, self.padded_batch_size // TILE_ROWS.value, self.directions
+        return self.unit_tile_count, self.padded_batch_size // TILE_ROWS.value, self.directions
 
     @property
     def kernel(self) -> Any:
+        """The Triton function that computes one step."""
         return gpu_kernels.backward_step if self.is_backward else gpu_kernels.forward_step
 
     def list_launch_constants(self, capability: int) -> list[dict[str, Any]]:
         """Return the kernel's compile-time arguments, for each launch that one step needs.
 
-        `capability` is the GPU's compute capability, such as 80 for sm_80.
+        `capability` is the GPU's compute capability, such as 80 for sm_80. gpu_kernels.py explains
+        the arguments.
         """
         has_tf32 = capability >= _MIN_TF32_CAPABILITY
-        # Three TF32 products on tensor cores are as accurate as one float32 product.
+        # "tf32x3" combines three products in the tensor cores' TF32 format, which together are as
+        # accurate as one float32 product. "ieee" is the ordinary product.
         uses_tf32 = has_tf32 and self.product_dtype == torch.float32
         constants = {
             "HIDDEN": self.hidden_size,
@@ -168,22 +180,25 @@ class _RecurrenceGraph:
         self._buffer_lock = threading.Lock()
 
         zeros = functools.partial(torch.zeros, device=device)
-        padded = spec.padded_hidden_size
-        rows = (spec.directions, spec.padded_batch_size)
-        weight_shape = (2, padded, padded) if spec.is_backward else (padded, 2, padded)
+        units = spec.padded_hidden_size
+        batch_shape = (spec.directions, spec.padded_batch_size)
+        # The dimension of size 2 separates the weights of z from those of c.
+        weight_shape = (2, units, units) if spec.is_backward else (units, 2, units)
+        # The table holds all that differs from call to call, such as addresses and lengths.
         self._table = zeros(TABLE_STARTS.value + 2 * spec.padded_batch_size, dtype=torch.int64)
         self._weight = zeros(spec.weight_sets, *weight_shape, dtype=spec.product_dtype)
-        self._mask = zeros(*rows, padded)
+        self._mask = zeros(*batch_shape, units)
         # The two halves of `exchange`, and then `scratch`. As one tensor, they are cleared at once.
-        self._exchange_and_scratch = zeros(3, *rows, 2 * padded)
-        self._tile_sums = zeros(*rows, 2, spec.sum_slots)
+        self._exchange_and_scratch = zeros(3, *batch_shape, 2 * units)
+        self._tile_sums = zeros(*batch_shape, 2, spec.sum_slots)
 
         with _capture_lock, torch.cuda.device(device):
             # The kernels must be compiled before the capture. The table's lengths are still 0, so
             # these launches touch only the buffers.
             self._launch_steps()
             self._graph = torch.cuda.CUDAGraph()
-            # Other threads go on pinning memory, which the default, global mode would forbid.
+            # Other threads may allocate pinned memory during the capture. The default error mode,
+            # "global", would forbid that.
             with torch.cuda.graph(
                 self._graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
             ):
@@ -226,7 +241,7 @@ class _RecurrenceGraph:
         return table
 
     def _launch_steps(self) -> None:
-        """Launch STEPS_PER_GRAPH steps, and then move the table's first step past them."""
+        """Launch STEPS_PER_GRAPH steps, and then set the table's first step for the next replay."""
         launch = self._spec.kernel[self._spec.grid]
         exchange = self._exchange_and_scratch[:2]
         scratch = self._exchange_and_scratch[2]
@@ -248,5 +263,8 @@ def _get_graph(device: torch.device, spec: GraphSpec) -> _RecurrenceGraph:
 def _get_cached_graph(
     device: torch.device, stream: torch.cuda.Stream, spec: GraphSpec
 ) -> _RecurrenceGraph:
-    """Return one graph for each `stream`. Its layers run one at a time, so they can share it."""
+    """Return the cached graph for these arguments. `stream` is only a part of the cache's key.
+
+    Layers on one CUDA stream run one at a time, so they can share a graph and its buffers.
+    """
     return _RecurrenceGraph(device, spec)

@@ -1,15 +1,20 @@
 """The recurrent cell's equations, and the tensors that every backend reads and writes.
 
-At each frame, the minimal cell computes
+The *cell* is the computation of one time step. It reads the previous state h, the recurrent weights
+U, and x, which is the frame times the input weights. x has two halves, x_z and x_c, and so has p.
+The *minimal cell*, which is that of the minimal GRU, computes
 
-    p  = U h                            the recurrent product of the previous state h
-    z  = sigmoid(x_z + p_z)             the update gate; x is the frame's projected input
+    p  = U h                            the recurrent product
+    z  = sigmoid(x_z + p_z)             the update gate
     c  = relu(x_c + p_c)                the candidate state
     h' = z * h + (1 - z) * c * m        the new state; m is the dropout mask
 
+In the cell with a reset gate, x and p begin with a further part, x_r and p_r. A bias is added to p,
+and the candidate is c = tanh(x_c + r * p_c), where r = sigmoid(x_r + p_r) is the reset gate.
+
 The shapes in this folder use these sizes:
 
-    total_frames   the real frames of the whole batch, packed end to end (see ../packing.py)
+    total_frames   the number of frames in the whole batch, without padding (see ../packing.py)
     directions     1 or 2. Direction 1 runs backwards in time.
     weight_sets    1 if the directions share their weights, and otherwise `directions`
     hidden_size    the size of h
@@ -27,14 +32,14 @@ LAYER_NORM_EPSILON = 1e-5
 
 
 class Cell(NamedTuple):
-    """The variant of the cell.
+    """The options that choose a cell's equations. The defaults give the minimal cell.
 
     Checkpoints store its repr (see `backends.kernel_choices`), so its names must not change.
     """
 
     tanh: bool = False  # The candidate uses tanh in place of relu.
     layer_norm: bool = False  # p is normalised, with no learnt gain or bias.
-    reset_gate: bool = False  # It is `nn.GRU`'s cell. Only the CPU backend implements this.
+    reset_gate: bool = False  # The equations are `nn.GRU`'s. Only the CPU backend has them.
 
     @property
     def transforms_product(self) -> bool:
@@ -49,12 +54,13 @@ class Operands(NamedTuple):
     """Everything that the forward and the backward pass of one layer both read."""
 
     cell: Cell
-    packing: Packing
+    packing: Packing  # Where each utterance lies among the total_frames.
     weight: Tensor  # U, (weight_sets, gate_size, hidden_size)
     bias: Tensor  # (weight_sets, gate_size). Only the cell with a reset gate adds it to p.
     mask: Tensor  # m, (directions, batch, hidden_size)
     product_dtype: torch.dtype  # The precision in which U h may be computed.
-    storage_dtype: torch.dtype = torch.float32  # Of x, the states and their gradients, in memory.
+    # The type of the tensors that hold x, the states, and the gradients of x, p and the states.
+    storage_dtype: torch.dtype = torch.float32
 
     @property
     def directions(self) -> int:
@@ -81,7 +87,7 @@ class SavedActivations(NamedTuple):
     """
 
     previous_states: Tensor  # h, (directions, total_frames, hidden_size)
-    gates: Tensor  # z and c, (directions, total_frames, gate_size)
+    gates: Tensor  # r (if any), z and c, (directions, total_frames, gate_size)
     products: Tensor  # p after any layer norm, (directions, total_frames, gate_size)
     inverse_stds: Tensor  # The layer norm's 1 / standard deviation, (directions, total_frames)
 

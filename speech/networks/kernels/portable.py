@@ -1,7 +1,7 @@
-"""The recurrence of the minimal cell in torch operations, for any device.
+"""The minimal GRU's loop over time in plain torch operations, for any device.
 
-One loop over time serves all utterances and both directions. operands.py has the equations and
-explains the shapes.
+Each step of the loop computes one frame of both directions of every *active* utterance, which is
+one that has not ended. operands.py has the equations and explains the shapes.
 """
 
 import numpy as np
@@ -21,20 +21,21 @@ def forward(operands: Operands, inputs: Tensor, saved: SavedActivations) -> Tens
     """Return the states, (total_frames, directions, hidden_size), and fill `saved`."""
     cell = operands.cell
     steps = _TimeSteps(operands.packing, operands.directions)
-    weight = operands.weight.mT.contiguous().expand(operands.directions, -1, -1)
+    transposed_weight = operands.weight.mT.contiguous().expand(operands.directions, -1, -1)
     mask = operands.mask[:, steps.longest_first]
-    # `split` makes a copy, so each step can turn its inputs into its gates in place.
-    gates_by_step = steps.split(inputs.transpose(0, 1).expand(operands.directions, -1, -1))
+    inputs_by_direction = inputs.transpose(0, 1).expand(operands.directions, -1, -1)
+    # `gates_by_step` starts as a copy of x. Each step overwrites its part with z and c.
+    gates_by_step = steps.split(inputs_by_direction)
 
     states = []
     previous_states = []
     products = []
     inverse_stds = []
     state = torch.zeros_like(mask)  # (directions, batch, hidden_size)
-    for gates, active in zip(gates_by_step, steps.active_counts, strict=True):
-        state = state[:, :active]
+    for gates, active_count in zip(gates_by_step, steps.active_counts, strict=True):
+        state = state[:, :active_count]
         previous_states.append(state)
-        product = torch.bmm(state, weight)
+        product = torch.bmm(state, transposed_weight)
         if cell.layer_norm:
             product, _, inverse_std = torch.native_layer_norm(
                 product, product.shape[-1:], None, None, LAYER_NORM_EPSILON
@@ -42,11 +43,12 @@ def forward(operands: Operands, inputs: Tensor, saved: SavedActivations) -> Tens
             if saved.are_needed:
                 products.append(product)
                 inverse_stds.append(inverse_std[..., 0])
-        update, candidate = gates.add_(product).chunk(2, dim=-1)
-        update = update.sigmoid_()
+        gates.add_(product)
+        update_gate, candidate = gates.chunk(2, dim=-1)
+        update_gate = update_gate.sigmoid_()
         candidate = candidate.tanh_() if cell.tanh else candidate.relu_()
         # lerp(c, h, z) is z * h + (1 - z) * c.
-        state = torch.lerp(candidate * mask[:, :active], state, update)
+        state = torch.lerp(candidate * mask[:, :active_count], state, update_gate)
         states.append(state)
 
     if saved.are_needed:
@@ -75,16 +77,18 @@ def backward(operands: Operands, grad_states: Tensor, saved: SavedActivations) -
     grad_inputs = []
     grad_products = []
     grad_from_later_steps = torch.zeros_like(mask)
-    for step, active in reversed(list(enumerate(steps.active_counts))):
-        active_mask = mask[:, :active]
-        update, candidate = gates[step].chunk(2, dim=-1)
-        grad_state = grad_from_later_steps[:, :active] + grad_outputs[step]
+    for step in reversed(range(len(steps.active_counts))):
+        active_count = steps.active_counts[step]
+        active_mask = mask[:, :active_count]
+        update_gate, candidate = gates[step].chunk(2, dim=-1)
+        grad_state = grad_from_later_steps[:, :active_count] + grad_outputs[step]
 
-        # These are the gradients of the two gates before their activations.
-        grad_masked = grad_state * (1 - update)
-        grad_update = grad_masked * update * (previous_states[step] - candidate * active_mask)
+        grad_masked_candidate = grad_state * (1 - update_gate)  # The gradient of c * m.
+        # `grad_update` and `grad_candidate` are the gradients of z and c before their activations.
+        state_minus_candidate = previous_states[step] - candidate * active_mask
+        grad_update = grad_masked_candidate * update_gate * state_minus_candidate
         activation_slope = 1 - candidate.square() if cell.tanh else candidate > 0
-        grad_candidate = grad_masked * active_mask * activation_slope
+        grad_candidate = grad_masked_candidate * active_mask * activation_slope
         grad_input = torch.cat([grad_update, grad_candidate], dim=-1)
         grad_inputs.append(grad_input)
 
@@ -92,8 +96,10 @@ def backward(operands: Operands, grad_states: Tensor, saved: SavedActivations) -
         if cell.layer_norm:
             grad_product = _layer_norm_backward(grad_input, products[step], inverse_stds[step])
             grad_products.append(grad_product)
-        # The previous state acts through the update gate's mixture, and through p = U h.
-        grad_from_later_steps[:, :active] = torch.baddbmm(grad_state * update, grad_product, weight)
+        # The previous state h gets a gradient through the term z * h, and through p = U h.
+        grad_from_later_steps[:, :active_count] = torch.baddbmm(
+            grad_state * update_gate, grad_product, weight
+        )
 
     gradients = Gradients.allocate(cell, saved)
     steps.join(grad_inputs[::-1], out=gradients.inputs)
@@ -121,20 +127,22 @@ class _TimeSteps:
         starts = packing.starts[longest_first]
         lengths = packing.lengths[longest_first]
         is_active = np.arange(lengths[0])[:, None] < lengths  # (steps, batch)
-        step, utterance = np.nonzero(is_active)
+        step, utterance = np.nonzero(is_active)  # Both are (total_frames,), ordered by step.
         forward_frames = starts[utterance] + step
         backward_frames = starts[utterance] + lengths[utterance] - 1 - step
+        # The packed rows in the order in which the loop visits them, (directions, total_frames).
         frames = np.stack([forward_frames, backward_frames])[:directions]
 
         self.active_counts: list[int] = np.bincount(step).tolist()
         self.longest_first = packing.to_device(longest_first)
-        self._frames = packing.to_device(frames)
-        self._directions = torch.arange(directions, device=packing.device)[:, None]
+        self._frame_index = packing.to_device(frames)
+        self._direction_index = torch.arange(directions, device=packing.device)[:, None]
 
     def split(self, packed: Tensor) -> list[Tensor]:
-        """Copy (directions, total_frames, ...) into one (directions, active, ...) for each step."""
-        return list(packed[self._directions, self._frames].split(self.active_counts, dim=1))
+        """Copy (directions, total_frames, ...) into a (directions, active_count, ...) per step."""
+        in_step_order = packed[self._direction_index, self._frame_index]
+        return list(in_step_order.split(self.active_counts, dim=1))
 
     def join(self, by_step: list[Tensor], out: Tensor) -> None:
         """Undo `split`, and write the result into `out`."""
-        out[self._directions, self._frames] = torch.cat(by_step, dim=1)
+        out[self._direction_index, self._frame_index] = torch.cat(by_step, dim=1)

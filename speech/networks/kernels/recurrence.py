@@ -1,8 +1,10 @@
 """Run a recurrent cell over a batch, as one autograd operation with a hand-written gradient.
 
-Only the sequential part runs frame by frame, in a backend. The caller projects the inputs of all
-frames in one matrix product, and the gradient of the weights is one product after the loop.
-operands.py has the equations and explains the shapes.
+Only the part that depends on the previous state h runs frame by frame, in a backend (see
+backends.py). The caller multiplies all frames by the input weights beforehand, which gives x. The
+gradient of the recurrent weights U is one matrix product after the loop.
+
+operands.py has the equations, in which p = U h, and explains the sizes in the shapes.
 """
 
 from typing import Any
@@ -28,10 +30,10 @@ def run_recurrence(
     """Run `cell` over every utterance from a zero state, and return the state at every frame.
 
     Args:
-        cell: The variant of the cell.
-        inputs: The projected inputs x, (total_frames, weight_sets, gate_size).
+        cell: Which equations compute one time step.
+        inputs: x, the frames times the input weights, (total_frames, weight_sets, gate_size).
         weight: The recurrent weights U, (weight_sets, gate_size, hidden_size).
-        mask: The dropout mask m, (directions, batch, hidden_size).
+        mask: The dropout mask m of the candidate state, (directions, batch, hidden_size).
         packing: Where each utterance lies among the packed frames.
         bias: The recurrent bias of a cell with a reset gate, (weight_sets, gate_size).
         backend: Which implementation runs the loop.
@@ -40,12 +42,13 @@ def run_recurrence(
         The packed states, (total_frames, directions * hidden_size).
     """
     device_type = inputs.device.type
-    # Rounding errors would build up over time, so the state is never computed below float32.
+    # Rounding errors would build up over time, so the state is computed in float32 or wider.
     state_dtype = torch.promote_types(weight.dtype, torch.float32)
-    product_dtype = weight.dtype
+    product_dtype = weight.dtype  # The type in which U h may be computed.
     if torch.is_autocast_enabled(device_type):
         product_dtype = torch.get_autocast_dtype(device_type)
-    # The CPU's loops convert from and to bfloat16 as they go, which halves the memory traffic.
+    # `storage_dtype` is the type of the input and output tensors. The CPU backend can convert each
+    # frame from and to bfloat16, which halves the bytes that it reads and writes.
     storage_dtype = state_dtype
     uses_cpu_loops = device_type == "cpu" and backend != "portable"
     if uses_cpu_loops and product_dtype == torch.bfloat16 and state_dtype == torch.float32:
@@ -108,12 +111,19 @@ class _Recurrence(torch.autograd.Function):
         weight, bias, mask, *activations = (tensor.detach() for tensor in ctx.saved_tensors)
         saved = SavedActivations(*activations)
         operands = Operands(
-            ctx.cell, ctx.packing, weight, bias, mask, ctx.product_dtype, grad_states.dtype
+            ctx.cell,
+            ctx.packing,
+            weight,
+            bias,
+            mask,
+            ctx.product_dtype,
+            storage_dtype=grad_states.dtype,
         )
         weight_sets, gate_size, hidden_size = weight.shape
         with torch.autocast(weight.device.type, enabled=False):
             gradients = ctx.backend.backward(operands, grad_states.contiguous(), saved)
-            # If the directions share one set of weights, this view joins their frames.
+            # If the directions share their weights, these views concatenate the frames of both, so
+            # that the gradient of the weights is summed over both.
             grad_products = gradients.products.view(weight_sets, -1, gate_size)
             previous_states = saved.previous_states.view(weight_sets, -1, hidden_size)
             grad_weight = _compute_weight_gradient(
@@ -122,7 +132,7 @@ class _Recurrence(torch.autograd.Function):
         grad_bias = grad_products.sum(1, dtype=bias.dtype) if ctx.cell.reset_gate else None
         grad_inputs = gradients.inputs
         if weight_sets < operands.directions:  # Both directions read the same inputs.
-            grad_inputs = (grad_inputs[0] + grad_inputs[1])[None]
+            grad_inputs = (grad_inputs[0] + grad_inputs[1])[None]  # (1, total_frames, gate_size)
         no_gradients = (None,) * 6  # For the mask, and the arguments that are not tensors.
         return grad_inputs.transpose(0, 1), grad_weight.to(weight.dtype), grad_bias, *no_gradients
 
@@ -132,5 +142,5 @@ def _compute_weight_gradient(grad_products: Tensor, previous_states: Tensor) -> 
 
     (weight_sets, frames, gate_size), (weight_sets, frames, hidden_size) -> the shape of U
     """
-    by_weight_set = zip(grad_products, previous_states, strict=True)
-    return torch.stack([matmul(grad.T, states) for grad, states in by_weight_set])
+    pairs = zip(grad_products, previous_states, strict=True)
+    return torch.stack([matmul(grad.T, states) for grad, states in pairs])

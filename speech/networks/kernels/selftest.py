@@ -3,9 +3,10 @@
 The test runs in a child process. After a kernel has used an illegal address, every CUDA call of
 its process fails, so no `except` clause could save the training run.
 
-A result that would be the same next time is stored in the user's cache folder: a pass, a wrong
-result, or an error or crash in the kernel. A test that timed out, was killed from outside or could
-not get the GPU says nothing about the kernel. It is not stored, so the next run tries again.
+A result that would be the same next time is stored as a *record*, a JSON file in the user's cache
+folder: a pass, a wrong result, or an error or crash in the kernel. A test that timed out, was
+killed from outside or could not use the GPU does not show whether the kernel works. Its result is
+not stored, so the next run tries again.
 """
 
 import faulthandler
@@ -31,17 +32,18 @@ from speech.networks.kernels import portable
 from speech.networks.kernels.benchmark import KernelCase, make_random_problem
 from speech.networks.kernels.operands import Backend, SavedActivations
 
-# More utterances than one Triton program takes, and more frames than one CUDA graph.
+# Utterances of 1 to 18 frames. That is more utterances than `gpu_kernels.TILE_ROWS`, and more
+# frames than `gpu.STEPS_PER_GRAPH`, so the test needs several tiles and replays of the CUDA graph.
 _TEST_LENGTHS = range(1, 19)
 _FLOAT32_TOLERANCE = 1e-4  # The error's norm, relative to the norm of the expected result.
-_LOW_PRECISION_TOLERANCE = 3e-2
+_LOW_PRECISION_TOLERANCE = 3e-2  # The same, for float16 and bfloat16.
 
 _TIME_LIMIT_SECONDS = 180  # For starting, compiling and running.
 _CHILD_PROGRAM = f"from {__name__} import main; main()"
 _EXIT_PASSED = 0
 _EXIT_FAILED = 1
 _EXIT_NOT_TESTED = 75  # The GPU or the disk was not usable, which is not the kernel's fault.
-# The child's watchdog also exits with status 1, but first writes this line to standard error.
+# The watchdog timer in `main` also exits with status 1, but first writes this to standard error.
 _WATCHDOG_LINE = re.compile(rb"Timeout \([\d:.]+\)!")
 # A process gets these signals for its own faults. Any other comes from outside, such as the
 # SIGKILL of the out-of-memory killer. They are names, because not every system has them all.
@@ -51,7 +53,7 @@ _CRASH_SIGNAL_NAMES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGT
 _KERNEL_SOURCES = [
     Path(__file__).with_name(name) for name in ("gpu.py", "gpu_kernels.py", "operands.py")
 ]
-_RECORD_VERSION = 2  # Version 1 also stored timeouts and kills, so its records are not read.
+_RECORD_VERSION = 2  # Increase it when those rules change, so that older records are ignored.
 
 
 class SelfTestResult(NamedTuple):
@@ -65,14 +67,14 @@ class SelfTestResult(NamedTuple):
 class _ChildOutcome(NamedTuple):
     """How the child process ended."""
 
-    failure: str | None
-    is_final: bool  # Whether another try would end in the same way.
+    failure: str | None  # What went wrong, or None if the test passed.
+    is_repeatable: bool  # Whether another try would end in the same way.
 
 
 def get_self_test_result(
     device: torch.device, case: KernelCase, platform: list[str]
 ) -> SelfTestResult:
-    """Return the stored result for `case`, or else run the test now.
+    """Return the stored result for `case`, a layer's options and sizes, or else run the test now.
 
     `platform` describes the GPU and the software versions. If several processes ask at the same
     time, one runs the test, and the others wait and read its record.
@@ -89,7 +91,7 @@ def get_self_test_result(
             return SelfTestResult(stored_failure, is_new=False, record=record)
 
         outcome = _run_child(device, case)
-        if outcome.is_final:
+        if outcome.is_repeatable:
             with suppress(OSError):  # Without a record, the next run only repeats the test.
                 write_json(record, {"failure": outcome.failure, "conditions": conditions})
                 return SelfTestResult(outcome.failure, record=record)
@@ -108,11 +110,11 @@ def _get_record_path(conditions: list[str]) -> Path:
 def _run_child(device: torch.device, case: KernelCase) -> _ChildOutcome:
     """Run `main` in a new Python process, and return how it ended."""
     timed_out = _ChildOutcome(
-        f"its self-test did not end within {_TIME_LIMIT_SECONDS} s", is_final=False
+        f"its self-test did not end within {_TIME_LIMIT_SECONDS} s", is_repeatable=False
     )
     try:
         child = subprocess.run(
-            [sys.executable, "-P", "-c", _CHILD_PROGRAM],
+            [sys.executable, "-P", "-c", _CHILD_PROGRAM],  # -P: no imports from the current folder
             input=pickle.dumps((device, case)),
             capture_output=True,
             timeout=_TIME_LIMIT_SECONDS,
@@ -122,26 +124,26 @@ def _run_child(device: torch.device, case: KernelCase) -> _ChildOutcome:
     except subprocess.TimeoutExpired:
         return timed_out
     except OSError as error:
-        return _ChildOutcome(f"its self-test could not start ({error})", is_final=False)
+        return _ChildOutcome(f"its self-test could not start ({error})", is_repeatable=False)
 
     status = child.returncode
     if status == _EXIT_PASSED:
-        return _ChildOutcome(None, is_final=True)
+        return _ChildOutcome(None, is_repeatable=True)
     if _WATCHDOG_LINE.search(child.stderr):
         return timed_out
-    if status < 0:
-        return _describe_signal(-status)
+    if status < 0:  # A signal ended the child.
+        return _interpret_signal(-status)
     printed_lines = child.stdout.decode(errors="replace").strip().splitlines()
     failure = printed_lines[-1] if printed_lines else f"its self-test ended with status {status}"
-    return _ChildOutcome(failure, is_final=status != _EXIT_NOT_TESTED)
+    return _ChildOutcome(failure, is_repeatable=status != _EXIT_NOT_TESTED)
 
 
-def _describe_signal(number: int) -> _ChildOutcome:
+def _interpret_signal(number: int) -> _ChildOutcome:
     """Return the outcome of a child that the signal `number` ended."""
     description = signal.strsignal(number)
     if any(number == getattr(signal, name, None) for name in _CRASH_SIGNAL_NAMES):
-        return _ChildOutcome(f"its self-test crashed ({description})", is_final=True)
-    return _ChildOutcome(f"its self-test was killed ({description})", is_final=False)
+        return _ChildOutcome(f"its self-test crashed ({description})", is_repeatable=True)
+    return _ChildOutcome(f"its self-test was killed ({description})", is_repeatable=False)
 
 
 # The rest of this file runs in the child process.
@@ -149,7 +151,7 @@ def _describe_signal(number: int) -> _ChildOutcome:
 
 def main() -> None:
     """Test the case that the parent sends on standard input, and exit with the test's status."""
-    # This watchdog ends a child that hangs, even if its parent no longer exists.
+    # This watchdog timer ends a child that hangs, even if its parent no longer exists.
     faulthandler.dump_traceback_later(_TIME_LIMIT_SECONDS, exit=True)
     device, case = pickle.load(sys.stdin.buffer)
     sys.exit(_test_triton_backend(device, case))
@@ -161,7 +163,7 @@ def _test_triton_backend(device: torch.device, case: KernelCase) -> int:
     try:
         from speech.networks.kernels import gpu
 
-        # This fails on a GPU that is full, or that admits only one process.
+        # This fails if the GPU's memory is full, or if only one process may use the GPU.
         reference = _PortableReference(device, case)
         if reference.agrees_with(gpu):
             return _EXIT_PASSED
@@ -201,7 +203,7 @@ class _PortableReference:
         states = backend.forward(operands, inputs, saved)
         results = [states, *saved]
         if self._case.needs_backward:
-            # Both backends start from the same activations. Otherwise rounding could turn a ReLU
-            # on in one and off in the other, which would change its whole gradient.
+            # Both backends start from the same activations. Otherwise rounding could make a ReLU's
+            # input positive in one and negative in the other, and their gradients would differ.
             results.extend(backend.backward(operands, grad_states, self._portable_saved))
         return results

@@ -6,13 +6,14 @@
 
 A corpus goes through these steps, in this order. `read_corpus` in corpus.py runs steps 2 to 6.
 
-1. Locate (sources.py). Find the folder that the `data.*` settings mean, and detect its format.
-   An open corpus is downloaded (download.py), and generated speech is written (synthetic/).
+1. Locate (sources.py). Find the folder that the `data.*` settings name, and detect its format.
+   A free corpus may be downloaded (download.py), or synthetic speech generated (synthetic/).
 2. Read (formats/). The reader of that format yields an `Utterance` (utterance.py) for each
-   labelled stretch of audio. reading.py holds what all readers share.
+   labelled segment of audio. reading.py holds what all readers share.
 3. Check (checking.py). Decode each utterance once, to find damage and to hash its samples.
-   file_index.py stores the outcome, so that the next run does not decode the file again.
-4. Give phones (reference_phones.py). Words become phones through the lexicon, with
+   Damage is anything that makes an utterance unusable, such as a missing or unreadable file.
+   file_index.py caches the result, so that the next run does not decode the file again.
+4. Add phones (reference_phones.py). Words become phones through the lexicon, with
    grapheme-to-phoneme conversion (G2P) for out-of-vocabulary (OOV) words.
 5. Split (splits.py). Make speaker-disjoint train, dev and test splits, or one fold of a k-fold
    cross-validation. The standard splits are in speaker_lists.py.

@@ -12,9 +12,9 @@ from speech.data.corpora.reading import CorpusFindings, ReaderContext
 from speech.data.corpora.utterance import MAX_UTTERANCE_SECONDS, Utterance
 from speech.errors import AudioError, CorpusError
 
-# An utterance may end this long after its recording does. Kaldi allows the same.
+# How far an utterance's end time may lie beyond the end of its recording, as in Kaldi.
 _MAX_OVERRUN_SECONDS = 0.5
-# A corpus that is read faster than this shows no progress bar.
+# The progress bar appears only after this time.
 _PROGRESS_DELAY_SECONDS = 2
 
 
@@ -42,15 +42,15 @@ def check_utterances(
                     f"{utterance.place}: has the name {utterance.id}, as {first_with_id.place} "
                     "has. Remove or rename one."
                 )
-            span = f"{utterance.start} {utterance.end} {utterance.channel}"
+            span_key = f"{utterance.start} {utterance.end} {utterance.channel}"
             digest, sample_count = context.index.get_or_compute(
-                utterance.audio, span, partial(_decode_and_check, utterance, context)
+                utterance.audio, span_key, partial(_decode_and_check, utterance, context)
             )
             yield replace(utterance, digest=digest, sample_count=sample_count)
 
 
 def _decode_and_check(utterance: Utterance, context: ReaderContext) -> tuple[str, int]:
-    """Return the digest and the number of the utterance's samples. Raise an error on damage."""
+    """Decode the utterance, and return (hash of the samples, sample count). Raise on damage."""
     recording_seconds = context.index.read_audio_header(utterance.audio).seconds
     start = utterance.start
     end = recording_seconds if utterance.end is None else utterance.end
@@ -90,8 +90,8 @@ def report_duplicate_audio(
     The same audio in two splits is data leakage, which makes a score too good, so it counts as
     damage. The same audio twice in one split is only a warning.
     """
-    # TIMIT's `test_full` contains `dev` and `test` by design. Going through the splits backwards
-    # assigns each utterance to the first split that has it.
+    # TIMIT's `test_full` contains `dev` and `test` by design. The splits are visited in reverse
+    # order, so that an utterance ends up with the first split that has it.
     split_by_utterance: dict[Utterance, str] = {}
     for name, utterances in reversed(splits.items()):
         split_by_utterance.update(dict.fromkeys(utterances, name))
@@ -104,7 +104,8 @@ def report_duplicate_audio(
     for digest, copies in copies_by_digest.items():
         if len(copies) == 1:
             continue
-        # If the copies are in several splits, the first and the last copy show two of them.
+        # The message names at most three copies. They are ordered by split, so if there is leakage,
+        # the first and the last are in different splits.
         examples = copies if len(copies) <= 3 else [copies[0], copies[1], copies[-1]]
         places = " and ".join(f"{copy.place} ({split_by_utterance[copy]})" for copy in examples)
         if len({split_by_utterance[copy] for copy in copies}) > 1:

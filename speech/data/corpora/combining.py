@@ -1,6 +1,7 @@
-"""Train on several corpora: add the speech in `data.others` to the first corpus's training split.
+"""Train on several corpora: add the speech in `data.others` to the training split.
 
-The first corpus gives the dev and test splits, and decides how phones are spelt.
+The "first corpus" is the one that `data.source` and `data.root` name. It provides the dev and test
+splits, and the other corpora's phones are converted to its symbols.
 """
 
 from contextlib import AbstractContextManager
@@ -21,7 +22,7 @@ from speech.text.timit import timit_inventory
 
 def locate_other_corpus(settings: DataSettings, name: str) -> CorpusLocation:
     """Return where the corpus `data.others.NAME` is."""
-    with _naming_source_setting(name):
+    with _name_source_setting_in_errors(name):
         return locate_corpus(settings.of_other(name))
 
 
@@ -33,16 +34,22 @@ def add_other_corpora(corpus: Corpus, settings: DataSettings) -> Corpus:
 
 
 def _add_corpus(corpus: Corpus, settings: DataSettings, name: str) -> Corpus:
-    """Return the corpus with the speech of `settings.others[name]` added."""
-    other = settings.others[name]
-    location = locate_other_corpus(settings, name)
-    with _naming_source_setting(name):
-        other_corpus = open_corpus(location, settings.of_other(name), whole=other.split == "all")
+    """Return the corpus with the speech of `settings.others[name]` added.
 
-    # The name in front keeps the ids unique across corpora.
+    Raise CorpusError if it shares audio with the dev or test split. Its OOV words are added to
+    `corpus.lexicon` in place.
+    """
+    other_settings = settings.others[name]
+    location = locate_other_corpus(settings, name)
+    with _name_source_setting_in_errors(name):
+        other_corpus = open_corpus(
+            location, settings.of_other(name), whole=other_settings.split == "all"
+        )
+
+    # The corpus's name as a prefix keeps the ids unique across corpora.
     added_utterances = [
-        replace(utterance, id=f"{name}/{utterance.id}", weight=other.weight)
-        for utterance in _respell_phones(other_corpus.split(other.split), corpus.inventory)
+        replace(utterance, id=f"{name}/{utterance.id}", weight=other_settings.weight)
+        for utterance in _respell_phones(other_corpus.split(other_settings.split), corpus.inventory)
     ]
     splits = {**corpus.splits, "train": corpus.split("train") + added_utterances}
 
@@ -54,7 +61,7 @@ def _add_corpus(corpus: Corpus, settings: DataSettings, name: str) -> Corpus:
             f"leave it out of data.others.\n  {findings.problems[0]}"
         )
 
-    # The run writes one file with the OOV words of all its corpora.
+    # `guesses` holds the out-of-vocabulary (OOV) words. A run saves them all in one file.
     if corpus.lexicon and other_corpus.lexicon:
         corpus.lexicon.guesses.update(other_corpus.lexicon.guesses)
     return replace(
@@ -66,15 +73,16 @@ def _add_corpus(corpus: Corpus, settings: DataSettings, name: str) -> Corpus:
     )
 
 
-def _naming_source_setting(name: str) -> AbstractContextManager[None]:
-    """Make errors advise `data.others.NAME.source=folder`, and not the first corpus's `data=`."""
+def _name_source_setting_in_errors(name: str) -> AbstractContextManager[None]:
+    """Return a context in which error messages say `data.others.NAME.source=`, not `data=`."""
     return naming_settings({"data": f"data.others.{name}.source"})
 
 
 def _respell_phones(utterances: list[Utterance], inventory: Inventory) -> list[Utterance]:
-    """Return the utterances with each phone in the inventory's case, stress and alphabet.
+    """Return the utterances with each phone replaced by the inventory's symbol for it.
 
-    A phone that the inventory lacks keeps its spelling.
+    The two may differ in letter case, stress mark or alphabet (ARPAbet or IPA), as `AA1` and `aa`
+    do. A phone that the inventory lacks is only normalised, by `canonical`.
     """
     spelling_by_phone = {}
     for phone in collect_phones(utterances):

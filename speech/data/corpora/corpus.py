@@ -28,7 +28,7 @@ _MAX_MESSAGES_IN_REPORT = 1000
 
 @dataclass(frozen=True)
 class CorpusFolder:
-    """The location of a corpus in any format but TIMIT's, for which there is TimitTree."""
+    """The location of a corpus that is not in TIMIT's format. For that format, see TimitTree."""
 
     # The format: a key of READERS.
     source: str
@@ -53,8 +53,9 @@ class Corpus:
     root: Path
     # "train", "dev" and "test", and for TIMIT "test_full". A corpus that is not split has "all".
     splits: dict[str, list[Utterance]]
-    # The phone inventory of the labels. A model may fold it, such as from 61 phones to 48.
+    # The phone inventory of the labels. A model may map it to fewer phones, such as 61 to 48.
     inventory: Inventory
+    # The errors and warnings from reading the corpus.
     findings: CorpusFindings
     # How the splits differ from the usual ones, in phrases that are stored with the results.
     split_notes: list[str] = field(default_factory=list)
@@ -63,7 +64,7 @@ class Corpus:
 
     @property
     def problems(self) -> list[str]:
-        """A message for each piece of damage. The damaged utterances are in no split."""
+        """The error messages about damaged files. Their utterances are in no split."""
         return self.findings.problems
 
     def split(self, name: str) -> list[Utterance]:
@@ -80,14 +81,14 @@ class Corpus:
     def fingerprint(self, split: str) -> str:
         """Return a hash of a split's utterance ids, samples, phones and phone start times.
 
-        It does not depend on where or in which container the audio is stored. Checkpoints record
-        it, to notice a changed corpus, so the hashed text must stay exactly as it is.
+        It does not depend on where or in which lossless format the audio is stored. Checkpoints
+        record it to detect a changed corpus, so the hashed text must stay exactly as it is.
         """
         hasher = hashlib.sha256()
         for utterance in self.splits.get(split, []):
             phones: str | tuple[str, ...]
             if utterance.times is None:
-                # One string is faster: quoting each phone would be most of the work.
+                # `ascii` is much faster on one string than on a tuple of phones.
                 phones = " ".join(utterance.phones)
                 starts = []
             else:
@@ -97,7 +98,7 @@ class Corpus:
         return hasher.hexdigest()[:16]
 
     def deviations(self) -> list[str]:
-        """Return the reasons why scores on this corpus do not compare with standard ones."""
+        """Return the reasons why scores on this corpus are not comparable with standard ones."""
         notes = []
         if self.problems:
             notes.append(f"damaged files were skipped ({len(self.problems)} faults)")
@@ -110,12 +111,12 @@ class Corpus:
 
     def summary(self) -> str:
         """Return a table of the splits, followed by all findings except damage."""
-        remark = " (generated speech)" if self.kind == "synthetic" else ""
+        kind_suffix = " (generated speech)" if self.kind == "synthetic" else ""
         lines = [self._describe_split(name) for name in self.splits]
         lines += self._describe_labels()
         lines += [f"Warning: {warning}" for warning in _limit_messages(self.findings.warnings)]
         lines += [f"Non-standard: {note}" for note in self.deviations()]
-        return _format_report(f"Corpus: {self.kind}{remark} at {self.root}", lines)
+        return _format_report(f"Corpus: {self.kind}{kind_suffix} at {self.root}", lines)
 
     def damage_report(self) -> str:
         """Return the list of damaged files, each with its cause and its fix."""
@@ -125,16 +126,16 @@ class Corpus:
     def _compare_with_standard_sizes(self) -> list[str]:
         """Return a note for each split of TIMIT or its sample that has an unexpected size."""
         notes = []
-        for name, standard in STANDARD_SPLIT_SIZES.get(self.kind, {}).items():
+        for name, expected in STANDARD_SPLIT_SIZES.get(self.kind, {}).items():
             utterances = self.splits[name]
-            if len(utterances) != standard.utterances:
+            if len(utterances) != expected.utterances:
                 notes.append(
-                    f"{name} has {len(utterances):,} utterances, not {standard.utterances:,}"
+                    f"{name} has {len(utterances):,} utterances, not {expected.utterances:,}"
                 )
-            elif standard.phones is not None:
+            elif expected.phones is not None:
                 phone_count = self._count_scored_phones(utterances)
-                if phone_count != standard.phones:
-                    notes.append(f"{name} has {phone_count:,} phones, not {standard.phones:,}")
+                if phone_count != expected.phones:
+                    notes.append(f"{name} has {phone_count:,} phones, not {expected.phones:,}")
         return notes
 
     def _describe_split(self, name: str) -> str:
@@ -170,6 +171,7 @@ class Corpus:
 
     def _count_scored_phones(self, utterances: Sequence[Utterance]) -> int:
         """Return the number of reference phones, without those that scoring deletes, such as q."""
+        # It maps each phone to the symbol that is scored, or to None if the phone is deleted.
         scoring_map = self.inventory.folds.get(self.inventory.scored_as, {})
         count = sum(len(utterance.phones) for utterance in utterances)
         for phone, scored_symbol in scoring_map.items():
@@ -231,7 +233,7 @@ def read_corpus(
     if not whole:
         inventory = labeller.build_inventory(splits["train"])
     elif settings.phones:
-        # The list has to cover only a training split, and here there is none.
+        # `data.phones` is checked only against a training split, and this corpus has none.
         inventory = labeller.build_inventory([])
     else:
         inventory = labeller.build_inventory(utterances)

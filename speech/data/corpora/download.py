@@ -1,4 +1,4 @@
-"""Download the open corpora. No other module of this package uses the network."""
+"""Download the freely licensed corpora. No other module of this package uses the network."""
 
 import hashlib
 import http.client
@@ -25,19 +25,20 @@ class CorpusArchive(NamedTuple):
     """An archive on the web, and how to verify and unpack it."""
 
     url: str
-    # The name that hashlib has for the checksum's algorithm.
+    # The checksum's algorithm, as `hashlib.new` names it.
     hash_algorithm: str
     checksum: str
     # A download that grows beyond this is stopped, so that a wrong file cannot fill the disk.
     max_megabytes: int
-    # The name that shutil has for the archive's format.
+    # The archive's format, as `shutil.unpack_archive` names it.
     archive_format: str
     # The folder in the archive that holds the corpus.
     corpus_folder: str
-    # The notice that is logged before the download.
+    # The licence notice, which is logged before the download.
     licence: str
 
 
+# The free 16-speaker subset of TIMIT.
 SAMPLE = CorpusArchive(
     url="https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages/corpora/timit.zip",
     hash_algorithm="sha256",
@@ -76,15 +77,15 @@ def download_corpus(archive: CorpusArchive, target: Path) -> None:
         if target.exists():
             return
         logger.info("%s\nDownloading %s", archive.licence, archive.url)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as scratch:
-            archive_path = Path(scratch, "archive")
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as temporary:
+            archive_path = Path(temporary, "archive")
             checksum = _download_file(archive, archive_path)
             if checksum != archive.checksum:
                 raise CorpusError(
                     f"{archive.url}: its checksum is {checksum}, not {archive.checksum}. "
                     f"{_FAILURE_ADVICE}"
                 )
-            unpacked_folder = Path(scratch, "unpacked")
+            unpacked_folder = Path(temporary, "unpacked")
             _unpack(archive_path, unpacked_folder, archive.archive_format)
             (unpacked_folder / archive.corpus_folder).rename(target)
 
@@ -116,5 +117,5 @@ def _unpack(archive_path: Path, folder: Path, archive_format: str) -> None:
     if archive_format == "zip":
         shutil.unpack_archive(archive_path, folder, archive_format)
     else:
-        # The filter refuses device files and paths that leave `folder`. Only tar files take it.
+        # The filter refuses device files and paths that leave `folder`. Zip has no such option.
         shutil.unpack_archive(archive_path, folder, archive_format, filter="data")

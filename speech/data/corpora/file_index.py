@@ -24,27 +24,27 @@ class FileIndex:
     """Stores values that were computed from files, and reuses them until a file changes.
 
     A file counts as unchanged while its inode, size, modification time and status change time stay
-    the same. The last of these reveals an edit after which the modification time was restored.
+    the same. The status change time reveals an edit after which the modification time was restored.
 
     Each corpus has one index file in `cache_dir`: a line with a checksum, and then JSON. With
     `cache_dir=None`, values are kept in memory only.
     """
 
-    def __init__(self, cache_dir: Path | None, corpus: Path) -> None:
+    def __init__(self, cache_dir: Path | None, corpus_root: Path) -> None:
         self._path: Path | None = None
         self._stored_values: dict[str, Any] = {}
         # Only these are saved, so the entries of changed and deleted files disappear.
         self._used_values: dict[str, Any] = {}
         if cache_dir is not None:
-            corpus_key = _compute_checksum(os.fsencode(corpus))[:16].decode()
+            corpus_key = _compute_checksum(os.fsencode(corpus_root))[:16].decode()
             self._path = cache_dir / f"files-{corpus_key}.index"
             self._stored_values = _load_index(self._path)
 
     def get_or_compute(self, path: Path, value_name: str, compute: Callable[[], Any]) -> Any:
         """Return the stored value of the file at `path`, or call `compute` if there is none.
 
-        `value_name` tells apart the values of one file. The value is stored as JSON, so a tuple
-        may come back as a list. If `compute` raises an error, nothing is stored.
+        A file can have several values, each under its own `value_name`. They are stored as JSON,
+        so a tuple may come back as a list. If `compute` raises an error, nothing is stored.
         """
         try:
             stat = path.stat()
@@ -52,8 +52,8 @@ class FileIndex:
             # `compute` fails too, with a message that explains the cause.
             return compute()
         file_state = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        description = os.fsencode(f"{path} {value_name} {file_state}")
-        key = hashlib.blake2b(description, digest_size=12).hexdigest()
+        key_text = os.fsencode(f"{path} {value_name} {file_state}")
+        key = hashlib.blake2b(key_text, digest_size=12).hexdigest()
         if key not in self._used_values:
             is_stored = key in self._stored_values
             self._used_values[key] = self._stored_values[key] if is_stored else compute()
@@ -68,12 +68,12 @@ class FileIndex:
         return AudioHeader(*self.get_or_compute(path, "header", lambda: _read_audio_header(path)))
 
     def save(self) -> None:
-        """Write the index file, if it has changed. A failure only costs time, so it is ignored."""
+        """Write the index file, if it has changed. Ignore a failure, as it is only a cache."""
         if self._path is None or self._used_values.keys() == self._stored_values.keys():
             return
         content = json.dumps(self._used_values).encode()
-        with contextlib.suppress(OSError), atomic_path(self._path, durable=False) as scratch:
-            scratch.write_bytes(_compute_checksum(content) + b"\n" + content)
+        with contextlib.suppress(OSError), atomic_path(self._path, durable=False) as temporary:
+            temporary.write_bytes(_compute_checksum(content) + b"\n" + content)
 
 
 def _load_index(path: Path) -> dict[str, Any]:

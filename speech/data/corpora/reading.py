@@ -1,4 +1,4 @@
-"""What the readers of all corpus formats share: their context, and the list of what is wrong."""
+"""What the corpus readers in formats/ share: their argument, and the errors that they collect."""
 
 import re
 from collections import Counter
@@ -27,11 +27,11 @@ _SPLIT_BY_FOLDER_WORD = {
 class CorpusFindings:
     """What is wrong with a corpus, from the most serious to the least."""
 
-    # Messages about damage. The utterances that they name are left out.
+    # Messages about damage, such as a missing or unreadable file. Those utterances are left out.
     problems: list[str] = field(default_factory=list)
     # Warnings. The utterances are used, but the results are marked as non-standard.
     warnings: list[str] = field(default_factory=list)
-    # How often each kind of harmless labelling mistake occurs, such as "gaps".
+    # How often each kind of harmless labelling mistake occurs, such as "gaps" between phones.
     tolerated: Counter[str] = field(default_factory=Counter)
 
 
@@ -41,6 +41,7 @@ class ReaderContext:
 
     root: Path
     settings: DataSettings
+    # A cache of what earlier runs read from the files.
     index: FileIndex
     findings: CorpusFindings = field(default_factory=CorpusFindings)
 

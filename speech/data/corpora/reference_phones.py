@@ -5,7 +5,10 @@ An utterance gets its phones in one of three ways:
 - Its label file held phones. They are kept.
 - Its transcript is written in the phones that `data.phones` lists. It is split at white space.
 - Its transcript is words. Each takes its first pronunciation in the lexicon. An out-of-vocabulary
-  (OOV) word is pronounced by G2P in English, and becomes spoken noise in any other language.
+  (OOV) word is pronounced by G2P in English, and becomes NOISE (spoken noise, `spn`) in any other
+  language.
+
+A phone's "spelling" is the symbol that a corpus uses for it: `aa`, `AA` and `AA1` are one phone.
 """
 
 from collections.abc import Iterable, Sequence
@@ -29,8 +32,8 @@ from speech.text.phone_sets import (
     with_schwa,
 )
 
-# Transcripts count as phones if, in the first few, more than this share of the tokens are phones.
-_MIN_PHONE_TOKEN_SHARE = 0.9
+# Transcripts count as phones if more than this fraction of their tokens are listed phones.
+_MIN_PHONE_TOKEN_FRACTION = 0.9
 _TRANSCRIPTS_TO_INSPECT = 200
 _MAX_PHONES_IN_MESSAGE = 20
 
@@ -54,9 +57,9 @@ class PhoneLabeller:
         # The lexicon's English phones are spelt like this inventory's, so that one sound does not
         # become two classes, such as `aa` and `AA1`.
         self._spelling_inventory = self._listed_inventory
-        labelled_phones = collect_phones(utterances)
-        if self._spelling_inventory is None and labelled_phones:
-            self._spelling_inventory = build_inventory(labelled_phones)
+        phones_in_label_files = collect_phones(utterances)
+        if self._spelling_inventory is None and phones_in_label_files:
+            self._spelling_inventory = build_inventory(phones_in_label_files)
 
         # A large corpus has millions of words, so each phone and each word is spelt only once.
         self._spelling_by_phone: dict[str, str] = {}
@@ -65,7 +68,7 @@ class PhoneLabeller:
     def add_phones(
         self, utterances: Sequence[Utterance], findings: CorpusFindings
     ) -> list[Utterance]:
-        """Return the utterances with their phones. Any that has none is reported and left out."""
+        """Return the utterances with their phones. Report and omit those that have no phones."""
         labelled_utterances = []
         for utterance in utterances:
             if not utterance.phones:
@@ -82,7 +85,7 @@ class PhoneLabeller:
         return labelled_utterances
 
     def build_inventory(self, training_utterances: Sequence[Utterance]) -> Inventory:
-        """Return the phone inventory: the classes that a model of this corpus tells apart."""
+        """Return the phone inventory: the output classes of a model of this corpus."""
         phones = collect_phones(training_utterances)
         if self._listed_inventory is not None:
             unlisted_phones = phones - {NOISE, *self._listed_inventory.phones}
@@ -98,7 +101,7 @@ class PhoneLabeller:
         return with_schwa(inventory) if self._settings.schwa else inventory
 
     def _load_lexicon(self, utterances: Sequence[Utterance]) -> Lexicon | None:
-        """Return the lexicon, or None if there are no words to pronounce."""
+        """Return the lexicon of `data.dictionary` or CMUdict, or None if there are no words."""
         transcripts = [
             utterance.words
             for utterance in utterances
@@ -125,7 +128,7 @@ class PhoneLabeller:
             if word not in self._phones_by_word:
                 self._phones_by_word[word] = tuple(map(self._spell_phone, pronunciations[0]))
             phones += self._phones_by_word[word]
-            if word in self.lexicon.guesses:
+            if word in self.lexicon.guesses:  # `guesses` holds the OOV words.
                 oov_word_count += 1
         return replace(
             utterance, phones=tuple(phones), from_dictionary=True, oov_word_count=oov_word_count
@@ -138,7 +141,11 @@ class PhoneLabeller:
         return self._spelling_by_phone[phone]
 
     def _choose_spelling(self, phone: str) -> str:
-        """Remove an English phone's stress mark, unless the corpus's other phones have stress."""
+        """Return an English phone as the corpus's labels or `data.phones` spell it.
+
+        If they lack it, return it in upper case without stress. With `data.schwa`, AH0 and ER0
+        become AX and AXR. The phones of other languages are unchanged.
+        """
         if self.lexicon is None or not self.lexicon.is_english or phone in (NOISE, SILENCE):
             return phone
         if self._settings.schwa and phone.upper() in SCHWAS:
@@ -152,6 +159,7 @@ class PhoneLabeller:
     def _refuse_unlisted_phones(
         self, unlisted_phones: list[str], utterances: Sequence[Utterance]
     ) -> None:
+        """Raise CorpusError if there are training phones that `data.phones` does not list."""
         if unlisted_phones:
             example = find_utterance_with_phone(utterances, unlisted_phones[0])
             raise CorpusError(
@@ -178,4 +186,4 @@ def _are_written_in_phones(transcripts: Sequence[str], inventory: Inventory) -> 
     """Return whether nearly all tokens of the transcripts are phones of the inventory."""
     tokens = " ".join(transcripts[:_TRANSCRIPTS_TO_INSPECT]).split()
     phone_count = sum(canonical(token) in inventory.phones for token in tokens)
-    return phone_count > _MIN_PHONE_TOKEN_SHARE * len(tokens)
+    return phone_count > _MIN_PHONE_TOKEN_FRACTION * len(tokens)

@@ -7,8 +7,8 @@ from typing import Literal
 from speech.errors import require
 from speech.files import expand_path
 
-# Part of a generated corpus's folder name. Raise it when the generator's output changes, so that
-# a corpus from an older generator is not reused.
+# Part of a generated corpus's folder name. Increase it when the output of synthetic/ changes, so
+# that a corpus from an older version is not reused.
 GENERATOR_VERSION = 1
 
 # The lowest and the highest value of each field of SyntheticSettings.
@@ -43,11 +43,11 @@ class SyntheticSettings:
     # The number of speakers in the test split, from 1 to 24. They take TIMIT's core test ids.
     test_speakers: int = 4
 
-    # The number of speakers who are only in the `test_full` split, from 0 to 1,000.
+    # The number of speakers who are only in the complete test set, `test_full`, from 0 to 1,000.
     other_test_speakers: int = 0
 
-    # The number of utterances of each speaker, from 3 to 10. Two of them are the sentences SA1 and
-    # SA2, which are in no split.
+    # The number of utterances of each speaker, from 3 to 10. Two of them are SA1 and SA2, the
+    # sentences that every TIMIT speaker reads, which are in no split.
     utterances: int = 10
 
     # The average number of invented words in a sentence, from 1 to 40.
@@ -63,7 +63,7 @@ class SyntheticSettings:
 
     @property
     def folder_name(self) -> str:
-        """A name that differs whenever the corpus does, such as `v1-12-3-4-0-10-3-0`."""
+        """The corpus's folder name: the version and all settings, such as `v1-12-3-4-0-10-3-0`."""
         values = "-".join(str(value) for value in asdict(self).values())
         return f"v{GENERATOR_VERSION}-{values}"
 
@@ -79,8 +79,8 @@ class OtherCorpus:
     # The corpus's format, with the same choices as `data.source`.
     source: str = "auto"
 
-    # How many times an epoch holds each of its utterances, above 0 and up to 100. The first corpus
-    # has the weight 1. With a fraction such as 0.25, the utterances take turns.
+    # How many times each of its utterances is trained on per epoch, above 0 and up to 100. The
+    # corpus in `data.root` has the weight 1. With 0.25, each is used in one epoch out of four.
     weight: float = 1.0
 
     # Which of its utterances are trained on. `train` keeps its dev and test speakers out of
@@ -103,7 +103,7 @@ class DataSettings:
     # The corpus, or its format. In train.py, `data=NAME` sets it.
     #   auto         Detect the format from the files. It never uses the network.
     #   timit        The full TIMIT corpus. Anything smaller is an error.
-    #   sample       The open sample of TIMIT. It is downloaded if no copy is found.
+    #   sample       The free 16-speaker subset of TIMIT. It is downloaded if no copy is found.
     #   synthetic    Generated speech in TIMIT's format.
     #   librispeech  LibriSpeech's format. Without `root`, Mini LibriSpeech is downloaded.
     #   speechocean  The corpus speechocean762.
@@ -115,12 +115,12 @@ class DataSettings:
     # If that finds nothing, `auto` uses generated speech.
     root: str | None = None
 
-    # The folder for the feature cache and for the index of checked files. With None, features are
-    # computed again at every use, and every run checks every file.
+    # The folder for the feature cache and for the results of checking the corpus's files. With
+    # None, features are computed again at every use, and every run checks every file.
     cache_dir: str | None = "data/cache"
 
-    # Whether to go on without damaged files, and mark the results as non-standard. By default, a
-    # damaged file stops the run.
+    # Whether to continue without damaged (missing, unreadable or invalid) files, and mark the
+    # results as non-standard. By default, a damaged file stops the run.
     skip_damaged: bool = False
 
     # The seed that draws the dev and test speakers, a tenth of all speakers each. It has no effect
@@ -135,15 +135,15 @@ class DataSettings:
     # The number of folds, which is the k of k-fold cross-validation. It is used only with `fold`.
     folds: int = 4
 
-    # Whether to read TIMIT's format by the rules of checkpoint format 1. It is set when such a
-    # checkpoint is loaded, so that the run keeps its utterances. These rules ignore a custom
-    # corpus's TRAIN and TEST folders, and count labels that run far past the audio as damage even
-    # within the last pause.
+    # Whether to read TIMIT's format as the older releases did that wrote checkpoint format 1. It is
+    # set when such a checkpoint is loaded, so that the run keeps its utterances. The TRAIN and TEST
+    # folders of a user's own corpus are then ignored. Labels that end more than 50 ms after the
+    # audio count as damage, even if only the final pause does so.
     legacy_rules: bool = False
 
     # The lexicon: a file of pronunciations, for transcripts that are words. If it is in ARPAbet, it
-    # adds to CMUdict, and G2P pronounces the out-of-vocabulary (OOV) words. If it is in other
-    # phones, OOV words become spoken noise, `spn`. None uses CMUdict and G2P alone.
+    # adds to CMUdict, and G2P pronounces the out-of-vocabulary (OOV) words. If it uses another
+    # phone set, OOV words become spoken noise, `spn`. None uses CMUdict and G2P alone.
     dictionary: str | None = None
 
     # A file that lists the model's phone inventory. With None, the inventory holds the phones of
@@ -154,12 +154,12 @@ class DataSettings:
     # `phones`, if there is one.
     tier: str | None = None
 
-    # The ids of the speakers who form the dev split, such as [ann,bo]. They replace a standard
-    # split or a drawn one. A corpus with a dev folder takes none.
+    # The ids of the speakers who form the dev split, such as [alice,bob]. They replace a standard
+    # or random split. It is an error to set this for a corpus that has a dev folder.
     dev_speakers: tuple[str | int, ...] = ()
 
-    # The ids of the speakers who form the test split. They replace a standard split or a drawn
-    # one. A corpus with a test folder takes none.
+    # The ids of the speakers who form the test split. They replace a standard or random split. It
+    # is an error to set this for a corpus that has a test folder.
     test_speakers: tuple[str | int, ...] = ()
 
     # The size of the generated corpus, when one is used. See SyntheticSettings.
@@ -170,7 +170,7 @@ class DataSettings:
     schwa: bool = False
 
     # More corpora to train on, each under a name of your choice. See OtherCorpus. The dev and test
-    # splits stay those of the first corpus.
+    # splits still come from the corpus that `source` and `root` name.
     others: dict[str, OtherCorpus] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -194,7 +194,7 @@ class DataSettings:
     def of_other(self, name: str) -> "DataSettings":
         """Return the settings with which the corpus `others[name]` is read.
 
-        Settings that describe the first corpus alone, such as its speakers, keep their defaults.
+        Settings that apply only to the main corpus, such as `dev_speakers`, keep their defaults.
         """
         other = self.others[name]
         return DataSettings(

@@ -1,7 +1,7 @@
-"""Find the corpus that the settings mean, and open it for a run.
+"""Find the corpus that the `data.*` settings name, and open it for a run.
 
-A corpus in TIMIT's format is searched for, so the user may name any folder above it. A corpus in
-another format is the named folder itself.
+For TIMIT's format, the user may name any folder above the corpus, and it is searched. The result is
+a TimitTree. For any other format, the named folder itself is the corpus: a CorpusFolder.
 """
 
 import logging
@@ -31,8 +31,8 @@ from speech.files import expand_path, walk_folder
 # Where corpora are searched for, downloaded and generated, relative to the working directory.
 DATA_DIR = Path("data")
 
-# The file names that reveal a format, in lower case and one to a line. If a corpus has files of
-# several formats, the first format wins, because every corpus has audio files.
+# Patterns that are searched in a folder's listing, whose lines are "/name" in lower case. The first
+# format that matches is chosen. "folder" is last, because its audio files occur in every format.
 _FILE_PATTERN_BY_FORMAT = {
     "librispeech": re.compile(r"\.trans\.txt\n"),
     "kaldi": re.compile(r"/wav\.scp\n"),
@@ -52,7 +52,7 @@ def locate_corpus(settings: DataSettings) -> CorpusLocation:
         settings.source in known_sources,
         f"{setting('data')} must be one of {', '.join(known_sources)}, not {settings.source}.",
     )
-    root = _choose_root(settings)
+    root = _get_named_root(settings)
     source = settings.source
     if source == "auto" and root is not None:
         source = detect_format(root)
@@ -66,8 +66,8 @@ def locate_corpus(settings: DataSettings) -> CorpusLocation:
 def detect_format(root: Path) -> str:
     """Return the format of the corpus at `root`, judged by its file names: a key of READERS.
 
-    It returns "auto" for TIMIT's format, and if it recognises no file. The search for a TimitTree
-    then finds the corpus, or explains what is wrong with `root`.
+    Return "auto" instead if there is a .phn file, which means TIMIT's format, or if no file is
+    recognised. The caller then searches for TIMIT's format, and reports an error if that fails.
     """
     if not root.is_dir():
         return "auto"
@@ -89,8 +89,8 @@ def detect_format(root: Path) -> str:
 def open_corpus(location: CorpusLocation, settings: DataSettings, whole: bool = False) -> Corpus:
     """Read a corpus for training or evaluation, and log its summary.
 
-    Damage raises CorpusError, unless `settings.skip_damaged` is set. With `whole`, the corpus is
-    not split, and its only split is named "all".
+    A damaged file raises CorpusError, unless `settings.skip_damaged` is set. With `whole`, the
+    corpus is not split, and its only split is named "all".
     """
     corpus = read_corpus(location, settings, settings.cache, whole)
     if corpus.problems:
@@ -124,7 +124,7 @@ def refuse_writing_into(location: CorpusLocation, path: Path | None, setting_nam
         )
 
 
-def _choose_root(settings: DataSettings) -> Path | None:
+def _get_named_root(settings: DataSettings) -> Path | None:
     """Return the folder that the user has named in `data.root` or $TIMIT_ROOT, if any."""
     root = settings.root
     if not root and settings.source in ("auto", "timit"):
@@ -143,15 +143,18 @@ def _locate_corpus_folder(source: str, root: Path | None) -> CorpusFolder:
 
 
 def _locate_timit_tree(settings: DataSettings, root: Path | None) -> TimitTree:
-    """Return the location of a corpus in TIMIT's format."""
+    """Return the location of a corpus in TIMIT's format.
+
+    Without a `root`, search data/. If the corpus is not there, download or generate it if possible.
+    """
     if settings.source == "synthetic":
-        return _find_or_generate_speech(settings, root)
+        return _find_or_generate_synthetic_corpus(settings, root)
     if root is not None:
         return find_timit_tree(root)
     if settings.source == "sample":
         return _find_or_download_sample()
 
-    tree = _search_folder(DATA_DIR, kinds=("timit", "sample", "custom"))
+    tree = _find_corpus_of_kind(DATA_DIR, kinds=("timit", "sample", "custom"))
     if tree is not None:
         return tree
     if DATA_DIR.is_dir():
@@ -166,11 +169,11 @@ def _locate_timit_tree(settings: DataSettings, root: Path | None) -> TimitTree:
         "No corpus was found, so this run uses generated speech. Its scores say nothing about "
         "real speech.\nFor real speech, add data=sample (a free download) or data.root=PATH."
     )
-    return _find_or_generate_speech(settings, root=None)
+    return _find_or_generate_synthetic_corpus(settings, root=None)
 
 
 def _require_requested_corpus(tree: TimitTree, settings: DataSettings) -> None:
-    """Raise CorpusError if `settings.source` names one corpus, and `tree` holds another."""
+    """Raise CorpusError if `tree` is not the corpus that `settings.source` asks for."""
     kind = identify_corpus(tree)
     speaker_count = len(tree.speakers)
     is_requested_kind = settings.source in ("auto", kind)
@@ -184,7 +187,7 @@ def _require_requested_corpus(tree: TimitTree, settings: DataSettings) -> None:
         )
 
 
-def _search_folder(folder: Path, kinds: tuple[CorpusKind, ...]) -> TimitTree | None:
+def _find_corpus_of_kind(folder: Path, kinds: tuple[CorpusKind, ...]) -> TimitTree | None:
     """Return the corpus under `folder` whose kind comes first in `kinds`, if there is one."""
     if not folder.is_dir():
         return None
@@ -198,7 +201,7 @@ def _search_folder(folder: Path, kinds: tuple[CorpusKind, ...]) -> TimitTree | N
     return None
 
 
-def _find_or_generate_speech(settings: DataSettings, root: Path | None) -> TimitTree:
+def _find_or_generate_synthetic_corpus(settings: DataSettings, root: Path | None) -> TimitTree:
     """Return the generated corpus at `root` or under data/. Generate it if it is not there."""
     if root is None:
         root = DATA_DIR / "synthetic" / settings.synthetic.folder_name
@@ -207,10 +210,10 @@ def _find_or_generate_speech(settings: DataSettings, root: Path | None) -> Timit
 
 
 def _find_or_download_sample() -> TimitTree:
-    """Return the open sample of TIMIT, from data/ or from NLTK. Download it if neither has it."""
+    """Return TIMIT's free subset, from data/ or from NLTK. Download it if neither has it."""
     nltk_copies = [folder / "corpora" / "timit" for folder in _list_nltk_data_folders()]
     for folder in [DATA_DIR, *nltk_copies]:
-        tree = _search_folder(folder, kinds=("sample",))
+        tree = _find_corpus_of_kind(folder, kinds=("sample",))
         if tree is not None:
             return tree
     root = DATA_DIR / "timit-sample"

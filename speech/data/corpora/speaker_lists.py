@@ -1,4 +1,7 @@
-"""The speakers and the sizes of the fixed splits: TIMIT's, its sample's and Mini LibriSpeech's."""
+"""The speakers and sizes of the standard splits of TIMIT, the TIMIT sample and Mini LibriSpeech.
+
+The TIMIT sample is the free subset of TIMIT that NLTK distributes.
+"""
 
 from typing import NamedTuple
 
@@ -18,7 +21,7 @@ CORE_TEST_SPEAKERS = tuple(
     mjmp0 mklt0 mlll0 mlnt0 mnjm0 mpam0 mtas1 mtls0 mwbt0 mwew0""".split()
 )
 
-# All 16 speakers of the open sample are in TIMIT's TRAIN folder, so this project chose this split.
+# All 16 speakers of the TIMIT sample are in TIMIT's TRAIN folder, so this project chose this split.
 SAMPLE_SPLITS = {
     "train": set("faem0 falk0 fapb0 fbcg1 ftlg0 madd0 maeb0 marc0 mbcg0 mcpm0".split()),
     "dev": {"falr0", "mbma1"},
@@ -42,7 +45,8 @@ class SplitSize(NamedTuple):
     phones: int | None = None
 
 
-# By the kind of corpus, and then by split. Results on a split of another size are marked.
+# By corpus, and then by split. "test_full" is all of TIMIT's TEST folder. If a split has another
+# size, the results are marked as non-standard.
 STANDARD_SPLIT_SIZES = {
     "timit": {
         "train": SplitSize(utterances=3696),

@@ -1,7 +1,7 @@
 """Divide a corpus into speaker-disjoint train, dev and test splits.
 
-TIMIT, its open sample and generated speech have standard splits. In any other corpus, and whenever
-the user names speakers, each of dev and test comes from the first of these that applies:
+TIMIT, its free subset (the "sample") and generated speech have standard splits. In any other
+corpus, or if the user names speakers, dev and test each come from the first of these that applies:
 
 1. The corpus's folder of that name.
 2. The speakers in `data.dev_speakers` or `data.test_speakers`.
@@ -31,22 +31,23 @@ from speech.data.corpora.speaker_lists import (
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, require, suggest_name
 
-# Which corpus a folder in TIMIT's format holds.
+# Which corpus a folder in TIMIT's format holds. "custom" is any other, such as a user's own.
 CorpusKind = Literal["timit", "sample", "synthetic", "custom"]
 # Utterances by the name of their split.
 Splits = dict[str, list[Utterance]]
 
-# The share of the speakers that is drawn for dev, and again for test.
-_HELD_OUT_SHARE = 0.1
-# evaluate.py takes the named speakers from the checkpoint, so its user cannot change them.
+# The fraction of the speakers that is drawn for dev, and again for test.
+_HELD_OUT_FRACTION = 0.1
+# Added to errors about `data.dev_speakers` and `data.test_speakers`. evaluate.py reads these from
+# the checkpoint, so its user cannot correct them.
 _EVALUATION_ADVICE = "To evaluate a run on a different corpus, use split=all."
 
 
 def identify_corpus(tree: TimitTree) -> CorpusKind:
     """Return which corpus a folder in TIMIT's format holds, judged by its speaker ids.
 
-    More than half of the known speakers are enough. A copy that has lost some speakers thus keeps
-    its kind, and `Corpus.deviations` marks its results.
+    More than half of the known speakers are enough. An incomplete copy is thus still recognised,
+    and its results are marked as non-standard (see `Corpus.deviations`).
     """
     if tree.is_generated:
         return "synthetic"
@@ -67,13 +68,13 @@ def split_corpus(
     `tree` is None unless the corpus is in TIMIT's format. `root` is for error messages.
     """
     notes: list[str] = []
-    if tree is not None and _uses_fixed_splits(tree, settings):
+    if tree is not None and _uses_standard_or_legacy_splits(tree, settings):
         speakers_by_split = split_speakers(tree, settings.split_seed)
         splits = {
             name: [utterance for utterance in utterances if utterance.speaker in speakers]
             for name, speakers in speakers_by_split.items()
         }
-        # A speaker counts even if all the files are damaged, so damage does not change the folds.
+        # This includes speakers whose files are all damaged, so damage does not change the folds.
         fold_speakers = speakers_by_split["train"] | speakers_by_split["dev"]
     else:
         splits = _split_by_folders(utterances)
@@ -89,8 +90,8 @@ def split_corpus(
     return splits, notes
 
 
-def _uses_fixed_splits(tree: TimitTree, settings: DataSettings) -> bool:
-    """Return whether `split_speakers` decides the splits of a corpus in TIMIT's format."""
+def _uses_standard_or_legacy_splits(tree: TimitTree, settings: DataSettings) -> bool:
+    """Return whether the standard splits apply, or the random ones of `data.legacy_rules`."""
     if settings.dev_speakers or settings.test_speakers:
         return False
     return identify_corpus(tree) != "custom" or settings.legacy_rules
@@ -99,8 +100,8 @@ def _uses_fixed_splits(tree: TimitTree, settings: DataSettings) -> bool:
 def split_speakers(tree: TimitTree, seed: int = 0) -> dict[str, set[str]]:
     """Return the speakers of each standard split of a corpus in TIMIT's format.
 
-    A custom corpus has no standard splits. For it, `seed` repeats the draw that runs with
-    `data.legacy_rules` were trained on.
+    A custom corpus has no standard splits. Its speakers are drawn with `seed`, as older releases
+    drew them (see `data.legacy_rules`).
     """
     kind = identify_corpus(tree)
     speakers = tree.speakers
@@ -122,9 +123,9 @@ def split_speakers(tree: TimitTree, seed: int = 0) -> dict[str, set[str]]:
 
 
 def _find_timit_test_speakers(tree: TimitTree, core_speakers: set[str]) -> set[str]:
-    """Return the speakers of TIMIT's TEST folder, even in a copy that has lost that folder."""
-    folder_splits = {entry.predefined_split for entry in tree.entries}
-    if {"train", "test"} <= folder_splits:
+    """Return the speakers of TIMIT's TEST folder, even if the copy has no such folder."""
+    predefined_splits = {entry.predefined_split for entry in tree.entries}
+    if {"train", "test"} <= predefined_splits:
         return {entry.speaker for entry in tree.entries if entry.predefined_split == "test"}
     # TIMIT's TEST holds everyone who reads one of the SX sentences of a core test speaker.
     core_sentences = {
@@ -136,18 +137,18 @@ def _find_timit_test_speakers(tree: TimitTree, core_speakers: set[str]) -> set[s
 
 
 def _draw_legacy_splits(tree: TimitTree, seed: int) -> dict[str, set[str]]:
-    """Draw the test and dev speakers as checkpoint format 1 did, whatever their folders."""
+    """Draw the test and dev speakers as older releases did, ignoring the split folders."""
     speakers = _shuffle_by_hash(tree.speakers, seed)
     if len(speakers) < 3:
         raise CorpusError(
             f"{tree.root}: has {len(speakers)} speaker folders, and train, dev and test need "
             "one each. Give every speaker a folder, and name the folder above them."
         )
-    count = _count_held_out(len(speakers))
+    held_out_count = _count_held_out(len(speakers))
     return {
-        "train": set(speakers[2 * count :]),
-        "dev": set(speakers[count : 2 * count]),
-        "test": set(speakers[:count]),
+        "train": set(speakers[2 * held_out_count :]),
+        "dev": set(speakers[held_out_count : 2 * held_out_count]),
+        "test": set(speakers[:held_out_count]),
     }
 
 
@@ -156,15 +157,18 @@ def _split_by_folders(utterances: Sequence[Utterance]) -> Splits:
     splits: Splits = {"train": [], "dev": [], "test": []}
     for utterance in utterances:
         splits[utterance.predefined_split or "train"].append(utterance)
-    filled_splits = [name for name in splits if splits[name]]
-    if len(filled_splits) == 1:
+    nonempty_splits = [name for name in splits if splits[name]]
+    if len(nonempty_splits) == 1:
         # A single folder, such as dev-clean, is the whole corpus, and still has to be divided.
         return {"train": list(utterances), "dev": [], "test": []}
     return splits
 
 
 def _hold_out_named_speakers(splits: Splits, settings: DataSettings, root: Path) -> None:
-    """Move the speakers that the settings name from "train" to "test" and "dev", in place."""
+    """Move the speakers that the settings name from "train" to "test" and "dev", in place.
+
+    If they name none and the corpus is Mini LibriSpeech, move its standard held-out speakers.
+    """
     training_speakers = _collect_speakers(splits["train"])
     names_by_split: dict[str, Sequence[str | int]] = {
         "test": settings.test_speakers,
@@ -219,11 +223,12 @@ def _draw_missing_splits(splits: Splits, seed: int) -> list[str]:
     if not missing_splits:
         return []
     has_enough_speakers = len(_collect_speakers(splits["train"])) > len(missing_splits)
+    # The keys that are drawn are speaker ids, or else utterance ids.
     get_key = attrgetter("speaker" if has_enough_speakers else "id")
     keys = _shuffle_by_hash({get_key(utterance) for utterance in splits["train"]}, seed)
-    count = _count_held_out(len(keys))
+    held_out_count = _count_held_out(len(keys))
     for index, name in enumerate(missing_splits):
-        drawn_keys = set(keys[index * count : (index + 1) * count])
+        drawn_keys = set(keys[index * held_out_count : (index + 1) * held_out_count])
         _move_from_train(splits, name, get_key, drawn_keys)
     if has_enough_speakers:
         return []
@@ -263,7 +268,8 @@ def _collect_speakers(utterances: Sequence[Utterance]) -> set[str]:
 
 
 def _count_held_out(total_count: int) -> int:
-    return max(1, round(_HELD_OUT_SHARE * total_count))
+    """Return how many of `total_count` speakers or utterances go into dev, or into test."""
+    return max(1, round(_HELD_OUT_FRACTION * total_count))
 
 
 def _shuffle_by_hash(names: Collection[str], seed: int) -> list[str]:

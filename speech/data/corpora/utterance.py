@@ -16,7 +16,7 @@ MAX_UTTERANCE_SECONDS = 120
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Utterance:
-    """A stretch of one speaker's speech in a recording, with its labels.
+    """A segment of one speaker's speech in a recording, with its labels.
 
     It holds no samples: `read` decodes them. Utterances are compared and hashed by identity, so
     they can be the keys of a dict.
@@ -27,14 +27,14 @@ class Utterance:
     speaker: str
     # The recording, which may hold other utterances too.
     audio: Path
-    # Where the utterance lies in the recording, in seconds. None is the recording's end.
+    # Where the utterance lies in the recording, in seconds. With `end=None`, it runs to the end.
     start: float = 0.0
     end: float | None = None
     # The recording's channel, counted from 0. None mixes all channels.
     channel: int | None = None
     # The transcript as it was written, if the corpus has one.
     words: str | None = None
-    # The reference phones.
+    # The reference phones. If the corpus has only words, they are added after reading.
     phones: tuple[str, ...] = ()
     # (phones, 2): each phone's start and end, in seconds after `start`. None if they are not known.
     times: np.ndarray | None = None
@@ -47,7 +47,7 @@ class Utterance:
 
     # A reader need not set the fields below. The steps after reading fill them in.
 
-    # A hash of the decoded samples, so it is the same in any audio container.
+    # A hash of the decoded samples, so it is the same in any lossless file format.
     digest: str = ""
     # The length, in samples at 16 kHz.
     sample_count: int = 0
@@ -55,7 +55,7 @@ class Utterance:
     from_dictionary: bool = False
     # How many of the words are out of vocabulary (OOV).
     oov_word_count: int = 0
-    # How many times an epoch holds the utterance, on average.
+    # How many times the utterance is trained on in each epoch, on average.
     weight: float = 1.0
 
     def read(self) -> np.ndarray:
@@ -64,19 +64,19 @@ class Utterance:
 
     @property
     def place(self) -> str:
-        """The file, and the time in it if it holds more than this utterance. For messages."""
+        """The location for error messages: "a.wav", or "a.wav at 1.50 s" for a part of a file."""
         if self.start == 0 and self.end is None:
             return str(self.audio)
         return f"{self.audio} at {self.start:.2f} s"
 
     @property
     def starts(self) -> np.ndarray:
-        """(phones,): the sample at which each phone starts. It is empty without `times`."""
+        """(phones,): each phone's start, in 16 kHz samples after `start`. Empty without `times`."""
         return self._convert_times_to_samples(column=0)
 
     @property
     def ends(self) -> np.ndarray:
-        """(phones,): the sample at which each phone ends. It is empty without `times`."""
+        """(phones,): each phone's end, in 16 kHz samples after `start`. Empty without `times`."""
         return self._convert_times_to_samples(column=1)
 
     def _convert_times_to_samples(self, column: int) -> np.ndarray:
@@ -89,7 +89,7 @@ def sample_evenly(
 ) -> Sequence[Utterance]:
     """Return every n-th utterance, up to `max_count` of them and about `max_seconds` of audio.
 
-    It bounds the cost of a statistic on a large corpus, and draws no random numbers.
+    Use it to estimate a statistic of a large corpus quickly. It draws no random numbers.
     """
     total_seconds = sum(utterance.sample_count for utterance in utterances) / SAMPLE_RATE
     step_for_count = math.ceil(len(utterances) / max_count)

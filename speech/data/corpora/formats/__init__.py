@@ -1,6 +1,6 @@
 """One reader for each corpus format.
 
-A reader is a function that takes a ReaderContext and yields an Utterance for each labelled stretch
+A reader is a function that takes a ReaderContext and yields an Utterance for each labelled segment
 of audio under `context.root`. It sets the id, the speaker, the audio file, and the words or the
 phones. It reports a damaged file by raising CorpusError within `context.collecting_problems()`.
 
@@ -16,8 +16,8 @@ from speech.data.corpora.formats.speechocean import read_speechocean
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 
-# The keys are values of `data.source`. TIMIT's reader, in timit.py, is not listed, because it also
-# takes the result of a search for the corpus's files (timit_tree.py).
+# The keys are values of `data.source`. TIMIT's reader, in timit.py, is not listed, because it has a
+# second argument: the list of the corpus's files, from timit_tree.py.
 READERS: dict[str, Callable[[ReaderContext], Iterator[Utterance]]] = {
     "folder": read_folder,
     "kaldi": read_kaldi,

@@ -1,7 +1,7 @@
 """Read a user's folder of recordings, each with a label file of the same name beside it.
 
-    ann/one.wav    ann/one.lab
-    bo/two.m4a     bo/two.TextGrid
+    alice/one.wav    alice/one.lab
+    bob/two.m4a      bob/two.TextGrid
 
 The label file is a .TextGrid, .phn, .lab or .txt file. A recording's speaker is the name of its
 folder. time_aligned.py reads the labels that have times.
@@ -27,11 +27,12 @@ from speech.text.timed_lines import timed_labels, without_times
 _LABEL_SUFFIXES = (".textgrid", ".phn", ".lab", ".txt")
 # In a copy of TIMIT without speaker folders, the speaker is in the file's name: dr1_fcjf0_sx37.
 _TIMIT_FILE_NAME = re.compile(r"(?:^|[-_])(?P<speaker>[mf][a-z]{3}\d)[-_]s[aix]\d+$")
+# A line that may start with two times, as in "0.10 0.25 aa".
 _LINE_WITH_TWO_NUMBERS = re.compile(r"^\s*\d\S*\s+\d", re.MULTILINE)
 
 
 def read_folder(context: ReaderContext) -> Iterator[Utterance]:
-    """Yield the utterances of every labelled recording, and report files that lack a partner."""
+    """Yield the utterances of every labelled recording, and report unpaired audio and labels."""
     for folder, file_names in walk_folder(context.root):
         predefined_split = context.find_predefined_split(folder)
         subfolder_names = folder.relative_to(context.root).parts
@@ -60,7 +61,7 @@ def read_folder(context: ReaderContext) -> Iterator[Utterance]:
 def _group_files_by_stem(file_names: list[str]) -> dict[str, dict[str, str]]:
     """Return the file names by stem and then by suffix, as in {"a": {".wav": "A.WAV"}}.
 
-    Stems match whatever their letter case and Unicode form. An audio suffix is never part of a
+    Stems are normalised to lower case and Unicode NFC. An audio suffix is never part of a
     stem, so a.WAV.wav and a.wav.txt both have the stem "a".
     """
     groups: dict[str, dict[str, str]] = defaultdict(dict)
@@ -94,7 +95,7 @@ def _read_label_file(recording: Utterance, path: Path, context: ReaderContext) -
         return read_textgrid_utterances(recording, path, context)
 
     text = context.index.read_text(path)
-    # The quick search saves parsing a file that cannot have times.
+    # The quick search avoids parsing a file that cannot have times.
     if suffix != ".txt" and _LINE_WITH_TWO_NUMBERS.search(text):
         header = context.index.read_audio_header(recording.audio)
         timed_phones = timed_labels(text, path, header.sample_rate, header.seconds)

@@ -35,7 +35,8 @@ class _Recording(NamedTuple):
 
     path: Path
     source: AudioSource
-    # What to add to a time in `segments` to get the time in the file. See `skips_to_sound`.
+    # What to add to a time in `segments` to get the time in the file. It is 0, except when ffmpeg
+    # decodes a video whose audio track starts late.
     offset_seconds: float
 
 
@@ -55,8 +56,8 @@ def read_kaldi(context: ReaderContext, needs_text: bool = True) -> Iterator[Utte
     """
     for folder, file_names in walk_folder(context.root):
         subfolder_names = folder.relative_to(context.root).parts
-        is_copy = any(_PARALLEL_JOB_FOLDER.match(name) for name in subfolder_names)
-        if "wav.scp" in file_names and not is_copy:
+        is_parallel_job_copy = any(_PARALLEL_JOB_FOLDER.match(name) for name in subfolder_names)
+        if "wav.scp" in file_names and not is_parallel_job_copy:
             with context.collecting_problems():
                 yield from _DataDirectory(folder, needs_text).read_utterances(context)
 
@@ -104,7 +105,7 @@ class _DataDirectory:
         path = _resolve_audio_path(source.file, self.folder)
         _check_declared_format(source, path, place)
         offset_seconds = 0.0
-        if self.segments and source.skips_to_sound:
+        if self.segments and source.starts_at_audio_track:
             offset_seconds = seconds_before_sound(path)
         return _Recording(path, source, offset_seconds)
 
@@ -190,7 +191,8 @@ def _resolve_audio_path(file: str, data_directory: Path) -> Path:
     """Return the path of a file that wav.scp names.
 
     A relative path starts at the folder of the Kaldi recipe, which is usually above the data
-    directory. The nearest folder that has the file is taken, and else the working directory.
+    directory. So the data directory is tried, then each folder above it, and then the working
+    directory. If none has the file, the returned path does not exist.
     """
     path = expand_path(file)
     if path.is_absolute():
@@ -202,9 +204,10 @@ def _resolve_audio_path(file: str, data_directory: Path) -> Path:
 
 
 def _check_declared_format(source: AudioSource, path: Path, place: str) -> None:
-    """Raise CorpusError if a sox command declares a wrong rate or channel count for the file.
+    """Raise CorpusError if sox's input options contradict the file's rate or channel count.
 
     sox would then change the speed or the channels, so its output would not be the file's sound.
+    `place` names the entry of wav.scp, for the error message.
     """
     if not source.declared_rates and not source.declared_channel_counts:
         return

@@ -20,9 +20,9 @@ _STANDARD_INPUT_NAMES = ("-", "pipe:", "pipe:0", "/dev/stdin")
 # The input of a command: a file name, or "-" for standard input.
 _INPUT = r" (?P<input>-|[^ |;&<>-][^ ]*)"
 # The file types that have a header. Raw samples have none, so their format would not be known.
-_TYPE_WITH_HEADER = "|".join(suffix.removeprefix(".") for suffix in AUDIO_SUFFIXES)
+_FILE_TYPES_WITH_HEADER = "|".join(suffix.removeprefix(".") for suffix in AUDIO_SUFFIXES)
 # A sample rate, such as 16000 or 44.1k.
-_HERTZ = r"\d+(?:\.\d+)?k?"
+_RATE_VALUE = r"\d+(?:\.\d+)?k?"
 
 _CAT_COMMAND = rf"cat{_INPUT}"
 
@@ -42,14 +42,14 @@ _SOX_GENERAL_OPTION = (
     r"| --(?:no-dither|ignore-length)"
 )
 _SOX_INPUT_OPTIONS = (
-    rf"(?:{_SOX_GENERAL_OPTION}|{_SOX_TYPE_FLAG}(?:{_TYPE_WITH_HEADER})"
-    rf"|{_SOX_RATE_FLAG}{_HERTZ}|{_SOX_CHANNELS_FLAG}\d+)*"
+    rf"(?:{_SOX_GENERAL_OPTION}|{_SOX_TYPE_FLAG}(?:{_FILE_TYPES_WITH_HEADER})"
+    rf"|{_SOX_RATE_FLAG}{_RATE_VALUE}|{_SOX_CHANNELS_FLAG}\d+)*"
 )
 _SOX_OUTPUT_OPTIONS = (
     rf"(?:{_SOX_GENERAL_OPTION}|{_SOX_TYPE_FLAG}(?:wav|wavpcm|flac|sph)"
-    rf"|{_SOX_RATE_FLAG}{_HERTZ}|{_SOX_CHANNELS_FLAG}1)*"
+    rf"|{_SOX_RATE_FLAG}{_RATE_VALUE}|{_SOX_CHANNELS_FLAG}1)*"
 )
-_SOX_EFFECTS = rf"(?: remix (?:[1-9]\d*|-)| channels 1| rate(?: -[hv])? {_HERTZ})*"
+_SOX_EFFECTS = rf"(?: remix (?:[1-9]\d*|-)| channels 1| rate(?: -[hv])? {_RATE_VALUE})*"
 _SOX_COMMAND = rf"sox{_SOX_INPUT_OPTIONS}{_INPUT}{_SOX_OUTPUT_OPTIONS} -{_SOX_EFFECTS}"
 
 # ffmpeg INPUT_OPTIONS -i INPUT OUTPUT_OPTIONS OUTPUT
@@ -57,7 +57,7 @@ _SOX_COMMAND = rf"sox{_SOX_INPUT_OPTIONS}{_INPUT}{_SOX_OUTPUT_OPTIONS} -{_SOX_EF
 _FFMPEG_GENERAL_OPTION = (
     r" -(?:y|nostdin|nostats|hide_banner|vn|sn|dn)| -(?:threads|v|loglevel) [\w+-]+"
 )
-_FFMPEG_INPUT_OPTIONS = rf"(?:{_FFMPEG_GENERAL_OPTION}| -f (?:{_TYPE_WITH_HEADER}))*"
+_FFMPEG_INPUT_OPTIONS = rf"(?:{_FFMPEG_GENERAL_OPTION}| -f (?:{_FILE_TYPES_WITH_HEADER}))*"
 _FFMPEG_OUTPUT_OPTIONS = (
     rf"(?:{_FFMPEG_GENERAL_OPTION}"
     # The sample rate and a lossless encoding.
@@ -75,10 +75,10 @@ _FFMPEG_COMMAND = (
 _DECODING_COMMANDS = (_CAT_COMMAND, _FLAC_COMMAND, _SPH2PIPE_COMMAND, _SOX_COMMAND, _FFMPEG_COMMAND)
 
 # sox and sph2pipe count channels from 1, and ffmpeg counts them from 0.
-_CHANNEL_FROM_ONE = re.compile(r"(?: remix |sph2pipe.*? -c )(\d+)")
-_CHANNEL_FROM_ZERO = re.compile(r"(?:_channel 0\.0\.|\|c0=c)(\d+)")
+_ONE_BASED_CHANNEL = re.compile(r"(?: remix |sph2pipe.*? -c )(\d+)")
+_ZERO_BASED_CHANNEL = re.compile(r"(?:_channel 0\.0\.|\|c0=c)(\d+)")
 _MIX_TO_MONO = re.compile(rf"(?: -ac | channels |{_SOX_CHANNELS_FLAG})1\b| remix -")
-_SAMPLE_RATE = re.compile(rf"(?:{_SOX_RATE_FLAG}| -ar | rate (?:-[hv] )?)({_HERTZ})")
+_SAMPLE_RATE = re.compile(rf"(?:{_SOX_RATE_FLAG}| -ar | rate (?:-[hv] )?)({_RATE_VALUE})")
 _SOX_CHANNEL_COUNT = re.compile(rf"{_SOX_CHANNELS_FLAG}(\d+)")
 
 
@@ -88,17 +88,17 @@ class AudioSource:
 
     # The file's path, as wav.scp has it.
     file: str
-    # The channel of the file that was selected, counted from 0. None is all channels.
+    # The channel of the file that was selected, counted from 0. None means all channels.
     channel: int | None = None
     # Whether only one channel is left, because one was selected or all were mixed.
     is_mono: bool = False
     # The sample rates in Hz, and the numbers of channels, that sox's options declare the file to
-    # have. sox believes them over the file's header, so a wrong one changes the sound.
+    # have. They override the file's header, so a wrong one changes the sound.
     declared_rates: tuple[float, ...] = ()
     declared_channel_counts: tuple[int, ...] = ()
-    # Whether times count from the start of the sound. ffmpeg leaves out the time for which a video
-    # plays before its sound starts.
-    skips_to_sound: bool = False
+    # Whether time 0 is the start of the audio track, as in ffmpeg's output. In a video, that track
+    # may start later than the picture.
+    starts_at_audio_track: bool = False
 
     def select_channel(self, channel: int) -> "AudioSource | None":
         """Return one channel of this audio, counted from 0. Mono audio has only channel 0.
@@ -112,7 +112,7 @@ class AudioSource:
 
 @dataclass(frozen=True)
 class _Command:
-    """One recognised command of a pipeline, divided at its input."""
+    """One recognised command of a pipeline, split into its input file and the text around it."""
 
     # The program and the arguments before the input.
     before_input: str
@@ -135,7 +135,9 @@ def parse_pipeline(pipeline: str) -> AudioSource | None:
         if source is None:
             if reads_standard_input:
                 return None
-            source = AudioSource(command.input_name, skips_to_sound=text.startswith("ffmpeg"))
+            source = AudioSource(
+                command.input_name, starts_at_audio_track=text.startswith("ffmpeg")
+            )
         elif not reads_standard_input:
             return None
 
@@ -153,7 +155,7 @@ def parse_pipeline(pipeline: str) -> AudioSource | None:
 
 
 def _split_pipeline(pipeline: str) -> list[str]:
-    """Return a pipeline's commands, without quotes and without the folders of their programs.
+    """Return a pipeline's commands, without quotes, and with `/usr/bin/sox` shortened to `sox`.
 
     The list is empty if the pipeline cannot be understood without a shell.
     """
@@ -189,10 +191,10 @@ def _recognise_command(text: str) -> _Command | None:
 def _apply_sox_input_options(
     source: AudioSource, options: str, resampled_rate: float | None
 ) -> AudioSource | None:
-    """Return the source with the rate and the channel count that sox is told its input has.
+    """Return the source with the sample rate and channel count from sox's input `options`.
 
-    If a previous command has set one of them, it is compared now, and None means a mismatch.
-    Otherwise it is recorded, for the reader to compare with the file's header.
+    They are stored so that kaldi.py can compare them with the file's header. If an earlier command
+    has changed one of them, it is compared with that value instead, and a mismatch returns None.
     """
     rates = _find_sample_rates(options)
     if not resampled_rate:
@@ -214,8 +216,8 @@ def _apply_channel_options(source: AudioSource, command: _Command) -> AudioSourc
     Return None if it selects several channels, or one that mono audio does not have.
     """
     options = command.before_input + command.after_input
-    channels = [int(number) - 1 for number in _CHANNEL_FROM_ONE.findall(options)]
-    channels += [int(number) for number in _CHANNEL_FROM_ZERO.findall(options)]
+    channels = [int(number) - 1 for number in _ONE_BASED_CHANNEL.findall(options)]
+    channels += [int(number) for number in _ZERO_BASED_CHANNEL.findall(options)]
     if len(channels) > 1:
         return None
     if channels:

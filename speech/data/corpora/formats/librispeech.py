@@ -23,7 +23,7 @@ def read_librispeech(context: ReaderContext) -> Iterator[Utterance]:
 def _read_chapter_folder(
     folder: Path, file_names: list[str], context: ReaderContext
 ) -> Iterator[Utterance]:
-    """Pair the transcripts and the audio files of one folder, and report those left over."""
+    """Pair the transcripts and the audio files of one folder, and report the unpaired ones."""
     problems = context.findings.problems
     predefined_split = context.find_predefined_split(folder)
     transcript_paths = [folder / name for name in file_names if name.endswith(CHAPTER_SUFFIX)]

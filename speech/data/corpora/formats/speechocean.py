@@ -1,7 +1,7 @@
 """Read speechocean762, a corpus of learners' English (Zhang et al., Interspeech 2021).
 
-It has a train and a test directory in Kaldi's format. Its file scores.json lists the phones that
-each word should have, with the mean of five experts' scores for each phone.
+It has a train and a test directory in Kaldi's format. Its file scores.json lists each word's
+expected phones, with the mean of five experts' scores for each phone.
 """
 
 from collections.abc import Iterator
@@ -18,14 +18,14 @@ from speech.errors import CorpusError
 from speech.files import read_text
 from speech.text.arpabet import unstressed
 
-# Each expert scores a phone from 0 to 2, where 1 means a heavy accent. A phone counts as correct
-# if its mean score is at least this, which allows one of the five experts to give a 1.
+# Each expert scores a phone from 0 to 2, where 2 is correct and 1 is a heavy accent. A phone counts
+# as correct if its mean score is at least this: four scores of 2, and one of 1.
 _MIN_CORRECT_SCORE = 1.8
 _MAX_SCORES_FILE_BYTES = 64 * 2**20
 
 
 def _split_if_text(phones: Any) -> Any:
-    """Some releases of the corpus give a word's phones as one string, and others as a list."""
+    """Return a word's phones as a list. Some releases of the corpus give them as one string."""
     return phones.split() if isinstance(phones, str) else phones
 
 
@@ -44,7 +44,10 @@ class _ScoredUtterance(BaseModel):
 
 
 def read_speechocean(context: ReaderContext) -> Iterator[Utterance]:
-    """Yield the utterances with their expected phones, and mark the mispronounced ones."""
+    """Yield the utterances with their expected phones, and mark the mispronounced phones.
+
+    The corpus has no dev split, so some of its training speakers are assigned to one.
+    """
     words_by_id = read_scores(context.root)
     utterances = list(read_kaldi(context))
     dev_speakers = _choose_dev_speakers(utterances)

@@ -1,8 +1,8 @@
 """Cut a recording into utterances by its time-aligned labels, such as those of a Praat TextGrid.
 
 A tier is a list of labelled intervals, in seconds. In this file, `recording` is an Utterance that
-spans a whole audio file and has no labels yet. The utterances that are cut from it take its id,
-with a suffix for the speaker and the start time where those differ: "talk/ann@00012.500".
+spans a whole audio file and has no labels yet. The utterances that are cut from it take its id. A
+speaker named by a tier, and a start time in seconds, may be appended: "talk/ann@00012.500".
 """
 
 import re
@@ -23,7 +23,8 @@ from speech.text.textgrids import read_textgrid
 # Tiers by their name, or by their speaker.
 Tiers = dict[str, list[Interval]]
 
-# Tier names, in lower case, that say what a tier holds. Any other name is taken for a speaker's.
+# Tier names, in lower case, that say what a tier holds. The empty name matches too. Any other name
+# is read as the name of a speaker.
 _GENERIC_TIER_NAME = re.compile(r"|words?|text|transcript(ion)?s?|utterances?|sentences?|ortho?\w*")
 # Phones may overlap each other, or run past the end of the audio, by this much.
 _MAX_OVERLAP_SECONDS = 0.05
@@ -39,7 +40,7 @@ def read_textgrid_utterances(
     The first of these kinds of tier that the TextGrid has is used:
 
     1. Phone tiers, named `phones` or as `data.tier` says. They give phones with times. Word tiers
-       come first if `prefer_words` is set, or if the `phones` tiers are empty.
+       are used instead, if there are any, when `prefer_words` is set or `phones` tiers are empty.
     2. Word tiers, named `words`. They give transcripts, and are cut at pauses.
     3. Any other tiers. Each labelled interval is one utterance, with its transcript.
 
@@ -47,7 +48,7 @@ def read_textgrid_utterances(
     """
     tiers = _read_tiers(path)
     recording_seconds = context.index.read_audio_header(recording.audio).seconds
-    # `speech align` writes this tier, and its output may be corrected and then trained on.
+    # `speech align` marks uncertain alignments in this tier. They are not labels to train on.
     tiers.pop("doubtful", None)
 
     requested_tier = context.settings.tier
@@ -80,10 +81,10 @@ def cut_phone_tier(
     recording_seconds: float,
     has_other_speakers: bool = False,
 ) -> list[Utterance]:
-    """Return the utterances of one speaker's timed phones, with silence between the phones.
+    """Return the utterances of one speaker's timed phones, with gaps labelled as silence.
 
-    A short recording stays one utterance. One that is long, or has other speakers, is cut at its
-    pauses. `label_path` is for error messages.
+    A recording of up to 30 s stays one utterance. One that is longer, or has other speakers, is cut
+    at its pauses. `label_path` is for error messages.
     """
     phones = [Interval(start, end, canonical(label)) for start, end, label in tier]
     speech_phones = [phone for phone in phones if phone.label != SILENCE]
@@ -167,7 +168,7 @@ def _cut_utterance_tiers(recording: Utterance, tiers: Tiers) -> list[Utterance]:
 
 
 def _read_tiers(path: Path) -> Tiers:
-    """Return a TextGrid's interval tiers, cut off at time 0.
+    """Return a TextGrid's interval tiers, without anything before time 0.
 
     Praat allows negative times, but a recording starts at 0.
     """
@@ -198,11 +199,13 @@ def _has_labels(tiers: Tiers) -> bool:
 
 
 def _assign_speaker(recording: Utterance, speaker: str) -> Utterance:
+    """Return the recording with this speaker. A new speaker is also appended to the id."""
     if speaker == recording.speaker:
         return recording
     return replace(recording, id=f"{recording.id}/{speaker}", speaker=speaker)
 
 
 def _cut_span(recording: Utterance, start: float, end: float) -> Utterance:
+    """Return the part of the recording from `start` to `end` seconds, with an id of its own."""
     # The start time is padded with zeros, so that sorting by id sorts by time.
     return replace(recording, id=f"{recording.id}@{start:09.3f}", start=start, end=end)

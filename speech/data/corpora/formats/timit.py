@@ -26,8 +26,8 @@ from speech.text.timed_lines import parse_lines
 from speech.text.timit import PHONES, PhoneCount, timit_inventory
 
 # Every speaker reads these two sentences, so they would bias any score, and are left out.
-_DIALECT_SENTENCES = ("sa1", "sa2")
-# Converting a file changes a sample by less than this share of full scale, by rounding and dither.
+_EXCLUDED_SENTENCES = ("sa1", "sa2")
+# The most that rounding and dither in a format conversion change a sample. Full scale is 1.
 _MAX_CONVERSION_ERROR = 1e-3
 # The phone set of a corpus is judged by about this many of its label files.
 _LABEL_FILES_TO_INSPECT = 50
@@ -36,7 +36,7 @@ _FLATTENED_FILE_NAME = re.compile(r".*[mf][a-z]{3}\d[-_]s[aix]\d+")
 
 
 class _CheckedAudio(NamedTuple):
-    """A recording that can be read, with the hash and the number of its samples."""
+    """A recording that can be read, with a hash of its samples and their count."""
 
     path: Path
     digest: str
@@ -48,7 +48,7 @@ def read_timit(context: ReaderContext, tree: TimitTree) -> Iterator[Utterance]:
     _refuse_flattened_copy(tree)
     _refuse_other_phone_sets(tree, context)
     for entry in tree.entries:
-        if entry.sentence in _DIALECT_SENTENCES:
+        if entry.sentence in _EXCLUDED_SENTENCES:
             continue
         with context.collecting_problems():
             utterance = _read_utterance(entry, context)
@@ -57,7 +57,7 @@ def read_timit(context: ReaderContext, tree: TimitTree) -> Iterator[Utterance]:
 
 
 def _read_utterance(entry: UtteranceFiles, context: ReaderContext) -> Utterance | None:
-    """Return the utterance, or report its damage and return None."""
+    """Return the utterance. If it is damaged, raise an error, or report that and return None."""
     if entry.label_path is None:
         raise CorpusError(f"{entry.audio_paths[0]}: its .phn label file is missing. Restore it.")
     audio = _choose_audio_copy(entry, context)
@@ -88,7 +88,8 @@ def _read_utterance(entry: UtteranceFiles, context: ReaderContext) -> Utterance 
 def _choose_audio_copy(entry: UtteranceFiles, context: ReaderContext) -> _CheckedAudio | None:
     """Return the first copy of the recording that can be read, and warn if another one differs.
 
-    If there is no such copy, report the damage and return None.
+    Copies are files such as SX37.WAV and SX37.WAV.wav. If none can be read, report the damage and
+    return None.
     """
     findings = context.findings
     if not entry.audio_paths:
@@ -131,7 +132,7 @@ def _is_same_recording(first: _CheckedAudio, second: _CheckedAudio) -> bool:
 
 
 def _decode_and_check(path: Path) -> tuple[str, int]:
-    """Return the digest and the number of a recording's samples. Raise AudioError on damage."""
+    """Decode a file, and return (hash of the samples, sample count). Raise AudioError on damage."""
     file = AudioFile(path)
     log_warnings(file.name, file.warnings)
     if file.recorded_rate != SAMPLE_RATE:
@@ -150,7 +151,7 @@ def _decode_and_check(path: Path) -> tuple[str, int]:
 def _refuse_flattened_copy(tree: TimitTree) -> None:
     """Raise CorpusError for a copy of TIMIT whose speaker folders were merged.
 
-    The one folder, or the two for train and test, would be taken for speakers.
+    Such a copy has one folder, or two for train and test. Each would be mistaken for a speaker.
     """
     if len(tree.speakers) > 2:
         return
@@ -172,16 +173,17 @@ def _refuse_other_phone_sets(tree: TimitTree, context: ReaderContext) -> None:
     inspected_paths = label_paths[::step]
 
     corpus_phones: set[str] = set()
-    foreign_file_count = 0
+    non_timit_file_count = 0
     for path in inspected_paths:
         # A file that cannot be read is reported later, with its utterance.
         with contextlib.suppress(SpeechError):
             lines = parse_lines(context.index.read_text(path).lower())
+            # The fields of a line are START END PHONE.
             file_phones = {line.fields[2] for line in lines if len(line.fields) == 3}
             corpus_phones |= file_phones
             if not file_phones.issubset(PHONES):
-                foreign_file_count += 1
-    if foreign_file_count > len(inspected_paths) / 2:
+                non_timit_file_count += 1
+    if non_timit_file_count > len(inspected_paths) / 2:
         raise CorpusError(
             f"{tree.root}: is in TIMIT's layout, but its labels are "
             f"{_describe_phone_set(corpus_phones)}, not TIMIT's 61. Use the original .phn files "

@@ -3,7 +3,7 @@
 The format has a folder for each speaker, with an audio file and a .phn file for each sentence:
 
     TIMIT/TRAIN/DR1/FCJF0/SX37.WAV    the layout of the LDC's release
-    timit/dr1-fvmh0/sx26.wav          the layout of the open sample
+    timit/dr1-fvmh0/sx26.wav          the layout of TIMIT's free subset in NLTK
 
 Letter case does not matter, and the folders for the split and the dialect region may be missing.
 """
@@ -19,7 +19,7 @@ from speech.audio.reading import AUDIO_SUFFIXES
 from speech.errors import CorpusError
 from speech.files import walk_folder
 
-# The generator puts this file in a corpus's root, so that the corpus is never taken for TIMIT.
+# A corpus of generated speech has this file in its root, so that it is never mistaken for TIMIT.
 GENERATED_MARKER = "GENERATED.json"
 
 _SPLIT_BY_FOLDER_NAME = {"train": "train", "dev": "dev", "valid": "dev", "test": "test"}
@@ -59,6 +59,7 @@ class TimitTree:
 
     # The folder that holds the split, dialect or speaker folders.
     root: Path
+    # One entry for each utterance.
     entries: list[UtteranceFiles]
     # Set if the user named a folder inside the corpus, such as TEST. Only its files are listed.
     subfolder: Path | None = None
@@ -80,7 +81,7 @@ class TimitTree:
 
 
 class _SpeakerFolder(NamedTuple):
-    """What the path of a speaker's folder says."""
+    """The parts of a speaker folder's path. A missing split or dialect is an empty string."""
 
     corpus_root: Path
     predefined_split: str
@@ -125,8 +126,8 @@ def find_all_timit_trees(root: Path) -> list[TimitTree]:
 def find_enclosing_corpus(folder: Path) -> TimitTree | None:
     """Return the corpus in which `folder` is a speaker's folder, or None if it is not one.
 
-    Only that speaker's files are listed. A dialect region is required, so that a user's ordinary
-    folder with .phn files does not count as a corpus.
+    Only that speaker's files are listed. The path must name a dialect region, such as DR1, so that
+    a user's ordinary folder with .phn files does not count as a corpus.
     """
     speaker_folder = _parse_speaker_folder(folder)
     entries = _group_files(folder, [path.name for path in folder.iterdir()], speaker_folder)
@@ -145,7 +146,10 @@ def require_folder(root: Path) -> None:
 
 
 def refuse_archives(root: Path) -> None:
-    """Raise CorpusError if there is an archive under `root`, which may be the missing corpus."""
+    """Raise CorpusError if there is an archive under `root`.
+
+    Call it when no corpus was found: the user may have forgotten to unpack it.
+    """
     for folder, file_names in walk_folder(root):
         for name in file_names:
             _refuse_archive(folder / name)
@@ -192,6 +196,7 @@ def _group_files(
         sentence = name.lower()
         if not sentence.endswith(_AUDIO_AND_LABEL_SUFFIXES):
             continue
+        # Remove every suffix, as a converted file may have two: SA1.WAV.wav.
         while sentence.endswith(_AUDIO_AND_LABEL_SUFFIXES):
             sentence = sentence.rpartition(".")[0]
         if sentence not in entry_by_sentence:
@@ -206,13 +211,13 @@ def _group_files(
             entry_by_sentence[sentence].label_path = folder / name
         else:
             entry_by_sentence[sentence].audio_paths.append(folder / name)
-    return _drop_stray_audio(list(entry_by_sentence.values()))
+    return _drop_unrelated_audio(list(entry_by_sentence.values()))
 
 
-def _drop_stray_audio(entries: list[UtteranceFiles]) -> list[UtteranceFiles]:
+def _drop_unrelated_audio(entries: list[UtteranceFiles]) -> list[UtteranceFiles]:
     """Return a folder's entries without the audio files that are not part of the corpus.
 
-    If all labelled files have TIMIT's sentence ids, a file such as notes.wav is stray. Any other
+    If all labelled files have TIMIT's sentence ids, a file such as notes.wav is dropped. Any other
     audio without labels is kept, so that the reader reports its missing label file.
     """
     labelled_sentences = [entry.sentence for entry in entries if entry.label_path]

@@ -5,6 +5,6 @@
     voice.py     synthesises a sentence's audio
     layout.py    writes a whole corpus in TIMIT's layout: start at `generate_corpus`
 
-The same settings always give the same files. After a change to them, which includes a change to
-the order of random draws, raise `GENERATOR_VERSION` in speech/data/corpora/settings.py.
+The same settings always give the same files. If you change the output, even by reordering random
+draws, increase `GENERATOR_VERSION` in speech/data/corpora/settings.py.
 """

@@ -1,7 +1,8 @@
-"""Invented sentences in TIMIT's phones, whose syllables are shaped like those of English.
+"""Make random sentences of nonsense words, in TIMIT's phones and with English-like syllables.
 
 A word is either onset + stressed vowel + coda, or onset + stressed vowel + medial consonants +
-unstressed ending. Each part is drawn from a list of phone sequences.
+unstressed ending. Each part is drawn from a list of phone sequences. The onset is the consonants
+before the vowel, the coda those after it, and medial consonants stand between two syllables.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from speech.text.timit import CLOSURE_OF
 
 _EDGE_SILENCE = "h#"  # TIMIT's label for the silence before and after a sentence.
 _PAUSE = "pau"
-_PAUSE_PROBABILITY = 0.08  # between two words
+_PAUSE_PROBABILITY = 0.08  # The probability of a pause between two words.
 _TWO_SYLLABLE_PROBABILITY = 0.5
 
 
@@ -49,7 +50,7 @@ class InventedWord(NamedTuple):
 def make_sentence(rng: np.random.Generator, mean_word_count: int) -> list[InventedWord]:
     """Return a random sentence between two silences, with an occasional pause.
 
-    It has `mean_word_count` words, or one more or one fewer, and at least one.
+    The number of words is `mean_word_count` plus -1, 0 or 1, and at least 1.
     """
     word_count = max(1, mean_word_count + int(rng.integers(-1, 2)))
     sentence = [InventedWord("", [_EDGE_SILENCE])]

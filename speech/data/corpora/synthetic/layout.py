@@ -1,4 +1,4 @@
-"""Writing a corpus of generated speech in TIMIT's layout, such as TRAIN/DR1/FABC0/SX12.WAV.
+"""Write a corpus of generated speech in TIMIT's layout, such as TRAIN/DR1/FABC0/SX12.WAV.
 
 As on the LDC's disc, the audio is NIST SPHERE, with a .PHN, a .WRD and a .TXT file beside it.
 """
@@ -28,7 +28,8 @@ from speech.errors import CorpusError
 
 _DIALECT_REGIONS = 8
 
-# In TIMIT, everyone reads SA1 and SA2. A group of seven speakers reads the same five SX sentences,
+# TIMIT's sentence ids start with SA, SX or SI.
+# Everyone reads SA1 and SA2. A group of seven speakers reads the same five SX sentences,
 # and each speaker reads three SI sentences that nobody else reads.
 _SPEAKERS_PER_SX_GROUP = 7
 _TIMIT_TRAIN_SX_GROUPS = 66
@@ -43,7 +44,7 @@ logger = logging.getLogger(__name__)
 class _Speaker(NamedTuple):
     """A speaker's place in the corpus."""
 
-    part: str  # The top folder: TRAIN or TEST.
+    split_folder: str  # TRAIN or TEST.
     id: str  # Such as "fabc0": f or m for the sex, three initials and a digit.
     sx_group: int  # The speakers of one group read the same SX sentences.
 
@@ -69,7 +70,7 @@ def generate_corpus(root: Path, settings: SyntheticSettings) -> None:
 
 
 def _holds_files(root: Path) -> bool:
-    """Return whether `root` is a folder that is not empty. Raise if it is a file."""
+    """Return whether `root` is a folder that is not empty. Raise CorpusError if it is a file."""
     if root.is_file():
         raise CorpusError(f"{root}: a file. Name a folder for the generated corpus.")
     return root.is_dir() and any(root.iterdir())
@@ -80,7 +81,7 @@ def _write_corpus(root: Path, settings: SyntheticSettings) -> None:
     speakers = tqdm(_list_speakers(settings), unit="speaker", disable=None, leave=False)
     for speaker_index, speaker in enumerate(speakers):
         dialect_region = f"DR{speaker_index % _DIALECT_REGIONS + 1}"
-        folder = root / speaker.part / dialect_region / speaker.id.upper()
+        folder = root / speaker.split_folder / dialect_region / speaker.id.upper()
         sentence_ids = _list_sentence_ids(speaker_index, speaker.sx_group)
         _write_speaker(folder, sentence_ids[: settings.utterances], settings)
 
@@ -102,10 +103,11 @@ def _list_speakers(settings: SyntheticSettings) -> list[_Speaker]:
     train_ids = invented_ids[: settings.train_speakers]
     core_test_ids = _alternate_sexes(CORE_TEST_SPEAKERS)[: settings.test_speakers]
     dev_ids = _alternate_sexes(DEV_SPEAKERS)[: settings.dev_speakers]
+    # These come from the end of the list, so that they differ from the training ids.
     other_test_ids = invented_ids[::-1][: settings.other_test_speakers]
 
     test_group_count = len(core_test_ids)
-    # Training speakers share sentences only when there are more of them than TIMIT has groups.
+    # There are at least as many groups as in TIMIT, so in a small corpus each speaker is a group.
     train_group_count = max(len(train_ids) // _SPEAKERS_PER_SX_GROUP, _TIMIT_TRAIN_SX_GROUPS)
 
     speakers = []
@@ -162,29 +164,29 @@ def _write_speaker(folder: Path, sentence_ids: Sequence[str], settings: Syntheti
 def write_utterance(
     stem: Path, words: list[InventedWord], voice: Voice, rng: np.random.Generator
 ) -> None:
-    """Synthesise `words`, and write the .WAV, .PHN, .WRD and .TXT files of the path `stem`."""
+    """Synthesise `words`, and write `stem` with the suffixes .WAV, .PHN, .WRD and .TXT."""
     phones = [phone for word in words for phone in word.phones]
-    samples, phone_edges = synthesise_speech(phones, voice, rng)
+    samples, phone_boundaries = synthesise_speech(phones, voice, rng)
     soundfile.write(stem.with_suffix(".WAV"), samples, SAMPLE_RATE, "PCM_16", format="NIST")
-    _write_labels(stem.with_suffix(".PHN"), phones, phone_edges)
+    _write_labels(stem.with_suffix(".PHN"), phones, phone_boundaries)
 
     spellings = [word.spelling for word in words]
     phone_counts = [len(word.phones) for word in words]
-    word_edges = phone_edges[np.cumsum([0, *phone_counts])]
-    _write_labels(stem.with_suffix(".WRD"), spellings, word_edges)
+    word_boundaries = phone_boundaries[np.cumsum([0, *phone_counts])]
+    _write_labels(stem.with_suffix(".WRD"), spellings, word_boundaries)
 
     sentence = " ".join(spelling for spelling in spellings if spelling).capitalize() + "."
-    sentence_edges = phone_edges[[0, -1]]
-    _write_labels(stem.with_suffix(".TXT"), [sentence], sentence_edges)
+    sentence_boundaries = phone_boundaries[[0, -1]]
+    _write_labels(stem.with_suffix(".TXT"), [sentence], sentence_boundaries)
 
 
-def _write_labels(path: Path, labels: Sequence[str], edges: np.ndarray) -> None:
+def _write_labels(path: Path, labels: Sequence[str], boundaries: np.ndarray) -> None:
     """Write a line "START END LABEL" for each label that is not empty.
 
-    `edges` holds the `len(labels) + 1` boundaries, in samples.
+    `boundaries` has `len(labels) + 1` positions, in samples.
     """
     lines = []
-    for label, start, end in zip(labels, edges[:-1], edges[1:], strict=True):
+    for label, start, end in zip(labels, boundaries[:-1], boundaries[1:], strict=True):
         if label:
             lines.append(f"{start} {end} {label}\n")
     path.write_text("".join(lines), newline="\n")

@@ -1,4 +1,4 @@
-"""How each of TIMIT's 61 phones sounds, in round figures for an adult male voice."""
+"""The synthesis parameters of TIMIT's 61 phones: approximate values for an adult male voice."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class Sound:
     formants: Formants
     glide_to: Formants | None = None  # The formants at the end of a diphthong.
     voicing_db: float = 0.0  # The level of the glottal pulses.
-    voicing_cutoff_hz: int = 5000  # Voicing fades above this. It is low if the mouth is closed.
+    voicing_cutoff_hz: int = 5000  # The low-pass on the voicing. Low if the mouth is closed.
     noise_db: float = _SILENT_DB  # The level of the frication or aspiration.
     frication_hz: int = 0  # The noise's peak. 0 means aspiration, which the formants shape instead.
 
@@ -36,18 +36,18 @@ _VELAR = (250, 2050, 2350)
 _NEUTRAL = (500, 1500, 2500)
 
 
-def _nasal(milliseconds: int, f2_hz: int, voicing_db: float = -9) -> Sound:
+def _make_nasal(milliseconds: int, f2_hz: int, voicing_db: float = -9) -> Sound:
     """Return a nasal. Its second formant tells its place of articulation."""
     return Sound(milliseconds, (270, f2_hz, 2500), voicing_db=voicing_db, voicing_cutoff_hz=1300)
 
 
-def _obstruent(
-    milliseconds: int, place: Formants, noise_db: float, frication_hz: int, voiced: bool
+def _make_obstruent(
+    milliseconds: int, place_formants: Formants, noise_db: float, frication_hz: int, voiced: bool
 ) -> Sound:
     """Return a fricative, or the release of a stop or an affricate."""
     return Sound(
         milliseconds,
-        place,
+        place_formants,
         voicing_db=-17 if voiced else _SILENT_DB,
         voicing_cutoff_hz=700,
         noise_db=noise_db,
@@ -55,9 +55,11 @@ def _obstruent(
     )
 
 
-def _closure(place: Formants, voiced: bool) -> Sound:
-    """Return the closure before a release: silence, or only a voice bar."""
-    return Sound(55, place, voicing_db=-26 if voiced else _SILENT_DB, voicing_cutoff_hz=300)
+def _make_closure(place_formants: Formants, voiced: bool) -> Sound:
+    """Return the closure before a release: silence, or only weak low-frequency voicing."""
+    return Sound(
+        55, place_formants, voicing_db=-26 if voiced else _SILENT_DB, voicing_cutoff_hz=300
+    )
 
 
 SOUNDS = {
@@ -94,41 +96,41 @@ SOUNDS = {
     "hh": Sound(70, _NEUTRAL, voicing_db=_SILENT_DB, noise_db=-20),
     "hv": Sound(70, _NEUTRAL, voicing_db=-14, noise_db=-20),
     # Nasals
-    "m": _nasal(65, f2_hz=950),
-    "n": _nasal(55, f2_hz=1550),
-    "ng": _nasal(65, f2_hz=2100),
-    "em": _nasal(90, f2_hz=950, voicing_db=-7),
-    "en": _nasal(80, f2_hz=1550, voicing_db=-7),
-    "eng": _nasal(80, f2_hz=2100, voicing_db=-7),
-    "nx": _nasal(28, f2_hz=1550, voicing_db=-6),
+    "m": _make_nasal(65, f2_hz=950),
+    "n": _make_nasal(55, f2_hz=1550),
+    "ng": _make_nasal(65, f2_hz=2100),
+    "em": _make_nasal(90, f2_hz=950, voicing_db=-7),
+    "en": _make_nasal(80, f2_hz=1550, voicing_db=-7),
+    "eng": _make_nasal(80, f2_hz=2100, voicing_db=-7),
+    "nx": _make_nasal(28, f2_hz=1550, voicing_db=-6),
     # Fricatives
-    "f": _obstruent(100, _LABIAL, noise_db=-28, frication_hz=2200, voiced=False),
-    "v": _obstruent(60, _LABIAL, noise_db=-31, frication_hz=2200, voiced=True),
-    "th": _obstruent(90, _DENTAL, noise_db=-29, frication_hz=7000, voiced=False),
-    "dh": _obstruent(40, _DENTAL, noise_db=-32, frication_hz=7000, voiced=True),
-    "s": _obstruent(110, _ALVEOLAR, noise_db=-12, frication_hz=5600, voiced=False),
-    "z": _obstruent(85, _ALVEOLAR, noise_db=-16, frication_hz=5600, voiced=True),
-    "sh": _obstruent(115, _PALATAL, noise_db=-10, frication_hz=3200, voiced=False),
-    "zh": _obstruent(80, _PALATAL, noise_db=-15, frication_hz=3200, voiced=True),
+    "f": _make_obstruent(100, _LABIAL, noise_db=-28, frication_hz=2200, voiced=False),
+    "v": _make_obstruent(60, _LABIAL, noise_db=-31, frication_hz=2200, voiced=True),
+    "th": _make_obstruent(90, _DENTAL, noise_db=-29, frication_hz=7000, voiced=False),
+    "dh": _make_obstruent(40, _DENTAL, noise_db=-32, frication_hz=7000, voiced=True),
+    "s": _make_obstruent(110, _ALVEOLAR, noise_db=-12, frication_hz=5600, voiced=False),
+    "z": _make_obstruent(85, _ALVEOLAR, noise_db=-16, frication_hz=5600, voiced=True),
+    "sh": _make_obstruent(115, _PALATAL, noise_db=-10, frication_hz=3200, voiced=False),
+    "zh": _make_obstruent(80, _PALATAL, noise_db=-15, frication_hz=3200, voiced=True),
     # The releases of affricates and stops
-    "ch": _obstruent(80, _PALATAL, noise_db=-11, frication_hz=3600, voiced=False),
-    "jh": _obstruent(55, _PALATAL, noise_db=-15, frication_hz=3600, voiced=True),
-    "p": _obstruent(45, _LABIAL, noise_db=-21, frication_hz=900, voiced=False),
-    "b": _obstruent(20, _LABIAL, noise_db=-20, frication_hz=900, voiced=True),
-    "t": _obstruent(50, _ALVEOLAR, noise_db=-16, frication_hz=4400, voiced=False),
-    "d": _obstruent(25, _ALVEOLAR, noise_db=-18, frication_hz=4400, voiced=True),
-    "k": _obstruent(55, _VELAR, noise_db=-17, frication_hz=1900, voiced=False),
-    "g": _obstruent(30, _VELAR, noise_db=-18, frication_hz=1900, voiced=True),
+    "ch": _make_obstruent(80, _PALATAL, noise_db=-11, frication_hz=3600, voiced=False),
+    "jh": _make_obstruent(55, _PALATAL, noise_db=-15, frication_hz=3600, voiced=True),
+    "p": _make_obstruent(45, _LABIAL, noise_db=-21, frication_hz=900, voiced=False),
+    "b": _make_obstruent(20, _LABIAL, noise_db=-20, frication_hz=900, voiced=True),
+    "t": _make_obstruent(50, _ALVEOLAR, noise_db=-16, frication_hz=4400, voiced=False),
+    "d": _make_obstruent(25, _ALVEOLAR, noise_db=-18, frication_hz=4400, voiced=True),
+    "k": _make_obstruent(55, _VELAR, noise_db=-17, frication_hz=1900, voiced=False),
+    "g": _make_obstruent(30, _VELAR, noise_db=-18, frication_hz=1900, voiced=True),
     # The flap and the glottal stop
     "dx": Sound(30, _ALVEOLAR, voicing_db=-13, voicing_cutoff_hz=2500),
     "q": Sound(60, _NEUTRAL, voicing_db=-17),
     # The closures of affricates and stops
-    "pcl": _closure(_LABIAL, voiced=False),
-    "bcl": _closure(_LABIAL, voiced=True),
-    "tcl": _closure(_ALVEOLAR, voiced=False),
-    "dcl": _closure(_ALVEOLAR, voiced=True),
-    "kcl": _closure(_VELAR, voiced=False),
-    "gcl": _closure(_VELAR, voiced=True),
+    "pcl": _make_closure(_LABIAL, voiced=False),
+    "bcl": _make_closure(_LABIAL, voiced=True),
+    "tcl": _make_closure(_ALVEOLAR, voiced=False),
+    "dcl": _make_closure(_ALVEOLAR, voiced=True),
+    "kcl": _make_closure(_VELAR, voiced=False),
+    "gcl": _make_closure(_VELAR, voiced=True),
     # Silences
     "epi": Sound(40, _NEUTRAL, voicing_db=_SILENT_DB),
     "pau": Sound(160, _NEUTRAL, voicing_db=_SILENT_DB),

@@ -2,7 +2,7 @@
 
 There are two sources: glottal pulses for voicing, and white noise for frication and aspiration.
 Each is filtered frame by frame in the frequency domain, and scaled to each phone's level.
-sounds.py has the figures for each phone.
+sounds.py has the parameters of each phone.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from speech.data.corpora.synthetic.sounds import SOUNDS, Sound
 _HOP_SAMPLES = 128
 _WINDOW_SAMPLES = 2 * _HOP_SAMPLES
 _WINDOW = np.hanning(_WINDOW_SAMPLES + 1)[:-1].astype(np.float32)
-_BIN_HZ = np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE).astype(np.float32)
+_BIN_FREQUENCIES_HZ = np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE).astype(np.float32)
 
 # F1, F2 and F3 move with the phones. F4 is the same in all of them.
 _FORMANT_HALF_WIDTHS_HZ = (90, 120, 170)
@@ -26,9 +26,13 @@ _FORMANT_GAINS = (1.0, 0.55, 0.3)
 _F4_HZ = 3500
 _F4_HALF_WIDTH_HZ = 250
 _F4_GAIN = 0.1
-_FRICATION_FLOOR = 0.08  # The gain of frication far from its peak, which adds 1 to it.
+_FRICATION_FLOOR = 0.08  # The gain of frication far from its peak. At the peak, it is 1 higher.
+# The width of the frication peak is this minimum, plus this fraction of the peak's frequency.
+_FRICATION_MIN_WIDTH_HZ = 500
+_FRICATION_RELATIVE_WIDTH = 0.2
 
-# How much one occurrence of a phone, or one point of the pitch contour, varies at random.
+# Standard deviations of the random variation of each phone, or each point of the pitch contour.
+# LOG means that it is the standard deviation of the natural logarithm.
 _LOG_DURATION_DEVIATION = 0.2
 _LOG_FORMANT_DEVIATION = 0.035
 _LOG_PITCH_DEVIATION = 0.05
@@ -45,8 +49,8 @@ class Voice:
     """What makes one speaker sound different from another."""
 
     pitch_hz: float
-    formant_scale: float  # It multiplies every formant. A shorter vocal tract has a larger one.
-    tempo: float  # It divides every duration.
+    formant_scale: float  # A factor on all formants. It is larger for a shorter vocal tract.
+    tempo: float  # The relative speaking rate. Above 1 is faster.
     level: float  # The RMS amplitude of a sound at 0 dB, where full scale is 1.
     noise_floor: float  # The RMS amplitude of the background noise, relative to `level`.
 
@@ -70,13 +74,13 @@ def synthesise_speech(
     The `len(phones) + 1` boundaries are in samples.
     """
     sounds = [SOUNDS[phone] for phone in phones]
-    edges = _draw_phone_edges(sounds, voice, rng)
-    sample_count = int(edges[-1])
+    boundaries = _draw_phone_boundaries(sounds, voice, rng)
+    sample_count = int(boundaries[-1])
 
     # The filters. Each is a magnitude response of shape (frames, bins).
     frame_centres = _HOP_SAMPLES * np.arange(sample_count // _HOP_SAMPLES + 2)
-    phone_of_frame = np.searchsorted(edges[1:-1], frame_centres, side="right")
-    vocal_tract = _draw_vocal_tract_filter(sounds, edges, frame_centres, voice, rng)
+    phone_of_frame = np.searchsorted(boundaries[1:-1], frame_centres, side="right")
+    vocal_tract = _draw_vocal_tract_filter(sounds, boundaries, frame_centres, voice, rng)
     voicing_filter = _make_voicing_filter(sounds, phone_of_frame, vocal_tract)
     noise_filter = _make_noise_filter(sounds, phone_of_frame, vocal_tract, voice)
 
@@ -84,17 +88,17 @@ def synthesise_speech(
     background = voice.noise_floor * rng.standard_normal(sample_count)
     pulses = _draw_glottal_pulses(sample_count, voice, rng)
     noise = rng.standard_normal(sample_count, np.float32)
-    voicing_envelope = _draw_envelope([sound.voicing_db for sound in sounds], edges, rng)
-    noise_envelope = _draw_envelope([sound.noise_db for sound in sounds], edges, rng)
+    voicing_envelope = _draw_envelope([sound.voicing_db for sound in sounds], boundaries, rng)
+    noise_envelope = _draw_envelope([sound.noise_db for sound in sounds], boundaries, rng)
 
     voiced = _apply_filter(pulses, voicing_filter) * voicing_envelope
     unvoiced = _apply_filter(noise, noise_filter) * noise_envelope
     waveform = voice.level * (background + voiced + unvoiced)
     samples = np.clip(waveform * _INT16_FULL_SCALE, -_INT16_FULL_SCALE, _INT16_FULL_SCALE - 1)
-    return samples.round().astype(np.int16), edges
+    return samples.round().astype(np.int16), boundaries
 
 
-def _draw_phone_edges(sounds: list[Sound], voice: Voice, rng: Generator) -> np.ndarray:
+def _draw_phone_boundaries(sounds: list[Sound], voice: Voice, rng: Generator) -> np.ndarray:
     """Return the `len(sounds) + 1` phone boundaries in samples, with randomly varied durations."""
     typical_seconds = np.array([sound.milliseconds for sound in sounds]) / 1000 / voice.tempo
     variation = rng.lognormal(0, _LOG_DURATION_DEVIATION, len(sounds))
@@ -105,7 +109,7 @@ def _draw_phone_edges(sounds: list[Sound], voice: Voice, rng: Generator) -> np.n
 
 def _draw_vocal_tract_filter(
     sounds: list[Sound],
-    edges: np.ndarray,
+    boundaries: np.ndarray,
     frame_centres: np.ndarray,
     voice: Voice,
     rng: Generator,
@@ -119,12 +123,12 @@ def _draw_vocal_tract_filter(
     targets_hz = np.array([sound.formant_targets for sound in sounds], dtype=float)
     variation = rng.lognormal(0, _LOG_FORMANT_DEVIATION, (len(sounds), 1, 3))
     targets_hz *= voice.formant_scale * variation
-    target_samples = edges[:-1, None] + np.diff(edges)[:, None] * [0.25, 0.75]
+    target_positions = boundaries[:-1, None] + np.diff(boundaries)[:, None] * [0.25, 0.75]
 
     response = _make_resonance(_F4_HZ * voice.formant_scale, _F4_HALF_WIDTH_HZ, _F4_GAIN)
     for formant, gain in enumerate(_FORMANT_GAINS):
         formant_targets_hz = targets_hz[:, :, formant]
-        track_hz = np.interp(frame_centres, target_samples.ravel(), formant_targets_hz.ravel())
+        track_hz = np.interp(frame_centres, target_positions.ravel(), formant_targets_hz.ravel())
         track_hz = track_hz.astype(np.float32)[:, None]
         response = response + _make_resonance(track_hz, _FORMANT_HALF_WIDTHS_HZ[formant], gain)
     return response
@@ -132,51 +136,55 @@ def _draw_vocal_tract_filter(
 
 def _make_resonance(centre_hz: float | np.ndarray, half_width_hz: float, gain: float) -> np.ndarray:
     """Return a peak over the bins: `gain` at its centre, and half that `half_width_hz` away."""
-    return gain / (1 + np.square((_BIN_HZ - centre_hz) / half_width_hz))
+    return gain / (1 + np.square((_BIN_FREQUENCIES_HZ - centre_hz) / half_width_hz))
 
 
 def _make_voicing_filter(
     sounds: list[Sound], phone_of_frame: np.ndarray, vocal_tract: np.ndarray
 ) -> np.ndarray:
-    """Return the filter of the glottal pulses: the vocal tract, and each phone's low-pass."""
+    """Return the (frames, bins) filter for voicing: the vocal tract and a fourth-order low-pass."""
     cutoffs_hz = np.array([[sound.voicing_cutoff_hz] for sound in sounds], np.float32)
-    attenuation = 1 + np.square(np.square(_BIN_HZ / cutoffs_hz))  # (phones, bins)
+    attenuation = 1 + np.square(np.square(_BIN_FREQUENCIES_HZ / cutoffs_hz))  # (phones, bins)
     return vocal_tract / attenuation[phone_of_frame]
 
 
 def _make_noise_filter(
     sounds: list[Sound], phone_of_frame: np.ndarray, vocal_tract: np.ndarray, voice: Voice
 ) -> np.ndarray:
-    """Return the filter of the noise: one broad peak for frication, or else the vocal tract."""
+    """Return the (frames, bins) filter for noise: a peak for frication, or else the vocal tract."""
     typical_peaks_hz = np.array([[sound.frication_hz] for sound in sounds], np.float32)
     peaks_hz = voice.formant_scale * typical_peaks_hz
-    widths_hz = 500 + 0.2 * peaks_hz
-    frication = _FRICATION_FLOOR + np.exp(-np.square((_BIN_HZ - peaks_hz) / widths_hz))
+    widths_hz = _FRICATION_MIN_WIDTH_HZ + _FRICATION_RELATIVE_WIDTH * peaks_hz
+    frication = _FRICATION_FLOOR + np.exp(-np.square((_BIN_FREQUENCIES_HZ - peaks_hz) / widths_hz))
     has_frication = peaks_hz > 0
     return np.where(has_frication[phone_of_frame], frication[phone_of_frame], vocal_tract)
 
 
 def _draw_glottal_pulses(sample_count: int, voice: Voice, rng: Generator) -> np.ndarray:
     """Return a pulse train of unit power, whose pitch varies and falls over the sentence."""
+    # Declination is the gradual fall of pitch, here as factors on the speaker's pitch.
     declination = np.linspace(1.12, 0.88, _PITCH_CONTOUR_POINTS)
     variation = rng.lognormal(0, _LOG_PITCH_DEVIATION, _PITCH_CONTOUR_POINTS)
     contour_hz = voice.pitch_hz * declination * variation
-    contour_samples = np.linspace(0, sample_count, _PITCH_CONTOUR_POINTS)
-    pitch_hz = np.interp(np.arange(sample_count), contour_samples, contour_hz)
+    contour_positions = np.linspace(0, sample_count, _PITCH_CONTOUR_POINTS)
+    pitch_hz = np.interp(np.arange(sample_count), contour_positions, contour_hz)
 
     completed_periods = np.floor(np.cumsum(pitch_hz) / SAMPLE_RATE)
     unit_pulses = np.diff(completed_periods, prepend=0)
     period_samples = SAMPLE_RATE / pitch_hz
+    # One pulse of height sqrt(n) in every n samples has a mean power of 1.
     return (unit_pulses * np.sqrt(period_samples)).astype(np.float32)
 
 
-def _draw_envelope(levels_db: list[float], edges: np.ndarray, rng: Generator) -> np.ndarray:
+def _draw_envelope(levels_db: list[float], boundaries: np.ndarray, rng: Generator) -> np.ndarray:
     """Return an amplitude for each sample, which is near `levels_db[i]` throughout phone i."""
     variation_db = rng.normal(0, _LEVEL_DEVIATION_DB, len(levels_db))
     amplitudes = 10 ** ((np.array(levels_db) + variation_db) / 20)
     # Each phone's amplitude is constant between these two samples, and ramps outside them.
-    plateau_edges = np.column_stack([edges[:-1] + _RAMP_SAMPLES, edges[1:] - _RAMP_SAMPLES])
-    return np.interp(np.arange(edges[-1]), plateau_edges.ravel(), amplitudes.repeat(2))
+    plateau_bounds = np.column_stack(
+        [boundaries[:-1] + _RAMP_SAMPLES, boundaries[1:] - _RAMP_SAMPLES]
+    )
+    return np.interp(np.arange(boundaries[-1]), plateau_bounds.ravel(), amplitudes.repeat(2))
 
 
 def _apply_filter(source: np.ndarray, response: np.ndarray) -> np.ndarray:

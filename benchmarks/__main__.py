@@ -11,7 +11,7 @@ from speech.data.corpora.corpus import Corpus, read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.devices import choose_device
-from speech.training.precision import fastest_precision
+from speech.training.precision import choose_fastest_precision
 
 PARTS = ["products", "steps", "lengths", "features"]
 
@@ -35,7 +35,7 @@ def main() -> None:
     options = parser.parse_args()
 
     device = choose_device(options.device)
-    dtype = getattr(torch, options.precision or fastest_precision(device))
+    dtype = getattr(torch, options.precision or choose_fastest_precision(device))
     corpus = read_corpus(locate_corpus(DataSettings(root=options.root)))
     lengths = {"equal": [300] * steps.BATCH, "real": _real_lengths(corpus)}
     lengths = {kind: lengths[kind] for kind in options.lengths}

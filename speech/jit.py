@@ -78,7 +78,7 @@ def run_in_parallel(job: Callable[[int], None], job_count: int, threads: int) ->
 
 def _run_on_each_thread(worker: Callable[[object], None], threads: int) -> None:
     """Call `worker` once on each of `threads` threads, and wait until all calls have returned."""
-    gomp_parallel = openmp_parallel()
+    gomp_parallel = find_gomp_parallel()
     if gomp_parallel is None:
         with ThreadPoolExecutor(threads) as pool:
             pool.map(worker, range(threads))
@@ -87,7 +87,7 @@ def _run_on_each_thread(worker: Callable[[object], None], threads: int) -> None:
 
 
 @functools.cache
-def openmp_parallel() -> Any:
+def find_gomp_parallel() -> Any:
     """Return the C function `GOMP_parallel(worker, data, thread_count, flags)`, or None.
 
     It runs `worker(data)` once on each of `thread_count` threads. It belongs to the GNU OpenMP

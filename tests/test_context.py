@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from speech import ForwardContext, get_forward_context
-from speech.networks.data_parallel import DataParallel, InOwnContext, merge_contexts
+from speech.networks.data_parallel import DataParallel, ReplicaWithContext, merge_contexts
 
 
 def assert_monitors_equal(monitors, expected):
@@ -111,7 +111,7 @@ def test_losses_from_replica_threads_arrive_weighted_by_frames():
     features = torch.tensor([1.0, 5.0], requires_grad=True)
     inputs = [(features[:1], torch.tensor([30])), (features[1:], torch.tensor([10]))]
     with ForwardContext().set_hyperparameter("weight", 0.5) as outer:
-        replicas = [InOwnContext(PenalisedNetwork(), outer) for _ in inputs]
+        replicas = [ReplicaWithContext(PenalisedNetwork(), outer) for _ in inputs]
         call_in_threads(replicas, inputs)
         merge_contexts(outer, [replica.context for replica in replicas], inputs, "cpu")
     loss, monitors, _ = outer.finalize()

@@ -169,7 +169,9 @@ def _add_transcribe_command(commands: Subcommands) -> None:
 def _add_ppg_command(commands: Subcommands) -> None:
     parser = _add_inference_command(commands, "ppg", "write phonetic posteriorgrams as .npz")
     _add_recording_arguments(parser, requires_out=True)
-    parser.add_argument("--temperature", type=float, default=1.0, help="above 1 flattens them")
+    parser.add_argument(
+        "--temperature", type=float, default=1.0, help="above 1 flattens the posteriors"
+    )
     parser.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
 
 
@@ -186,8 +188,10 @@ def _add_align_command(commands: Subcommands) -> None:
         default="words",
         help="words in a .txt, .lab, .TextGrid or subtitles, or phones in a .phn or .lab",
     )
-    parser.add_argument("--stress", action="store_true", help="write it on each vowel, as in AH0")
-    parser.add_argument("--syllables", action="store_true", help="add a tier of them")
+    parser.add_argument(
+        "--stress", action="store_true", help="mark stress on each vowel, as in AH0"
+    )
+    parser.add_argument("--syllables", action="store_true", help="add a syllable tier")
     parser.add_argument(
         "--words-from",
         metavar="NAME_OR_FOLDER",
@@ -214,7 +218,7 @@ def _add_listen_command(commands: Subcommands) -> None:
         type=float,
         default=LOOKAHEAD,
         metavar="SECONDS",
-        help="more is surer, and later",
+        help="more is more accurate, but adds delay",
     )
 
 
@@ -282,17 +286,20 @@ def _add_recording_arguments(parser: ArgumentParser, requires_out: bool) -> None
         "--jobs", type=_parse_count, default=1, metavar="N", help="work in this many processes"
     )
     parser.add_argument(
-        "--skip-existing", action="store_true", help="leave recordings that have a result"
+        "--skip-existing", action="store_true", help="skip recordings that have a result"
     )
     parser.add_argument(
-        "--no-cleaning", action="store_true", help="leave clicks, hum and an offset in"
+        "--no-cleaning", action="store_true", help="do not remove clicks, hum or DC offset"
     )
 
 
 def _add_transcript_arguments(parser: ArgumentParser) -> None:
     """Add the arguments of a command that reads a text beside each recording."""
     parser.add_argument(
-        "--level", choices=["phones", "words"], default="phones", help="of the rows of a table"
+        "--level",
+        choices=["phones", "words"],
+        default="phones",
+        help="one table row per phone or per word",
     )
     parser.add_argument(
         "--dictionary",

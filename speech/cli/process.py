@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from speech.jit import OpenMPWorker, openmp_parallel
+from speech.jit import OpenMPWorker, find_gomp_parallel
 
 # The parameters of glibc's mallopt(3), from malloc.h.
 _M_TRIM_THRESHOLD = -1  # Free memory above this many bytes goes back to the system. -1: never.
@@ -103,7 +103,7 @@ def sharing_the_cores() -> Iterator[None]:
     """
     # Linux's scheduler statistics for this thread.
     schedstat_file = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
-    if not schedstat_file.exists() or openmp_parallel() is None:
+    if not schedstat_file.exists() or find_gomp_parallel() is None:
         yield
         return
     with _running_in_background(partial(_stop_spinning_when_overloaded, schedstat_file)):
@@ -145,7 +145,7 @@ def _hold_idle_team(schedstat_file: Path, stop: threading.Event) -> None:
     """
     team_size = len(os.sched_getaffinity(0)) + 1
     do_nothing = OpenMPWorker(lambda _: None)
-    openmp_parallel()(do_nothing, None, team_size, 0)  # (function, its data, threads, flags)
+    find_gomp_parallel()(do_nothing, None, team_size, 0)  # (function, its data, threads, flags)
     while not stop.is_set():
         waiting_fractions = [
             _measure_waiting_fraction(schedstat_file, stop) for _ in range(_FREE_MEASUREMENT_COUNT)

@@ -5,7 +5,7 @@ Under `data.cache_dir`, each choice of feature settings has a folder that is nam
     DIGEST-HASH.f32   the features of one variant of one utterance
     HASH.filled       an empty file that says that `fill` has finished for one list of utterances
     HASH.statistics   the CMVN statistics of one list of utterances
-    HASH.KIND         any other matrix that was stored with `get_derived`
+    HASH.KIND         any other matrix that was stored with `get_or_compute_matrix`
 
 A variant is an utterance's original waveform (`CLEAN`) or one of its augmented copies. DIGEST is a
 hash of the original samples. HASH identifies the variant, or the list of utterances and settings.
@@ -116,10 +116,10 @@ class FeatureCache:
             cmvn = CMVN.measure(self.get(utterance) for utterance in utterances)
             return np.stack([cmvn.mean, cmvn.deviation])
 
-        mean, deviation = self.get_derived("statistics", utterances, (), measure)
+        mean, deviation = self.get_or_compute_matrix("statistics", utterances, (), measure)
         return CMVN(mean.copy(), deviation.copy())
 
-    def get_derived(
+    def get_or_compute_matrix(
         self,
         kind: str,
         utterances: Sequence[Utterance],

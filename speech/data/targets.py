@@ -119,7 +119,7 @@ class TrainingTargets(Mapping[Utterance, Targets]):
         frame_segments = targets.edges[1:-1].searchsorted(centres, side="right")
         return np.isin(frame_segments, mispronounced_segments)
 
-    def sample_targets(self) -> list[Targets]:
+    def list_targets_for_counting(self) -> list[Targets]:
         """Return the targets for `count_phones`. A large corpus gives only every n-th utterance."""
         return [self[utterance] for utterance in sample_evenly(self.utterances)]
 
@@ -128,4 +128,4 @@ class TrainingTargets(Mapping[Utterance, Targets]):
 
         `grid` gives the times of the model's output frames.
         """
-        return head.count(self.sample_targets(), grid, settings)
+        return head.count(self.list_targets_for_counting(), grid, settings)

@@ -24,7 +24,7 @@ def network_input(samples: Value, extractor: Filterbank, statistics: CMVN) -> Va
     if settings.preemphasis:
         samples = samples - graph.Pad(samples, [1, 0])[:-1] * settings.preemphasis
     power = _mel_power(samples, extractor)
-    level, weights = _speech_level(graph.ReduceMean(power, [1], keepdims=0), settings.hop_samples)
+    level, weights = _speech_level(graph.ReduceMean(power, [1], keepdims=0), settings.hop)
     planes = [graph.Log(graph.Max(power / level, 10 ** (-settings.dynamic_range_db / 10)))]
     if settings.kind == "mfcc":
         planes[0] @= build_dct_matrix(settings.num_mels, extractor.bins)
@@ -57,7 +57,7 @@ def _high_pass(samples: Value, cutoff: float) -> Value:
 
 def _mel_power(samples: Value, extractor: Filterbank) -> Value:
     """The Fourier transform is a convolution, which every runtime has."""
-    size, hop = extractor.settings.fft_size, extractor.settings.hop_samples
+    size, hop = extractor.settings.fft_size, extractor.settings.hop
     waves = np.fft.rfft(np.diag(extractor.window.double().numpy()))
     kernel = waves.view(np.float64).T[:, None]
     spectrum = samples.graph.Conv(

@@ -108,7 +108,8 @@ def _largest_difference(content: bytes, model: Model) -> float:
             raise CheckpointError(
                 f"on {seconds:g} s of audio, ONNX Runtime's posteriors differ from the model's by "
                 f"{difference:.2g}. A network or head of your own must act alike for every length, "
-                "and keep the usual posteriors."
+                "and keep the usual posteriors. If you changed a built-in network, make the same "
+                "change in speech/exporting/networks.py."
             )
         largest = max(largest, float(difference))
     return largest

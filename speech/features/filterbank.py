@@ -33,7 +33,7 @@ _MAX_CACHED_WARPS = 256
 class Filterbank(FeatureExtractor):
     """Extracts log-mel energies (`features=fbank`) or MFCCs (`features=mfcc`).
 
-    As in librosa, frame i is centred on sample `i * hop_samples`, and has a Hann window.
+    As in librosa, frame i is centred on sample `i * settings.hop`, and has a Hann window.
 
     A frame is `planes` groups of `bins` values. The first group is the static features: the log-mel
     energies or MFCCs themselves. Any others are their deltas and delta-deltas.
@@ -48,12 +48,12 @@ class Filterbank(FeatureExtractor):
         """`mel_filters` has the shape (num_mels, fft_size // 2 + 1)."""
         self.settings = settings
         self.device = device
-        self.grid = FrameGrid(hop=settings.hop_samples, offset=0.0)
+        self.grid = FrameGrid(hop=settings.hop, offset=0.0)
         self.planes = 1 + settings.deltas
         self.bins = settings.filterbank_bins
 
-        window = torch.hann_window(settings.window_samples, device=device)
-        padding = settings.fft_size - settings.window_samples
+        window = torch.hann_window(settings.window, device=device)
+        padding = settings.fft_size - settings.window
         self.window = functional.pad(window, (padding // 2, padding - padding // 2))
         self._mel_filters = mel_filters.cpu()
         self._mel_matrix_by_warp: dict[float, Tensor] = {}
@@ -85,7 +85,7 @@ class Filterbank(FeatureExtractor):
 
         fft_size = self.settings.fft_size
         padded = functional.pad(waveform, (fft_size // 2, fft_size // 2))
-        segments = padded.unfold(0, fft_size, self.settings.hop_samples)  # (frames, fft_size)
+        segments = padded.unfold(0, fft_size, self.settings.hop)  # (frames, fft_size)
         spectrum = torch.fft.rfft(segments * self.window)
         # (frames, 2 * FFT bins): each bin's squared real part, and then its squared imaginary part.
         squared_parts = torch.view_as_real(spectrum).flatten(1).square_()
@@ -128,7 +128,7 @@ class Filterbank(FeatureExtractor):
         return frames - functional.pad(static_mean, (0, self.dim - self.bins))
 
     def frame_count(self, sample_count: int) -> int:
-        return 1 + sample_count // self.settings.hop_samples
+        return 1 + sample_count // self.settings.hop
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"filters": self._mel_filters}

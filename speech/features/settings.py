@@ -117,19 +117,19 @@ class FeatureSettings:
         return self.num_ceps if self.kind == "mfcc" else self.num_mels
 
     @property
-    def window_samples(self) -> int:
+    def window(self) -> int:
         """`window_ms` in samples at 16 kHz."""
         return round(self.window_ms * SAMPLE_RATE / 1000)
 
     @property
-    def hop_samples(self) -> int:
+    def hop(self) -> int:
         """`hop_ms` in samples at 16 kHz."""
         return round(self.hop_ms * SAMPLE_RATE / 1000)
 
     @property
     def fft_size(self) -> int:
         """The smallest power of two that is at least the window's length in samples."""
-        return 2 ** (self.window_samples - 1).bit_length()
+        return 2 ** (self.window - 1).bit_length()
 
 
 @dataclass(frozen=True)

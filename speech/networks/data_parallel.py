@@ -23,7 +23,7 @@ class DataParallel(nn.DataParallel):
     ) -> list[Any]:
         """Run each replica on its `(features, lengths)` in `inputs`, and merge their contexts."""
         outer_context = get_forward_context()
-        wrapped_replicas = [InOwnContext(replica, outer_context) for replica in replicas]
+        wrapped_replicas = [ReplicaWithContext(replica, outer_context) for replica in replicas]
         results = super().parallel_apply(wrapped_replicas, inputs, kwargs)
         replica_contexts = [replica.context for replica in wrapped_replicas]
         first_replica_features = inputs[0][0]
@@ -31,7 +31,7 @@ class DataParallel(nn.DataParallel):
         return results
 
 
-class InOwnContext(nn.Module):
+class ReplicaWithContext(nn.Module):
     """A wrapper that runs a replica in a new forward context, with the caller's autocast type."""
 
     def __init__(self, replica: nn.Module, outer_context: ForwardContext) -> None:

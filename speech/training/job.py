@@ -28,7 +28,7 @@ from speech.training.trusted_plugins import trust_plugins
 
 MEMORY_ADVICE = (
     "Lower trainer.batch_size or trainer.batch_seconds and raise trainer.accumulate by the same "
-    "factor, or lower trainer.eval_batch_size. A resumed run accepts both."
+    "factor, or lower trainer.eval_batch_size. You can change these when you resume."
 )
 
 logger = logging.getLogger(__name__)

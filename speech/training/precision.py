@@ -33,7 +33,7 @@ class MixedPrecision:
         self.device = device
         self._is_automatic = requested_precision == "auto"
         self._set_precision(
-            fastest_precision(device) if self._is_automatic else requested_precision
+            choose_fastest_precision(device) if self._is_automatic else requested_precision
         )
 
     def _set_precision(self, name: str) -> None:
@@ -85,7 +85,7 @@ def cpu_has_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
-def fastest_precision(device: torch.device) -> str:
+def choose_fastest_precision(device: torch.device) -> str:
     """Return the precision that `trainer.precision=auto` takes on this device."""
     if is_cuda(device):
         if torch.cuda.get_device_capability(device) >= MIN_BFLOAT16_COMPUTE_CAPABILITY:
@@ -100,8 +100,11 @@ def _choose_resumed_precision(saved_precision: str | None, device: torch.device)
     """Return the precision that a run began with, so that resuming does not change its results."""
     if saved_precision is None:
         # Checkpoints of format version 1 do not record it. On a CPU, those runs used float32.
-        return fastest_precision(device) if is_cuda(device) else "float32"
-    if device.type == "cpu" and saved_precision not in ("float32", fastest_precision(device)):
+        return choose_fastest_precision(device) if is_cuda(device) else "float32"
+    if device.type == "cpu" and saved_precision not in (
+        "float32",
+        choose_fastest_precision(device),
+    ):
         logger.warning(
             "This run keeps the %s that it began with, which is slow on this processor. To "
             "change that, resume with trainer.precision=float32.",

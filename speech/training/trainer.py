@@ -293,8 +293,8 @@ class TIMITTrainer(Trainer):
             "outputs": outputs,
         }
 
-    def compute_gradients(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """Run the forward and backward passes of one batch, and return its monitors and outputs.
+    def compute_gradients(self, feed: Batch) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Run the forward and backward passes of the batch `feed`. Return its monitors and outputs.
 
         Afterwards each `.grad` is that of the mean loss over all micro-batches and processes.
         """
@@ -303,9 +303,9 @@ class TIMITTrainer(Trainer):
         self._gradient_sync.broadcast_buffers()
         step_context = get_forward_context()
         accumulator = GradientAccumulator(
-            batch, step_context, self.mixed_precision, self._gradient_sync
+            feed, step_context, self.mixed_precision, self._gradient_sync
         )
-        micro_batches = self._split_into_micro_batches(batch)
+        micro_batches = self._split_into_micro_batches(feed)
         for micro_batch in micro_batches:
             # The context sums this loss with any that the network or a callback has added.
             with step_context.copy_for_micro_batch() as context:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from speech.cli import process
-from speech.jit import openmp_parallel
+from speech.jit import find_gomp_parallel
 
 
 class FakeSchedstatFile:
@@ -33,7 +33,7 @@ def wait_until(condition):
     pytest.fail("the team did not come or go")
 
 
-@pytest.mark.skipif(openmp_parallel() is None, reason="needs Linux and GNU OpenMP")
+@pytest.mark.skipif(find_gomp_parallel() is None, reason="needs Linux and GNU OpenMP")
 def test_an_idle_team_is_held_only_while_the_cores_are_crowded(monkeypatch):
     monkeypatch.setattr(process, "_MEASUREMENT_SECONDS", 0.01)
     schedstat_file = FakeSchedstatFile()

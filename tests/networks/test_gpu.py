@@ -10,7 +10,7 @@ from reference import assert_same_with_gradients, make_recurrence_problem
 from speech import TIMITTrainer, get_networks
 from speech.networks.kernels import Cell, backends, portable
 from speech.networks.kernels.benchmark import KernelCase
-from speech.training.precision import fastest_precision
+from speech.training.precision import choose_fastest_precision
 
 pytestmark = pytest.mark.gpu
 needs_a_real_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="cannot be rehearsed")
@@ -28,7 +28,7 @@ def test_recurrence_equals_the_equations(backend, cell, hidden_size):
 @needs_a_real_gpu
 def test_the_kernel_is_correct_and_the_faster_backend_in_mixed_precision():
     gpu = torch.device("cuda", 0)
-    product_dtype = getattr(torch, fastest_precision(gpu))
+    product_dtype = getattr(torch, choose_fastest_precision(gpu))
     case = KernelCase(Cell(), product_dtype, 2, 1, hidden_size=550, needs_backward=True)
     assert backends.choose_gpu_backend(gpu, case) is not portable
 

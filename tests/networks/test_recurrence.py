@@ -43,7 +43,7 @@ def test_thread_count_does_not_change_the_recurrence(has_openmp, monkeypatch):
     on_one_thread = problem.run(Cell())
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     if not has_openmp:
-        monkeypatch.setattr(jit, "openmp_parallel", lambda: None)
+        monkeypatch.setattr(jit, "find_gomp_parallel", lambda: None)
     assert_same_with_gradients(problem.run(Cell()), on_one_thread, [problem.inputs], 0)
 
 

@@ -136,7 +136,7 @@ def test_unusable_inputs_are_refused(sample_dev):
 
     assert_refused("no such folder")
     write_correction(sample_dev[0])
-    assert_refused("only one utterance")
+    assert_refused("fewer than two utterances")
     assert_refused("never written to", out=CORRECTIONS / "run")
     assert_refused("an exported file cannot learn", model="model.onnx")
     audio = layouts.write_audio(CORRECTIONS / "b.wav", sample_dev[1].read())

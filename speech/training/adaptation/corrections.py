@@ -67,7 +67,9 @@ def read_corrections(root: Path) -> list[Correction]:
     """
     corrections = _read_utterances_with_words(root)
     if len(corrections) < 2:
-        raise CorpusError(f"{root}: holds only one utterance, so none can be held out. Add more.")
+        raise CorpusError(
+            f"{root}: holds fewer than two utterances, so none can be held out. Add more."
+        )
 
     usable_corrections = []
     mismatched_locations = []
@@ -82,7 +84,8 @@ def read_corrections(root: Path) -> list[Correction]:
             mismatched_locations.append(correction.utterance.place)
     if mismatched_locations:
         logger.warning(
-            "In %d utterances, such as %s, words and phones do not line up. The words count.",
+            "In %d utterances, such as %s, words and phones do not line up. "
+            "Only their words are used.",
             len(mismatched_locations),
             min(mismatched_locations),
         )

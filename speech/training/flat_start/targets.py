@@ -88,7 +88,9 @@ class FlatStartTargets(TrainingTargets):
 
         transcripts = [(utterance.phones, utterance.words) for utterance in subset]
         cache_key = (settings.rounds, settings.gaussians, self.inventory.phones, transcripts)
-        matrix = self.log_mel_cache.get_derived("mixtures", subset, cache_key, train_as_matrix)
+        matrix = self.log_mel_cache.get_or_compute_matrix(
+            "mixtures", subset, cache_key, train_as_matrix
+        )
         state_count = STATES_PER_PHONE * len(self.inventory)
         sums = torch.from_numpy(matrix.copy()).unflatten(0, (state_count, -1))
         self.set_gmm_statistics(GMMStatistics(sums))
@@ -144,7 +146,7 @@ class FlatStartTargets(TrainingTargets):
         # Short integers save memory, which holds the alignments of the whole corpus.
         return Targets(phones.astype(np.int16), edges.astype(np.int32))
 
-    def sample_targets(self) -> list[Targets]:
+    def list_targets_for_counting(self) -> list[Targets]:
         """Return the targets from which the decoder's priors and durations are estimated."""
         subset = sample_evenly(self.utterances, MAX_COUNTED_UTTERANCES)
         return [self[utterance] for utterance in subset]

@@ -91,8 +91,8 @@ def against_peers(
                     f"{operations_per_frame(ours) * sum(frames) / own / fastest:.0%}",
                 ]
             )
-    header = [f"Network, in {dtype}", "Lengths", "Step", "Against the peer", "Against `nn.GRU`"]
-    print_table([*header, "Of the limit"], rows)
+    header = [f"Network, in {dtype}", "Lengths", "Step", "Speed-up", "Over `nn.GRU`"]
+    print_table([*header, "Share of peak speed"], rows)
 
 
 def over_lengths(device: torch.device, dtype: torch.dtype, repeats: int) -> None:

@@ -14,8 +14,7 @@ from speech.files import expand_path
 Audio = os.PathLike[str] | BinaryIO | ArrayLike | tuple[Any, float]
 
 TWO_TALKERS = (
-    "its channels seem to hold different talkers, and they were mixed. Choose one with "
-    "--channel 1, or in Python with channel=1."
+    "its channels seem to hold different talkers, and they were mixed. Choose one with `channel=1`."
 )
 
 

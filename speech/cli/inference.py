@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from speech.audio.recording import TWO_TALKERS
 from speech.batch.run import Batch
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
@@ -16,6 +17,14 @@ from speech.inference.writers import FORMATS
 from speech.inference.writers.json_line import as_json_lines
 from speech.logs import log_warnings
 from speech.recognizer import Recognizer
+
+# A result stores the same warning for every caller. The terminal shows the command's own advice.
+_TERMINAL_WARNINGS = {
+    TWO_TALKERS: (
+        "its channels seem to hold different talkers, and they were mixed. "
+        "Choose one with --channel 1."
+    )
+}
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +87,8 @@ def _chosen(options: Namespace, *own: str) -> dict[str, Any]:
 def _run(batch: Batch, printed_as: str | None = None) -> int:
     failed = printed = False
     for file in tqdm(batch, unit="file", disable=len(batch) < 2 or None, leave=False):
-        log_warnings(file.audio, file.warnings)
+        warnings = [_TERMINAL_WARNINGS.get(warning, warning) for warning in file.warnings]
+        log_warnings(file.audio, warnings)
         if file.error:
             logger.error("Error: %s: %s", file.audio, file.error)
             failed = True

@@ -36,8 +36,8 @@ class CBHGNet(nn.Module):
 
     The pre-net is a small feed-forward network. The projections are two convolutions that reduce
     the bank's channels to those of the pre-net. The defaults give the published network. The
-    conf/model/cbhg.yaml, which `model=cbhg` uses, has other dropout rates.
     arguments from `layer_dropout` on are not in the paper, and adapt it to speech recognition.
+    conf/model/cbhg.yaml, which `model=cbhg` uses, has other dropout rates.
 
     Args:
         input_dim: The size of a feature vector.

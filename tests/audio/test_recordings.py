@@ -199,6 +199,7 @@ def test_only_narrow_band_speech_is_warned_of(speech, trained_run, wave):
     assert "narrow.wav: lacks the band" in error and "wide.wav" not in error
 
 
+@pytest.mark.slow
 def test_many_files_in_two_processes_with_a_summary(speech, trained_run, test_split):
     for name, utterance in zip(
         ("in/a b/x", "in/a_b/x", "in/=y", "in/wrong"), test_split, strict=False

@@ -85,6 +85,7 @@ def in_session(session):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="needs Linux")
 def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
     speech, trained_run, corpus

@@ -165,6 +165,7 @@ def test_a_plan_from_an_earlier_version_resumes_with_its_first_command(speech, t
     assert read_results("half/1")["config"]["model"]["dropout"] == 0.3
 
 
+@pytest.mark.slow
 def test_changes_apply_to_every_run_or_to_none(speech, half_sweep):
     files_before = read_all_files("half")
     refusals = {

@@ -57,6 +57,7 @@ def test_an_argument_that_no_yaml_file_has_can_be_set(user_parts, prefix):
     assert config.loss["margin"] == 0.25
 
 
+@pytest.mark.slow
 def test_such_an_argument_reaches_the_network_in_a_run_and_in_a_sweep(
     speech, base_arguments, user_parts
 ):

@@ -67,6 +67,7 @@ def assert_agrees(file, recognizer, talk, lengths=(4800, 48_000, 240_000, 4959, 
     return session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_file_gives_the_posteriorgram_at_any_length(speech, base_arguments, talk, name):
     options = "optimizer.lr=0.03", "trainer.max_epochs=1", "trainer.ema_decay=0"
@@ -94,6 +95,7 @@ def test_the_example_needs_neither_torch_nor_this_package(trained_run, recognize
         assert expected.phones[expected.probabilities[round(100 * float(time))].argmax()] == phone
 
 
+@pytest.mark.slow
 def test_an_exported_file_aligns_as_its_checkpoint_does_without_torch(
     speech, trained_run, recognizer, test_split
 ):
@@ -129,11 +131,13 @@ def train_own(speech, base_arguments, name, change=""):
     return "export", "run", "--plugin", f"{name}.py", "--out", "a.onnx"
 
 
+@pytest.mark.slow
 def test_a_users_network_is_exported_by_torch(speech, base_arguments, talk):
     speech(*train_own(speech, base_arguments, "exportable"))
     assert_agrees("a.onnx", Recognizer.load("run", "cpu"), talk)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
@@ -147,6 +151,7 @@ def test_a_file_that_would_be_wrong_is_not_written(speech, base_arguments, name,
     assert message in error and "run: " in error and Path("a.onnx").read_text() == "earlier"
 
 
+@pytest.mark.slow
 def test_what_cannot_be_exported_is_refused(
     speech, tiny, tiny_encoder, trained_run, corpus_copy, monkeypatch
 ):

@@ -105,6 +105,7 @@ def test_the_head_learns_and_every_command_works(speech, learnable, test_split, 
     assert_the_decoders_layers_matter(Model.load("run", torch.device("cpu")), test_split)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["transducer", "attention"])
 def test_a_run_resumes_exactly(speech, tiny, loss):
     options = [*tiny, f"loss={loss}", "loss.size=8", "features.stack=2", "decoder=greedy"]

@@ -168,6 +168,7 @@ def test_speakers_are_named_throughout_and_leave_room_to_read(page, count):
     assert heard(page) == (11.5, 11.9)
 
 
+@pytest.mark.slow
 def test_a_long_recording_has_few_tab_stops_an_overview_and_little_to_lay_out(page):
     show(page, replace(conversation([""], 100), doubtful=[Doubt(75, 80, "poor fit")]))
     stops = "all('button, input').filter(e => e.tabIndex >= 0).map(e => e.id || e.classList[0])"

@@ -64,6 +64,7 @@ def test_misuse_is_explained(recognizer):
             call()
 
 
+@pytest.mark.slow
 def test_listen_prints_each_phone_while_the_pipe_is_open(recognizer, trained_run, sound):
     samples = (sound * 32767).astype("<i2")
     command = [sys.executable, "-m", "speech", "listen", trained_run, "-", "--phones", "39"]
@@ -79,6 +80,7 @@ def test_listen_prints_each_phone_while_the_pipe_is_open(recognizer, trained_run
     assert [(line["phone"], line["end"]) for line in lines] == [(s.phone, s.end) for s in expected]
 
 
+@pytest.mark.slow
 def test_real_speech_is_heard_nearly_as_well_as_from_a_file(english2, sample_dev):
     whole = [english2.transcribe(u.audio) for u in sample_dev]
     heard = [streamed(english2, u.read()) for u in sample_dev]

@@ -33,6 +33,7 @@ def assert_in_place(words, true):
     ) == 0
 
 
+@pytest.mark.slow
 def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, test_split, dictionary):
     missing, rng = {0, 5, *range(40, 60), 99}, np.random.default_rng(0)
     said = [
@@ -67,6 +68,7 @@ def test_a_whole_passage_may_be_unspoken(recognizer, test_split, dictionary):
     assert_in_place([word for word in found.words if word.score], middles(said, spans))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", [0, 400, 900])
 def test_a_chapter_is_found_in_a_book(recognizer, test_split, dictionary, before):
     rng, words = np.random.default_rng(before), " ".join(map(layouts.text_of, test_split)).split()

@@ -43,6 +43,7 @@ def test_the_ready_model_on_real_speech(sample_dev):
     assert_matches_recognizer_and_has_gradient("english", waveforms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [

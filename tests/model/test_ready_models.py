@@ -81,6 +81,7 @@ def test_english2_writes_schwa(english2, sample_dev, options, expected_phone):
     assert phones_of_an[0] == expected_phone
 
 
+@pytest.mark.slow
 def test_english2_scores_and_streams_after_export(speech, english2, sample_dev):
     audio = sample_dev[0].audio.with_stem("sa2")
     speech("export", "english2", "--out", "model.onnx")

@@ -117,6 +117,7 @@ def test_the_model_learns_to_write_a_new_phone(trained_run, utterances, dictiona
     assert "ɐ̃" in [segment.phone for segment in alignment.phones]
 
 
+@pytest.mark.slow
 def test_the_command_says_when_adapting_gained_nothing(
     speech, recognizer, trained_run, utterances, dictionary
 ):

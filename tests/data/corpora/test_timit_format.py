@@ -134,6 +134,7 @@ def test_a_messy_read_only_corpus_gives_the_same_run(speech, tiny, corpus_copy, 
     assert read_modification_times() == times_before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alteration", ["flattened", 48, 39])
 def test_an_altered_timit_is_named_and_trains_as_a_folder(speech, tiny, corpus_copy, alteration):
     (corpus_copy / GENERATED_MARKER).unlink()

@@ -1,3 +1,6 @@
+"""Fixtures and helpers that the tests of several packages share."""
+
+import gc
 import json
 import os
 import shutil
@@ -13,6 +16,7 @@ os.environ.pop("TIMIT_ROOT", None)
 
 import pytest
 import torch
+from filelock import FileLock
 from hydra._internal.hydra import Hydra
 from hydra.types import RunMode
 from hypothesis import settings
@@ -44,6 +48,21 @@ def pytest_configure():
     )
 
 
+@pytest.hookimpl(tryfirst=True)  # `-m` selects tests in the same hook.
+def pytest_collection_modifyitems(items):
+    """Mark the tests that start Chromium as slow, and keep workers from waiting for `trained_run`.
+
+    The first worker trains it for the first test, while the others run tests that do not need it.
+    """
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    with_run = [item for item in items if "trained_run" in item.fixturenames]
+    without_run = [item for item in items if "trained_run" not in item.fixturenames]
+    items[:] = with_run[:1] + without_run + with_run[1:]
+    gc.freeze()  # Or every full collection would search all the imported libraries again.
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and DEVICE == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -51,6 +70,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
+    """Run each test in an empty folder, with its own state folder and a fixed seed."""
     (tmp_path / "cwd").mkdir()
     monkeypatch.chdir(tmp_path / "cwd")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
@@ -59,6 +79,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def real_data():
+    """The folder of real recordings. A test that needs it is skipped if there is none."""
     if not os.environ.get("SPEECH_TEST_DATA"):
         pytest.skip("SPEECH_TEST_DATA is not set")
     return PROJECT / os.environ["SPEECH_TEST_DATA"]
@@ -93,13 +114,17 @@ def base_arguments(corpus_root, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(base_arguments):
+    """The overrides of a complete run of six steps."""
     return [*base_arguments, *TINY_MGRU]
 
 
 @pytest.fixture(scope="session")
 def learnable(tmp_path_factory):
     """A run that is long enough to learn generated speech. Add a model."""
-    folder = tmp_path_factory.mktemp("trained")
+    session_folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the parent of their own folders.
+        session_folder = session_folder.parent
+    folder = session_folder / "trained"
     generate_corpus(folder / "corpus", SyntheticSettings(12, 2, 2, words=3))
     arguments = [f"data.root={folder / 'corpus'}", f"data.cache_dir={folder / 'cache'}"]
     arguments += ["trainer.max_epochs=15", "trainer.eval_every_epochs=5", "trainer.device=cpu"]
@@ -110,7 +135,9 @@ def learnable(tmp_path_factory):
 def trained_run(learnable):
     """A run that has learned the generated speech well enough to be used."""
     folder = Path(learnable[0].removeprefix("data.root=")).with_name("run")
-    assert main(["train", *learnable, *SMALL_MGRU, f"hydra.run.dir={folder}"]) == 0
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "report.html").exists():
+            assert main(["train", *learnable, *SMALL_MGRU, f"hydra.run.dir={folder}"]) == 0
     return folder
 
 
@@ -148,6 +175,7 @@ def to_ipa(phone):
 
 
 def python(*arguments, **options):
+    """Run Python in a new process, and return it with its output."""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
 
@@ -165,7 +193,9 @@ def read_last(folder):
 
 
 def assert_same_run(one, other):
-    first, second = read_last(one), read_last(other)
+    """Check that two runs have the same weights, metrics and results, bit for bit."""
+    first = read_last(one)
+    second = read_last(other)
     for weights in (lambda c: c["net"], lambda c: c["resume"]["weights"]):
         torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
     assert read_metrics(one) == read_metrics(other)
@@ -173,6 +203,7 @@ def assert_same_run(one, other):
 
 
 def make_encoder(folder, seed, kind="Wav2Vec2", layers=10, **options):
+    """Save a tiny pretrained-style encoder with random weights in `folder`."""
     import transformers
 
     sizes = {

@@ -215,6 +215,7 @@ def test_without_a_plan_only_the_runs_that_began_go_on(speech, finished_sweep):
     assert_same_run(finished_sweep / "1", "trials/1")
 
 
+@pytest.mark.slow
 def test_evaluating_a_sweep_scores_its_finished_runs(speech, finished_sweep):
     shutil.copytree(finished_sweep, "sweep")
     files_before = read_all_files("sweep")

@@ -162,6 +162,7 @@ def test_a_narrow_screen_stacks_the_curves_at_their_full_size(report):
     assert report.evaluate("document.documentElement.scrollWidth") == 375
 
 
+@pytest.mark.slow
 def test_reports_are_self_contained_and_escape_text(speech, trained_run, tmp_path):
     corpus_root = shutil.copytree(trained_run.parent / "corpus", tmp_path / "corpus")
     speaker_folder = next(corpus_root.glob("TEST/*/FDHC0"))

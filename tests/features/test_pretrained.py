@@ -73,6 +73,7 @@ def test_the_waveform_is_scaled_as_the_preprocessor_or_the_checkpoint_says(norma
     assert legacy_extractor.identity != new_extractor.identity
 
 
+@pytest.mark.slow
 def test_a_checkpoint_identifies_its_encoder_by_the_weights(
     speech, tiny, tiny_encoder, corpus_root
 ):

@@ -78,6 +78,7 @@ def test_any_model_scores_speakers_in_a_textgrid_and_silence(
     assert (silent.score, silent.skipped) == (0, text.split())
 
 
+@pytest.mark.slow
 def test_a_fitted_scorer_learns_what_the_listeners_mind():
     rng = np.random.default_rng(0)
 

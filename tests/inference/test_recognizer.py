@@ -74,6 +74,7 @@ def test_level_layout_and_leading_silence_change_nothing(recognizer, wave, chang
     assert [s.end - shift for s in found] == pytest.approx([s.end for s in expected], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_long_stereo_file_does_not_drift(recognizer, test_split):
     speaker = test_split[:8] * 6
     waves = [read_audio(utterance.audio) for utterance in speaker]

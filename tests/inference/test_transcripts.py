@@ -58,6 +58,7 @@ def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, test_spli
     assert [s.phone for s in recognizer.align_phones(samples, phones, 16000).phones] == phones
 
 
+@pytest.mark.slow
 def test_a_whole_passage_may_be_unspoken(recognizer, test_split, dictionary):
     said = [test_split[i] for i in np.random.default_rng(0).integers(12, size=100)]
     extra = [layouts.text_of(u) for u in test_split[12:]] * 100

@@ -38,6 +38,7 @@ def waveforms(test_split):
     return [utterance.read()[2400:-2400] for utterance in test_split[:3]]
 
 
+@pytest.mark.slow
 def test_the_ready_model_on_real_speech(sample_dev):
     waveforms = [utterance.read() for utterance in sample_dev]
     assert_matches_recognizer_and_has_gradient("english", waveforms)

@@ -115,6 +115,7 @@ def test_a_run_or_a_file_hides_a_ready_model_but_a_folder_of_recordings_does_not
         find_checkpoint("models/english")
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_english_and_resumes_without_transformers(
     speech, base_arguments, monkeypatch
 ):
@@ -225,6 +226,7 @@ def count_outcomes(real_data):
     return count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit_kind",
     ["A vowel held 1 s longer", 'A filler, written "uh"', "Stops half-way", "Starts half-way"],

@@ -228,6 +228,7 @@ def test_a_non_finite_dev_evaluation_does_not_end_the_run(speech, tiny, monkeypa
     assert "not finite" in output.err and read_results("run")["epoch"] == 2
 
 
+@pytest.mark.slow
 def test_batches_by_duration_resume_exactly(speech, tiny):
     options = [*tiny, "trainer.batch_seconds=3", "loss=ctc"]
     speech("train", *options, "hydra.run.dir=whole")

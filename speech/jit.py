@@ -21,11 +21,12 @@ OpenMPWorker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FAST_MATH_FLAGS = {"reassoc", "contract", "arcp", "nsz"}
 
 
-def compiled(vectorise: bool = False) -> Callable[[Function], Function]:
+def compiled(vectorise: bool = False, inline: bool = False) -> Callable[[Function], Function]:
     """Return a decorator that compiles a function with numba at its first call.
 
     The machine code is cached on disk for later processes. `vectorise` lets the compiler reorder
     floating-point sums, so that it can use vector instructions. NaN and infinity still work.
+    `inline` puts the function's code into each compiled caller, which `vectorise` also does.
     """
     import numba  # It is slow to import, and not every command needs it.
 
@@ -36,7 +37,7 @@ def compiled(vectorise: bool = False) -> Callable[[Function], Function]:
         # Inlining makes every process round alike. When one compiled function calls another, numba
         # copies the callee into the caller, and may order the copy's sums differently. Without
         # inlining, the compiling process runs the original, and those that load the cache the copy.
-        "forceinline": vectorise,
+        "forceinline": vectorise or inline,
     }
 
     def decorate(function: Function) -> Function:

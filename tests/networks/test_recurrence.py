@@ -1,11 +1,12 @@
 """The recurrence's backends on the CPU, against the cell's equations."""
 
+import numpy as np
 import pytest
 import torch
 from reference import assert_same_with_gradients, make_recurrence_problem, pair_with_gradients
 
 from speech import jit
-from speech.networks.kernels import Cell
+from speech.networks.kernels import Cell, cpu_kernels
 
 CELLS = [Cell(), Cell(tanh=True), Cell(layer_norm=True), Cell(tanh=True, layer_norm=True)]
 
@@ -58,3 +59,24 @@ def test_recurrence_does_not_hide_nan(cell, column):
     problem = make_recurrence_problem([4], 4, 2, 1, torch.float32)
     problem.inputs.data[1, 0, column] = torch.nan
     assert problem.run(cell).isnan().any()
+
+
+@pytest.mark.parametrize("hidden_size", [4, 8, 16, 64])
+def test_rounding_does_not_depend_on_where_the_arrays_lie_in_memory(hidden_size):
+    rng = np.random.default_rng(0)
+    inputs = rng.random((5, hidden_size), np.float32)
+
+    def backpropagate(gap):
+        """Run one step's backward pass with the output `gap` numbers after the inputs."""
+        memory = np.zeros(7 * hidden_size + gap, np.float32)
+        memory[: 5 * hidden_size] = inputs.ravel()
+        gates, mask, previous_state, grad_state = np.split(
+            memory[: 5 * hidden_size], np.array([2, 3, 4]) * hidden_size
+        )
+        grad_x = memory[-2 * hidden_size :]
+        cpu_kernels._backpropagate_state_update(
+            False, gates, mask, previous_state, grad_state, grad_x
+        )
+        return grad_x
+
+    np.testing.assert_array_equal(backpropagate(gap=0), backpropagate(gap=4096))

@@ -4,6 +4,11 @@ operands.py has the equations, whose letters are used here, and the shapes of th
 calls `forward` and `backward`. The other functions each work on one frame of one utterance. They
 are written as simple loops over arrays, because numba vectorises those and they allocate no memory.
 Constants are cast to the arrays' type, or numba would compute in float64.
+
+A loop that writes one array and reads another must not have `vectorise=True`. The compiler gives it
+a vector and a scalar version, and chooses by how close the arrays lie in memory. If it may reorder
+the arithmetic, the two round differently, and a resumed run is no longer exact. Such a loop has no
+sum over its elements, so it is vectorised without that option too.
 """
 
 import numpy as np
@@ -20,7 +25,7 @@ _MAX_EXPONENT = 36  # Beyond this, sigmoid and tanh are within rounding of their
 _EXPONENT_DOUBLINGS = 8  # See `_apply_sigmoid_or_tanh`.
 
 
-@compiled(vectorise=True)
+@compiled()
 def forward(
     tanh: bool,
     layer_norm: bool,
@@ -93,7 +98,7 @@ def forward(
             copy_row(state[row], product_input[row])
 
 
-@compiled(vectorise=True)
+@compiled()
 def backward(
     tanh: bool,
     layer_norm: bool,
@@ -176,7 +181,7 @@ def backward(
         )
 
 
-@compiled(vectorise=True)
+@compiled(inline=True)
 def _compute_minimal_gates(tanh: bool, x: ndarray, product: ndarray, gates: ndarray) -> None:
     """Write the minimal cell's update gate and candidate into the two halves of `gates`."""
     for k in range(len(gates)):
@@ -193,7 +198,7 @@ def _compute_minimal_gates(tanh: bool, x: ndarray, product: ndarray, gates: ndar
             candidate[k] = zero if candidate[k] < zero else candidate[k]  # A NaN stays a NaN.
 
 
-@compiled(vectorise=True)
+@compiled(inline=True)
 def _compute_gru_gates(x: ndarray, product: ndarray, bias: ndarray, gates: ndarray) -> None:
     """Write `nn.GRU`'s reset gate, update gate and candidate into `gates`, in that order.
 
@@ -214,7 +219,7 @@ def _compute_gru_gates(x: ndarray, product: ndarray, bias: ndarray, gates: ndarr
     _apply_sigmoid_or_tanh(candidate, True)
 
 
-@compiled(vectorise=True)
+@compiled(inline=True)
 def _backpropagate_reset_gate(
     gates: ndarray, product: ndarray, grad_x: ndarray, grad_product: ndarray
 ) -> None:
@@ -236,7 +241,7 @@ def _backpropagate_reset_gate(
         grad_candidate_product[k] *= reset[k]
 
 
-@compiled(vectorise=True)
+@compiled(inline=True)
 def _update_state(gates: ndarray, mask: ndarray, state: ndarray) -> None:
     """Replace `state` by z * state + (1 - z) * c * mask.
 
@@ -253,7 +258,7 @@ def _update_state(gates: ndarray, mask: ndarray, state: ndarray) -> None:
         state[k] = zero if abs(new_state) < smallest_state else new_state
 
 
-@compiled(vectorise=True)
+@compiled(inline=True)
 def _backpropagate_state_update(
     tanh: bool,
     gates: ndarray,
@@ -303,21 +308,26 @@ def _apply_layer_norm(values: ndarray) -> float:
     return inverse_std
 
 
-@compiled(vectorise=True)
+@compiled(inline=True)
 def _layer_norm_backward(
     grad: ndarray, normalised: ndarray, inverse_std: float, out: ndarray
 ) -> None:
     """Write the gradient of a layer norm's input, given `grad` for its output `normalised`."""
+    grad_mean, grad_times_output_mean = _average_layer_norm_gradient(grad, normalised)
+    for k in range(len(grad)):
+        out[k] = (grad[k] - grad_mean - grad_times_output_mean * normalised[k]) * inverse_std
+
+
+@compiled(vectorise=True)
+def _average_layer_norm_gradient(grad: ndarray, normalised: ndarray) -> tuple[float, float]:
+    """Return the mean of `grad`, and the mean of `grad * normalised`."""
     dtype = grad.dtype.type
     grad_total = dtype(0)
     grad_times_output_total = dtype(0)
     for k in range(len(grad)):
         grad_total += grad[k]
         grad_times_output_total += grad[k] * normalised[k]
-    grad_mean = dtype(grad_total / len(grad))
-    grad_times_output_mean = dtype(grad_times_output_total / len(grad))
-    for k in range(len(grad)):
-        out[k] = (grad[k] - grad_mean - grad_times_output_mean * normalised[k]) * inverse_std
+    return dtype(grad_total / len(grad)), dtype(grad_times_output_total / len(grad))
 
 
 @compiled(vectorise=True)

@@ -69,9 +69,11 @@ def train_and_print(
         with reusing_freed_memory(), sharing_the_cores():
             run = train(config, folder)
     except Interrupted as interruption:  # The run has been saved.
-        if is_main_process:
-            resume_command = format_resume_command(sweep_folder or interruption.folder)
-            logger.info("Go on with:\n  %s", resume_command)
+        if not is_main_process:
+            # torchrun kills the main process once another fails, perhaps before it has printed.
+            raise SystemExit(0) from None
+        resume_command = format_resume_command(sweep_folder or interruption.folder)
+        logger.info("Go on with:\n  %s", resume_command)
         raise SystemExit(SIGNAL_STATUS_BASE + interruption.signal) from None
     if is_main_process:
         _print_result(run, config)

@@ -38,6 +38,7 @@ def test_two_ranks_skip_stop_die_and_resume_together(speech, tiny):
     assert [line["skipped"] for line in read_metrics(folder)] == [step == 2 for step in range(1, 9)]
 
     stopped = torchrun(*options, "hydra.run.dir=run", faults="2:nan 4:SIGTERM")
+    assert stopped.returncode != 0
     assert "resume=run" in stopped.stderr and read_last("run")["run"]["step"] == 4
     assert torchrun("resume=run", faults="8:SIGKILL").returncode != 0
     assert torchrun("resume=run", faults="8:stop").returncode == 0

@@ -29,6 +29,7 @@ def test_a_sweep_leaves_a_folder_for_each_job(speech, base_arguments):
     assert_same_run(run_folders[3], "alone")
 
 
+@pytest.mark.slow
 def test_a_failed_job_logs_its_cause_and_the_others_go_on(speech, tiny):
     sweep = ["-m", *tiny, "optimizer.lr=-1,0.01", "hydra.sweep.dir=sweep"]
     error = speech("train", *sweep, fails=True).err

@@ -139,6 +139,7 @@ def test_a_stopped_sweep_says_how_to_go_on_and_imports_only_named_plugins(
     assert [read_results(f"sweep/{job}")["finished"] for job in (0, 1)] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_plan_cannot_name_code_or_a_folder_outside(speech, half_sweep, monkeypatch):
     Path("trap").mkdir()
     Path("trap/__init__.py").write_text(TRAP_MODULE)
@@ -157,6 +158,7 @@ def test_the_plan_cannot_name_code_or_a_folder_outside(speech, half_sweep, monke
     assert read_report(speech, "half")[0]["runs"] == "2"
 
 
+@pytest.mark.slow
 def test_a_plan_from_an_earlier_version_resumes_with_its_first_command(speech, tiny, half_sweep):
     """It may name a callback that no longer exists, and hold `++` before a network's options."""
     replace_in_file("half/multirun.yaml", SWEEP_CALLBACK, "speech.cli.launch.SweepFailures")

@@ -42,15 +42,14 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
         assert "needs the full corpus" in speech("train", f"experiment={recipe}", fails=True).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choices",
     [
         "features=mfcc optimizer=sgd decoder=greedy augment=none loss.phones=39",
         "loss=ctc features.stack=2 optimizer=adam decoder=beam loss.phones=48",
         "loss=joint optimizer=rmsprop decoder=viterbi trainer.accumulate=2",
-        pytest.param(
-            "trainer.precision=bfloat16 trainer.deterministic=true", marks=pytest.mark.slow
-        ),
+        "trainer.precision=bfloat16 trainer.deterministic=true",
         "trainer.precision=float16 trainer.ema_decay=0",
     ],
 )

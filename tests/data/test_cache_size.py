@@ -8,6 +8,7 @@ import pytest
 from conftest import assert_same_run
 
 
+@pytest.mark.slow
 def test_the_cache_says_its_size_and_can_be_turned_off(speech, tiny):
     log = speech("train", *tiny, "data.cache_dir=cache", "hydra.run.dir=cached").err
     actual_bytes = sum(path.stat().st_size for path in Path("cache").rglob("*.f32"))

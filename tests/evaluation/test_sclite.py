@@ -46,6 +46,7 @@ def test_every_count_equals_sclites_when_many_alignments_tie(protocol, optional_
     assert error_counts == sclite_error_counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["kaldi", "optional_silence"])
 @pytest.mark.parametrize("corpus", ["generated", "real"])
 def test_sclite_finds_the_same_per_in_the_trn_files(speech, trained_run, protocol, corpus, request):

@@ -43,6 +43,7 @@ def test_a_wrong_phone_scores_lowest_and_names_what_was_heard(request, sa1, mode
     assert "SH" in [phone.heard for phone in found.phones if phone.start > found.words[7].start]
 
 
+@pytest.mark.slow
 def test_skipped_and_added_words_are_named_and_every_phone_is_there(speech, sa1):
     prompt = SA1.replace("greasy ", "").replace("year", "year yesterday morning")
     Path("a.txt").write_text(prompt)

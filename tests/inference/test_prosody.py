@@ -74,6 +74,7 @@ def test_stress_is_written_as_the_dictionary_has_it(english, sa1, entry, phones,
     assert " ".join(phone.phone for phone in found.phones if phone.word_index == 8) == right
 
 
+@pytest.mark.slow
 def test_speakers_keep_their_words_and_closures_their_syllables(speech, trained_run, test_split):
     layouts.as_long_textgrids(Path("talk"), test_split)
     options = "--dictionary", layouts.write_dictionary("words.dict", test_split), "--syllables"

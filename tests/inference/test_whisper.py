@@ -109,6 +109,7 @@ def test_json_from_whisper_and_whisperx_is_a_transcript(speech, sa1, more):
     assert "it has no transcript" in speech(*command, fails=True).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("invented", ["", "you", "Thank you for watching.", "♪ la la la ♪"])
 def test_words_that_were_invented_in_music_or_silence_are_not_spoken(english2, invented):
     text = f"[model-labelled by Whisper]\n{invented}"

@@ -120,6 +120,7 @@ def test_nan_in_the_padding_does_not_reach_the_gradients(name, options):
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), NETWORKS)
 def test_networks_train_under_autocast_and_on_one_frame(name, options):
     network = get_networks(name, is_cuda=False, **options)

@@ -38,6 +38,7 @@ def test_a_job_that_submitit_requeues_ends_like_one_that_ran_through(speech, tin
     assert_same_run("whole", "sweep/0")
 
 
+@pytest.mark.slow
 def test_only_the_same_slurm_job_resumes_by_itself(speech, tiny, monkeypatch):
     command = ["train", *tiny, "hydra.run.dir=run"]
     monkeypatch.setenv("SLURM_JOB_ID", "7")

@@ -104,6 +104,7 @@ class LinearLayerHead(Head):
         return total_loss, len(outputs)
 
 
+@pytest.mark.slow
 def test_a_head_with_weights_and_a_decoder_trains_resumes_and_transcribes(
     speech, tiny, corpus_root
 ):

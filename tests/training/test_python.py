@@ -39,6 +39,7 @@ class Steps(Callback):
             os.kill(os.getpid(), signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_the_functions_do_what_the_commands_do_twice_and_leave_no_trace(speech, tiny):
     speech("train", *tiny, "hydra.run.dir=command")
     speech("evaluate", "command", "hydra.run.dir=scored", "report=false")

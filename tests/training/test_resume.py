@@ -70,6 +70,7 @@ def test_killed_at_ten_random_moments(speech, tiny):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 3)])
 def test_a_signal_saves_and_the_moved_folder_resumes(speech, tiny, number, step):
     options = [*tiny, *RANDOMISED, "+callbacks.Sabotage={}"]

@@ -17,11 +17,11 @@ from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.data.corpora.utterance import Utterance
+from speech.decoding.graph import STRICT, Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.results import Alignment
 from speech.inference.windows import Window, Windows
-from speech.search.graph import STRICT, Costs
 from speech.text.intervals import Interval
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon

@@ -1,6 +1,6 @@
 """Fit the alignment graph's costs on train and dev speakers: python -m benchmarks.fit_costs ROOT...
 
-It prints the values for `speech.search.graph.Costs`.
+It prints the values for `speech.decoding.graph.Costs`.
 """
 
 import argparse
@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.alignment import Scored, edited, judge, print_counts, read_cases
 from benchmarks.edits import KINDS
+from speech.decoding.graph import Costs
 from speech.inference.acoustic_model import ModelSource
-from speech.search.graph import Costs
 from speech.text.lexicon import Lexicon
 
 _UNEDITED_SHARE = 5  # Most speech is right, so it has as many cases as this many other kinds.

@@ -16,8 +16,8 @@ from speech.audio.recording import Recording
 from speech.data.corpora.formats.speechocean import ScoredWord
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
-from speech.inference.pronunciation.assessment import observe
-from speech.inference.pronunciation.scorer import Observed, Scorer, features, scores
+from speech.inference.score import observe
+from speech.inference.scorer import Observed, Scorer, features, scores
 from speech.inference.windows import Windows
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.text.arpabet import CMUDICT_PHONES, VOWELS, unstressed

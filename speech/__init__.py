@@ -1,7 +1,7 @@
 """Phone recognisers for TIMIT and for other speech.
 
 The names that are exported here are the supported interface, and the submodules are internal. To
-read the code, start with training/train.py for training, or with recognizer.py for inference.
+read the code, start with training/train.py for training, or with inference/recognizer.py for inference.
 """
 
 # ruff: noqa: F401
@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from speech.config.loading import load_config
     from speech.context import ForwardContext, get_forward_context
+    from speech.decoding.decoder import Decoder
     from speech.errors import SpeechError
     from speech.evaluation.evaluate import evaluate
-    from speech.exporting.run import export
+    from speech.exporting.export import export
     from speech.heads.head import Head, register_head
+    from speech.inference.recognizer import Recognizer
     from speech.model.checkpoint import get_loadable_checkpoint
     from speech.model.differentiable import load_model
     from speech.model.factory import get_networks
     from speech.networks.cbhg import CBHGNet
     from speech.networks.mgru import MinimalGRUNet
     from speech.networks.registry import NetConstructor, model_constructor
-    from speech.recognizer import Recognizer
-    from speech.search.decoder import Decoder
     from speech.text.inventory import Inventory
     from speech.training.adaptation.adapt import adapt
     from speech.training.callbacks.base import Callback, ProxyCallback, register_callback
@@ -39,11 +39,11 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "config.loading": ["load_config"],
     "context": ["ForwardContext", "get_forward_context"],
-    "search.decoder": ["Decoder"],
+    "decoding.decoder": ["Decoder"],
     "errors": ["SpeechError"],
     "evaluation.evaluate": ["evaluate"],
-    "exporting.run": ["export"],
-    "recognizer": ["Recognizer"],
+    "exporting.export": ["export"],
+    "inference.recognizer": ["Recognizer"],
     "heads.head": ["Head", "register_head"],
     "model.checkpoint": ["get_loadable_checkpoint"],
     "model.differentiable": ["load_model"],

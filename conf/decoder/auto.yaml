@@ -1,3 +1,3 @@
 # Viterbi decoding if the loss has frame labels, and beam search otherwise.
-# speech/search/settings.py has the other settings.
+# speech/decoding/settings.py has the other settings.
 kind: auto

@@ -13,8 +13,8 @@ import soundfile
 import soxr
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.containers import OPEN_ENDED_LONG_SIZE, check_header, check_log, truncated
-from speech.audio.decoding import decoded, open_source
+from speech.audio.ffmpeg import decoded, open_source
+from speech.audio.truncation import OPEN_ENDED_LONG_SIZE, check_header, check_log, truncated
 from speech.errors import AudioError, explain_os_error
 
 MIN_RATE, MAX_RATE = 1_000, 768_000

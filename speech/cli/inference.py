@@ -10,13 +10,13 @@ import numpy as np
 from tqdm import tqdm
 
 from speech.audio.recording import TWO_TALKERS
-from speech.batch.run import Batch
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
+from speech.inference.batch.run import Batch
+from speech.inference.recognizer import Recognizer
 from speech.inference.writers import FORMATS
 from speech.inference.writers.json_line import as_json_lines
 from speech.logs import log_warnings
-from speech.recognizer import Recognizer
 
 # A result stores the same warning for every caller. The terminal shows the command's own advice.
 _TERMINAL_WARNINGS = {

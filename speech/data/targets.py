@@ -7,10 +7,10 @@ import numpy as np
 
 from speech.audio import FrameGrid
 from speech.data.corpora.utterance import Utterance, sample_evenly
+from speech.decoding.phone_counts import PhoneCounts
+from speech.decoding.settings import DecoderSettings
 from speech.heads.head import Head
 from speech.heads.targets import Targets
-from speech.search.counts import PhoneCounts
-from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
 _MAX_CACHED_TARGETS = 4096

@@ -24,9 +24,9 @@ from speech.files import read_text, walk_folder
 from speech.text.arpabet import is_arpabet, to_ipa, unstressed
 from speech.text.dictionary import plain_typography
 from speech.text.intervals import Interval, tiers_by_speaker
+from speech.text.label_files import timed_labels
 from speech.text.phone_sets import NOISE, SILENCE, canonical
-from speech.text.textgrids import read_textgrid
-from speech.text.timed_lines import timed_labels
+from speech.text.textgrid import read_textgrid
 
 # The results give the share of boundary errors that are at most each of these.
 TOLERANCES_MS = (10, 20, 50)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response
-from speech.audio.levels import EVENT_SAMPLES
+from speech.audio.vad import EVENT_SAMPLES
 from speech.exporting.graph import Value
 from speech.features.cmvn import CMVN
 from speech.features.extractor import SPEECH_RANGE_DB

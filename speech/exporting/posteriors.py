@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from speech.decoding.posteriors import SPIKE_DECAY, SPIKE_REACH, CTCScores
 from speech.errors import CheckpointError
 from speech.exporting.graph import END, Value
 from speech.heads.head import Head
 from speech.heads.joint import JointHead
-from speech.search.scores import SPIKE_DECAY, SPIKE_REACH, CTCScores
 from speech.text.inventory import Symbols
 
 

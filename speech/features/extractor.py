@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from speech.audio import FrameGrid
-from speech.audio.levels import EVENT_SAMPLES
+from speech.audio.vad import EVENT_SAMPLES
 from speech.features.settings import FeatureSettings
 
 # Frames more than this far below the speech level are left out of an utterance's mean frame.

@@ -1,7 +1,7 @@
 """Connectionist temporal classification (`loss=ctc`; Graves et al., ICML 2006).
 
 CTC trains on the phone sequence alone, and needs no phone times. Its searches are in
-speech/search, because models that are exported to ONNX use them without torch.
+speech/decoding, because models that are exported to ONNX use them without torch.
 """
 
 from typing import Literal
@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.context import get_forward_context
+from speech.decoding.beam import BeamDecoder
+from speech.decoding.greedy import GreedyCTCDecoder
+from speech.decoding.posteriors import SPIKE_DECAY, SPIKE_REACH, CTCScores
 from speech.heads.head import PROBABILITY_FLOOR, Batch, Head, register_head
 from speech.heads.targets import Targets
-from speech.search.beam import BeamDecoder
-from speech.search.greedy import GreedyCTCDecoder
-from speech.search.scores import SPIKE_DECAY, SPIKE_REACH, CTCScores
 from speech.text.inventory import Inventory
 
 

@@ -8,15 +8,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from speech.audio import FrameGrid
+from speech.decoding.decoder import Decoder
+from speech.decoding.greedy import GreedyDecoder
+from speech.decoding.phone_counts import PhoneCounts
+from speech.decoding.posteriors import PhoneScores
+from speech.decoding.settings import DecoderSettings
+from speech.decoding.viterbi import ViterbiDecoder
 from speech.errors import ConfigError, UnknownNameError, setting
 from speech.heads.targets import Targets
 from speech.plugins import check_options
-from speech.search.counts import PhoneCounts
-from speech.search.decoder import Decoder
-from speech.search.greedy import GreedyDecoder
-from speech.search.scores import PhoneScores
-from speech.search.settings import DecoderSettings
-from speech.search.viterbi import ViterbiDecoder
 from speech.text.inventory import Inventory
 
 Batch = dict[str, Any]  # `Head.loss` lists its keys.

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from speech.decoding.beam import BeamDecoder
 from speech.heads.ctc import CTCHead
 from speech.heads.frame import FrameHead
 from speech.heads.head import Batch, Head, register_head, require_fraction_option
-from speech.search.beam import BeamDecoder
 from speech.text.inventory import Inventory
 
 

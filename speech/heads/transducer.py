@@ -23,12 +23,12 @@ from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from speech.decoding.decoder import Decoder
 from speech.devices import send_to_device
 from speech.errors import require
 from speech.heads.head import Batch, register_head
 from speech.heads.hybrid import HybridHead
 from speech.jit import compiled
-from speech.search.decoder import Decoder
 from speech.text.inventory import Inventory
 
 MAX_CONTEXT = 16  # The largest `loss.context`, in phones.

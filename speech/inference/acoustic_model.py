@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from speech.audio import FrameGrid
+from speech.decoding.decoder import Decoder
+from speech.decoding.posteriors import PhoneScores
 from speech.files import expand_path
 from speech.plugins import import_plugins
-from speech.search.decoder import Decoder
-from speech.search.scores import PhoneScores
 from speech.text.inventory import Inventory
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from speech.audio import SAMPLE_RATE, FrameGrid
+from speech.decoding.beam import BeamDecoder
+from speech.decoding.decoder import Decoder
+from speech.decoding.greedy import GreedyCTCDecoder, GreedyDecoder
+from speech.decoding.posteriors import CTCScores, PhoneScores
+from speech.decoding.viterbi import ViterbiDecoder
 from speech.errors import CheckpointError, explain_os_error, import_extra, require, setting
 from speech.inference.acoustic_model import AcousticModel
 from speech.plain_data import from_plain_data
-from speech.search.beam import BeamDecoder
-from speech.search.decoder import Decoder
-from speech.search.greedy import GreedyCTCDecoder, GreedyDecoder
-from speech.search.scores import CTCScores, PhoneScores
-from speech.search.viterbi import ViterbiDecoder
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import SILENCE, canonical
 

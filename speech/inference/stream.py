@@ -7,13 +7,13 @@ import soxr
 from numpy.typing import ArrayLike
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.levels import Levels
 from speech.audio.reading import check_rate
 from speech.audio.recording import as_floats
+from speech.audio.vad import Levels
 from speech.errors import require, setting
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.results import Segment
-from speech.inference.transcription import decode
+from speech.inference.transcribe import decode
 from speech.inference.windows import Window
 from speech.text.inventory import Symbols
 

@@ -9,7 +9,7 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.errors import ConfigError, require, setting
 from speech.huggingface import load_pretrained, quiet_transformers
-from speech.text.asides import model_labelled
+from speech.text.non_speech import model_labelled
 
 
 @functools.cache

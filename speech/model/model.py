@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from speech.audio import SAMPLE_RATE, FrameGrid
+from speech.decoding.decoder import Decoder
+from speech.decoding.settings import DecoderSettings
 from speech.devices import disable_tf32
 from speech.errors import CheckpointError, ConfigError
 from speech.features.build import build_extractor
@@ -29,8 +31,6 @@ from speech.model.finetuning import FineTunedNetwork, attach_encoder, strip_enco
 from speech.networks import NetConstructor
 from speech.networks.interface import get_stride, run_network
 from speech.plain_data import from_plain_data
-from speech.search.decoder import Decoder
-from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 
 # The networks with a `backend` argument, which chooses an implementation of their recurrent layers.

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from speech.errors import suggest_name
-from speech.text.timed_lines import Line, parse_lines
+from speech.text.label_files import Line, parse_lines
 from speech.text.timit import PAUSES, PHONES
 
 TOLERANCE = 800  # A gap, overlap or overrun of up to 50 ms is tolerated.

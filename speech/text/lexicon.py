@@ -13,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 
 from speech.errors import AlignmentError, setting
 from speech.files import write_text
-from speech.text import english
+from speech.text import g2p
 from speech.text.arpabet import arpabet_of, is_arpabet, unstressed
 from speech.text.dictionary import Pronunciation, Spelt, read_dictionary
 from speech.text.inventory import Inventory
@@ -50,7 +50,7 @@ class Lexicon:
         self._chunks: dict[str, list[Entry]] = {}
         self._spelt: dict[tuple[tuple[str, ...], ...], list[Pronunciation]] = {}
         if file is None:
-            english.cmudict()
+            g2p.cmudict()
 
     def pronounce(self, text: str) -> list[Entry]:
         """For training: each word in lower case, without what the text alone shows to be notes."""
@@ -86,7 +86,7 @@ class Lexicon:
 
     @property
     def _entries(self) -> Mapping[str, Sequence[Sequence[str]]]:
-        known = english.cmudict() if self.is_english and english.has_cmudict() else {}
+        known = g2p.cmudict() if self.is_english and g2p.has_cmudict() else {}
         return {**known, **self._own}
 
     def lists(self, word: str) -> bool:
@@ -147,7 +147,7 @@ class Lexicon:
 
     def _beginnings(self, letters: str) -> list[Pronunciation]:
         """How the words that begin with these letters most often begin."""
-        known = english.cmudict() if self.is_english and english.has_cmudict() else {}
+        known = g2p.cmudict() if self.is_english and g2p.has_cmudict() else {}
         sounds = len(_ONE_SOUND.findall(letters))
         starts = Counter(
             tuple(entries[word][0][:sounds])
@@ -171,9 +171,9 @@ class Lexicon:
         for spelling in (word, "".join(c for c in decomposed if not unicodedata.combining(c))):
             if spelling in self._own:
                 return self._own[spelling]
-            if english.has_cmudict() and spelling in english.cmudict():
-                return list(map(tuple, english.cmudict()[spelling]))
-        if ways := english.readings(word):
+            if g2p.has_cmudict() and spelling in g2p.cmudict():
+                return list(map(tuple, g2p.cmudict()[spelling]))
+        if ways := g2p.readings(word):
             return [sum(map(self._first, way), ()) for way in ways]
         stems = self._find(word[:-2]) if word.endswith("'s") else []
         return [(*stem, *_possessive_ending(stem[-1])) for stem in stems]
@@ -182,7 +182,7 @@ class Lexicon:
         return next(iter(self._find(word)), None) or self.guess(word)
 
     def guess(self, word: str) -> Pronunciation:
-        self.guesses[word] = (english.guess(word) if self.is_english else ()) or (NOISE,)
+        self.guesses[word] = (g2p.guess(word) if self.is_english else ()) or (NOISE,)
         return self.guesses[word]
 
 

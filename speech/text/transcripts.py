@@ -8,11 +8,11 @@ from pathlib import Path
 
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
-from speech.text.asides import model_labelled
 from speech.text.intervals import tiers_by_speaker
+from speech.text.label_files import parse_lines, without_times
+from speech.text.non_speech import model_labelled
 from speech.text.subtitles import Subtitle, read_subtitles, spoken_in
-from speech.text.textgrids import read_textgrid
-from speech.text.timed_lines import parse_lines, without_times
+from speech.text.textgrid import read_textgrid
 
 _MAX_BYTES = 8 << 20
 _SUBTITLES = (".srt", ".vtt")

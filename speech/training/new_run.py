@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from speech.audio.levels import is_wideband
+from speech.audio.vad import is_wideband
 from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
+from speech.decoding.decoder import Decoder
 from speech.errors import require
 from speech.features.build import build_extractor
 from speech.features.cmvn import CMVN
@@ -28,7 +29,6 @@ from speech.model.finetuning import strip_encoder
 from speech.model.model import Model
 from speech.networks.interface import get_stride
 from speech.plugins import import_plugins
-from speech.search.decoder import Decoder
 from speech.text.inventory import Inventory
 from speech.text.timit import timit_inventory
 from speech.training.flat_start.targets import FlatStartTargets

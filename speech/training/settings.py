@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from speech.data.corpora.settings import DataSettings
 from speech.data.settings import AugmentSettings
+from speech.decoding.settings import DecoderSettings
 from speech.errors import (
     require,
     require_at_most,
@@ -21,7 +22,6 @@ from speech.errors import (
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, EvaluateConfig, ScoringProtocol
 from speech.features.settings import FeatureSettings, FinetuneSettings
 from speech.plain_data import from_plain_data
-from speech.search.settings import DecoderSettings
 
 MAX_FLAT_START_ROUNDS = 1000
 

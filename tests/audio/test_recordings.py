@@ -15,10 +15,10 @@ import soxr
 import torch
 
 from speech import SpeechError, load_model
-from speech.audio import decoding
+from speech.audio import ffmpeg
 from speech.audio.cleaning import without_clicks, without_hum, without_offset
-from speech.audio.levels import Levels
 from speech.audio.reading import AudioFile, read_audio
+from speech.audio.vad import Levels
 
 VALIDATOR = Path("/usr/lib/sctk/bin/ctmValidator.pl")
 
@@ -102,10 +102,10 @@ def test_a_cut_file_says_how_much_was_read(speech, trained_run, wave, name, code
 
 def test_a_recording_is_decoded_once_and_a_playlist_not_at_all(wave):
     encode("a.m4a", wave, "aac")
-    before = decoding._recent.cache_info().misses
+    before = ffmpeg._recent.cache_info().misses
     parts = [AudioFile(Path("a.m4a")).span(start, start + 1, None) for start in range(2)]
     np.testing.assert_array_equal(np.concatenate(parts), read_audio(Path("a.m4a"))[:32000])
-    assert decoding._recent.cache_info().misses == before + 1
+    assert ffmpeg._recent.cache_info().misses == before + 1
     Path("list.mp4").write_text("ffconcat version 1.0\nfile a.m4a\n")
     with pytest.raises(SpeechError, match="not audio"):
         read_audio(Path("list.mp4"))

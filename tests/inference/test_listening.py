@@ -9,7 +9,7 @@ import soundfile
 from playwright.sync_api import expect
 
 from speech.audio.recording import Recording
-from speech.batch import tasks
+from speech.inference import tasks
 from speech.inference.alignment.doubts import UNSPOKEN
 from speech.inference.results import Alignment, Assessment, Doubt, ScoredPhone, Segment, Word
 from speech.inference.writers.page import as_page

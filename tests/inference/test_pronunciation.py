@@ -9,7 +9,7 @@ import pytest
 from praatio import textgrid
 
 from benchmarks.fit_scorer import fit
-from speech.inference.pronunciation.scorer import Observed, scores
+from speech.inference.scorer import Observed, scores
 from speech.text.arpabet import unstressed
 from speech.text.lexicon import Lexicon
 

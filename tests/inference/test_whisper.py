@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.edits import Editor
 from speech.audio.recording import Recording
-from speech.batch import tasks
+from speech.inference import tasks
 from speech.inference.whisper import load_whisper, words_by_whisper
 
 SA1 = ["She had your dark suit", "in greasy wash water all year."]

@@ -15,12 +15,12 @@ from benchmarks.alignment import Scored, edited, judge, read_cases
 from benchmarks.english import Ours, figures
 from speech import Recognizer, SpeechError, evaluate, load_config
 from speech.audio.reading import read_audio
+from speech.decoding.graph import Costs
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, normalise_setting_key
 from speech.inference.acoustic_model import ModelSource
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, save_checkpoint
 from speech.model.ready import __main__ as publishing
 from speech.plain_data import flatten_keys
-from speech.search.graph import Costs
 from speech.text.arpabet import CMUDICT_PHONES
 from speech.text.lexicon import Lexicon
 

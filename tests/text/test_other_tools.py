@@ -22,7 +22,7 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.errors import CorpusError
 from speech.text.subtitles import spoken_in
-from speech.text.textgrids import read_textgrid
+from speech.text.textgrid import read_textgrid
 from speech.text.trigraphs import without_trigraphs
 
 needs_praat = pytest.mark.skipif(

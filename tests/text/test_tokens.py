@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speech import Recognizer, SpeechError
-from speech.text import english
+from speech.text import g2p
 from speech.text.arpabet import CMUDICT_PHONES
 from speech.text.dictionary import plain_typography
+from speech.text.front_end import UNREADABLE, tokenize
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import build_inventory
-from speech.text.tokens import UNREADABLE, tokenize
 
 PLAIN = build_inventory(CMUDICT_PHONES)
 
@@ -131,9 +131,9 @@ def test_a_word_without_end_is_refused(recognizer, test_split):
 
 
 def test_guesses_are_the_same_from_many_threads():
-    words = [word for word in english.cmudict() if word.isalpha()][::60]
+    words = [word for word in g2p.cmudict() if word.isalpha()][::60]
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(english.guess, words)) == list(map(english.guess, words))
+        assert list(pool.map(g2p.guess, words)) == list(map(g2p.guess, words))
 
 
 def test_the_field_cases(real_data):

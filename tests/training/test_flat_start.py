@@ -14,10 +14,10 @@ from praatio import textgrid
 
 from speech import Recognizer, SpeechError, evaluate, load_config, train
 from speech.audio import SAMPLE_RATE
-from speech.audio.sharpening import sharpened, spectral_change
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.feature_cache import FeatureCache
+from speech.decoding.boundaries import sharpened, spectral_change
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 from speech.training.flat_start.gmm import GMMStatistics

@@ -11,6 +11,9 @@ import numpy as np
 
 from speech.audio import MAX_HOURS
 from speech.audio.recording import Recording
+from speech.decoding.forced import Band, force_align, per_frame
+from speech.decoding.graph import NO_TOKEN, STRICT, Costs, Graph, phone_graph, word_graph
+from speech.decoding.pruning import prune, usual_phones
 from speech.errors import AlignmentError
 from speech.inference.alignment.doubts import (
     DRAWN_OUT,
@@ -23,20 +26,17 @@ from speech.inference.alignment.doubts import (
     left_out,
     unanchored,
 )
-from speech.inference.alignment.evidence import Evidence
+from speech.inference.alignment.emissions import Evidence
 from speech.inference.alignment.invented import without_invented
 from speech.inference.alignment.prosody import stressed, syllables
 from speech.inference.alignment.segments import Segments, measure
 from speech.inference.results import Alignment, Ignored, Segment, Word, edges_in_seconds
 from speech.inference.windows import Windows
-from speech.search.forced import Band, force_align, per_frame
-from speech.search.graph import NO_TOKEN, STRICT, Costs, Graph, phone_graph, word_graph
-from speech.search.pruning import prune, usual_phones
-from speech.text.asides import MODEL_LABELLED
+from speech.text.front_end import HESITATION, UNREADABLE, Token, tokenize
 from speech.text.inventory import IPA, Inventory, Symbols
 from speech.text.lexicon import Lexicon
+from speech.text.non_speech import MODEL_LABELLED
 from speech.text.phone_sets import NOISE, phones_for
-from speech.text.tokens import HESITATION, UNREADABLE, Token, tokenize
 
 BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
 _PART_OF_A_BOOK_SECONDS = 20  # From this length, a recording is looked for in a text of any size.

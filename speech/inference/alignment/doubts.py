@@ -7,12 +7,12 @@ import numpy as np
 from numpy import ndarray
 
 from speech.audio import SAMPLE_RATE
-from speech.inference.alignment.evidence import Evidence
+from speech.decoding.forced import per_frame
+from speech.decoding.graph import NO_TOKEN
+from speech.decoding.viterbi import viterbi
+from speech.inference.alignment.emissions import Evidence
 from speech.inference.alignment.segments import Segments
 from speech.inference.results import Doubt, Word
-from speech.search.forced import per_frame
-from speech.search.graph import NO_TOKEN
-from speech.search.viterbi import viterbi
 
 LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
 UNPRONOUNCEABLE, UNANCHORED, DRAWN_OUT = "no pronunciation", "uncertain place", "drawn out"

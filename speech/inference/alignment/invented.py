@@ -3,10 +3,10 @@
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.levels import runs_of
-from speech.inference.alignment.evidence import Evidence
+from speech.audio.vad import runs_of
+from speech.decoding.graph import NO_TOKEN
+from speech.inference.alignment.emissions import Evidence
 from speech.inference.alignment.segments import Segments
-from speech.search.graph import NO_TOKEN
 
 _SLACK = 3  # Frames by which the loop's phones may end after the words.
 _PASSAGE_SECONDS = 2.0  # A longer pause ends a passage.

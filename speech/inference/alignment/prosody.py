@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from speech.decoding.graph import Origin
 from speech.inference.results import Segment, Syllable
-from speech.search.graph import Origin
 from speech.text.arpabet import SCHWAS
 from speech.text.syllables import Onsets, stress_of, syllable_starts, with_stress
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from speech.audio.sharpening import sharpened
-from speech.inference.alignment.evidence import Evidence
-from speech.search.forced import BestPath, mean_over_runs, per_frame, refine_starts
-from speech.search.graph import Graph, Origin
+from speech.decoding.boundaries import sharpened
+from speech.decoding.forced import BestPath, mean_over_runs, per_frame, refine_starts
+from speech.decoding.graph import Graph, Origin
+from speech.inference.alignment.emissions import Evidence
 from speech.text.inventory import Symbols
 
 _BLOCK = 8192  # frames

@@ -7,8 +7,8 @@ from pathlib import Path
 from speech.errors import require, setting
 from speech.inference.results import Annotation
 from speech.inference.writers.json_line import as_json
-from speech.inference.writers.lines import as_csv, as_ctm, as_phn, as_text
 from speech.inference.writers.subtitles import as_srt, as_vtt
+from speech.inference.writers.tables import as_csv, as_ctm, as_phn, as_text
 from speech.inference.writers.textgrid import as_textgrid
 
 FORMATS: dict[str, tuple[str, Callable[[Annotation], str]]] = {

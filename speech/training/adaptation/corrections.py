@@ -20,15 +20,15 @@ from speech.data.corpora.formats.folder import read_folder
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
+from speech.decoding.forced import START, Arc, force_align
+from speech.decoding.graph import STRICT, Graph
 from speech.errors import CorpusError
 from speech.evaluation.boundaries import find_label_files, get_recording_name, read_timed_tiers
 from speech.model.model import Model
-from speech.search.forced import START, Arc, force_align
-from speech.search.graph import STRICT, Graph
+from speech.text.front_end import Token
 from speech.text.intervals import Interval
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
-from speech.text.tokens import Token
 
 _BOUNDARY_TOLERANCE_SECONDS = 0.01  # A word boundary this close to a phone boundary matches it.
 _MAX_PROBLEMS_SHOWN = 20

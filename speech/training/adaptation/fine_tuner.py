@@ -18,6 +18,7 @@ from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import sample_evenly
 from speech.data.settings import AugmentSettings
+from speech.decoding.settings import DecoderSettings
 from speech.errors import require
 from speech.files import expand_path
 from speech.logs import console_log
@@ -25,7 +26,6 @@ from speech.model.checkpoint import load_checkpoint
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
 from speech.plain_data import from_plain_data
-from speech.search.settings import DecoderSettings
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription

@@ -12,13 +12,13 @@ from tqdm import tqdm
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import make_targets
+from speech.decoding.forced import force_align
+from speech.decoding.graph import STRICT, Graph, phone_graph, word_graph
 from speech.errors import CorpusError
-from speech.search.forced import force_align
-from speech.search.graph import STRICT, Graph, phone_graph, word_graph
+from speech.text.front_end import Token
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
-from speech.text.tokens import Token
 from speech.training.flat_start.gmm import (
     OBSERVATION_SIZE,
     GMMs,

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 
 from speech.audio import FrameGrid
-from speech.audio.sharpening import sharpened, spectral_change
 from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import TrainingTargets, make_targets
+from speech.decoding.boundaries import sharpened, spectral_change
+from speech.decoding.forced import force_align
+from speech.decoding.phone_counts import PhoneCounts, estimate_ngram
+from speech.decoding.settings import DecoderSettings
 from speech.heads.head import Head
 from speech.heads.targets import Targets
 from speech.model.model import Model
-from speech.search.counts import PhoneCounts, estimate_ngram
-from speech.search.forced import force_align
-from speech.search.settings import DecoderSettings
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.training.flat_start.gmm import GMMStatistics, compute_observations

@@ -20,8 +20,8 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import walk_folder
+from speech.text.label_files import timed_labels, without_times
 from speech.text.phone_sets import canonical
-from speech.text.timed_lines import timed_labels, without_times
 
 # If a recording has several label files, the one whose suffix comes first here is used.
 _LABEL_SUFFIXES = (".textgrid", ".phn", ".lab", ".txt")

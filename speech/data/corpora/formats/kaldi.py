@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from speech.audio.decoding import seconds_before_sound
+from speech.audio.ffmpeg import seconds_before_sound
 from speech.audio.reading import AudioFile
 from speech.data.corpora.formats.kaldi_commands import AudioSource, parse_pipeline
 from speech.data.corpora.reading import ReaderContext

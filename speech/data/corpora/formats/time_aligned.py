@@ -18,7 +18,7 @@ from speech.errors import CorpusError, format_list, setting
 from speech.logs import log_warnings
 from speech.text.intervals import Interval, cut_at_pauses, tiers_by_speaker
 from speech.text.phone_sets import SILENCE, canonical
-from speech.text.textgrids import read_textgrid
+from speech.text.textgrid import read_textgrid
 
 # Tiers by their name, or by their speaker.
 Tiers = dict[str, list[Interval]]

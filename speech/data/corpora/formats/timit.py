@@ -21,8 +21,8 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import MAX_UTTERANCE_SECONDS, Utterance
 from speech.errors import AudioError, CorpusError, SpeechError, setting
 from speech.logs import log_warnings
+from speech.text.label_files import parse_lines
 from speech.text.labels import parse_labels
-from speech.text.timed_lines import parse_lines
 from speech.text.timit import PHONES, PhoneCount, timit_inventory
 
 # Every speaker reads these two sentences, so they would bias any score, and are left out.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from speech.search.decoder import Decoder
-from speech.search.forced import runs
+from speech.decoding.decoder import Decoder
+from speech.decoding.forced import runs
 
 
 class GreedyDecoder(Decoder):

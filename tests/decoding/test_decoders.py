@@ -6,10 +6,8 @@ import pytest
 from scipy.special import log_softmax
 
 from speech.audio import FrameGrid
-from speech.heads.targets import Targets
-from speech.search.beam import beam_search
-from speech.search.counts import estimate_ngram
-from speech.search.forced import (
+from speech.decoding.beam import beam_search
+from speech.decoding.forced import (
     NO_SOUND,
     START,
     Band,
@@ -19,8 +17,10 @@ from speech.search.forced import (
     in_a_row,
     refine_starts,
 )
-from speech.search.settings import DecoderSettings
-from speech.search.viterbi import viterbi
+from speech.decoding.phone_counts import estimate_ngram
+from speech.decoding.settings import DecoderSettings
+from speech.decoding.viterbi import viterbi
+from speech.heads.targets import Targets
 from speech.training.parts import create_head
 
 

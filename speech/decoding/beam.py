@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
+from speech.decoding.decoder import Decoder
 from speech.jit import compiled
-from speech.search.decoder import Decoder
 
 
 class BeamDecoder(Decoder):

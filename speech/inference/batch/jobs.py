@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
-from speech.batch.utterances import is_kaldi, kaldi_utterances
 from speech.data.corpora.utterance import Utterance
 from speech.errors import SpeechError
 from speech.files import is_folder, walk_folder
-from speech.inference.writers.lines import ctm_name
+from speech.inference.alignment.utterances import is_kaldi, kaldi_utterances
+from speech.inference.writers.tables import ctm_name
 
 _COMPANIONS = ".txt .lab .phn .wrd .textgrid .srt .vtt .json .dict .html summary.csv".split()
 

@@ -6,17 +6,17 @@ from typing import Any, TypeVar
 
 from speech.audio import LOOKAHEAD, SAMPLE_RATE
 from speech.audio.recording import Audio, Recording
-from speech.batch.planning import recordings_in
-from speech.batch.run import Batch, Paths
-from speech.batch.tasks import Aligning, Assessing, Posteriorgrams, Task
 from speech.errors import require, setting
 from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
-from speech.inference.pronunciation.assessment import assess
+from speech.inference.batch.jobs import recordings_in
+from speech.inference.batch.run import Batch, Paths
 from speech.inference.results import Alignment, Assessment, PhoneSegments, Posteriorgram
+from speech.inference.score import assess
 from speech.inference.stream import Stream
-from speech.inference.transcription import check_options, posteriorgram, transcribe
+from speech.inference.tasks import Aligning, Assessing, Posteriorgrams, Task
+from speech.inference.transcribe import check_options, posteriorgram, transcribe
 from speech.inference.whisper import load_whisper
 from speech.inference.windows import Windows
 from speech.logs import log_warnings

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 
-from speech.text import english
+from speech.text import g2p
 
 Form = list[list[str]]
 
@@ -118,7 +118,7 @@ def _part(part: str) -> list[str]:
 def _number(written: str, zero: str = "zero") -> list[str]:
     if written == "0":
         return [zero, "oh", "nought"] if zero else [""]
-    ways = [" ".join(way) for way in english.readings(re.sub(r"^\.", "0.", written))]
+    ways = [" ".join(way) for way in g2p.readings(re.sub(r"^\.", "0.", written))]
     if re.fullmatch(r"[1-9]\d{2,3}", written):  # three fifty, twelve hundred, four oh six
         ends = ["hundred"] if written.endswith("00") else _number(written[-2:])[:2]
         ways += [f"{_number(written[:-2])[0]} {end}" for end in ends]
@@ -132,7 +132,7 @@ def _number(written: str, zero: str = "zero") -> list[str]:
 
 
 def _ordinal(number: str | int) -> list[str]:
-    ways = [" ".join(way) for way in english.readings(f"{int(number)}th")]
+    ways = [" ".join(way) for way in g2p.readings(f"{int(number)}th")]
     return [*ways, *(f"the {way}" for way in ways)]
 
 

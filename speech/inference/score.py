@@ -10,15 +10,15 @@ from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
 from speech.audio import SAMPLE_RATE
+from speech.decoding.pruning import usual_phones
 from speech.inference.alignment.aligner import Aligned, Aligner
 from speech.inference.alignment.doubts import LEFT_OUT
-from speech.inference.pronunciation.scorer import FLOOR, Observed, scores
 from speech.inference.results import Added, Assessment, ScoredPhone, Segment
+from speech.inference.scorer import FLOOR, Observed, scores
 from speech.inference.windows import Windows
-from speech.search.pruning import usual_phones
+from speech.text.front_end import Token
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
-from speech.text.tokens import Token
 
 _LIKENESS = 0.6  # An added sound is named as a word that shares this much of its phones.
 

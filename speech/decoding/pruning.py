@@ -12,10 +12,10 @@ from typing import Protocol
 import numpy as np
 from numpy import ndarray
 
-from speech.search.forced import Band
+from speech.decoding.forced import Band
 from speech.text.arpabet import unstressed
+from speech.text.front_end import Token
 from speech.text.inventory import Inventory
-from speech.text.tokens import Token
 
 _BLOCK, _DIAGONALS = 80, 8  # Recognised phones, and how far their matches may drift apart.
 _MOST_CHAINS, _ANCHOR_COST = 256, 20.0

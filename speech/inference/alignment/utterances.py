@@ -30,7 +30,7 @@ from speech.inference.results import (
     Syllable,
     Word,
 )
-from speech.text.asides import PUNCTUATION
+from speech.text.non_speech import PUNCTUATION
 
 Timed = TypeVar("Timed", bound=Segment | Syllable | Word | Doubt | Added)
 InWord = TypeVar("InWord", Segment, Syllable)

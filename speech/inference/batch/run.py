@@ -6,17 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from speech.batch.output import OutputFolder
-from speech.batch.planning import Job, passed_over, plan_jobs
-from speech.batch.summary import (
-    FAILED,
-    PASSED_OVER,
-    SummaryRow,
-    summary_row,
-    write_summary,
-)
-from speech.batch.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
-from speech.batch.workers import in_processes
 from speech.errors import (
     SpeechError,
     format_list,
@@ -27,6 +16,17 @@ from speech.errors import (
 )
 from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
+from speech.inference.batch.jobs import Job, passed_over, plan_jobs
+from speech.inference.batch.output import OutputFolder
+from speech.inference.batch.summary import (
+    FAILED,
+    PASSED_OVER,
+    SummaryRow,
+    summary_row,
+    write_summary,
+)
+from speech.inference.batch.workers import in_processes
+from speech.inference.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
 from speech.inference.writers import FORMATS, writer_for
 from speech.text.lexicon import save_guesses
 

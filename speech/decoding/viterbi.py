@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
+from speech.decoding.decoder import Decoder
+from speech.decoding.forced import chain
 from speech.jit import compiled
-from speech.search.decoder import Decoder
-from speech.search.forced import chain
 
 
 class ViterbiDecoder(Decoder):

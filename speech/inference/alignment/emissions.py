@@ -10,11 +10,11 @@ import numpy as np
 from numpy import ndarray
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.sharpening import log_bands, spectral_change
+from speech.decoding.boundaries import log_bands, spectral_change
+from speech.decoding.forced import per_frame
+from speech.decoding.graph import Costs
+from speech.decoding.viterbi import viterbi
 from speech.inference.windows import Window, Windows
-from speech.search.forced import per_frame
-from speech.search.graph import Costs
-from speech.search.viterbi import viterbi
 
 _IN_MEMORY = 32 << 20  # Bytes. More go to a temporary file.
 

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from speech.search.forced import NO_SOUND, START, Arc, Unit
+from speech.decoding.forced import NO_SOUND, START, Arc, Unit
 from speech.text.arpabet import unstressed
 from speech.text.dictionary import Pronunciation
+from speech.text.front_end import Token
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import NOISE, phones_for
 from speech.text.syllables import is_nucleus
-from speech.text.tokens import Token
 
 NO_TOKEN = -1
 

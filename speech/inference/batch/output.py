@@ -9,14 +9,14 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from speech.audio.reading import AUDIO_SUFFIXES
-from speech.batch.planning import Job
-from speech.batch.summary import SummaryRow, summary_row
-from speech.batch.tasks import MAX_PAGE_SECONDS, FileResult
 from speech.data.corpora.formats.timit_tree import find_enclosing_corpus
 from speech.data.corpora.sources import refuse_writing_into
 from speech.errors import SpeechError, require, setting
 from speech.files import is_file, remove_partial_files, short_digest, write_json, write_text
+from speech.inference.batch.jobs import Job
+from speech.inference.batch.summary import SummaryRow, summary_row
 from speech.inference.results import Alignment
+from speech.inference.tasks import MAX_PAGE_SECONDS, FileResult
 from speech.text.lexicon import GUESSES_FILE
 from speech.text.transcripts import is_alignment
 

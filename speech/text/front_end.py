@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from speech.errors import AlignmentError
-from speech.text.asides import PUNCTUATION, Aside, split_asides
 from speech.text.dictionary import Pronunciation, plain_typography
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
+from speech.text.non_speech import PUNCTUATION, Aside, split_asides
+from speech.text.normalisation import WHOLE, Form, is_roman, said_for, spelt_out, spoken_forms
 from speech.text.phone_sets import NOISE
-from speech.text.spoken_forms import WHOLE, Form, is_roman, said_for, spelt_out, spoken_forms
 
 SpokenForm = list[list[Pronunciation]]  # words in a row, each with its pronunciations
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
+from speech.decoding.forced import mean_over_runs, per_frame, refine_starts
 from speech.errors import require
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.results import Annotation, Posteriorgram, Segment, edges_in_seconds
 from speech.inference.windows import Window, Windows
-from speech.search.forced import mean_over_runs, per_frame, refine_starts
 from speech.text.inventory import Symbols
 
 

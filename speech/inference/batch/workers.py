@@ -9,10 +9,10 @@ from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from speech.batch.planning import Job
-from speech.batch.tasks import FileResult, Task
 from speech.errors import SpeechError, get_setting_names, naming_settings, setting
 from speech.inference.acoustic_model import AcousticModel, ModelSource
+from speech.inference.batch.jobs import Job
+from speech.inference.tasks import FileResult, Task
 
 _AHEAD = 16  # Jobs for each worker, so that one long recording does not leave the others idle.
 _own: tuple[Task, AcousticModel]

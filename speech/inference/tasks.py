@@ -8,8 +8,6 @@ from typing import Any
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.batch.planning import Job
-from speech.batch.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.data.corpora.utterance import Utterance
 from speech.errors import (
     AlignmentError,
@@ -22,10 +20,12 @@ from speech.errors import (
 from speech.files import write_text
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.aligner import Aligner
+from speech.inference.alignment.utterances import align_each, on_their_channels, textgrid_utterances
+from speech.inference.batch.jobs import Job
 from speech.inference.cues import retimed
-from speech.inference.pronunciation.assessment import assess
 from speech.inference.results import Alignment
-from speech.inference.transcription import posteriorgram, transcribe
+from speech.inference.score import assess
+from speech.inference.transcribe import posteriorgram, transcribe
 from speech.inference.whisper import words_by_whisper
 from speech.inference.windows import Windows
 from speech.text.inventory import Symbols

@@ -37,7 +37,7 @@ def as_page(found: Alignment, recording: Recording) -> str:
     soundfile.write(sound, samples, SAMPLE_RATE, format="FLAC")
     bars = np.array_split(samples, _OVERVIEW_BARS)
     return render_page(
-        Path(__file__).with_name("template.html"),
+        Path(__file__).with_name("page.html"),
         title=Path(found.audio).name + (f", channel {found.channel}" if found.channel else ""),
         found=found,
         scored=isinstance(found, Assessment),

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from speech.decoding.forced import force_align, in_a_row
+from speech.decoding.phone_counts import PhoneCounts
+from speech.decoding.posteriors import PhoneScores
+from speech.decoding.settings import DecoderSettings
 from speech.errors import require
 from speech.plain_data import from_plain_data
-from speech.search.counts import PhoneCounts
-from speech.search.forced import force_align, in_a_row
-from speech.search.scores import PhoneScores
-from speech.search.settings import DecoderSettings
 
 _MOST_MOVES = 16  # A model that has learnt nothing yet would lead the tuning on and on.
 

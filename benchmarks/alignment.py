@@ -22,8 +22,8 @@ from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.results import Alignment
 from speech.inference.windows import Window, Windows
-from speech.text.intervals import Interval
 from speech.text.inventory import Symbols
+from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
 FAR, NEAR = 0.2, 0.05  # seconds

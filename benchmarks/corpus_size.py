@@ -18,7 +18,7 @@ from benchmarks.timing import print_table, run_python
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.settings import SyntheticSettings
 from speech.data.corpora.synthetic.layout import generate_corpus
-from speech.text import g2p
+from speech.text import dictionary
 
 _PLUGIN = """
 import json, os, pathlib, time
@@ -61,7 +61,7 @@ def _librispeech_size(root: Path) -> None:
     """280,000 files of noise, each 0.2 s long. Most transcripts have 130 phones or so."""
     if root.exists():
         return
-    rng, vocabulary = np.random.default_rng(0), [w for w in g2p.cmudict() if w.isalpha()]
+    rng, vocabulary = np.random.default_rng(0), [w for w in dictionary.cmudict() if w.isalpha()]
     vocabulary = [word.upper() for word in vocabulary[::2]]
     for speaker in range(2800):
         subset = "dev-clean" if speaker < 27 else "test-clean" if speaker < 54 else "train-other"

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from benchmarks import conditions
 from speech.audio import SAMPLE_RATE
-from speech.text.intervals import Interval
+from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
 Span = tuple[float, float]

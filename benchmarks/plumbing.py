@@ -10,7 +10,7 @@ import torch
 from benchmarks.steps import BATCH, step
 from benchmarks.timing import medians, print_table, run_python
 from speech import get_networks
-from speech.features.stored_arrays import load_array, store_array
+from speech.features.extractor import load_array, store_array
 from speech.networks.layers import Dropout
 
 _CPU = torch.device("cpu")

@@ -13,8 +13,7 @@ import torch
 import speech
 from benchmarks.timing import describe_machine, medians, print_table, run_python
 from speech.data.corpora.settings import SyntheticSettings
-from speech.data.corpora.synthetic.language import make_sentence
-from speech.data.corpora.synthetic.layout import generate_corpus, write_utterance
+from speech.data.corpora.synthetic.layout import generate_corpus, make_sentence, write_utterance
 from speech.data.corpora.synthetic.voice import Voice
 
 PARTS = ["epoch", "sharing"]

@@ -8,8 +8,7 @@ from rapidfuzz.distance import Indel
 from speech.data.corpora.utterance import Utterance
 from speech.files import read_text
 from speech.inference.results import Word
-from speech.text.intervals import Interval
-from speech.text.label_files import timed_labels
+from speech.text.label_files import Interval, timed_labels
 
 
 def spoken_words(utterance: Utterance) -> list[Interval]:

@@ -13,8 +13,8 @@ from benchmarks.edits import Editor
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio
-from speech.inference.cues import cues_of
 from speech.inference.results import Alignment
+from speech.inference.writers.subtitles import cues_of
 from speech.text.transcripts import CHAPTER_SUFFIX, read_chapter
 
 

@@ -1,7 +1,8 @@
 """Phone recognisers for TIMIT and for other speech.
 
 The names that are exported here are the supported interface, and the submodules are internal. To
-read the code, start with training/train.py for training, or with inference/recognizer.py for inference.
+read the code, start with training/train.py for training, or with inference/recognizer.py for using
+a model.
 """
 
 # ruff: noqa: F401
@@ -21,15 +22,17 @@ if TYPE_CHECKING:
     from speech.model.differentiable import load_model
     from speech.model.factory import get_networks
     from speech.networks.cbhg import CBHGNet
+    from speech.networks.interface import NetConstructor, model_constructor
     from speech.networks.mgru import MinimalGRUNet
-    from speech.networks.registry import NetConstructor, model_constructor
     from speech.text.inventory import Inventory
     from speech.training.adaptation.adapt import adapt
-    from speech.training.callbacks.base import Callback, ProxyCallback, register_callback
-    from speech.training.callbacks.triggers import (
+    from speech.training.callbacks.base import (
+        Callback,
         EnableCallbackIf,
         PeriodicCallback,
         PeriodicTrigger,
+        ProxyCallback,
+        register_callback,
     )
     from speech.training.train import train
     from speech.training.trainer import TIMITTrainer, get_trainer, register_trainer
@@ -49,12 +52,18 @@ _EXPORTS = {
     "model.differentiable": ["load_model"],
     "model.factory": ["get_networks"],
     "networks.cbhg": ["CBHGNet"],
-    "networks.registry": ["NetConstructor", "model_constructor"],
+    "networks.interface": ["NetConstructor", "model_constructor"],
     "networks.mgru": ["MinimalGRUNet"],
     "text.inventory": ["Inventory"],
     "training.adaptation.adapt": ["adapt"],
-    "training.callbacks.base": ["Callback", "ProxyCallback", "register_callback"],
-    "training.callbacks.triggers": ["EnableCallbackIf", "PeriodicCallback", "PeriodicTrigger"],
+    "training.callbacks.base": [
+        "Callback",
+        "ProxyCallback",
+        "register_callback",
+        "EnableCallbackIf",
+        "PeriodicCallback",
+        "PeriodicTrigger",
+    ],
     "training.train": ["train"],
     "training.trainer": ["TIMITTrainer", "get_trainer", "register_trainer"],
 }

@@ -4,9 +4,12 @@ Reading accepts what users have on their disks: several text encodings, symbolic
 files. Writing is atomic, so a process that is killed never leaves a half-written result.
 """
 
+import csv
 import hashlib
+import io
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -183,3 +186,17 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, value: Any) -> None:
     """Write a value atomically as indented JSON."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+# A spreadsheet would run these. A number, or a lone sign such as X-SAMPA's @, is harmless.
+_FORMULA = re.compile(r"[=+@].|[\t\r]|-(?![\d.e-]*$)", re.DOTALL)
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> str:
+    output = io.StringIO()
+    csv.writer(output, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    return output.getvalue()
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -2,17 +2,30 @@
 
 A plugin is a user's Python file. Importing it runs decorators such as `@register_head`, which make
 its networks, heads and callbacks available by name. A head is an output layer with its loss.
+
+Remembering which plugins (Python files) the user has given in a run's `plugins` setting.
+
+A run folder lists its plugins, and importing them runs their code. The folder may come from
+someone else, so resuming imports them only if this user has named them for this run before.
+
+This is recorded by an empty marker file in the user's state folder (~/.local/state on Linux), where
+a downloaded run cannot put one. Its name is a hash of the plugin paths and of a random token that
+the run folder holds. So the marker is still found after the run folder has moved.
 """
 
 import hashlib
 import importlib.util
 import inspect
 import os
+import secrets
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from inspect import Parameter
 from pathlib import Path
 from typing import Any, get_type_hints
+
+from platformdirs import user_state_path
 
 from speech.errors import ConfigError, suggest_name
 from speech.files import expand_path
@@ -94,3 +107,28 @@ def _is_plain_type(annotation: Any) -> bool:
     # Arguments that are not classes, such as the values of a Literal, are not examined.
     classes = [argument for argument in annotation.__args__ if inspect.isclass(argument)]
     return all(argument in PLAIN_SCALAR_TYPES for argument in classes)
+
+
+def trust_plugins(token_file: Path, plugins: Sequence[str]) -> None:
+    """Record that the user has named these plugins for the run that `token_file` belongs to."""
+    if not plugins:
+        return
+    with suppress(OSError):  # Without a marker, the user must name the plugins again to resume.
+        if not token_file.exists():
+            token_file.write_text(secrets.token_hex(16))
+        marker = _get_marker_path(token_file, plugins)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+
+
+def are_plugins_trusted(token_file: Path, plugins: Sequence[str]) -> bool:
+    """Return whether `trust_plugins` was called for exactly these plugins and this run."""
+    if not plugins:
+        return True
+    return token_file.is_file() and _get_marker_path(token_file, plugins).exists()
+
+
+def _get_marker_path(token_file: Path, plugins: Sequence[str]) -> Path:
+    identity = ascii((token_file.read_bytes(), list(plugins)))
+    digest = hashlib.sha256(identity.encode()).hexdigest()
+    return user_state_path("timit-speech", appauthor=False) / "plugins" / digest

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.highpass import high_pass
+from speech.audio.levels import EVENT_SAMPLES, high_pass
 from speech.jit import compiled
 
-EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
 _CUTOFF_HZ, _NOTHING_DBFS = 80.0, -180.0
 _DIGITAL_SILENCE_SECONDS, _DIGITAL_SILENCE_DB = 0.5, -90.0
 _PAUSE_SECONDS, _PAUSE_DB, _PAUSE_MARGIN_SECONDS = 1.5, -30.0, 0.25
@@ -23,7 +22,6 @@ _ROOM_NOISE_DBFS, _SHORT_ROOM_NOISE_DBFS, _ROOM_NOISE_RANGE_DB = -50.0, -70.0, 1
 _LEAST_RANGE_DB, _MOST_RANGE_DB = 20.0, 40.0  # from the background to the speech
 _STEP_DB = 12.0  # A smaller change of level is left to the network.
 _STEP_COST = 0.6  # The seconds of voice that must disagree with a level to change it.
-_HIGH_BAND_HZ, _MISSING_BAND_DB = (5000, 7500), -48.0
 
 
 class Levels:
@@ -126,18 +124,6 @@ class Levels:
         products = np.fft.irfft(np.abs(np.fft.rfft(frames, 256)) ** 2)[:, :64]
         unbiased = products / (1 - np.arange(64) / 192)
         return unbiased[:, 10:].max(1) / (unbiased[:, 0] + 1e-30)
-
-
-def is_wideband(samples: np.ndarray) -> bool | None:
-    """Whether it has the frequencies that a telephone takes away. None if it is too short."""
-    size = 512
-    if len(samples) < 30 * size:
-        return None
-    frames = samples[: len(samples) // size * size].reshape(-1, size) * np.blackman(size)
-    power = np.abs(np.fft.rfft(frames)) ** 2
-    high = slice(*(hz * size // SAMPLE_RATE for hz in _HIGH_BAND_HZ))
-    upper, whole = (np.percentile(band.sum(1), 97) for band in (power[:, high], power[:, 4:]))
-    return bool(upper > whole * 10 ** (_MISSING_BAND_DB / 10))
 
 
 @compiled()

@@ -11,8 +11,7 @@ from importlib import import_module
 from typing import TypeAlias
 
 from speech.audio import LOOKAHEAD, SAMPLE_RATE
-from speech.cli.exit_status import run_command
-from speech.cli.process import pausing_garbage_collection, start_numba_without_blas
+from speech.cli.process import pausing_garbage_collection, run_command, start_numba_without_blas
 from speech.files import expand_path
 from speech.inference.writers import FORMATS
 from speech.provenance import library_versions

@@ -9,10 +9,14 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from speech.cli.exit_status import run_command
-from speech.cli.hydra_app import HYDRA_SETTING_NAMES, SWEEP_FLAGS, run_hydra_app, running_hydra_job
-from speech.cli.process import sharing_the_cores
-from speech.cli.sweep_failures import FAILED_JOB_SCORE
+from speech.cli.hydra_app import (
+    FAILED_JOB_SCORE,
+    HYDRA_SETTING_NAMES,
+    SWEEP_FLAGS,
+    run_hydra_app,
+    running_hydra_job,
+)
+from speech.cli.process import run_command, sharing_the_cores
 from speech.cluster import get_process_rank
 from speech.config.composing import to_plain_settings
 from speech.config.overrides import has_key
@@ -43,7 +47,7 @@ def evaluate_job(composed: DictConfig) -> float:
 
 def _evaluate_and_print(settings: dict[str, Any], folder: Path) -> float:
     """Evaluate, write the results into `folder`, print them, and return the PER."""
-    from speech.cli.sweep_scoring import evaluate_sweep, is_folder_of_runs
+    from speech.cli.sweeps import evaluate_sweep, is_folder_of_runs
     from speech.evaluation.evaluate import evaluate
 
     with sharing_the_cores():

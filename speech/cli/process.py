@@ -2,21 +2,54 @@
 
 None of this changes a result. Only the commands do it, because a library must not change the
 process of the program that imports it.
+
+Run a command so that a user's mistake ends in a short message, and not in a traceback.
 """
 
 import ctypes
 import gc
+import io
 import os
 import platform
+import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from speech.errors import SpeechError, naming_settings, translate_os_errors
 from speech.jit import OpenMPWorker, find_gomp_parallel
+from speech.logs import console_log
+
+# By the shell's convention, a process stopped by signal N exits with status 128 + N.
+SIGNAL_STATUS_BASE = 128
+
+
+def run_command(command: Callable[[], int | None], setting_names: Mapping[str, str]) -> int:
+    """Call `command`, print its log messages to standard error, and return the exit status.
+
+    `command` returns its status, or None for success. A SpeechError is printed and gives status 1.
+    Any other exception is a bug, and keeps its traceback. `setting_names` maps a Python argument to
+    what the user types, as in `{"plugins": "--plugin"}`, so that error messages can show that.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may default to ASCII.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        with naming_settings(setting_names), console_log(), translate_os_errors():
+            return command() or 0
+    except SpeechError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # The next program in a pipe, such as `head`, has stopped reading.
+        sys.stdout = None  # Otherwise Python would fail again when it flushes at exit.
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return SIGNAL_STATUS_BASE + signal.SIGINT
+
 
 # The parameters of glibc's mallopt(3), from malloc.h.
 _M_TRIM_THRESHOLD = -1  # Free memory above this many bytes goes back to the system. -1: never.

@@ -11,12 +11,12 @@ from datetime import timedelta
 from pathlib import Path
 
 from speech.cli.tables import format_markdown_table, format_text_table
-from speech.config.suggested_commands import shorten_path
+from speech.config.overrides import shorten_path
 from speech.config.sweep import PLAN_FILE_NAME, Sweep
 from speech.errors import SpeechError
 from speech.evaluation.comparison import ResultsDict, Row, Table, compare_results, find_results
 from speech.evaluation.results import describe_split
-from speech.text.spreadsheet import csv_lines
+from speech.files import csv_lines
 
 # The columns that follow a row's settings, for text or Markdown, and for CSV. "sd" is the standard
 # deviation of the runs' phone error rates (PER). "against best" is the PER minus that of the best

@@ -10,20 +10,27 @@ from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-from speech.cli.exit_status import SIGNAL_STATUS_BASE, run_command
 from speech.cli.hydra_app import (
+    FAILED_JOB_SCORE,
     HYDRA_SETTING_NAMES,
     asks_for_sweep,
     run_hydra_app,
     running_hydra_job,
 )
-from speech.cli.process import reusing_freed_memory, sharing_the_cores
-from speech.cli.sweep_failures import FAILED_JOB_SCORE
+from speech.cli.process import (
+    SIGNAL_STATUS_BASE,
+    reusing_freed_memory,
+    run_command,
+    sharing_the_cores,
+)
 from speech.cluster import get_process_rank
-from speech.config.hydra_errors import translate_hydra_errors
 from speech.config.loading import convert_composed_config, load_config
-from speech.config.overrides import asks_to_resume
-from speech.config.suggested_commands import format_evaluate_command, format_resume_command
+from speech.config.overrides import (
+    asks_to_resume,
+    format_evaluate_command,
+    format_resume_command,
+    translate_hydra_errors,
+)
 from speech.errors import Interrupted, naming_settings, require
 from speech.model.run_folder import RunFolder
 from speech.training.settings import SETTING_NAMES, TrainConfig
@@ -97,7 +104,7 @@ def _resume(arguments: list[str]) -> None:
 
     The settings come from that folder and not from conf/, so no Hydra application is started.
     """
-    from speech.cli.sweep_resuming import resume_sweep
+    from speech.cli.sweeps import resume_sweep
     from speech.config.sweep import find_sweep_to_resume
 
     with translate_hydra_errors("train", arguments), naming_settings(SETTING_NAMES):

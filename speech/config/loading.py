@@ -7,9 +7,13 @@ from typing import Any
 from omegaconf import DictConfig
 
 from speech.config.composing import compose_config, find_user_config_dir, to_plain_settings
-from speech.config.hydra_errors import translate_hydra_errors
 from speech.config.options import check_option_names
-from speech.config.overrides import asks_to_resume, get_key, prepare_overrides
+from speech.config.overrides import (
+    asks_to_resume,
+    get_key,
+    prepare_overrides,
+    translate_hydra_errors,
+)
 from speech.errors import ConfigError, naming_settings, require
 from speech.files import expand_path
 from speech.plain_data import from_plain_data

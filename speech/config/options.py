@@ -92,7 +92,7 @@ def _list_valid_options(group: str, choice: str) -> list[str] | None:
     """
     # These import torch, which `--help` must not wait for.
     from speech.heads.head import find_head
-    from speech.networks.registry import find_factory
+    from speech.networks.interface import find_factory
 
     try:
         constructor = find_factory(choice) if group == "model" else find_head(choice)

@@ -20,8 +20,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import QuotedString
 
 from speech.config.options import check_option_names
-from speech.config.overrides import get_key, is_option_key
-from speech.config.suggested_commands import format_resume_command
+from speech.config.overrides import format_resume_command, get_key, is_option_key
 from speech.errors import ConfigError, TrainingError, require, suggest_name
 from speech.evaluation.settings import normalise_setting_key
 from speech.files import expand_path, read_text
@@ -29,9 +28,9 @@ from speech.model.checkpoint import load_last_checkpoint
 from speech.model.migrations import migrate_config
 from speech.model.run_folder import RunFolder
 from speech.plain_data import flatten_keys, from_plain_data
+from speech.plugins import are_plugins_trusted
 from speech.training.resuming import check_resume_settings
 from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig
-from speech.training.trusted_plugins import are_plugins_trusted
 
 # The key that records each config group's choice. In the other groups it is `kind`.
 _CHOICE_KEYS = {"model": "name", "data": "source", "optimizer": "name"}

@@ -13,21 +13,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from speech.data.corpora.utterance import Utterance
-from speech.data.feature_augmentation import (
+from speech.data.augmentation import (
+    Variant,
     add_gain_and_tilt,
     add_noise_patch,
     apply_cutmix,
     apply_specaugment,
     draw_crop_start,
+    list_variants,
 )
+from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
-from speech.data.waveform_augmentation import Variant, list_variants
 from speech.errors import CorpusError
 from speech.features.extractor import stack_frames, stacked_frame_count
-from speech.heads.targets import IGNORE_INDEX, Targets
+from speech.heads.head import IGNORE_INDEX, Targets
 from speech.model.model import Model
 
 # The mean number of frames that the simulated live stream has received before an excerpt starts.

@@ -29,13 +29,12 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from speech.audio.reading import digest_samples
+from speech.data.augmentation import CLEAN, Variant, list_variants
 from speech.data.corpora.utterance import Utterance
 from speech.data.settings import AugmentSettings
-from speech.data.waveform_augmentation import CLEAN, Variant, list_variants
 from speech.errors import CorpusError, SpeechError, explain_os_error
 from speech.features.cmvn import CMVN
-from speech.features.extractor import FeatureExtractor
-from speech.features.stored_arrays import load_array, store_array
+from speech.features.extractor import FeatureExtractor, load_array, store_array
 from speech.files import CACHE_MARKER
 
 _CACHE_VERSION = 1  # Increase it whenever a change to the code changes the features.

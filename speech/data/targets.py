@@ -9,8 +9,7 @@ from speech.audio import FrameGrid
 from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.decoding.phone_counts import PhoneCounts
 from speech.decoding.settings import DecoderSettings
-from speech.heads.head import Head
-from speech.heads.targets import Targets
+from speech.heads.head import Head, Targets
 from speech.text.inventory import Inventory
 
 _MAX_CACHED_TARGETS = 4096

@@ -36,3 +36,15 @@ def sharpened(starts: ndarray, is_silence: ndarray, change: ndarray) -> ndarray:
     weights = weights**_SHARPNESS * ((middles[:-1] <= near) & (near <= middles[1:]))
     moved = np.append(0, np.average(near, axis=1, weights=weights) if len(near) else [])
     return np.where(is_silence, starts, moved)  # Speech fades, and its last change comes too soon.
+
+
+def refine_starts(posteriors: ndarray, phones: ndarray, starts: ndarray) -> ndarray:
+    """Move each boundary by up to half a frame, by how the two frames beside it are shared."""
+    before, after, frame = phones[:-1], phones[1:], starts[1:]
+
+    def share_of_before(at: ndarray) -> ndarray:
+        one, other = posteriors[at, before] + 1e-12, posteriors[at, after] + 1e-12
+        return one / (one + other)
+
+    shift = share_of_before(frame - 1) + share_of_before(frame) - 1
+    return np.concatenate([starts[:1], frame + shift.clip(-0.45, 0.45)])

@@ -1,4 +1,7 @@
-"""The interface that every decoder has. Training, evaluation and inference share it."""
+"""The interface that every decoder has. Training, evaluation and inference share it.
+
+The best class of each frame.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -7,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from speech.decoding.forced import force_align, in_a_row
+from speech.decoding.forced import force_align, in_a_row, runs
 from speech.decoding.phone_counts import PhoneCounts
 from speech.decoding.posteriors import PhoneScores
 from speech.decoding.settings import DecoderSettings
@@ -128,3 +131,21 @@ class Decoder:
         weights = {"lm_weight": self.lm_weight, "insertion_penalty": self.insertion_penalty}
         recognising = {k: v for k, v in asdict(self.settings).items() if k != "sharpen"}
         return {**recognising, "kind": self.kind, **weights}
+
+
+class GreedyDecoder(Decoder):
+    kind = "greedy"
+
+    def phones(self, log_probs: np.ndarray) -> np.ndarray:
+        return self.decode(log_probs)[0]
+
+    def decode(self, log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return runs(self.head.posteriors(log_probs).argmax(1))
+
+
+class GreedyCTCDecoder(Decoder):
+    kind = "greedy"
+
+    def phones(self, log_probs: np.ndarray) -> np.ndarray:
+        classes, _ = runs(log_probs.argmax(1))
+        return classes[classes != len(self.head.inventory)]

@@ -201,15 +201,3 @@ def per_frame(values: Sequence[int] | ndarray, starts: ndarray, frames: int) -> 
 
 def mean_over_runs(values: ndarray, starts: ndarray) -> ndarray:
     return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
-
-
-def refine_starts(posteriors: ndarray, phones: ndarray, starts: ndarray) -> ndarray:
-    """Move each boundary by up to half a frame, by how the two frames beside it are shared."""
-    before, after, frame = phones[:-1], phones[1:], starts[1:]
-
-    def share_of_before(at: ndarray) -> ndarray:
-        one, other = posteriors[at, before] + 1e-12, posteriors[at, after] + 1e-12
-        return one / (one + other)
-
-    shift = share_of_before(frame - 1) + share_of_before(frame) - 1
-    return np.concatenate([starts[:1], frame + shift.clip(-0.45, 0.45)])

@@ -23,8 +23,7 @@ from speech.errors import CorpusError
 from speech.files import read_text, walk_folder
 from speech.text.arpabet import is_arpabet, to_ipa, unstressed
 from speech.text.dictionary import plain_typography
-from speech.text.intervals import Interval, tiers_by_speaker
-from speech.text.label_files import timed_labels
+from speech.text.label_files import Interval, tiers_by_speaker, timed_labels
 from speech.text.phone_sets import NOISE, SILENCE, canonical
 from speech.text.textgrid import read_textgrid
 

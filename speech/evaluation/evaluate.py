@@ -21,8 +21,7 @@ from speech.evaluation.settings import DecoderOverrides, EvaluateConfig
 from speech.files import expand_path, write_json
 from speech.logs import console_log, file_log
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
-from speech.model.ensemble import Ensemble
-from speech.model.model import Model
+from speech.model.model import Ensemble, Model
 from speech.model.run_folder import RunFolder, has_finished
 from speech.plain_data import from_plain_data
 from speech.plugins import import_plugins

@@ -12,11 +12,11 @@ import numpy as np
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import make_targets
+from speech.decoding.boundaries import refine_starts
 from speech.decoding.decoder import Decoder
-from speech.decoding.forced import refine_starts
 from speech.errors import CheckpointError
 from speech.evaluation.scoring import PhoneScorer, Score
-from speech.heads.targets import Targets
+from speech.heads.head import Targets
 from speech.model.model import Model
 
 # An all-gather: it takes this process's list, and returns the lists of all processes, joined.

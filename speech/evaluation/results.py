@@ -17,8 +17,7 @@ from speech.data.corpora.corpus import Corpus
 from speech.errors import suggest_name
 from speech.evaluation.bootstrap import estimate_confidence_interval
 from speech.evaluation.evaluator import ScoredUtterance
-from speech.evaluation.sclite import format_trn_line
-from speech.evaluation.scoring import ERROR_KINDS, PhoneScorer, get_optional_phone
+from speech.evaluation.scoring import ERROR_KINDS, PhoneScorer, format_trn_line, get_optional_phone
 from speech.files import write_text
 from speech.model.model import Model
 

@@ -57,10 +57,9 @@ def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | P
 def _as_onnx(model: Model) -> Any:
     from onnx import helper
 
-    from speech.exporting.features import network_input
+    from speech.exporting.features import log_probs, network_input, posteriors
     from speech.exporting.graph import OPSET, Graph
     from speech.exporting.networks import network_outputs
-    from speech.exporting.posteriors import log_probs, posteriors
 
     if not isinstance(model.extractor, Filterbank):
         raise CheckpointError("a pretrained encoder cannot be exported. Train on fbank or mfcc.")

@@ -2,10 +2,25 @@
 
 The speech level is the typical power of an utterance's speech frames. Features are measured
 relative to it, so that they do not depend on how loud the recording is.
+
+Store float32 matrices on disk with a checksum. This is the file format of the feature cache.
+
+A file holds, in little-endian order:
+
+    checksum (uint32) | rows (uint32) | columns (uint32) | values (float32, row by row)
+
+The checksum covers the file's name as well as the rest of its content, so it also detects a file
+that was copied over another one.
+
+NumPy's formats are unsuitable. A .npy file has no checksum. A .npz file is several times slower to
+read (`python -m benchmarks.plumbing`), and training reads a file for every example of every step.
 """
 
 import math
+import struct
+import zlib
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +28,9 @@ import torch
 from torch import Tensor
 
 from speech.audio import FrameGrid
-from speech.audio.vad import EVENT_SAMPLES
+from speech.audio.levels import EVENT_SAMPLES
 from speech.features.settings import FeatureSettings
+from speech.files import atomic_path
 
 # Frames more than this far below the speech level are left out of an utterance's mean frame.
 SPEECH_RANGE_DB = 30.0
@@ -159,3 +175,37 @@ def stack_frames(frames: np.ndarray, stack: int) -> np.ndarray:
 def stacked_frame_count(frame_count: int, stack: int) -> int:
     """Return the number of frames after frame stacking: `frame_count / stack`, rounded up."""
     return (frame_count + stack - 1) // stack
+
+
+_CHECKSUM = struct.Struct("<I")
+_SHAPE = struct.Struct("<II")
+_VALUE_TYPE = "<f4"
+
+
+def store_array(path: Path, array: np.ndarray) -> None:
+    """Write a two-dimensional array to `path` as float32."""
+    content = _SHAPE.pack(*array.shape) + array.astype(_VALUE_TYPE, copy=False).tobytes()
+    checksum = _CHECKSUM.pack(_compute_checksum(path, content))
+    # There is no need for a slow fsync: the checksum reveals a file that a crash has damaged.
+    with atomic_path(path, durable=False) as temporary_path:
+        temporary_path.write_bytes(checksum + content)
+
+
+def load_array(path: Path) -> np.ndarray | None:
+    """Return the array in `path`, or None if the file is missing, damaged or has been renamed."""
+    try:
+        file_bytes = np.fromfile(path, np.uint8)
+        content = file_bytes[_CHECKSUM.size :]
+        (stored_checksum,) = _CHECKSUM.unpack_from(file_bytes.data)
+        rows, columns = _SHAPE.unpack_from(content.data)
+    except (OSError, struct.error):
+        return None
+    if stored_checksum != _compute_checksum(path, content.data):
+        return None
+    return content[_SHAPE.size :].view(_VALUE_TYPE).reshape(rows, columns)
+
+
+def _compute_checksum(path: Path, content: bytes | memoryview) -> int:
+    """Return the CRC-32 of the file's name followed by `content`."""
+    name_checksum = zlib.crc32(path.name.encode())
+    return zlib.crc32(content, name_checksum)

@@ -16,10 +16,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE, FrameGrid
-from speech.audio.highpass import OFFSET_SAMPLES, RESPONSE_SAMPLES, high_pass, impulse_response
-from speech.features.extractor import FeatureExtractor, measure_speech_level
+from speech.audio.levels import OFFSET_SAMPLES, RESPONSE_SAMPLES, high_pass, impulse_response
+from speech.features.extractor import (
+    FeatureExtractor,
+    load_array,
+    measure_speech_level,
+    store_array,
+)
 from speech.features.settings import FeatureSettings
-from speech.features.stored_arrays import load_array, store_array
 
 # What a gain of 1 dB adds to the natural logarithm of a power.
 _LOG_POWER_PER_DB = math.log(10) / 10

@@ -22,10 +22,15 @@ from torch.nn import functional
 from speech.decoding.decoder import Decoder
 from speech.devices import disable_tf32, send_to_device
 from speech.errors import require
-from speech.heads.ctc_prefix import compute_empty_prefix_alphas, extend_prefixes, score_next_phones
-from speech.heads.head import PROBABILITY_FLOOR, Batch, register_head, require_fraction_option
+from speech.heads.ctc import compute_empty_prefix_alphas, extend_prefixes, score_next_phones
+from speech.heads.head import (
+    IGNORE_INDEX,
+    PROBABILITY_FLOOR,
+    Batch,
+    register_head,
+    require_fraction_option,
+)
 from speech.heads.hybrid import HybridHead
-from speech.heads.targets import IGNORE_INDEX
 from speech.text.inventory import Inventory
 
 # One slope for each head of the multi-head attention. A frame's attention logit is lowered by the

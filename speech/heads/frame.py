@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from speech.context import get_forward_context
-from speech.heads.head import Batch, Head, register_head, require_fraction_option
-from speech.heads.targets import IGNORE_INDEX
+from speech.heads.head import IGNORE_INDEX, Batch, Head, register_head, require_fraction_option
 from speech.text.inventory import Inventory
 
 

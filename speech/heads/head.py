@@ -1,23 +1,60 @@
-"""`Head`, the base class of every loss, and the registry that finds a head by its name."""
+"""`Head`, the base class of every loss, and the registry that finds a head by its name.
+
+The reference phones of one utterance, and the frame labels that follow from them.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from speech.audio import FrameGrid
-from speech.decoding.decoder import Decoder
-from speech.decoding.greedy import GreedyDecoder
+from speech.decoding.decoder import Decoder, GreedyDecoder
 from speech.decoding.phone_counts import PhoneCounts
 from speech.decoding.posteriors import PhoneScores
 from speech.decoding.settings import DecoderSettings
 from speech.decoding.viterbi import ViterbiDecoder
 from speech.errors import ConfigError, UnknownNameError, setting
-from speech.heads.targets import Targets
 from speech.plugins import check_options
 from speech.text.inventory import Inventory
+
+IGNORE_INDEX = -100  # The label of a frame that the loss skips, such as padding. As in PyTorch.
+
+
+@dataclass(frozen=True)
+class Targets:
+    """An utterance's phones and their boundaries.
+
+    Attributes:
+        phones: (phones,) indices into the model's phone set.
+        edges: (phones + 1,) times in audio samples. Phone i lasts from edges[i] to edges[i + 1].
+    """
+
+    phones: np.ndarray
+    edges: np.ndarray
+
+    def at(self, centres: np.ndarray, states: int = 1) -> np.ndarray:
+        """Return the label, `phone * states + state`, of each frame.
+
+        A frame outside the edges belongs to the first or the last phone.
+
+        Args:
+            centres: (frames,) the time of each frame's centre, in audio samples.
+            states: The number of HMM states of each phone. They divide its duration equally.
+        """
+        # For each frame, the position of its phone in the sequence.
+        segments = self.edges[1:-1].searchsorted(centres, side="right")
+        frame_phones = self.phones[segments]
+        if states == 1:
+            return frame_phones
+        starts = self.edges[segments]
+        durations = np.maximum(self.edges[segments + 1] - starts, 1)
+        frame_states = (states * (centres - starts) / durations).astype(np.int64)
+        return frame_phones * states + frame_states.clip(0, states - 1)
+
 
 Batch = dict[str, Any]  # `Head.loss` lists its keys.
 HeadClass = TypeVar("HeadClass", bound=type["Head"])

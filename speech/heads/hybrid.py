@@ -12,8 +12,7 @@ from torch import Tensor
 from speech.context import get_forward_context
 from speech.errors import require
 from speech.heads.ctc import CTCHead
-from speech.heads.head import Batch, Head
-from speech.heads.targets import Targets
+from speech.heads.head import Batch, Head, Targets
 from speech.jit import compiled
 from speech.text.inventory import Inventory
 

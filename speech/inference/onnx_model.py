@@ -11,8 +11,7 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.beam import BeamDecoder
-from speech.decoding.decoder import Decoder
-from speech.decoding.greedy import GreedyCTCDecoder, GreedyDecoder
+from speech.decoding.decoder import Decoder, GreedyCTCDecoder, GreedyDecoder
 from speech.decoding.posteriors import CTCScores, PhoneScores
 from speech.decoding.viterbi import ViterbiDecoder
 from speech.errors import CheckpointError, explain_os_error, import_extra, require, setting

@@ -22,12 +22,12 @@ from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.alignment.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.inference.batch.jobs import Job
-from speech.inference.cues import retimed
 from speech.inference.results import Alignment
 from speech.inference.score import assess
 from speech.inference.transcribe import posteriorgram, transcribe
 from speech.inference.whisper import words_by_whisper
 from speech.inference.windows import Windows
+from speech.inference.writers.subtitles import retimed
 from speech.text.inventory import Symbols
 from speech.text.lexicon import Lexicon
 from speech.text.transcripts import (

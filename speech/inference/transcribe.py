@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.decoding.forced import mean_over_runs, per_frame, refine_starts
+from speech.decoding.boundaries import refine_starts
+from speech.decoding.forced import mean_over_runs, per_frame
 from speech.errors import require
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.results import Annotation, Posteriorgram, Segment, edges_in_seconds

@@ -8,8 +8,9 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.cleaning import without_clicks, without_hum, without_offset
+from speech.audio.levels import is_wideband
 from speech.audio.recording import Recording
-from speech.audio.vad import Levels, is_wideband
+from speech.audio.vad import Levels
 from speech.errors import CheckpointError
 from speech.inference.acoustic_model import AcousticModel
 

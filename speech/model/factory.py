@@ -11,7 +11,7 @@ from speech.errors import CheckpointError
 from speech.model.checkpoint import load_checkpoint, load_weights
 from speech.networks import NetConstructor
 from speech.networks.data_parallel import DataParallel
-from speech.networks.registry import find_factory
+from speech.networks.interface import find_factory
 
 
 def get_networks(

@@ -5,7 +5,7 @@ network must do to be trained by this project.
 """
 
 from speech.networks.cbhg import CBHGNet
+from speech.networks.interface import NetConstructor, model_constructor
 from speech.networks.mgru import MinimalGRUNet
-from speech.networks.registry import NetConstructor, model_constructor
 
 __all__ = ["CBHGNet", "MinimalGRUNet", "NetConstructor", "model_constructor"]

@@ -16,7 +16,7 @@ from speech.errors import (
     require_positive,
 )
 from speech.networks.frontend import ConvFrontEnd, guess_bins
-from speech.networks.interface import MAX_LAYERS, require_weights_within_limit
+from speech.networks.interface import MAX_LAYERS, register_class, require_weights_within_limit
 from speech.networks.layers import (
     BidirectionalGRU,
     ConvBank,
@@ -26,7 +26,6 @@ from speech.networks.layers import (
     MaxPool,
 )
 from speech.networks.packing import check_lengths, zero_padding
-from speech.networks.registry import register_class
 
 
 class CBHGNet(nn.Module):

@@ -17,11 +17,10 @@ from torch.nn import functional
 from speech.errors import require, require_at_most, require_fraction, require_positive
 from speech.networks.frontend import ConvFrontEnd, guess_bins
 from speech.networks.grouping import Ungrouping, join_frames
-from speech.networks.interface import MAX_LAYERS, require_weights_within_limit
+from speech.networks.interface import MAX_LAYERS, register_class, require_weights_within_limit
 from speech.networks.kernels import BackendName, Cell, run_recurrence
 from speech.networks.layers import Dropout, Linear, PackedBatchNorm
 from speech.networks.packing import check_lengths, get_packing, zero_padding
-from speech.networks.registry import register_class
 
 Activation = Literal["relu", "tanh"]
 

@@ -1,11 +1,13 @@
 """Reading a pronouncing dictionary: CMUdict's form, Montreal Forced Aligner's, or TIMIT's."""
 
+import functools
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from speech.errors import AlignmentError
+from speech.errors import AlignmentError, SpeechError, import_extra
 from speech.files import read_text
 from speech.text.arpabet import is_arpabet
 from speech.text.phone_sets import canonical
@@ -70,3 +72,35 @@ def _phones_in(text: str) -> Pronunciation:
             break
         first += 1
     return tuple(map(canonical, fields[first:]))
+
+
+class _Entries(Mapping[str, list[list[str]]]):
+    """A word's lines are split when it is asked for. Splitting them all would take a second."""
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[str, str] = {}
+        for word, phones in re.findall(r"^([^ (]+)\S* ([^#\n]+)", text, re.MULTILINE):
+            self._lines[word] = f"{self._lines.get(word, '')}{phones}\n"
+
+    def __getitem__(self, word: str) -> list[list[str]]:
+        return [line.split() for line in self._lines[word].splitlines()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lines)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+
+@functools.cache
+def cmudict() -> Mapping[str, list[list[str]]]:
+    purpose = "Pronouncing words without a dictionary file"
+    return _Entries(import_extra("cmudict", "align", purpose).dict_string())
+
+
+@functools.cache
+def has_cmudict() -> bool:
+    try:
+        return bool(cmudict())
+    except SpeechError:
+        return False

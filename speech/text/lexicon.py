@@ -13,11 +13,12 @@ from rapidfuzz.distance import Levenshtein
 
 from speech.errors import AlignmentError, setting
 from speech.files import write_text
-from speech.text import g2p
+from speech.text import dictionary, g2p
 from speech.text.arpabet import arpabet_of, is_arpabet, unstressed
 from speech.text.dictionary import Pronunciation, Spelt, read_dictionary
 from speech.text.inventory import Inventory
-from speech.text.notes import without_notes
+from speech.text.non_speech import without_notes
+from speech.text.normalisation import read_number
 from speech.text.phone_sets import NOISE, SILENCE, english_spelling
 from speech.text.syllables import MARKS, Onsets, is_nucleus, learn_onsets
 
@@ -50,7 +51,7 @@ class Lexicon:
         self._chunks: dict[str, list[Entry]] = {}
         self._spelt: dict[tuple[tuple[str, ...], ...], list[Pronunciation]] = {}
         if file is None:
-            g2p.cmudict()
+            dictionary.cmudict()
 
     def pronounce(self, text: str) -> list[Entry]:
         """For training: each word in lower case, without what the text alone shows to be notes."""
@@ -86,7 +87,7 @@ class Lexicon:
 
     @property
     def _entries(self) -> Mapping[str, Sequence[Sequence[str]]]:
-        known = g2p.cmudict() if self.is_english and g2p.has_cmudict() else {}
+        known = dictionary.cmudict() if self.is_english and dictionary.has_cmudict() else {}
         return {**known, **self._own}
 
     def lists(self, word: str) -> bool:
@@ -147,7 +148,7 @@ class Lexicon:
 
     def _beginnings(self, letters: str) -> list[Pronunciation]:
         """How the words that begin with these letters most often begin."""
-        known = g2p.cmudict() if self.is_english and g2p.has_cmudict() else {}
+        known = dictionary.cmudict() if self.is_english and dictionary.has_cmudict() else {}
         sounds = len(_ONE_SOUND.findall(letters))
         starts = Counter(
             tuple(entries[word][0][:sounds])
@@ -171,9 +172,9 @@ class Lexicon:
         for spelling in (word, "".join(c for c in decomposed if not unicodedata.combining(c))):
             if spelling in self._own:
                 return self._own[spelling]
-            if g2p.has_cmudict() and spelling in g2p.cmudict():
-                return list(map(tuple, g2p.cmudict()[spelling]))
-        if ways := g2p.readings(word):
+            if dictionary.has_cmudict() and spelling in dictionary.cmudict():
+                return list(map(tuple, dictionary.cmudict()[spelling]))
+        if ways := read_number(word):
             return [sum(map(self._first, way), ()) for way in ways]
         stems = self._find(word[:-2]) if word.endswith("'s") else []
         return [(*stem, *_possessive_ending(stem[-1])) for stem in stems]

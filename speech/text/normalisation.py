@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 
-from speech.text import g2p
+from speech.errors import import_extra
 
 Form = list[list[str]]
 
@@ -118,7 +118,7 @@ def _part(part: str) -> list[str]:
 def _number(written: str, zero: str = "zero") -> list[str]:
     if written == "0":
         return [zero, "oh", "nought"] if zero else [""]
-    ways = [" ".join(way) for way in g2p.readings(re.sub(r"^\.", "0.", written))]
+    ways = [" ".join(way) for way in read_number(re.sub(r"^\.", "0.", written))]
     if re.fullmatch(r"[1-9]\d{2,3}", written):  # three fifty, twelve hundred, four oh six
         ends = ["hundred"] if written.endswith("00") else _number(written[-2:])[:2]
         ways += [f"{_number(written[:-2])[0]} {end}" for end in ends]
@@ -132,7 +132,7 @@ def _number(written: str, zero: str = "zero") -> list[str]:
 
 
 def _ordinal(number: str | int) -> list[str]:
-    ways = [" ".join(way) for way in g2p.readings(f"{int(number)}th")]
+    ways = [" ".join(way) for way in read_number(f"{int(number)}th")]
     return [*ways, *(f"the {way}" for way in ways)]
 
 
@@ -218,3 +218,36 @@ _READERS: dict[str, Callable[..., Iterator[Form]]] = {
     r"(\d{4})[-/](\d\d)[-/](\d\d)": lambda year, month, day: _date(month, day, year),
     r"(\d{1,3})[/\u2044]([1-9]\d{0,3})": _fraction,
 }
+
+
+_NUMBER = re.compile(r"([$£€]?)(\d{1,3}(?:,\d{3})+|\d{1,15})(\.\d{1,15})?(st|nd|rd|th|'?s|%)?")
+
+
+_CURRENCY_CODES = {"$": "USD", "£": "GBP", "€": "EUR"}
+
+
+def read_number(token: str) -> list[list[str]]:
+    """The words of each way to say a number, year, ordinal or sum of money, likeliest first."""
+    if not (parts := _NUMBER.fullmatch(token)) or len(parts[2]) > 20:
+        return []
+    say = import_extra("num2words", "align", f"Reading the number {token}").num2words
+    sign, digits, fraction, ending = (part or "" for part in parts.groups())
+    number = digits.replace(",", "") + fraction
+    if sign:
+        whole = say(float(number), to="currency", currency=_CURRENCY_CODES[sign])
+        whole = re.sub(r", zero \w+$| sterling|^zero \w+, ", "", whole)
+        ways = [whole, re.sub(r"(?<=[rsod]), ", " and ", whole) if fraction else whole]
+    elif ending in ("st", "nd", "rd", "th") and not fraction:
+        ways = [say(int(number), to="ordinal")]
+    elif fraction:
+        ways = [" ".join([say(int(number.partition(".")[0])), "point", *map(say, fraction[1:])])]
+    else:
+        ways = [say(int(number)), " ".join(map(say, number))][:: -1 if number[0] == "0" else 1]
+        if len(digits) == 4 and 1100 <= int(number) < 2100:
+            ways.insert(0, say(int(number), to="year"))
+    if ending in ("s", "'s"):  # the 1980s
+        ways = [re.sub("ys$", "ies", f"{way}s") for way in ways]
+    ways = [f"{way} percent" if ending == "%" else way for way in ways]
+    # Americans leave out the "and" of "a hundred and five".
+    ways = [form for way in ways for form in (re.sub(r"(?<=[dn]) and\b", "", way), way)]
+    return [re.findall(r"[a-z]+", way) for way in dict.fromkeys(ways)]

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
-from speech.text.intervals import tiers_by_speaker
-from speech.text.label_files import parse_lines, without_times
+from speech.text.label_files import parse_lines, tiers_by_speaker, without_times
 from speech.text.non_speech import model_labelled
 from speech.text.subtitles import Subtitle, read_subtitles, spoken_in
 from speech.text.textgrid import read_textgrid

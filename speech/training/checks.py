@@ -13,7 +13,7 @@ from speech.errors import require, setting
 from speech.files import expand_path
 from speech.model.ready import find_ready_model
 from speech.training.callbacks.metrics import import_tensorboard
-from speech.training.parts import create_head, create_network
+from speech.training.run_setup import create_head, create_network
 from speech.training.settings import TrainConfig
 
 CorpusLocation = TimitTree | CorpusFolder

@@ -24,7 +24,7 @@ from speech.plain_data import from_plain_data
 from speech.text.arpabet import unstressed
 from speech.text.inventory import IPA, Inventory
 from speech.text.phone_sets import canonical
-from speech.training.parts import create_head
+from speech.training.run_setup import create_head
 from speech.training.settings import TrainConfig
 
 # Two networks count as the same if, on PROBE_FRAMES frames of random features, their outputs are

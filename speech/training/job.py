@@ -21,10 +21,10 @@ from speech.files import expand_path, make_timestamped_path, write_text
 from speech.logs import console_log, file_log
 from speech.model.run_folder import RunFolder
 from speech.plain_data import copy_plain_data
+from speech.plugins import trust_plugins
 from speech.seeding import preserve_random_states
 from speech.training.distributed import ProcessGroup, choose_process_device, join_process_group
 from speech.training.settings import SETTING_NAMES, TrainConfig
-from speech.training.trusted_plugins import trust_plugins
 
 MEMORY_ADVICE = (
     "Lower trainer.batch_size or trainer.batch_seconds and raise trainer.accumulate by the same "

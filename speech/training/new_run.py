@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from speech.audio.vad import is_wideband
+from speech.audio.levels import is_wideband
 from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.data.feature_cache import FeatureCache
@@ -39,12 +39,12 @@ from speech.training.init_from import (
     transfer_weights,
 )
 from speech.training.job import Job
-from speech.training.parts import create_network_and_head
 from speech.training.run_setup import (
     RunRecord,
     RunSetup,
     build_targets,
     cache_features,
+    create_network_and_head,
     describe_corpus,
 )
 from speech.training.settings import LOSS_DEFAULTS, TrainConfig

@@ -37,12 +37,12 @@ from speech.plain_data import flatten_keys, from_plain_data
 from speech.training.callbacks.evaluation import EarlyStopping
 from speech.training.init_from import transfer_weights
 from speech.training.job import Job
-from speech.training.parts import create_network_and_head
 from speech.training.run_setup import (
     RunRecord,
     RunSetup,
     build_targets,
     cache_features,
+    create_network_and_head,
     describe_corpus,
 )
 from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig, TrainerSettings

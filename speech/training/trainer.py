@@ -15,20 +15,22 @@ import torch
 from torch import Tensor, nn, optim
 
 from speech.context import ForwardContext, get_forward_context
-from speech.data.batches import LoaderBatches
-from speech.data.micro_batches import move_batch, split_batch, subsample_labels
+from speech.data.batches import LoaderBatches, move_batch, split_batch, subsample_labels
 from speech.devices import disable_tf32
 from speech.errors import require
 from speech.heads.head import Batch, Head
-from speech.networks.interface import get_stride, run_network
-from speech.networks.registry import find_factory
+from speech.networks.interface import find_factory, get_stride, run_network
 from speech.seeding import deterministic_algorithms, seed_everything
 from speech.training.callbacks.base import Callback
 from speech.training.distributed import GradientSync, ProcessGroup, spread_over_gpus
-from speech.training.gradients import LOSS_COUNT, GradientAccumulator, NonFiniteGuard
+from speech.training.gradients import (
+    LOSS_COUNT,
+    GradientAccumulator,
+    MixedPrecision,
+    NonFiniteGuard,
+)
 from speech.training.optimizer import build_optimizer, compute_learning_rate, set_learning_rate
-from speech.training.parts import create_head
-from speech.training.precision import MixedPrecision
+from speech.training.run_setup import create_head
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig
 
 

@@ -7,7 +7,7 @@ from training_sets import read_training_utterances
 
 from speech.audio import SAMPLE_RATE
 from speech.data.acoustics import generate_hum
-from speech.data.waveform_augmentation import Variant
+from speech.data.augmentation import Variant
 
 WHITE_NOISE = 0.1 * np.random.default_rng(9).standard_normal(4 * SAMPLE_RATE, np.float32)
 

@@ -9,7 +9,7 @@ from training_sets import build_training_set, read_training_utterances
 
 from speech import ForwardContext
 from speech.data.batches import TrainingBatches, prefetch
-from speech.training.parts import create_head
+from speech.training.run_setup import create_head
 
 FRAMES_PER_SECOND = 100
 

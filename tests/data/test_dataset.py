@@ -7,7 +7,7 @@ from training_sets import build_training_set, read_training_utterances
 
 from speech.data.batches import TrainingBatches
 from speech.text.timit import timit_inventory
-from speech.training.parts import create_head
+from speech.training.run_setup import create_head
 
 VOWEL_CLASSES = torch.tensor([0, 1, 2, 3, 4, 8, 16, 23])
 

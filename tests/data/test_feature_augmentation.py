@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from speech.data.feature_augmentation import add_noise_patch, apply_specaugment
+from speech.data.augmentation import add_noise_patch, apply_specaugment
 from speech.data.settings import AugmentSettings
 
 

@@ -13,7 +13,7 @@ from training_sets import build_training_set, read_training_utterances
 from speech.data.batches import TrainingBatches
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
-from speech.heads.targets import IGNORE_INDEX
+from speech.heads.head import IGNORE_INDEX
 
 FRAMES_PER_SECOND = 100
 SAMPLES_PER_FRAME = 160

@@ -9,7 +9,7 @@ from training_sets import read_training_utterances
 from speech.audio import SAMPLE_RATE
 from speech.data.targets import make_targets
 from speech.text.timit import timit_inventory
-from speech.training.parts import create_head
+from speech.training.run_setup import create_head
 
 FRAME_CENTRES = 160.0 * np.arange(12)
 

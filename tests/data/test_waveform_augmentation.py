@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from speech import SpeechError
+from speech.data.augmentation import Variant, list_variants
 from speech.data.settings import AugmentSettings
-from speech.data.waveform_augmentation import Variant, list_variants
 
 WHITE_NOISE = 0.1 * np.random.default_rng(9).standard_normal(333, np.float32)
 EVERY_EFFECT = AugmentSettings(

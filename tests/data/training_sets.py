@@ -14,7 +14,7 @@ from speech.data.targets import TrainingTargets
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 from speech.model.model import Model
-from speech.training.parts import create_head
+from speech.training.run_setup import create_head
 
 
 @functools.cache

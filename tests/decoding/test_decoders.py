@@ -7,21 +7,13 @@ from scipy.special import log_softmax
 
 from speech.audio import FrameGrid
 from speech.decoding.beam import beam_search
-from speech.decoding.forced import (
-    NO_SOUND,
-    START,
-    Band,
-    Unit,
-    chain,
-    force_align,
-    in_a_row,
-    refine_starts,
-)
+from speech.decoding.boundaries import refine_starts
+from speech.decoding.forced import NO_SOUND, START, Band, Unit, chain, force_align, in_a_row
 from speech.decoding.phone_counts import estimate_ngram
 from speech.decoding.settings import DecoderSettings
 from speech.decoding.viterbi import viterbi
-from speech.heads.targets import Targets
-from speech.training.parts import create_head
+from speech.heads.head import Targets
+from speech.training.run_setup import create_head
 
 
 def best_timing(scores, phones, min_frames, states):

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from conftest import TIMIT, read_results
 
-from speech.evaluation.sclite import format_trn_line
-from speech.evaluation.scoring import ERROR_KINDS, score
+from speech.evaluation.scoring import ERROR_KINDS, format_trn_line, score
 
 
 def run_sclite(report_name):

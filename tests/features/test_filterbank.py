@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy import signal
 
-from speech.audio.highpass import high_pass, sections
+from speech.audio.levels import high_pass, sections
 from speech.audio.reading import read_audio
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from speech.audio.reading import read_audio
+from speech.data.augmentation import CLEAN, Variant, list_variants
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
-from speech.data.waveform_augmentation import CLEAN, Variant, list_variants
 from speech.errors import CorpusError
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 from toy_batch import BLANK, CLASS_COUNT
 
-from speech.heads.ctc_prefix import compute_empty_prefix_alphas, extend_prefixes, score_next_phones
+from speech.heads.ctc import compute_empty_prefix_alphas, extend_prefixes, score_next_phones
 
 
 @pytest.mark.parametrize("phones", [[], [1], [0, 0, 2], [2, 1, 1, 0]])

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speech import SpeechError
-from speech.inference.cues import cues_of
 from speech.inference.results import Alignment, Word
+from speech.inference.writers.subtitles import cues_of
 
 
 def spoken(text, pauses=(), pace=0.3):

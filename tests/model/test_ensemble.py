@@ -6,8 +6,7 @@ import torch
 from conftest import read_results
 
 from speech import evaluate
-from speech.model.ensemble import Ensemble
-from speech.model.model import Model
+from speech.model.model import Ensemble, Model
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime import interpreter
 
 from speech import devices
-from speech.networks.kernels import backends, benchmark, gpu, selftest
+from speech.networks.kernels import backends, gpu, selftest
 
 
 class CudaThreadState(threading.local):
@@ -167,7 +167,7 @@ def install():
     # The interpreter is slow, so it gets less work.
     gpu.STEPS_PER_GRAPH = 2
     selftest._TEST_LENGTHS = [3, 1]
-    benchmark._BENCHMARK_LENGTHS = [1]
+    selftest._BENCHMARK_LENGTHS = [1]
 
 
 def replace_cuda():

@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from speech.networks.kernels import Cell, backends, portable, selftest
-from speech.networks.kernels.benchmark import KernelCase
+from speech.networks.kernels.selftest import KernelCase
 from speech.seeding import deterministic_algorithms
 
 GPU = torch.device("cuda:0")

@@ -15,15 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speech.data.corpora.checking import check_utterances
-from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats.folder import read_folder
 from speech.data.corpora.formats.kaldi import read_kaldi
-from speech.data.corpora.reading import ReaderContext
+from speech.data.corpora.reading import FileIndex, ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.errors import CorpusError
 from speech.text.subtitles import spoken_in
-from speech.text.textgrid import read_textgrid
-from speech.text.trigraphs import without_trigraphs
+from speech.text.textgrid import read_textgrid, without_trigraphs
 
 needs_praat = pytest.mark.skipif(
     not shutil.which("praat") and not os.environ.get("CI"), reason="needs praat"

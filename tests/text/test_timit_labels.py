@@ -7,8 +7,7 @@ from conftest import fold, to_ipa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speech.text.labels import parse_labels
-from speech.text.timit import PHONES, timit_inventory
+from speech.text.timit import PHONES, parse_labels, timit_inventory
 
 
 def test_the_phone_folding_matches_kaldis(real_data):

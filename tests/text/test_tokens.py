@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speech import Recognizer, SpeechError
-from speech.text import g2p
+from speech.text import dictionary, g2p
 from speech.text.arpabet import CMUDICT_PHONES
 from speech.text.dictionary import plain_typography
 from speech.text.front_end import UNREADABLE, tokenize
@@ -101,14 +101,14 @@ def test_every_letter_and_digit_comes_back(recognizer, test_split, text):
 
 
 def test_the_audio_decides_what_is_a_label_a_note_or_a_time(recognizer, test_split):
-    dictionary = recognizer.lexicon(layouts.write_dictionary("words.dict", test_split))
+    lexicon = recognizer.lexicon(layouts.write_dictionary("words.dict", test_split))
     first, second, *rest = layouts.text_of(test_split[0]).title().split()
     said = f"{first}: ({second}), {' '.join(rest)}"
     for text, ignored in [
         (said, []),
         (f"0 46797 HOST: {said} [door slams] -", ["0 46797", "HOST:", "[door slams]", "-"]),
     ]:
-        found = recognizer.align(test_split[0].audio, text, dictionary=dictionary)
+        found = recognizer.align(test_split[0].audio, text, dictionary=lexicon)
         assert [word.text for word in found.words if word.score] == [first, second, *rest]
         assert [aside.text for aside in found.ignored] == ignored and not found.doubtful
     assert [aside.reason for aside in found.ignored] == [
@@ -131,7 +131,7 @@ def test_a_word_without_end_is_refused(recognizer, test_split):
 
 
 def test_guesses_are_the_same_from_many_threads():
-    words = [word for word in g2p.cmudict() if word.isalpha()][::60]
+    words = [word for word in dictionary.cmudict() if word.isalpha()][::60]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(g2p.guess, words)) == list(map(g2p.guess, words))
 

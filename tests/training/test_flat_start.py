@@ -20,7 +20,7 @@ from speech.data.feature_cache import FeatureCache
 from speech.decoding.boundaries import sharpened, spectral_change
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
-from speech.training.flat_start.gmm import GMMStatistics
+from speech.training.flat_start.hmm_gmm import GMMStatistics
 from speech.training.flat_start.targets import FlatStartTargets
 from speech.training.settings import RealignSettings
 

@@ -7,15 +7,13 @@ from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.checking import check_utterances, remove_data_leakage
-from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats import READERS
 from speech.data.corpora.formats.timit import read_timit
 from speech.data.corpora.formats.timit_tree import TimitTree
-from speech.data.corpora.reading import CorpusFindings, ReaderContext
+from speech.data.corpora.reading import CorpusFindings, FileIndex, ReaderContext
 from speech.data.corpora.reference_phones import PhoneLabeller, collect_phones
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.speaker_lists import STANDARD_SPLIT_SIZES
-from speech.data.corpora.splits import identify_corpus, split_corpus
+from speech.data.corpora.splits import STANDARD_SPLIT_SIZES, identify_corpus, split_corpus
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, setting
 from speech.text.inventory import Inventory

@@ -14,8 +14,13 @@ import matplotlib
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.evaluation.evaluator import ScoredUtterance
-from speech.evaluation.report.figures import PairCounts, draw_confusion_matrix, draw_learning_curves
-from speech.evaluation.report.timeline import Timeline, build_timeline
+from speech.evaluation.report.figures import (
+    PairCounts,
+    Timeline,
+    build_timeline,
+    draw_confusion_matrix,
+    draw_learning_curves,
+)
 from speech.evaluation.scoring import GAP, Score
 from speech.files import render_page, write_text
 from speech.model.model import Model

@@ -27,9 +27,8 @@ from speech.inference.alignment.doubts import (
     unanchored,
 )
 from speech.inference.alignment.emissions import Evidence
-from speech.inference.alignment.invented import without_invented
 from speech.inference.alignment.prosody import stressed, syllables
-from speech.inference.alignment.segments import Segments, measure
+from speech.inference.alignment.segments import Segments, measure, without_invented
 from speech.inference.results import Alignment, Ignored, Segment, Word, edges_in_seconds
 from speech.inference.windows import Windows
 from speech.text.front_end import HESITATION, UNREADABLE, Token, tokenize

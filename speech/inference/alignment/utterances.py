@@ -11,10 +11,9 @@ import numpy as np
 
 from speech.audio.reading import AudioFile
 from speech.audio.recording import TWO_TALKERS, Recording
-from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats.kaldi import read_kaldi
 from speech.data.corpora.formats.time_aligned import read_textgrid_utterances
-from speech.data.corpora.reading import ReaderContext
+from speech.data.corpora.reading import FileIndex, ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.errors import AlignmentError, AudioError, CorpusError

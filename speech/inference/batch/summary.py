@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from speech.files import write_text
+from speech.files import csv_lines, write_text
 from speech.inference.results import Alignment, Annotation
 from speech.inference.tasks import FileResult
-from speech.text.spreadsheet import csv_lines
 
 FAILED, BAD_FIT, DOUBTFUL, WARNING, OK, SKIPPED, PASSED_OVER = _WORST_FIRST = (
     "failed", "fits badly", "doubtful", "warning", "ok", "skipped", "passed over",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
 from speech.errors import ConfigError, setting
+from speech.files import csv_lines
 from speech.inference.results import Alignment, Annotation, Assessment, ScoredPhone, Segment, Word
-from speech.text.spreadsheet import csv_lines
 
 _PHONE_COLUMNS = "phone start end confidence word word_start word_end word_score"
 _WORD_COLUMNS = "word start end confidence score"

@@ -20,9 +20,13 @@ import torch
 from speech.devices import is_cuda
 from speech.errors import ConfigError
 from speech.networks.kernels import cpu, portable
-from speech.networks.kernels.benchmark import KernelCase, time_backend
 from speech.networks.kernels.operands import Backend, Operands
-from speech.networks.kernels.selftest import SelfTestResult, get_self_test_result
+from speech.networks.kernels.selftest import (
+    KernelCase,
+    SelfTestResult,
+    get_self_test_result,
+    time_backend,
+)
 
 BackendName = Literal["auto", "portable", "fused"]
 

@@ -20,8 +20,12 @@ from speech.logs import console_log
 from speech.model.run_folder import RunFolder
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
-from speech.training.adaptation.corrections import Correction, read_corrections
-from speech.training.adaptation.edge_error import EdgeError, measure_edge_error
+from speech.training.adaptation.corrections import (
+    Correction,
+    EdgeError,
+    measure_edge_error,
+    read_corrections,
+)
 from speech.training.adaptation.fine_tuner import FineTuner
 
 _HOLD_OUT_EVERY = 5  # Every fifth recording is held out.

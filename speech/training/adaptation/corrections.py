@@ -3,6 +3,8 @@
 A TextGrid is Praat's label file, and a tier is one sequence of timed labels in it. Each TextGrid
 must have a `words` tier. Where it has no usable `phones` tier, `align_phones_to_words` finds the
 phones' times by forced alignment within each word.
+
+Measure how far a model's word edges, the starts and ends of words, are from the user's.
 """
 
 import itertools
@@ -10,23 +12,32 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
+from speech.audio.recording import Recording
 from speech.data.corpora.checking import check_utterances
-from speech.data.corpora.file_index import FileIndex
 from speech.data.corpora.formats.folder import read_folder
-from speech.data.corpora.reading import ReaderContext
+from speech.data.corpora.reading import FileIndex, ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.decoding.forced import START, Arc, force_align
 from speech.decoding.graph import STRICT, Graph
-from speech.errors import CorpusError
-from speech.evaluation.boundaries import find_label_files, get_recording_name, read_timed_tiers
+from speech.errors import CorpusError, require
+from speech.evaluation.boundaries import (
+    find_label_files,
+    get_recording_name,
+    measure_boundary_errors,
+    read_timed_tiers,
+)
+from speech.inference.alignment.aligner import Aligner
+from speech.inference.windows import Windows
 from speech.model.model import Model
 from speech.text.front_end import Token
-from speech.text.intervals import Interval
+from speech.text.inventory import Symbols
+from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
 
@@ -206,3 +217,56 @@ def _align_word(
     later_starts = model.grid.starts(first_frame + path.starts[1:]) / SAMPLE_RATE
     phones = [model.inventory.phones[graph.units[unit].phone] for unit in path.units]
     return dict(zip([word.start, *later_starts], phones, strict=True))
+
+
+_TOLERANCE_MS = 20  # The limit for `EdgeError.within_20ms`.
+
+
+class EdgeError(NamedTuple):
+    """The error of a model's word edges. It is a tuple, so `<` compares `mean_root` first.
+
+    Attributes:
+        mean_root: The mean square root of the absolute errors in milliseconds. Adaptation picks
+            the model with the lowest, because a few large errors would dominate the plain mean.
+        mean_ms: The mean absolute error in milliseconds.
+        within_20ms: The percentage of edges whose error is at most 20 ms.
+    """
+
+    mean_root: float
+    mean_ms: float
+    within_20ms: float
+
+    def __str__(self) -> str:
+        return f"mean error {self.mean_ms:.1f} ms, {self.within_20ms:.1f}% within 20 ms"
+
+
+def measure_edge_error(
+    model: Model, corrections: Sequence[Correction], lexicon: Lexicon
+) -> EdgeError:
+    """Align each correction's words as `speech align` does, and compare with the user's times."""
+    errors_seconds = []
+    for correction in corrections:
+        aligned_words = _align_words(model, correction, lexicon)
+        errors_seconds += measure_boundary_errors(correction.words, aligned_words, "words")
+    require(
+        len(errors_seconds) > 0,
+        f"{corrections[0].utterance.audio}: none of its words could be aligned.",
+    )
+    # Without rounding, an error of exactly 20 ms could come out slightly above the tolerance.
+    errors_ms = np.round(1000 * np.array(errors_seconds), 3)
+    return EdgeError(
+        mean_root=float(np.sqrt(errors_ms).mean()),
+        mean_ms=float(errors_ms.mean()),
+        within_20ms=float(np.where(errors_ms <= _TOLERANCE_MS, 100, 0).mean()),
+    )
+
+
+def _align_words(model: Model, correction: Correction, lexicon: Lexicon) -> list[Interval]:
+    """Return the correction's words with the times that the model gives them."""
+    recording = Recording(correction.utterance.read(), SAMPLE_RATE)
+    transcript = " ".join(word.label for word in correction.words)
+    model_outputs = Windows(model, recording)  # Runs the model on the recording, in windows.
+    aligner = Aligner(model_outputs)
+    phone_symbols = Symbols(model.inventory)  # Names the aligned phones, which are not used here.
+    alignment = aligner.words(transcript, lexicon, phone_symbols)
+    return [Interval(word.start, word.end, word.text) for word in alignment.words]

@@ -29,11 +29,14 @@ from speech.plain_data import from_plain_data
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription
-from speech.training.adaptation.corrections import Correction, align_phones_to_words
-from speech.training.adaptation.edge_error import EdgeError, measure_edge_error
-from speech.training.callbacks.base import Callback
+from speech.training.adaptation.corrections import (
+    Correction,
+    EdgeError,
+    align_phones_to_words,
+    measure_edge_error,
+)
+from speech.training.callbacks.base import Callback, EnableCallbackIf, PeriodicTrigger
 from speech.training.callbacks.standard import build_callbacks
-from speech.training.callbacks.triggers import EnableCallbackIf, PeriodicTrigger
 from speech.training.callbacks.weights import WeightAveraging
 from speech.training.job import Job
 from speech.training.new_run import NewRun

@@ -4,20 +4,23 @@ from collections.abc import Sequence
 
 from speech.data.corpora.corpus import Corpus
 from speech.model.finetuning import FineTunedNetwork
-from speech.training.callbacks.base import Callback
+from speech.training.callbacks.base import Callback, PeriodicTrigger
 from speech.training.callbacks.evaluation import DevEvaluation, EarlyStopping, HalveOnPlateau
-from speech.training.callbacks.metrics import MetricsFile, ParameterMonitor, TensorBoard
-from speech.training.callbacks.progress import EpochLog, ProgressBar
+from speech.training.callbacks.metrics import (
+    EpochLog,
+    MetricsFile,
+    ParameterMonitor,
+    ProgressBar,
+    TensorBoard,
+)
 from speech.training.callbacks.saving import (
     BestCheckpoint,
     FinalResults,
     LastCheckpoint,
     StopOnSignal,
 )
-from speech.training.callbacks.triggers import PeriodicTrigger
 from speech.training.callbacks.weights import FreezeEncoder, WeightAveraging
-from speech.training.flat_start.realigning import Realigning
-from speech.training.flat_start.targets import FlatStartTargets
+from speech.training.flat_start.targets import FlatStartTargets, Realigning
 from speech.training.job import Job
 from speech.training.run_setup import RunSetup
 from speech.training.settings import TrainConfig

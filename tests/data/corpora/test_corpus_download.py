@@ -14,8 +14,7 @@ import pytest
 from speech.data.corpora import download
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
-from speech.data.corpora.speaker_lists import SAMPLE_SPEAKERS
-from speech.data.corpora.splits import identify_corpus
+from speech.data.corpora.splits import SAMPLE_SPEAKERS, identify_corpus
 from speech.errors import CorpusError
 
 

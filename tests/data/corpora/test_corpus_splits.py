@@ -16,8 +16,12 @@ from speech.data.corpora.formats.timit_tree import (
     find_timit_tree,
 )
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.speaker_lists import CORE_TEST_SPEAKERS, DEV_SPEAKERS
-from speech.data.corpora.splits import identify_corpus, split_speakers
+from speech.data.corpora.splits import (
+    CORE_TEST_SPEAKERS,
+    DEV_SPEAKERS,
+    identify_corpus,
+    split_speakers,
+)
 
 ROOT = Path("corpus")
 

@@ -16,7 +16,7 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, format_list, setting
 from speech.logs import log_warnings
-from speech.text.intervals import Interval, cut_at_pauses, tiers_by_speaker
+from speech.text.label_files import Interval, cut_at_pauses, tiers_by_speaker
 from speech.text.phone_sets import SILENCE, canonical
 from speech.text.textgrid import read_textgrid
 

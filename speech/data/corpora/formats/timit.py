@@ -22,8 +22,7 @@ from speech.data.corpora.utterance import MAX_UTTERANCE_SECONDS, Utterance
 from speech.errors import AudioError, CorpusError, SpeechError, setting
 from speech.logs import log_warnings
 from speech.text.label_files import parse_lines
-from speech.text.labels import parse_labels
-from speech.text.timit import PHONES, PhoneCount, timit_inventory
+from speech.text.timit import PHONES, PhoneCount, parse_labels, timit_inventory
 
 # Every speaker reads these two sentences, so they would bias any score, and are left out.
 _EXCLUDED_SENTENCES = ("sa1", "sa2")

@@ -2,13 +2,15 @@
 
 speech/config/sweep.py finds the jobs and their settings. By default they run one at a time in this
 process. With `hydra/launcher=NAME`, that Hydra launcher runs them, for example on a cluster.
+
+`speech evaluate SWEEP_DIR`: score every finished run under a folder, and compare them.
 """
 
 import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
@@ -16,21 +18,34 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from speech.cli.hydra_app import SWEEP_FLAGS
-from speech.cli.sweep_failures import (
+from speech.cli.hydra_app import (
     FAILED_JOB_SCORE,
+    SWEEP_FLAGS,
     clear_failures,
     raise_recorded_failures,
     record_failure,
     running_sweep_job,
 )
+from speech.cli.report import print_tables, warn_of_omitted_runs
 from speech.cli.train import train_and_print
 from speech.config.composing import compose_config, create_config_loader, find_user_config_dir
-from speech.config.overrides import get_key, has_key, prepare_overrides
-from speech.config.suggested_commands import format_evaluate_command, shorten_path
+from speech.config.overrides import (
+    format_evaluate_command,
+    format_resume_command,
+    get_key,
+    has_key,
+    prepare_overrides,
+    shorten_path,
+)
 from speech.config.sweep import Sweep
-from speech.errors import require
-from speech.model.run_folder import has_finished
+from speech.errors import CheckpointError, SpeechError, require, setting
+from speech.evaluation.evaluate import evaluate
+from speech.evaluation.results import format_headline
+from speech.evaluation.settings import EvaluateConfig
+from speech.files import expand_path
+from speech.model.checkpoint import find_checkpoint
+from speech.model.run_folder import find_runs, has_finished
+from speech.plain_data import from_plain_data
 from speech.training.settings import TrainConfig
 
 # The user may repeat the sweep's original command. Arguments that start with these only set up the
@@ -136,3 +151,69 @@ def _run_job(jobs: list[_Job], sweep_folder: Path, _composed: DictConfig) -> flo
         return train_and_print(job.config, job.folder, sweep_folder)
     # Reached only if the job fails, as the `with` block then suppresses the error.
     return FAILED_JOB_SCORE
+
+
+def is_folder_of_runs(checkpoint: object) -> bool:
+    """Return whether the setting `checkpoint` names a folder of runs, and not a single run."""
+    if not isinstance(checkpoint, str) or not expand_path(checkpoint).is_dir():
+        return False
+    try:
+        find_checkpoint(checkpoint)
+    except CheckpointError:
+        return bool(find_runs(expand_path(checkpoint)))
+    return False
+
+
+def evaluate_sweep(settings: dict[str, Any], output_folder: Path) -> float:
+    """Score each finished run under `settings["checkpoint"]`, and return the lowest PER (%).
+
+    The results go into `output_folder`, which gets the same subfolders as the sweep. If a run
+    cannot be scored, the others still are, and the error is raised after their table is printed.
+    """
+    from_plain_data(EvaluateConfig, settings)  # Report a bad setting once, and not for each run.
+    sweep_folder = expand_path(settings["checkpoint"]).resolve()
+    require(
+        output_folder.resolve() != sweep_folder,
+        f"{sweep_folder}: its results would be overwritten. Choose another {setting('folder')}.",
+    )
+    run_folders = _find_finished_runs(sweep_folder)
+
+    clear_failures(output_folder)
+    all_results = []
+    for run_folder in run_folders:
+        results_folder = output_folder / run_folder.relative_to(sweep_folder)
+        run_settings = {**settings, "checkpoint": run_folder}
+        try:
+            results = evaluate(folder=results_folder, **run_settings)
+        except SpeechError as error:
+            record_failure(error, "evaluate", results_folder, output_folder)
+        else:
+            logger.info("%s: %s\n", shorten_path(run_folder), format_headline(results))
+            all_results.append(results)
+
+    if all_results:
+        print_tables(all_results)
+        logger.info(
+            "For this table again, or as Markdown or CSV: speech report %s",
+            shorten_path(output_folder),
+        )
+    raise_recorded_failures(output_folder)
+    return min(results.per for results in all_results)
+
+
+def _find_finished_runs(sweep_folder: Path) -> list[Path]:
+    """Return the folders of the finished runs, and warn of the others. Raise if none finished."""
+    finished_folders = []
+    unfinished_folders = []
+    for run in find_runs(sweep_folder):
+        if has_finished(run):
+            finished_folders.append(run.path)
+        else:
+            unfinished_folders.append(run.path)
+    warn_of_omitted_runs(unfinished_folders, [sweep_folder])
+    if not finished_folders:
+        raise SpeechError(
+            f"{sweep_folder}: none of its runs has finished. "
+            f"Go on with: {format_resume_command(sweep_folder)}"
+        )
+    return finished_folders

@@ -60,3 +60,21 @@ def _section(rows: np.ndarray, row: int, value: float, state: State) -> tuple[fl
         rows[row, 1] * value + state[1] - rows[row, 4] * result,
         rows[row, 2] * value - rows[row, 5] * result,
     )
+
+
+EVENT_SAMPLES = 8000  # The longest loud event that is discounted: half a second.
+
+
+_HIGH_BAND_HZ, _MISSING_BAND_DB = (5000, 7500), -48.0
+
+
+def is_wideband(samples: np.ndarray) -> bool | None:
+    """Whether it has the frequencies that a telephone takes away. None if it is too short."""
+    size = 512
+    if len(samples) < 30 * size:
+        return None
+    frames = samples[: len(samples) // size * size].reshape(-1, size) * np.blackman(size)
+    power = np.abs(np.fft.rfft(frames)) ** 2
+    high = slice(*(hz * size // SAMPLE_RATE for hz in _HIGH_BAND_HZ))
+    upper, whole = (np.percentile(band.sum(1), 97) for band in (power[:, high], power[:, 4:]))
+    return bool(upper > whole * 10 ** (_MISSING_BAND_DB / 10))

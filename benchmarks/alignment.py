@@ -17,12 +17,12 @@ from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.data.corpora.utterance import Utterance
-from speech.decoding.graph import STRICT, Costs
+from speech.decoding.graph import STRICT_COSTS, Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.results import Alignment
 from speech.inference.windows import Window, Windows
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
@@ -42,7 +42,7 @@ class Scored(Windows):
 
     def align(self, costs: Costs, lexicon: Lexicon) -> Alignment:
         text = " ".join(word.label for word in self.case.words)
-        return Aligner(self, costs).words(text, lexicon, Symbols(self.model.inventory))
+        return Aligner(self, costs).align_words(text, lexicon, OutputSymbols(self.model.inventory))
 
 
 def read_cases(root: Path, splits: Sequence[str], model: AcousticModel) -> list[Case]:
@@ -67,7 +67,7 @@ def _case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) -> Case:
         ]
     else:
         unplaced = Case(samples, [Interval(0, 0, (utterance.words or "").lower())])
-        found = Scored(model, unplaced).align(STRICT, lexicon)
+        found = Scored(model, unplaced).align(STRICT_COSTS, lexicon)
         words = [Interval(word.start, word.end, word.word) for word in found.words]
         phones = [Interval(own.start, own.end, own.phone.lower()) for own in found.phones]
     vowels = [own for own in phones if own.label in _VOWELS and own.end - own.start > 0.05]

@@ -24,7 +24,7 @@ from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.results import Word
 from speech.logs import console_log
-from speech.text.arpabet import is_arpabet, unstressed
+from speech.text.arpabet import is_arpabet, remove_stress
 from speech.text.lexicon import Lexicon
 from speech.text.timit import timit_inventory
 
@@ -67,7 +67,7 @@ class PocketSphinx:
         for word in text.split():
             if not self.aligner.lookup_word(word):  # It cannot guess, so it is given our guess.
                 phones = (p for _, found in Lexicon().pronounce(word) for p in found[0])
-                self.aligner.add_word(word, " ".join(map(unstressed, phones)))
+                self.aligner.add_word(word, " ".join(map(remove_stress, phones)))
         self.aligner.set_align_text(text)
         return [
             Word(re.sub(r"\(\d+\)$", "", s.word), s.start_frame / 100, (s.end_frame + 1) / 100, 1)

@@ -20,8 +20,8 @@ from speech.inference.score import observe
 from speech.inference.scorer import Observed, Scorer, features, scores
 from speech.inference.windows import Windows
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
-from speech.text.arpabet import CMUDICT_PHONES, VOWELS, unstressed
-from speech.text.inventory import Symbols
+from speech.text.arpabet import CMUDICT_PHONES, VOWELS, remove_stress
+from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 
 _NETWORKS, _HIDDEN, _EPOCHS, _BATCH, _FOLDS = 8, 32, 24, 256, 5
@@ -34,7 +34,7 @@ Example = tuple[Observed, np.ndarray]
 def example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Example:
     """With the experts' scores of the phones that were spoken."""
     aligner = Aligner(Windows(model, Recording(reading.utterance.audio)))
-    with aligner.aligned(reading.prompt, lexicon, Symbols(model.inventory)) as aligned:
+    with aligner.aligned(reading.prompt, lexicon, OutputSymbols(model.inventory)) as aligned:
         observed = observe(aligned)[1]
     return observed, np.array(
         [s for word in np.unique(observed.words) for s in reading.scores[word]]
@@ -49,7 +49,7 @@ def with_a_swap(words: list[ScoredWord], rng: np.random.Generator) -> list[Score
     """
     words = [word.model_copy(update={"scores": [np.nan] * len(word.scores)}) for word in words]
     word = words[rng.integers(len(words))]
-    old = unstressed(word.phones[at := int(rng.integers(len(word.phones)))])
+    old = remove_stress(word.phones[at := int(rng.integers(len(word.phones)))])
     others = [p for p in CMUDICT_PHONES if p != old and (p in VOWELS) == (old in VOWELS)]
     word.phones, word.scores[at] = (
         [*word.phones[:at], rng.choice(others), *word.phones[at + 1 :]],

@@ -19,7 +19,7 @@ from speech.evaluation.scoring import score
 from speech.inference.acoustic_model import ModelSource
 from speech.inference.results import ScoredPhone
 from speech.logs import console_log
-from speech.text.arpabet import unstressed
+from speech.text.arpabet import remove_stress
 from speech.text.lexicon import Lexicon
 
 _ADULT = 18
@@ -40,7 +40,7 @@ def read_split(
     entries: dict[str, str] = {}
 
     def key(word: ScoredWord) -> str:
-        return entries.setdefault(" ".join(map(unstressed, word.phones)), f"w{len(entries)}")
+        return entries.setdefault(" ".join(map(remove_stress, word.phones)), f"w{len(entries)}")
 
     readings = [
         Reading(

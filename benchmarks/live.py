@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.timing import peak_memory, print_table
 from speech import Recognizer
-from speech.audio import LOOKAHEAD, SAMPLE_RATE
+from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.utterance import Utterance
@@ -46,7 +46,9 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--lookahead", type=float, nargs="+", default=[0.05, LOOKAHEAD, 0.85])
+    parser.add_argument(
+        "--lookahead", type=float, nargs="+", default=[0.05, DEFAULT_LOOKAHEAD_SECONDS, 0.85]
+    )
     parser.add_argument("--minutes", type=int, default=60, help="of one stream, for its memory")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -8,12 +8,12 @@ from rapidfuzz.distance import Indel
 from speech.data.corpora.utterance import Utterance
 from speech.files import read_text
 from speech.inference.results import Word
-from speech.text.label_files import Interval, timed_labels
+from speech.text.label_files import Interval, parse_timed_labels
 
 
 def spoken_words(utterance: Utterance) -> list[Interval]:
     labels = utterance.audio.with_suffix(".WRD" if utterance.audio.stem.isupper() else ".wrd")
-    return timed_labels(read_text(labels), labels) or []
+    return parse_timed_labels(read_text(labels), labels) or []
 
 
 def edge_errors(true: Sequence[Interval], found: Sequence[Word]) -> np.ndarray:

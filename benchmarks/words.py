@@ -14,7 +14,7 @@ from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio
 from speech.inference.results import Alignment
-from speech.inference.writers.subtitles import cues_of
+from speech.inference.writers.subtitles import make_cues
 from speech.text.transcripts import CHAPTER_SUFFIX, read_chapter
 
 
@@ -59,7 +59,7 @@ def main() -> None:
         late.transform_framerate(104, 100)
         late.shift(s=10)
         late.save(path)
-        pairs = zip(cues_of(true), cues_of(aligned("late", samples)), strict=True)
+        pairs = zip(make_cues(true), make_cues(aligned("late", samples)), strict=True)
         errors = [max(abs(b.start - a.start), abs(b.end - a.words[-1].end)) for a, b in pairs]
         print(f"{len(errors)} cues, 10 s late and 4% slow: now at most {max(errors):.2f} s off")
 

@@ -192,7 +192,7 @@ def write_json(path: Path, value: Any) -> None:
 _FORMULA = re.compile(r"[=+@].|[\t\r]|-(?![\d.e-]*$)", re.DOTALL)
 
 
-def csv_lines(rows: Iterable[Iterable[object]]) -> str:
+def format_csv(rows: Iterable[Iterable[object]]) -> str:
     output = io.StringIO()
     csv.writer(output, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
     return output.getvalue()

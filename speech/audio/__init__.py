@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 SAMPLE_RATE = 16_000
-LOOKAHEAD = 0.24  # The seconds that a live stream waits before it takes a phone for final.
+DEFAULT_LOOKAHEAD_SECONDS = (
+    0.24  # The seconds that a live stream waits before it takes a phone for final.
+)
 MAX_HOURS = 24  # of a recording that is aligned, or that has to be decoded first
 
 

@@ -11,12 +11,12 @@ _MAINS_HZ = np.add.outer([50, 60], np.arange(-0.25, 0.25, 0.002)).ravel()
 _HUM_OF_PAUSES, _HUM_OF_SPEECH, _FUNDAMENTAL_OF_HUM = 0.5, 3e-4, 0.02  # least shares of power
 
 
-def without_offset(samples: np.ndarray) -> np.ndarray:
+def remove_dc_offset(samples: np.ndarray) -> np.ndarray:
     offset = samples.mean()
     return samples - offset if abs(offset) > 0.05 * samples.std() else samples
 
 
-def without_clicks(samples: np.ndarray) -> np.ndarray:
+def remove_clicks(samples: np.ndarray) -> np.ndarray:
     """Silence what lasts a few milliseconds, and is much louder than all that lasts longer."""
     blocks = samples[: len(samples) // _CLICK_BLOCK * _CLICK_BLOCK].reshape(-1, _CLICK_BLOCK)
     if len(blocks) < 100:
@@ -32,7 +32,7 @@ def without_clicks(samples: np.ndarray) -> np.ndarray:
     return samples
 
 
-def without_hum(samples: np.ndarray) -> np.ndarray:
+def remove_hum(samples: np.ndarray) -> np.ndarray:
     """Subtract the mains' harmonics, which are measured where the speech is softest."""
     blocks = samples[: len(samples) // _HUM_BLOCK * _HUM_BLOCK].reshape(-1, _HUM_BLOCK)
     power = blocks.var(1, dtype=np.float64)

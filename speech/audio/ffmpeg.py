@@ -192,7 +192,7 @@ def _start_of_the_rest(container: Any) -> float:
     return min(map(_start, timed), default=math.inf)
 
 
-def seconds_before_sound(path: Path) -> float:
+def measure_audio_delay(path: Path) -> float:
     """How long a video has played when its sound starts."""
     import av
 

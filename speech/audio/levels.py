@@ -14,7 +14,7 @@ _NULLS_HZ = (0.0, 50.0, 60.0)
 State = tuple[float, float]
 
 
-def high_pass(samples: np.ndarray, cutoff: float) -> np.ndarray:
+def apply_high_pass(samples: np.ndarray, cutoff: float) -> np.ndarray:
     """A Butterworth high-pass of order 6 on 16 kHz samples, with nulls at both mains frequencies.
 
     SciPy's sosfilt does the same, but importing it would add half a second to every command.
@@ -24,7 +24,7 @@ def high_pass(samples: np.ndarray, cutoff: float) -> np.ndarray:
 
 def impulse_response(cutoff: float) -> np.ndarray:
     impulse = np.arange(OFFSET_SAMPLES + RESPONSE_SAMPLES) == OFFSET_SAMPLES
-    return high_pass(impulse, cutoff)[OFFSET_SAMPLES:]
+    return apply_high_pass(impulse, cutoff)[OFFSET_SAMPLES:]
 
 
 @functools.cache

@@ -68,7 +68,7 @@ class AudioFile:
             raise AudioError(f"{name}: empty, with no samples. Record or copy it again.")
         self.recorded_rate = self._decoded.rate if self._decoded else self.rate
         self.warnings = self._decoded.warnings if self._decoded else []
-        check_rate(self.recorded_rate, name)
+        check_sample_rate(self.recorded_rate, name)
 
     def _read_header(self) -> bool:
         """Whether libsndfile knows the format and the length."""
@@ -128,7 +128,7 @@ class AudioFile:
         return soundfile.SoundFile(os.fsencode(source) if os.name == "posix" else source)
 
 
-def check_rate(rate: float, name: str) -> None:
+def check_sample_rate(rate: float, name: str) -> None:
     if not MIN_RATE <= rate <= MAX_RATE:
         raise AudioError(
             f"{name}: a sample rate of {rate} Hz is outside {MIN_RATE:,} to {MAX_RATE:,} Hz."

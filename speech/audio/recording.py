@@ -7,13 +7,20 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from speech.audio.reading import AudioFile, check_rate, finite, holds_two_talkers, resample, to_mono
+from speech.audio.reading import (
+    AudioFile,
+    check_sample_rate,
+    finite,
+    holds_two_talkers,
+    resample,
+    to_mono,
+)
 from speech.errors import AudioError, require
 from speech.files import expand_path
 
 Audio = os.PathLike[str] | BinaryIO | ArrayLike | tuple[Any, float]
 
-TWO_TALKERS = (
+TWO_TALKERS_WARNING = (
     "its channels seem to hold different talkers, and they were mixed. Choose one with `channel=1`."
 )
 
@@ -45,12 +52,12 @@ class Recording:
         else:
             self.name, self.warnings = "The array", list[str]()
             require(sample_rate is not None, "An array needs its rate, as in sample_rate=16000.")
-            check_rate(rate := sample_rate or 0, self.name)
+            check_sample_rate(rate := sample_rate or 0, self.name)
             samples = _in_columns(source, self.name)
             self._source = resample(to_mono(samples, self.name, self._channel), float(rate))
             self.duration = len(samples) / float(rate)
         if channel is None and samples.shape[1] > 1 and holds_two_talkers(samples):
-            self.warnings.append(TWO_TALKERS)
+            self.warnings.append(TWO_TALKERS_WARNING)
 
     def _open(self, file: AudioFile) -> np.ndarray:
         """Returns samples to judge its channels by."""
@@ -67,7 +74,7 @@ class Recording:
             raise AudioError(f"{self.name}: empty: it is shorter than one 16 kHz sample.")
 
 
-def as_floats(audio: Any, name: str) -> np.ndarray:
+def to_float_samples(audio: Any, name: str) -> np.ndarray:
     if hasattr(audio, "detach"):  # a torch tensor
         audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu().numpy()
     samples = np.asarray(audio)
@@ -80,6 +87,6 @@ def as_floats(audio: Any, name: str) -> np.ndarray:
 
 
 def _in_columns(audio: Any, name: str) -> np.ndarray:
-    if not (samples := np.atleast_2d(as_floats(audio, name))).size:
+    if not (samples := np.atleast_2d(to_float_samples(audio, name))).size:
         raise AudioError(f"{name}: empty, with no samples.")
     return samples.T if len(samples) < samples.shape[1] else samples

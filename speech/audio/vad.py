@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.levels import EVENT_SAMPLES, high_pass
+from speech.audio.levels import EVENT_SAMPLES, apply_high_pass
 from speech.jit import compiled
 
 _CUTOFF_HZ, _NOTHING_DBFS = 80.0, -180.0
@@ -24,27 +24,27 @@ _STEP_DB = 12.0  # A smaller change of level is left to the network.
 _STEP_COST = 0.6  # The seconds of voice that must disagree with a level to change it.
 
 
-class Levels:
+class VoiceActivity:
     """The loudness of each frame of `hop` samples, and what follows from it."""
 
     def __init__(self, samples: np.ndarray, hop: int) -> None:
         self.hop, self.per_second = hop, SAMPLE_RATE / hop
-        self._filtered = high_pass(samples, _CUTOFF_HZ)
+        self._filtered = apply_high_pass(samples, _CUTOFF_HZ)
         # The filter rings on into digital silence.
         power = np.minimum(_frame_power(samples, hop), _frame_power(self._filtered, hop))
         self.decibels = 10 * np.log10(np.maximum(power, 1e-30))
 
-    def speech_spans(self) -> list[tuple[int, int]]:
+    def speech_segments(self) -> list[tuple[int, int]]:
         """The stretches, in frames, that the network should score, each on its own."""
         if self.decibels.max() < _NOTHING_DBFS:
             return []
         sounding = np.ones(len(self.decibels), bool)
-        for start, end in runs_of(self._relative(0, len(sounding)) < _DIGITAL_SILENCE_DB):
+        for start, end in find_runs(self._relative(0, len(sounding)) < _DIGITAL_SILENCE_DB):
             sounding[start:end] = end - start < _DIGITAL_SILENCE_SECONDS * self.per_second
         steps = self._steps(sounding)
         even = (
             piece
-            for start, end in runs_of(sounding)
+            for start, end in find_runs(sounding)
             for piece in itertools.pairwise([start, *(s for s in steps if start < s < end), end])
         )
         spans = (span for piece in even for span in self._without_pauses(*piece))
@@ -76,10 +76,10 @@ class Levels:
 
     def _without_pauses(self, start: int, end: int) -> list[tuple[int, int]]:
         heard, margin = np.ones(end - start, bool), round(_PAUSE_MARGIN_SECONDS * self.per_second)
-        for first, last in runs_of(self._relative(start, end) < _PAUSE_DB):
+        for first, last in find_runs(self._relative(start, end) < _PAUSE_DB):
             if last - first >= _PAUSE_SECONDS * self.per_second:
                 heard[first + margin * (first > 0) : last - margin * (last < len(heard))] = False
-        return [(start + first, start + last) for first, last in runs_of(heard)]
+        return [(start + first, start + last) for first, last in find_runs(heard)]
 
     def _is_room_noise(self, start: int, end: int) -> bool:
         low, high = np.percentile(self.decibels[start:end], [10, 99])
@@ -112,7 +112,9 @@ class Levels:
                     softest = (smooth[near] + away).argmin()
                     # The softer side gets all of that lull, as it is its own background.
                     soft = decibels[near] < smooth[near[softest]] + 8
-                    begins, ends = next(run for run in runs_of(soft) if run[0] <= softest < run[1])
+                    begins, ends = next(
+                        run for run in find_runs(soft) if run[0] <= softest < run[1]
+                    )
                     cuts.append(first + (begins if path[change] < path[change - 1] else ends))
         return cuts[1:]
 
@@ -154,6 +156,6 @@ def _frame_power(samples: np.ndarray, hop: int) -> np.ndarray:
     return power
 
 
-def runs_of(flags: np.ndarray) -> list[list[int]]:
+def find_runs(flags: np.ndarray) -> list[list[int]]:
     """The start and the end of each run of true values."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from importlib import import_module
 from typing import TypeAlias
 
-from speech.audio import LOOKAHEAD, SAMPLE_RATE
+from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
 from speech.cli.process import pausing_garbage_collection, run_command, start_numba_without_blas
 from speech.files import expand_path
 from speech.inference.writers import FORMATS
@@ -215,7 +215,7 @@ def _add_listen_command(commands: Subcommands) -> None:
     parser.add_argument(
         "--lookahead",
         type=float,
-        default=LOOKAHEAD,
+        default=DEFAULT_LOOKAHEAD_SECONDS,
         metavar="SECONDS",
         help="more is more accurate, but adds delay",
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from speech.audio.recording import TWO_TALKERS
+from speech.audio.recording import TWO_TALKERS_WARNING
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
 from speech.inference.batch.run import Batch
@@ -20,7 +20,7 @@ from speech.logs import log_warnings
 
 # A result stores the same warning for every caller. The terminal shows the command's own advice.
 _TERMINAL_WARNINGS = {
-    TWO_TALKERS: (
+    TWO_TALKERS_WARNING: (
         "its channels seem to hold different talkers, and they were mixed. "
         "Choose one with --channel 1."
     )

@@ -16,7 +16,7 @@ from speech.config.sweep import PLAN_FILE_NAME, Sweep
 from speech.errors import SpeechError
 from speech.evaluation.comparison import ResultsDict, Row, Table, compare_results, find_results
 from speech.evaluation.results import describe_split
-from speech.files import csv_lines
+from speech.files import format_csv
 
 # The columns that follow a row's settings, for text or Markdown, and for CSV. "sd" is the standard
 # deviation of the runs' phone error rates (PER). "against best" is the PER minus that of the best
@@ -135,7 +135,7 @@ def _format_csv(tables: Sequence[Table]) -> str:
         for row in table.rows:
             settings = [row.settings.get(key, "") for key in setting_keys]
             lines.append([table_number, *description, *settings, *_round_numbers(row)])
-    return csv_lines(lines)
+    return format_csv(lines)
 
 
 def _round_numbers(row: Row) -> list[float | None]:

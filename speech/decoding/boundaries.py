@@ -12,7 +12,7 @@ _WINDOW, _FFT_SIZE = np.hanning(400).astype(np.float32), 512
 _BANDS = np.unique(((np.geomspace(800, 8400, 32) - 700) * _FFT_SIZE / SAMPLE_RATE).astype(int))
 
 
-def log_bands(samples: ndarray, centres: ndarray, weights: ndarray) -> ndarray:
+def compute_log_bands(samples: ndarray, centres: ndarray, weights: ndarray) -> ndarray:
     """Much like log-mels, without torch. The mean by `weights` is taken out."""
     padded = np.pad(samples, (len(_WINDOW) // 2, len(_WINDOW)))
     frames = sliding_window_view(padded, len(_WINDOW))[centres.astype(int).clip(max=len(samples))]
@@ -21,14 +21,14 @@ def log_bands(samples: ndarray, centres: ndarray, weights: ndarray) -> ndarray:
     return bands - np.average(bands, axis=0, weights=weights + 1e-9)
 
 
-def spectral_change(log_mel: ndarray) -> ndarray:
+def measure_spectral_change(log_mel: ndarray) -> ndarray:
     """At the start of each frame: between the two before it, and it and the next."""
     floored = np.pad(np.logaddexp(log_mel, _FLOOR), ((2, 1), (0, 0)), "edge")
     pairs = floored[:-1] + floored[1:]
     return np.linalg.norm(pairs[2:] - pairs[:-2], axis=1) + 1e-6
 
 
-def sharpened(starts: ndarray, is_silence: ndarray, change: ndarray) -> ndarray:
+def sharpen_boundaries(starts: ndarray, is_silence: ndarray, change: ndarray) -> ndarray:
     """Each phone's first frame, with a fraction. None passes the middle of its neighbours."""
     middles = (starts + np.append(starts[1:], len(change)))[:, None] / 2
     near = starts[1:, None] + _OFFSETS

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from speech.decoding.forced import force_align, in_a_row, runs
+from speech.decoding.forced import build_linear_graph, force_align, runs
 from speech.decoding.phone_counts import PhoneCounts
 from speech.decoding.posteriors import PhoneScores
 from speech.decoding.settings import DecoderSettings
@@ -78,7 +78,7 @@ class Decoder:
     def starts(self, log_probs: np.ndarray, phones: np.ndarray) -> np.ndarray | None:
         """The first frame of each of these phones, or None if the frames are too few."""
         scores, states = self.frame_scores(log_probs), self.head.states
-        path = force_align(scores, *in_a_row(phones), self.durations()[1:], states)
+        path = force_align(scores, *build_linear_graph(phones), self.durations()[1:], states)
         return path and path.starts
 
     def durations(self, others: int = 0) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from speech.errors import AlignmentError
 from speech.jit import compiled
 
 START = -1
-NO_SOUND = -1  # The phone of a unit that takes no time.
+EPSILON = -1  # The phone of a unit that takes no time.
 _MOST_ARCS = 255  # into one unit, as a byte holds the choice among them
 _MOST_CELLS = 1 << 25  # The choices of this many frames times nodes are kept at once.
 
@@ -51,7 +51,7 @@ def chain(phone: int, frames: int, states: int) -> list[int]:
     return [phone * states + int(states * (node + 0.5) / frames) for node in range(frames)]
 
 
-def in_a_row(phones: Sequence[int] | ndarray) -> tuple[list[Unit], list[Arc]]:
+def build_linear_graph(phones: Sequence[int] | ndarray) -> tuple[list[Unit], list[Arc]]:
     units = [Unit(phone, [(index - 1, 0.0)]) for index, phone in enumerate(phones)]
     return units, [(len(phones) - 1, 0.0)]
 
@@ -83,10 +83,10 @@ class _Trellis:
 
     def __init__(self, units: Sequence[Unit], min_frames: ndarray, states: int) -> None:
         chains = [chain(phone, frames, states) for phone, frames in enumerate(min_frames.tolist())]
-        chains.append([NO_SOUND])
+        chains.append([EPSILON])
         own_chains = [chains[unit.phone] for unit in units]
         lengths = np.array([1, *map(len, own_chains)])
-        self.columns = np.array([NO_SOUND, *(c for own in own_chains for c in own)], np.int32)
+        self.columns = np.array([EPSILON, *(c for own in own_chains for c in own)], np.int32)
         self.unit_of = np.arange(-1, len(units), dtype=np.int32).repeat(lengths)
         self.heads = lengths.cumsum()  # of each unit, and one past the last
         # A unit's first node follows the last nodes of other units, and the rest the node before.
@@ -149,19 +149,19 @@ def _advance(
 ) -> ndarray:
     """Update `best`. The choices are after each number of frames: 0 stays, and k takes arc k."""
     choices = np.zeros((len(scores) + 1, high - low), np.uint8)
-    timeless = low + np.nonzero(columns[low:high] == NO_SOUND)[0]
-    sounding = (low + np.nonzero(columns[low:high] != NO_SOUND)[0])[::-1].copy()
+    timeless = low + np.nonzero(columns[low:high] == EPSILON)[0]
+    sounding = (low + np.nonzero(columns[low:high] != EPSILON)[0])[::-1].copy()
     for done in range(len(scores) + 1):
         # Backwards, as sources must still hold the old frame. Timeless nodes then read the new one.
         for nodes in (sounding[: len(sounding) * (done > 0)], timeless):
             for node in nodes:
                 column, choice = columns[node], 0
-                score = best[node] if column != NO_SOUND or not done else -np.inf
+                score = best[node] if column != EPSILON or not done else -np.inf
                 for arc in range(first_arc[node], first_arc[node + 1]):
                     arriving = best[sources[arc]] - costs[arc]
                     choice = arc - first_arc[node] + 1 if arriving > score else choice
                     score = max(score, arriving)
-                best[node] = score if column == NO_SOUND else score + scores[done - 1, column]
+                best[node] = score if column == EPSILON else score + scores[done - 1, column]
                 choices[done, node - low] = choice
     return choices
 
@@ -180,7 +180,7 @@ def _trace(
     done = len(path)
     while done or choices[0, node - low]:
         choice = choices[done, node - low]
-        if columns[node] != NO_SOUND:
+        if columns[node] != EPSILON:
             done -= 1
             path[done] = node
         if choice:
@@ -194,7 +194,7 @@ def runs(classes: ndarray) -> tuple[ndarray, ndarray]:
     return classes[starts], starts
 
 
-def per_frame(values: Sequence[int] | ndarray, starts: ndarray, frames: int) -> ndarray:
+def expand_to_frames(values: Sequence[int] | ndarray, starts: ndarray, frames: int) -> ndarray:
     """The reverse of `runs`."""
     return np.repeat(values, np.diff(starts, append=frames), axis=0)
 

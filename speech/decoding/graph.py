@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from speech.decoding.forced import NO_SOUND, START, Arc, Unit
-from speech.text.arpabet import unstressed
+from speech.decoding.forced import EPSILON, START, Arc, Unit
+from speech.text.arpabet import remove_stress
 from speech.text.dictionary import Pronunciation
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory
-from speech.text.phone_sets import NOISE, phones_for
+from speech.text.phone_sets import NOISE, match_labels_to_phones
 from speech.text.syllables import is_nucleus
 
 NO_TOKEN = -1
@@ -27,7 +27,7 @@ class Costs:
 
     variant: float = 1.0  # A transcriber's habit, such as a flap.
     other_reading: float = 1.4  # Any reading or pronunciation but the first.
-    aside: float = 12.0  # What looks like a note, a label or a time was spoken.
+    non_speech: float = 12.0  # What looks like a note, a label or a time was spoken.
     pause: float = 4.0
     pause_frame: float = 0.1  # A long pause is better taken as a gap.
     gap: float = 30.0
@@ -48,10 +48,10 @@ class Costs:
 
 
 # For a transcript that is taken at its word.
-STRICT = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
+STRICT_COSTS = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
 
 
-class Origin(NamedTuple):
+class PhoneOrigin(NamedTuple):
     """Which `phone` of the dictionary a unit stands for, at which `place` in a pronunciation."""
 
     word: int  # It differs from one pronunciation to the next.
@@ -72,7 +72,7 @@ class Graph:
         self.pause, self.gap, self.unreadable = (len(inventory) + index for index in range(3))
         self.units: list[Unit] = []
         self.tokens: list[int] = []
-        self.origins: dict[int, Origin] = {}
+        self.origins: dict[int, PhoneOrigin] = {}
         self.finals: list[Arc] = []
         self.first_units: list[int] = []  # of each token, with what may come before it
 
@@ -112,7 +112,7 @@ class Graph:
                 ]
                 unbegun, begun = (unbegun, said + begun) if () in word else ([], said)
                 if len(token.readings) > 1 or len(reading) > 1:  # It keeps the arcs few.
-                    begun = self.add(NO_SOUND, begun)
+                    begun = self.add(EPSILON, begun)
             ways += begun
         return ways
 
@@ -128,13 +128,13 @@ class Graph:
             for unit, _ in (ways := self.add(inventory.index(phone or ""), after, place, cost)):
                 written = getattr(stressed, "written", stressed)
                 is_peak = is_nucleus(written) or (phone != stressed and is_nucleus(phone or ""))
-                self.origins[unit] = Origin(word, index, written, is_closure, is_peak)
+                self.origins[unit] = PhoneOrigin(word, index, written, is_closure, is_peak)
             return ways
 
         if phones == (NOISE,) and NOISE not in inventory.phones:
             return self.add(self.unreadable, ends, place)
         for index, stressed in enumerate(phones):
-            plain = unstressed(stressed)
+            plain = remove_stress(stressed)
             if not index:
                 ends = [*ends, *add(habits.onsets.get(plain), ends, self.costs.variant, True)]
             phone = stressed if stressed in inventory.phones else plain
@@ -153,7 +153,7 @@ class Graph:
         return ends
 
 
-def word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs) -> Graph:
+def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs) -> Graph:
     """Readings are in the inventory's spelling."""
     graph, early_ends = Graph(inventory, costs), []
     skip: list[Arc] = []
@@ -163,26 +163,28 @@ def word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs) -> G
     for place, token in enumerate(tokens):
         graph.first_units.append(len(graph.units))
         ends = graph.add_between(ends) if place else graph.add_edge(ends)
-        same_aside = bool(place and token.aside) and token.aside == tokens[place - 1].aside
-        if costs.skip < math.inf or token.aside or bypass:
-            ends = graph.add(NO_SOUND, [*ends, *skip, *passage, *bypass * (not same_aside)])
+        same_aside = (
+            bool(place and token.non_speech) and token.non_speech == tokens[place - 1].non_speech
+        )
+        if costs.skip < math.inf or token.non_speech or bypass:
+            ends = graph.add(EPSILON, [*ends, *skip, *passage, *bypass * (not same_aside)])
         if costs.skip < math.inf:
             ((here, _),) = ends
-            skip = graph.add(NO_SOUND, [(here, costs.skip), *skip], cost=costs.skip_token)
+            skip = graph.add(EPSILON, [(here, costs.skip), *skip], cost=costs.skip_token)
             opening = costs.skip_passage if place else costs.skip
-            passage = graph.add(NO_SOUND, [(here, opening), *passage])
+            passage = graph.add(EPSILON, [(here, opening), *passage])
             early_ends.append((here, costs.skip))
         if not same_aside:
-            bypass = ends if token.aside else []
-            ends = [(unit, costs.aside) for unit, _ in bypass] or ends
+            bypass = ends if token.non_speech else []
+            ends = [(unit, costs.non_speech) for unit, _ in bypass] or ends
         ends = graph.add_token(token, ends, place)
     graph.finals = [*graph.add_edge([*ends, *bypass]), *early_ends]
     return graph
 
 
-def phone_graph(labels: Sequence[str], inventory: Inventory, costs: Costs) -> Graph:
+def build_phone_graph(labels: Sequence[str], inventory: Inventory, costs: Costs) -> Graph:
     """Exactly `labels`, each as a token. A gap may follow a pause."""
-    known, graph = phones_for(labels, inventory), Graph(inventory, costs)
+    known, graph = match_labels_to_phones(labels, inventory), Graph(inventory, costs)
     ends: list[Arc] = [(START, 0.0)]
     is_pause = [known[label][0] in inventory.pauses for label in labels]
     for place, label in enumerate([*labels, None]):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from speech.decoding.forced import Band
-from speech.text.arpabet import unstressed
+from speech.text.arpabet import remove_stress
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory
 
@@ -29,27 +29,27 @@ class Recognition(Protocol):
     def __len__(self) -> int: ...
 
 
-def usual_phones(tokens: Sequence[Token], inventory: Inventory) -> tuple[ndarray, ndarray]:
+def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> tuple[ndarray, ndarray]:
     """The classes of the first readings, without silences and asides, and the token of each."""
     variants = inventory.transcription.variants
 
     @functools.cache
     def class_of(phone: str) -> int | None:
-        usual = variants.get(phone, variants.get(unstressed(phone), (phone,)))[0]
+        usual = variants.get(phone, variants.get(remove_stress(phone), (phone,)))[0]
         found = inventory.index(usual)
         return None if found is None or inventory.is_silent[found] else found
 
     pairs = [
         (found, place)
         for place, token in enumerate(tokens)
-        for word in ([] if token.aside or not token.readings else token.readings[0])
+        for word in ([] if token.non_speech or not token.readings else token.readings[0])
         for found in map(class_of, word[0])
         if found is not None
     ]
     return tuple(np.array(pairs, int).reshape(-1, 2).T)  # type: ignore[return-value]
 
 
-def prune(
+def prune_search(
     found: Recognition, text: ndarray, tokens: ndarray, count: int
 ) -> tuple[ndarray, list[Band]]:
     """Which of `count` tokens stay, and bands of them. `tokens` has one for each of `text`."""

@@ -21,10 +21,10 @@ from rapidfuzz.distance import Indel
 
 from speech.errors import CorpusError
 from speech.files import read_text, walk_folder
-from speech.text.arpabet import is_arpabet, to_ipa, unstressed
-from speech.text.dictionary import plain_typography
-from speech.text.label_files import Interval, tiers_by_speaker, timed_labels
-from speech.text.phone_sets import NOISE, SILENCE, canonical
+from speech.text.arpabet import arpabet_to_ipa, is_arpabet, remove_stress
+from speech.text.dictionary import normalise_typography
+from speech.text.label_files import Interval, find_tiers_by_speaker, parse_timed_labels
+from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
 from speech.text.textgrid import read_textgrid
 
 # The results give the share of boundary errors that are at most each of these.
@@ -144,11 +144,11 @@ def read_timed_tiers(files: LabelFiles, kind: str) -> Tiers:
     tiers: Tiers = {}
     if _TEXTGRID_SUFFIX in files:
         tier_name_pattern = f"{kind}?"  # The final s is optional: "word" or "words".
-        tiers = tiers_by_speaker(read_textgrid(files[_TEXTGRID_SUFFIX]), tier_name_pattern)
+        tiers = find_tiers_by_speaker(read_textgrid(files[_TEXTGRID_SUFFIX]), tier_name_pattern)
 
     timit_path = files.get(_TIMIT_SUFFIXES[kind])
     if not tiers and timit_path is not None:
-        intervals = timed_labels(read_text(timit_path, _MAX_LABEL_FILE_BYTES), timit_path)
+        intervals = parse_timed_labels(read_text(timit_path, _MAX_LABEL_FILE_BYTES), timit_path)
         if intervals is None:
             raise CorpusError(
                 f"{timit_path}: has no times. Each line needs a start, an end and a label."
@@ -158,7 +158,9 @@ def read_timed_tiers(files: LabelFiles, kind: str) -> Tiers:
 
 
 def _remove_non_speech(tier: Iterable[Interval]) -> list[Interval]:
-    return [interval for interval in tier if canonical(interval.label) not in _NON_SPEECH_LABELS]
+    return [
+        interval for interval in tier if normalise_phone(interval.label) not in _NON_SPEECH_LABELS
+    ]
 
 
 def _compare_tiers(
@@ -253,7 +255,7 @@ def measure_boundary_errors(
 
 def _normalise_word(label: str) -> str:
     """Return a word in lower case, without the punctuation before and after it."""
-    return re.sub(r"^\W+|\W+$", "", plain_typography(label).lower())
+    return re.sub(r"^\W+|\W+$", "", normalise_typography(label).lower())
 
 
 def _choose_phone_spellings(
@@ -268,12 +270,12 @@ def _choose_phone_spellings(
     hypothesis_is_arpabet = all(is_arpabet(label) for label in hypothesis_labels)
     labels = reference_labels | hypothesis_labels
     if reference_is_arpabet and hypothesis_is_arpabet:
-        converted = {label: unstressed(label).lower() for label in labels}
+        converted = {label: remove_stress(label).lower() for label in labels}
     elif reference_is_arpabet:
-        converted = {label: to_ipa(label) for label in reference_labels}
+        converted = {label: arpabet_to_ipa(label) for label in reference_labels}
     elif hypothesis_is_arpabet:
-        converted = {label: to_ipa(label) for label in hypothesis_labels}
+        converted = {label: arpabet_to_ipa(label) for label in hypothesis_labels}
     else:
         converted = {}
-    # `canonical` gives each label one Unicode form, and all the spellings of silence one label.
-    return {label: canonical(converted.get(label, label)) for label in labels}
+    # `normalise_phone` gives each label one Unicode form, and all the spellings of silence one label.
+    return {label: normalise_phone(converted.get(label, label)) for label in labels}

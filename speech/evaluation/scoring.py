@@ -33,9 +33,9 @@ from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.utterance import Utterance
 from speech.evaluation.settings import ScoringProtocol
 from speech.jit import compiled
-from speech.text.arpabet import unstressed
+from speech.text.arpabet import remove_stress
 from speech.text.inventory import Inventory
-from speech.text.phone_sets import NOISE, SILENCE, english_spelling, uses_arpabet
+from speech.text.phone_sets import NOISE, SILENCE, spell_english_phone, uses_arpabet
 
 # sclite's edit costs. A match costs nothing.
 _SUBSTITUTION_COST = 4
@@ -317,9 +317,9 @@ class PhoneScorer:
         Case never matters. A stress digit is scored only if the inventory has the phone with that
         digit, and never under the dictionary protocol.
         """
-        spelling = english_spelling(label, self.inventory) or label
+        spelling = spell_english_phone(label, self.inventory) or label
         keeps_stress = self.protocol != "dictionary" and spelling in self.inventory.phones
-        return spelling if keeps_stress else unstressed(spelling)
+        return spelling if keeps_stress else remove_stress(spelling)
 
 
 def _choose_protocol(

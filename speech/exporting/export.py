@@ -19,7 +19,7 @@ from speech.model.checkpoint import find_checkpoint
 from speech.model.model import Model
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 
 TOLERANCE = 1e-3
 CHECKED_SECONDS = (0.3, 3.01, 15.0)
@@ -65,7 +65,7 @@ def _as_onnx(model: Model) -> Any:
         raise CheckpointError("a pretrained encoder cannot be exported. Train on fbank or mfcc.")
     if sum(weight.numel() for weight in model.network.parameters()) > _MOST_PARAMETERS:
         raise CheckpointError(f"has over {_MOST_PARAMETERS:,} parameters. Train a smaller network.")
-    graph, phones = Graph(), Symbols(model.inventory).labels
+    graph, phones = Graph(), OutputSymbols(model.inventory).labels
     samples = graph.new("samples")
     frames = network_input(graph.Squeeze(samples, [0]), model.extractor, model.cmvn)
     outputs = network_outputs(frames, model.network, model.extractor.network_input_sizes[1])
@@ -89,10 +89,10 @@ def _as_onnx(model: Model) -> Any:
 
 
 def _largest_difference(content: bytes, model: Model) -> float:
-    symbols, largest, session = Symbols(model.inventory), 0.0, None
+    symbols, largest, session = OutputSymbols(model.inventory), 0.0, None
     for samples in map(_buzz, CHECKED_SECONDS):
         seconds = len(samples) / SAMPLE_RATE
-        expected = symbols.merge(model.head.posteriors(model.score(samples)))
+        expected = symbols.merge(model.head.posteriors(model.compute_log_probs(samples)))
         try:
             if session is None:  # Loading may fail as running may.
                 session = import_runtime("Exporting")(content)

@@ -17,7 +17,7 @@ from speech.features.extractor import SPEECH_RANGE_DB
 from speech.features.filterbank import Filterbank, build_dct_matrix
 from speech.heads.head import Head
 from speech.heads.joint import JointHead
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 
 _BLOCK = 32  # samples
 _BLOCKS = RESPONSE_SAMPLES // _BLOCK
@@ -114,5 +114,5 @@ def posteriors(log_probs: Value, head: Head) -> Value:
         weights = graph.Conv(rows, kernel, pads=[SPIKE_REACH, 0]).reshape(phones, -1).permute(1, 0)
     else:
         weights = graph.ReduceSum(weights.reshape(0, phones, -1), [2], keepdims=0)
-    merged = weights @ Symbols(head.inventory).merges
+    merged = weights @ OutputSymbols(head.inventory).merges
     return merged / graph.ReduceSum(merged, [1])

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE, FrameGrid
-from speech.audio.levels import OFFSET_SAMPLES, RESPONSE_SAMPLES, high_pass, impulse_response
+from speech.audio.levels import OFFSET_SAMPLES, RESPONSE_SAMPLES, apply_high_pass, impulse_response
 from speech.features.extractor import (
     FeatureExtractor,
     load_array,
@@ -197,12 +197,12 @@ def warp_mel_filters(filters: np.ndarray, warp: float) -> np.ndarray:
 def _apply_high_pass(samples: np.ndarray | Tensor, cutoff_hz: float) -> np.ndarray | Tensor:
     """Return `samples` without their DC offset and the frequencies below `cutoff_hz`.
 
-    `high_pass`, an IIR filter, takes only NumPy arrays. A tensor is instead convolved by FFT with
+    `apply_high_pass`, an IIR filter, takes only NumPy arrays. A tensor is instead convolved by FFT with
     the first `RESPONSE_SAMPLES` of its impulse response, which works on any device and has a
     gradient. The DC offset is estimated from the first `OFFSET_SAMPLES` of the audio.
     """
     if isinstance(samples, np.ndarray):
-        return high_pass(samples, cutoff_hz)
+        return apply_high_pass(samples, cutoff_hz)
     convolution_length = len(samples) + RESPONSE_SAMPLES
     fft_size = 2 ** convolution_length.bit_length()  # The next power of two.
     frequency_response = torch.fft.rfft(samples.new_tensor(impulse_response(cutoff_hz)), fft_size)

@@ -32,7 +32,7 @@ class AcousticModel(Protocol):
 
     def frame_count(self, samples: int) -> int: ...
 
-    def score(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
+    def compute_log_probs(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
         """One utterance at 16 kHz -> the `log_probs` that the head and the decoder read.
 
         They begin at `first_frame`. The sound before it need only set the level.

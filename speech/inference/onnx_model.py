@@ -18,7 +18,7 @@ from speech.errors import CheckpointError, explain_os_error, import_extra, requi
 from speech.inference.acoustic_model import AcousticModel
 from speech.plain_data import from_plain_data
 from speech.text.inventory import Inventory
-from speech.text.phone_sets import SILENCE, canonical
+from speech.text.phone_sets import SILENCE, normalise_phone
 
 # A value inside the graph. As an output, it would break programs that unpack the only one.
 LOG_PROBS = "log_probs"
@@ -95,7 +95,7 @@ class OnnxModel:
             if "decoding" in about:
                 self._read_decoding(about["decoding"])
             else:
-                pauses = [phone for phone in about["phones"] if canonical(phone) == SILENCE]
+                pauses = [phone for phone in about["phones"] if normalise_phone(phone) == SILENCE]
                 self.head = _StoredScores(Inventory(tuple(about["phones"]), tuple(pauses)), 1)
         except OSError as error:
             raise CheckpointError(f"{path}: {explain_os_error(error)}") from error
@@ -125,7 +125,7 @@ class OnnxModel:
     def frame_count(self, samples: int) -> int:
         return 1 + samples // self.grid.hop
 
-    def score(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
+    def compute_log_probs(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
         wanted = [LOG_PROBS] if self._decoder else None
         (output,) = self._session.run(wanted, {"samples": samples[None].astype(np.float32)})
         return (output if self._decoder else np.log(output[0] + 1e-30))[first_frame:]

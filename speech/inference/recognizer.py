@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from speech.audio import LOOKAHEAD, SAMPLE_RATE
+from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
 from speech.audio.recording import Audio, Recording
 from speech.errors import require, setting
 from speech.files import expand_path
@@ -13,14 +13,14 @@ from speech.inference.alignment.aligner import Aligner
 from speech.inference.batch.jobs import recordings_in
 from speech.inference.batch.run import Batch, Paths
 from speech.inference.results import Alignment, Assessment, PhoneSegments, Posteriorgram
-from speech.inference.score import assess
+from speech.inference.score import score_pronunciation
 from speech.inference.stream import Stream
 from speech.inference.tasks import Aligning, Assessing, Posteriorgrams, Task
 from speech.inference.transcribe import check_options, posteriorgram, transcribe
 from speech.inference.whisper import load_whisper
 from speech.inference.windows import Windows
 from speech.logs import log_warnings
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 
@@ -111,7 +111,7 @@ class Recognizer:
         """Find the words of `text`, and their phones. An English `dictionary` adds to CMUdict."""
         windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
         aligner = Aligner(windows, stress=stress, syllables=syllables)
-        found = aligner.words(text, self.lexicon(dictionary), self._symbols(phones))
+        found = aligner.align_words(text, self.lexicon(dictionary), self._symbols(phones))
         return _logged(found, windows)
 
     def align_phones(
@@ -126,7 +126,7 @@ class Recognizer:
         """Find exactly these labels, in order."""
         windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
         labels = phones.split() if isinstance(phones, str) else phones
-        return _logged(Aligner(windows).phones(labels), windows)
+        return _logged(Aligner(windows).align_phones(labels), windows)
 
     def score(
         self,
@@ -142,12 +142,14 @@ class Recognizer:
         """How well each phone and word of `prompt` was said, from 0 to 1."""
         windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
         symbols = self._symbols(phones or self._model.inventory.scored_as)
-        return _logged(assess(windows, prompt, self.lexicon(dictionary), symbols), windows)
+        return _logged(
+            score_pronunciation(windows, prompt, self.lexicon(dictionary), symbols), windows
+        )
 
     def stream(
         self,
         sample_rate: float = SAMPLE_RATE,
-        lookahead: float = LOOKAHEAD,
+        lookahead: float = DEFAULT_LOOKAHEAD_SECONDS,
         *,
         phones: int | str | None = None,
     ) -> Stream:
@@ -234,8 +236,8 @@ class Recognizer:
         task = Assessing(symbols, cleaning, self.lexicon(dictionary), report)
         return Batch(task, self._model, self._source, paths, format=format, **batch)
 
-    def _symbols(self, phones: int | str | None) -> Symbols:
-        return Symbols(self._model.inventory, phones)
+    def _symbols(self, phones: int | str | None) -> OutputSymbols:
+        return OutputSymbols(self._model.inventory, phones)
 
 
 def _logged(result: Result, windows: Windows) -> Result:

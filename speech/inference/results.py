@@ -176,7 +176,7 @@ class Posteriorgram(_PosteriorgramArrays):
             np.savez(file, **self._asdict())
 
 
-def edges_in_seconds(starts: np.ndarray, duration: float) -> list[float]:
+def to_boundary_times(starts: np.ndarray, duration: float) -> list[float]:
     """Starts in samples -> times that rise strictly from 0 to `duration`."""
     room = int(duration * SAMPLE_RATE) - np.arange(len(starts), 0, -1)
     inner = np.minimum(starts.round(), room)[1:] / SAMPLE_RATE

@@ -10,23 +10,25 @@ from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
 from speech.audio import SAMPLE_RATE
-from speech.decoding.pruning import usual_phones
+from speech.decoding.pruning import list_expected_phones
 from speech.inference.alignment.aligner import Aligned, Aligner
 from speech.inference.alignment.doubts import LEFT_OUT
 from speech.inference.results import Added, Assessment, ScoredPhone, Segment
 from speech.inference.scorer import FLOOR, Observed, scores
 from speech.inference.windows import Windows
 from speech.text.front_end import Token
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 
 _LIKENESS = 0.6  # An added sound is named as a word that shares this much of its phones.
 
 
-def assess(windows: Windows, prompt: str, lexicon: Lexicon, symbols: Symbols) -> Assessment:
+def score_pronunciation(
+    windows: Windows, prompt: str, lexicon: Lexicon, symbols: OutputSymbols
+) -> Assessment:
     """`symbols` are only for showing. Phones are compared as they are for an error rate."""
     inventory = windows.model.inventory
-    scored = Symbols(inventory, inventory.scored_as)
+    scored = OutputSymbols(inventory, inventory.scored_as)
     with Aligner(windows).aligned(prompt, lexicon, symbols) as aligned:
         places, observed = observe(aligned)
         added = [*_added(aligned, scored, lexicon)]
@@ -69,14 +71,14 @@ def assess(windows: Windows, prompt: str, lexicon: Lexicon, symbols: Symbols) ->
 
 def observe(aligned: Aligned) -> tuple[list[int], Observed]:
     """The places in `phones` of those that the prompt expects, and how they sounded."""
-    evidence, found, phones = aligned.evidence, aligned.segments, aligned.alignment.phones
-    inventory, edges = evidence.model.inventory, np.append(found.starts, len(evidence))
-    scored = Symbols(inventory, inventory.scored_as)
+    emissions, found, phones = aligned.emissions, aligned.segments, aligned.alignment.phones
+    inventory, edges = emissions.model.inventory, np.append(found.starts, len(emissions))
+    scored = OutputSymbols(inventory, inventory.scored_as)
     places, rows, ended = [], [], None
     for place, (phone, segment) in enumerate(zip(phones, aligned.shown, strict=True)):
-        label = found.origins[segment] and scored.of_class[found.classes[segment]]
+        label = found.origins[segment] and scored.symbol_by_class[found.classes[segment]]
         if label and label != scored.silence:
-            own = scored.merge(evidence.posteriors(slice(*edges[segment : segment + 2])))
+            own = scored.merge(emissions.posteriors(slice(*edges[segment : segment + 2])))
             times = phone.end - phone.start, phone.start - (ended or phone.start)
             sound = np.log(own + FLOOR).mean(0), own.max(0)
             rows.append((scored.labels.index(label), phone.word_index, *times, *sound))
@@ -85,26 +87,28 @@ def observe(aligned: Aligned) -> tuple[list[int], Observed]:
     return places, Observed(*(np.array([row[at] for row in rows]) for at in range(6)))
 
 
-def _shown_as(scored: Symbols, symbols: Symbols) -> dict[str, str]:
+def _shown_as(scored: OutputSymbols, symbols: OutputSymbols) -> dict[str, str]:
     """For a scored symbol that stands for several phones, the one of its own name."""
-    pairs = zip(scored.of_class, symbols.of_class, scored.phones, strict=True)
+    pairs = zip(scored.symbol_by_class, symbols.symbol_by_class, scored.phones, strict=True)
     ranked = sorted(pairs, key=lambda pair: pair[0] == pair[2])
     return {own: label or own for own, label, _ in ranked if own} | {
         scored.silence: symbols.silence
     }
 
 
-def _labels(token: Token, aligned: Aligned, scored: Symbols) -> list[str]:
-    classes, _ = usual_phones([token._replace(aside=None)], aligned.evidence.model.inventory)
-    return [label for own in classes if (label := scored.of_class[own])]
+def _labels(token: Token, aligned: Aligned, scored: OutputSymbols) -> list[str]:
+    classes, _ = list_expected_phones(
+        [token._replace(non_speech=None)], aligned.emissions.model.inventory
+    )
+    return [label for own in classes if (label := scored.symbol_by_class[own])]
 
 
 def _added(
-    aligned: Aligned, scored: Symbols, lexicon: Lexicon
+    aligned: Aligned, scored: OutputSymbols, lexicon: Lexicon
 ) -> Iterator[tuple[str | None, Sequence[Segment]]]:
     """The phones of each sound that the prompt lacks, and the word that they may be."""
-    evidence, model = aligned.evidence, aligned.evidence.model
-    ends = (model.grid.starts(evidence.ends) / SAMPLE_RATE).clip(max=aligned.alignment.duration)
+    emissions, model = aligned.emissions, aligned.emissions.model
+    ends = (model.grid.starts(emissions.ends) / SAMPLE_RATE).clip(max=aligned.alignment.duration)
     if not (doubts := [own for own in aligned.alignment.doubtful if own.reason == LEFT_OUT]):
         return
     prompt = {token.word: _labels(token, aligned, scored) for token in aligned.tokens}
@@ -115,10 +119,10 @@ def _added(
         first = max([doubt.start, *(own.end for own in phones if own.end < middle)])
         limit = min([doubt.end, *(own.start for own in phones if own.start > middle)])
         for at in np.flatnonzero((first < ends) & (ends <= doubt.end)).tolist():
-            if label := scored.of_class[evidence.recognised[at]]:
+            if label := scored.symbol_by_class[emissions.recognised[at]]:
                 start = sounds[-1].end if sounds else first
                 last = scored.merge(
-                    evidence.posteriors(slice(evidence.ends[at] - 1, evidence.ends[at]))
+                    emissions.posteriors(slice(emissions.ends[at] - 1, emissions.ends[at]))
                 )
                 sounds.append(
                     Segment(
@@ -133,4 +137,4 @@ def _added(
             like = process.extractOne(
                 heard, prompt, scorer=Levenshtein.normalized_similarity, score_cutoff=_LIKENESS
             )
-            yield like[2] if like else lexicon.word_like(heard, _LIKENESS), sounds
+            yield like[2] if like else lexicon.find_similar_word(heard, _LIKENESS), sounds

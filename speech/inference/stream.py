@@ -7,15 +7,15 @@ import soxr
 from numpy.typing import ArrayLike
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.reading import check_rate
-from speech.audio.recording import as_floats
-from speech.audio.vad import Levels
+from speech.audio.reading import check_sample_rate
+from speech.audio.recording import to_float_samples
+from speech.audio.vad import VoiceActivity
 from speech.errors import require, setting
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.results import Segment
 from speech.inference.transcribe import decode
 from speech.inference.windows import Window
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 
 STEP = 0.15  # seconds between two looks
 _NETWORK_MEMORY, _LEVEL_MEMORY = 1.2, 4.0  # The seconds before a step that each of them is given.
@@ -28,9 +28,9 @@ class Stream:
     """
 
     def __init__(
-        self, model: AcousticModel, symbols: Symbols, sample_rate: float, lookahead: float
+        self, model: AcousticModel, symbols: OutputSymbols, sample_rate: float, lookahead: float
     ) -> None:
-        check_rate(sample_rate, _NAME)
+        check_sample_rate(sample_rate, _NAME)
         require(
             0 <= lookahead <= 10,
             f"{setting('lookahead')} is in seconds, from 0 to 10, not {lookahead}.",
@@ -43,13 +43,15 @@ class Stream:
         self._taken = self._first_frame = 0  # samples as they were fed, and the frame of `_recent`
         self._settled = 0.0  # No phone that is still to come ends before this time.
         self._last, self._finished = Segment("", 0.0, 0.0, 0.0), False
-        model.decoder.decode(model.score(np.zeros(SAMPLE_RATE, np.float32)))  # Its loops load now.
+        model.decoder.decode(
+            model.compute_log_probs(np.zeros(SAMPLE_RATE, np.float32))
+        )  # Its loops load now.
 
     def feed(self, samples: ArrayLike) -> list[Segment]:
         """One channel's next samples, of any number. Returns the phones that have become final."""
         require(not self._finished, "This stream has finished. Start another with `stream()`.")
         require(np.ndim(samples) == 1, "A stream takes one channel, as an array of one dimension.")
-        waiting, found = np.concatenate([self._waiting, as_floats(samples, _NAME)]), []
+        waiting, found = np.concatenate([self._waiting, to_float_samples(samples, _NAME)]), []
         while len(waiting) >= self._step:
             found += self._advance(waiting[: self._step])
             waiting = waiting[self._step :]
@@ -91,15 +93,19 @@ class Stream:
         model, symbols, recent = self._model, self._symbols, self._recent
         first = self._frames_before(recent, _NETWORK_MEMORY)
         latest = recent[first * model.grid.hop :]
-        if not len(latest) or Levels(latest, model.grid.hop).is_silent():
+        if not len(latest) or VoiceActivity(latest, model.grid.hop).is_silent():
             return [Segment(symbols.silence, self._last.end, now, 1.0)]
-        log_probs = model.score(recent, first)
+        log_probs = model.compute_log_probs(recent, first)
         whole = slice(0, len(log_probs))
         window = Window(self._first_frame + first, whole, log_probs, [whole], np.zeros(0), latest)
-        found = [own for own in decode(model, window, symbols)[0] if symbols.of_class[own.phone]]
+        found = [
+            own for own in decode(model, window, symbols)[0] if symbols.symbol_by_class[own.phone]
+        ]
         starts = model.grid.starts(np.array([own.refined_frame for own in found])) / SAMPLE_RATE
         edges = [*starts.round(6).clip(max=now).tolist(), now]
         return [
-            Segment(symbols.of_class[own.phone] or "", edges[at], edges[at + 1], own.confidence)
+            Segment(
+                symbols.symbol_by_class[own.phone] or "", edges[at], edges[at + 1], own.confidence
+            )
             for at, own in enumerate(found)
         ] or [Segment(symbols.silence, self._last.end, now, 0.0)]

@@ -23,19 +23,19 @@ from speech.inference.alignment.aligner import Aligner
 from speech.inference.alignment.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.inference.batch.jobs import Job
 from speech.inference.results import Alignment
-from speech.inference.score import assess
+from speech.inference.score import score_pronunciation
 from speech.inference.transcribe import posteriorgram, transcribe
-from speech.inference.whisper import words_by_whisper
+from speech.inference.whisper import transcribe_with_whisper
 from speech.inference.windows import Windows
-from speech.inference.writers.subtitles import retimed
-from speech.text.inventory import Symbols
+from speech.inference.writers.subtitles import retime_cues
+from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 from speech.text.transcripts import (
     NoTranscriptError,
     find_transcripts,
     is_alignment,
+    read_subtitle_file,
     read_transcript,
-    subtitles_in,
 )
 
 MAX_PAGE_SECONDS = 600
@@ -63,7 +63,7 @@ def failure(job: Job, error: SpeechError | OSError) -> FileResult:
 class Task:
     """It transcribes, and its subclasses do otherwise."""
 
-    symbols: Symbols
+    symbols: OutputSymbols
     cleaning: bool
 
     def prepare(self, job: Job) -> Job:
@@ -128,7 +128,9 @@ class Aligning(Task):
         transcript, utterances = next(iter(job.transcripts), None), job.utterances
         if self.words_from and transcript and not transcript.exists():
             is_english = bool(self.lexicon and self.lexicon.is_english)
-            write_text(transcript, words_by_whisper(self.words_from, windows.recording, is_english))
+            write_text(
+                transcript, transcribe_with_whisper(self.words_from, windows.recording, is_english)
+            )
         if transcript and transcript.suffix.lower() == ".textgrid":
             utterances = textgrid_utterances(job.audio, transcript, self.kind)
             if transcript.stem.lower() == job.audio.stem.lower():  # It is not one channel's own.
@@ -141,8 +143,8 @@ class Aligning(Task):
             ]
         if transcript and not utterances:
             found = self._align(windows, read_transcript(transcript, self.kind, job.audio.stem))
-            if subtitles := subtitles_in(transcript):
-                found = retimed(found, subtitles)
+            if subtitles := read_subtitle_file(transcript):
+                found = retime_cues(found, subtitles)
         else:
             found = align_each(utterances, partial(self._align_span, windows), windows.recording)
         found = replace(found, name=job.plain_name)
@@ -158,9 +160,9 @@ class Aligning(Task):
 
     def _align(self, windows: Windows, text: str) -> Alignment:
         if self.lexicon is None:
-            return Aligner(windows).phones(text.split())
+            return Aligner(windows).align_phones(text.split())
         aligner = Aligner(windows, stress=self.stress, syllables=self.syllables)
-        return aligner.words(text, self.lexicon, self.symbols)
+        return aligner.align_words(text, self.lexicon, self.symbols)
 
     def _align_span(self, whole: Windows, utterance: Utterance) -> Alignment:
         if self.lexicon and utterance.words is None:
@@ -175,7 +177,7 @@ class Aligning(Task):
 class Assessing(Aligning):
     def _align(self, windows: Windows, text: str) -> Alignment:
         assert self.lexicon is not None
-        return assess(windows, text, self.lexicon, self.symbols)
+        return score_pronunciation(windows, text, self.lexicon, self.symbols)
 
 
 def _to_check(found: Alignment, transcript: str) -> list[str]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE
 from speech.decoding.boundaries import refine_starts
-from speech.decoding.forced import mean_over_runs, per_frame
+from speech.decoding.forced import expand_to_frames, mean_over_runs
 from speech.errors import require
 from speech.inference.acoustic_model import AcousticModel
-from speech.inference.results import Annotation, Posteriorgram, Segment, edges_in_seconds
+from speech.inference.results import Annotation, Posteriorgram, Segment, to_boundary_times
 from speech.inference.windows import Window, Windows
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 
 
 class _Found(NamedTuple):
@@ -23,7 +23,7 @@ class _Found(NamedTuple):
     confidence: float
 
 
-def transcribe(windows: Windows, symbols: Symbols) -> Annotation:
+def transcribe(windows: Windows, symbols: OutputSymbols) -> Annotation:
     model, duration = windows.model, windows.recording.duration
     found: list[_Found] = []
     earlier, earlier_first = np.zeros(0, np.int64), 0
@@ -36,10 +36,12 @@ def transcribe(windows: Windows, symbols: Symbols) -> Annotation:
         earlier, earlier_first = frames, window.first
 
     starts = model.grid.starts(np.array([phone.refined_frame for phone in found]))
-    edges = edges_in_seconds(starts, duration)
+    edges = to_boundary_times(starts, duration)
     segments: list[Segment] = []
     for phone, end in zip(found, edges[1:], strict=True):
-        if symbol := symbols.of_class[phone.phone]:  # A deleted phone's time goes to the next.
+        if symbol := symbols.symbol_by_class[
+            phone.phone
+        ]:  # A deleted phone's time goes to the next.
             start = segments[-1].end if segments else 0.0
             segments.append(Segment(symbol, start, end, phone.confidence))
     last = segments.pop() if segments else Segment(symbols.silence, 0.0, 0.0, 0.0)
@@ -47,14 +49,14 @@ def transcribe(windows: Windows, symbols: Symbols) -> Annotation:
 
 
 def decode(
-    model: AcousticModel, window: Window, symbols: Symbols
+    model: AcousticModel, window: Window, symbols: OutputSymbols
 ) -> tuple[list[_Found], np.ndarray]:
     """With the class of each frame."""
     # A deleted class has no confidence to report, so any column will do for it.
-    columns = np.array([symbols.labels.index(s) if s else 0 for s in symbols.of_class])
+    columns = np.array([symbols.labels.index(s) if s else 0 for s in symbols.symbol_by_class])
     posteriors = model.head.posteriors(window.log_probs)
     phones, starts = _best_path(model, window)
-    frames = per_frame(phones, starts, len(posteriors))
+    frames = expand_to_frames(phones, starts, len(posteriors))
     own = symbols.merge(posteriors)[np.arange(len(frames)), columns[frames]]
     refined = window.first + refine_starts(posteriors, phones, starts)
     confidences = mean_over_runs(own, starts).clip(max=1).tolist()
@@ -95,7 +97,7 @@ def check_options(temperature: float, hop: float | None) -> None:
 
 
 def posteriorgram(
-    windows: Windows, symbols: Symbols, temperature: float, hop: float | None
+    windows: Windows, symbols: OutputSymbols, temperature: float, hop: float | None
 ) -> Posteriorgram:
     check_options(temperature, hop)
     model, parts = windows.model, []

@@ -9,7 +9,7 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.errors import ConfigError, require, setting
 from speech.huggingface import load_pretrained, quiet_transformers
-from speech.text.non_speech import model_labelled
+from speech.text.non_speech import mark_as_model_labelled
 
 
 @functools.cache
@@ -30,7 +30,7 @@ def load_whisper(name: str) -> tuple[Any, Any]:
     return model, processor
 
 
-def words_by_whisper(name: str, recording: Recording, is_english: bool) -> str:
+def transcribe_with_whisper(name: str, recording: Recording, is_english: bool) -> str:
     """A line for each of its segments, under one that says who wrote them."""
     (model, processor), samples = load_whisper(name), np.concatenate(list(recording.blocks()))
     is_long = len(samples) > processor.feature_extractor.n_samples
@@ -51,4 +51,4 @@ def words_by_whisper(name: str, recording: Recording, is_english: bool) -> str:
             return_segments=True,
         )["segments"]
         lines = [processor.decode(own["tokens"], skip_special_tokens=True) for own in segments]
-    return model_labelled(lines, name)
+    return mark_as_model_labelled(lines, name)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.cleaning import without_clicks, without_hum, without_offset
+from speech.audio.cleaning import remove_clicks, remove_dc_offset, remove_hum
 from speech.audio.levels import is_wideband
 from speech.audio.recording import Recording
-from speech.audio.vad import Levels
+from speech.audio.vad import VoiceActivity
 from speech.errors import CheckpointError
 from speech.inference.acoustic_model import AcousticModel
 
@@ -66,14 +66,17 @@ class Windows:
 
     def _score(self, samples: np.ndarray) -> tuple[np.ndarray, list[slice], np.ndarray, np.ndarray]:
         model, hop, wideband = self.model, self.model.grid.hop, None
-        samples = without_hum(without_clicks(samples)) if self.cleaning else samples
+        samples = remove_hum(remove_clicks(samples)) if self.cleaning else samples
         frames, spans = model.frame_count(len(samples)), list[slice]()
         log_probs = np.tile(model.head.silence(), (frames, 1))
-        levels, loudness = Levels(samples, hop), np.zeros(frames + len(samples) // hop, np.float32)
-        for start, end in levels.speech_spans():
+        levels, loudness = (
+            VoiceActivity(samples, hop),
+            np.zeros(frames + len(samples) // hop, np.float32),
+        )
+        for start, end in levels.speech_segments():
             loudness[start:end] = levels.loudness(start, end)
             piece = samples[start * hop : end * hop]
-            own = model.score(without_offset(piece) if self.cleaning else piece)
+            own = model.compute_log_probs(remove_dc_offset(piece) if self.cleaning else piece)
             own = own[: max(frames - start, 0)]
             if spans and spans[-1].stop > start:  # Its last frame is centred on this one's start.
                 spans[-1] = slice(spans[-1].start, start)

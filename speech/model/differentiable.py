@@ -21,7 +21,7 @@ from speech.model.model import Model
 from speech.networks.interface import run_network
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 
 # A model's head turns the network's outputs into posteriors, in torch or in NumPy. The two results
 # are compared on this many random frames.
@@ -81,7 +81,7 @@ class PhonePosteriors(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        symbols = Symbols(model.inventory)
+        symbols = OutputSymbols(model.inventory)
         self.phones = symbols.labels
         self.hop_seconds = model.grid.hop / SAMPLE_RATE
         self.first_frame_seconds = model.grid.offset / SAMPLE_RATE

@@ -109,7 +109,7 @@ class Model:
         standardised = self.cmvn.apply(frames)
         return torch.from_numpy(stack_frames(standardised, self.extractor.settings.stack))
 
-    def score(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
+    def compute_log_probs(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
         """Return the log probabilities, (output frames, head.width), of one utterance at 16 kHz.
 
         The result begins at the output frame `first_frame`. The network does not see the audio

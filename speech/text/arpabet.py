@@ -29,21 +29,21 @@ _NARROW_IPA = {
 _IPA_SYMBOL = re.compile("|".join(["ˈ", "ˌ", *sorted(_FROM_IPA, key=len, reverse=True)]))
 
 
-def unstressed(phone: str) -> str:
+def remove_stress(phone: str) -> str:
     return phone[:-1] if phone.endswith(("0", "1", "2")) else phone
 
 
 def is_arpabet(phone: str) -> bool:
     """TIMIT's additions count too, and so do either letter case and any stress."""
-    return unstressed(phone).lower() in PHONES
+    return remove_stress(phone).lower() in PHONES
 
 
-def to_ipa(phone: str) -> str:
-    plain = unstressed(phone).lower()
+def arpabet_to_ipa(phone: str) -> str:
+    plain = remove_stress(phone).lower()
     return _UNSTRESSED.get(phone.upper()) or IPA_OF.get(plain, plain)
 
 
-def arpabet_of(phone: str) -> tuple[str, ...] | None:
+def ipa_to_arpabet(phone: str) -> tuple[str, ...] | None:
     """One English phone in IPA, or None if it is not. A closure is nothing in ARPAbet."""
     decomposed = unicodedata.normalize("NFD", phone)
     plain = "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Lm"))
@@ -53,7 +53,7 @@ def arpabet_of(phone: str) -> tuple[str, ...] | None:
     return None
 
 
-def from_ipa(symbols: str) -> tuple[str, ...]:
+def parse_espeak_ipa(symbols: str) -> tuple[str, ...]:
     """CMUdict's phones, with stress. Length marks and other diacritics are passed over."""
     phones: list[str] = []
     stress = "0"

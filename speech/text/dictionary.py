@@ -10,12 +10,12 @@ from pathlib import Path
 from speech.errors import AlignmentError, SpeechError, import_extra
 from speech.files import read_text
 from speech.text.arpabet import is_arpabet
-from speech.text.phone_sets import canonical
+from speech.text.phone_sets import normalise_phone
 
 Pronunciation = tuple[str, ...]
 
 
-class Spelt(str):
+class ModelPhone(str):
     """A phone in a model's spelling, which keeps the dictionary's own as `written`."""
 
     written: str
@@ -29,7 +29,7 @@ _COMMENT = re.compile(r"^\s*;.*|(^|\s)#.*")
 _PROBABILITY = re.compile(r"\d*\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+", re.IGNORECASE)
 
 
-def plain_typography(text: str) -> str:
+def normalise_typography(text: str) -> str:
     return (
         text
         if text.isascii() and "`" not in text
@@ -43,7 +43,7 @@ def read_dictionary(path: Path) -> dict[str, list[Pronunciation]]:
     for number, line in enumerate(read_text(path, max_bytes=64 << 20).splitlines(), 1):
         if not (fields := _COMMENT.sub("", line).split(None, 1)):
             continue
-        word = re.sub(r"\(\d+\)$|(?<=.)~.*", "", plain_typography(fields[0]).lower())
+        word = re.sub(r"\(\d+\)$|(?<=.)~.*", "", normalise_typography(fields[0]).lower())
         phones = _phones_in(fields[1]) if fields[1:] else ()
         if re.search(r"[^\W\d][,;|]\w", word):
             problems.append(f"{path}:{number}: a space or a tab must follow the word")
@@ -71,7 +71,7 @@ def _phones_in(text: str) -> Pronunciation:
         if not (_PROBABILITY.fullmatch(field) or is_whole):
             break
         first += 1
-    return tuple(map(canonical, fields[first:]))
+    return tuple(map(normalise_phone, fields[first:]))
 
 
 class _Entries(Mapping[str, list[list[str]]]):

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from speech.errors import AlignmentError
-from speech.text.dictionary import Pronunciation, plain_typography
+from speech.text.dictionary import Pronunciation, normalise_typography
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
-from speech.text.non_speech import PUNCTUATION, Aside, split_asides
+from speech.text.non_speech import PUNCTUATION, NonSpeechAnnotation, split_asides
 from speech.text.normalisation import WHOLE, Form, is_roman, said_for, spelt_out, spoken_forms
 from speech.text.phone_sets import NOISE
 
 SpokenForm = list[list[Pronunciation]]  # words in a row, each with its pronunciations
 
-UNREADABLE: list[SpokenForm] = [[[(NOISE,)]]]
+SPOKEN_NOISE_READINGS: list[SpokenForm] = [[[(NOISE,)]]]
 HESITATION = re.compile("u+h+m*|u+m+|[ae]+h+|e+r+m*")
 _HESITATION_VOWELS = ("AH1", "AA1", "AE1", "EH1", "ER1")  # Speakers hold any open vowel.
 _MOST_LETTERS = 1000  # without a space
@@ -31,7 +31,7 @@ class Token(NamedTuple):
     text: str = ""
     punctuated: str = ""
     guess: Pronunciation = ()  # for a word that the dictionary lacks
-    aside: Aside | None = None  # Its tokens may be left out together.
+    non_speech: NonSpeechAnnotation | None = None  # Its tokens may be left out together.
     spaced: bool = True  # Whether a space follows it.
     line: int = 0
 
@@ -44,22 +44,22 @@ def tokenize(text: str, lexicon: Lexicon, inventory: Inventory) -> list[Token]:
             f"{found[0][:20]!r} on. Put spaces between its words."
         )
     # A space keeps 1½ from becoming eleven halves.
-    text = plain_typography(re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
+    text = normalise_typography(re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
     tokens_in = functools.cache(_Reader(lexicon, inventory, text.isupper()).tokens_in)
     tokens: list[Token] = []
-    for number, (line, piece, aside) in enumerate(split_asides(text)):
-        if aside and not aside.may_be_spoken:
-            tokens.append(Token(piece, [], aside=aside))
+    for number, (line, piece, non_speech) in enumerate(split_asides(text)):
+        if non_speech and not non_speech.may_be_spoken:
+            tokens.append(Token(piece, [], non_speech=non_speech))
             continue
         for column, chunk in enumerate(piece.split()):
             before = tokens[-1].word if tokens else ""
             own = tokens_in(chunk, before if re.search(r"\d", before) else "")
             mark = None
-            if not aside and not re.search(r"[^\W_]|[&%+@]", chunk):
-                mark = Aside((-number, -column), chunk, PUNCTUATION)
+            if not non_speech and not re.search(r"[^\W_]|[&%+@]", chunk):
+                mark = NonSpeechAnnotation((-number, -column), chunk, PUNCTUATION)
                 if tokens and tokens[-1].line == line and not any(t.readings for t in own):
                     tokens[-1] = tokens[-1]._replace(punctuated=f"{tokens[-1].punctuated} {chunk}")
-            tokens += (token._replace(aside=aside or mark, line=line) for token in own)
+            tokens += (token._replace(non_speech=non_speech or mark, line=line) for token in own)
     return tokens
 
 
@@ -78,7 +78,7 @@ class _Reader(NamedTuple):
                 text, known, chunk[:start].lower() if index else before
             )
             if joint and self.lexicon.is_english and (joint != "-" or text[0].isdigit()):
-                said = self._spelt([said_for(joint)]) if readings != UNREADABLE else []
+                said = self._spelt([said_for(joint)]) if readings != SPOKEN_NOISE_READINGS else []
                 readings = [said + reading for reading in readings]
             own = chunk[edges[index] : edges[index + 1]]
             tokens.append(
@@ -115,7 +115,7 @@ class _Reader(NamedTuple):
         if lexicon.is_english and HESITATION.fullmatch(word) and not lexicon.lists(word):
             known = [*known, *((vowel, *"M" * word.endswith("m")) for vowel in _HESITATION_VOWELS)]
         if known == [(NOISE,)]:
-            return UNREADABLE, guess
+            return SPOKEN_NOISE_READINGS, guess
         readings = [[lexicon.spell(word, known, self.inventory)]] if known else []
         for form in [] if lexicon.lists(word) and any(map(str.isdigit, word)) else forms:
             # A form of one slot becomes a reading for each phrase, so that its words may vary.

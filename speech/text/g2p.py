@@ -7,7 +7,7 @@ import re
 import threading
 
 from speech.errors import import_extra
-from speech.text.arpabet import from_ipa
+from speech.text.arpabet import parse_espeak_ipa
 from speech.text.dictionary import Pronunciation
 
 _NO_SOUND_OUTPUT, _UTF8, _IPA_APART = 2, 1, 2 | ord("_") << 8  # eSpeak's flags
@@ -35,4 +35,6 @@ def guess(word: str) -> Pronunciation:
         while rest.value is not None:  # Each call takes one clause.
             clause = _espeak().espeak_TextToPhonemes(ctypes.byref(rest), _UTF8, _IPA_APART)
             symbols += f" {(clause or b'').decode()}"
-    return from_ipa(re.sub(r"\([a-z-]+\)", "", symbols))  # It notes a switch of language so.
+    return parse_espeak_ipa(
+        re.sub(r"\([a-z-]+\)", "", symbols)
+    )  # It notes a switch of language so.

@@ -80,8 +80,8 @@ class Inventory:
         return list(dict.fromkeys(self.scored([*listed, *self.phones])))
 
 
-class Symbols:
-    """A model's classes in one of its inventory's folds. `of_class` has None for a deleted one."""
+class OutputSymbols:
+    """A model's classes in one of its inventory's folds. `symbol_by_class` has None for a deleted one."""
 
     def __init__(self, inventory: Inventory, name: int | str | None = None) -> None:
         name = str(name or inventory.name).lower()
@@ -90,10 +90,12 @@ class Symbols:
         finer = name.isdigit() and int(name) > len(inventory)
         require(not finer, f"This model has {len(inventory)} phones, so not {name}.")
         self.name, self.phones = name, inventory.phones
-        self.of_class = [inventory.fold(phone, name) for phone in inventory.phones]
-        self.silence = self.of_class[inventory.silence] or ""
-        self.labels = sorted({symbol for symbol in self.of_class if symbol})
-        self.merges = np.equal.outer([own or "" for own in self.of_class], self.labels).astype("f")
+        self.symbol_by_class = [inventory.fold(phone, name) for phone in inventory.phones]
+        self.silence = self.symbol_by_class[inventory.silence] or ""
+        self.labels = sorted({symbol for symbol in self.symbol_by_class if symbol})
+        self.merges = np.equal.outer(
+            [own or "" for own in self.symbol_by_class], self.labels
+        ).astype("f")
 
     def merge(self, posteriors: np.ndarray) -> np.ndarray:
         """(frames, classes) -> (frames, labels). A deleted class's share goes to all the rest."""

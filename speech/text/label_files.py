@@ -23,7 +23,7 @@ class Interval(NamedTuple):
     label: str
 
 
-def tiers_by_speaker(tiers: dict[str, list[Interval]], kind: str) -> dict[str, list[Interval]]:
+def find_tiers_by_speaker(tiers: dict[str, list[Interval]], kind: str) -> dict[str, list[Interval]]:
     """Those that match `kind`, bare or as Montreal Forced Aligner's `NAME - kind`."""
     matches = {name: re.fullmatch(rf"(?:(.+) - )?{kind}", name, re.IGNORECASE) for name in tiers}
     return {match[1] or "": tiers[name] for name, match in matches.items() if match}
@@ -86,7 +86,7 @@ def parse_lines(text: str) -> list[Line]:
     ]
 
 
-def timed_labels(
+def parse_timed_labels(
     text: str, source: Path, rate: int = SAMPLE_RATE, seconds: float | None = None
 ) -> list[Interval] | None:
     """None for a text without times. Columns after the label are passed over.
@@ -107,7 +107,7 @@ def timed_labels(
     return [Interval(start / unit, end / unit, label) for start, end, label in intervals]
 
 
-def without_times(text: str, kind: str) -> str:
+def remove_times(text: str, kind: str) -> str:
     """`kind` is words or phones. A phone may be a digit, as in X-SAMPA."""
     lines = parse_lines(text)
     if all(line.times for line in lines):

@@ -14,15 +14,15 @@ from rapidfuzz.distance import Levenshtein
 from speech.errors import AlignmentError, setting
 from speech.files import write_text
 from speech.text import dictionary, g2p
-from speech.text.arpabet import arpabet_of, is_arpabet, unstressed
-from speech.text.dictionary import Pronunciation, Spelt, read_dictionary
+from speech.text.arpabet import ipa_to_arpabet, is_arpabet, remove_stress
+from speech.text.dictionary import ModelPhone, Pronunciation, read_dictionary
 from speech.text.inventory import Inventory
 from speech.text.non_speech import without_notes
 from speech.text.normalisation import read_number
-from speech.text.phone_sets import NOISE, SILENCE, english_spelling
-from speech.text.syllables import MARKS, Onsets, is_nucleus, learn_onsets
+from speech.text.phone_sets import NOISE, SILENCE, spell_english_phone
+from speech.text.syllables import IPA_STRESS_MARKS, Onsets, is_nucleus, learn_onsets
 
-GUESSES_FILE = "guessed_words.dict"
+OOV_DICTIONARY_NAME = "guessed_words.dict"
 
 Entry = tuple[str, list[Pronunciation]]
 
@@ -36,7 +36,7 @@ class Lexicon:
     """The words in `file`. If there is none, or it is in ARPAbet, the language is English.
 
     Other words then come from CMUdict, or are guessed. In another language they are spoken noise.
-    `guesses` collects both kinds. `as_arpabet` reads English in IPA for a model that has ARPAbet.
+    `oov_pronunciations` collects both kinds. `as_arpabet` reads English in IPA for a model that has ARPAbet.
     """
 
     def __init__(self, file: Path | None = None, as_arpabet: bool = False) -> None:
@@ -47,7 +47,7 @@ class Lexicon:
         foreign = sorted(p for p in self.phones - {NOISE, SILENCE} if not is_arpabet(p))
         self.is_english = not foreign
         self.file, self._foreign = file, foreign
-        self.guesses: dict[str, Pronunciation] = {}
+        self.oov_pronunciations: dict[str, Pronunciation] = {}
         self._chunks: dict[str, list[Entry]] = {}
         self._spelt: dict[tuple[tuple[str, ...], ...], list[Pronunciation]] = {}
         if file is None:
@@ -70,9 +70,9 @@ class Lexicon:
     def onsets(self) -> Onsets:
         return learn_onsets(own for found in self._entries.values() for own in found)
 
-    def word_like(self, phones: Sequence[str], likeness: float) -> str | None:
+    def find_similar_word(self, phones: Sequence[str], likeness: float) -> str | None:
         """The word that sounds most like these phones, if it shares so much of them."""
-        said = [unstressed(phone).upper() for phone in phones] if self.is_english else phones
+        said = [remove_stress(phone).upper() for phone in phones] if self.is_english else phones
         scorer = Levenshtein.normalized_similarity
         found = process.extractOne(said, self._sounds, scorer=scorer, score_cutoff=likeness)
         return found[2] if found else None
@@ -83,7 +83,7 @@ class Lexicon:
             return {word: found[0] for word, found in self._own.items()}
         # Of words that sound alike the first wins. Short ones are the more common.
         entries = sorted(self._entries.items(), key=lambda entry: len(entry[0]))
-        return {word: [unstressed(p).upper() for p in found[0]] for word, found in entries}
+        return {word: [remove_stress(p).upper() for p in found[0]] for word, found in entries}
 
     @property
     def _entries(self) -> Mapping[str, Sequence[Sequence[str]]]:
@@ -116,8 +116,8 @@ class Lexicon:
         def own(phone: str) -> str | None:
             if phone in (NOISE, SILENCE):
                 return phone if phone in inventory.phones else inventory.pauses[0]
-            if self.is_english and (spelling := english_spelling(phone, inventory)):
-                spelling = Spelt(spelling)
+            if self.is_english and (spelling := spell_english_phone(phone, inventory)):
+                spelling = ModelPhone(spelling)
                 spelling.written = phone
                 return spelling
             return phone if inventory.index(phone) is not None else None
@@ -183,20 +183,22 @@ class Lexicon:
         return next(iter(self._find(word)), None) or self.guess(word)
 
     def guess(self, word: str) -> Pronunciation:
-        self.guesses[word] = (g2p.guess(word) if self.is_english else ()) or (NOISE,)
-        return self.guesses[word]
+        self.oov_pronunciations[word] = (g2p.guess(word) if self.is_english else ()) or (NOISE,)
+        return self.oov_pronunciations[word]
 
 
-def save_guesses(guesses: Mapping[str, Sequence[str]], folder: Path) -> Path | None:
+def save_oov_dictionary(
+    oov_pronunciations: Mapping[str, Sequence[str]], folder: Path
+) -> Path | None:
     """As a dictionary, which the user can correct and give back."""
-    if not guesses:
+    if not oov_pronunciations:
         return None
-    lines = (f"{word}\t{' '.join(phones)}\n" for word, phones in sorted(guesses.items()))
-    text, path = "".join(lines), folder / GUESSES_FILE
+    lines = (f"{word}\t{' '.join(phones)}\n" for word, phones in sorted(oov_pronunciations.items()))
+    text, path = "".join(lines), folder / OOV_DICTIONARY_NAME
     for number in itertools.count(2):  # She may have corrected an earlier one in place.
         if not path.exists() or path.read_bytes() == text.encode():
             break
-        path = (folder / GUESSES_FILE).with_suffix(f".{number}.dict")
+        path = (folder / OOV_DICTIONARY_NAME).with_suffix(f".{number}.dict")
     write_text(path, text)
     return path
 
@@ -205,19 +207,19 @@ def _in_arpabet(entries: dict[str, list[Pronunciation]]) -> dict[str, list[Pronu
     """Unchanged, unless they are English IPA. Corrected guesses among them are ARPAbet already."""
     phones = {phone for found in entries.values() for own in found for phone in own}
     kept = {p for p in phones if p in (NOISE, SILENCE) or (p.isupper() and is_arpabet(p))}
-    spelt = {phone: (phone,) if phone in kept else arpabet_of(phone) for phone in phones}
-    spelt |= dict.fromkeys(MARKS, ())
+    spelt = {phone: (phone,) if phone in kept else ipa_to_arpabet(phone) for phone in phones}
+    spelt |= dict.fromkeys(IPA_STRESS_MARKS, ())
     if all(map(is_arpabet, phones - kept)) or None in spelt.values():
         return entries
-    is_marked = any(phone[0] in MARKS for phone in phones)
+    is_marked = any(phone[0] in IPA_STRESS_MARKS for phone in phones)
 
     def converted(own: Pronunciation) -> Iterator[str]:
         stress = 0  # A mark may stand before the syllable, and ARPAbet has it on the vowel.
         for phone in own:
-            stress = MARKS.get(phone[0], stress)
+            stress = IPA_STRESS_MARKS.get(phone[0], stress)
             for part in spelt[phone] or ():
                 if is_marked and phone not in kept and is_nucleus(part):
-                    part, stress = f"{unstressed(part)}{stress}", 0
+                    part, stress = f"{remove_stress(part)}{stress}", 0
                 yield part
 
     return {

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from speech.text.dictionary import plain_typography
+from speech.text.dictionary import normalise_typography
 
 _EVENT = (
     r"(?:laugh|chuckl|giggl|cough|sigh|sneez|sniff|gasp|groan|sob|breath|whisper|mumbl|clap|cheer"
@@ -32,7 +32,7 @@ _CAPITALS_LABEL = re.compile(r"(?<!\S)[A-Z]{2,30}(?: ?\d+)?:(?=\s|$)")
 
 
 def without_notes(text: str) -> str:
-    text = plain_typography(text)
+    text = normalise_typography(text)
     if any(bracket in text for bracket in "[{<(*"):
         text = _NOTE_IN_TRAINING.sub(" ", text)
     return _without_speakers(text) if ":" in text else text
@@ -73,19 +73,19 @@ _ANYWHERE = re.compile(
 _REASONS = {"note": "note", "label": "speaker label", "time": "time"}
 
 
-class Aside(NamedTuple):
+class NonSpeechAnnotation(NamedTuple):
     place: tuple[int, int]  # its line and column, which tell it from another with the same text
     text: str
     reason: str
     may_be_spoken: bool = True
 
 
-def model_labelled(lines: Iterable[str], model: str) -> str:
+def mark_as_model_labelled(lines: Iterable[str], model: str) -> str:
     """A transcript whose first line says that no person wrote it."""
     return "".join(f"{line.strip()}\n" for line in [f"[model-labelled by {model}]", *lines])
 
 
-def split_asides(text: str) -> Iterator[tuple[int, str, Aside | None]]:
+def split_asides(text: str) -> Iterator[tuple[int, str, NonSpeechAnnotation | None]]:
     """All of `text`, in pieces, each with the number of its line."""
     lines = [" ".join(line.split()) for line in text.splitlines()]
     starts = [_LINE_START.match(line) for line in lines]
@@ -94,14 +94,16 @@ def split_asides(text: str) -> Iterator[tuple[int, str, Aside | None]]:
     for number, (line, start) in enumerate(zip(lines, starts, strict=True)):
         assert start, "Its parts are all optional."
         if MODEL_LABELLED.fullmatch(line):
-            yield number, line, Aside((number, 0), line, _REASONS["note"], False)
+            yield number, line, NonSpeechAnnotation((number, 0), line, _REASONS["note"], False)
             continue
         done = 0
         for match in (start, *_ANYWHERE.finditer(line, start.end())):
             for kind in filter(match.group, match.groupdict()):
                 first, end = match.span(kind)
                 is_certain = timed and match is start and kind == "time"
-                aside = Aside((number, first), match[kind], _REASONS[kind], not is_certain)
-                yield from [(number, line[done:first], None), (number, match[kind], aside)]
+                non_speech = NonSpeechAnnotation(
+                    (number, first), match[kind], _REASONS[kind], not is_certain
+                )
+                yield from [(number, line[done:first], None), (number, match[kind], non_speech)]
                 done = end
         yield number, line[done:], None

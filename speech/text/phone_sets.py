@@ -8,7 +8,14 @@ from pathlib import Path
 
 from speech.errors import AlignmentError, CorpusError, require
 from speech.files import read_text
-from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, arpabet_of, is_arpabet, to_ipa, unstressed
+from speech.text.arpabet import (
+    CMUDICT_PHONES,
+    SCHWAS,
+    arpabet_to_ipa,
+    ipa_to_arpabet,
+    is_arpabet,
+    remove_stress,
+)
 from speech.text.inventory import IPA, Inventory, Transcription
 
 SILENCE, NOISE = "sil", "spn"
@@ -18,7 +25,7 @@ _SILENCES = frozenset({"", "sil", "sp", "pau", "h#", "<sil>", "<eps>", "<p:>", "
 _OTHER_TOOLS_PAUSES = ("sp", "spn")
 
 
-def canonical(label: str) -> str:
+def normalise_phone(label: str) -> str:
     """Composed and decomposed Unicode are one phone, and all tools' silences are one."""
     label = unicodedata.normalize("NFC", label.strip())
     return SILENCE if label.lower() in _SILENCES else NOISE if label.lower() == NOISE else label
@@ -33,11 +40,11 @@ def build_inventory(phones: Iterable[str]) -> Inventory:
         )
     folds: dict[str, dict[str, str | None]] = {IPA: {}}
     if _all_arpabet(listed):
-        folds[IPA] = {phone: to_ipa(phone) for phone in listed}
+        folds[IPA] = {phone: arpabet_to_ipa(phone) for phone in listed}
     return Inventory(listed, (SILENCE,), folds=folds)
 
 
-def with_schwa(inventory: Inventory) -> Inventory:
+def add_schwa(inventory: Inventory) -> Inventory:
     """With AX and AXR. They are scored as AH and ER, and a vowel given without stress is either."""
     require(
         {"AH", "ER"} <= set(inventory.phones), "data.schwa needs English phones, such as AH and ER."
@@ -46,7 +53,7 @@ def with_schwa(inventory: Inventory) -> Inventory:
     variants: dict[str, tuple[str, ...]] = {}
     merged: dict[str, str | None] = {}
     for weak, schwa in SCHWAS.items():
-        merged[schwa] = full = unstressed(weak)
+        merged[schwa] = full = remove_stress(weak)
         variants |= {weak: (schwa,), f"{full}1": (full,), f"{full}2": (full,), full: (full, schwa)}
     folds = {**grown.folds, "cmudict": merged}
     return replace(grown, scored_as="cmudict", folds=folds, transcription=Transcription(variants))
@@ -62,13 +69,13 @@ def uses_arpabet(inventory: Inventory) -> bool:
     return _all_arpabet(phones) or {*map(str.upper, phones)} >= {*CMUDICT_PHONES}
 
 
-def english_spelling(phone: str, inventory: Inventory) -> str | None:
+def spell_english_phone(phone: str, inventory: Inventory) -> str | None:
     """An ARPAbet phone in the inventory's own case and stress, or in IPA. None if it has none."""
-    forms = phone, unstressed(phone)
+    forms = phone, remove_stress(phone)
     if uses_arpabet(inventory):
         spellings = [phone, *(case(form) for form in forms for case in (str.lower, str.upper))]
     else:
-        spellings = [canonical(to_ipa(form)) for form in forms]
+        spellings = [normalise_phone(arpabet_to_ipa(form)) for form in forms]
     known = inventory.folds.get(inventory.name, {}).keys() | inventory.transcription.variants.keys()
     return next((s for s in spellings if s in known or inventory.index(s) is not None), None)
 
@@ -80,12 +87,12 @@ def read_phone_list(path: Path) -> list[str]:
         rows = [row[:1] for row in rows if not re.fullmatch(r"#\d+", row[0])]
     if not rows:
         raise CorpusError(f"{path}: holds no phones. Write one on each line.")
-    return [canonical(phone) for row in rows for phone in row]
+    return [normalise_phone(phone) for row in rows for phone in row]
 
 
-def phones_for(labels: Sequence[str], inventory: Inventory) -> dict[str, list[str]]:
+def match_labels_to_phones(labels: Sequence[str], inventory: Inventory) -> dict[str, list[str]]:
     """The phones that each label can stand for, if it is from the inventory or a fold of it."""
-    known = {label: phones_of(label, inventory) for label in dict.fromkeys(labels)}
+    known = {label: find_phones_for_label(label, inventory) for label in dict.fromkeys(labels)}
     if unknown := [label for label, phones in known.items() if not phones]:
         raise AlignmentError(
             f"these are not the model's phones: {', '.join(unknown[:20])}. Use labels such as "
@@ -94,12 +101,12 @@ def phones_for(labels: Sequence[str], inventory: Inventory) -> dict[str, list[st
     return known
 
 
-def phones_of(label: str, inventory: Inventory) -> list[str]:
+def find_phones_for_label(label: str, inventory: Inventory) -> list[str]:
     folds = [name for name in inventory.folds if name != IPA]
     names = [unicodedata.normalize("NFC", label)]
     if uses_arpabet(inventory):
-        names += [unstressed(label.lower()), unstressed(label.upper())]
-    for name in (*names, canonical(label)):
+        names += [remove_stress(label.lower()), remove_stress(label.upper())]
+    for name in (*names, normalise_phone(label)):
         if inventory.index(name) is not None or inventory.fold(name, inventory.name) is None:
             return [name]
         if name in _OTHER_TOOLS_PAUSES:
@@ -109,8 +116,10 @@ def phones_of(label: str, inventory: Inventory) -> list[str]:
         ]:
             return sorted(finer, key=lambda phone: phone != inventory.pauses[0])
     spelt = [
-        p for p in inventory.phones if canonical(inventory.fold(p, IPA) or p) == canonical(label)
+        p
+        for p in inventory.phones
+        if normalise_phone(inventory.fold(p, IPA) or p) == normalise_phone(label)
     ]
-    if spelt or not uses_arpabet(inventory) or len(english := arpabet_of(label) or ()) != 1:
+    if spelt or not uses_arpabet(inventory) or len(english := ipa_to_arpabet(label) or ()) != 1:
         return spelt
-    return [] if english[0] == label else phones_of(english[0], inventory)
+    return [] if english[0] == label else find_phones_for_label(english[0], inventory)

@@ -51,7 +51,7 @@ def read_subtitles(subtitles: str, kind: str) -> list[Subtitle]:
     return found
 
 
-def spoken_in(subtitles: str, kind: str) -> str:
+def extract_spoken_text(subtitles: str, kind: str) -> str:
     """A line for each line of a cue."""
     return "\n".join(line for cue in read_subtitles(subtitles, kind) for line in cue.lines)
 

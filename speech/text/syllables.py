@@ -6,12 +6,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from speech.text.arpabet import SCHWAS, is_arpabet, to_ipa, unstressed
+from speech.text.arpabet import SCHWAS, arpabet_to_ipa, is_arpabet, remove_stress
 from speech.text.phone_sets import NOISE, SILENCE
 
 Onsets = Collection[tuple[str, ...]]
 
-MARKS = {"ˈ": 1, "ˌ": 2}
+IPA_STRESS_MARKS = {"ˈ": 1, "ˌ": 2}
 _VOWELS = "aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻ"  # noqa: RUF001
 _SYLLABIC, _NON_SYLLABIC = {"\u0329", "\u030d"}, "\u032f"
 _RAREST_ONSET = 1 / 2000  # Of all words. Rarer ones come from foreign names, as in "Tsang".
@@ -20,27 +20,31 @@ _RAREST_ONSET = 1 / 2000  # Of all words. Rarer ones come from foreign names, as
 @functools.cache
 def is_nucleus(phone: str) -> bool:
     """A vowel, or a syllabic consonant. In lower case, y is IPA's vowel."""
-    in_ipa = to_ipa(phone) if is_arpabet(phone) and phone != "y" else phone
-    letters = unicodedata.normalize("NFD", in_ipa.lstrip("".join(MARKS)).lower())
+    in_ipa = arpabet_to_ipa(phone) if is_arpabet(phone) and phone != "y" else phone
+    letters = unicodedata.normalize("NFD", in_ipa.lstrip("".join(IPA_STRESS_MARKS)).lower())
     is_vowel = letters.startswith(tuple(_VOWELS)) and letters[1:2] != _NON_SYLLABIC
     return is_vowel or not _SYLLABIC.isdisjoint(letters)
 
 
-def stress_of(phone: str) -> int | None:
+def get_stress(phone: str) -> int | None:
     """As a dictionary writes it on a vowel: 1 is primary, 2 secondary and 0 none."""
     if not is_nucleus(phone):
         return None
-    return int(phone[-1]) if phone != unstressed(phone) else MARKS.get(phone[0])
+    return int(phone[-1]) if phone != remove_stress(phone) else IPA_STRESS_MARKS.get(phone[0])
 
 
-def with_stress(label: str, stress: int | None, in_ipa: bool) -> str:
+def add_stress_mark(label: str, stress: int | None, in_ipa: bool) -> str:
     if in_ipa:
-        mark = next((mark for mark, own in MARKS.items() if own == stress), "")
-        weak = {to_ipa(unstressed(own)): to_ipa(own) for own in SCHWAS} if stress == 0 else {}
-        return label if label[0] in MARKS else mark + weak.get(label, label)
+        mark = next((mark for mark, own in IPA_STRESS_MARKS.items() if own == stress), "")
+        weak = (
+            {arpabet_to_ipa(remove_stress(own)): arpabet_to_ipa(own) for own in SCHWAS}
+            if stress == 0
+            else {}
+        )
+        return label if label[0] in IPA_STRESS_MARKS else mark + weak.get(label, label)
     if label in SCHWAS.values():
         return next(weak for weak, schwa in SCHWAS.items() if schwa == label)
-    return label if stress is None or stress_of(label) is not None else f"{label}{stress}"
+    return label if stress is None or get_stress(label) is not None else f"{label}{stress}"
 
 
 def learn_onsets(pronunciations: Iterable[Sequence[str]]) -> Onsets:
@@ -54,7 +58,7 @@ def learn_onsets(pronunciations: Iterable[Sequence[str]]) -> Onsets:
     return {_bare(onset) for onset, count in counts.items() if count >= least}
 
 
-def syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: Onsets) -> list[int]:
+def find_syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: Onsets) -> list[int]:
     """Each syllable of a word takes as many of the consonants before it as can begin a word."""
     return [0] + [
         next((at for at in range(before + 1, own) if _bare(phones[at:own]) in onsets), own)
@@ -63,4 +67,4 @@ def syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: Onsets
 
 
 def _bare(phones: Sequence[str]) -> tuple[str, ...]:
-    return tuple(phone.lstrip("".join(MARKS)) for phone in phones)
+    return tuple(phone.lstrip("".join(IPA_STRESS_MARKS)) for phone in phones)

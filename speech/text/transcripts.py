@@ -8,9 +8,9 @@ from pathlib import Path
 
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
-from speech.text.label_files import parse_lines, tiers_by_speaker, without_times
-from speech.text.non_speech import model_labelled
-from speech.text.subtitles import Subtitle, read_subtitles, spoken_in
+from speech.text.label_files import find_tiers_by_speaker, parse_lines, remove_times
+from speech.text.non_speech import mark_as_model_labelled
+from speech.text.subtitles import Subtitle, extract_spoken_text, read_subtitles
 from speech.text.textgrid import read_textgrid
 
 _MAX_BYTES = 8 << 20
@@ -56,7 +56,7 @@ def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list
 def is_alignment(path: Path) -> bool:
     """Whether it is a TextGrid with words and phones, as an aligner writes them."""
     tiers = read_textgrid(path) if path.suffix.lower() == ".textgrid" else {}
-    return all(tiers_by_speaker(tiers, kind) for kind in ("words", "phones"))
+    return all(find_tiers_by_speaker(tiers, kind) for kind in ("words", "phones"))
 
 
 @functools.lru_cache(64)
@@ -76,13 +76,13 @@ def read_transcript(path: Path, kind: str, name: str = "") -> str:
         return _whispers_words(path)
     text = read_text(path, _MAX_BYTES)
     if (suffix := path.suffix.lower()) in _SUBTITLES:
-        return spoken_in(text, suffix[1:])
+        return extract_spoken_text(text, suffix[1:])
     if kind == "phones":
-        return without_times(text, kind)
+        return remove_times(text, kind)
     return "\n".join(" ".join(line.fields) for line in parse_lines(text))
 
 
-def subtitles_in(path: Path) -> list[Subtitle] | None:
+def read_subtitle_file(path: Path) -> list[Subtitle] | None:
     suffix = path.suffix.lower()
     return read_subtitles(read_text(path, _MAX_BYTES), suffix[1:]) if suffix in _SUBTITLES else None
 
@@ -90,7 +90,7 @@ def subtitles_in(path: Path) -> list[Subtitle] | None:
 def _whispers_words(path: Path) -> str:
     try:
         segments = json.loads(read_text(path, 8 * _MAX_BYTES))["segments"]
-        return model_labelled((segment["text"] for segment in segments), "Whisper")
+        return mark_as_model_labelled((segment["text"] for segment in segments), "Whisper")
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise AlignmentError(
             f"{path}: not whole JSON from Whisper or WhisperX, with a text in each of its segments "

@@ -21,9 +21,9 @@ from speech.model.model import Model
 from speech.networks import NetConstructor
 from speech.networks.interface import run_network
 from speech.plain_data import from_plain_data
-from speech.text.arpabet import unstressed
+from speech.text.arpabet import remove_stress
 from speech.text.inventory import IPA, Inventory
-from speech.text.phone_sets import canonical
+from speech.text.phone_sets import normalise_phone
 from speech.training.run_setup import create_head
 from speech.training.settings import TrainConfig
 
@@ -255,7 +255,7 @@ def _find_base_phones(inventory: Inventory) -> dict[str, str]:
     ]
     base_phones = {}
     for _, allophone, dictionary_phone in sorted(candidates, reverse=True):
-        base_phones[allophone] = unstressed(dictionary_phone)
+        base_phones[allophone] = remove_stress(dictionary_phone)
     for stop, closure in transcription.closures.items():
         base_phones[closure] = stop
     return base_phones
@@ -265,4 +265,4 @@ def _convert_to_ipa(phone: str, inventory: Inventory) -> str:
     """Return a phone's IPA symbol. An output with no phone, such as CTC's blank, stays empty."""
     if not phone:
         return phone
-    return canonical(inventory.fold(phone, IPA) or phone)
+    return normalise_phone(inventory.fold(phone, IPA) or phone)

@@ -19,7 +19,7 @@ from speech.errors import Interrupted, require
 from speech.evaluation.results import Results
 from speech.model.model import Model
 from speech.plugins import import_plugins
-from speech.text.lexicon import save_guesses
+from speech.text.lexicon import save_oov_dictionary
 from speech.training.callbacks.base import Callback, build_named_callbacks
 from speech.training.callbacks.standard import build_callbacks
 from speech.training.checks import CorpusLocation, check_config, resolve_paths
@@ -111,7 +111,7 @@ def load_corpus(location: CorpusLocation, settings: DataSettings, job: Job) -> C
     """
     corpus = add_other_corpora(open_corpus(location, settings), settings)
     if job.group.is_main and corpus.lexicon:
-        oov_dictionary = save_guesses(corpus.lexicon.guesses, job.folder.path)
+        oov_dictionary = save_oov_dictionary(corpus.lexicon.oov_pronunciations, job.folder.path)
         if oov_dictionary:
             logger.info(
                 "Unknown words are in %s. Correct it, and give it as data.dictionary=FILE.",

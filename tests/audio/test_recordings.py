@@ -16,9 +16,9 @@ import torch
 
 from speech import SpeechError, load_model
 from speech.audio import ffmpeg
-from speech.audio.cleaning import without_clicks, without_hum, without_offset
+from speech.audio.cleaning import remove_clicks, remove_dc_offset, remove_hum
 from speech.audio.reading import AudioFile, read_audio
-from speech.audio.vad import Levels
+from speech.audio.vad import VoiceActivity
 
 VALIDATOR = Path("/usr/lib/sctk/bin/ctmValidator.pl")
 
@@ -143,23 +143,23 @@ def test_an_inverted_channel_adds_and_two_talkers_are_kept_apart(
 
 
 def test_cleaning_takes_out_faults_and_leaves_clean_speech(wave):
-    for clean in (without_clicks, without_hum, without_offset):
+    for clean in (remove_clicks, remove_hum, remove_dc_offset):
         assert clean(wave) is wave
     seconds, quiet = np.arange(len(wave)) / 16000, wave / 20
     hum = (
         sum(np.sin(2 * np.pi * 59.93 * k * seconds + k) / k for k in (1, 2, 3, 7)) * wave.std() / 8
     )
-    assert (without_hum((wave + hum).astype(np.float32)) - wave).std() < 0.15 * hum.std()
+    assert (remove_hum((wave + hum).astype(np.float32)) - wave).std() < 0.15 * hum.std()
     clicked = np.where(np.arange(len(wave)) == 9000, np.float32(0.99), quiet)
-    assert np.abs(without_clicks(clicked)).max() == np.abs(quiet).max()
-    np.testing.assert_allclose(without_offset(wave + 0.1), wave - wave.mean(), atol=1e-6)
+    assert np.abs(remove_clicks(clicked)).max() == np.abs(quiet).max()
+    np.testing.assert_allclose(remove_dc_offset(wave + 0.1), wave - wave.mean(), atol=1e-6)
 
 
 @pytest.mark.parametrize("hertz", [100, 120])
 def test_a_steady_voice_is_not_hum(hertz):
     seconds = np.arange(48_000) / 16000
     voice = sum(np.sin(2 * np.pi * hertz * k * seconds) / k for k in range(1, 30)).astype("f")
-    assert without_hum(voice) is voice
+    assert remove_hum(voice) is voice
 
 
 def test_no_word_alone_in_faint_noise_is_taken_for_a_click(real_data):
@@ -169,7 +169,7 @@ def test_no_word_alone_in_faint_noise_is_taken_for_a_click(real_data):
         for start, end, word in map(str.split, labels.read_text().splitlines()):
             samples, own = noise.copy(), speech[int(start) : int(end)]
             samples[100_000:][: len(own)] += own
-            assert without_clicks(samples) is samples, (labels, word)
+            assert remove_clicks(samples) is samples, (labels, word)
 
 
 def test_cleaning_can_be_turned_off(speech, trained_run, recognizer, test_split):
@@ -187,8 +187,8 @@ def test_cleaning_can_be_turned_off(speech, trained_run, recognizer, test_split)
 @pytest.mark.parametrize("gain", [30, 1 / 30])
 def test_a_change_of_level_begins_a_new_span(test_split, gain):
     first, second = test_split[0].read(), test_split[-1].read()
-    assert len(Levels(np.concatenate([first, second]), 160).speech_spans()) == 1
-    _, (cut, _) = Levels(np.concatenate([gain * first, second]), 160).speech_spans()
+    assert len(VoiceActivity(np.concatenate([first, second]), 160).speech_segments()) == 1
+    _, (cut, _) = VoiceActivity(np.concatenate([gain * first, second]), 160).speech_segments()
     assert test_split[0].starts[-1] - 400 < 160 * cut < len(first) + test_split[-1].starts[1] + 400
 
 

@@ -8,7 +8,15 @@ from scipy.special import log_softmax
 from speech.audio import FrameGrid
 from speech.decoding.beam import beam_search
 from speech.decoding.boundaries import refine_starts
-from speech.decoding.forced import NO_SOUND, START, Band, Unit, chain, force_align, in_a_row
+from speech.decoding.forced import (
+    EPSILON,
+    START,
+    Band,
+    Unit,
+    build_linear_graph,
+    chain,
+    force_align,
+)
 from speech.decoding.phone_counts import estimate_ngram
 from speech.decoding.settings import DecoderSettings
 from speech.decoding.viterbi import viterbi
@@ -73,7 +81,7 @@ def test_forced_alignment_equals_exhaustive_search(seed):
     scores, min_frames = rng.standard_normal((9, 8), np.float32), rng.integers(1, 3, 4)
     # 0, then 1 or 2, then perhaps 3 at a cost.
     units = [Unit(0, [(START, 0)]), Unit(1, [(0, 0)]), Unit(2, [(0, 0)])]
-    units += [Unit(NO_SOUND, [(1, 0.3), (2, 0.3)]), Unit(3, [(3, 0.4)])]
+    units += [Unit(EPSILON, [(1, 0.3), (2, 0.3)]), Unit(3, [(3, 0.4)])]
     timings = {
         p: best_timing(scores, p, min_frames, 2) for p in ((0, 1), (0, 2), (0, 1, 3), (0, 2, 3))
     }
@@ -87,7 +95,7 @@ def test_forced_alignment_equals_exhaustive_search(seed):
             best,
             timings[best][1],
         )
-    assert force_align(scores, *in_a_row([0] * 10), [min_frames], 2) is None
+    assert force_align(scores, *build_linear_graph([0] * 10), [min_frames], 2) is None
 
 
 def test_ngrams_are_witten_bell():

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy import signal
 
-from speech.audio.levels import high_pass, sections
+from speech.audio.levels import apply_high_pass, sections
 from speech.audio.reading import read_audio
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
@@ -125,7 +125,7 @@ def test_the_high_pass_filter_equals_scipy_and_removes_offset_and_hum(waveform):
     waveform = waveform - waveform[:1600].mean()
     filter_sections = sections(80.0)
     expected = signal.sosfilt(filter_sections, waveform)
-    np.testing.assert_allclose(high_pass(waveform, 80.0), expected, atol=1e-6)
+    np.testing.assert_allclose(apply_high_pass(waveform, 80.0), expected, atol=1e-6)
 
     _, stopband = signal.sosfreqz(filter_sections, [0, 20, 50, 60], fs=16000)
     _, passband = signal.sosfreqz(filter_sections, [200, 1000], fs=16000)

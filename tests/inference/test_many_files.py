@@ -207,7 +207,7 @@ def test_speakers_tiers_go_with_their_channels(recognizer, corpus, two_channels)
     (found,) = (file.value for file in recognizer.align_many("a.wav", dictionary=corpus, channel=1))
     assert found.speakers["Bo"] == both.value.speakers["Bo"]
     assert "not spoken: absolutely" in str(found.doubtful)
-    assert [aside.text for aside in found.ignored] == ["[cough]", "..."]
+    assert [non_speech.text for non_speech in found.ignored] == ["[cough]", "..."]
 
 
 def test_an_interval_that_cannot_be_aligned_costs_only_itself(recognizer, corpus, test_split):

@@ -10,7 +10,7 @@ from praatio import textgrid
 
 from benchmarks.fit_scorer import fit
 from speech.inference.scorer import Observed, scores
-from speech.text.arpabet import unstressed
+from speech.text.arpabet import remove_stress
 from speech.text.lexicon import Lexicon
 
 SA1 = "She had your dark suit in greasy wash water all year"
@@ -55,7 +55,7 @@ def test_skipped_and_added_words_are_named_and_every_phone_is_there(speech, sa1)
     assert added["word"].startswith("gre") and added["heard"].startswith("G R IY")
     for index, (_, ways) in enumerate(Lexicon().pronounce(prompt)):
         own = [p["expected"] for p in found["phones"] if p["word_index"] == index]
-        assert own in [[*map(unstressed, way)] for way in ways]
+        assert own in [[*map(remove_stress, way)] for way in ways]
     expected = [phone for phone in found["phones"] if phone["expected"]]
     assert [p["word_index"] for p in expected] == sorted(p["word_index"] for p in expected)
     assert (expected[-1]["heard"], expected[-1]["score"]) == (None, 0)

@@ -9,7 +9,7 @@ import pytest
 from praatio import textgrid
 
 from speech.text.lexicon import Lexicon
-from speech.text.syllables import is_nucleus, learn_onsets, syllable_starts
+from speech.text.syllables import find_syllable_starts, is_nucleus, learn_onsets
 
 SA1 = "She had your dark suit in greasy wash water all year"
 
@@ -23,7 +23,7 @@ def sa1(real_data):
 
 def divided(phones, onsets):
     nuclei = [at for at, phone in enumerate(phones) if is_nucleus(phone)]
-    starts = syllable_starts(phones, nuclei, onsets)
+    starts = find_syllable_starts(phones, nuclei, onsets)
     return " ".join(f". {p}" if at in starts[1:] else p for at, p in enumerate(phones))
 
 

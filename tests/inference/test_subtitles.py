@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from speech import SpeechError
 from speech.inference.results import Alignment, Word
-from speech.inference.writers.subtitles import cues_of
+from speech.inference.writers.subtitles import make_cues
 
 
 def spoken(text, pauses=(), pace=0.3):
@@ -36,7 +36,7 @@ def read_by_ffmpeg(path):
 def test_cues_break_at_sentences_pauses_and_commas():
     text = '"Is Dr. Lee in?" She is not but her deputy for the afternoon and the evening is in the '
     found = spoken(text + "office, so please go up the stairs and knock", pauses=[7])
-    assert [cue.text.replace("\n", "|") for cue in cues_of(found)] == [
+    assert [cue.text.replace("\n", "|") for cue in make_cues(found)] == [
         '"Is Dr. Lee in?"',
         "She is not",
         "but her deputy for the afternoon|and the evening is in the office,",
@@ -50,7 +50,7 @@ def test_cues_break_at_sentences_pauses_and_commas():
 )
 def test_cues_hold_every_word_and_can_be_read(words, pace):
     found = spoken(" ".join(words), pace=pace)
-    cues = cues_of(found)
+    cues = make_cues(found)
     assert " ".join(cue.text for cue in cues).split() == words
     assert (
         all(a.end <= b.start for a, b in itertools.pairwise(cues))

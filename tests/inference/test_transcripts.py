@@ -152,7 +152,7 @@ def test_a_cut_off_word_is_the_start_of_a_word():
     lexicon = Lexicon()
     ((_, found),) = lexicon.pronounce("th-")
     assert {("TH",), ("DH",)} <= set(found)
-    assert not lexicon.guesses
+    assert not lexicon.oov_pronunciations
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import torch
 from benchmarks.edits import Editor
 from speech.audio.recording import Recording
 from speech.inference import tasks
-from speech.inference.whisper import load_whisper, words_by_whisper
+from speech.inference.whisper import load_whisper, transcribe_with_whisper
 
 SA1 = ["She had your dark suit", "in greasy wash water all year."]
 
@@ -59,7 +59,7 @@ def tiny_whisper(tmp_path_factory):
 @pytest.mark.parametrize("seconds", [1, 35])
 def test_a_folder_writes_marked_words_at_any_length(tiny_whisper, seconds):
     sound = Recording(np.random.default_rng(0).standard_normal(16000 * seconds) / 9, 16000)
-    mark, *lines = words_by_whisper(tiny_whisper, sound, is_english=True).splitlines()
+    mark, *lines = transcribe_with_whisper(tiny_whisper, sound, is_english=True).splitlines()
     assert mark == f"[model-labelled by {tiny_whisper}]" and set(" ".join(lines).split()) == {"la"}
 
 
@@ -70,7 +70,7 @@ def test_the_words_are_saved_and_her_corrections_are_kept(speech, sa1, tiny_whis
         heard.append(Path(recording.name).name)
         return f"[model-labelled by {name}]\n" + "\n".join(SA1).replace("dark", "duck")
 
-    monkeypatch.setattr(tasks, "words_by_whisper", whisper)
+    monkeypatch.setattr(tasks, "transcribe_with_whisper", whisper)
     shutil.copy(sa1, "talks/b.wav")
     Path("talks/b.txt").write_text(" ".join(SA1))
     command = "align", "english", "talks", "--out", "out", "--format", "json"

@@ -9,8 +9,8 @@ from speech.errors import AlignmentError, SpeechError
 from speech.files import read_text
 from speech.text import dictionary, g2p
 from speech.text.front_end import tokenize
-from speech.text.label_files import without_times
-from speech.text.lexicon import Lexicon, save_guesses
+from speech.text.label_files import remove_times
+from speech.text.lexicon import Lexicon, save_oov_dictionary
 from speech.text.transcripts import read_transcript
 
 
@@ -75,7 +75,7 @@ def test_numbers_are_spelt_out_and_stay_one_word(written, said):
     lexicon = Lexicon()
     ((word, found),) = lexicon.pronounce(written)
     assert found[0] == sum((own[0] for _, own in lexicon.pronounce(said)), ())
-    assert word == written.lower().rstrip(".") and not lexicon.guesses
+    assert word == written.lower().rstrip(".") and not lexicon.oov_pronunciations
 
 
 def test_guesses_are_close_to_cmudicts_own_entries():
@@ -91,7 +91,9 @@ def test_another_languages_unknown_words_are_noise():
     Path("d").write_text("casa k a s a")
     lexicon = Lexicon(Path("d"))
     assert [found for _, found in lexicon.pronounce("casa the 2")][1:] == [[("spn",)]] * 2
-    assert save_guesses(lexicon.guesses, Path()).read_text() == "2\tspn\nthe\tspn\n"
+    assert (
+        save_oov_dictionary(lexicon.oov_pronunciations, Path()).read_text() == "2\tspn\nthe\tspn\n"
+    )
 
 
 def test_an_empty_dictionary_is_refused():
@@ -129,8 +131,8 @@ def test_without_cmudict_a_file_still_works(monkeypatch):
 def test_transcripts_as_people_write_them(content, words):
     Path("a.lab").write_bytes(content)
     found = tokenize(read_transcript(Path("a.lab"), "words"), Lexicon(), TIMIT)
-    assert [token.word for token in found if not token.aside] == words.split()
-    trained_on = Lexicon().pronounce(without_times(read_text(Path("a.lab")), "words"))
+    assert [token.word for token in found if not token.non_speech] == words.split()
+    trained_on = Lexicon().pronounce(remove_times(read_text(Path("a.lab")), "words"))
     assert [word for word, _ in trained_on] == words.split()
 
 

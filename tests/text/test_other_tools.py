@@ -20,7 +20,7 @@ from speech.data.corpora.formats.kaldi import read_kaldi
 from speech.data.corpora.reading import FileIndex, ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.errors import CorpusError
-from speech.text.subtitles import spoken_in
+from speech.text.subtitles import extract_spoken_text
 from speech.text.textgrid import read_textgrid, without_trigraphs
 
 needs_praat = pytest.mark.skipif(
@@ -243,12 +243,12 @@ def test_youtubes_rolling_captions_give_each_line_as_often_as_it_is_said(lines, 
     timed = [line.replace(" ", "<00:00:01.000><c> </c>") for line in lines]
     cues = zip([" ", *lines], timed, lines, strict=False)
     texts = [text for old, new, plain in cues for text in (f"{old}\n{new}", f"{plain}\n ")]
-    assert spoken_in(subtitles(kind, texts, (2, 0.01)), kind).splitlines() == lines
+    assert extract_spoken_text(subtitles(kind, texts, (2, 0.01)), kind).splitlines() == lines
 
 
 @given(LINES, st.sampled_from(["srt", "vtt"]))
 def test_a_line_that_is_said_again_is_kept(lines, kind):
-    assert spoken_in(subtitles(kind, lines), kind).splitlines() == lines
+    assert extract_spoken_text(subtitles(kind, lines), kind).splitlines() == lines
 
 
 @pytest.mark.parametrize("kind", ["srt", "vtt"])
@@ -267,7 +267,9 @@ def test_a_line_that_is_said_again_is_kept(lines, kind):
     ],
 )
 def test_no_word_of_a_cue_is_lost(kind, cues, said):
-    assert spoken_in(subtitles(kind, cues).replace("\n", "\r\n"), kind) == said.replace("|", "\n")
+    assert extract_spoken_text(subtitles(kind, cues).replace("\n", "\r\n"), kind) == said.replace(
+        "|", "\n"
+    )
 
 
 def test_only_the_cues_of_webvtt_are_text():
@@ -276,9 +278,9 @@ def test_only_the_cues_of_webvtt_are_text():
         "00:01.000 --> 00:02.000 line:0\nNOTE this\n\nNOTE not this\n\n"
         "00:02.000 --> 00:03.000\nand\n2\n\nNOTE nor this"
     )
-    assert spoken_in(text, "vtt") == "NOTE this\nand\n2"
+    assert extract_spoken_text(text, "vtt") == "NOTE this\nand\n2"
 
 
 def test_srt_without_numbers_keeps_a_spoken_one():
     text = "00:00:01,000 --> 00:00:02,000\n42\n\n00:00:02,000 --> 00:00:03,000\nshe\n"
-    assert spoken_in(text, "srt") == "42\nshe"
+    assert extract_spoken_text(text, "srt") == "42\nshe"

@@ -17,7 +17,7 @@ from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.feature_cache import FeatureCache
-from speech.decoding.boundaries import sharpened, spectral_change
+from speech.decoding.boundaries import measure_spectral_change, sharpen_boundaries
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
 from speech.training.flat_start.hmm_gmm import GMMStatistics
@@ -287,7 +287,9 @@ def test_sharpening_moves_a_boundary_to_the_spectral_change_unless_silence_follo
     log_mel = np.repeat(spectra, [12, 10, 9, 9], axis=0)  # It changes at frames 12, 22 and 31.
     is_silence = np.array([False, False, False, True])
 
-    starts = sharpened(np.array([0, 10, 23, 33]), is_silence, spectral_change(log_mel))
+    starts = sharpen_boundaries(
+        np.array([0, 10, 23, 33]), is_silence, measure_spectral_change(log_mel)
+    )
 
     assert starts == pytest.approx([0, 12, 22, 33], abs=0.3)
-    assert sharpened(np.array([0]), np.array([True]), np.ones(40)) == [0]
+    assert sharpen_boundaries(np.array([0]), np.array([True]), np.ones(40)) == [0]

@@ -16,7 +16,12 @@ from speech.data.corpora.sources import locate_corpus, open_corpus
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, format_list, naming_settings
 from speech.text.inventory import Inventory
-from speech.text.phone_sets import build_inventory, canonical, phones_of, with_schwa
+from speech.text.phone_sets import (
+    add_schwa,
+    build_inventory,
+    find_phones_for_label,
+    normalise_phone,
+)
 from speech.text.timit import timit_inventory
 
 
@@ -61,9 +66,9 @@ def _add_corpus(corpus: Corpus, settings: DataSettings, name: str) -> Corpus:
             f"leave it out of data.others.\n  {findings.problems[0]}"
         )
 
-    # `guesses` holds the out-of-vocabulary (OOV) words. A run saves them all in one file.
+    # `oov_pronunciations` holds the out-of-vocabulary (OOV) words. A run saves them all in one file.
     if corpus.lexicon and other_corpus.lexicon:
-        corpus.lexicon.guesses.update(other_corpus.lexicon.guesses)
+        corpus.lexicon.oov_pronunciations.update(other_corpus.lexicon.oov_pronunciations)
     return replace(
         corpus,
         splits=splits,
@@ -82,12 +87,12 @@ def _respell_phones(utterances: list[Utterance], inventory: Inventory) -> list[U
     """Return the utterances with each phone replaced by the inventory's symbol for it.
 
     The two may differ in letter case, stress mark or alphabet (ARPAbet or IPA), as `AA1` and `aa`
-    do. A phone that the inventory lacks is only normalised, by `canonical`.
+    do. A phone that the inventory lacks is only normalised, by `normalise_phone`.
     """
     spelling_by_phone = {}
     for phone in collect_phones(utterances):
-        matches = phones_of(phone, inventory)
-        spelling_by_phone[phone] = matches[0] if matches else canonical(phone)
+        matches = find_phones_for_label(phone, inventory)
+        spelling_by_phone[phone] = matches[0] if matches else normalise_phone(phone)
     return [
         replace(utterance, phones=tuple([spelling_by_phone[phone] for phone in utterance.phones]))
         for utterance in utterances
@@ -102,7 +107,7 @@ def _extend_inventory(
     TIMIT's inventory and one that `data.phones` lists are fixed, so there a new phone is an error.
     """
     phones = collect_phones(utterances)
-    new_phones = sorted(phone for phone in phones if not phones_of(phone, inventory))
+    new_phones = sorted(phone for phone in phones if not find_phones_for_label(phone, inventory))
     if not new_phones:
         return inventory
     if settings.phones or inventory is timit_inventory():
@@ -113,4 +118,4 @@ def _extend_inventory(
             "data.phones."
         )
     extended_inventory = build_inventory([*inventory.phones, *new_phones])
-    return with_schwa(extended_inventory) if settings.schwa else extended_inventory
+    return add_schwa(extended_inventory) if settings.schwa else extended_inventory

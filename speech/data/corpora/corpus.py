@@ -154,8 +154,8 @@ class Corpus:
             mistakes = sorted(self.findings.tolerated.items())
             counts = ", ".join(f"{count} {mistake}" for mistake, count in mistakes)
             lines.append(f"Tolerated in the labels: {counts}")
-        if self.lexicon and self.lexicon.guesses:
-            oov_word_count = len(self.lexicon.guesses)
+        if self.lexicon and self.lexicon.oov_pronunciations:
+            oov_word_count = len(self.lexicon.oov_pronunciations)
             outcome = "guessed" if self.lexicon.is_english else "taken for spoken noise"
             lines.append(f"{oov_word_count:,} words are not in the dictionary, and are {outcome}")
         for name in ("dev", "test"):

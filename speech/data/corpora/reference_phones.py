@@ -19,17 +19,17 @@ from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import expand_path
-from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, unstressed
+from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, remove_stress
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import (
     NOISE,
     SILENCE,
+    add_schwa,
     build_inventory,
-    canonical,
-    english_spelling,
+    normalise_phone,
     read_phone_list,
-    with_schwa,
+    spell_english_phone,
 )
 
 # Transcripts count as phones if more than this fraction of their tokens are listed phones.
@@ -98,7 +98,7 @@ class PhoneLabeller:
                 lexicon_phones.update(CMUDICT_PHONES)
             phones.update(self._spell_phone(phone) for phone in lexicon_phones)
         inventory = build_inventory(phones)
-        return with_schwa(inventory) if self._settings.schwa else inventory
+        return add_schwa(inventory) if self._settings.schwa else inventory
 
     def _load_lexicon(self, utterances: Sequence[Utterance]) -> Lexicon | None:
         """Return the lexicon of `data.dictionary` or CMUdict, or None if there are no words."""
@@ -120,7 +120,7 @@ class PhoneLabeller:
         """Return the utterance with the phones of its transcript."""
         transcript = utterance.words or ""
         if self.lexicon is None:
-            return replace(utterance, phones=tuple(map(canonical, transcript.split())))
+            return replace(utterance, phones=tuple(map(normalise_phone, transcript.split())))
 
         phones: list[str] = []
         oov_word_count = 0
@@ -128,7 +128,7 @@ class PhoneLabeller:
             if word not in self._phones_by_word:
                 self._phones_by_word[word] = tuple(map(self._spell_phone, pronunciations[0]))
             phones += self._phones_by_word[word]
-            if word in self.lexicon.guesses:  # `guesses` holds the OOV words.
+            if word in self.lexicon.oov_pronunciations:  # `oov_pronunciations` holds the OOV words.
                 oov_word_count += 1
         return replace(
             utterance, phones=tuple(phones), from_dictionary=True, oov_word_count=oov_word_count
@@ -151,10 +151,10 @@ class PhoneLabeller:
         if self._settings.schwa and phone.upper() in SCHWAS:
             return SCHWAS[phone.upper()]
         if self._spelling_inventory is not None:
-            spelling = english_spelling(phone, self._spelling_inventory)
+            spelling = spell_english_phone(phone, self._spelling_inventory)
             if spelling:
                 return spelling
-        return unstressed(phone).upper()
+        return remove_stress(phone).upper()
 
     def _refuse_unlisted_phones(
         self, unlisted_phones: list[str], utterances: Sequence[Utterance]
@@ -185,5 +185,5 @@ def find_utterance_with_phone(utterances: Iterable[Utterance], phone: str) -> Ut
 def _are_written_in_phones(transcripts: Sequence[str], inventory: Inventory) -> bool:
     """Return whether nearly all tokens of the transcripts are phones of the inventory."""
     tokens = " ".join(transcripts[:_TRANSCRIPTS_TO_INSPECT]).split()
-    phone_count = sum(canonical(token) in inventory.phones for token in tokens)
+    phone_count = sum(normalise_phone(token) in inventory.phones for token in tokens)
     return phone_count > _MIN_PHONE_TOKEN_FRACTION * len(tokens)

@@ -7,10 +7,10 @@ import numpy as np
 from numpy import ndarray
 
 from speech.audio import SAMPLE_RATE
-from speech.decoding.forced import per_frame
+from speech.decoding.forced import expand_to_frames
 from speech.decoding.graph import NO_TOKEN
 from speech.decoding.viterbi import viterbi
-from speech.inference.alignment.emissions import Evidence
+from speech.inference.alignment.emissions import Emissions
 from speech.inference.alignment.segments import Segments
 from speech.inference.results import Doubt, Word
 
@@ -22,35 +22,37 @@ _BREATH_SECONDS, _PAUSE_SECONDS, _LETTER_SECONDS = 0.15, 0.2, 0.07
 _UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
 
 
-def doubted_frames(evidence: Evidence, segments: Segments) -> ndarray:
+def doubted_frames(emissions: Emissions, segments: Segments) -> ndarray:
     """Those of any stretch over which the free loop leads the path by enough."""
-    costs = evidence.costs
-    allowed = evidence.weights * (costs.doubt_frame - costs.gap_frame * evidence.is_sound)
+    costs = emissions.costs
+    allowed = emissions.weights * (costs.doubt_frame - costs.gap_frame * emissions.is_sound)
     scores = np.column_stack([segments.fit + allowed, 0 * allowed])
     transitions = np.tile([0.0, -costs.doubt, 0.0], (3, 1))
-    return per_frame(*viterbi(scores, transitions, np.ones(2, int), 1), len(scores)).astype(bool)
+    return expand_to_frames(*viterbi(scores, transitions, np.ones(2, int), 1), len(scores)).astype(
+        bool
+    )
 
 
 def left_out(
-    evidence: Evidence, segments: Segments, doubted: ndarray, duration: float
+    emissions: Emissions, segments: Segments, doubted: ndarray, duration: float
 ) -> dict[int, Doubt]:
     """The sound between tokens, by segment."""
     doubts, ends = {}, np.append(segments.starts[1:], len(doubted))
     for index in np.flatnonzero(segments.tokens == NO_TOKEN).tolist():
         own = slice(segments.starts[index], ends[index])
-        if (frames := own.start + np.flatnonzero(doubted[own] & evidence.is_sound[own])).size:
-            bounds = evidence.model.grid.starts(np.array([frames[0], frames[-1] + 1]))
+        if (frames := own.start + np.flatnonzero(doubted[own] & emissions.is_sound[own])).size:
+            bounds = emissions.model.grid.starts(np.array([frames[0], frames[-1] + 1]))
             start, end = np.minimum(bounds / SAMPLE_RATE, duration).tolist()
             if end - start > _BREATH_SECONDS:
                 doubts[index] = Doubt(start, end, LEFT_OUT)
     return doubts
 
 
-def drawn_out(evidence: Evidence, segments: Segments) -> ndarray:
+def drawn_out(emissions: Emissions, segments: Segments) -> ndarray:
     """The tokens with a phone that is very long, for slow speech too."""
-    lengths = np.diff(segments.starts, append=len(evidence)) * evidence.model.grid.hop
-    is_phone = (segments.tokens != NO_TOKEN) & (segments.classes < len(evidence.model.inventory))
-    is_long = 100 * lengths / SAMPLE_RATE > evidence.costs.doubt_length
+    lengths = np.diff(segments.starts, append=len(emissions)) * emissions.model.grid.hop
+    is_phone = (segments.tokens != NO_TOKEN) & (segments.classes < len(emissions.model.inventory))
+    is_long = 100 * lengths / SAMPLE_RATE > emissions.costs.doubt_length
     is_long &= lengths > _USUAL_PHONES * np.median(lengths[is_phone] if is_phone.any() else 0)
     return segments.tokens[is_long & is_phone]
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy import ndarray
 
 from speech.audio import SAMPLE_RATE
-from speech.decoding.boundaries import log_bands, spectral_change
-from speech.decoding.forced import per_frame
+from speech.decoding.boundaries import compute_log_bands, measure_spectral_change
+from speech.decoding.forced import expand_to_frames
 from speech.decoding.graph import Costs
 from speech.decoding.viterbi import viterbi
 from speech.inference.windows import Window, Windows
@@ -19,7 +19,7 @@ from speech.inference.windows import Window, Windows
 _IN_MEMORY = 32 << 20  # Bytes. More go to a temporary file.
 
 
-class Evidence:
+class Emissions:
     """A table with a row for each frame: the graph's classes by state, then the posteriors.
 
     `recognised` holds the loop's phones, without its silences, and `ends` the frame after each.
@@ -54,7 +54,7 @@ class Evidence:
         entries = np.append(costs.gap_phone * ~self._silent, 0)
         transitions = np.tile(-entries / hundredths, (len(entries), 1))
         phones, starts = viterbi(in_a_gap, transitions, np.ones(len(self._silent), int), 1)
-        loop, lengths = per_frame(phones, starts, frames), np.diff(starts, append=frames)
+        loop, lengths = expand_to_frames(phones, starts, frames), np.diff(starts, append=frames)
         baseline = in_a_gap[np.arange(frames), loop]
         # One sound's frames err together, so a long one is little more evidence.
         weights = np.minimum(
@@ -75,8 +75,8 @@ class Evidence:
         silence = against_the_loop(by_phone[:, self._silent].max(1)) - entering
         change = np.zeros(0)
         if model.decoder.settings.sharpen:
-            bands = log_bands(window.samples, model.grid.centres(frames), window.loudness)
-            change = spectral_change(bands).astype(np.float32)
+            bands = compute_log_bands(window.samples, model.grid.centres(frames), window.loudness)
+            change = measure_spectral_change(bands).astype(np.float32)
         facts = (
             loop.astype(np.int16),
             silence.astype(np.float32),

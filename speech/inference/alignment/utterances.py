@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from speech.audio.reading import AudioFile
-from speech.audio.recording import TWO_TALKERS, Recording
+from speech.audio.recording import TWO_TALKERS_WARNING, Recording
 from speech.data.corpora.formats.kaldi import read_kaldi
 from speech.data.corpora.formats.time_aligned import read_textgrid_utterances
 from speech.data.corpora.reading import FileIndex, ReaderContext
@@ -61,7 +61,7 @@ def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utteranc
 def on_their_channels(utterances: list[Utterance], recording: Recording) -> list[Utterance]:
     """If there is a channel for each speaker, each gets the one that is loudest in her turns."""
     speakers, file = [*dict.fromkeys(u.speaker for u in utterances)], AudioFile(utterances[0].audio)
-    is_mixed = recording.channel is None and TWO_TALKERS not in recording.warnings
+    is_mixed = recording.channel is None and TWO_TALKERS_WARNING not in recording.warnings
     if is_mixed or not 1 < len(speakers) == file.channels:
         return utterances
 
@@ -116,7 +116,7 @@ def align_each(
     whole = _together(speakers.values(), duration)
     warnings = dict.fromkeys([*recording.warnings, *whole.warnings])
     if all(utterance.channel is not None for utterance in utterances):
-        warnings.pop(TWO_TALKERS, None)
+        warnings.pop(TWO_TALKERS_WARNING, None)
     whole = replace(whole, audio=recording.name, channel=channel)
     return replace(whole, speakers=speakers, warnings=[*warnings])
 
@@ -165,7 +165,7 @@ def _together(parts: Collection[Alignment], duration: float) -> Alignment:
         syllables=joined(lambda own: own.syllables or []) if has_syllables else None,
         unlabelled=tuple({label for own in parts for label in own.unlabelled}),
         duration=duration,
-        ignored=[aside for own in parts for aside in own.ignored],
+        ignored=[non_speech for own in parts for non_speech in own.ignored],
         mismatch=max(own.mismatch for own in parts),
         fits_badly=any(own.fits_badly for own in parts),
         guessed={word: phones for own in parts for word, phones in own.guessed.items()},

@@ -17,7 +17,7 @@ from speech.inference.batch.jobs import Job
 from speech.inference.batch.summary import SummaryRow, summary_row
 from speech.inference.results import Alignment
 from speech.inference.tasks import MAX_PAGE_SECONDS, FileResult
-from speech.text.lexicon import GUESSES_FILE
+from speech.text.lexicon import OOV_DICTIONARY_NAME
 from speech.text.transcripts import is_alignment
 
 _RECORDS = ".made-from"
@@ -64,7 +64,7 @@ class OutputFolder:
     def remove_leftovers(self, jobs: Sequence[Job]) -> None:
         """Those of a killed run. Another command may be writing other results here."""
         files = (own.name for job in jobs for own in (*self._files(job), self.words_file(job)))
-        remove_partial_files(self.path, ["summary.csv", GUESSES_FILE, *files])
+        remove_partial_files(self.path, ["summary.csv", OOV_DICTIONARY_NAME, *files])
 
     def plan(self, job: Job, skip_existing: bool) -> Job | FileResult:
         """What is left to do for a recording, or a result if that is nothing."""

@@ -38,7 +38,7 @@ from speech.inference.batch.summary import (
 )
 from speech.inference.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
 from speech.inference.writers import FORMATS, writer_for
-from speech.text.lexicon import save_guesses
+from speech.text.lexicon import save_oov_dictionary
 
 _AHEAD = 16  # Jobs for each worker, so that one long recording does not leave the others idle.
 _own: tuple[Task, AcousticModel]
@@ -139,7 +139,7 @@ class Batch:
         return len(self._jobs)
 
     def __iter__(self) -> Iterator[FileResult]:
-        planned, rows, guesses = [*map(self._plan, self._jobs)], [], dict[str, str]()
+        planned, rows, oov_pronunciations = [*map(self._plan, self._jobs)], [], dict[str, str]()
         if self._folder:
             self._folder.remove_leftovers(self._jobs)
         with closing(self._work([job for job in planned if isinstance(job, Job)])) as results:
@@ -148,9 +148,11 @@ class Batch:
                 rows.append(row := summary_row(result))
                 if self._folder and result.path and (record := self._folder.record(job)):
                     rows[-1] = SummaryRow(*record.row)._replace(audio=row.audio, result=row.result)
-                    guesses |= record.guessed
+                    oov_pronunciations |= record.guessed
                 yield result
-        self._sum_up(rows, guesses, sum(not isinstance(p, Job) and not p.error for p in planned))
+        self._sum_up(
+            rows, oov_pronunciations, sum(not isinstance(p, Job) and not p.error for p in planned)
+        )
 
     def _plan(self, job: Job) -> Job | FileResult:
         """A result, if there is no work to do."""
@@ -179,7 +181,9 @@ class Batch:
                 return failure(job, SpeechError(f"its result cannot be written to {error}"))
         return result
 
-    def _sum_up(self, rows: list[SummaryRow], guesses: dict[str, str], skipped: int) -> None:
+    def _sum_up(
+        self, rows: list[SummaryRow], oov_pronunciations: dict[str, str], skipped: int
+    ) -> None:
         if others := passed_over(self._paths):
             message = "Passed over %d files whose names are not a recording's: %s"
             logger.warning(message, len(others), format_list(others))
@@ -190,10 +194,16 @@ class Batch:
             logger.info("Wrote %d of %d files to %s", written, len(rows), folder)
         if skipped:
             logger.info("Skipped %d recordings that have a result already", skipped)
-        if path := save_guesses({word: own.split() for word, own in guesses.items()}, folder):
+        if path := save_oov_dictionary(
+            {word: own.split() for word, own in oov_pronunciations.items()}, folder
+        ):
             message = "%d words are not in the dictionary: %s. Correct %s, and give it as %s."
             logger.warning(
-                message, len(guesses), format_list([*guesses]), path, setting("dictionary")
+                message,
+                len(oov_pronunciations),
+                format_list([*oov_pronunciations]),
+                path,
+                setting("dictionary"),
             )
         if len(rows := rows + [SummaryRow(str(path), "", PASSED_OVER) for path in others]) > 1:
             logger.info("Each one's outcome is in %s, worst first", write_summary(folder, rows))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from speech.files import csv_lines, write_text
+from speech.files import format_csv, write_text
 from speech.inference.results import Alignment, Annotation
 from speech.inference.tasks import FileResult
 
@@ -47,7 +47,7 @@ def summary_row(file: FileResult) -> SummaryRow:
 
 def write_summary(folder: Path, rows: Sequence[SummaryRow]) -> Path:
     """A recording that was skipped keeps its row. No file but an earlier summary is replaced."""
-    heading, results = csv_lines([SummaryRow._fields]), {row.result for row in rows}
+    heading, results = format_csv([SummaryRow._fields]), {row.result for row in rows}
     for number in itertools.count(1):
         path = folder / ("summary.csv" if number == 1 else f"summary.{number}.csv")
         text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else heading
@@ -55,7 +55,7 @@ def write_summary(folder: Path, rows: Sequence[SummaryRow]) -> Path:
             break
     earlier = {(row[0], row[1]): row for row in csv.reader(io.StringIO(text)) if _is_finished(row)}
     merged = [earlier.get(row[:2], row) if row.outcome == SKIPPED else row for row in rows]
-    write_text(path, heading + csv_lines(sorted(merged, key=_badness)))
+    write_text(path, heading + format_csv(sorted(merged, key=_badness)))
     return path
 
 

@@ -23,7 +23,7 @@ _SENTENCE_END = re.compile(r"(?!\W*(?:[A-HJ-Z]|Mrs?|Ms|Dr|St)\.$).*[.!?…]\W*")
 _CLAUSE_END = re.compile(r"[,;:—–.!?]\W*$")
 
 
-def cues_of(found: Alignment) -> list[Cue]:
+def make_cues(found: Alignment) -> list[Cue]:
     if found.cues is not None:
         return found.cues
     cues = []
@@ -80,7 +80,7 @@ def _lines(text: str) -> list[str]:
     return [text[:cut], text[cut + 1 :]]
 
 
-def retimed(found: Alignment, subtitles: Sequence[Subtitle]) -> Alignment:
+def retime_cues(found: Alignment, subtitles: Sequence[Subtitle]) -> Alignment:
     """`found` is of their lines. A cue without speech, such as [music], moves with the others."""
     owners = np.arange(len(subtitles)).repeat([len(own.lines) for own in subtitles])
     spoken = defaultdict(list)
@@ -124,7 +124,7 @@ def as_vtt(annotation: Annotation) -> str:
 def _cues(annotation: Annotation) -> list[Cue]:
     require(isinstance(annotation, Alignment), "Subtitles need words. Use `align` for them.")
     assert isinstance(annotation, Alignment)
-    return cues_of(annotation)
+    return make_cues(annotation)
 
 
 def _with_word_times(cue: Cue) -> str:

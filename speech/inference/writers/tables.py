@@ -6,7 +6,7 @@ from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
 from speech.errors import ConfigError, setting
-from speech.files import csv_lines
+from speech.files import format_csv
 from speech.inference.results import Alignment, Annotation, Assessment, ScoredPhone, Segment, Word
 
 _PHONE_COLUMNS = "phone start end confidence word word_start word_end word_score"
@@ -66,7 +66,7 @@ def as_csv(annotation: Annotation, by_word: bool = False) -> str:
     )
     scored = " expected heard score" * isinstance(annotation, Assessment)
     columns = _WORD_COLUMNS if by_word else _PHONE_COLUMNS + scored
-    return csv_lines([f"audio channel speaker {columns}".split(), *rows])
+    return format_csv([f"audio channel speaker {columns}".split(), *rows])
 
 
 def _word_rows(annotation: Annotation) -> Iterator[Sequence[object]]:

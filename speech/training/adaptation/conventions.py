@@ -17,11 +17,11 @@ from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Levenshtein
 
-from speech.text.arpabet import is_arpabet, unstressed
+from speech.text.arpabet import is_arpabet, remove_stress
 from speech.text.inventory import IPA, Inventory, Transcription
 from speech.text.lexicon import Lexicon
-from speech.text.phone_sets import NOISE, SILENCE, build_inventory, canonical, uses_arpabet
-from speech.text.syllables import MARKS
+from speech.text.phone_sets import NOISE, SILENCE, build_inventory, normalise_phone, uses_arpabet
+from speech.text.syllables import IPA_STRESS_MARKS
 from speech.training.adaptation.corrections import Correction
 
 # A variant or a closure is learnt only if the user wrote it at least this many times, and for at
@@ -66,8 +66,8 @@ def adapt_phone_set(
         phones = user_phones | (lexicon.phones - {NOISE})
         inventory = _build_inventory_in_spelling(phones, base_inventory, spelling)
     elif has_new_spelling:
-        # `canonical` normalises Unicode, and gives all silence labels the same name.
-        phones = user_phones | {canonical(phone) for phone in spelling.values()}
+        # `normalise_phone` normalises Unicode, and gives all silence labels the same name.
+        phones = user_phones | {normalise_phone(phone) for phone in spelling.values()}
         inventory = _build_inventory_in_spelling(phones, base_inventory, spelling)
     else:
         inventory = _extend_inventory(base_inventory, user_phones)
@@ -83,11 +83,11 @@ def _remove_stress(label: str, base_inventory: Inventory, lexicon: Lexicon) -> s
     if label in base_inventory.phones or label in lexicon.phones:
         return label
     if not is_arpabet(label):
-        return label.lstrip("".join(MARKS))  # IPA writes a stress mark before the phone.
+        return label.lstrip("".join(IPA_STRESS_MARKS))  # IPA writes a stress mark before the phone.
     variants = base_inventory.transcription.variants
     if label in variants:
         return variants[label][0]  # For example, a model with a schwa has AX for AH0.
-    return unstressed(label)
+    return remove_stress(label)
 
 
 def _choose_spelling(base_inventory: Inventory, user_phones: set[str]) -> dict[str, str]:
@@ -102,7 +102,7 @@ def _choose_spelling(base_inventory: Inventory, user_phones: set[str]) -> dict[s
         spellings += [
             {phone: phone.lower() for phone in phones},
             {phone: phone.upper() for phone in phones},
-            {phone: canonical(base_inventory.fold(phone, IPA) or phone) for phone in phones},
+            {phone: normalise_phone(base_inventory.fold(phone, IPA) or phone) for phone in phones},
         ]
     return max(spellings, key=lambda spelling: len(user_phones.intersection(spelling.values())))
 

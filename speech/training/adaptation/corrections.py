@@ -24,7 +24,7 @@ from speech.data.corpora.reading import FileIndex, ReaderContext
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.decoding.forced import START, Arc, force_align
-from speech.decoding.graph import STRICT, Graph
+from speech.decoding.graph import STRICT_COSTS, Graph
 from speech.errors import CorpusError, require
 from speech.evaluation.boundaries import (
     find_label_files,
@@ -36,7 +36,7 @@ from speech.inference.alignment.aligner import Aligner
 from speech.inference.windows import Windows
 from speech.model.model import Model
 from speech.text.front_end import Token
-from speech.text.inventory import Symbols
+from speech.text.inventory import OutputSymbols
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
@@ -164,7 +164,7 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
     Silence fills the time between words, and also any word that cannot be aligned.
     """
     utterance = correction.utterance
-    log_probs = model.score(utterance.read())
+    log_probs = model.compute_log_probs(utterance.read())
     frame_scores = model.decoder.frame_scores(log_probs)  # (frames, phones * states)
 
     # Each phone lasts until the next one starts. The starts are in seconds, in ascending order.
@@ -196,7 +196,7 @@ def _align_word(
     """
     # Build a graph of the word's pronunciations. Its nodes, called units, are phones. `final_arcs`
     # holds a (unit, cost) pair for each unit at which the graph so far may end.
-    graph = Graph(model.inventory, STRICT)
+    graph = Graph(model.inventory, STRICT_COSTS)
     final_arcs: list[Arc] = [(START, 0.0)]
     for spelling, pronunciations in lexicon.pronounce_for(word.label, model.inventory):
         token = Token(spelling, [[pronunciations]])  # One reading, which consists of one word.
@@ -267,6 +267,8 @@ def _align_words(model: Model, correction: Correction, lexicon: Lexicon) -> list
     transcript = " ".join(word.label for word in correction.words)
     model_outputs = Windows(model, recording)  # Runs the model on the recording, in windows.
     aligner = Aligner(model_outputs)
-    phone_symbols = Symbols(model.inventory)  # Names the aligned phones, which are not used here.
-    alignment = aligner.words(transcript, lexicon, phone_symbols)
+    phone_symbols = OutputSymbols(
+        model.inventory
+    )  # Names the aligned phones, which are not used here.
+    alignment = aligner.align_words(transcript, lexicon, phone_symbols)
     return [Interval(word.start, word.end, word.text) for word in alignment.words]

@@ -24,7 +24,7 @@ from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import make_targets
 from speech.decoding.forced import force_align
-from speech.decoding.graph import STRICT, Graph, phone_graph, word_graph
+from speech.decoding.graph import STRICT_COSTS, Graph, build_phone_graph, build_word_graph
 from speech.errors import CorpusError
 from speech.features.filterbank import build_dct_matrix, compute_deltas
 from speech.text.front_end import Token
@@ -145,8 +145,8 @@ STATES_PER_PHONE = 3  # Left to right. A state's index is `phone * STATES_PER_PH
 ACOUSTIC_SCALE = 0.2  # Multiplies the GMMs' log likelihoods, because frames are not independent.
 MIN_SILENCE_FRAMES = 12  # With fewer, the closure of a stop would be aligned as a pause.
 # The costs, in nats, of a variant of a phone (such as a flap for t), of any pronunciation of a word
-# but its first, and of a pause. `STRICT` allows neither skipped words nor untranscribed speech.
-GRAPH_COSTS = replace(STRICT, variant=1.0, other_reading=2.0, pause=4.0)
+# but its first, and of a pause. `STRICT_COSTS` allows neither skipped words nor untranscribed speech.
+GRAPH_COSTS = replace(STRICT_COSTS, variant=1.0, other_reading=2.0, pause=4.0)
 
 logger = logging.getLogger(__name__)
 
@@ -161,12 +161,12 @@ def build_graph(utterance: Utterance, inventory: Inventory, lexicon: Lexicon | N
     if utterance.from_dictionary and lexicon is not None:  # The transcript is of words.
         words = lexicon.pronounce_for(utterance.words or "", inventory)
     elif SILENCE in utterance.phones:
-        return phone_graph(utterance.phones, inventory, GRAPH_COSTS)
+        return build_phone_graph(utterance.phones, inventory, GRAPH_COSTS)
     else:
         words = [(phone, [(phone,)]) for phone in utterance.phones]  # Each phone acts as a word.
     # Each token has one reading, which consists of one word.
     tokens = [Token(word, readings=[[pronunciations]]) for word, pronunciations in words]
-    return word_graph(tokens, inventory, GRAPH_COSTS)
+    return build_word_graph(tokens, inventory, GRAPH_COSTS)
 
 
 def build_min_durations(inventory: Inventory) -> np.ndarray:

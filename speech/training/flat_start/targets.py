@@ -16,7 +16,7 @@ from speech.audio import FrameGrid
 from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import TrainingTargets, make_targets
-from speech.decoding.boundaries import sharpened, spectral_change
+from speech.decoding.boundaries import measure_spectral_change, sharpen_boundaries
 from speech.decoding.forced import force_align
 from speech.decoding.phone_counts import PhoneCounts, estimate_ngram
 from speech.decoding.settings import DecoderSettings
@@ -147,7 +147,9 @@ class FlatStartTargets(TrainingTargets):
         start_frames = path.starts
         if sharpen:
             is_silence = phones == self.inventory.silence
-            start_frames = sharpened(start_frames, is_silence, spectral_change(log_mel))
+            start_frames = sharpen_boundaries(
+                start_frames, is_silence, measure_spectral_change(log_mel)
+            )
         edges = np.append(grid.starts(start_frames), utterance.sample_count)
         # Short integers save memory, which holds the alignments of the whole corpus.
         return Targets(phones.astype(np.int16), edges.astype(np.int32))

@@ -20,8 +20,8 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import walk_folder
-from speech.text.label_files import timed_labels, without_times
-from speech.text.phone_sets import canonical
+from speech.text.label_files import parse_timed_labels, remove_times
+from speech.text.phone_sets import normalise_phone
 
 # If a recording has several label files, the one whose suffix comes first here is used.
 _LABEL_SUFFIXES = (".textgrid", ".phn", ".lab", ".txt")
@@ -98,9 +98,9 @@ def _read_label_file(recording: Utterance, path: Path, context: ReaderContext) -
     # The quick search avoids parsing a file that cannot have times.
     if suffix != ".txt" and _LINE_WITH_TWO_NUMBERS.search(text):
         header = context.index.read_audio_header(recording.audio)
-        timed_phones = timed_labels(text, path, header.sample_rate, header.seconds)
+        timed_phones = parse_timed_labels(text, path, header.sample_rate, header.seconds)
         if timed_phones is not None:
             return cut_phone_tier(recording, timed_phones, path, header.seconds)
     if suffix == ".phn":
-        return [replace(recording, phones=tuple(map(canonical, text.split())))]
-    return [replace(recording, words=without_times(text, "words"))]
+        return [replace(recording, phones=tuple(map(normalise_phone, text.split())))]
+    return [replace(recording, words=remove_times(text, "words"))]

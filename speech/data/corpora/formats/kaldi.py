@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from speech.audio.ffmpeg import seconds_before_sound
+from speech.audio.ffmpeg import measure_audio_delay
 from speech.audio.reading import AudioFile
 from speech.data.corpora.formats.kaldi_commands import AudioSource, parse_pipeline
 from speech.data.corpora.reading import ReaderContext
@@ -106,7 +106,7 @@ class _DataDirectory:
         _check_declared_format(source, path, place)
         offset_seconds = 0.0
         if self.segments and source.starts_at_audio_track:
-            offset_seconds = seconds_before_sound(path)
+            offset_seconds = measure_audio_delay(path)
         return _Recording(path, source, offset_seconds)
 
     def _find_segment(self, utterance_id: str) -> _Segment:

@@ -16,7 +16,7 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import read_text
-from speech.text.arpabet import unstressed
+from speech.text.arpabet import remove_stress
 
 # Each expert scores a phone from 0 to 2, where 2 is correct and 1 is a heavy accent. A phone counts
 # as correct if its mean score is at least this: four scores of 2, and one of 1.
@@ -59,7 +59,7 @@ def read_speechocean(context: ReaderContext) -> Iterator[Utterance]:
             )
             continue
         # The stress marks are unreliable: every word of one syllable is marked as unstressed.
-        phones = [unstressed(phone) for word in words for phone in word.phones]
+        phones = [remove_stress(phone) for word in words for phone in word.phones]
         scores = [score for word in words for score in word.scores]
         mispronounced = [index for index, score in enumerate(scores) if score < _MIN_CORRECT_SCORE]
         is_dev = utterance.speaker in dev_speakers

@@ -16,8 +16,8 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, format_list, setting
 from speech.logs import log_warnings
-from speech.text.label_files import Interval, cut_at_pauses, tiers_by_speaker
-from speech.text.phone_sets import SILENCE, canonical
+from speech.text.label_files import Interval, cut_at_pauses, find_tiers_by_speaker
+from speech.text.phone_sets import SILENCE, normalise_phone
 from speech.text.textgrid import read_textgrid
 
 # Tiers by their name, or by their speaker.
@@ -86,7 +86,7 @@ def cut_phone_tier(
     A recording of up to 30 s stays one utterance. One that is longer, or has other speakers, is cut
     at its pauses. `label_path` is for error messages.
     """
-    phones = [Interval(start, end, canonical(label)) for start, end, label in tier]
+    phones = [Interval(start, end, normalise_phone(label)) for start, end, label in tier]
     speech_phones = [phone for phone in phones if phone.label != SILENCE]
     _check_phones(speech_phones, label_path, recording_seconds)
 
@@ -190,7 +190,7 @@ def _read_tiers(path: Path) -> Tiers:
 
 def _select_tiers(tiers: Tiers, name_pattern: str, default_speaker: str) -> Tiers:
     """Return, by speaker, the tiers whose name matches a regular expression."""
-    matching_tiers = tiers_by_speaker(tiers, name_pattern)
+    matching_tiers = find_tiers_by_speaker(tiers, name_pattern)
     return {speaker or default_speaker: tier for speaker, tier in matching_tiers.items()}
 
 

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from speech import Recognizer, SpeechError
 from speech.text import dictionary, g2p
 from speech.text.arpabet import CMUDICT_PHONES
-from speech.text.dictionary import plain_typography
-from speech.text.front_end import UNREADABLE, tokenize
+from speech.text.dictionary import normalise_typography
+from speech.text.front_end import SPOKEN_NOISE_READINGS, tokenize
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import build_inventory
 
@@ -72,7 +72,7 @@ def test_a_written_form_has_its_usual_readings(written, said):
 def test_a_numeral_or_another_script_is_not_guessed_by_its_name():
     numeral, foreign, capitals = tokenize("VIII スーツ said", Lexicon(), PLAIN)
     assert not numeral.guess and not re.match(pattern("VIII"), "R OW M AH N EY T ")
-    assert (foreign.readings, foreign.guess) == (UNREADABLE, ("spn",))
+    assert (foreign.readings, foreign.guess) == (SPOKEN_NOISE_READINGS, ("spn",))
     assert len(capitals.readings) == len(tokenize("WHO SAID", Lexicon(), PLAIN)[0].readings) == 1
 
 
@@ -95,8 +95,10 @@ TEXTS = st.lists(
 def test_every_letter_and_digit_comes_back(recognizer, test_split, text):
     text += " suit"
     found = recognizer.align(test_split[0].audio, text)
-    back = [word.text for word in found.words] + [aside.text for aside in found.ignored]
-    letters = (Counter(filter(str.isalnum, own)) for own in ("".join(back), plain_typography(text)))
+    back = [word.text for word in found.words] + [non_speech.text for non_speech in found.ignored]
+    letters = (
+        Counter(filter(str.isalnum, own)) for own in ("".join(back), normalise_typography(text))
+    )
     assert next(letters) == next(letters)
 
 
@@ -110,8 +112,8 @@ def test_the_audio_decides_what_is_a_label_a_note_or_a_time(recognizer, test_spl
     ]:
         found = recognizer.align(test_split[0].audio, text, dictionary=lexicon)
         assert [word.text for word in found.words if word.score] == [first, second, *rest]
-        assert [aside.text for aside in found.ignored] == ignored and not found.doubtful
-    assert [aside.reason for aside in found.ignored] == [
+        assert [non_speech.text for non_speech in found.ignored] == ignored and not found.doubtful
+    assert [non_speech.reason for non_speech in found.ignored] == [
         "time",
         "speaker label",
         "note",

@@ -14,7 +14,7 @@ from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.inference.acoustic_model import ModelSource
-from speech.text.arpabet import to_ipa
+from speech.text.arpabet import arpabet_to_ipa
 from speech.text.lexicon import Lexicon
 from speech.training.adaptation import fine_tuner
 from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription
@@ -182,7 +182,7 @@ def test_a_new_phone_is_added_to_the_models_phones(english_model):
 
 def test_the_models_phones_take_the_users_spelling(english_model):
     phone_set = adapt_phone_set({"ˈɑ", "ʃ", "ɾ"}, english_model.inventory, Lexicon())
-    ipa_phones = {to_ipa(phone) for phone in english_model.inventory.phones}
+    ipa_phones = {arpabet_to_ipa(phone) for phone in english_model.inventory.phones}
     assert set(phone_set.inventory.phones) == ipa_phones | {"ɾ"}
     assert [phone_set.map_label(label) for label in ("ˈɑ", "SH", "sil")] == ["ɑ", "ʃ", "sil"]
 

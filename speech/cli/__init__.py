@@ -1,14 +1,12 @@
 """The `speech` command. Each subcommand parses its arguments, calls one function and prints.
 
-    train.py, evaluate.py   `speech train` and `speech evaluate`, whose arguments Hydra parses
-    hydra_app.py            runs train and evaluate through Hydra
-    sweep_*.py              failed jobs, resuming and scoring in a sweep (several runs, with `-m`)
+    train.py, evaluate.py   `speech train` and `speech evaluate`, for one run or for a sweep
+    hydra_app.py            lets Hydra parse the arguments of those two, and run their jobs
     arguments.py            the arguments of the other subcommands, which argparse parses
+    inference.py            transcribe, ppg, align, score and listen
     tools.py                check, compare, adapt and export
     report.py, tables.py    report, and the layout of printed tables
-    inference.py            transcribe, ppg, align, score and listen
-    exit_status.py          turns a user's mistake into a message and an exit status
-    process.py              tunes the memory allocator and the threads
+    process.py              the exit status, and the tuning of the allocator and the threads
 
 A subcommand imports what it needs only when it runs, so that `--help` does not wait for torch.
 """

@@ -4,7 +4,7 @@ A sweep is a command such as `train.py -m seed=1,2`. Each combination of values 
 
 A job that has begun is resumed like any run (see resume.py). A job that never began has no folder
 yet, so its settings are composed again, from the overrides in the sweep's multirun.yaml and the
-files in conf/ as they are now. speech/cli/sweeps.py launches the jobs.
+files in conf/ as they are now. speech/cli/train.py launches the jobs.
 
 Hydra writes multirun.yaml, which this file calls the sweep's plan. The plan also names a launcher
 and callbacks. They are never imported, as the folder may be someone else's or from an old version.

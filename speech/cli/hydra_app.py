@@ -35,8 +35,8 @@ from omegaconf import DictConfig
 
 from speech.cluster import get_process_rank
 from speech.config.composing import CONF_DIR, find_user_config_dir, register_defaults
-from speech.config.options import check_sweep_option_names
-from speech.config.overrides import has_key, prepare_overrides, translate_hydra_errors
+from speech.config.mistakes import check_sweep_option_names, translate_hydra_errors
+from speech.config.overrides import has_key, prepare_overrides
 from speech.errors import SpeechError, naming_settings
 from speech.files import make_timestamped_path
 from speech.logs import console_log

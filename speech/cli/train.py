@@ -40,6 +40,7 @@ from speech.cli.process import (
 from speech.cluster import get_process_rank
 from speech.config.composing import compose_config, create_config_loader, find_user_config_dir
 from speech.config.loading import convert_composed_config, load_config
+from speech.config.mistakes import translate_hydra_errors
 from speech.config.overrides import (
     asks_to_resume,
     format_evaluate_command,
@@ -48,7 +49,6 @@ from speech.config.overrides import (
     has_key,
     prepare_overrides,
     shorten_path,
-    translate_hydra_errors,
 )
 from speech.errors import Interrupted, naming_settings, require
 from speech.model.run_folder import RunFolder, has_finished

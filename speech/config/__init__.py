@@ -5,11 +5,8 @@ and the overrides. A sweep is one command that starts several runs, as `-m seed=
 
 Start with loading.py, which holds `load_config`. The other files are its steps:
 
-    overrides.py            adapts what the user typed to Hydra's grammar
-    composing.py            merges the defaults, the YAML files and the overrides
-    hydra_errors.py         turns Hydra's exceptions into messages for the user
-    options.py              checks the names of `model.` and `loss.` options
-    inherit.py              the settings of a run that starts with `init_from=`
-    resume.py, sweep.py     the settings of a run or a sweep that continues with `resume=`
-    suggested_commands.py   the commands that messages suggest to the user
+    overrides.py          adapts what the user typed to Hydra's grammar, and suggests commands
+    composing.py          merges the defaults, the YAML files and the overrides
+    mistakes.py           finds and explains a misspelt setting, or one that has no effect
+    resume.py, sweep.py   the settings of a run or a sweep that continues with `resume=`
 """

@@ -65,7 +65,7 @@ def register_defaults(command: str) -> None:
 
     Hydra refuses an override of a key that no layer has ("struct mode"). That is turned off for
     `model` and `loss`, so that the user can set an argument that the YAML file does not mention.
-    options.py checks those names against the network or the head instead.
+    mistakes.py checks those names against the network or the head instead.
     """
     defaults = OmegaConf.create(get_default_settings(command))
     if command == "train":

@@ -1,37 +1,28 @@
-"""Adapt overrides, as users type them, to Hydra's override grammar.
+"""Read, adapt and write overrides, the KEY=VALUE arguments of `train` and `evaluate`.
 
 An override is one argument such as `optimizer.lr=1e-3`. A prefix changes its meaning: `+` adds a
 key, `++` adds or replaces it, and `~` deletes it.
 
 Hydra cannot parse `~`, spaces, brackets, accents or `=` in an unquoted value, and has no hook to
-change that. Paths often hold them, so they are quoted here before Hydra sees them.
+change that. Paths often hold them, so `prepare_overrides` quotes them before Hydra sees them.
 
-Format the shell commands that messages suggest, such as the one that resumes a run.
-
-Turn Hydra's exceptions into errors that name the user's mistake.
-
-For a misspelt key, Hydra advises adding it with a `+`. For a missing file, it prints its whole
-search path. The messages for these two are written here, from the exception's attributes.
+In the other direction, `format_resume_command` and `format_evaluate_command` write the overrides
+for a folder into a command that a message can suggest.
 """
 
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException
-from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from speech.config.composing import (
-    CONF_DIR,
     OPTION_GROUPS,
     get_default_settings,
-    read_builtin_options,
 )
-from speech.errors import ConfigError, require, suggest_name
+from speech.errors import require
 from speech.files import expand_path
 from speech.plain_data import flatten_keys
 
@@ -49,6 +40,9 @@ _PATH_KEYS = {
     "init_from",
     "resume",
 }
+
+
+# ---- Reading overrides ----
 
 
 def get_key(override: str) -> str:
@@ -72,6 +66,9 @@ def asks_to_resume(overrides: Sequence[str]) -> bool:
     return any(
         override.startswith("resume=") and override != "resume=null" for override in overrides
     )
+
+
+# ---- Adapting overrides to Hydra's grammar ----
 
 
 def prepare_overrides(command: str, overrides: Sequence[str], is_sweep: bool = False) -> list[str]:
@@ -146,6 +143,9 @@ def _quote_path(path: str) -> str:
     return QuotedString(path, Quote.single).with_quotes()
 
 
+# ---- Writing the commands that messages suggest ----
+
+
 def format_resume_command(folder: Path, plugins: Sequence[str] = ()) -> str:
     """Return the shell command that resumes the run or the sweep in `folder`."""
     return _format_command("train", f"resume={shorten_path(folder)}", plugins)
@@ -173,60 +173,3 @@ def _format_command(command: str, override: str, plugins: Sequence[str]) -> str:
     if plugins:
         words.append(f"plugins=[{','.join(plugins)}]")
     return shlex.join(words)
-
-
-# The user chooses the names under these keys, so a new name there need not be a mistake.
-_USER_NAMED_PREFIXES = ("callbacks.", "data.others.")
-
-
-@contextmanager
-def translate_hydra_errors(command: str, overrides: Sequence[str]) -> Iterator[None]:
-    """Raise a ConfigError in place of any error from Hydra or OmegaConf about these overrides."""
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise ConfigError(_describe_error(error, command, overrides)) from error
-
-
-def _describe_error(error: Exception, command: str, overrides: Sequence[str]) -> str:
-    """Return the message for the user. It is Hydra's own where that is clear enough."""
-    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
-        return _describe_missing_file(error.missing_cfg_file, error.options)
-    unknown_key = _find_unknown_key(error, overrides)
-    if unknown_key is not None:
-        return _describe_unknown_key(unknown_key, command)
-    return str(error).strip()
-
-
-def _describe_missing_file(config_name: str, choices: Sequence[str] | None) -> str:
-    """Return the message for a missing file such as `model/lstm`, with the valid `choices`."""
-    if not choices:
-        return f"There is no config file {config_name}. Check the name, and any defaults list."
-    group, _, choice = config_name.rpartition("/")
-    return f"{group}={choice} does not exist. Choose from: {', '.join(choices)}."
-
-
-def _find_unknown_key(error: Exception, overrides: Sequence[str]) -> str | None:
-    """Return the key of the override that Hydra refused as unknown, or None for other errors."""
-    cause = error.__cause__
-    if not isinstance(cause, ConfigAttributeError | ConfigKeyError):
-        return None
-    # OmegaConf stops at the first part that it does not know: `optimiser` in `optimiser.lr`.
-    unknown_part = str(cause.full_key)
-    for override in overrides:
-        key = get_key(override)
-        if key == unknown_part or key.startswith(f"{unknown_part}."):
-            return key
-    return unknown_part  # The key came from `hydra.sweeper.params` in a YAML file.
-
-
-def _describe_unknown_key(key: str, command: str) -> str:
-    """Return a message that suggests the command's setting with the most similar name."""
-    known_keys = set(flatten_keys(get_default_settings(command)))
-    if command == "train":
-        if key.startswith(_USER_NAMED_PREFIXES):
-            return f"{key} is not a setting yet. To add it, write a plus before it: +{key}=..."
-        known_keys |= {path.name for path in CONF_DIR.iterdir() if path.is_dir()}
-        for options in read_builtin_options("model").values():
-            known_keys |= {f"model.{option}" for option in options}
-    return f"{key} is not a setting. {suggest_name(key, known_keys)}"

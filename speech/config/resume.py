@@ -19,7 +19,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import QuotedString
 
-from speech.config.options import check_option_names
+from speech.config.mistakes import check_option_names
 from speech.config.overrides import format_resume_command, get_key, is_option_key
 from speech.errors import ConfigError, TrainingError, require, suggest_name
 from speech.evaluation.settings import normalise_setting_key

@@ -29,7 +29,8 @@ from speech.config.composing import (
     to_plain_settings,
 )
 from speech.config.loading import build_train_config
-from speech.config.overrides import get_key, prepare_overrides, translate_hydra_errors
+from speech.config.mistakes import translate_hydra_errors
+from speech.config.overrides import get_key, prepare_overrides
 from speech.config.resume import (
     build_resumed_config,
     is_changeable_on_resume,

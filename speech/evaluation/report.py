@@ -14,7 +14,7 @@ import matplotlib
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.evaluation.evaluator import ScoredUtterance
-from speech.evaluation.report.figures import (
+from speech.evaluation.report_figures import (
     PairCounts,
     Timeline,
     build_timeline,
@@ -27,7 +27,7 @@ from speech.model.model import Model
 from speech.plain_data import flatten_keys
 from speech.text.inventory import Inventory
 
-_TEMPLATE = Path(__file__).with_name("template.html")
+_TEMPLATE = Path(__file__).with_name("report_template.html")
 _MAX_LISTED_CONFUSIONS = 20
 
 # TIMIT's dialect regions, and the first letter of its speaker ids.

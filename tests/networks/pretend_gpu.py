@@ -167,7 +167,7 @@ def install():
     # The interpreter is slow, so it gets less work.
     gpu.STEPS_PER_GRAPH = 2
     selftest._TEST_LENGTHS = [3, 1]
-    selftest._BENCHMARK_LENGTHS = [1]
+    backends._BENCHMARK_LENGTHS = [1]
 
 
 def replace_cuda():

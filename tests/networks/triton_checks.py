@@ -17,7 +17,8 @@ from reference import assert_same_with_gradients, make_recurrence_problem
 from triton.backends.compiler import GPUTarget
 
 from speech.networks.kernels import Cell, backends, gpu, gpu_kernels, portable, selftest
-from speech.networks.kernels.selftest import KernelCase, make_random_problem, time_backend
+from speech.networks.kernels.backends import time_backend
+from speech.networks.kernels.selftest import KernelCase, make_random_problem
 from speech.seeding import deterministic_algorithms
 
 MAX_SHARED_MEMORY_BYTES = 48 * 1024

@@ -5,18 +5,15 @@ The layers call only `run_recurrence`. To change a network, you do not need to r
 A *cell* is the computation of one time step. A *backend* is an implementation of the loop. A
 *kernel* here is a compiled function: numba compiles those for the CPU, and Triton those for a GPU.
 
-    recurrence.py    `run_recurrence`, and its gradient
     operands.py      the cell's equations, and the tensors that every backend reads and writes
-    backends.py      chooses one of the three backends:
+    backends.py      `run_recurrence` and its gradient, on one of the three backends:
       portable.py      torch operations, for any device. It is the easiest one to read.
       cpu.py           loops that numba compiles, in cpu_kernels.py and cpu_product.py
       gpu.py           launches the Triton kernels, which are in gpu_kernels.py
     selftest.py      checks the Triton kernels in a child process, before their first use
-    benchmark.py     times a backend on random inputs
 """
 
-from speech.networks.kernels.backends import BackendName
+from speech.networks.kernels.backends import BackendName, run_recurrence
 from speech.networks.kernels.operands import Cell
-from speech.networks.kernels.recurrence import run_recurrence
 
 __all__ = ["BackendName", "Cell", "run_recurrence"]

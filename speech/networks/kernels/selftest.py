@@ -7,8 +7,6 @@ A result that would be the same next time is stored as a *record*, a JSON file i
 folder: a pass, a wrong result, or an error or crash in the kernel. A test that timed out, was
 killed from outside or could not use the GPU does not show whether the kernel works. Its result is
 not stored, so the next run tries again.
-
-Time a backend on random inputs. The self-test uses the same kind of inputs.
 """
 
 import faulthandler
@@ -20,7 +18,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -35,73 +32,6 @@ from speech.files import write_json
 from speech.networks.kernels import portable
 from speech.networks.kernels.operands import Backend, Cell, Operands, SavedActivations
 from speech.networks.packing import Packing
-
-_BENCHMARK_LENGTHS = [64] * 8  # 8 utterances of 64 frames
-_BENCHMARK_REPEATS = 4
-
-
-class KernelCase(NamedTuple):
-    """The options and sizes of a layer that a Triton kernel is compiled for.
-
-    The batch size and the lengths are not among them. operands.py explains the fields.
-    """
-
-    cell: Cell
-    product_dtype: torch.dtype
-    directions: int
-    weight_sets: int
-    hidden_size: int
-    needs_backward: bool  # If not, there is only a forward pass, which saves no activations.
-
-
-class RandomProblem(NamedTuple):
-    """Random arguments for a backend's forward and backward passes."""
-
-    operands: Operands
-    inputs: Tensor  # (total_frames, weight_sets, gate_size)
-    grad_states: Tensor  # (total_frames, directions, hidden_size)
-
-
-def make_random_problem(
-    device: torch.device, case: KernelCase, lengths: Sequence[int]
-) -> RandomProblem:
-    """Return the same random tensors at every call, for utterances of `lengths` frames."""
-    generator = torch.Generator().manual_seed(0)  # The run's own random numbers must not change.
-
-    def draw_normal(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator).to(device)
-
-    hidden_size = case.hidden_size
-    gate_size = 2 * hidden_size
-    packing = Packing(lengths, max(lengths), device)
-    # With weights this small, the state does not grow from frame to frame.
-    weight = draw_normal(case.weight_sets, gate_size, hidden_size) / (2 * hidden_size**0.5)
-    bias = draw_normal(case.weight_sets, gate_size)
-    mask = draw_normal(case.directions, len(lengths), hidden_size).sigmoid()  # From 0 to 1.
-    return RandomProblem(
-        Operands(case.cell, packing, weight, bias, mask, case.product_dtype),
-        inputs=draw_normal(packing.total_frames, case.weight_sets, gate_size),
-        grad_states=draw_normal(packing.total_frames, case.directions, hidden_size),
-    )
-
-
-def time_backend(backend: Backend, device: torch.device, case: KernelCase) -> float:
-    """Return the seconds that `backend` takes for a forward pass and any backward pass.
-
-    It is the shortest of a few repeats, because the first one includes compiling.
-    """
-    operands, inputs, grad_states = make_random_problem(device, case, _BENCHMARK_LENGTHS)
-    durations = []
-    for _ in range(_BENCHMARK_REPEATS):
-        start = time.perf_counter()
-        saved = SavedActivations.allocate(operands, case.needs_backward)
-        result = backend.forward(operands, inputs, saved)
-        if case.needs_backward:
-            result = backend.backward(operands, grad_states, saved).inputs
-        result.sum().item()  # This waits until the GPU has finished.
-        durations.append(time.perf_counter() - start)
-    return min(durations)
-
 
 # Utterances of 1 to 18 frames. That is more utterances than `gpu_kernels.TILE_ROWS`, and more
 # frames than `gpu.STEPS_PER_GRAPH`, so the test needs several tiles and replays of the CUDA graph.
@@ -127,6 +57,20 @@ _KERNEL_SOURCES = [
 _RECORD_VERSION = 2  # Increase it when those rules change, so that older records are ignored.
 
 
+class KernelCase(NamedTuple):
+    """The options and sizes of a layer that a Triton kernel is compiled for.
+
+    The batch size and the lengths are not among them. operands.py explains the fields.
+    """
+
+    cell: Cell
+    product_dtype: torch.dtype
+    directions: int
+    weight_sets: int
+    hidden_size: int
+    needs_backward: bool  # If not, there is only a forward pass, which saves no activations.
+
+
 class SelfTestResult(NamedTuple):
     """The result of a self-test, and where it is stored."""
 
@@ -140,6 +84,9 @@ class _ChildOutcome(NamedTuple):
 
     failure: str | None  # What went wrong, or None if the test passed.
     is_repeatable: bool  # Whether another try would end in the same way.
+
+
+# ---- In the process that wants to use the kernels ----
 
 
 def get_self_test_result(
@@ -217,7 +164,7 @@ def _interpret_signal(number: int) -> _ChildOutcome:
     return _ChildOutcome(f"its self-test was killed ({description})", is_repeatable=False)
 
 
-# The rest of this file runs in the child process.
+# ---- In the child process ----
 
 
 def main() -> None:
@@ -278,3 +225,37 @@ class _PortableReference:
             # input positive in one and negative in the other, and their gradients would differ.
             results.extend(backend.backward(operands, grad_states, self._portable_saved))
         return results
+
+
+# ---- Random inputs, which the benchmark in backends.py uses too ----
+
+
+class RandomProblem(NamedTuple):
+    """Random arguments for a backend's forward and backward passes."""
+
+    operands: Operands
+    inputs: Tensor  # (total_frames, weight_sets, gate_size)
+    grad_states: Tensor  # (total_frames, directions, hidden_size)
+
+
+def make_random_problem(
+    device: torch.device, case: KernelCase, lengths: Sequence[int]
+) -> RandomProblem:
+    """Return the same random tensors at every call, for utterances of `lengths` frames."""
+    generator = torch.Generator().manual_seed(0)  # The run's own random numbers must not change.
+
+    def draw_normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator).to(device)
+
+    hidden_size = case.hidden_size
+    gate_size = 2 * hidden_size
+    packing = Packing(lengths, max(lengths), device)
+    # With weights this small, the state does not grow from frame to frame.
+    weight = draw_normal(case.weight_sets, gate_size, hidden_size) / (2 * hidden_size**0.5)
+    bias = draw_normal(case.weight_sets, gate_size)
+    mask = draw_normal(case.directions, len(lengths), hidden_size).sigmoid()  # From 0 to 1.
+    return RandomProblem(
+        Operands(case.cell, packing, weight, bias, mask, case.product_dtype),
+        inputs=draw_normal(packing.total_frames, case.weight_sets, gate_size),
+        grad_states=draw_normal(packing.total_frames, case.directions, hidden_size),
+    )

@@ -9,10 +9,9 @@ works around the following behaviour of Hydra, which no option changes:
 - It names an output folder after the current time, in whole seconds. So two runs that start
   together would share a folder, and the processes of one torchrun job might each make their own.
 
-Let a sweep continue after a job has failed, and report all the failures at its end.
-
-Jobs may run in other processes or on other machines. So each one records its failure in a file in
-the sweep's folder, and the process that launched them reads that file at the end.
+Here a sweep continues after a job has failed, and reports all the failures at its end. Its jobs may
+run in other processes or on other machines. So each one records its failure in a file in the
+sweep's folder, and the process that launched them reads that file at the end.
 """
 
 import logging
@@ -41,56 +40,16 @@ from speech.errors import SpeechError, naming_settings
 from speech.files import make_timestamped_path
 from speech.logs import console_log
 
+SWEEP_FLAGS = ("-m", "--multirun")
+# The argument `folder` of `train` and `evaluate` has this name on their command lines.
+HYDRA_SETTING_NAMES = {"folder": "hydra.run.dir"}
+
 # What a failed job returns in place of its PER. It is the worst score, so that a sweeper such as
 # Optuna continues and tries other settings.
 FAILED_JOB_SCORE = math.inf
 _FAILURES_FILE_NAME = "failures.log"
 
 logger = logging.getLogger(__name__)
-
-
-@contextmanager
-def running_sweep_job(
-    command: str, job_folder: Path, sweep_folder: Path, job_name: str, overrides: Sequence[str]
-) -> Iterator[None]:
-    """Log the start of a sweep's job, and record and suppress any error of the `with` block."""
-    # The log is set up again, because a launcher may have started a new process for this job.
-    with console_log(), naming_settings({"folder": "hydra.sweep.dir"}):
-        logger.info("\nJob %s: %s", job_name, " ".join(overrides))
-        try:
-            yield
-        except Exception as error:
-            record_failure(error, command, job_folder, sweep_folder)
-
-
-def record_failure(error: Exception, command: str, job_folder: Path, sweep_folder: Path) -> None:
-    """Log why a job failed, and add it to the sweep's list of failures."""
-    # A SpeechError explains itself. Any other error is a bug, and needs its traceback.
-    unexpected_error = None if isinstance(error, SpeechError) else error
-    logger.error("Job %s failed: %s", job_folder.name, error, exc_info=unexpected_error)
-    job_folder.mkdir(parents=True, exist_ok=True)
-    if not any(job_folder.iterdir()):  # The job failed before it could open a log of its own.
-        (job_folder / f"{command}.log").write_text(f"Failed: {error}\n", encoding="utf-8")
-    with (sweep_folder / _FAILURES_FILE_NAME).open("a", encoding="utf-8") as failures_file:
-        failures_file.write(f"{job_folder}: {error}\n")
-
-
-def clear_failures(sweep_folder: Path) -> None:
-    """Delete the failures that an earlier command recorded in this folder."""
-    (sweep_folder / _FAILURES_FILE_NAME).unlink(missing_ok=True)
-
-
-def raise_recorded_failures(sweep_folder: Path) -> None:
-    """Raise a SpeechError that lists the failed jobs, if there are any."""
-    failures_file = sweep_folder / _FAILURES_FILE_NAME
-    if failures_file.is_file():
-        failures = failures_file.read_text(encoding="utf-8").rstrip()
-        raise SpeechError(f"The sweep had failures, listed in {failures_file}:\n{failures}")
-
-
-SWEEP_FLAGS = ("-m", "--multirun")
-# The argument `folder` of `train` and `evaluate` has this name on their command lines.
-HYDRA_SETTING_NAMES = {"folder": "hydra.run.dir"}
 
 
 @dataclass(frozen=True)
@@ -161,31 +120,6 @@ def running_hydra_job(command: str) -> Iterator[HydraJob]:
         raise _WrappedError(error) from None
 
 
-class SweepCallback(Callback):
-    """The Hydra callback that checks a sweep before its first job, and reports after its last."""
-
-    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        """Refuse a misspelt option, and delete any failures recorded earlier in this folder."""
-        if config.hydra.job.config_name == "train":
-            with _hiding_errors_from_hydra():
-                check_sweep_option_names(config, GlobalHydra.instance().config_loader())
-        clear_failures(Path(config.hydra.sweep.dir))
-
-    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
-        """Make the command fail if any job has failed."""
-        with _hiding_errors_from_hydra():
-            raise_recorded_failures(Path(config.hydra.sweep.dir))
-
-
-@contextmanager
-def _hiding_errors_from_hydra() -> Iterator[None]:
-    """Let a user's mistake end the command. Hydra turns a callback's errors into warnings."""
-    try:
-        yield
-    except (SpeechError, HydraException) as error:
-        raise _WrappedError(error) from None
-
-
 def _build_hydra_arguments(command: str, arguments: Sequence[str]) -> list[str]:
     """Return the arguments for Hydra: the user's, and a default output folder and config dir."""
     is_sweep = asks_for_sweep(arguments)
@@ -233,3 +167,73 @@ def _passing_arguments_to_hydra(arguments: Sequence[str]) -> Iterator[None]:
             del os.environ["HYDRA_FULL_ERROR"]
         else:
             os.environ["HYDRA_FULL_ERROR"] = original_full_error
+
+
+# ---- Failed jobs in a sweep ----
+
+
+@contextmanager
+def running_sweep_job(
+    command: str, job_folder: Path, sweep_folder: Path, job_name: str, overrides: Sequence[str]
+) -> Iterator[None]:
+    """Log the start of a sweep's job, and record and suppress any error of the `with` block."""
+    # The log is set up again, because a launcher may have started a new process for this job.
+    with console_log(), naming_settings({"folder": "hydra.sweep.dir"}):
+        logger.info("\nJob %s: %s", job_name, " ".join(overrides))
+        try:
+            yield
+        except Exception as error:
+            record_failure(error, command, job_folder, sweep_folder)
+
+
+def record_failure(error: Exception, command: str, job_folder: Path, sweep_folder: Path) -> None:
+    """Log why a job failed, and add it to the sweep's list of failures."""
+    # A SpeechError explains itself. Any other error is a bug, and needs its traceback.
+    unexpected_error = None if isinstance(error, SpeechError) else error
+    logger.error("Job %s failed: %s", job_folder.name, error, exc_info=unexpected_error)
+    job_folder.mkdir(parents=True, exist_ok=True)
+    if not any(job_folder.iterdir()):  # The job failed before it could open a log of its own.
+        (job_folder / f"{command}.log").write_text(f"Failed: {error}\n", encoding="utf-8")
+    with (sweep_folder / _FAILURES_FILE_NAME).open("a", encoding="utf-8") as failures_file:
+        failures_file.write(f"{job_folder}: {error}\n")
+
+
+def clear_failures(sweep_folder: Path) -> None:
+    """Delete the failures that an earlier command recorded in this folder."""
+    (sweep_folder / _FAILURES_FILE_NAME).unlink(missing_ok=True)
+
+
+def raise_recorded_failures(sweep_folder: Path) -> None:
+    """Raise a SpeechError that lists the failed jobs, if there are any."""
+    failures_file = sweep_folder / _FAILURES_FILE_NAME
+    if failures_file.is_file():
+        failures = failures_file.read_text(encoding="utf-8").rstrip()
+        raise SpeechError(f"The sweep had failures, listed in {failures_file}:\n{failures}")
+
+
+class SweepCallback(Callback):
+    """The Hydra callback that checks a sweep before its first job, and reports after its last.
+
+    Hydra writes this class's import path into the sweep's multirun.yaml.
+    """
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        """Refuse a misspelt option, and delete any failures recorded earlier in this folder."""
+        if config.hydra.job.config_name == "train":
+            with _hiding_errors_from_hydra():
+                check_sweep_option_names(config, GlobalHydra.instance().config_loader())
+        clear_failures(Path(config.hydra.sweep.dir))
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        """Make the command fail if any job has failed."""
+        with _hiding_errors_from_hydra():
+            raise_recorded_failures(Path(config.hydra.sweep.dir))
+
+
+@contextmanager
+def _hiding_errors_from_hydra() -> Iterator[None]:
+    """Let a user's mistake end the command. Hydra turns a callback's errors into warnings."""
+    try:
+        yield
+    except (SpeechError, HydraException) as error:
+        raise _WrappedError(error) from None

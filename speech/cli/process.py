@@ -1,9 +1,11 @@
-"""Speed up a command by tuning the whole process: its garbage collector, allocator and threads.
+"""What a command does to its whole process: the exit status, and tuning for speed.
 
-None of this changes a result. Only the commands do it, because a library must not change the
-process of the program that imports it.
+`run_command` runs every command, so that a user's mistake ends in a short message and an exit
+status, and not in a traceback. The other functions make a command faster, and change no result.
+They tune the garbage collector, the memory allocator and torch's threads.
 
-Run a command so that a user's mistake ends in a short message, and not in a traceback.
+Only the commands use this file, because a library must not change the process of the program that
+imports it.
 """
 
 import ctypes
@@ -26,6 +28,24 @@ from speech.logs import console_log
 
 # By the shell's convention, a process stopped by signal N exits with status 128 + N.
 SIGNAL_STATUS_BASE = 128
+
+# The parameters of glibc's mallopt(3), from malloc.h.
+_M_TRIM_THRESHOLD = -1  # Free memory above this many bytes goes back to the system. -1: never.
+_M_MMAP_THRESHOLD = -3  # A block of at least this many bytes gets a memory mapping of its own.
+_M_MMAP_MAX = -4  # At most this many blocks have a mapping of their own.
+# glibc normally raises both thresholds by itself, up to these limits. Calling mallopt turns that
+# off permanently, so these are the values to restore.
+_RESTORED_TRIM_THRESHOLD_BYTES = 64 * 2**20
+_RESTORED_MMAP_THRESHOLD_BYTES = 32 * 2**20
+_DEFAULT_MMAP_MAX = 65536
+_TRIM_INTERVAL_SECONDS = 30.0  # How often unused memory is returned to the system.
+
+_MEASUREMENT_SECONDS = 0.2  # The duration of one measurement of a thread's waiting time.
+# The cores count as overloaded if a thread waits for one for more than this fraction of the time.
+_OVERLOADED_WAITING_FRACTION = 0.2
+# They count as free again when that fraction is at most this, in this many measurements in a row.
+_FREE_WAITING_FRACTION = 0.05
+_FREE_MEASUREMENT_COUNT = 3
 
 
 def run_command(command: Callable[[], int | None], setting_names: Mapping[str, str]) -> int:
@@ -51,23 +71,7 @@ def run_command(command: Callable[[], int | None], setting_names: Mapping[str, s
         return SIGNAL_STATUS_BASE + signal.SIGINT
 
 
-# The parameters of glibc's mallopt(3), from malloc.h.
-_M_TRIM_THRESHOLD = -1  # Free memory above this many bytes goes back to the system. -1: never.
-_M_MMAP_THRESHOLD = -3  # A block of at least this many bytes gets a memory mapping of its own.
-_M_MMAP_MAX = -4  # At most this many blocks have a mapping of their own.
-# glibc normally raises both thresholds by itself, up to these limits. Calling mallopt turns that
-# off permanently, so these are the values to restore.
-_RESTORED_TRIM_THRESHOLD_BYTES = 64 * 2**20
-_RESTORED_MMAP_THRESHOLD_BYTES = 32 * 2**20
-_DEFAULT_MMAP_MAX = 65536
-_TRIM_INTERVAL_SECONDS = 30.0  # How often unused memory is returned to the system.
-
-_MEASUREMENT_SECONDS = 0.2  # The duration of one measurement of a thread's waiting time.
-# The cores count as overloaded if a thread waits for one for more than this fraction of the time.
-_OVERLOADED_WAITING_FRACTION = 0.2
-# They count as free again when that fraction is at most this, in this many measurements in a row.
-_FREE_WAITING_FRACTION = 0.05
-_FREE_MEASUREMENT_COUNT = 3
+# ---- Starting quickly ----
 
 
 @contextmanager
@@ -95,6 +99,9 @@ def start_numba_without_blas() -> None:
         sys.modules[blas_module] = None  # type: ignore[assignment]
         cpu_target.target_context.refresh()
         del sys.modules[blas_module]
+
+
+# ---- Tuning the allocator and the threads while a command runs ----
 
 
 @contextmanager

@@ -1,8 +1,7 @@
 """Signal processing for waveform augmentation: additive noise, reverberation, telephone, codecs.
 
 Every waveform is a float32 array of 16 kHz samples. No function here delays the speech or changes
-its length, so the phone times stay valid. waveform_augmentation.py decides which of them are
-applied.
+its length, so the phone times stay valid. augmentation.py decides which of them are applied.
 
 The features of the results are cached. After a change to what a function returns, which includes
 a change to the order of its random draws, increase `_CACHE_VERSION` in feature_cache.py.

@@ -1,15 +1,12 @@
-"""Waveform augmentation: speed perturbation, VTLP, noise, reverberation, telephone and codecs.
+"""Data augmentation, first of the waveform and then of its features.
 
-These are too slow to apply at every step. So each utterance gets a fixed list of changed copies,
-its variants, whose features are computed once and cached. Each example then picks one variant.
-VTLP is vocal tract length perturbation, which warps the frequency axis.
+The waveform gets speed perturbation, vocal tract length perturbation (VTLP), noise, reverberation,
+a telephone line or a codec. These are too slow to apply at every step. So `list_variants` gives
+each utterance a fixed list of changed copies, its variants, whose features are computed once and
+cached. Each example then picks one variant. acoustics.py has the signal processing.
 
-SpecAugment, CutMix and the other augmentations of features are in feature_augmentation.py.
-
-Augmentation of features: crops, gain and tilt, CutMix, SpecAugment and noise patches.
-
-These are cheap, so they are drawn again for every example. `TrainingSet.make_example`, in
-dataset.py, applies them. The augmentations of waveforms are in waveform_augmentation.py.
+The features get crops, gain and tilt, CutMix, SpecAugment and noise patches. These are cheap, so
+`TrainingSet.make_example`, in dataset.py, draws them again for every example.
 
 A spectrogram here has the shape (frames, planes, bins). Its planes are the static features and
 their deltas, or the layers of a pretrained encoder. Every plane gets the same mask or patch.
@@ -31,6 +28,9 @@ from speech.data.settings import AugmentSettings
 
 _PINK_NOISE_COLOUR = 1
 _NOISE_FLOOR_SNR_DB = 45  # How far the room's noise lies below a background without speech.
+
+
+# ---- Waveform augmentation ----
 
 
 @dataclass(frozen=True)
@@ -195,6 +195,9 @@ def _draw_optional(probability: float, bounds: tuple[float, ...], rng: Generator
     """
     value = round(rng.uniform(bounds[0], bounds[1]), 2)
     return value if rng.random() < probability else None
+
+
+# ---- Feature augmentation ----
 
 
 def draw_crop_start(frame_count: int, crop_frames: int, rng: Generator) -> int:

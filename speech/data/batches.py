@@ -1,20 +1,17 @@
-"""Training batches: making each batch's examples, collation and prefetching.
+"""Training batches, from the sampler's plan to the tensors on the device.
 
-This takes the place of a DataLoader. A batch depends only on the seed, the epoch and its position
-in the epoch, so a resumed run gets exactly the batches that it would have got without stopping.
-`LoaderBatches` gives a user's own DataLoader the same interface.
+A batch is a dict of padded tensors, whose keys `collate` lists. `TrainingBatches` makes the batches
+in place of a DataLoader. A batch depends only on the seed, the epoch and its position in the epoch,
+so a resumed run gets exactly the batches that it would have got without stopping. `LoaderBatches`
+gives a user's own DataLoader the same interface.
 
 The sampler makes a plan for each batch: a list of items, each of which is one use of an utterance.
 An item becomes one example, which is the whole utterance or a crop (a random part) of it. In some
 batches, an item becomes several excerpts instead: short crops that imitate a live stream.
 
-What the trainer does to a batch before the forward pass.
-
-It keeps one label per output frame of the network (`subsample_labels`), splits the batch into
-micro-batches for gradient accumulation (`split_batch`), and moves each to the device
-(`move_batch`).
-
-A batch is a dict of padded tensors. `collate`, in batches.py, and docs/python.md list its keys.
+Before the forward pass, the trainer keeps one label for each output frame of the network
+(`subsample_labels`), splits the batch into micro-batches for gradient accumulation (`split_batch`),
+and moves each of them to the device (`move_batch`).
 """
 
 import itertools
@@ -40,8 +37,13 @@ _PREFETCHED_BATCHES = 2
 # The trainer seeds each step from (seed, step, rank). A loader's epoch is seeded from (seed, epoch,
 # this number). No process has this rank, so the two never get the same random numbers.
 _LOADER_SEED_RANK = 2**31
+# The entries of a batch that have the shape (batch, output frames).
+_FRAME_LABEL_KEYS = ("labels", "mixed_labels", "mixed_shares")
 
 Plan = TypeVar("Plan")
+
+
+# ---- The batches of a training set ----
 
 
 class TrainingBatches:
@@ -197,6 +199,9 @@ def prefetch(make_batch: Callable[[Plan], Batch], plans: Iterable[Plan]) -> Iter
         pool.shutdown(cancel_futures=True)  # The caller may stop before the epoch ends.
 
 
+# ---- The batches of a user's own DataLoader ----
+
+
 class LoaderBatches:
     """Gives a DataLoader, or a list of batches, the interface of `TrainingBatches`.
 
@@ -249,8 +254,7 @@ def _infer_lengths(features: Tensor, labels: Tensor | None) -> Tensor:
     return torch.where(labels != IGNORE_INDEX, frame_numbers, 0).amax(dim=1)
 
 
-# The entries of a batch that have the shape (batch, output frames).
-_FRAME_LABEL_KEYS = ("labels", "mixed_labels", "mixed_shares")
+# ---- Preparing a batch for the forward pass ----
 
 
 def subsample_labels(batch: Batch, stride: int) -> Batch:

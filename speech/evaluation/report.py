@@ -1,7 +1,7 @@
 """Write report.html: one self-contained page that shows where a model makes its errors.
 
-This module computes the page's tables, and fills in template.html. figures.py draws the images, and
-timeline.py lays out the example utterances. All images are embedded, so the page loads nothing.
+This module computes the page's tables, and fills in report_template.html. report_figures.py draws
+the images and lays out the example utterances. All images are embedded, so the page loads nothing.
 """
 
 from collections import Counter, defaultdict

@@ -1,11 +1,11 @@
-"""Draw the report's images, and return them as data URLs that the page can embed.
+"""Draw the figures of report.html: learning curves, the confusion matrix, and example utterances.
 
-Nothing here uses pyplot, so drawing needs no display and changes no global state.
+Each image is returned as a data URL, which the page can embed. Nothing here uses pyplot, so drawing
+needs no display and changes no global state.
 
-Lay out one utterance along a time axis: its spectrogram, its phones and its posteriorgram.
-
-A posteriorgram is an image of each phone's posterior over time. A tier is a row of phone labels.
-All positions and widths are in CSS pixels.
+An example is a timeline: an utterance's spectrogram, tiers and posteriorgram along one time axis.
+A tier is a row of phone labels, and a posteriorgram is an image of each phone's posterior over
+time. All positions and widths in a timeline are in CSS pixels.
 """
 
 import base64
@@ -50,6 +50,16 @@ _MATRIX_HEIGHT_TO_WIDTH = 0.91
 _MATRIX_BOX = (0.1, 0.11, 0.78, 0.88)
 _COLOUR_BAR_BOX = (0.9, 0.3, 0.02, 0.5)
 
+_MIN_TIMELINE_WIDTH = 940  # A short utterance is stretched to fill the page.
+_MIN_PIXELS_PER_SECOND = 300
+
+# These two must agree with the font of `.timeline` in report_template.html.
+_LETTER_WIDTH = 7
+_LINE_HEIGHT = 12
+
+_LABEL_PADDING = 3
+_MIN_PIXELS_PER_PHONE = 2 * _LINE_HEIGHT  # On average, so that a tier has room for all its labels.
+
 # A wideband spectrogram, which shows formants: at 16 kHz, a window of 8 ms every 4 ms.
 _WINDOW_SAMPLES = 128
 _HOP_SAMPLES = 64
@@ -64,6 +74,9 @@ class Picture(NamedTuple):
     title: str
     data_url: str
     width: float  # In CSS pixels. At this width, its text has the intended size.
+
+
+# ---- Learning curves and the confusion matrix ----
 
 
 class _Curve(NamedTuple):
@@ -143,35 +156,6 @@ def draw_confusion_matrix(pair_counts: PairCounts, phones: Sequence[str]) -> Pic
     return _render_figure(figure, "Confusion matrix of the scored phones")
 
 
-def draw_spectrogram(samples: np.ndarray) -> str:
-    """Return the data URL of a spectrogram of 16 kHz audio. It has no axes and no margins."""
-    padded = np.pad(samples, _WINDOW_SAMPLES // 2)
-    frames = sliding_window_view(padded, _WINDOW_SAMPLES)[::_HOP_SAMPLES]
-    spectra = np.fft.rfft(frames * np.hanning(_WINDOW_SAMPLES), _FFT_SIZE)
-    decibels = 20 * np.log10(np.abs(spectra).T + _MAGNITUDE_FLOOR)  # (frequencies, frames)
-    white_level_db = decibels.max() - _DYNAMIC_RANGE_DB
-    image_file = io.BytesIO()
-    imsave(image_file, decibels, vmin=white_level_db, cmap="Greys", origin="lower", format="jpeg")
-    return _to_data_url(image_file, "jpeg")
-
-
-def draw_posteriorgram(posteriors: np.ndarray, inventory: Inventory) -> str:
-    """Return the data URL of an image of the (frames, phones) posteriors.
-
-    It has a column of pixels for each frame, and a row for each phone of the scoring phone set. The
-    posteriors of phones that are scored as the same phone are added up.
-    """
-    scored_phones = inventory.scored_symbols
-    # Entry [i, j] says whether the model's phone j is scored as phone i.
-    fold_matrix = np.zeros((len(scored_phones), len(inventory.phones)), dtype=bool)
-    for phone_class, phone in enumerate(inventory.phones):
-        for scored_phone in inventory.scored([phone]):  # There is none if scoring deletes it.
-            fold_matrix[scored_phones.index(scored_phone), phone_class] = True
-    image_file = io.BytesIO()
-    imsave(image_file, fold_matrix @ posteriors.T, vmin=0, vmax=1, cmap="Blues", format="png")
-    return _to_data_url(image_file, "png")
-
-
 def _render_figure(figure: Figure, title: str) -> Picture:
     """Render a matplotlib figure as a PNG picture."""
     image_file = io.BytesIO()
@@ -180,19 +164,7 @@ def _render_figure(figure: Figure, title: str) -> Picture:
     return Picture(title, _to_data_url(image_file, "png"), width)
 
 
-def _to_data_url(image_file: io.BytesIO, image_format: str) -> str:
-    return f"data:image/{image_format};base64,{base64.b64encode(image_file.getvalue()).decode()}"
-
-
-_MIN_TIMELINE_WIDTH = 940  # A short utterance is stretched to fill the page.
-_MIN_PIXELS_PER_SECOND = 300
-
-# These two must agree with the font of `.timeline` in template.html.
-_LETTER_WIDTH = 7
-_LINE_HEIGHT = 12
-
-_LABEL_PADDING = 3
-_MIN_PIXELS_PER_PHONE = 2 * _LINE_HEIGHT  # On average, so that a tier has room for all its labels.
+# ---- The timeline of one utterance ----
 
 
 class PhoneLabel(NamedTuple):
@@ -246,9 +218,9 @@ def build_timeline(utterance: Utterance, model: Model, cache: FeatureCache) -> T
     return Timeline(
         seconds=seconds,
         width=width,
-        spectrogram_url=draw_spectrogram(samples),
+        spectrogram_url=_draw_spectrogram(samples),
         tiers=labels_by_tier,
-        posteriorgram_url=draw_posteriorgram(model.head.posteriors(log_probs), model.inventory),
+        posteriorgram_url=_draw_posteriorgram(model.head.posteriors(log_probs), model.inventory),
     )
 
 
@@ -280,3 +252,36 @@ def _place_labels(phones: Sequence[str], segment_edges: np.ndarray) -> list[Phon
         PhoneLabel(phone, segment_edges[i], left_margins[i], label_widths[i], is_rotated[i])
         for i, phone in enumerate(phones)
     ]
+
+
+def _draw_spectrogram(samples: np.ndarray) -> str:
+    """Return the data URL of a spectrogram of 16 kHz audio. It has no axes and no margins."""
+    padded = np.pad(samples, _WINDOW_SAMPLES // 2)
+    frames = sliding_window_view(padded, _WINDOW_SAMPLES)[::_HOP_SAMPLES]
+    spectra = np.fft.rfft(frames * np.hanning(_WINDOW_SAMPLES), _FFT_SIZE)
+    decibels = 20 * np.log10(np.abs(spectra).T + _MAGNITUDE_FLOOR)  # (frequencies, frames)
+    white_level_db = decibels.max() - _DYNAMIC_RANGE_DB
+    image_file = io.BytesIO()
+    imsave(image_file, decibels, vmin=white_level_db, cmap="Greys", origin="lower", format="jpeg")
+    return _to_data_url(image_file, "jpeg")
+
+
+def _draw_posteriorgram(posteriors: np.ndarray, inventory: Inventory) -> str:
+    """Return the data URL of an image of the (frames, phones) posteriors.
+
+    It has a column of pixels for each frame, and a row for each phone of the scoring phone set. The
+    posteriors of phones that are scored as the same phone are added up.
+    """
+    scored_phones = inventory.scored_symbols
+    # Entry [i, j] says whether the model's phone j is scored as phone i.
+    fold_matrix = np.zeros((len(scored_phones), len(inventory.phones)), dtype=bool)
+    for phone_class, phone in enumerate(inventory.phones):
+        for scored_phone in inventory.scored([phone]):  # There is none if scoring deletes it.
+            fold_matrix[scored_phones.index(scored_phone), phone_class] = True
+    image_file = io.BytesIO()
+    imsave(image_file, fold_matrix @ posteriors.T, vmin=0, vmax=1, cmap="Blues", format="png")
+    return _to_data_url(image_file, "png")
+
+
+def _to_data_url(image_file: io.BytesIO, image_format: str) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(image_file.getvalue()).decode()}"

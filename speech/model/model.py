@@ -1,8 +1,7 @@
 """Model: a whole phone recogniser, from samples to phones.
 
-Training, evaluation and inference all use this class, and a checkpoint stores one.
-
-An ensemble: several models that act as one, by averaging their frame posteriors.
+Training, evaluation and inference all use this class, and a checkpoint stores one. Its subclass
+`Ensemble` lets several models act as one, by averaging their frame posteriors.
 """
 
 import copy
@@ -233,6 +232,9 @@ def _evaluation_mode(module: nn.Module) -> Iterator[None]:
                 submodule.train(was_training)
 
 
+# ---- Restoring the parts of a checkpoint ----
+
+
 @contextmanager
 def _report_incomplete_checkpoint(source: str | Path) -> Iterator[None]:
     """Raise CheckpointError when the block meets a missing key or a value of the wrong type."""
@@ -268,6 +270,9 @@ def _restore_decoder(checkpoint: dict[str, Any], head: Head) -> Decoder:
     stored_decoder = checkpoint["decoder"]
     decoder_class = head.decoder_class(stored_decoder["settings"]["kind"])
     return decoder_class.from_state(head, stored_decoder)
+
+
+# ---- Ensembles ----
 
 
 @dataclass

@@ -1,7 +1,17 @@
 """The acoustic networks, which map a batch of features to one output vector for each frame.
 
-Start with cbhg.py or mgru.py. Their layers are in layers.py, and interface.py states what any
-network must do to be trained by this project.
+    cbhg.py, mgru.py   the two built-in networks. Start here.
+    interface.py       what any network must do to be trained by this project, and the registry
+    layers.py          the layers of the built-in networks
+    frontend.py        their optional 2-D convolutions over time and frequency
+    grouping.py        the minimal GRU's optional lower frame rate
+    data_parallel.py   `nn.DataParallel` for networks that use the forward context
+
+The other files only make the layers fast:
+
+    packing.py         leaves the padding out of a batch
+    products.py        multiplies matrices with the fastest library
+    kernels/           a recurrent layer's loop over time
 """
 
 from speech.networks.cbhg import CBHGNet

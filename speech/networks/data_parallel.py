@@ -45,6 +45,7 @@ class ReplicaWithContext(nn.Module):
         self.is_autocast_enabled = torch.is_autocast_enabled("cuda")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the replica. Whatever it adds to the forward context is kept in `self.context`."""
         with self.context, torch.autocast("cuda", self.autocast_dtype, self.is_autocast_enabled):
             return self.replica(*args, **kwargs)
 

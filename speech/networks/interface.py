@@ -1,10 +1,12 @@
-"""The contract between a network and the rest of the project.
+"""The contract between a network and the rest of the project: how it is built and called.
 
-A network is an `nn.Module`. A factory that is registered with `model_constructor` builds it from
-`input_dim`, `output_dim` and the keys of its YAML file, all of which must be plain data: None,
-booleans, numbers and strings, and lists, tuples and dicts of those.
+A network is an `nn.Module`. Its factory is a function or class that is registered by name with
+`model_constructor`. The factory builds it from `input_dim`, `output_dim` and the keys of its YAML
+file, all of which must be plain data: None, booleans, numbers and strings, and lists, tuples and
+dicts of those. A checkpoint stores the factory's name and these arguments, and no code. Loading the
+checkpoint builds the network again with the factory of that name.
 
-It is called as `network(features, lengths)`:
+`run_network` calls it as `network(features, lengths)`:
 
 - `features` is (batch, frames, input_dim), with padding after the end of each utterance.
 - `lengths` is (batch,), and counts each utterance's real frames, which are those before its
@@ -24,11 +26,6 @@ Two attributes are optional:
 - `has_unused_parameters = True` tells DistributedDataParallel that some steps leave parameters
   without a gradient, for example because layers are skipped at random. Without it, every parameter
   must take part in the loss of every step of a `torchrun` job.
-
-Register network factories by name, and record how a network was built.
-
-A factory is a function or class that builds a network. A checkpoint stores its name and arguments,
-and no code. Loading the checkpoint builds the network again with the factory of that name.
 """
 
 import functools
@@ -50,92 +47,13 @@ MAX_LAYERS = 1_000
 MAX_WEIGHTS = 1_000_000_000
 
 FrameCount = TypeVar("FrameCount", int, Tensor)
-
-
-def get_stride(network: nn.Module) -> int:
-    """Return the number of input frames for each output frame, or 1 if none is declared.
-
-    `network` may be wrapped in DataParallel.
-    """
-    stride = getattr(network, "stride", None)
-    if stride is None and isinstance(network, nn.DataParallel):
-        return get_stride(network.module)
-    return stride if isinstance(stride, int) else 1
-
-
-def count_output_frames(input_frames: FrameCount, stride: int) -> FrameCount:
-    """Return `input_frames / stride`, rounded up."""
-    return (input_frames + stride - 1) // stride
-
-
-def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Call `network`, check its result against the contract, and return the logits and lengths.
-
-    The logits are (batch, output_frames, output_dim), in float32 or wider. Every utterance has
-    `length / stride` output frames, rounded up, even if the network lost some at the end.
-    """
-    result = network(features, lengths)
-    logits, returned_lengths = result if isinstance(result, tuple) else (result, lengths)
-    returned_lengths = torch.as_tensor(returned_lengths).cpu()
-
-    stride = get_stride(network)
-    output_lengths = count_output_frames(lengths, stride)
-    output_frames = count_output_frames(features.shape[1], stride)
-    if not _is_valid_result(logits, returned_lengths, output_lengths, stride):
-        raise ConfigError(
-            f"The network must return ({len(features)}, {output_frames}, outputs) for features of "
-            f"{tuple(features.shape)}, not {_get_shape(logits)}. One that lowers the frame rate "
-            "needs an integer attribute stride, and returns (outputs, lengths)."
-        )
-    if logits.shape[1] != output_frames or (returned_lengths < output_lengths).any():
-        logits = _repeat_last_frames(logits, returned_lengths, output_frames)
-    return logits.to(torch.promote_types(logits.dtype, torch.float32)), output_lengths
-
-
-def _get_shape(logits: Any) -> tuple[int, ...]:
-    """Return the shape of `logits`, or () if the network returned something that has none."""
-    return tuple(getattr(logits, "shape", ()))
-
-
-def _is_valid_result(
-    logits: Any, returned_lengths: Tensor, expected_lengths: Tensor, stride: int
-) -> bool:
-    """Return whether a network's logits and lengths fit the batch that it was given."""
-    shape = _get_shape(logits)
-    if len(shape) != 3 or shape[0] != len(expected_lengths):
-        return False
-    if returned_lengths.shape != expected_lengths.shape:
-        return False
-    if stride <= 1 and (returned_lengths != expected_lengths).any():
-        return False  # Only a network with a stride may lose frames.
-    max_lengths = expected_lengths.clamp(max=shape[1])
-    return bool(((returned_lengths > 0) & (returned_lengths <= max_lengths)).all())
-
-
-def _repeat_last_frames(logits: Tensor, lengths: Tensor, frame_count: int) -> Tensor:
-    """Extend every utterance to `frame_count` frames by repeating its last real frame.
-
-    (batch, frames, output_dim) -> (batch, frame_count, output_dim)
-    """
-    source_frames = torch.minimum(torch.arange(frame_count), lengths[:, None] - 1)
-    source_frames = send_to_device(source_frames, logits.device)
-    return logits.take_along_dim(source_frames[..., None], dim=1)
-
-
-def require_weights_within_limit(estimated_weights: int, **sizes: object) -> None:
-    """Raise if a network would have too many weights. The message lists the arguments `sizes`."""
-    listed_sizes = ", ".join(f"{name}={value}" for name, value in sizes.items())
-    require(
-        estimated_weights <= MAX_WEIGHTS,
-        f"{listed_sizes} would make about {estimated_weights:,} weights, and the limit is "
-        f"{MAX_WEIGHTS:,}. Lower these sizes.",
-    )
-
-
 FactoryArguments = ParamSpec("FactoryArguments")
 FactoryResult = TypeVar("FactoryResult")
 
 _FACTORIES: dict[str, Callable[..., Any]] = {}
+
+
+# ---- Registering and building a network ----
 
 
 @dataclass(frozen=True)
@@ -207,6 +125,16 @@ def find_factory(name: str) -> Callable[..., Any]:
     return _FACTORIES[name]
 
 
+def require_weights_within_limit(estimated_weights: int, **sizes: object) -> None:
+    """Raise if a network would have too many weights. The message lists the arguments `sizes`."""
+    listed_sizes = ", ".join(f"{name}={value}" for name, value in sizes.items())
+    require(
+        estimated_weights <= MAX_WEIGHTS,
+        f"{listed_sizes} would make about {estimated_weights:,} weights, and the limit is "
+        f"{MAX_WEIGHTS:,}. Lower these sizes.",
+    )
+
+
 def _extract_network(factory_result: Any) -> nn.Module:
     """Return the module that a factory returned, either alone or first in a tuple."""
     network = factory_result[0] if isinstance(factory_result, tuple) else factory_result
@@ -245,3 +173,76 @@ def _call_with_recorded_arguments(factory: Callable[..., Any], arguments: dict[s
         elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
             positional.append(keywords.pop(name, parameter.default))
     return factory(*positional, **keywords)
+
+
+# ---- Calling a network ----
+
+
+def run_network(network: nn.Module, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Call `network`, check its result against the contract, and return the logits and lengths.
+
+    The logits are (batch, output_frames, output_dim), in float32 or wider. Every utterance has
+    `length / stride` output frames, rounded up, even if the network lost some at the end.
+    """
+    result = network(features, lengths)
+    logits, returned_lengths = result if isinstance(result, tuple) else (result, lengths)
+    returned_lengths = torch.as_tensor(returned_lengths).cpu()
+
+    stride = get_stride(network)
+    output_lengths = count_output_frames(lengths, stride)
+    output_frames = count_output_frames(features.shape[1], stride)
+    if not _is_valid_result(logits, returned_lengths, output_lengths, stride):
+        raise ConfigError(
+            f"The network must return ({len(features)}, {output_frames}, outputs) for features of "
+            f"{tuple(features.shape)}, not {_get_shape(logits)}. One that lowers the frame rate "
+            "needs an integer attribute stride, and returns (outputs, lengths)."
+        )
+    if logits.shape[1] != output_frames or (returned_lengths < output_lengths).any():
+        logits = _repeat_last_frames(logits, returned_lengths, output_frames)
+    return logits.to(torch.promote_types(logits.dtype, torch.float32)), output_lengths
+
+
+def get_stride(network: nn.Module) -> int:
+    """Return the number of input frames for each output frame, or 1 if none is declared.
+
+    `network` may be wrapped in DataParallel.
+    """
+    stride = getattr(network, "stride", None)
+    if stride is None and isinstance(network, nn.DataParallel):
+        return get_stride(network.module)
+    return stride if isinstance(stride, int) else 1
+
+
+def count_output_frames(input_frames: FrameCount, stride: int) -> FrameCount:
+    """Return `input_frames / stride`, rounded up."""
+    return (input_frames + stride - 1) // stride
+
+
+def _get_shape(logits: Any) -> tuple[int, ...]:
+    """Return the shape of `logits`, or () if the network returned something that has none."""
+    return tuple(getattr(logits, "shape", ()))
+
+
+def _is_valid_result(
+    logits: Any, returned_lengths: Tensor, expected_lengths: Tensor, stride: int
+) -> bool:
+    """Return whether a network's logits and lengths fit the batch that it was given."""
+    shape = _get_shape(logits)
+    if len(shape) != 3 or shape[0] != len(expected_lengths):
+        return False
+    if returned_lengths.shape != expected_lengths.shape:
+        return False
+    if stride <= 1 and (returned_lengths != expected_lengths).any():
+        return False  # Only a network with a stride may lose frames.
+    max_lengths = expected_lengths.clamp(max=shape[1])
+    return bool(((returned_lengths > 0) & (returned_lengths <= max_lengths)).all())
+
+
+def _repeat_last_frames(logits: Tensor, lengths: Tensor, frame_count: int) -> Tensor:
+    """Extend every utterance to `frame_count` frames by repeating its last real frame.
+
+    (batch, frames, output_dim) -> (batch, frame_count, output_dim)
+    """
+    source_frames = torch.minimum(torch.arange(frame_count), lengths[:, None] - 1)
+    source_frames = send_to_device(source_frames, logits.device)
+    return logits.take_along_dim(source_frames[..., None], dim=1)

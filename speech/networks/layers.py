@@ -31,6 +31,7 @@ class Linear(nn.Linear):
     """`nn.Linear`, computed by the library that is fastest on this processor."""
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (..., in_features) to (..., out_features)."""
         return linear(x, self.weight, self.bias)
 
 
@@ -42,6 +43,7 @@ class Dropout(nn.Dropout):
     """
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
+        """Return `x` with elements dropped in training, and unchanged in evaluation."""
         if not self.training or self.p == 0:
             return x
         packing = get_packing(x, lengths)
@@ -66,6 +68,7 @@ class PackedBatchNorm(nn.BatchNorm1d):
     """Batch norm over a batch's real frames, (total_frames, channels), for use inside layers."""
 
     def forward(self, packed: Tensor) -> Tensor:
+        """Normalise each channel over all the frames, and keep the shape."""
         if len(packed) > 1:
             return super().forward(packed)
         # A single frame has no variance, so it uses the running statistics even in training.
@@ -97,6 +100,7 @@ class ConvBank(nn.Module):
         self.norms = nn.ModuleList(PackedBatchNorm(channels) for _ in range(bank_size))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Return the outputs of all the convolutions, with the narrowest kernel's first."""
         packing = get_packing(x, lengths)
         # A window is a frame with its neighbours, as many frames as the widest kernel covers.
         windows = packing.gather_windows(packing.pack(x), width=len(self.kernels))
@@ -154,6 +158,7 @@ class MaxPool(nn.Module):
     """
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Return the pooled frames, (batch, frames, channels)."""
         packing = get_packing(x, lengths)
         # These are rows of `x.flatten(0, 1)`.
         first_frame_rows = np.arange(packing.batch_size) * packing.padded_length
@@ -201,6 +206,7 @@ class ConvProjection(nn.Module):
         self.norm = PackedBatchNorm(channels)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Convolve each utterance, with zeros beyond its ends, and apply batch norm."""
         packing = get_packing(x, lengths)
         # The input can be much wider than the output. So every frame is multiplied by the
         # kernel's three matrices first, and only the narrow results are shifted in time and added.
@@ -225,6 +231,7 @@ class BidirectionalGRU(nn.Module):
         self.gru = nn.GRU(input_dim, hidden_size, batch_first=True, bidirectional=True)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Return each frame's forward state, followed by its backward state."""
         if x.device.type == "cpu":
             return self.run_compiled_gru(x, lengths)
         return self.run_torch_gru(x, lengths)

@@ -12,11 +12,11 @@ A corpus goes through these steps, in this order. `read_corpus` in corpus.py run
    labelled segment of audio. reading.py holds what all readers share.
 3. Check (checking.py). Decode each utterance once, to find damage and to hash its samples.
    Damage is anything that makes an utterance unusable, such as a missing or unreadable file.
-   file_index.py caches the result, so that the next run does not decode the file again.
+   `FileIndex` (reading.py) caches the result, so that the next run need not decode the file again.
 4. Add phones (reference_phones.py). Words become phones through the lexicon, with
    grapheme-to-phoneme conversion (G2P) for out-of-vocabulary (OOV) words.
 5. Split (splits.py). Make speaker-disjoint train, dev and test splits, or one fold of a k-fold
-   cross-validation. The standard splits are in speaker_lists.py.
+   cross-validation. That file also lists the speakers of the standard splits.
 6. Remove data leakage, which is audio that occurs in two splits (checking.py). Then build the phone
    inventory from the training split (reference_phones.py).
 7. Combine (combining.py). Add the corpora in `data.others` to the training split.

@@ -1,17 +1,15 @@
 """Divide a corpus into speaker-disjoint train, dev and test splits.
 
-TIMIT, its free subset (the "sample") and generated speech have standard splits. In any other
-corpus, or if the user names speakers, dev and test each come from the first of these that applies:
+TIMIT, its free subset that NLTK distributes (the "sample"), and generated speech have standard
+splits, whose speakers and sizes are listed below. In any other corpus, or if the user names
+speakers, dev and test each come from the first of these that applies:
 
 1. The corpus's folder of that name.
-2. The speakers in `data.dev_speakers` or `data.test_speakers`.
+2. The speakers in `data.dev_speakers` or `data.test_speakers`, or those listed below for Mini
+   LibriSpeech.
 3. A tenth of the speakers, drawn by `data.split_seed`.
 
 With `data.fold`, train and dev are then divided again, for k-fold cross-validation.
-
-The speakers and sizes of the standard splits of TIMIT, the TIMIT sample and Mini LibriSpeech.
-
-The TIMIT sample is the free subset of TIMIT that NLTK distributes.
 """
 
 import hashlib
@@ -24,6 +22,20 @@ from speech.data.corpora.formats.timit_tree import TimitTree
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, require, suggest_name
+
+# Which corpus a folder in TIMIT's format holds. "custom" is any other, such as a user's own.
+CorpusKind = Literal["timit", "sample", "synthetic", "custom"]
+# Utterances by the name of their split.
+Splits = dict[str, list[Utterance]]
+
+# The fraction of the speakers that is drawn for dev, and again for test.
+_HELD_OUT_FRACTION = 0.1
+# Added to errors about `data.dev_speakers` and `data.test_speakers`. evaluate.py reads these from
+# the checkpoint, so its user cannot correct them.
+_EVALUATION_ADVICE = "To evaluate a run on a different corpus, use split=all."
+
+
+# ---- The speakers and sizes of the standard splits ----
 
 TIMIT_SPEAKER_COUNT = 630
 
@@ -82,16 +94,7 @@ STANDARD_SPLIT_SIZES = {
 }
 
 
-# Which corpus a folder in TIMIT's format holds. "custom" is any other, such as a user's own.
-CorpusKind = Literal["timit", "sample", "synthetic", "custom"]
-# Utterances by the name of their split.
-Splits = dict[str, list[Utterance]]
-
-# The fraction of the speakers that is drawn for dev, and again for test.
-_HELD_OUT_FRACTION = 0.1
-# Added to errors about `data.dev_speakers` and `data.test_speakers`. evaluate.py reads these from
-# the checkpoint, so its user cannot correct them.
-_EVALUATION_ADVICE = "To evaluate a run on a different corpus, use split=all."
+# ---- Splitting a corpus ----
 
 
 def identify_corpus(tree: TimitTree) -> CorpusKind:

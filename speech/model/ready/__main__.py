@@ -1,4 +1,7 @@
-"""Add a run's best model to the package as a ready model: python -m speech.model.ready RUN NAME"""
+"""Add a run's best model to the package as a ready model.
+
+Run it as: python -m speech.model.ready RUN NAME
+"""
 
 import argparse
 from collections.abc import Sequence

@@ -113,6 +113,7 @@ class GraphSpec(NamedTuple):
 
     @property
     def padded_hidden_size(self) -> int:
+        """The hidden size, rounded up to a multiple of HIDDEN_SIZE_MULTIPLE."""
         return _round_up(self.hidden_size, HIDDEN_SIZE_MULTIPLE)
 
     @property

@@ -64,14 +64,17 @@ class Operands(NamedTuple):
 
     @property
     def directions(self) -> int:
+        """2 if the layer also runs backwards in time, and otherwise 1."""
         return len(self.mask)
 
     @property
     def weight_sets(self) -> int:
+        """The number of separate U matrices, which is 1 if the directions share one."""
         return len(self.weight)
 
     @property
     def hidden_size(self) -> int:
+        """The size of the state h, in each direction."""
         return self.weight.shape[2]
 
     def allocate_states(self) -> Tensor:

@@ -1,12 +1,12 @@
-"""Write a corpus of generated speech in TIMIT's layout, such as TRAIN/DR1/FABC0/SX12.WAV.
+"""Generate a corpus of invented speakers and sentences, in TIMIT's layout.
 
-As on the LDC's disc, the audio is NIST SPHERE, with a .PHN, a .WRD and a .TXT file beside it.
+A recording has a path such as TRAIN/DR1/FABC0/SX12.WAV. As on the LDC's disc, the audio is NIST
+SPHERE, with a .PHN, a .WRD and a .TXT file beside it. voice.py synthesises that audio.
 
-Make random sentences of nonsense words, in TIMIT's phones and with English-like syllables.
-
-A word is either onset + stressed vowel + coda, or onset + stressed vowel + medial consonants +
-unstressed ending. Each part is drawn from a list of phone sequences. The onset is the consonants
-before the vowel, the coda those after it, and medial consonants stand between two syllables.
+The sentences consist of nonsense words in TIMIT's phones, with English-like syllables. A word is
+either onset + stressed vowel + coda, or onset + stressed vowel + medial consonants + unstressed
+ending. The onset is the consonants before the vowel, the coda those after it, and medial consonants
+stand between two syllables.
 """
 
 import itertools
@@ -32,80 +32,6 @@ from speech.data.corpora.synthetic.voice import Voice, synthesise_speech
 from speech.errors import CorpusError
 from speech.text.timit import CLOSURE_OF
 
-_EDGE_SILENCE = "h#"  # TIMIT's label for the silence before and after a sentence.
-_PAUSE = "pau"
-_PAUSE_PROBABILITY = 0.08  # The probability of a pause between two words.
-_TWO_SYLLABLE_PROBABILITY = 0.5
-
-
-def _parse_choices(text: str) -> list[list[str]]:
-    """Return the phone sequences in `text`. Commas separate sequences, and spaces their phones."""
-    return [choice.split() for choice in text.split(",")]
-
-
-_ONSETS = _parse_choices(
-    "p, t, k, b, d, g, ch, jh, f, v, th, dh, s, z, sh, m, n, l, r, w, y, hh, q, "
-    "s t, s p, s k, p l, b r, t r, g r, k w, f l, s epi m, s epi l"
-)
-_STRESSED_VOWELS = _parse_choices("iy, ih, eh, ae, aa, ao, ah, uh, uw, ux, er, ey, ay, oy, aw, ow")
-_NO_CODA: list[str] = []
-# The empty coda is listed six times, so that a quarter of the one-syllable words end in a vowel.
-_CODAS = 6 * [_NO_CODA] + _parse_choices(
-    "t, d, k, p, s, z, n, m, ng, l, f, v, th, ch, n d, s t, k s, l z"
-)
-_MEDIAL_CONSONANTS = _parse_choices(
-    "dx, nx, hv, zh, v, dh, z, m, l, r, b, g, jh, sh, ng g, n t, s t"
-)
-_UNSTRESSED_ENDINGS = _parse_choices(
-    "ax, ix, axr, iy, ax n, ix ng, ix z, axr d, ax-h s, el, em, en, eng"
-)
-
-
-class InventedWord(NamedTuple):
-    """A word with its phones, or a silence, whose spelling is empty."""
-
-    spelling: str
-    phones: list[str]
-
-
-def make_sentence(rng: np.random.Generator, mean_word_count: int) -> list[InventedWord]:
-    """Return a random sentence between two silences, with an occasional pause.
-
-    The number of words is `mean_word_count` plus -1, 0 or 1, and at least 1.
-    """
-    word_count = max(1, mean_word_count + int(rng.integers(-1, 2)))
-    sentence = [InventedWord("", [_EDGE_SILENCE])]
-    for index in range(word_count):
-        if index > 0 and rng.random() < _PAUSE_PROBABILITY:
-            sentence.append(InventedWord("", [_PAUSE]))
-        sentence.append(_make_word(rng))
-    sentence.append(InventedWord("", [_EDGE_SILENCE]))
-    return sentence
-
-
-def _make_word(rng: np.random.Generator) -> InventedWord:
-    """Return a random word of one or two syllables, which is spelt by joining its phones."""
-    if rng.random() < _TWO_SYLLABLE_PROBABILITY:
-        word_parts = [_ONSETS, _STRESSED_VOWELS, _MEDIAL_CONSONANTS, _UNSTRESSED_ENDINGS]
-    else:
-        word_parts = [_ONSETS, _STRESSED_VOWELS, _CODAS]
-    phones: list[str] = []
-    for choices in word_parts:
-        phones += choices[rng.integers(len(choices))]
-    spelling = "".join(phones).replace("-", "")
-    return InventedWord(spelling, _insert_closures(phones))
-
-
-def _insert_closures(phones: list[str]) -> list[str]:
-    """Return `phones` with a closure before each stop and affricate, as TIMIT labels them."""
-    with_closures = []
-    for phone in phones:
-        if phone in CLOSURE_OF:
-            with_closures.append(CLOSURE_OF[phone])
-        with_closures.append(phone)
-    return with_closures
-
-
 _DIALECT_REGIONS = 8
 
 # TIMIT's sentence ids start with SA, SX or SI.
@@ -118,6 +44,23 @@ _SI_PER_SPEAKER = 3
 _FIRST_SX_NUMBER = 3
 _FIRST_SI_NUMBER = 453
 
+_EDGE_SILENCE = "h#"  # TIMIT's label for the silence before and after a sentence.
+_PAUSE = "pau"
+_PAUSE_PROBABILITY = 0.08  # The probability of a pause between two words.
+_TWO_SYLLABLE_PROBABILITY = 0.5
+
+# The choices for each part of a word. Commas separate the choices, and spaces their phones.
+_ONSETS = (
+    "p, t, k, b, d, g, ch, jh, f, v, th, dh, s, z, sh, m, n, l, r, w, y, hh, q, "
+    "s t, s p, s k, p l, b r, t r, g r, k w, f l, s epi m, s epi l"
+).split(",")
+_STRESSED_VOWELS = "iy, ih, eh, ae, aa, ao, ah, uh, uw, ux, er, ey, ay, oy, aw, ow".split(",")
+_CONSONANT_CODAS = "t, d, k, p, s, z, n, m, ng, l, f, v, th, ch, n d, s t, k s, l z".split(",")
+# The empty coda is listed six times, so that a quarter of the one-syllable words end in a vowel.
+_CODAS = 6 * [""] + _CONSONANT_CODAS
+_MEDIAL_CONSONANTS = "dx, nx, hv, zh, v, dh, z, m, l, r, b, g, jh, sh, ng g, n t, s t".split(",")
+_ENDINGS = "ax, ix, axr, iy, ax n, ix ng, ix z, axr d, ax-h s, el, em, en, eng".split(",")
+
 logger = logging.getLogger(__name__)
 
 
@@ -127,6 +70,16 @@ class _Speaker(NamedTuple):
     split_folder: str  # TRAIN or TEST.
     id: str  # Such as "fabc0": f or m for the sex, three initials and a digit.
     sx_group: int  # The speakers of one group read the same SX sentences.
+
+
+class InventedWord(NamedTuple):
+    """A word with its phones, or a silence, whose spelling is empty."""
+
+    spelling: str
+    phones: list[str]
+
+
+# ---- The corpus and its speakers ----
 
 
 def generate_corpus(root: Path, settings: SyntheticSettings) -> None:
@@ -229,6 +182,9 @@ def _list_sentence_ids(speaker_index: int, sx_group: int) -> list[str]:
     return ["SA1", "SA2", *sx_ids, *si_ids]
 
 
+# ---- A speaker's files ----
+
+
 def _write_speaker(folder: Path, sentence_ids: Sequence[str], settings: SyntheticSettings) -> None:
     """Write one speaker's utterances into `folder`, whose name is the speaker's id."""
     folder.mkdir(parents=True)
@@ -270,3 +226,44 @@ def _write_labels(path: Path, labels: Sequence[str], boundaries: np.ndarray) -> 
         if label:
             lines.append(f"{start} {end} {label}\n")
     path.write_text("".join(lines), newline="\n")
+
+
+# ---- Inventing sentences ----
+
+
+def make_sentence(rng: np.random.Generator, mean_word_count: int) -> list[InventedWord]:
+    """Return a random sentence between two silences, with an occasional pause.
+
+    The number of words is `mean_word_count` plus -1, 0 or 1, and at least 1.
+    """
+    word_count = max(1, mean_word_count + int(rng.integers(-1, 2)))
+    sentence = [InventedWord("", [_EDGE_SILENCE])]
+    for index in range(word_count):
+        if index > 0 and rng.random() < _PAUSE_PROBABILITY:
+            sentence.append(InventedWord("", [_PAUSE]))
+        sentence.append(_make_word(rng))
+    sentence.append(InventedWord("", [_EDGE_SILENCE]))
+    return sentence
+
+
+def _make_word(rng: np.random.Generator) -> InventedWord:
+    """Return a random word of one or two syllables, which is spelt by joining its phones."""
+    if rng.random() < _TWO_SYLLABLE_PROBABILITY:
+        word_parts = [_ONSETS, _STRESSED_VOWELS, _MEDIAL_CONSONANTS, _ENDINGS]
+    else:
+        word_parts = [_ONSETS, _STRESSED_VOWELS, _CODAS]
+    phones: list[str] = []
+    for choices in word_parts:
+        phones += choices[rng.integers(len(choices))].split()
+    spelling = "".join(phones).replace("-", "")
+    return InventedWord(spelling, _insert_closures(phones))
+
+
+def _insert_closures(phones: list[str]) -> list[str]:
+    """Return `phones` with a closure before each stop and affricate, as TIMIT labels them."""
+    with_closures = []
+    for phone in phones:
+        if phone in CLOSURE_OF:
+            with_closures.append(CLOSURE_OF[phone])
+        with_closures.append(phone)
+    return with_closures

@@ -1,10 +1,11 @@
-"""A source-filter speech synthesiser.
+"""A source-filter speech synthesiser for TIMIT's 61 phones.
 
 There are two sources: glottal pulses for voicing, and white noise for frication and aspiration.
-Each is filtered frame by frame in the frequency domain, and scaled to each phone's level.
-sounds.py has the parameters of each phone.
+`synthesise_speech` filters each of them frame by frame in the frequency domain, and scales it to
+each phone's level.
 
-The synthesis parameters of TIMIT's 61 phones: approximate values for an adult male voice.
+`SOUNDS` holds the parameters of each phone, as approximate values for an adult male. A `Voice`
+adapts them to one speaker.
 """
 
 from dataclasses import dataclass
@@ -16,6 +17,38 @@ from numpy.random import Generator
 from speech.audio import SAMPLE_RATE
 
 _SILENT_DB = -100.0  # The level of a source that is turned off.
+
+# The filters work on Hann windows that overlap by half.
+_HOP_SAMPLES = 128
+_WINDOW_SAMPLES = 2 * _HOP_SAMPLES
+_WINDOW = np.hanning(_WINDOW_SAMPLES + 1)[:-1].astype(np.float32)
+_BIN_FREQUENCIES_HZ = np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE).astype(np.float32)
+
+# F1, F2 and F3 move with the phones. F4 is the same in all of them.
+_FORMANT_HALF_WIDTHS_HZ = (90, 120, 170)
+_FORMANT_GAINS = (1.0, 0.55, 0.3)
+_F4_HZ = 3500
+_F4_HALF_WIDTH_HZ = 250
+_F4_GAIN = 0.1
+_FRICATION_FLOOR = 0.08  # The gain of frication far from its peak. At the peak, it is 1 higher.
+# The width of the frication peak is this minimum, plus this fraction of the peak's frequency.
+_FRICATION_MIN_WIDTH_HZ = 500
+_FRICATION_RELATIVE_WIDTH = 0.2
+
+# Standard deviations of the random variation of each phone, or each point of the pitch contour.
+# LOG means that it is the standard deviation of the natural logarithm.
+_LOG_DURATION_DEVIATION = 0.2
+_LOG_FORMANT_DEVIATION = 0.035
+_LOG_PITCH_DEVIATION = 0.05
+_LEVEL_DEVIATION_DB = 2
+
+_RAMP_SAMPLES = 24  # The level changes over this many samples on each side of a phone boundary.
+_MIN_PHONE_SAMPLES = 4 * _RAMP_SAMPLES
+_PITCH_CONTOUR_POINTS = 8
+_INT16_FULL_SCALE = 32768
+
+
+# ---- How each phone sounds ----
 
 Formants = tuple[int, int, int]  # F1, F2 and F3, in Hz.
 
@@ -151,34 +184,7 @@ SOUNDS = {
 }
 
 
-# The filters work on Hann windows that overlap by half.
-_HOP_SAMPLES = 128
-_WINDOW_SAMPLES = 2 * _HOP_SAMPLES
-_WINDOW = np.hanning(_WINDOW_SAMPLES + 1)[:-1].astype(np.float32)
-_BIN_FREQUENCIES_HZ = np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE).astype(np.float32)
-
-# F1, F2 and F3 move with the phones. F4 is the same in all of them.
-_FORMANT_HALF_WIDTHS_HZ = (90, 120, 170)
-_FORMANT_GAINS = (1.0, 0.55, 0.3)
-_F4_HZ = 3500
-_F4_HALF_WIDTH_HZ = 250
-_F4_GAIN = 0.1
-_FRICATION_FLOOR = 0.08  # The gain of frication far from its peak. At the peak, it is 1 higher.
-# The width of the frication peak is this minimum, plus this fraction of the peak's frequency.
-_FRICATION_MIN_WIDTH_HZ = 500
-_FRICATION_RELATIVE_WIDTH = 0.2
-
-# Standard deviations of the random variation of each phone, or each point of the pitch contour.
-# LOG means that it is the standard deviation of the natural logarithm.
-_LOG_DURATION_DEVIATION = 0.2
-_LOG_FORMANT_DEVIATION = 0.035
-_LOG_PITCH_DEVIATION = 0.05
-_LEVEL_DEVIATION_DB = 2
-
-_RAMP_SAMPLES = 24  # The level changes over this many samples on each side of a phone boundary.
-_MIN_PHONE_SAMPLES = 4 * _RAMP_SAMPLES
-_PITCH_CONTOUR_POINTS = 8
-_INT16_FULL_SCALE = 32768
+# ---- Synthesis ----
 
 
 @dataclass(frozen=True)

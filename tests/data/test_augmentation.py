@@ -1,10 +1,10 @@
-"""The variants of a waveform, and the settings that choose them."""
+"""The variants of a waveform, the settings that choose them, SpecAugment and noise patches."""
 
 import numpy as np
 import pytest
 
 from speech import SpeechError
-from speech.data.augmentation import Variant, list_variants
+from speech.data.augmentation import Variant, add_noise_patch, apply_specaugment, list_variants
 from speech.data.settings import AugmentSettings
 
 WHITE_NOISE = 0.1 * np.random.default_rng(9).standard_normal(333, np.float32)
@@ -80,3 +80,22 @@ def test_a_variant_keeps_the_repr_that_names_its_file_in_existing_caches():
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(SpeechError, match=message):
         AugmentSettings(**settings)
+
+
+def test_specaugment_zeroes_only_whole_frames_and_whole_bins():
+    spectrogram = np.ones((30, 2, 20), np.float32)
+    settings = AugmentSettings(time_masks=2, frequency_masks=1)
+    apply_specaugment(spectrogram, settings, np.random.default_rng(4))
+    is_masked_frame = (spectrogram == 0).all(axis=(1, 2))
+    is_masked_bin = (spectrogram == 0).all(axis=(0, 1))
+    assert 0 < is_masked_frame.sum() <= 10
+    assert 0 < is_masked_bin.sum() <= 8
+    assert (spectrogram[~is_masked_frame][:, :, ~is_masked_bin] == 1).all()
+
+
+def test_a_central_noise_patch_changes_only_its_rectangle():
+    spectrogram = np.ones((30, 2, 20), np.float32)
+    add_noise_patch(spectrogram, AugmentSettings(patch_place="centre"), np.random.default_rng(4))
+    is_changed = spectrogram != 1
+    assert is_changed[5:25, :, 5:15].all()
+    assert is_changed.sum() == 400

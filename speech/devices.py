@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,15 @@ CUDA_DEVICE_TYPE = "cuda"
 
 _CUDA_DEVICE_NAME = re.compile(r"cuda(:(?P<index>0|[1-9][0-9]*))?")
 _TORCH_INSTALL_PAGE = "pytorch.org/get-started/locally"
+# Only torch's own allocator raises OutOfMemoryError. If CUDA, Triton, cuBLAS or cuDNN cannot get
+# memory, the RuntimeError has one of these texts.
+_GPU_MEMORY_ERROR_TEXTS = (
+    "CUDA error: out of memory",
+    "[CUDA]: out of memory",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -206,16 +216,31 @@ def send_to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 @contextmanager
-def translate_memory_errors(advice: str) -> Iterator[None]:
-    """Turn a lack of GPU or CPU memory into a SpeechError that ends with `advice`."""
+def translate_memory_errors(advice: str, gpu_advice: str | None = None) -> Iterator[None]:
+    """Turn a lack of GPU or CPU memory into a SpeechError that ends with `advice`.
+
+    `gpu_advice` replaces `advice` if it is the GPU that lacks memory. The tensors of the functions
+    that failed are freed, so that the caller can go on with other work.
+    """
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise SpeechError(f"The GPU ran out of memory. {advice}") from error
     except (MemoryError, RuntimeError) as error:
-        if not _is_out_of_cpu_memory(error):
+        if _is_out_of_gpu_memory(error):
+            message = f"The GPU ran out of memory. {gpu_advice or advice}"
+        elif _is_out_of_cpu_memory(error):
+            message = f"The computer ran out of memory. {advice}"
+        else:
             raise
-        raise SpeechError(f"The computer ran out of memory. {advice}") from error
+        # The traceback would keep those functions' variables for as long as the error is kept.
+        traceback.clear_frames(error.__traceback__)
+        torch.cuda.empty_cache()  # It does nothing if CUDA has not started.
+        raise SpeechError(message) from error
+
+
+def _is_out_of_gpu_memory(error: Exception) -> bool:
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return any(text in str(error) for text in _GPU_MEMORY_ERROR_TEXTS)
 
 
 def _is_out_of_cpu_memory(error: Exception) -> bool:

@@ -6,7 +6,7 @@ Training, evaluation and inference all use this class, and a checkpoint stores o
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,8 @@ from torch.nn.utils.rnn import pad_sequence
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.decoder import Decoder
 from speech.decoding.settings import DecoderSettings
-from speech.devices import disable_tf32
-from speech.errors import CheckpointError, ConfigError
+from speech.devices import disable_tf32, translate_memory_errors
+from speech.errors import CheckpointError, ConfigError, setting
 from speech.features.build import build_extractor
 from speech.features.cmvn import CMVN
 from speech.features.extractor import FeatureExtractor, stack_frames, stacked_frame_count
@@ -113,9 +113,16 @@ class Model:
 
         The result begins at the output frame `first_frame`. The network does not see the audio
         before that frame, but the extractor still uses that audio to normalise the features.
+
+        A lack of memory raises a SpeechError, after which the model can still be used.
         """
-        features = self.extractor(samples)[first_frame * self.frame_stride :]
-        return self.log_probs([features.cpu().numpy()])[0]
+        with _explain_lack_of_memory():
+            features = self._extract_features(samples)
+            return self.log_probs([features[first_frame * self.frame_stride :]])[0]
+
+    def _extract_features(self, samples: np.ndarray) -> np.ndarray:
+        """Return the extractor's (frames, dim) output, on the CPU."""
+        return self.extractor(samples).cpu().numpy()
 
     def with_decoder(self, settings: DecoderSettings) -> "Model":
         """Return a model that shares this one's weights, and has a new decoder with `settings`.
@@ -168,7 +175,9 @@ class Model:
         `from_checkpoint`.
         """
         path = find_checkpoint(path)
-        return cls.from_checkpoint(load_checkpoint(path), path, device, encoder)
+        checkpoint = load_checkpoint(path)
+        with _explain_lack_of_memory():
+            return cls.from_checkpoint(checkpoint, path, device, encoder)
 
     @classmethod
     def from_checkpoint(
@@ -230,6 +239,14 @@ def _evaluation_mode(module: nn.Module) -> Iterator[None]:
         for submodule, was_training in zip(submodules, training_flags, strict=True):
             if submodule.training != was_training:
                 submodule.train(was_training)
+
+
+def _explain_lack_of_memory() -> AbstractContextManager[None]:
+    """Return a context that turns a lack of memory into a SpeechError with advice for inference."""
+    return translate_memory_errors(
+        "Close other programs, or run fewer jobs at once.",
+        gpu_advice=f"Stop other jobs that use it, or use the CPU with {setting('device', 'cpu')}.",
+    )
 
 
 # ---- Restoring the parts of a checkpoint ----

@@ -1,12 +1,18 @@
 """Running a Model: its modes, several threads at once, a lack of memory, and ensembles."""
 
+import weakref
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from conftest import read_results
 
-from speech import evaluate
+from speech import SpeechError, evaluate
+from speech.errors import naming_settings
 from speech.model.model import Ensemble, Model
+
+NOISE = 0.1 * np.random.default_rng(0).standard_normal(8000, np.float32)
 
 
 @pytest.fixture
@@ -51,6 +57,53 @@ def test_log_probs_restores_the_modes_after_an_error(model):
     with pytest.raises(RuntimeError, match="out of memory"):
         model.log_probs(make_features(model))
     assert list_training_flags(model) == flags_before
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (torch.OutOfMemoryError(), "The GPU ran out of memory.* with --device cpu"),
+        (RuntimeError("CUDA error: out of memory"), "The GPU ran out of memory"),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), "The GPU ran out of memory"),
+        (MemoryError(), "The computer ran out of memory. Close other programs"),
+    ],
+)
+def test_a_lack_of_memory_fails_only_one_call(model, error, message):
+    expected = model.compute_log_probs(NOISE)
+    with (
+        mock.patch.object(model.network, "forward", side_effect=error),
+        naming_settings({"device": "--device"}),
+        pytest.raises(SpeechError, match=message),
+    ):
+        model.compute_log_probs(NOISE)
+    np.testing.assert_array_equal(model.compute_log_probs(NOISE), expected)
+
+
+@pytest.mark.parametrize("stage", ["extractor", "network"])
+def test_a_failed_calls_tensors_are_freed_before_the_gpus_cache_is_emptied(
+    model, stage, monkeypatch
+):
+    live_tensors = weakref.WeakSet()
+
+    def allocate_and_fail(*_):
+        activations = torch.zeros(1)
+        live_tensors.add(activations)
+        raise torch.OutOfMemoryError
+
+    live_counts = []
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: live_counts.append(len(live_tensors)))
+    monkeypatch.setattr(type(getattr(model, stage)), "__call__", allocate_and_fail)
+    with pytest.raises(SpeechError, match="The GPU ran out of memory"):
+        model.compute_log_probs(NOISE)
+    assert live_counts == [0]
+
+
+def test_a_model_that_does_not_fit_on_the_gpu_is_explained():
+    with (
+        mock.patch.object(torch.nn.Module, "to", side_effect=torch.OutOfMemoryError),
+        pytest.raises(SpeechError, match=r"The GPU ran out of memory.*device=cpu"),
+    ):
+        Model.load("english", torch.device("cpu"))
 
 
 @pytest.mark.slow

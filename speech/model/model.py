@@ -5,8 +5,9 @@ Training, evaluation and inference all use this class, and a checkpoint stores o
 """
 
 import copy
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,17 @@ from speech.text.inventory import Inventory
 # The networks with a `backend` argument, which chooses an implementation of their recurrent layers.
 _NETWORKS_WITH_BACKENDS = ("mgru", "sligru")
 
+# These are not fields of a Model, because several models can share a network or an extractor.
+_MODE_LOCK = threading.RLock()  # Held while a network that is being trained is in evaluation mode.
+_EXTRACTOR_LOCK = threading.Lock()  # Held while an extractor runs that allows only one thread.
+
 
 @dataclass
 class Model:
-    """The stages of a recogniser. An utterance passes through the first five fields in order."""
+    """The stages of a recogniser. An utterance passes through the first five fields in order.
+
+    Several threads may call `compute_log_probs` and `log_probs` at once.
+    """
 
     extractor: FeatureExtractor  # From samples to feature frames.
     cmvn: CMVN  # Standardises the frames. Frame stacking follows it.
@@ -94,7 +102,7 @@ class Model:
         inputs = [self._prepare_network_input(frames) for frames in features]
         input_lengths = torch.tensor([len(frames) for frames in inputs])
         padded_inputs = pad_sequence(inputs, batch_first=True).to(self.extractor.device)
-        with _evaluation_mode(self.network), _evaluation_mode(self.head):
+        with _evaluation_mode(self.network, self.head):
             outputs, output_lengths = run_network(self.network, padded_inputs, input_lengths)
             padded_log_probs = self.head.log_probs(outputs.float()).cpu().numpy()
         # Each result is a copy, so that it does not keep the whole batch in memory.
@@ -122,7 +130,8 @@ class Model:
 
     def _extract_features(self, samples: np.ndarray) -> np.ndarray:
         """Return the extractor's (frames, dim) output, on the CPU."""
-        return self.extractor(samples).cpu().numpy()
+        with _EXTRACTOR_LOCK if self.extractor.max_threads == 1 else nullcontext():
+            return self.extractor(samples).cpu().numpy()
 
     def with_decoder(self, settings: DecoderSettings) -> "Model":
         """Return a model that shares this one's weights, and has a new decoder with `settings`.
@@ -222,23 +231,34 @@ class Model:
 
 
 @contextmanager
-def _evaluation_mode(module: nn.Module) -> Iterator[None]:
-    """Put `module` in evaluation mode, and afterwards give each submodule its previous mode again.
+def _evaluation_mode(*modules: nn.Module) -> Iterator[None]:
+    """Put `modules` in evaluation mode, and afterwards give each submodule its previous mode again.
 
     A final `module.train()` would be wrong. It would also change the submodules that the user
     keeps in evaluation mode during training, such as a frozen batch norm.
+
+    The modes are shared by all threads. So threads take turns if a mode must change, and run at the
+    same time only if all are in evaluation mode already, as those of a loaded model are.
     """
-    submodules = [submodule for _, submodule in module.named_modules(remove_duplicate=False)]
-    training_flags = [submodule.training for submodule in submodules]
-    if any(training_flags):
-        module.eval()
-    try:
-        yield
-    finally:
-        # `train` also sets a module's children. They come later in the list, and are set again.
-        for submodule, was_training in zip(submodules, training_flags, strict=True):
-            if submodule.training != was_training:
-                submodule.train(was_training)
+    submodules = [
+        submodule
+        for module in modules
+        for _, submodule in module.named_modules(remove_duplicate=False)
+    ]
+    with _MODE_LOCK:
+        training_flags = [submodule.training for submodule in submodules]
+        if any(training_flags):
+            try:
+                for module in modules:
+                    module.eval()
+                yield
+            finally:
+                # `train` also sets a module's children. They come later, and are set again.
+                for submodule, was_training in zip(submodules, training_flags, strict=True):
+                    if submodule.training != was_training:
+                        submodule.train(was_training)
+            return
+    yield
 
 
 def _explain_lack_of_memory() -> AbstractContextManager[None]:

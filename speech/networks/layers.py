@@ -9,6 +9,7 @@ Inside a layer, the real frames of the whole batch are often packed into one mat
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,10 @@ from speech.networks.products import add_matmul, linear, matmul
 
 _INT16_VALUES = 2**16
 _INT16_PER_INT64 = 4
+
+# `run_torch_gru` changes the GRU's mode and moves its weights in memory, so threads must take
+# turns. Each device has a lock, so that DataParallel's replicas do not wait for each other.
+_GRU_LOCKS: dict[torch.device, threading.Lock] = {}
 
 
 class Linear(nn.Linear):
@@ -269,12 +274,13 @@ class BidirectionalGRU(nn.Module):
         x = x.to(weight_dtype)
         sorted_lengths = torch.from_numpy(packing.lengths[longest_first])
 
-        self.gru.flatten_parameters()
-        # cuDNN has a backward pass only in training mode. The mode changes nothing else here.
         with (
+            _GRU_LOCKS.setdefault(x.device, threading.Lock()),
+            # cuDNN has a backward pass only in training mode. The mode changes nothing else here.
             _set_mode_temporarily(self.gru, torch.is_grad_enabled()),
             _limit_autocast_to_float16(x.device),
         ):
+            self.gru.flatten_parameters()
             states, _ = self.gru(pack_padded_sequence(x, sorted_lengths, batch_first=True))
 
         states, _ = pad_packed_sequence(states, batch_first=True, total_length=x.shape[1])

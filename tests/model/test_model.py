@@ -1,15 +1,21 @@
 """Running a Model: its modes, several threads at once, a lack of memory, and ensembles."""
 
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from conftest import read_results
+from overlap import run_overlapping
 
 from speech import SpeechError, evaluate
 from speech.errors import naming_settings
+from speech.features.pretrained import FrozenEncoder
+from speech.features.settings import FeatureSettings
 from speech.model.model import Ensemble, Model
 
 NOISE = 0.1 * np.random.default_rng(0).standard_normal(8000, np.float32)
@@ -57,6 +63,41 @@ def test_log_probs_restores_the_modes_after_an_error(model):
     with pytest.raises(RuntimeError, match="out of memory"):
         model.log_probs(make_features(model))
     assert list_training_flags(model) == flags_before
+
+
+def test_threads_run_a_loaded_model_at_the_same_time(model):
+    thread_count = 4
+    recordings = [np.roll(NOISE, 1000 * index) for index in range(thread_count)]
+    expected = [model.compute_log_probs(samples) for samples in recordings]
+    all_threads_inside = threading.Barrier(thread_count, timeout=60)
+
+    def wait_for_all_threads(*_):
+        all_threads_inside.wait()
+
+    model.network.register_forward_pre_hook(wait_for_all_threads)
+    with ThreadPoolExecutor(thread_count) as pool:
+        actual = list(pool.map(model.compute_log_probs, recordings))
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_one_thread_does_not_end_the_evaluation_mode_of_another(model):
+    compute = partial(model.compute_log_probs, NOISE)
+    expected = compute()
+    model.network.train()
+    flags_before = list_training_flags(model)
+    for actual in run_overlapping(model.network, compute, compute):
+        np.testing.assert_array_equal(actual, expected)
+    assert list_training_flags(model) == flags_before
+
+
+@pytest.mark.slow
+def test_threads_do_not_get_each_others_features_from_a_frozen_encoder(model, tiny_encoder):
+    settings = FeatureSettings(kind="wav2vec2", encoder=str(tiny_encoder), layers=(1, 2))
+    model.extractor = FrozenEncoder(settings, torch.device("cpu"))
+    calls = [partial(model._extract_features, samples) for samples in (NOISE, np.roll(NOISE, 999))]
+    expected = [extract() for extract in calls]
+    actual = run_overlapping(model.extractor._encoder, *calls)
+    np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize(

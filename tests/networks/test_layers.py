@@ -1,7 +1,10 @@
 """The layers one at a time: what they compute, and that they ignore padding."""
 
+from functools import partial
+
 import pytest
 import torch
+from overlap import run_overlapping
 from reference import assert_same_with_gradients
 
 from speech.networks.frontend import ConvFrontEnd
@@ -66,6 +69,16 @@ def test_torch_gru_gets_the_mode_that_cudnn_needs_only_while_it_runs(training, g
         layer.run_torch_gru(torch.randn(1, 5, 4), torch.tensor([5]))
     assert modes_while_running == [grad_enabled]
     assert layer.gru.training == training
+
+
+def test_one_thread_does_not_end_the_torch_gru_mode_of_another():
+    layer = BidirectionalGRU(4, 3).eval()
+    modes_while_running = []
+    layer.gru.register_forward_pre_hook(lambda gru, _: modes_while_running.append(gru.training))
+    run_with_gradient = partial(layer.run_torch_gru, torch.randn(1, 5, 4), torch.tensor([5]))
+    run_overlapping(layer.gru, run_with_gradient, run_with_gradient)
+    assert modes_while_running == [True, True]
+    assert not layer.gru.training
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -1,6 +1,9 @@
 """Starting a new run, from random weights or from those of the checkpoint in `init_from`.
 
 `train` calls the methods of `NewRun`. `ResumedRun`, in resuming.py, has the same methods.
+
+A model is built in two stages. An `InitialModel` holds the parts that need no training data.
+`build_model` then adds the parts that are estimated from the training utterances.
 """
 
 import logging
@@ -106,25 +109,14 @@ class NewRun:
         job.write_config(config)
 
     def set_up(self, config: TrainConfig, corpus: Corpus, device: torch.device) -> RunSetup:
-        """Build the model, and estimate its CMVN and its decoder from the training split."""
-        utterances = corpus.split("train")
-        initial = self._initialise_model(config, corpus, device)
+        """Compute the features and the targets, and build the model."""
+        initial = self._initialise_model(config, corpus.inventory, device)
         feature_cache = cache_features(config, corpus, initial.extractor)
-        cmvn = initial.cmvn or estimate_cmvn(config, utterances, feature_cache)
-
         targets = build_targets(config, corpus, initial.head, feature_cache)
         if isinstance(targets, FlatStartTargets):
             # The corpus lacks phone start and end times, so train an HMM-GMM to estimate them.
             targets.start_flat(config.realign)
-
-        model = Model(
-            initial.extractor,
-            cmvn,
-            initial.network.to(device),
-            initial.head.to(device),
-            estimate_decoder(config, initial, targets),
-            is_trained_on_wideband_only(utterances, config.augment),
-        )
+        model = build_model(config, initial, targets, feature_cache, device)
         record = RunRecord(config, describe_corpus(corpus), initial.ancestors)
         return RunSetup(model, feature_cache, targets, record, initial.pretraining_steps)
 
@@ -132,53 +124,60 @@ class NewRun:
         """Do nothing, as a new run has no training state."""
 
     def _initialise_model(
-        self, config: TrainConfig, corpus: Corpus, device: torch.device
+        self, config: TrainConfig, corpus_inventory: Inventory, device: torch.device
     ) -> InitialModel:
-        """Start from random weights, from a full checkpoint, or from a file of weights only."""
+        """Start from random weights, from a file of weights only, or from a full checkpoint."""
         checkpoint = self._init_checkpoint
         if checkpoint is None:
-            return _initialise_randomly(config, corpus, device)
+            return _initialise_randomly(config, corpus_inventory, device)
         logger.info("Starting from the model of %s", config.init_from)
-        if is_full_checkpoint(checkpoint):
-            return _initialise_from_model(config, corpus, device, checkpoint)
-        return _initialise_from_weights(config, corpus, device, checkpoint)
+        if not is_full_checkpoint(checkpoint):
+            return _initialise_from_weights(config, corpus_inventory, device, checkpoint)
+        source_name = str(config.init_from)
+        source = Model.from_checkpoint(checkpoint, source_name, device, config.features.encoder)
+        inventory = _choose_inventory(config, corpus_inventory)
+        if covers_phones(source.inventory, inventory):
+            inventory = source.inventory  # The model keeps the phones that this corpus lacks.
+        return initialise_from_model(config, inventory, source, checkpoint)
 
 
-def _initialise_randomly(config: TrainConfig, corpus: Corpus, device: torch.device) -> InitialModel:
+def _initialise_randomly(
+    config: TrainConfig, corpus_inventory: Inventory, device: torch.device
+) -> InitialModel:
     """Return a network and a head with random weights."""
-    if corpus.inventory is not timit_inventory():
+    if corpus_inventory is not timit_inventory():
         require(
             _get_timit_phone_count(config) == LOSS_DEFAULTS["phones"],
             "loss.phones is for TIMIT's labels. List others in data.phones=FILE.",
         )
     extractor = build_extractor(config.features, device, cache_dir=config.data.cache)
-    network, head = create_network_and_head(config, extractor, _choose_inventory(config, corpus))
+    inventory = _choose_inventory(config, corpus_inventory)
+    network, head = create_network_and_head(config, extractor, inventory)
     return InitialModel(extractor, network, head, cmvn=None, ancestors=[])
 
 
 def _initialise_from_weights(
-    config: TrainConfig, corpus: Corpus, device: torch.device, checkpoint: dict[str, Any]
+    config: TrainConfig,
+    corpus_inventory: Inventory,
+    device: torch.device,
+    checkpoint: dict[str, Any],
 ) -> InitialModel:
     """Return the network that the settings describe, loaded from a file of weights only."""
-    fresh = _initialise_randomly(config, corpus, device)
+    fresh = _initialise_randomly(config, corpus_inventory, device)
     load_weights(strip_encoder(fresh.network), checkpoint["net"], str(config.init_from))
     ancestors = list_ancestors(checkpoint)
     return InitialModel(fresh.extractor, fresh.network, fresh.head, None, ancestors)
 
 
-def _initialise_from_model(
-    config: TrainConfig, corpus: Corpus, device: torch.device, checkpoint: dict[str, Any]
+def initialise_from_model(
+    config: TrainConfig, inventory: Inventory, source: Model, checkpoint: dict[str, Any]
 ) -> InitialModel:
-    """Return a network and a head with the weights, features and CMVN of a checkpoint's model."""
-    source_name = str(config.init_from)
-    source = Model.from_checkpoint(checkpoint, source_name, device, config.features.encoder)
-    inventory = _choose_inventory(config, corpus)
-    # The source keeps all of its phones, unless the corpus needs one that it lacks.
-    is_same_phone_set = source.inventory.name == inventory.name
-    if is_same_phone_set and set(inventory.phones) <= set(source.inventory.phones):
-        inventory = source.inventory
+    """Return a network and a head for `inventory`, with the weights, features and CMVN of `source`.
+
+    `source` is the model in `checkpoint`. Its weights are copied, so training does not change it.
+    """
     network, head = create_network_and_head(config, source.extractor, inventory)
-    transfer_weights(source, network, head, source_name)
+    transfer_weights(source, network, head, str(config.init_from))
     return InitialModel(
         source.extractor,
         network,
@@ -189,15 +188,39 @@ def _initialise_from_model(
     )
 
 
-def _choose_inventory(config: TrainConfig, corpus: Corpus) -> Inventory:
+def covers_phones(source_inventory: Inventory, inventory: Inventory) -> bool:
+    """Return whether `source_inventory` is the same phone set, and has all of these phones."""
+    is_same_phone_set = source_inventory.name == inventory.name
+    return is_same_phone_set and set(inventory.phones) <= set(source_inventory.phones)
+
+
+def _choose_inventory(config: TrainConfig, corpus_inventory: Inventory) -> Inventory:
     """Return the corpus's phones. TIMIT's 61 are folded to the number in `loss.phones`."""
-    if corpus.inventory is timit_inventory():
+    if corpus_inventory is timit_inventory():
         return timit_inventory(_get_timit_phone_count(config))
-    return corpus.inventory
+    return corpus_inventory
 
 
 def _get_timit_phone_count(config: TrainConfig) -> int:
     return config.loss.get("phones", LOSS_DEFAULTS["phones"])
+
+
+def build_model(
+    config: TrainConfig,
+    initial: InitialModel,
+    targets: TrainingTargets,
+    feature_cache: FeatureCache,
+    device: torch.device,
+) -> Model:
+    """Return the model to train, with a decoder and any missing CMVN from the training set."""
+    return Model(
+        initial.extractor,
+        initial.cmvn or estimate_cmvn(config, targets.utterances, feature_cache),
+        initial.network.to(device),
+        initial.head.to(device),
+        estimate_decoder(config, initial, targets),
+        is_trained_on_wideband_only(targets.utterances, config.augment),
+    )
 
 
 def estimate_cmvn(

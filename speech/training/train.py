@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from speech.data.batches import TrainingBatches
 from speech.data.corpora.combining import add_other_corpora
 from speech.data.corpora.corpus import Corpus
@@ -23,11 +25,11 @@ from speech.text.lexicon import save_oov_dictionary
 from speech.training.callbacks.base import Callback, build_named_callbacks
 from speech.training.callbacks.standard import build_callbacks
 from speech.training.checks import CorpusLocation, check_config, resolve_paths
+from speech.training.distributed import ProcessGroup
 from speech.training.gradients import DivergedError
 from speech.training.job import Job, start_job
 from speech.training.new_run import NewRun
 from speech.training.resuming import ResumedRun
-from speech.training.run_setup import RunSetup
 from speech.training.settings import TrainConfig
 from speech.training.trainer import TIMITTrainer, get_trainer
 
@@ -83,9 +85,10 @@ def train(
         setup = starter.set_up(config, corpus, job.device)
 
         # 5. Build the trainer, and restore its saved state if the run is resumed.
-        batches = build_batches(config, setup, job)
+        training_set = TrainingSet(setup.targets, setup.feature_cache, setup.model, config.augment)
+        batches = build_batches(config, training_set, job.group, job.device)
         all_callbacks = build_callbacks(config, corpus, setup, job, user_callbacks)
-        trainer = build_trainer(config, setup.model, batches, all_callbacks, job)
+        trainer = build_trainer(config, setup.model, batches, all_callbacks, job.group)
         starter.restore(trainer)
         del starter  # It holds a whole checkpoint in memory.
         job.write_config(config)  # A resumed run's settings are written only after all checks.
@@ -120,23 +123,18 @@ def load_corpus(location: CorpusLocation, settings: DataSettings, job: Job) -> C
     return corpus
 
 
-def build_batches(config: TrainConfig, setup: RunSetup, job: Job) -> TrainingBatches:
-    """Return the augmented batches of the training split. Each step takes one batch."""
+def build_batches(
+    config: TrainConfig, training_set: TrainingSet, group: ProcessGroup, device: torch.device
+) -> TrainingBatches:
+    """Return this process's augmented batches of the training set. Each step takes one batch."""
     settings = config.trainer
-    training_set = TrainingSet(setup.targets, setup.feature_cache, setup.model, config.augment)
     # The settings give the size of a micro-batch, and the trainer splits each batch into those.
     step_utterances = settings.batch_size * settings.accumulate
     step_seconds = None
     if settings.batch_seconds is not None:
         step_seconds = settings.batch_seconds * settings.accumulate
     return TrainingBatches(
-        training_set,
-        step_utterances,
-        config.seed,
-        job.group.rank,
-        job.group.size,
-        step_seconds,
-        job.device,
+        training_set, step_utterances, config.seed, group.rank, group.size, step_seconds, device
     )
 
 
@@ -145,7 +143,7 @@ def build_trainer(
     model: Model,
     batches: TrainingBatches,
     callbacks: Sequence[Callback],
-    job: Job,
+    group: ProcessGroup,
 ) -> TIMITTrainer:
     """Return a TIMITTrainer, or the subclass that `register_trainer` has named for the network."""
     trainer_class = get_trainer(config.model["name"])
@@ -157,7 +155,7 @@ def build_trainer(
         settings=config.trainer.to_loop_settings(),
         callbacks=callbacks,
         seed=config.seed,
-        group=job.group,
+        group=group,
     )
 
 

@@ -1,3 +1,5 @@
+"""Adapting a model to corrected TextGrids, and learning the conventions of their author."""
+
 import re
 from collections import Counter
 from dataclasses import replace
@@ -6,6 +8,7 @@ from pathlib import Path
 import layouts
 import numpy as np
 import pytest
+from conftest import read_last, read_results
 
 from benchmarks.adaptation import write_corrections
 from benchmarks.word_edges import spoken_words
@@ -128,6 +131,21 @@ def test_the_command_says_when_adapting_gained_nothing(
     output = speech("adapt", trained_run, CORRECTIONS, "--out", "run", "--dictionary", dictionary)
     assert "before: mean error 0.0 ms" in output.out
     assert "It gained nothing" in output.out
+
+
+@pytest.mark.slow
+def test_an_adapted_run_has_no_dev_split_and_opens_like_any_run(
+    speech, trained_run, utterances, dictionary
+):
+    write_corrections(CORRECTIONS, utterances[:3], with_phones=True)
+    adapt(trained_run, CORRECTIONS, "run", dictionary=dictionary)
+    assert list(read_last("run")["run"]["corpus"]["fingerprints"]) == ["train"]
+    assert read_results("run")["utterances"] == 3
+
+    report = speech("report", "run").out
+    assert "train split" in report
+    assert "speakers were in the training set" in report
+    assert "This run has finished" in speech("train", "resume=run").out
 
 
 def test_unusable_inputs_are_refused(sample_dev):

@@ -103,22 +103,28 @@ def open_corpus(location: CorpusLocation, settings: DataSettings, whole: bool = 
     return corpus
 
 
-def refuse_writing_into(location: CorpusLocation, path: Path | None, setting_name: str) -> None:
-    """Raise ConfigError if the output `path`, which `setting_name` sets, lies inside the corpus."""
+def refuse_writing_into(
+    corpus: CorpusLocation | Path, path: Path | None, setting_name: str
+) -> None:
+    """Raise ConfigError if the output `path`, which `setting_name` sets, lies inside the corpus.
+
+    `corpus` is what `locate_corpus` returned, or the resolved path of a folder of recordings.
+    """
     if path is None:
         return
+    root = corpus if isinstance(corpus, Path) else corpus.root
     # A corpus that was unpacked straight into data/ shares that folder with the cache. Then only
     # its speaker folders are protected, if they are known.
-    if location.root != DATA_DIR.resolve():
-        protected_folders = {location.root}
-    elif isinstance(location, TimitTree):
-        protected_folders = {entry.folder for entry in location.entries}
+    if root != DATA_DIR.resolve():
+        protected_folders = {root}
+    elif isinstance(corpus, TimitTree):
+        protected_folders = {entry.folder for entry in corpus.entries}
     else:
         return
     resolved_path = path.resolve()
     if protected_folders & {resolved_path, *resolved_path.parents}:
         raise ConfigError(
-            f"{path}: lies inside the corpus at {location.root}, which is never written to. "
+            f"{path}: lies inside the corpus at {root}, which is never written to. "
             f"Set {setting_name} to a folder outside it."
         )
 

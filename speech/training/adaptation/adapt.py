@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from speech.data.corpora.corpus import CorpusFolder
 from speech.data.corpora.sources import refuse_writing_into
 from speech.devices import choose_device
 from speech.errors import AlignmentError, require, setting, translate_os_errors
@@ -78,8 +77,7 @@ def adapt(
     """
     corrections_folder = expand_path(corrections).resolve()
     out_folder = RunFolder(expand_path(out).absolute())
-    # The output must not lie inside the folder of corrections.
-    refuse_writing_into(CorpusFolder("folder", corrections_folder), out_folder.path, setting("out"))
+    refuse_writing_into(corrections_folder, out_folder.path, setting("out"))
     require(
         not out_folder.has_checkpoint,
         f"{out}: already holds a run. Choose another {setting('out')}.",
@@ -111,8 +109,7 @@ def adapt(
             "Learning from %d utterances, and measuring on %d", len(remaining), len(held_out)
         )
         error_before = _measure_base_model(fine_tuner, held_out)
-        search_folder = RunFolder(Path(temporary_folder, "search"))
-        errors = fine_tuner.measure_candidates(remaining, held_out, search_folder)
+        errors = fine_tuner.measure_candidates(remaining, held_out)
         best_candidate = min(errors, key=lambda candidate: errors[candidate])
 
         # 3. Start again from the base model, and train for that long on all the corrections.

@@ -1,12 +1,13 @@
 """Fine-tune a trained model, the base model, on utterances whose labels a user has corrected.
 
-Each fine-tuning is an ordinary training run that starts from the base model's weights
-(`init_from`). Its settings are fixed here, and suit a few minutes of speech.
+Each fine-tuning starts from the base model's weights, as a run with `init_from` does, and uses the
+same batches and trainer. Its settings are fixed here, and suit a few minutes of speech. It has no
+dev split and is not resumed, so it scores no phone errors and saves nothing while it trains.
 """
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,16 +17,24 @@ from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.utterance import sample_evenly
+from speech.data.corpora.utterance import Utterance
+from speech.data.dataset import TrainingSet
+from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
+from speech.data.targets import TrainingTargets
 from speech.decoding.settings import DecoderSettings
 from speech.errors import require
-from speech.files import expand_path
+from speech.evaluation.evaluator import Evaluator
+from speech.evaluation.results import build_results
+from speech.evaluation.scoring import PhoneScorer
+from speech.files import expand_path, write_json
 from speech.logs import console_log
-from speech.model.checkpoint import load_checkpoint
+from speech.model.checkpoint import load_checkpoint, save_checkpoint
+from speech.model.finetuning import FineTunedNetwork
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
 from speech.plain_data import from_plain_data
+from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription
@@ -36,12 +45,17 @@ from speech.training.adaptation.corrections import (
     measure_edge_error,
 )
 from speech.training.callbacks.base import Callback, EnableCallbackIf, PeriodicTrigger
-from speech.training.callbacks.standard import build_callbacks
-from speech.training.callbacks.weights import WeightAveraging
+from speech.training.callbacks.metrics import MetricsFile, ProgressBar
+from speech.training.callbacks.saving import StopOnSignal, save_last_checkpoint
+from speech.training.callbacks.weights import FreezeEncoder, WeightAveraging
+from speech.training.distributed import ProcessGroup
+from speech.training.init_from import list_ancestors
 from speech.training.job import Job
-from speech.training.new_run import NewRun
+from speech.training.new_run import build_model, covers_phones, initialise_from_model
+from speech.training.run_setup import RunRecord, describe_corpus
 from speech.training.settings import OptimizerSettings, TrainConfig, TrainerSettings
 from speech.training.train import build_batches, build_trainer
+from speech.training.trainer import Trainer
 
 # To find the best number of epochs, one run is divided into rounds, and the held-out error is
 # measured after each round but the first. A round is a whole number of epochs.
@@ -67,10 +81,7 @@ MIN_DROPOUT = 0.15
 
 # At a constant learning rate, a short run is the same as the beginning of a long one.
 OPTIMIZER_SETTINGS = OptimizerSettings(schedule="constant")
-# The phone error rate on dev is not used here. The huge interval means that it is scored only at
-# the end of a run.
-TRAINER_SETTINGS = TrainerSettings(batch_seconds=16, ema_decay=0.98, eval_every_epochs=10**6)
-MAX_DEV_UTTERANCES = 8
+TRAINER_SETTINGS = TrainerSettings(batch_seconds=16, ema_decay=0.98)
 
 
 class Candidate(NamedTuple):
@@ -128,29 +139,46 @@ class FineTuner:
         self._config = _build_config(base_config, self.base_model, data_settings, str(checkpoint))
 
     def measure_candidates(
-        self, corrections: Sequence[Correction], held_out: Sequence[Correction], folder: RunFolder
+        self, corrections: Sequence[Correction], held_out: Sequence[Correction]
     ) -> dict[Candidate, EdgeError]:
         """Train once on `corrections`, and return each candidate's error on `held_out`."""
-        corpus = self._build_corpus(corrections)
-        epochs_per_round = _choose_epochs_per_round(corpus)
-        measuring_callback = _MeasureCandidates(held_out, self.lexicon, self._config.decoder)
+        utterances, inventory = self._label_utterances(corrections)
+        epochs_per_round = _choose_epochs_per_round(utterances)
+        longest_candidate = Candidate(epochs=ROUND_COUNT * epochs_per_round, sharpen=False)
+        config = _apply_candidate(self._config, longest_candidate)
+        measuring_callback = _MeasureCandidates(held_out, self.lexicon, config.decoder)
         # One round is too little training. If it had the lowest error, that would be by chance.
         measuring_after_later_rounds = EnableCallbackIf(
             PeriodicTrigger(measuring_callback, every_k_epochs=epochs_per_round),
             lambda callback: callback.epoch_num > epochs_per_round,
         )
-        longest_candidate = Candidate(epochs=ROUND_COUNT * epochs_per_round, sharpen=False)
-        self._run_training(corpus, longest_candidate, folder, [measuring_after_later_rounds])
+        self._run_training(config, utterances, inventory, measuring_after_later_rounds)
         return measuring_callback.errors
 
     def train(
         self, corrections: Sequence[Correction], candidate: Candidate, folder: RunFolder
     ) -> None:
         """Train on `corrections` with the candidate's settings, and write the run to `folder`."""
-        self._run_training(self._build_corpus(corrections), candidate, folder, callbacks=[])
+        utterances, inventory = self._label_utterances(corrections)
+        config = _apply_candidate(self._config, candidate)
+        Job(folder, self._device).write_config(config)
+        # A checkpoint records its training corpus, so that an evaluation can warn of overlap.
+        splits = {"train": utterances}
+        corpus = Corpus("folder", self._corrections_folder, splits, inventory, CorpusFindings())
+        record = RunRecord(config, describe_corpus(corpus), list_ancestors(self._base_checkpoint))
 
-    def _build_corpus(self, corrections: Sequence[Correction]) -> Corpus:
-        """Return the corrections as a corpus with timed phones, in the user's conventions."""
+        trainer = self._run_training(config, utterances, inventory, MetricsFile(folder.metrics))
+
+        model = _get_averaged_model(trainer)
+        run = record.to_dict(trainer.epoch_num, trainer.global_step)
+        save_checkpoint({**model.to_checkpoint(), "run": run}, folder.best)
+        write_json(folder.results, _score_training_split(config, model, corpus, run))
+        save_last_checkpoint(trainer, model, record, folder.last, finished=True)
+
+    def _label_utterances(
+        self, corrections: Sequence[Correction]
+    ) -> tuple[list[Utterance], Inventory]:
+        """Return the utterances with timed phones in the user's conventions, and the inventory."""
         labels = {label for correction in corrections for label in correction.utterance.phones}
         phone_set = adapt_phone_set(labels, self.base_model.inventory, self.lexicon)
 
@@ -169,38 +197,42 @@ class FineTuner:
         transcription = learn_transcription(
             corrections_with_user_phones, phone_set.inventory, self.lexicon
         )
-        inventory = replace(phone_set.inventory, transcription=transcription)
-        # Every run needs a dev split, but there are too few corrections to leave any out.
-        splits = {"train": utterances, "dev": list(sample_evenly(utterances, MAX_DEV_UTTERANCES))}
-        notes = ["dev is a part of the training set"]
-        root = self._corrections_folder
-        return Corpus("folder", root, splits, inventory, CorpusFindings(), notes)
+        return utterances, replace(phone_set.inventory, transcription=transcription)
 
+    @console_log(level=logging.WARNING)
     def _run_training(
-        self, corpus: Corpus, candidate: Candidate, folder: RunFolder, callbacks: Sequence[Callback]
-    ) -> None:
-        """Do what `speech.train` does for a new run, but on a corpus that is already in memory."""
-        config = replace(
-            self._config,
-            trainer=replace(self._config.trainer, max_epochs=candidate.epochs),
-            decoder=replace(self._config.decoder, sharpen=candidate.sharpen),
-        )
-        init_checkpoint = self._base_checkpoint
-        if corpus.inventory.phones == self.base_model.inventory.phones:
-            # With the same phones, a run keeps the checkpoint's inventory. That would lose the
-            # transcription rules that were learnt from the user.
-            init_checkpoint = {**init_checkpoint, "inventory": asdict(corpus.inventory)}
+        self,
+        config: TrainConfig,
+        utterances: Sequence[Utterance],
+        inventory: Inventory,
+        extra_callback: Callback,
+    ) -> Trainer:
+        """Train a copy of the base model on the utterances, and return the finished trainer."""
+        # As with `init_from`, a model keeps the phones that the new utterances lack. If they lack
+        # none, the user's inventory is taken, because it holds the user's transcription rules.
+        base_inventory = self.base_model.inventory
+        if inventory.phones != base_inventory.phones and covers_phones(base_inventory, inventory):
+            inventory = base_inventory
+        initial = initialise_from_model(config, inventory, self.base_model, self._base_checkpoint)
+        feature_cache = FeatureCache(config.data.cache, initial.extractor)
+        feature_cache.fill(utterances, config.augment)
+        targets = TrainingTargets(utterances, inventory)
+        model = build_model(config, initial, targets, feature_cache, self._device)
 
-        job = Job(folder, self._device)
-        job.write_config(config)
-        with console_log(level=logging.WARNING):
-            setup = NewRun(config, init_checkpoint).set_up(config, corpus, job.device)
-            batches = build_batches(config, setup, job)
-            all_callbacks = build_callbacks(config, corpus, setup, job, callbacks)
-            trainer = build_trainer(config, setup.model, batches, all_callbacks, job)
-            trainer.train()
+        callbacks: list[Callback] = [StopOnSignal()]
+        if isinstance(model.network, FineTunedNetwork):
+            callbacks.append(FreezeEncoder(model.network, config.finetune.frozen_epochs))
+        averaging = WeightAveraging(model, config.trainer.ema_decay, initial.pretraining_steps)
+        callbacks += [averaging, ProgressBar(), extra_callback]
+
+        group = ProcessGroup()  # This process alone.
+        training_set = TrainingSet(targets, feature_cache, model, config.augment)
+        batches = build_batches(config, training_set, group, self._device)
+        trainer = build_trainer(config, model, batches, callbacks, group)
+        trainer.train()
         if not trainer.finished:  # A signal stopped it, and an adaptation cannot be resumed.
             raise KeyboardInterrupt
+        return trainer
 
 
 class _MeasureCandidates(Callback):
@@ -215,23 +247,41 @@ class _MeasureCandidates(Callback):
         self.errors: dict[Candidate, EdgeError] = {}
 
     def trigger(self) -> None:
-        model = self._get_averaged_model()
+        """Record the errors of both candidates that stop at this epoch."""
+        model = _get_averaged_model(self.trainer)
         for sharpen in (False, True):
             settings = replace(self.decoder_settings, sharpen=sharpen)
             candidate_model = replace(model, decoder=replace(model.decoder, settings=settings))
             error = measure_edge_error(candidate_model, self.held_out, self.lexicon)
             self.errors[Candidate(self.epoch_num, sharpen)] = error
 
-    def _get_averaged_model(self) -> Model:
-        """Return the model with the moving average of the weights, which is what a run saves."""
-        callbacks = self.trainer.callbacks
-        (averaging,) = [callback for callback in callbacks if isinstance(callback, WeightAveraging)]
-        return averaging.averaged_model
+
+def _get_averaged_model(trainer: Trainer) -> Model:
+    """Return the model with the moving average of the weights, which is the one that is saved."""
+    callbacks = trainer.callbacks
+    (averaging,) = [callback for callback in callbacks if isinstance(callback, WeightAveraging)]
+    return averaging.averaged_model
 
 
-def _choose_epochs_per_round(corpus: Corpus) -> int:
+def _score_training_split(
+    config: TrainConfig, model: Model, corpus: Corpus, run: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the contents of results.json, which `speech report` and `resume=` expect of a run.
+
+    There are too few corrections to leave any out, so these are the scores on the training split.
+    """
+    utterances = corpus.split("train")
+    feature_cache = FeatureCache(config.data.cache, model.extractor)
+    feature_cache.fill(utterances)
+    scorer = PhoneScorer(model.inventory, corpus, "train", config.protocol)
+    evaluator = Evaluator(utterances, feature_cache, scorer, config.trainer.eval_batch_size)
+    evaluation = evaluator.evaluate(model, boundaries=True)
+    return build_results(evaluation.scored_utterances, model, corpus, "train", scorer, run)
+
+
+def _choose_epochs_per_round(utterances: Sequence[Utterance]) -> int:
     """Return how many epochs add up to about `SPEECH_SECONDS_PER_ROUND` of speech."""
-    epoch_seconds = sum(utterance.sample_count for utterance in corpus.split("train")) / SAMPLE_RATE
+    epoch_seconds = sum(utterance.sample_count for utterance in utterances) / SAMPLE_RATE
     epochs = round(SPEECH_SECONDS_PER_ROUND / epoch_seconds)
     return min(max(epochs, 1), MAX_EPOCHS_PER_ROUND)
 
@@ -265,6 +315,15 @@ def _build_config(
         finetune=base_config.finetune,
         init_from=checkpoint,
         report=False,
+    )
+
+
+def _apply_candidate(config: TrainConfig, candidate: Candidate) -> TrainConfig:
+    """Return a copy of the settings with the candidate's number of epochs and `decoder.sharpen`."""
+    return replace(
+        config,
+        trainer=replace(config.trainer, max_epochs=candidate.epochs),
+        decoder=replace(config.decoder, sharpen=candidate.sharpen),
     )
 
 

@@ -25,6 +25,7 @@ from speech.training.callbacks.base import Callback
 from speech.training.callbacks.evaluation import DevEvaluation, DevScoreWatcher
 from speech.training.run_setup import RunRecord
 from speech.training.settings import TrainConfig
+from speech.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -105,17 +106,23 @@ class LastCheckpoint(Callback):
         self._save(finished=self.trainer.finished)
 
     def _save(self, finished: bool) -> None:
-        training_state = {
-            **self.trainer.state_dict(),
-            "trainer": type(self.trainer).__name__,
-            # The GPU kernels that were timed as fastest. Timing them again might choose others.
-            "kernel_races": dict(kernel_choices),
-            "finished": finished,
-        }
-        run = self.record.to_dict(self.epoch_num, self.global_step)
-        checkpoint = {**self.model.to_checkpoint(), "run": run, "resume": training_state}
-        save_checkpoint(checkpoint, self.path)
+        save_last_checkpoint(self.trainer, self.model, self.record, self.path, finished)
         self._last_save_time = time.monotonic()
+
+
+def save_last_checkpoint(
+    trainer: Trainer, model: Model, record: RunRecord, path: Path, finished: bool
+) -> None:
+    """Save the model together with the state of its trainer and of the trainer's callbacks."""
+    training_state = {
+        **trainer.state_dict(),
+        "trainer": type(trainer).__name__,
+        # The GPU kernels that were timed as fastest. Timing them again might choose others.
+        "kernel_races": dict(kernel_choices),
+        "finished": finished,
+    }
+    run = record.to_dict(trainer.epoch_num, trainer.global_step)
+    save_checkpoint({**model.to_checkpoint(), "run": run, "resume": training_state}, path)
 
 
 class FinalResults(Callback):

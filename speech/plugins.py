@@ -1,16 +1,11 @@
-"""Import plugins, and check the options that a config gives to a network or a head.
+"""Plugins: importing them, remembering which ones the user trusts, and checking their options.
 
-A plugin is a user's Python file. Importing it runs decorators such as `@register_head`, which make
-its networks, heads and callbacks available by name. A head is an output layer with its loss.
+A plugin is a user's Python file. `import_plugins` runs its decorators, such as `@register_head`,
+which make its networks, heads and callbacks available by name. Importing a file runs its code, so
+a resumed run imports only the plugins that `trust_plugins` has recorded for it.
 
-Remembering which plugins (Python files) the user has given in a run's `plugins` setting.
-
-A run folder lists its plugins, and importing them runs their code. The folder may come from
-someone else, so resuming imports them only if this user has named them for this run before.
-
-This is recorded by an empty marker file in the user's state folder (~/.local/state on Linux), where
-a downloaded run cannot put one. Its name is a hash of the plugin paths and of a random token that
-the run folder holds. So the marker is still found after the run folder has moved.
+`check_options` compares a config's options with the signature of a network or a head, whether that
+comes from a plugin or is built in. A head is a loss with its targets and decoders.
 """
 
 import hashlib
@@ -62,6 +57,40 @@ def _import_plugin(file: str | Path) -> None:
         raise
 
 
+def trust_plugins(token_file: Path, plugins: Sequence[str]) -> None:
+    """Record that the user has named these plugins for the run that `token_file` belongs to.
+
+    A run folder lists its plugins, but it may come from someone else. The record is therefore an
+    empty marker file in the user's state folder (~/.local/state on Linux), where a downloaded run
+    cannot put one.
+    """
+    if not plugins:
+        return
+    with suppress(OSError):  # Without a marker, the user must name the plugins again to resume.
+        if not token_file.exists():
+            token_file.write_text(secrets.token_hex(16))
+        marker = _get_marker_path(token_file, plugins)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+
+
+def are_plugins_trusted(token_file: Path, plugins: Sequence[str]) -> bool:
+    """Return whether `trust_plugins` was called for exactly these plugins and this run."""
+    if not plugins:
+        return True
+    return token_file.is_file() and _get_marker_path(token_file, plugins).exists()
+
+
+def _get_marker_path(token_file: Path, plugins: Sequence[str]) -> Path:
+    """Return the marker's path, whose name is a hash of the plugin paths and of the run's token.
+
+    The token is a random text in the run folder, so the marker is still found if that folder moves.
+    """
+    identity = ascii((token_file.read_bytes(), list(plugins)))
+    digest = hashlib.sha256(identity.encode()).hexdigest()
+    return user_state_path("timit-speech", appauthor=False) / "plugins" / digest
+
+
 def check_options(function: Callable[..., Any], options: Mapping[str, Any], owner: str) -> None:
     """Raise a ConfigError unless `function(**options)` is a valid call.
 
@@ -107,28 +136,3 @@ def _is_plain_type(annotation: Any) -> bool:
     # Arguments that are not classes, such as the values of a Literal, are not examined.
     classes = [argument for argument in annotation.__args__ if inspect.isclass(argument)]
     return all(argument in PLAIN_SCALAR_TYPES for argument in classes)
-
-
-def trust_plugins(token_file: Path, plugins: Sequence[str]) -> None:
-    """Record that the user has named these plugins for the run that `token_file` belongs to."""
-    if not plugins:
-        return
-    with suppress(OSError):  # Without a marker, the user must name the plugins again to resume.
-        if not token_file.exists():
-            token_file.write_text(secrets.token_hex(16))
-        marker = _get_marker_path(token_file, plugins)
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
-
-
-def are_plugins_trusted(token_file: Path, plugins: Sequence[str]) -> bool:
-    """Return whether `trust_plugins` was called for exactly these plugins and this run."""
-    if not plugins:
-        return True
-    return token_file.is_file() and _get_marker_path(token_file, plugins).exists()
-
-
-def _get_marker_path(token_file: Path, plugins: Sequence[str]) -> Path:
-    identity = ascii((token_file.read_bytes(), list(plugins)))
-    digest = hashlib.sha256(identity.encode()).hexdigest()
-    return user_state_path("timit-speech", appauthor=False) / "plugins" / digest

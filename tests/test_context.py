@@ -1,3 +1,5 @@
+"""The losses and monitors of a forward context, also in the threads of DataParallel."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest

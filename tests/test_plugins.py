@@ -1,3 +1,5 @@
+"""Importing plugins, and checking the options of a network or a head."""
+
 from pathlib import Path
 
 import pytest

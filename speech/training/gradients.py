@@ -1,9 +1,13 @@
-"""Gradient accumulation over micro-batches, and skipping steps whose gradient is not finite.
+"""The gradient of one training step: its precision, its accumulation, and its check.
+
+`TIMITTrainer.run_step` uses the three classes here in this order:
+
+- `MixedPrecision` chooses the precision of the forward pass, and scales a float16 loss.
+- `GradientAccumulator` backpropagates the loss of each micro-batch, and averages the gradients.
+- `NonFiniteGuard` undoes a step whose loss or gradient is not finite.
 
 A micro-batch is the part of a batch that goes through the network at once. Its forward pass leaves
 its loss, its monitors (scalars to log) and its other outputs in a `ForwardContext`.
-
-Mixed-precision training: choosing the precision of the forward pass, and scaling the loss.
 """
 
 import copy
@@ -26,6 +30,9 @@ from speech.training.distributed import GradientSync, ProcessGroup
 AUTOCAST_DTYPES = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 INITIAL_LOSS_SCALE = 2**12
 MIN_BFLOAT16_COMPUTE_CAPABILITY = (8, 0)  # NVIDIA Ampere
+
+# A key in `ForwardContext.outputs`: the number of terms (usually frames) that the loss averages.
+LOSS_COUNT = "loss_count"
 
 logger = logging.getLogger(__name__)
 
@@ -110,24 +117,14 @@ def _choose_resumed_precision(saved_precision: str | None, device: torch.device)
     if saved_precision is None:
         # Checkpoints of format version 1 do not record it. On a CPU, those runs used float32.
         return choose_fastest_precision(device) if is_cuda(device) else "float32"
-    if device.type == "cpu" and saved_precision not in (
-        "float32",
-        choose_fastest_precision(device),
-    ):
+    is_fast = saved_precision in ("float32", choose_fastest_precision(device))
+    if device.type == "cpu" and not is_fast:
         logger.warning(
             "This run keeps the %s that it began with, which is slow on this processor. To "
             "change that, resume with trainer.precision=float32.",
             saved_precision,
         )
     return saved_precision
-
-
-# A key in `ForwardContext.outputs`: the number of terms (usually frames) that the loss averages.
-LOSS_COUNT = "loss_count"
-
-
-class DivergedError(TrainingError):
-    """Too many steps in a row had a loss or a gradient that was not finite."""
 
 
 class GradientAccumulator:
@@ -218,6 +215,10 @@ class GradientAccumulator:
     def _make_scalar(self, value: float) -> Tensor:
         """Return a float scalar on the device. `torch.tensor` would wait for queued GPU work."""
         return torch.full((), float(value), device=self._device)
+
+
+class DivergedError(TrainingError):
+    """Too many steps in a row had a loss or a gradient that was not finite."""
 
 
 class NonFiniteGuard:

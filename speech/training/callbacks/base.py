@@ -1,6 +1,11 @@
-"""The hooks of the training loop, and the registry of callbacks that a config can name.
+"""The hooks of the training loop, the wrappers that schedule a callback, and the callback registry.
 
-Wrappers that run another callback only at certain steps or epochs.
+`Callback` defines the hooks. The wrappers, which extend `ProxyCallback`, decide when another
+callback runs, so that the callback itself says only what to do:
+
+    PeriodicTrigger(MyCallback(), every_k_steps=100)
+
+`register_callback` lets a run's config name a callback and give its arguments.
 """
 
 import inspect
@@ -118,75 +123,57 @@ class ProxyCallback(Callback):
         self.writer_only = callback.writer_only
 
     def set_trainer(self, trainer: "Trainer") -> None:
+        """Attach this callback and the wrapped one to the trainer."""
         super().set_trainer(trainer)
         self.callback.set_trainer(trainer)
 
     def before_train(self) -> None:
+        """Run the wrapped callback's `before_train`."""
         self.callback.before_train()
 
     def before_epoch(self) -> None:
+        """Run the wrapped callback's `before_epoch`."""
         self.callback.before_epoch()
 
     def before_step(self, feed_dict: dict[str, Any]) -> None:
+        """Run the wrapped callback's `before_step`."""
         self.callback.before_step(feed_dict)
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
+        """Run the wrapped callback's `after_step`."""
         self.callback.after_step(output_dict)
 
     def trigger_step(self) -> None:
+        """Run the wrapped callback's `trigger_step`."""
         self.callback.trigger_step()
 
     def after_epoch(self) -> None:
+        """Run the wrapped callback's `after_epoch`."""
         self.callback.after_epoch()
 
     def trigger_epoch(self) -> None:
+        """Run the wrapped callback's `trigger_epoch`."""
         self.callback.trigger_epoch()
 
     def trigger(self) -> None:
+        """Run the wrapped callback's `trigger`."""
         self.callback.trigger()
 
     def after_train(self) -> None:
+        """Run the wrapped callback's `after_train`."""
         self.callback.after_train()
 
     def close(self) -> None:
+        """Close the wrapped callback."""
         self.callback.close()
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the wrapped callback's state."""
         return self.callback.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the wrapped callback's state."""
         self.callback.load_state_dict(state)
-
-
-def register_callback(factory: CallbackFactory) -> CallbackFactory:
-    """Register a callback class, or a function that returns a callback, under its own name.
-
-    A run's `callbacks` setting can then name it, as in `+callbacks.MyCallback.argument=1`.
-    """
-    _REGISTERED_CALLBACKS[factory.__name__] = factory
-    return factory
-
-
-def build_named_callbacks(arguments_by_name: Mapping[str, Any]) -> list[Callback]:
-    """Return the registered callbacks that a run's `callbacks` setting names."""
-    return [_build_callback(name, arguments or {}) for name, arguments in arguments_by_name.items()]
-
-
-def _build_callback(name: str, arguments: Mapping[str, Any]) -> Callback:
-    if name not in _REGISTERED_CALLBACKS:
-        known_names = ", ".join(sorted(_REGISTERED_CALLBACKS)) or "none"
-        raise UnknownNameError(
-            f"No callback is registered as '{name}'. Known callbacks: {known_names}. "
-            "Import yours with plugins=[FILE.py]."
-        )
-    factory = _REGISTERED_CALLBACKS[name]
-    try:
-        inspect.signature(factory).bind(**arguments)
-    except TypeError as error:
-        raise ConfigError(f"The callback {name}: {error}.") from error
-    callback = factory(**arguments)
-    callback.name = name
-    return callback
 
 
 class PeriodicTrigger(ProxyCallback):
@@ -207,10 +194,12 @@ class PeriodicTrigger(ProxyCallback):
         self.every_k_steps = every_k_steps
 
     def trigger_step(self) -> None:
+        """Trigger the callback if this step is due."""
         if _is_due(self.global_step, self.every_k_steps):
             self.trigger()
 
     def trigger_epoch(self) -> None:
+        """Trigger the callback if this epoch is due, unless its last step has already done so."""
         already_triggered = _is_due(self.global_step, self.every_k_steps)
         if _is_due(self.epoch_num, self.every_k_epochs) and not already_triggered:
             self.trigger()
@@ -233,32 +222,39 @@ class EnableCallbackIf(ProxyCallback):
         return self.predicate(self.callback)
 
     def before_epoch(self) -> None:
+        """Pass the hook on if the epoch hooks are enabled."""
         self._ran_before_epoch = self._are_epoch_hooks_enabled()
         if self._ran_before_epoch:
             super().before_epoch()
 
     def after_epoch(self) -> None:
+        """Pass the hook on if `before_epoch` was passed on."""
         if self._ran_before_epoch:
             super().after_epoch()
 
     def trigger_epoch(self) -> None:
+        """Pass the hook on if the epoch hooks are enabled."""
         if self._are_epoch_hooks_enabled():
             super().trigger_epoch()
 
     def before_step(self, feed_dict: dict[str, Any]) -> None:
+        """Pass the hook on if the predicate is true."""
         self._ran_before_step = self.predicate(self.callback)
         if self._ran_before_step:
             super().before_step(feed_dict)
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
+        """Pass the hook on if `before_step` was passed on."""
         if self._ran_before_step:
             super().after_step(output_dict)
 
     def trigger_step(self) -> None:
+        """Pass the hook on if the predicate is true."""
         if self.predicate(self.callback):
             super().trigger_step()
 
     def trigger(self) -> None:
+        """Pass the hook on if the predicate is true."""
         if self.predicate(self.callback):
             super().trigger()
 
@@ -298,3 +294,34 @@ def _check_periods(every_k_epochs: int | None, every_k_steps: int | None) -> Non
     require(
         min(periods) >= 1, f"every_k_epochs and every_k_steps must be 1 or more, not {min(periods)}"
     )
+
+
+def register_callback(factory: CallbackFactory) -> CallbackFactory:
+    """Register a callback class, or a function that returns a callback, under its own name.
+
+    A run's `callbacks` setting can then name it, as in `+callbacks.MyCallback.argument=1`.
+    """
+    _REGISTERED_CALLBACKS[factory.__name__] = factory
+    return factory
+
+
+def build_named_callbacks(arguments_by_name: Mapping[str, Any]) -> list[Callback]:
+    """Return the registered callbacks that a run's `callbacks` setting names."""
+    return [_build_callback(name, arguments or {}) for name, arguments in arguments_by_name.items()]
+
+
+def _build_callback(name: str, arguments: Mapping[str, Any]) -> Callback:
+    if name not in _REGISTERED_CALLBACKS:
+        known_names = ", ".join(sorted(_REGISTERED_CALLBACKS)) or "none"
+        raise UnknownNameError(
+            f"No callback is registered as '{name}'. Known callbacks: {known_names}. "
+            "Import yours with plugins=[FILE.py]."
+        )
+    factory = _REGISTERED_CALLBACKS[name]
+    try:
+        inspect.signature(factory).bind(**arguments)
+    except TypeError as error:
+        raise ConfigError(f"The callback {name}: {error}.") from error
+    callback = factory(**arguments)
+    callback.name = name
+    return callback

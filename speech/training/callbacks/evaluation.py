@@ -58,6 +58,7 @@ class DevEvaluation(Callback):
         )
 
     def trigger(self) -> None:
+        """Tune the decoder, score the dev split, and add the scores to the monitors."""
         # Every process must score the model that the main process saves.
         self.trainer.group.broadcast_buffers(self.model.network)
         try:
@@ -105,9 +106,11 @@ class DevScoreWatcher(Callback):
         """Act on a dev PER that is no lower than the best so far."""
 
     def trigger_step(self) -> None:
+        """Look for a new dev score, as the dev split may be scored after any step."""
         self.trigger()
 
     def trigger(self) -> None:
+        """Compare this step's dev PER, if there is one, with the best so far."""
         per = self.trainer.monitors.get("dev/per")
         # The last step of an epoch triggers twice: once as a step, and once as the epoch's end.
         if per is None or self._last_handled_step == self.global_step:
@@ -122,6 +125,7 @@ class DevScoreWatcher(Callback):
             self.on_no_improvement()
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the best PER, the evaluations since then, and the last step that was handled."""
         return {
             "best": self.best_per,
             "stalls": self.evaluations_since_best,
@@ -129,6 +133,7 @@ class DevScoreWatcher(Callback):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
         self.best_per = state["best"]
         self.evaluations_since_best = state["stalls"]
         self._last_handled_step = state["seen_step"]
@@ -142,6 +147,7 @@ class EarlyStopping(DevScoreWatcher):
         self.patience = patience
 
     def on_no_improvement(self) -> None:
+        """Stop the trainer after `patience` such evaluations."""
         if self.evaluations_since_best >= self.patience:
             logger.info(
                 "Stopping early: no better dev score in %d evaluations", self.evaluations_since_best
@@ -159,5 +165,6 @@ class HalveOnPlateau(DevScoreWatcher):
         self.patience = patience
 
     def on_no_improvement(self) -> None:
+        """Halve the learning rate at every `patience`-th such evaluation."""
         if self.evaluations_since_best % self.patience == 0:
             self.trainer.lr_scale /= 2

@@ -1,8 +1,8 @@
-"""Recording the monitors of each step, in metrics.jsonl and for TensorBoard.
+"""Callbacks that record a run's monitors and show its progress.
 
-A monitor is a number that is logged for a step, such as the loss.
-
-Showing the progress of a run: a progress bar, and a log line for each epoch.
+A monitor is a number that is logged for a step, such as the loss. `trainer.monitors` holds those of
+the latest step, and `ParameterMonitor` adds to them. `MetricsFile` and `TensorBoard` write them to
+the run folder. `ProgressBar` and `EpochLog` summarise them for the user who watches the run.
 """
 
 import json
@@ -18,13 +18,36 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tqdm import tqdm
 
-from speech.context import monitor_param_gradrms, monitor_param_gradrms_ratio, monitor_param_rms
+from speech.context import ForwardContext
 from speech.errors import import_extra
 from speech.model.run_folder import parse_metrics_line
 from speech.training.callbacks.base import Callback
 
 if TYPE_CHECKING:
     from speech.training.trainer import TIMITTrainer
+
+SECONDS_BETWEEN_PROGRESS_LINES = 30
+
+logger = logging.getLogger(__name__)
+
+
+class ParameterMonitor(Callback):
+    """Monitors each parameter's root mean square (RMS), its gradient's RMS, and their ratio.
+
+    The ratio is the gradient's RMS divided by the parameter's.
+    """
+
+    trainer: "TIMITTrainer"
+    writer_only = True
+
+    def trigger(self) -> None:
+        """Add the statistics of the network's parameters to the latest step's monitors."""
+        context = ForwardContext()
+        context.monitor_param_rms(self.trainer.network)
+        context.monitor_param_gradrms(self.trainer.network)
+        context.monitor_param_gradrms_ratio(self.trainer.network)
+        for key, value in context.monitors.items():
+            self.trainer.monitors[key] = value.item()
 
 
 class MonitorWriter(Callback, ABC):
@@ -41,9 +64,11 @@ class MonitorWriter(Callback, ABC):
         """Write the monitors of one step."""
 
     def before_step(self, feed_dict: dict[str, Any]) -> None:
+        """Write the previous step."""
         self._write_latest_step()
 
     def after_train(self) -> None:
+        """Write the last step."""
         self._write_latest_step()
 
     def _write_latest_step(self) -> None:
@@ -74,6 +99,7 @@ class MetricsFile(MonitorWriter):
         self._file.truncate(bytes_to_keep)
 
     def write(self, monitors: dict[str, float]) -> None:
+        """Append the monitors as one line of JSON."""
         assert self._file is not None
         # JSON has no NaN or infinity.
         values = {key: value if math.isfinite(value) else None for key, value in monitors.items()}
@@ -91,6 +117,7 @@ class MetricsFile(MonitorWriter):
         return {}
 
     def close(self) -> None:
+        """Close the file, if it is open."""
         file = self._file
         self._file = None
         if file is not None:
@@ -110,38 +137,21 @@ class TensorBoard(MonitorWriter):
         self._writer: Any = None
 
     def before_train(self) -> None:
+        """Open TensorBoard's event file."""
         # `purge_step` hides the steps that a resumed run is about to repeat.
         tensorboard = import_tensorboard()
         self._writer = tensorboard.SummaryWriter(str(self.folder), purge_step=self.global_step)
 
     def write(self, monitors: dict[str, float]) -> None:
+        """Add a point to the curve of each monitor."""
         for key, value in monitors.items():
             if key != "step":
                 self._writer.add_scalar(key, float(value), monitors["step"])
 
     def close(self) -> None:
+        """Close the event file, if it is open."""
         if self._writer is not None:
             self._writer.close()
-
-
-class ParameterMonitor(Callback):
-    """Monitors each parameter's root mean square (RMS), its gradient's RMS, and their ratio.
-
-    The ratio is the gradient's RMS divided by the parameter's.
-    """
-
-    trainer: "TIMITTrainer"
-    writer_only = True
-
-    def trigger(self) -> None:
-        for measure in (monitor_param_rms, monitor_param_gradrms, monitor_param_gradrms_ratio):
-            for key, value in measure(self.trainer.network).items():
-                self.trainer.monitors[key] = value.item()
-
-
-SECONDS_BETWEEN_PROGRESS_LINES = 30
-
-logger = logging.getLogger(__name__)
 
 
 class ProgressBar(Callback):
@@ -151,6 +161,7 @@ class ProgressBar(Callback):
     _bar: "tqdm[Any] | None" = None
 
     def before_train(self) -> None:
+        """Start the clock, and show the bar if standard error is a terminal."""
         self._start_step = self.global_step
         self._start_time = time.monotonic()
         self._last_line_time = self._start_time
@@ -160,6 +171,7 @@ class ProgressBar(Callback):
             )
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
+        """Advance the bar. Without one, log the time left if a line is due."""
         if self._bar is not None:
             self._bar.set_postfix_str(f"loss {output_dict['loss']:.3f}", refresh=False)
             self._bar.update()
@@ -175,6 +187,7 @@ class ProgressBar(Callback):
         self._last_line_time = now
 
     def close(self) -> None:
+        """Close the bar, if there is one."""
         if self._bar is not None:
             self._bar.close()
 
@@ -194,6 +207,7 @@ class EpochLog(Callback):
         self._sums: dict[str, float] = {}
 
     def after_step(self, output_dict: dict[str, Any]) -> None:
+        """Add the step's loss and accuracy to the sums, weighted by its frames."""
         if output_dict["skipped"]:
             return
         frames = output_dict["frames"]
@@ -206,14 +220,17 @@ class EpochLog(Callback):
         self._sums[key] = self._sums.get(key, 0.0) + amount
 
     def trigger_step(self) -> None:
+        """Log a line if the dev split was scored at this step."""
         if "dev/per" in self.trainer.monitors:
             self.trigger()
 
     def after_train(self) -> None:
+        """Log a line for the last steps of a finished run."""
         if self.trainer.finished:
             self.trigger()
 
     def trigger(self) -> None:
+        """Log a line, unless no step has been taken since the previous one."""
         if not self._sums:
             return
         monitors = self.trainer.monitors
@@ -229,7 +246,9 @@ class EpochLog(Callback):
         self._sums = {}
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the sums since the previous line."""
         return dict(self._sums)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the sums."""
         self._sums = dict(state)

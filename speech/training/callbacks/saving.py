@@ -57,11 +57,13 @@ class BestCheckpoint(DevScoreWatcher):
         self.trainer.monitors.pop("dev/per", None)
 
     def on_improvement(self) -> None:
+        """Save the model and its dev results."""
         run = self.record.to_dict(self.epoch_num, self.global_step)
         save_checkpoint({**self.model.to_checkpoint(), "run": run}, self.folder.best)
         write_json(self.folder.results, self.evaluation.results)
 
     def after_train(self) -> None:
+        """Handle a dev score that `DevEvaluation` has added at the end of the run."""
         self.trigger()
 
 
@@ -90,19 +92,23 @@ class LastCheckpoint(Callback):
         self._last_save_time = time.monotonic()
 
     def before_train(self) -> None:
+        """Save a new run before its first step."""
         if self.global_step == 0:
             self._save(finished=False)
 
     def trigger_step(self) -> None:
+        """Save if either interval has passed."""
         is_due_by_steps = self.every_steps is not None and self.global_step % self.every_steps == 0
         minutes_since_save = (time.monotonic() - self._last_save_time) / 60
         if is_due_by_steps or minutes_since_save >= self.every_minutes:
             self._save(finished=False)
 
     def trigger(self) -> None:
+        """Save at the end of an epoch."""
         self._save(finished=False)
 
     def after_train(self) -> None:
+        """Save, and record whether the run has finished or was interrupted."""
         self._save(finished=self.trainer.finished)
 
     def _save(self, finished: bool) -> None:
@@ -145,6 +151,7 @@ class FinalResults(Callback):
         self.folder = folder
 
     def after_train(self) -> None:
+        """If the run has finished, update best.pt, and write results.json and the report."""
         if not self.trainer.finished:
             return
         config = self.config
@@ -206,6 +213,7 @@ class StopOnSignal(Callback):
         self._previous_handlers: dict[signal.Signals, Any] = {}
 
     def before_train(self) -> None:
+        """Install the signal handlers."""
         if threading.current_thread() is not threading.main_thread():
             return  # Python lets only the main thread handle signals.
         for signal_number in {signal.SIGINT, signal.SIGTERM, get_preemption_signal()}:
@@ -224,6 +232,7 @@ class StopOnSignal(Callback):
             self.trainer.signal = signal_number
 
     def close(self) -> None:
+        """Restore the previous signal handlers."""
         for signal_number, handler in self._previous_handlers.items():
             signal.signal(signal_number, handler)
         self._previous_handlers.clear()

@@ -30,6 +30,7 @@ class WeightAveraging(Callback):
 
     @torch.no_grad()
     def after_step(self, output_dict: dict[str, Any]) -> None:
+        """Move the average towards the new weights, unless the step was skipped."""
         if output_dict["skipped"]:
             return
         total_steps = self.pretraining_steps + self.global_step
@@ -40,6 +41,7 @@ class WeightAveraging(Callback):
         )
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the averaged weights, and the steps that were taken before this run."""
         return {
             "weights": self.averaged_model.network.state_dict(),
             "head": self.averaged_model.head.state_dict(),
@@ -47,6 +49,7 @@ class WeightAveraging(Callback):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
         self.averaged_model.network.load_state_dict(state["weights"])
         self.averaged_model.head.load_state_dict(state["head"])
         self.pretraining_steps = state["age"]
@@ -73,5 +76,6 @@ class FreezeEncoder(Callback):
         self.frozen_epochs = frozen_epochs
 
     def before_step(self, feed_dict: dict[str, Any]) -> None:
+        """Freeze or unfreeze the encoder for this step."""
         frozen_steps = self.frozen_epochs * len(self.trainer.batches)
         self.network.frozen = self.global_step <= frozen_steps

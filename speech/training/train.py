@@ -1,37 +1,45 @@
 """A whole training run, from its settings to a finished run folder.
 
-`train` lists the stages of a run in order. One training step is in trainer.py.
+`train` lists the stages of a run in order, and the functions below it follow that order. One
+training step is in trainer.py.
 """
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from speech.data.acoustics import list_noise_files
 from speech.data.batches import TrainingBatches
-from speech.data.corpora.combining import add_other_corpora
-from speech.data.corpora.corpus import Corpus
+from speech.data.corpora.combining import add_other_corpora, locate_other_corpus
+from speech.data.corpora.corpus import Corpus, CorpusFolder, CorpusLocation
 from speech.data.corpora.settings import DataSettings
-from speech.data.corpora.sources import locate_corpus, open_corpus
+from speech.data.corpora.sources import locate_corpus, open_corpus, refuse_writing_into
 from speech.data.dataset import TrainingSet
 from speech.devices import describe_device
-from speech.errors import Interrupted, require
+from speech.errors import Interrupted, require, setting
 from speech.evaluation.results import Results
+from speech.files import expand_path
 from speech.model.model import Model
+from speech.model.ready import find_ready_model
 from speech.plugins import import_plugins
 from speech.text.lexicon import save_oov_dictionary
 from speech.training.callbacks.base import Callback, build_named_callbacks
+from speech.training.callbacks.metrics import import_tensorboard
 from speech.training.callbacks.standard import build_callbacks
-from speech.training.checks import CorpusLocation, check_config, resolve_paths
 from speech.training.distributed import ProcessGroup
 from speech.training.gradients import DivergedError
 from speech.training.job import Job, start_job
 from speech.training.new_run import NewRun
 from speech.training.resuming import ResumedRun
+from speech.training.run_setup import create_head, create_network
 from speech.training.settings import TrainConfig
 from speech.training.trainer import TIMITTrainer, get_trainer
+
+# These augmentations cut or mix utterances, so the audio no longer matches its phone sequence.
+FRAME_LOSS_ONLY_AUGMENTATIONS = ("crop_frames", "cutmix_probability", "excerpt_probability")
 
 logger = logging.getLogger(__name__)
 
@@ -104,6 +112,92 @@ def choose_start(config: TrainConfig, job: Job) -> NewRun | ResumedRun:
     if job.is_continuation and job.folder.has_checkpoint:
         return ResumedRun(config, job.folder)
     return NewRun.from_config(config)
+
+
+def check_config(config: TrainConfig) -> None:
+    """Raise now for wrong settings that would otherwise fail after the features are computed.
+
+    The network and the head (the module that computes the loss) check their own arguments, so one
+    of each is built and discarded.
+    """
+    head = create_head(config.loss)
+    head.decoder_class(config.decoder.kind)  # It raises if the head has no such decoder.
+    if head.uses_sequence:
+        for key in FRAME_LOSS_ONLY_AUGMENTATIONS:
+            require(
+                not getattr(config.augment, key),
+                f"augment.{key} needs loss=frame, or another loss of frames. Set augment.{key}=0.",
+            )
+    features = config.features
+    if features.kind != "wav2vec2":  # An encoder's output size is known only once it is loaded.
+        # `deltas` is 0, 1 or 2, and `stack` is the number of frames that are joined into one.
+        input_dim = (1 + features.deltas) * features.filterbank_bins * features.stack
+        create_network(config.model, features.filterbank_bins, input_dim, head.width)
+    if config.augment.sound_probability:
+        list_noise_files(config.augment.sound_folder)  # It raises if there are none.
+    if config.tensorboard:
+        import_tensorboard()
+
+
+def resolve_paths(
+    config: TrainConfig, corpus_location: CorpusLocation, run_folder: Path
+) -> TrainConfig:
+    """Return the config with absolute paths, and refuse to write into any of its corpora.
+
+    With absolute paths, the run can be resumed or evaluated from any working directory.
+    """
+    other_locations = {name: locate_other_corpus(config.data, name) for name in config.data.others}
+    for location in (corpus_location, *other_locations.values()):
+        refuse_writing_into(location, run_folder, setting("folder"))
+        refuse_writing_into(location, config.data.cache, "data.cache_dir")
+
+    encoder = config.features.encoder
+    if expand_path(encoder).is_dir():  # Otherwise it is a Hugging Face id.
+        encoder = _make_absolute(encoder)
+    init_from = config.init_from
+    # A ready model is a pretrained one that comes with this package. Its name is not a path.
+    if init_from and not find_ready_model(expand_path(init_from)):
+        init_from = _make_absolute(init_from)
+    sound_folder = _make_absolute_if_set(config.augment.sound_folder)
+    return replace(
+        config,
+        data=_resolve_data_paths(config.data, corpus_location, other_locations),
+        augment=replace(config.augment, sound_folder=sound_folder),
+        features=replace(config.features, encoder=encoder),
+        plugins=tuple(_make_absolute(plugin) for plugin in config.plugins),
+        init_from=init_from,
+    )
+
+
+def _resolve_data_paths(
+    settings: DataSettings, location: CorpusLocation, other_locations: dict[str, CorpusLocation]
+) -> DataSettings:
+    """Return data settings that name the corpora that were found, so that no search is repeated."""
+    source = settings.source
+    if isinstance(location, CorpusFolder):
+        source = location.source
+    elif location.is_generated:
+        source = "synthetic"
+    others = {
+        name: replace(other_corpus, root=str(other_locations[name].location))
+        for name, other_corpus in settings.others.items()
+    }
+    return replace(
+        settings,
+        root=str(location.location),
+        source=source,
+        dictionary=_make_absolute_if_set(settings.dictionary),
+        phones=_make_absolute_if_set(settings.phones),
+        others=others,
+    )
+
+
+def _make_absolute(path: str) -> str:
+    return str(expand_path(path).resolve())
+
+
+def _make_absolute_if_set(path: str | None) -> str | None:
+    return _make_absolute(path) if path else path
 
 
 def load_corpus(location: CorpusLocation, settings: DataSettings, job: Job) -> Corpus:

@@ -1,10 +1,12 @@
+"""The optimisers, and the learning rate at each step."""
+
 import copy
 
 import pytest
 import torch
 from torch import nn, optim
 
-from speech.training.optimizer import build_optimizer
+from speech.training.optimizer import build_optimizer, compute_learning_rate
 from speech.training.settings import OptimizerSettings
 
 STOCK = {
@@ -34,3 +36,14 @@ def test_steps_and_state_equal_those_of_the_stock_optimizer(name):
         state = restored.state_dict()
     torch.testing.assert_close(network.state_dict(), reference.state_dict())
     torch.testing.assert_close(state["state"], stock.state_dict()["state"])
+
+
+def test_the_rate_warms_up_linearly_and_then_follows_a_cosine():
+    settings = OptimizerSettings(lr=1.0, warmup_epochs=2, final_lr_ratio=0.1)
+    steps_per_epoch = 5
+    total_steps = 110
+    rates = [
+        compute_learning_rate(settings, step, steps_per_epoch, total_steps)
+        for step in (1, 5, 10, 60, 110)
+    ]
+    assert rates == pytest.approx([0.1, 0.5, 1, 0.55, 0.1])

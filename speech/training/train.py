@@ -27,7 +27,7 @@ from speech.model.ready import find_ready_model
 from speech.plugins import import_plugins
 from speech.text.lexicon import save_oov_dictionary
 from speech.training.callbacks.base import Callback, build_named_callbacks
-from speech.training.callbacks.metrics import import_tensorboard
+from speech.training.callbacks.monitoring import import_tensorboard
 from speech.training.callbacks.standard import build_callbacks
 from speech.training.distributed import ProcessGroup
 from speech.training.gradients import DivergedError

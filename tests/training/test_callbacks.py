@@ -4,7 +4,7 @@ import pytest
 
 from speech import Callback, EnableCallbackIf, PeriodicCallback, PeriodicTrigger, ProxyCallback
 from speech.training.callbacks.evaluation import EarlyStopping, HalveOnPlateau
-from speech.training.callbacks.metrics import EpochLog
+from speech.training.callbacks.monitoring import EpochLog
 from speech.training.trainer import Trainer
 
 HOOKS = "before_train before_epoch before_step after_step trigger_step after_epoch trigger_epoch"

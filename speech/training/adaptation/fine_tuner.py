@@ -45,7 +45,7 @@ from speech.training.adaptation.corrections import (
     measure_edge_error,
 )
 from speech.training.callbacks.base import Callback, EnableCallbackIf, PeriodicTrigger
-from speech.training.callbacks.metrics import MetricsFile, ProgressBar
+from speech.training.callbacks.monitoring import MetricsFile, ProgressBar
 from speech.training.callbacks.saving import StopOnSignal, save_last_checkpoint
 from speech.training.callbacks.weights import FreezeEncoder, WeightAveraging
 from speech.training.distributed import ProcessGroup

@@ -6,7 +6,7 @@ from speech.data.corpora.corpus import Corpus
 from speech.model.finetuning import FineTunedNetwork
 from speech.training.callbacks.base import Callback, PeriodicTrigger
 from speech.training.callbacks.evaluation import DevEvaluation, EarlyStopping, HalveOnPlateau
-from speech.training.callbacks.metrics import (
+from speech.training.callbacks.monitoring import (
     EpochLog,
     MetricsFile,
     ParameterMonitor,

@@ -34,8 +34,8 @@ from speech.inference.alignment.doubts import (
     unanchored,
 )
 from speech.inference.alignment.emissions import Emissions
-from speech.inference.alignment.prosody import stressed, syllables
 from speech.inference.alignment.segments import Segments, measure, without_invented
+from speech.inference.alignment.tiers import stressed, syllables
 from speech.inference.results import Alignment, Ignored, Segment, Word, to_boundary_times
 from speech.inference.windows import Windows
 from speech.text.front_end import HESITATION, SPOKEN_NOISE_READINGS, Token, tokenize

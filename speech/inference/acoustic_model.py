@@ -1,4 +1,9 @@
-"""What inference asks of a model. A checkpoint is one, and an exported file is another."""
+"""What inference needs from a model, and how a model is loaded.
+
+Two classes fit the `AcousticModel` protocol: `Model` in model/model.py, which runs a checkpoint
+with torch, and `OnnxModel` in onnx_model.py, which runs an exported file. The rest of inference
+knows only the protocol, so an exported file runs without torch.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,33 +20,53 @@ from speech.text.inventory import Inventory
 
 
 class AcousticModel(Protocol):
-    wideband: bool  # Whether its training speech had the frequencies above a telephone's.
-    scorer: dict[str, np.ndarray]  # of pronunciation, if it has one
+    """A model that turns 16 kHz samples into log probabilities for each frame.
+
+    Attributes:
+        wideband: Whether its training speech had the frequencies above the telephone band.
+        scorer: The weights of its pronunciation scorer (see scorer.py). Empty if it has none.
+    """
+
+    wideband: bool
+    scorer: dict[str, np.ndarray]
 
     @property
-    def inventory(self) -> Inventory: ...
+    def inventory(self) -> Inventory:
+        """The phones that the model knows, in the order of its classes."""
 
     @property
-    def grid(self) -> FrameGrid: ...
+    def grid(self) -> FrameGrid:
+        """The sample positions of the output frames."""
 
     @property
-    def head(self) -> PhoneScores: ...
+    def head(self) -> PhoneScores:
+        """The object that converts log probabilities to phone posteriors."""
 
     @property
-    def decoder(self) -> Decoder: ...
+    def decoder(self) -> Decoder:
+        """The search that converts log probabilities to phones."""
 
-    def frame_count(self, samples: int) -> int: ...
+    def frame_count(self, sample_count: int) -> int:
+        """Return the number of output frames for an utterance of `sample_count` samples."""
 
     def compute_log_probs(self, samples: np.ndarray, first_frame: int = 0) -> np.ndarray:
-        """One utterance at 16 kHz -> the `log_probs` that the head and the decoder read.
+        """Return the log probabilities, (frames, outputs), of one utterance at 16 kHz.
 
-        They begin at `first_frame`. The sound before it need only set the level.
+        The result begins at the output frame `first_frame`. A model may use the audio before that
+        frame only to normalise the level, which saves time in a live stream.
         """
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """All that another process needs to load the same model."""
+    """Where a model is and how to load it. A worker process loads its own copy from this.
+
+    Attributes:
+        path: A checkpoint, a run folder, the name of a ready model, or an ONNX file.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        plugins: The files that define the user's own network or head.
+        encoder: The path of the checkpoint's pretrained encoder, if that has moved.
+    """
 
     path: str | Path
     device: str = "auto"
@@ -49,11 +74,15 @@ class ModelSource:
     encoder: str | None = None
 
     def load(self) -> AcousticModel:
-        """Only a checkpoint imports torch."""
-        if expand_path(self.path).suffix.lower() == ".onnx":
+        """Load the model on its device."""
+        # The imports are here so that an ONNX file needs no torch, and a checkpoint needs no
+        # ONNX Runtime.
+        path = expand_path(self.path)
+        if path.suffix.lower() == ".onnx":
             from speech.inference.onnx_model import OnnxModel
 
-            return OnnxModel(expand_path(self.path), self.device)
+            return OnnxModel(path, self.device)
+
         from speech.devices import choose_device
         from speech.model.model import Model
 

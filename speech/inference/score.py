@@ -1,9 +1,21 @@
-"""Each phone of a prompt beside the one that was heard, with skipped and added words."""
+"""Assess how well a speaker pronounced a prompt.
 
-from collections.abc import Iterator, Sequence
+The recording is first aligned to the prompt. The result then has four kinds of phone:
+
+    Kind                                  expected   heard                  score
+    A phone of a spoken word              the phone  the likeliest phone    from scorer.py
+    A phone of a skipped word             the phone  None                   0
+    A phone that the speaker added        None       the recognised phone   0
+    Silence or spoken noise               None       its label              None
+
+Phones are compared in the model's scoring fold, as they are for an error rate. In this file, a
+"fold label" is a phone in that fold, and a "symbol" is a phone as the user wants it written.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz import process
@@ -11,130 +23,261 @@ from rapidfuzz.distance import Levenshtein
 
 from speech.audio import SAMPLE_RATE
 from speech.decoding.pruning import list_expected_phones
-from speech.inference.alignment.aligner import Aligned, Aligner
-from speech.inference.alignment.doubts import LEFT_OUT
-from speech.inference.results import Added, Assessment, ScoredPhone, Segment
-from speech.inference.scorer import FLOOR, Observed, scores
+from speech.inference.alignment.aligner import Aligner, DetailedAlignment
+from speech.inference.alignment.doubts import NOT_IN_TRANSCRIPT
+from speech.inference.alignment.emissions import Emissions
+from speech.inference.results import Added, Assessment, Doubt, ScoredPhone, Segment, Word
+from speech.inference.scorer import POSTERIOR_FLOOR, Observed, Scorer, scores
 from speech.inference.windows import Windows
 from speech.text.front_end import Token
-from speech.text.inventory import OutputSymbols
+from speech.text.inventory import Inventory, OutputSymbols
 from speech.text.lexicon import Lexicon
 
-_LIKENESS = 0.6  # An added sound is named as a word that shares this much of its phones.
+# Added speech is named as a word if their phones have this normalised Levenshtein similarity.
+_MIN_WORD_SIMILARITY = 0.6
+
+
+class _AddedSpeech(NamedTuple):
+    """Speech that the prompt lacks: its phones with fold labels, and any word that is similar."""
+
+    phones: list[Segment]
+    similar_word: str | None
 
 
 def score_pronunciation(
     windows: Windows, prompt: str, lexicon: Lexicon, symbols: OutputSymbols
 ) -> Assessment:
-    """`symbols` are only for showing. Phones are compared as they are for an error rate."""
+    """Score each phone and word of `prompt`. `symbols` only chooses how phones are written."""
     inventory = windows.model.inventory
-    scored = OutputSymbols(inventory, inventory.scored_as)
-    with Aligner(windows).aligned(prompt, lexicon, symbols) as aligned:
-        places, observed = observe(aligned)
-        added = [*_added(aligned, scored, lexicon)]
-    found, shown = aligned.alignment, _shown_as(scored, symbols)
-    phones = [ScoredPhone(**vars(phone), heard=phone.phone) for phone in found.phones]
-    own = scores(observed, windows.model.scorer).tolist() if places else []
-    for row, (place, score) in enumerate(zip(places, own, strict=True)):
-        best, expected = observed.log_posteriors[row].argmax(), phones[place].phone
-        heard = expected if best == observed.expected[row] else shown[scored.labels[best]]
-        phones[place] = replace(phones[place], expected=expected, heard=heard, score=score)
-    for index, (word, token) in enumerate(zip(found.words, aligned.tokens, strict=True)):
+    fold = OutputSymbols(inventory, inventory.scored_as)
+    symbol_by_label = _map_labels_to_symbols(fold, symbols)
+
+    with Aligner(windows).open_alignment(prompt, lexicon, symbols) as detailed:
+        phones = _score_aligned_phones(detailed, windows.model.scorer, fold, symbol_by_label)
+        added_speech = _find_added_speech(detailed, fold, lexicon)
+    alignment = detailed.alignment
+
+    for word_index, word in enumerate(alignment.words):
         if word.start == word.end:
-            skipped = (shown[label] for label in _labels(token, aligned, scored))
-            phones += (
-                ScoredPhone(p, word.end, word.end, 0.0, index, None, p, None, 0.0) for p in skipped
-            )
-    phones += (
-        ScoredPhone(shown[s.phone], s.start, s.end, s.confidence, heard=shown[s.phone], score=0.0)
-        for _, sounds in added
-        for s in sounds
+            labels = _list_fold_labels(detailed.word_tokens[word_index], inventory, fold)
+            skipped_symbols = [symbol_by_label[label] for label in labels]
+            phones += _build_skipped_phones(skipped_symbols, word.end, word_index)
+
+    added = []
+    for speech in added_speech:
+        added_phones = _build_added_phones(speech.phones, symbol_by_label)
+        phones += added_phones
+        phone_text = " ".join(phone.phone for phone in added_phones)
+        start, end = added_phones[0].start, added_phones[-1].end
+        added.append(Added(speech.similar_word, phone_text, start, end))
+
+    fields: dict[str, Any] = vars(alignment) | {
+        "words": _score_words(alignment.words, phones),
+        "phones": sorted(phones, key=lambda phone: (phone.start, phone.end)),
+    }
+    return Assessment(**fields, added=added)
+
+
+def observe(detailed: DetailedAlignment) -> tuple[list[int], Observed]:
+    """Measure the aligned phones that stand for a phone of the prompt.
+
+    Returns their indices in the alignment's phones, and their measurements. Phones that the fold
+    deletes or counts as silence, such as closures, are omitted.
+    """
+    emissions = detailed.emissions
+    segments = detailed.segments
+    fold = OutputSymbols(emissions.inventory, emissions.inventory.scored_as)
+    segment_ends = segments.ends
+
+    phone_indices = []
+    phones = []
+    expected_columns = []
+    mean_log_posteriors = []
+    peak_posteriors = []
+    for phone_index, segment in enumerate(detailed.phone_segments):
+        if segments.origins[segment] is None:
+            continue
+        label = fold.symbol_by_class[segments.classes[segment]]
+        if not label or label == fold.silence:
+            continue
+        frames = slice(segments.starts[segment], segment_ends[segment])
+        posteriors = fold.merge(emissions.posteriors[frames])
+        phone_indices.append(phone_index)
+        phones.append(detailed.alignment.phones[phone_index])
+        expected_columns.append(fold.labels.index(label))
+        mean_log_posteriors.append(np.log(posteriors + POSTERIOR_FLOOR).mean(axis=0))
+        peak_posteriors.append(posteriors.max(axis=0))
+
+    starts = np.array([phone.start for phone in phones])
+    ends = np.array([phone.end for phone in phones])
+    previous_ends = np.append(starts[:1], ends[:-1])  # The first phone has no pause before it.
+    return phone_indices, Observed(
+        expected_columns=np.array(expected_columns),
+        word_indices=np.array([phone.word_index for phone in phones]),
+        durations=ends - starts,
+        pauses=starts - previous_ends,
+        mean_log_posteriors=np.array(mean_log_posteriors),
+        peak_posteriors=np.array(peak_posteriors),
     )
-    by_word: list[list[float]] = [[] for _ in found.words]
+
+
+def _score_aligned_phones(
+    detailed: DetailedAlignment,
+    scorer: Scorer,
+    fold: OutputSymbols,
+    symbol_by_label: Mapping[str, str],
+) -> list[ScoredPhone]:
+    """Return all phones of the alignment. Those that the prompt expects get a score."""
+    phones = [ScoredPhone(**vars(phone), heard=phone.phone) for phone in detailed.alignment.phones]
+    phone_indices, observed = observe(detailed)
+    if not phone_indices:
+        return phones
+
+    phone_scores = scores(observed, scorer).tolist()
+    likeliest_columns = observed.mean_log_posteriors.argmax(axis=1)
+    for row, phone_index in enumerate(phone_indices):
+        phone = phones[phone_index]
+        phone = replace(phone, expected=phone.phone, score=phone_scores[row])
+        if likeliest_columns[row] != observed.expected_columns[row]:
+            phone = replace(phone, heard=symbol_by_label[fold.labels[likeliest_columns[row]]])
+        phones[phone_index] = phone
+    return phones
+
+
+def _build_skipped_phones(
+    symbols: Sequence[str], time: float, word_index: int
+) -> list[ScoredPhone]:
+    """Return the phones of a skipped word. They have no length, and lie at `time`."""
+    return [
+        ScoredPhone(
+            symbol, time, time, confidence=0.0, word_index=word_index, expected=symbol, score=0.0
+        )
+        for symbol in symbols
+    ]
+
+
+def _build_added_phones(
+    phones: Sequence[Segment], symbol_by_label: Mapping[str, str]
+) -> list[ScoredPhone]:
+    """Return phones that the speaker added, with symbols in place of their fold labels."""
+    added_phones = []
+    for phone in phones:
+        symbol = symbol_by_label[phone.phone]
+        added_phones.append(
+            ScoredPhone(symbol, phone.start, phone.end, phone.confidence, heard=symbol, score=0.0)
+        )
+    return added_phones
+
+
+def _score_words(words: Sequence[Word], phones: Sequence[ScoredPhone]) -> list[Word]:
+    """Give each word the mean score of its expected phones, or 0 if it has none."""
+    scores_by_word: list[list[float]] = [[] for _ in words]
     for phone in phones:
         if phone.expected and phone.word_index is not None and phone.score is not None:
-            by_word[phone.word_index].append(phone.score)
-    whole: dict[str, Any] = vars(found) | {
-        "phones": sorted(phones, key=lambda phone: (phone.start, phone.end)),
-        "words": [
-            replace(w, score=fmean(s or [0])) for w, s in zip(found.words, by_word, strict=True)
-        ],
+            scores_by_word[phone.word_index].append(phone.score)
+    return [
+        replace(word, score=fmean(phone_scores) if phone_scores else 0.0)
+        for word, phone_scores in zip(words, scores_by_word, strict=True)
+    ]
+
+
+def _find_added_speech(
+    detailed: DetailedAlignment, fold: OutputSymbols, lexicon: Lexicon
+) -> list[_AddedSpeech]:
+    """Recognise each stretch that the aligner reports as not in the transcript."""
+    alignment = detailed.alignment
+    doubts = [doubt for doubt in alignment.doubtful if doubt.reason == NOT_IN_TRANSCRIPT]
+    if not doubts:
+        return []
+
+    emissions = detailed.emissions
+    loop_end_times = emissions.grid.starts(emissions.phone_loop.ends) / SAMPLE_RATE
+    loop_end_times = loop_end_times.clip(max=alignment.duration)
+    labels_by_prompt_word = {
+        token.word: _list_fold_labels(token, emissions.inventory, fold)
+        for token in detailed.word_tokens
     }
-    return Assessment(
-        **whole,
-        added=[
-            Added(word, " ".join(shown[s.phone] for s in sounds), sounds[0].start, sounds[-1].end)
-            for word, sounds in added
-        ],
-    )
-
-
-def observe(aligned: Aligned) -> tuple[list[int], Observed]:
-    """The places in `phones` of those that the prompt expects, and how they sounded."""
-    emissions, found, phones = aligned.emissions, aligned.segments, aligned.alignment.phones
-    inventory, edges = emissions.model.inventory, np.append(found.starts, len(emissions))
-    scored = OutputSymbols(inventory, inventory.scored_as)
-    places, rows, ended = [], [], None
-    for place, (phone, segment) in enumerate(zip(phones, aligned.shown, strict=True)):
-        label = found.origins[segment] and scored.symbol_by_class[found.classes[segment]]
-        if label and label != scored.silence:
-            own = scored.merge(emissions.posteriors(slice(*edges[segment : segment + 2])))
-            times = phone.end - phone.start, phone.start - (ended or phone.start)
-            sound = np.log(own + FLOOR).mean(0), own.max(0)
-            rows.append((scored.labels.index(label), phone.word_index, *times, *sound))
-            places.append(place)
-            ended = phone.end
-    return places, Observed(*(np.array([row[at] for row in rows]) for at in range(6)))
-
-
-def _shown_as(scored: OutputSymbols, symbols: OutputSymbols) -> dict[str, str]:
-    """For a scored symbol that stands for several phones, the one of its own name."""
-    pairs = zip(scored.symbol_by_class, symbols.symbol_by_class, scored.phones, strict=True)
-    ranked = sorted(pairs, key=lambda pair: pair[0] == pair[2])
-    return {own: label or own for own, label, _ in ranked if own} | {
-        scored.silence: symbols.silence
-    }
-
-
-def _labels(token: Token, aligned: Aligned, scored: OutputSymbols) -> list[str]:
-    classes, _ = list_expected_phones(
-        [token._replace(non_speech=None)], aligned.emissions.model.inventory
-    )
-    return [label for own in classes if (label := scored.symbol_by_class[own])]
-
-
-def _added(
-    aligned: Aligned, scored: OutputSymbols, lexicon: Lexicon
-) -> Iterator[tuple[str | None, Sequence[Segment]]]:
-    """The phones of each sound that the prompt lacks, and the word that they may be."""
-    emissions, model = aligned.emissions, aligned.emissions.model
-    ends = (model.grid.starts(emissions.ends) / SAMPLE_RATE).clip(max=aligned.alignment.duration)
-    if not (doubts := [own for own in aligned.alignment.doubtful if own.reason == LEFT_OUT]):
-        return
-    prompt = {token.word: _labels(token, aligned, scored) for token in aligned.tokens}
+    added_speech = []
     for doubt in doubts:
-        sounds: list[Segment] = []
-        # A doubt has whole frames, and the phones beside it have finer edges.
-        middle, phones = (doubt.start + doubt.end) / 2, aligned.alignment.phones
-        first = max([doubt.start, *(own.end for own in phones if own.end < middle)])
-        limit = min([doubt.end, *(own.start for own in phones if own.start > middle)])
-        for at in np.flatnonzero((first < ends) & (ends <= doubt.end)).tolist():
-            if label := scored.symbol_by_class[emissions.recognised[at]]:
-                start = sounds[-1].end if sounds else first
-                last = scored.merge(
-                    emissions.posteriors(slice(emissions.ends[at] - 1, emissions.ends[at]))
-                )
-                sounds.append(
-                    Segment(
-                        label,
-                        start,
-                        min(float(ends[at]), limit),
-                        float(last[0, scored.labels.index(label)]),
-                    )
-                )
-        if sounds:
-            heard = [sound.phone for sound in sounds]
-            like = process.extractOne(
-                heard, prompt, scorer=Levenshtein.normalized_similarity, score_cutoff=_LIKENESS
-            )
-            yield like[2] if like else lexicon.find_similar_word(heard, _LIKENESS), sounds
+        phones = _list_loop_phones(doubt, alignment.phones, emissions, loop_end_times, fold)
+        if phones:
+            labels = [phone.phone for phone in phones]
+            similar_word = _find_similar_word(labels, labels_by_prompt_word, lexicon)
+            added_speech.append(_AddedSpeech(phones, similar_word))
+    return added_speech
+
+
+def _list_loop_phones(
+    doubt: Doubt,
+    aligned_phones: Sequence[Segment],
+    emissions: Emissions,
+    loop_end_times: np.ndarray,
+    fold: OutputSymbols,
+) -> list[Segment]:
+    """Return the phones of the free phone loop that end inside `doubt`, with fold labels.
+
+    `loop_end_times` holds the end of each of the loop's phones in seconds. A phone's confidence is
+    the posterior in its last frame.
+    """
+    # A doubt's boundaries are whole frames, so it can overlap the aligned phones next to it.
+    middle = (doubt.start + doubt.end) / 2
+    ends_before = [phone.end for phone in aligned_phones if phone.end < middle]
+    starts_after = [phone.start for phone in aligned_phones if phone.start > middle]
+    start = max([doubt.start, *ends_before])
+    latest_end = min([doubt.end, *starts_after])
+
+    phone_loop = emissions.phone_loop
+    ends_inside = (start < loop_end_times) & (loop_end_times <= doubt.end)
+    phones = []
+    for index in np.flatnonzero(ends_inside):
+        label = fold.symbol_by_class[phone_loop.recognised[index]]
+        if not label:
+            continue
+        end_frame = phone_loop.ends[index]
+        (posteriors,) = fold.merge(emissions.posteriors[end_frame - 1 : end_frame])
+        end = min(float(loop_end_times[index]), latest_end)
+        phones.append(Segment(label, start, end, float(posteriors[fold.labels.index(label)])))
+        start = end
+    return phones
+
+
+def _find_similar_word(
+    labels: Sequence[str], labels_by_prompt_word: Mapping[str, list[str]], lexicon: Lexicon
+) -> str | None:
+    """Return a word that sounds like `labels`: from the prompt if possible, else the lexicon."""
+    match = process.extractOne(
+        labels,
+        labels_by_prompt_word,
+        scorer=Levenshtein.normalized_similarity,
+        score_cutoff=_MIN_WORD_SIMILARITY,
+    )
+    if match is None:
+        return lexicon.find_similar_word(labels, _MIN_WORD_SIMILARITY)
+    _, _, word = match
+    return word
+
+
+def _list_fold_labels(token: Token, inventory: Inventory, fold: OutputSymbols) -> list[str]:
+    """Return the fold labels of a token's first reading."""
+    # `list_expected_phones` omits non-speech annotations, but this token counts as a word.
+    classes, _ = list_expected_phones([token._replace(non_speech=None)], inventory)
+    labels = [fold.symbol_by_class[phone_class] for phone_class in classes]
+    return [label for label in labels if label]
+
+
+def _map_labels_to_symbols(fold: OutputSymbols, symbols: OutputSymbols) -> dict[str, str]:
+    """Return the symbol to write for each fold label.
+
+    A fold label may stand for several of the model's phones. It then gets the symbol of the phone
+    that has the label's own name, if there is one.
+    """
+    symbol_by_label = {}
+    namesake_symbols = {}
+    for phone_class, label in enumerate(fold.symbol_by_class):
+        if label:
+            symbol_by_label[label] = symbols.symbol_by_class[phone_class] or label
+            if fold.phones[phone_class] == label:
+                namesake_symbols[label] = symbol_by_label[label]
+    symbol_by_label.update(namesake_symbols)
+    symbol_by_label[fold.silence] = symbols.silence
+    return symbol_by_label

@@ -1,67 +1,134 @@
-"""From how the phones of a prompt sounded, to a score from 0 to 1 for each."""
+"""Predict a pronunciation score from 0 to 1 for each phone, from the model's posteriors.
+
+Any model can give goodness of pronunciation (GOP), which compares the posterior of the expected
+phone with that of the likeliest phone. A checkpoint may also hold a trained scorer, which imitates
+the scores of expert listeners. That is an ensemble of small networks with one hidden layer, which
+benchmarks/fit_scorer.py trains. It is stored as these arrays:
+
+    mean, deviation     (features,)                     They standardise the inputs.
+    first, first_bias   (networks, features, hidden)    The hidden layer, with ReLU.
+    last, last_bias     (networks, hidden, 1)           The output layer, with a sigmoid.
+
+score.py measures the phones, and builds the result from their scores.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy import ndarray
 
-Scorer = Mapping[str, ndarray]  # Small networks side by side. benchmarks/fit_scorer.py fits them.
+Scorer = Mapping[str, np.ndarray]
 
-FLOOR = 1e-4  # under a posterior
+# This is added to a posterior before its logarithm is taken, which limits the effect of one frame.
+POSTERIOR_FLOOR = 1e-4
+
+# Stored scorers were trained with these values, so they must not change.
+_MAX_PHONE_SECONDS = 1
+_MAX_PAUSE_SECONDS = 2
+_PAUSE_UNITS_PER_SECOND = 10
 
 
 class Observed(NamedTuple):
-    """A row for each phone of the prompt that was spoken, and a column for each scored symbol."""
+    """Measurements of the spoken phones of one prompt. Each array has a row for each phone.
 
-    expected: ndarray  # its column
-    words: ndarray  # the word that it is in
-    seconds: ndarray
-    pauses: ndarray  # the seconds since the phone before
-    log_posteriors: ndarray  # the mean over its frames
-    peaks: ndarray  # the highest posterior in them
+    The two tables of posteriors have a column for each label of the model's scoring fold.
+
+    Attributes:
+        expected_columns: The column of the phone that the prompt expects.
+        word_indices: The word that the phone belongs to. These never decrease.
+        durations: The phone's length in seconds.
+        pauses: The seconds between the previous phone and this one.
+        mean_log_posteriors: (phones, labels), the mean over the phone's frames.
+        peak_posteriors: (phones, labels), the maximum over the phone's frames.
+    """
+
+    expected_columns: np.ndarray
+    word_indices: np.ndarray
+    durations: np.ndarray
+    pauses: np.ndarray
+    mean_log_posteriors: np.ndarray
+    peak_posteriors: np.ndarray
 
     @property
-    def goodness(self) -> ndarray:
-        """Goodness of pronunciation: the expected phone's log posterior, less the best one's."""
-        return self.of_expected(self.log_posteriors) - self.log_posteriors.max(1)
+    def goodness(self) -> np.ndarray:
+        """Each phone's GOP: its mean log posterior minus the highest one. The best value is 0."""
+        highest = self.mean_log_posteriors.max(axis=1)
+        return self.select_expected(self.mean_log_posteriors) - highest
 
-    def of_expected(self, table: ndarray) -> ndarray:
-        return table[np.arange(len(table)), self.expected]
+    def select_expected(self, table: np.ndarray) -> np.ndarray:
+        """Return the expected phone's value from each row of a (phones, labels) table."""
+        return table[np.arange(len(table)), self.expected_columns]
 
 
-def scores(observed: Observed, scorer: Scorer) -> ndarray:
-    """Without a scorer, plain goodness as a ratio of posteriors."""
+def scores(observed: Observed, scorer: Scorer) -> np.ndarray:
+    """Return a score from 0 to 1 for each phone.
+
+    If `scorer` is empty, the score is exp(GOP), which is a ratio of posteriors.
+    """
     if not scorer:
         return np.exp(observed.goodness)
     inputs = (features(observed) - scorer["mean"]) / scorer["deviation"]
+    # The axes are n for networks, p for phones, f for features, h for hidden and o for output.
     hidden = np.einsum("pf,nfh->nph", inputs, scorer["first"]) + scorer["first_bias"]
-    outputs = np.einsum("nph,nho->npo", hidden.clip(min=0), scorer["last"]) + scorer["last_bias"]
-    return (0.5 + 0.5 * np.tanh(outputs[..., 0] / 2)).mean(0)
+    hidden = hidden.clip(min=0)
+    logits = np.einsum("nph,nho->npo", hidden, scorer["last"]) + scorer["last_bias"]
+    network_scores = 0.5 + 0.5 * np.tanh(logits[..., 0] / 2)  # A sigmoid that cannot overflow.
+    return network_scores.mean(axis=0)
 
 
-def features(observed: Observed) -> ndarray:
-    """A listener judges a phone by its neighbours, its word and its speaker too."""
-    log_posteriors, count = observed.log_posteriors, len(observed.expected)
-    own = np.column_stack(
+def features(observed: Observed) -> np.ndarray:
+    """Return the scorer's inputs, (phones, features). Stored scorers depend on the column order.
+
+    A listener also judges a phone by its neighbours, its word and its speaker. So the inputs
+    repeat the phone's own features for each of these contexts.
+    """
+    phone_count, label_count = observed.mean_log_posteriors.shape
+    phone_features = _compute_phone_features(observed)
+    padded_features = np.pad(phone_features, ((1, 1), (0, 0)), mode="edge")
+    previous_phone_features = padded_features[:-2]
+    next_phone_features = padded_features[2:]
+    utterance_features = np.append(phone_features.mean(axis=0), phone_features.std(axis=0))
+    one_hot_expected_phone = np.eye(label_count)[observed.expected_columns]
+    columns = [
+        phone_features,
+        previous_phone_features,
+        next_phone_features,
+        _compute_word_features(phone_features, observed.word_indices),
+        np.tile(utterance_features, (phone_count, 1)),
+        one_hot_expected_phone,
+        observed.mean_log_posteriors,
+    ]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _compute_phone_features(observed: Observed) -> np.ndarray:
+    """Return the features that describe each phone by itself, (phones, 8)."""
+    goodness = observed.goodness
+    expected_peak = observed.select_expected(observed.peak_posteriors)
+    return np.column_stack(
         [
-            observed.goodness,
-            np.exp(observed.goodness),
-            observed.of_expected(log_posteriors),
-            observed.of_expected(observed.peaks),
-            np.log(observed.of_expected(observed.peaks) + FLOOR),
-            log_posteriors.max(1),
-            np.log(observed.seconds.clip(max=1)),
-            np.log1p(10 * observed.pauses.clip(max=2)),
+            goodness,
+            np.exp(goodness),
+            observed.select_expected(observed.mean_log_posteriors),
+            expected_peak,
+            np.log(expected_peak + POSTERIOR_FLOOR),
+            observed.mean_log_posteriors.max(axis=1),
+            np.log(observed.durations.clip(max=_MAX_PHONE_SECONDS)),
+            np.log1p(_PAUSE_UNITS_PER_SECOND * observed.pauses.clip(max=_MAX_PAUSE_SECONDS)),
         ]
     )
-    padded = np.pad(own, ((1, 1), (0, 0)), "edge")
-    _, firsts, lengths = np.unique(observed.words, return_index=True, return_counts=True)
-    of_word = [np.add.reduceat(own, firsts) / lengths[:, None], np.minimum.reduceat(own, firsts)]
-    by_word = np.column_stack([*of_word, np.log(lengths)]).repeat(lengths, axis=0)
-    place = np.arange(count) - firsts.repeat(lengths)
-    edges = place == 0, place == lengths.repeat(lengths) - 1
-    whole = np.tile(np.append(own.mean(0), own.std(0)), (count, 1))
-    identity = np.eye(log_posteriors.shape[1])[observed.expected]
-    context = padded[:-2], padded[2:], by_word, *edges, whole
-    return np.column_stack([own, *context, identity, log_posteriors]).astype(np.float32)
+
+
+def _compute_word_features(phone_features: np.ndarray, word_indices: np.ndarray) -> np.ndarray:
+    """Return, for each phone, the statistics of its word and its position in that word."""
+    _, first_phones, phone_counts = np.unique(word_indices, return_index=True, return_counts=True)
+    word_means = np.add.reduceat(phone_features, first_phones) / phone_counts[:, None]
+    word_minima = np.minimum.reduceat(phone_features, first_phones)
+    word_statistics = np.column_stack([word_means, word_minima, np.log(phone_counts)])
+
+    position_in_word = np.arange(len(phone_features)) - first_phones.repeat(phone_counts)
+    is_first_in_word = position_in_word == 0
+    is_last_in_word = position_in_word == phone_counts.repeat(phone_counts) - 1
+    return np.column_stack(
+        [word_statistics.repeat(phone_counts, axis=0), is_first_in_word, is_last_in_word]
+    )

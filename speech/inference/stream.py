@@ -1,5 +1,16 @@
-"""Recognising phones while the speech goes on."""
+"""Recognise phones in live audio, with a short and bounded delay.
 
+The networks keep no state from one call to the next. So after every `STEP_SECONDS` of new audio,
+the stream recognises the most recent audio again. This result is the step's hypothesis. A phone of
+the hypothesis becomes final once it ended at least the look-ahead ago, and it never changes again.
+
+    stream = recognizer.stream(sample_rate=44100, lookahead=0.24)
+    for samples in microphone:
+        print(stream.feed(samples))
+    print(stream.finish())
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,99 +24,161 @@ from speech.audio.vad import VoiceActivity
 from speech.errors import require, setting
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.results import Segment
-from speech.inference.transcribe import decode
-from speech.inference.windows import Window
+from speech.inference.transcribe import measure_phones
 from speech.text.inventory import OutputSymbols
 
-STEP = 0.15  # seconds between two looks
-_NETWORK_MEMORY, _LEVEL_MEMORY = 1.2, 4.0  # The seconds before a step that each of them is given.
-_NAME = "The stream"
+STEP_SECONDS = 0.15
+
+# The network gets this much audio before the phones that can become final in a step.
+_NETWORK_CONTEXT_SECONDS = 1.2
+# The level is normalised over this much. Older audio is dropped, which bounds the memory.
+_LEVEL_CONTEXT_SECONDS = 4.0
+
+_MAX_LOOKAHEAD_SECONDS = 10
+_NAME_IN_MESSAGES = "The stream"
 
 
 class Stream:
-    """Every `STEP` it recognises the latest speech again, and gives out the phones that ended at
-    least `lookahead` ago. The steps are fixed, so it does not matter how the samples arrive.
+    """A recogniser for one live recording. Call `feed` as samples arrive, and then `finish`.
+
+    The returned phones cover the recording without a gap. Steps fall on fixed sample positions, so
+    the phones do not depend on how the samples are divided between calls. A stream belongs to one
+    thread at a time, but several streams can share a model.
     """
 
     def __init__(
         self, model: AcousticModel, symbols: OutputSymbols, sample_rate: float, lookahead: float
     ) -> None:
-        check_sample_rate(sample_rate, _NAME)
+        check_sample_rate(sample_rate, _NAME_IN_MESSAGES)
         require(
-            0 <= lookahead <= 10,
-            f"{setting('lookahead')} is in seconds, from 0 to 10, not {lookahead}.",
+            0 <= lookahead <= _MAX_LOOKAHEAD_SECONDS,
+            f"{setting('lookahead')} is in seconds, from 0 to {_MAX_LOOKAHEAD_SECONDS}, "
+            f"not {lookahead}.",
         )
-        self._model, self._symbols, self._rate = model, symbols, sample_rate
-        self._lookahead, self._step = lookahead, round(STEP * sample_rate)
-        # The higher qualities hold back a tenth of a second.
+        self._model = model
+        self._symbols = symbols
+        self._sample_rate = sample_rate
+        self._lookahead = lookahead
+        self._is_finished = False
+
+        # The input, at the caller's sample rate.
+        self._step_sample_count = round(STEP_SECONDS * sample_rate)
+        self._pending_samples = np.zeros(0, np.float32)  # They do not fill a step yet.
+        self._processed_sample_count = 0
+        # The higher qualities would delay the audio by a tenth of a second.
         self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, quality="LQ")
-        self._waiting = self._recent = np.zeros(0, np.float32)
-        self._taken = self._first_frame = 0  # samples as they were fed, and the frame of `_recent`
-        self._settled = 0.0  # No phone that is still to come ends before this time.
-        self._last, self._finished = Segment("", 0.0, 0.0, 0.0), False
-        model.decoder.decode(
-            model.compute_log_probs(np.zeros(SAMPLE_RATE, np.float32))
-        )  # Its loops load now.
+
+        # The most recent audio at 16 kHz, and the frame of the recording at which it begins.
+        self._history = np.zeros(0, np.float32)
+        self._history_first_frame = 0
+
+        # The label and the end, in seconds, of the last phone that was returned.
+        self._last_label: str | None = None
+        self._last_end = 0.0
+        # The time up to which the previous step made phones final.
+        self._previous_cutoff = 0.0
+
+        # Load the compiled loops here, so that they do not delay the first step.
+        model.decoder.decode(model.compute_log_probs(np.zeros(SAMPLE_RATE, np.float32)))
 
     def feed(self, samples: ArrayLike) -> list[Segment]:
-        """One channel's next samples, of any number. Returns the phones that have become final."""
-        require(not self._finished, "This stream has finished. Start another with `stream()`.")
+        """Take any number of further samples of one channel, and return the new final phones."""
+        require(not self._is_finished, "This stream has finished. Start another with `stream()`.")
         require(np.ndim(samples) == 1, "A stream takes one channel, as an array of one dimension.")
-        waiting, found = np.concatenate([self._waiting, to_float_samples(samples, _NAME)]), []
-        while len(waiting) >= self._step:
-            found += self._advance(waiting[: self._step])
-            waiting = waiting[self._step :]
-        self._waiting = waiting.copy()
-        return found
+        new_samples = to_float_samples(samples, _NAME_IN_MESSAGES)
+        pending_samples = np.concatenate([self._pending_samples, new_samples])
+        final_phones = []
+        while len(pending_samples) >= self._step_sample_count:
+            final_phones += self._run_step(pending_samples[: self._step_sample_count])
+            pending_samples = pending_samples[self._step_sample_count :]
+        self._pending_samples = pending_samples.copy()  # A view would keep all samples in memory.
+        return final_phones
 
     def finish(self) -> list[Segment]:
-        """The rest of the phones."""
-        has_rest, self._finished = not self._finished and self._taken + len(self._waiting), True
-        return self._advance(self._waiting) if has_rest else []
+        """End the stream, and return its remaining phones. A second call returns none."""
+        if self._is_finished:
+            return []
+        self._is_finished = True
+        if self._processed_sample_count + len(self._pending_samples) == 0:
+            return []
+        return self._run_step(self._pending_samples)
 
-    def _advance(self, samples: np.ndarray) -> list[Segment]:
-        self._taken, hop = self._taken + len(samples), self._model.grid.hop
-        if self._rate != SAMPLE_RATE:
-            samples = self._resampler.resample_chunk(samples, self._finished)
-        recent = np.concatenate([self._recent, samples])
-        old = self._frames_before(recent, _LEVEL_MEMORY)
-        self._recent, self._first_frame = recent[old * hop :], self._first_frame + old
-        now, found = self._taken / self._rate, []
-        final = now if self._finished else now - self._lookahead
-        for phone in self._recognise(now) if final > 0 else ():
-            if phone.end > final or (phone.end == now and not self._finished):
-                break
-            last = self._last
-            # What was given out stands, although this look may have placed its end elsewhere.
-            is_given = phone.start + phone.end < 2 * last.end
-            is_given |= phone.phone == last.phone and phone.start < last.end
-            if last.end < phone.end and (not is_given or phone.end == now):
-                self._last = replace(phone, start=last.end, end=max(phone.end, self._settled))
-                found.append(self._last)
-        self._settled = final
-        return found
+    def _run_step(self, samples: np.ndarray) -> list[Segment]:
+        """Process one step's samples, and return the phones that become final."""
+        self._processed_sample_count += len(samples)
+        self._extend_history(samples)
+        now = self._processed_sample_count / self._sample_rate
+        cutoff = now if self._is_finished else now - self._lookahead
+        final_phones = []
+        if cutoff > 0:
+            hypothesis = self._recognise_history(now)
+            final_phones = self._finalise_phones(hypothesis, cutoff, now)
+        self._previous_cutoff = cutoff
+        return final_phones
 
-    def _frames_before(self, samples: np.ndarray, memory: float) -> int:
-        needed = round((memory + STEP + self._lookahead) * SAMPLE_RATE)
-        return max(len(samples) - needed, 0) // self._model.grid.hop
+    def _extend_history(self, samples: np.ndarray) -> None:
+        """Resample `samples`, append them to the history, and drop the audio that is too old."""
+        if self._sample_rate != SAMPLE_RATE:
+            samples = self._resampler.resample_chunk(samples, last=self._is_finished)
+        self._history = np.concatenate([self._history, samples])
+        dropped_frames = self._count_frames_before_context(_LEVEL_CONTEXT_SECONDS)
+        self._history = self._history[dropped_frames * self._model.grid.hop :]
+        self._history_first_frame += dropped_frames
 
-    def _recognise(self, now: float) -> list[Segment]:
-        model, symbols, recent = self._model, self._symbols, self._recent
-        first = self._frames_before(recent, _NETWORK_MEMORY)
-        latest = recent[first * model.grid.hop :]
-        if not len(latest) or VoiceActivity(latest, model.grid.hop).is_silent():
-            return [Segment(symbols.silence, self._last.end, now, 1.0)]
-        log_probs = model.compute_log_probs(recent, first)
-        whole = slice(0, len(log_probs))
-        window = Window(self._first_frame + first, whole, log_probs, [whole], np.zeros(0), latest)
-        found = [
-            own for own in decode(model, window, symbols)[0] if symbols.symbol_by_class[own.phone]
-        ]
-        starts = model.grid.starts(np.array([own.refined_frame for own in found])) / SAMPLE_RATE
-        edges = [*starts.round(6).clip(max=now).tolist(), now]
+    def _count_frames_before_context(self, context_seconds: float) -> int:
+        """Return the number of history frames before the context, the step and the look-ahead."""
+        needed_samples = round((context_seconds + STEP_SECONDS + self._lookahead) * SAMPLE_RATE)
+        return max(len(self._history) - needed_samples, 0) // self._model.grid.hop
+
+    def _recognise_history(self, now: float) -> list[Segment]:
+        """Return the phones of the most recent audio. The last of them ends at `now`."""
+        model = self._model
+        skipped_frames = self._count_frames_before_context(_NETWORK_CONTEXT_SECONDS)
+        network_samples = self._history[skipped_frames * model.grid.hop :]
+        if not len(network_samples) or VoiceActivity(network_samples, model.grid.hop).is_silent():
+            return [Segment(self._symbols.silence, self._last_end, now, confidence=1.0)]
+
+        log_probs = model.compute_log_probs(self._history, skipped_frames)
+        classes, starts = model.decoder.decode(log_probs)
+        posteriors = model.head.posteriors(log_probs)
+        first_frame = self._history_first_frame + skipped_frames
+        phones = measure_phones(classes, starts, posteriors, self._symbols, first_frame)
+        phones = [phone for phone in phones if phone.label]
+        if not phones:
+            return [Segment(self._symbols.silence, self._last_end, now, confidence=0.0)]
+
+        start_samples = model.grid.starts(np.array([phone.refined_start for phone in phones]))
+        start_times = (start_samples / SAMPLE_RATE).round(6).clip(max=now).tolist()
+        end_times = [*start_times[1:], now]
         return [
-            Segment(
-                symbols.symbol_by_class[own.phone] or "", edges[at], edges[at + 1], own.confidence
-            )
-            for at, own in enumerate(found)
-        ] or [Segment(symbols.silence, self._last.end, now, 0.0)]
+            Segment(phone.label or "", start, end, phone.confidence)
+            for phone, start, end in zip(phones, start_times, end_times, strict=True)
+        ]
+
+    def _finalise_phones(
+        self, hypothesis: Sequence[Segment], cutoff: float, now: float
+    ) -> list[Segment]:
+        """Return the new phones of `hypothesis` that end by `cutoff`, and record them as final."""
+        final_phones = []
+        for phone in hypothesis:
+            reaches_end_of_audio = phone.end == now
+            may_continue = reaches_end_of_audio and not self._is_finished
+            if phone.end > cutoff or may_continue:
+                break
+            if phone.end <= self._last_end:
+                continue
+            # A finished stream's last phone is always returned, so that all audio is covered.
+            if self._was_returned(phone) and not reaches_end_of_audio:
+                continue
+            # An end before the previous cutoff would exceed the delay of look-ahead plus one step.
+            end = max(phone.end, self._previous_cutoff)
+            final_phones.append(replace(phone, start=self._last_end, end=end))
+            self._last_label = phone.phone
+            self._last_end = end
+        return final_phones
+
+    def _was_returned(self, phone: Segment) -> bool:
+        """Return whether an earlier step has returned this phone, perhaps with other boundaries."""
+        middle = (phone.start + phone.end) / 2
+        continues_last_phone = phone.phone == self._last_label and phone.start < self._last_end
+        return middle < self._last_end or continues_last_phone

@@ -1,8 +1,25 @@
-"""A model's scores for a recording of any length, in overlapping windows with pauses cut out."""
+"""Run the acoustic model on a recording of any length, one window at a time.
 
-from collections.abc import Iterator
+Only one window's audio and model outputs are in memory at once. Windows overlap, because a frame
+at the edge of a window has context on one side only. Each overlap is divided in the middle, so
+every frame of the recording lies in the core of exactly one window:
+
+    seconds     0              15  16.5  18           30  31.5  33
+    window 1    |====== core ========|----|
+    window 2                    |----|====== core ==========|----|
+    window 3                                           |----|====== core ...
+
+In each window, the audio is cleaned, and voice activity detection (VAD) finds the speech segments.
+The model gets each speech segment as a separate utterance, because it was trained on utterances
+with one level and no long pause. All other frames get the outputs of certain silence.
+
+    windows = Windows(model, Recording("talk.wav"))
+    log_probs = np.concatenate([window.log_probs[window.core] for window in windows])
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,8 +31,10 @@ from speech.audio.vad import VoiceActivity
 from speech.errors import CheckpointError
 from speech.inference.acoustic_model import AcousticModel
 
-WINDOW_SECONDS, OVERLAP_SECONDS = 18.0, 3.0
-_NARROW_BAND = (
+WINDOW_SECONDS = 18.0
+OVERLAP_SECONDS = 3.0
+
+_NARROWBAND_WARNING = (
     "lacks the band above 4 or 5 kHz, as telephone speech does, and the model was trained with "
     "it. Expect more errors, or train on speech of this band."
 )
@@ -23,69 +42,132 @@ _NARROW_BAND = (
 
 @dataclass(frozen=True)
 class Window:
-    """`log_probs` begins at the recording's frame `first`, and answers for its own rows `owned`.
+    """The model's outputs for one window. Slices count frames from the start of the window.
 
-    The model has scored the rows in `spans`. The rest are silence.
+    Attributes:
+        first_frame: The frame of the recording at which the window begins.
+        core: The frames for which this window's outputs are used, and not a neighbour's.
+        samples: The window's audio at 16 kHz, after any removal of clicks and hum.
+        log_probs: The model's outputs, (frames, outputs).
+        speech_segments: The frames that the model has computed, in order and without overlap.
+        loudness: For each frame, from 0 at the background level to 1 at the level of the speech.
     """
 
-    first: int
-    owned: slice
-    log_probs: np.ndarray
-    spans: list[slice]
-    loudness: np.ndarray
+    first_frame: int
+    core: slice
     samples: np.ndarray
+    log_probs: np.ndarray
+    speech_segments: list[slice]
+    loudness: np.ndarray
+
+
+class RecordingFields(TypedDict):
+    """The fields of an `Annotation` that describe its recording."""
+
+    audio: str
+    channel: int | None
+    duration: float
+    warnings: list[str]
 
 
 class Windows:
+    """The windows of one recording. Iterating over them reads the audio and runs the model.
+
+    With `cleaning`, clicks, hum and any DC offset are removed before the model gets the audio.
+    """
+
     def __init__(self, model: AcousticModel, recording: Recording, cleaning: bool = True) -> None:
-        self.model, self.recording, self.cleaning = model, recording, cleaning
-        self._bands: list[bool | None] = []
+        self.model = model
+        self.recording = recording
+        self.cleaning = cleaning
+        self._wideband_window_count = 0
+        self._narrowband_window_count = 0
 
     def __iter__(self) -> Iterator[Window]:
-        """They begin on whole frames, so times cannot drift."""
+        """Yield the windows in order. Each begins on a whole frame, so times cannot drift."""
         hop = self.model.grid.hop
-        size, margin = (round(s * SAMPLE_RATE / hop) for s in (WINDOW_SECONDS, OVERLAP_SECONDS / 2))
-        waiting, first = np.zeros(0, np.float32), 0
+        window_frames = round(WINDOW_SECONDS * SAMPLE_RATE / hop)
+        margin_frames = round(OVERLAP_SECONDS / 2 * SAMPLE_RATE / hop)
+        step_frames = window_frames - 2 * margin_frames
+
+        buffer = np.zeros(0, np.float32)  # The samples from `first_frame` on.
+        first_frame = 0
+        core_start = 0  # The first window has no margin at its start.
         for block in self.recording.blocks():
-            waiting = np.concatenate([waiting, block]) if len(waiting) else block
-            while len(waiting) > size * hop:
-                owned = slice(margin if first else 0, size - margin)
-                yield Window(first, owned, *self._score(waiting[: size * hop]))
-                waiting, first = waiting[(size - 2 * margin) * hop :], first + size - 2 * margin
-        yield Window(first, slice(margin if first else 0, None), *self._score(waiting))
+            # An array is a single block, which may be hours long and is not copied.
+            buffer = np.concatenate([buffer, block]) if len(buffer) else block
+            while len(buffer) > window_frames * hop:
+                core = slice(core_start, window_frames - margin_frames)
+                yield self._compute_window(buffer[: window_frames * hop], first_frame, core)
+                buffer = buffer[step_frames * hop :]
+                first_frame += step_frames
+                core_start = margin_frames
+        yield self._compute_window(buffer, first_frame, core=slice(core_start, None))
 
-    def about(self) -> dict[str, Any]:
-        """What every result says of its recording, once all windows have been read."""
-        recording, is_narrow = self.recording, self._bands.count(False) > self._bands.count(True)
-        return {
-            "audio": recording.name,
-            "channel": recording.channel,
-            "duration": recording.duration,
-            "warnings": [*recording.warnings, *[_NARROW_BAND] * is_narrow],
-        }
+    def describe_recording(self) -> RecordingFields:
+        """Return what every result says about its recording.
 
-    def _score(self, samples: np.ndarray) -> tuple[np.ndarray, list[slice], np.ndarray, np.ndarray]:
-        model, hop, wideband = self.model, self.model.grid.hop, None
-        samples = remove_hum(remove_clicks(samples)) if self.cleaning else samples
-        frames, spans = model.frame_count(len(samples)), list[slice]()
-        log_probs = np.tile(model.head.silence(), (frames, 1))
-        levels, loudness = (
-            VoiceActivity(samples, hop),
-            np.zeros(frames + len(samples) // hop, np.float32),
+        Call this after the iteration, because the warning about bandwidth depends on all windows.
+        """
+        warnings = list(self.recording.warnings)
+        if self._narrowband_window_count > self._wideband_window_count:
+            warnings.append(_NARROWBAND_WARNING)
+        return RecordingFields(
+            audio=self.recording.name,
+            channel=self.recording.channel,
+            duration=self.recording.duration,
+            warnings=warnings,
         )
-        for start, end in levels.speech_segments():
-            loudness[start:end] = levels.loudness(start, end)
-            piece = samples[start * hop : end * hop]
-            own = model.compute_log_probs(remove_dc_offset(piece) if self.cleaning else piece)
-            own = own[: max(frames - start, 0)]
-            if spans and spans[-1].stop > start:  # Its last frame is centred on this one's start.
-                spans[-1] = slice(spans[-1].start, start)
-            if len(own):
-                spans.append(slice(start, start + len(own)))
-                log_probs[spans[-1]] = own
-            if model.wideband and not wideband and (band := is_wideband(piece)) is not None:
-                wideband = band
+
+    def _compute_window(self, samples: np.ndarray, first_frame: int, core: slice) -> Window:
+        """Clean one window's audio, and run the model on each of its speech segments."""
+        model = self.model
+        hop = model.grid.hop
+        if self.cleaning:
+            samples = remove_hum(remove_clicks(samples))
+        frame_count = model.frame_count(len(samples))
+        log_probs = np.tile(model.head.silence(), (frame_count, 1))
+        loudness = np.zeros(frame_count, np.float32)
+        speech_segments: list[slice] = []
+        utterances = []
+
+        voice_activity = VoiceActivity(samples, hop)
+        for start, end in voice_activity.speech_segments():
+            utterance = samples[start * hop : end * hop]
+            utterances.append(utterance)
+            if self.cleaning:
+                utterance = remove_dc_offset(utterance)
+            # The model may have fewer frames for the window than the VAD has.
+            remaining_frames = max(frame_count - start, 0)
+            loudness[start:end] = voice_activity.loudness(start, end)[:remaining_frames]
+            utterance_log_probs = model.compute_log_probs(utterance)[:remaining_frames]
+
+            # An utterance's last frame may be centred on its end, where the next one starts.
+            if speech_segments and speech_segments[-1].stop > start:
+                speech_segments[-1] = slice(speech_segments[-1].start, start)
+            if len(utterance_log_probs):
+                frames = slice(start, start + len(utterance_log_probs))
+                log_probs[frames] = utterance_log_probs
+                speech_segments.append(frames)
+
         if not np.isfinite(log_probs).all():
             raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")
-        self._bands.append(wideband)
-        return log_probs, spans, loudness[:frames], samples
+        if model.wideband:
+            self._count_bandwidth(utterances)
+        return Window(first_frame, core, samples, log_probs, speech_segments, loudness)
+
+    def _count_bandwidth(self, utterances: Sequence[np.ndarray]) -> None:
+        """Count a window as wideband if any of its utterances is, and otherwise as narrowband.
+
+        A window is not counted if all of its utterances are too short to judge.
+        """
+        has_narrowband_utterance = False
+        for utterance in utterances:
+            verdict = is_wideband(utterance)
+            if verdict:
+                self._wideband_window_count += 1
+                return
+            if verdict is not None:
+                has_narrowband_utterance = True
+        if has_narrowband_utterance:
+            self._narrowband_window_count += 1

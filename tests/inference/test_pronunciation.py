@@ -1,3 +1,5 @@
+"""Pronunciation scores: plain goodness of pronunciation, the trained scorer, and the outputs."""
+
 import csv
 import json
 import shutil
@@ -9,89 +11,138 @@ import pytest
 from praatio import textgrid
 
 from benchmarks.fit_scorer import fit
+from speech.audio import SAMPLE_RATE
 from speech.inference.scorer import Observed, scores
 from speech.text.arpabet import remove_stress
 from speech.text.lexicon import Lexicon
 
-SA1 = "She had your dark suit in greasy wash water all year"
+SA1_TEXT = "She had your dark suit in greasy wash water all year"
 
 
 @pytest.fixture
 def sa1(real_data):
+    """A real recording of SA1_TEXT, copied to a.wav."""
     return Path(shutil.copy(real_data / "timit-sample/dr4-falr0/sa1.wav", "a.wav"))
 
 
-def test_plain_goodness_is_the_ratio_of_mean_log_posteriors(english, sa1):
-    found, (posteriors, labels, times) = english.score(sa1, SA1), english.posteriorgram(sa1)
-    expected = [phone for phone in found.phones if phone.expected]
-    for phone in expected:
-        means = np.log(posteriors[(phone.start < times) & (times < phone.end)] + 1e-4).mean(0)
-        assert phone.heard == labels[means.argmax()]
-        right = np.exp(means[labels.index(phone.expected)] - means.max())
-        assert phone.score == pytest.approx(right, abs=1e-4)
-    assert found.score == pytest.approx(np.mean([phone.score for phone in expected]))
-    assert found.words[3].score == pytest.approx(
-        np.mean([p.score for p in expected if p.word_index == 3])
-    )
+def test_without_a_scorer_a_phone_gets_its_goodness_of_pronunciation(english, sa1):
+    assessment = english.score(sa1, SA1_TEXT)
+    posteriors, labels, times = english.posteriorgram(sa1)
+
+    expected_phones = [phone for phone in assessment.phones if phone.expected]
+    for phone in expected_phones:
+        is_in_phone = (phone.start < times) & (times < phone.end)
+        mean_log_posteriors = np.log(posteriors[is_in_phone] + 1e-4).mean(axis=0)
+        goodness = mean_log_posteriors[labels.index(phone.expected)] - mean_log_posteriors.max()
+        assert phone.heard == labels[mean_log_posteriors.argmax()]
+        assert phone.score == pytest.approx(np.exp(goodness), abs=1e-4)
 
 
-@pytest.mark.parametrize("model", ["english", "english2"])
-def test_a_wrong_phone_scores_lowest_and_names_what_was_heard(request, sa1, model):
-    found = request.getfixturevalue(model).score(sa1, SA1.replace("wash", "wall"))
-    worst = min((phone for phone in found.phones if phone.expected), key=lambda phone: phone.score)
-    assert found.words[worst.word_index].text == "wall" and worst.score < 0.6 < found.score
-    assert "SH" in [phone.heard for phone in found.phones if phone.start > found.words[7].start]
+def test_a_word_and_a_recording_get_the_mean_score_of_their_phones(english, sa1):
+    assessment = english.score(sa1, SA1_TEXT)
+
+    expected_phones = [phone for phone in assessment.phones if phone.expected]
+    assert assessment.score == pytest.approx(np.mean([phone.score for phone in expected_phones]))
+    scores_in_word = [phone.score for phone in expected_phones if phone.word_index == 3]
+    assert assessment.words[3].score == pytest.approx(np.mean(scores_in_word))
+
+
+@pytest.mark.parametrize("model_name", ["english", "english2"])
+def test_a_wrong_phone_scores_lowest_and_the_spoken_phone_is_named(request, sa1, model_name):
+    recognizer = request.getfixturevalue(model_name)
+    assessment = recognizer.score(sa1, SA1_TEXT.replace("wash", "wall"))
+
+    expected_phones = [phone for phone in assessment.phones if phone.expected]
+    worst_phone = min(expected_phones, key=lambda phone: phone.score)
+    wrong_word = assessment.words[worst_phone.word_index]
+    assert wrong_word.text == "wall"
+    assert worst_phone.score < 0.6 < assessment.score
+    assert "SH" in [phone.heard for phone in assessment.phones if phone.start > wrong_word.start]
 
 
 @pytest.mark.slow
-def test_skipped_and_added_words_are_named_and_every_phone_is_there(speech, sa1):
-    prompt = SA1.replace("greasy ", "").replace("year", "year yesterday morning")
+def test_skipped_and_added_words_are_named_and_every_phone_is_listed(speech, sa1):
+    prompt = SA1_TEXT.replace("greasy ", "").replace("year", "year yesterday morning")
     Path("a.txt").write_text(prompt)
-    for form in ("json", "csv", "textgrid"):
-        speech("score", "english", sa1, "--out", "out", "--format", form)
-    found = json.loads(Path("out/a.json").read_text())
-    assert found["skipped"] == ["yesterday", "morning"] and found["words"][-1]["score"] == 0
-    (added,) = found["added"]
-    assert added["word"].startswith("gre") and added["heard"].startswith("G R IY")
-    for index, (_, ways) in enumerate(Lexicon().pronounce(prompt)):
-        own = [p["expected"] for p in found["phones"] if p["word_index"] == index]
-        assert own in [[*map(remove_stress, way)] for way in ways]
-    expected = [phone for phone in found["phones"] if phone["expected"]]
-    assert [p["word_index"] for p in expected] == sorted(p["word_index"] for p in expected)
-    assert (expected[-1]["heard"], expected[-1]["score"]) == (None, 0)
-    assert (found["phones"][0]["expected"], found["phones"][0]["score"]) == (None, None)
-    rows = list(csv.DictReader(Path("out/a.csv").read_text().splitlines()))
-    assert [row["expected"] or None for row in rows] == [p["expected"] for p in found["phones"]]
-    tiers = textgrid.openTextgrid("out/a.TextGrid", False).tierNames
-    assert tiers == ("words", "phones", "heard", "scores", "doubtful")
+    for output_format in ("json", "csv", "textgrid"):
+        speech("score", "english", sa1, "--out", "out", "--format", output_format)
+    result = json.loads(Path("out/a.json").read_text())
+    phones = result["phones"]
+
+    assert result["skipped"] == ["yesterday", "morning"]
+    assert result["words"][-1]["score"] == 0
+    (added,) = result["added"]
+    assert added["word"].startswith("gre")
+    assert added["heard"].startswith("G R IY")
+
+    # Each word has the phones of one of its pronunciations, and the words are in order.
+    for word_index, (_, pronunciations) in enumerate(Lexicon().pronounce(prompt)):
+        word_phones = [phone["expected"] for phone in phones if phone["word_index"] == word_index]
+        assert word_phones in [list(map(remove_stress, option)) for option in pronunciations]
+    expected_phones = [phone for phone in phones if phone["expected"]]
+    word_indices = [phone["word_index"] for phone in expected_phones]
+    assert word_indices == sorted(word_indices)
+
+    skipped_phone = expected_phones[-1]
+    assert (skipped_phone["heard"], skipped_phone["score"]) == (None, 0)
+    silence = phones[0]
+    assert (silence["expected"], silence["score"]) == (None, None)
+
+    rows = csv.DictReader(Path("out/a.csv").read_text().splitlines())
+    assert [row["expected"] or None for row in rows] == [phone["expected"] for phone in phones]
+    tier_names = textgrid.openTextgrid("out/a.TextGrid", False).tierNames
+    assert tier_names == ("words", "phones", "heard", "scores", "doubtful")
 
 
-def test_any_model_scores_speakers_in_a_textgrid_and_silence(
-    speech, recognizer, trained_run, test_split
-):
+def test_a_users_model_scores_the_speakers_of_a_textgrid(speech, trained_run, test_split):
     layouts.as_long_textgrids(Path("class"), test_split)
     dictionary = layouts.write_dictionary("words.dict", test_split)
+
     speech("score", trained_run, "class/session0.flac", "--out", "out", "--dictionary", dictionary)
-    found = json.loads(Path("out/session0.json").read_text())
-    assert found["score"] > 0.6 and len(found["speakers"]) == 2
-    text = layouts.text_of(test_split[0])
-    silent = recognizer.score(np.zeros(32_000), text, 16000, dictionary=dictionary)
-    assert (silent.score, silent.skipped) == (0, text.split())
+
+    result = json.loads(Path("out/session0.json").read_text())
+    assert result["score"] > 0.6
+    assert len(result["speakers"]) == 2
+
+
+def test_in_silence_every_word_is_skipped(recognizer, test_split):
+    dictionary = layouts.write_dictionary("words.dict", test_split)
+    prompt = layouts.text_of(test_split[0])
+
+    silence = np.zeros(2 * SAMPLE_RATE)
+    assessment = recognizer.score(silence, prompt, SAMPLE_RATE, dictionary=dictionary)
+
+    assert assessment.score == 0
+    assert assessment.skipped == prompt.split()
+
+
+def generate_scored_prompt(rng):
+    """Return four words of three phones, and the scores of listeners who judge only label 0."""
+    phone_count = 12
+    label_count = 3
+    expected_columns = rng.integers(label_count, size=phone_count)
+    log_posteriors = rng.uniform(-5, 0, (phone_count, label_count))
+    observed = Observed(
+        expected_columns=expected_columns,
+        word_indices=np.arange(phone_count) // 3,
+        durations=np.full(phone_count, 0.1),
+        pauses=np.zeros(phone_count),
+        mean_log_posteriors=log_posteriors,
+        peak_posteriors=np.exp(log_posteriors),
+    )
+    return observed, np.where(expected_columns == 0, np.exp(observed.goodness), 1.0)
 
 
 @pytest.mark.slow
-def test_a_fitted_scorer_learns_what_the_listeners_mind():
+def test_a_fitted_scorer_agrees_with_listeners_better_than_plain_goodness():
     rng = np.random.default_rng(0)
+    fitted_scorer = fit([generate_scored_prompt(rng) for _ in range(500)])
+    test_prompts = [generate_scored_prompt(rng) for _ in range(30)]
+    listener_scores = np.concatenate([prompt_scores for _, prompt_scores in test_prompts])
 
-    def example():
-        """These listeners mind only the first of three phones."""
-        expected, table = rng.integers(3, size=12), rng.uniform(-5, 0, (12, 3))
-        own = Observed(
-            expected, np.arange(12) // 3, np.full(12, 0.1), np.zeros(12), table, np.exp(table)
-        )
-        return own, np.where(expected == 0, np.exp(own.goodness), 1.0)
+    def correlate_with_listeners(scorer):
+        predictions = np.concatenate([scores(observed, scorer) for observed, _ in test_prompts])
+        return np.corrcoef(predictions, listener_scores)[0, 1]
 
-    scorer, unseen = fit([example() for _ in range(500)]), [example() for _ in range(30)]
-    right = np.concatenate([own for _, own in unseen])
-    learnt, plain = (np.concatenate([scores(o, own) for o, _ in unseen]) for own in (scorer, {}))
-    assert np.corrcoef(learnt, right)[0, 1] > 0.85 > np.corrcoef(plain, right)[0, 1]
+    assert correlate_with_listeners(fitted_scorer) > 0.85
+    assert correlate_with_listeners({}) < 0.85

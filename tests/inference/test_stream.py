@@ -1,3 +1,5 @@
+"""Live recognition, with `Recognizer.stream` and with `speech listen`."""
+
 import itertools
 import json
 import subprocess
@@ -10,78 +12,110 @@ from rapidfuzz.distance import Levenshtein
 
 from benchmarks.live import error_rate, live
 from speech import SpeechError
+from speech.audio import SAMPLE_RATE
 
 
 @pytest.fixture(scope="module")
-def sound(test_split):
-    return np.concatenate(
-        [test_split[0].read(), np.zeros(24_000, np.float32), test_split[1].read()]
-    )
+def two_utterances(test_split):
+    """The samples of two utterances, with 1.5 s of digital silence between them."""
+    pause = np.zeros(24_000, np.float32)
+    return np.concatenate([test_split[0].read(), pause, test_split[1].read()])
 
 
-def streamed(recognizer, samples, cuts=(), **options):
+def run_stream(recognizer, samples, cuts=(), **options):
+    """Feed `samples` to a new stream, divided at the indices `cuts`, and return all its phones."""
     stream = recognizer.stream(**options)
-    return [own for part in np.split(samples, cuts) for own in stream.feed(part)] + stream.finish()
+    phones = []
+    for piece in np.split(samples, cuts):
+        phones += stream.feed(piece)
+    return phones + stream.finish()
 
 
-@pytest.mark.parametrize("rate", [16000, 44100])
-def test_the_result_covers_the_sound_however_it_was_cut(recognizer, sound, rate):
-    samples, rng = soxr.resample(sound, 16000, rate), np.random.default_rng(0)
-    whole = streamed(recognizer, samples, sample_rate=rate)
-    cuts = np.sort([0, 1, 1, *rng.integers(len(samples), size=200)])
-    assert streamed(recognizer, samples, cuts, sample_rate=rate) == whole
-    assert (whole[0].start, whole[-1].end) == (0, len(samples) / rate)
-    assert all(a.start < a.end == b.start for a, b in itertools.pairwise(whole))
-    labels = [[s.phone for s in own] for own in (whole, recognizer.transcribe(sound, 16000))]
-    assert Levenshtein.normalized_distance(*labels) < 0.35
+@pytest.mark.parametrize("sample_rate", [16000, 44100])
+def test_the_phones_cover_the_audio_however_it_is_divided(recognizer, two_utterances, sample_rate):
+    samples = soxr.resample(two_utterances, SAMPLE_RATE, sample_rate)
+    phones = run_stream(recognizer, samples, sample_rate=sample_rate)
+
+    random_cuts = np.random.default_rng(0).integers(len(samples), size=200)
+    cuts = np.sort([0, 1, 1, *random_cuts])  # Some pieces are empty, and one has a single sample.
+    assert run_stream(recognizer, samples, cuts, sample_rate=sample_rate) == phones
+
+    assert phones[0].start == 0
+    assert phones[-1].end == len(samples) / sample_rate
+    for phone, next_phone in itertools.pairwise(phones):
+        assert phone.start < phone.end == next_phone.start
+
+    live_labels = [phone.phone for phone in phones]
+    file_labels = [phone.phone for phone in recognizer.transcribe(two_utterances, SAMPLE_RATE)]
+    assert Levenshtein.normalized_distance(live_labels, file_labels) < 0.35
 
 
 @pytest.mark.parametrize("lookahead", [0, 0.24, 1])
-def test_a_phone_is_final_within_a_step_of_the_lookahead(recognizer, sound, lookahead):
-    assert lookahead <= live(recognizer, sound, lookahead)[1] <= lookahead + 0.15 + 1e-9
+def test_a_phone_is_final_within_a_step_of_the_lookahead(recognizer, two_utterances, lookahead):
+    step_seconds = 0.15
+    _, longest_delay = live(recognizer, two_utterances, lookahead)
+    assert lookahead <= longest_delay <= lookahead + step_seconds + 1e-9
 
 
-def test_it_keeps_only_the_last_seconds_and_hears_nothing_in_silence(recognizer):
+def test_long_room_noise_is_one_silence_and_is_not_kept_in_memory(recognizer):
     stream = recognizer.stream()
-    hiss = 1e-4 * np.random.default_rng(0).standard_normal(30 * 16000)
-    assert not stream.feed(hiss)
-    arrays = [own for own in vars(stream).values() if isinstance(own, np.ndarray)]
-    assert sum(map(len, arrays)) < 6 * 16000
-    assert [(s.phone, s.end) for s in stream.finish()] == [("h#", 30)]
-    assert stream.finish() == recognizer.stream().finish() == []
+    room_noise = 1e-4 * np.random.default_rng(0).standard_normal(30 * SAMPLE_RATE)
+
+    assert not stream.feed(room_noise)
+
+    buffers = [value for value in vars(stream).values() if isinstance(value, np.ndarray)]
+    assert sum(len(buffer) for buffer in buffers) < 6 * SAMPLE_RATE
+    assert [(phone.phone, phone.end) for phone in stream.finish()] == [("h#", 30)]
+    assert stream.finish() == []
 
 
-def test_misuse_is_explained(recognizer):
+def test_a_stream_without_samples_has_no_phones(recognizer):
+    assert recognizer.stream().finish() == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"lookahead": 300}, "in seconds, from 0 to 10"), ({"sample_rate": 16}, "16 Hz")],
+)
+def test_a_wrong_option_is_explained(recognizer, options, message):
+    with pytest.raises(SpeechError, match=message):
+        recognizer.stream(**options)
+
+
+def test_wrong_samples_are_explained(recognizer):
     stream = recognizer.stream()
-    for call, message in [
-        (lambda: recognizer.stream(lookahead=300), "in seconds, from 0 to 10"),
-        (lambda: recognizer.stream(sample_rate=16), "16 Hz"),
-        (lambda: stream.feed(np.zeros((100, 2))), "one channel"),
-        (lambda: stream.feed([np.nan]), "non-finite"),
-        (lambda: stream.finish() + stream.feed([0.0]), "has finished"),
-    ]:
-        with pytest.raises(SpeechError, match=message):
-            call()
+    with pytest.raises(SpeechError, match="one channel"):
+        stream.feed(np.zeros((100, 2)))
+    with pytest.raises(SpeechError, match="non-finite"):
+        stream.feed([np.nan])
+    stream.finish()
+    with pytest.raises(SpeechError, match="has finished"):
+        stream.feed([0.0])
 
 
 @pytest.mark.slow
-def test_listen_prints_each_phone_while_the_pipe_is_open(recognizer, trained_run, sound):
-    samples = (sound * 32767).astype("<i2")
+def test_listen_prints_each_phone_while_the_pipe_is_open(recognizer, trained_run, two_utterances):
+    samples = (two_utterances * 32767).astype("<i2")
+    pcm_bytes = samples.tobytes()
+    first_write_size = 40_001  # An odd size divides a sample between two writes.
     command = [sys.executable, "-m", "speech", "listen", trained_run, "-", "--phones", "39"]
+
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        process.stdin.write(samples.tobytes()[:40_001])
+        process.stdin.write(pcm_bytes[:first_write_size])
         process.stdin.flush()
-        first = process.stdout.readline()
-        process.stdin.write(samples.tobytes()[40_001:])
+        first_line = process.stdout.readline()
+        process.stdin.write(pcm_bytes[first_write_size:])
         process.stdin.close()
-        lines = [json.loads(line) for line in (first, *process.stdout)]
-    assert process.returncode == 0 and lines[0].keys() == {"phone", "start", "end", "confidence"}
-    expected = streamed(recognizer, samples, phones=39)
-    assert [(line["phone"], line["end"]) for line in lines] == [(s.phone, s.end) for s in expected]
+        printed_phones = [json.loads(line) for line in (first_line, *process.stdout)]
+
+    assert process.returncode == 0
+    assert printed_phones[0].keys() == {"phone", "start", "end", "confidence"}
+    expected = [(phone.phone, phone.end) for phone in run_stream(recognizer, samples, phones=39)]
+    assert [(phone["phone"], phone["end"]) for phone in printed_phones] == expected
 
 
 @pytest.mark.slow
-def test_real_speech_is_heard_nearly_as_well_as_from_a_file(english2, sample_dev):
-    whole = [english2.transcribe(u.audio) for u in sample_dev]
-    heard = [streamed(english2, u.read()) for u in sample_dev]
-    assert error_rate(sample_dev, heard) < error_rate(sample_dev, whole) + 4
+def test_live_speech_is_recognised_nearly_as_well_as_a_file(english2, sample_dev):
+    from_files = [english2.transcribe(utterance.audio) for utterance in sample_dev]
+    from_streams = [run_stream(english2, utterance.read()) for utterance in sample_dev]
+    assert error_rate(sample_dev, from_streams) < error_rate(sample_dev, from_files) + 4

@@ -1,1 +1,13 @@
-"""Forced alignment: frame scores and a transcript's graph in, words, phones and doubts out."""
+"""Forced alignment: find the times of a transcript's words and phones in a recording.
+
+Start with aligner.py. It calls the next four files in this order:
+
+    aligner.py      All steps of an alignment, and how their memory stays bounded
+    emissions.py    The score of each class in each frame, relative to a free phone loop
+    segments.py     The best path as segments, with their boundaries and how well they fit
+    doubts.py       The stretches that the user should check
+    tiers.py        The result: its words, phones, stress and syllables
+    utterances.py   A recording whose transcript is divided into timed utterances
+
+The graph, the pruning and the search are in speech/decoding/.
+"""

@@ -1,16 +1,38 @@
-"""Aligning a recording to its words or its phones, with one search at any length."""
+"""Align a recording of any length to its words or to its phones.
 
-import itertools
-import math
+`Aligner.open_alignment` shows all steps in order. The data goes from left to right once:
+
+    recording ──► windows ──► emissions ─┬───────────────────────┐
+                                         ▼                       ▼
+    transcript ──► tokens ──────────► pruning ──► graph ──► search ──► path ──► segments ──► result
+
+The transcript may be wrong. The graph has arcs that skip a word, and gaps that take sound which the
+transcript lacks (decoding/graph.py). So one search decides what was said and when it was said.
+
+How an hour is aligned in bounded memory:
+
+1. The audio is read in blocks, and the model runs on one window of 18 s at a time
+   (inference/windows.py).
+2. Each window's emissions and posteriors are appended to tables, which move to temporary files
+   when they pass 16 MB. Later steps read them in blocks (`FrameTable` in emissions.py).
+3. Pruning matches freely recognised phones with the transcript's phones. For each stretch of
+   frames it gives a band, which is the small part of the graph that the search visits there
+   (decoding/pruning.py).
+4. The Viterbi search keeps the backpointers of only one block of frames. It saves the band's
+   scores at the start of each block, and computes the block again when it traces the path back
+   (decoding/forced.py).
+
+What still grows with the length is small: a few numbers for each frame, the graph and the result.
+"""
+
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from speech.audio import MAX_HOURS
-from speech.audio.recording import Recording
 from speech.decoding.forced import Band, expand_to_frames, force_align
 from speech.decoding.graph import (
     NO_TOKEN,
@@ -22,231 +44,309 @@ from speech.decoding.graph import (
 )
 from speech.decoding.pruning import list_expected_phones, prune_search
 from speech.errors import AlignmentError
-from speech.inference.alignment.doubts import (
-    DRAWN_OUT,
-    POOR_FIT,
-    UNANCHORED,
-    UNPRONOUNCEABLE,
-    doubted_frames,
-    doubtful_words,
-    drawn_out,
-    left_out,
-    unanchored,
+from speech.inference.alignment import doubts, tiers
+from speech.inference.alignment.emissions import (
+    EXTRA_CLASS_COUNT,
+    Emissions,
+    list_pause_classes,
+    open_emissions,
 )
-from speech.inference.alignment.emissions import Emissions
-from speech.inference.alignment.segments import Segments, measure, without_invented
-from speech.inference.alignment.tiers import stressed, syllables
-from speech.inference.results import Alignment, Ignored, Segment, Word, to_boundary_times
+from speech.inference.alignment.segments import (
+    AlignedPath,
+    Segments,
+    measure_segments,
+    remove_invented_words,
+)
+from speech.inference.results import Alignment, to_boundary_times
 from speech.inference.windows import Windows
-from speech.text.front_end import HESITATION, SPOKEN_NOISE_READINGS, Token, tokenize
-from speech.text.inventory import IPA, Inventory, OutputSymbols
+from speech.text.front_end import Token, tokenize
+from speech.text.inventory import Inventory, OutputSymbols
 from speech.text.lexicon import Lexicon
 from speech.text.non_speech import MODEL_LABELLED
-from speech.text.phone_sets import NOISE, match_labels_to_phones
+from speech.text.phone_sets import match_labels_to_phones
 
-BAD_FIT = 1.5  # The mismatch above which a transcript is flagged.
-_PART_OF_A_BOOK_SECONDS = 20  # From this length, a recording is looked for in a text of any size.
-_SHORT_SECONDS = 60  # A recording of this length is taken to belong to its transcript.
+# Above this mean mismatch, in nats for each frame, an alignment is flagged with `fits_badly`.
+_MAX_GOOD_MISMATCH = 1.5
+# A recording of up to this length is assumed to belong to its transcript, even if they fit badly.
+_MAX_STRICT_SECONDS = 60
+# From this length, a recording may be one part of a text of any size, such as a chapter of a book.
+_MIN_PART_OF_TEXT_SECONDS = 20
+# A shorter recording is refused if it has more tokens than about one for each frame.
+_MAX_TOKENS_PER_SECOND = 100
+_SPARE_TOKENS = 20
 
 
-class Aligned(NamedTuple):
-    """An alignment, and what it was made from."""
+class DetailedAlignment(NamedTuple):
+    """An alignment, with the intermediate results that pronunciation scoring needs.
+
+    Attributes:
+        alignment: The result for the user.
+        emissions: The emissions. Their tables can be read only inside `open_alignment`'s block.
+        segments: All segments of the best path.
+        phone_segments: For each of the alignment's phones, its index in `segments`.
+        word_tokens: For each of the alignment's words, its token.
+    """
 
     alignment: Alignment
     emissions: Emissions
     segments: Segments
-    shown: list[int]  # the segment of each of its phones
-    tokens: list[Token]  # the token of each of its words
+    phone_segments: list[int]
+    word_tokens: list[Token]
 
 
 @dataclass(frozen=True)
 class Aligner:
+    """Aligns one recording to a transcript.
+
+    Attributes:
+        windows: The recording, with the model that runs on it.
+        costs: The costs of pauses, gaps, skipped words and so on.
+        stress: Whether the labels of vowels show their stress.
+        syllables: Whether the result has a tier of syllables.
+    """
+
     windows: Windows
     costs: Costs = field(default_factory=Costs)
-    stress: bool = False  # Whether it is written in the labels.
+    stress: bool = False
     syllables: bool = False
 
-    def align_words(self, text: str, lexicon: Lexicon, symbols: OutputSymbols) -> Alignment:
-        with self.aligned(text, lexicon, symbols) as aligned:
-            return aligned.alignment
+    def align_words(self, transcript: str, lexicon: Lexicon, symbols: OutputSymbols) -> Alignment:
+        """Find the times of a transcript's words and of their phones, written in `symbols`."""
+        with self.open_alignment(transcript, lexicon, symbols) as detailed:
+            return detailed.alignment
 
     @contextmanager
-    def aligned(self, text: str, lexicon: Lexicon, symbols: OutputSymbols) -> Iterator[Aligned]:
-        inventory, recording = self.windows.model.inventory, self.windows.recording
-        _check_size(recording, len(text.split()))
-        tokens = tokenize(text, lexicon, inventory)
-        # A model may have written words for music, or none at all.
-        is_trusted = not MODEL_LABELLED.match(text)
-        _check_size(recording, sum(bool(token.readings) for token in tokens) or not is_trusted)
-        with closing(Emissions(self.windows, self.costs)) as emissions:
-            kept, bands = prune_search(
-                emissions, *list_expected_phones(tokens, inventory), len(tokens)
-            )
-            graph = build_word_graph([tokens[place] for place in kept], inventory, self.costs)
-            found = self._search(emissions, graph, kept, bands)
-            is_short = recording.duration <= _SHORT_SECONDS and not bands
-            if is_trusted and is_short and _found_little(found, emissions, tokens):
-                # The model may just be poor at this speech, and then the transcript knows better.
-                strict = build_word_graph(tokens, inventory, STRICT_COSTS)
-                found = self._search(emissions, strict, np.arange(len(tokens)), []) or found
-            assert found is not None, "Every token may be skipped."
-            found = found if is_trusted else without_invented(found, emissions)
-            labels = _labels(found, inventory, symbols)
-            aligned = _result(self.windows, emissions, found, labels, tokens)
-            yield aligned._replace(alignment=self._with_prosody(aligned, lexicon, symbols))
-
-    def _with_prosody(
-        self, aligned: Aligned, lexicon: Lexicon, symbols: OutputSymbols
-    ) -> Alignment:
-        origins = [aligned.segments.origins[segment] for segment in aligned.shown]
-        phones = [
-            stressed(phone, origin, self.stress, symbols.name == IPA)
-            for phone, origin in zip(aligned.alignment.phones, origins, strict=True)
-        ]
-        own = [*syllables(phones, origins, lexicon.onsets)] if self.syllables else None
-        # Stress is for tools that measure vowels, and they would take `sil` for one.
+    def open_alignment(
+        self, transcript: str, lexicon: Lexicon, symbols: OutputSymbols
+    ) -> Iterator[DetailedAlignment]:
+        """Align a transcript's words, and keep the emissions open until the block ends."""
         inventory = self.windows.model.inventory
-        pauses = [
-            symbols.symbol_by_class[at]
-            for at in map(inventory.index, inventory.pauses)
-            if at is not None
-        ]
-        return replace(
-            aligned.alignment,
-            phones=phones,
-            syllables=own,
-            unlabelled=pauses if self.stress else (),
-        )
+        duration = self.windows.recording.duration
+        # A model such as Whisper may write words for music, or no words at all.
+        is_model_labelled = bool(MODEL_LABELLED.match(transcript))
+
+        # 1. The text front end turns the transcript into tokens, each with its readings in phones.
+        _check_sizes(duration, len(transcript.split()))  # A huge text fails before the slow work.
+        tokens = tokenize(transcript, lexicon, inventory)
+        readable_count = sum(bool(token.readings) for token in tokens)
+        _check_sizes(duration, readable_count, may_be_empty=is_model_labelled)
+
+        # 2. The acoustic model gives the emissions.
+        with open_emissions(self.windows, self.costs) as emissions:
+            # 3. Pruning chooses the tokens to search in each stretch. A short text is not pruned.
+            expected_phones, token_by_phone = list_expected_phones(tokens, inventory)
+            kept_indices, bands = prune_search(
+                emissions.phone_loop, expected_phones, token_by_phone, len(tokens)
+            )
+
+            # 4. The graph holds every way in which these tokens may be spoken.
+            kept_tokens = [tokens[token_index] for token_index in kept_indices]
+            graph = build_word_graph(kept_tokens, inventory, self.costs)
+
+            # 5. The search finds the best path through the graph.
+            path = self._search(graph, emissions, kept_indices, bands)
+            assert path is not None, "A path always exists, because every token may be skipped."
+            is_short = duration <= _MAX_STRICT_SECONDS and not bands
+            if is_short and not is_model_labelled and _is_mostly_unaligned(path, emissions, tokens):
+                # The model may be poor at this speech, so try a graph without skips and gaps.
+                strict_graph = build_word_graph(kept_tokens, inventory, STRICT_COSTS)
+                path = self._search(strict_graph, emissions, kept_indices, bands) or path
+
+            # 6. The path becomes segments, with refined boundaries and measures of their fit.
+            segments = measure_segments(path, emissions)
+            if is_model_labelled:
+                segments = remove_invented_words(segments, emissions)
+
+            # 7. The segments become the result: words, phones, syllables and doubts.
+            detailed = self._build_word_result(tokens, segments, emissions, symbols)
+            yield detailed._replace(alignment=self._add_prosody(detailed, lexicon, symbols))
 
     def align_phones(self, labels: Sequence[str]) -> Alignment:
-        """Exactly these labels come back."""
-        inventory, recording = self.windows.model.inventory, self.windows.recording
-        _check_size(recording, len(labels))
-        known = match_labels_to_phones(labels, inventory)
-        tokens = [Token(label, [[[tuple(known[label][:1])]]]) for label in labels]
-        with closing(Emissions(self.windows, self.costs)) as emissions:
+        """Find the times of exactly these phone labels. None is skipped, replaced or added.
+
+        The steps are those of `open_alignment`, with each label as one token.
+        """
+        inventory = self.windows.model.inventory
+        duration = self.windows.recording.duration
+        _check_sizes(duration, len(labels))
+        expected_phones, token_by_phone = _list_label_phones(labels, inventory)
+        with open_emissions(self.windows, self.costs) as emissions:
             _, bands = prune_search(
-                emissions, *list_expected_phones(tokens, inventory), len(tokens)
+                emissions.phone_loop, expected_phones, token_by_phone, len(labels)
             )
             graph = build_phone_graph(labels, inventory, self.costs)
-            found = self._search(emissions, graph, np.arange(len(labels)), bands)
-        if found is None:
-            raise _cannot_fit(recording)
-        own = [None if place == NO_TOKEN else labels[place] for place in found.tokens]
-        return _result(self.windows, emissions, found, own, []).alignment
+            path = self._search(graph, emissions, np.arange(len(labels)), bands)
+            if path is None:
+                raise _build_too_long_error(duration)
+            segments = measure_segments(path, emissions)
+            return self._build_phone_result(labels, segments, emissions)
 
     def _search(
-        self, emissions: Emissions, graph: Graph, kept: np.ndarray, bands: Sequence[Band]
-    ) -> Segments | None:
-        """The graph holds the `kept` tokens. `bands` count all of the transcript's."""
-        firsts = np.array([*graph.first_units, len(graph.units)])
-        in_units = [Band(end, *firsts[kept.searchsorted(own)]) for end, *own in bands]
-        states, durations = emissions.model.head.states, emissions.model.decoder.durations(others=3)
-        path = force_align(emissions, graph.units, graph.finals, durations, states, in_units)
-        if path is None:
-            return None
-        tokens = np.append(kept, NO_TOKEN)[np.array(graph.tokens)[path.units]]
-        return measure(emissions, graph, path, tokens)
+        self, graph: Graph, emissions: Emissions, kept_indices: np.ndarray, bands: Sequence[Band]
+    ) -> AlignedPath | None:
+        """Return the best path through the graph, or None if the frames are too few for any.
 
+        The graph holds the transcript's tokens at `kept_indices`, and numbers them from 0. `bands`
+        and the returned path number the tokens as the whole transcript does.
+        """
+        first_unit_by_token = np.array([*graph.first_units, len(graph.units)])
+        unit_bands = []
+        for end_frame, first_token, end_token in bands:
+            graph_tokens = kept_indices.searchsorted([first_token, end_token])
+            first_unit, end_unit = first_unit_by_token[graph_tokens]
+            unit_bands.append(Band(end_frame, first_unit, end_unit))
 
-def _check_size(recording: Recording, tokens: int) -> None:
-    if recording.duration > 3600 * MAX_HOURS:
-        raise AlignmentError(
-            f"the recording lasts {recording.duration / 3600:.1f} hours, and alignment takes up "
-            f"to {MAX_HOURS}. Cut it and its transcript into parts."
+        model = self.windows.model
+        min_durations = model.decoder.durations(others=EXTRA_CLASS_COUNT)
+        best_path = force_align(
+            emissions.scores,
+            graph.units,
+            graph.finals,
+            min_durations,
+            model.head.states,
+            unit_bands,
         )
-    if not tokens:
+        if best_path is None:
+            return None
+        token_indices = np.array(graph.tokens)[best_path.units]
+        has_token = token_indices != NO_TOKEN
+        token_indices[has_token] = kept_indices[token_indices[has_token]]
+        return AlignedPath(
+            graph, best_path.units, token_indices, best_path.starts, best_path.columns
+        )
+
+    def _build_word_result(
+        self,
+        tokens: Sequence[Token],
+        segments: Segments,
+        emissions: Emissions,
+        symbols: OutputSymbols,
+    ) -> DetailedAlignment:
+        """Return the words, phones and doubts of a transcript of words."""
+        duration = self.windows.recording.duration
+        boundaries = to_boundary_times(emissions.grid.starts(segments.refined_starts), duration)
+        is_doubtful = doubts.find_doubtful_frames(segments, emissions, self.costs)
+        untranscribed = doubts.find_untranscribed_sounds(segments, emissions, is_doubtful, duration)
+
+        word_tokens, ignored = tiers.select_word_tokens(tokens, segments)
+        words = tiers.build_word_tier(word_tokens, segments, boundaries)
+        labels = tiers.label_segments(segments, emissions.inventory, symbols)
+        phones = tiers.build_phone_tier(labels, segments, boundaries, untranscribed, word_tokens)
+
+        reasons = doubts.choose_reasons(
+            word_tokens, segments, emissions, is_doubtful, untranscribed, self.costs
+        )
+        word_doubts = doubts.build_word_doubts(words, reasons, duration)
+        mismatch = segments.compute_mismatch()
+        unspoken_count = sum(word.start == word.end for word in words)
+        g2p_pronunciations = {
+            token.word: " ".join(token.guess) for token in word_tokens.values() if token.guess
+        }
+        alignment = Alignment(
+            **self.windows.describe_recording(),
+            words=words,
+            phones=list(phones.values()),
+            mismatch=mismatch,
+            fits_badly=mismatch > _MAX_GOOD_MISMATCH or unspoken_count > len(words) / 2,
+            doubtful=sorted([*untranscribed.values(), *word_doubts]),
+            guessed=g2p_pronunciations,
+            ignored=ignored,
+        )
+        return DetailedAlignment(
+            alignment, emissions, segments, list(phones), list(word_tokens.values())
+        )
+
+    def _add_prosody(
+        self, detailed: DetailedAlignment, lexicon: Lexicon, symbols: OutputSymbols
+    ) -> Alignment:
+        """Return the alignment with the stress of its vowels, and with syllables if requested."""
+        origins = [detailed.segments.origins[segment] for segment in detailed.phone_segments]
+        phones = [
+            tiers.add_stress(phone, origin, symbols, in_label=self.stress)
+            for phone, origin in zip(detailed.alignment.phones, origins, strict=True)
+        ]
+        alignment = replace(detailed.alignment, phones=phones)
+        if self.syllables:
+            syllables = tiers.build_syllable_tier(phones, origins, lexicon.onsets)
+            alignment = replace(alignment, syllables=syllables)
+        if self.stress:
+            # Stress is written for tools that measure vowels, and they would take `sil` for one.
+            pause_classes = list_pause_classes(self.windows.model.inventory)
+            pause_labels = [symbols.symbol_by_class[pause] for pause in pause_classes]
+            alignment = replace(alignment, unlabelled=pause_labels)
+        return alignment
+
+    def _build_phone_result(
+        self, labels: Sequence[str], segments: Segments, emissions: Emissions
+    ) -> Alignment:
+        """Return the phones and doubts of a transcript of phones. The result has no words."""
+        duration = self.windows.recording.duration
+        boundaries = to_boundary_times(emissions.grid.starts(segments.refined_starts), duration)
+        is_doubtful = doubts.find_doubtful_frames(segments, emissions, self.costs)
+        untranscribed = doubts.find_untranscribed_sounds(segments, emissions, is_doubtful, duration)
+        segment_labels = [
+            None if token_index == NO_TOKEN else labels[token_index]
+            for token_index in segments.token_indices
+        ]
+        phones = tiers.build_phone_tier(segment_labels, segments, boundaries, untranscribed)
+        mismatch = segments.compute_mismatch()
+        return Alignment(
+            **self.windows.describe_recording(),
+            words=[],
+            phones=list(phones.values()),
+            mismatch=mismatch,
+            fits_badly=mismatch > _MAX_GOOD_MISMATCH,
+            doubtful=sorted(untranscribed.values()),
+        )
+
+
+def _check_sizes(duration: float, token_count: int, may_be_empty: bool = False) -> None:
+    """Refuse a recording that is too long, and a transcript that is empty or cannot fit it."""
+    hours = duration / 3600
+    if hours > MAX_HOURS:
+        raise AlignmentError(
+            f"the recording lasts {hours:.1f} hours, and alignment takes up to {MAX_HOURS}. "
+            "Cut it and its transcript into parts."
+        )
+    if token_count == 0 and not may_be_empty:
         raise AlignmentError("the transcript is empty. Write in it what is said.")
-    if tokens > 20 + 100 * recording.duration and recording.duration < _PART_OF_A_BOOK_SECONDS:
-        raise _cannot_fit(recording)
+    max_token_count = _SPARE_TOKENS + _MAX_TOKENS_PER_SECOND * duration
+    if duration < _MIN_PART_OF_TEXT_SECONDS and token_count > max_token_count:
+        raise _build_too_long_error(duration)
 
 
-def _cannot_fit(recording: Recording) -> AlignmentError:
+def _build_too_long_error(duration: float) -> AlignmentError:
+    """Return the error for a transcript that is too long for a recording of `duration` seconds."""
     return AlignmentError(
-        f"the transcript cannot fit {recording.duration:.2f} s of audio: it has more phones than "
+        f"the transcript cannot fit {duration:.2f} s of audio: it has more phones than "
         "there are frames. Check that the two belong together."
     )
 
 
-def _found_little(found: Segments | None, emissions: Emissions, tokens: Sequence[Token]) -> bool:
-    """Whether most of the transcript and most of the sound are both left over."""
-    assert found is not None
-    in_gaps = expand_to_frames(found.tokens == NO_TOKEN, found.starts, len(emissions))[
-        emissions.is_sound
-    ]
-    placed, words = len({*found.tokens} - {NO_TOKEN}), sum(not token.non_speech for token in tokens)
-    return 2 * in_gaps.sum() > len(in_gaps) and 2 * placed < words
+def _list_label_phones(
+    labels: Sequence[str], inventory: Inventory
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the class and the index of each label that is not silent, as pruning needs them.
+
+    A label that can stand for several phones counts as the first of them.
+    """
+    phones_by_label = match_labels_to_phones(labels, inventory)
+    classes = []
+    label_indices = []
+    for label_index, label in enumerate(labels):
+        phone_class = inventory.index(phones_by_label[label][0])
+        if phone_class is not None and not inventory.is_silent[phone_class]:
+            classes.append(phone_class)
+            label_indices.append(label_index)
+    return np.array(classes, int), np.array(label_indices, int)
 
 
-def _labels(found: Segments, inventory: Inventory, symbols: OutputSymbols) -> list[str | None]:
-    pause = inventory.index(inventory.pauses[:2][-1])
-    between = symbols.symbol_by_class[inventory.silence if pause is None else pause]
-    names = [*symbols.symbol_by_class, between, between, NOISE]
-    labels = [names[own] for own in found.classes]
-    for edge in {0, len(labels) - 1}:
-        labels[edge] = symbols.silence if found.tokens[edge] == NO_TOKEN else labels[edge]
-    return labels
-
-
-def _result(
-    windows: Windows,
-    emissions: Emissions,
-    found: Segments,
-    labels: Sequence[str | None],
-    tokens: Sequence[Token],
-) -> Aligned:
-    duration, doubted = windows.recording.duration, doubted_frames(emissions, found)
-    edges = to_boundary_times(emissions.model.grid.starts(found.refined_starts), duration)
-    gaps = left_out(emissions, found, doubted, duration)
-    spoken = {tokens[place].non_speech for place in found.tokens if tokens and place != NO_TOKEN}
-    unsaid = dict.fromkeys(
-        t.non_speech for t in tokens if t.non_speech and t.non_speech not in spoken
-    )
-    kept = {p: t for p, t in enumerate(tokens) if t.non_speech not in unsaid and t.readings}
-    words, numbers = list(_words(kept, found, edges)), {place: n for n, place in enumerate(kept)}
-    phones = {
-        at: Segment(
-            label, edges[at], edges[at + 1], float(found.confidence[at]), numbers.get(token)
-        )
-        for at, (label, token) in enumerate(zip(labels, found.tokens, strict=True))
-        if label and at not in gaps
-    }
-    held = (place for place in drawn_out(emissions, found) if place in kept)
-    why = {place: DRAWN_OUT for place in held if not HESITATION.fullmatch(kept[place].word)}
-    why |= dict.fromkeys(unanchored(found, gaps), UNANCHORED)
-    why |= dict.fromkeys(found.tokens[np.logical_or.reduceat(doubted, found.starts)], POOR_FIT)
-    reasons = [
-        UNPRONOUNCEABLE if t.readings == SPOKEN_NOISE_READINGS else why.get(p)
-        for p, t in kept.items()
-    ]
-    mismatch, unspoken = _mismatch(found, slice(None)), sum(w.start == w.end for w in words)
-    alignment = Alignment(
-        **windows.about(),
-        words=words,
-        phones=[*phones.values()],
-        mismatch=mismatch,
-        fits_badly=mismatch > BAD_FIT or 2 * unspoken > len(words),
-        doubtful=sorted([*gaps.values(), *doubtful_words(words, reasons, duration)]),
-        guessed={token.word: " ".join(token.guess) for token in kept.values() if token.guess},
-        ignored=[Ignored(non_speech.text, non_speech.reason) for non_speech in unsaid],
-    )
-    return Aligned(alignment, emissions, found, [*phones], [*kept.values()])
-
-
-def _words(tokens: dict[int, Token], found: Segments, edges: Sequence[float]) -> Iterator[Word]:
-    spans, now = {}, 0.0
-    for place, run in itertools.groupby(range(len(found.tokens)), found.tokens.__getitem__):
-        members = list(run)
-        spans[place] = slice(members[0], members[-1] + 1)
-    for place, token in tokens.items():
-        written = token.text, token.punctuated, token.spaced, token.line
-        if (own := spans.get(place)) is None:
-            yield Word(token.word, now, now, 0.0, 0.0, *written)
-        else:
-            confidence, score = found.confidence[own].mean(), math.exp(-_mismatch(found, own))
-            start, now = edges[own.start], edges[own.stop]
-            yield Word(token.word, start, now, float(confidence), score, *written)
-
-
-def _mismatch(found: Segments, segments: slice) -> float:
-    return float(found.mismatch[segments].sum() / max(found.judged[segments].sum(), 1))
+def _is_mostly_unaligned(path: AlignedPath, emissions: Emissions, tokens: Sequence[Token]) -> bool:
+    """Return whether the path leaves most of the sound outside words, and also skips most words."""
+    is_sound = emissions.phone_loop.is_sound
+    frame_tokens = expand_to_frames(path.token_indices, path.starts, len(is_sound))
+    unaligned_sound_count = np.count_nonzero(is_sound & (frame_tokens == NO_TOKEN))
+    aligned_token_count = len(set(path.token_indices.tolist()) - {NO_TOKEN})
+    word_count = sum(not token.non_speech for token in tokens)
+    is_most_sound_unaligned = unaligned_sound_count > np.count_nonzero(is_sound) / 2
+    return bool(is_most_sound_unaligned) and aligned_token_count < word_count / 2

@@ -1,91 +1,208 @@
-"""The places of an alignment that should be checked."""
+"""Find the stretches of an alignment that the user should check, each with its reason.
+
+`find_doubtful_frames` marks the frames in which the free phone loop fits much better than the
+aligned path. Between words, such frames are sound that the transcript lacks, which
+`find_untranscribed_sounds` reports. In a word, they are a poor fit. `choose_reasons` finds that and
+all other reasons to doubt a word, and `build_word_doubts` reports them.
+"""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy import ndarray
 
 from speech.audio import SAMPLE_RATE
 from speech.decoding.forced import expand_to_frames
-from speech.decoding.graph import NO_TOKEN
+from speech.decoding.graph import NO_TOKEN, Costs
 from speech.decoding.viterbi import viterbi
-from speech.inference.alignment.emissions import Emissions
+from speech.inference.alignment.emissions import COST_FRAMES_PER_SECOND, Emissions
 from speech.inference.alignment.segments import Segments
 from speech.inference.results import Doubt, Word
+from speech.text.front_end import HESITATION, SPOKEN_NOISE_READINGS, Token
 
-LEFT_OUT, UNSPOKEN, POOR_FIT = "not in the transcript", "not spoken", "poor fit"
-UNPRONOUNCEABLE, UNANCHORED, DRAWN_OUT = "no pronunciation", "uncertain place", "drawn out"
-_USUAL_PHONES = 5  # A phone that is drawn out lasts as long as this many.
-_ANCHOR_PHONES, _FALSE_START_SECONDS = 14, 1.2
-_BREATH_SECONDS, _PAUSE_SECONDS, _LETTER_SECONDS = 0.15, 0.2, 0.07
-_UNSPOKEN_MARGIN = 0.05  # Seconds, so that a doubt between two words has a length.
+# The reasons, as results show them.
+NOT_IN_TRANSCRIPT = "not in the transcript"
+UNSPOKEN = "not spoken"
+NO_PRONUNCIATION = "no pronunciation"
+POOR_FIT = "poor fit"
+UNCERTAIN_PLACE = "uncertain place"
+DRAWN_OUT = "drawn out"
+
+# A sound between words that is no longer than this may be a breath, and is not reported.
+_MAX_BREATH_SECONDS = 0.15
+# A shorter untranscribed sound may be a false start or a repeat of the word next to it.
+_MAX_FALSE_START_SECONDS = 1.2
+# Next to a longer untranscribed sound, words with fewer phones could also match a part of it.
+_MIN_PHONES_FOR_CERTAIN_PLACE = 14
+# A drawn-out phone is over this many times as long as the median phone, so slow speech has none.
+_DRAWN_OUT_LENGTH_RATIO = 5
+
+# A doubt about unspoken words is widened by this on each side, so that it always has a length.
+_UNSPOKEN_MARGIN_SECONDS = 0.05
+# If their neighbours leave a shorter pause, the words may have been spoken at the same time as the
+# neighbours, by a second speaker. The margin is then an estimate of the words' duration.
+_MIN_PAUSE_SECONDS = 0.2
+_SECONDS_PER_LETTER = 0.07
+_MAX_UNSPOKEN_MARGIN_SECONDS = 1.0
+
+# A reason quotes up to this many words. Of a longer run it quotes the beginning and the end.
+_MAX_QUOTED_WORDS = 12
 
 
-def doubted_frames(emissions: Emissions, segments: Segments) -> ndarray:
-    """Those of any stretch over which the free loop leads the path by enough."""
-    costs = emissions.costs
-    allowed = emissions.weights * (costs.doubt_frame - costs.gap_frame * emissions.is_sound)
-    scores = np.column_stack([segments.fit + allowed, 0 * allowed])
+def find_doubtful_frames(segments: Segments, emissions: Emissions, costs: Costs) -> np.ndarray:
+    """Return, for each frame, whether it lies in a stretch where the path fits badly.
+
+    That is a stretch in which the free phone loop leads the path by more than `costs.doubt`, plus
+    `costs.doubt_frame` for each frame. A Viterbi search with two states finds these stretches:
+    state 0 follows the path, and state 1 follows the loop, whose emissions are 0.
+    """
+    # The emissions favour the path by the loop's cost for a frame of sound. That is taken back.
+    loop_frame_costs = np.where(emissions.phone_loop.is_sound, costs.gap_frame, 0)
+    allowances = emissions.frame_weights * (costs.doubt_frame - loop_frame_costs)
+    frame_count = len(allowances)
+    scores = np.column_stack([segments.frame_scores + allowances, np.zeros(frame_count)])
+
+    # The rows are from state 0, state 1 and the start. The columns are to 0, 1 and the end.
     transitions = np.tile([0.0, -costs.doubt, 0.0], (3, 1))
-    return expand_to_frames(*viterbi(scores, transitions, np.ones(2, int), 1), len(scores)).astype(
-        bool
-    )
+    min_frames = np.ones(2, int)
+    states, starts = viterbi(scores, transitions, min_frames, 1)
+    return expand_to_frames(states, starts, frame_count) == 1
 
 
-def left_out(
-    emissions: Emissions, segments: Segments, doubted: ndarray, duration: float
+def find_untranscribed_sounds(
+    segments: Segments, emissions: Emissions, is_doubtful: np.ndarray, duration: float
 ) -> dict[int, Doubt]:
-    """The sound between tokens, by segment."""
-    doubts, ends = {}, np.append(segments.starts[1:], len(doubted))
-    for index in np.flatnonzero(segments.tokens == NO_TOKEN).tolist():
-        own = slice(segments.starts[index], ends[index])
-        if (frames := own.start + np.flatnonzero(doubted[own] & emissions.is_sound[own])).size:
-            bounds = emissions.model.grid.starts(np.array([frames[0], frames[-1] + 1]))
-            start, end = np.minimum(bounds / SAMPLE_RATE, duration).tolist()
-            if end - start > _BREATH_SECONDS:
-                doubts[index] = Doubt(start, end, LEFT_OUT)
+    """Return a doubt for each segment between tokens that holds sound, by the segment's index.
+
+    The doubt reaches from the segment's first doubtful frame of sound to its last. `is_doubtful`
+    has a value for each frame, and `duration` is the recording's, in seconds.
+    """
+    is_doubtful_sound = is_doubtful & emissions.phone_loop.is_sound
+    segment_ends = segments.ends
+    doubts = {}
+    for index in np.flatnonzero(segments.token_indices == NO_TOKEN).tolist():
+        first_frame = segments.starts[index]
+        frames = first_frame + np.flatnonzero(is_doubtful_sound[first_frame : segment_ends[index]])
+        if not len(frames):
+            continue
+        boundary_samples = emissions.grid.starts(np.array([frames[0], frames[-1] + 1]))
+        start, end = np.minimum(boundary_samples / SAMPLE_RATE, duration).tolist()
+        if end - start > _MAX_BREATH_SECONDS:
+            doubts[index] = Doubt(start, end, NOT_IN_TRANSCRIPT)
     return doubts
 
 
-def drawn_out(emissions: Emissions, segments: Segments) -> ndarray:
-    """The tokens with a phone that is very long, for slow speech too."""
-    lengths = np.diff(segments.starts, append=len(emissions)) * emissions.model.grid.hop
-    is_phone = (segments.tokens != NO_TOKEN) & (segments.classes < len(emissions.model.inventory))
-    is_long = 100 * lengths / SAMPLE_RATE > emissions.costs.doubt_length
-    is_long &= lengths > _USUAL_PHONES * np.median(lengths[is_phone] if is_phone.any() else 0)
-    return segments.tokens[is_long & is_phone]
+def choose_reasons(
+    tokens: Mapping[int, Token],
+    segments: Segments,
+    emissions: Emissions,
+    is_doubtful: np.ndarray,
+    untranscribed_sounds: Mapping[int, Doubt],
+    costs: Costs,
+) -> list[str | None]:
+    """Return the most serious reason to doubt each of `tokens`, or None where there is none.
+
+    The keys of `tokens` are their indices in the transcript.
+    """
+    has_doubtful_frame = np.logical_or.reduceat(is_doubtful, segments.starts)
+    poorly_fitting = set(segments.token_indices[has_doubtful_frame].tolist())
+    uncertainly_placed = _find_uncertainly_placed_tokens(segments, untranscribed_sounds)
+    drawn_out = _find_drawn_out_tokens(segments, emissions, costs)
+
+    reasons: list[str | None] = []
+    for token_index, token in tokens.items():
+        if token.readings == SPOKEN_NOISE_READINGS:
+            reasons.append(NO_PRONUNCIATION)
+        elif token_index in poorly_fitting:
+            reasons.append(POOR_FIT)
+        elif token_index in uncertainly_placed:
+            reasons.append(UNCERTAIN_PLACE)
+        elif token_index in drawn_out and not HESITATION.fullmatch(token.word):  # "Uh" is long.
+            reasons.append(DRAWN_OUT)
+        else:
+            reasons.append(None)
+    return reasons
 
 
-def unanchored(segments: Segments, gaps: dict[int, Doubt]) -> set[int]:
-    """The tokens that could as well lie in a gap: one beside a short one, or a few by a long."""
-    found, edges = set[int](), [-1, *gaps, len(segments.tokens)]
-    for before, after in itertools.pairwise(edges):
-        phones = [token for token in segments.tokens[before + 1 : after] if token != NO_TOKEN]
-        for gap, nearest in ((gaps.get(before), phones[:1]), (gaps.get(after), phones[-1:])):
-            if gap and gap.end - gap.start < _FALSE_START_SECONDS:
-                found.update(nearest)
-            elif gap and len(phones) < _ANCHOR_PHONES:
-                found.update(phones)
-    return found
+def _find_drawn_out_tokens(segments: Segments, emissions: Emissions, costs: Costs) -> set[int]:
+    """Return the tokens with a phone that is very long, both in seconds and for this speaker."""
+    is_phone = (segments.token_indices != NO_TOKEN) & (segments.classes < len(emissions.inventory))
+    if not is_phone.any():
+        return set()
+    sample_counts = (segments.ends - segments.starts)[is_phone] * emissions.grid.hop
+    is_long = COST_FRAMES_PER_SECOND * sample_counts / SAMPLE_RATE > costs.doubt_length
+    is_long_for_speaker = sample_counts > _DRAWN_OUT_LENGTH_RATIO * np.median(sample_counts)
+    return set(segments.token_indices[is_phone][is_long & is_long_for_speaker].tolist())
 
 
-def doubtful_words(
+def _find_uncertainly_placed_tokens(
+    segments: Segments, untranscribed_sounds: Mapping[int, Doubt]
+) -> set[int]:
+    """Return the tokens that could also lie in an untranscribed sound next to them.
+
+    The untranscribed sounds divide the alignment into stretches. Next to a short sound, the
+    nearest token is uncertain. Next to a long sound, a whole stretch is if it has few phones.
+    """
+    uncertain_tokens: set[int] = set()
+    dividers = [-1, *untranscribed_sounds, len(segments)]
+    for before, after in itertools.pairwise(dividers):
+        stretch = segments.token_indices[before + 1 : after]
+        token_by_phone = stretch[stretch != NO_TOKEN].tolist()
+        if not token_by_phone:
+            continue
+        for divider, nearest_token in ((before, token_by_phone[0]), (after, token_by_phone[-1])):
+            sound = untranscribed_sounds.get(divider)
+            if sound is None:  # This side is an end of the recording.
+                continue
+            if sound.end - sound.start < _MAX_FALSE_START_SECONDS:
+                uncertain_tokens.add(nearest_token)
+            elif len(token_by_phone) < _MIN_PHONES_FOR_CERTAIN_PLACE:
+                uncertain_tokens.update(token_by_phone)
+    return uncertain_tokens
+
+
+def build_word_doubts(
     words: Sequence[Word], reasons: Sequence[str | None], duration: float
-) -> Iterator[Doubt]:
-    def reason(place: int) -> str | None:
-        return UNSPOKEN if words[place].start == words[place].end else reasons[place]
+) -> list[Doubt]:
+    """Return one doubt for each run of words with the same reason, such as "poor fit: dark suit".
 
-    for why, places in itertools.groupby(range(len(words)), reason):
-        run = list(places)
-        start, end = words[run[0]].start, words[run[-1]].end
-        if why == UNSPOKEN:  # Their place is all that lies between their neighbours.
-            end = words[run[-1] + 1].start if run[-1] + 1 < len(words) else duration
-            margin = _UNSPOKEN_MARGIN
-            if end - start < _PAUSE_SECONDS:  # They may lie under those, as when two people talk.
-                margin = min(_LETTER_SECONDS * sum(len(words[place].word) for place in run), 1.0)
-            start, end = max(start - margin, 0.0), end + margin
-        if why:
-            texts = [words[place].text for place in run]
-            shown = texts if len(texts) <= 12 else [*texts[:6], "...", *texts[-5:]]
-            yield Doubt(round(start, 4), min(round(end, 4), duration), f"{why}: {' '.join(shown)}")
+    `reasons` has an entry for each word. A word without a length is UNSPOKEN, whatever its entry.
+    """
+
+    def get_reason(word_index: int) -> str | None:
+        word = words[word_index]
+        return UNSPOKEN if word.start == word.end else reasons[word_index]
+
+    doubts = []
+    for reason, group in itertools.groupby(range(len(words)), key=get_reason):
+        if reason is None:
+            continue
+        word_indices = list(group)
+        next_index = word_indices[-1] + 1
+        run = words[word_indices[0] : next_index]
+        start, end = run[0].start, run[-1].end
+        if reason == UNSPOKEN:
+            next_start = words[next_index].start if next_index < len(words) else duration
+            start, end = _locate_unspoken_words(run, next_start)
+        end = min(round(end, 4), duration)
+        doubts.append(Doubt(round(start, 4), end, f"{reason}: {_quote_words(run)}"))
+    return doubts
+
+
+def _locate_unspoken_words(words: Sequence[Word], next_start: float) -> tuple[float, float]:
+    """Return the start and end of the time between the words' spoken neighbours, with a margin."""
+    previous_end = words[0].start
+    margin = _UNSPOKEN_MARGIN_SECONDS
+    if next_start - previous_end < _MIN_PAUSE_SECONDS:
+        letter_count = sum(len(word.word) for word in words)
+        margin = min(_SECONDS_PER_LETTER * letter_count, _MAX_UNSPOKEN_MARGIN_SECONDS)
+    return max(previous_end - margin, 0.0), next_start + margin
+
+
+def _quote_words(words: Sequence[Word]) -> str:
+    """Return the words as they are written, with "..." for the middle of a long run."""
+    texts = [word.text for word in words]
+    if len(texts) > _MAX_QUOTED_WORDS:
+        half = _MAX_QUOTED_WORDS // 2
+        texts = [*texts[:half], "...", *texts[-(half - 1) :]]
+    return " ".join(texts)

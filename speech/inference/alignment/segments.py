@@ -1,97 +1,265 @@
-"""A path through the graph as timed segments, with how well each one fits.
+"""Turn the best path through the graph into segments, and measure how well each one fits.
 
-Words that a model wrote for silence or music.
+A segment is one unit on the path: a phone, a pause, a gap, or the speech of an unreadable token.
+The segments cover all frames. Those that belong to no token of the transcript, such as a pause
+between two words, have the token index NO_TOKEN.
+
+`remove_invented_words` then corrects the segments of a transcript that a model wrote.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy import ndarray
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.vad import find_runs
 from speech.decoding.boundaries import refine_starts, sharpen_boundaries
-from speech.decoding.forced import BestPath, expand_to_frames, mean_over_runs
+from speech.decoding.forced import expand_to_frames, mean_over_runs
 from speech.decoding.graph import NO_TOKEN, Graph, PhoneOrigin
-from speech.inference.alignment.emissions import Emissions
+from speech.inference.alignment.emissions import Emissions, FrameTable
 from speech.text.inventory import OutputSymbols
 
-_BLOCK = 8192  # frames
+# The tables of the emissions are read in blocks of this size, so that memory stays bounded.
+_BLOCK_FRAMES = 8192
+
+# A phone of the free phone loop may end this much later than the words that it belongs to.
+_LOOP_DELAY_FRAMES = 3
+# A longer pause ends a passage.
+_MAX_PAUSE_IN_PASSAGE_SECONDS = 2.0
+# A musical note may sound like a phone, but notes follow each other more slowly than this.
+_MIN_PHONES_PER_SECOND = 3.0
 
 
-class Segments(NamedTuple):
-    """An entry for each unit of the path, but `fit` has one for each frame."""
+class AlignedPath(NamedTuple):
+    """The best path through a graph, with the transcript's token for each unit on it.
 
-    classes: ndarray  # the graph's
-    tokens: ndarray
+    Attributes:
+        graph: The graph that was searched.
+        units: The graph's units on the path, in order.
+        token_indices: For each of them, an index into the transcript's tokens, or NO_TOKEN.
+        starts: For each of them, its first frame.
+        columns: For each frame, the column of the emissions that the path uses.
+    """
+
+    graph: Graph
+    units: np.ndarray
+    token_indices: np.ndarray
+    starts: np.ndarray
+    columns: np.ndarray
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The segments of an alignment. Each field but the last has one entry for each segment.
+
+    Attributes:
+        classes: The graph's class: a phone of the inventory, a pause, a gap or an unreadable token.
+        token_indices: An index into the transcript's tokens, or NO_TOKEN.
+        origins: The phone of the dictionary that the segment stands for, if any.
+        starts: The first frame.
+        refined_starts: The same boundary, to a fraction of a frame.
+        confidences: The mean posterior of the segment's phone, or of silence if it is no phone.
+        mismatch_sums: The sum of the mismatch over the segment's compared frames.
+        compared_frame_counts: The number of those frames. See `_measure_frames`.
+        frame_scores: For each frame, the emission of the path. Pauses and gaps are scored as
+            silence, because that is what the transcript says about them.
+    """
+
+    classes: np.ndarray
+    token_indices: np.ndarray
     origins: list[PhoneOrigin | None]
-    starts: ndarray  # the first frame
-    refined_starts: ndarray
-    confidence: ndarray
-    mismatch: ndarray  # summed over the `judged` frames
-    judged: ndarray
-    fit: ndarray  # A gap counts as silence here, which is what the transcript says of it.
+    starts: np.ndarray
+    refined_starts: np.ndarray
+    confidences: np.ndarray
+    mismatch_sums: np.ndarray
+    compared_frame_counts: np.ndarray
+    frame_scores: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """The frame after each segment."""
+        return np.append(self.starts[1:], len(self.frame_scores))
+
+    def compute_mismatch(self, span: slice = slice(None)) -> float:
+        """Return the mean mismatch of a span of segments, or of all, in nats for each frame."""
+        frame_count = self.compared_frame_counts[span].sum()
+        return float(self.mismatch_sums[span].sum() / max(frame_count, 1))
 
 
-def measure(emissions: Emissions, graph: Graph, path: BestPath, tokens: ndarray) -> Segments:
-    """Mismatch is in the scored phones, and leaves out where audio and transcript are silent."""
-    inventory, starts, count = graph.inventory, path.starts, len(emissions)
-    symbols = OutputSymbols(inventory, inventory.scored_as)
-    silence = symbols.labels.index(symbols.silence)
-    columns = np.array([symbols.labels.index(s) if s else silence for s in symbols.symbol_by_class])
+class _FrameMeasures(NamedTuple):
+    """How well the aligned phone fits in each frame. See `_measure_frames`."""
+
+    confidences: np.ndarray
+    mismatches: np.ndarray
+    is_compared: np.ndarray
+
+
+def measure_segments(path: AlignedPath, emissions: Emissions) -> Segments:
+    """Return the segments of a path, with refined boundaries and with measures of their fit."""
+    graph = path.graph
+    inventory = emissions.inventory
+    starts = path.starts
+    frame_count = len(emissions.scores)
     classes = np.array([graph.units[unit].phone for unit in path.units])
+    frame_classes = expand_to_frames(classes, starts, frame_count)
+    # The graph's extra classes have no posteriors, so they take those of silence.
     phones = np.where(classes < len(inventory), classes, inventory.silence)
-    class_at, phone_at = (expand_to_frames(own, starts, count) for own in (classes, phones))
-    refined, (own, mismatch, fit) = starts.astype(float), np.empty((3, count), np.float32)
-    judged = class_at < graph.gap
-    for first in range(0, count, _BLOCK):
-        frames = slice(before := max(first - 1, 0), first + _BLOCK)
-        table = emissions[frames]
-        posteriors, rows = table[:, -len(inventory) :], np.arange(len(table))
-        folded, said = symbols.merge(posteriors), columns[phone_at[frames]]
-        own[frames] = posteriors[rows, phone_at[frames]]
-        fit[frames] = table[rows, path.columns[frames]]
-        mismatch[frames] = np.log(folded.max(1) / folded[rows, said])
-        judged[frames] &= (said != silence) | (folded.argmax(1) != silence)
-        low, high = starts.searchsorted([before + 1, frames.stop])
-        near = phones[low - 1 : high], starts[low - 1 : high] - before
-        refined[low:high] = before + refine_starts(posteriors, *near)[1:]
-    if len(emissions.change):
-        refined = (
-            refined + sharpen_boundaries(starts, phones == inventory.silence, emissions.change)
-        ) / 2
-    fit = np.where(np.isin(class_at, (graph.pause, graph.gap)), emissions.silence, fit)
-    total, counted = (np.add.reduceat(v, starts, dtype=float) for v in (mismatch * judged, judged))
-    origins, confidence = [*map(graph.origins.get, path.units)], mean_over_runs(own, starts)
-    return Segments(classes, tokens, origins, starts, refined, confidence, total, counted, fit)
 
+    measures = _measure_frames(expand_to_frames(phones, starts, frame_count), emissions)
+    has_unknown_content = np.isin(frame_classes, (graph.gap, graph.unreadable))
+    is_compared = measures.is_compared & ~has_unknown_content
+    compared_mismatches = np.where(is_compared, measures.mismatches, 0)
 
-_SLACK = 3  # Frames by which the loop's phones may end after the words.
-_PASSAGE_SECONDS = 2.0  # A longer pause ends a passage.
-_SLOWEST_SPEECH = 3.0  # Phones a second. A note may sound like a phone, but it lasts longer.
-
-
-def without_invented(found: Segments, emissions: Emissions) -> Segments:
-    """Words between two pauses become a gap, unless the free loop hears speech there."""
-    tokens, runs = found.tokens.copy(), np.reshape(find_runs(found.tokens != NO_TOKEN), (-1, 2))
-    frames = np.append(found.starts, len(emissions))[runs.astype(int)]
-    heard = np.diff(emissions.ends.searchsorted(frames + _SLACK))[:, 0]
-    starts, ends = frames.T * emissions.model.grid.hop / SAMPLE_RATE
-    # A slow speaker's single word is as slow as music, so the rate is that of its whole passage.
-    passages = np.cumsum(starts - np.roll(ends, 1) > _PASSAGE_SECONDS)
-    surplus = np.bincount(passages, heard - _SLOWEST_SPEECH * (ends - starts))[passages]
-    for first, end in runs[(heard == 0) | (surplus < 1)]:  # One phone alone is no speech.
-        tokens[first:end] = NO_TOKEN
-    is_gap = tokens == NO_TOKEN
-    kept = np.flatnonzero(~(is_gap & np.append(False, is_gap[:-1])))
+    path_scores = _read_path_scores(path.columns, emissions.scores)
+    is_pause_or_gap = np.isin(frame_classes, (graph.pause, graph.gap))
     return Segments(
-        np.where(tokens == found.tokens, found.classes, emissions.model.inventory.silence)[kept],
-        tokens[kept],
-        [None if is_gap[at] else found.origins[at] for at in kept],
-        found.starts[kept],
-        found.refined_starts[kept],
-        found.confidence[kept],
-        found.mismatch[kept],
-        found.judged[kept],
-        found.fit,
+        classes=classes,
+        token_indices=path.token_indices,
+        origins=[graph.origins.get(unit) for unit in path.units],
+        starts=starts,
+        refined_starts=_refine_boundaries(phones, starts, emissions),
+        confidences=mean_over_runs(measures.confidences, starts),
+        mismatch_sums=np.add.reduceat(compared_mismatches, starts, dtype=float),
+        compared_frame_counts=np.add.reduceat(is_compared, starts, dtype=float),
+        frame_scores=np.where(is_pause_or_gap, emissions.silence_scores, path_scores),
     )
+
+
+def _iterate_blocks(frame_count: int) -> Iterator[slice]:
+    """Yield consecutive slices that cover `frame_count` frames."""
+    for start in range(0, frame_count, _BLOCK_FRAMES):
+        yield slice(start, start + _BLOCK_FRAMES)
+
+
+def _read_path_scores(columns: np.ndarray, scores: FrameTable) -> np.ndarray:
+    """Return each frame's emission in the column that `columns` names for that frame."""
+    path_scores = np.empty(len(scores), np.float32)
+    for block in _iterate_blocks(len(scores)):
+        rows = scores[block]
+        path_scores[block] = rows[np.arange(len(rows)), columns[block]]
+    return path_scores
+
+
+def _measure_frames(frame_phones: np.ndarray, emissions: Emissions) -> _FrameMeasures:
+    """Compare the aligned phone of each frame with the posteriors.
+
+    The confidence is the aligned phone's posterior. The mismatch is the log ratio of the highest
+    posterior to the aligned phone's, in the model's scoring fold. A frame is not compared if both
+    of these phones are silence, because long pauses would make any transcript seem to fit.
+    """
+    inventory = emissions.inventory
+    fold = OutputSymbols(inventory, inventory.scored_as)
+    silence_column = fold.labels.index(fold.silence)
+    column_by_phone = np.array(
+        [fold.labels.index(label) if label else silence_column for label in fold.symbol_by_class]
+    )
+
+    frame_count = len(frame_phones)
+    confidences = np.empty(frame_count, np.float32)
+    mismatches = np.empty(frame_count, np.float32)
+    is_compared = np.empty(frame_count, bool)
+    for block in _iterate_blocks(frame_count):
+        posteriors = emissions.posteriors[block]
+        rows = np.arange(len(posteriors))
+        confidences[block] = posteriors[rows, frame_phones[block]]
+
+        fold_posteriors = fold.merge(posteriors)
+        aligned_columns = column_by_phone[frame_phones[block]]
+        likeliest_columns = fold_posteriors.argmax(axis=1)
+        ratios = fold_posteriors[rows, likeliest_columns] / fold_posteriors[rows, aligned_columns]
+        mismatches[block] = np.log(ratios)
+        both_silent = (aligned_columns == silence_column) & (likeliest_columns == silence_column)
+        is_compared[block] = ~both_silent
+    return _FrameMeasures(confidences, mismatches, is_compared)
+
+
+def _refine_boundaries(phones: np.ndarray, starts: np.ndarray, emissions: Emissions) -> np.ndarray:
+    """Return the start of each segment to a fraction of a frame.
+
+    One estimate comes from the posteriors on both sides of the boundary. If the emissions have the
+    spectral change, a second estimate comes from that, and the result is the mean of the two.
+    """
+    refined_starts = starts.astype(float)
+    for block in _iterate_blocks(len(emissions.posteriors)):
+        # A boundary at the start of the block also needs the frame and the segment before it.
+        first_frame = max(block.start - 1, 0)
+        posteriors = emissions.posteriors[first_frame : block.stop]
+        first_segment, end_segment = starts.searchsorted([first_frame + 1, block.stop])
+        with_previous = slice(first_segment - 1, end_segment)
+        block_starts = refine_starts(
+            posteriors, phones[with_previous], starts[with_previous] - first_frame
+        )
+        refined_starts[first_segment:end_segment] = first_frame + block_starts[1:]
+
+    if emissions.spectral_change is None:
+        return refined_starts
+    is_silence = phones == emissions.inventory.silence
+    sharpened_starts = sharpen_boundaries(starts, is_silence, emissions.spectral_change)
+    return (refined_starts + sharpened_starts) / 2
+
+
+def remove_invented_words(segments: Segments, emissions: Emissions) -> Segments:
+    """Replace words with silence where the free phone loop finds no speech.
+
+    A model such as Whisper writes words for silence and for music, and the search can place such
+    words on musical notes. Adjacent segments without a token become one, which keeps the measures
+    of the first.
+    """
+    is_invented = _find_invented_segments(segments, emissions)
+    token_indices = np.where(is_invented, NO_TOKEN, segments.token_indices)
+    classes = np.where(is_invented, emissions.inventory.silence, segments.classes)
+
+    has_no_token = token_indices == NO_TOKEN
+    previous_has_no_token = np.append(False, has_no_token[:-1])
+    kept = np.flatnonzero(~(has_no_token & previous_has_no_token))
+    return Segments(
+        classes=classes[kept],
+        token_indices=token_indices[kept],
+        origins=[None if has_no_token[index] else segments.origins[index] for index in kept],
+        starts=segments.starts[kept],
+        refined_starts=segments.refined_starts[kept],
+        confidences=segments.confidences[kept],
+        mismatch_sums=segments.mismatch_sums[kept],
+        compared_frame_counts=segments.compared_frame_counts[kept],
+        frame_scores=segments.frame_scores,
+    )
+
+
+def _find_invented_segments(segments: Segments, emissions: Emissions) -> np.ndarray:
+    """Return, for each segment, whether it belongs to words that were not really spoken.
+
+    A phrase is a run of words without a pause, and a passage is a run of phrases without a long
+    pause. A phrase is invented if the loop has no phone in it, or too few phones in its passage.
+    The rate is measured over the passage, because one word of a slow speaker is as slow as music.
+    """
+    is_invented = np.zeros(len(segments), bool)
+    # Each row holds a phrase's first segment and the segment after its last.
+    phrases = np.array(find_runs(segments.token_indices != NO_TOKEN), int)
+    if not len(phrases):
+        return is_invented
+    start_frames = segments.starts[phrases[:, 0]]
+    end_frames = segments.ends[phrases[:, 1] - 1]
+
+    loop_ends = emissions.phone_loop.ends
+    phones_before_start = loop_ends.searchsorted(start_frames + _LOOP_DELAY_FRAMES)
+    phones_before_end = loop_ends.searchsorted(end_frames + _LOOP_DELAY_FRAMES)
+    phone_counts = phones_before_end - phones_before_start
+
+    start_times = start_frames * emissions.grid.hop / SAMPLE_RATE
+    end_times = end_frames * emissions.grid.hop / SAMPLE_RATE
+    follows_long_pause = start_times[1:] - end_times[:-1] > _MAX_PAUSE_IN_PASSAGE_SECONDS
+    passage_by_phrase = np.append(0, np.cumsum(follows_long_pause))
+
+    # A passage needs one phone more than the minimum rate gives, as a single phone is no speech.
+    surplus_phones = phone_counts - _MIN_PHONES_PER_SECOND * (end_times - start_times)
+    is_passage_too_slow = np.bincount(passage_by_phrase, weights=surplus_phones) < 1
+    is_phrase_invented = (phone_counts == 0) | is_passage_too_slow[passage_by_phrase]
+
+    for first_segment, end_segment in phrases[is_phrase_invented]:
+        is_invented[first_segment:end_segment] = True
+    return is_invented

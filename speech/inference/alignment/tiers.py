@@ -1,37 +1,192 @@
-"""The stress and the syllables of the pronunciations that the search chose."""
+"""Build the tiers of an alignment from its segments: words, phones and syllables.
+
+As in a Praat TextGrid, a tier is a list of labelled intervals. Functions here take `boundaries` in
+seconds: segment i lasts from `boundaries[i]` to `boundaries[i + 1]`.
+
+Stress and syllables do not come from the audio. They come from the dictionary's pronunciation that
+the search chose, which each phone's `PhoneOrigin` records. So they work with any model.
+"""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from speech.decoding.graph import PhoneOrigin
-from speech.inference.results import Segment, Syllable
+from speech.decoding.graph import NO_TOKEN, PhoneOrigin
+from speech.inference.alignment.segments import Segments
+from speech.inference.results import Ignored, Segment, Syllable, Word
 from speech.text.arpabet import SCHWAS
+from speech.text.front_end import Token
+from speech.text.inventory import IPA, Inventory, OutputSymbols
+from speech.text.phone_sets import NOISE
 from speech.text.syllables import Onsets, add_stress_mark, find_syllable_starts, get_stress
 
 
-def stressed(phone: Segment, origin: PhoneOrigin | None, written: bool, in_ipa: bool) -> Segment:
-    """With its `stress`, and if that is to be `written`, with it in its label too."""
+class _WordPhone(NamedTuple):
+    """An aligned phone, with the phone of the dictionary that it stands for."""
+
+    phone: Segment
+    origin: PhoneOrigin
+
+
+def select_word_tokens(
+    tokens: Sequence[Token], segments: Segments
+) -> tuple[dict[int, Token], list[Ignored]]:
+    """Return the tokens that become words, by their index, and the text that is ignored.
+
+    A non-speech annotation, such as "[laughter]", is ignored if none of its tokens was aligned.
+    Every other token with a reading becomes a word, whether it was spoken or not.
+    """
+    aligned_indices = set(segments.token_indices.tolist()) - {NO_TOKEN}
+    spoken_annotations = {tokens[token_index].non_speech for token_index in aligned_indices}
+    word_tokens = {}
+    ignored_by_annotation = {}
+    for token_index, token in enumerate(tokens):
+        annotation = token.non_speech
+        if annotation and annotation not in spoken_annotations:
+            ignored_by_annotation[annotation] = Ignored(annotation.text, annotation.reason)
+        elif token.readings:
+            word_tokens[token_index] = token
+    return word_tokens, list(ignored_by_annotation.values())
+
+
+def build_word_tier(
+    word_tokens: Mapping[int, Token], segments: Segments, boundaries: Sequence[float]
+) -> list[Word]:
+    """Return a word for each token. An unspoken word starts and ends at the previous end."""
+    span_by_token: dict[int, slice] = {}
+    for segment, token_index in enumerate(segments.token_indices.tolist()):
+        first_segment = (
+            span_by_token[token_index].start if token_index in span_by_token else segment
+        )
+        span_by_token[token_index] = slice(first_segment, segment + 1)
+
+    words = []
+    end = 0.0
+    for token_index, token in word_tokens.items():
+        span = span_by_token.get(token_index)
+        if span is None:
+            start = end
+            confidence = 0.0
+            score = 0.0
+        else:
+            start, end = boundaries[span.start], boundaries[span.stop]
+            confidence = float(segments.confidences[span].mean())
+            score = math.exp(-segments.compute_mismatch(span))
+        word = Word(
+            token.word,
+            start,
+            end,
+            confidence,
+            score,
+            text=token.text,
+            punctuated=token.punctuated,
+            spaced=token.spaced,
+            line=token.line,
+        )
+        words.append(word)
+    return words
+
+
+def label_segments(
+    segments: Segments, inventory: Inventory, symbols: OutputSymbols
+) -> list[str | None]:
+    """Return each segment's output symbol, or None for a phone that `symbols` deletes.
+
+    An inventory's first pause is the silence around an utterance. If it has a second, such as
+    TIMIT's `pau`, that one labels the pauses and gaps between words.
+    """
+    pause_class = inventory.index(inventory.pauses[1]) if len(inventory.pauses) > 1 else None
+    if pause_class is None:
+        pause_class = inventory.silence
+    pause_label = symbols.symbol_by_class[pause_class]
+    # The graph's extra classes are a pause, a gap and an unreadable token.
+    label_by_class = [*symbols.symbol_by_class, pause_label, pause_label, NOISE]
+    labels = [label_by_class[graph_class] for graph_class in segments.classes]
+    for edge in (0, -1):
+        if segments.token_indices[edge] == NO_TOKEN:
+            labels[edge] = symbols.silence
+    return labels
+
+
+def build_phone_tier(
+    labels: Sequence[str | None],
+    segments: Segments,
+    boundaries: Sequence[float],
+    omitted_segments: Collection[int],
+    word_token_indices: Collection[int] = (),
+) -> dict[int, Segment]:
+    """Return a phone for each segment that has a label and is not omitted, by the segment's index.
+
+    `word_token_indices` lists the token of each word in order. It gives phones their `word_index`.
+    """
+    word_by_token = {token_index: word for word, token_index in enumerate(word_token_indices)}
+    phones = {}
+    for index, label in enumerate(labels):
+        if label and index not in omitted_segments:
+            phones[index] = Segment(
+                label,
+                start=boundaries[index],
+                end=boundaries[index + 1],
+                confidence=float(segments.confidences[index]),
+                word_index=word_by_token.get(segments.token_indices[index]),
+            )
+    return phones
+
+
+def add_stress(
+    phone: Segment, origin: PhoneOrigin | None, symbols: OutputSymbols, in_label: bool
+) -> Segment:
+    """Return the phone with its `stress`. With `in_label`, its label shows it too, as in IY1."""
     if origin is None or origin.is_closure:
         return phone
-    stress = 0 if phone.phone in SCHWAS.values() else get_stress(origin.phone)
-    label = add_stress_mark(phone.phone, stress, in_ipa) if written else phone.phone
+    is_schwa = phone.phone in SCHWAS.values()
+    stress = 0 if is_schwa else get_stress(origin.phone)
+    label = phone.phone
+    if in_label:
+        label = add_stress_mark(label, stress, symbols.name == IPA)
     return replace(phone, phone=label, stress=stress)
 
 
-def syllables(
+def build_syllable_tier(
     phones: Sequence[Segment], origins: Sequence[PhoneOrigin | None], onsets: Onsets
-) -> Iterator[Syllable]:
-    spoken = [(phone, origin) for phone, origin in zip(phones, origins, strict=True) if origin]
-    for _, word in itertools.groupby(spoken, lambda pair: pair[1].word):
-        # A closure and its release are one phone of the dictionary.
-        sounds = [[*own] for _, own in itertools.groupby(word, lambda pair: pair[1].place)]
-        written = [sound[0][1].phone for sound in sounds]
-        nuclei = [at for at, sound in enumerate(sounds) if sound[-1][1].is_nucleus]
-        for first, end in itertools.pairwise(
-            [*find_syllable_starts(written, nuclei, onsets), None]
-        ):
-            own = [phone for sound in sounds[first:end] for phone, _ in sound]
-            stress = next((phone.stress for phone in own if phone.stress is not None), None)
-            label = " ".join(phone.phone for phone in own)
-            yield Syllable(label, own[0].start, own[-1].end, own[0].word_index, stress)
+) -> list[Syllable]:
+    """Divide each word's phones into syllables, by the maximal onset principle.
+
+    `origins` has an entry for each phone. `onsets` are the consonants that can begin a word.
+    """
+    word_phones = [
+        _WordPhone(phone, origin)
+        for phone, origin in zip(phones, origins, strict=True)
+        if origin is not None
+    ]
+    syllables = []
+    for _, word in itertools.groupby(word_phones, key=lambda item: item.origin.word):
+        syllables += _divide_word(list(word), onsets)
+    return syllables
+
+
+def _divide_word(word: Sequence[_WordPhone], onsets: Onsets) -> list[Syllable]:
+    """Return the syllables of one word."""
+    # Each group is one phone of the dictionary, which may be aligned as a closure and a release.
+    groups = [
+        list(group) for _, group in itertools.groupby(word, key=lambda item: item.origin.place)
+    ]
+    dictionary_phones = [group[0].origin.phone for group in groups]
+    nuclei = [index for index, group in enumerate(groups) if group[-1].origin.is_nucleus]
+    starts = find_syllable_starts(dictionary_phones, nuclei, onsets)
+
+    syllables = []
+    for start, end in itertools.pairwise([*starts, len(groups)]):
+        phones = [item.phone for group in groups[start:end] for item in group]
+        stresses = [phone.stress for phone in phones if phone.stress is not None]
+        syllable = Syllable(
+            phones=" ".join(phone.phone for phone in phones),
+            start=phones[0].start,
+            end=phones[-1].end,
+            word_index=phones[0].word_index,
+            stress=stresses[0] if stresses else None,
+        )
+        syllables.append(syllable)
+    return syllables

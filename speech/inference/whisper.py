@@ -1,7 +1,13 @@
-"""Having Whisper write the words of a recording that has no transcript."""
+"""Let Whisper write the transcript of a recording that has none.
+
+Only Whisper's words are used, and the aligner then finds their times. The transcript's first line
+marks it as model-labelled, so that the aligner does not trust words that Whisper may have invented
+(see `remove_invented_words` in alignment/segments.py).
+"""
 
 import functools
-from typing import Any
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,31 +17,59 @@ from speech.errors import ConfigError, require, setting
 from speech.huggingface import load_pretrained, quiet_transformers
 from speech.text.non_speech import mark_as_model_labelled
 
+# One thread at a time loads or runs Whisper. Otherwise two threads could load the same model twice,
+# and `quiet_transformers` could restore the wrong logging settings, which are global.
+_WHISPER_LOCK = threading.Lock()
+
+
+class Whisper(NamedTuple):
+    """A Whisper model of the transformers library, with its feature extractor and tokenizer."""
+
+    model: Any
+    processor: Any
+
+
+def load_whisper(name: str) -> Whisper:
+    """Return the Whisper model with this Hugging Face id or folder. Each is loaded only once."""
+    with _WHISPER_LOCK:
+        return _load_and_cache(name)
+
 
 @functools.cache
-def load_whisper(name: str) -> tuple[Any, Any]:
-    """`name` is a Hugging Face id or a folder."""
+def _load_and_cache(name: str) -> Whisper:
+    """Load a model, and check that it is Whisper. The caller must hold the lock."""
     with quiet_transformers(setting("words_from")) as transformers:
         try:
             model = load_pretrained(transformers.AutoModelForSpeechSeq2Seq, name, dtype="float32")
             processor = load_pretrained(transformers.AutoProcessor, name)
-        except Exception as error:  # Each format of weights has errors of its own for a cut file.
+        except Exception as error:  # Each format of weights has its own errors for a damaged file.
             cause = (str(error) or repr(error)).splitlines()[0]
             raise ConfigError(
                 f"{name}: cannot be loaded as Whisper ({cause}). Give an id such as "
                 "openai/whisper-base, or a folder with all of its files."
             ) from error
-    kind = model.config.model_type
-    require(kind == "whisper", f"{name}: is a {kind} model. Name one such as openai/whisper-base.")
-    return model, processor
+    model_type = model.config.model_type
+    require(
+        model_type == "whisper",
+        f"{name}: is a {model_type} model. Name one such as openai/whisper-base.",
+    )
+    return Whisper(model, processor)
 
 
 def transcribe_with_whisper(name: str, recording: Recording, is_english: bool) -> str:
-    """A line for each of its segments, under one that says who wrote them."""
-    (model, processor), samples = load_whisper(name), np.concatenate(list(recording.blocks()))
+    """Return a transcript: the model-labelled mark, then a line for each of Whisper's segments.
+
+    A multilingual model detects the language itself, unless `is_english` is true.
+    """
+    model, processor = load_whisper(name)
+    samples = np.concatenate(list(recording.blocks()))
+    # Whisper's input is 30 s long. Shorter audio is padded, and `generate` divides longer audio.
     is_long = len(samples) > processor.feature_extractor.n_samples
-    options = {"language": "en" if is_english else None, "task": "transcribe"}
-    with quiet_transformers(setting("words_from")):
+    language_options = {}  # A model for English alone refuses these options.
+    if getattr(model.generation_config, "is_multilingual", False):
+        language_options = {"language": "en" if is_english else None, "task": "transcribe"}
+
+    with _WHISPER_LOCK, quiet_transformers(setting("words_from")):
         inputs = processor(
             samples,
             sampling_rate=SAMPLE_RATE,
@@ -44,11 +78,11 @@ def transcribe_with_whisper(name: str, recording: Recording, is_english: bool) -
             truncation=False,
             padding="longest" if is_long else "max_length",
         )
-        (segments,) = model.generate(
-            **inputs,
-            **options if getattr(model.generation_config, "is_multilingual", False) else {},
-            return_timestamps=True,
-            return_segments=True,
-        )["segments"]
-        lines = [processor.decode(own["tokens"], skip_special_tokens=True) for own in segments]
+        outputs = model.generate(
+            **inputs, **language_options, return_timestamps=True, return_segments=True
+        )
+        (segments,) = outputs["segments"]  # The batch holds one recording.
+        lines = [
+            processor.decode(segment["tokens"], skip_special_tokens=True) for segment in segments
+        ]
     return mark_as_model_labelled(lines, name)

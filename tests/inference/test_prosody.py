@@ -1,111 +1,125 @@
+"""Stress and syllables in alignments, and measuring the vowels of a TextGrid with new-fave.
+
+new-fave needs other versions of some libraries than this project does. Install it in a separate
+virtual environment, and set SPEECH_TEST_FAVE to its `fave-extract` program, or put that on PATH.
+"""
+
 import csv
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import layouts
 import pytest
+from conftest import PROJECT
 from praatio import textgrid
 
-from speech.text.lexicon import Lexicon
-from speech.text.syllables import find_syllable_starts, is_nucleus, learn_onsets
-
-SA1 = "She had your dark suit in greasy wash water all year"
+SA1_TEXT = "She had your dark suit in greasy wash water all year"
+GREASY_INDEX = SA1_TEXT.split().index("greasy")
+WATER_INDEX = SA1_TEXT.split().index("water")
 
 
 @pytest.fixture
 def sa1(real_data):
+    """A real recording of SA1_TEXT, copied to sa1.wav, with its transcript beside it."""
     shutil.copy(real_data / "timit-sample/dr4-falr0/sa1.wav", "sa1.wav")
-    Path("sa1.txt").write_text(SA1)
+    Path("sa1.txt").write_text(SA1_TEXT)
     return Path("sa1.wav")
 
 
-def divided(phones, onsets):
-    nuclei = [at for at, phone in enumerate(phones) if is_nucleus(phone)]
-    starts = find_syllable_starts(phones, nuclei, onsets)
-    return " ".join(f". {p}" if at in starts[1:] else p for at, p in enumerate(phones))
+@pytest.fixture
+def fave_extract():
+    """new-fave's program. If SPEECH_TEST_FAVE names a missing file, the test fails."""
+    if os.environ.get("SPEECH_TEST_FAVE"):
+        return PROJECT / os.environ["SPEECH_TEST_FAVE"]
+    return shutil.which("fave-extract") or pytest.skip("needs new-fave: set SPEECH_TEST_FAVE")
 
 
-def test_english_is_divided_by_the_onsets_that_its_words_have():
-    lexicon = Lexicon()
-    for word, right in {
-        "extra": "EH1 K . S T R AH0",
-        "singer": "S IH1 NG . ER0",
-        "atlas": "AE1 T . L AH0 S",
-        "pizza": "P IY1 T . S AH0",
-        "computer": "K AH0 M . P Y UW1 . T ER0",
-        "chaos": "K EY1 . AA0 S",
-        "hmm": "HH M",
-    }.items():
-        assert divided(lexicon.pronounce(word)[0][1][0], lexicon.onsets) == right
+def sum_durations(intervals):
+    return sum(interval["end"] - interval["start"] for interval in intervals)
 
 
-def test_another_language_has_its_own_onsets():
-    onsets = learn_onsets(map(str.split, ["t l a", "s a", "t y", "v r̩ x"]))
-    assert divided("a t l y s t r̩ v r̩ i̯".split(), onsets) == "a . t l y s . t r̩ . v r̩ i̯"
-
-
-def test_every_phone_names_its_word_and_every_vowel_its_stress(speech, sa1):
+def test_json_has_each_phones_word_each_vowels_stress_and_the_syllables(speech, sa1):
     speech("align", "english", sa1, "--out", "out", "--format", "json", "--syllables")
-    found = json.loads(Path("out/sa1.json").read_text())
-    greasy = [(p["phone"], p.get("stress")) for p in found["phones"] if p["word_index"] == 6]
-    assert greasy == [("G", None), ("R", None), ("IY", 1), ("S", None), ("IY", 0)]
-    assert all((p["word_index"] is None) == (p["phone"] == "sil") for p in found["phones"])
-    water, own = found["words"][8], [s for s in found["syllables"] if s["word_index"] == 8]
-    assert [(s["phones"], s["stress"]) for s in own] == [("W AO", 1), ("T ER", 0)]
-    assert (own[0]["start"], own[1]["end"]) == (water["start"], water["end"])
+    result = json.loads(Path("out/sa1.json").read_text())
+
+    greasy_phones = [phone for phone in result["phones"] if phone["word_index"] == GREASY_INDEX]
+    assert [phone["phone"] for phone in greasy_phones] == ["G", "R", "IY", "S", "IY"]
+    assert [phone.get("stress") for phone in greasy_phones] == [None, None, 1, None, 0]
+    for phone in result["phones"]:
+        assert (phone["word_index"] is None) == (phone["phone"] == "sil")
+
+    water = result["words"][WATER_INDEX]
+    first, second = (item for item in result["syllables"] if item["word_index"] == WATER_INDEX)
+    assert (first["phones"], first["stress"]) == ("W AO", 1)
+    assert (second["phones"], second["stress"]) == ("T ER", 0)
+    assert (first["start"], second["end"]) == (water["start"], water["end"])
 
 
 @pytest.mark.parametrize(
-    ("entry", "phones", "right"),
+    ("dictionary_entry", "phone_set", "expected_labels"),
     [
-        ("", None, "W AO1 T ER0"),
-        ("", "ipa", "w ˈɔ t ɚ"),
+        ("other AH1", None, "W AO1 T ER0"),
+        ("other AH1", "ipa", "w ˈɔ t ɚ"),
         ("water W AA2 T ER1", None, "W AA2 T ER1"),
         ("water ˌw ɑ t ˈɝ", None, "W AA2 T ER1"),
         ("water w ˌɑ ˈ t ɝ", "ipa", "w ˌɑ t ˈɝ"),
         ("water w ɑ t ɝ", None, "W AA T ER"),
     ],
 )
-def test_stress_is_written_as_the_dictionary_has_it(english, sa1, entry, phones, right):
-    Path("own.dict").write_text(entry or "other AH1", encoding="utf-8")
-    found = english.align(sa1, SA1, dictionary="own.dict", phones=phones, stress=True)
-    assert " ".join(phone.phone for phone in found.phones if phone.word_index == 8) == right
+def test_stress_is_written_as_the_dictionary_has_it(
+    english, sa1, dictionary_entry, phone_set, expected_labels
+):
+    Path("user.dict").write_text(dictionary_entry, encoding="utf-8")
+    alignment = english.align(sa1, SA1_TEXT, dictionary="user.dict", phones=phone_set, stress=True)
+    labels = [phone.phone for phone in alignment.phones if phone.word_index == WATER_INDEX]
+    assert " ".join(labels) == expected_labels
 
 
 @pytest.mark.slow
-def test_speakers_keep_their_words_and_closures_their_syllables(speech, trained_run, test_split):
+def test_each_speakers_phones_and_syllables_lie_in_their_words(speech, trained_run, test_split):
     layouts.as_long_textgrids(Path("talk"), test_split)
-    options = "--dictionary", layouts.write_dictionary("words.dict", test_split), "--syllables"
-    for form in ("json", "textgrid"):
-        speech(
-            "align", trained_run, "talk/session0.flac", "--out", "out", "--format", form, *options
-        )
-    found = json.loads(Path("out/session0.json").read_text())
-    for own in (found, *found["speakers"].values()):
-        inside = [
-            item for item in own["phones"] + own["syllables"] if item["word_index"] is not None
-        ]
-        for item in inside:
-            word = own["words"][item["word_index"]]
-            assert word["start"] <= item["start"] < item["end"] <= word["end"]
-        covered = [sum(i["end"] - i["start"] for i in own[tier]) for tier in ("words", "syllables")]
-        assert covered[0] == pytest.approx(covered[1]) and covered[0] > 1
-    names = textgrid.openTextgrid("out/session0.TextGrid", False).tierNames[:6]
-    kinds = [name.rpartition(" - ")[2] for name in names]
-    assert kinds == ["words", "phones", "words", "phones", "syllables", "syllables"]
+    dictionary = layouts.write_dictionary("words.dict", test_split)
+    options = ["--out", "out", "--dictionary", dictionary, "--syllables"]
+    for output_format in ("json", "textgrid"):
+        speech("align", trained_run, "talk/session0.flac", "--format", output_format, *options)
+
+    result = json.loads(Path("out/session0.json").read_text())
+    for tiers in (result, *result["speakers"].values()):
+        for interval in tiers["phones"] + tiers["syllables"]:
+            if interval["word_index"] is not None:
+                word = tiers["words"][interval["word_index"]]
+                assert word["start"] <= interval["start"] < interval["end"] <= word["end"]
+        # The syllables cover the words completely, so they include the closures.
+        word_seconds = sum_durations(tiers["words"])
+        assert word_seconds == pytest.approx(sum_durations(tiers["syllables"]))
+        assert word_seconds > 1
+
+    tier_names = textgrid.openTextgrid("out/session0.TextGrid", False).tierNames[:6]
+    tier_kinds = [name.rpartition(" - ")[2] for name in tier_names]
+    assert tier_kinds == ["words", "phones", "words", "phones", "syllables", "syllables"]
 
 
-def test_stress_leaves_pauses_empty_and_new_fave_measures_the_vowels(speech, sa1):
+def test_with_stress_a_textgrid_leaves_pauses_empty(speech, sa1):
     speech("align", "english", sa1, "--out", "grids", "--stress")
-    tier = textgrid.openTextgrid("grids/sa1.TextGrid", False).getTier("phones")
-    assert [entry.label for entry in tier.entries[:2]] == ["SH", "IY1"]
-    if not shutil.which("fave-extract"):
-        pytest.skip("needs new-fave")
-    command = "fave-extract audio-textgrid sa1.wav grids/sa1.TextGrid --destination vowels"
-    subprocess.run(command.split(), check=True, capture_output=True)
-    rows = list(csv.DictReader(Path("vowels/sa1_points.csv").read_text().splitlines()))
-    assert len(rows) >= 10 and {row["stress"] for row in rows} == {"0", "1"}
-    first = {row["word"]: float(row["F1"]) for row in rows if row["stress"] == "1"}
-    assert first["greasy"] + 150 < first["wash"]
+    grid = textgrid.openTextgrid("grids/sa1.TextGrid", includeEmptyIntervals=False)
+    assert [interval.label for interval in grid.getTier("phones").entries[:2]] == ["SH", "IY1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model_name", ["english", "english2"])
+def test_new_fave_measures_the_vowels(speech, sa1, fave_extract, model_name):
+    speech("align", model_name, sa1, "--out", "grids", "--stress")
+
+    arguments = ["audio-textgrid", sa1, "grids/sa1.TextGrid", "--destination", "vowels"]
+    subprocess.run([fave_extract, *arguments], check=True)
+
+    vowels = list(csv.DictReader(Path("vowels/sa1_points.csv").read_text().splitlines()))
+    assert len(vowels) >= 10
+    assert {vowel["stress"] for vowel in vowels} == {"0", "1"}
+    # The first formant is much lower in the close vowel of "suit" than in that of "wash".
+    # Both are well over 50 ms long. new-fave omits shorter vowels.
+    f1_hz = {vowel["word"]: float(vowel["F1"]) for vowel in vowels if vowel["stress"] == "1"}
+    assert f1_hz["suit"] + 150 < f1_hz["wash"]

@@ -8,9 +8,9 @@
 3. A setting may exist, and still mean nothing to the chosen features or loss.
    `refuse_overrides_without_effect` finds those.
 
-Only the names in overrides are checked. `speech.plugins.check_options` checks all the options, with
-their types, when the network or the head is built. That can be late: after a pretrained encoder has
-been loaded, or after a sweep's jobs have waited in a cluster's queue.
+`check_option_names` looks only at names in overrides. `speech.plugins.check_options` checks all the
+options, with their types, when the network or the head is built. That can be late: after an encoder
+has been loaded, or after a sweep's jobs have waited in a cluster's queue.
 """
 
 import inspect

@@ -231,7 +231,9 @@ class Aligner:
         word_tokens, ignored = tiers.select_word_tokens(tokens, segments)
         words = tiers.build_word_tier(word_tokens, segments, boundaries)
         labels = tiers.label_segments(segments, emissions.inventory, symbols)
-        phones = tiers.build_phone_tier(labels, segments, boundaries, untranscribed, word_tokens)
+        phone_by_segment = tiers.build_phone_tier(
+            labels, segments, boundaries, untranscribed.keys(), word_tokens.keys()
+        )
 
         reasons = doubts.choose_reasons(
             word_tokens, segments, emissions, is_doubtful, untranscribed, self.costs
@@ -245,7 +247,7 @@ class Aligner:
         alignment = Alignment(
             **self.windows.describe_recording(),
             words=words,
-            phones=list(phones.values()),
+            phones=list(phone_by_segment.values()),
             mismatch=mismatch,
             fits_badly=mismatch > _MAX_GOOD_MISMATCH or unspoken_count > len(words) / 2,
             doubtful=sorted([*untranscribed.values(), *word_doubts]),
@@ -253,7 +255,7 @@ class Aligner:
             ignored=ignored,
         )
         return DetailedAlignment(
-            alignment, emissions, segments, list(phones), list(word_tokens.values())
+            alignment, emissions, segments, list(phone_by_segment), list(word_tokens.values())
         )
 
     def _add_prosody(
@@ -288,12 +290,14 @@ class Aligner:
             None if token_index == NO_TOKEN else labels[token_index]
             for token_index in segments.token_indices
         ]
-        phones = tiers.build_phone_tier(segment_labels, segments, boundaries, untranscribed)
+        phone_by_segment = tiers.build_phone_tier(
+            segment_labels, segments, boundaries, untranscribed.keys()
+        )
         mismatch = segments.compute_mismatch()
         return Alignment(
             **self.windows.describe_recording(),
             words=[],
-            phones=list(phones.values()),
+            phones=list(phone_by_segment.values()),
             mismatch=mismatch,
             fits_badly=mismatch > _MAX_GOOD_MISMATCH,
             doubtful=sorted(untranscribed.values()),

@@ -15,8 +15,8 @@ The emission of a class in one frame is
    in a loud frame.
 2. The loop's best path gives the loop score. Without costs the loop would beat every transcript,
    so it pays `gap_frame` for each frame of sound, and `gap_phone` for each phone that it enters.
-   The entry cost is that `gap_phone`, divided among the phone's frames. It is added to the other
-   classes, which has the same effect as subtracting it from the gap.
+   The entry cost is that `gap_phone`, divided among the phone's frames. Adding it to the phones
+   and the pause has the same effect as subtracting it from the gap.
 3. The weight is lower in a long sound. The errors in the frames of one sound are correlated, so a
    long sound is only a little more evidence than a short one.
 4. The floor `worst_frame` limits how much one frame can count against a class, so that a few bad

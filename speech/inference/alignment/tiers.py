@@ -54,12 +54,14 @@ def select_word_tokens(
 def build_word_tier(
     word_tokens: Mapping[int, Token], segments: Segments, boundaries: Sequence[float]
 ) -> list[Word]:
-    """Return a word for each token. An unspoken word starts and ends at the previous end."""
-    span_by_token: dict[int, slice] = {}
+    """Return a word for each token.
+
+    A word that was not spoken has no length, and lies at the end of the previous word.
+    """
+    first_segment_by_token: dict[int, int] = {}
+    span_by_token = {}
     for segment, token_index in enumerate(segments.token_indices.tolist()):
-        first_segment = (
-            span_by_token[token_index].start if token_index in span_by_token else segment
-        )
+        first_segment = first_segment_by_token.setdefault(token_index, segment)
         span_by_token[token_index] = slice(first_segment, segment + 1)
 
     words = []

@@ -57,7 +57,7 @@ def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | P
 def _as_onnx(model: Model) -> Any:
     from onnx import helper
 
-    from speech.exporting.features import log_probs, network_input, posteriors
+    from speech.exporting.tracing import log_probs, network_input, posteriors
     from speech.exporting.graph import OPSET, Graph
     from speech.exporting.networks import network_outputs
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from speech.errors import CheckpointError, import_extra
-from speech.exporting.features import stacked
+from speech.exporting.tracing import stacked
 from speech.exporting.graph import OPSET, Value
 from speech.networks.cbhg import CBHGNet
 from speech.networks.frontend import ConvFrontEnd

@@ -1,63 +1,168 @@
-"""Taking an offset, clicks and hum out of a recording. Clean speech is left exactly as it is."""
+"""Remove a DC offset, clicks and mains hum from 16 kHz audio, before a model scores it.
+
+Each function first tests whether its fault is present. If it is not, the function returns the very
+array that it was given, so clean speech stays exactly as it is. No function changes its argument.
+`--no-cleaning` skips all three.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
 
-_CLICK_BLOCK, _CLICK_RATIO = 80, 3.0
-_HUM_BLOCK, _THINNING, _HARMONICS = 800, 4, np.arange(1, 25)
-_MAINS_HZ = np.add.outer([50, 60], np.arange(-0.25, 0.25, 0.002)).ravel()
-_HUM_OF_PAUSES, _HUM_OF_SPEECH, _FUNDAMENTAL_OF_HUM = 0.5, 3e-4, 0.02  # least shares of power
+# The mean of the samples is a DC offset if it exceeds this share of their standard deviation.
+_MAX_CLEAN_OFFSET_SHARE = 0.05
+
+# Clicks are searched in blocks of 5 ms. A block's swing is its highest sample minus its lowest.
+_CLICK_BLOCK_SAMPLES = 80
+_MIN_CLICK_BLOCKS = 100  # Half a second. Shorter audio is left as it is.
+# A click may spread over this many blocks before and after the block in which it is found.
+_CLICK_BLOCKS_BEFORE = 1
+_CLICK_BLOCKS_AFTER = 2
+# A block's surroundings are the blocks beyond those, up to this many (40 ms) away from it.
+_SURROUNDING_BLOCKS = 8
+# A click has more than this many times the swing of the loudest sound that is not as short.
+_CLICK_SWING_RATIO = 3.0
+
+# Hum is measured in blocks of 50 ms.
+_HUM_BLOCK_SAMPLES = 800
+_MIN_HUM_BLOCKS = 20  # One second. Shorter audio is left as it is.
+# The frequencies that are tried. The mains run near 50 or 60 Hz, but not exactly at them.
+_MAINS_CANDIDATES_HZ = np.add.outer([50, 60], np.arange(-0.25, 0.25, 0.002)).ravel()
+_HARMONICS = np.arange(1, 25)  # The multiples of the mains frequency that are removed.
+# The search for that frequency runs at a quarter of the sample rate, which holds all the harmonics.
+_HUM_DECIMATION = 4
+# Its FFT is at least this many times as long as the signal, so that a bin lies near every peak.
+_FFT_OVERSAMPLING = 8
+# Hum never stops, so it is no louder than the quietest blocks. This percentile stands for those.
+_QUIETEST_PERCENTILE = 2
+# Hum with less than this share of the audio's mean power (-35 dB) is left in.
+_MIN_HUM_SHARE_OF_AUDIO = 3e-4
+# The harmonics must explain this share of the power in the pauses, or the sound there is not hum.
+_MIN_HUM_SHARE_OF_PAUSES = 0.5
+# The fundamental must have more than this share of the power of all harmonics. A steady voice at
+# 100 or 120 Hz has the even harmonics of the mains too, but not their fundamental.
+_MIN_FUNDAMENTAL_SHARE = 0.02
+_MIN_POWER = 1e-30  # Prevents a division by zero in a block of digital silence.
 
 
 def remove_dc_offset(samples: np.ndarray) -> np.ndarray:
+    """Return `samples` without their mean, unless that mean is negligible."""
     offset = samples.mean()
-    return samples - offset if abs(offset) > 0.05 * samples.std() else samples
-
-
-def remove_clicks(samples: np.ndarray) -> np.ndarray:
-    """Silence what lasts a few milliseconds, and is much louder than all that lasts longer."""
-    blocks = samples[: len(samples) // _CLICK_BLOCK * _CLICK_BLOCK].reshape(-1, _CLICK_BLOCK)
-    if len(blocks) < 100:
-        return samples
-    swings = np.ptp(blocks, axis=1)
-    near = sliding_window_view(np.pad(swings, 8), 17)[:, np.r_[:7, 11:17]].max(1)
-    clicks = np.flatnonzero(swings > _CLICK_RATIO * np.minimum(swings, near).max())
-    samples = samples.copy() if len(clicks) else samples
-    for block in clicks.tolist():
-        part = samples[max(block - 1, 0) * _CLICK_BLOCK : (block + 3) * _CLICK_BLOCK]
-        middle = np.median(part)
-        part[np.abs(part - middle) > near[block]] = middle
+    if abs(offset) > _MAX_CLEAN_OFFSET_SHARE * samples.std():
+        return samples - offset
     return samples
 
 
+def remove_clicks(samples: np.ndarray) -> np.ndarray:
+    """Return `samples` without sounds of a few milliseconds that are far louder than the rest."""
+    blocks = _split_into_blocks(samples, _CLICK_BLOCK_SAMPLES)
+    if len(blocks) < _MIN_CLICK_BLOCKS:
+        return samples
+    swings = np.ptp(blocks, axis=1)
+    surrounding_swings = _measure_surrounding_swings(swings)
+    # A sound that lasts longer than a click is loud both in a block and in its surroundings.
+    loudest_lasting_swing = np.minimum(swings, surrounding_swings).max()
+    click_blocks = np.flatnonzero(swings > _CLICK_SWING_RATIO * loudest_lasting_swing)
+    if len(click_blocks) == 0:
+        return samples
+
+    cleaned = samples.copy()
+    for block in click_blocks.tolist():
+        start = max(block - _CLICK_BLOCKS_BEFORE, 0) * _CLICK_BLOCK_SAMPLES
+        end = (block + 1 + _CLICK_BLOCKS_AFTER) * _CLICK_BLOCK_SAMPLES
+        click = cleaned[start:end]
+        median = np.median(click)
+        is_outlier = np.abs(click - median) > surrounding_swings[block]
+        click[is_outlier] = median
+    return cleaned
+
+
+def _measure_surrounding_swings(swings: np.ndarray) -> np.ndarray:
+    """Return, for each block, the largest swing near it that a click in it would not explain."""
+    offsets = np.arange(-_SURROUNDING_BLOCKS, _SURROUNDING_BLOCKS + 1)
+    is_outside_click = (offsets < -_CLICK_BLOCKS_BEFORE) | (offsets > _CLICK_BLOCKS_AFTER)
+    nearby_swings = sliding_window_view(np.pad(swings, _SURROUNDING_BLOCKS), len(offsets))
+    return nearby_swings[:, is_outside_click].max(1)
+
+
+class _Pauses(NamedTuple):
+    """The audio, weighted so that its quietest blocks count most. There, speech hides no hum."""
+
+    # Each sample times its weight. The weights sum to 1, so a Fourier coefficient of these samples
+    # is half the amplitude of a steady tone.
+    weighted_samples: np.ndarray
+    power: float  # The mean power of the audio under the same weights.
+
+
 def remove_hum(samples: np.ndarray) -> np.ndarray:
-    """Subtract the mains' harmonics, which are measured where the speech is softest."""
-    blocks = samples[: len(samples) // _HUM_BLOCK * _HUM_BLOCK].reshape(-1, _HUM_BLOCK)
-    power = blocks.var(1, dtype=np.float64)
-    if (
-        len(blocks) < 20
-        or np.percentile(power, 2) < _HUM_OF_SPEECH * power.mean()
-        or not power.any()
-    ):
+    """Return `samples` without a steady hum at 50 or 60 Hz and its harmonics.
+
+    The amplitude and the phase of each harmonic are measured in the pauses, and that tone is
+    subtracted everywhere. Unlike a notch filter, this keeps the speech at the same frequency.
+    """
+    blocks = _split_into_blocks(samples, _HUM_BLOCK_SAMPLES)
+    if len(blocks) < _MIN_HUM_BLOCKS:
         return samples
-    weights = (power > _HUM_OF_SPEECH * power.mean()) / (power + 1e-30) ** 2
-    weights /= weights.sum() * _HUM_BLOCK
-    weighted = ((blocks - blocks.mean(1, keepdims=True)) * weights[:, None]).ravel()
-    thinned = weighted.reshape(-1, _THINNING).sum(1)
-    size = 8 << len(thinned).bit_length()
-    spectrum = np.abs(np.fft.rfft(thinned, size))
-    bins = np.outer(_MAINS_HZ, _HARMONICS) * size * _THINNING / SAMPLE_RATE
-    harmonics = 2 * np.square(spectrum[bins.round().astype(int)])
-    found, in_pauses = harmonics.sum(1), _HUM_BLOCK * (weights * power).sum()
-    # A steady voice at 100 or 120 Hz has the even harmonics too, but no fundamental.
-    has_fundamental = harmonics[found.argmax(), 0] > _FUNDAMENTAL_OF_HUM * found.max()
-    if found.max() < _HUM_OF_PAUSES * in_pauses or not has_fundamental:
+    block_power = blocks.var(1, dtype=np.float64)
+    min_hum_power = _MIN_HUM_SHARE_OF_AUDIO * block_power.mean()
+    if not block_power.any() or np.percentile(block_power, _QUIETEST_PERCENTILE) < min_hum_power:
         return samples
-    turn = np.exp(2j * np.pi * _MAINS_HZ[found.argmax()] / SAMPLE_RATE * np.arange(len(samples)))
-    tone, hum = turn.copy(), np.zeros(len(samples))
+
+    pauses = _weight_pauses(blocks, block_power, min_hum_power)
+    mains_hz = _find_mains_frequency(pauses)
+    if mains_hz is None:
+        return samples
+    return samples - _synthesise_hum(pauses, mains_hz, len(samples))
+
+
+def _weight_pauses(blocks: np.ndarray, block_power: np.ndarray, min_hum_power: float) -> _Pauses:
+    """Weight each block by 1 / power². A block that is too quiet to hold the hum gets no weight."""
+    weights = np.where(block_power > min_hum_power, 1 / (block_power + _MIN_POWER) ** 2, 0)
+    weights /= weights.sum() * _HUM_BLOCK_SAMPLES
+    centred_blocks = blocks - blocks.mean(1, keepdims=True)
+    return _Pauses(
+        weighted_samples=(centred_blocks * weights[:, None]).ravel(),
+        power=_HUM_BLOCK_SAMPLES * (weights * block_power).sum(),
+    )
+
+
+def _find_mains_frequency(pauses: _Pauses) -> float | None:
+    """Return the frequency in Hz whose harmonics are strongest, or None if they are not hum."""
+    decimated = pauses.weighted_samples.reshape(-1, _HUM_DECIMATION).sum(1)
+    fft_size = _FFT_OVERSAMPLING * 2 ** len(decimated).bit_length()
+    spectrum = np.abs(np.fft.rfft(decimated, fft_size))
+
+    harmonics_hz = np.outer(_MAINS_CANDIDATES_HZ, _HARMONICS)  # (candidates, harmonics)
+    bins = (harmonics_hz * fft_size * _HUM_DECIMATION / SAMPLE_RATE).round().astype(int)
+    harmonic_power = 2 * np.square(spectrum[bins])
+    best_candidate = harmonic_power.sum(1).argmax()
+    hum_power = harmonic_power[best_candidate].sum()
+    fundamental_power = harmonic_power[best_candidate, 0]
+
+    explains_pauses = hum_power >= _MIN_HUM_SHARE_OF_PAUSES * pauses.power
+    has_fundamental = fundamental_power > _MIN_FUNDAMENTAL_SHARE * hum_power
+    if explains_pauses and has_fundamental:
+        return _MAINS_CANDIDATES_HZ[best_candidate]
+    return None
+
+
+def _synthesise_hum(pauses: _Pauses, mains_hz: float, sample_count: int) -> np.ndarray:
+    """Return the sum of the harmonics, each with its amplitude and phase in `pauses`."""
+    fundamental = np.exp(2j * np.pi * mains_hz / SAMPLE_RATE * np.arange(sample_count))
+    measured_count = len(pauses.weighted_samples)  # It excludes an incomplete last block.
+    harmonic = fundamental.copy()
+    hum = np.zeros(sample_count)
     for _ in _HARMONICS:
-        hum += 2 * ((weighted * tone[: len(weighted)].conj()).sum() * tone).real
-        tone *= turn
-    return samples - hum.astype(np.float32)
+        coefficient = (pauses.weighted_samples * harmonic[:measured_count].conj()).sum()
+        hum += 2 * (coefficient * harmonic).real
+        harmonic *= fundamental  # This gives the next harmonic faster than `np.exp` does.
+    return hum.astype(np.float32)
+
+
+def _split_into_blocks(samples: np.ndarray, block_samples: int) -> np.ndarray:
+    """Return a (blocks, block_samples) view of `samples`, without an incomplete last block."""
+    block_count = len(samples) // block_samples
+    return samples[: block_count * block_samples].reshape(block_count, block_samples)

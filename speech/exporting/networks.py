@@ -1,185 +1,237 @@
-"""A network in ONNX, from (frames, inputs) to (frames, outputs).
+"""The built-in networks, CBHG and the minimal GRU, written in ONNX operators.
 
-Torch cannot export the compiled loops of the built-in networks, so those are written out here.
+torch's exporter cannot trace them, because they have compiled loops and read a batch's lengths in
+Python. So each function here repeats the `forward` of one class in speech/networks, for a single
+utterance in evaluation mode: without padding and without dropout. If you change a built-in network,
+make the same change here. Until you do, `export` finds the difference and refuses the file.
+
+Between layers, a value is (frames, channels). graph.py explains the notation. ONNX lists `pads` as
+the padding before each axis, followed by the padding after each axis.
 """
-
-import logging
-import warnings
 
 import torch
 from torch import Tensor, nn
 
-from speech.errors import CheckpointError, import_extra
-from speech.exporting.tracing import stacked
-from speech.exporting.graph import OPSET, Value
-from speech.networks.cbhg import CBHGNet
+from speech.exporting.graph import Value
+from speech.networks.cbhg import CBHGNet, Highway
 from speech.networks.frontend import ConvFrontEnd
-from speech.networks.grouping import CONTEXT_FRAMES
-from speech.networks.interface import get_stride
+from speech.networks.grouping import CONTEXT_FRAMES, Ungrouping
 from speech.networks.kernels.operands import LAYER_NORM_EPSILON
-from speech.networks.layers import ConvProjection
+from speech.networks.layers import BidirectionalGRU, ConvBank, ConvProjection
 from speech.networks.mgru import MinimalGRULayer, MinimalGRUNet
 
-
-def network_outputs(frames: Value, network: nn.Module, input_dim: int) -> Value:
-    if type(network) is MinimalGRUNet:
-        return _minimal_gru(frames, network, input_dim)
-    if type(network) is CBHGNet:
-        return _cbhg(frames, network)
-    return _exported_by_torch(frames, network, input_dim)
+# torch orders a GRU's weights as reset gate, update gate, candidate. ONNX swaps the first two.
+_ONNX_GRU_GATE_ORDER = [1, 0, 2]
 
 
-def _linear(frames: Value, layer: nn.Module) -> Value:
-    assert isinstance(layer, nn.Linear)
-    product = frames @ layer.weight.T
-    return product if layer.bias is None else product + layer.bias
-
-
-def _normed(frames: Value, norm: nn.Module) -> Value:
-    assert isinstance(norm, nn.BatchNorm1d)
-    parameters = norm.weight, norm.bias, norm.running_mean, norm.running_var
-    return frames.graph.BatchNormalization(frames, *parameters, epsilon=norm.eps)
-
-
-def _convolved(frames: Value, kernel: Tensor) -> Value:
-    """`kernel` is (channels, width, inputs), and begins `width // 2` frames before its own."""
-    graph, (channels, width, inputs) = frames.graph, kernel.shape
-    rows = frames.permute(1, 0).reshape(1, inputs, -1)
-    convolved = graph.Conv(rows, kernel.mT, pads=[width // 2, (width - 1) // 2])
-    return convolved.reshape(channels, -1).permute(1, 0)
-
-
-def _minimal_gru(inputs: Value, network: MinimalGRUNet, input_dim: int) -> Value:
-    graph, ungrouping = inputs.graph, network.ungrouping
-    frames = stacked(inputs, ungrouping.group_size, input_dim, "constant") if ungrouping else inputs
+def add_cbhg(features: Value, network: CBHGNet) -> Value:
+    """Add `CBHGNet.forward` to the graph: (frames, input_dim) -> (frames, output_dim)."""
+    graph = features.graph
+    x = features
     if network.front_end is not None:
-        frames = _front_end(frames, network.front_end)
-    for layer in network.layers:
-        assert isinstance(layer, MinimalGRULayer)
-        sets, gates, _ = layer.recurrent.shape
-        projected = _normed(_linear(frames, layer.project), layer.norm).reshape(-1, sets, gates)
-        own = (graph.Gather(projected, way % sets, axis=1) for way in range(layer.directions))
-        frames = graph.Concat(*(_scan(x, layer, way) for way, x in enumerate(own)), axis=1)
-    if ungrouping:
-        shares = _linear(frames, ungrouping.shares).reshape(-1, ungrouping.nearby.out_features)
-        nearby = _convolved(inputs, ungrouping.nearby.weight.unflatten(1, (CONTEXT_FRAMES, -1)))
-        frames = graph.Relu(_normed(shares[: inputs.length()] + nearby, ungrouping.norm))
-    return _linear(frames, network.output)
-
-
-def _front_end(frames: Value, front_end: ConvFrontEnd) -> Value:
-    graph, bins = frames.graph, front_end.bins
-    image = frames.reshape(0, -1, bins).permute(1, 0, 2)  # (channels, frames, bins)
-    for convolution, norm in zip(front_end.convolutions, front_end.norms, strict=True):
-        image = graph.Conv(graph.Unsqueeze(image, [0]), convolution.weight, pads=[1] * 4)
-        image, bins = graph.MaxPool(image, kernel_shape=[1, 2], strides=[1, 2]), bins // 2
-        frames = graph.Relu(_normed(graph.Flatten(image.permute(0, 2, 3, 1), axis=2), norm))
-        image = frames.reshape(0, bins, -1).permute(2, 0, 1)
-    return frames
-
-
-def _scan(inputs: Value, layer: MinimalGRULayer, direction: int) -> Value:
-    """One direction of the minimal cell. 1 runs backwards."""
-    weight, body = layer.recurrent[direction % len(layer.recurrent)], inputs.graph.body()
-    (gates, hidden), state, own = weight.shape, body.new(), body.new()
-    product = state @ weight.T
-    if layer.cell.layer_norm:
-        product = body.LayerNormalization(product, [1.0] * gates, epsilon=LAYER_NORM_EPSILON)
-    update, candidate = body.node("Split", 2, own + product, num_outputs=2)
-    candidate = (body.Tanh if layer.cell.tanh else body.Relu)(candidate)
-    new = candidate + body.Sigmoid(update) * (state - candidate)
-    outputs = dict.fromkeys((new, body.Identity(new)), (hidden,))
-    return inputs.graph.node(
-        "Scan",
-        2,
-        [0.0] * hidden,
-        inputs,
-        body=body.finished({state: (hidden,), own: (gates,)}, outputs),
-        num_scan_inputs=1,
-        scan_input_directions=[direction],
-        scan_output_directions=[direction],
-    )[1]
-
-
-def _cbhg(residual: Value, network: CBHGNet) -> Value:
-    def projected(frames: Value, projection: ConvProjection) -> Value:
-        return _normed(_convolved(frames, projection.kernel.transpose(0, 1)), projection.norm)
-
-    graph, bank = residual.graph, network.bank
-    if network.front_end is not None:
-        residual = _front_end(residual, network.front_end)
+        x = _add_front_end(x, network.front_end)
     for layer in network.prenet:
-        if isinstance(layer, nn.Linear):
-            residual = graph.Relu(_linear(residual, layer))
-    parts = map(_normed, (_convolved(residual, kernel) for kernel in bank.kernels), bank.norms)
-    frames = graph.Concat(*parts, axis=1)
+        if isinstance(layer, nn.Linear):  # A ReLU and a dropout layer follow each of these.
+            x = graph.Relu(_add_linear(x, layer))
+    prenet_output = x
+
+    x = _add_conv_bank(prenet_output, network.bank)
     if network.pooling:
-        frames = graph.Max(frames, graph.Pad(frames, [0, 0, 1, 0], mode="edge")[1:])
-    frames = graph.Relu(projected(graph.Relu(frames), network.first_projection))
-    frames = projected(frames, network.second_projection) + residual
+        x = _add_max_pool(x)
+    x = graph.Relu(_add_conv_projection(x, network.first_projection))
+    x = _add_conv_projection(x, network.second_projection)
+    x = x + prenet_output
+
     for highway in network.highways:
-        gate, changed = (_linear(frames, highway.get_submodule(n)) for n in ("gate", "transform"))
-        frames += graph.Sigmoid(gate) * (graph.Relu(changed) - frames)
-    frames = _gru(frames, network.recurrence.gru)
-    for upper in network.upper_recurrences:
-        assert isinstance(upper.gru, nn.GRU)
-        frames += _gru(frames, upper.gru)
-    return _linear(frames, network.output)
+        assert isinstance(highway, Highway)
+        x = _add_highway(x, highway)
+    x = _add_bidirectional_gru(x, network.recurrence)
+    for upper_recurrence in network.upper_recurrences:
+        assert isinstance(upper_recurrence, BidirectionalGRU)
+        x = x + _add_bidirectional_gru(x, upper_recurrence)
+    return _add_linear(x, network.output)
 
 
-def _gru(frames: Value, gru: nn.GRU) -> Value:
-    def both_ways(name: str) -> Tensor:
-        """ONNX has the update gate before the reset gate."""
-        own = torch.stack([gru.get_parameter(name + way) for way in ("_l0", "_l0_reverse")])
-        return own.unflatten(1, (3, -1))[:, [1, 0, 2]].flatten(1, 2)
+def _add_conv_bank(x: Value, bank: ConvBank) -> Value:
+    """Add a convolution of each width, with batch norm and ReLU, and concatenate the results."""
+    outputs = [
+        _add_batch_norm(_add_convolution(x, kernel), norm)
+        for kernel, norm in zip(bank.kernels, bank.norms, strict=True)
+    ]
+    return x.graph.Relu(x.graph.Concat(*outputs, axis=1))
 
-    states = frames.graph.GRU(
-        frames.reshape(0, 1, -1),
-        both_ways("weight_ih"),
-        both_ways("weight_hh"),
-        torch.cat([both_ways("bias_ih"), both_ways("bias_hh")], dim=1),
+
+def _add_max_pool(x: Value) -> Value:
+    """Add the maximum of each frame and the next. The last frame stays as it is."""
+    with_last_frame_repeated = x.graph.Pad(x, [0, 0, 1, 0], mode="edge")
+    return x.graph.Max(x, with_last_frame_repeated[1:])
+
+
+def _add_conv_projection(x: Value, projection: ConvProjection) -> Value:
+    """Add a convolution of width 3, with batch norm."""
+    kernel = projection.kernel.transpose(0, 1)  # The layer stores the width first.
+    return _add_batch_norm(_add_convolution(x, kernel), projection.norm)
+
+
+def _add_highway(x: Value, highway: Highway) -> Value:
+    """Add a highway layer, whose gate mixes each frame with a transform of it."""
+    gate = x.graph.Sigmoid(_add_linear(x, highway.gate))
+    transformed = x.graph.Relu(_add_linear(x, highway.transform))
+    return x + gate * (transformed - x)
+
+
+def _add_bidirectional_gru(x: Value, layer: BidirectionalGRU) -> Value:
+    """Add ONNX's own GRU operator: (frames, channels) -> (frames, 2 * hidden_size)."""
+    gru = layer.gru
+    biases = [_stack_gru_directions(gru, "bias_ih"), _stack_gru_directions(gru, "bias_hh")]
+    states = x.graph.GRU(
+        x.reshape(0, 1, -1),  # (frames, batch, channels)
+        _stack_gru_directions(gru, "weight_ih"),
+        _stack_gru_directions(gru, "weight_hh"),
+        torch.cat(biases, dim=1),
         direction="bidirectional",
         hidden_size=gru.hidden_size,
-        linear_before_reset=1,
+        linear_before_reset=1,  # As in torch, the reset gate follows the recurrent product.
     )
     return states.reshape(0, -1)
 
 
-class _OneUtterance(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        lengths = torch.full((1,), frames.shape[0])
-        result = self.network(frames[None], lengths)
-        outputs, lengths = result if isinstance(result, tuple) else (result, lengths)
-        return outputs[0], lengths
+def _stack_gru_directions(gru: nn.GRU, name: str) -> Tensor:
+    """Return a parameter of both directions, (2, 3 * hidden_size, ...), in ONNX's gate order."""
+    forward = gru.get_parameter(f"{name}_l0")
+    backward = gru.get_parameter(f"{name}_l0_reverse")
+    by_gate = torch.stack([forward, backward]).unflatten(1, (3, -1))
+    return by_gate[:, _ONNX_GRU_GATE_ORDER].flatten(1, 2)
 
 
-def _exported_by_torch(frames: Value, network: nn.Module, input_dim: int) -> Value:
-    """As in `run_network`, the last frame stands in for those that a network loses."""
-    import_extra("onnxscript", "onnx", "Exporting your own network")
-    graph, stride, silenced = frames.graph, get_stride(network), logging.root.manager.disable
-    logging.disable(logging.ERROR)  # The exporter tells at length of its own inner workings.
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                _OneUtterance(network).eval(),
-                (torch.zeros(101 * stride, input_dim),),
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-                opset_version=OPSET,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise CheckpointError(
-            f"torch cannot export its network for any length ({cause}). Its forward method must "
-            "not read tensors' values in Python, as `.tolist()` and packed sequences do."
-        ) from error
-    finally:
-        logging.disable(silenced)
-    assert program is not None
-    outputs, given = graph.include(program.model_proto, frames)
-    rows = graph.Range(0, graph.Squeeze((frames.length() + (stride - 1)) / stride), 1)
-    return graph.Gather(outputs, graph.Min(rows, given - 1, outputs.length() - 1))
+def add_minimal_gru(features: Value, network: MinimalGRUNet, input_dim: int) -> Value:
+    """Add `MinimalGRUNet.forward` to the graph: (frames, input_dim) -> (frames, output_dim)."""
+    x = features
+    if network.ungrouping is not None:
+        x = _add_grouping(x, network.ungrouping.group_size, input_dim)
+    if network.front_end is not None:
+        x = _add_front_end(x, network.front_end)
+    for layer in network.layers:
+        assert isinstance(layer, MinimalGRULayer)
+        x = _add_minimal_gru_layer(x, layer)
+    if network.ungrouping is not None:
+        x = _add_ungrouping(x, features, network.ungrouping)
+    return _add_linear(x, network.output)
+
+
+def _add_minimal_gru_layer(x: Value, layer: MinimalGRULayer) -> Value:
+    """Add one layer: (frames, channels) -> (frames, directions * hidden_size)."""
+    graph = x.graph
+    weight_sets, gate_size, _ = layer.recurrent.shape
+    projected = _add_batch_norm(_add_linear(x, layer.project), layer.norm)
+    projected = projected.reshape(-1, weight_sets, gate_size)
+
+    states = []
+    for direction in range(layer.directions):
+        weight_set = direction % weight_sets  # Directions that share their weights have one set.
+        input_terms = graph.Gather(projected, weight_set, axis=1)
+        states.append(_add_recurrence(input_terms, layer, weight_set, direction))
+    return graph.Concat(*states, axis=1)
+
+
+def _add_recurrence(
+    input_terms: Value, layer: MinimalGRULayer, weight_set: int, direction: int
+) -> Value:
+    """Add the loop over time, as a Scan operator. Direction 0 runs forwards, and 1 backwards.
+
+    `input_terms` is BN(W x), (frames, 2 * hidden_size). The result is (frames, hidden_size).
+    `MinimalGRULayer` has the equations.
+    """
+    recurrent_weight = layer.recurrent[weight_set]
+    gate_size, hidden_size = recurrent_weight.shape
+
+    step = input_terms.graph.new_subgraph()
+    state = step.new_value()
+    input_term = step.new_value()
+    recurrent_term = state @ recurrent_weight.T
+    if layer.cell.layer_norm:
+        unit_scale = torch.ones(gate_size)
+        recurrent_term = step.LayerNormalization(
+            recurrent_term, unit_scale, epsilon=LAYER_NORM_EPSILON
+        )
+    update_term, candidate_term = step.add_node(
+        "Split", input_term + recurrent_term, output_count=2, num_outputs=2
+    )
+    candidate = step.Tanh(candidate_term) if layer.cell.tanh else step.Relu(candidate_term)
+    next_state = candidate + step.Sigmoid(update_term) * (state - candidate)
+    # Scan passes a step's first output on to the next step, and collects its second output.
+    step_proto = step.to_proto(
+        inputs={state: [hidden_size], input_term: [gate_size]},
+        outputs={next_state: [hidden_size], step.Identity(next_state): [hidden_size]},
+    )
+
+    initial_state = torch.zeros(hidden_size)
+    _final_state, states = input_terms.graph.add_node(
+        "Scan",
+        initial_state,
+        input_terms,
+        output_count=2,
+        body=step_proto,
+        num_scan_inputs=1,
+        scan_input_directions=[direction],
+        scan_output_directions=[direction],
+    )
+    return states
+
+
+def _add_grouping(x: Value, group_size: int, channels: int) -> Value:
+    """Add `join_frames`: (frames, channels) -> (groups, group_size * channels). Zeros fill up."""
+    graph = x.graph
+    missing_count = graph.Mod(graph.Neg(x.count_rows()), group_size)
+    pads = graph.Concat([0, 0], missing_count, [0], axis=0)
+    return graph.Pad(x, pads).reshape(-1, group_size * channels)
+
+
+def _add_ungrouping(group_states: Value, features: Value, ungrouping: Ungrouping) -> Value:
+    """Add `Ungrouping.forward`, which gives one vector for each frame of `features`."""
+    output_dim = ungrouping.nearby.out_features
+    upsampled = _add_linear(group_states, ungrouping.shares).reshape(-1, output_dim)
+    from_group = upsampled[: features.count_rows()]
+    kernel = ungrouping.nearby.weight.unflatten(1, (CONTEXT_FRAMES, -1))
+    from_features = _add_convolution(features, kernel)
+    return features.graph.Relu(_add_batch_norm(from_group + from_features, ungrouping.norm))
+
+
+def _add_front_end(x: Value, front_end: ConvFrontEnd) -> Value:
+    """Add the 2-D convolutions that either network may begin with."""
+    graph = x.graph
+    bins = front_end.bins
+    image = x.reshape(0, -1, bins).permute(1, 0, 2)  # (channels, frames, bins)
+    for convolution, norm in zip(front_end.convolutions, front_end.norms, strict=True):
+        convolved = graph.Conv(graph.Unsqueeze(image, [0]), convolution.weight, pads=[1, 1, 1, 1])
+        pooled = graph.MaxPool(convolved, kernel_shape=[1, 2], strides=[1, 2])
+        bins //= 2
+        x = graph.Flatten(pooled.permute(0, 2, 3, 1), axis=2)  # (frames, bins * channels)
+        x = graph.Relu(_add_batch_norm(x, norm))
+        image = x.reshape(0, bins, -1).permute(2, 0, 1)
+    return x
+
+
+def _add_convolution(x: Value, kernel: Tensor) -> Value:
+    """Add a convolution over time, whose window begins `width // 2` frames before each frame.
+
+    `kernel` is (output channels, width, input channels).
+    """
+    output_channels, width, input_channels = kernel.shape
+    channels_first = x.permute(1, 0).reshape(1, input_channels, -1)
+    convolved = x.graph.Conv(channels_first, kernel.mT, pads=[width // 2, (width - 1) // 2])
+    return convolved.reshape(output_channels, -1).permute(1, 0)
+
+
+def _add_linear(x: Value, layer: nn.Linear) -> Value:
+    """Add a linear layer."""
+    product = x @ layer.weight.T
+    return product if layer.bias is None else product + layer.bias
+
+
+def _add_batch_norm(x: Value, norm: nn.Module) -> Value:
+    """Add a batch norm with the running statistics from training."""
+    assert isinstance(norm, nn.BatchNorm1d)
+    return x.graph.BatchNormalization(
+        x, norm.weight, norm.bias, norm.running_mean, norm.running_var, epsilon=norm.eps
+    )

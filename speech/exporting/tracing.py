@@ -1,118 +1,177 @@
-"""The way from samples to a network's input, in ONNX. It mirrors speech/features/filterbank.py.
+"""The parts of an exported file that torch's exporter traces from the model's own torch code.
 
-From a network's outputs to log probabilities and a posteriorgram's columns, in ONNX.
+    samples --trace_features--> frames --network--> outputs --trace_head--> posteriors
+
+The first and the last step are the code that `load_model` runs, so a change to the features or to
+the posteriors reaches the file by itself. `trace_network` is for a custom network. The built-in
+networks are in networks.py.
+
+Each function adds its step to the graph of the `Value` that it gets. It runs the code once on an
+example, whose length is symbolic, so the result works for an utterance of any length.
 """
 
-import math
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
-from speech.audio.levels import EVENT_SAMPLES, OFFSET_SAMPLES, RESPONSE_SAMPLES, impulse_response
-from speech.decoding.posteriors import SPIKE_DECAY, SPIKE_REACH, CTCScores
+from speech.audio import SAMPLE_RATE
+from speech.decoding.posteriors import CTCScores, PhoneScores
 from speech.errors import CheckpointError
-from speech.exporting.graph import END, Value
+from speech.exporting.graph import OPSET, Value
 from speech.features.cmvn import CMVN
-from speech.features.extractor import SPEECH_RANGE_DB
-from speech.features.filterbank import Filterbank, build_dct_matrix
+from speech.features.filterbank import Filterbank
 from speech.heads.head import Head
-from speech.heads.joint import JointHead
+from speech.model.differentiable import compute_network_input, merge_posteriors
+from speech.networks.interface import get_stride
 from speech.text.inventory import OutputSymbols
 
-_BLOCK = 32  # samples
-_BLOCKS = RESPONSE_SAMPLES // _BLOCK
+# The lengths of the examples. They must not be very short, as torch treats a size of 1 as fixed.
+_EXAMPLE_SAMPLES = 3 * SAMPLE_RATE
+_EXAMPLE_OUTPUT_FRAMES = 101
 
 
-def network_input(samples: Value, extractor: Filterbank, statistics: CMVN) -> Value:
-    """(samples,) -> (frames, inputs)"""
-    graph, settings = samples.graph, extractor.settings
-    if settings.highpass_hz:
-        samples = _high_pass(samples, settings.highpass_hz)
-    if settings.preemphasis:
-        samples = samples - graph.Pad(samples, [1, 0])[:-1] * settings.preemphasis
-    power = _mel_power(samples, extractor)
-    level, weights = _speech_level(graph.ReduceMean(power, [1], keepdims=0), settings.hop)
-    planes = [graph.Log(graph.Max(power / level, 10 ** (-settings.dynamic_range_db / 10)))]
-    if settings.kind == "mfcc":
-        planes[0] @= build_dct_matrix(settings.num_mels, extractor.bins)
-    for _ in range(settings.deltas):
-        planes.append(_delta(planes[-1]))
-    if settings.normalize == "utterance":
-        planes[0] -= weights.reshape(1, -1) @ planes[0]
-    frames = (graph.Concat(*planes, axis=1) - statistics.mean) / statistics.deviation
-    return stacked(frames, settings.stack, extractor.dim, "edge")
+def trace_features(samples: Value, filterbank: Filterbank, cmvn: CMVN) -> Value:
+    """Add the features, CMVN and frame stacking: (samples,) -> (frames, network inputs)."""
+    extractor = _ConvolvingFilterbank(filterbank)
+    mean = torch.from_numpy(cmvn.mean)
+    deviation = torch.from_numpy(cmvn.deviation)
+    module = _Function(lambda waveform: compute_network_input(waveform, extractor, mean, deviation))
+    example = torch.zeros(_EXAMPLE_SAMPLES)
+    # An ordinary call fills the caches of the high-pass filter and the mel filters. That fails
+    # during tracing, where a tensor has no values and numba cannot compile.
+    module(example)
+    (frames,) = _trace(module, samples, example)
+    return frames
 
 
-def stacked(frames: Value, size: int, dim: int, filling: str) -> Value:
-    """Every `size` rows joined into one. `filling` is ONNX's mode of padding the last."""
+class _ConvolvingFilterbank(Filterbank):
+    """A copy of a filterbank that computes its Fourier transform as a convolution.
+
+    Every ONNX runtime has the operator Conv. Not all have DFT, and ONNX Runtime's is slower.
+    """
+
+    def __init__(self, filterbank: Filterbank) -> None:
+        super().__init__(filterbank.settings, filterbank.state_dict()["filters"], filterbank.device)
+        # The transform is linear, so row i of its matrix is the transform of window sample i.
+        transform = np.fft.rfft(np.diag(self.window.double().numpy()))
+        real_transform = transform.view(np.float64)  # Each bin's real and imaginary part in turn.
+        self._kernels = torch.tensor(real_transform.T[:, None], dtype=torch.float32)
+
+    def compute_stft(self, waveform: Tensor) -> Tensor:
+        """Return what `Filterbank.compute_stft` does."""
+        padding = self.settings.fft_size // 2
+        spectrum = functional.conv1d(
+            waveform[None, None], self._kernels, stride=self.settings.hop, padding=padding
+        )
+        return spectrum[0].T
+
+
+def trace_head(outputs: Value, head: Head) -> tuple[Value, Value]:
+    """Add the head, given the network's (frames, head.width) outputs.
+
+    Return its log probabilities, in the same shape, and the (1, frames, phones) posteriors.
+    """
+    merges = torch.from_numpy(OutputSymbols(head.inventory).merges)
+    # `OnnxModel` reads the log probabilities with one of these classes, so the file must have their
+    # posteriors. If a custom head has others, the comparison with the checkpoint refuses the file.
+    scores_class = CTCScores if isinstance(head, CTCScores) else PhoneScores
+
+    def run_head(utterance_outputs: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = head.log_probs(utterance_outputs[None])
+        class_posteriors = scores_class.tensor_posteriors(head, log_probs)
+        return log_probs[0], merge_posteriors(class_posteriors, merges)
+
+    example = torch.zeros(_EXAMPLE_OUTPUT_FRAMES, head.width)
+    log_probs, posteriors = _trace(_Function(run_head), outputs, example)
+    return log_probs, posteriors
+
+
+def trace_network(frames: Value, network: nn.Module, input_dim: int) -> Value:
+    """Add a custom network: (frames, input_dim) -> (frames / stride, outputs), rounded up.
+
+    A network may lose frames at the end, as a convolution without padding does. As in
+    `run_network`, its last output frame is repeated in their place.
+    """
+    stride = get_stride(network)
+    example = torch.zeros(_EXAMPLE_OUTPUT_FRAMES * stride, input_dim)
+    try:
+        outputs, returned_length = _trace(_SingleUtteranceNetwork(network), frames, example)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise CheckpointError(
+            f"torch cannot export its network for any length ({cause}). Its forward method must "
+            "not read tensors' values in Python, as `.tolist()` and packed sequences do."
+        ) from error
+
     graph = frames.graph
-    missing = graph.Mod(graph.Neg(frames.length()), size)
-    padded = graph.Pad(frames, graph.Concat([0, 0], missing, [0], axis=0), mode=filling)
-    return padded.reshape(-1, size * dim)
+    expected_length = (frames.count_rows() + (stride - 1)) // stride
+    rows = graph.Range(0, graph.Squeeze(expected_length), 1)
+    last_real_row = graph.Min(returned_length, outputs.count_rows()) - 1
+    return graph.Gather(outputs, graph.Min(rows, last_real_row))
 
 
-def _high_pass(samples: Value, cutoff: float) -> Value:
-    """Block by block, as one long convolution would be slow."""
-    graph, response = samples.graph, np.pad(impulse_response(cutoff), _BLOCK)
-    output, source, block = np.ogrid[:_BLOCK, :_BLOCK, _BLOCKS:-1:-1]
-    kernel = response[output - source + _BLOCK * (block + 1)]
-    centred = samples - graph.ReduceMean(samples[:OFFSET_SAMPLES])
-    blocks = stacked(centred.reshape(-1, 1), _BLOCK, 1, "constant").reshape(1, -1, _BLOCK)
-    filtered = graph.Conv(blocks.permute(0, 2, 1), kernel, pads=[_BLOCKS, 0])
-    return filtered.permute(0, 2, 1).reshape(-1)[: samples.length()]
+class _SingleUtteranceNetwork(nn.Module):
+    """Calls a network, which takes a batch and its lengths, on the frames of one utterance."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (output frames, outputs) result, and the (1,) count of its real frames."""
+        lengths = torch.full((1,), frames.shape[0])
+        result = self.network(frames[None], lengths)
+        outputs, output_lengths = result if isinstance(result, tuple) else (result, lengths)
+        return outputs[0], output_lengths
 
 
-def _mel_power(samples: Value, extractor: Filterbank) -> Value:
-    """The Fourier transform is a convolution, which every runtime has."""
-    size, hop = extractor.settings.fft_size, extractor.settings.hop
-    waves = np.fft.rfft(np.diag(extractor.window.double().numpy()))
-    kernel = waves.view(np.float64).T[:, None]
-    spectrum = samples.graph.Conv(
-        samples.reshape(1, 1, -1), kernel, strides=[hop], pads=[size // 2] * 2
-    ).reshape(len(kernel), -1)
-    return (spectrum * spectrum).permute(1, 0) @ extractor.get_mel_matrix(1.0)
+class _Function(nn.Module):
+    """A function of one tensor as a module, because torch exports only modules."""
+
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, tensor: Tensor) -> Any:
+        """Call the function."""
+        return self.function(tensor)
 
 
-def _speech_level(power: Value, hop: int) -> tuple[Value, Value]:
-    graph, count = power.graph, power.length()
-    decibels = graph.Log(graph.Max(power, 1e-20)) * (10 / math.log(10))
-    ranked = graph.node("TopK", 2, decibels, count)[0]
-    background = graph.Max(graph.Gather(ranked, count * 9 / 10), ranked[:1] - 80.0)
-    active = graph.Cast(graph.Greater(ranked, background + 15.0), to=onnx.TensorProto.INT64)
-    capped = graph.Min(graph.ReduceSum(active) / 3, EVENT_SAMPLES // hop)
-    decibels = graph.Min(decibels, graph.Gather(ranked, capped))
-    level = graph.ReduceSum(decibels * graph.Softmax(decibels * (math.log(10) / 20)))
-    near = graph.Clip((decibels - level + SPEECH_RANGE_DB) / 6.0 + 0.5, 0.0, 1.0)
-    return graph.Pow(10.0, level / 10.0), near / graph.ReduceSum(near)
+def _trace(module: nn.Module, module_input: Value, example: Tensor) -> list[Value]:
+    """Add what `module` computes from `module_input` to its graph, and return the outputs.
+
+    `example` has the shape of the input, whose first axis may have any other size at run time.
+    """
+    with _silence_exporter():
+        program = torch.onnx.export(
+            module.eval(),
+            (example,),
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # torch notes each node's stack trace, which is long and has the paths of this computer in it.
+    for node in model.graph.node:
+        node.ClearField("metadata_props")
+    return module_input.graph.include(model, module_input)
 
 
-def _delta(frames: Value) -> Value:
-    padded = frames.graph.Pad(frames, [2, 0, 2, 0], mode="edge")
-    return (padded[3:-1] - padded[1:-3]) * 0.1 + (padded[4:] - padded[:-4]) * 0.2
-
-
-def log_probs(outputs: Value, head: Head) -> Value:
-    """(frames, head.width) -> the same"""
-    graph, split = outputs.graph, len(head.inventory) * head.states
-    if type(head).log_probs is Head.log_probs:
-        return graph.LogSoftmax(outputs)
-    if type(head).log_probs is JointHead.log_probs:
-        parts = (graph.Slice(outputs, [a], [b], [1]) for a, b in ((0, split), (split, END)))
-        return graph.Concat(*map(graph.LogSoftmax, parts), axis=1)
-    raise CheckpointError(
-        f"its {head.record['name']} head cannot be exported. Use loss=frame, ctc or joint."
-    )
-
-
-def posteriors(log_probs: Value, head: Head) -> Value:
-    """(frames, head.width) -> (frames, phones)"""
-    graph, phones = log_probs.graph, len(head.inventory)
-    weights = graph.Exp(graph.Slice(log_probs, [0], [phones * head.states], [1])) + 1e-30
-    if isinstance(head, CTCScores):
-        kernel = SPIKE_DECAY ** np.arange(SPIKE_REACH, -1, -1).reshape(1, 1, -1)
-        rows = weights.permute(1, 0).reshape(phones, 1, -1)
-        weights = graph.Conv(rows, kernel, pads=[SPIKE_REACH, 0]).reshape(phones, -1).permute(1, 0)
-    else:
-        weights = graph.ReduceSum(weights.reshape(0, phones, -1), [2], keepdims=0)
-    merged = weights @ OutputSymbols(head.inventory).merges
-    return merged / graph.ReduceSum(merged, [1])
+@contextmanager
+def _silence_exporter() -> Iterator[None]:
+    """Hide the exporter's log messages and warnings, which are about its own internals."""
+    previously_disabled_level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(previously_disabled_level)

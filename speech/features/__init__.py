@@ -9,5 +9,7 @@ The steps, in order:
    statistics (`cmvn.py`).
 3. Frame stacking joins neighbouring frames (`stack_frames` in `extractor.py`).
 
-The feature cache stores the result of step 1. `build.py` chooses the extractor.
+`extractor.py` also has the extractors' interface, and the file format in which the feature cache
+stores the result of step 1. `settings.py` has the `features` settings, and `build.py` chooses the
+extractor from them. `encoders.py` finds and loads the encoder for `pretrained.py`.
 """

@@ -1,22 +1,13 @@
-"""The interface of a feature extractor, the measurement of the speech level, and frame stacking.
+"""`FeatureExtractor`, the interface of all extractors, and the steps that they all share.
 
-The speech level is the typical power of an utterance's speech frames. Features are measured
-relative to it, so that they do not depend on how loud the recording is.
+    measure_speech_level        During extraction, which makes features independent of loudness
+    store_array, load_array     After extraction, to keep the features in the feature cache
+    stack_frames                Last, after CMVN, to lower the frame rate for the network
 
-Store float32 matrices on disk with a checksum. This is the file format of the feature cache.
-
-A file holds, in little-endian order:
-
-    checksum (uint32) | rows (uint32) | columns (uint32) | values (float32, row by row)
-
-The checksum covers the file's name as well as the rest of its content, so it also detects a file
-that was copied over another one.
-
-NumPy's formats are unsuitable. A .npy file has no checksum. A .npz file is several times slower to
-read (`python -m benchmarks.plumbing`), and training reads a file for every example of every step.
+`speech export` traces the functions that take tensors. They write `x.shape[0]`, as `len(x)` would
+fix the traced length.
 """
 
-import math
 import struct
 import zlib
 from abc import ABC, abstractmethod
@@ -28,25 +19,22 @@ import torch
 from torch import Tensor
 
 from speech.audio import FrameGrid
-from speech.audio.levels import EVENT_SAMPLES
+from speech.audio.levels import MIN_FRAME_DB, measure_speech_level_db
 from speech.features.settings import FeatureSettings
 from speech.files import atomic_path
 
 # Frames more than this far below the speech level are left out of an utterance's mean frame.
-SPEECH_RANGE_DB = 30.0
+_SPEECH_RANGE_DB = 30.0
 # That limit is soft: a frame's weight in the mean falls from 1 to 0 over this many dB around it.
 _WEIGHT_RAMP_DB = 6
-# The background level is the level that this percentage of the frames exceeds.
-_PERCENT_ABOVE_BACKGROUND = 90
-# The background level is at most this far below the loudest frame, even if samples are all zero.
-_MAX_BACKGROUND_DEPTH_DB = 80
-# A frame is active if it is more than this far above the background level.
-_ACTIVE_MARGIN_DB = 15
-# At most one in this many active frames is treated as a loud event. Otherwise an utterance of one
-# short word could be taken for such an event.
-_ACTIVE_FRAMES_PER_LIMITED_FRAME = 3
 # Keeps the logarithm finite for a frame of zeros.
-_MIN_POWER = 1e-20
+_MIN_POWER = 10 ** (MIN_FRAME_DB / 10)
+
+# A file of `store_array` holds, in little-endian order:
+#     checksum (uint32) | rows (uint32) | columns (uint32) | values (float32, row by row)
+_CHECKSUM = struct.Struct("<I")
+_SHAPE = struct.Struct("<II")
+_VALUE_TYPE = "<f4"
 
 
 class FeatureExtractor(ABC):
@@ -125,65 +113,24 @@ class SpeechLevel(NamedTuple):
 
 
 def measure_speech_level(frame_power: Tensor, hop_samples: int) -> SpeechLevel:
-    """Return the speech level of an utterance, given the (frames,) power of its frames.
+    """Return an utterance's speech level and its speech frames, given the (frames,) power.
 
-    The level is a mean in dB, in which each frame is weighted by its amplitude. Silence of any
-    length therefore has almost no effect on it.
+    The speech level is the typical power of the speech frames, as `measure_speech_level_db` defines
+    it. Features are relative to it, so that they do not depend on how loud the recording is.
     """
     frame_db = 10 * frame_power.clamp(min=_MIN_POWER).log10()
-    frame_db = _limit_loudest_frames(frame_db, hop_samples)
-    log_amplitudes = frame_db * (math.log(10) / 20)
-    amplitude_weights = log_amplitudes.softmax(0)  # Each amplitude divided by the sum of them all.
-    level_db = frame_db @ amplitude_weights
-
-    # The quietest level that counts as speech is SPEECH_RANGE_DB below `level_db`.
-    db_above_quietest_speech = frame_db - level_db + SPEECH_RANGE_DB
+    level_db = measure_speech_level_db(frame_db, hop_samples)
+    db_above_quietest_speech = frame_db - level_db + _SPEECH_RANGE_DB
     weights = (db_above_quietest_speech / _WEIGHT_RAMP_DB + 0.5).clamp(0, 1)
     return SpeechLevel(power=10 ** (level_db / 10), frame_weights=weights / weights.sum())
 
 
-def _limit_loudest_frames(frame_db: Tensor, hop_samples: int) -> Tensor:
-    """Return the (frames,) levels in dB, with the highest few lowered to the highest of the rest.
-
-    This keeps a loud event, such as a cough, from setting the speech level. The lowered frames last
-    at most `EVENT_SAMPLES` (half a second) in total.
-    """
-    loudest_first_db = frame_db.sort(descending=True).values
-    background_rank = len(frame_db) * _PERCENT_ABOVE_BACKGROUND // 100
-    background_db = torch.maximum(
-        loudest_first_db[background_rank], loudest_first_db[0] - _MAX_BACKGROUND_DEPTH_DB
-    )
-    active_count = (loudest_first_db > background_db + _ACTIVE_MARGIN_DB).sum()
-    max_event_frames = EVENT_SAMPLES // hop_samples
-    limited_count = (active_count // _ACTIVE_FRAMES_PER_LIMITED_FRAME).clamp(max=max_event_frames)
-    return torch.minimum(frame_db, loudest_first_db[limited_count])
-
-
-def stack_frames(frames: np.ndarray, stack: int) -> np.ndarray:
-    """Apply frame stacking: concatenate every `stack` consecutive frames into one frame.
-
-    (frames, dim) becomes (ceil(frames / stack), stack * dim). If the last group is incomplete, the
-    last frame is repeated to fill it.
-    """
-    stacked_count = stacked_frame_count(len(frames), stack)
-    missing_count = stacked_count * stack - len(frames)
-    if missing_count:
-        frames = np.concatenate([frames, frames[-1:].repeat(missing_count, axis=0)])
-    return frames.reshape(stacked_count, -1)
-
-
-def stacked_frame_count(frame_count: int, stack: int) -> int:
-    """Return the number of frames after frame stacking: `frame_count / stack`, rounded up."""
-    return (frame_count + stack - 1) // stack
-
-
-_CHECKSUM = struct.Struct("<I")
-_SHAPE = struct.Struct("<II")
-_VALUE_TYPE = "<f4"
-
-
 def store_array(path: Path, array: np.ndarray) -> None:
-    """Write a two-dimensional array to `path` as float32."""
+    """Write a two-dimensional array to `path` as float32, with a checksum.
+
+    NumPy's formats are unsuitable. A .npy file has no checksum. A .npz file is several times slower
+    to read (`python -m benchmarks.plumbing`), and training reads a file for every example.
+    """
     content = _SHAPE.pack(*array.shape) + array.astype(_VALUE_TYPE, copy=False).tobytes()
     checksum = _CHECKSUM.pack(_compute_checksum(path, content))
     # There is no need for a slow fsync: the checksum reveals a file that a crash has damaged.
@@ -206,6 +153,36 @@ def load_array(path: Path) -> np.ndarray | None:
 
 
 def _compute_checksum(path: Path, content: bytes | memoryview) -> int:
-    """Return the CRC-32 of the file's name followed by `content`."""
+    """Return the CRC-32 of the file's name followed by `content`.
+
+    With the name in it, the checksum also detects a file that was copied over another one.
+    """
     name_checksum = zlib.crc32(path.name.encode())
     return zlib.crc32(content, name_checksum)
+
+
+def stack_frames(frames: np.ndarray, stack: int) -> np.ndarray:
+    """Apply frame stacking: concatenate every `stack` consecutive frames into one frame.
+
+    (frames, dim) becomes (ceil(frames / stack), stack * dim). If the last group is incomplete, the
+    last frame is repeated to fill it.
+    """
+    stacked_count = stacked_frame_count(len(frames), stack)
+    missing_count = stacked_count * stack - len(frames)
+    if missing_count:
+        frames = np.concatenate([frames, frames[-1:].repeat(missing_count, axis=0)])
+    return frames.reshape(stacked_count, -1)
+
+
+def stack_tensor_frames(frames: Tensor, stack: int) -> Tensor:
+    """Return what `stack_frames` does, for a tensor."""
+    if stack == 1:
+        return frames
+    frame_count, dim = frames.shape
+    indices = torch.arange(stacked_frame_count(frame_count, stack) * stack, device=frames.device)
+    return frames.index_select(0, indices.clamp(max=frame_count - 1)).reshape(-1, stack * dim)
+
+
+def stacked_frame_count(frame_count: int, stack: int) -> int:
+    """Return the number of frames after frame stacking: `frame_count / stack`, rounded up."""
+    return (frame_count + stack - 1) // stack

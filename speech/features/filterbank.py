@@ -3,7 +3,8 @@
 Everything is computed in torch, so it runs on a GPU and has a gradient. Vocal tract length
 perturbation (VTLP) is applied here too, by warping the mel filters.
 
-speech/exporting/features.py repeats this computation in ONNX. Change the two together.
+`speech export` traces `Filterbank.__call__`. What it calls must therefore not branch on the number
+of samples or frames, and writes `x.shape[0]`, as `len(x)` would fix the traced length.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from speech.audio import SAMPLE_RATE, FrameGrid
-from speech.audio.levels import OFFSET_SAMPLES, RESPONSE_SAMPLES, apply_high_pass, impulse_response
+from speech.audio.levels import apply_high_pass, apply_high_pass_to_tensor
 from speech.features.extractor import (
     FeatureExtractor,
     load_array,
@@ -66,7 +67,7 @@ class Filterbank(FeatureExtractor):
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         """Return the (frames, dim) features of 16 kHz `samples`. `warp` is the VTLP factor."""
         if self.settings.highpass_hz:
-            samples = _apply_high_pass(samples, self.settings.highpass_hz)
+            samples = self._apply_high_pass(samples)
         mel_power = self.compute_mel_power(samples, warp)
 
         speech_level = measure_speech_level(mel_power.mean(1), self.grid.hop)
@@ -80,20 +81,32 @@ class Filterbank(FeatureExtractor):
             frames = self._subtract_static_mean(frames, speech_level.frame_weights)
         return frames
 
+    def _apply_high_pass(self, samples: np.ndarray | Tensor) -> np.ndarray | Tensor:
+        """Return `samples` without their DC offset and the frequencies below `highpass_hz`."""
+        if isinstance(samples, np.ndarray):
+            return apply_high_pass(samples, self.settings.highpass_hz)
+        # A program may let its GPU round float32 matrices to TF32, which would add noise here.
+        dtype = torch.float64 if samples.is_cuda else samples.dtype
+        return apply_high_pass_to_tensor(samples.to(dtype), self.settings.highpass_hz)
+
     def compute_mel_power(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         """Return the mel power spectrogram of `samples`, of shape (frames, num_mels)."""
         waveform = torch.as_tensor(samples, dtype=torch.float32, device=self.device)
         if self.settings.preemphasis:
-            previous_samples = functional.pad(waveform[:-1], (1, 0))
+            previous_samples = functional.pad(waveform, (1, 0))[:-1]
             waveform = waveform - self.settings.preemphasis * previous_samples
+        return self.compute_stft(waveform).square_() @ self.get_mel_matrix(warp)
 
+    def compute_stft(self, waveform: Tensor) -> Tensor:
+        """Return the short-time Fourier transform (STFT), as real numbers: (frames, 2 * FFT bins).
+
+        Each bin has its real part, and then its imaginary part.
+        """
         fft_size = self.settings.fft_size
         padded = functional.pad(waveform, (fft_size // 2, fft_size // 2))
         segments = padded.unfold(0, fft_size, self.settings.hop)  # (frames, fft_size)
         spectrum = torch.fft.rfft(segments * self.window)
-        # (frames, 2 * FFT bins): each bin's squared real part, and then its squared imaginary part.
-        squared_parts = torch.view_as_real(spectrum).flatten(1).square_()
-        return squared_parts @ self.get_mel_matrix(warp)
+        return torch.view_as_real(spectrum).flatten(1)
 
     def get_mel_matrix(self, warp: float) -> Tensor:
         """Return the mel filters for the VTLP factor `warp`, as (2 * FFT bins, num_mels).
@@ -132,9 +145,11 @@ class Filterbank(FeatureExtractor):
         return frames - functional.pad(static_mean, (0, self.dim - self.bins))
 
     def frame_count(self, sample_count: int) -> int:
+        """Return the number of frames. The first is centred on sample 0."""
         return 1 + sample_count // self.settings.hop
 
     def state_dict(self) -> dict[str, Tensor]:
+        """Return the mel filters, so that loading a checkpoint does not need librosa."""
         return {"filters": self._mel_filters}
 
     def renormalise_excerpt(self, frames: np.ndarray) -> np.ndarray:
@@ -194,23 +209,6 @@ def warp_mel_filters(filters: np.ndarray, warp: float) -> np.ndarray:
     return np.stack([np.interp(warped_frequencies, frequencies, weights) for weights in filters])
 
 
-def _apply_high_pass(samples: np.ndarray | Tensor, cutoff_hz: float) -> np.ndarray | Tensor:
-    """Return `samples` without their DC offset and the frequencies below `cutoff_hz`.
-
-    `apply_high_pass`, an IIR filter, takes only NumPy arrays. A tensor is instead convolved by FFT with
-    the first `RESPONSE_SAMPLES` of its impulse response, which works on any device and has a
-    gradient. The DC offset is estimated from the first `OFFSET_SAMPLES` of the audio.
-    """
-    if isinstance(samples, np.ndarray):
-        return apply_high_pass(samples, cutoff_hz)
-    convolution_length = len(samples) + RESPONSE_SAMPLES
-    fft_size = 2 ** convolution_length.bit_length()  # The next power of two.
-    frequency_response = torch.fft.rfft(samples.new_tensor(impulse_response(cutoff_hz)), fft_size)
-    dc_offset = samples[:OFFSET_SAMPLES].mean()
-    spectrum = torch.fft.rfft(samples - dc_offset, fft_size)
-    return torch.fft.irfft(spectrum * frequency_response)[: len(samples)]
-
-
 def build_dct_matrix(num_mels: int, num_ceps: int) -> Tensor:
     """Return the orthonormal DCT-II, (num_mels, num_ceps), which turns log-mel into MFCCs."""
     basis = np.cos(np.pi / num_mels * np.outer(np.arange(num_mels) + 0.5, np.arange(num_ceps)))
@@ -226,7 +224,7 @@ def compute_deltas(frames: Tensor, reach: int = 2) -> Tensor:
 
     Beyond the ends of the utterance, the first and the last frame are repeated.
     """
-    frame_count = len(frames)
+    frame_count = frames.shape[0]
     lags = range(1, reach + 1)
     denominator = 2 * sum(lag * lag for lag in lags)
     padded = torch.cat([frames[:1].expand(reach, -1), frames, frames[-1:].expand(reach, -1)])

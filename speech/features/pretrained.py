@@ -155,6 +155,7 @@ class FrozenEncoder(_EncoderExtractor):
         return [batch.squeeze(0) for batch in hidden_states]
 
     def state_dict(self) -> dict[str, Any]:
+        """Return what identifies the encoder. A checkpoint does not hold its frozen weights."""
         state: dict[str, Any] = {"fingerprint": self._fingerprint}
         if self._normalises_waveform is not None:
             state["normalises"] = self._normalises_waveform
@@ -226,6 +227,7 @@ class EncoderConvolutions(_EncoderExtractor):
         return settings, {"convolutions": self._fingerprint}
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the encoder's configuration, and the weights of its convolutions."""
         return {
             "config": self._encoder.config.to_json_string(use_diff=False),
             "normalises": self._normalises_waveform,

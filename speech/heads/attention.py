@@ -20,12 +20,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.decoding.decoder import Decoder
+from speech.decoding.posteriors import PROBABILITY_FLOOR
 from speech.devices import disable_tf32, send_to_device
 from speech.errors import require
 from speech.heads.ctc import compute_empty_prefix_alphas, extend_prefixes, score_next_phones
 from speech.heads.head import (
     IGNORE_INDEX,
-    PROBABILITY_FLOOR,
     Batch,
     register_head,
     require_fraction_option,
@@ -217,10 +217,12 @@ def beam_search(
     plausible for the audio's duration, all remaining hypotheses are forced to end.
 
     Args:
+        head: The head whose layers score the next phone.
         log_probs: (frames, head.width) encodings and CTC log probabilities.
         lm_scores: The n-gram's log probabilities, after the LM weight and the insertion penalty.
             A trigram is indexed [second last phone, last phone, next phone]. Each axis has size
             phones + 1, and its last index stands for the start or the end of the utterance.
+        beam_size: How many hypotheses are kept after each step.
     """
     seconds = len(log_probs) / head.frames_per_second
     max_phones = math.ceil(MAX_PHONES_PER_SECOND * seconds) + EXTRA_PHONES
@@ -274,7 +276,7 @@ class _Beam:
         prefixes: (hypotheses, n-gram order + length) start symbols, followed by the phones.
         scores: (hypotheses,) total log scores.
         onsets: (hypotheses,) the onset of each hypothesis's last phone.
-        ctc_alphas: (hypotheses, frames + 1, 2) CTC forward variables. See ctc_prefix.py.
+        ctc_alphas: (hypotheses, frames + 1, 2) CTC forward variables. See ctc.py.
         gru_outputs: (hypotheses, 1, size), after the GRU has read the last phone.
     """
 

@@ -1,13 +1,12 @@
 """Connectionist temporal classification (`loss=ctc`; Graves et al., ICML 2006).
 
-CTC trains on the phone sequence alone, and needs no phone times. Its searches are in
-speech/decoding, because models that are exported to ONNX use them without torch.
+CTC trains on the phone sequence alone, and needs no phone times. `CTCHead` is the loss. Its
+posteriors and its searches are in speech/decoding, because exported models use them without torch.
 
-CTC prefix scores, which the attention decoder's beam search adds to the decoder's scores.
-
-The prefix score of a phone sequence is the probability, under CTC, that the utterance begins with
-those phones. See Watanabe et al., "Hybrid CTC/Attention Architecture for End-to-End Speech
-Recognition" (2017). All functions here share these arguments:
+The functions after `CTCHead` compute prefix scores, with which CTC guides the beam search of an
+attention decoder. The prefix score of a phone sequence is the probability, under CTC, that the
+utterance begins with those phones. See Watanabe et al., "Hybrid CTC/Attention Architecture for
+End-to-End Speech Recognition" (2017). These functions share three arguments:
 
     ctc_probs: (frames, phones + 1) probabilities, not logarithms, with the blank last.
     alphas: (prefixes, frames + 1, 2) forward variables. alphas[i, t] holds the probability that
@@ -22,25 +21,31 @@ from typing import Literal
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional
 
 from speech.context import get_forward_context
 from speech.decoding.beam import BeamDecoder
 from speech.decoding.decoder import GreedyCTCDecoder
-from speech.decoding.posteriors import SPIKE_DECAY, SPIKE_REACH, CTCScores
-from speech.heads.head import PROBABILITY_FLOOR, Batch, Head, Targets, register_head
+from speech.decoding.posteriors import CTCScores
+from speech.heads.head import Batch, Head, Targets, register_head
 from speech.jit import compiled
 from speech.text.inventory import Inventory
+
+# The indices of the last axis of `alphas`.
+_IN_PHONE = 0
+_IN_BLANK = 1
+
+_NEGLIGIBLE_ALPHA = 1e-40  # For speed, scoring skips a frame whose alpha is below this.
+_SMALLEST_ALPHA = 1e-200  # An alpha below this becomes 0, because denormal numbers are slow.
 
 
 @register_head
 class CTCHead(Head, CTCScores):
     """CTC, with one output for each phone and a last output for the blank.
 
-    `width` is that number of outputs. CTC has no HMM states, so `states` must be 1. `CTCScores`
-    provides the NumPy methods that turn the outputs into phone posteriors.
+    CTC has no HMM states, so `states` must be 1. `CTCScores` provides the methods that turn the
+    outputs into phone posteriors.
     """
 
     decoders = (BeamDecoder, GreedyCTCDecoder)
@@ -53,6 +58,7 @@ class CTCHead(Head, CTCScores):
 
     @property
     def width(self) -> int:
+        """The number of outputs: one for each phone, and one for the blank."""
         return len(self.inventory) + 1
 
     def output_names(self) -> list[tuple[str, object]]:
@@ -85,21 +91,6 @@ class CTCHead(Head, CTCScores):
         get_forward_context().add_loss(total_loss / frame_count, "ctc", accumulate=False)
         return total_loss, frame_count
 
-    def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
-        """Return (batch, frames, phones) posteriors, as `CTCScores.posteriors` does in NumPy.
-
-        CTC marks a phone with a short spike, and gives the other frames to the blank. Each spike is
-        therefore spread over the next `SPIKE_REACH` frames, with an exponential decay.
-        """
-        spikes = log_probs[..., : self.blank].exp() + PROBABILITY_FLOOR
-        padded_spikes = functional.pad(spikes, (0, 0, SPIKE_REACH, 0))
-        # (batch, frames, phones, SPIKE_REACH + 1), with the current frame last
-        recent_spikes = padded_spikes.unfold(1, SPIKE_REACH + 1, 1)
-        frames_ago = torch.arange(SPIKE_REACH, -1, -1, device=spikes.device)
-        decays = SPIKE_DECAY**frames_ago
-        spread_spikes = recent_spikes @ decays
-        return spread_spikes / spread_spikes.sum(-1, keepdim=True)
-
     def reported_loss(
         self, log_probs: np.ndarray, labelled: Targets, centres: np.ndarray
     ) -> float | None:
@@ -120,14 +111,7 @@ class CTCHead(Head, CTCScores):
         ).item()
 
 
-_IN_PHONE = 0
-_IN_BLANK = 1
-
-_NEGLIGIBLE_ALPHA = 1e-40  # For speed, scoring skips a frame whose alpha is below this.
-_SMALLEST_ALPHA = 1e-200  # An alpha below this becomes 0, because denormal numbers are slow.
-
-
-def compute_empty_prefix_alphas(ctc_probs: ndarray) -> ndarray:
+def compute_empty_prefix_alphas(ctc_probs: np.ndarray) -> np.ndarray:
     """Return the (1, frames + 1, 2) alphas of the empty prefix, whose frames are all blanks."""
     alphas = np.zeros((1, len(ctc_probs) + 1, 2))
     alphas[0, 0, _IN_BLANK] = 1.0
@@ -136,7 +120,9 @@ def compute_empty_prefix_alphas(ctc_probs: ndarray) -> ndarray:
 
 
 @compiled(vectorise=True)
-def score_next_phones(ctc_probs: ndarray, alphas: ndarray, last_phones: ndarray) -> ndarray:
+def score_next_phones(
+    ctc_probs: np.ndarray, alphas: np.ndarray, last_phones: np.ndarray
+) -> np.ndarray:
     """Return log P(next phone | prefix) under CTC, of shape (prefixes, phones + 1).
 
     The last column is the log probability that the utterance ends after the prefix.
@@ -159,8 +145,8 @@ def score_next_phones(ctc_probs: ndarray, alphas: ndarray, last_phones: ndarray)
 
 @compiled()
 def extend_prefixes(
-    ctc_probs: ndarray, alphas: ndarray, last_phones: ndarray, next_phones: ndarray
-) -> tuple[ndarray, ndarray]:
+    ctc_probs: np.ndarray, alphas: np.ndarray, last_phones: np.ndarray, next_phones: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Append `next_phones[i]` to prefix i, and return the new alphas and the onsets.
 
     The onsets, of shape (prefixes,), are the frames at which the new phones most probably begin.

@@ -1,6 +1,8 @@
-"""`Head`, the base class of every loss, and the registry that finds a head by its name.
+"""`Head`, the base class of every loss, with the targets that it is trained on.
 
-The reference phones of one utterance, and the frame labels that follow from them.
+`Targets` holds the reference phones of one utterance. A head turns them into training labels, and
+compares the network's outputs with those. `register_head` gives a head class a name, by which
+`build_head` finds it for a config or a checkpoint.
 """
 
 import re
@@ -14,7 +16,7 @@ from torch import Tensor, nn
 from speech.audio import FrameGrid
 from speech.decoding.decoder import Decoder, GreedyDecoder
 from speech.decoding.phone_counts import PhoneCounts
-from speech.decoding.posteriors import PhoneScores
+from speech.decoding.posteriors import PROBABILITY_FLOOR, PhoneScores
 from speech.decoding.settings import DecoderSettings
 from speech.decoding.viterbi import ViterbiDecoder
 from speech.errors import ConfigError, UnknownNameError, setting
@@ -22,6 +24,11 @@ from speech.plugins import check_options
 from speech.text.inventory import Inventory
 
 IGNORE_INDEX = -100  # The label of a frame that the loss skips, such as padding. As in PyTorch.
+
+Batch = dict[str, Any]  # `Head.loss` lists its keys.
+HeadClass = TypeVar("HeadClass", bound=type["Head"])
+
+_REGISTERED_HEADS: dict[str, type["Head"]] = {}
 
 
 @dataclass(frozen=True)
@@ -56,14 +63,6 @@ class Targets:
         return frame_phones * states + frame_states.clip(0, states - 1)
 
 
-Batch = dict[str, Any]  # `Head.loss` lists its keys.
-HeadClass = TypeVar("HeadClass", bound=type["Head"])
-
-PROBABILITY_FLOOR = 1e-30  # Added to a probability before a logarithm or a division.
-
-_REGISTERED_HEADS: dict[str, type["Head"]] = {}
-
-
 class Head(nn.Module, PhoneScores):
     """Everything that belongs to one loss: its targets, the loss, its decoders and its layers.
 
@@ -72,10 +71,10 @@ class Head(nn.Module, PhoneScores):
     are trained and saved with the network's.
 
     Methods that take `log_probs` as a NumPy array get the result of the `log_probs` method for one
-    utterance, of shape (frames, width). Three methods are inherited from `PhoneScores`:
-    `posteriors` returns (frames, phones) probabilities, `state_log_probs` returns the
-    (frames, phones * states) scores for alignment, and `silence` returns the (width,) row of
-    `log_probs` that stands for a silent frame.
+    utterance, of shape (frames, width). Four methods are inherited from `PhoneScores`:
+    `posteriors` returns (frames, phones) probabilities, and `tensor_posteriors` is its twin for
+    (batch, frames, width) tensors. `state_log_probs` returns the (frames, phones * states) scores
+    for alignment, and `silence` the (width,) row of `log_probs` that stands for a silent frame.
 
     Attributes:
         inventory: The phone set. A phone is represented by its index in it.
@@ -148,13 +147,6 @@ class Head(nn.Module, PhoneScores):
         """Turn the network's (batch, frames, width) outputs into the decoders' input scores."""
         return outputs.log_softmax(-1)
 
-    def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
-        """Return (batch, frames, phones) posteriors, as a differentiable form of `posteriors`."""
-        state_count = len(self.inventory) * self.states
-        state_probs = log_probs[..., :state_count].exp() + PROBABILITY_FLOOR
-        phone_probs = state_probs.unflatten(-1, (-1, self.states)).sum(-1)
-        return phone_probs / phone_probs.sum(-1, keepdim=True)
-
     def reported_loss(
         self, log_probs: np.ndarray, labelled: Targets, centres: np.ndarray
     ) -> float | None:
@@ -177,6 +169,7 @@ class Head(nn.Module, PhoneScores):
         Args:
             training: The reference phones and boundaries of training utterances.
             grid: The times of the output frames, which are `grid.hop` audio samples apart.
+            settings: The decoder's settings, such as the order of the n-gram.
         """
         sequences = [targets.phones for targets in training]
         ngram_order = settings.ngram_order if self.uses_sequence else 1

@@ -81,6 +81,7 @@ class HybridHead(Head):
 
     @property
     def width(self) -> int:
+        """The number of outputs: the encoding's, and then CTC's."""
         return self.size + self.ctc.width
 
     def output_names(self) -> list[tuple[str, object]]:
@@ -91,15 +92,19 @@ class HybridHead(Head):
     # The decoder has no frame-level scores, so the remaining methods use the CTC output.
 
     def fewest_frames(self, phones: np.ndarray) -> int:
+        """Return how many frames CTC needs for a phone sequence."""
         return self.ctc.fewest_frames(phones)
 
     def posteriors(self, log_probs: np.ndarray) -> np.ndarray:
+        """Return CTC's (frames, phones) posteriors."""
         return self.ctc.posteriors(log_probs[:, self.size :])
 
     def tensor_posteriors(self, log_probs: Tensor) -> Tensor:
+        """Return CTC's (batch, frames, phones) posteriors, with a gradient."""
         return self.ctc.tensor_posteriors(log_probs[..., self.size :])
 
     def state_log_probs(self, log_probs: np.ndarray) -> np.ndarray:
+        """Return CTC's (frames, phones) scores for alignment."""
         return self.ctc.state_log_probs(log_probs[:, self.size :])
 
     def silence(self) -> np.ndarray:
@@ -109,6 +114,7 @@ class HybridHead(Head):
     def reported_loss(
         self, log_probs: np.ndarray, labelled: Targets, centres: np.ndarray
     ) -> float | None:
+        """Return one utterance's CTC loss, which leaves out the decoder's."""
         return self.ctc.reported_loss(log_probs[:, self.size :].copy(), labelled, centres)
 
 

@@ -44,12 +44,15 @@ class JointHead(Head):
 
     @property
     def width(self) -> int:
+        """The number of outputs: the frame classifier's, and then CTC's."""
         return self.frame.width + self.ctc.width
 
     def output_names(self) -> list[tuple[str, object]]:
+        """Return a (phone, tag) name for each output of both parts."""
         return self.frame.output_names() + self.ctc.output_names()
 
     def fewest_frames(self, phones: np.ndarray) -> int:
+        """Return how many frames CTC needs, as the frame classifier needs no more."""
         return self.ctc.fewest_frames(phones)
 
     def loss(self, outputs: Tensor, feed: Batch) -> tuple[Tensor, int]:

@@ -65,7 +65,7 @@ class TransducerGreedyDecoder(Decoder):
 
 @register_head
 class TransducerHead(HybridHead):
-    """RNN-T's prediction network and joint network, which together compute
+    """RNN-T's prediction network and joint network, which score the next symbol.
 
         P(symbol | frame, history) = softmax(W tanh(encoding + predict(history)) + CTC's log probs)
 
@@ -261,10 +261,12 @@ def beam_search(
     The search takes exactly one step for each frame, so it needs no limit on the length.
 
     Args:
+        head: The head whose layers score the next phone.
         log_probs: (frames, head.width) encodings and CTC log probabilities.
         lm_scores: The n-gram's log probabilities, after the LM weight and the insertion penalty.
             A trigram is indexed [second last phone, last phone, next phone]. Each axis has size
             phones + 1, and its last index stands for the start or the end of the utterance.
+        beam_size: How many hypotheses are kept after each step.
     """
     blank = head.blank
     lm_history_length = lm_scores.ndim - 1

@@ -1,6 +1,7 @@
 """`load_model`: a checkpoint as a differentiable torch module, from samples to phone posteriors.
 
-It is for use as a loss or as a feature extractor in the training of another model.
+It is for use as a loss or as a feature extractor in the training of another model. `speech export`
+traces its steps before and after the network: `compute_network_input` and `merge_posteriors`.
 """
 
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from speech.audio import SAMPLE_RATE
 from speech.errors import CheckpointError, require
 from speech.features.build import build_extractor
-from speech.features.extractor import stacked_frame_count
+from speech.features.extractor import FeatureExtractor, stack_tensor_frames
 from speech.heads.head import Head
 from speech.model.model import Model
 from speech.networks.interface import run_network
@@ -108,14 +109,15 @@ class PhonePosteriors(nn.Module):
         waveforms = _split_batch(samples, lengths)
         self._move_extractor_to(self.mean.device)
         with torch.autocast(samples.device.type, enabled=False):
-            inputs = [self._compute_network_input(waveform) for waveform in waveforms]
+            inputs = [
+                compute_network_input(waveform.float(), self._extractor, self.mean, self.deviation)
+                for waveform in waveforms
+            ]
             input_lengths = torch.tensor([len(frames) for frames in inputs])
             padded_inputs = pad_sequence(inputs, batch_first=True)
             outputs, frame_counts = run_network(self.network, padded_inputs, input_lengths)
             class_posteriors = self.head.tensor_posteriors(self.head.log_probs(outputs))
-            posteriors = class_posteriors @ self.merges
-            # `phones` may leave a class out, so the posteriors must be scaled to sum to 1 again.
-            log_posteriors = (posteriors / posteriors.sum(-1, keepdim=True)).log()
+            log_posteriors = merge_posteriors(class_posteriors, self.merges).log()
 
         frame_counts = frame_counts.to(samples.device)
         is_padding = torch.arange(outputs.shape[1], device=samples.device) >= frame_counts[:, None]
@@ -127,15 +129,23 @@ class PhonePosteriors(nn.Module):
         if extractor.device != device:
             self._extractor = build_extractor(extractor.settings, device, extractor.state_dict())
 
-    def _compute_network_input(self, waveform: Tensor) -> Tensor:
-        """Return one utterance's (frames, inputs) features, after CMVN and frame stacking."""
-        frames = (self._extractor(waveform.float()) - self.mean) / self.deviation
-        stack = self._extractor.settings.stack
-        stacked_count = stacked_frame_count(len(frames), stack)
-        # As in `stack_frames`, the last frame is repeated to fill the last group.
-        frame_indices = torch.arange(stacked_count * stack, device=frames.device)
-        frame_indices = frame_indices.clamp(max=len(frames) - 1)
-        return frames[frame_indices].view(stacked_count, -1)
+
+def compute_network_input(
+    waveform: Tensor, extractor: FeatureExtractor, mean: Tensor, deviation: Tensor
+) -> Tensor:
+    """Return one utterance's (frames, inputs) features, after CMVN and frame stacking."""
+    frames = (extractor(waveform) - mean) / deviation
+    return stack_tensor_frames(frames, extractor.settings.stack)
+
+
+def merge_posteriors(class_posteriors: Tensor, merges: Tensor) -> Tensor:
+    """Add up the classes that have the same name, as `OutputSymbols.merge` does in NumPy.
+
+    (..., classes) becomes (..., phones). `merges` is a (classes, phones) matrix of 0 and 1.
+    """
+    posteriors = class_posteriors @ merges
+    # A class may have no name, so the posteriors must be scaled to sum to 1 again.
+    return posteriors / posteriors.sum(-1, keepdim=True)
 
 
 def _split_batch(samples: Tensor, lengths: Tensor | None) -> list[Tensor]:

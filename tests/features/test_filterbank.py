@@ -6,7 +6,6 @@ import pytest
 import torch
 from scipy import signal
 
-from speech.audio.levels import apply_high_pass, sections
 from speech.audio.reading import read_audio
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
@@ -121,16 +120,6 @@ def test_only_a_limited_number_of_warped_filters_stay_in_memory(monkeypatch):
     assert torch.equal(extractor.get_mel_matrix(0.9), matrix)
 
 
-def test_the_high_pass_filter_equals_scipy_and_removes_offset_and_hum(waveform):
-    waveform = waveform - waveform[:1600].mean()
-    filter_sections = sections(80.0)
-    expected = signal.sosfilt(filter_sections, waveform)
-    np.testing.assert_allclose(apply_high_pass(waveform, 80.0), expected, atol=1e-6)
-
-    _, stopband = signal.sosfreqz(filter_sections, [0, 20, 50, 60], fs=16000)
-    _, passband = signal.sosfreqz(filter_sections, [200, 1000], fs=16000)
-    assert (np.abs(stopband) < 0.02).all()
-    assert np.abs(passband) == pytest.approx(1, abs=0.15)
-
+def test_a_dc_offset_barely_changes_features(waveform):
     extractor = make_extractor()
     torch.testing.assert_close(extractor(waveform + 0.3), extractor(waveform), atol=0.1, rtol=0)

@@ -29,6 +29,15 @@ _TEXT_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "ut
 _BYTE_ORDER_MARK = "\ufeff"
 _DOS_END_OF_FILE = "\x1a"  # Ctrl-Z
 _MACOS_ZIP_FOLDER = "__MACOSX"  # macOS adds this folder of metadata to a zip file.
+# The start of a cell that a spreadsheet would run as a formula.
+_SPREADSHEET_FORMULA = re.compile(
+    r"""
+      [=+@] .             # One of these signs alone is harmless, such as X-SAMPA's phone @.
+    | - (?! [\d.e-]* $ )  # A negative number is harmless too.
+    | [\t\r]
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 # Paths and names.
@@ -188,15 +197,20 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-# A spreadsheet would run these. A number, or a lone sign such as X-SAMPA's @, is harmless.
-_FORMULA = re.compile(r"[=+@].|[\t\r]|-(?![\d.e-]*$)", re.DOTALL)
-
-
 def format_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Return the rows as the text of a CSV file that is safe to open in a spreadsheet.
+
+    Cells hold file names and words from other people's files. A spreadsheet would run a cell such
+    as `=1+1` as a formula, so such a cell gets a leading apostrophe.
+    """
     output = io.StringIO()
-    csv.writer(output, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    writer = csv.writer(output, lineterminator="\n")
+    for row in rows:
+        writer.writerow(_escape_formula(cell) for cell in row)
     return output.getvalue()
 
 
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _escape_formula(cell: object) -> object:
+    if isinstance(cell, str) and _SPREADSHEET_FORMULA.match(cell):
+        return f"'{cell}"
+    return cell

@@ -1,29 +1,53 @@
-"""Recordings: reading and cleaning them, and where frames lie in them."""
+"""Read recordings, clean them, and find the speech in them. This package imports no torch.
+
+A waveform is a float32 array of mono samples at `SAMPLE_RATE`, in which full scale is 1.
+
+Reading:
+
+- recording.py: `Recording`, which accepts a path, a file's content or an array. Start here.
+- reading.py: `AudioFile`, which reads a file of any format, mixes its channels and resamples it.
+- truncation.py: the checks that refuse a file whose end is missing.
+- ffmpeg.py: the decoder for compressed audio and for video.
+- timeline.py: the times at which a player would play that decoder's output.
+
+Signal processing:
+
+- cleaning.py: the removal of a DC offset, clicks and hum.
+- levels.py: the speech level.
+- vad.py: voice activity detection (VAD), which finds the speech segments.
+
+This file holds the constants that several packages share, and `FrameGrid`.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-SAMPLE_RATE = 16_000
-DEFAULT_LOOKAHEAD_SECONDS = (
-    0.24  # The seconds that a live stream waits before it takes a phone for final.
-)
-MAX_HOURS = 24  # of a recording that is aligned, or that has to be decoded first
+SAMPLE_RATE = 16_000  # Hz
+# In a live stream, a phone becomes final when this much audio has followed its end.
+DEFAULT_LOOKAHEAD_SECONDS = 0.24
+# The longest recording that is aligned, or that FFmpeg decodes.
+MAX_HOURS = 24
 
 
 @dataclass(frozen=True)
 class FrameGrid:
-    """Frame i is centred on sample `offset + i * hop`."""
+    """The positions of a waveform's frames: frame i is centred on sample `offset + i * hop`."""
 
     hop: int
     offset: float
 
     def centres(self, count: int, first: int = 0) -> np.ndarray:
+        """Return the centres, in samples, of `count` frames from the frame `first` on."""
         return self.offset + self.hop * np.arange(first, first + count, dtype=np.float64)
 
     def starts(self, frames: np.ndarray) -> np.ndarray:
-        """The sample at which a phone that begins with each of `frames` begins."""
+        """Return the boundary, in samples, before each of these frame indices.
+
+        A boundary lies halfway between the centres of two frames. Frame 0 starts at sample 0.
+        """
         return np.where(frames > 0, self.offset + self.hop * (frames - 0.5), 0.0)
 
     def stacked(self, stack: int) -> "FrameGrid":
+        """Return the grid that results when every `stack` frames are joined into one."""
         return FrameGrid(self.hop * stack, self.offset + self.hop * (stack - 1) / 2)

@@ -1,7 +1,13 @@
-"""Decoding with PyAV what libsndfile cannot read, or would read short.
+"""Decode compressed audio, and the audio of videos, with FFmpeg through PyAV.
 
-These formats state their length badly and seek inexactly. So a file is decoded once, into a
-temporary file at 16 kHz, which then serves every reader.
+reading.py comes here for the files that libsndfile cannot read, or would read only in part. These
+formats declare their length unreliably, and seeking in them is inexact. So `decode_with_ffmpeg`
+decodes a whole file once, into a temporary file at 16 kHz, and every later read comes from there.
+
+In FFmpeg's terms, a file is a container with streams, such as one of audio and one of video. A
+stream is a sequence of packets, and a packet decodes to frames, which are short blocks of samples.
+
+The functions import `av` themselves, so that reading a WAV or FLAC file does not load FFmpeg.
 """
 
 import contextlib
@@ -12,7 +18,7 @@ import math
 import re
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,145 +26,252 @@ import numpy as np
 import soxr
 
 from speech.audio import MAX_HOURS, SAMPLE_RATE
-from speech.audio.timeline import Block, Clock, played
+from speech.audio.timeline import Block, PlaybackClock, make_continuous
 from speech.errors import AudioError
 
-_BARE_SAMPLES = re.compile(r"[suf]\d+([lb]e)?|alaw|mulaw")  # FFmpeg would guess their rate.
-_STATE_THEIR_LENGTH = ("mov", "matroska", "flac", "tta", "wv")
+# FFmpeg's names for samples without a header, such as s16le. It would have to guess their rate.
+_HEADERLESS_FORMAT = re.compile(r"[suf]\d+([lb]e)?|alaw|mulaw")
+# For most other formats, FFmpeg only estimates the duration from the file's size.
+_FORMATS_THAT_DECLARE_DURATION = ("mov", "matroska", "flac", "tta", "wv")
+# An MP3 file declares its duration in a Xing header, which is looked for in this many bytes.
+_XING_SEARCH_BYTES = 2048
+# A file gets a warning if its audio is shorter than it declares by more than this.
+_MAX_SHORTFALL_SECONDS = 0.3
 # A broadcast's clock may jump ahead. Players, like FFmpeg, take a longer gap for such a jump.
-_LONGEST_GAP = {"mpegts": 10.0, "mpeg": 10.0}
-_SHORTFALL = 0.3  # seconds
+_MAX_GAP_SECONDS_BY_FORMAT = {"mpegts": 10.0, "mpeg": 10.0}
+# The utterances of a long recording are read one by one, so the latest files stay decoded.
+_CACHED_FILE_COUNT = 4
 
 
-class Decoded:
-    """`rate` is the original's. `open_ended` reads a WAV file past the end that it states."""
+class DecodedAudio:
+    """The first audio track of a file, decoded into a temporary file.
 
-    def __init__(self, source: Path | bytes, name: str, open_ended: bool) -> None:
-        self._name, self._faults, self.frames, self.warnings = name, 0, 0, list[str]()
+    With `is_unfinished_wav`, a WAV file is read past the end that its header declares.
+
+    Attributes:
+        rate: The sample rate of the decoded audio, which is always 16 kHz.
+        recorded_rate: The sample rate in the file.
+        sample_count: The number of decoded samples in each channel.
+        channels: The number of channels.
+        warnings: What the user should know about the file, such as that it is damaged.
+    """
+
+    rate = SAMPLE_RATE
+    is_seekable = True
+    recorded_rate: int
+    channels: int
+
+    def __init__(self, source: Path | bytes, name: str, is_unfinished_wav: bool) -> None:
+        self._name = name
+        self.sample_count = 0
+        self.warnings: list[str] = []
+        # `_decode` sets these two.
+        self._declared_seconds = 0.0
+        self._damage_count = 0
         try:
-            # It has no name, so not even a killed process leaves it behind.
+            # The file has no name, so even a process that is killed does not leave it behind.
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.raw.close)  # A full disk would fail another flush.
-            self._write(self._read_source(source, open_ended))
-        except OSError as error:  # No AudioError, or the recording would count as damaged.
-            place = f"for decoded sound in {tempfile.tempdir or 'TMPDIR'}"
-            cause = f"{error.strerror}, {place}; set TMPDIR to use another folder"
+            # Closing the raw file skips the flush, which would fail again on a full disk.
+            weakref.finalize(self, self._file.raw.close)
+            self._store(self._decode(source, is_unfinished_wav))
+        except OSError as error:
+            # This stays an OSError. With an AudioError, the recording would count as damaged.
+            folder = tempfile.tempdir or "TMPDIR"
+            advice = "set TMPDIR to use another folder"
+            cause = f"{error.strerror}, for decoded sound in {folder}; {advice}"
             raise OSError(error.errno, cause) from error
-        if (seconds := self._seconds) < self._promised - _SHORTFALL:
-            self.warnings += [
-                f"cut short. {seconds:.1f} s of its {self._promised:.1f} s were read."
-            ]
-        elif self._faults:
-            self.warnings += [f"damaged in {self._faults} places. {seconds:.1f} s were read."]
+        self._warn_of_missing_audio()
 
-    @property
-    def _seconds(self) -> float:
-        return self.frames / SAMPLE_RATE
+    def read_ranges(self, ranges: Iterable[range]) -> Iterator[np.ndarray]:
+        """Yield a (samples, channels) array for each range of sample indices."""
+        shape = (self.sample_count, self.channels)
+        for indices in ranges:
+            # The file is mapped again for each range, so that its pages do not stay in memory.
+            all_samples = np.memmap(self._file, np.float32, "r", shape=shape)
+            yield np.array(all_samples[indices.start : indices.stop])
 
-    def read(self, first: int, count: int) -> np.ndarray:
-        """(count, channels)"""
-        whole = np.memmap(self._file, np.float32, "r", shape=(self.frames, self.channels))
-        return np.array(whole[first : first + count])
-
-    def _read_source(self, source: Path | bytes, open_ended: bool) -> Iterator[Block]:
+    def _decode(self, source: Path | bytes, is_unfinished_wav: bool) -> Iterator[Block]:
+        """Yield the audio without gaps or overlaps. Raise AudioError if it is unreadable."""
         import av
 
         try:
-            with _opened(source, open_ended) as container:
-                self._check_streams(container)
-                self._promised = _promised_seconds(container, source)
-                self._check_length(self._promised)
-                yield from played(self._decode(container), _start_of_the_rest(container))
+            with _open_container(source, is_unfinished_wav) as container:
+                _check_audio_stream(container, self._name)
+                if len(container.streams.audio) > 1:
+                    self.warnings.append("only the first of its audio tracks is read.")
+                self._declared_seconds = _read_declared_seconds(container, source)
+                _check_duration(self._declared_seconds, self._name)
+                decoder = _StreamDecoder(container, self._name)
+                playback_start = _find_start_of_other_streams(container)
+                yield from make_continuous(decoder.decode(), playback_start)
+                self._damage_count = decoder.damage_count
         except (av.FFmpegError, OSError) as error:
-            cause = f"could be read for only {self._seconds:.1f} s" if self.frames else "not audio"
-            raise self._unreadable(f"{cause} ({error.strerror})") from error
+            cause = "not audio"
+            if self.sample_count > 0:
+                cause = f"could be read for only {self.sample_count / SAMPLE_RATE:.1f} s"
+            raise _build_unreadable_error(self._name, f"{cause} ({error.strerror})") from error
 
-    def _unreadable(self, cause: str) -> AudioError:
-        return AudioError(
-            f"{self._name}: {cause}. Copy it again from its source, or save it as WAV or FLAC."
-        )
+    def _store(self, blocks: Iterator[Block]) -> None:
+        """Resample the blocks to 16 kHz, and write them to the temporary file.
 
-    def _check_streams(self, container: Any) -> None:
-        if not container.streams.audio:
-            raise AudioError(f"{self._name}: holds no sound. Export it again with its audio.")
-        if container.streams.audio[0].codec_context is None:
-            raise self._unreadable("its sound has a codec that FFmpeg cannot decode")
-        if _BARE_SAMPLES.fullmatch(container.format.name):
-            raise self._unreadable("has no header that gives its sample rate")
-        if len(container.streams.audio) > 1:
-            self.warnings.append("only the first of its audio tracks is read.")
-
-    def _check_length(self, seconds: float) -> None:
-        if seconds > 3600 * MAX_HOURS:
-            raise AudioError(f"{self._name}: longer than {MAX_HOURS} hours. Cut it into parts.")
-
-    def _packets(self, container: Any) -> Iterator[Any]:
-        import av
-
-        try:
-            yield from container.demux(container.streams.audio[0], *container.streams.video)
-        except av.InvalidDataError:  # Some formats end so when they are cut.
-            self._faults += 1
-
-    def _decode(self, container: Any) -> Iterator[Block]:
-        import av
-
-        sound, converters = container.streams.audio[0], dict[tuple[object, ...], Any]()
-        clock, first = Clock(_LONGEST_GAP.get(container.format.name, math.inf)), None
-        skipped = 0.0  # at the starts of joined Opus streams, which players join without a gap
-        for packet in self._packets(container):
-            if (index := packet.stream.index) != sound.index:
-                if packet.dts is not None:  # A picture that goes on shows that a gap is real.
-                    tick = float(packet.time_base)
-                    clock.time(index, packet.dts * tick, (packet.duration or 0) * tick)
-                continue
-            try:
-                frames = packet.decode()
-            except av.FFmpegError:
-                self._faults += bool(packet.size)  # An encoder may end with an empty packet.
-                continue
-            if frames and first is not None and None not in (frames[0].pts, packet.pts):
-                skipped += max(float((frames[0].pts - packet.pts) * packet.time_base), 0.0)
-            for frame in frames:
-                rate, channels = frame.sample_rate, frame.layout.nb_channels
-                stamp = None if frame.time is None else frame.time - skipped
-                time = clock.time(index, stamp, frame.samples / rate)
-                first = time if first is None else first
-                self._check_length(time - first)
-                if (kind := (rate, frame.layout.name, frame.format.name)) not in converters:
-                    converters[kind] = av.AudioResampler("flt")
-                for plain in converters[kind].resample(frame):
-                    yield Block(time, rate, plain.to_ndarray().reshape(-1, channels))
-
-    def _write(self, blocks: Iterator[Block]) -> None:
-        """Joined streams may differ in rate and channels. The first one sets the channels."""
-        if (first := next(blocks, None)) is None:
+        In a file that was joined from several, the rate and the number of channels may change. The
+        first block sets the number of channels.
+        """
+        first_block = next(blocks, None)
+        if first_block is None:
             raise AudioError(f"{self._name}: empty, with no samples. Record or copy it again.")
-        self.rate, self.channels = first.rate, first.samples.shape[1]
-        for rate, run in itertools.groupby(itertools.chain([first], blocks), lambda own: own.rate):
+        self.recorded_rate = first_block.rate
+        self.channels = first_block.samples.shape[1]
+
+        all_blocks = itertools.chain([first_block], blocks)
+        for rate, blocks_at_rate in itertools.groupby(all_blocks, lambda block: block.rate):
             resampler = soxr.ResampleStream(rate, SAMPLE_RATE, self.channels)
-            for _, _, block in run:
-                if block.shape[1] != self.channels:
-                    block = block.mean(1, keepdims=True).repeat(self.channels, axis=1)
-                self._append(block if rate == SAMPLE_RATE else resampler.resample_chunk(block))
-            self._append(resampler.resample_chunk(block[:0], last=True))
+            for block in blocks_at_rate:
+                samples = block.samples
+                if samples.shape[1] != self.channels:
+                    samples = samples.mean(axis=1, keepdims=True).repeat(self.channels, axis=1)
+                self._append(samples if rate == SAMPLE_RATE else resampler.resample_chunk(samples))
+            no_samples = np.zeros((0, self.channels), np.float32)
+            self._append(resampler.resample_chunk(no_samples, last=True))
         self._file.flush()
 
-    def _append(self, block: np.ndarray) -> None:
-        self._file.write(block.tobytes())
-        self.frames += len(block)
+    def _append(self, samples: np.ndarray) -> None:
+        self._file.write(samples.tobytes())
+        self.sample_count += len(samples)
+
+    def _warn_of_missing_audio(self) -> None:
+        seconds = self.sample_count / SAMPLE_RATE
+        if seconds < self._declared_seconds - _MAX_SHORTFALL_SECONDS:
+            self.warnings.append(
+                f"cut short. {seconds:.1f} s of its {self._declared_seconds:.1f} s were read."
+            )
+        elif self._damage_count > 0:
+            self.warnings.append(
+                f"damaged in {self._damage_count} places. {seconds:.1f} s were read."
+            )
+
+
+class _StreamDecoder:
+    """Decodes the first audio stream of an open container, and continues after damage."""
+
+    def __init__(self, container: Any, name: str) -> None:
+        self._container = container
+        self._name = name
+        self._audio_stream = container.streams.audio[0]
+        self._clock = PlaybackClock(_MAX_GAP_SECONDS_BY_FORMAT.get(container.format.name, math.inf))
+        self._converter_by_format: dict[tuple[int, str, str], Any] = {}
+        # The number of packets that could not be read or decoded.
+        self.damage_count = 0
+
+    def decode(self) -> Iterator[Block]:
+        """Yield the audio in blocks with their playback times, which may leave gaps or overlap."""
+        first_time = None
+        # The decoder drops the first samples of each Opus stream. Where several streams were
+        # joined, that leaves gaps in the timestamps, but players play them without a gap.
+        dropped_seconds = 0.0
+        for packet in self._read_audio_packets():
+            frames = self._decode_packet(packet)
+            if frames and first_time is not None:
+                dropped_seconds += _measure_dropped_seconds(packet, frames[0])
+            for frame in frames:
+                timestamp = None if frame.time is None else frame.time - dropped_seconds
+                duration = frame.samples / frame.sample_rate
+                time = self._clock.schedule_packet(self._audio_stream.index, timestamp, duration)
+                if first_time is None:
+                    first_time = time
+                # This comes before a gap is filled, as days of silence could fill the disk.
+                _check_duration(time - first_time, self._name)
+                for samples in self._convert_to_float(frame):
+                    yield Block(time, frame.sample_rate, samples)
+
+    def _read_audio_packets(self) -> Iterator[Any]:
+        """Yield the packets of the audio stream, and show those of the video to the clock.
+
+        A gap in the audio during which the video continues is real, and not a jump of the clock.
+        """
+        import av
+
+        try:
+            for packet in self._container.demux(self._audio_stream, *self._container.streams.video):
+                if packet.stream.index == self._audio_stream.index:
+                    yield packet
+                elif packet.dts is not None:  # dts is the decoding timestamp, in ticks.
+                    tick_seconds = float(packet.time_base)
+                    timestamp = packet.dts * tick_seconds
+                    duration = (packet.duration or 0) * tick_seconds
+                    self._clock.schedule_packet(packet.stream.index, timestamp, duration)
+        except av.InvalidDataError:  # A truncated file of some formats ends with this error.
+            self.damage_count += 1
+
+    def _decode_packet(self, packet: Any) -> list[Any]:
+        """Return the frames of a packet, or no frames if it is damaged."""
+        import av
+
+        try:
+            return packet.decode()
+        except av.FFmpegError:
+            if packet.size > 0:  # An encoder may end a stream with an empty packet.
+                self.damage_count += 1
+            return []
+
+    def _convert_to_float(self, frame: Any) -> list[np.ndarray]:
+        """Return a frame's samples as float32 arrays of shape (samples, channels)."""
+        import av
+
+        # A converter accepts only the format of the first frame that it gets.
+        layout = frame.layout
+        frame_format = (frame.sample_rate, layout.name, frame.format.name)
+        if frame_format not in self._converter_by_format:
+            self._converter_by_format[frame_format] = av.AudioResampler("flt")
+        float_frames = self._converter_by_format[frame_format].resample(frame)
+        return [part.to_ndarray().reshape(-1, layout.nb_channels) for part in float_frames]
+
+
+def decode_with_ffmpeg(source: Path | bytes, name: str, is_unfinished_wav: bool) -> DecodedAudio:
+    """Decode a file or its content. A recent file that has not changed is not decoded again."""
+    if isinstance(source, bytes):
+        return DecodedAudio(source, name, is_unfinished_wav)
+    stat = source.stat()
+    file_state = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+    return _decode_file(source, is_unfinished_wav, file_state)
+
+
+@functools.lru_cache(_CACHED_FILE_COUNT)
+def _decode_file(path: Path, is_unfinished_wav: bool, file_state: object) -> DecodedAudio:
+    """Decode a file. `file_state` is only part of the cache's key."""
+    return DecodedAudio(path, str(path), is_unfinished_wav)
+
+
+def measure_audio_delay(path: Path) -> float:
+    """Return how many seconds of a video have played when its audio starts.
+
+    An unreadable file gives 0. Its error is reported when its samples are read.
+    """
+    import av
+
+    with contextlib.suppress(av.FFmpegError, OSError, IndexError), _open_container(path) as video:
+        audio_start = _get_start_seconds(video.streams.audio[0])
+        playback_start = _find_start_of_other_streams(video)
+        if playback_start < audio_start < math.inf:
+            return audio_start - playback_start
+    return 0.0
 
 
 def open_source(source: Path | bytes) -> io.BufferedReader | io.BytesIO:
+    """Return a binary file object for a path or for a file's content."""
     return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
 
 
 @contextlib.contextmanager
-def _opened(source: Path | bytes, open_ended: bool = False) -> Iterator[Any]:
-    """FFmpeg gets an open file and no protocol, so no playlist can open a file or the network."""
+def _open_container(source: Path | bytes, is_unfinished_wav: bool = False) -> Iterator[Any]:
+    """Open a file with FFmpeg.
+
+    FFmpeg gets a file object and is allowed no protocol. A playlist therefore cannot make it open
+    another file or a network connection.
+    """
     import av
 
-    options = {"protocol_whitelist": "none", "ignore_length": str(int(open_ended))}
+    options = {"protocol_whitelist": "none", "ignore_length": "1" if is_unfinished_wav else "0"}
     with (
         open_source(source) as file,
         av.open(file, "r", container_options=options, metadata_errors="ignore") as container,
@@ -166,51 +279,72 @@ def _opened(source: Path | bytes, open_ended: bool = False) -> Iterator[Any]:
         yield container
 
 
-def _promised_seconds(container: Any, source: Path | bytes) -> float:
-    """0 where the length is only a guess from the size."""
-    stream, kind = container.streams.audio[0], container.format.name.split(",")[0]
-    with open_source(source) as file:  # FFmpeg skips the frame that states an MP3's length.
-        states_it = kind in _STATE_THEIR_LENGTH or (kind == "mp3" and stream.start_time)
-        states_it = states_it or (kind == "mp3" and b"Xing" in file.read(2048))
-    if states_it and stream.duration:
+def _check_audio_stream(container: Any, name: str) -> None:
+    """Raise AudioError unless the container has audio that FFmpeg can decode without guessing."""
+    if not container.streams.audio:
+        raise AudioError(f"{name}: holds no sound. Export it again with its audio.")
+    if container.streams.audio[0].codec_context is None:
+        raise _build_unreadable_error(name, "its sound has a codec that FFmpeg cannot decode")
+    if _HEADERLESS_FORMAT.fullmatch(container.format.name):
+        raise _build_unreadable_error(name, "has no header that gives its sample rate")
+
+
+def _check_duration(seconds: float, name: str) -> None:
+    if seconds > 3600 * MAX_HOURS:
+        raise AudioError(f"{name}: longer than {MAX_HOURS} hours. Cut it into parts.")
+
+
+def _build_unreadable_error(name: str, cause: str) -> AudioError:
+    return AudioError(f"{name}: {cause}. Copy it again from its source, or save it as WAV or FLAC.")
+
+
+def _read_declared_seconds(container: Any, source: Path | bytes) -> float:
+    """Return the duration that a file declares for its audio, or 0 if it declares none."""
+    if not _declares_duration(container, source):
+        return 0.0
+    stream = container.streams.audio[0]
+    if stream.duration:
         return float(stream.duration * stream.time_base)
-    if states_it and len(container.streams) == 1:  # Matroska states when it ends.
+    if len(container.streams) == 1:
+        # Matroska declares only the time at which the whole file ends, in microseconds.
         return ((container.duration or 0) - (container.start_time or 0)) / 1e6
     return 0.0
 
 
-def _start(stream: Any) -> float:
-    return math.inf if stream.start_time is None else float(stream.start_time * stream.time_base)
+def _declares_duration(container: Any, source: Path | bytes) -> bool:
+    """Return whether FFmpeg's duration comes from the file, and is not an estimate."""
+    format_name = container.format.name.split(",")[0]  # such as "mov,mp4,m4a"
+    if format_name != "mp3":
+        return format_name in _FORMATS_THAT_DECLARE_DURATION
+    # FFmpeg skips the frame that declares the duration, so such a stream starts after time 0.
+    if container.streams.audio[0].start_time:
+        return True
+    with open_source(source) as file:
+        return b"Xing" in file.read(_XING_SEARCH_BYTES)
 
 
-def _start_of_the_rest(container: Any) -> float:
-    """Of the picture and other sound tracks. A player counts from whichever stream starts first."""
+def _measure_dropped_seconds(packet: Any, first_frame: Any) -> float:
+    """Return how much the decoder has dropped from the start of a packet."""
+    if packet.pts is None or first_frame.pts is None:  # pts is the presentation timestamp.
+        return 0.0
+    return max(float((first_frame.pts - packet.pts) * packet.time_base), 0.0)
+
+
+def _find_start_of_other_streams(container: Any) -> float:
+    """Return when the video or another audio track starts, in seconds, or infinity if none does.
+
+    A player counts time from the stream that starts first. Cover art does not count as video.
+    """
     from av.stream import Disposition
 
-    rest = (*container.streams.video, *container.streams.audio[1:])
-    timed = (stream for stream in rest if not stream.disposition & Disposition.attached_pic)
-    return min(map(_start, timed), default=math.inf)
+    start_times = [
+        _get_start_seconds(stream)
+        for stream in (*container.streams.video, *container.streams.audio[1:])
+        if not stream.disposition & Disposition.attached_pic
+    ]
+    return min(start_times, default=math.inf)
 
 
-def measure_audio_delay(path: Path) -> float:
-    """How long a video has played when its sound starts."""
-    import av
-
-    # Reading the file will say what is wrong with it.
-    with contextlib.suppress(av.FFmpegError, OSError, IndexError), _opened(path) as container:
-        sound, rest = _start(container.streams.audio[0]), _start_of_the_rest(container)
-        if rest < sound < math.inf:
-            return sound - rest
-    return 0.0
-
-
-def decoded(source: Path | bytes, name: str, open_ended: bool) -> Decoded:
-    if isinstance(source, bytes):
-        return Decoded(source, name, open_ended)
-    stat = source.stat()
-    return _recent(source, open_ended, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
-
-
-@functools.lru_cache(4)
-def _recent(path: Path, open_ended: bool, version: object) -> Decoded:
-    return Decoded(path, str(path), open_ended)
+def _get_start_seconds(stream: Any) -> float:
+    """Return a stream's first timestamp, or infinity if it is unknown."""
+    return math.inf if stream.start_time is None else float(stream.start_time * stream.time_base)

@@ -1,8 +1,19 @@
-"""Reading audio by its content, as mono float32."""
+"""Read an audio file of any format as mono float32 samples at 16 kHz.
+
+    waveform = read_audio(Path("a.flac"))  # all of it
+    file = AudioFile(Path("talk.mp4"))
+    waveform = file.span(60.0, 65.0, channel=None)  # five seconds of it
+    for block in file.read_blocks(): ...  # all of it, in little memory
+
+The format is recognised by the file's content, and not by its suffix. libsndfile reads WAV, FLAC,
+SPHERE and similar formats directly. ffmpeg.py decodes the others. Before that, truncation.py checks
+that the file is complete.
+
+The functions at the end check, mix and resample arrays, wherever those come from.
+"""
 
 import functools
 import hashlib
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,11 +24,17 @@ import soundfile
 import soxr
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.ffmpeg import decoded, open_source
-from speech.audio.truncation import OPEN_ENDED_LONG_SIZE, check_header, check_log, truncated
+from speech.audio.ffmpeg import DecodedAudio, decode_with_ffmpeg, open_source
+from speech.audio.truncation import (
+    UNKNOWN_SIZE_64_BIT,
+    build_truncation_error,
+    check_header,
+    check_libsndfile_log,
+)
 from speech.errors import AudioError, explain_os_error
 
-MIN_RATE, MAX_RATE = 1_000, 768_000
+# In a folder, the files with these suffixes count as recordings. If a corpus has one recording in
+# several formats, the suffix that comes first here is used.
 AUDIO_SUFFIXES = (
     ".wav", ".sph", ".flac", ".nist", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc",
     ".au", ".caf", ".w64", ".rf64", ".wave", ".snd", ".voc", ".mp2", ".m4a", ".aac", ".mp4",
@@ -29,164 +46,236 @@ AUDIO_SUFFIXES = (
     ".m2t", ".vob", ".mpe", ".mxf", ".asf", ".wtv", ".rm", ".rmvb", ".f4v", ".f4a", ".nut", ".dv",
     ".qt", ".divx", ".ogm", ".ogx", ".isma", ".ismv", ".ec3",
 )  # fmt: skip
-_BLOCK, _EXCERPTS = 1 << 18, 16
-# libsndfile would stop where the first of joined streams ends, or where it guesses an MP3 does.
-_FOR_PYAV = re.compile(rb"OggS|ID3|\xff[\xe0-\xff]")
-_FRAME = 1024
-_DOMINATES, _AUDIBLE = 10.0, 0.01  # ratios of power
+
+_MIN_RATE_HZ = 1_000
+_MAX_RATE_HZ = 768_000
+# A long file is read in blocks of this many samples, which is about 16 s at 16 kHz.
+_BLOCK_SAMPLES = 2**18
+# The channels of a file are compared on at most this many blocks.
+_EXCERPT_BLOCK_COUNT = 16
+# A channel counts as inverted if its correlation with the loudest channel is below this.
+_INVERTED_CORRELATION = -0.3
+# The first bytes of an Ogg file, of an ID3 tag and of an MP3 frame. libsndfile reads these formats,
+# but it stops at the end of the first of several joined streams, or at an MP3's estimated length.
+_OGG_OR_MP3_SIGNATURE = re.compile(rb"OggS|ID3|\xff[\xe0-\xff]")
 
 
 class AudioFile:
-    """A file, or its content, whose header has been checked. `frames` counts samples at `rate`.
+    """An audio file, or its content as bytes, whose header has been checked.
 
-    Channels count from 0, and None mixes them.
+    A `channel` argument counts from 0, and None mixes all channels.
+
+    Attributes:
+        name: What messages call the file.
+        rate: The sample rate in Hz before the methods resample. It is 16 kHz if FFmpeg has decoded
+            the file, and otherwise `recorded_rate`.
+        recorded_rate: The sample rate in the file.
+        sample_count: The number of samples in each channel, at `rate`.
+        channels: The number of channels.
+        warnings: What the user should know about the file, such as that it is damaged.
     """
 
-    rate: int
-    frames: int
-    channels: int
-
     def __init__(self, source: Path | bytes) -> None:
-        self._source, self._decoded, self._seekable = source, None, True
-        self.name = name = "The recording" if isinstance(source, bytes) else str(source)
+        self.name = "The recording" if isinstance(source, bytes) else str(source)
+        reader: _LibsndfileReader | DecodedAudio | None = None
         try:
-            with open_source(source) as stream:
-                header = check_header(name, stream)
-                stream.seek(0)
-                plain = not (header.open_ended or _FOR_PYAV.match(stream.read(4)))
-                plain = plain and self._read_header()
+            with open_source(source) as file:
+                header = check_header(self.name, file)
+                file.seek(0)
+                is_ogg_or_mp3 = _OGG_OR_MP3_SIGNATURE.match(file.read(4))
+            if not is_ogg_or_mp3 and not header.is_unfinished_wav:
+                reader = _try_libsndfile(source, self.name)
         except OSError as error:
-            raise AudioError(f"{name}: {explain_os_error(error)}") from error
-        if not plain:
-            self._decoded = own = decoded(source, name, header.open_ended)
-            self.rate, self.frames, self.channels = SAMPLE_RATE, own.frames, own.channels
-        if header.samples is not None:
-            if self.frames < header.samples:
-                raise truncated(name, f"{self.frames:,} of {header.samples:,} samples")
-            self.frames = header.samples  # Bytes after SPHERE data are not samples.
-        if self.frames == 0:
-            raise AudioError(f"{name}: empty, with no samples. Record or copy it again.")
-        self.recorded_rate = self._decoded.rate if self._decoded else self.rate
-        self.warnings = self._decoded.warnings if self._decoded else []
-        check_sample_rate(self.recorded_rate, name)
+            raise AudioError(f"{self.name}: {explain_os_error(error)}") from error
+        if reader is None:
+            reader = decode_with_ffmpeg(source, self.name, header.is_unfinished_wav)
 
-    def _read_header(self) -> bool:
-        """Whether libsndfile knows the format and the length."""
-        try:
-            with self._open() as sound:
-                self.rate, self.frames = sound.samplerate, sound.frames
-                self.channels, self._seekable = sound.channels, sound.seekable()
-                check_log(self.name, sound.extra_info)
-                return self.frames < OPEN_ENDED_LONG_SIZE and sound.format != "MP3"
-        except (soundfile.SoundFileError, TypeError):
-            return False
+        self._reader = reader
+        self.rate = reader.rate
+        self.recorded_rate = reader.recorded_rate
+        self.sample_count = reader.sample_count
+        self.channels = reader.channels
+        self.warnings = reader.warnings
+
+        if header.sphere_sample_count is not None:
+            if self.sample_count < header.sphere_sample_count:
+                remainder = f"{self.sample_count:,} of {header.sphere_sample_count:,} samples"
+                raise build_truncation_error(self.name, remainder)
+            self.sample_count = header.sphere_sample_count  # Any later bytes are not samples.
+        if self.sample_count == 0:
+            raise AudioError(f"{self.name}: empty, with no samples. Record or copy it again.")
+        check_sample_rate(self.recorded_rate, self.name)
+
+    @property
+    def duration(self) -> float:
+        """The length in seconds."""
+        return self.sample_count / self.rate
 
     @functools.cached_property
     def excerpts(self) -> np.ndarray:
-        """(samples, channels): all of it, or enough from all over it to judge its channels by."""
-        size, spread = _EXCERPTS * _BLOCK, np.linspace(0, self.frames - _BLOCK, _EXCERPTS)
-        starts = spread if self.frames > size and self._seekable else range(0, size, _BLOCK)
-        return np.concatenate([*self._read(int(at) for at in starts if at < self.frames)])
+        """(samples, channels) at `rate`: enough audio to compare the channels.
 
-    def blocks(self, channel: int | None = None) -> Iterator[np.ndarray]:
-        """Mono blocks at 16 kHz."""
-        weights = mixing_weights(self.excerpts) if channel is None and self.channels > 1 else None
+        A short file is read whole. A long one gives evenly spaced blocks, or its first blocks if
+        its format does not allow seeking.
+        """
+        max_samples = _EXCERPT_BLOCK_COUNT * _BLOCK_SAMPLES
+        starts: Iterable[int]
+        if self.sample_count > max_samples and self._reader.is_seekable:
+            last_start = self.sample_count - _BLOCK_SAMPLES
+            starts = np.linspace(0, last_start, _EXCERPT_BLOCK_COUNT).astype(int).tolist()
+        else:
+            starts = range(0, min(self.sample_count, max_samples), _BLOCK_SAMPLES)
+        return np.concatenate(list(self._read_from(starts, _BLOCK_SAMPLES)))
+
+    def read_blocks(self, channel: int | None = None) -> Iterator[np.ndarray]:
+        """Yield the whole file in consecutive blocks of mono samples at 16 kHz."""
+        # All blocks get the same weights, so that no channel changes its sign between two blocks.
+        weights = None
+        if channel is None and self.channels > 1:
+            weights = _compute_mixing_weights(self.excerpts)
         resampler = soxr.ResampleStream(self.rate, SAMPLE_RATE, 1)
-        starts = range(0, self.frames, _BLOCK)
-        for first, block in zip(starts, self._read(starts), strict=True):
-            block, last = to_mono(block, self.name, channel, weights), first == starts[-1]
-            yield block if self.rate == SAMPLE_RATE else resampler.resample_chunk(block, last)
+        starts = range(0, self.sample_count, _BLOCK_SAMPLES)
+        for start, block in zip(starts, self._read_from(starts, _BLOCK_SAMPLES), strict=True):
+            samples = convert_to_mono(block, self.name, channel, weights)
+            if self.rate != SAMPLE_RATE:
+                samples = resampler.resample_chunk(samples, last=start == starts[-1])
+            yield samples
 
     def span(self, start: float, end: float | None, channel: int | None) -> np.ndarray:
-        """These seconds at 16 kHz. Nothing before them is decoded."""
-        first = min(round(start * self.rate), self.frames)
-        last = self.frames if end is None else round(end * self.rate)
-        (block,) = self._read([first], max(last - first, 0))
-        return resample(to_mono(block, self.name, channel), self.rate)
+        """Return the mono samples at 16 kHz from `start` to `end` seconds, or to the file's end.
 
-    def _read(self, starts: Iterable[int], most: int = _BLOCK) -> Iterator[np.ndarray]:
-        parts = ((first, min(self.frames - first, most)) for first in starts)
-        if self._decoded:
-            yield from (finite(self._decoded.read(*part), self.name) for part in parts)
-            return
-        with self._open() as sound:
-            for first, count in parts:
+        The audio before `start` is not read, so a short span of a long file is quick.
+        """
+        first_sample = min(round(start * self.rate), self.sample_count)
+        end_sample = self.sample_count if end is None else round(end * self.rate)
+        (block,) = self._read_from([first_sample], max(end_sample - first_sample, 0))
+        return resample(convert_to_mono(block, self.name, channel), self.rate)
+
+    def _read_from(self, starts: Iterable[int], max_length: int) -> Iterator[np.ndarray]:
+        """Yield a (samples, channels) block of up to `max_length` samples from each start."""
+        ranges = (range(start, min(start + max_length, self.sample_count)) for start in starts)
+        for block in self._reader.read_ranges(ranges):
+            check_finite(block, self.name)
+            yield block
+
+
+class _LibsndfileReader:
+    """Reads a file with libsndfile. It has the same attributes as ffmpeg.py's `DecodedAudio`.
+
+    The file is open only during a read.
+    """
+
+    def __init__(self, source: Path | bytes, name: str) -> None:
+        self._source = source
+        self._name = name
+        self.warnings: list[str] = []
+        with self._open() as file:
+            check_libsndfile_log(name, file.extra_info)
+            self.rate: int = file.samplerate
+            self.recorded_rate: int = file.samplerate
+            self.sample_count: int = file.frames
+            self.channels: int = file.channels
+            self.is_seekable: bool = file.seekable()
+            self.has_exact_length = file.frames < UNKNOWN_SIZE_64_BIT and file.format != "MP3"
+
+    def read_ranges(self, ranges: Iterable[range]) -> Iterator[np.ndarray]:
+        """Yield a (samples, channels) array for each range of sample indices."""
+        with self._open() as file:
+            for indices in ranges:
                 try:
-                    if sound.seekable() and first != sound.tell():
-                        sound.seek(first)
-                    block = sound.read(count, dtype="float32", always_2d=True)
+                    if file.seekable() and file.tell() != indices.start:
+                        file.seek(indices.start)
+                    block = file.read(len(indices), dtype="float32", always_2d=True)
                 except soundfile.SoundFileError as error:
-                    whole = f"{first / self.rate:.1f} of {self.frames / self.rate:.1f} s"
-                    raise truncated(self.name, f"damaged data after {whole} ({error})") from error
-                if len(block) < count:
-                    raise truncated(self.name, f"{first + len(block):,} of {self.frames:,} samples")
-                yield finite(block, self.name)
+                    seconds = indices.start / self.rate
+                    position = f"{seconds:.1f} of {self.sample_count / self.rate:.1f} s"
+                    remainder = f"damaged data after {position} ({error})"
+                    raise build_truncation_error(self._name, remainder) from error
+                if len(block) < len(indices):
+                    remainder = f"{indices.start + len(block):,} of {self.sample_count:,} samples"
+                    raise build_truncation_error(self._name, remainder)
+                yield block
 
     def _open(self) -> soundfile.SoundFile:
-        if isinstance(source := self._source, bytes):
-            return soundfile.SoundFile(open_source(source))
-        return soundfile.SoundFile(os.fsencode(source) if os.name == "posix" else source)
+        if isinstance(self._source, bytes):
+            return soundfile.SoundFile(open_source(self._source))
+        # As bytes, a POSIX file name works even if it is not valid Unicode.
+        path = os.fsencode(self._source) if os.name == "posix" else self._source
+        return soundfile.SoundFile(path)
 
 
-def check_sample_rate(rate: float, name: str) -> None:
-    if not MIN_RATE <= rate <= MAX_RATE:
-        raise AudioError(
-            f"{name}: a sample rate of {rate} Hz is outside {MIN_RATE:,} to {MAX_RATE:,} Hz."
-        )
-
-
-def finite(samples: np.ndarray, name: str) -> np.ndarray:
-    if not np.isfinite(samples).all():
-        raise AudioError(f"{name}: holds non-finite samples (NaN or infinity). Export it again.")
-    return samples
-
-
-def to_mono(
-    samples: np.ndarray, name: str, channel: int | None = None, weights: np.ndarray | None = None
-) -> np.ndarray:
-    """(samples, channels) -> (samples,)"""
-    if channel is not None and channel >= samples.shape[1]:
-        raise AudioError(
-            f"{name}: has no channel {channel + 1}, only {samples.shape[1]}. Name another."
-        )
-    if channel is not None or samples.shape[1] == 1 or not len(samples):
-        return np.ascontiguousarray(samples[:, channel or 0])
-    return np.einsum("tc,c->t", samples, mixing_weights(samples) if weights is None else weights)
-
-
-def resample(samples: np.ndarray, rate: float) -> np.ndarray:
-    """Samples at `rate` -> samples at 16 kHz"""
-    return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
+def _try_libsndfile(source: Path | bytes, name: str) -> _LibsndfileReader | None:
+    """Return a reader, or None if libsndfile does not know the file's format or exact length."""
+    try:
+        reader = _LibsndfileReader(source, name)
+    except (soundfile.SoundFileError, TypeError):  # A name that ends in .raw gives a TypeError.
+        return None
+    return reader if reader.has_exact_length else None
 
 
 def read_audio(source: Path | bytes) -> np.ndarray:
-    """The whole recording, mono at 16 kHz."""
-    return np.concatenate(list(AudioFile(source).blocks()))
+    """Return the whole of a file, or of its content, as mono samples at 16 kHz."""
+    return np.concatenate(list(AudioFile(source).read_blocks()))
+
+
+# Arrays of samples. `name` is what an error message calls their recording.
+
+
+def check_sample_rate(rate: float, name: str) -> None:
+    """Raise AudioError unless the rate, in Hz, is one that can be read."""
+    if not _MIN_RATE_HZ <= rate <= _MAX_RATE_HZ:
+        limits = f"{_MIN_RATE_HZ:,} to {_MAX_RATE_HZ:,} Hz"
+        raise AudioError(f"{name}: a sample rate of {rate} Hz is outside {limits}.")
+
+
+def check_finite(samples: np.ndarray, name: str) -> None:
+    """Raise AudioError if any sample is NaN or infinite."""
+    if not np.isfinite(samples).all():
+        raise AudioError(f"{name}: holds non-finite samples (NaN or infinity). Export it again.")
+
+
+def convert_to_mono(
+    samples: np.ndarray, name: str, channel: int | None = None, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Return one channel of (samples, channels), counted from 0, or the mix of all channels.
+
+    The mix has one weight for each channel. By default, they are computed from these samples.
+    """
+    channel_count = samples.shape[1]
+    if channel is not None:
+        if channel >= channel_count:
+            raise AudioError(
+                f"{name}: has no channel {channel + 1}, only {channel_count}. Name another."
+            )
+        return np.ascontiguousarray(samples[:, channel])
+    if channel_count == 1 or len(samples) == 0:
+        return np.ascontiguousarray(samples[:, 0])
+    if weights is None:
+        weights = _compute_mixing_weights(samples)
+    return np.einsum("tc,c->t", samples, weights)
+
+
+def _compute_mixing_weights(samples: np.ndarray) -> np.ndarray:
+    """Return the weights that average the channels of (samples, channels).
+
+    A channel with inverted polarity gets a negative weight, as it would cancel the others.
+    """
+    centred = samples - samples.mean(axis=0, dtype=np.float64)
+    inner_products = np.einsum("tc,td->cd", centred, centred)
+    energies = inner_products.diagonal()
+    loudest_channel = energies.argmax()
+    # The correlation is the inner product over this norm. It is not divided, as a norm may be 0.
+    norms = np.sqrt(energies * energies[loudest_channel])
+    is_inverted = inner_products[loudest_channel] < _INVERTED_CORRELATION * norms
+    signs = np.where(is_inverted, -1, 1).astype(np.float32)
+    return signs / np.float32(len(signs))
+
+
+def resample(samples: np.ndarray, rate: float) -> np.ndarray:
+    """Resample from `rate` Hz to 16 kHz."""
+    return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
 
 
 def digest_samples(samples: np.ndarray) -> str:
+    """Return a hash of the samples, which identifies a recording in any lossless file format."""
     return hashlib.sha256(np.ascontiguousarray(samples).data).hexdigest()[:32]
-
-
-def mixing_weights(samples: np.ndarray) -> np.ndarray:
-    """For the mean of (samples, channels), with any that is wired the wrong way round turned."""
-    centred = samples - samples.mean(0, dtype=np.float64)
-    products = np.einsum("tc,td->cd", centred, centred)
-    energies, loudest = products.diagonal(), products.diagonal().argmax()
-    inverted = products[loudest] < -0.3 * np.sqrt(energies * energies[loudest])
-    return np.where(inverted, -1, 1).astype(np.float32) / np.float32(len(energies))
-
-
-def holds_two_talkers(samples: np.ndarray) -> bool:
-    """Whether each of two channels has times at which it is much the louder."""
-    if not (frames := len(samples) // _FRAME):
-        return False
-    power = samples[: frames * _FRAME].reshape(frames, _FRAME, -1).var(1).T
-    peaks, floors = np.percentile(power, [95, 10], axis=1)
-    speaks = (peaks > 1e-3 * peaks.max()) & (peaks > _DOMINATES * floors)
-    relative = power[speaks] / peaks[speaks, None]
-
-    def leads(one: np.ndarray, other: np.ndarray) -> bool:
-        return bool(np.mean((one > _DOMINATES * other) & (one > _AUDIBLE)) > 0.05)
-
-    return any(leads(a, b) and leads(b, a) for a, b in itertools.combinations(relative, 2))

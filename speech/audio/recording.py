@@ -1,7 +1,16 @@
-"""A file, its content or an array, as a stream of 16 kHz mono blocks."""
+"""Accept a recording in any form that a user may pass, and give it as mono blocks at 16 kHz.
 
+    Recording("talk.mp4", channel=2)
+    Recording(open("a.wav", "rb"))
+    Recording(samples, sample_rate=44100)  # a numpy array or a torch tensor
+    Recording((samples, 44100))  # as soundfile.read and torchaudio.load return it
+
+reading.py reads the files. This module also warns if mixing the channels has mixed two speakers.
+"""
+
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,84 +18,177 @@ from numpy.typing import ArrayLike
 
 from speech.audio.reading import (
     AudioFile,
+    check_finite,
     check_sample_rate,
-    finite,
-    holds_two_talkers,
+    convert_to_mono,
     resample,
-    to_mono,
 )
 from speech.errors import AudioError, require
 from speech.files import expand_path
 
+# The forms in which a recording may be passed. ArrayLike includes str and bytes.
 Audio = os.PathLike[str] | BinaryIO | ArrayLike | tuple[Any, float]
 
+# What messages call a recording that was passed as samples.
+ARRAY_NAME = "The array"
 TWO_TALKERS_WARNING = (
     "its channels seem to hold different talkers, and they were mixed. Choose one with `channel=1`."
 )
 
+# To find two talkers, the power of the channels is compared in frames of this length.
+_POWER_FRAME_SAMPLES = 1024
+# The percentiles of a channel's frame powers that count as its peak and as its noise floor.
+_PEAK_PERCENTILE = 95
+_NOISE_FLOOR_PERCENTILE = 10
+# A channel holds speech if its peak is at most 30 dB under that of the loudest channel, and 10 dB
+# over its own noise floor. These and the next two are ratios of power.
+_MIN_PEAK_TO_LOUDEST_PEAK = 1e-3
+_MIN_PEAK_TO_NOISE_FLOOR = 10.0
+# A channel dominates a frame if it is at most 20 dB under its peak, and 10 dB over the other one.
+_MIN_POWER_TO_PEAK = 0.01
+_MIN_POWER_TO_OTHER_CHANNEL = 10.0
+# Two channels hold different talkers if each dominates more than this share of the frames.
+_MIN_DOMINATED_SHARE = 0.05
+
 
 class Recording:
-    """`channel` counts from 1, and None mixes them."""
+    """A recording from a path, an open binary file, a file's content, or an array of samples.
+
+    An array needs its `sample_rate`. It is (samples,), (samples, channels) or (channels, samples).
+
+    Attributes:
+        name: What messages call the recording: its path, if it has one.
+        duration: Its length in seconds.
+        channel: The channel to read, counted from 1 as the user does. None mixes all channels.
+        warnings: What the user should know about the recording.
+    """
+
+    name: str
+    duration: float
+    warnings: list[str]
+    # An array has already been converted to mono at 16 kHz.
+    _source: AudioFile | np.ndarray
 
     def __init__(
         self, audio: Audio, sample_rate: float | None = None, channel: int | None = None
     ) -> None:
         source: Any = audio
-        source = source.read() if hasattr(source, "read") else source
+        if hasattr(source, "read"):
+            source = source.read()
         if isinstance(source, tuple):
-            pair = len(source) == 2 and np.ndim(source[1]) == 0
-            require(pair, "A tuple must be (samples, sample_rate), in that order.")
+            is_samples_and_rate = len(source) == 2 and np.ndim(source[1]) == 0
+            require(is_samples_and_rate, "A tuple must be (samples, sample_rate), in that order.")
             source, sample_rate = source
-        is_channel = channel is None or (isinstance(channel, int) and channel >= 1)
-        require(is_channel, f"Channels count from 1, so there is no channel {channel!r}.")
-        self.channel, self._channel = channel, None if channel is None else channel - 1
-        self._source: AudioFile | np.ndarray
+
+        is_valid_channel = channel is None or (isinstance(channel, int) and channel >= 1)
+        require(is_valid_channel, f"Channels count from 1, so there is no channel {channel!r}.")
+        self.channel = channel
+        self._channel_index = None if channel is None else channel - 1
+
         if isinstance(source, str | os.PathLike):
             path = expand_path(source)
             require(
                 not path.is_dir(), f"{path}: a folder. Loop over Recognizer.recordings(folder)."
             )
-            samples = self._open(AudioFile(path))
+            self._load_file(AudioFile(path))
         elif isinstance(source, bytes | bytearray):
-            samples = self._open(AudioFile(bytes(source)))
+            self._load_file(AudioFile(bytes(source)))
         else:
-            self.name, self.warnings = "The array", list[str]()
-            require(sample_rate is not None, "An array needs its rate, as in sample_rate=16000.")
-            check_sample_rate(rate := sample_rate or 0, self.name)
-            samples = _in_columns(source, self.name)
-            self._source = resample(to_mono(samples, self.name, self._channel), float(rate))
-            self.duration = len(samples) / float(rate)
-        if channel is None and samples.shape[1] > 1 and holds_two_talkers(samples):
-            self.warnings.append(TWO_TALKERS_WARNING)
-
-    def _open(self, file: AudioFile) -> np.ndarray:
-        """Returns samples to judge its channels by."""
-        self._source, self.name, self.warnings = file, file.name, [*file.warnings]
-        self.duration = file.frames / file.rate
-        return file.excerpts if file.channels > 1 else np.zeros((0, 1))
+            self._load_array(source, sample_rate)
 
     def blocks(self) -> Iterator[np.ndarray]:
-        source, total = self._source, 0
-        for block in source.blocks(self._channel) if isinstance(source, AudioFile) else [source]:
-            total += len(block)
+        """Yield the whole recording in consecutive blocks of mono samples at 16 kHz."""
+        blocks: Iterable[np.ndarray]
+        if isinstance(self._source, AudioFile):
+            blocks = self._source.read_blocks(self._channel_index)
+        else:
+            blocks = [self._source]
+        sample_count = 0
+        for block in blocks:
+            sample_count += len(block)
             yield block
-        if not total:
+        if sample_count == 0:
             raise AudioError(f"{self.name}: empty: it is shorter than one 16 kHz sample.")
+
+    def _load_file(self, file: AudioFile) -> None:
+        self._source = file
+        self.name = file.name
+        self.duration = file.duration
+        self.warnings = list(file.warnings)
+        if file.channels > 1:
+            self._warn_of_mixed_talkers(file.excerpts)
+
+    def _load_array(self, array: Any, sample_rate: float | None) -> None:
+        require(sample_rate is not None, "An array needs its rate, as in sample_rate=16000.")
+        assert sample_rate is not None
+        check_sample_rate(sample_rate, ARRAY_NAME)
+        samples = np.atleast_2d(to_float_samples(array, ARRAY_NAME))
+        if samples.size == 0:
+            raise AudioError(f"{ARRAY_NAME}: empty, with no samples.")
+        if samples.shape[0] < samples.shape[1]:  # The longer axis is time, and it must come first.
+            samples = samples.T
+
+        mono_samples = convert_to_mono(samples, ARRAY_NAME, self._channel_index)
+        self._source = resample(mono_samples, float(sample_rate))
+        self.name = ARRAY_NAME
+        self.duration = len(samples) / float(sample_rate)
+        self.warnings = []
+        if samples.shape[1] > 1:
+            self._warn_of_mixed_talkers(samples)
+
+    def _warn_of_mixed_talkers(self, samples: np.ndarray) -> None:
+        if self.channel is None and _has_two_talkers(samples):
+            self.warnings.append(TWO_TALKERS_WARNING)
 
 
 def to_float_samples(audio: Any, name: str) -> np.ndarray:
-    if hasattr(audio, "detach"):  # a torch tensor
-        audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu().numpy()
+    """Return an array, a list or a torch tensor as a float32 array of the same shape.
+
+    Integers of up to 32 bits are PCM, and are scaled so that full scale is 1. No audio fills 64
+    bits, so such integers, as from a Python list, are not scaled. `name` is for error messages.
+    """
+    if hasattr(audio, "detach"):  # This recognises a torch tensor without importing torch.
+        if audio.is_floating_point():
+            audio = audio.float()  # numpy has no bfloat16.
+        audio = audio.detach().cpu().numpy()
     samples = np.asarray(audio)
-    if samples.ndim not in (1, 2) or samples.dtype.kind not in "fiu":
+    is_integer = samples.dtype.kind in ("i", "u")
+    if samples.ndim not in (1, 2) or not (is_integer or samples.dtype.kind == "f"):
         raise AudioError(f"{name}: must hold real numbers, over samples and perhaps channels.")
-    if samples.dtype.kind != "f" and samples.itemsize < 8:  # No audio fills 64 bits.
-        half = 2.0 ** (8 * samples.itemsize - 1)
-        samples = samples / half - (samples.dtype.kind == "u")
-    return finite(samples.astype(np.float32, copy=False), name)
+
+    bits = 8 * samples.itemsize
+    if is_integer and bits < 64:
+        is_unsigned = samples.dtype.kind == "u"
+        samples = samples / 2.0 ** (bits - 1)
+        if is_unsigned:
+            samples -= 1
+    samples = samples.astype(np.float32, copy=False)
+    check_finite(samples, name)
+    return samples
 
 
-def _in_columns(audio: Any, name: str) -> np.ndarray:
-    if not (samples := np.atleast_2d(to_float_samples(audio, name))).size:
-        raise AudioError(f"{name}: empty, with no samples.")
-    return samples.T if len(samples) < samples.shape[1] else samples
+def _has_two_talkers(samples: np.ndarray) -> bool:
+    """Return whether two channels of (samples, channels) take turns at being much the louder."""
+    frame_count = len(samples) // _POWER_FRAME_SAMPLES
+    if frame_count == 0:
+        return False
+    whole_frames = samples[: frame_count * _POWER_FRAME_SAMPLES]
+    frames = whole_frames.reshape(frame_count, _POWER_FRAME_SAMPLES, -1)
+    power = frames.var(axis=1).T  # (channels, frames)
+
+    peaks, noise_floors = np.percentile(power, [_PEAK_PERCENTILE, _NOISE_FLOOR_PERCENTILE], axis=1)
+    is_loud_enough = peaks > _MIN_PEAK_TO_LOUDEST_PEAK * peaks.max()
+    has_speech = is_loud_enough & (peaks > _MIN_PEAK_TO_NOISE_FLOOR * noise_floors)
+    # Each channel is divided by its own peak, so that the gains of the microphones do not matter.
+    relative_power = power[has_speech] / peaks[has_speech, None]
+    return any(
+        _often_dominates(first, second) and _often_dominates(second, first)
+        for first, second in itertools.combinations(relative_power, 2)
+    )
+
+
+def _often_dominates(power: np.ndarray, other_power: np.ndarray) -> bool:
+    """Return whether a channel is often much louder than another. Each has a peak power of 1."""
+    is_audible = power > _MIN_POWER_TO_PEAK
+    is_much_louder = power > _MIN_POWER_TO_OTHER_CHANNEL * other_power
+    return bool(np.mean(is_audible & is_much_louder) > _MIN_DOMINATED_SHARE)

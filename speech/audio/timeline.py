@@ -1,4 +1,14 @@
-"""Putting decoded sound at the times at which a player plays it."""
+"""Put decoded audio at the times at which a media player plays it.
+
+A container such as MP4 or MPEG-TS stores audio and video as streams of packets, each with a
+timestamp. If the decoded samples were simply joined, every gap between two packets would shift all
+later labels against the video. ffmpeg.py therefore takes two steps:
+
+1. `PlaybackClock` turns timestamps, which may restart or jump ahead, into times that run on.
+2. `make_continuous` fills the gaps between those times with silence, and trims the overlaps.
+
+All times are in seconds.
+"""
 
 import itertools
 import math
@@ -8,81 +18,124 @@ from typing import NamedTuple
 
 import numpy as np
 
-_RESTART = 0.1  # Seconds by which a stamp may lie before the last one, on the same clock.
-_ROUNDING = 0.005  # seconds
-_LOOKAHEAD = 8  # blocks
+# A timestamp that lies more than this before the previous one means that the clock has restarted.
+_MAX_BACKWARD_STEP_SECONDS = 0.1
+# A gap or an overlap of up to this length is only the rounding of timestamps.
+_MAX_ROUNDING_SECONDS = 0.005
+# Timestamps jitter, so a gap or an overlap counts only if this many blocks in a row show it.
+_LOOKAHEAD_BLOCKS = 8
 
 
 class Block(NamedTuple):
+    """A short piece of decoded audio that starts to play at `time`."""
+
     time: float
-    rate: int
+    rate: int  # Hz
     samples: np.ndarray  # (samples, channels)
 
     @property
-    def seconds(self) -> float:
+    def duration(self) -> float:
+        """The block's length in seconds."""
         return len(self.samples) / self.rate
 
 
-class _Track(NamedTuple):
-    offset: float  # from its stamps to the clock's times
-    start: float  # of its last packet
+class _LastPacket(NamedTuple):
+    """The playback times of a stream's latest packet, and what was added to its timestamp."""
+
+    start: float
     end: float
+    offset: float
 
 
-class Clock:
-    """One steady time for a file's streams, whose own clock may start again or jump ahead.
+class PlaybackClock:
+    """Converts the timestamps of all streams of one file to one time that runs on without a jump.
 
-    The clock has jumped where no stream has anything for more than `longest_gap` seconds.
+    Timestamps jump where two files were joined, or where a broadcast's clock was reset. A step
+    backwards is a jump. So is a gap of more than `max_gap_seconds` in which no stream has a packet.
     """
 
-    def __init__(self, longest_gap: float) -> None:
-        self._longest_gap, self._offset, self._tracks = longest_gap, 0.0, dict[int, _Track]()
+    def __init__(self, max_gap_seconds: float) -> None:
+        self._max_gap_seconds = max_gap_seconds
+        # What must be added to a timestamp since the latest jump.
+        self._offset = 0.0
+        self._last_packet_by_stream: dict[int, _LastPacket] = {}
 
-    def time(self, stream: int, stamp: float | None, seconds: float) -> float:
-        """When this stream's next packet, which lasts `seconds`, is played."""
-        latest = max((track.end for track in self._tracks.values()), default=stamp or 0.0)
-        offset, start, end = self._tracks.get(stream, (self._offset, -math.inf, latest))
+    def schedule_packet(self, stream_index: int, timestamp: float | None, duration: float) -> float:
+        """Record a stream's next packet, and return the time at which it is played.
 
-        def fits(time: float) -> bool:
-            return start - _RESTART <= time <= latest + self._longest_gap
+        A packet without a timestamp follows the previous one directly.
+        """
+        last_packets = self._last_packet_by_stream
+        latest_end = max((packet.end for packet in last_packets.values()), default=timestamp or 0.0)
+        previous = last_packets.get(stream_index)
+        if previous is None:
+            previous = _LastPacket(start=-math.inf, end=latest_end, offset=self._offset)
 
-        if stamp is not None and not fits(stamp + offset):
-            # The first stream to cross a jump measures it, and the others keep in step with it.
-            offset = self._offset = self._offset if fits(stamp + self._offset) else end - stamp
-        time = end if stamp is None else stamp + offset
-        self._tracks[stream] = _Track(offset, time, time + seconds)
+        offset = previous.offset
+        if timestamp is None:
+            time = previous.end
+        else:
+            min_time = previous.start - _MAX_BACKWARD_STEP_SECONDS
+            max_time = latest_end + self._max_gap_seconds
+            if not min_time <= timestamp + offset <= max_time:
+                # The first stream to cross a jump measures it. The others take the same offset,
+                # so that audio and video stay synchronised.
+                if not min_time <= timestamp + self._offset <= max_time:
+                    self._offset = previous.end - timestamp
+                offset = self._offset
+            time = timestamp + offset
+        last_packets[stream_index] = _LastPacket(time, time + duration, offset)
         return time
 
 
-def played(blocks: Iterable[Block], start: float) -> Iterator[Block]:
-    """Unbroken sound from `start`, or from the first block if that is earlier.
+def make_continuous(blocks: Iterable[Block], start: float) -> Iterator[Block]:
+    """Yield blocks without gaps or overlaps, from `start` or the first block, whichever is earlier.
 
-    Gaps become silence, and where blocks overlap the earlier one keeps the time. Stamps jitter, so
-    only a shift that the next blocks share is believed.
+    A gap becomes silence. Of two blocks that overlap, the later one loses its first samples.
     """
-    now = None
-    for ahead in _windows(blocks):
-        time, rate, samples = ahead[0]
-        now = min(start, time) if now is None else now
-        unbroken = itertools.accumulate((block.seconds for block in ahead), initial=now)
-        shifts = [block.time - due for block, due in zip(ahead, unbroken, strict=False)]
-        if (gap := min(shifts)) > _ROUNDING:
-            missing = round(gap * rate)
-            for done in range(0, missing, rate):
-                silence = np.zeros((min(rate, missing - done), samples.shape[1]), np.float32)
-                yield Block(now + done / rate, rate, silence)
-            now += missing / rate
-        elif (overlap := -max(shifts)) > _ROUNDING:
-            samples = samples[round(overlap * rate) :]
-        yield Block(now, rate, samples)
-        now += len(samples) / rate
+    next_time = None  # The end of the audio that has been yielded.
+    for window in _slide_window(blocks):
+        block = window[0]
+        if next_time is None:
+            next_time = min(start, block.time)
+
+        delays = _measure_delays(window, next_time)
+        gap = min(delays)
+        overlap = -max(delays)
+        samples = block.samples
+        if gap > _MAX_ROUNDING_SECONDS:
+            silent_count = round(gap * block.rate)
+            yield from _make_silence(next_time, silent_count, block.rate, samples.shape[1])
+            next_time += silent_count / block.rate
+        elif overlap > _MAX_ROUNDING_SECONDS:
+            samples = samples[round(overlap * block.rate) :]
+        yield Block(next_time, block.rate, samples)
+        next_time += len(samples) / block.rate
 
 
-def _windows(blocks: Iterable[Block]) -> Iterator[deque[Block]]:
-    """Each block, followed by the next few."""
-    rest = iter(blocks)
-    window = deque(itertools.islice(rest, _LOOKAHEAD))
+def _slide_window(blocks: Iterable[Block]) -> Iterator[deque[Block]]:
+    """Yield a window for each block, which holds that block and the next few."""
+    remaining_blocks = iter(blocks)
+    window = deque(itertools.islice(remaining_blocks, _LOOKAHEAD_BLOCKS))
     while window:
         yield window
         window.popleft()
-        window.extend(itertools.islice(rest, 1))
+        window.extend(itertools.islice(remaining_blocks, 1))
+
+
+def _measure_delays(blocks: Iterable[Block], start: float) -> list[float]:
+    """Return how much later each block is than if they all played in a row from `start`."""
+    delays = []
+    expected_time = start
+    for block in blocks:
+        delays.append(block.time - expected_time)
+        expected_time += block.duration
+    return delays
+
+
+def _make_silence(start: float, sample_count: int, rate: int, channels: int) -> Iterator[Block]:
+    """Yield silence in blocks of up to one second, so that a long gap needs little memory."""
+    for first_sample in range(0, sample_count, rate):
+        block_length = min(rate, sample_count - first_sample)
+        samples = np.zeros((block_length, channels), np.float32)
+        yield Block(start + first_sample / rate, rate, samples)

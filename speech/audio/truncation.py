@@ -1,4 +1,12 @@
-"""Noticing the cut audio files that both decoders would read short in silence."""
+"""Refuse audio files that are truncated, as after an interrupted copy.
+
+For these formats, libsndfile and FFmpeg return the samples that are left and report no error. So
+the size that a file declares is compared here with the size that it has:
+
+- `check_header` reads the header of a WAV, RF64, W64 or SPHERE file, and the last page of an Ogg
+  file. It runs before any decoder.
+- `check_libsndfile_log` covers AIFF, AU and VOC, for which libsndfile logs the missing data.
+"""
 
 import os
 import re
@@ -7,94 +15,182 @@ from typing import BinaryIO, NamedTuple
 
 from speech.errors import AudioError
 
-_COPY_AGAIN = "Copy it again from its source."
-# Recorders that stream to a pipe cannot go back to fill in the size.
-_OPEN_ENDED_SIZE, OPEN_ENDED_LONG_SIZE = 0x7FFF_0000, 1 << 62
+# A program that writes to a pipe cannot go back to fill in the size, so it declares a huge one.
+# A size field with at least this value means that the size is unknown.
+_UNKNOWN_SIZE_32_BIT = 0x7FFF_0000
+UNKNOWN_SIZE_64_BIT = 1 << 62
+
+# This is the size of a SPHERE header. It also covers the fixed fields of the other formats.
+_HEADER_BYTES = 1024
+# Some programs pad a file to a whole disk block.
+_MAX_PADDING_BYTES = 4096
+# What may follow the samples of a WAV file: padding, and then a chunk's name or an ID3 tag.
 _CHUNK_OR_TAG = re.compile(rb"\0{0,7}(?:[A-Za-z_][\w ]{3}|ID3|TAG)")
-_PADDING = 4096  # Some programs fill a file up to a whole block.
-_LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
-# How libsndfile's log notes missing data in AIFF and AU files.
-_LOGGED_SHORTFALL = re.compile(r"(?:SSND|Data Size) *: (\d+) \(should be (\d+)\)")
+_CHUNK_OR_TAG_BYTES = 12
 
+# An Ogg page is a header, a table with the size of each segment, and the segments. The header's
+# last byte is the number of segments. That number and each size are at most 255.
+_OGG_PAGE_HEADER_BYTES = 27
+_MAX_OGG_PAGE_BYTES = _OGG_PAGE_HEADER_BYTES + 255 + 255 * 255
 
-def truncated(name: str, content: str) -> AudioError:
-    return AudioError(f"{name}: truncated: it holds {content}. {_COPY_AGAIN}")
+# libsndfile logs "SSND : 32008 (should be 16008)" for AIFF, and "Data Size : ..." for AU.
+_LOGGED_SIZES = re.compile(r"(?:SSND|Data Size) *: (?P<declared>\d+) \(should be (?P<actual>\d+)\)")
+_LOGGED_VOC_TRUNCATION = "Seems to be a truncated file"
+
+_COPY_ADVICE = "Copy it again from its source."
 
 
 class Header(NamedTuple):
-    samples: int | None = None  # as a SPHERE file counts them
-    open_ended: bool = False  # A WAV file has more samples than it says: it was never closed.
+    """What a reader needs to know from a file's header.
+
+    Attributes:
+        sphere_sample_count: The number of samples that a SPHERE file declares.
+        is_unfinished_wav: Whether a WAV file holds more samples than it declares, because its
+            writer never closed it.
+    """
+
+    sphere_sample_count: int | None = None
+    is_unfinished_wav: bool = False
 
 
-def check_header(name: str, stream: BinaryIO) -> Header:
-    """Refuse what cannot be whole."""
-    head, size = stream.read(1024), stream.seek(0, os.SEEK_END)
-    if not head:
-        raise AudioError(f"{name}: an empty file. {_COPY_AGAIN}")
-    if head.startswith(b"NIST_1A"):
-        return Header(_sphere_samples(name, head))
-    if head.startswith(b"OggS"):
-        _check_ogg(name, stream, size)
-    elif (promised := _seek_wave_data(head, stream)) is not None:
-        found = size - stream.tell()
-        if found < promised:
-            raise truncated(name, f"{found:,} of {promised:,} bytes")
-        stream.seek(promised, os.SEEK_CUR)
-        is_chunk = _CHUNK_OR_TAG.match(stream.read(12))
-        return Header(open_ended=found - promised > _PADDING * bool(promised) and not is_chunk)
-    return Header()
+class _ChunkFormat(NamedTuple):
+    """How a WAV file, or a variant of it, stores its chunks. All sizes are in bytes."""
+
+    first_chunk_offset: int
+    header: struct.Struct  # It unpacks to the chunk's name and size.
+    alignment: int  # A chunk is padded to a multiple of this.
+    size_includes_header: bool = False
+    unknown_size: int = _UNKNOWN_SIZE_32_BIT
 
 
-def check_log(name: str, log: str) -> None:
-    """`log` is what libsndfile noted while it opened the file."""
-    for sizes in _LOGGED_SHORTFALL.findall(log):
-        promised, found = map(int, sizes)
-        if found < promised < _OPEN_ENDED_SIZE:
-            raise truncated(name, f"{found:,} of {promised:,} bytes")
-    if "Seems to be a truncated file" in log:  # VOC
-        raise truncated(name, "only part of its last block")
+_LITTLE_ENDIAN_WAV = _ChunkFormat(12, struct.Struct("<4sI"), alignment=2)
+_BIG_ENDIAN_WAV = _ChunkFormat(12, struct.Struct(">4sI"), alignment=2)
+# In W64, a chunk's name has 16 bytes, of which the first four are those of WAV.
+_W64 = _ChunkFormat(
+    40,
+    struct.Struct("<4s12xQ"),
+    alignment=8,
+    size_includes_header=True,
+    unknown_size=UNKNOWN_SIZE_64_BIT,
+)
 
 
-def _sphere_samples(name: str, head: bytes) -> int | None:
-    if re.search(rb"sample_coding[^\n]*shorten", head):
+def build_truncation_error(name: str, remainder: str) -> AudioError:
+    """Return the error for a truncated file. `remainder` says what is left: "10 of 20 bytes"."""
+    return AudioError(f"{name}: truncated: it holds {remainder}. {_COPY_ADVICE}")
+
+
+def check_header(name: str, file: BinaryIO) -> Header:
+    """Raise AudioError if the file is empty or truncated, and otherwise return its header.
+
+    The format is recognised by the content. A file of any other format passes unchecked.
+    """
+    header_bytes = file.read(_HEADER_BYTES)
+    file_size = file.seek(0, os.SEEK_END)
+    if not header_bytes:
+        raise AudioError(f"{name}: an empty file. {_COPY_ADVICE}")
+    if header_bytes.startswith(b"NIST_1A"):
+        return _check_sphere(name, header_bytes)
+    if header_bytes.startswith(b"OggS"):
+        _check_last_ogg_page(name, file, file_size)
+        return Header()
+    return _check_wav(name, header_bytes, file, file_size)
+
+
+def check_libsndfile_log(name: str, log: str) -> None:
+    """Raise AudioError if libsndfile logged missing data while it opened the file."""
+    for sizes in _LOGGED_SIZES.finditer(log):
+        declared_size = int(sizes["declared"])
+        actual_size = int(sizes["actual"])
+        if actual_size < declared_size < _UNKNOWN_SIZE_32_BIT:
+            raise build_truncation_error(name, f"{actual_size:,} of {declared_size:,} bytes")
+    if _LOGGED_VOC_TRUNCATION in log:
+        raise build_truncation_error(name, "only part of its last block")
+
+
+def _check_sphere(name: str, header_bytes: bytes) -> Header:
+    """Check the header of a NIST SPHERE file, which is text, and return its sample count."""
+    if re.search(rb"sample_coding[^\n]*shorten", header_bytes):
         raise AudioError(f"{name}: shorten-compressed SPHERE. Convert it with sph2pipe -f wav.")
-    if len(head) < 1024:
-        raise truncated(name, "part of a header")
-    count = re.search(rb"sample_count -i (\d+)", head)
-    return int(count[1]) if count else None
+    if len(header_bytes) < _HEADER_BYTES:
+        raise build_truncation_error(name, "part of a header")
+    count_field = re.search(rb"sample_count -i (\d+)", header_bytes)
+    return Header(sphere_sample_count=int(count_field[1]) if count_field else None)
 
 
-def _seek_wave_data(head: bytes, stream: BinaryIO) -> int | None:
-    """Go to the samples of a WAV, RF64 or W64 file, and return their promised size, if any."""
-    if head[:4] in (b"RIFF", b"RIFX", b"RF64") and head[8:12] == b"WAVE":
-        first, layout, alignment = 12, ">4sI" if head.startswith(b"RIFX") else "<4sI", 2
-        own_header, open_ended = 0, _OPEN_ENDED_SIZE
-    elif head.startswith(b"riff") and head[24:28] == b"wave":
-        first, layout, alignment = 40, "<4s12xQ", 8
-        own_header, open_ended = 24, OPEN_ENDED_LONG_SIZE
-    else:
-        return None
-    stream.seek(first)
-    while len(chunk := stream.read(struct.calcsize(layout))) == struct.calcsize(layout):
-        name, length = struct.unpack(layout, chunk)
-        length = max(length - own_header, 0)
-        if name == b"data" and head[12:16] == b"ds64":
-            length, open_ended = int.from_bytes(head[28:36], "little"), OPEN_ENDED_LONG_SIZE
-        if length >= open_ended:
-            return None
-        if name == b"data":
-            return length
-        stream.seek(length + -length % alignment, os.SEEK_CUR)
-    return None
+def _check_last_ogg_page(name: str, file: BinaryIO, file_size: int) -> None:
+    """Raise AudioError if an Ogg file ends within a page.
 
-
-def _check_ogg(name: str, stream: BinaryIO, size: int) -> None:
-    """The last page must be whole. It need not be marked as the last: live recorders do not."""
-    stream.seek(max(size - _LONGEST_OGG_PAGE, 0))
-    tail = stream.read()
-    if (start := tail.rfind(b"OggS\0")) < 0:
+    The page need not have the end-of-stream flag, because live recorders do not set it.
+    """
+    file.seek(max(file_size - _MAX_OGG_PAGE_BYTES, 0))
+    tail = file.read()
+    page_start = tail.rfind(b"OggS\0")
+    if page_start < 0:
         return
-    page = tail[start:]
-    segments = page[26] if len(page) > 26 else 0
-    if len(page) < 27 + segments + sum(page[27 : 27 + segments]):
-        raise truncated(name, "only part of its last page")
+    page = tail[page_start:]
+    declared_size = _OGG_PAGE_HEADER_BYTES
+    if len(page) >= _OGG_PAGE_HEADER_BYTES:
+        segment_count = page[_OGG_PAGE_HEADER_BYTES - 1]
+        segment_sizes = page[_OGG_PAGE_HEADER_BYTES : _OGG_PAGE_HEADER_BYTES + segment_count]
+        declared_size += segment_count + sum(segment_sizes)
+    if len(page) < declared_size:
+        raise build_truncation_error(name, "only part of its last page")
+
+
+def _check_wav(name: str, header_bytes: bytes, file: BinaryIO, file_size: int) -> Header:
+    """Compare the declared size of the samples with the rest of a WAV, RF64 or W64 file."""
+    declared_size = _seek_wav_samples(header_bytes, file)
+    if declared_size is None:
+        return Header()
+    actual_size = file_size - file.tell()
+    if actual_size < declared_size:
+        raise build_truncation_error(name, f"{actual_size:,} of {declared_size:,} bytes")
+
+    # Bytes after the declared samples are more samples, unless they are metadata or padding.
+    file.seek(declared_size, os.SEEK_CUR)
+    if _CHUNK_OR_TAG.match(file.read(_CHUNK_OR_TAG_BYTES)):
+        return Header()
+    max_padding = _MAX_PADDING_BYTES if declared_size > 0 else 0
+    return Header(is_unfinished_wav=actual_size - declared_size > max_padding)
+
+
+def _seek_wav_samples(header_bytes: bytes, file: BinaryIO) -> int | None:
+    """Move to the first sample, and return the size in bytes that the `data` chunk declares.
+
+    Return None if the size is unknown, or if the file is not WAV, RF64 or W64.
+    """
+    chunk_format = _identify_chunk_format(header_bytes)
+    if chunk_format is None:
+        return None
+    file.seek(chunk_format.first_chunk_offset)
+    while True:
+        chunk_header = file.read(chunk_format.header.size)
+        if len(chunk_header) < chunk_format.header.size:
+            return None
+        chunk_name, chunk_size = chunk_format.header.unpack(chunk_header)
+        if chunk_format.size_includes_header:
+            chunk_size = max(chunk_size - chunk_format.header.size, 0)
+
+        # RF64 keeps the size of the samples in its first chunk, `ds64`, where it has 64 bits.
+        if chunk_name == b"data" and header_bytes[12:16] == b"ds64":
+            data_size = int.from_bytes(header_bytes[28:36], "little")
+            return data_size if data_size < UNKNOWN_SIZE_64_BIT else None
+        if chunk_size >= chunk_format.unknown_size:
+            return None
+        if chunk_name == b"data":
+            return chunk_size
+        padding = -chunk_size % chunk_format.alignment
+        file.seek(chunk_size + padding, os.SEEK_CUR)
+
+
+def _identify_chunk_format(header_bytes: bytes) -> _ChunkFormat | None:
+    """Return the variant of WAV that a file's first bytes show, or None for any other format."""
+    signature = header_bytes[:4]
+    if signature in (b"RIFF", b"RF64") and header_bytes[8:12] == b"WAVE":
+        return _LITTLE_ENDIAN_WAV
+    if signature == b"RIFX" and header_bytes[8:12] == b"WAVE":
+        return _BIG_ENDIAN_WAV
+    if signature == b"riff" and header_bytes[24:28] == b"wave":
+        return _W64
+    return None

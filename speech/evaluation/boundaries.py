@@ -10,7 +10,6 @@ and a tier is a sequence of intervals. `kind` is the kind of tier: "words" or "p
 """
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -23,9 +22,10 @@ from speech.errors import CorpusError
 from speech.files import read_text, walk_folder
 from speech.text.arpabet import arpabet_to_ipa, is_arpabet, remove_stress
 from speech.text.dictionary import normalise_typography
-from speech.text.label_files import Interval, find_tiers_by_speaker, parse_timed_labels
+from speech.text.label_files import Interval, parse_timed_labels
 from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
-from speech.text.textgrid import read_textgrid
+from speech.text.textgrid import Tiers, find_tiers_by_speaker, read_textgrid
+from speech.text.transcripts import normalise_file_name
 
 # The results give the share of boundary errors that are at most each of these.
 TOLERANCES_MS = (10, 20, 50)
@@ -33,8 +33,7 @@ TOLERANCES_MS = (10, 20, 50)
 # One recording's label files, by their suffix in lower case.
 LabelFiles = dict[str, Path]
 
-# One recording's tiers of one kind, by speaker.
-Tiers = dict[str, list[Interval]]
+# The key of a tier that names no speaker.
 _UNNAMED_SPEAKER = ""
 
 # A TextGrid can hold both kinds of tier. TIMIT has a file for each kind.
@@ -79,7 +78,11 @@ def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
 
 
 def find_label_files(root: Path) -> dict[str, LabelFiles]:
-    """Return the label files under a folder, by recording name. `root` may also be one file."""
+    """Return the label files under a folder, by recording name. `root` may also be one file.
+
+    Unlike a transcript's name, a name here keeps any audio suffix. `speech align` writes a.TextGrid
+    and a.flac.TextGrid for two different recordings, so they must not be grouped.
+    """
     if not root.exists():
         raise CorpusError(f"{root}: no such folder. Check the path.")
     if root.is_dir():
@@ -105,8 +108,7 @@ def get_recording_name(folder: Path, path: Path) -> str:
     It is the path within `folder`, without the suffix. Its case and its Unicode form are
     normalised, because file systems differ in both.
     """
-    relative_path = path.relative_to(folder).with_suffix("").as_posix()
-    return unicodedata.normalize("NFC", relative_path).lower()
+    return normalise_file_name(path.relative_to(folder).with_suffix("").as_posix())
 
 
 def _pair_recording_names(
@@ -277,5 +279,5 @@ def _choose_phone_spellings(
         converted = {label: arpabet_to_ipa(label) for label in hypothesis_labels}
     else:
         converted = {}
-    # `normalise_phone` gives each label one Unicode form, and all the spellings of silence one label.
+    # `normalise_phone` gives each label one Unicode form, and all spellings of silence one label.
     return {label: normalise_phone(converted.get(label, label)) for label in labels}

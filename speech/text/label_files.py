@@ -1,9 +1,15 @@
-"""Label files with a line for each label: TIMIT's, HTK's, xlabel's and Audacity's.
+"""Parse the label files that have one label on each line, such as .phn, .wrd and .lab files.
 
-Labels with times.
+    3200 4800 sh                TIMIT: start and end in samples
+    2000000 3000000 sh -31.5    HTK: start and end in units of 100 ns, and perhaps more columns
+    0.2 0.3 sh                  Audacity: start and end in seconds
+    0.3 121 sh                  xlabel: the end in seconds and a colour, below a header
+
+A file does not say which of these it is, or whether it has times at all. `parse_lines` splits any
+of them into fields. `parse_timed_labels` then gives the labels with times in seconds, and
+`remove_times` gives the labels alone. textgrid.py reads Praat's label files.
 """
 
-import itertools
 import math
 import re
 from pathlib import Path
@@ -12,105 +18,141 @@ from typing import NamedTuple
 from speech.audio import SAMPLE_RATE
 from speech.errors import CorpusError
 
-# A recording of more than _WHOLE seconds is cut at every long pause, and at a short one after
-# _ENOUGH seconds. Each piece keeps up to _MARGIN of the pauses around it.
-_WHOLE, _ENOUGH, _LONG_PAUSE, _MARGIN, _NO_GAP = 30.0, 10.0, 0.5, 0.2, 0.001
+_HTK_UNITS_PER_SECOND = 10_000_000
+_MILLISECONDS_PER_SECOND = 1000
+
+# Such as 3200, 0.2, .2, 2e-1, or 0,2 with a decimal comma.
+_TIME = re.compile(r"(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# A time or a score among phones: 0, or a number of several characters. Any other single digit may
+# be a phone, as in X-SAMPA.
+_NUMBER_AMONG_PHONES = re.compile(r"(?<!\S)([-+]?[\d.][\d.,eE+-]+|0)(?!\S)")
+
+# The fields of the lines that end HTK's labels and xlabel's header.
+_HTK_END = ["."]
+_XLABEL_HEADER_END = ["#"]
+# The words with which an xlabel file can start.
+_XLABEL_FIRST_WORD = re.compile(r"#|signal|type|comment|font|separator|nfields|colou?r")
 
 
 class Interval(NamedTuple):
+    """A label with its start and end in seconds."""
+
     start: float
     end: float
     label: str
 
 
-def find_tiers_by_speaker(tiers: dict[str, list[Interval]], kind: str) -> dict[str, list[Interval]]:
-    """Those that match `kind`, bare or as Montreal Forced Aligner's `NAME - kind`."""
-    matches = {name: re.fullmatch(rf"(?:(.+) - )?{kind}", name, re.IGNORECASE) for name in tiers}
-    return {match[1] or "": tiers[name] for name, match in matches.items() if match}
-
-
-def cut_at_pauses(spoken: list[Interval], seconds: float, shared: bool) -> list[list[Interval]]:
-    """Pieces short enough to train on, with empty intervals for their pauses.
-
-    A recording that is `shared` is always cut, as one speaker's pause may hold another's speech.
-    """
-    cut, runs = shared or seconds > _WHOLE, [spoken[:1]] if spoken else []
-    for before, interval in itertools.pairwise(spoken):
-        gap, length = interval.start - before.end, before.end - runs[-1][0].start
-        if cut and (gap >= _LONG_PAUSE or (gap > _NO_GAP and length > _ENOUGH)):
-            runs.append([interval])
-        else:
-            runs[-1] += [*_pause(before.end, interval.start), interval]
-    margin = _MARGIN if cut else seconds
-    middles = [(one[-1].end + other[0].start) / 2 for one, other in itertools.pairwise(runs)]
-    return [
-        [
-            *_pause(max(run[0].start - margin, earliest), run[0].start),
-            *run,
-            *_pause(run[-1].end, min(run[-1].end + margin, latest)),
-        ]
-        for run, earliest, latest in zip(runs, [0.0, *middles], [*middles, seconds], strict=False)
-    ]
-
-
-def _pause(start: float, end: float) -> list[Interval]:
-    return [Interval(start, end, "")] if end - start > _NO_GAP else []
-
-
-_TIME = re.compile(r"(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_XLABEL_FIELD = re.compile(r"#|signal|type|comment|font|separator|nfields|colou?r")
-_HTK_UNITS = 10_000_000
-
-
 class Line(NamedTuple):
+    """A line of a label file.
+
+    Attributes:
+        number: Its position in the file, counted from 1.
+        fields: Its text, split at white space.
+        times: Its start and end in the file's own unit, or None unless it starts with two numbers.
+    """
+
     number: int
     fields: list[str]
-    times: tuple[float, float] | None  # if the first two fields are numbers
+    times: tuple[float, float] | None
 
 
 def parse_lines(text: str) -> list[Line]:
-    """Without blank lines, xlabel's header and HTK's closing full stop."""
+    """Return a label file's lines, without blank ones, xlabel's header and HTK's final "."."""
     lines = []
-    for number, line in enumerate(text.splitlines(), 1):
-        if (fields := line.split()) not in ([], ["."]):
-            times = [float(f.replace(",", ".")) for f in fields[:2] if _TIME.fullmatch(f)]
-            lines.append(Line(number, fields, (times[0], times[1]) if times[1:] else None))
-    mark = next((index for index, line in enumerate(lines) if line.fields == ["#"]), len(lines))
-    body = [line for line in lines[mark:] if line.fields != ["#"]]
-    if not (body and body[0].times and _XLABEL_FIELD.fullmatch(lines[0].fields[0])):
-        return lines[:mark] + body
-    ends = [0.0, *(line.times[0] if line.times else 0.0 for line in body)]  # then comes a colour
-    return [
-        line._replace(times=line.times and (start, line.times[0]))
-        for line, start in zip(body, ends, strict=False)
-    ]
+    header_length = None
+    for number, line_text in enumerate(text.splitlines(), start=1):
+        fields = line_text.split()
+        if fields == _XLABEL_HEADER_END:
+            if header_length is None:
+                header_length = len(lines)
+        elif fields and fields != _HTK_END:
+            lines.append(Line(number, fields, _parse_times(fields)))
+
+    if header_length is not None and _is_xlabel(lines[:header_length], lines[header_length:]):
+        return _convert_xlabel_times(lines[header_length:])
+    return lines
+
+
+def _parse_times(fields: list[str]) -> tuple[float, float] | None:
+    """Return the first two fields as numbers, or None if they are not both numbers."""
+    if len(fields) < 2 or not _TIME.fullmatch(fields[0]) or not _TIME.fullmatch(fields[1]):
+        return None
+    return float(fields[0].replace(",", ".")), float(fields[1].replace(",", "."))
+
+
+def _is_xlabel(header: list[Line], body: list[Line]) -> bool:
+    """Return whether the lines before and after the first "#" are those of an xlabel file."""
+    if header and not _XLABEL_FIRST_WORD.fullmatch(header[0].fields[0]):
+        return False
+    return bool(body) and body[0].times is not None
+
+
+def _convert_xlabel_times(lines: list[Line]) -> list[Line]:
+    """Replace each line's end and colour by its start, which is the previous end, and its end."""
+    converted_lines = []
+    start = 0.0
+    for line in lines:
+        if line.times is None:
+            converted_lines.append(line)
+            start = 0.0
+        else:
+            end, _colour = line.times
+            converted_lines.append(line._replace(times=(start, end)))
+            start = end
+    return converted_lines
 
 
 def parse_timed_labels(
     text: str, source: Path, rate: int = SAMPLE_RATE, seconds: float | None = None
 ) -> list[Interval] | None:
-    """None for a text without times. Columns after the label are passed over.
+    """Return a file's labels with times in seconds, or None if its first line has no times.
 
-    Whole numbers count samples or HTK's 100 ns, whichever fits a recording of these `seconds`.
+    `rate` and `seconds` are the sample rate and the duration of the recording, which show the unit
+    of the times. `source` is for error messages. Any columns after the label are ignored.
     """
-    if not (lines := parse_lines(text)) or not lines[0].times:
+    lines = parse_lines(text)
+    if not lines or lines[0].times is None:
         return None
     intervals = []
-    for number, fields, times in lines:
-        if times is None:
-            raise CorpusError(f"{source}:{number}: expected 'start end label'. Correct the line.")
-        intervals.append(Interval(*times, "".join(fields[2:3])))
-    last, unit = max(intervals[-1].end, 1e-9), 1
-    if all(interval.end.is_integer() for interval in intervals):
-        units = (SAMPLE_RATE, rate, _HTK_UNITS, 1000, 1) if seconds else (rate,)
-        unit = min(units, key=lambda unit: abs(math.log(last / unit / (seconds or 1))))
-    return [Interval(start / unit, end / unit, label) for start, end, label in intervals]
+    for line in lines:
+        if line.times is None:
+            raise CorpusError(
+                f"{source}:{line.number}: expected 'start end label'. Correct the line."
+            )
+        label = line.fields[2] if len(line.fields) > 2 else ""
+        intervals.append(Interval(*line.times, label))
+
+    units_per_second = _infer_units_per_second([end for _, end, _ in intervals], rate, seconds)
+    return [
+        Interval(start / units_per_second, end / units_per_second, label)
+        for start, end, label in intervals
+    ]
+
+
+def _infer_units_per_second(end_times: list[float], rate: int, seconds: float | None) -> int:
+    """Return how many of a label file's time units make one second.
+
+    Times with a fraction are seconds. Whole numbers have the unit that brings the last label's end
+    closest to the end of the recording. If the duration is unknown, they are samples at `rate`.
+    """
+    if not all(time.is_integer() for time in end_times):
+        return 1
+    if not seconds:
+        return rate
+    last_end = max(end_times[-1], 1e-9)  # 0 has no logarithm.
+    candidates = (SAMPLE_RATE, rate, _HTK_UNITS_PER_SECOND, _MILLISECONDS_PER_SECOND, 1)
+    return min(candidates, key=lambda units: abs(math.log(last_end / units / seconds)))
 
 
 def remove_times(text: str, kind: str) -> str:
-    """`kind` is words or phones. A phone may be a digit, as in X-SAMPA."""
+    """Return a label file's text without its times. `kind` is "words" or "phones".
+
+    Numbers among words may be spoken, so they stay unless every line starts with two times.
+    """
     lines = parse_lines(text)
     if all(line.times for line in lines):
-        return "\n".join(" ".join(own.fields[2 : None if kind == "words" else 3]) for own in lines)
+        # A line may have several words, but only one phone. Any further columns are not phones.
+        label_columns = slice(2, None) if kind == "words" else slice(2, 3)
+        return "\n".join(" ".join(line.fields[label_columns]) for line in lines)
     text = "\n".join(" ".join(line.fields) for line in lines)
-    return text if kind == "words" else re.sub(r"(?<!\S)([-+]?[\d.][\d.,eE+-]+|0)(?!\S)", "", text)
+    return text if kind == "words" else _NUMBER_AMONG_PHONES.sub("", text)

@@ -1,22 +1,217 @@
-"""Reading Praat's TextGrids, in its long, short and chronological text forms.
+"""Read TextGrids, the label files of Praat, in their long, short and chronological text forms.
 
-To Praat, each form is a row of numbers and quoted texts, and all else is a comment.
+A TextGrid has named tiers. An interval tier is a sequence of labels with start and end times. A
+point tier has one time for each label, and is ignored here. The long form writes an interval as
 
-Praat's way to type any character: a backslash and two others.
+    intervals [1]:
+        xmin = 0.25
+        xmax = 0.5
+        text = "she"
+
+and the short form writes it as `0.25 0.5 "she"`. Praat reads only the numbers and the quoted texts,
+and takes everything else for a comment. `_TokenReader` does the same, so one parser reads both
+forms. The chronological form mixes the intervals of all tiers in the order of time.
 """
 
+# The table of trigraphs has many letters that look like Latin ones.
 # ruff: noqa: RUF001
 
 import re
 import string
 from pathlib import Path
+from typing import NamedTuple
 
 from speech.errors import CorpusError
 from speech.files import read_text
 from speech.text.label_files import Interval
 
-# Each entry is the two characters, and then what Praat shows for them.
-_TABLE = """
+# Interval tiers, by their name or by their speaker.
+Tiers = dict[str, list[Interval]]
+
+_MAX_TEXTGRID_BYTES = 64 * 2**20
+_MAX_TOKEN_CHARACTERS_SHOWN = 40
+_CHRONOLOGICAL_FILE_TYPE = "Praat chronological TextGrid text file"
+
+_TOKEN = re.compile(
+    r"""
+      " (?P<text> (?: [^"]++ | "" )*+ ) " (?![^\s!])  # A text, in which any quote is doubled
+    | (?P<number> [-+]? \.? \d [^\s!]* )              # Anything that starts like a number
+    | (?P<stray_quote> " )                            # A lone quote, which is always an error
+    | ! .*                                            # A comment to the end of the line
+    | \[ [\d ]* \]                                    # An index, as in "intervals [1]:"
+    | [^\s=]+                                         # Any other word, such as xmin
+    """,
+    re.VERBOSE,
+)
+# Such as 2, -0.5, .5, 5e-05, or 0,5 with a decimal comma.
+_TIME = re.compile(r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
+_COUNT = re.compile(r"\d{1,9}")
+
+
+def read_textgrid(path: Path) -> Tiers:
+    """Return the interval tiers by name, each in the order of time and with its empty intervals.
+
+    White space in a name becomes a single space. Tiers with the same name are merged.
+    """
+    tokens = _TokenReader(path)
+    file_type = tokens.read_keyword("ooTextFile", "ooTextFile short", _CHRONOLOGICAL_FILE_TYPE)
+    if file_type == _CHRONOLOGICAL_FILE_TYPE:
+        all_tiers = _parse_chronological_form(tokens)
+    else:
+        all_tiers = _parse_long_or_short_form(tokens)
+
+    intervals_by_name: Tiers = {}
+    for tier in all_tiers:
+        if tier.is_interval_tier:
+            name = " ".join(tier.name.split())
+            intervals_by_name.setdefault(name, []).extend(tier.intervals)
+    if not intervals_by_name:
+        raise CorpusError(f"{path}: has no interval tier. Add one in Praat.")
+    return {name: sorted(intervals) for name, intervals in intervals_by_name.items()}
+
+
+def find_tiers_by_speaker(tiers: Tiers, name_pattern: str) -> Tiers:
+    """Return, by speaker, the tiers whose name matches a regular expression in any letter case.
+
+    Montreal Forced Aligner puts the speaker before the name. So the pattern "words" finds the tier
+    "Ann - words" for the speaker "Ann", and the tier "words" for the speaker "".
+    """
+    tiers_by_speaker = {}
+    for name, intervals in tiers.items():
+        match = re.fullmatch(rf"(?:(?P<speaker>.+) - )?{name_pattern}", name, re.IGNORECASE)
+        if match:
+            tiers_by_speaker[match["speaker"] or ""] = intervals
+    return tiers_by_speaker
+
+
+class _TokenReader:
+    """Reads a TextGrid's numbers and quoted texts in order.
+
+    Each `read_` method takes one token, and raises CorpusError if that is not of its kind.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._content = re.sub(r"\r\n?", "\n", read_text(path, _MAX_TEXTGRID_BYTES))
+        # A match without a named group is a comment.
+        self._tokens = (match for match in _TOKEN.finditer(self._content) if match.lastgroup)
+        self._next_token = next(self._tokens, None)
+
+    @property
+    def has_more(self) -> bool:
+        """Whether any token is left."""
+        return self._next_token is not None
+
+    def read_text(self) -> str:
+        """Return a label or a name as Praat shows it."""
+        text = self._take("text", expected="a text in quotes")
+        return decode_trigraphs(text.replace('""', '"'))
+
+    def read_keyword(self, *keywords: str) -> str:
+        """Return a quoted text that must be one of the keywords."""
+        pattern = re.compile("|".join(keywords))
+        return self._take("text", expected=f'"{keywords[0]}"', pattern=pattern)
+
+    def read_time(self) -> float:
+        """Return a time in seconds."""
+        return float(self._take("number", expected="a time", pattern=_TIME).replace(",", "."))
+
+    def read_count(self) -> int:
+        """Return a number of tiers or of intervals."""
+        return int(self._take("number", expected="a count", pattern=_COUNT))
+
+    def read_tier_number(self, tier_count: int) -> int:
+        """Return the number of a tier, counted from 1."""
+        valid_numbers = (str(number) for number in range(1, tier_count + 1))
+        if self._next_token is not None and self._next_token[0] not in valid_numbers:
+            raise self.build_error(expected=f"a tier's number, up to {tier_count},")
+        return self.read_count()
+
+    def build_error(self, expected: str) -> CorpusError:
+        """Return an error that shows the next token, and says what was expected in its place."""
+        problem = "cut short"
+        if self._next_token is not None:
+            line_number = self._content.count("\n", 0, self._next_token.start()) + 1
+            token_text = self._next_token[0][:_MAX_TOKEN_CHARACTERS_SHOWN]
+            problem = f"line {line_number} has {token_text!r}"
+        return CorpusError(
+            f"{self._path}: not a whole TextGrid: {problem} where {expected} should be. Correct "
+            "it, or save it from Praat as a text file."
+        )
+
+    def _take(self, group: str, expected: str, pattern: re.Pattern[str] | None = None) -> str:
+        """Return the next token. It must be of this group of `_TOKEN`, and match any `pattern`."""
+        token = self._next_token
+        if token is None or token.lastgroup != group:
+            raise self.build_error(expected)
+        if pattern is not None and not pattern.fullmatch(token[group]):
+            raise self.build_error(expected)
+        self._next_token = next(self._tokens, None)
+        return token[group]
+
+
+class _Tier(NamedTuple):
+    """A tier while it is parsed. The `intervals` of a point tier stay empty."""
+
+    name: str
+    is_interval_tier: bool
+    intervals: list[Interval]
+
+
+def _parse_long_or_short_form(tokens: _TokenReader) -> list[_Tier]:
+    """Parse the forms in which each tier's header is followed by its size and its entries."""
+    tokens.read_keyword("TextGrid")
+    _skip_time_range(tokens)
+    tiers = []
+    for _ in range(tokens.read_count()):
+        tier = _parse_tier_header(tokens)
+        for _ in range(tokens.read_count()):
+            _parse_entry(tokens, tier)
+        tiers.append(tier)
+    # Praat ignores any further entries. They are refused here, so that no label is lost unnoticed.
+    if tokens.has_more:
+        raise tokens.build_error(expected="the end that its sizes give")
+    return tiers
+
+
+def _parse_chronological_form(tokens: _TokenReader) -> list[_Tier]:
+    """Parse the form that has all headers first, and then each entry after its tier's number."""
+    _skip_time_range(tokens)
+    tiers = [_parse_tier_header(tokens) for _ in range(tokens.read_count())]
+    while tokens.has_more:
+        tier_number = tokens.read_tier_number(len(tiers))
+        _parse_entry(tokens, tiers[tier_number - 1])
+    return tiers
+
+
+def _parse_tier_header(tokens: _TokenReader) -> _Tier:
+    """Return a tier that has no intervals yet. Praat's class for a point tier is TextTier."""
+    tier_class = tokens.read_keyword("IntervalTier", "TextTier")
+    name = tokens.read_text()
+    _skip_time_range(tokens)
+    return _Tier(name, is_interval_tier=tier_class == "IntervalTier", intervals=[])
+
+
+def _parse_entry(tokens: _TokenReader, tier: _Tier) -> None:
+    """Add the next interval to the tier, or skip the next point of a point tier."""
+    start = tokens.read_time()
+    if tier.is_interval_tier:
+        end = tokens.read_time()
+        tier.intervals.append(Interval(start, end, tokens.read_text().strip()))
+    else:
+        tokens.read_text()
+
+
+def _skip_time_range(tokens: _TokenReader) -> None:
+    """Skip the start and the end time of a whole TextGrid or tier."""
+    tokens.read_time()
+    tokens.read_time()
+
+
+# Trigraphs. In Praat, a backslash and two characters stand for another character: \ef is ɛ.
+
+# Each entry is the two characters after the backslash, and then the character that Praat shows.
+_TRIGRAPH_TABLE = """
 abɒ aeæ alα an∧ aoå apʼ asɑ atɐ ayɒ a"ä a'á a;ą a^â a_ª a`à a~ã bcʙ beβ bfβ bs\\ bu• b^ɓ ccɕ cfχ ciχ
 cl♣ cn\u031a co© ctɔ cu¤ cv\u031c cE\u05b5 c'ć c,ç c/¢ c<č c=⊂ dd∂ deδ dg° dhð di♦ dq\u05bc d-đ d.ɖ
 d<ď d^ɗ efɛ epε eq⇔ erɜ etη eu€ e"ë e'é e-ɘ e;ę e<ě e=∈ e^ê e`è fdƒ ffɸ fhɾ fiφ f2ϕ f5❀ f.ɽ gaγ gcɢ
@@ -39,115 +234,22 @@ V+\u05d5 W+\u05e9 XiΞ X+\u05d7 Y"Ÿ Y'Ý Y+\u05d8 Y=¥ ZeΖ Z!Ż Z'Ź Z+\u05d6 
 ^Nᵑ ^Yᶣ ^9ˁ ^#⇑ ^?ˀ ^^\u0302 ^|↑ _u‿ _#⇓ _|↓ `^\u0300 |f| |v\u0329 |1ǀ |2ǁ |-ǂ ||¶ ~v\u0330 ~<\u0334
 ~^\u0303 ~~≈
 """
-_SIGNS = (string.ascii_letters + string.digits + string.punctuation).replace("\\", "")
-_CHARACTERS = {f"{sign} ": sign for sign in _SIGNS} | {"' ": "’", "` ": "‘"}
-_CHARACTERS |= {entry[:2]: entry[2:] for entry in _TABLE.split()}
+_TRIGRAPH = re.compile(r"\\([^\\]{2})")
 
 
-def without_trigraphs(text: str) -> str:
-    """Any other backslash stays, as in X-SAMPA."""
-    return re.sub(r"\\([^\\]{2})", lambda found: _CHARACTERS.get(found[1], found[0]), text)
+def _build_trigraphs() -> dict[str, str]:
+    """Return the character for each pair of characters that may follow a backslash."""
+    # A character and a space stand for that character, as in "\% ". Two of them are curly quotes.
+    literals = (string.ascii_letters + string.digits + string.punctuation).replace("\\", "")
+    trigraphs = {f"{character} ": character for character in literals}
+    trigraphs.update({"' ": "’", "` ": "‘"})
+    trigraphs.update({entry[:2]: entry[2:] for entry in _TRIGRAPH_TABLE.split()})
+    return trigraphs
 
 
-_TOKEN = re.compile(
-    r'"(?P<text>(?:[^"]++|"")*+)"(?![^\s!])|(?P<number>[-+]?\.?\d[^\s!]*)|(?P<stray>")'
-    r"|!.*|\[[\d ]*\]|[^\s=]+"
-)
-_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
-_CHRONOLOGICAL = "Praat chronological TextGrid text file"
-_INTERVALS, _POINTS = "IntervalTier", "TextTier"
-
-_Tier = tuple[str, list[Interval] | None]  # A tier of points has None.
+_CHARACTER_BY_TRIGRAPH = _build_trigraphs()
 
 
-def read_textgrid(path: Path) -> dict[str, list[Interval]]:
-    """The interval tiers by name, with their empty intervals. Names are put on one line."""
-    values, tiers = _Values(path), dict[str, list[Interval]]()
-    form = values.one_of("ooTextFile", "ooTextFile short", _CHRONOLOGICAL)
-    for name, intervals in (_by_time if form == _CHRONOLOGICAL else _by_tier)(values):
-        if intervals is not None:
-            tiers.setdefault(" ".join(name.split()), []).extend(intervals)
-    if not tiers:
-        raise CorpusError(f"{path}: has no interval tier. Add one in Praat.")
-    return {name: sorted(intervals) for name, intervals in tiers.items()}
-
-
-class _Values:
-    """A file's numbers and texts, taken one by one."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._content = re.sub(r"\r\n?", "\n", read_text(path, max_bytes=64 << 20))
-        self._rest = (token for token in _TOKEN.finditer(self._content) if token.lastgroup)
-        self.next = next(self._rest, None)
-
-    def text(self) -> str:
-        return without_trigraphs(self._take("text", "a text in quotes").replace('""', '"'))
-
-    def one_of(self, *texts: str) -> str:
-        return self._take("text", f'"{texts[0]}"', "|".join(texts))
-
-    def time(self) -> float:
-        return float(self._take("number", "a time", _NUMBER).replace(",", "."))
-
-    def count(self) -> int:
-        return int(self._take("number", "a count", r"\d{1,9}"))
-
-    def tier_number(self, tiers: int) -> int:
-        if self.next and self.next[0] not in map(str, range(1, tiers + 1)):
-            raise self.fault(f"a tier's number, up to {tiers},")
-        return self.count()
-
-    def fault(self, wanted: str) -> CorpusError:
-        found = "cut short"
-        if self.next:
-            line = self._content.count("\n", 0, self.next.start()) + 1
-            found = f"line {line} has {self.next[0][:40]!r}"
-        return CorpusError(
-            f"{self._path}: not a whole TextGrid: {found} where {wanted} should be. Correct it, "
-            "or save it from Praat as a text file."
-        )
-
-    def _take(self, kind: str, wanted: str, form: str | re.Pattern[str] = r"(?s).*") -> str:
-        token = self.next
-        if not (token and token.lastgroup == kind and re.fullmatch(form, token[kind])):
-            raise self.fault(wanted)
-        self.next = next(self._rest, None)
-        return token[kind]
-
-
-def _by_tier(values: _Values) -> list[_Tier]:
-    values.one_of("TextGrid")
-    tiers = []
-    for _ in range(_count_of_tiers(values)):
-        tiers.append(tier := _empty_tier(values))
-        for _ in range(values.count()):
-            _add_entry(values, tier)
-    if values.next:  # Praat would drop the rest in silence.
-        raise values.fault("the end that its sizes give")
-    return tiers
-
-
-def _by_time(values: _Values) -> list[_Tier]:
-    tiers = [_empty_tier(values) for _ in range(_count_of_tiers(values))]
-    while values.next:
-        _add_entry(values, tiers[values.tier_number(len(tiers)) - 1])
-    return tiers
-
-
-def _count_of_tiers(values: _Values) -> int:
-    values.time(), values.time()
-    return values.count()
-
-
-def _empty_tier(values: _Values) -> _Tier:
-    kind, name = values.one_of(_INTERVALS, _POINTS), values.text()
-    values.time(), values.time()
-    return name, [] if kind == _INTERVALS else None
-
-
-def _add_entry(values: _Values, tier: _Tier) -> None:
-    if (intervals := tier[1]) is None:
-        values.time(), values.text()
-    else:
-        intervals.append(Interval(values.time(), values.time(), values.text().strip()))
+def decode_trigraphs(text: str) -> str:
+    """Replace Praat's trigraphs by their characters. Any other backslash stays, as in X-SAMPA."""
+    return _TRIGRAPH.sub(lambda match: _CHARACTER_BY_TRIGRAPH.get(match[1], match[0]), text)

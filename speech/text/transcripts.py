@@ -1,104 +1,248 @@
-"""The transcript that lies beside a recording."""
+"""Find the transcript that lies beside a recording, and read it.
+
+    talk.wav    talk.txt    talk.TextGrid
+
+Every command finds it in the same two steps. `group_files_by_recording` decides which files of a
+folder belong together, and `choose_files` puts those in the order of the suffixes that the command
+prefers:
+
+- Training prefers labels that have times. Its order is in data/corpora/formats/folder.py.
+- Alignment prefers plain text. `find_transcripts` adds the rules that only alignment has.
+
+`kind` says what a transcript is written in: "words" or "phones".
+"""
 
 import functools
 import json
 import os
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from speech.audio.reading import AUDIO_SUFFIXES
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
-from speech.text.label_files import find_tiers_by_speaker, parse_lines, remove_times
+from speech.text.label_files import parse_lines, remove_times
 from speech.text.non_speech import mark_as_model_labelled
-from speech.text.subtitles import Subtitle, extract_spoken_text, read_subtitles
-from speech.text.textgrid import read_textgrid
+from speech.text.subtitles import Subtitle, extract_spoken_text, parse_subtitles
+from speech.text.textgrid import find_tiers_by_speaker, read_textgrid
 
-_MAX_BYTES = 8 << 20
-_SUBTITLES = (".srt", ".vtt")
-_SUFFIXES = {
-    "words": (".txt", ".lab", ".TextGrid", *_SUBTITLES),
-    "phones": (".phn", ".lab", ".TextGrid"),
-}
+# LibriSpeech has one transcript file for all recordings of a chapter: 19-198.trans.txt.
 CHAPTER_SUFFIX = ".trans.txt"
+
+_SUBTITLE_SUFFIXES = (".srt", ".vtt")
+# The transcripts that can be aligned, by kind, with the preferred one first.
+_SUFFIXES_TO_ALIGN = {
+    "words": (".txt", ".lab", ".textgrid", *_SUBTITLE_SUFFIXES),
+    "phones": (".phn", ".lab", ".textgrid"),
+}
+_MAX_TRANSCRIPT_BYTES = 8 * 2**20
+_MAX_WHISPER_JSON_BYTES = 64 * 2**20
+_MAX_ERROR_CHARACTERS_SHOWN = 100
+# A folder may hold many thousands of recordings, so it is not listed again for each of them.
+_CACHED_FOLDER_COUNT = 64
 
 
 class NoTranscriptError(AlignmentError):
-    pass
+    """A recording has no transcript beside it."""
 
 
-def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list[Path]:
-    """`a.txt` for `a.wav`, in any case, and `SA1.TXT` for `SA1.WAV.wav`. Or LibriSpeech's list.
-
-    The one to use is first. One channel may have its own, such as `a-ch2.txt`.
-    """
-    stems = [f"{audio.stem}-ch{channel}"] * bool(channel) + [audio.stem]
-    stems += [Path(audio.stem).stem] * audio.stem.lower().endswith((".wav", ".sph"))
-    beside = _listing(audio.parent.absolute(), audio.parent.stat().st_mtime_ns)
-
-    def find(name: str) -> Path | None:
-        known = name if is_file(audio.with_name(name)) else beside.get(_loosely(name))
-        return audio.with_name(known) if known else None
-
-    for stem in stems:
-        names = (stem + suffix for suffix in _SUFFIXES[kind])
-        if found := [*filter(None, map(find, names))]:
-            return found[1:] + found[:1] if found[1:] and is_alignment(found[0]) else found
-    chapter = audio.with_name(audio.stem.rpartition("-")[0] + CHAPTER_SUFFIX)
-    if kind == "words" and is_file(chapter) and audio.stem in read_chapter(chapter):
-        return [chapter]
-    for file in filter(None, (find(f"{stem}.json") for stem in stems if kind == "words")):
-        if b'"segments"' in file.read_bytes():  # Other tools leave JSON beside recordings too.
-            return [file]
-    one, other = (audio.stem + suffix for suffix in _SUFFIXES[kind][:2])
-    raise NoTranscriptError(f"it has no transcript. Put {one} or {other} beside it.")
+# Which files belong to a recording.
 
 
-def is_alignment(path: Path) -> bool:
-    """Whether it is a TextGrid with words and phones, as an aligner writes them."""
-    tiers = read_textgrid(path) if path.suffix.lower() == ".textgrid" else {}
-    return all(find_tiers_by_speaker(tiers, kind) for kind in ("words", "phones"))
-
-
-@functools.lru_cache(64)
-def _listing(folder: Path, version: int) -> dict[str, str]:
-    return {_loosely(entry.name): entry.name for entry in os.scandir(folder)}
-
-
-def _loosely(name: str) -> str:
+def normalise_file_name(name: str) -> str:
+    """Return a name in lower case and in Unicode NFC, because file systems differ in both."""
     return unicodedata.normalize("NFC", name).lower()
 
 
+def group_files_by_recording(file_names: Iterable[str]) -> dict[str, list[str]]:
+    """Group the file names of one folder by the name of the recording that they belong to.
+
+    That name is a file's normalised stem without any audio suffix. For example, SA1.WAV,
+    SA1.WAV.wav, sa1.txt and SA1.wav.lab all belong to "sa1".
+    """
+    names_by_recording = defaultdict(list)
+    for name in file_names:
+        names_by_recording[_derive_recording_name(_remove_suffix(name))].append(name)
+    return dict(names_by_recording)
+
+
+def choose_files(folder: Path, file_names: Iterable[str], suffixes: Sequence[str]) -> list[Path]:
+    """Return those of one recording's files that have one of the suffixes, in the suffixes' order.
+
+    The suffixes must be in lower case. If two files have the same one, only the first is returned.
+    """
+    name_by_suffix: dict[str, str] = {}
+    for name in file_names:
+        _, dot, extension = name.rpartition(".")
+        suffix = dot + extension.lower()
+        if suffix in suffixes:
+            name_by_suffix.setdefault(suffix, name)
+    return [
+        folder / name_by_suffix[suffix] for suffix in sorted(name_by_suffix, key=suffixes.index)
+    ]
+
+
+def _derive_recording_name(stem: str) -> str:
+    while stem.lower().endswith(AUDIO_SUFFIXES):
+        stem = _remove_suffix(stem)
+    return normalise_file_name(stem)
+
+
+def _remove_suffix(name: str) -> str:
+    """Return the name up to its last dot. This is much faster than `Path(name).stem`."""
+    return name.rpartition(".")[0]
+
+
+# The transcript to align.
+
+
+def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list[Path]:
+    """Return the transcripts of a recording, with the one to align first.
+
+    A folder may hold a.wav and a.mp3.wav as different recordings, so the closest name wins. The
+    first of these that exists is returned. If none does, NoTranscriptError is raised.
+
+    1. The files with one of the recording's stems, such as a.txt and a.TextGrid for a.wav.
+    2. The transcript of a LibriSpeech chapter that has a line for the recording.
+    3. The output of Whisper, a.json.
+    4. Any other files that belong to the recording, such as a.wav.txt.
+    """
+    folder = audio.parent
+    suffixes = _SUFFIXES_TO_ALIGN[kind]
+    stems = _list_stems(audio, channel)
+    for stem in stems:
+        transcripts = _find_files_with_stem(folder, stem, suffixes)
+        if transcripts:
+            return _put_alignment_last(transcripts)
+
+    if kind == "words":
+        transcript = _find_chapter(audio) or _find_whisper_json(folder, stems)
+        if transcript is not None:
+            return [transcript]
+
+    transcripts = choose_files(folder, _list_recording_files(folder, audio.stem), suffixes)
+    if not transcripts:
+        examples = " or ".join(audio.stem + suffix for suffix in suffixes[:2])
+        raise NoTranscriptError(f"it has no transcript. Put {examples} beside it.")
+    return _put_alignment_last(transcripts)
+
+
+def is_alignment(path: Path) -> bool:
+    """Return whether a file is a TextGrid with words and phones, as an aligner writes it."""
+    if path.suffix.lower() != ".textgrid":
+        return False
+    tiers = read_textgrid(path)
+    return all(find_tiers_by_speaker(tiers, tier_name) for tier_name in ("words", "phones"))
+
+
+def _put_alignment_last(transcripts: list[Path]) -> list[Path]:
+    """If the first file is the result of an earlier alignment, prefer the others to it."""
+    if len(transcripts) > 1 and is_alignment(transcripts[0]):
+        return [*transcripts[1:], transcripts[0]]
+    return transcripts
+
+
+def _list_stems(audio: Path, channel: int | None) -> list[str]:
+    """Return the stems that a recording's transcript may have, with the most specific first."""
+    stems = []
+    if channel is not None:
+        stems.append(f"{audio.stem}-ch{channel}")  # The channel is counted from 1.
+    stems.append(audio.stem)
+    if audio.stem.lower().endswith((".wav", ".sph")):  # Copies of TIMIT have SA1.WAV.wav.
+        stems.append(_remove_suffix(audio.stem))
+    return stems
+
+
+def _find_files_with_stem(folder: Path, stem: str, suffixes: Sequence[str]) -> list[Path]:
+    """Return the files with this stem in any letter case, in the order of the suffixes."""
+    # Exact names are preferred. They are looked up on the disk, as the listing may be outdated.
+    exact_names = [stem + suffix.replace("textgrid", "TextGrid") for suffix in suffixes]
+    names = [name for name in exact_names if is_file(folder / name)]
+    for name in _list_recording_files(folder, stem):
+        if normalise_file_name(_remove_suffix(name)) == normalise_file_name(stem):
+            names.append(name)
+    return choose_files(folder, names, suffixes)
+
+
+def _list_recording_files(folder: Path, stem: str) -> list[str]:
+    """Return the names of the files that belong to the recording with this stem."""
+    names_by_recording = _list_folder(folder.absolute(), folder.stat().st_mtime_ns)
+    return names_by_recording.get(_derive_recording_name(stem), [])
+
+
+@functools.lru_cache(_CACHED_FOLDER_COUNT)
+def _list_folder(folder: Path, modification_time: int) -> dict[str, list[str]]:
+    """Return the file names by recording. `modification_time` is only a key for the cache."""
+    return group_files_by_recording(sorted(entry.name for entry in os.scandir(folder)))
+
+
+def _find_chapter(audio: Path) -> Path | None:
+    """Return 19-198.trans.txt for 19-198-0000.flac, if that file has a line for the recording."""
+    chapter_name = audio.stem.rpartition("-")[0]
+    path = audio.with_name(chapter_name + CHAPTER_SUFFIX)
+    return path if is_file(path) and audio.stem in read_chapter(path) else None
+
+
+def _find_whisper_json(folder: Path, stems: Sequence[str]) -> Path | None:
+    """Return the first JSON file that has segments. Other tools put JSON beside recordings too."""
+    for stem in stems:
+        for path in _find_files_with_stem(folder, stem, [".json"]):
+            if b'"segments"' in path.read_bytes():
+                return path
+    return None
+
+
+# Reading a transcript.
+
+
 def read_transcript(path: Path, kind: str, name: str = "") -> str:
-    """The words or the phone labels of the recording `name`. Words keep any times."""
+    """Return the words or the phones in a transcript of any format except TextGrid.
+
+    `name` is the recording's stem, which selects its line in a LibriSpeech chapter. Phones lose
+    their times. Words keep any numbers that may be times, because the audio decides whether those
+    were spoken.
+    """
     if path.name.endswith(CHAPTER_SUFFIX):
         return read_chapter(path)[name]
-    if path.suffix.lower() == ".json":
-        return _whispers_words(path)
-    text = read_text(path, _MAX_BYTES)
-    if (suffix := path.suffix.lower()) in _SUBTITLES:
-        return extract_spoken_text(text, suffix[1:])
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        return _read_whisper_json(path)
+    text = read_text(path, _MAX_TRANSCRIPT_BYTES)
+    if suffix in _SUBTITLE_SUFFIXES:
+        return extract_spoken_text(text, suffix.removeprefix("."))
     if kind == "phones":
         return remove_times(text, kind)
     return "\n".join(" ".join(line.fields) for line in parse_lines(text))
 
 
 def read_subtitle_file(path: Path) -> list[Subtitle] | None:
+    """Return the cues of an SRT or WebVTT file, or None for any other transcript."""
     suffix = path.suffix.lower()
-    return read_subtitles(read_text(path, _MAX_BYTES), suffix[1:]) if suffix in _SUBTITLES else None
-
-
-def _whispers_words(path: Path) -> str:
-    try:
-        segments = json.loads(read_text(path, 8 * _MAX_BYTES))["segments"]
-        return mark_as_model_labelled((segment["text"] for segment in segments), "Whisper")
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise AlignmentError(
-            f"{path}: not whole JSON from Whisper or WhisperX, with a text in each of its segments "
-            f"({error!r:.100}). Make it again, or put the words in a .txt file."
-        ) from error
+    if suffix not in _SUBTITLE_SUFFIXES:
+        return None
+    return parse_subtitles(read_text(path, _MAX_TRANSCRIPT_BYTES), suffix.removeprefix("."))
 
 
 def read_chapter(path: Path) -> dict[str, str]:
-    """LibriSpeech's transcript of several recordings: a name and its words on each line."""
-    rows = (line.split(None, 1) for line in read_text(path).splitlines())
-    return {row[0]: "".join(row[1:]) for row in rows if row}
+    """Return the words by utterance id, from lines such as "19-198-0000 NORTHANGER ABBEY"."""
+    words_by_id = {}
+    for line in read_text(path).splitlines():
+        fields = line.split(maxsplit=1)
+        if fields:
+            words_by_id[fields[0]] = fields[1] if len(fields) > 1 else ""
+    return words_by_id
+
+
+def _read_whisper_json(path: Path) -> str:
+    """Return the words from Whisper or WhisperX, below a line that marks them as a model's."""
+    try:
+        segments = json.loads(read_text(path, _MAX_WHISPER_JSON_BYTES))["segments"]
+        return mark_as_model_labelled((segment["text"] for segment in segments), "Whisper")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = repr(error)[:_MAX_ERROR_CHARACTERS_SHOWN]
+        raise AlignmentError(
+            f"{path}: not whole JSON from Whisper or WhisperX, with a text in each of its segments "
+            f"({cause}). Make it again, or put the words in a .txt file."
+        ) from error

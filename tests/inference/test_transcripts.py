@@ -1,4 +1,4 @@
-"""Transcripts as people have them: long, incomplete, wrong, and full of notes."""
+"""Aligning transcripts that are long, incomplete, partly unspoken, or written in IPA."""
 
 import csv
 import json
@@ -7,11 +7,9 @@ from pathlib import Path
 import layouts
 import numpy as np
 import pytest
+import soundfile
 from conftest import TIMIT, to_ipa
 from praatio import textgrid
-
-from speech.text.lexicon import Lexicon
-from speech.text.transcripts import read_transcript
 
 
 @pytest.fixture
@@ -19,193 +17,167 @@ def dictionary(test_split):
     return layouts.write_dictionary("words.dict", test_split)
 
 
-def middles(utterances, spans):
-    return [
-        at + (start + end) / 32000
-        for utterance, (at, _) in zip(utterances, spans, strict=True)
-        for _, start, end in layouts.words_of(utterance)
+def assert_words_in_place(aligned_words, utterances, spans):
+    """Check that each aligned word covers the true middle of that word in a joined recording."""
+    true_middles = []
+    for utterance, (utterance_start, _) in zip(utterances, spans, strict=True):
+        for _, start, end in layouts.words_of(utterance):
+            true_middles.append(utterance_start + (start + end) / 2 / 16000)
+    misplaced_words = [
+        word
+        for word, middle in zip(aligned_words, true_middles, strict=True)
+        if not word.start <= middle <= word.end
     ]
+    assert misplaced_words == []
 
 
-def assert_in_place(words, true):
-    assert [word.start <= at <= word.end for word, at in zip(words, true, strict=True)].count(
-        False
-    ) == 0
+def covers(doubts, time):
+    return any(doubt.start < time < doubt.end for doubt in doubts)
 
 
 @pytest.mark.slow
-def test_a_long_recording_is_aligned_past_what_is_left_out(recognizer, test_split, dictionary):
-    missing, rng = {0, 5, *range(40, 60), 99}, np.random.default_rng(0)
-    said = [
-        test_split[rng.integers(12, 16) if i in missing else rng.integers(12)] for i in range(100)
+def test_a_long_recording_is_aligned_around_what_its_transcript_omits(
+    recognizer, test_split, dictionary
+):
+    # The omitted sentences are different ones, so that they match no part of the transcript.
+    omitted_indices = {0, 5, *range(40, 60), 99}
+    rng = np.random.default_rng(0)
+    utterances = [
+        test_split[rng.integers(12, 16) if index in omitted_indices else rng.integers(12)]
+        for index in range(100)
     ]
-    samples, spans = layouts.joined(said)
-    kept = [index for index in range(len(said)) if index not in missing]
-    text = " ".join(layouts.text_of(said[index]) for index in kept)
-    found = recognizer.align(samples, text, 16000, dictionary=dictionary)
-    assert_in_place(found.words, middles([said[i] for i in kept], [spans[i] for i in kept]))
-    doubted = {
-        i for i, span in enumerate(spans) for d in found.doubtful if d.start < np.mean(span) < d.end
+    samples, spans = layouts.joined(utterances)
+    written_indices = sorted(set(range(100)) - omitted_indices)
+    written_utterances = [utterances[index] for index in written_indices]
+    written_spans = [spans[index] for index in written_indices]
+    transcript = " ".join(layouts.text_of(utterance) for utterance in written_utterances)
+
+    alignment = recognizer.align(samples, transcript, 16000, dictionary=dictionary)
+    assert_words_in_place(alignment.words, written_utterances, written_spans)
+    assert not alignment.fits_badly
+    doubted_indices = {
+        index for index, span in enumerate(spans) if covers(alignment.doubtful, np.mean(span))
     }
-    assert doubted == missing and not found.fits_badly
-    assert not any(
-        d.start < (p.start + p.end) / 2 < d.end
-        for d in found.doubtful
-        for p in found.phones
-        if d.reason == "not in the transcript"
-    )
-    phones = [phone for utterance in said for phone in utterance.phones]
-    assert [s.phone for s in recognizer.align_phones(samples, phones, 16000).phones] == phones
+    assert doubted_indices == omitted_indices
+    omissions = [doubt for doubt in alignment.doubtful if doubt.reason == "not in the transcript"]
+    assert not any(covers(omissions, (phone.start + phone.end) / 2) for phone in alignment.phones)
+
+    phones = [phone for utterance in utterances for phone in utterance.phones]
+    phone_alignment = recognizer.align_phones(samples, phones, 16000)
+    assert [segment.phone for segment in phone_alignment.phones] == phones
 
 
 @pytest.mark.slow
 def test_a_whole_passage_may_be_unspoken(recognizer, test_split, dictionary):
-    said = [test_split[i] for i in np.random.default_rng(0).integers(12, size=100)]
-    extra = [layouts.text_of(u) for u in test_split[12:]] * 100
-    (samples, spans), texts = layouts.joined(said), [layouts.text_of(u) for u in said]
-    found = recognizer.align(
-        samples, " ".join(texts[:5] + extra + texts[5:]), 16000, dictionary=dictionary
-    )
-    assert_in_place([word for word in found.words if word.score], middles(said, spans))
+    utterances = [test_split[index] for index in np.random.default_rng(0).integers(12, size=100)]
+    samples, spans = layouts.joined(utterances)
+    sentences = [layouts.text_of(utterance) for utterance in utterances]
+    unspoken_sentences = [layouts.text_of(utterance) for utterance in test_split[12:]] * 100
+    transcript = " ".join(sentences[:5] + unspoken_sentences + sentences[5:])
+
+    alignment = recognizer.align(samples, transcript, 16000, dictionary=dictionary)
+    spoken_words = [word for word in alignment.words if word.score > 0]
+    assert_words_in_place(spoken_words, utterances, spans)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("before", [0, 400, 900])
-def test_a_chapter_is_found_in_a_book(recognizer, test_split, dictionary, before):
-    rng, words = np.random.default_rng(before), " ".join(map(layouts.text_of, test_split)).split()
-    (samples, spans), book = layouts.joined(test_split * 2), rng.choice(words, 900).tolist()
-    found = recognizer.align(
-        samples, " ".join(book[:before] + words * 2 + book[before:]), 16000, dictionary=dictionary
-    )
-    assert_in_place(found.words[before:][: 2 * len(words)], middles(test_split * 2, spans))
+@pytest.mark.parametrize("chapter_start", [0, 400, 900])
+def test_a_chapter_is_found_in_a_book(recognizer, test_split, dictionary, chapter_start):
+    utterances = test_split * 2
+    samples, spans = layouts.joined(utterances)
+    words = " ".join(layouts.text_of(utterance) for utterance in test_split).split()
+    chapter = words * 2
+    other_words = np.random.default_rng(chapter_start).choice(words, 900).tolist()
+    book = other_words[:chapter_start] + chapter + other_words[chapter_start:]
+
+    alignment = recognizer.align(samples, " ".join(book), 16000, dictionary=dictionary)
+    chapter_words = alignment.words[chapter_start : chapter_start + len(chapter)]
+    assert_words_in_place(chapter_words, utterances, spans)
 
 
-def test_words_that_were_never_said_are_flagged_in_every_format(
+def test_unspoken_words_are_flagged_in_every_format(speech, trained_run, test_split, dictionary):
+    samples, spans = layouts.joined(test_split[:4])
+    layouts.write_audio(Path("a.wav"), samples)
+    sentences = [layouts.text_of(test_split[index]).title() for index in (0, 1, 9, 2, 3)]
+    unspoken_sentence = sentences[2]
+    spoken_words = " ".join(sentences[:2] + sentences[3:]).split()
+    Path("a.txt").write_text(". ".join(sentences))
+    reason = f"not spoken: {unspoken_sentence}"
+    command = ["align", trained_run, "a.wav", "--dictionary", dictionary, "--out", "out"]
+    for format_name in ("json", "textgrid", "csv"):
+        assert reason in speech(*command, "--format", format_name).err
+
+    result = json.loads(Path("out/a.json").read_bytes())
+    (doubt,) = result["doubtful"]
+    assert doubt["reason"] == reason
+    _, pause_start = spans[1]
+    pause_end, _ = spans[2]
+    assert doubt["start"] < pause_start < pause_end < doubt["end"] < pause_end + 0.5
+    assert [word["text"] for word in result["words"]] == " ".join(sentences).split()
+    low_scoring_words = [word["text"] for word in result["words"] if word["score"] < 0.05]
+    assert low_scoring_words == unspoken_sentence.split()
+
+    grid = textgrid.openTextgrid("out/a.TextGrid", includeEmptyIntervals=False)
+    assert [entry.label for entry in grid.getTier("words").entries] == spoken_words
+    assert [entry.label for entry in grid.getTier("doubtful").entries] == [reason]
+
+    rows = list(csv.DictReader(Path("out/a.csv").read_text().splitlines()))
+    assert [row["phone"] for row in rows] == [phone["phone"] for phone in result["phones"]]
+    word_cells = [row["word"] for row in rows if row["word"]]
+    assert word_cells[-1] == spoken_words[-1]
+
+
+def make_sound(name):
+    """Return a sound that is not speech, for speech with a standard deviation of 1."""
+    if name == "music":
+        times = np.arange(3 * 16000) / 16000
+        return 20 * sum(np.sin(2 * np.pi * hertz * times) for hertz in (220, 277, 330))
+    noise = np.random.default_rng(0).standard_normal(8000)
+    if name == "breath":
+        return noise / 20
+    noise[1200:] = 0  # A knock is short.
+    return noise
+
+
+@pytest.mark.parametrize("sound_name", ["music", "knock", "breath"])
+def test_a_sound_before_the_speech_gets_no_word(recognizer, test_split, dictionary, sound_name):
+    utterance = test_split[0]
+    waveform = utterance.read()
+    sound = waveform.std() * make_sound(sound_name)
+    samples = np.concatenate([sound, waveform])
+
+    alignment = recognizer.align(samples, layouts.text_of(utterance), 16000, dictionary=dictionary)
+    _, first_word_start, _ = layouts.words_of(utterance)[0]
+    expected_start = (len(sound) + first_word_start) / 16000
+    assert alignment.words[0].start == pytest.approx(expected_start, abs=0.1)
+
+
+def test_an_english_dictionary_in_ipa_gives_the_models_phones(recognizer):
+    entries = ["kite\t0.99\t0.1\t1.0\t1.0\tcʰ aj ʔ", "bottle\tb ɑ ɾ ɫ̩", "zzyx B IY1"]
+    Path("ipa.dict").write_text("\n".join(entries), encoding="utf-8")
+    words = recognizer.lexicon("ipa.dict").pronounce_for("kite bottle zzyx she", TIMIT)
+    first_pronunciations = [" ".join(pronunciations[0]) for _, pronunciations in words]
+    assert first_pronunciations == ["k ay t", "b aa t ah0 l", "b iy", "sh iy"]
+
+
+def test_phones_in_ipa_are_aligned_and_keep_their_labels(recognizer, test_split):
+    for utterance in test_split[:4]:
+        labels = [to_ipa(phone) for phone in utterance.phones]
+        segments = recognizer.align_phones(utterance.audio, labels).phones
+        assert [segment.phone for segment in segments] == labels
+        start_errors = [segment.start for segment in segments] - utterance.times[:, 0]
+        assert np.median(np.abs(start_errors)) < 0.01
+
+
+def test_a_damaged_recording_with_a_textgrid_gets_its_warning_once(
     speech, trained_run, test_split, dictionary
 ):
     samples, spans = layouts.joined(test_split[:4])
-    layouts.write_audio(Path("a.wav"), samples)
-    texts = [layouts.text_of(test_split[index]).title() for index in (0, 1, 9, 2, 3)]
-    Path("a.txt").write_text(". ".join(texts))
-    for name in ("json", "textgrid", "csv"):
-        error = speech(
-            "align",
-            trained_run,
-            "a.wav",
-            "--dictionary",
-            dictionary,
-            "--format",
-            name,
-            "--out",
-            "out",
-        ).err
-    found = json.loads(Path("out/a.json").read_bytes())
-    (doubt,) = found["doubtful"]
-    assert doubt["reason"] == f"not spoken: {texts[2]}" and doubt["reason"] in error
-    assert doubt["start"] < spans[1][1] < spans[2][0] < doubt["end"] < spans[2][0] + 0.5
-    assert [word["text"] for word in found["words"]] == " ".join(texts).split()
-    assert [word["text"] for word in found["words"] if word["score"] < 0.05] == texts[2].split()
-    grid = textgrid.openTextgrid("out/a.TextGrid", False)
-    spoken = " ".join(texts[:2] + texts[3:]).split()
-    assert [entry.label for entry in grid.getTier("words").entries] == spoken
-    assert [entry.label for entry in grid.getTier("doubtful").entries] == [doubt["reason"]]
-    rows = list(csv.DictReader(Path("out/a.csv").read_text().splitlines()))
-    assert [row["phone"] for row in rows] == [phone["phone"] for phone in found["phones"]]
-    assert [*dict.fromkeys((r["word"], r["word_start"]) for r in rows if r["word"])][-1][
-        0
-    ] == spoken[-1]
+    soundfile.write("a.mp3", samples, 16000)
+    content = Path("a.mp3").read_bytes()
+    Path("a.mp3").write_bytes(content[: len(content) // 2])
+    first_utterance = (*spans[0], layouts.text_of(test_split[0]))
+    layouts.write_grid("a.TextGrid", {"Ann": [first_utterance]}, len(samples) / 16000)
 
-
-@pytest.mark.parametrize("before", ["music", "knock", "breath"])
-def test_a_sound_before_the_speech_attracts_no_word(recognizer, test_split, dictionary, before):
-    speech, noise = test_split[0].read(), np.random.default_rng(0).standard_normal(8000)
-    chord = sum(np.sin(2 * np.pi * hz * np.arange(48000) / 16000) for hz in (220, 277, 330))
-    sound = {"music": 20 * chord, "knock": noise * (np.arange(8000) < 1200), "breath": noise / 20}[
-        before
-    ]
-    samples = np.concatenate([speech.std() * sound, speech])
-    found = recognizer.align(samples, layouts.text_of(test_split[0]), 16000, dictionary=dictionary)
-    start = (len(sound) + layouts.words_of(test_split[0])[0][1]) / 16000
-    assert found.words[0].start == pytest.approx(start, abs=0.1)
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("HOST: She had (laughs)\nGUEST 2: your suit", "She had your suit"),
-        ("Ann: yes\nDr. Bo Li: no", "yes no"),
-        ("Listen: it is 1984", "Listen it is 1984"),
-        ("so HOST: yes (and twice) (clears throat) *sighs*", "so yes and twice"),
-        ("[laughs the water\nis cold [door slams]", "the water is cold"),
-        ("the [water is\ncold] now", "the water is cold now"),
-        ("a <unk> b <she had your suit> c < d", "a b she had your suit c d"),
-        ('<font color="red">go</font> home', "go home"),
-        ("(crying) (crime pays)", "crime pays"),
-        ("Th- the well-known", "Th- the well-known"),
-    ],
-)
-def test_training_takes_only_what_looks_spoken(text, words):
-    assert [word for word, _ in Lexicon().pronounce(text)] == words.lower().split()
-
-
-def test_a_cut_off_word_is_the_start_of_a_word():
-    lexicon = Lexicon()
-    ((_, found),) = lexicon.pronounce("th-")
-    assert {("TH",), ("DH",)} <= set(found)
-    assert not lexicon.oov_pronunciations
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        (
-            "a.srt",
-            "1\r\n00:00:00,000 --> 00:00:03,021\r\n"
-            "{\\an8}<i>she had</i>\r\nyour\r\n2\r\n"
-            "00:00:03,1 --> 00:00:04,0\r\n- 2 suits\r\n",
-        ),
-        (
-            "a.vtt",
-            "WEBVTT\n\nNOTE no\n\nintro\n00:01.000 --> 00:02.000 line:0\n"
-            "<v Ann Lee>she had&nbsp;your\n\n00:02.000 --> 00:03.000\n"
-            "she had&nbsp;your\n2<00:02.500><c> suits</c>\n",
-        ),
-    ],
-)
-def test_subtitles(name, content):
-    Path(name).write_bytes(content.encode("utf-8-sig"))
-    words = Lexicon().pronounce(read_transcript(Path(name), "words"))
-    assert [word for word, _ in words] == ["she", "had", "your", "2", "suits"]
-
-
-def test_english_in_ipa_is_read_back(recognizer, test_split):
-    Path("d").write_text(
-        "kite\t0.99\t0.1\t1.0\t1.0\tcʰ aj ʔ\nbottle\tb ɑ ɾ ɫ̩\nzzyx B IY1", encoding="utf-8"
-    )
-    found = recognizer.lexicon("d").pronounce_for("kite bottle zzyx she", TIMIT)
-    assert [" ".join(own[0]) for _, own in found] == ["k ay t", "b aa t ah0 l", "b iy", "sh iy"]
-    for utterance in test_split[:4]:
-        labels = [to_ipa(phone) for phone in utterance.phones]
-        phones = recognizer.align_phones(utterance.audio, labels).phones
-        assert [segment.phone for segment in phones] == labels
-        assert np.median(np.abs([s.start for s in phones] - utterance.times[:, 0])) < 0.01
-
-
-def test_compare_measures_known_errors(speech):
-    for folder in ("hand/dr1", "ours"):
-        Path(folder).mkdir(parents=True)
-    Path("hand/dr1/SA1.WRD").write_text("1600 8000 she\n8000 16000 had\n")
-    Path("hand/dr1/SA1.PHN").write_text("0 1600 h#\n1600 4800 sh\n4800 8000 iy\n8000 16000 hv\n")
-    Path("hand/alone.phn").write_text("0 1600 aa\n")
-    tiers = {
-        "Ann - words": [(0.11, 0.515, "She,"), (0.515, 1.1, "had")],
-        "Ann - phones": [(0.1, 0.33, "ʃ"), (0.33, 0.5, "i"), (0.5, 1.0, "æ")],
-    }
-    layouts.write_grid("ours/sa1.TextGrid", tiers, 1.2)
-    output = speech("compare", "hand", "ours", "--json")
-    found = json.loads(output.out)
-    assert list(found["words"].values()) == [2, 2, 2, 35.0, 25.0, 75.0, 75.0]
-    assert list(found["phones"].values()) == [3, 3, 2, 15.0, 50.0, 50.0, 100.0]
-    assert found["only_in_reference"] == ["alone"] and "alone" in output.err
-    assert "35.0 ms" in speech("compare", "hand", "ours").out
-    assert "no such folder" in speech("compare", "hand", "gone", fails=True).err
+    output = speech("align", trained_run, "a.mp3", "--dictionary", dictionary, "--out", "out")
+    assert output.err.count("cut short") == 1

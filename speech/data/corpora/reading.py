@@ -1,16 +1,20 @@
-"""What the corpus readers in formats/ share: their argument, and the errors that they collect.
+"""What the corpus readers in formats/ share.
 
-A cache of what was read from each file of a corpus, so that a large corpus opens quickly.
+A reader's argument is a `ReaderContext`. Besides the corpus's folder and settings, it holds:
+
+- `CorpusFindings`, which collects what is wrong with the corpus, so that reading can go on.
+- `FileIndex`, which caches what was read from each file, so that a large corpus opens quickly.
+
+`find_predefined_split` tells a reader whether a folder holds train, dev or test data.
 """
 
-import contextlib
 import hashlib
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +24,40 @@ from speech.data.corpora.settings import DataSettings
 from speech.errors import SpeechError
 from speech.files import atomic_path, read_text
 from speech.logs import log_warnings
+
+# The split that a folder stands for, by the first word of its name in lower case.
+_SPLIT_BY_FOLDER_WORD = {
+    "train": "train",
+    "training": "train",
+    "dev": "dev",
+    "val": "dev",
+    "valid": "dev",
+    "validation": "dev",
+    "test": "test",
+}
+
+
+@dataclass
+class CorpusFindings:
+    """What is wrong with a corpus, from the most serious to the least."""
+
+    # Messages about damage, such as a missing or unreadable file. Those utterances are left out.
+    problems: list[str] = field(default_factory=list)
+    # Warnings. The utterances are used, but the results are marked as non-standard.
+    warnings: list[str] = field(default_factory=list)
+    # How often each kind of harmless labelling mistake occurs, such as "gaps" between phones.
+    tolerated: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def collecting_problems(self) -> Iterator[None]:
+        """Catch a SpeechError in the block, and add its message to `problems`.
+
+        Reading then goes on, so that the user learns of all damaged files at once.
+        """
+        try:
+            yield
+        except SpeechError as error:
+            self.problems.append(str(error))
 
 
 class AudioHeader(NamedTuple):
@@ -35,16 +73,16 @@ class FileIndex:
     A file counts as unchanged while its inode, size, modification time and status change time stay
     the same. The status change time reveals an edit after which the modification time was restored.
 
-    Each corpus has one index file in `cache_dir`: a line with a checksum, and then JSON. With
-    `cache_dir=None`, values are kept in memory only.
+    Each corpus has one index file in `cache_dir`: a line with a checksum, and then JSON. Without
+    a `cache_dir`, values are kept in memory only.
     """
 
-    def __init__(self, cache_dir: Path | None, corpus_root: Path) -> None:
+    def __init__(self, cache_dir: Path | None = None, corpus_root: Path | None = None) -> None:
         self._path: Path | None = None
         self._stored_values: dict[str, Any] = {}
         # Only these are saved, so the entries of changed and deleted files disappear.
         self._used_values: dict[str, Any] = {}
-        if cache_dir is not None:
+        if cache_dir is not None and corpus_root is not None:
             corpus_key = _compute_checksum(os.fsencode(corpus_root))[:16].decode()
             self._path = cache_dir / f"files-{corpus_key}.index"
             self._stored_values = _load_index(self._path)
@@ -81,7 +119,7 @@ class FileIndex:
         if self._path is None or self._used_values.keys() == self._stored_values.keys():
             return
         content = json.dumps(self._used_values).encode()
-        with contextlib.suppress(OSError), atomic_path(self._path, durable=False) as temporary:
+        with suppress(OSError), atomic_path(self._path, durable=False) as temporary:
             temporary.write_bytes(_compute_checksum(content) + b"\n" + content)
 
 
@@ -97,65 +135,37 @@ def _load_index(path: Path) -> dict[str, Any]:
 def _read_audio_header(path: Path) -> AudioHeader:
     file = AudioFile(path)
     log_warnings(file.name, file.warnings)
-    return AudioHeader(file.recorded_rate, file.frames / file.rate)
+    return AudioHeader(file.recorded_rate, file.duration)
 
 
 def _compute_checksum(content: bytes) -> bytes:
     return hashlib.sha256(content).hexdigest().encode()
 
 
-# The split that a folder stands for, by the first word of its name in lower case.
-_SPLIT_BY_FOLDER_WORD = {
-    "train": "train",
-    "training": "train",
-    "dev": "dev",
-    "val": "dev",
-    "valid": "dev",
-    "validation": "dev",
-    "test": "test",
-}
-
-
-@dataclass
-class CorpusFindings:
-    """What is wrong with a corpus, from the most serious to the least."""
-
-    # Messages about damage, such as a missing or unreadable file. Those utterances are left out.
-    problems: list[str] = field(default_factory=list)
-    # Warnings. The utterances are used, but the results are marked as non-standard.
-    warnings: list[str] = field(default_factory=list)
-    # How often each kind of harmless labelling mistake occurs, such as "gaps" between phones.
-    tolerated: Counter[str] = field(default_factory=Counter)
-
-
 @dataclass(frozen=True)
 class ReaderContext:
-    """The argument of a reader: the corpus's folder, its settings, and where to report damage."""
+    """The argument of a reader: the corpus's folder, its settings, and where to report damage.
+
+    `ReaderContext(root)` reads a folder with the default settings, and writes no cache.
+    """
 
     root: Path
-    settings: DataSettings
-    # A cache of what earlier runs read from the files.
-    index: FileIndex
+    settings: DataSettings = field(default_factory=DataSettings)
+    index: FileIndex = field(default_factory=FileIndex)
     findings: CorpusFindings = field(default_factory=CorpusFindings)
 
-    @contextmanager
-    def collecting_problems(self) -> Iterator[None]:
-        """Catch a SpeechError in the block, and add its message to `findings.problems`.
+    def collecting_problems(self) -> AbstractContextManager[None]:
+        """Catch a SpeechError in a `with` block, and add its message to `findings.problems`."""
+        return self.findings.collecting_problems()
 
-        Reading then goes on, so that the user learns of all damaged files at once.
-        """
-        try:
-            yield
-        except SpeechError as error:
-            self.findings.problems.append(str(error))
 
-    def find_predefined_split(self, folder: Path) -> str:
-        """Return the split that `folder` lies in, or "" if its path below `root` names none.
+def find_predefined_split(root: Path, folder: Path) -> str:
+    """Return the split that `folder` lies in, or "" if its path below `root` names none.
 
-        For example, `TRAIN/ann` gives "train", and `dev-clean/84/121123` gives "dev".
-        """
-        for name in folder.relative_to(self.root).parts:
-            first_word = re.split("[-_]", name.lower())[0]
-            if first_word in _SPLIT_BY_FOLDER_WORD:
-                return _SPLIT_BY_FOLDER_WORD[first_word]
-        return ""
+    For example, `TRAIN/ann` gives "train", and `dev-clean/84/121123` gives "dev".
+    """
+    for name in folder.relative_to(root).parts:
+        first_word = re.split("[-_]", name.lower())[0]
+        if first_word in _SPLIT_BY_FOLDER_WORD:
+            return _SPLIT_BY_FOLDER_WORD[first_word]
+    return ""

@@ -1,7 +1,17 @@
-"""Aligning a recording whose transcript is in utterances: a TextGrid's, or a Kaldi directory's."""
+"""Align a recording whose transcript is divided into utterances, each with its times and speaker.
+
+Such a transcript is a TextGrid or a Kaldi data directory. This file has two parts:
+
+1. Reading. `textgrid_utterances` and `kaldi_utterances` return the utterances, with the readers
+   that training uses. `on_their_channels` gives each speaker of a TextGrid the right channel.
+2. Aligning. `align_each` aligns every utterance separately, shifts each result to its time in the
+   recording, and merges the results: first for each speaker, and then for the whole recording.
+
+All times are in seconds. An Utterance counts channels from 0, and a Recording counts them from 1.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
@@ -10,11 +20,10 @@ from typing import TypeVar
 import numpy as np
 
 from speech.audio.reading import AudioFile
-from speech.audio.recording import TWO_TALKERS_WARNING, Recording
-from speech.data.corpora.formats.kaldi import read_kaldi
-from speech.data.corpora.formats.time_aligned import read_textgrid_utterances
-from speech.data.corpora.reading import FileIndex, ReaderContext
-from speech.data.corpora.settings import DataSettings
+from speech.audio.recording import ARRAY_NAME, TWO_TALKERS_WARNING, Recording
+from speech.data.corpora.formats.kaldi import read_data_directories
+from speech.data.corpora.formats.time_aligned import WholeRecording, read_textgrid_utterances
+from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.errors import AlignmentError, AudioError, CorpusError
 from speech.files import is_folder
@@ -31,147 +40,278 @@ from speech.inference.results import (
 )
 from speech.text.non_speech import PUNCTUATION
 
-Timed = TypeVar("Timed", bound=Segment | Syllable | Word | Doubt | Added)
-InWord = TypeVar("InWord", Segment, Syllable)
+# A part of an alignment that has a start and an end, and one that also has a `word_index`.
+_Timed = TypeVar("_Timed", bound=Segment | Syllable | Word | Doubt | Added)
+_PartOfWord = TypeVar("_PartOfWord", Segment, Syllable)
+
+_MAX_PROBLEMS_SHOWN = 20
+# A speaker's energy in a channel is measured on at most this many utterances.
+_MAX_UTTERANCES_FOR_ENERGY = 20
+_MIN_ENERGY = 1e-9  # It is added so that digital silence has a logarithm.
+
+_BY_START = attrgetter("start")
 
 
-def _reading(folder: Path) -> ReaderContext:
-    return ReaderContext(folder, DataSettings(), FileIndex(None, folder))
-
-
-def is_kaldi(folder: Path) -> bool:
-    return is_folder(folder) and any(any(folder.glob(own)) for own in ("wav.scp", "*/wav.scp"))
-
-
-def kaldi_utterances(folder: Path, needs_text: bool) -> dict[Path, list[Utterance]]:
-    reading, by_recording = _reading(folder.resolve()), defaultdict(list)
-    for utterance in read_kaldi(reading, needs_text):
-        by_recording[utterance.audio].append(utterance)
-    if reading.findings.problems:
-        raise CorpusError("\n".join(reading.findings.problems[:20]))
-    return by_recording
+# 1. Reading the utterances.
 
 
 def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utterance]:
-    """A tier that names no speaker has the speaker ''. `kind` is words or phones."""
-    whole, reading = Utterance(audio.stem, "", audio), _reading(audio.parent)
-    return read_textgrid_utterances(whole, textgrid, reading, prefer_words=kind == "words")
+    """Return the utterances that a TextGrid marks in a recording.
+
+    `kind` is "words" or "phones", and chooses the tiers if the TextGrid has both. The utterances
+    of a tier that names no speaker have the speaker "".
+    """
+    recording = WholeRecording(id=audio.stem, audio=audio, seconds=AudioFile(audio).duration)
+    return read_textgrid_utterances(textgrid, recording, prefer_words=kind == "words")
+
+
+def is_kaldi(folder: Path) -> bool:
+    """Return whether the path is a Kaldi data directory, or the folder directly above one."""
+    if not is_folder(folder):
+        return False
+    return any(folder.glob("wav.scp")) or any(folder.glob("*/wav.scp"))
+
+
+def kaldi_utterances(folder: Path, needs_text: bool) -> dict[Path, list[Utterance]]:
+    """Return the utterances of the Kaldi data directories in a folder, by their audio file.
+
+    Raise CorpusError if any entry is wrong. Without `needs_text`, the file `text` is not read.
+    """
+    findings = CorpusFindings()
+    utterances_by_audio = defaultdict(list)
+    for utterance in read_data_directories(folder.resolve(), findings, needs_text):
+        utterances_by_audio[utterance.audio].append(utterance)
+    if findings.problems:
+        raise CorpusError("\n".join(findings.problems[:_MAX_PROBLEMS_SHOWN]))
+    return utterances_by_audio
 
 
 def on_their_channels(utterances: list[Utterance], recording: Recording) -> list[Utterance]:
-    """If there is a channel for each speaker, each gets the one that is loudest in her turns."""
-    speakers, file = [*dict.fromkeys(u.speaker for u in utterances)], AudioFile(utterances[0].audio)
-    is_mixed = recording.channel is None and TWO_TALKERS_WARNING not in recording.warnings
-    if is_mixed or not 1 < len(speakers) == file.channels:
+    """Return the utterances with their speakers' channels, if each speaker has a separate one.
+
+    That is assumed if there are as many channels as speakers, and either the channels seem to hold
+    different talkers or the user has chosen a channel. If the user has, only the utterances of that
+    channel's speaker are returned.
+    """
+    if recording.channel is None and TWO_TALKERS_WARNING not in recording.warnings:
+        return utterances
+    file = AudioFile(utterances[0].audio)
+    speakers = {utterance.speaker for utterance in utterances}
+    if file.channels == 1 or file.channels != len(speakers):
         return utterances
 
+    channel_by_speaker = _match_speakers_to_channels(utterances, file)
+    utterances = [
+        replace(utterance, channel=channel_by_speaker[utterance.speaker])
+        for utterance in utterances
+    ]
+    if recording.channel is None:
+        return utterances
+    return [utterance for utterance in utterances if utterance.channel == recording.channel - 1]
+
+
+def _match_speakers_to_channels(utterances: list[Utterance], file: AudioFile) -> dict[str, int]:
+    """Give each speaker a different channel, so that the sum of their log energies is highest.
+
+    This is a linear assignment problem. With logarithms, the gain of a channel adds the same to
+    every assignment, so a loud microphone does not affect the choice.
+    """
     from scipy.optimize import linear_sum_assignment  # It takes half a second to import.
 
-    def loudness(speaker: str, channel: int) -> float:
-        own = sample_evenly([u for u in utterances if u.speaker == speaker], max_count=20)
-        return np.log(sum(np.square(file.span(u.start, u.end, channel)).sum() for u in own) + 1e-9)
-
-    levels = [
-        [loudness(speaker, channel) for channel in range(file.channels)] for speaker in speakers
+    utterances_by_speaker = defaultdict(list)
+    for utterance in utterances:
+        utterances_by_speaker[utterance.speaker].append(utterance)
+    log_energies = [  # (speakers, channels)
+        [_measure_log_energy(speaker_utterances, file, channel) for channel in range(file.channels)]
+        for speaker_utterances in utterances_by_speaker.values()
     ]
-    channels = dict(
-        zip(speakers, linear_sum_assignment(levels, maximize=True)[1].tolist(), strict=True)
-    )
-    own = (replace(utterance, channel=channels[utterance.speaker]) for utterance in utterances)
-    return [u for u in own if recording.channel in (None, channels[u.speaker] + 1)]
+    _, channels = linear_sum_assignment(log_energies, maximize=True)
+    return dict(zip(utterances_by_speaker, channels.tolist(), strict=True))
+
+
+def _measure_log_energy(utterances: list[Utterance], file: AudioFile, channel: int) -> float:
+    """Return the logarithm of a channel's energy during a sample of the utterances."""
+    energy = 0.0
+    for utterance in sample_evenly(utterances, _MAX_UTTERANCES_FOR_ENERGY):
+        energy += np.square(file.span(utterance.start, utterance.end, channel)).sum()
+    return np.log(energy + _MIN_ENERGY)
+
+
+# 2. Aligning each utterance, and merging the results.
 
 
 def align_each(
     utterances: Sequence[Utterance], align: Callable[[Utterance], Alignment], recording: Recording
 ) -> Alignment:
-    """Each speaker's words and phones, in the recording's own time."""
-    duration, channel, faults = recording.duration, recording.channel, []
-    parts: dict[str, list[Alignment]] = defaultdict(list)
-    done: dict[str, float] = defaultdict(float)
-    for utterance in sorted(utterances, key=attrgetter("start")):
-        if channel and utterance.channel is None:
-            utterance = replace(utterance, channel=channel - 1)
-        try:
-            own = align(utterance)
-        except (AlignmentError, AudioError) as error:
-            cause = str(error).removeprefix("The array: ")
-            faults.append(f"at {utterance.start:.2f} s, {cause}")
-            own = _left_unaligned(utterance, cause, duration)
-        if own.ignored and not own.words:  # It is only a note, such as [laughter].
-            own = Alignment(words=[], phones=[], duration=0, ignored=own.ignored)
-        limits = utterance.start, done[utterance.speaker], duration
-        phones = [phone for phone in _moved(own.phones, *limits) if _lasts(phone)]
-        doubts = _moved(own.doubtful, utterance.start, 0, duration)
-        own = replace(own, words=_moved(own.words, *limits), phones=phones, doubtful=doubts)
-        if isinstance(own, Assessment):
-            own = replace(own, added=_moved(own.added, *limits))
-        if own.syllables:
-            lasting = [one for one in _moved(own.syllables, *limits) if one.end > one.start]
-            own = replace(own, syllables=lasting)
-        parts[utterance.speaker].append(own)
-        done[utterance.speaker] = phones[-1].end if phones else done[utterance.speaker]
-    if len(faults) == len(utterances):
-        raise AlignmentError(faults[0])
-    speakers = {speaker: _together(own, duration) for speaker, own in parts.items()}
-    whole = _together(speakers.values(), duration)
-    warnings = dict.fromkeys([*recording.warnings, *whole.warnings])
-    if all(utterance.channel is not None for utterance in utterances):
-        warnings.pop(TWO_TALKERS_WARNING, None)
-    whole = replace(whole, audio=recording.name, channel=channel)
-    return replace(whole, speakers=speakers, warnings=[*warnings])
+    """Align the utterances one by one, and return one alignment of the whole recording.
 
+    `align` aligns one utterance, with times from that utterance's start. In the result, times are
+    from the recording's start, and `speakers` holds each speaker's own alignment.
+    """
+    sorted_utterances = sorted(utterances, key=_BY_START)
+    alignments = _align_separately(sorted_utterances, align, recording)
 
-def _lasts(phone: Segment) -> bool:
-    """An expected phone stays even without a length."""
-    return phone.end > phone.start or (isinstance(phone, ScoredPhone) and bool(phone.expected))
-
-
-def _left_unaligned(utterance: Utterance, cause: str, duration: float) -> Alignment:
-    length, text = (utterance.end or duration) - utterance.start, utterance.words or ""
-    if utterance.words is not None and not any(map(str.isalnum, text)):
-        return Alignment(words=[], phones=[], duration=length, ignored=[Ignored(text, PUNCTUATION)])
-    words = [Word(own.lower(), 0, 0, 0, 0, own) for own in text.split()]
-    doubt = Doubt(0, length, f"not aligned: {cause}")
-    return Alignment(words=words, phones=[], duration=length, doubtful=[doubt])
-
-
-def _moved(items: list[Timed], offset: float, earliest: float, latest: float) -> list[Timed]:
-    """Where one speaker's utterances overlap, the earlier one keeps the time."""
-
-    def move(time: float) -> float:
-        return min(max(time + offset, earliest), latest)
-
-    return [replace(item, start=move(item.start), end=move(item.end)) for item in items]
-
-
-def _together(parts: Collection[Alignment], duration: float) -> Alignment:
-    words = sorted((word for own in parts for word in own.words), key=attrgetter("start"))
-    places: dict[int, int] = {id(word): place for place, word in enumerate(words)}
-
-    def joined(tier: Callable[[Alignment], list[InWord]]) -> list[InWord]:
-        items = (
-            item
-            if item.word_index is None
-            else replace(item, word_index=places[id(own.words[item.word_index])])
-            for own in parts
-            for item in tier(own)
+    alignments_by_speaker: dict[str, list[Alignment]] = defaultdict(list)
+    for utterance, alignment in zip(sorted_utterances, alignments, strict=True):
+        speaker_alignments = alignments_by_speaker[utterance.speaker]
+        # Where two utterances of one speaker overlap, the earlier one keeps the time.
+        min_time = _find_end_of_phones(speaker_alignments)
+        speaker_alignments.append(
+            _shift_alignment(alignment, utterance.start, min_time, recording.duration)
         )
-        return sorted(items, key=attrgetter("start"))
+    speakers = {
+        speaker: _merge_alignments(speaker_alignments, recording.duration)
+        for speaker, speaker_alignments in alignments_by_speaker.items()
+    }
+    merged = _merge_alignments(list(speakers.values()), recording.duration)
 
-    has_syllables = any(own.syllables is not None for own in parts)
-    whole = Alignment(
-        words=words,
-        phones=joined(lambda own: own.phones),
-        syllables=joined(lambda own: own.syllables or []) if has_syllables else None,
-        unlabelled=tuple({label for own in parts for label in own.unlabelled}),
-        duration=duration,
-        ignored=[non_speech for own in parts for non_speech in own.ignored],
-        mismatch=max(own.mismatch for own in parts),
-        fits_badly=any(own.fits_badly for own in parts),
-        guessed={word: phones for own in parts for word, phones in own.guessed.items()},
-        doubtful=sorted(doubt for own in parts for doubt in own.doubtful),
-        warnings=[warning for own in parts for warning in own.warnings],
+    warnings = list(dict.fromkeys([*recording.warnings, *merged.warnings]))  # Each only once.
+    were_channels_mixed = any(utterance.channel is None for utterance in utterances)
+    if not were_channels_mixed and TWO_TALKERS_WARNING in warnings:
+        warnings.remove(TWO_TALKERS_WARNING)
+    return replace(
+        merged,
+        audio=recording.name,
+        channel=recording.channel,
+        speakers=speakers,
+        warnings=warnings,
     )
-    scored = [own for own in parts if isinstance(own, Assessment)]
-    added = sorted((sound for own in scored for sound in own.added), key=attrgetter("start"))
-    return Assessment(**vars(whole), added=added) if scored else whole
+
+
+def _align_separately(
+    utterances: Sequence[Utterance], align: Callable[[Utterance], Alignment], recording: Recording
+) -> list[Alignment]:
+    """Return an alignment for each utterance, with times from that utterance's start.
+
+    An utterance that fails is marked as not aligned. AlignmentError is raised only if all fail.
+    """
+    alignments = []
+    failures = []
+    for utterance in utterances:
+        if utterance.channel is None and recording.channel is not None:
+            utterance = replace(utterance, channel=recording.channel - 1)
+        try:
+            alignment = align(utterance)
+        except (AlignmentError, AudioError) as error:
+            # The utterance is aligned as an array of samples, a name that the user would not know.
+            cause = str(error).removeprefix(f"{ARRAY_NAME}: ")
+            failures.append(f"at {utterance.start:.2f} s, {cause}")
+            alignment = _describe_failure(utterance, cause, recording.duration)
+        if alignment.ignored and not alignment.words:
+            # The utterance is only a non-speech annotation, such as [laughter], and gets no phones.
+            alignment = Alignment(words=[], phones=[], duration=0, ignored=alignment.ignored)
+        alignments.append(alignment)
+    if len(failures) == len(utterances):
+        raise AlignmentError(failures[0])
+    return alignments
+
+
+def _describe_failure(utterance: Utterance, cause: str, recording_seconds: float) -> Alignment:
+    """Return the result for an utterance that failed: words without length, and one doubt.
+
+    A transcript of only punctuation had nothing to align, so it is listed as ignored instead.
+    """
+    duration = (utterance.end or recording_seconds) - utterance.start
+    transcript = utterance.words
+    if transcript is not None and not any(character.isalnum() for character in transcript):
+        ignored = [Ignored(transcript, PUNCTUATION)]
+        return Alignment(words=[], phones=[], duration=duration, ignored=ignored)
+    words = [
+        Word(word=text.lower(), start=0, end=0, confidence=0, score=0, text=text)
+        for text in (transcript or "").split()
+    ]
+    doubt = Doubt(start=0, end=duration, reason=f"not aligned: {cause}")
+    return Alignment(words=words, phones=[], duration=duration, doubtful=[doubt])
+
+
+def _find_end_of_phones(alignments: list[Alignment]) -> float:
+    """Return the end of the last phone in consecutive alignments, or 0 if they have none."""
+    for alignment in reversed(alignments):
+        if alignment.phones:
+            return alignment.phones[-1].end
+    return 0.0
+
+
+def _shift_alignment(
+    alignment: Alignment, offset: float, min_time: float, max_time: float
+) -> Alignment:
+    """Add `offset` to all times, and clip them to the range from `min_time` to `max_time`.
+
+    A phone or a syllable that is left without length is dropped. A doubt may start before
+    `min_time`, so that it still covers the audio that the user should check.
+    """
+    phones = _shift_times(alignment.phones, offset, min_time, max_time)
+    alignment = replace(
+        alignment,
+        words=_shift_times(alignment.words, offset, min_time, max_time),
+        phones=[phone for phone in phones if phone.end > phone.start or _is_expected(phone)],
+        doubtful=_shift_times(alignment.doubtful, offset, 0, max_time),
+    )
+    if alignment.syllables:
+        syllables = _shift_times(alignment.syllables, offset, min_time, max_time)
+        syllables = [syllable for syllable in syllables if syllable.end > syllable.start]
+        alignment = replace(alignment, syllables=syllables)
+    if isinstance(alignment, Assessment):
+        added = _shift_times(alignment.added, offset, min_time, max_time)
+        alignment = replace(alignment, added=added)
+    return alignment
+
+
+def _is_expected(phone: Segment) -> bool:
+    """Return whether a scored prompt has this phone. If it was skipped, it stays without length."""
+    return isinstance(phone, ScoredPhone) and bool(phone.expected)
+
+
+def _shift_times(
+    items: list[_Timed], offset: float, min_time: float, max_time: float
+) -> list[_Timed]:
+    def shift(time: float) -> float:
+        return min(max(time + offset, min_time), max_time)
+
+    return [replace(item, start=shift(item.start), end=shift(item.end)) for item in items]
+
+
+def _merge_alignments(parts: list[Alignment], duration: float) -> Alignment:
+    """Merge alignments of one recording, with their words and phones in the order of time.
+
+    The result is an Assessment if any part is one. It has the mismatch of its worst part.
+    """
+    words = sorted((word for part in parts for word in part.words), key=_BY_START)
+    # Two words may be equal, so they are told apart by their identity.
+    merged_index_by_id = {id(word): index for index, word in enumerate(words)}
+    phones = []
+    syllables = []
+    oov_pronunciations: dict[str, str] = {}
+    for part in parts:
+        merged_indices = [merged_index_by_id[id(word)] for word in part.words]
+        phones += _renumber_words(part.phones, merged_indices)
+        syllables += _renumber_words(part.syllables or [], merged_indices)
+        oov_pronunciations.update(part.guessed)
+    has_syllables = any(part.syllables is not None for part in parts)
+
+    merged = Alignment(
+        words=words,
+        phones=sorted(phones, key=_BY_START),
+        syllables=sorted(syllables, key=_BY_START) if has_syllables else None,
+        duration=duration,
+        mismatch=max(part.mismatch for part in parts),
+        fits_badly=any(part.fits_badly for part in parts),
+        doubtful=sorted(doubt for part in parts for doubt in part.doubtful),
+        ignored=[annotation for part in parts for annotation in part.ignored],
+        guessed=oov_pronunciations,
+        unlabelled=tuple({label for part in parts for label in part.unlabelled}),
+        warnings=[warning for part in parts for warning in part.warnings],
+    )
+    assessments = [part for part in parts if isinstance(part, Assessment)]
+    if not assessments:
+        return merged
+    added = sorted((sound for part in assessments for sound in part.added), key=_BY_START)
+    return Assessment(**vars(merged), added=added)
+
+
+def _renumber_words(items: list[_PartOfWord], new_indices: list[int]) -> list[_PartOfWord]:
+    """Return phones or syllables in which each `word_index` i is replaced by `new_indices[i]`."""
+    return [
+        item if item.word_index is None else replace(item, word_index=new_indices[item.word_index])
+        for item in items
+    ]

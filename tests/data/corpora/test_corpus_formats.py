@@ -16,6 +16,9 @@ from corpus_helpers import count_utterances, list_utterances, read_any_format, r
 
 from speech import SpeechError
 from speech.data.corpora import checking
+from speech.data.corpora.formats.folder import read_folder
+from speech.data.corpora.reading import ReaderContext
+from speech.text.transcripts import find_transcripts
 
 ROOT = Path("corpus")
 
@@ -126,6 +129,34 @@ def test_a_long_phone_tier_is_cut_at_its_pauses(utterances):
     assert len(pieces) == len(originals)
     assert phone_starts == pytest.approx(expected_starts, abs=1e-4)
     assert "has no tier mau2, only MAU" in read_any_format(ROOT, tier="mau2").problems[0]
+
+
+@pytest.mark.parametrize("tier", ["Ann", "words", "phones"])
+def test_no_utterance_of_a_textgrid_starts_before_the_audio(utterances, tier, caplog):
+    layouts.write_audio(ROOT / "a.wav", np.resize(utterances[0].read(), 16000))
+    (ROOT / "a.TextGrid").write_text(
+        f'"ooTextFile" "TextGrid" -1 1 <exists> 1 "IntervalTier" "{tier}" -1 1 3\n'
+        '-1 -0.5 "gone" -0.5 0.5 "a" 0.5 1 "b"'
+    )
+    context = ReaderContext(ROOT)
+    pieces = list(checking.check_utterances(read_folder(context), context))
+
+    assert not context.findings.problems
+    assert "left out: gone" in caplog.text
+    assert pieces[0].start == 0
+    assert sum(piece.sample_count for piece in pieces) == 16000
+    assert " ".join(piece.words or " ".join(piece.phones) for piece in pieces) == "a b"
+    if tier == "phones":
+        assert pieces[0].times.tolist() == [[0, 0.5], [0.5, 1]]
+
+
+def test_training_prefers_a_textgrid_and_alignment_prefers_plain_text(utterances):
+    audio_path = layouts.write_audio(ROOT / "a.wav", utterances[0].read())
+    layouts.write_grid(ROOT / "a.TextGrid", {"Ann": [(0, 0.5, "from the grid")]}, 0.5)
+    (ROOT / "a.txt").write_text("from the text")
+    (utterance,) = read_folder(ReaderContext(ROOT))
+    assert utterance.words == "from the grid"
+    assert find_transcripts(audio_path, "words") == [ROOT / "a.txt", ROOT / "a.TextGrid"]
 
 
 def write_stereo_kaldi_directory(samples, command):

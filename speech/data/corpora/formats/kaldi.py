@@ -1,4 +1,6 @@
-"""Read Kaldi data directories. Each of their files is a table with one entry to a line:
+"""Read Kaldi data directories.
+
+Each of their files is a table with one entry to a line:
 
     wav.scp     RECORDING PATH, or RECORDING COMMAND |
     text        UTTERANCE WORDS
@@ -17,7 +19,7 @@ from typing import NamedTuple
 from speech.audio.ffmpeg import measure_audio_delay
 from speech.audio.reading import AudioFile
 from speech.data.corpora.formats.kaldi_commands import AudioSource, parse_pipeline
-from speech.data.corpora.reading import ReaderContext
+from speech.data.corpora.reading import CorpusFindings, ReaderContext, find_predefined_split
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError
 from speech.files import expand_path, read_text, walk_folder
@@ -49,17 +51,25 @@ class _Segment(NamedTuple):
     channel: int | None = None
 
 
-def read_kaldi(context: ReaderContext, needs_text: bool = True) -> Iterator[Utterance]:
-    """Yield the utterances of every data directory at or under `context.root`.
+def read_kaldi(context: ReaderContext) -> Iterator[Utterance]:
+    """Yield the utterances of a corpus in Kaldi's format."""
+    return read_data_directories(context.root, context.findings)
+
+
+def read_data_directories(
+    root: Path, findings: CorpusFindings, needs_text: bool = True
+) -> Iterator[Utterance]:
+    """Yield the utterances of every data directory at or under `root`, and report wrong entries.
 
     With `needs_text=False`, the file `text` is not read, and all transcripts are empty.
     """
-    for folder, file_names in walk_folder(context.root):
-        subfolder_names = folder.relative_to(context.root).parts
+    for folder, file_names in walk_folder(root):
+        subfolder_names = folder.relative_to(root).parts
         is_parallel_job_copy = any(_PARALLEL_JOB_FOLDER.match(name) for name in subfolder_names)
         if "wav.scp" in file_names and not is_parallel_job_copy:
-            with context.collecting_problems():
-                yield from _DataDirectory(folder, needs_text).read_utterances(context)
+            with findings.collecting_problems():
+                directory = _DataDirectory(folder, needs_text)
+                yield from directory.read_utterances(find_predefined_split(root, folder), findings)
 
 
 class _DataDirectory:
@@ -75,18 +85,19 @@ class _DataDirectory:
         else:
             self.text = dict.fromkeys(self.segments or self.wav_scp, "")
 
-    def read_utterances(self, context: ReaderContext) -> Iterator[Utterance]:
+    def read_utterances(
+        self, predefined_split: str, findings: CorpusFindings
+    ) -> Iterator[Utterance]:
         """Yield the utterances that have all their entries, and report the others."""
-        predefined_split = context.find_predefined_split(self.folder)
         recordings = {}
         for recording_id in self.wav_scp:
-            with context.collecting_problems():
+            with findings.collecting_problems():
                 recordings[recording_id] = self._find_recording(recording_id)
 
         # An id that only one of the tables has is included, so that its missing entry is reported.
         audio_table = self.wav_scp if self.segments is None else self.segments
         for utterance_id in audio_table | self.text:
-            with context.collecting_problems():
+            with findings.collecting_problems():
                 segment = self._find_segment(utterance_id)
                 self._require_entries(utterance_id, segment.recording_id)
                 # A recording that cannot be used has been reported above.
@@ -97,13 +108,15 @@ class _DataDirectory:
     def _find_recording(self, recording_id: str) -> _Recording:
         """Return the audio file that an entry of wav.scp names, or that its command decodes."""
         entry = self.wav_scp[recording_id]
-        place = f"{self.folder / 'wav.scp'}, at {recording_id}"
+        location = f"{self.folder / 'wav.scp'}, at {recording_id}"
         is_command = entry.endswith("|")
         source = parse_pipeline(entry.removesuffix("|")) if is_command else AudioSource(entry)
         if source is None:
-            raise CorpusError(f"{place}: a command, and commands are never run. {_COMMAND_ADVICE}")
+            raise CorpusError(
+                f"{location}: a command, and commands are never run. {_COMMAND_ADVICE}"
+            )
         path = _resolve_audio_path(source.file, self.folder)
-        _check_declared_format(source, path, place)
+        _check_declared_format(source, path, location)
         offset_seconds = 0.0
         if self.segments and source.starts_at_audio_track:
             offset_seconds = measure_audio_delay(path)
@@ -203,11 +216,11 @@ def _resolve_audio_path(file: str, data_directory: Path) -> Path:
     return data_directory / path
 
 
-def _check_declared_format(source: AudioSource, path: Path, place: str) -> None:
+def _check_declared_format(source: AudioSource, path: Path, location: str) -> None:
     """Raise CorpusError if sox's input options contradict the file's rate or channel count.
 
     sox would then change the speed or the channels, so its output would not be the file's sound.
-    `place` names the entry of wav.scp, for the error message.
+    `location` names the entry of wav.scp, for the error message.
     """
     if not source.declared_rates and not source.declared_channel_counts:
         return
@@ -216,6 +229,7 @@ def _check_declared_format(source: AudioSource, path: Path, place: str) -> None:
     has_wrong_channels = any(count != file.channels for count in source.declared_channel_counts)
     if has_wrong_rate or has_wrong_channels:
         raise CorpusError(
-            f"{place}: a command that changes the sound, as the file has {file.recorded_rate} Hz "
-            f"and {file.channels} channel(s), and commands are never run. {_COMMAND_ADVICE}"
+            f"{location}: a command that changes the sound, as the file has "
+            f"{file.recorded_rate} Hz and {file.channels} channel(s), and commands are never run. "
+            f"{_COMMAND_ADVICE}"
         )

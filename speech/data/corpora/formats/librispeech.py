@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speech.audio.reading import AUDIO_SUFFIXES
-from speech.data.corpora.reading import ReaderContext
+from speech.data.corpora.reading import ReaderContext, find_predefined_split
 from speech.data.corpora.utterance import Utterance
 from speech.files import walk_folder
 from speech.text.transcripts import CHAPTER_SUFFIX, read_chapter
@@ -25,7 +25,7 @@ def _read_chapter_folder(
 ) -> Iterator[Utterance]:
     """Pair the transcripts and the audio files of one folder, and report the unpaired ones."""
     problems = context.findings.problems
-    predefined_split = context.find_predefined_split(folder)
+    predefined_split = find_predefined_split(context.root, folder)
     transcript_paths = [folder / name for name in file_names if name.endswith(CHAPTER_SUFFIX)]
     audio_names = [name for name in file_names if name.lower().endswith(AUDIO_SUFFIXES)]
     unpaired_audio_by_id = {name.rpartition(".")[0]: name for name in audio_names}

@@ -1,27 +1,25 @@
 """Cut a recording into utterances by its time-aligned labels, such as those of a Praat TextGrid.
 
-A tier is a list of labelled intervals, in seconds. In this file, `recording` is an Utterance that
-spans a whole audio file and has no labels yet. The utterances that are cut from it take its id. A
-speaker named by a tier, and a start time in seconds, may be appended: "talk/ann@00012.500".
+A tier is a list of labelled intervals, in seconds. Training and alignment both read TextGrids here.
+
+An utterance takes the id of its recording. A speaker named by a tier, and a start time in seconds,
+may be appended: "talk/ann@00012.500".
 """
 
+import itertools
 import re
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.errors import CorpusError, format_list, setting
 from speech.logs import log_warnings
-from speech.text.label_files import Interval, cut_at_pauses, find_tiers_by_speaker
+from speech.text.label_files import Interval
 from speech.text.phone_sets import SILENCE, normalise_phone
-from speech.text.textgrid import read_textgrid
-
-# Tiers by their name, or by their speaker.
-Tiers = dict[str, list[Interval]]
+from speech.text.textgrid import Tiers, find_tiers_by_speaker, read_textgrid
 
 # Tier names, in lower case, that say what a tier holds. The empty name matches too. Any other name
 # is read as the name of a speaker.
@@ -31,15 +29,64 @@ _MAX_OVERLAP_SECONDS = 0.05
 # An utterance that reaches this close to both ends of its recording is the whole recording.
 _EDGE_TOLERANCE_SECONDS = 0.002
 
+# A recording of one speaker stays one utterance up to this length. A longer one is cut at pauses.
+_MAX_UNCUT_SECONDS = 30.0
+# It is cut at every pause of at least this length.
+_LONG_PAUSE_SECONDS = 0.5
+# Once an utterance is longer than this, it is cut at the next pause of any length.
+_LONG_UTTERANCE_SECONDS = 10.0
+# An utterance keeps up to this much of the pauses before and after it.
+_MARGIN_SECONDS = 0.2
+# A gap of up to this length between two labels is only the rounding of their times.
+_MAX_ROUNDING_SECONDS = 0.001
+
+
+@dataclass(frozen=True)
+class WholeRecording:
+    """An audio file that is to be cut into utterances, with the fields that they take from it."""
+
+    id: str
+    audio: Path
+    seconds: float
+    # The speaker of the labels whose tier names none.
+    speaker: str = ""
+    predefined_split: str = ""
+
+    def with_speaker(self, speaker: str) -> "WholeRecording":
+        """Return the recording with this speaker. A new speaker is also appended to the id."""
+        if speaker == self.speaker:
+            return self
+        return replace(self, id=f"{self.id}/{speaker}", speaker=speaker)
+
+    def to_utterance(self) -> Utterance:
+        """Return all of the recording as one utterance, without labels."""
+        return Utterance(self.id, self.speaker, self.audio, predefined_split=self.predefined_split)
+
+    def cut(self, start: float, end: float, words: str | None = None) -> Utterance:
+        """Return the utterance from `start` to `end` seconds, with an id of its own."""
+        return Utterance(
+            # The start time is padded with zeros, so that sorting by id sorts by time.
+            id=f"{self.id}@{start:09.3f}",
+            speaker=self.speaker,
+            audio=self.audio,
+            start=start,
+            end=end,
+            words=words,
+            predefined_split=self.predefined_split,
+        )
+
 
 def read_textgrid_utterances(
-    recording: Utterance, path: Path, context: ReaderContext, prefer_words: bool = False
+    path: Path,
+    recording: WholeRecording,
+    requested_tier: str | None = None,
+    prefer_words: bool = False,
 ) -> list[Utterance]:
     """Return the utterances that the TextGrid at `path` marks in a recording.
 
     The first of these kinds of tier that the TextGrid has is used:
 
-    1. Phone tiers, named `phones` or as `data.tier` says. They give phones with times. Word tiers
+    1. Phone tiers, named `phones` or `requested_tier`. They give phones with times. Word tiers
        are used instead, if there are any, when `prefer_words` is set or `phones` tiers are empty.
     2. Word tiers, named `words`. They give transcripts, and are cut at pauses.
     3. Any other tiers. Each labelled interval is one utterance, with its transcript.
@@ -47,11 +94,9 @@ def read_textgrid_utterances(
     Several speakers have tiers such as "ann - phones", as Montreal Forced Aligner writes them.
     """
     tiers = _read_tiers(path)
-    recording_seconds = context.index.read_audio_header(recording.audio).seconds
     # `speech align` marks uncertain alignments in this tier. They are not labels to train on.
     tiers.pop("doubtful", None)
 
-    requested_tier = context.settings.tier
     phone_tier_pattern = re.escape(requested_tier) if requested_tier else "phones?"
     phone_tiers = _select_tiers(tiers, phone_tier_pattern, recording.speaker)
     word_tiers = _select_tiers(tiers, "words?", recording.speaker)
@@ -64,9 +109,9 @@ def read_textgrid_utterances(
         prefer_words = True
 
     if phone_tiers and not (prefer_words and word_tiers):
-        utterances = _cut_phone_tiers(recording, phone_tiers, path, recording_seconds)
+        utterances = _cut_phone_tiers(recording, phone_tiers, path)
     elif word_tiers:
-        utterances = _cut_word_tiers(recording, word_tiers, recording_seconds)
+        utterances = _cut_word_tiers(recording, word_tiers)
     else:
         utterances = _cut_utterance_tiers(recording, tiers)
     if not utterances:
@@ -75,10 +120,9 @@ def read_textgrid_utterances(
 
 
 def cut_phone_tier(
-    recording: Utterance,
+    recording: WholeRecording,
     tier: list[Interval],
     label_path: Path,
-    recording_seconds: float,
     has_other_speakers: bool = False,
 ) -> list[Utterance]:
     """Return the utterances of one speaker's timed phones, with gaps labelled as silence.
@@ -88,16 +132,16 @@ def cut_phone_tier(
     """
     phones = [Interval(start, end, normalise_phone(label)) for start, end, label in tier]
     speech_phones = [phone for phone in phones if phone.label != SILENCE]
-    _check_phones(speech_phones, label_path, recording_seconds)
+    _check_phones(speech_phones, label_path, recording.seconds)
 
     utterances = []
-    for intervals in cut_at_pauses(speech_phones, recording_seconds, has_other_speakers):
+    for intervals in _cut_at_pauses(speech_phones, recording.seconds, has_other_speakers):
         start = intervals[0].start
         end = intervals[-1].end
-        if start < _EDGE_TOLERANCE_SECONDS and end > recording_seconds - _EDGE_TOLERANCE_SECONDS:
-            utterance = recording
+        if start < _EDGE_TOLERANCE_SECONDS and end > recording.seconds - _EDGE_TOLERANCE_SECONDS:
+            utterance = recording.to_utterance()
         else:
-            utterance = _cut_span(recording, start, end)
+            utterance = recording.cut(start, end)
         # Interning keeps one string for each phone symbol, which saves memory in a large corpus.
         labels = tuple(sys.intern(interval.label or SILENCE) for interval in intervals)
         times = np.array([(interval.start, interval.end) for interval in intervals])
@@ -125,45 +169,41 @@ def _check_phones(phones: list[Interval], label_path: Path, recording_seconds: f
 
 
 def _cut_phone_tiers(
-    recording: Utterance, phone_tiers: Tiers, label_path: Path, recording_seconds: float
+    recording: WholeRecording, phone_tiers: Tiers, label_path: Path
 ) -> list[Utterance]:
     """Return the utterances of each speaker's phone tier."""
     has_other_speakers = len(phone_tiers) > 1
     utterances = []
     for speaker, tier in phone_tiers.items():
-        speaker_recording = _assign_speaker(recording, speaker)
-        utterances += cut_phone_tier(
-            speaker_recording, tier, label_path, recording_seconds, has_other_speakers
-        )
+        speaker_recording = recording.with_speaker(speaker)
+        utterances += cut_phone_tier(speaker_recording, tier, label_path, has_other_speakers)
     return utterances
 
 
-def _cut_word_tiers(
-    recording: Utterance, word_tiers: Tiers, recording_seconds: float
-) -> list[Utterance]:
+def _cut_word_tiers(recording: WholeRecording, word_tiers: Tiers) -> list[Utterance]:
     """Return the utterances of each speaker's word tier, with the words joined to transcripts."""
     has_other_speakers = len(word_tiers) > 1
     utterances = []
     for speaker, tier in word_tiers.items():
-        speaker_recording = _assign_speaker(recording, speaker)
+        speaker_recording = recording.with_speaker(speaker)
         words = [interval for interval in tier if interval.label]
-        for intervals in cut_at_pauses(words, recording_seconds, has_other_speakers):
+        for intervals in _cut_at_pauses(words, recording.seconds, has_other_speakers):
             transcript = " ".join(interval.label for interval in intervals).strip()
-            utterance = _cut_span(speaker_recording, intervals[0].start, intervals[-1].end)
-            utterances.append(replace(utterance, words=transcript))
+            start = intervals[0].start
+            end = intervals[-1].end
+            utterances.append(speaker_recording.cut(start, end, transcript))
     return utterances
 
 
-def _cut_utterance_tiers(recording: Utterance, tiers: Tiers) -> list[Utterance]:
+def _cut_utterance_tiers(recording: WholeRecording, tiers: Tiers) -> list[Utterance]:
     """Return an utterance for each labelled interval. A tier's name may be its speaker."""
     utterances = []
     for tier_name, tier in tiers.items():
         is_generic = _GENERIC_TIER_NAME.fullmatch(tier_name.lower())
-        speaker_recording = recording if is_generic else _assign_speaker(recording, tier_name)
+        speaker_recording = recording if is_generic else recording.with_speaker(tier_name)
         for start, end, transcript in tier:
             if transcript:
-                utterance = _cut_span(speaker_recording, start, end)
-                utterances.append(replace(utterance, words=transcript))
+                utterances.append(speaker_recording.cut(start, end, transcript))
     return utterances
 
 
@@ -198,14 +238,55 @@ def _has_labels(tiers: Tiers) -> bool:
     return any(interval.label for tier in tiers.values() for interval in tier)
 
 
-def _assign_speaker(recording: Utterance, speaker: str) -> Utterance:
-    """Return the recording with this speaker. A new speaker is also appended to the id."""
-    if speaker == recording.speaker:
-        return recording
-    return replace(recording, id=f"{recording.id}/{speaker}", speaker=speaker)
+def _cut_at_pauses(
+    speech: list[Interval], recording_seconds: float, has_other_speakers: bool
+) -> list[list[Interval]]:
+    """Divide one speaker's words or phones into utterances that are short enough to train on.
+
+    Each utterance is a list of intervals, in which a pause is an interval with an empty label. A
+    recording with other speakers is always cut, because one speaker's pause may hold their speech.
+    """
+    if not speech:
+        return []
+    if recording_seconds <= _MAX_UNCUT_SECONDS and not has_other_speakers:
+        return [_insert_pauses(speech, 0.0, recording_seconds)]
+
+    groups = _group_between_pauses(speech)
+    # A margin ends at the middle of its pause at the latest, so that two margins do not overlap.
+    pause_middles = [
+        (group[-1].end + next_group[0].start) / 2
+        for group, next_group in itertools.pairwise(groups)
+    ]
+    limits = itertools.pairwise([0.0, *pause_middles, recording_seconds])
+    utterances = []
+    for group, (earliest_start, latest_end) in zip(groups, limits, strict=True):
+        start = max(group[0].start - _MARGIN_SECONDS, earliest_start)
+        end = min(group[-1].end + _MARGIN_SECONDS, latest_end)
+        utterances.append(_insert_pauses(group, start, end))
+    return utterances
 
 
-def _cut_span(recording: Utterance, start: float, end: float) -> Utterance:
-    """Return the part of the recording from `start` to `end` seconds, with an id of its own."""
-    # The start time is padded with zeros, so that sorting by id sorts by time.
-    return replace(recording, id=f"{recording.id}@{start:09.3f}", start=start, end=end)
+def _group_between_pauses(speech: list[Interval]) -> list[list[Interval]]:
+    """Start a new group after each long pause, and after any pause if the group is already long."""
+    groups = [[speech[0]]]
+    for previous, interval in itertools.pairwise(speech):
+        gap = interval.start - previous.end
+        is_group_long = previous.end - groups[-1][0].start > _LONG_UTTERANCE_SECONDS
+        if gap >= _LONG_PAUSE_SECONDS or (is_group_long and gap > _MAX_ROUNDING_SECONDS):
+            groups.append([])
+        groups[-1].append(interval)
+    return groups
+
+
+def _insert_pauses(speech: list[Interval], start: float, end: float) -> list[Interval]:
+    """Return the intervals with an empty one in each gap from `start` to `end`."""
+    intervals = []
+    previous_end = start
+    for interval in speech:
+        if interval.start - previous_end > _MAX_ROUNDING_SECONDS:
+            intervals.append(Interval(previous_end, interval.start, ""))
+        intervals.append(interval)
+        previous_end = interval.end
+    if end - previous_end > _MAX_ROUNDING_SECONDS:
+        intervals.append(Interval(previous_end, end, ""))
+    return intervals

@@ -139,9 +139,9 @@ def _decode_and_check(path: Path) -> tuple[str, int]:
             f"{path}: sampled at {file.recorded_rate} Hz, and label times count 16,000 Hz samples. "
             f"Resample it to 16 kHz, or use {setting('data', 'folder')}."
         )
-    if file.frames > MAX_UTTERANCE_SECONDS * SAMPLE_RATE:
+    if file.sample_count > MAX_UTTERANCE_SECONDS * SAMPLE_RATE:
         raise AudioError(f"{path}: longer than {MAX_UTTERANCE_SECONDS} s. Cut it into utterances.")
-    samples = np.concatenate(list(file.blocks()))
+    samples = np.concatenate(list(file.read_blocks()))
     if not samples.any():
         raise AudioError(f"{path}: empty: every sample is zero. Copy or convert it again.")
     return digest_samples(samples), len(samples)

@@ -58,7 +58,7 @@ class Line(NamedTuple):
 
 def parse_lines(text: str) -> list[Line]:
     """Return a label file's lines, without blank ones, xlabel's header and HTK's final "."."""
-    lines = []
+    lines: list[Line] = []
     header_length = None
     for number, line_text in enumerate(text.splitlines(), start=1):
         fields = line_text.split()

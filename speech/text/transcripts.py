@@ -158,6 +158,7 @@ def _list_stems(audio: Path, channel: int | None) -> list[str]:
 def _find_files_with_stem(folder: Path, stem: str, suffixes: Sequence[str]) -> list[Path]:
     """Return the files with this stem in any letter case, in the order of the suffixes."""
     # Exact names are preferred. They are looked up on the disk, as the listing may be outdated.
+    # Only Praat's suffix is usually not in lower case.
     exact_names = [stem + suffix.replace("textgrid", "TextGrid") for suffix in suffixes]
     names = [name for name in exact_names if is_file(folder / name)]
     for name in _list_recording_files(folder, stem):

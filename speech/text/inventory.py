@@ -1,4 +1,16 @@
-"""A phone set, with all that the rest of the package may know about it."""
+"""A model's phone set, with its silence, its folds and the conventions of its transcribers.
+
+A label is a symbol that a corpus or a user writes. A phone is one of the model's classes. A fold
+maps labels to those of another set, such as TIMIT's 61 phones to 39, or to IPA:
+
+    inventory = timit_inventory(48)
+    inventory.index("ux") == inventory.index("uw")   # The 48 phones have one class for both.
+    inventory.fold("ix", "39")                       # "ih"
+    inventory.scored(["h#", "q", "ix"])              # ["sil", "ih"], as scoring deletes q.
+
+timit.py builds TIMIT's inventories, and phone_sets.py all others. A checkpoint stores the fields of
+`Inventory` and `Transcription` under their names.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,32 +20,52 @@ import numpy as np
 
 from speech.errors import require
 
-IPA = "ipa"
+IPA = "ipa"  # The name of the fold to the International Phonetic Alphabet.
+
+# A fold gives a label's new symbol, or None to delete it. A label that it does not list stays.
+Fold = dict[str, str | None]
 
 
 @dataclass(frozen=True)
 class Transcription:
-    """How a corpus's transcribers write what a dictionary says. By default, just as it does."""
+    """How a corpus's transcribers write a dictionary's phones. By default, they change nothing.
 
-    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)  # The usual one is first.
-    closures: dict[str, str] = field(default_factory=dict)  # What may be written before a phone.
-    onsets: dict[str, str] = field(default_factory=dict)  # The same, at the start of a word only.
-    unreleased: tuple[str, ...] = ()  # Phones of which the closure alone may be left.
+    The alignment graph allows each of these ways. The examples are TIMIT's.
+
+    Attributes:
+        variants: The labels that may stand for a phone, the usual one first: t, dx or q for t.
+        closures: The label that may come before a phone: tcl before t.
+        onsets: The same, but only at the start of a word: the glottal stop q before a vowel.
+        unreleased: The phones for which the closure alone may stand.
+        elided_before: For a phone, the next phones before which it may be left out: ah0 before n.
+    """
+
+    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    closures: dict[str, str] = field(default_factory=dict)
+    onsets: dict[str, str] = field(default_factory=dict)
+    unreleased: tuple[str, ...] = ()
     elided_before: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """A label is what a corpus or a user writes, and a phone is one of the model's classes.
+    """A phone set. Its length is the number of phones, and a phone's index is its class.
 
-    A fold maps labels to another set's. It leaves out those that stay, and deletes with None.
+    Attributes:
+        phones: The phones, in class order.
+        pauses: The labels for silence. The first is the one around an utterance, and any second one
+            is for a pause within it.
+        name: The name of the fold that maps a corpus's labels to `phones`.
+        scored_as: The name of the fold that references and hypotheses take before they are scored.
+        folds: The folds by name. A name that is not here, such as the default, changes no label.
+        transcription: How the corpus's labels differ from a dictionary's phones.
     """
 
-    phones: tuple[str, ...]  # in class order
-    pauses: tuple[str, ...]  # Labels for silence. The first is the one around an utterance.
-    name: str = "own"  # of the fold that maps labels to `phones`
-    scored_as: str = "own"  # the fold that both sides take before they are scored
-    folds: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    phones: tuple[str, ...]
+    pauses: tuple[str, ...]
+    name: str = "own"
+    scored_as: str = "own"
+    folds: dict[str, Fold] = field(default_factory=dict)
     transcription: Transcription = field(default_factory=Transcription)
 
     def __post_init__(self) -> None:
@@ -44,61 +76,90 @@ class Inventory:
     def __len__(self) -> int:
         return len(self.phones)
 
+    def index(self, label: str) -> int | None:
+        """Return the class of a phone or of a label that folds to one, or else None."""
+        return self._class_by_label.get(label)
+
     def fold(self, label: str, name: str) -> str | None:
+        """Return a label's symbol in the fold called `name`, or None if that fold deletes it."""
         return self.folds.get(name, {}).get(label, label)
 
-    def index(self, label: str) -> int | None:
-        """The class that `label` folds to, or None when there is none for it."""
-        return self._indices.get(label)
-
-    @cached_property
-    def _indices(self) -> dict[str, int]:
-        own = {phone: index for index, phone in enumerate(self.phones)}
-        folded = self.folds.get(self.name, {})
-        return own | {label: own[phone] for label, phone in folded.items() if phone in own}
+    def scored(self, labels: Iterable[str]) -> list[str]:
+        """Return the labels as they are scored: in the scoring fold, without those it deletes."""
+        symbols = (self.fold(label, self.scored_as) for label in labels)
+        return [symbol for symbol in symbols if symbol]
 
     @cached_property
     def silence(self) -> int:
-        return self._indices[self.pauses[0]]
-
-    def scored(self, labels: Iterable[str]) -> list[str]:
-        return [symbol for label in labels if (symbol := self.fold(label, self.scored_as))]
+        """The class of the silence around an utterance."""
+        return self._class_by_label[self.pauses[0]]
 
     @cached_property
     def scored_silence(self) -> str:
+        """The symbol of silence in the scoring fold."""
         return self.scored(self.pauses)[0]
 
     @cached_property
     def is_silent(self) -> np.ndarray:
-        """For each class, whether it is scored as silence, as a stop's closure may be."""
+        """For each class, whether it is scored as silence. On TIMIT, a stop's closure is too."""
         return np.array([self.scored([phone]) == [self.scored_silence] for phone in self.phones])
 
     @cached_property
     def scored_symbols(self) -> list[str]:
-        """In the order of the scoring fold, which can so keep similar phones together."""
-        listed = self.folds.get(self.scored_as, {})
-        return list(dict.fromkeys(self.scored([*listed, *self.phones])))
+        """Each scored symbol once, in the fold's order, which may keep similar phones together."""
+        labels_in_fold = self.folds.get(self.scored_as, {})
+        symbols = self.scored([*labels_in_fold, *self.phones])
+        return list(dict.fromkeys(symbols))
+
+    @cached_property
+    def _class_by_label(self) -> dict[str, int]:
+        """The class of each phone, and of each label that folds to a phone."""
+        class_by_phone = {phone: index for index, phone in enumerate(self.phones)}
+        class_by_label = dict(class_by_phone)
+        for label, phone in self.folds.get(self.name, {}).items():
+            if phone in class_by_phone:
+                class_by_label[label] = class_by_phone[phone]
+        return class_by_label
 
 
 class OutputSymbols:
-    """A model's classes in one of its inventory's folds. `symbol_by_class` has None for a deleted one."""
+    """The symbols in which a model's classes are written, as `--phones` chooses them.
+
+    Several classes may share a symbol, and a class that the fold deletes has none.
+
+    Attributes:
+        name: The name of the fold, such as "39" or "ipa". By default, the phones are not folded.
+        phones: The model's phones, in class order.
+        symbol_by_class: The symbol of each class, or None.
+        silence: The symbol of the silence around an utterance.
+        labels: Each symbol once, sorted.
+        merges: (classes, labels), with 1 where a class is written as a label, and 0 elsewhere.
+    """
 
     def __init__(self, inventory: Inventory, name: int | str | None = None) -> None:
-        name = str(name or inventory.name).lower()
-        choices = list(dict.fromkeys([inventory.name, *inventory.folds]))
-        require(name in choices, f"This model's phones can be {', '.join(choices)}, not {name}.")
-        finer = name.isdigit() and int(name) > len(inventory)
-        require(not finer, f"This model has {len(inventory)} phones, so not {name}.")
-        self.name, self.phones = name, inventory.phones
-        self.symbol_by_class = [inventory.fold(phone, name) for phone in inventory.phones]
+        self.name = str(name or inventory.name).lower()
+        _check_fold_name(self.name, inventory)
+        self.phones = inventory.phones
+        self.symbol_by_class = [inventory.fold(phone, self.name) for phone in inventory.phones]
         self.silence = self.symbol_by_class[inventory.silence] or ""
         self.labels = sorted({symbol for symbol in self.symbol_by_class if symbol})
-        self.merges = np.equal.outer(
-            [own or "" for own in self.symbol_by_class], self.labels
-        ).astype("f")
+        symbols = [symbol or "" for symbol in self.symbol_by_class]
+        self.merges = np.equal.outer(symbols, self.labels).astype(np.float32)
 
     def merge(self, posteriors: np.ndarray) -> np.ndarray:
-        """(frames, classes) -> (frames, labels). A deleted class's share goes to all the rest."""
-        # einsum, because numpy's own threads would wake and compete with torch's.
+        """Add up the posteriors of each label's classes: (frames, classes) to (frames, labels).
+
+        Each row is then normalised, which divides a deleted class's share among all labels.
+        """
+        # A matrix product would wake numpy's BLAS threads, which compete with torch's threads.
         merged = np.einsum("fc,cl->fl", posteriors, self.merges) + 1e-30
         return merged / merged.sum(1, keepdims=True)
+
+
+def _check_fold_name(name: str, inventory: Inventory) -> None:
+    """Raise ConfigError unless the model's phones can be written in the fold called `name`."""
+    choices = list(dict.fromkeys([inventory.name, *inventory.folds]))
+    require(name in choices, f"This model's phones can be {', '.join(choices)}, not {name}.")
+    # TIMIT's folds are named by their size, and a model of 39 phones cannot tell 61 apart.
+    is_finer = name.isdigit() and int(name) > len(inventory)
+    require(not is_finer, f"This model has {len(inventory)} phones, so not {name}.")

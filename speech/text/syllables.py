@@ -1,4 +1,13 @@
-"""Vowels, their stress, and the syllables around them, in ARPAbet or IPA."""
+"""Find the stress and the syllables of a pronunciation, which may be in ARPAbet or in IPA.
+
+A syllable has one nucleus, which is a vowel or a syllabic consonant. The consonants before the
+nucleus are its onset. Words are divided by the maximal onset principle: of the consonants between
+two nuclei, the second syllable takes as many as can begin a word. So "extra" is EH K . S T R AH,
+because words begin with S T R but not with K S T R. The possible onsets are learnt from the
+dictionary, so this needs no rules for a language.
+
+Stress is a number, as in CMUdict: 1 for primary stress, 2 for secondary and 0 for none.
+"""
 
 import functools
 import itertools
@@ -9,62 +18,99 @@ from collections.abc import Collection, Iterable, Sequence
 from speech.text.arpabet import SCHWAS, arpabet_to_ipa, is_arpabet, remove_stress
 from speech.text.phone_sets import NOISE, SILENCE
 
-Onsets = Collection[tuple[str, ...]]
+Onsets = Collection[tuple[str, ...]]  # The consonant sequences with which a syllable may begin.
 
 IPA_STRESS_MARKS = {"ˈ": 1, "ˌ": 2}
-_VOWELS = "aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻ"  # noqa: RUF001
-_SYLLABIC, _NON_SYLLABIC = {"\u0329", "\u030d"}, "\u032f"
-_RAREST_ONSET = 1 / 2000  # Of all words. Rarer ones come from foreign names, as in "Tsang".
+_IPA_MARK_BY_STRESS: dict[int | None, str] = {
+    stress: mark for mark, stress in IPA_STRESS_MARKS.items()
+}
+_IPA_VOWELS = tuple("aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻ")  # noqa: RUF001
+_SYLLABIC_MARKS = {"\N{COMBINING VERTICAL LINE BELOW}", "\N{COMBINING VERTICAL LINE ABOVE}"}
+_NON_SYLLABIC_MARK = "\N{COMBINING INVERTED BREVE BELOW}"
+
+# The IPA symbols of AH and ER when they have no stress: ə for ʌ, and ɚ for ɝ.
+_REDUCED_IPA_VOWELS = {
+    arpabet_to_ipa(remove_stress(vowel)): arpabet_to_ipa(vowel) for vowel in SCHWAS
+}
+_CMUDICT_VOWEL_BY_SCHWA = {schwa: vowel for vowel, schwa in SCHWAS.items()}  # AX is AH0.
+
+# An onset must begin this share of a dictionary's words. Rarer ones come from foreign names, as the
+# T S of "Tsang" does.
+_MIN_ONSET_SHARE = 1 / 2000
 
 
 @functools.cache
 def is_nucleus(phone: str) -> bool:
-    """A vowel, or a syllabic consonant. In lower case, y is IPA's vowel."""
-    in_ipa = arpabet_to_ipa(phone) if is_arpabet(phone) and phone != "y" else phone
-    letters = unicodedata.normalize("NFD", in_ipa.lstrip("".join(IPA_STRESS_MARKS)).lower())
-    is_vowel = letters.startswith(tuple(_VOWELS)) and letters[1:2] != _NON_SYLLABIC
-    return is_vowel or not _SYLLABIC.isdisjoint(letters)
+    """Return whether a phone is a vowel or a syllabic consonant.
+
+    A lower-case y is taken as the IPA vowel, and not as the ARPAbet consonant.
+    """
+    ipa_phone = arpabet_to_ipa(phone) if is_arpabet(phone) and phone != "y" else phone
+    # Decomposition (NFD) puts each diacritic after its letter, as a character of its own.
+    characters = unicodedata.normalize("NFD", _remove_ipa_stress(ipa_phone).lower())
+    is_vowel = characters.startswith(_IPA_VOWELS) and characters[1:2] != _NON_SYLLABIC_MARK
+    return is_vowel or not _SYLLABIC_MARKS.isdisjoint(characters)
 
 
 def get_stress(phone: str) -> int | None:
-    """As a dictionary writes it on a vowel: 1 is primary, 2 secondary and 0 none."""
+    """Return the stress that a nucleus shows by a digit or an IPA mark, or else None."""
     if not is_nucleus(phone):
         return None
-    return int(phone[-1]) if phone != remove_stress(phone) else IPA_STRESS_MARKS.get(phone[0])
+    if phone != remove_stress(phone):
+        return int(phone[-1])
+    return IPA_STRESS_MARKS.get(phone[0])
 
 
 def add_stress_mark(label: str, stress: int | None, in_ipa: bool) -> str:
+    """Return a label with its stress written in it, unless it shows a stress already.
+
+    IPA puts a mark before the label, and writes unstressed ʌ and ɝ as ə and ɚ. ARPAbet puts a digit
+    after it, and writes AX and AXR as CMUdict does: AH0 and ER0.
+    """
     if in_ipa:
-        mark = next((mark for mark, own in IPA_STRESS_MARKS.items() if own == stress), "")
-        weak = (
-            {arpabet_to_ipa(remove_stress(own)): arpabet_to_ipa(own) for own in SCHWAS}
-            if stress == 0
-            else {}
-        )
-        return label if label[0] in IPA_STRESS_MARKS else mark + weak.get(label, label)
-    if label in SCHWAS.values():
-        return next(weak for weak, schwa in SCHWAS.items() if schwa == label)
-    return label if stress is None or get_stress(label) is not None else f"{label}{stress}"
+        if label[0] in IPA_STRESS_MARKS:
+            return label
+        if stress == 0:
+            return _REDUCED_IPA_VOWELS.get(label, label)
+        return _IPA_MARK_BY_STRESS.get(stress, "") + label
+    if label in _CMUDICT_VOWEL_BY_SCHWA:
+        return _CMUDICT_VOWEL_BY_SCHWA[label]
+    if stress is None or get_stress(label) is not None:
+        return label
+    return f"{label}{stress}"
 
 
 def learn_onsets(pronunciations: Iterable[Sequence[str]]) -> Onsets:
-    """The consonants that a dictionary's words begin with."""
-    counts = Counter(
-        tuple(itertools.takewhile(lambda phone: not is_nucleus(phone), phones))
-        for phones in pronunciations
-        if not {NOISE, SILENCE} & {*phones}
-    )
-    least = _RAREST_ONSET * counts.total()
-    return {_bare(onset) for onset, count in counts.items() if count >= least}
+    """Return the consonant sequences with which a dictionary's words commonly begin."""
+    count_by_onset: Counter[tuple[str, ...]] = Counter()
+    for phones in pronunciations:
+        if NOISE not in phones and SILENCE not in phones:
+            onset = itertools.takewhile(lambda phone: not is_nucleus(phone), phones)
+            count_by_onset[tuple(onset)] += 1
+    min_count = _MIN_ONSET_SHARE * count_by_onset.total()
+    return {
+        tuple(map(_remove_ipa_stress, onset))
+        for onset, count in count_by_onset.items()
+        if count >= min_count
+    }
 
 
 def find_syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: Onsets) -> list[int]:
-    """Each syllable of a word takes as many of the consonants before it as can begin a word."""
-    return [0] + [
-        next((at for at in range(before + 1, own) if _bare(phones[at:own]) in onsets), own)
-        for before, own in itertools.pairwise(nuclei)
-    ]
+    """Return the index in `phones` at which each syllable of a word starts.
+
+    `nuclei` are the indices of the word's nuclei. A word without any is one syllable.
+    """
+    unmarked_phones = tuple(map(_remove_ipa_stress, phones))
+    starts = [0]
+    for previous_nucleus, nucleus in itertools.pairwise(nuclei):
+        # Try all consonants between the two nuclei as the onset, and then one fewer each time.
+        start = previous_nucleus + 1
+        while start < nucleus and unmarked_phones[start:nucleus] not in onsets:
+            start += 1
+        starts.append(start)
+    return starts
 
 
-def _bare(phones: Sequence[str]) -> tuple[str, ...]:
-    return tuple(phone.lstrip("".join(IPA_STRESS_MARKS)) for phone in phones)
+def _remove_ipa_stress(phone: str) -> str:
+    """Return a phone without the IPA stress mark before it, if it has one."""
+    return phone.lstrip("".join(IPA_STRESS_MARKS))

@@ -1,40 +1,54 @@
-"""TIMIT's 61 phones, their folding to 48 and 39 (Lee and Hon, 1989), and their IPA symbols.
+"""TIMIT's phone labels: the phone sets that they come from, and the .phn files that hold them.
 
-Checking TIMIT's .phn files, whose times are 16 kHz samples, against their audio.
+TIMIT is labelled with 61 phones. Lee and Hon (1989) fold them to 48 for training and to 39 for
+scoring. `timit_inventory` returns any of the three sets, with those folds and one to IPA.
+
+A .phn file has a line for each phone, with its start and its end in samples at 16 kHz:
+
+    0 3050 h#
+    3050 4559 sh
+
+`parse_labels` reads such a file, and checks its times against each other and against the audio.
 """
 
 import functools
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from speech.errors import suggest_name
-from speech.text.inventory import IPA, Inventory, Transcription
+from speech.text.inventory import IPA, Fold, Inventory, Transcription
 from speech.text.label_files import Line, parse_lines
+
+# The phone sets.
+
+PhoneCount = Literal[61, 48, 39]
 
 PHONES = tuple(
     """aa ae ah ao aw ax ax-h axr ay b bcl ch d dcl dh dx eh el em en eng epi er ey f g gcl h#
     hh hv ih ix iy jh k kcl l m n ng nx ow oy p pau pcl q r s sh t tcl th uh uw ux v w y
     z zh""".split()
 )
-PAUSES = ("h#", "pau", "sil")
+# The silence around an utterance, a pause within it, and the symbol that both fold to.
+_PAUSES = ("h#", "pau", "sil")
+
+# TIMIT labels a stop or an affricate in two parts: its closure, and then its release.
 CLOSURE_OF = {
     "b": "bcl", "d": "dcl", "g": "gcl", "jh": "dcl",
     "p": "pcl", "t": "tcl", "k": "kcl", "ch": "tcl",
 }  # fmt: skip
 
-_TO_48 = {
+# Each of these three tables lists only the phones whose symbol changes. None deletes a phone.
+_FOLD_61_TO_48: Fold = {
     "ax-h": "ax", "axr": "er", "em": "m", "eng": "ng", "hv": "hh", "nx": "n", "ux": "uw",
     "bcl": "vcl", "dcl": "vcl", "gcl": "vcl", "pcl": "cl", "tcl": "cl", "kcl": "cl",
-    "h#": "sil", "pau": "sil",
+    "h#": "sil", "pau": "sil", "q": None,
 }  # fmt: skip
-_TO_39 = {
+_FOLD_48_TO_39 = {
     "ao": "aa", "ax": "ah", "el": "l", "en": "n", "ix": "ih", "zh": "sh",
     "cl": "sil", "vcl": "sil", "epi": "sil",
 }  # fmt: skip
-
-# Phones that are not listed are written the same in IPA.
-IPA_OF = {
+IPA_BY_PHONE = {
     "aa": "ɑ", "ae": "æ", "ah": "ʌ", "ao": "ɔ", "aw": "aʊ", "ax": "ə", "ax-h": "ə̥", "axr": "ɚ",
     "ay": "aɪ", "eh": "ɛ", "er": "ɝ", "ey": "eɪ", "ih": "ɪ", "ix": "ɨ", "iy": "i", "ow": "oʊ",
     "oy": "ɔɪ", "uh": "ʊ", "uw": "u", "ux": "ʉ", "ch": "tʃ", "jh": "dʒ", "dh": "ð", "th": "θ",
@@ -44,9 +58,12 @@ IPA_OF = {
     "h#": "sil", "pau": "sil", "epi": "sil", "cl": "sil", "vcl": "sil",
 }  # fmt: skip
 
-# By manner, so that likely confusions lie near the diagonal of a confusion matrix.
-_SCORED = """iy ih eh ae ah aa uh uw er ey ay oy aw ow l r w y m n ng dx v dh z f th s sh hh jh ch
-b d g p t k sil""".split()
+# The 39 scored phones by manner of articulation, so that in a confusion matrix the likely
+# confusions lie near the diagonal.
+_SCORED_PHONES = """iy ih eh ae ah aa uh uw er ey ay oy aw ow l r w y m n ng dx v dh z f th s sh hh
+jh ch b d g p t k sil""".split()
+
+# The labels that TIMIT's transcribers use for a dictionary's phone, with the usual one first.
 _VARIANTS = {
     "ah0": "ax ix ah ax-h", "ih0": "ix ih ax", "er0": "axr er", "ah": "ah ax", "ih": "ih ix",
     "er": "er axr", "uw": "uw ux", "ao": "ao aa", "ax": "ax ix ax-h", "ix": "ix ax ih",
@@ -54,38 +71,71 @@ _VARIANTS = {
     "t": "t dx q", "d": "d dx",
 }  # fmt: skip
 _TRANSCRIPTION = Transcription(
-    variants={phone: tuple(written.split()) for phone, written in _VARIANTS.items()},
+    variants={phone: tuple(labels.split()) for phone, labels in _VARIANTS.items()},
     closures=CLOSURE_OF,
+    # A glottal stop may precede a word's first vowel or syllabic consonant.
     onsets={phone: "q" for phone in PHONES if phone[0] in "aeiou"},
     unreleased=("b", "d", "g", "p", "t", "k"),
-    elided_before={"ah0": ("l", "m", "n")},  # which are then syllabic
+    elided_before={"ah0": ("l", "m", "n")},  # The consonant is then syllabic, as in "button".
 )
-
-PhoneCount = Literal[61, 48, 39]
 
 
 @functools.cache
 def timit_inventory(size: PhoneCount = 61) -> Inventory:
-    to_48: dict[str, str | None] = {**_TO_48, "q": None}
-    to_39: dict[str, str | None] = {
-        **{phone: phone for phone in _SCORED},
-        **_TO_39,
-        **{label: phone and _TO_39.get(phone, phone) for label, phone in to_48.items()},
+    """Return the inventory of TIMIT's 61, 48 or 39 phones. Each one is scored on the 39."""
+    folds: dict[str, Fold] = {
+        "61": {},
+        "48": dict(_FOLD_61_TO_48),
+        "39": _build_fold_to_39(),
+        IPA: dict(IPA_BY_PHONE),
     }
-    folds: dict[str, dict[str, str | None]] = {"61": {}, "48": to_48, "39": to_39, IPA: {**IPA_OF}}
-    phones = {phone for label in PHONES if (phone := folds[str(size)].get(label, label))}
-    return Inventory(tuple(sorted(phones)), PAUSES, str(size), "39", folds, _TRANSCRIPTION)
+    folded_phones = {folds[str(size)].get(phone, phone) for phone in PHONES}
+    return Inventory(
+        phones=tuple(sorted(phone for phone in folded_phones if phone is not None)),
+        pauses=_PAUSES,
+        name=str(size),
+        scored_as="39",
+        folds=folds,
+        transcription=_TRANSCRIPTION,
+    )
 
 
-TOLERANCE = 800  # A gap, overlap or overrun of up to 50 ms is tolerated.
-MAX_UNLABELLED_EDGE = 8000  # Beside a pause any length is fine: it is more of the pause.
+def _build_fold_to_39() -> Fold:
+    """Return the fold from both the 61 and the 48 phones to the 39."""
+    # The scored phones are listed although they stay, because reports follow the fold's order.
+    fold: Fold = {phone: phone for phone in _SCORED_PHONES}
+    fold.update(_FOLD_48_TO_39)
+    for phone, phone_of_48 in _FOLD_61_TO_48.items():
+        fold[phone] = None if phone_of_48 is None else _FOLD_48_TO_39.get(phone_of_48, phone_of_48)
+    return fold
 
-_MAX_TIME = 2**53  # Up to here, a float holds every whole number.
-_KNOWN = {phone: phone for phone in PHONES}  # Its values save a new string for every label.
+
+# The .phn files.
+
+# 50 ms. Labels may leave a gap, overlap, or run past the end of the audio by this much.
+_TOLERANCE_SAMPLES = 800
+# 0.5 s. This much audio may be unlabelled before or after the speech. Beside a pause there may be
+# more, because that is only more of the pause.
+_MAX_UNLABELLED_EDGE_SAMPLES = 8000
+_MIN_LABELLED_SHARE = 0.5  # Labels that end before this share of the audio do not belong to it.
+_MAX_EXACT_TIME = 2**53  # Up to here, a float holds every whole number.
+
+# All labels of one phone share the string in this table, which saves memory in a large corpus.
+_SHARED_PHONE_STRINGS = {phone: phone for phone in PHONES}
 
 
 @dataclass
 class Labels:
+    """The content of a .phn file. Use it only if there are no `problems`.
+
+    Attributes:
+        phones: The phones, in lower case.
+        starts: The first sample of each phone.
+        ends: The sample after each phone.
+        problems: A message for each mistake that makes the file unusable, with its line.
+        tolerated: The numbers of small mistakes: "gaps", "overlaps", "overruns" and "early ends".
+    """
+
     phones: list[str] = field(default_factory=list)
     starts: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
@@ -93,80 +143,119 @@ class Labels:
     tolerated: Counter[str] = field(default_factory=Counter)
 
 
+class _TimedPhone(NamedTuple):
+    """One line of a .phn file. The times are in samples."""
+
+    start: int
+    end: int
+    phone: str
+
+
 def parse_labels(
     text: str, source: str, samples: int | None = None, pause_may_overrun: bool = True
 ) -> Labels:
-    """Parse every line, and check the times against audio of `samples` when that is known."""
-    lines, labels, follows = parse_lines(text), Labels(), False
-    for line in lines:
-        try:
-            start, end, phone = _checked(line)
-            if follows and start != labels.ends[-1]:
-                _check_gap(labels, start, phone)
-        except ValueError as error:
-            labels.problems.append(f"{source}:{line.number}: {error}")
-            follows = False  # The hole that this line leaves is no fault of the next.
-            continue
-        labels.phones.append(phone)
-        labels.starts.append(start)
-        labels.ends.append(end)
-        follows = True
-    if not labels.problems and not labels.phones:
+    """Parse the text of a .phn file, and collect all of its problems instead of raising.
+
+    `source` names the file in messages. `samples` is the length of the audio, if that is known.
+    With `pause_may_overrun`, a final pause may run past the end of the audio by any amount. Audio
+    is often trimmed after it was labelled, which does no harm within that pause.
+    """
+    lines = parse_lines(text)
+    labels = _collect_labels(lines, source)
+    if not lines:
         labels.problems.append(f"{source}: empty, with no labels. Copy it again from its source.")
     if labels.problems or samples is None:
         return labels
-    if misfit := _misfit(labels, samples, pause_may_overrun):
+
+    mismatch = _describe_mismatch_with_audio(labels, samples, pause_may_overrun)
+    if mismatch:
         labels.problems.append(
-            f"{source}:{lines[-1].number}: {misfit}. Check that the file is whole, belongs to this "
-            "audio, and counts 16 kHz samples."
+            f"{source}:{lines[-1].number}: {mismatch}. Check that the file is whole, belongs to "
+            "this audio, and counts 16 kHz samples."
         )
+        return labels
+
+    overrun = labels.ends[-1] - samples
+    if overrun != 0:
+        labels.tolerated["overruns" if overrun > 0 else "early ends"] += 1
+    if overrun > _TOLERANCE_SAMPLES:  # The last pause is cut to the audio.
+        labels.ends[-1] = max(samples, labels.starts[-1])
     return labels
 
 
-def _checked(line: Line) -> tuple[int, int, str]:
-    _, fields, times = line
-    if len(fields) != 3 or times is None:
-        raise ValueError(f"expected 'start end phone', found {' '.join(fields)[:60]!r}.")
-    if (phone := _KNOWN.get(fields[2].lower())) is None:
-        raise ValueError(
-            f"unknown phone {fields[2][:20]!r}. {suggest_name(fields[2].lower(), PHONES)}"
-        )
-    for text, time in zip(fields, times, strict=False):
-        if not (time < _MAX_TIME and time.is_integer()):
+def _collect_labels(lines: list[Line], source: str) -> Labels:
+    """Return the phones of the valid lines, and a problem for each other line."""
+    labels = Labels()
+    previous: _TimedPhone | None = None
+    for line in lines:
+        try:
+            current = _parse_line(line)
+            if previous is not None and current.start != previous.end:
+                _check_gap_or_overlap(previous, current)
+                labels.tolerated["gaps" if current.start > previous.end else "overlaps"] += 1
+        except ValueError as error:
+            labels.problems.append(f"{source}:{line.number}: {error}")
+            previous = None  # The next line is not blamed for the gap that this one leaves.
+            continue
+        labels.phones.append(current.phone)
+        labels.starts.append(current.start)
+        labels.ends.append(current.end)
+        previous = current
+    return labels
+
+
+def _parse_line(line: Line) -> _TimedPhone:
+    """Return a line's times and phone. Raise ValueError with a message if the line is bad."""
+    if len(line.fields) != 3 or line.times is None:
+        raise ValueError(f"expected 'start end phone', found {' '.join(line.fields)[:60]!r}.")
+
+    label = line.fields[2]
+    phone = _SHARED_PHONE_STRINGS.get(label.lower())
+    if phone is None:
+        raise ValueError(f"unknown phone {label[:20]!r}. {suggest_name(label.lower(), PHONES)}")
+
+    for time_text, time in zip(line.fields, line.times, strict=False):
+        if not (time < _MAX_EXACT_TIME and time.is_integer()):
             raise ValueError(
-                f"{text[:20]!r} is not a time. Give whole 16 kHz samples, not seconds."
+                f"{time_text[:20]!r} is not a time. Give whole 16 kHz samples, not seconds."
             )
-    start, end = map(int, times)
+    start, end = map(int, line.times)
     if end < start:
         raise ValueError(f"times run backwards, from {start} to {end}. Correct the line.")
-    return start, end, phone
+    return _TimedPhone(start, end, phone)
 
 
-def _check_gap(labels: Labels, start: int, phone: str) -> None:
-    gap = start - labels.ends[-1]
-    if start < labels.starts[-1] or gap < -TOLERANCE:
+def _check_gap_or_overlap(previous: _TimedPhone, current: _TimedPhone) -> None:
+    """Raise ValueError if two consecutive phones overlap too much, or are too far apart."""
+    gap = current.start - previous.end
+    if current.start < previous.start or gap < -_TOLERANCE_SAMPLES:
         raise ValueError(
-            f"times run backwards: it starts at {start}, and the line before ends at "
-            f"{labels.ends[-1]}. Correct the times or the order."
+            f"times run backwards: it starts at {current.start}, and the line before ends at "
+            f"{previous.end}. Correct the times or the order."
         )
-    if gap > TOLERANCE and not {phone, labels.phones[-1]}.intersection(PAUSES):
+    is_beside_pause = previous.phone in _PAUSES or current.phone in _PAUSES
+    if gap > _TOLERANCE_SAMPLES and not is_beside_pause:
         raise ValueError(f"the {gap} samples before it have no label. Add the missing line.")
-    labels.tolerated["gaps" if gap > 0 else "overlaps"] += 1
 
 
-def _misfit(labels: Labels, samples: int, pause_may_overrun: bool) -> str | None:
-    start, end = labels.starts[0], labels.ends[-1]
-    # Speech that opens with h# and stops without it has lost its last lines.
-    cut_short = labels.phones[-1] not in PAUSES and samples - end > MAX_UNLABELLED_EDGE
-    # Audio is often trimmed after it was labelled, which harms nothing inside the last pause.
-    trimmed = pause_may_overrun and len(labels.phones) > 1 and labels.phones[-1] in PAUSES
-    overruns = (labels.starts[-1] if trimmed else end) > samples + TOLERANCE
-    if overruns or cut_short or end < samples / 2 - TOLERANCE:
-        return f"the labels end at {end}, which does not fit audio of {samples} samples"
-    if start > MAX_UNLABELLED_EDGE and labels.phones[0] not in PAUSES:
+def _describe_mismatch_with_audio(
+    labels: Labels, sample_count: int, pause_may_overrun: bool
+) -> str | None:
+    """Return why the labels cannot belong to audio of this length, or None if they can."""
+    start = labels.starts[0]
+    end = labels.ends[-1]
+    ends_with_pause = labels.phones[-1] in _PAUSES
+
+    last_required_sample = end
+    if pause_may_overrun and ends_with_pause and len(labels.phones) > 1:
+        last_required_sample = labels.starts[-1]
+    overruns = last_required_sample > sample_count + _TOLERANCE_SAMPLES
+    # Labels that stop in speech, well before the audio does, have lost their last lines.
+    is_cut_short = not ends_with_pause and sample_count - end > _MAX_UNLABELLED_EDGE_SAMPLES
+    covers_too_little = end < _MIN_LABELLED_SHARE * sample_count - _TOLERANCE_SAMPLES
+    if overruns or is_cut_short or covers_too_little:
+        return f"the labels end at {end}, which does not fit audio of {sample_count} samples"
+
+    if start > _MAX_UNLABELLED_EDGE_SAMPLES and labels.phones[0] not in _PAUSES:
         return f"the labels start only at {start}, which does not fit the audio"
-    if end != samples:
-        labels.tolerated["overruns" if end > samples else "early ends"] += 1
-    if end > samples + TOLERANCE:
-        labels.ends[-1] = max(samples, labels.starts[-1])
     return None

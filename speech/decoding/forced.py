@@ -1,7 +1,38 @@
-"""Forced alignment: the Viterbi path through a graph of phones."""
+"""Forced alignment: the best path through a graph of phones, by Viterbi search in bounded memory.
+
+The nodes of a graph are called units. A unit is one phone at one position in a transcript, or an
+epsilon, which takes no time and only joins arcs. Each unit lists the arcs into it, and every arc
+comes from an earlier unit. This graph allows phone 7, and then phone 3 or, for 2 nats, phone 4:
+
+    units = [Unit(7, [(START, 0.0)]), Unit(3, [(0, 0.0)]), Unit(4, [(0, 2.0)])]
+    finals = [(1, 0.0), (2, 0.0)]
+
+graph.py builds such graphs from transcripts. For the search, each phone becomes a left-to-right
+chain of HMM states with self-loops, with one state for each frame of its minimum duration. A path's
+score is the sum of its emission scores, minus the costs of its arcs.
+
+How an hour is aligned in bounded memory
+----------------------------------------
+
+The trellis has a cell for each frame and each HMM state, and Viterbi search needs a back-pointer in
+each cell. With 360,000 frames and 150,000 states, that would be 54 GB. Three things avoid it:
+
+1. Bands. pruning.py finds anchors, at which freely recognised phones match the transcript. Between
+   two anchors, only a band of units is searched. The work then grows with the duration, and not
+   with its square.
+2. Blocks. The forward pass goes through the frames in blocks whose back-pointers take about 32 MB
+   at most. It discards those, and keeps only the band's path scores at the start of each block.
+   The backward pass restarts each block from these scores, the last block first, to compute its
+   back-pointers again and to follow them. This takes at most twice the time, and loses no path.
+3. Emissions on disk. The search reads the scores of one block at a time. `Emissions`, in
+   speech/inference/alignment/emissions.py, keeps those of a long recording in a temporary file.
+
+What still grows with the recording is small: the graph, the scores that are kept for each block,
+and a few numbers for each frame.
+"""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,21 +41,35 @@ from numpy import ndarray
 from speech.errors import AlignmentError
 from speech.jit import compiled
 
-START = -1
+START = -1  # The source of an arc with which a path may begin.
 EPSILON = -1  # The phone of a unit that takes no time.
-_MOST_ARCS = 255  # into one unit, as a byte holds the choice among them
-_MOST_CELLS = 1 << 25  # The choices of this many frames times nodes are kept at once.
 
-Arc = tuple[int, float]  # an earlier unit or START, and the cost of coming from it
+# A back-pointer is one byte. It is _NO_ARC for a self-loop, and k for the k-th arc into the state.
+_NO_ARC = 0
+_MAX_ARCS_INTO_UNIT = 255
+
+_MAX_BLOCK_CELLS = 32 * 2**20  # Frames times HMM states, which is the bytes of back-pointers.
+_MAX_BLOCK_FRAMES = 16_384  # With a narrow band, this limits the memory for the block's emissions.
+
+# The index of the unit that the arc comes from, or START, and the arc's cost in nats.
+Arc = tuple[int, float]
 
 
 class Unit(NamedTuple):
+    """A node of the graph: the index of a phone or EPSILON, and the arcs that lead into it."""
+
     phone: int
-    after: Sequence[Arc]
+    incoming_arcs: Sequence[Arc]
 
 
 class Band(NamedTuple):
-    """Up to the frame `end`, only the units from `low` up to `high` are searched."""
+    """The part of the graph that is searched during a stretch of the recording.
+
+    Attributes:
+        end: The frame after the stretch, which begins at the `end` of the band before.
+        low: The first unit that is searched. It must not fall from one band to the next.
+        high: The unit after the last one that is searched. It must not fall either.
+    """
 
     end: int
     low: int
@@ -32,28 +77,25 @@ class Band(NamedTuple):
 
 
 class BestPath(NamedTuple):
+    """The result of forced alignment.
+
+    Attributes:
+        units: The indices of the units on the path, without epsilons.
+        starts: The first frame of each of those units.
+        columns: For each frame, the column of the scores that the path uses.
+    """
+
     units: ndarray
-    starts: ndarray  # the first frame of each
-    columns: ndarray  # of the scores, for each frame
+    starts: ndarray
+    columns: ndarray
 
 
 class Scores(Protocol):
-    """(frames, phones * states), as an array or as anything that gives slices of one."""
+    """Log emission scores, (frames, phones * states): an array, or an object that reads slices."""
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, frames: slice, /) -> ndarray: ...
-
-
-@functools.cache
-def chain(phone: int, frames: int, states: int) -> list[int]:
-    """The output classes of `frames` nodes that spell `phone`, in the way its labels are made."""
-    return [phone * states + int(states * (node + 0.5) / frames) for node in range(frames)]
-
-
-def build_linear_graph(phones: Sequence[int] | ndarray) -> tuple[list[Unit], list[Arc]]:
-    units = [Unit(phone, [(index - 1, 0.0)]) for index, phone in enumerate(phones)]
-    return units, [(len(phones) - 1, 0.0)]
 
 
 def force_align(
@@ -64,140 +106,247 @@ def force_align(
     states: int,
     bands: Sequence[Band] = (),
 ) -> BestPath | None:
-    """The best path under the first of `durations` that fits, or None when none does.
+    """Return the best path through `units` that takes all frames, or None if there is no such path.
 
-    Each of those holds every phone's fewest frames. `bands` prune a long search.
+    `finals` are the arcs with which a path may end. Each array in `durations` gives every phone a
+    minimum number of frames. They are tried in order, until one allows a path. `states` is the
+    number of score columns for each phone. Without `bands`, the whole trellis is searched.
     """
-    if max(len(unit.after) for unit in units) > _MOST_ARCS:
+    if max(len(unit.incoming_arcs) for unit in units) > _MAX_ARCS_INTO_UNIT:
         raise AlignmentError("A word has too many pronunciations. Keep at most 50 for each.")
+    bands = bands or [Band(end=len(scores), low=0, high=len(units))]
     for min_frames in durations:
-        trellis = _Trellis(units, min_frames, states)
-        nodes = trellis.best_path(scores, finals, bands or [Band(len(scores), 0, len(units))])
-        if nodes is not None:
-            return BestPath(*runs(trellis.unit_of[nodes]), trellis.columns[nodes])
+        hmm = _build_hmm(units, min_frames, states)
+        state_path = _find_state_path(hmm, scores, finals, bands)
+        if state_path is not None:
+            path_units, start_frames = collapse_runs(hmm.unit_by_state[state_path])
+            return BestPath(path_units, start_frames, hmm.columns[state_path])
     return None
 
 
-class _Trellis:
-    """Each unit as a chain of nodes that may repeat. Node 0 is the start."""
+def build_linear_graph(phones: Sequence[int] | ndarray) -> tuple[list[Unit], list[Arc]]:
+    """Return the units and the final arcs of a graph that allows only this phone sequence."""
+    units = []
+    previous_unit = START
+    for index, phone in enumerate(phones):
+        units.append(Unit(phone, [(previous_unit, 0.0)]))
+        previous_unit = index
+    return units, [(previous_unit, 0.0)]
 
-    def __init__(self, units: Sequence[Unit], min_frames: ndarray, states: int) -> None:
-        chains = [chain(phone, frames, states) for phone, frames in enumerate(min_frames.tolist())]
-        chains.append([EPSILON])
-        own_chains = [chains[unit.phone] for unit in units]
-        lengths = np.array([1, *map(len, own_chains)])
-        self.columns = np.array([EPSILON, *(c for own in own_chains for c in own)], np.int32)
-        self.unit_of = np.arange(-1, len(units), dtype=np.int32).repeat(lengths)
-        self.heads = lengths.cumsum()  # of each unit, and one past the last
-        # A unit's first node follows the last nodes of other units, and the rest the node before.
-        counts = np.ones(len(self.columns), np.int64)
-        counts[0], counts[self.heads[:-1]] = 0, [len(unit.after) for unit in units]
-        owners = np.arange(len(counts)).repeat(counts)
-        entering = np.isin(owners, self.heads)
-        self.first_arc, self.sources = np.append(0, counts.cumsum()), owners - 1
-        self.costs = np.zeros(len(owners))
-        arcs = [arc for unit in units for arc in unit.after]
-        self.sources[entering], self.costs[entering] = self._tails(arcs)
 
-    def _tails(self, arcs: Sequence[Arc]) -> tuple[ndarray, ndarray]:
-        units, costs = np.array(arcs).T
-        return self.heads[units.astype(int) + 1] - 1, costs
+# From units to HMM states.
 
-    def best_path(
-        self, scores: Scores, finals: Sequence[Arc], bands: Sequence[Band]
-    ) -> ndarray | None:
-        """Each block's choices are made again on the way back, so memory stays small."""
-        best, blocks, first = np.full(len(self.columns), -np.inf), [], 0
-        best[0] = 0.0
-        for end, low, high in bands:
-            low, high = self.heads[low] if low else 0, self.heads[high]
-            for start in range(first, end, step := 1 + _MOST_CELLS // max(high - low, 2048)):
-                frames = slice(start, min(start + step, end))
-                best[:low] = -np.inf
-                blocks.append((frames, low, best[low:high].copy()))
-                choices = self._advance(scores[frames], best, low, high)
-            first = end
-        ends, costs = self._tails(finals)
-        node = ends[(best[ends] - costs).argmax()]
-        if not best[node] > -np.inf:
-            return None
-        path = np.empty(len(scores), np.int32)
-        for index, (frames, low, before) in enumerate(reversed(blocks)):
-            if index:
-                best[low : low + len(before)] = before  # What lies under it is still -inf.
-                choices = self._advance(scores[frames], best, low, node + 1)
-            graph = self.columns, self.first_arc, self.sources
-            node = _trace(choices, *graph, low, node, path[frames])
-        return path
 
-    def _advance(self, scores: ndarray, best: ndarray, low: int, high: int) -> ndarray:
-        scores = np.ascontiguousarray(scores, np.float32)
-        graph = self.columns, self.first_arc, self.sources, self.costs
-        return _advance(scores, best, *graph, low, high)
+class _HMM(NamedTuple):
+    """A graph whose units are expanded to HMM states. State 0 is an epsilon that stands for START.
+
+    The arcs into state s are those from `first_arcs[s]` up to `first_arcs[s + 1]`. Self-loops are
+    not listed: every state but an epsilon has one, which costs nothing.
+    """
+
+    first_states: ndarray  # (units + 1,) each unit's first state, and then the number of states
+    unit_by_state: ndarray  # (states,)
+    columns: ndarray  # (states,) the column of the scores that a state reads, or EPSILON
+    first_arcs: ndarray  # (states + 1,)
+    arc_sources: ndarray  # (arcs,) states
+    arc_costs: ndarray  # (arcs,)
+
+
+@functools.cache
+def list_state_columns(phone: int, chain_length: int, states: int) -> tuple[int, ...]:
+    """Return the score column of each HMM state in a phone's chain.
+
+    The chain is divided evenly among the phone's `states` columns, as the frames of a phone are in
+    the training labels. With 3 columns, a chain of 5 reads the phone's columns 0, 0, 1, 2 and 2.
+    """
+    first_column = phone * states
+    return tuple(
+        first_column + int(states * (position + 0.5) / chain_length)
+        for position in range(chain_length)
+    )
+
+
+def _build_hmm(units: Sequence[Unit], min_frames: ndarray, states: int) -> _HMM:
+    """Expand each phone to a chain of `min_frames[phone]` states, and each epsilon to one state."""
+    chain_by_phone: dict[int, tuple[int, ...]] = {EPSILON: (EPSILON,)}
+    for phone, chain_length in enumerate(min_frames.tolist()):
+        chain_by_phone[phone] = list_state_columns(phone, chain_length, states)
+    chains = [chain_by_phone[EPSILON]] + [chain_by_phone[unit.phone] for unit in units]
+    chain_lengths = np.array([len(chain) for chain in chains])
+    columns = np.array([column for chain in chains for column in chain], np.int32)
+    unit_by_state = np.arange(START, len(units), dtype=np.int32).repeat(chain_lengths)
+    first_states = chain_lengths.cumsum()
+
+    # A unit's first state has the unit's arcs. Any later one has a free arc from the state before.
+    arc_counts = np.ones(len(columns), np.int64)
+    arc_counts[0] = 0
+    arc_counts[first_states[:-1]] = [len(unit.incoming_arcs) for unit in units]
+    first_arcs = np.append(0, arc_counts.cumsum())
+    arc_targets = np.arange(len(columns)).repeat(arc_counts)
+    arc_sources = arc_targets - 1
+    arc_costs = np.zeros(len(arc_targets))
+
+    enters_a_unit = np.isin(arc_targets, first_states)
+    unit_arcs = [arc for unit in units for arc in unit.incoming_arcs]
+    arc_sources[enters_a_unit], arc_costs[enters_a_unit] = _convert_arcs(unit_arcs, first_states)
+    return _HMM(first_states, unit_by_state, columns, first_arcs, arc_sources, arc_costs)
+
+
+def _convert_arcs(arcs: Sequence[Arc], first_states: ndarray) -> tuple[ndarray, ndarray]:
+    """Return each arc's source state, which is the last one of its source unit, and its cost."""
+    source_units, costs = np.array(arcs).T
+    return first_states[source_units.astype(int) + 1] - 1, costs
+
+
+# The search.
+
+
+class _Block(NamedTuple):
+    """A rectangle of the trellis, whose back-pointers are in memory at the same time."""
+
+    frames: slice
+    first_state: int
+    end_state: int
+
+
+def _find_state_path(
+    hmm: _HMM, scores: Scores, finals: Sequence[Arc], bands: Sequence[Band]
+) -> ndarray | None:
+    """Return the best path's HMM state in each frame, or None if no path reaches a final arc."""
+    path_scores = np.full(len(hmm.columns), -np.inf)  # Of the best path into each state so far.
+    path_scores[0] = 0.0
+
+    def advance_through(block: _Block) -> ndarray:
+        emissions = np.ascontiguousarray(scores[block.frames], np.float32)
+        return _fill_trellis(hmm, emissions, path_scores, block.first_state, block.end_state)
+
+    # The forward pass. Only the last block's back-pointers are left after it.
+    blocks = list(_split_into_blocks(bands, hmm.first_states))
+    scores_before_block = []
+    for block in blocks:
+        path_scores[: block.first_state] = -np.inf  # These paths have fallen behind the band.
+        scores_before_block.append(path_scores[block.first_state : block.end_state].copy())
+        back_pointers = advance_through(block)
+
+    final_states, final_costs = _convert_arcs(finals, hmm.first_states)
+    state = final_states[(path_scores[final_states] - final_costs).argmax()]
+    if not path_scores[state] > -np.inf:  # This form also refuses NaN.
+        return None
+
+    # The backward pass. `state` is where the best path is at the end of the block.
+    state_path = np.empty(len(scores), np.int32)
+    for block in reversed(blocks):
+        initial_scores = scores_before_block.pop()
+        if block is not blocks[-1]:
+            # The states before the band still have -inf, as the later bands excluded them too.
+            path_scores[block.first_state : block.end_state] = initial_scores
+            # Arcs only lead forward, so the states after `state` cannot be on the path.
+            back_pointers = advance_through(block._replace(end_state=state + 1))
+        state = _trace_back(hmm, back_pointers, block.first_state, state, state_path[block.frames])
+    return state_path
+
+
+def _split_into_blocks(bands: Sequence[Band], first_states: ndarray) -> Iterator[_Block]:
+    """Cut the frames of each band into blocks. The wider the band, the shorter are its blocks."""
+    band_start = 0
+    for band in bands:
+        first_state = first_states[band.low] if band.low > 0 else 0  # State 0 precedes unit 0.
+        end_state = first_states[band.high]
+        band_width = max(end_state - first_state, 1)
+        block_length = 1 + min(_MAX_BLOCK_CELLS // band_width, _MAX_BLOCK_FRAMES)
+        for block_start in range(band_start, band.end, block_length):
+            block_end = min(block_start + block_length, band.end)
+            yield _Block(slice(block_start, block_end), first_state, end_state)
+        band_start = band.end
 
 
 @compiled()
-def _advance(
-    scores: ndarray,
-    best: ndarray,
-    columns: ndarray,
-    first_arc: ndarray,
-    sources: ndarray,
-    costs: ndarray,
-    low: int,
-    high: int,
+def _fill_trellis(
+    hmm: _HMM, emissions: ndarray, path_scores: ndarray, first_state: int, end_state: int
 ) -> ndarray:
-    """Update `best`. The choices are after each number of frames: 0 stays, and k takes arc k."""
-    choices = np.zeros((len(scores) + 1, high - low), np.uint8)
-    timeless = low + np.nonzero(columns[low:high] == EPSILON)[0]
-    sounding = (low + np.nonzero(columns[low:high] != EPSILON)[0])[::-1].copy()
-    for done in range(len(scores) + 1):
-        # Backwards, as sources must still hold the old frame. Timeless nodes then read the new one.
-        for nodes in (sounding[: len(sounding) * (done > 0)], timeless):
-            for node in nodes:
-                column, choice = columns[node], 0
-                score = best[node] if column != EPSILON or not done else -np.inf
-                for arc in range(first_arc[node], first_arc[node + 1]):
-                    arriving = best[sources[arc]] - costs[arc]
-                    choice = arc - first_arc[node] + 1 if arriving > score else choice
-                    score = max(score, arriving)
-                best[node] = score if column == EPSILON else score + scores[done - 1, column]
-                choices[done, node - low] = choice
-    return choices
+    """Advance `path_scores` through one block's frames, in place, and return the back-pointers.
+
+    The back-pointers are (frames + 1, states of the block). Row t is for the paths that have taken
+    t of the block's frames, so row 0 has only the epsilons that are passed before the first frame.
+    """
+    back_pointers = np.zeros((len(emissions) + 1, end_state - first_state), np.uint8)
+    is_epsilon = hmm.columns[first_state:end_state] == EPSILON
+    epsilon_states = first_state + np.nonzero(is_epsilon)[0]
+    emitting_states = first_state + np.nonzero(~is_epsilon)[0]
+    emitting_states_backwards = emitting_states[::-1].copy()
+
+    for state in epsilon_states:
+        score, pointer = _find_best_arc(hmm, path_scores, state, path_scores[state])
+        path_scores[state] = score
+        back_pointers[0, state - first_state] = pointer
+
+    for frame in range(len(emissions)):
+        # In backward order, a state's sources still hold their scores from the frame before.
+        for state in emitting_states_backwards:
+            score, pointer = _find_best_arc(hmm, path_scores, state, path_scores[state])
+            path_scores[state] = score + emissions[frame, hmm.columns[state]]
+            back_pointers[frame + 1, state - first_state] = pointer
+        # An epsilon takes no time. So it reads this frame's scores, and it has no self-loop.
+        for state in epsilon_states:
+            score, pointer = _find_best_arc(hmm, path_scores, state, -np.inf)
+            path_scores[state] = score
+            back_pointers[frame + 1, state - first_state] = pointer
+    return back_pointers
+
+
+@compiled(inline=True)
+def _find_best_arc(
+    hmm: _HMM, path_scores: ndarray, state: int, staying_score: float
+) -> tuple[float, int]:
+    """Return the score and the back-pointer of the best way into a state: an arc, or staying."""
+    best_score = staying_score
+    pointer = _NO_ARC
+    first_arc = hmm.first_arcs[state]
+    for arc in range(first_arc, hmm.first_arcs[state + 1]):
+        score = path_scores[hmm.arc_sources[arc]] - hmm.arc_costs[arc]
+        pointer = arc - first_arc + 1 if score > best_score else pointer
+        best_score = max(best_score, score)
+    return best_score, pointer
 
 
 @compiled()
-def _trace(
-    choices: ndarray,
-    columns: ndarray,
-    first_arc: ndarray,
-    sources: ndarray,
-    low: int,
-    node: int,
-    path: ndarray,
+def _trace_back(
+    hmm: _HMM, back_pointers: ndarray, first_state: int, state: int, state_path: ndarray
 ) -> int:
-    """Fill `path` backwards from `node`, and give the node at which the block before ended."""
-    done = len(path)
-    while done or choices[0, node - low]:
-        choice = choices[done, node - low]
-        if columns[node] != EPSILON:
-            done -= 1
-            path[done] = node
-        if choice:
-            node = sources[first_arc[node] + choice - 1]
-    return node
+    """Follow one block's back-pointers from `state`, and write each frame's state to `state_path`.
+
+    Return the state in which the path was at the end of the block before.
+    """
+    row = len(state_path)
+    while True:
+        pointer = back_pointers[row, state - first_state]
+        if row == 0 and pointer == _NO_ARC:
+            return state
+        if hmm.columns[state] != EPSILON:
+            row -= 1
+            state_path[row] = state
+        if pointer != _NO_ARC:
+            state = hmm.arc_sources[hmm.first_arcs[state] + pointer - 1]
 
 
-def runs(classes: ndarray) -> tuple[ndarray, ndarray]:
-    """The class of each run of equal frames, and its first frame."""
-    starts = np.flatnonzero(np.diff(classes, prepend=-1))
-    return classes[starts], starts
+# Between a value for each frame and a value for each run of frames, such as a phone.
 
 
-def expand_to_frames(values: Sequence[int] | ndarray, starts: ndarray, frames: int) -> ndarray:
-    """The reverse of `runs`."""
-    return np.repeat(values, np.diff(starts, append=frames), axis=0)
+def collapse_runs(frame_classes: ndarray) -> tuple[ndarray, ndarray]:
+    """Return the class and the first frame of each run: [5, 5, 2] gives [5, 2] and [0, 2]."""
+    start_frames = np.flatnonzero(np.diff(frame_classes, prepend=-1))
+    return frame_classes[start_frames], start_frames
 
 
-def mean_over_runs(values: ndarray, starts: ndarray) -> ndarray:
-    return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+def expand_to_frames(
+    run_values: Sequence[int] | ndarray, start_frames: ndarray, frame_count: int
+) -> ndarray:
+    """Repeat each run's value for all of its frames. This is the inverse of `collapse_runs`."""
+    run_lengths = np.diff(start_frames, append=frame_count)
+    return np.repeat(run_values, run_lengths, axis=0)
+
+
+def mean_over_runs(frame_values: ndarray, start_frames: ndarray) -> ndarray:
+    """Return the mean of `frame_values` in each run."""
+    run_lengths = np.diff(start_frames, append=len(frame_values))
+    return np.add.reduceat(frame_values, start_frames) / run_lengths

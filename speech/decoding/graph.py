@@ -1,8 +1,36 @@
-"""Every way that a transcript may be spoken, as one graph.
+"""Every way in which a transcript may be spoken, as one graph with a cost for each deviation.
 
-Between two tokens there may be a pause or a gap, which holds any sound that the transcript lacks.
-A token is one of its readings, or is skipped. An aside may be passed by for nothing.
-Phones may last any time.
+forced.py finds the graph's best path. So one search chooses among pronunciations, places the
+pauses, and finds where the transcript is wrong. A token is a word as the transcript writes it. This
+is the graph around one token, with the costs of its arcs in nats:
+
+                +-------- 0 -------+           +-- 0 ---> first pronunciation --+
+    end of the  |                  v           |                                v   end of
+    token ------+-- 4 --> pause -> (junction) -+-- 1.4 -> any other one ----------> this token
+    before      |                  ^   ^       |
+                +-- 30 --> gap ----+   |       +-- 25 + 5 --> (skip) -----+--> the next junction
+                                       |       |                          |
+       (skip) and (passage) of the ----+       +-- 100 -----> (passage) --+
+       token before
+                                       (skip) ----- 5 ---> the next token's (skip)
+                                       (passage) -- 0 ---> the next token's (passage)
+
+The units in brackets are epsilons, which take no time. A pause is silence. A gap holds any sound
+that the transcript lacks, such as other speech or music, and is scored by a free loop over all
+phones. No unit has a maximum duration.
+
+What skipping a word costs, and why
+-----------------------------------
+
+A word that was not spoken costs `skip + skip_token`, which is 30 nats. A run of n words costs
+25 + 5 n, but never more than `skip_passage`, 100. At the start or the end of the transcript, any
+number costs 25. A non-speech annotation such as [laughter] is skipped for nothing.
+
+The alternative is to squeeze the word's phones into frames that hold something else, at up to
+`worst_frame`, 5.7 nats, for each. So a skip costs as much as five or six frames that do not fit at
+all. At a much higher cost, unspoken words would take frames from their neighbours. At a much lower
+cost, short words that were spoken unclearly would be dropped. Most of the cost is for starting a
+run, because a missing sentence is one mistake of the transcript, and not many.
 """
 
 import math
@@ -18,43 +46,88 @@ from speech.text.inventory import Inventory
 from speech.text.phone_sets import NOISE, match_labels_to_phones
 from speech.text.syllables import is_nucleus
 
-NO_TOKEN = -1
+NO_TOKEN = -1  # The token index of an epsilon, and of a pause or a gap between tokens.
 
 
 @dataclass(frozen=True)
 class Costs:
-    """In nats, at 100 frames a second. `python -m benchmarks.fit_costs` fits them."""
+    """The costs and thresholds of alignment. They are in nats, unless a comment names another unit.
 
-    variant: float = 1.0  # A transcriber's habit, such as a flap.
-    other_reading: float = 1.4  # Any reading or pronunciation but the first.
-    non_speech: float = 12.0  # What looks like a note, a label or a time was spoken.
+    A cost of c nats multiplies a path's probability by exp(-c). A frame here is 10 ms, whatever the
+    model's frame rate. `python -m benchmarks.fit_costs` fits the values on transcripts with known
+    mistakes, to leave a user the fewest places to correct. It does not fit those marked "chosen".
+    """
+
+    # A phone as transcribers sometimes write it, such as a flap for t. Like the next cost, this is
+    # so small that it only decides where the audio fits both about equally. Chosen.
+    variant: float = 1.0
+    # Any reading of a token but the first, and any pronunciation of a word but the first.
+    other_reading: float = 1.4
+    # Speaking what looks like a non-speech annotation, a speaker label or a time. It is paid once
+    # for the whole annotation, and is less than the gap that would otherwise hold its sound.
+    non_speech: float = 12.0
+
+    # A pause between two words. It is no mistake of the transcript, so it costs far under a gap.
     pause: float = 4.0
-    pause_frame: float = 0.1  # A long pause is better taken as a gap.
+    # Each frame of a pause. Silence in a gap is free, so a pause of over 2.6 s becomes a gap. With
+    # 0, a pause between tokens is one of the model's own silence phones.
+    pause_frame: float = 0.1
+
+    # Starting a gap between two tokens. A word too few in the transcript costs about as much as a
+    # word too many. A word that was spoken but fits poorly is rarely replaced, as that needs both.
     gap: float = 30.0
-    edge_gap: float = 15.0  # One before or after all tokens. A short word would else move there.
-    gap_phone: float = 11.0  # What a gap holds is recognised freely, at this much for each phone
-    gap_frame: float = 0.98  # and this much for each frame that is not silent.
-    skip: float = 25.0  # Tokens in a row that were not spoken,
-    skip_token: float = 5.0  # and each of them, unless they begin or end the transcript.
-    skip_passage: float = 100.0  # Any number of them.
-    worst_frame: float = 5.7  # No frame counts more than this against a phone.
-    sound_frames: float = 7.5  # A sound that is held counts as this many frames,
-    held_frame: float = 0.03  # and this much for each one that it lasts.
-    loud_silence: float = 14.0  # For a frame of silence that is as loud as the speech.
-    # A stretch is in doubt where the free loop leads by this, beyond so much for each frame.
+    # A gap before the first token or after the last. If it cost as much as `gap`, a short first
+    # word could as well lie at the start of the music before the speech. Chosen.
+    edge_gap: float = 15.0
+    # Each phone that the free loop recognises in a gap, and each of its frames that is not silent.
+    # The loop can match any sound at least as well as the right words, so it needs this handicap.
+    gap_phone: float = 11.0
+    gap_frame: float = 0.98
+
+    # Starting a run of tokens that were not spoken. The module's docstring explains these three.
+    skip: float = 25.0
+    # Each token of such a run, unless the run begins or ends the transcript.
+    skip_token: float = 5.0
+    # A run of any length. It is the cheaper way for more than 15 tokens. Chosen.
+    skip_passage: float = 100.0
+
+    # The next four shape the scores of the frames, in speech/inference/alignment/emissions.py,
+    # which also applies `pause_frame`, `gap_phone` and `gap_frame`.
+    # The most that one frame counts against a phone, so that a few frames cannot outweigh a word.
+    worst_frame: float = 5.7
+    # In frames. The frames of one sound err together, so a sound of n frames counts as at most
+    # `sound_frames + held_frame * n` frames. `held_frame` is chosen.
+    sound_frames: float = 7.5
+    held_frame: float = 0.03
+    # Each frame of silence that is as loud as speech. A model that has learnt to ignore hum would
+    # otherwise take a held vowel for silence.
+    loud_silence: float = 14.0
+
+    # The last three do not affect the path. They are for speech/inference/alignment/doubts.py.
+    # A stretch is doubtful if the free loop beats the path there by `doubt`, plus `doubt_frame` for
+    # each frame.
     doubt: float = 40.0
     doubt_frame: float = 0.7
-    doubt_length: float = 40.0  # So is a phone of more frames.
+    # In frames. A longer phone is doubtful, because it may have taken in another sound. Chosen.
+    doubt_length: float = 40.0
 
 
-# For a transcript that is taken at its word.
+# For a transcript that is known to be right: the graph has no gaps, and skips no word.
 STRICT_COSTS = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
 
 
 class PhoneOrigin(NamedTuple):
-    """Which `phone` of the dictionary a unit stands for, at which `place` in a pronunciation."""
+    """The dictionary phone that a unit stands for. Stress and syllables are derived from it.
 
-    word: int  # It differs from one pronunciation to the next.
+    Attributes:
+        word: A number that the units of one pronunciation of one word share, and no others.
+        place: The phone's position in that pronunciation.
+        phone: The phone as the dictionary writes it, with its stress.
+        is_closure: Whether the unit only precedes the phone, as a closure or a glottal stop does.
+        is_nucleus: Whether the unit can be the nucleus of a syllable.
+    """
+
+    word: int
     place: int
     phone: str
     is_closure: bool
@@ -62,139 +135,256 @@ class PhoneOrigin(NamedTuple):
 
 
 class Graph:
-    """For each unit: its token, and for a transcript of phones the label that it was given as.
+    """A graph for `force_align`, which is built from left to right.
 
-    Three classes follow the inventory's: a pause, a gap, and the speech of an unreadable token.
+    Each `add_` method takes `arcs`, the ways in which the graph so far can end. It attaches new
+    units to those, and returns the ways in which the longer graph can end.
+
+    Attributes:
+        units: The nodes, each with its phone and the arcs into it.
+        finals: The arcs with which a path may end.
+        tokens: For each unit, the index of its token, or NO_TOKEN.
+        origins: The dictionary phone of each unit that has one, by the unit's index.
+        first_units: For each token, its first unit, counting the pause and the gap before it.
+        pause, gap, unreadable: Three classes that follow the inventory's phones in the scores. The
+            last one is for the speech of a token that has no pronunciation.
     """
 
     def __init__(self, inventory: Inventory, costs: Costs) -> None:
-        self.inventory, self.costs = inventory, costs
-        self.pause, self.gap, self.unreadable = (len(inventory) + index for index in range(3))
+        self.inventory = inventory
+        self.costs = costs
+        self.pause = len(inventory)
+        self.gap = len(inventory) + 1
+        self.unreadable = len(inventory) + 2
         self.units: list[Unit] = []
+        self.finals: list[Arc] = []
         self.tokens: list[int] = []
         self.origins: dict[int, PhoneOrigin] = {}
-        self.finals: list[Arc] = []
-        self.first_units: list[int] = []  # of each token, with what may come before it
+        self.first_units: list[int] = []
 
-    def add(
-        self, phone: int | None, after: Sequence[Arc], token: int = NO_TOKEN, cost: float = 0.0
+    def add_unit(
+        self, phone: int | None, arcs: Sequence[Arc], token_index: int = NO_TOKEN, cost: float = 0.0
     ) -> list[Arc]:
-        """The way out of the new unit. There is none for a phone that the model lacks."""
-        if phone is None or cost == math.inf or not after:
+        """Add a unit that `arcs` enter for an extra `cost`, and return a list of its one exit.
+
+        Add nothing and return an empty list if no path could use the unit: if the model lacks the
+        phone (None), if the cost is infinite, or if there are no arcs.
+        """
+        if phone is None or cost == math.inf or not arcs:
             return []
-        self.units.append(Unit(phone, [(unit, own + cost) for unit, own in after]))
-        self.tokens.append(token)
+        self.units.append(Unit(phone, _add_cost(arcs, cost)))
+        self.tokens.append(token_index)
         return [(len(self.units) - 1, 0.0)]
 
-    def add_edge(self, after: Sequence[Arc]) -> list[Arc]:
-        """What may come before the first token, or after the last."""
-        silence = self.add(self.inventory.silence, after)
-        return [*after, *silence, *self.add(self.gap, after, cost=self.costs.edge_gap)]
+    def add_optional_edge(self, arcs: Sequence[Arc]) -> list[Arc]:
+        """Allow silence or a gap, before the first token or after the last."""
+        silence_exits = self.add_unit(self.inventory.silence, arcs)
+        gap_exits = self.add_unit(self.gap, arcs, cost=self.costs.edge_gap)
+        return [*arcs, *silence_exits, *gap_exits]
 
-    def add_between(self, after: Sequence[Arc]) -> list[Arc]:
-        inventory, costs, ways = self.inventory, self.costs, list(after)
-        pauses = [inventory.index(p) for p in reversed(inventory.pauses) if p in inventory.phones]
-        for pause in [self.pause] if costs.pause_frame else pauses:
-            ways += self.add(pause, after, cost=costs.pause)
-        return ways + self.add(self.gap, after, cost=costs.gap)
+    def add_optional_pause_or_gap(self, arcs: Sequence[Arc]) -> list[Arc]:
+        """Allow a pause or a gap, between two tokens."""
+        exits = list(arcs)
+        if self.costs.pause_frame:
+            exits += self.add_unit(self.pause, arcs, cost=self.costs.pause)
+        else:
+            for label in reversed(self.inventory.pauses):
+                if label in self.inventory.phones:
+                    exits += self.add_unit(self.inventory.index(label), arcs, cost=self.costs.pause)
+        return exits + self.add_unit(self.gap, arcs, cost=self.costs.gap)
 
-    def add_token(self, token: Token, after: Sequence[Arc], place: int) -> list[Arc]:
-        ways = []
-        for number, reading in enumerate(token.readings):
-            unbegun = self._priced(after, number)
-            begun: list[Arc] = []
-            for word in reading:  # One that may be left out has an empty pronunciation.
-                starts = [*unbegun, *begun, *self.add(self.pause, begun, place, self.costs.pause)]
-                said = [
-                    end
-                    for other, phones in enumerate(filter(None, word))
-                    for end in self._add_phones(phones, self._priced(starts, other), place)
-                ]
-                unbegun, begun = (unbegun, said + begun) if () in word else ([], said)
-                if len(token.readings) > 1 or len(reading) > 1:  # It keeps the arcs few.
-                    begun = self.add(EPSILON, begun)
-            ways += begun
-        return ways
+    def add_token(self, token: Token, arcs: Sequence[Arc], token_index: int) -> list[Arc]:
+        """Add a token's readings side by side, such as "nineteen oh five" for 1905."""
+        exits = []
+        for rank, reading in enumerate(token.readings):
+            # An epsilon after each word keeps the number of arcs into the next word small.
+            joins_exits = len(token.readings) > 1 or len(reading) > 1
+            entries = self._charge_for_rank(arcs, rank)
+            exits += self._add_reading(reading, entries, token_index, joins_exits)
+        return exits
 
-    def _priced(self, arcs: Sequence[Arc], choice: int) -> list[Arc]:
-        return [(unit, cost + self.costs.other_reading * bool(choice)) for unit, cost in arcs]
+    def _add_reading(
+        self,
+        reading: Sequence[Sequence[Pronunciation]],
+        arcs: list[Arc],
+        token_index: int,
+        joins_exits: bool,
+    ) -> list[Arc]:
+        """Add a reading's words in a row, with an optional pause between them.
 
-    def _add_phones(self, phones: Pronunciation, ends: Sequence[Arc], place: int) -> Sequence[Arc]:
-        inventory, habits, word = self.inventory, self.inventory.transcription, len(self.units)
+        A word with an empty pronunciation may be left out, but a path must speak at least one word.
+        """
+        before_any_word = arcs
+        after_a_word: list[Arc] = []
+        for pronunciations in reading:
+            after_a_pause = self.add_unit(self.pause, after_a_word, token_index, self.costs.pause)
+            word_entries = [*before_any_word, *after_a_word, *after_a_pause]
+            word_exits: list[Arc] = []
+            for rank, pronunciation in enumerate(filter(None, pronunciations)):
+                entries = self._charge_for_rank(word_entries, rank)
+                word_exits += self._add_pronunciation(pronunciation, entries, token_index)
+            if () in pronunciations:
+                after_a_word = word_exits + after_a_word
+            else:
+                before_any_word = []
+                after_a_word = word_exits
+            if joins_exits:
+                after_a_word = self.add_unit(EPSILON, after_a_word)
+        return after_a_word
 
-        def add(
-            phone: str | None, after: Sequence[Arc], cost: float = 0.0, is_closure: bool = False
-        ) -> list[Arc]:
-            for unit, _ in (ways := self.add(inventory.index(phone or ""), after, place, cost)):
-                written = getattr(stressed, "written", stressed)
-                is_peak = is_nucleus(written) or (phone != stressed and is_nucleus(phone or ""))
-                self.origins[unit] = PhoneOrigin(word, index, written, is_closure, is_peak)
-            return ways
+    def _charge_for_rank(self, arcs: Sequence[Arc], rank: int) -> list[Arc]:
+        """Return the arcs into one of several alternatives, of which only the first is free."""
+        return list(arcs) if rank == 0 else _add_cost(arcs, self.costs.other_reading)
 
-        if phones == (NOISE,) and NOISE not in inventory.phones:
-            return self.add(self.unreadable, ends, place)
-        for index, stressed in enumerate(phones):
-            plain = remove_stress(stressed)
-            if not index:
-                ends = [*ends, *add(habits.onsets.get(plain), ends, self.costs.variant, True)]
-            phone = stressed if stressed in inventory.phones else plain
-            usual, *others = habits.variants.get(stressed, habits.variants.get(phone, (phone,)))
-            closure = habits.closures.get(phone)
-            closed = [] if closure in phones[index - 1 : index] else add(closure, ends, 0.0, True)
-            reached = add(usual, [*ends, *closed])
-            for other in others:
-                reached += add(other, ends, self.costs.variant)
-            if phone in habits.unreleased:
-                reached += closed
-            elided = any(
-                p in habits.elided_before.get(stressed, ()) for p in phones[index + 1 :][:1]
+    def _add_pronunciation(
+        self, pronunciation: Pronunciation, arcs: list[Arc], token_index: int
+    ) -> list[Arc]:
+        """Add a word's phones in a row, each in all the ways that `Transcription` allows."""
+        if pronunciation == (NOISE,) and NOISE not in self.inventory.phones:
+            return self.add_unit(self.unreadable, arcs, token_index)
+
+        transcription = self.inventory.transcription
+        word_id = len(self.units)
+        for position, phone in enumerate(pronunciation):
+            slot = _PhoneSlot(pronunciation, position, word_id, token_index)
+            if position == 0 and remove_stress(phone) in transcription.onsets:
+                onset = transcription.onsets[remove_stress(phone)]
+                onset_cost = self.costs.variant
+                arcs = arcs + self._add_label(onset, slot, arcs, onset_cost, is_closure=True)
+            exits = self._add_phone(slot, arcs)
+            next_phone = pronunciation[position + 1] if position + 1 < len(pronunciation) else None
+            may_be_elided = next_phone in transcription.elided_before.get(phone, ())
+            # A phone that the model lacks has no exits, and is passed over too.
+            arcs = [*exits, *arcs] if may_be_elided or not exits else exits
+        return arcs
+
+    def _add_phone(self, slot: "_PhoneSlot", arcs: list[Arc]) -> list[Arc]:
+        """Add one dictionary phone. For TIMIT, t becomes `tcl t`, `t`, `tcl`, `dx` or `q`."""
+        transcription = self.inventory.transcription
+        phone = slot.pronunciation[slot.position]
+        model_phone = phone if phone in self.inventory.phones else remove_stress(phone)
+
+        closure = transcription.closures.get(model_phone)
+        previous_phone = slot.pronunciation[slot.position - 1] if slot.position > 0 else None
+        closure_exits = []
+        if closure is not None and closure != previous_phone:  # A dictionary may list it itself.
+            closure_exits = self._add_label(closure, slot, arcs, is_closure=True)
+
+        variants = transcription.variants
+        usual_label, *other_labels = variants.get(phone, variants.get(model_phone, (model_phone,)))
+        exits = self._add_label(usual_label, slot, arcs + closure_exits)
+        for label in other_labels:
+            exits += self._add_label(label, slot, arcs, self.costs.variant)
+        if model_phone in transcription.unreleased:
+            exits += closure_exits
+        return exits
+
+    def _add_label(
+        self,
+        label: str,
+        slot: "_PhoneSlot",
+        arcs: list[Arc],
+        cost: float = 0.0,
+        is_closure: bool = False,
+    ) -> list[Arc]:
+        """Add a unit for one of the model's labels, and record which dictionary phone it is for."""
+        exits = self.add_unit(self.inventory.index(label), arcs, slot.token_index, cost)
+        phone = slot.pronunciation[slot.position]
+        # A `ModelPhone` is in the model's spelling, and remembers that of the dictionary.
+        dictionary_phone = getattr(phone, "written", phone)
+        # A variant can make a consonant syllabic, as `el` does for `l`.
+        is_syllabic = is_nucleus(dictionary_phone) or (label != phone and is_nucleus(label))
+        for unit, _ in exits:
+            self.origins[unit] = PhoneOrigin(
+                slot.word_id, slot.position, dictionary_phone, is_closure, is_syllabic
             )
-            ends = [*reached, *ends] if elided or not reached else reached
-        return ends
+        return exits
+
+
+class _PhoneSlot(NamedTuple):
+    """The position in a pronunciation for which units are being added."""
+
+    pronunciation: Pronunciation
+    position: int
+    word_id: int
+    token_index: int
+
+
+def _add_cost(arcs: Sequence[Arc], extra_cost: float) -> list[Arc]:
+    """Return the arcs with `extra_cost` added to each."""
+    return [(source, cost + extra_cost) for source, cost in arcs]
 
 
 def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs) -> Graph:
-    """Readings are in the inventory's spelling."""
-    graph, early_ends = Graph(inventory, costs), []
-    skip: list[Arc] = []
-    passage: list[Arc] = []
-    bypass: list[Arc] = []
-    ends: list[Arc] = [(START, 0.0)]
-    for place, token in enumerate(tokens):
+    """Return the graph in the module's docstring. The readings must use the inventory's phones."""
+    graph = Graph(inventory, costs)
+    may_skip = costs.skip < math.inf
+    arcs: list[Arc] = [(START, 0.0)]
+    # Three kinds of path can reach a junction without speaking the token before it.
+    skip_exits: list[Arc] = []
+    passage_exits: list[Arc] = []
+    annotation_bypass: list[Arc] = []  # From the junction at which an annotation began.
+    early_finals: list[Arc] = []  # These skip the whole rest of the transcript.
+
+    for index, token in enumerate(tokens):
         graph.first_units.append(len(graph.units))
-        ends = graph.add_between(ends) if place else graph.add_edge(ends)
-        same_aside = (
-            bool(place and token.non_speech) and token.non_speech == tokens[place - 1].non_speech
-        )
-        if costs.skip < math.inf or token.non_speech or bypass:
-            ends = graph.add(EPSILON, [*ends, *skip, *passage, *bypass * (not same_aside)])
-        if costs.skip < math.inf:
-            ((here, _),) = ends
-            skip = graph.add(EPSILON, [(here, costs.skip), *skip], cost=costs.skip_token)
-            opening = costs.skip_passage if place else costs.skip
-            passage = graph.add(EPSILON, [(here, opening), *passage])
-            early_ends.append((here, costs.skip))
-        if not same_aside:
-            bypass = ends if token.non_speech else []
-            ends = [(unit, costs.non_speech) for unit, _ in bypass] or ends
-        ends = graph.add_token(token, ends, place)
-    graph.finals = [*graph.add_edge([*ends, *bypass]), *early_ends]
+        is_first = index == 0
+        arcs = graph.add_optional_edge(arcs) if is_first else graph.add_optional_pause_or_gap(arcs)
+
+        # The tokens of one annotation are bypassed together, so the bypass ends after the last.
+        previous_annotation = None if is_first else tokens[index - 1].non_speech
+        continues_annotation = bool(token.non_speech) and token.non_speech == previous_annotation
+        if may_skip or token.non_speech or annotation_bypass:
+            junction_entries = [*arcs, *skip_exits, *passage_exits]
+            if not continues_annotation:
+                junction_entries += annotation_bypass
+            arcs = graph.add_unit(EPSILON, junction_entries)
+
+        if may_skip:
+            skip_entries = _add_cost(arcs, costs.skip) + skip_exits
+            skip_exits = graph.add_unit(EPSILON, skip_entries, cost=costs.skip_token)
+            passage_cost = costs.skip if is_first else costs.skip_passage
+            passage_exits = graph.add_unit(EPSILON, _add_cost(arcs, passage_cost) + passage_exits)
+            early_finals += _add_cost(arcs, costs.skip)
+
+        if not token.non_speech:
+            annotation_bypass = []
+        elif not continues_annotation:
+            annotation_bypass = arcs
+            arcs = _add_cost(arcs, costs.non_speech)
+        arcs = graph.add_token(token, arcs, index)
+
+    graph.finals = graph.add_optional_edge(arcs + annotation_bypass) + early_finals
     return graph
 
 
 def build_phone_graph(labels: Sequence[str], inventory: Inventory, costs: Costs) -> Graph:
-    """Exactly `labels`, each as a token. A gap may follow a pause."""
-    known, graph = match_labels_to_phones(labels, inventory), Graph(inventory, costs)
-    ends: list[Arc] = [(START, 0.0)]
-    is_pause = [known[label][0] in inventory.pauses for label in labels]
-    for place, label in enumerate([*labels, None]):
+    """Return a graph that speaks each of `labels`, as a token of its own, and skips none.
+
+    Sound that the labels lack may lie before them, after them, or after a pause among them.
+    """
+    phones_by_label = match_labels_to_phones(labels, inventory)
+    is_pause = [phones_by_label[label][0] in inventory.pauses for label in labels]
+    graph = Graph(inventory, costs)
+
+    def add_optional_gap(arcs: list[Arc]) -> list[Arc]:
+        return arcs + graph.add_unit(graph.gap, arcs, cost=costs.gap)
+
+    # An edge that is labelled as a pause needs no other silence, which would take the label's time.
+    graph.first_units.append(0)
+    arcs: list[Arc] = [(START, 0.0)]
+    arcs = add_optional_gap(arcs) if is_pause[0] else graph.add_optional_edge(arcs)
+    for index, label in enumerate(labels):
+        exits = []
+        for phone in _list_classes(phones_by_label[label], inventory):
+            exits += graph.add_unit(phone, arcs, index)
         graph.first_units.append(len(graph.units))
-        if any(is_pause[max(place - 1, 0) : place or 1]):
-            ends += graph.add(graph.gap, ends, cost=costs.gap)
-        elif not place or label is None:
-            ends = graph.add_edge(ends)
-        if label is not None:  # One that the model's fold deletes is taken as silence.
-            phones = [i for p in known[label] if (i := inventory.index(p)) is not None]
-            ends = [end for i in phones or [inventory.silence] for end in graph.add(i, ends, place)]
-    graph.finals = ends
+        arcs = add_optional_gap(exits) if is_pause[index] else exits
+    graph.finals = arcs if is_pause[-1] else graph.add_optional_edge(arcs)
     return graph
+
+
+def _list_classes(phones: Sequence[str], inventory: Inventory) -> list[int]:
+    """Return the phones' classes. If the model's fold deletes them all, return that of silence."""
+    classes = [inventory.index(phone) for phone in phones]
+    return [index for index in classes if index is not None] or [inventory.silence]

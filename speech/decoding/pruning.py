@@ -1,13 +1,32 @@
-"""Pruning a long search: which part of the transcript each stretch of the recording may hold.
+"""Prune the alignment of a long recording, by finding roughly where in the transcript it is.
 
-The freely recognised phones are looked up in the transcript's, a block at a time. The best chain
-of those matches gives anchors, and only the tokens near them are searched.
+Without pruning, forced alignment compares every frame with every word. But a free phone loop has
+already recognised the recording's phones, with errors, and that is enough to follow the transcript:
+
+1. Match. Each block of 80 recognised phones is looked up in the transcript's phones, by the phone
+   trigrams that they share. A position with many shared trigrams is a candidate for an anchor.
+2. Chain. A beam search picks the best chain of anchors that moves forward in both sequences. A
+   block that matches nowhere, such as music or speech that the transcript lacks, gets no anchor.
+3. Prune. Between two anchors, only a band of tokens is searched: those between the anchors, and a
+   margin on each side. Tokens that are far from every anchor are left out of the graph, so a
+   chapter can be aligned to the text of a whole book.
+
+    transcript
+        ^                 +-------+
+        |                 |       |
+        |       +---------o       |      o   an anchor
+        |       |         +-------+      Each box is a band: the part of the trellis that is
+        +-------o         |              searched from one anchor to the next.
+        |       +---------+
+        +-------+-------------------> frames
+
+An anchor fixes no boundary: within the bands, the search is as free as for a short recording. The
+docstring of forced.py explains how that search keeps its memory bounded.
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -17,92 +36,222 @@ from speech.text.arpabet import remove_stress
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory
 
-_BLOCK, _DIAGONALS = 80, 8  # Recognised phones, and how far their matches may drift apart.
-_MOST_CHAINS, _ANCHOR_COST = 256, 20.0
-_MARGIN, _REACH = 80, 400  # Phones of the transcript beside an anchor, and towards the next one.
+# A block of this many recognised phones, which is several seconds of speech, gets one anchor.
+_BLOCK_PHONES = 80
+# Inserted and deleted phones shift a block's matches against each other. So their votes for the
+# block's position are counted in bins of this many phones, and two neighbouring bins are added.
+_BIN_PHONES = 8
+_MIN_CANDIDATE_SHARE = 0.5  # A candidate has more than this share of its block's highest vote.
+
+# An anchor adds its votes to a chain's score, minus this many nats. Chance matches gain little.
+_ANCHOR_COST = 20.0
+# In nats, for each unit of log(1 + drift in blocks). Drift is how much further a chain moves in one
+# sequence than in the other. The logarithm keeps a jump over a long unspoken passage affordable.
+_DRIFT_COST = 20.0
+_BEAM_SIZE = 256  # Chains.
+
+# A band extends this many phones of the transcript past its anchors, whose positions are rough.
+_BAND_MARGIN_PHONES = 80
+# A token stays in the graph if it is within this many phones of an anchor or an end of the text.
+_KEPT_MARGIN_PHONES = 400
 
 
 class Recognition(Protocol):
-    recognised: ndarray  # phones
-    ends: ndarray  # the frame after each
+    """What a free phone loop has recognised in a recording. Its length is the number of frames.
+
+    Attributes:
+        recognised: The phones, without silences.
+        ends: The frame after each of those phones.
+    """
+
+    recognised: ndarray
+    ends: ndarray
 
     def __len__(self) -> int: ...
 
 
-def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> tuple[ndarray, ndarray]:
-    """The classes of the first readings, without silences and asides, and the token of each."""
+class ExpectedPhones(NamedTuple):
+    """The phones that a transcript most likely has, and the index of each one's token."""
+
+    phones: ndarray
+    token_indices: ndarray
+
+
+def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> ExpectedPhones:
+    """Return the phones of each token's first reading, in the first pronunciation of each word.
+
+    Non-speech annotations are left out. So are silent phones, which `Recognition` lacks too.
+    """
     variants = inventory.transcription.variants
 
     @functools.cache
-    def class_of(phone: str) -> int | None:
-        usual = variants.get(phone, variants.get(remove_stress(phone), (phone,)))[0]
-        found = inventory.index(usual)
-        return None if found is None or inventory.is_silent[found] else found
+    def find_usual_class(phone: str) -> int | None:
+        spellings = variants.get(phone) or variants.get(remove_stress(phone)) or (phone,)
+        phone_class = inventory.index(spellings[0])
+        if phone_class is None or inventory.is_silent[phone_class]:
+            return None
+        return phone_class
 
-    pairs = [
-        (found, place)
-        for place, token in enumerate(tokens)
-        for word in ([] if token.non_speech or not token.readings else token.readings[0])
-        for found in map(class_of, word[0])
-        if found is not None
-    ]
-    return tuple(np.array(pairs, int).reshape(-1, 2).T)  # type: ignore[return-value]
+    phones = []
+    token_indices = []
+    for token_index, token in enumerate(tokens):
+        if token.non_speech or not token.readings:
+            continue
+        for pronunciations in token.readings[0]:
+            for phone in pronunciations[0]:
+                phone_class = find_usual_class(phone)
+                if phone_class is not None:
+                    phones.append(phone_class)
+                    token_indices.append(token_index)
+    return ExpectedPhones(np.array(phones, int), np.array(token_indices, int))
 
 
 def prune_search(
-    found: Recognition, text: ndarray, tokens: ndarray, count: int
+    recognition: Recognition, text_phones: ndarray, token_indices: ndarray, token_count: int
 ) -> tuple[ndarray, list[Band]]:
-    """Which of `count` tokens stay, and bands of them. `tokens` has one for each of `text`."""
-    if len(text) <= 2 * _REACH:
-        return np.arange(count), []
-    anchors = _anchors(found.recognised, text)
-    ends = [*(int(found.ends[phone]) for phone, _ in anchors), len(found)]
-    places = np.array([0, *(place for _, place in anchors), len(text)])
+    """Return the indices of the tokens to keep in the graph, and the bands to search.
 
-    def tokens_near(reach: int) -> ndarray:
-        """The first token around each place, and the one after the last."""
-        bounds = np.concatenate([[0], tokens[1:], [count]])
-        return bounds[np.add.outer(places, [-reach, reach]).clip(0, len(text))]
+    `text_phones` and `token_indices` come from `list_expected_phones`. The `low` and `high` of
+    these bands count the transcript's tokens, so the caller must convert them to its graph's units.
+    A short transcript keeps all of its tokens and gets no bands, which means a full search.
+    """
+    if len(text_phones) <= 2 * _KEPT_MARGIN_PHONES:
+        return np.arange(token_count), []
 
-    kept, near = np.zeros(count, bool), tokens_near(_MARGIN)
-    for first, end in tokens_near(_REACH):
-        kept[first:end] = True
-    return np.flatnonzero(kept), list(map(Band, ends, near[:-1, 0], near[1:, 1]))
+    # The start and the end of the recording are anchored to those of the text.
+    anchors = _find_anchors(recognition.recognised, text_phones)
+    text_positions = np.array([0, *(anchor.text_position for anchor in anchors), len(text_phones)])
+    end_frames = [int(recognition.ends[anchor.recognised_position]) for anchor in anchors]
+    end_frames.append(len(recognition))
+
+    # The two ends of the text also cover any tokens there that have no phones.
+    token_by_position = np.concatenate([[0], token_indices[1:], [token_count]])
+
+    def find_tokens_at(offset: int) -> ndarray:
+        return token_by_position[(text_positions + offset).clip(0, len(text_phones))]
+
+    is_kept = np.zeros(token_count, bool)
+    first_kept_tokens = find_tokens_at(-_KEPT_MARGIN_PHONES)
+    end_kept_tokens = find_tokens_at(_KEPT_MARGIN_PHONES)
+    for first_token, end_token in zip(first_kept_tokens, end_kept_tokens, strict=True):
+        is_kept[first_token:end_token] = True
+
+    # A band reaches from just before one anchor to just after the next.
+    lows = find_tokens_at(-_BAND_MARGIN_PHONES)[:-1]
+    highs = find_tokens_at(_BAND_MARGIN_PHONES)[1:]
+    bands = [Band(end, low, high) for end, low, high in zip(end_frames, lows, highs, strict=True)]
+    return np.flatnonzero(is_kept), bands
 
 
-def _anchors(recognised: ndarray, text: ndarray) -> list[tuple[int, int]]:
-    """Places in `recognised` and in `text` that match, both rising."""
-    size = 1 + max(recognised.max(initial=0), text.max())
-    said, written = ((own[:-2] * size + own[1:-1]) * size + own[2:] for own in (recognised, text))
-    order = written.argsort(kind="stable")
-    firsts, lasts = (written[order].searchsorted(said, side) for side in ("left", "right"))
-    # Each row is a chain's score, its last anchor, and that anchor's entry in `links`.
-    chains, links = np.zeros((1, 4)), [(0, 0, 0)]
-    for start in range(0, len(said), _BLOCK):
-        own = np.arange(start, min(start + _BLOCK, len(said)))
-        counts, middle = lasts[own] - firsts[own], own[len(own) // 2]
-        hits = order[np.concatenate([*map(np.arange, firsts[own], lasts[own])])]
-        places = (hits - (own - middle).repeat(counts)).clip(0, len(text) - 1) // _DIAGONALS
-        # A rare triple of phones is better evidence than a common one.
-        surprise = np.log(len(text) / counts.repeat(counts))
-        votes = np.bincount(places, surprise, 2 + len(text) // _DIAGONALS)
-        votes = votes[:-1] + votes[1:]
-        if not votes.any():
-            continue
-        found = np.flatnonzero(votes > 0.5 * votes.max())
-        places = np.minimum((found + 1) * _DIAGONALS, len(text) - 1)
-        advance = places[:, None] - chains[:, 2]
-        drift = np.abs(advance - (middle - chains[:, 1])) / _BLOCK
-        totals = np.where(advance > 0, chains[:, 0] - _ANCHOR_COST * np.log1p(drift), -np.inf)
-        best, scores = totals.argmax(1), totals.max(1) + votes[found] - _ANCHOR_COST
-        new = np.column_stack(
-            [scores, 0 * found + middle, places, len(links) + np.arange(len(found))]
-        )
-        links += zip(itertools.repeat(middle), places, chains[best, 3].astype(int), strict=False)
-        chains = np.concatenate([chains, new])
-        chains = chains[np.argsort(-chains[:, 0], kind="stable")[:_MOST_CHAINS]]
-    anchors, link = [], int(chains[0, 3])
-    while link:
-        phone, place, link = links[link]
-        anchors.append((phone, place))
-    return anchors[::-1]
+class _Anchor(NamedTuple):
+    """A recognised phone and a phone of the transcript that are at about the same place."""
+
+    recognised_position: int
+    text_position: int
+
+
+class _Chain(NamedTuple):
+    """A sequence of anchors, as a linked list. The empty chain has no `previous`."""
+
+    score: float
+    last_anchor: _Anchor
+    previous: "_Chain | None"
+
+
+def _find_anchors(recognised_phones: ndarray, text_phones: ndarray) -> list[_Anchor]:
+    """Return the best chain of anchors, in order. It is empty if nothing matches well enough."""
+    matches = _TrigramMatches(recognised_phones, text_phones)
+    beam = [_Chain(score=0.0, last_anchor=_Anchor(0, 0), previous=None)]
+    for block_start in range(0, len(matches), _BLOCK_PHONES):
+        block = np.arange(block_start, min(block_start + _BLOCK_PHONES, len(matches)))
+        block_middle = int(block[len(block) // 2])
+        text_positions, votes = matches.locate_block(block, block_middle)
+        # The chains also stay in the beam as they are, because a block need not get an anchor.
+        beam += _extend_chains(beam, block_middle, text_positions, votes)
+        beam.sort(key=lambda chain: chain.score, reverse=True)
+        del beam[_BEAM_SIZE:]
+
+    reversed_anchors = []
+    chain = beam[0]
+    while chain.previous is not None:
+        reversed_anchors.append(chain.last_anchor)
+        chain = chain.previous
+    return reversed_anchors[::-1]
+
+
+def _extend_chains(
+    chains: Sequence[_Chain], recognised_position: int, text_positions: ndarray, votes: ndarray
+) -> list[_Chain]:
+    """Return a new chain for each candidate anchor, which continues the chain that suits it best.
+
+    The candidates pair `recognised_position` with each of `text_positions`.
+    """
+    chain_scores = np.array([chain.score for chain in chains])
+    last_recognised = np.array([chain.last_anchor.recognised_position for chain in chains])
+    last_in_text = np.array([chain.last_anchor.text_position for chain in chains])
+
+    recognised_advance = recognised_position - last_recognised
+    text_advance = text_positions[:, None] - last_in_text  # (candidates, chains)
+    drift_in_blocks = np.abs(text_advance - recognised_advance) / _BLOCK_PHONES
+    link_scores = chain_scores - _DRIFT_COST * np.log1p(drift_in_blocks)
+    link_scores[text_advance <= 0] = -np.inf
+
+    best_chains = link_scores.argmax(1).tolist()
+    scores = (link_scores.max(1) + votes - _ANCHOR_COST).tolist()
+    anchors = [_Anchor(recognised_position, position) for position in text_positions.tolist()]
+    return [
+        _Chain(score, anchor, previous=chains[best_chain])
+        for score, anchor, best_chain in zip(scores, anchors, best_chains, strict=True)
+    ]
+
+
+class _TrigramMatches:
+    """Where in the transcript each trigram of recognised phones occurs.
+
+    The position of a trigram is that of its first phone. The length is the number of recognised
+    trigrams.
+    """
+
+    def __init__(self, recognised_phones: ndarray, text_phones: ndarray) -> None:
+        self._text_length = len(text_phones)
+        phone_count = 1 + max(recognised_phones.max(initial=0), text_phones.max())
+        recognised_trigrams = _encode_trigrams(recognised_phones, phone_count)
+        text_trigrams = _encode_trigrams(text_phones, phone_count)
+
+        # Recognised trigram i occurs at `_text_positions[_first_matches[i] : _end_matches[i]]`.
+        self._text_positions = text_trigrams.argsort(kind="stable")
+        sorted_trigrams = text_trigrams[self._text_positions]
+        self._first_matches = sorted_trigrams.searchsorted(recognised_trigrams, "left")
+        self._end_matches = sorted_trigrams.searchsorted(recognised_trigrams, "right")
+
+    def __len__(self) -> int:
+        return len(self._first_matches)
+
+    def locate_block(self, block: ndarray, block_middle: int) -> tuple[ndarray, ndarray]:
+        """Return the text positions at which a block's middle may be, and their votes in nats.
+
+        `block` holds the positions of consecutive recognised trigrams. Each match of one of them
+        votes for the position that it implies for the middle. The right matches all agree.
+        """
+        first_matches = self._first_matches[block]
+        end_matches = self._end_matches[block]
+        match_ranges = zip(first_matches, end_matches, strict=True)
+        matches = np.concatenate([self._text_positions[first:end] for first, end in match_ranges])
+        match_counts = end_matches - first_matches
+        distances_from_middle = (block - block_middle).repeat(match_counts)
+        implied_middles = (matches - distances_from_middle).clip(0, self._text_length - 1)
+
+        # A rare trigram is better evidence than a common one, so a vote is the trigram's surprisal.
+        surprisals = np.log(self._text_length / match_counts.repeat(match_counts))
+        bin_count = 2 + self._text_length // _BIN_PHONES
+        bin_votes = np.bincount(implied_middles // _BIN_PHONES, surprisals, minlength=bin_count)
+        pair_votes = bin_votes[:-1] + bin_votes[1:]
+
+        best_pairs = np.flatnonzero(pair_votes > _MIN_CANDIDATE_SHARE * pair_votes.max())
+        pair_centres = (best_pairs + 1) * _BIN_PHONES
+        return pair_centres.clip(max=self._text_length - 1), pair_votes[best_pairs]
+
+
+def _encode_trigrams(phones: ndarray, phone_count: int) -> ndarray:
+    """Return one number for each three consecutive phones, which are its digits."""
+    return (phones[:-2] * phone_count + phones[1:-1]) * phone_count + phones[2:]

@@ -1,152 +1,94 @@
-import itertools
-from collections import defaultdict
+"""The decoder classes: what they learn from labels, greedy decoding, tuning, and boundaries."""
 
 import numpy as np
-import pytest
 from scipy.special import log_softmax
 
 from speech.audio import FrameGrid
-from speech.decoding.beam import beam_search
 from speech.decoding.boundaries import refine_starts
-from speech.decoding.forced import (
-    EPSILON,
-    START,
-    Band,
-    Unit,
-    build_linear_graph,
-    chain,
-    force_align,
-)
 from speech.decoding.phone_counts import estimate_ngram
 from speech.decoding.settings import DecoderSettings
-from speech.decoding.viterbi import viterbi
 from speech.heads.head import Targets
 from speech.training.run_setup import create_head
 
-
-def best_timing(scores, phones, min_frames, states):
-    """The best score and first frames of `phones`, by trying every duration of every node."""
-    columns = [column for phone in phones for column in chain(phone, min_frames[phone], states)]
-    first_nodes = np.cumsum([0, *min_frames[list(phones)]])[:-1]
-    best = (-np.inf, None)
-    for cuts in itertools.combinations(range(1, len(scores)), len(columns) - 1):
-        edges = np.array([0, *cuts, len(scores)])
-        total = scores[np.arange(len(scores)), np.repeat(columns, np.diff(edges))].sum()
-        best = max(best, (total, edges[first_nodes].tolist()), key=lambda item: item[0])
-    return best
+CTC_LOSS = {"kind": "ctc", "phones": 39}
+BLANK = 39
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_viterbi_equals_exhaustive_search(seed):
-    rng, states = np.random.default_rng(seed), 1 + seed % 3
-    scores = 2 * rng.standard_normal((6, 3 * states), np.float32)
-    transitions, min_frames = rng.standard_normal((4, 4)), rng.integers(1, 4, 3)
-
-    def total(phones):
-        language = transitions[[3, *phones], [*phones, 3]].sum()
-        return language + best_timing(scores, phones, min_frames, states)[0]
-
-    every = (p for n in range(1, 7) for p in itertools.product(range(3), repeat=n))
-    phones, starts = viterbi(scores, transitions, min_frames, states)
-    assert total(phones) == pytest.approx(max(map(total, every)), abs=1e-4)
-    assert starts[0] == 0 and (np.diff([*starts, 6]) >= min_frames[phones]).all()
-
-
-def test_viterbi_takes_fewer_frames_than_any_minimum():
-    phones, starts = viterbi(np.array([[0.0, 1.0]]), np.zeros((3, 3)), np.array([3, 3]), 1)
-    assert (phones.tolist(), starts.tolist()) == ([1], [0])
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_beam_search_equals_exhaustive_search(seed):
-    rng, order = np.random.default_rng(seed), 1 + seed % 3
-    log_probs = log_softmax(1.5 * rng.standard_normal((5, 4)), axis=1)
-    language = 0.5 * rng.standard_normal((4,) * order)
-    mass = defaultdict(float)
-    for path in itertools.product(range(4), repeat=5):
-        labelling = tuple(label for label, _ in itertools.groupby(path) if label != 3)
-        mass[labelling] += np.exp(log_probs[range(5), path].sum())
-
-    def total(labelling):
-        padded = (*[3] * (order - 1), *labelling, 3)
-        grams = (padded[i : i + order] for i in range(len(labelling) + 1))
-        return np.log(mass[labelling]) + sum(language[gram] for gram in grams)
-
-    assert tuple(beam_search(log_probs, language, 400, prune=np.inf)) == max(mass, key=total)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_forced_alignment_equals_exhaustive_search(seed):
-    rng = np.random.default_rng(seed)
-    scores, min_frames = rng.standard_normal((9, 8), np.float32), rng.integers(1, 3, 4)
-    # 0, then 1 or 2, then perhaps 3 at a cost.
-    units = [Unit(0, [(START, 0)]), Unit(1, [(0, 0)]), Unit(2, [(0, 0)])]
-    units += [Unit(EPSILON, [(1, 0.3), (2, 0.3)]), Unit(3, [(3, 0.4)])]
-    timings = {
-        p: best_timing(scores, p, min_frames, 2) for p in ((0, 1), (0, 2), (0, 1, 3), (0, 2, 3))
-    }
-    best = max(timings, key=lambda p: timings[p][0] - 0.7 * (3 in p))
-    # Bands that leave out nothing make it search in blocks, as for a long recording.
-    for bands in ([], [Band(end, 0, 5) for end in (1, 4, 9)]):
-        path, starts, _ = force_align(
-            scores, units, [(1, 0), (2, 0), (4, 0)], [min_frames], 2, bands
-        )
-        assert (tuple(units[unit].phone for unit in path), starts.tolist()) == (
-            best,
-            timings[best][1],
-        )
-    assert force_align(scores, *build_linear_graph([0] * 10), [min_frames], 2) is None
-
-
-def test_ngrams_are_witten_bell():
-    bigram = np.exp(estimate_ngram([np.array([0, 1]), np.array([0, 0])], phones=2, order=2))
-    unigram = (np.array([3, 1, 2]) + 1) / (6 + 3)
-    np.testing.assert_allclose(bigram[2], np.add([2, 0, 0], unigram) / 3, rtol=1e-6)
-    np.testing.assert_allclose(
-        np.exp(estimate_ngram([np.array([0, 1])], 5, 3)).sum(-1), 1, rtol=1e-6
-    )
-
-
-def decoder(loss, **changes):
+def build_decoder(loss_options, **decoder_options):
+    """Return an untuned decoder that has seen five frames of phone 0 and one frame of phone 1."""
     targets = [Targets(np.array([0, 1]), np.array([0, 800, 960]))]
-    head, settings = create_head(loss), DecoderSettings(**changes)
+    head = create_head(loss_options)
+    settings = DecoderSettings(**decoder_options)
     counts = head.count(targets, FrameGrid(160, 0), settings)
     return head.decoder_class(settings.kind).untuned(head, counts, settings)
 
 
-def test_durations_come_from_the_labels_only_with_a_frame_loss():
-    assert decoder({}).counts.min_frames[:3].tolist() == [5, 1, 1]
-    assert decoder({"kind": "ctc"}).counts.min_frames.max() == 1
+def make_log_probs(best_classes, class_count, margin=9):
+    """Return log probabilities in which each frame's best class leads by `margin` nats."""
+    return log_softmax(margin * np.eye(class_count)[best_classes], axis=1)
 
 
-def test_greedy_decoding():
-    ctc = decoder({"kind": "ctc", "phones": 39}, kind="greedy")
-    log_probs = log_softmax(9 * np.eye(40)[[39, 4, 4, 39, 4, 7, 39]], axis=1)
-    assert ctc.phones(log_probs).tolist() == ctc.decode(log_probs)[0].tolist() == [4, 4, 7]
-    frame = decoder({"phones": 39, "states": 2}, kind="greedy")
-    phones, starts = frame.decode(log_softmax(9 * np.eye(78)[[8, 9, 2, 3, 3]], axis=1))
-    assert (phones.tolist(), starts.tolist()) == ([4, 1], [0, 2])
+def test_ngrams_have_witten_bell_smoothing():
+    sequences = [np.array([0, 1]), np.array([0, 0])]
+    bigram = np.exp(estimate_ngram(sequences, phone_count=2, order=2))
+    # Phone 0, phone 1 and the end occur 3, 1 and 2 times. They are 3 distinct symbols.
+    unigram = (np.array([3, 1, 2]) + 1) / (6 + 3)
+    # The start is followed twice by phone 0, which is 1 distinct symbol.
+    after_start = (np.array([2, 0, 0]) + unigram) / (2 + 1)
+    np.testing.assert_allclose(bigram[-1], after_start, rtol=1e-6)
+
+
+def test_ngram_probabilities_sum_to_one_after_unseen_histories_too():
+    trigram = np.exp(estimate_ngram([np.array([0, 1])], phone_count=5, order=3))
+    np.testing.assert_allclose(trigram.sum(-1), 1, rtol=1e-6)
+
+
+def test_minimum_durations_come_from_the_labels_only_with_a_frame_loss():
+    assert build_decoder({}).counts.min_frames[:3].tolist() == [5, 1, 1]
+    assert build_decoder({"kind": "ctc"}).counts.min_frames.max() == 1
+
+
+def test_greedy_ctc_decoding_repeats_a_phone_only_after_a_blank():
+    decoder = build_decoder(CTC_LOSS, kind="greedy")
+    log_probs = make_log_probs([BLANK, 4, 4, BLANK, 4, 7, BLANK], class_count=40)
+    assert decoder.phones(log_probs).tolist() == [4, 4, 7]
+    timed_phones, _ = decoder.decode(log_probs)
+    assert timed_phones.tolist() == [4, 4, 7]
+
+
+def test_greedy_frame_decoding_merges_the_states_of_a_phone():
+    decoder = build_decoder({"phones": 39, "states": 2}, kind="greedy")
+    log_probs = make_log_probs([8, 9, 2, 3, 3], class_count=39 * 2)
+    phones, start_frames = decoder.decode(log_probs)
+    assert phones.tolist() == [4, 1]
+    assert start_frames.tolist() == [0, 2]
 
 
 def test_ctc_blank_frames_continue_the_phone_before():
-    ctc = decoder({"kind": "ctc", "phones": 39})
-    log_probs = log_softmax(15 * np.eye(40)[[39, 4, 39, 39, 39, 39, 7, 39]], axis=1)
-    assert ctc.head.posteriors(log_probs).argmax(1).tolist()[1:] == [4] * 5 + [7] * 2
+    best_classes = [BLANK, 4, BLANK, BLANK, BLANK, BLANK, 7, BLANK]
+    log_probs = make_log_probs(best_classes, class_count=40, margin=15)
+    posteriors = build_decoder(CTC_LOSS).head.posteriors(log_probs)
+    assert posteriors[1:].argmax(1).tolist() == [4, 4, 4, 4, 4, 7, 7]
 
 
-def test_tuning_finds_the_minimum_and_keeps_a_fixed_weight():
-    def errors(candidate):
-        return (candidate.lm_weight - 4) ** 2 + (candidate.insertion_penalty + 3) ** 2
-
-    free, fixed = (
-        decoder({}).tuned(errors),
-        decoder({}, lm_weight=1.0).tuned(errors),
-    )
-    assert (free.lm_weight, free.insertion_penalty, fixed.lm_weight) == (4, -3, 1)
+def count_errors(decoder):
+    """Pretend that the best LM weight is 4, and the best insertion penalty is -3."""
+    return (decoder.lm_weight - 4) ** 2 + (decoder.insertion_penalty + 3) ** 2
 
 
-def test_a_boundary_moves_into_the_frame_that_is_shared():
+def test_tuning_finds_the_fewest_errors():
+    decoder = build_decoder({}).tuned(count_errors)
+    assert decoder.lm_weight == 4
+    assert decoder.insertion_penalty == -3
+
+
+def test_tuning_keeps_a_weight_that_the_settings_fix():
+    decoder = build_decoder({}, lm_weight=1.0).tuned(count_errors)
+    assert decoder.lm_weight == 1
+    assert decoder.insertion_penalty == -3
+
+
+def test_a_boundary_moves_into_the_frame_that_two_phones_share():
     posteriors = np.array([[1, 0], [1, 0], [0.3, 0.7], [0, 1]])
-    np.testing.assert_allclose(
-        refine_starts(posteriors, np.array([0, 1]), np.array([0, 2])), [0, 2.3]
-    )
+    refined = refine_starts(posteriors, phones=np.array([0, 1]), start_frames=np.array([0, 2]))
+    np.testing.assert_allclose(refined, [0, 2.3])

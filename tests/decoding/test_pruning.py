@@ -1,0 +1,105 @@
+"""Pruning a long alignment: the tokens and the bands that are left must hold the right path."""
+
+import numpy as np
+
+from speech.decoding.pruning import list_expected_phones, prune_search
+from speech.text.front_end import Token
+from speech.text.timit import timit_inventory
+
+PHONE_COUNT = 40
+PHONES_PER_TOKEN = 4
+FRAMES_PER_PHONE = 8
+
+
+class NoisyRecognition:
+    """What a phone loop recognises when it misses a tenth of the phones and confuses a fifth."""
+
+    def __init__(self, spoken_phones):
+        rng = np.random.default_rng(1)
+        count = len(spoken_phones)
+        is_confused = rng.random(count) < 0.2
+        phones = np.where(is_confused, rng.integers(0, PHONE_COUNT, count), spoken_phones)
+        kept_positions = np.flatnonzero(rng.random(count) > 0.1)
+        self.recognised = phones[kept_positions]
+        self.ends = FRAMES_PER_PHONE * (kept_positions + 1)
+        self.frame_count = FRAMES_PER_PHONE * count
+
+    def __len__(self):
+        return self.frame_count
+
+
+def make_phones(count, seed=0):
+    return np.random.default_rng(seed).integers(0, PHONE_COUNT, count)
+
+
+def prune(spoken_phones, text_phones):
+    """Return the kept tokens and the bands for a recording and a transcript of these phones."""
+    token_indices = np.arange(len(text_phones)) // PHONES_PER_TOKEN
+    token_count = len(text_phones) // PHONES_PER_TOKEN
+    return prune_search(NoisyRecognition(spoken_phones), text_phones, token_indices, token_count)
+
+
+def assert_path_is_searched(kept_tokens, bands, spoken_positions, text_positions):
+    """Check that each spoken phone's token is kept, and is in the band of the phone's frames."""
+    tokens = text_positions // PHONES_PER_TOKEN
+    assert np.isin(tokens, kept_tokens).all()
+    ends, lows, highs = np.array(bands).T
+    band_indices = ends.searchsorted(FRAMES_PER_PHONE * spoken_positions, side="right")
+    assert (lows[band_indices] <= tokens).all()
+    assert (tokens < highs[band_indices]).all()
+
+
+def test_a_short_transcript_is_not_pruned():
+    text = make_phones(800)
+    kept_tokens, bands = prune(text, text)
+    assert kept_tokens.tolist() == list(range(200))
+    assert bands == []
+
+
+def test_narrow_bands_follow_a_transcript_that_is_spoken_as_written():
+    text = make_phones(8000)
+    kept_tokens, bands = prune(text, text)
+    assert_path_is_searched(kept_tokens, bands, np.arange(8000), np.arange(8000))
+    assert bands[-1].end == 8000 * FRAMES_PER_PHONE
+    assert max(band.high - band.low for band in bands) < 100  # Of 2,000 tokens.
+    assert (np.diff(bands, axis=0) >= 0).all()  # `force_align` needs bands that never move back.
+
+
+def test_only_the_chapter_that_was_read_and_the_ends_of_the_book_are_kept():
+    book = make_phones(40_000)
+    chapter_positions = np.arange(20_000, 22_000)
+    kept_tokens, bands = prune(book[chapter_positions], book)
+    assert_path_is_searched(kept_tokens, bands, np.arange(2000), chapter_positions)
+    assert len(kept_tokens) < 1000  # Of 10,000. The chapter has 500.
+
+
+def test_the_bands_cross_a_passage_that_was_not_spoken():
+    text = make_phones(8000)
+    text_positions = np.concatenate([np.arange(2000), np.arange(6000, 8000)])
+    kept_tokens, bands = prune(text[text_positions], text)
+    assert_path_is_searched(kept_tokens, bands, np.arange(4000), text_positions)
+
+
+def test_the_bands_wait_during_speech_that_the_transcript_lacks():
+    text = make_phones(4000)
+    spoken_phones = np.concatenate([text[:2000], make_phones(3000, seed=5), text[2000:]])
+    kept_tokens, bands = prune(spoken_phones, text)
+    spoken_positions = np.concatenate([np.arange(2000), np.arange(5000, 7000)])
+    assert_path_is_searched(kept_tokens, bands, spoken_positions, np.arange(4000))
+
+
+def test_without_an_anchor_one_band_holds_the_whole_transcript():
+    _, bands = prune(make_phones(2), make_phones(8000))
+    assert bands == [(2 * FRAMES_PER_PHONE, 0, 2000)]
+
+
+def test_the_expected_phones_are_the_usual_ones_without_silence_and_annotations():
+    inventory = timit_inventory()
+    tokens = [
+        Token("hm", [[[("hh", "m")]]], non_speech="[hm]"),
+        Token("the", [[[("dh", "ah0"), ("dh", "iy")]]]),
+        Token("tea", [[[("tcl", "t", "iy")]]]),
+    ]
+    expected = list_expected_phones(tokens, inventory)
+    assert [inventory.phones[phone] for phone in expected.phones] == ["dh", "ax", "t", "iy"]
+    assert expected.token_indices.tolist() == [1, 1, 2, 2]

@@ -2,10 +2,14 @@
 
 A function decorated with `compiled` releases the global interpreter lock (GIL), which is what lets
 `run_in_parallel` run several calls of it at the same time.
+
+Compiling takes seconds, so a process that has to compile says so in the log, once. A process that
+finds all machine code in numba's cache on disk says nothing.
 """
 
 import ctypes
 import functools
+import logging
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +23,8 @@ OpenMPWorker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # The LLVM fast-math flags that allow reordered sums, fused multiply-adds, multiplication by a
 # reciprocal, and ignoring the sign of zero. The flags that assume no NaN or infinity are left out.
 _FAST_MATH_FLAGS = {"reassoc", "contract", "arcp", "nsz"}
+
+logger = logging.getLogger(__name__)
 
 
 def compiled(vectorise: bool = False, inline: bool = False) -> Callable[[Function], Function]:
@@ -42,11 +48,44 @@ def compiled(vectorise: bool = False, inline: bool = False) -> Callable[[Functio
 
     def decorate(function: Function) -> Function:
         try:
-            return numba.njit(cache=True, **options)(function)
+            dispatcher = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # Neither the package's folder nor the home folder is writable.
-            return numba.njit(**options)(function)
+            dispatcher = numba.njit(**options)(function)
+        _register_compilation_listener().functions.add(function)
+        return dispatcher
 
     return decorate
+
+
+@functools.cache
+def _register_compilation_listener() -> Any:
+    """Return this process's listener, which logs when numba first compiles one of its `functions`.
+
+    numba sends the event "numba:compile" only after it has failed to find a function in its cache.
+    That happens after installing or updating, and on another kind of processor.
+    """
+    from numba.core import event
+
+    class CompilationListener(event.Listener):
+        def __init__(self) -> None:
+            # Other libraries use numba too, and may compile something small in every process.
+            self.functions: set[Callable[..., Any]] = set()
+            self.has_logged = False
+
+        def on_start(self, compilation: event.Event) -> None:
+            if compilation.data["dispatcher"].py_func in self.functions and not self.has_logged:
+                self.has_logged = True
+                # Worker processes show only warnings, so they do not each repeat this message.
+                logger.info(
+                    "Compiling for this processor. That takes some seconds, usually only once."
+                )
+
+        def on_end(self, compilation: event.Event) -> None:
+            """Do nothing. numba requires this method."""
+
+    listener = CompilationListener()
+    event.register("numba:compile", listener)
+    return listener
 
 
 def run_in_parallel(job: Callable[[int], None], job_count: int, threads: int) -> None:

@@ -114,6 +114,8 @@ def force_align(
     """
     if max(len(unit.incoming_arcs) for unit in units) > _MAX_ARCS_INTO_UNIT:
         raise AlignmentError("A word has too many pronunciations. Keep at most 50 for each.")
+    if not finals:
+        return None
     bands = bands or [Band(end=len(scores), low=0, high=len(units))]
     for min_frames in durations:
         hmm = _build_hmm(units, min_frames, states)

@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
 
-from speech.decoding.forced import EPSILON, START
+from speech.decoding.forced import EPSILON, START, force_align
 from speech.decoding.graph import STRICT_COSTS, Costs, build_phone_graph, build_word_graph
 from speech.text.front_end import Token
 from speech.text.phone_sets import NOISE, build_inventory
@@ -74,6 +75,14 @@ def test_strict_costs_allow_silence_but_no_gap_and_no_skip():
     assert find_cost(graph, "a sil b c") == STRICT_COSTS.pause
     for spoken in ("a c", "b c", "a b", "a GAP b c", "GAP a b c"):
         assert find_cost(graph, spoken) == math.inf
+
+
+def test_a_strict_graph_has_no_path_through_a_token_without_a_reading():
+    tokens = [make_token("a"), Token("&", []), make_token("b")]  # Only English can read the sign.
+    graph = build_word_graph(tokens, LETTERS, STRICT_COSTS)
+    scores = np.zeros((10, len(LETTERS)))
+    durations = [np.ones(len(LETTERS), int)]
+    assert force_align(scores, graph.units, graph.finals, durations, states=1) is None
 
 
 def test_only_the_first_pronunciation_is_free():

@@ -15,7 +15,7 @@ How an hour is aligned in bounded memory
 ----------------------------------------
 
 The trellis has a cell for each frame and each HMM state, and Viterbi search needs a back-pointer in
-each cell. With 360,000 frames and 150,000 states, that would be 54 GB. Three things avoid it:
+each cell. For an hour's 360,000 frames and 200,000 states, that is 72 GB. Three things avoid it:
 
 1. Bands. pruning.py finds anchors, at which freely recognised phones match the transcript. Between
    two anchors, only a band of units is searched. The work then grows with the duration, and not
@@ -273,7 +273,7 @@ def _fill_trellis(
     """
     back_pointers = np.zeros((len(emissions) + 1, end_state - first_state), np.uint8)
     is_epsilon = hmm.columns[first_state:end_state] == EPSILON
-    epsilon_states = first_state + np.nonzero(is_epsilon)[0]
+    epsilon_states: ndarray = first_state + np.nonzero(is_epsilon)[0]
     emitting_states = first_state + np.nonzero(~is_epsilon)[0]
     emitting_states_backwards = emitting_states[::-1].copy()
 

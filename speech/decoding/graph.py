@@ -29,8 +29,9 @@ number costs 25. A non-speech annotation such as [laughter] is skipped for nothi
 The alternative is to squeeze the word's phones into frames that hold something else, at up to
 `worst_frame`, 5.7 nats, for each. So a skip costs as much as five or six frames that do not fit at
 all. At a much higher cost, unspoken words would take frames from their neighbours. At a much lower
-cost, short words that were spoken unclearly would be dropped. Most of the cost is for starting a
-run, because a missing sentence is one mistake of the transcript, and not many.
+cost, short words that were spoken unclearly would be dropped. The values are fitted between the
+two, as `Costs` describes. Most of the cost is for starting a run, so an unspoken sentence counts as
+one mistake of the transcript, and not as many.
 """
 
 import math
@@ -74,7 +75,7 @@ class Costs:
     pause_frame: float = 0.1
 
     # Starting a gap between two tokens. A word too few in the transcript costs about as much as a
-    # word too many. A word that was spoken but fits poorly is rarely replaced, as that needs both.
+    # word too many. Replacing a word that fits poorly by a gap costs a skip too, so it is rare.
     gap: float = 30.0
     # A gap before the first token or after the last. If it cost as much as `gap`, a short first
     # word could as well lie at the start of the music before the speech. Chosen.

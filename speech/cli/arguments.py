@@ -4,10 +4,13 @@ Each command is run by a function with the command's name, in a module of this p
 `speech check` calls `speech.cli.tools.check`. Only that one module is imported.
 """
 
+import os
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, _SubParsersAction
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
+from pathlib import Path
 from typing import TypeAlias
 
 from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
@@ -49,7 +52,18 @@ def main(arguments: Sequence[str], owns_process: bool) -> int:
     `owns_process` is True if the process ends with this command. Only then is the garbage
     collector changed, because that change affects the whole process.
     """
+    _discard_closed_outputs()
     return run_command(lambda: _parse_and_run(arguments, owns_process), _FLAG_NAMES)
+
+
+def _discard_closed_outputs() -> None:
+    """Send standard output or error to the null device if the shell has closed it, as `>&-` does.
+
+    Python sets such a stream to None, on which the progress bar and the workers' pool would fail.
+    """
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
 
 
 def _parse_and_run(arguments: Sequence[str], owns_process: bool) -> int:
@@ -64,7 +78,7 @@ def _parse_and_run(arguments: Sequence[str], owns_process: bool) -> int:
         module = import_module(f"speech.cli.{options.module}")
         if options.module == "inference":
             start_numba_without_blas()
-            options.recognizer = module.load(options)
+            options.recognizer = module.load_recognizer(options)
     command_function = getattr(module, options.command)
     return command_function(options)
 
@@ -161,7 +175,7 @@ def _add_transcribe_command(commands: Subcommands) -> None:
     summary = "recognise phones, with times and confidences"
     parser = _add_inference_command(commands, "transcribe", summary)
     _add_recording_arguments(parser, requires_out=False)
-    formats = [name for name in FORMATS if name not in ("srt", "vtt")]  # Subtitles need words.
+    formats = [name for name in FORMATS if not FORMATS[name].needs_words]
     parser.add_argument("--format", type=str.lower, choices=formats, default="text")
 
 
@@ -202,7 +216,7 @@ def _add_score_command(commands: Subcommands) -> None:
     summary = "score the pronunciation of the prompts beside the recordings"
     parser = _add_inference_command(commands, "score", summary)
     _add_recording_arguments(parser, requires_out=True)
-    formats = ["json", "csv", "textgrid"]
+    formats = [name for name in FORMATS if FORMATS[name].holds_scores]
     parser.add_argument("--format", type=str.lower, choices=formats, default="json")
     _add_transcript_arguments(parser)
 

@@ -1,9 +1,14 @@
-"""`speech transcribe`, `ppg`, `align`, `score` and `listen`."""
+"""The commands `speech transcribe`, `ppg`, `align`, `score` and `listen`.
+
+arguments.py parses their options, calls `load_recognizer`, and then calls the function with the
+command's name. That function returns the exit status.
+"""
 
 import logging
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +17,12 @@ from tqdm import tqdm
 from speech.audio.recording import TWO_TALKERS_WARNING
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
+from speech.inference.batch.process import FileResult
 from speech.inference.batch.run import Batch
 from speech.inference.recognizer import Recognizer
+from speech.inference.results import Segment
 from speech.inference.writers import FORMATS
-from speech.inference.writers.json_line import as_json_lines
+from speech.inference.writers.tiers import format_phone_json_lines
 from speech.logs import log_warnings
 
 # A result stores the same warning for every caller. The terminal shows the command's own advice.
@@ -26,77 +33,155 @@ _TERMINAL_WARNINGS = {
     )
 }
 
+_SAMPLE_TYPE = np.dtype("<i2")  # `listen` reads 16-bit little-endian samples.
+_MAX_READ_BYTES = 1 << 16
+
 logger = logging.getLogger(__name__)
 
 
-def load(options: Namespace) -> Recognizer:
+def load_recognizer(options: Namespace) -> Recognizer:
+    """Load the model that the command names."""
     return Recognizer.load(
         options.checkpoint, options.device, plugins=options.plugin, encoder=options.encoder
     )
 
 
+# ---- The commands for files ----
+
+
 def transcribe(options: Namespace) -> int:
-    batch = options.recognizer.transcribe_many(options.audio, **_chosen(options, "format"))
+    """Recognise the phones of each recording. Print them, unless there is an output folder."""
+    batch = options.recognizer.transcribe_many(
+        options.audio, format=options.format, **_get_shared_options(options)
+    )
+    if options.out:
+        return _run_batch(batch)
     require(
-        options.out or len(batch) == 1 or options.format in ("text", "json", "ctm", "csv"),
+        len(batch) == 1 or FORMATS[options.format].can_concatenate,
         f"--format {options.format} is a file for each recording. Add --out DIR.",
     )
-    return _run(batch, None if options.out else options.format)
+    return _run_batch(batch, printed_format=options.format)
 
 
 def ppg(options: Namespace) -> int:
-    chosen = _chosen(options, "temperature", "hop")
-    return _run(options.recognizer.posteriorgram_many(options.audio, **chosen))
+    """Save the phonetic posteriorgram (PPG) of each recording."""
+    batch = options.recognizer.posteriorgram_many(
+        options.audio,
+        temperature=options.temperature,
+        hop=options.hop,
+        **_get_shared_options(options),
+    )
+    return _run_batch(batch)
 
 
 def align(options: Namespace) -> int:
-    own = "format level source dictionary report stress syllables words_from".split()
-    return _run(options.recognizer.align_many(options.audio, **_chosen(options, *own)))
+    """Align each recording to the transcript beside it, and save the result."""
+    batch = options.recognizer.align_many(
+        options.audio,
+        source=options.source,
+        dictionary=options.dictionary,
+        stress=options.stress,
+        syllables=options.syllables,
+        words_from=options.words_from,
+        format=options.format,
+        level=options.level,
+        report=options.report,
+        **_get_shared_options(options),
+    )
+    return _run_batch(batch)
 
 
 def score(options: Namespace) -> int:
-    chosen = _chosen(options, "format", "level", "dictionary", "report")
-    return _run(options.recognizer.score_many(options.audio, **chosen))
+    """Score each recording against the prompt beside it, and save the result."""
+    batch = options.recognizer.score_many(
+        options.audio,
+        dictionary=options.dictionary,
+        format=options.format,
+        level=options.level,
+        report=options.report,
+        **_get_shared_options(options),
+    )
+    return _run_batch(batch)
+
+
+def _get_shared_options(options: Namespace) -> dict[str, Any]:
+    """Return the keyword arguments that all of Recognizer's methods for many files take."""
+    return {
+        "phones": options.phones,
+        "channel": options.channel,
+        "cleaning": not options.no_cleaning,
+        "jobs": options.jobs,
+        "out": options.out,
+        "skip_existing": options.skip_existing,
+    }
+
+
+@sharing_the_cores()
+def _run_batch(batch: Batch, printed_format: str | None = None) -> int:
+    """Do a batch's work, and log each file's warnings and error. Return 1 if any file failed.
+
+    With `printed_format`, also print each result in the format of that name.
+    """
+    has_several_files = len(batch) > 1
+    has_failed = False
+    has_printed = False
+    # With `disable=None`, tqdm shows its progress bar only on a terminal.
+    progress = tqdm(batch, unit="file", disable=None if has_several_files else True, leave=False)
+    for result in progress:
+        warnings = [_TERMINAL_WARNINGS.get(warning, warning) for warning in result.warnings]
+        log_warnings(result.audio, warnings)
+        if result.error:
+            logger.error("Error: %s: %s", result.audio, result.error)
+            has_failed = True
+        elif printed_format:
+            text = FORMATS[printed_format].render(result.value)
+            if printed_format == "text" and has_several_files:
+                text = _format_title(result) + text
+            elif printed_format == "csv" and has_printed:
+                text = text.partition("\n")[2]  # Only the first table keeps its heading.
+            tqdm.write(text, end="")
+            has_printed = True
+    return 1 if has_failed else 0
+
+
+def _format_title(result: FileResult) -> str:
+    """Return a comment line that names the recording, which the rows of plain text do not."""
+    channel = f", channel {result.channel}" if result.channel else ""
+    return f"# {result.audio}{channel}\n"
+
+
+# ---- Live speech ----
 
 
 @sharing_the_cores()
 def listen(options: Namespace) -> int:
+    """Recognise the samples on standard input, and print each phone as soon as it is final."""
+    is_closed = sys.stdin is None
     require(
-        not sys.stdin.isatty(), "Pipe samples into it, as from: arecord -t raw -f S16_LE -r 16000"
+        not is_closed and not sys.stdin.isatty(),
+        "Pipe samples into it, as from: arecord -t raw -f S16_LE -r 16000",
     )
     stream = options.recognizer.stream(options.rate, options.lookahead, phones=options.phones)
-    content = b""
     try:
-        while more := os.read(sys.stdin.fileno(), 1 << 16):  # It returns as soon as any have come.
-            count = len(content := content + more) // 2
-            print(
-                as_json_lines(stream.feed(np.frombuffer(content, "<i2", count))), end="", flush=True
-            )
-            content = content[2 * count :]
-    finally:
-        print(as_json_lines(stream.finish()), end="", flush=True)
+        for samples in _read_samples(sys.stdin.fileno()):
+            _print_phones(stream.feed(samples))
+    finally:  # The last phones are also printed after Ctrl-C.
+        _print_phones(stream.finish())
     return 0
 
 
-def _chosen(options: Namespace, *own: str) -> dict[str, Any]:
-    names = ("phones", "channel", "jobs", "out", "skip_existing", *own)
-    return {name: getattr(options, name) for name in names} | {"cleaning": not options.no_cleaning}
+def _read_samples(file_descriptor: int) -> Iterator[np.ndarray]:
+    """Yield the samples from a pipe as soon as they arrive, until it is closed."""
+    unused_bytes = b""  # A read may end in the middle of a sample.
+    while True:
+        new_bytes = os.read(file_descriptor, _MAX_READ_BYTES)  # It does not wait for that many.
+        if not new_bytes:
+            return
+        content = unused_bytes + new_bytes
+        samples = np.frombuffer(content, _SAMPLE_TYPE, len(content) // _SAMPLE_TYPE.itemsize)
+        unused_bytes = content[samples.nbytes :]
+        yield samples
 
 
-@sharing_the_cores()
-def _run(batch: Batch, printed_as: str | None = None) -> int:
-    failed = printed = False
-    for file in tqdm(batch, unit="file", disable=len(batch) < 2 or None, leave=False):
-        warnings = [_TERMINAL_WARNINGS.get(warning, warning) for warning in file.warnings]
-        log_warnings(file.audio, warnings)
-        if file.error:
-            logger.error("Error: %s: %s", file.audio, file.error)
-            failed = True
-        elif printed_as:
-            text = FORMATS[printed_as][1](file.value)
-            if printed_as == "text" and len(batch) > 1:
-                channel = f", channel {file.channel}" if file.channel else ""
-                text = f"# {file.audio}{channel}\n{text}"
-            tqdm.write(text.partition("\n")[2] if printed_as == "csv" and printed else text, end="")
-            printed = True
-    return int(failed)
+def _print_phones(phones: Sequence[Segment]) -> None:
+    print(format_phone_json_lines(phones), end="", flush=True)

@@ -1,1 +1,21 @@
-"""Using a trained model on recordings."""
+"""Use a trained model on recordings. Start reading at recognizer.py.
+
+    recognizer.py       Recognizer, the public interface
+    tasks.py            what each of its methods does with one recording
+    checks.py           clear errors for a wrong argument, and for a lack of memory
+    batch/              runs a task on many files, and saves the results in a folder
+
+    acoustic_model.py   what inference needs from a model: a checkpoint or an exported file
+    windows.py          the model's log posteriors for a recording of any length
+    transcribe.py       phone recognition and posteriorgrams
+    alignment/          forced alignment to words or phones
+    score.py            pronunciation scores
+    stream.py           recognition of live speech
+    whisper.py          words for a recording that has no transcript
+
+    results.py          the results that a user gets, which can save themselves
+    writers/            the output formats
+    records.py          the plain data in a result, which the writers read
+
+No module here imports torch until a checkpoint is loaded, so an exported model runs without it.
+"""

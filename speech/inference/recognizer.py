@@ -1,43 +1,80 @@
-"""Recognizer: transcripts, posteriorgrams, alignments, scores and streams from one model."""
+"""Recognizer: transcripts, posteriorgrams, alignments, scores and live streams from one model.
+
+Each method turns its arguments into a task from tasks.py. A method for one recording runs that task
+at once. A method whose name ends in `_many` gives the same task to a Batch, from batch/run.py.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
 from speech.audio.recording import Audio, Recording
 from speech.errors import require, setting
-from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
-from speech.inference.alignment.aligner import Aligner
-from speech.inference.batch.jobs import recordings_in
+from speech.inference.batch.jobs import find_recordings
+from speech.inference.batch.process import FileProcessor
 from speech.inference.batch.run import Batch, Paths
+from speech.inference.checks import (
+    check_number,
+    check_transcript,
+    explain_memory_errors,
+    parse_path,
+    parse_paths,
+    parse_phone_labels,
+)
 from speech.inference.results import Alignment, Assessment, PhoneSegments, Posteriorgram
-from speech.inference.score import score_pronunciation
 from speech.inference.stream import Stream
-from speech.inference.tasks import Aligning, Assessing, Posteriorgrams, Task
-from speech.inference.transcribe import check_options, posteriorgram, transcribe
-from speech.inference.whisper import load_whisper
-from speech.inference.windows import Windows
+from speech.inference.tasks import (
+    AlignPhonesTask,
+    AlignWordsTask,
+    PosteriorgramTask,
+    Result,
+    ScoreTask,
+    Task,
+    TranscribeTask,
+    WhisperTranscriber,
+)
 from speech.logs import log_warnings
 from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 
 Dictionary = str | Path | Lexicon | None
-Result = TypeVar("Result", Alignment, Assessment, Posteriorgram, PhoneSegments)
 
 
 class Recognizer:
-    """`audio` is a path, a file's bytes, an open file, or an array with its `sample_rate`.
+    """A trained model, ready to use on recordings. Several threads may share one.
 
-    `phones` is "ipa", or for a TIMIT model 61, 48 or 39. By default it is the model's own set.
-    `channel` counts from 1. By default the channels are mixed. Methods for many files take the
-    options of `Batch` too.
+        recognizer = Recognizer.load("english2")
+        recognizer.align("a.wav", "she had your dark suit").save("a.TextGrid")
+
+    Each result has `save(path)`, and `warnings`, which are also logged. An error that you can fix
+    is a SpeechError.
+
+    The methods share these arguments:
+        audio: A path, a file's bytes, an open file, or an array or tensor with its `sample_rate`.
+        phones: The labels to write: "ipa", or for a TIMIT model 61, 48 or 39. By default they are
+            the model's own.
+        channel: The channel to use, counted from 1. By default the channels are mixed.
+        cleaning: Whether to remove clicks, hum and DC offset first.
+        dictionary: A file of pronunciations, or what `lexicon` returns. An English dictionary adds
+            to CMUdict, which is the default.
+
+    The methods for many files take `paths`, which are files and folders. They return a Batch, which
+    does the work as you loop over it. For each recording it yields an object with the `audio` path
+    and either the result as `value`, or an `error`. They also take these options:
+        channel: As above, or "each" for a result from each channel.
+        jobs: The number of processes to work in.
+        out: A folder to save the results in.
+        format, level: How to save them, as in `format="csv", level="words"`.
+        skip_existing: Whether to skip the recordings that have a result in `out`.
     """
 
     def __init__(self, model: AcousticModel, source: ModelSource | None = None) -> None:
-        self._model, self._source = model, source
+        """Wrap a loaded model. Workers load copies from `source`. Without it, none is started."""
+        self._model = model
+        self._source = source
 
     @classmethod
     def load(
@@ -48,25 +85,38 @@ class Recognizer:
         plugins: Iterable[str | Path] = (),
         encoder: str | Path | None = None,
     ) -> "Recognizer":
-        """Open a checkpoint, a run folder or an ONNX file. `encoder` finds one that has moved."""
-        source = ModelSource(checkpoint, str(device), (*plugins,), str(encoder or "") or None)
-        return cls(source.load(), source)
+        """Load a ready model such as "english2", a checkpoint, a run folder or an ONNX file.
+
+        `device` is auto, cpu, cuda or cuda:N. `plugins` are the Python files that define your own
+        network or head. `encoder` is the new location of a pretrained encoder that has moved.
+        """
+        parse_path(checkpoint, "checkpoint")  # Only a check, because it may be a model's name.
+        source = ModelSource(
+            checkpoint,
+            str(device),
+            tuple(parse_paths(plugins or (), "plugins")),
+            str(encoder) if encoder else None,
+        )
+        with explain_memory_errors():
+            return cls(source.load(), source)
 
     @staticmethod
     def recordings(folder: str | Path) -> list[Path]:
-        """The audio files at any depth in a folder."""
-        return recordings_in(expand_path(folder))
+        """Return the audio files at any depth in a folder."""
+        return find_recordings(parse_path(folder, "folder"))
 
     def symbols(self, phones: int | str | None = None) -> list[str]:
-        """The labels that a transcript can hold, which are also a posteriorgram's columns."""
-        return self._symbols(phones).labels
+        """Return the labels that `transcribe` can give. They are a posteriorgram's columns."""
+        return self._get_symbols(phones).labels
 
     def lexicon(self, dictionary: Dictionary = None) -> Lexicon:
-        """A dictionary that is read once, to give to `align` many times."""
+        """Read a dictionary once, so that many calls can take the result as their `dictionary`."""
         if isinstance(dictionary, Lexicon):
             return dictionary
-        file = expand_path(dictionary) if dictionary else None
+        file = parse_path(dictionary, "dictionary") if dictionary else None
         return Lexicon(file, uses_arpabet(self._model.inventory))
+
+    # ---- One recording ----
 
     def transcribe(
         self,
@@ -77,8 +127,13 @@ class Recognizer:
         channel: int | None = None,
         cleaning: bool = True,
     ) -> PhoneSegments:
-        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
-        return _logged(PhoneSegments(transcribe(windows, self._symbols(phones))), windows)
+        """Recognise the phones of a recording.
+
+        Return a list of segments that cover it from start to end. Each has a `phone`, a `start` and
+        an `end` in seconds, and a `confidence`.
+        """
+        task = TranscribeTask(self._get_symbols(phones), cleaning)
+        return PhoneSegments(self._run(task, audio, sample_rate, channel))
 
     def posteriorgram(
         self,
@@ -91,9 +146,13 @@ class Recognizer:
         channel: int | None = None,
         cleaning: bool = True,
     ) -> Posteriorgram:
-        """A `temperature` above 1 flattens it. `hop`, in seconds, resamples it from time 0 on."""
-        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
-        return _logged(posteriorgram(windows, self._symbols(phones), temperature, hop), windows)
+        """Return the probability of each phone in each frame, as `probabilities, phones, times`.
+
+        A `temperature` above 1 flattens the probabilities. With `hop`, they are resampled to one
+        frame every `hop` seconds, from time 0 on.
+        """
+        task = PosteriorgramTask(self._get_symbols(phones), cleaning, temperature, hop)
+        return self._run(task, audio, sample_rate, channel)
 
     def align(
         self,
@@ -108,11 +167,16 @@ class Recognizer:
         stress: bool = False,
         syllables: bool = False,
     ) -> Alignment:
-        """Find the words of `text`, and their phones. An English `dictionary` adds to CMUdict."""
-        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
-        aligner = Aligner(windows, stress=stress, syllables=syllables)
-        found = aligner.align_words(text, self.lexicon(dictionary), self._symbols(phones))
-        return _logged(found, windows)
+        """Find the times of the words in `text`, and of their phones.
+
+        The result has `words` and `phones`. The text need not be exact: `doubtful` lists the spans
+        where it differs from the speech. `stress` marks each vowel's stress in its label, as in
+        AH0, and `syllables` adds the result's `syllables`.
+        """
+        check_transcript(text, "text")
+        symbols = self._get_symbols(phones)
+        task = AlignWordsTask(symbols, cleaning, self.lexicon(dictionary), stress, syllables)
+        return self._run(task, audio, sample_rate, channel, text)
 
     def align_phones(
         self,
@@ -123,10 +187,9 @@ class Recognizer:
         channel: int | None = None,
         cleaning: bool = True,
     ) -> Alignment:
-        """Find exactly these labels, in order."""
-        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
-        labels = phones.split() if isinstance(phones, str) else phones
-        return _logged(Aligner(windows).align_phones(labels), windows)
+        """Find the times of exactly these phone labels, given as "sh iy" or as ["sh", "iy"]."""
+        labels = parse_phone_labels(phones, "phones")
+        return self._run(AlignPhonesTask(cleaning), audio, sample_rate, channel, labels)
 
     def score(
         self,
@@ -139,12 +202,14 @@ class Recognizer:
         channel: int | None = None,
         cleaning: bool = True,
     ) -> Assessment:
-        """How well each phone and word of `prompt` was said, from 0 to 1."""
-        windows = Windows(self._model, Recording(audio, sample_rate, channel), cleaning)
-        symbols = self._symbols(phones or self._model.inventory.scored_as)
-        return _logged(
-            score_pronunciation(windows, prompt, self.lexicon(dictionary), symbols), windows
-        )
+        """Score how well each phone and word of `prompt` was pronounced, from 0 to 1.
+
+        The result is an alignment that also has an overall `score`, the `skipped` words and the
+        `added` speech. A score is a model's estimate, and no diagnosis or grade.
+        """
+        check_transcript(prompt, "prompt")
+        task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
+        return self._run(task, audio, sample_rate, channel, prompt)
 
     def stream(
         self,
@@ -153,15 +218,23 @@ class Recognizer:
         *,
         phones: int | str | None = None,
     ) -> Stream:
-        """For live speech. A phone is final `lookahead` seconds after its end, or a step later."""
-        return Stream(self._model, self._symbols(phones), sample_rate, lookahead)
+        """Start to recognise live speech. Call the stream's `feed(samples)`, and last `finish()`.
+
+        Both return the phones that have become final. A phone is final about `lookahead` seconds
+        after its end, so more look-ahead is more accurate but adds delay.
+        """
+        check_number(sample_rate, "sample_rate")
+        check_number(lookahead, "lookahead")
+        return Stream(self._model, self._get_symbols(phones), sample_rate, lookahead)
+
+    # ---- Many files ----
 
     def transcribe_many(
         self, paths: Paths, *, phones: int | str | None = None, cleaning: bool = True, **batch: Any
     ) -> Batch:
-        return Batch(
-            Task(self._symbols(phones), cleaning), self._model, self._source, paths, **batch
-        )
+        """Do `transcribe` for each recording. Each `value` has the segments as its `phones`."""
+        task = TranscribeTask(self._get_symbols(phones), cleaning)
+        return Batch(FileProcessor(task), self._model, self._source, paths, **batch)
 
     def posteriorgram_many(
         self,
@@ -173,9 +246,9 @@ class Recognizer:
         cleaning: bool = True,
         **batch: Any,
     ) -> Batch:
-        check_options(temperature, hop)
-        task = Posteriorgrams(self._symbols(phones), cleaning, temperature, hop)
-        return Batch(task, self._model, self._source, paths, **batch)
+        """Do `posteriorgram` for each recording. With `out`, each is saved as a .npz file."""
+        task = PosteriorgramTask(self._get_symbols(phones), cleaning, temperature, hop)
+        return Batch(FileProcessor(task), self._model, self._source, paths, **batch)
 
     def align_many(
         self,
@@ -191,34 +264,31 @@ class Recognizer:
         words_from: str | Path | None = None,
         **batch: Any,
     ) -> Batch:
-        """Align each recording to the words, or with `source="phones"` the phones, beside it."""
-        require(
-            source in ("words", "phones"),
-            f"{setting('source')} is words or phones, not {source!r}.",
-        )
-        given = {
-            "phones": phones,
-            "stress": stress,
-            "syllables": syllables,
-            "words_from": words_from,
-        }
-        for name, value in given.items():
-            exact = (
-                f"{setting('source', 'phones')} gives back the labels it was given, so "
-                f"leave out {setting(name)}."
+        """Do `align` for each recording, with the transcript beside it, such as a.txt for a.wav.
+
+        With `source="phones"`, do `align_phones`. `report` adds a web page on which to see and hear
+        each result. `words_from` names a Whisper model, which writes any missing transcripts.
+        """
+        is_known_source = source in ("words", "phones")
+        require(is_known_source, f"{setting('source')} is words or phones, not {source!r}.")
+        if source == "phones":
+            _refuse_word_options(
+                phones=phones, stress=stress, syllables=syllables, words_from=words_from
             )
-            require(source == "words" or not value, exact)
-        lexicon = self.lexicon(dictionary) if source == "words" else None
-        if whisper := str(words_from or "") or None:
+            processor = FileProcessor(AlignPhonesTask(cleaning), report)
+            return Batch(processor, self._model, self._source, paths, **batch)
+
+        lexicon = self.lexicon(dictionary)
+        task = AlignWordsTask(self._get_symbols(phones), cleaning, lexicon, stress, syllables)
+        whisper = None
+        if words_from:
             require(
                 bool(batch.get("out")),
                 f"{setting('words_from')} needs {setting('out', 'DIR')}, to save the words in.",
             )
-            load_whisper(whisper)  # A wrong name fails once, and not for each recording.
-        task = Aligning(
-            self._symbols(phones), cleaning, lexicon, report, stress, syllables, whisper
-        )
-        return Batch(task, self._model, self._source, paths, **batch)
+            whisper = WhisperTranscriber(str(words_from), lexicon.is_english)
+        processor = FileProcessor(task, report, whisper)
+        return Batch(processor, self._model, self._source, paths, **batch)
 
     def score_many(
         self,
@@ -231,15 +301,47 @@ class Recognizer:
         format: str = "json",
         **batch: Any,
     ) -> Batch:
-        """Score each recording against the prompt beside it."""
-        symbols = self._symbols(phones or self._model.inventory.scored_as)
-        task = Assessing(symbols, cleaning, self.lexicon(dictionary), report)
-        return Batch(task, self._model, self._source, paths, format=format, **batch)
+        """Do `score` for each recording, with the prompt beside it, such as a.txt for a.wav.
 
-    def _symbols(self, phones: int | str | None) -> OutputSymbols:
+        `report` adds a web page on which to see and hear each result.
+        """
+        task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
+        processor = FileProcessor(task, report)
+        return Batch(processor, self._model, self._source, paths, format=format, **batch)
+
+    # ---- What the methods share ----
+
+    def _run(
+        self,
+        task: Task[Result],
+        audio: Audio,
+        sample_rate: float | None,
+        channel: int | None,
+        transcript: Any = "",
+    ) -> Result:
+        """Run a task on one recording, and log the result's warnings."""
+        if sample_rate is not None:
+            check_number(sample_rate, "sample_rate")
+        with explain_memory_errors():
+            recording = Recording(audio, sample_rate, channel)
+            result = task.run(self._model, recording, transcript)
+        log_warnings(recording.name, result.warnings)
+        return result
+
+    def _get_symbols(self, phones: int | str | None) -> OutputSymbols:
+        """Return the phone set that `phones` names, by default the model's own."""
         return OutputSymbols(self._model.inventory, phones)
 
+    def _get_scoring_symbols(self, phones: int | str | None) -> OutputSymbols:
+        """Return the phone set that `phones` names, by default the one that errors count in."""
+        return self._get_symbols(phones or self._model.inventory.scored_as)
 
-def _logged(result: Result, windows: Windows) -> Result:
-    log_warnings(windows.recording.name, result.warnings)
-    return result
+
+def _refuse_word_options(**options: object) -> None:
+    """Raise a ConfigError if any of these options is set, as they apply only to words."""
+    for name, value in options.items():
+        require(
+            not value,
+            f"{setting('source', 'phones')} gives back the labels it was given, so "
+            f"leave out {setting(name)}.",
+        )

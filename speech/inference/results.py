@@ -1,183 +1,149 @@
-"""What the recogniser returns."""
+"""The results that a Recognizer returns. Each has `warnings`, and saves itself with `save(path)`.
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+The fields of Annotation, Alignment and Assessment are defined in records.py, below the writers that
+read them. The classes here add `save`, which calls those writers. Code that builds a result imports
+the result and its parts, such as Segment and Word, from this module.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.errors import translate_os_errors
-from speech.files import atomic_path, expand_path, write_text
+from speech.errors import require, translate_os_errors
+from speech.files import atomic_path, write_text
+from speech.inference.checks import parse_path
+from speech.inference.records import (
+    Added,
+    AlignmentData,
+    AnnotationData,
+    AssessmentData,
+    Doubt,
+    Ignored,
+    ScoredPhone,
+    Segment,
+    Syllable,
+    Word,
+)
+from speech.inference.writers import get_format_of_file
 
-
-@dataclass(frozen=True)
-class Segment:
-    """Times are in seconds. The confidence is the phone's mean posterior over its frames.
-
-    In an alignment of words, it has its place in `words`, and a vowel has the dictionary's stress.
-    """
-
-    phone: str
-    start: float
-    end: float
-    confidence: float
-    word_index: int | None = field(default=None, compare=False)
-    stress: int | None = field(default=None, compare=False)
-
-
-@dataclass(frozen=True)
-class ScoredPhone(Segment):
-    """Silence and added sounds are not `expected`. A skipped phone is not `heard`."""
-
-    expected: str | None = None
-    heard: str | None = None
-    score: float | None = None  # From 0 to 1. Silence has none.
-
-
-@dataclass(frozen=True)
-class Added:
-    """Speech that the prompt lacks. `word` is one that sounds like it, if there is any."""
-
-    word: str | None
-    heard: str
-    start: float
-    end: float
-
-
-@dataclass(frozen=True)
-class Syllable:
-    phones: str  # apart by spaces
-    start: float
-    end: float
-    word_index: int | None
-    stress: int | None
-
-
-@dataclass(frozen=True)
-class Word:
-    """`word` is in lower case, and `text` as the transcript has it.
-
-    `score` is 1 where its phones are the likeliest. One that was not spoken has 0, and no length.
-    """
-
-    word: str
-    start: float
-    end: float
-    confidence: float
-    score: float = 1.0
-    text: str = ""
-    punctuated: str = field(default="", compare=False)  # `text`, with the marks around it
-    spaced: bool = field(default=True, compare=False)  # Whether a space follows that,
-    line: int = field(default=0, compare=False)  # and the line that it stands in.
-
-
-@dataclass(frozen=True)
-class Cue:
-    start: float
-    end: float
-    text: str  # in WebVTT's markup
-    words: list[Word]
-    speaker: str = ""
-
-
-@dataclass(frozen=True, order=True)
-class Doubt:
-    start: float
-    end: float
-    reason: str
-
-
-@dataclass(frozen=True)
-class Ignored:
-    """Text that looked like no speech, and that the audio does not hold."""
-
-    text: str
-    reason: str
+__all__ = [
+    "Added",
+    "Alignment",
+    "Annotation",
+    "Assessment",
+    "Doubt",
+    "Ignored",
+    "PhoneSegments",
+    "Posteriorgram",
+    "ScoredPhone",
+    "Segment",
+    "Syllable",
+    "Word",
+    "to_boundary_times",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Annotation:
-    """Timed phones, and all that an output format says of their recording."""
+class Annotation(AnnotationData):
+    """The timed phones of one recording.
 
-    phones: list[Segment]
-    duration: float
-    warnings: list[str] = field(default_factory=list)
-    audio: str = field(default="", compare=False)
-    channel: int | None = field(default=None, compare=False)
-    name: str = field(default="", compare=False)  # for CTM. By default it follows `audio`.
+    Attributes:
+        phones: A Segment for each phone, with its `phone`, `start`, `end` and `confidence`.
+        duration: The length of the recording. All times are in seconds.
+        warnings: What may make the result less accurate, such as a telephone's narrow band.
+    """
 
     def save(self, path: str | Path, level: str = "phones") -> None:
-        """The suffix picks the format: .TextGrid, .json, .csv, .ctm, .phn, .txt, .srt or .vtt.
+        """Write the result in the format that the suffix names, such as .TextGrid, .json or .srt.
 
-        With `level="words"`, a line of .csv, .ctm or .txt is a word.
+        With `level="words"`, a table such as .csv has a row for each word and not for each phone.
         """
-        from speech.inference.writers import writer_for  # They import this module.
-
-        with translate_os_errors(path := expand_path(path)):
-            write_text(path, writer_for(path, level)(self))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Alignment(Annotation):
-    """`mismatch` is how much likelier the best phones are than these, in nats for each frame."""
-
-    words: list[Word]
-    mismatch: float = 0.0
-    fits_badly: bool = False
-    guessed: dict[str, str] = field(default_factory=dict)  # words that the dictionary lacks
-    doubtful: list[Doubt] = field(default_factory=list)
-    ignored: list[Ignored] = field(default_factory=list)
-    syllables: list[Syllable] | None = None  # if they were asked for
-    unlabelled: Collection[str | None] = ()  # Phones that a TextGrid leaves empty.
-    cues: list[Cue] | None = None  # if its transcript was subtitles
-    speakers: dict[str, "Alignment"] = field(default_factory=dict)  # the same, by speaker
+        path = parse_path(path, "path")
+        output_format = get_format_of_file(path)
+        with translate_os_errors(path):
+            write_text(path, output_format.render(self, level))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assessment(Alignment):
-    """Its phones are ScoredPhones. A word's `score`, and its own, are the means of theirs."""
+class Alignment(Annotation, AlignmentData):
+    """An Annotation that was made from a transcript, and so also has words.
 
-    added: list[Added]
+    Attributes:
+        words: A Word for each word of the transcript. One that was not spoken has no duration.
+        doubtful: The spans to check, each with a `start`, an `end` and a `reason`.
+        ignored: The non-speech annotations and speaker labels of the transcript.
+        guessed: The pronunciation that was used for each word that no dictionary has.
+        fits_badly: Whether the transcript probably belongs to another recording.
+    """
 
-    @property
-    def score(self) -> float:
-        scored = (phone for phone in self.phones if isinstance(phone, ScoredPhone))
-        return fmean([phone.score or 0.0 for phone in scored if phone.expected] or [0.0])
 
-    @property
-    def skipped(self) -> list[str]:
-        return [word.text for word in self.words if word.start == word.end]
+@dataclass(frozen=True, kw_only=True)
+class Assessment(Alignment, AssessmentData):
+    """An Alignment with pronunciation scores, which run from 0 to 1.
+
+    Attributes:
+        phones: A ScoredPhone for each phone, which also has `expected`, `heard` and `score`.
+        words: The words of the prompt. A word's `score` is the mean score of its phones.
+        added: The speech that the prompt lacks.
+    """
 
 
 class PhoneSegments(list[Segment]):
-    """Segments that cover a recording from start to end."""
+    """A list of phones that cover a recording from start to end. It also has `warnings`."""
 
-    def __init__(self, whole: Annotation) -> None:
-        super().__init__(whole.phones)
-        self.warnings, self.save = whole.warnings, whole.save
+    def __init__(self, annotation: Annotation) -> None:
+        super().__init__(annotation.phones)
+        self.warnings = annotation.warnings
+        self._annotation = annotation
+
+    def save(self, path: str | Path, level: str = "phones") -> None:
+        """Write the phones in the format that the suffix names, such as .TextGrid or .csv."""
+        self._annotation.save(path, level)
 
 
 class _PosteriorgramArrays(NamedTuple):
-    probabilities: np.ndarray  # (frames, phones); each row sums to 1
+    """The fields of a Posteriorgram. A NamedTuple itself could not have `warnings` as well."""
+
+    probabilities: np.ndarray
     phones: list[str]
-    times: np.ndarray  # the centre of each frame, in seconds
+    times: np.ndarray
 
 
 class Posteriorgram(_PosteriorgramArrays):
+    """The probability of each phone in each frame. It unpacks as `probabilities, phones, times`.
+
+    Attributes:
+        probabilities: An array of (frames, phones), in which each row sums to 1.
+        phones: The label of each column.
+        times: The centre of each frame, in seconds.
+        warnings: What may make the result less accurate.
+    """
+
     warnings: Sequence[str] = ()
 
     def save(self, path: str | Path) -> None:
-        """As a NumPy archive."""
-        path = expand_path(path)
-        with translate_os_errors(path), atomic_path(path) as scratch, scratch.open("wb") as file:
+        """Write a NumPy archive (.npz) with the arrays `probabilities`, `phones` and `times`."""
+        path = parse_path(path, "path")
+        require(bool(path.name), f"{path}: a folder. Give the path of a file, such as a.npz.")
+        with (
+            translate_os_errors(path),
+            atomic_path(path) as partial_path,
+            partial_path.open("wb") as file,  # Given a path, NumPy would add a suffix to it.
+        ):
             np.savez(file, **self._asdict())
 
 
 def to_boundary_times(starts: np.ndarray, duration: float) -> list[float]:
-    """Starts in samples -> times that rise strictly from 0 to `duration`."""
-    room = int(duration * SAMPLE_RATE) - np.arange(len(starts), 0, -1)
-    inner = np.minimum(starts.round(), room)[1:] / SAMPLE_RATE
-    return [0.0, *inner.tolist(), duration]
+    """Convert the starts of n phones, in samples, to their n + 1 boundaries in seconds.
+
+    The first boundary is 0 and the last is `duration`. A start near the end of the recording is
+    moved back if necessary, so that its phone and each later one keep at least one sample.
+    """
+    phones_remaining = np.arange(len(starts), 0, -1)
+    latest_starts = int(duration * SAMPLE_RATE) - phones_remaining
+    start_times = np.minimum(starts.round(), latest_starts) / SAMPLE_RATE
+    return [0.0, *start_times[1:].tolist(), duration]

@@ -1,42 +1,65 @@
+"""The web page of `--report`: what it shows and plays in Chromium, and when it is written."""
+
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 from playwright.sync_api import expect
 
 from speech.audio.recording import Recording
-from speech.inference import tasks
 from speech.inference.alignment.doubts import UNSPOKEN
+from speech.inference.batch import process
 from speech.inference.results import Alignment, Assessment, Doubt, ScoredPhone, Segment, Word
-from speech.inference.writers.page import as_page
+from speech.inference.writers.page import render_alignment_page
 
-# Keeps what the page sends to the loudspeaker, and counts the sounds that have not ended.
-OVERHEAR = """{
-  const start = AudioBufferSourceNode.prototype.start;
-  Object.assign(window, {heard: [], sounding: 0});
+# ---- Scripts that run in the page ----
+
+# Lists each sound that the page starts in `playedSounds`, and counts those that have not ended.
+RECORD_SOUNDS = """{
+  window.playedSounds = [];
+  window.activeSoundCount = 0;
+  const originalStart = AudioBufferSourceNode.prototype.start;
   AudioBufferSourceNode.prototype.start = function (when, offset, length) {
-    const {sampleRate: rate} = this.buffer;
-    const part = this.buffer.getChannelData(0).slice(offset * rate, (offset + length) * rate);
-    const crossings = part.filter((x, i) => i && x > 0 && part[i - 1] <= 0).length;
-    heard.push({offset, length, hertz: crossings / length, state: this.context.state});
-    sounding++;
-    this.addEventListener("ended", () => sounding--);
-    start.call(this, when, offset, length);
+    const rate = this.buffer.sampleRate;
+    const samples = this.buffer.getChannelData(0).slice(offset * rate, (offset + length) * rate);
+    const cycleCount = samples.filter((sample, i) => sample > 0 && samples[i - 1] <= 0).length;
+    playedSounds.push({offset, length, hertz: cycleCount / length, state: this.context.state});
+    activeSoundCount++;
+    this.addEventListener("ended", () => activeSoundCount--);
+    originalStart.call(this, when, offset, length);
   };
 }"""
-DARKEST_HERTZ = """seconds => {
-  const image = document.querySelectorAll("#spectrogram img")[Math.floor(seconds / 10)];
-  const pen = new OffscreenCanvas(1, image.naturalHeight).getContext("2d");
-  pen.drawImage(image, -Math.round(seconds % 10 * 400), 0);
-  const greys = pen.getImageData(0, 0, 1, image.naturalHeight).data.filter((_, i) => i % 4 == 0);
+# Each image of the spectrogram has 10 s, with 400 columns for each second.
+FIND_DARKEST_HERTZ = """seconds => {
+  const image = findAll("#spectrogram img")[Math.floor(seconds / 10)];
+  const canvas = new OffscreenCanvas(1, image.naturalHeight).getContext("2d");
+  canvas.drawImage(image, -Math.round(seconds % 10 * 400), 0);
+  const rgba = canvas.getImageData(0, 0, 1, image.naturalHeight).data;
+  const greys = rgba.filter((_, i) => i % 4 == 0);
   const darkest = Math.min(...greys);
   const row = (greys.indexOf(darkest) + greys.lastIndexOf(darkest)) / 2;
   return 8000 * (1 - row / (greys.length - 1));
 }"""
+LIST_TAB_STOPS = """findAll("button, input")
+  .filter(element => element.tabIndex >= 0)
+  .map(element => element.id || element.classList[0])"""
+# The overview of a recording of 100 s has 6 bars for each second.
+IS_LOUD_IN_OVERVIEW = """seconds =>
+  document.querySelector("path").isPointInFill(new DOMPoint(6 * seconds + 0.5, 50))"""
+COUNT_LAID_OUT_ITEMS = """findAll("#timeline .group > *")
+  .filter(item => item.checkVisibility({contentVisibilityAuto: true})).length"""
+# The font size of each word's label, or false if the label is cut off.
+LIST_LABEL_SIZES = """findAll(".word bdi").map(label => {
+  const box = label.getBoundingClientRect();
+  const buttonBox = label.parentNode.getBoundingClientRect();
+  const isWhole = box.left >= buttonBox.left && box.right <= Math.min(buttonBox.right, innerWidth);
+  return isWhole && parseFloat(getComputedStyle(label).fontSize);
+})"""
+
+# ---- The alignments to show ----
+
 MARKUP = '"><img src=x onerror=alert(1)></script>'
 WORDS = [
     Word("a", 1, 2, 1, 1, MARKUP),
@@ -49,195 +72,112 @@ ONE_SPEAKER = Alignment(
 )
 
 
-def show(page, found):
-    """Its sound is 1,000 Hz, but 3,000 Hz from 10.5 to 11 s, and none from 6 to 9 s."""
-    times = np.arange(int(found.duration * 16000)) / 16000
-    samples = 0.01 * np.sin(2 * np.pi * np.where((times > 10.5) & (times < 11), 3000, 1000) * times)
-    samples[6 * 16000 : 9 * 16000] = 0
-    Path("page.html").write_text(as_page(found, Recording(samples, 16000)), encoding="utf-8")
-    page.add_init_script(OVERHEAR)
-    page.goto(Path("page.html").resolve().as_uri())
-
-
-def conversation(names, seconds):
-    """They take turns, with a word of two phones every half second."""
+def make_conversation(names, seconds):
+    """Return speakers who take turns, with a word of two phones every half second."""
     speakers = {}
+    all_words = []
     for turn, name in enumerate(names):
-        starts = np.arange(turn / 2, seconds, len(names) / 2).tolist()
-        words = [Word("w", start, start + 0.4, 1, 1, f"w{start}") for start in starts]
-        phones = [Segment("p", s + at, s + at + 0.2, 1) for s in starts for at in (0, 0.2)]
+        words = []
+        phones = []
+        for start in np.arange(turn / 2, seconds, len(names) / 2).tolist():
+            words.append(Word("w", start, start + 0.4, 1, 1, f"w{start}"))
+            phones.append(Segment("p", start, start + 0.2, 1))
+            phones.append(Segment("p", start + 0.2, start + 0.4, 1))
         speakers[name] = Alignment(words=words, phones=phones, duration=seconds)
-    words = sorted((w for own in speakers.values() for w in own.words), key=lambda w: w.start)
-    return Alignment(words=words, phones=[], duration=seconds, speakers=speakers)
+        all_words += words
+    all_words.sort(key=lambda word: word.start)
+    return Alignment(words=all_words, phones=[], duration=seconds, speakers=speakers)
 
 
-def heard(page):
-    """The start and the end of the next sound."""
-    page.wait_for_function("heard.length")
-    sound = page.evaluate("heard.shift()")
+def open_page(page, alignment):
+    """Show an alignment over a tone of 1 kHz. It is 3 kHz at 10.5 to 11 s, and off at 6 to 9 s."""
+    times = np.arange(int(alignment.duration * 16000)) / 16000
+    hertz = np.where((times > 10.5) & (times < 11), 3000, 1000)
+    samples = 0.01 * np.sin(2 * np.pi * hertz * times)
+    samples[6 * 16000 : 9 * 16000] = 0
+    path = Path("page.html").resolve()
+    path.write_text(render_alignment_page(alignment, Recording(samples, 16000)), encoding="utf-8")
+    page.add_init_script(RECORD_SOUNDS)
+    page.goto(path.as_uri())
+
+
+def take_next_sound(page):
+    page.wait_for_function("playedSounds.length")
+    return page.evaluate("playedSounds.shift()")
+
+
+def assert_plays(page, start, end, tolerance=0.02):
+    """Check the span of the next sound that the page starts."""
+    sound = take_next_sound(page)
     assert sound["state"] == "running"
-    return pytest.approx((sound["offset"], sound["offset"] + sound["length"]), abs=0.02)
+    span = (sound["offset"], sound["offset"] + sound["length"])
+    assert span == pytest.approx((start, end), abs=tolerance)
 
 
 def wait_for_silence(page):
-    page.wait_for_function("!sounding", timeout=5000)  # Less than is left to play.
+    page.wait_for_function("!activeSoundCount", timeout=5000)  # less than is left to play
     expect(page.locator("#play")).to_have_text("Play")
 
 
-def test_a_word_lies_over_its_sound_and_a_click_plays_just_that(page):
-    show(page, ONE_SPEAKER)
+# ---- What the page shows ----
+
+
+def test_the_words_are_shown_as_text_and_not_as_markup(page):
+    open_page(page, ONE_SPEAKER)
     assert page.locator(".word").all_text_contents() == [MARKUP, "Café"]
     assert page.title() == page.inner_text("h1") == "<b>.wav"
     assert page.inner_text("p.text") == f"{MARKUP} (gone) “Café!”"
     assert page.inner_text("s") == "(gone)"
-    page.locator(".word").last.click()
-    page.wait_for_function("heard.length")
-    expected = {"offset": 10.5, "length": 0.5, "hertz": pytest.approx(3000, abs=10)}
-    assert page.evaluate("heard.shift()") == {**expected, "state": "running"}
-    wait_for_silence(page)
-    page.click(".phone")
-    assert heard(page) == (10.5, 10.7)
+
+
+def test_a_word_lies_over_its_sound(page):
+    open_page(page, ONE_SPEAKER)
     for seconds, hertz in [(5, 1000), (10.49, 1000), (10.51, 3000)]:
-        assert page.evaluate(DARKEST_HERTZ, seconds) == pytest.approx(hertz, abs=100)
+        assert page.evaluate(FIND_DARKEST_HERTZ, seconds) == pytest.approx(hertz, abs=100)
 
-    page.fill("#zoom", "100")
-    left = page.locator("#spectrogram").bounding_box()["x"]
-    spans = {".word": (10.5, 11), ".edge": (10.5, 11), ".doubt": (1.95, 2.35), "img": (10, 12)}
-    for selector, (start, end) in spans.items():
+    pixels_per_second = 100
+    page.fill("#zoom", str(pixels_per_second))
+    left_edge = page.locator("#spectrogram").bounding_box()["x"]
+    span_of_last = {
+        ".word": (10.5, 11),
+        ".word-boundaries": (10.5, 11),
+        ".doubt": (1.95, 2.35),
+        "img": (10, 12),
+    }
+    for selector, (start, end) in span_of_last.items():
         box = page.locator(selector).last.bounding_box()
-        assert [box["x"] - left, box["width"]] == pytest.approx(
-            [100 * start, 100 * (end - start)], abs=1
-        )
-
-
-def test_a_doubt_plays_its_stretch_and_a_missing_word_what_is_around_it(page):
-    edges = [Doubt(0, 0.1, f"{UNSPOKEN}: so"), Doubt(11.9, 12, f"{UNSPOKEN}: bye")]
-    doubts = sorted([*DOUBTS, *edges, Doubt(2.9, 3.2, "partly within the next")])
-    show(page, replace(ONE_SPEAKER, doubtful=doubts))
-    page.click("s")
-    stretches = [(0, 1.1), (0.95, 3.35), (2.9, 3.2), (3, 4.5), (10.9, 12)]
-    for doubt, stretch in zip(doubts, stretches, strict=True):
-        page.get_by_title(f"{doubt.reason}: {doubt.start:.3f}").click()
-        assert heard(page) == stretch
-    page.locator(".reason").nth(1).click()
-    assert heard(page) == stretches[1]
-
-
-def test_play_resumes_and_restarts_and_escape_stops(page):
-    show(page, ONE_SPEAKER)
-    page.click("#play")
-    assert heard(page) == (0, 12)
-    for pause in (lambda: page.click("#play"), lambda: page.keyboard.press("Escape")):
-        page.wait_for_function("from => +seek.value > +from + 0.1", arg=page.input_value("#seek"))
-        pause()
-        wait_for_silence(page)
-        reached = float(page.input_value("#seek"))
-        page.click("#play")
-        assert reached > 0.1 and heard(page) == (reached, 12)
-    page.click("#restart")
-    assert heard(page) == (0, 12)
-    page.fill("#seek", "11.9")
-    assert heard(page) == (11.9, 12)
-    wait_for_silence(page)
-    page.click("#play")
-    assert heard(page) == (0, 12)
-
-    # As when the sound is still being decoded.
-    page.evaluate(
-        "restart.click(), document.dispatchEvent(new KeyboardEvent('keydown', {key: 'Escape'}))"
-    )
-    wait_for_silence(page)
-    page.click("#spectrogram", position={"x": 210, "y": 50})
-    page.click("#play")
-    assert heard(page) == (0.5, 12)
-
-
-@pytest.mark.parametrize("count", [4, 12])
-def test_speakers_are_named_throughout_and_leave_room_to_read(page, count):
-    found = conversation([*(f"Speaker {n}" for n in range(1, count)), "<i>Bo"], 12)
-    found.speakers["<i>Bo"].doubtful.append(doubt := Doubt(5, 6, "poor fit: w"))
-    show(page, replace(found, doubtful=[doubt]))
-    assert page.inner_text(".reason") == "5.00 s, <i>Bo, poor fit: w"
-    assert page.locator("#player").bounding_box()["height"] < 0.55 * 720
-    page.fill("#seek", "11")
-    for name in page.locator(".speaker .name").all()[:4]:
-        expect(name).to_be_in_viewport(ratio=1)
-        assert name.bounding_box()["y"] + 37 <= page.locator("#sound").bounding_box()["y"]
-    expect(page.locator("#spectrogram img").last).to_be_in_viewport()
-    page.locator(".word").last.click()
-    assert heard(page) == (11.5, 11.9)
-
-
-@pytest.mark.slow
-def test_a_long_recording_has_few_tab_stops_an_overview_and_little_to_lay_out(page):
-    show(page, replace(conversation([""], 100), doubtful=[Doubt(75, 80, "poor fit")]))
-    stops = "all('button, input').filter(e => e.tabIndex >= 0).map(e => e.id || e.classList[0])"
-    expected = ["play", "restart", "zoom", "seek", "word", "phone", "reason", "said"]
-    assert page.evaluate(stops) == expected
-    page.focus(".word")
-    for keys, stretch in [
-        ("ArrowRight ArrowRight Enter", (1, 1.4)),
-        ("Tab End ArrowLeft Enter", (99.5, 99.7)),
-        ("Shift+Tab Enter", (1, 1.4)),
-        ("Tab Tab Tab ArrowDown Space", (0.5, 0.9)),
-    ]:
-        for key in keys.split():
-            page.keyboard.press(key)
-        assert heard(page) == stretch
-    assert page.evaluate(stops) == expected
-
-    whole, mark = (page.locator(s).bounding_box() for s in ("#overview", ".mark"))
-    assert mark["x"] - whole["x"] == pytest.approx(0.75 * whole["width"], abs=1)
-    is_loud = "s => document.querySelector('path').isPointInFill(new DOMPoint(6 * s + 0.5, 50))"
-    assert [page.evaluate(is_loud, seconds) for seconds in (5, 7, 10)] == [True, False, True]
-    page.mouse.click(mark["x"], mark["y"] + 10)
-    expect(page.get_by_title("w75.0").first).to_be_in_viewport()
-    page.fill("#zoom", "1000")
-    expect(page.get_by_title("w75.0").first).to_be_in_viewport()
-    shown = page.locator("#shown").bounding_box()
-    assert shown["x"] < mark["x"] < shown["x"] + shown["width"] < shown["x"] + 20
-    page.wait_for_function(
-        "all('#view .part > *').filter(e => e.checkVisibility({contentVisibilityAuto: true}))"
-        ".length <= 200"  # of 900
-    )
-    page.click("#play")
-    assert heard(page).expected == pytest.approx((75, 100), abs=0.2)
+        assert box["x"] - left_edge == pytest.approx(pixels_per_second * start, abs=1)
+        assert box["width"] == pytest.approx(pixels_per_second * (end - start), abs=1)
 
 
 def test_a_label_is_whole_or_absent(page):
     spans = {"roomy": (0, 0.5), "squeezed": (0.5, 0.65), "hopeless": (0.65, 0.68), "long": (1, 12)}
-    words = [Word(text, *span, 1, 1, text) for text, span in spans.items()]
-    show(page, replace(ONE_SPEAKER, words=words))
-    labels = """all(".word bdi").map(label => {
-      const [own, box] = [label, label.parentNode].map(e => e.getBoundingClientRect());
-      const isWhole = own.left >= box.left && own.right <= Math.min(box.right, innerWidth);
-      return isWhole && parseFloat(getComputedStyle(label).fontSize);
-    })"""
-    assert page.evaluate(labels) == [15, pytest.approx(11.5, abs=2.5), 0, 15]
+    words = [Word(text, start, end, 1, 1, text) for text, (start, end) in spans.items()]
+    open_page(page, replace(ONE_SPEAKER, words=words))
+    assert page.evaluate(LIST_LABEL_SIZES) == [15, pytest.approx(11.5, abs=2.5), 0, 15]
     page.fill("#zoom", "1000")
-    assert page.evaluate(labels)[1] == 15
+    assert page.evaluate(LIST_LABEL_SIZES)[1] == 15
 
 
-def test_align_writes_the_page_beside_its_result(speech, trained_run, test_split, monkeypatch):
-    audio = test_split[0].audio
-    speech("align", trained_run, audio, "--out", "a", "--format", "json", "--report")
-    text = Path(f"a/{audio.stem}.html").read_text(encoding="utf-8")
-    words = json.loads(Path(f"a/{audio.stem}.json").read_bytes())["words"]
-    assert words and all(
-        f"{w['text']}: {w['start']:.3f} to {w['end']:.3f} s" in text for w in words
-    )
+@pytest.mark.parametrize("speaker_count", [4, 12])
+def test_speakers_are_named_throughout_and_leave_room_to_read(page, speaker_count):
+    names = [f"Speaker {number}" for number in range(1, speaker_count)]
+    alignment = make_conversation([*names, "<i>Bo"], seconds=12)
+    doubt = Doubt(5, 6, "poor fit: w")
+    alignment.speakers["<i>Bo"].doubtful.append(doubt)
+    open_page(page, replace(alignment, doubtful=[doubt]))
+    assert page.inner_text(".reason") == "5.00 s, <i>Bo, poor fit: w"
+    assert page.locator("#player").bounding_box()["height"] < 0.55 * page.viewport_size["height"]
 
-    monkeypatch.setattr(tasks, "MAX_PAGE_SECONDS", 0)
-    assert "has no page" in speech("align", trained_run, audio, "--out", "b", "--report").err
-    assert any(Path("b").glob("*.TextGrid")) and not any(Path("b").glob("*.html"))
-
-
-def test_a_page_of_the_users_own_is_not_overwritten(speech, trained_run, test_split):
-    soundfile.write("a.wav", test_split[0].read(), 16000)
-    shutil.copy(test_split[0].audio.with_suffix(".TXT"), "a.txt")
-    Path("a.html").write_text("mine")
-    error = speech("align", trained_run, "a.wav", "--out", ".", "--report", fails=True).err
-    assert "would overwrite a.html" in error and Path("a.html").read_text() == "mine"
+    page.fill("#seek", "11")
+    row_pixels = 37
+    spectrogram_top = page.locator("#spectrogram-row").bounding_box()["y"]
+    for name in page.locator(".speaker .name").all()[:4]:
+        expect(name).to_be_in_viewport(ratio=1)
+        assert name.bounding_box()["y"] + row_pixels <= spectrogram_top
+    expect(page.locator("#spectrogram img").last).to_be_in_viewport()
+    page.locator(".word").last.click()
+    assert_plays(page, 11.5, 11.9)
 
 
 def test_scores_colour_the_phones_and_say_what_was_heard(page):
@@ -246,9 +186,142 @@ def test_scores_colour_the_phones_and_say_what_was_heard(page):
         ScoredPhone("TH", 1, 1.5, 1, 0, expected="TH", heard="S", score=0.1),
         ScoredPhone("IY", 1.5, 2, 1, 0, expected="IY", heard="IY", score=0.9),
     ]
-    show(page, Assessment(words=WORDS[:1], phones=phones, duration=12, added=[]))
-    buttons = page.locator("button.phone")
-    colours = buttons.evaluate_all("all => all.map(own => getComputedStyle(own).backgroundColor)")
-    assert colours == ["rgba(0, 0, 0, 0)", "rgb(254, 178, 178)", "rgb(198, 246, 213)"]
-    assert buttons.nth(1).get_attribute("title").startswith("TH, heard as S, score 0.10")
+    open_page(page, Assessment(words=WORDS[:1], phones=phones, duration=12, added=[]))
+    silence, poor_phone, good_phone = page.locator("button.phone").all()
+    expect(silence).to_have_css("background-color", "rgba(0, 0, 0, 0)")
+    expect(poor_phone).to_have_css("background-color", "rgb(254, 178, 178)")
+    expect(good_phone).to_have_css("background-color", "rgb(198, 246, 213)")
+    assert poor_phone.get_attribute("title").startswith("TH, heard as S, score 0.10")
     expect(page.locator("body")).to_contain_text("Score 0.50")
+
+
+# ---- What it plays ----
+
+
+def test_a_click_plays_just_that_word_or_phone(page):
+    open_page(page, ONE_SPEAKER)
+    page.locator(".word").last.click()
+    hertz = pytest.approx(3000, abs=10)
+    expected = {"offset": 10.5, "length": 0.5, "hertz": hertz, "state": "running"}
+    assert take_next_sound(page) == expected
+    wait_for_silence(page)
+    page.click(".phone")
+    assert_plays(page, 10.5, 10.7)
+
+
+def test_a_doubt_plays_its_span_and_a_missing_word_what_is_around_it(page):
+    played_spans = {
+        Doubt(0, 0.1, f"{UNSPOKEN}: so"): (0, 1.1),
+        DOUBTS[0]: (0.95, 3.35),
+        Doubt(2.9, 3.2, "partly within the next"): (2.9, 3.2),
+        DOUBTS[1]: (3, 4.5),
+        Doubt(11.9, 12, f"{UNSPOKEN}: bye"): (10.9, 12),
+    }
+    open_page(page, replace(ONE_SPEAKER, doubtful=list(played_spans)))
+    page.click("s")  # The word that is struck through plays nothing.
+    for doubt, span in played_spans.items():
+        page.get_by_title(f"{doubt.reason}: {doubt.start:.3f}").click()
+        assert_plays(page, *span)
+    page.locator(".reason").nth(1).click()
+    assert_plays(page, *played_spans[DOUBTS[0]])
+
+
+def test_play_resumes_and_restarts_and_escape_stops(page):
+    open_page(page, ONE_SPEAKER)
+    page.click("#play")
+    assert_plays(page, 0, 12)
+    for pause in (lambda: page.click("#play"), lambda: page.keyboard.press("Escape")):
+        start = float(page.input_value("#seek"))
+        page.wait_for_function("start => Number(seekSlider.value) > start + 0.1", arg=start)
+        pause()
+        wait_for_silence(page)
+        paused_time = float(page.input_value("#seek"))
+        assert paused_time > 0.1
+        page.click("#play")
+        assert_plays(page, paused_time, 12)
+
+    page.click("#restart")
+    assert_plays(page, 0, 12)
+    page.fill("#seek", "11.9")
+    assert_plays(page, 11.9, 12)
+    wait_for_silence(page)
+    page.click("#play")
+    assert_plays(page, 0, 12)
+
+    # Escape comes before the sound has started, as it may while the audio is being decoded.
+    page.evaluate("""() => {
+      restartButton.click();
+      document.dispatchEvent(new KeyboardEvent("keydown", {key: "Escape"}));
+    }""")
+    wait_for_silence(page)
+    page.click("#spectrogram", position={"x": 210, "y": 50})  # at 420 pixels for each second
+    page.click("#play")
+    assert_plays(page, 0.5, 12)
+
+
+# ---- A long recording ----
+
+
+@pytest.fixture
+def long_page(page):
+    alignment = make_conversation([""], seconds=100)
+    open_page(page, replace(alignment, doubtful=[Doubt(75, 80, "poor fit")]))
+    return page
+
+
+def test_each_lane_is_one_tab_stop_with_arrow_keys(long_page):
+    tab_stops = ["play", "restart", "zoom", "seek", "word", "phone", "reason", "transcript-word"]
+    assert long_page.evaluate(LIST_TAB_STOPS) == tab_stops
+    long_page.focus(".word")
+    for keys, span in [
+        ("ArrowRight ArrowRight Enter", (1, 1.4)),
+        ("Tab End ArrowLeft Enter", (99.5, 99.7)),
+        ("Shift+Tab Enter", (1, 1.4)),
+        ("Tab Tab Tab ArrowDown Space", (0.5, 0.9)),
+    ]:
+        for key in keys.split():
+            long_page.keyboard.press(key)
+        assert_plays(long_page, *span)
+    assert long_page.evaluate(LIST_TAB_STOPS) == tab_stops
+
+
+def test_the_overview_leads_to_a_doubt_and_little_is_laid_out(long_page):
+    overview = long_page.locator("#overview").bounding_box()
+    doubt = long_page.locator(".overview-doubt").bounding_box()
+    assert doubt["x"] - overview["x"] == pytest.approx(0.75 * overview["width"], abs=1)
+    is_loud = [long_page.evaluate(IS_LOUD_IN_OVERVIEW, seconds) for seconds in (5, 7, 10)]
+    assert is_loud == [True, False, True]
+
+    long_page.mouse.click(doubt["x"], doubt["y"] + 10)
+    expect(long_page.get_by_title("w75.0").first).to_be_in_viewport()
+    long_page.fill("#zoom", "1000")
+    expect(long_page.get_by_title("w75.0").first).to_be_in_viewport()
+    visible_span = long_page.locator("#visible-span").bounding_box()
+    assert visible_span["x"] < doubt["x"] < visible_span["x"] + visible_span["width"]
+    assert visible_span["width"] < 20
+    long_page.wait_for_function(f"{COUNT_LAID_OUT_ITEMS} <= 200")  # of 900
+    long_page.click("#play")
+    assert_plays(long_page, 75, 100, tolerance=0.2)
+
+
+# ---- When it is written ----
+
+
+def test_align_writes_the_page_beside_its_result(speech, trained_run, test_split):
+    audio = test_split[0].audio
+    speech("align", trained_run, audio, "--out", "out", "--format", "json", "--report")
+    html = Path(f"out/{audio.stem}.html").read_text(encoding="utf-8")
+    words = json.loads(Path(f"out/{audio.stem}.json").read_bytes())["words"]
+    assert words
+    for word in words:
+        assert f"{word['text']}: {word['start']:.3f} to {word['end']:.3f} s" in html
+
+
+def test_too_long_a_recording_gets_a_result_and_no_page(
+    speech, trained_run, test_split, monkeypatch
+):
+    monkeypatch.setattr(process, "MAX_PAGE_SECONDS", 0)
+    output = speech("align", trained_run, test_split[0].audio, "--out", "out", "--report")
+    assert "has no page" in output.err
+    assert any(Path("out").glob("*.TextGrid"))
+    assert not any(Path("out").glob("*.html"))

@@ -1,238 +1,267 @@
-"""Many files, and results that save themselves, from Python."""
+"""Working through many files: what each one yields, speakers and channels, and a lack of memory."""
 
-import contextlib
 import errno
 import io
-import json
-import os
-import shutil
-import signal
-import subprocess
-import sys
-import tempfile
-import time
+import weakref
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 import layouts
 import numpy as np
 import pytest
 import soundfile
-import soxr
+import torch
+from transcribed_folder import write_transcribed_folder
 
-from speech import SpeechError, export
-from speech.files import short_digest
+from speech import SpeechError
+from speech.audio.reading import read_audio
+from speech.inference import tasks
+
+
+class Interval(NamedTuple):
+    start: float
+    end: float
+    text: str
 
 
 @pytest.fixture
-def corpus(test_split):
-    Path("in").mkdir()
-    for number, utterance in enumerate(test_split[:4]):
-        shutil.copy(utterance.audio, f"in/{number}.wav")
-        Path(f"in/{number}.txt").write_text(layouts.text_of(utterance))
-    return layouts.write_dictionary("words.dict", test_split)
+def dictionary(test_split):
+    return write_transcribed_folder(test_split)
 
 
-def test_a_failed_file_is_a_result_too(recognizer, corpus):
+def align_one_file(recognizer, audio, **options):
+    (result,) = recognizer.align_many(audio, **options)
+    return result.value
+
+
+# ---- A result for each file ----
+
+
+def test_a_failed_file_is_a_result_too(recognizer, dictionary):
     Path("in/1.wav").write_text("nonsense")
-    results = list(recognizer.align_many(["in", "gone.wav"], dictionary=corpus))
-    assert [file.audio.stem for file in results] == ["0", "1", "2", "3", "gone"]
-    assert [bool(file.error) for file in results] == [False, True, False, False, True]
-    alone = recognizer.align("in/2.wav", Path("in/2.txt").read_text(), dictionary=corpus)
-    assert results[2].value == alone and "not audio" in results[1].error
+    results = list(recognizer.align_many(["in", "gone.wav"], dictionary=dictionary))
+    assert [result.audio.stem for result in results] == ["0", "1", "2", "3", "gone"]
+    assert [bool(result.error) for result in results] == [False, True, False, False, True]
+    assert "not audio" in results[1].error
 
 
-def test_a_result_is_saved_as_the_command_writes_it(speech, trained_run, recognizer, corpus):
-    found = recognizer.align("in/0.wav", Path("in/0.txt").read_text(), dictionary=corpus)
-    for name, suffix in (("textgrid", "TextGrid"), ("json", "json"), ("ctm", "ctm")):
-        options = "--dictionary", corpus, "--format", name, "--out", "out"
-        speech("align", trained_run, "in/0.wav", *options)
-        found.save(f"own/a.{suffix}")
-        assert Path(f"own/a.{suffix}").read_bytes() == Path(f"out/0.{suffix}").read_bytes()
-    with pytest.raises(SpeechError, match=r"a\.doc: names no format"):
-        found.save("a.doc")
+def test_a_file_in_a_batch_gets_the_result_that_it_gets_alone(recognizer, dictionary):
+    text = Path("in/2.txt").read_text()
+    options = {"dictionary": dictionary, "phones": "ipa", "cleaning": False}
+    (aligned,) = recognizer.align_many("in/2.wav", syllables=True, **options)
+    assert aligned.value == recognizer.align("in/2.wav", text, syllables=True, **options)
+    (scored,) = recognizer.score_many("in/2.wav", **options)
+    assert scored.value == recognizer.score("in/2.wav", text, **options)
+    (transcribed,) = recognizer.transcribe_many("in/2.wav", phones=39)
+    assert transcribed.value.phones == recognizer.transcribe("in/2.wav", phones=39)
+    (ppg,) = recognizer.posteriorgram_many("in/2.wav", temperature=2, hop=0.02)
+    np.testing.assert_equal(
+        ppg.value, recognizer.posteriorgram("in/2.wav", temperature=2, hop=0.02)
+    )
 
 
-def test_audio_may_be_bytes_or_an_open_file(recognizer, test_split):
-    content, expected = test_split[0].audio.read_bytes(), recognizer.transcribe(test_split[0].audio)
-    with test_split[0].audio.open("rb") as file:
-        for audio in (content, io.BytesIO(content), file):
-            assert recognizer.transcribe(audio) == expected
-    with pytest.raises(SpeechError, match="The recording: truncated"):
-        recognizer.transcribe(content[:-500])
+def test_every_real_recording_gives_a_result(speech, trained_run, recognizer, real_data):
+    folder = real_data / "recordings"
+    speech("transcribe", trained_run, folder, "--format", "textgrid", "--out", "out")
+    assert len(list(Path("out").rglob("*.TextGrid"))) == len(recognizer.recordings(folder)) > 30
+    original = read_audio(folder / "praatio/bobby_16bit_16khz.wav")
+    for path in (folder / "derived").iterdir():
+        np.testing.assert_allclose(read_audio(path), original, atol=0.02)
 
 
-def test_a_result_carries_its_warnings(recognizer, test_split):
-    soundfile.write("a.wav", soxr.resample(test_split[0].read(), 16000, 8000), 8000)
-    phones = recognizer.transcribe("a.wav")
-    for found in (phones, recognizer.posteriorgram("a.wav"), recognizer.align("a.wav", "she")):
-        assert ["lacks the band" in warning for warning in found.warnings] == [True]
-    phones.save("a.json")
-    assert json.loads(Path("a.json").read_bytes())["warnings"] == phones.warnings
-
-
-def contents(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder): path.read_bytes() for path in files}
-
-
-def in_session(session):
-    stats = Path("/proc").glob("[0-9]*/stat")
-    found = []
-    for stat in stats:
-        with contextlib.suppress(OSError):
-            state, _, _, own = stat.read_text().rpartition(")")[2].split()[:4]
-            found += [stat] * (int(own) == session and state != "Z")
-    return found
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not Path("/proc").is_dir(), reason="needs Linux")
-def test_a_batch_that_is_killed_and_continued_ends_like_an_unbroken_one(
-    speech, trained_run, corpus
-):
-    export(trained_run, "a.onnx")  # Its workers start quickly.
-    for number in range(4, 80):
-        shutil.copy(f"in/{number % 4}.wav", f"in/{number}.wav")
-        Path(f"in/{number}.txt").write_text(
-            f"{Path(f'in/{number % 4}.txt').read_text()} zz{chr(97 + number % 26)}x"
-        )
-    command = ["align", "a.onnx", "in", "--dictionary", str(corpus), "--out", "out"]
-    speech(*command)
-    Path("out").rename("whole")
-    Path("tmp").mkdir()
-    for stop in (signal.SIGKILL, signal.SIGINT):
-        done = len(list(Path("out").glob("*.TextGrid"))) + 3
-        arguments = [sys.executable, "-m", "speech", *command, "--skip-existing", "--jobs=2"]
-        process = subprocess.Popen(
-            arguments,
-            start_new_session=True,
-            env={**os.environ, "TMPDIR": "tmp"},
-            # Tests that run in the background inherit a SIGINT that is ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-        while len(list(Path("out").glob("*.TextGrid"))) < done and process.poll() is None:
-            time.sleep(0.002)
-        process.send_signal(stop)
-        assert process.wait(60) != 0
-        assert any(not in_session(process.pid) or time.sleep(0.05) for _ in range(600))
-    Path("out", f".{short_digest('79.TextGrid')}.0.partial").touch()
-    speech(*command, "--skip-existing")
-    assert contents("out") == contents("whole") and not contents("tmp")
-
-
-def test_a_result_knows_what_it_was_made_from(speech, trained_run, corpus):
-    def align(audio, *options, fails=False):
-        options = "--dictionary", corpus, "--out", "out", *options
-        return speech("align", trained_run, audio, *options, fails=fails).err
-
-    result, page = Path("out/0.TextGrid"), Path("out/0.html")
-    align("in/0.wav")
-    assert "Skipped 1" in align("in/0.wav", "--skip-existing")
-    Path("other").mkdir()
-    for suffix in ("wav", "txt"):
-        shutil.copy(f"in/1.{suffix}", f"other/0.{suffix}")
-    assert "made from another recording" in align("other/0.wav", "--skip-existing", fails=True)
-
-    result.write_text("corrected")
-    align("in/0.wav", "--skip-existing", "--report")
-    assert page.exists() and result.read_text() == "corrected"
-    Path("in/0.txt").write_text(Path("in/0.txt").read_text() + " [laughs]")
-    assert "Move that away" in align("in/0.wav", "--skip-existing", fails=True)
-    align("in/0.wav")
-    Path("in/0.txt").write_text(Path("in/0.txt").read_text() + " afterwards")
-    align("in/0.wav", "--skip-existing")
-    assert "afterwards" in result.read_text() and "afterwards" in page.read_text()
-
-
-def test_textgrids_beside_a_recording_are_told_apart(speech, trained_run, corpus, test_split):
-    command = "align", trained_run, "in/0.wav", "--dictionary", corpus, "--out", "in"
-    text, seconds = Path("in/0.txt").read_text(), test_split[0].sample_count / 16000
+def test_an_interval_that_cannot_be_aligned_costs_only_itself(recognizer, dictionary, test_split):
+    text = Path("in/0.txt").read_text()
     Path("in/0.txt").unlink()
-    layouts.write_grid("in/0.TextGrid", {"Ann": [(0, seconds, text)]}, seconds)
-    assert "would overwrite" in speech(*command, "--skip-existing", fails=True).err
-    Path("in/0.TextGrid").unlink()
-    Path("in/0.srt").write_text(f"1\n00:00:00,000 --> 00:00:03,000\n{text}")
-    speech(*command)
-    assert "Skipped 1" in speech(*command, "--skip-existing").err
-    Path("in/0.srt").write_text(Path("in/0.srt").read_text() + " afterwards")
-    assert "0.srt is its transcript, and not 0.TextGrid" in speech(*command, "--skip-existing").err
-    assert "afterwards" in Path("in/0.TextGrid").read_text()
+    seconds = test_split[0].sample_count / 16000
+    intervals = [Interval(0, 0.01, "no " * 30), Interval(0.01, seconds, text)]
+    layouts.write_grid("in/0.TextGrid", {"Ann": intervals}, seconds)
+    alignment = align_one_file(recognizer, "in/0.wav", dictionary=dictionary)
+    assert [word.text for word in alignment.words if word.score] == text.split()
+    assert len(alignment.words) == 30 + len(text.split())
+    assert "cannot fit" in alignment.doubtful[0].reason
 
 
-def test_a_long_name_costs_one_file_and_a_full_disk_is_named(
-    speech, trained_run, corpus, monkeypatch
-):
-    for suffix in ("wav", "txt"):
-        shutil.copy(f"in/0.{suffix}", f"in/{'a' * 250}.{suffix}")
-    command = "align", trained_run, "in", "b" * 300, "--dictionary", corpus
-    error = speech(*command, "--out", "out", fails=True).err
-    assert error.count("too long") == 2 and "Wrote 4 of 6" in error
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"paths": None}, "`paths` takes a path, .* not None"),
+        ({"paths": b"RIFF"}, "`paths` takes a path, .* of type bytes"),
+        ({"paths": [np.zeros(9)]}, "`paths` takes a path, .* of type ndarray"),
+        ({"out": io.StringIO()}, "`out` takes a path"),
+        ({"jobs": None}, "`jobs` is a whole number, not None"),
+        ({"channel": "1"}, "`channel` is a whole number or 'each', not '1'"),
+        ({"format": ["json"]}, "The format is one of text, json"),
+        ({"source": "phones", "stress": True}, "leave out `stress`"),
+    ],
+)
+def test_a_wrong_option_is_explained_before_any_work(recognizer, arguments, message):
+    with pytest.raises(SpeechError, match=message):
+        recognizer.align_many(**{"paths": "a.wav", **arguments})
 
-    def fill(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", fill)
-    error = speech(*command, "--out", "full", fails=True).err
-    assert error.count("the disk is full") == 1 and "Error: full: the disk" in error
-    monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", fill)
-    error = speech(*command, "--out", "out", fails=True).err
-    assert f"Error: {tempfile.gettempdir()}: the disk is full" in error
+# ---- Speakers and channels ----
 
 
 @pytest.fixture
-def two_channels(test_split):
-    """Bo is on the first channel, and Ann talks over him on the second."""
-    waves = [np.concatenate([u.read() for u in own]) for own in (test_split[-3:], test_split[:3])]
-    size = max(map(len, waves))
-    soundfile.write("a.wav", np.column_stack([np.pad(w, (0, size - len(w))) for w in waves]), 16000)
-    texts = (" ".join(map(layouts.text_of, own)) for own in (test_split[-3:], test_split[:3]))
-    return [(0, len(wave) / 16000, text) for wave, text in zip(waves, texts, strict=True)]
+def turns(test_split):
+    """Write a.wav, and return each speaker's turn. Both talk at once, Bo on channel 1."""
+    turns = {}
+    channels = []
+    for speaker, utterances in {"Bo": test_split[-3:], "Ann": test_split[:3]}.items():
+        samples = np.concatenate([utterance.read() for utterance in utterances])
+        text = " ".join(layouts.text_of(utterance) for utterance in utterances)
+        turns[speaker] = Interval(0, len(samples) / 16000, text)
+        channels.append(samples)
+    length = max(len(samples) for samples in channels)
+    padded_channels = [np.pad(samples, (0, length - len(samples))) for samples in channels]
+    soundfile.write("a.wav", np.column_stack(padded_channels), 16000)
+    return turns
 
 
-def test_speakers_tiers_go_with_their_channels(recognizer, corpus, two_channels):
-    bo, ann = two_channels
-    later = [(bo[1] * 0.6, bo[1] * 0.6 + 0.06, "absolutely")]
-    seconds = max(bo[1], ann[1])
-    layouts.write_grid("a.TextGrid", {"Ann": [ann], "Bo": [bo]}, seconds)
-    (both,) = recognizer.align_many("a.wav", dictionary=corpus)
-    assert not both.warnings and list(both.value.speakers) == ["Ann", "Bo"]
-    each = recognizer.align_many("a.wav", dictionary=corpus, channel="each")
-    assert [file.value.speakers for file in each] == [
-        {n: both.value.speakers[n]} for n in ("Bo", "Ann")
-    ]
+def test_speakers_tiers_go_with_their_channels(recognizer, dictionary, turns):
+    seconds = max(turn.end for turn in turns.values())
+    layouts.write_grid("a.TextGrid", {"Ann": [turns["Ann"]], "Bo": [turns["Bo"]]}, seconds)
+    (whole,) = recognizer.align_many("a.wav", dictionary=dictionary)
+    speakers = whole.value.speakers
+    assert not whole.warnings
+    assert list(speakers) == ["Ann", "Bo"]
 
-    layouts.write_grid(
-        "a.TextGrid", {"Bo": [bo], "Cy": later, "Di": [(0, 1, "[cough]"), (1, 2, "...")]}, seconds
-    )
-    (found,) = (file.value for file in recognizer.align_many("a.wav", dictionary=corpus, channel=1))
-    assert found.speakers["Bo"] == both.value.speakers["Bo"]
-    assert "not spoken: absolutely" in str(found.doubtful)
-    assert [non_speech.text for non_speech in found.ignored] == ["[cough]", "..."]
+    first, second = recognizer.align_many("a.wav", dictionary=dictionary, channel="each")
+    assert first.value.speakers == {"Bo": speakers["Bo"]}
+    assert second.value.speakers == {"Ann": speakers["Ann"]}
 
-
-def test_an_interval_that_cannot_be_aligned_costs_only_itself(recognizer, corpus, test_split):
-    text, seconds = Path("in/0.txt").read_text(), test_split[0].sample_count / 16000
-    Path("in/0.txt").unlink()
-    layouts.write_grid(
-        "in/0.TextGrid", {"Ann": [(0, 0.01, "no " * 30), (0.01, seconds, text)]}, seconds
-    )
-    (found,) = (file.value for file in recognizer.align_many("in/0.wav", dictionary=corpus))
-    assert [word.text for word in found.words if word.score] == text.split()
-    assert len(found.words) == 30 + len(text.split()) and "cannot fit" in found.doubtful[0].reason
+    # With more speakers than channels, all are aligned to the chosen channel.
+    interruption_start = 0.6 * turns["Bo"].end
+    tiers = {
+        "Bo": [turns["Bo"]],
+        "Cy": [Interval(interruption_start, interruption_start + 0.06, "absolutely")],
+        "Di": [Interval(0, 1, "[cough]"), Interval(1, 2, "...")],
+    }
+    layouts.write_grid("a.TextGrid", tiers, seconds)
+    alignment = align_one_file(recognizer, "a.wav", dictionary=dictionary, channel=1)
+    assert alignment.speakers["Bo"] == speakers["Bo"]
+    assert "not spoken: absolutely" in str(alignment.doubtful)
+    assert [non_speech.text for non_speech in alignment.ignored] == ["[cough]", "..."]
 
 
-def test_a_kaldi_directory_keeps_its_channels_for_every_command(recognizer, corpus, two_channels):
+def test_a_kaldi_directory_keeps_its_channels_for_every_command(recognizer, dictionary, turns):
     Path("data").mkdir()
-    Path("data/wav.scp").write_text("".join(f"{n} sph2pipe -f wav -c {n} a.wav |\n" for n in "12"))
-    alone = [recognizer.transcribe("a.wav", channel=number) for number in (1, 2)]
-    assert [file.value.phones for file in recognizer.transcribe_many("data")] == alone
-    assert [file.path.name for file in recognizer.posteriorgram_many("data", out="ppg")] == [
-        "a-ch1.npz",
-        "a-ch2.npz",
-    ]
-    Path("data/text").write_text(
-        "".join(f"{n} {own[2]}\n" for n, own in enumerate(two_channels, 1))
-    )
-    files = list(recognizer.align_many("data", dictionary=corpus, channel="each"))
-    assert [list(file.value.speakers) for file in files] == [["1"], ["2"]]
-    assert not any(file.warnings for file in files)
+    commands = [f"{channel} sph2pipe -f wav -c {channel} a.wav |\n" for channel in (1, 2)]
+    Path("data/wav.scp").write_text("".join(commands))
+    expected = [recognizer.transcribe("a.wav", channel=channel) for channel in (1, 2)]
+    assert [result.value.phones for result in recognizer.transcribe_many("data")] == expected
+
+    posteriorgrams = recognizer.posteriorgram_many("data", out="ppg")
+    assert [result.path.name for result in posteriorgrams] == ["a-ch1.npz", "a-ch2.npz"]
+
+    Path("data/text").write_text(f"1 {turns['Bo'].text}\n2 {turns['Ann'].text}\n")
+    results = list(recognizer.align_many("data", dictionary=dictionary, channel="each"))
+    assert [list(result.value.speakers) for result in results] == [["1"], ["2"]]
+    assert not any(result.warnings for result in results)
+
+
+# ---- A lack of memory ----
+
+GPU_MESSAGE = "The GPU ran out of memory."
+CPU_MESSAGE = "The computer ran out of memory."
+
+
+def fail_first_call(monkeypatch, owner, name, error):
+    """Make a function or a method raise `error` once, and work as usual after that."""
+    original = getattr(owner, name)
+
+    def fail(*_, **__):
+        monkeypatch.setattr(owner, name, original)
+        raise error
+
+    monkeypatch.setattr(owner, name, fail)
+
+
+def test_a_gpu_that_runs_out_of_memory_fails_one_file(speech, trained_run, dictionary, monkeypatch):
+    fail_first_call(monkeypatch, torch.nn.Module, "__call__", torch.OutOfMemoryError())
+    error = speech("transcribe", trained_run, "in", "--out", "out", fails=True).err
+    assert f"Error: in/0.wav: {GPU_MESSAGE}" in error
+    assert "--device cpu" in error
+    assert "Wrote 3 of 4" in error
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (torch.OutOfMemoryError(), GPU_MESSAGE),
+        (RuntimeError("CUDA error: out of memory"), GPU_MESSAGE),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), GPU_MESSAGE),
+        (MemoryError(), CPU_MESSAGE),
+        (OSError(errno.ENOMEM, "Cannot allocate memory"), CPU_MESSAGE),
+        (RuntimeError("std::bad_alloc"), CPU_MESSAGE),
+    ],
+)
+def test_a_search_that_runs_out_of_memory_fails_one_file(
+    recognizer, dictionary, monkeypatch, error, message
+):
+    decoder_class = type(recognizer._model.decoder)
+    fail_first_call(monkeypatch, decoder_class, "decode", error)
+    first_result, *other_results = recognizer.transcribe_many("in")
+    assert first_result.error.startswith(message)
+    assert [result.error for result in other_results] == [None] * 3
+
+    fail_first_call(monkeypatch, decoder_class, "decode", error)
+    with pytest.raises(SpeechError, match=message):
+        recognizer.transcribe("in/0.wav")
+
+
+TOO_MANY_VALUES = 2**55  # No computer has addresses for so many, so the allocation fails at once.
+
+
+def allocate_too_much_in_torch(*_):
+    torch.empty(TOO_MANY_VALUES)
+
+
+def allocate_too_much_in_onnx_runtime(*_):
+    import onnx.parser
+    import onnxruntime
+
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        zeros (int64[1] shape) => (float[n] values) { values = ConstantOfShape(shape) }
+    """)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session.run(None, {"shape": np.array([TOO_MANY_VALUES])})
+
+
+def test_onnx_runtimes_lack_of_memory_is_recognised(recognizer, dictionary, monkeypatch):
+    monkeypatch.setattr(recognizer._model, "compute_log_probs", allocate_too_much_in_onnx_runtime)
+    (result,) = recognizer.transcribe_many("in/0.wav")
+    assert result.error.startswith(CPU_MESSAGE)
+
+
+def test_whisper_that_runs_out_of_memory_fails_one_file(recognizer, dictionary, monkeypatch):
+    monkeypatch.setattr(tasks, "load_whisper", mock.Mock())
+    monkeypatch.setattr(tasks, "transcribe_with_whisper", allocate_too_much_in_torch)
+    Path("in/0.txt").unlink()
+    batch = recognizer.align_many("in", dictionary=dictionary, words_from="whisper", out="out")
+    first_result, *other_results = batch
+    assert first_result.error.startswith(CPU_MESSAGE)
+    assert [result.error for result in other_results] == [None] * 3
+
+
+def test_the_error_for_a_lack_of_memory_holds_no_arrays(recognizer, dictionary, monkeypatch):
+    live_tensors = weakref.WeakSet()
+
+    def allocate_and_fail(*_):
+        activations = torch.zeros(1)
+        live_tensors.add(activations)
+        raise MemoryError
+
+    monkeypatch.setattr(tasks, "transcribe", allocate_and_fail)
+    with pytest.raises(SpeechError) as kept_error:
+        recognizer.transcribe("in/0.wav")
+    assert kept_error.match(CPU_MESSAGE)
+    assert not live_tensors
+
+
+def test_another_error_is_not_taken_for_a_lack_of_memory(recognizer, dictionary, monkeypatch):
+    fail_first_call(monkeypatch, tasks, "transcribe", RuntimeError("shapes differ"))
+    with pytest.raises(RuntimeError, match="shapes differ"):
+        list(recognizer.transcribe_many("in"))

@@ -1,127 +1,238 @@
-"""Which recordings a command was given, and what each one's result is named."""
+"""Find the recordings in the files and folders that the user named, and give each a unique name.
 
-import contextlib
+A job is one recording, or one channel of it, that gets one result. The results mirror the tree of
+each folder: with the argument `corpus`, the job for corpus/ann/a.wav is named `ann/a`.
+"""
+
 import itertools
 import logging
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
 from speech.data.corpora.utterance import Utterance
 from speech.errors import SpeechError
 from speech.files import is_folder, walk_folder
 from speech.inference.alignment.utterances import is_kaldi, kaldi_utterances
-from speech.inference.writers.tables import ctm_name
+from speech.inference.writers.tables import to_ctm_name
 
-_COMPANIONS = ".txt .lab .phn .wrd .textgrid .srt .vtt .json .dict .html summary.csv".split()
+EACH_CHANNEL = "each"  # The value of `channel` that makes a job of every channel.
+
+# The endings of the files that usually lie beside recordings: transcripts, and earlier results.
+_COMPANION_ENDINGS = (
+    *(".txt", ".lab", ".phn", ".wrd", ".textgrid", ".srt", ".vtt", ".json"),
+    *(".dict", ".html", "summary.csv"),
+)
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Job:
+    """One recording, or one channel of it, with what is to be done for it."""
+
     audio: Path
-    name: str  # unique, and a path within the output folder once it has a suffix
-    plain_name: str  # unique too, and of only the characters that CTM allows
-    utterances: Sequence[Utterance] = ()  # if a Kaldi directory lists them
-    channel: int | None = None
-    transcripts: Sequence[Path] = ()  # The first is used.
-    words_file: Path | None = None  # Where a model's transcript goes, if it has no other.
-    report: bool = False  # Whether it gets a page,
-    only_page: bool = False  # and whether its result is there already.
+    name: str  # The result's path in the output folder, without a suffix. It is unique.
+    ctm_name: str  # The recording's name in a CTM file, which allows few characters.
+    utterances: Sequence[Utterance] = ()  # Its transcribed parts, if a Kaldi directory lists them.
+    channel: int | None = None  # It counts from 1. None mixes the channels.
+
+    # `FileProcessor.prepare` and `OutputFolder.plan` fill in the rest.
+    transcripts: Sequence[Path] = ()  # The transcripts beside it. The first one is used.
+    needs_page: bool = False  # Whether it gets the web page of `--report`.
+    needs_only_page: bool = False  # Whether its saved result is kept, and only the page is written.
+
+
+@dataclass(frozen=True)
+class _Input:
+    """A recording that has been found, before it has a name."""
+
+    audio: Path
+    relative_path: Path  # Its path within the folder that the user named, or else its file name.
 
     @property
-    def aligns(self) -> bool:
-        return bool(self.transcripts or self.utterances)
+    def location(self) -> Path:
+        """A path that is the same however the user wrote the recording's folder."""
+        return self.audio.parent.resolve() / self.audio.name
+
+    @property
+    def stem(self) -> str:
+        """`relative_path` without its suffix."""
+        return (self.relative_path.parent / self.relative_path.stem).as_posix()
 
 
-def recordings_in(folder: Path) -> list[Path]:
-    found = (parent / name for parent, names in walk_folder(folder) for name in names)
-    return [path for path in found if path.suffix.lower() in AUDIO_SUFFIXES]
+def list_jobs(paths: Sequence[Path], channel: int | str | None, needs_text: bool) -> list[Job]:
+    """Return the jobs for these files, folders and Kaldi directories, in their order.
+
+    `channel` is a channel's number, "each", or None to mix the channels. `needs_text` says whether
+    the task reads transcripts.
+    """
+    inputs: dict[Path, _Input] = {}  # by location, so that a recording named twice is done once
+    utterances_by_audio: dict[Path, list[Utterance]] = {}
+    for path in paths:
+        kaldi_recordings = kaldi_utterances(path, needs_text) if is_kaldi(path) else {}
+        utterances_by_audio |= kaldi_recordings
+        for recording in _list_inputs(path, kaldi_recordings):
+            inputs.setdefault(recording.location, recording)
+
+    names = _choose_names(inputs)
+    ctm_names = _choose_ctm_names(names.values())
+    used_names = {name.casefold() for name in names.values()}
+    jobs: list[Job] = []
+    for location, recording in inputs.items():
+        name = names[location]
+        utterances = utterances_by_audio.get(recording.audio, ())
+        job = Job(recording.audio, name, ctm_names[name], utterances)
+        jobs += _split_by_channel(job, channel, needs_text, used_names)
+    return jobs
 
 
-def plan_jobs(arguments: Sequence[Path], channel: int | str | None, aligning: bool) -> list[Job]:
-    """A folder's tree is mirrored. A folder with no audio stays a job, which will fail by name."""
-    wanted, listed = dict[Path, tuple[Path, Path]](), dict[Path, list[Utterance]]()
-    for argument in arguments:
-        listed |= (own := kaldi_utterances(argument, aligning) if is_kaldi(argument) else {})
-        inside = recordings_in(argument) if is_folder(argument) and not own else []
-        for audio in own or inside or [argument]:
-            relative = audio.relative_to(argument) if inside else Path(audio.name)
-            wanted.setdefault(audio.parent.resolve() / audio.name, (audio, relative))
-
-    # Every plain stem is given out before any longer name, and to a .wav before the others.
-    by_claim = sorted(wanted.items(), key=lambda item: item[0].suffix.lower() != AUDIO_SUFFIXES[0])
-    owners: dict[str, Path] = {}
-    names: dict[Path, str] = {}
-    for key, (_, relative) in by_claim:
-        stem = (relative.parent / relative.stem).as_posix()
-        if owners.setdefault(stem.casefold(), key) == key:
-            names[key] = stem
-    for key, (audio, relative) in by_claim:
-        if key not in names:
-            stem = (relative.parent / relative.stem).as_posix()
-            beside = owners[stem.casefold()].parent == key.parent
-            first = relative.as_posix() if beside else f"{stem}-{key.parent.name}"
-            for name in itertools.chain([first], (f"{stem}-{n}" for n in itertools.count(2))):
-                if owners.setdefault(name.casefold(), key) == key:
-                    names[key] = name
-                    logger.info("%s shares its stem, so its result is named %s", audio, name)
-                    break
-    plain = _plain_names(list(names.values()))
-    jobs = [Job(a, names[k], plain[names[k]], listed.get(a, ())) for k, (a, _) in wanted.items()]
-    taken = {job.name.casefold() for job in jobs}
-    return [own for job in jobs for own in _for_channels(job, channel, aligning, taken)]
+# ---- Finding the files ----
 
 
-def _plain_names(names: Sequence[str]) -> dict[str, str]:
-    plain = {name: ctm_name(name) for name in names}
-    counts = Counter(own.lower() for own in plain.values())
-    return {
-        name: own
-        if own == name or counts[own.lower()] == 1
-        else f"{own}-{zlib.crc32(os.fsencode(name)):08x}"
-        for name, own in plain.items()
-    }
+def find_recordings(folder: Path) -> list[Path]:
+    """Return the audio files at any depth in a folder."""
+    return [path for path in _walk_files(folder) if path.suffix.lower() in AUDIO_SUFFIXES]
 
 
-def _for_channels(
-    job: Job, channel: int | str | None, aligning: bool, taken: set[str]
-) -> Iterator[Job]:
-    """`each` makes a job of every channel, with a name such as a-ch2. A Kaldi directory's hold."""
-    listed = sorted({u.channel + 1 for u in job.utterances if u.channel is not None})
-    numbers: Sequence[Any] = [channel]
-    if listed and (isinstance(channel, str) or (channel is None and not aligning)):
-        numbers = listed
-    elif isinstance(channel, str):
-        numbers = [1]
-        with contextlib.suppress(SpeechError):  # It fails again, by name, in its turn.
-            numbers = range(1, AudioFile(job.audio).channels + 1)
-    for number in numbers:
-        name = f"{job.name}-ch{number}" if len(numbers) > 1 else job.name
-        while len(numbers) > 1 and name.casefold() in taken:
-            name += "_"
-        own = [u for u in job.utterances if number not in listed or u.channel in (None, number - 1)]
-        yield replace(job, name=name, channel=number, utterances=own if aligning else ())
+def find_unknown_files(paths: Sequence[Path]) -> list[Path]:
+    """Return the files in these folders that are not recordings, transcripts or results.
 
-
-def passed_over(arguments: Sequence[Path]) -> list[Path]:
-    """The files in these folders that are neither recordings nor what usually lies beside one."""
-    folders = (
-        entry
-        for argument in arguments
-        if is_folder(argument) and not is_kaldi(argument)
-        for entry in walk_folder(argument)
-    )
-    usual = (*AUDIO_SUFFIXES, *_COMPANIONS)
+    The user is told of them, because one may be a recording with an unusual suffix.
+    """
+    known_endings = (*AUDIO_SUFFIXES, *_COMPANION_ENDINGS)
+    folders = [path for path in paths if is_folder(path) and not is_kaldi(path)]
     return [
-        folder / name
-        for folder, names in folders
-        for name in names
-        if not name.lower().endswith(usual)
+        file
+        for folder in folders
+        for file in _walk_files(folder)
+        if not file.name.lower().endswith(known_endings)
     ]
+
+
+def _walk_files(folder: Path) -> Iterator[Path]:
+    """Yield the visible files at any depth in a folder."""
+    for parent, names in walk_folder(folder):
+        for name in names:
+            yield parent / name
+
+
+def _list_inputs(path: Path, kaldi_recordings: Collection[Path]) -> list[_Input]:
+    """Return the recordings that one of the user's paths stands for.
+
+    A missing file, or a folder without audio, is returned as it is. Its job then fails by name.
+    """
+    if kaldi_recordings:
+        return [_Input(audio, Path(audio.name)) for audio in kaldi_recordings]
+    recordings = find_recordings(path) if is_folder(path) else []
+    if recordings:
+        return [_Input(audio, audio.relative_to(path)) for audio in recordings]
+    return [_Input(path, Path(path.name))]
+
+
+# ---- Naming the results ----
+
+
+def _choose_names(inputs: dict[Path, _Input]) -> dict[Path, str]:
+    """Return a unique name for each recording. Both dictionaries are by the recording's location.
+
+    A recording is named by its stem, unless another has the same stem. Then a .wav file or else the
+    first one gets it. Names must differ in more than their case, as some file systems ignore case.
+    """
+    wav_files_first = sorted(inputs, key=lambda location: location.suffix.lower() != ".wav")
+    names: dict[Path, str] = {}
+    owners: dict[str, Path] = {}  # The location that has each name, by the name in lower case.
+
+    def claim(name: str, location: Path) -> bool:
+        """Give the name to this recording if it is free, and return whether it was."""
+        if name.casefold() in owners:
+            return False
+        owners[name.casefold()] = location
+        names[location] = name
+        return True
+
+    # All stems are given out first, so that no longer name takes another recording's stem.
+    for location in wav_files_first:
+        claim(inputs[location].stem, location)
+    for location in wav_files_first:
+        if location in names:
+            continue
+        recording = inputs[location]
+        for name in _propose_longer_names(recording, owners[recording.stem.casefold()]):
+            if claim(name, location):
+                logger.info("%s shares its stem, so its result is named %s", recording.audio, name)
+                break
+    return names
+
+
+def _propose_longer_names(recording: _Input, stem_owner: Path) -> Iterator[str]:
+    """Yield names for a recording whose stem is taken: `a.flac` or `a-folder`, `a-2`, `a-3`..."""
+    folder = recording.location.parent
+    if stem_owner.parent == folder:
+        yield recording.relative_path.as_posix()
+    else:
+        yield f"{recording.stem}-{folder.name}"
+    for number in itertools.count(2):
+        yield f"{recording.stem}-{number}"
+
+
+def _choose_ctm_names(names: Collection[str]) -> dict[str, str]:
+    """Map each name to one that CTM allows. If two would be the same, a checksum separates them."""
+    counts = Counter(to_ctm_name(name).lower() for name in names)
+    ctm_names = {}
+    for name in names:
+        ctm_name = to_ctm_name(name)
+        if ctm_name != name and counts[ctm_name.lower()] > 1:
+            ctm_name += f"-{zlib.crc32(os.fsencode(name)):08x}"
+        ctm_names[name] = ctm_name
+    return ctm_names
+
+
+# ---- Channels. A job's count from 1, and an utterance's from 0. ----
+
+
+def _split_by_channel(
+    job: Job, channel: int | str | None, needs_text: bool, used_names: set[str]
+) -> Iterator[Job]:
+    """Yield a job for each channel that gets a result. Several have names such as `a-ch2`."""
+    kaldi_channels = sorted(
+        {utterance.channel + 1 for utterance in job.utterances if utterance.channel is not None}
+    )
+    channels = _choose_channels(job.audio, channel, kaldi_channels, needs_text)
+    for number in channels:
+        name = job.name
+        if len(channels) > 1:
+            name += f"-ch{number}"
+            while name.casefold() in used_names:
+                name += "_"
+        utterances = job.utterances if needs_text else ()
+        if number is not None and number in kaldi_channels:
+            utterances = [
+                utterance for utterance in utterances if utterance.channel in (None, number - 1)
+            ]
+        yield replace(job, name=name, channel=number, utterances=utterances)
+
+
+def _choose_channels(
+    audio: Path, channel: int | str | None, kaldi_channels: list[int], needs_text: bool
+) -> Sequence[int | None]:
+    """Return the channels that each get a result. None is one result for the whole recording."""
+    if isinstance(channel, str):  # EACH_CHANNEL
+        return kaldi_channels or range(1, _count_channels(audio) + 1)
+    # The channels that a Kaldi directory names are never mixed. Alignment keeps them apart within
+    # one result, because it reads each utterance from its own channel.
+    if channel is None and kaldi_channels and not needs_text:
+        return kaldi_channels
+    return [channel]
+
+
+def _count_channels(audio: Path) -> int:
+    """Return a file's number of channels, or 1 if it is unreadable. Its job then reports why."""
+    try:
+        return AudioFile(audio).channels
+    except SpeechError:
+        return 1

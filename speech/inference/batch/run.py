@@ -1,96 +1,39 @@
-"""Working through many recordings, and saving what becomes of each.
+"""Batch: run a task on many recordings, save the results, and sum up.
 
-Running a task on many recordings in several processes, each with its own copy of the model.
+`Batch.__iter__` shows the steps in order. With `jobs` above 1, the task runs in the processes of
+workers.py. The results are always saved by the main process.
 """
 
 import logging
-import os
-import signal
-import threading
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor, Future
-from contextlib import closing, suppress
-from dataclasses import replace
-from multiprocessing.connection import Connection
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from numbers import Integral
 from pathlib import Path
 
 from speech.errors import (
     SpeechError,
     format_list,
-    get_setting_names,
     is_full_disk,
-    naming_settings,
     require,
     setting,
     translate_os_errors,
 )
 from speech.files import expand_path
 from speech.inference.acoustic_model import AcousticModel, ModelSource
-from speech.inference.batch.jobs import Job, passed_over, plan_jobs
+from speech.inference.batch.jobs import EACH_CHANNEL, Job, find_unknown_files, list_jobs
 from speech.inference.batch.output import OutputFolder
+from speech.inference.batch.process import FileProcessor, FileResult, make_failure
 from speech.inference.batch.summary import (
     FAILED,
     PASSED_OVER,
     SummaryRow,
-    summary_row,
+    make_summary_row,
     write_summary,
 )
-from speech.inference.tasks import Aligning, FileResult, Posteriorgrams, Task, failure
-from speech.inference.writers import FORMATS, writer_for
+from speech.inference.batch.workers import run_in_workers
+from speech.inference.checks import parse_path, parse_paths
+from speech.inference.writers import get_format
 from speech.text.lexicon import save_oov_dictionary
-
-_AHEAD = 16  # Jobs for each worker, so that one long recording does not leave the others idle.
-_own: tuple[Task, AcousticModel]
-
-
-def in_processes(
-    task: Task, source: ModelSource, jobs: Iterable[Job], count: int
-) -> Generator[FileResult, None, None]:
-    """The results are in order. Unlike multiprocessing, loky does not run the user's script."""
-    import loky
-
-    lifeline, held_open = loky.backend.get_context().Pipe(duplex=False)
-    threads = {"OMP_NUM_THREADS": str(max(loky.cpu_count() // count, 1))}
-    pool = loky.ProcessPoolExecutor(
-        count, initializer=_start, initargs=(task, source, lifeline), env=threads
-    )
-    waiting = deque[Future[FileResult]]()
-    try:
-        for job in jobs:
-            waiting.append(pool.submit(_work, job, get_setting_names()))
-            if len(waiting) > _AHEAD * count:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    except BrokenExecutor:
-        raise SpeechError(
-            f"A worker was killed, perhaps for lack of memory. Go on with fewer "
-            f"{setting('jobs')}, and "
-            f"{setting('skip_existing')}."
-        ) from None
-    finally:
-        held_open.close()
-        pool.shutdown()
-
-
-def _start(task: Task, source: ModelSource, lifeline: Connection) -> None:
-    def end_with_the_parent() -> None:
-        with suppress(EOFError):
-            lifeline.recv()
-        os._exit(0)
-
-    global _own
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    threading.Thread(target=end_with_the_parent, daemon=True).start()
-    _own = task, source.load()
-
-
-def _work(job: Job, setting_names: Mapping[str, str]) -> FileResult:
-    task, model = _own
-    with naming_settings(setting_names):
-        return task(model, job)
-
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -98,11 +41,14 @@ logger = logging.getLogger(__name__)
 
 
 class Batch:
-    """Loop over it to do the work. `paths` are files and folders, and `jobs` counts processes."""
+    """The work on many recordings. Loop over it to do the work and get a FileResult for each.
+
+    The results come in the order of `paths`. `Recognizer` documents the options.
+    """
 
     def __init__(
         self,
-        task: Task,
+        processor: FileProcessor,
         model: AcousticModel,
         source: ModelSource | None,
         paths: Paths,
@@ -114,96 +60,155 @@ class Batch:
         level: str = "phones",
         skip_existing: bool = False,
     ) -> None:
-        require(format in FORMATS, f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
+        """Check the options and find the recordings."""
+        output_format = get_format(format)
+        output_format.check_level(level)
+        require(isinstance(jobs, Integral), f"{setting('jobs')} is a whole number, not {jobs!r}.")
+        require(
+            not isinstance(channel, str) or channel.lower() == EACH_CHANNEL,
+            f"{setting('channel')} is a whole number or {EACH_CHANNEL!r}, not {channel!r}.",
+        )
         require(
             bool(out) or not skip_existing,
             f"{setting('skip_existing')} needs {setting('out', 'DIR')}.",
         )
-        self._task, self._model, self._source, self._processes = task, model, source, jobs
-        self._paths = [*map(expand_path, [paths] if isinstance(paths, str | Path) else paths)]
-        self._jobs = plan_jobs(self._paths, channel, isinstance(task, Aligning))
+        self._processor = processor
+        self._model = model
+        self._source = source
+        self._max_workers = jobs
         self._skip_existing = skip_existing
-        suffix = ".npz" if isinstance(task, Posteriorgrams) else FORMATS[format][0]
-        writer_for(Path(f"result{FORMATS[format][0]}"), level)
-        lexicon = task.lexicon if isinstance(task, Aligning) else None
-        inputs = [
-            expand_path(own)
-            for own in (source.path if source else None, lexicon.file if lexicon else None)
-            if own
-        ]
-        self._folder = (
-            OutputFolder(expand_path(out), suffix, level, self._jobs, inputs) if out else None
-        )
+
+        task = processor.task
+        needs_text = task.transcript_kind is not None
+        self._paths = parse_paths(paths, "paths")
+        self._jobs = list_jobs(self._paths, channel, needs_text)
+        self._folder = None
+        if out:
+            self._folder = OutputFolder(
+                parse_path(out, "out"),
+                task.fixed_suffix or output_format.suffix,
+                output_format,
+                level if needs_text else "phones",  # Without a transcript there are no words.
+                self._jobs,
+                self._list_other_inputs(),
+            )
 
     def __len__(self) -> int:
         return len(self._jobs)
 
     def __iter__(self) -> Iterator[FileResult]:
-        planned, rows, oov_pronunciations = [*map(self._plan, self._jobs)], [], dict[str, str]()
+        # 1. Find the transcripts. A job that is skipped or cannot be done has its result at once.
+        plans = [self._plan(job) for job in self._jobs]
+        jobs_to_run = [plan for plan in plans if isinstance(plan, Job)]
         if self._folder:
             self._folder.remove_leftovers(self._jobs)
-        with closing(self._work([job for job in planned if isinstance(job, Job)])) as results:
-            for job, plan in zip(self._jobs, planned, strict=True):
+
+        # 2. Run the other jobs, and save each result as it comes.
+        summary = _BatchSummary(self._folder)
+        with closing(self._run_jobs(jobs_to_run)) as results:
+            for job, plan in zip(self._jobs, plans, strict=True):
                 result = self._save(plan, next(results)) if isinstance(plan, Job) else plan
-                rows.append(row := summary_row(result))
-                if self._folder and result.path and (record := self._folder.record(job)):
-                    rows[-1] = SummaryRow(*record.row)._replace(audio=row.audio, result=row.result)
-                    oov_pronunciations |= record.guessed
+                summary.add(job, result)
                 yield result
-        self._sum_up(
-            rows, oov_pronunciations, sum(not isinstance(p, Job) and not p.error for p in planned)
-        )
+
+        # 3. Tell the user what was done, and write the files that cover the whole batch.
+        summary.finish(find_unknown_files(self._paths))
+
+    def _list_other_inputs(self) -> list[Path]:
+        """Return the files of the model and of the dictionary, which no result may replace."""
+        files = []
+        if self._source:
+            files.append(expand_path(self._source.path))
+        if self._processor.task.dictionary_file:
+            files.append(self._processor.task.dictionary_file)
+        return files
 
     def _plan(self, job: Job) -> Job | FileResult:
-        """A result, if there is no work to do."""
+        """Return the job ready to run, or its result if it is skipped or cannot be done."""
         try:
-            words_file = self._folder.words_file(job) if self._folder else None
-            job = self._task.prepare(replace(job, words_file=words_file))
-            return self._folder.plan(job, self._skip_existing) if self._folder else job
+            if self._folder is None:
+                return self._processor.prepare(job, whisper_transcript=None)
+            job = self._processor.prepare(job, self._folder.get_whisper_transcript_path(job))
+            return self._folder.plan(job, self._skip_existing)
         except (SpeechError, OSError) as error:
-            return failure(job, error)
+            return make_failure(job, error)
 
-    def _work(self, jobs: list[Job]) -> Generator[FileResult, None, None]:
-        if self._source and (count := min(self._processes, len(jobs))) > 1:
-            return in_processes(self._task, self._source, jobs, count)
-        return (self._task(self._model, job) for job in jobs)
+    def _run_jobs(self, jobs: list[Job]) -> Generator[FileResult, None, None]:
+        """Yield the result of each job, from this process or from workers."""
+        worker_count = min(self._max_workers, len(jobs))
+        if self._source and worker_count > 1:
+            yield from run_in_workers(self._processor, self._source, jobs, worker_count)
+        else:
+            for job in jobs:
+                yield self._processor.process(self._model, job)
 
     def _save(self, job: Job, result: FileResult) -> FileResult:
-        if self._folder and not result.error:
-            try:
-                with translate_os_errors(self._folder.path):
-                    self._folder.save(job, result)
-            except SpeechError as error:
-                if is_full_disk(error.__cause__):
-                    raise SpeechError(
-                        f"{error} Then go on with {setting('skip_existing')}."
-                    ) from error
-                return failure(job, SpeechError(f"its result cannot be written to {error}"))
+        """Save a result, and return it. If it cannot be saved, return a failure in its place."""
+        if self._folder is None or result.error:
+            return result
+        try:
+            with translate_os_errors(self._folder.path):
+                self._folder.save(job, result)
+        except SpeechError as error:
+            if is_full_disk(error.__cause__):  # All the other results would fail too.
+                raise SpeechError(f"{error} Then go on with {setting('skip_existing')}.") from error
+            return make_failure(job, SpeechError(f"its result cannot be written to {error}"))
         return result
 
-    def _sum_up(
-        self, rows: list[SummaryRow], oov_pronunciations: dict[str, str], skipped: int
-    ) -> None:
-        if others := passed_over(self._paths):
-            message = "Passed over %d files whose names are not a recording's: %s"
-            logger.warning(message, len(others), format_list(others))
+
+class _BatchSummary:
+    """Collects what is reported at the end of a batch, without keeping the results in memory."""
+
+    def __init__(self, folder: OutputFolder | None) -> None:
+        self._folder = folder
+        self._rows: list[SummaryRow] = []
+        self._skipped_count = 0
+        self._oov_pronunciations: dict[str, str] = {}
+
+    def add(self, job: Job, result: FileResult) -> None:
+        """Count a job's result."""
+        row = make_summary_row(result)
+        if result.value is None and not result.error:
+            self._skipped_count += 1
+        # The provenance also describes a skipped result. So a batch that is stopped and continued
+        # ends with the same files as an unbroken one.
+        provenance = self._folder.read_provenance(job) if self._folder and result.path else None
+        if provenance:
+            row = SummaryRow(*provenance.row)._replace(audio=row.audio, result=row.result)
+            self._oov_pronunciations |= provenance.guessed
+        self._rows.append(row)
+
+    def finish(self, unknown_files: Sequence[Path]) -> None:
+        """Log the counts. In an output folder, also write the OOV words and summary.csv."""
+        if unknown_files:
+            logger.warning(
+                "Passed over %d files whose names are not a recording's: %s",
+                len(unknown_files),
+                format_list(unknown_files),
+            )
         if self._folder is None:
             return
         folder = self._folder.path
-        if written := sum(row.outcome != FAILED for row in rows) - skipped:
-            logger.info("Wrote %d of %d files to %s", written, len(rows), folder)
-        if skipped:
-            logger.info("Skipped %d recordings that have a result already", skipped)
-        if path := save_oov_dictionary(
-            {word: own.split() for word, own in oov_pronunciations.items()}, folder
-        ):
-            message = "%d words are not in the dictionary: %s. Correct %s, and give it as %s."
+        written_count = sum(row.outcome != FAILED for row in self._rows) - self._skipped_count
+        if written_count:
+            logger.info("Wrote %d of %d files to %s", written_count, len(self._rows), folder)
+        if self._skipped_count:
+            logger.info("Skipped %d recordings that have a result already", self._skipped_count)
+        self._save_oov_words(folder)
+        rows = self._rows + [SummaryRow(str(file), "", PASSED_OVER) for file in unknown_files]
+        if len(rows) > 1:
+            summary_path = write_summary(folder, rows)
+            logger.info("Each one's outcome is in %s, worst first", summary_path)
+
+    def _save_oov_words(self, folder: Path) -> None:
+        """Write any out-of-vocabulary (OOV) words as a dictionary that the user can correct."""
+        phones_by_word = {word: text.split() for word, text in self._oov_pronunciations.items()}
+        dictionary_path = save_oov_dictionary(phones_by_word, folder)
+        if dictionary_path:
             logger.warning(
-                message,
-                len(oov_pronunciations),
-                format_list([*oov_pronunciations]),
-                path,
+                "%d words are not in the dictionary: %s. Correct %s, and give it as %s.",
+                len(phones_by_word),
+                format_list(list(phones_by_word)),
+                dictionary_path,
                 setting("dictionary"),
             )
-        if len(rows := rows + [SummaryRow(str(path), "", PASSED_OVER) for path in others]) > 1:
-            logger.info("Each one's outcome is in %s, worst first", write_summary(folder, rows))

@@ -1,4 +1,4 @@
-"""summary.csv: what became of each recording of a command, worst first."""
+"""summary.csv: a row for each recording of a batch, with the ones that need attention first."""
 
 import csv
 import io
@@ -8,62 +8,125 @@ from pathlib import Path
 from typing import NamedTuple
 
 from speech.files import format_csv, write_text
+from speech.inference.batch.process import FileResult
 from speech.inference.results import Alignment, Annotation
-from speech.inference.tasks import FileResult
 
-FAILED, BAD_FIT, DOUBTFUL, WARNING, OK, SKIPPED, PASSED_OVER = _WORST_FIRST = (
-    "failed", "fits badly", "doubtful", "warning", "ok", "skipped", "passed over",
-)  # fmt: skip
+SUMMARY_NAME = "summary.csv"
+
+# The values of the column `outcome`.
+FAILED = "failed"
+FITS_BADLY = "fits badly"
+DOUBTFUL = "doubtful"
+WARNING = "warning"
+OK = "ok"
+SKIPPED = "skipped"  # It has a result already, about which nothing more is known.
+PASSED_OVER = "passed over"  # The file's name is not that of a recording.
+
+_OUTCOMES_WITH_RESULT = (FITS_BADLY, DOUBTFUL, WARNING, OK)
+_OUTCOMES_WORST_FIRST = (FAILED, *_OUTCOMES_WITH_RESULT, SKIPPED, PASSED_OVER)
 
 
 class SummaryRow(NamedTuple):
+    """One row of the summary, as text. The field names are the file's heading."""
+
     audio: str
     channel: str
     outcome: str
     mismatch: str = ""
     doubtful_seconds: str = ""
-    confidence: str = ""
+    confidence: str = ""  # the mean over the phones
     duration: str = ""
-    result: str = ""
-    message: str = ""
+    result: str = ""  # the path of the saved result
+    message: str = ""  # the error, or the warnings
 
 
-def summary_row(file: FileResult) -> SummaryRow:
-    found, figures = file.value, dict[str, float]()
-    outcome = (
-        FAILED if file.error else SKIPPED if found is None else WARNING if file.warnings else OK
+def make_summary_row(result: FileResult) -> SummaryRow:
+    """Return a recording's row. The figures that do not apply to its result are left empty."""
+    value = result.value
+    figures: dict[str, float] = {}
+    if isinstance(value, Annotation):
+        total_confidence = sum(phone.confidence for phone in value.phones)
+        figures["confidence"] = total_confidence / max(len(value.phones), 1)
+        figures["duration"] = value.duration
+    if isinstance(value, Alignment):
+        figures["mismatch"] = value.mismatch
+        figures["doubtful_seconds"] = sum(doubt.end - doubt.start for doubt in value.doubtful)
+    return SummaryRow(
+        audio=str(result.audio),
+        channel=str(result.channel or ""),
+        outcome=_judge_outcome(result),
+        result=str(result.path or ""),
+        message=result.error or " ".join(result.warnings),
+        **{column: f"{figure:.3f}" for column, figure in figures.items()},
     )
-    if isinstance(found, Annotation):
-        confidence = sum(phone.confidence for phone in found.phones) / max(len(found.phones), 1)
-        figures |= {"confidence": confidence, "duration": found.duration}
-    if isinstance(found, Alignment):
-        doubtful = sum(doubt.end - doubt.start for doubt in found.doubtful)
-        figures |= {"mismatch": found.mismatch, "doubtful_seconds": doubtful}
-        outcome = BAD_FIT if found.fits_badly else DOUBTFUL if found.doubtful else outcome
-    cells = {name: f"{figure:.3f}" for name, figure in figures.items()}
-    cells |= {"result": str(file.path or ""), "message": file.error or " ".join(file.warnings)}
-    return SummaryRow(str(file.audio), str(file.channel or ""), outcome, **cells)
+
+
+def _judge_outcome(result: FileResult) -> str:
+    """Return the worst outcome that applies to a result."""
+    if result.error:
+        return FAILED
+    if result.value is None:
+        return SKIPPED
+    if isinstance(result.value, Alignment):
+        if result.value.fits_badly:
+            return FITS_BADLY
+        if result.value.doubtful:
+            return DOUBTFUL
+    return WARNING if result.warnings else OK
 
 
 def write_summary(folder: Path, rows: Sequence[SummaryRow]) -> Path:
-    """A recording that was skipped keeps its row. No file but an earlier summary is replaced."""
-    heading, results = format_csv([SummaryRow._fields]), {row.result for row in rows}
-    for number in itertools.count(1):
-        path = folder / ("summary.csv" if number == 1 else f"summary.{number}.csv")
-        text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else heading
-        if text.startswith(heading) and str(path) not in results:
-            break
-    earlier = {(row[0], row[1]): row for row in csv.reader(io.StringIO(text)) if _is_finished(row)}
-    merged = [earlier.get(row[:2], row) if row.outcome == SKIPPED else row for row in rows]
-    write_text(path, heading + format_csv(sorted(merged, key=_badness)))
+    """Write the summary and return its path. A skipped recording keeps its row in the last one."""
+    path = _choose_path(folder, result_paths={row.result for row in rows})
+    previous_rows = {(row.audio, row.channel): row for row in _read_rows_with_results(path)}
+    merged_rows = [
+        previous_rows.get((row.audio, row.channel), row) if row.outcome == SKIPPED else row
+        for row in rows
+    ]
+    write_text(path, format_csv([SummaryRow._fields, *sorted(merged_rows, key=_rank_worst_first)]))
     return path
 
 
-def _is_finished(row: list[str]) -> bool:
-    is_whole = len(row) == len(SummaryRow._fields) and row[2] in (BAD_FIT, DOUBTFUL, WARNING, OK)
-    return is_whole and all(cell.replace(".", "", 1).isdecimal() for cell in row[3:6] if cell)
+def _choose_path(folder: Path, result_paths: set[str]) -> Path:
+    """Return summary.csv, or summary.2.csv and so on if that would replace any other file."""
+    heading = format_csv([SummaryRow._fields])
+    numbered_names = (f"summary.{number}.csv" for number in itertools.count(2))
+    path = folder / SUMMARY_NAME
+    while str(path) in result_paths or (path.is_file() and not _read(path).startswith(heading)):
+        path = folder / next(numbered_names)
+    return path
 
 
-def _badness(row: Sequence[str]) -> tuple[float, ...]:
-    mismatch, doubtful, confidence = (float(cell or 0) for cell in row[3:6])
-    return _WORST_FIRST.index(row[2]), -doubtful, -mismatch, confidence
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace")
+
+
+def _read_rows_with_results(path: Path) -> list[SummaryRow]:
+    """Return the rows of an existing summary that describe a result.
+
+    The user may have edited the file, so a row that cannot be read is left out.
+    """
+    if not path.is_file():
+        return []
+    rows = [
+        SummaryRow(*cells)
+        for cells in csv.reader(io.StringIO(_read(path)))
+        if len(cells) == len(SummaryRow._fields)
+    ]
+    return [row for row in rows if row.outcome in _OUTCOMES_WITH_RESULT and _can_be_ranked(row)]
+
+
+def _can_be_ranked(row: SummaryRow) -> bool:
+    """Return whether each figure that `_rank_worst_first` reads is a number or is empty."""
+    cells = (row.doubtful_seconds, row.mismatch, row.confidence)
+    return all(cell.replace(".", "", 1).isdecimal() for cell in cells if cell)
+
+
+def _rank_worst_first(row: SummaryRow) -> tuple[float, ...]:
+    """Return the sort key: the outcome, then more doubt, more mismatch and less confidence."""
+    return (
+        _OUTCOMES_WORST_FIRST.index(row.outcome),
+        -float(row.doubtful_seconds or 0),
+        -float(row.mismatch or 0),
+        float(row.confidence or 0),
+    )

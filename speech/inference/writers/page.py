@@ -1,4 +1,8 @@
-"""One self-contained page on which to see and hear a recording's alignment."""
+"""The web page of `--report`, on which the user sees and hears an alignment.
+
+The page is one file that needs no network: the audio is inside it as FLAC, and the spectrogram as
+JPEG images. This module computes those. page.html has the markup, the styles and the player.
+"""
 
 import base64
 import io
@@ -14,68 +18,142 @@ from PIL import Image
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.files import render_page
-from speech.inference.results import Alignment, Assessment, Doubt
+from speech.inference.records import (
+    AlignmentData,
+    AssessmentData,
+    Doubt,
+    select_spoken,
+    split_by_speaker,
+)
 
-_HOP, _WINDOW, _FFT_SIZE = 40, 96, 256  # A broad band, which shows formants and bursts.
-_TILE = 10 * SAMPLE_RATE  # Browsers limit an image's width.
-_RANGE_DB = 55.0
-_OVERVIEW_BARS = 600
-_CONTEXT_SECONDS = 1.0
+_PEAK_AMPLITUDE = 0.9  # The audio is scaled to this peak, so that a quiet recording can be heard.
+_OVERVIEW_BAR_COUNT = 600  # The number of bars in the small waveform of the whole recording.
+
+# Missing words have no sound. The user must hear the speech around them to judge the doubt.
+_NOT_SPOKEN_REASON = "not spoken"
+_NOT_SPOKEN_CONTEXT_SECONDS = 1.0
+
+# A window of 6 ms gives a wideband spectrogram, which shows formants and bursts.
+_WINDOW_SAMPLES = 96
+_HOP_SAMPLES = 40
+_FFT_SIZE = 256
+_PRE_EMPHASIS = 0.97  # It raises the high frequencies, which are weak in speech.
+_MIN_MAGNITUDE = 1e-9  # It keeps the logarithm of digital silence finite.
+# Black is the level at this percentile, and white is `_DYNAMIC_RANGE_DB` below it.
+_BLACK_PERCENTILE = 99.9
+_MIN_BLACK_DB = -60  # Without this limit, a silent recording would be all black.
+_DYNAMIC_RANGE_DB = 55.0
+_TILE_SAMPLES = 10 * SAMPLE_RATE  # Browsers limit the width of an image, so there are several.
+_JPEG_QUALITY = 80
 
 
-class _Check(NamedTuple):
-    doubt: Doubt
+class _Span(NamedTuple):
+    """A part of the recording, in seconds."""
+
+    start: float
+    end: float
+
+
+class _ShownDoubt(NamedTuple):
+    """A doubt as the page shows it. A click on it plays `playback`."""
+
+    start: float
+    end: float
     text: str
-    heard: tuple[float, float]
-    length: float
+    playback: _Span
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
 
 
-def as_page(found: Alignment, recording: Recording) -> str:
+class _Tile(NamedTuple):
+    """One image of the spectrogram, with the times of its left and right edges."""
+
+    start: float
+    end: float
+    jpeg_base64: str
+
+
+def render_alignment_page(alignment: AlignmentData, recording: Recording) -> str:
+    """Return the HTML of the page for an alignment and the recording that it was made from."""
     samples = np.concatenate(list(recording.blocks()))
-    samples *= 0.9 / (np.abs(samples).max() or 1)
-    sound = io.BytesIO()
-    soundfile.write(sound, samples, SAMPLE_RATE, format="FLAC")
-    bars = np.array_split(samples, _OVERVIEW_BARS)
+    samples *= _PEAK_AMPLITUDE / (np.abs(samples).max() or 1)
+    title = Path(alignment.audio).name
+    if alignment.channel:
+        title += f", channel {alignment.channel}"
+    distinct_doubts = dict.fromkeys(alignment.doubtful)
     return render_page(
         Path(__file__).with_name("page.html"),
-        title=Path(found.audio).name + (f", channel {found.channel}" if found.channel else ""),
-        found=found,
-        scored=isinstance(found, Assessment),
-        speakers=found.speakers or {"": found},
-        lasting=lambda items: [item for item in items if item.end > item.start],
-        checks=[_check(doubt, found) for doubt in dict.fromkeys(found.doubtful)],
-        seconds=[{"start": s, "end": s + 1} for s in range(math.ceil(found.duration))],
-        peaks=[round(100 * np.abs(bar).max(initial=0)) for bar in bars],
-        tiles=_spectrogram_tiles(samples),
-        sound=_base64(sound),
+        title=title,
+        alignment=alignment,
+        is_scored=isinstance(alignment, AssessmentData),
+        speakers=split_by_speaker(alignment),
+        select_spoken=select_spoken,
+        doubts=[_describe_doubt(doubt, alignment) for doubt in distinct_doubts],
+        seconds=[_Span(second, second + 1) for second in range(math.ceil(alignment.duration))],
+        overview_heights=_compute_overview_heights(samples),
+        tiles=_draw_spectrogram(samples),
+        flac_base64=_encode_flac(samples),
     )
 
 
-def _check(doubt: Doubt, found: Alignment) -> _Check:
-    names = [name for name, own in found.speakers.items() if name and doubt in own.doubtful]
-    # Missing words have no sound. Only what is said around them tells whether they are missing.
-    context = _CONTEXT_SECONDS if doubt.reason.startswith("not spoken") else 0
-    heard = max(doubt.start - context, 0), min(doubt.end + context, found.duration)
-    return _Check(doubt, ", ".join([*names, doubt.reason]), heard, doubt.end - doubt.start)
+def _describe_doubt(doubt: Doubt, alignment: AlignmentData) -> _ShownDoubt:
+    """Return a doubt with the names of its speakers, and with the span to play for it."""
+    speakers = [
+        name
+        for name, speaker_alignment in alignment.speakers.items()
+        if name and doubt in speaker_alignment.doubtful
+    ]
+    context = _NOT_SPOKEN_CONTEXT_SECONDS if doubt.reason.startswith(_NOT_SPOKEN_REASON) else 0
+    playback = _Span(max(doubt.start - context, 0), min(doubt.end + context, alignment.duration))
+    return _ShownDoubt(doubt.start, doubt.end, ", ".join([*speakers, doubt.reason]), playback)
 
 
-def _spectrogram_tiles(samples: np.ndarray) -> list[tuple[float, float, str]]:
-    """The start, the end and the JPEG of each."""
-    brightened = np.append(samples[0], samples[1:] - 0.97 * samples[:-1])
-    # Column i then stands for the samples from i * _HOP to the next column's.
-    padded = np.pad(brightened, ((_WINDOW - _HOP) // 2, _WINDOW))
-    frames, starts, parts = sliding_window_view(padded, _WINDOW), range(0, len(samples), _TILE), []
-    for start in starts:
-        own = frames[start : min(start + _TILE, len(samples)) : _HOP] * np.hanning(_WINDOW)
-        parts.append(20 * np.log10(np.abs(np.fft.rfft(own, _FFT_SIZE)).T[::-1] + 1e-9, dtype="f"))
-    loudest, tiles = max(-60, *(np.percentile(part, 99.9) for part in parts)), []
-    for start, decibels in zip(starts, parts, strict=True):
-        grey, file = 255 * ((loudest - decibels) / _RANGE_DB).clip(0, 1), io.BytesIO()
-        Image.fromarray(grey.astype(np.uint8)).save(file, "JPEG", quality=80)
-        end = start + decibels.shape[1] * _HOP
-        tiles.append((start / SAMPLE_RATE, end / SAMPLE_RATE, _base64(file)))
+def _compute_overview_heights(samples: np.ndarray) -> list[int]:
+    """Return the peak amplitude in each bar of the overview, from 0 to 100."""
+    bars = np.array_split(samples, _OVERVIEW_BAR_COUNT)
+    return [round(100 * np.abs(bar).max(initial=0)) for bar in bars]
+
+
+def _draw_spectrogram(samples: np.ndarray) -> list[_Tile]:
+    """Return the spectrogram as images that share one grey scale, in which darker is louder."""
+    tile_decibels = _compute_spectrogram_tiles(samples)
+    peak_levels = [np.percentile(decibels, _BLACK_PERCENTILE) for decibels in tile_decibels]
+    black_db = max(_MIN_BLACK_DB, *peak_levels)
+    tiles = []
+    for index, decibels in enumerate(tile_decibels):
+        brightness = ((black_db - decibels) / _DYNAMIC_RANGE_DB).clip(0, 1)
+        start = index * _TILE_SAMPLES
+        end = start + decibels.shape[1] * _HOP_SAMPLES
+        tiles.append(_Tile(start / SAMPLE_RATE, end / SAMPLE_RATE, _encode_jpeg(brightness)))
     return tiles
 
 
-def _base64(file: io.BytesIO) -> str:
+def _compute_spectrogram_tiles(samples: np.ndarray) -> list[np.ndarray]:
+    """Return each tile's levels in dB, as (frequencies, frames), from high to low frequency."""
+    emphasised = np.append(samples[0], samples[1:] - _PRE_EMPHASIS * samples[:-1])
+    # With this padding, frame i is centred between the samples i * hop and (i + 1) * hop.
+    padded = np.pad(emphasised, ((_WINDOW_SAMPLES - _HOP_SAMPLES) // 2, _WINDOW_SAMPLES))
+    frame_at_each_sample = sliding_window_view(padded, _WINDOW_SAMPLES)[: len(samples)]
+    tiles = []
+    for start in range(0, len(samples), _TILE_SAMPLES):
+        frames = frame_at_each_sample[start : start + _TILE_SAMPLES : _HOP_SAMPLES]
+        magnitudes = np.abs(np.fft.rfft(frames * np.hanning(_WINDOW_SAMPLES), _FFT_SIZE))
+        decibels = 20 * np.log10(magnitudes + _MIN_MAGNITUDE, dtype=np.float32)
+        tiles.append(np.flipud(decibels.T))
+    return tiles
+
+
+def _encode_jpeg(brightness: np.ndarray) -> str:
+    """Return a grey image, with values from 0 to 1, as a JPEG file in Base64."""
+    file = io.BytesIO()
+    Image.fromarray((255 * brightness).astype(np.uint8)).save(file, "JPEG", quality=_JPEG_QUALITY)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _encode_flac(samples: np.ndarray) -> str:
+    """Return 16 kHz samples as a FLAC file in Base64."""
+    file = io.BytesIO()
+    soundfile.write(file, samples, SAMPLE_RATE, format="FLAC")
     return base64.b64encode(file.getvalue()).decode()

@@ -1,152 +1,248 @@
-"""SubRip and WebVTT.
+"""Write an alignment as subtitles, in SubRip (SRT) or WebVTT.
 
-An alignment's words as subtitle cues: new ones, or the ones that its transcript had.
+A cue is one subtitle: one or two lines of text, with the times at which they are shown. If the
+transcript was itself a subtitle file, `retime_cues` keeps its cues and corrects their times.
+Otherwise `make_cues` divides the words into new cues.
 """
 
 import html
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from speech.errors import require
-from speech.inference.results import Alignment, Annotation, Cue, Word
+from speech.inference.records import AlignmentData, Cue, Word, select_spoken, split_by_speaker
 from speech.text.subtitles import Subtitle
 
-_LINE, _MOST_SECONDS = 42, 7.0  # A cue has one or two lines of so many characters.
-_LEAST_SECONDS, _LETTERS_A_SECOND = 1.0, 17  # to read it in, if the next one leaves the time
-_PAUSE_SECONDS = 0.7
-_SENTENCE_END = re.compile(r"(?!\W*(?:[A-HJ-Z]|Mrs?|Ms|Dr|St)\.$).*[.!?…]\W*")
+# ---- Making new cues ----
+
+# The limits of a cue that is easy to read. It has at most two lines.
+_MAX_LINE_CHARACTERS = 42
+_MAX_CUE_SECONDS = 7.0
+# A cue stays for long enough to be read, unless the next cue begins before that.
+_MIN_CUE_SECONDS = 1.0
+_READING_CHARACTERS_PER_SECOND = 17
+_CUE_ENDING_PAUSE_SECONDS = 0.7  # A pause of this length ends a cue, as a sentence's end does.
+
+# A long sentence is cut near its middle. A cut may be further from the middle by these fractions of
+# the sentence's words, if it falls after a clause or in a pause.
+_CLAUSE_END_BONUS = 0.25
+_PAUSE_BONUS_PER_SECOND = 0.5
+
+# Both patterns are for one word with its punctuation.
+_SENTENCE_END = re.compile(
+    r"""
+    (?! \W* (?: [A-HJ-Z] | Mrs? | Ms | Dr | St ) \. $ )  # not an initial (except "I.") or a title
+    .* [.!?…]
+    \W*                                                  # any closing quotes or brackets
+    """,
+    re.VERBOSE,
+)
 _CLAUSE_END = re.compile(r"[,;:—–.!?]\W*$")
 
 
-def make_cues(found: Alignment) -> list[Cue]:
-    if found.cues is not None:
-        return found.cues
+def make_cues(alignment: AlignmentData) -> list[Cue]:
+    """Return the cues that the transcript had, or else new cues for the spoken words."""
+    if alignment.cues is not None:
+        return alignment.cues
     cues = []
-    for speaker, own in (found.speakers or {"": found}).items():
-        groups = [part for run in _sentences(own.words) for part in _fitting(run)]
-        limits = [*(group[0].start for group in groups[1:]), found.duration]
-        for words, limit in zip(groups, limits, strict=False):
-            text, start = "\n".join(_lines(_text(words))), words[0].start
-            read = start + max(_LEAST_SECONDS, len(text) / _LETTERS_A_SECOND)
-            end = max(words[-1].end, min(read, limit))
-            cues.append(Cue(start, end, html.escape(text, quote=False), words, speaker))
+    for speaker, speaker_alignment in split_by_speaker(alignment).items():
+        sentences = _split_into_sentences(select_spoken(speaker_alignment.words))
+        word_groups = [group for sentence in sentences for group in _split_to_fit(sentence)]
+        starts = [words[0].start for words in word_groups]
+        next_starts = [*starts, alignment.duration][1:]
+        for words, next_start in zip(word_groups, next_starts, strict=True):
+            cues.append(_make_cue(words, speaker, next_start))
     return sorted(cues, key=lambda cue: cue.start)
 
 
-def _sentences(words: Sequence[Word]) -> Iterator[list[Word]]:
-    run: list[Word] = []
-    for word, following in itertools.pairwise([*(w for w in words if w.end > w.start), None]):
-        assert word is not None
-        run.append(word)
-        is_last = following is None or following.start - word.end >= _PAUSE_SECONDS
-        if is_last or (word.spaced and _SENTENCE_END.fullmatch(word.punctuated)):
-            yield run
-            run = []
+def _make_cue(words: list[Word], speaker: str, next_start: float) -> Cue:
+    """Return the cue of these words. It may stay after they end, but not after `next_start`."""
+    text = "\n".join(_break_into_lines(words))
+    start = words[0].start
+    reading_seconds = max(_MIN_CUE_SECONDS, len(text) / _READING_CHARACTERS_PER_SECOND)
+    end = max(words[-1].end, min(start + reading_seconds, next_start))
+    return Cue(start, end, html.escape(text, quote=False), words, speaker)
 
 
-def _fitting(words: list[Word]) -> list[list[Word]]:
-    """Cut in two until the parts fit: near the middle, and at a comma or a pause if one is near."""
-    places = [at for at in range(1, len(words)) if words[at - 1].spaced]
-    is_short = max(map(len, _lines(_text(words)))) <= _LINE
-    if not places or (is_short and words[-1].end - words[0].start <= _MOST_SECONDS):
-        return [words]
-
-    def cost(at: int) -> float:
-        is_clause, pause = (
-            _CLAUSE_END.search(words[at - 1].punctuated),
-            words[at].start - words[at - 1].end,
+def _split_into_sentences(words: Sequence[Word]) -> Iterator[list[Word]]:
+    """Yield the words in runs, each of which ends with a sentence or at a long pause."""
+    sentence: list[Word] = []
+    for word, next_word in itertools.zip_longest(words, words[1:]):
+        sentence.append(word)
+        is_before_pause = next_word is None or (
+            next_word.start - word.end >= _CUE_ENDING_PAUSE_SECONDS
         )
-        return abs(at / len(words) - 0.5) - 0.25 * bool(is_clause) - 0.5 * pause
-
-    cut = min(places, key=cost)
-    return _fitting(words[:cut]) + _fitting(words[cut:])
-
-
-def _text(words: Sequence[Word]) -> str:
-    return "".join((word.punctuated or word.text) + " " * word.spaced for word in words).strip()
+        if is_before_pause or (word.spaced and _SENTENCE_END.fullmatch(word.punctuated)):
+            yield sentence
+            sentence = []
 
 
-def _lines(text: str) -> list[str]:
-    """One, or the two that are most alike in length."""
+def _split_to_fit(words: list[Word]) -> list[list[Word]]:
+    """Cut the words in two, again and again, until each group fits in one cue."""
+    cuts = [index for index in range(1, len(words)) if words[index - 1].spaced]
+    if not cuts or _fits_in_cue(words):
+        return [words]
+    best_cut = min(cuts, key=lambda cut: _compute_cut_cost(words, cut))
+    return _split_to_fit(words[:best_cut]) + _split_to_fit(words[best_cut:])
+
+
+def _fits_in_cue(words: Sequence[Word]) -> bool:
+    """Return whether the words are short enough for one cue, in characters and in time."""
+    longest_line = max(len(line) for line in _break_into_lines(words))
+    seconds = words[-1].end - words[0].start
+    return longest_line <= _MAX_LINE_CHARACTERS and seconds <= _MAX_CUE_SECONDS
+
+
+def _compute_cut_cost(words: Sequence[Word], cut: int) -> float:
+    """Return the cost of a cut before `words[cut]`: its distance from the middle, less bonuses."""
+    previous_word = words[cut - 1]
+    cost = abs(cut / len(words) - 0.5)
+    if _CLAUSE_END.search(previous_word.punctuated):
+        cost -= _CLAUSE_END_BONUS
+    pause_seconds = words[cut].start - previous_word.end
+    return cost - _PAUSE_BONUS_PER_SECOND * pause_seconds
+
+
+def _break_into_lines(words: Iterable[Word]) -> list[str]:
+    """Return the words' text as one line if it fits, or else as two lines of similar length."""
+    text = ""
+    for word in words:
+        text += word.punctuated or word.text
+        if word.spaced:
+            text += " "
+    text = text.strip()
     spaces = [match.start() for match in re.finditer(" ", text)]
-    if len(text) <= _LINE or not spaces:
+    if len(text) <= _MAX_LINE_CHARACTERS or not spaces:
         return [text]
-    cut = min(spaces, key=lambda at: abs(2 * at + 1 - len(text)))
-    return [text[:cut], text[cut + 1 :]]
+    middle = (len(text) - 1) / 2
+    line_break = min(spaces, key=lambda space: abs(space - middle))
+    return [text[:line_break], text[line_break + 1 :]]
 
 
-def retime_cues(found: Alignment, subtitles: Sequence[Subtitle]) -> Alignment:
-    """`found` is of their lines. A cue without speech, such as [music], moves with the others."""
-    owners = np.arange(len(subtitles)).repeat([len(own.lines) for own in subtitles])
-    spoken = defaultdict(list)
-    for word in (word for word in found.words if word.end > word.start):
-        spoken[owners[word.line]].append(word)
-    anchors = [(subtitles[at].start, words[0].start) for at, words in spoken.items()]
-    old, new = np.array(sorted(anchors) or [(0.0, 0.0)]).T
-    cues = []
-    for at, given in enumerate(subtitles):
-        times = np.array(given[:2]) + np.interp(given[:2], old, new - old)
-        words = spoken.get(at, [])
-        start, end = (words[0].start, words[-1].end) if words else times.clip(min=0).tolist()
-        cues.append(Cue(start, end, "\n".join(given.styled), words))
-    return replace(found, cues=cues)
+# ---- Keeping the cues of the transcript ----
 
 
-_TAG = re.compile(r"(<[^<>]*>)")
-_JOINER = "\u2060"  # SubRip has no escapes. This takes no room, and keeps text from being a tag.
+def retime_cues(subtitles: Sequence[Subtitle], words: Iterable[Word]) -> list[Cue]:
+    """Return the subtitles as cues, each with the times of its spoken words.
 
+    `words` come from aligning a transcript that had one line for each line of `subtitles`. A cue
+    without speech, such as [music], is shifted as much as the cues around it are.
+    """
+    cue_index_by_line = [index for index, cue in enumerate(subtitles) for _ in cue.lines]
+    words_by_cue: dict[int, list[Word]] = defaultdict(list)
+    for word in select_spoken(words):
+        words_by_cue[cue_index_by_line[word.line]].append(word)
 
-def as_srt(annotation: Annotation) -> str:
-    def plain(piece: str) -> str:
-        if _TAG.fullmatch(piece):
-            return "" if piece.startswith("<v") else piece
-        return re.sub(r"<(?=[\w/])|\{(?=[\\\w])|--(?=>)", rf"\g<0>{_JOINER}", html.unescape(piece))
-
-    return "".join(
-        f"{number}\n{_span(cue).replace('.', ',')}\n{''.join(map(plain, _TAG.split(cue.text)))}\n\n"
-        for number, cue in enumerate(_cues(annotation), 1)
+    # Each cue with speech tells how far the subtitles are off at its time.
+    start_pairs = sorted(
+        (subtitles[index].start, cue_words[0].start) for index, cue_words in words_by_cue.items()
     )
+    stated_starts, aligned_starts = np.array(start_pairs or [(0.0, 0.0)]).T
+    shifts = aligned_starts - stated_starts
+
+    def shift(stated_time: float) -> float:
+        return max(stated_time + float(np.interp(stated_time, stated_starts, shifts)), 0.0)
+
+    cues = []
+    for index, subtitle in enumerate(subtitles):
+        text = "\n".join(subtitle.styled)
+        cue_words = words_by_cue[index]
+        if cue_words:
+            cues.append(Cue(cue_words[0].start, cue_words[-1].end, text, cue_words))
+        else:
+            cues.append(Cue(shift(subtitle.start), shift(subtitle.end), text, words=[]))
+    return cues
 
 
-def as_vtt(annotation: Annotation) -> str:
-    def voice(cue: Cue) -> str:
-        return f"<v {html.escape(' '.join(cue.speaker.split()), False)}>" if cue.speaker else ""
+# ---- Writing the cues ----
 
-    cues = (f"\n{_span(cue)}\n{voice(cue)}{_with_word_times(cue)}\n" for cue in _cues(annotation))
-    return "WEBVTT\n" + "".join(cues)
+_TAG = re.compile(r"(<[^<>]*>)")  # such as <i>, or the voice tag <v Ann>
+_TAG_OR_ENTITY = re.compile(rf"{_TAG.pattern}|&\w+;")
+_MASK = "\0"  # It stands in for a character of a tag or an entity.
+
+# SubRip has no escapes. So a word joiner, which is invisible, follows text that looks like markup.
+_WORD_JOINER = "\u2060"
+_SRT_MARKUP_START = re.compile(
+    r"""
+      <(?=[\w/])       # a tag, such as <b> or </b>
+    | \{(?=[\\\w])     # a style, such as {\an8}
+    | --(?=>)          # the arrow between a cue's times
+    """,
+    re.VERBOSE,
+)
 
 
-def _cues(annotation: Annotation) -> list[Cue]:
-    require(isinstance(annotation, Alignment), "Subtitles need words. Use `align` for them.")
-    assert isinstance(annotation, Alignment)
-    return make_cues(annotation)
+def format_srt(alignment: AlignmentData) -> str:
+    """Return the alignment as SubRip subtitles."""
+    blocks = []
+    for number, cue in enumerate(make_cues(alignment), start=1):
+        times = _format_cue_times(cue).replace(".", ",")
+        blocks.append(f"{number}\n{times}\n{_to_srt_markup(cue.text)}\n\n")
+    return "".join(blocks)
 
 
-def _with_word_times(cue: Cue) -> str:
-    # Of the same length, so that a word is never found inside a tag or an entity.
-    bare = re.sub(rf"{_TAG.pattern}|&\w+;", lambda match: "\0" * len(match[0]), cue.text)
-    text, searched, copied = "", 0, 0
+def format_vtt(alignment: AlignmentData) -> str:
+    """Return the alignment as WebVTT subtitles, with the speakers and the time of each word."""
+    blocks = ["WEBVTT\n"]
+    for cue in make_cues(alignment):
+        voice_tag = ""
+        if cue.speaker:
+            name = " ".join(cue.speaker.split())
+            voice_tag = f"<v {html.escape(name, quote=False)}>"
+        blocks.append(f"{_format_cue_times(cue)}\n{voice_tag}{_insert_word_times(cue)}\n")
+    return "\n".join(blocks)
+
+
+def _to_srt_markup(text: str) -> str:
+    """Convert a cue's text from WebVTT's markup to SubRip's, which has styles but no voices."""
+    pieces = []
+    for piece in _TAG.split(text):
+        if not _TAG.fullmatch(piece):
+            pieces.append(_SRT_MARKUP_START.sub(rf"\g<0>{_WORD_JOINER}", html.unescape(piece)))
+        elif not piece.startswith("<v"):
+            pieces.append(piece)
+    return "".join(pieces)
+
+
+def _insert_word_times(cue: Cue) -> str:
+    """Return the cue's text with a timestamp before each later word: `she <00:00:01.300>had`."""
+    # Words are searched in a copy of the same length, so that none is found inside the markup.
+    masked_text = _TAG_OR_ENTITY.sub(lambda markup: _MASK * len(markup[0]), cue.text)
+    pieces = []
+    copied_until = 0
+    search_from = 0
     for word in cue.words:
-        letters = r"\W+".join(re.findall(r"\w+", word.text))
-        # The time goes before any marks that open the word.
-        pattern = re.compile(rf"(?:(?<!\S)[^\w\s\0]+)?\b{letters}")
-        if letters and (match := pattern.search(bare, searched)):
-            if word.start > cue.start:
-                text += f"{cue.text[copied : match.start()]}<{_time(word.start)}>"
-                copied = match.start()
-            searched = match.end()
-    return text + cue.text[copied:]
+        match = _find_word(word.text, masked_text, search_from)
+        if match is None:
+            continue
+        if word.start > cue.start:
+            pieces.append(cue.text[copied_until : match.start()])
+            pieces.append(f"<{_format_timestamp(word.start)}>")
+            copied_until = match.start()
+        search_from = match.end()
+    pieces.append(cue.text[copied_until:])
+    return "".join(pieces)
 
 
-def _span(cue: Cue) -> str:
-    return f"{_time(cue.start)} --> {_time(cue.end)}"
+def _find_word(word: str, masked_text: str, search_from: int) -> re.Match[str] | None:
+    """Find a word by its letters and digits, together with any opening quotes or brackets."""
+    letter_runs = re.findall(r"\w+", word)
+    if not letter_runs:
+        return None
+    opening_punctuation = rf"(?<!\S)[^\w\s{_MASK}]+"
+    letters = r"\W+".join(letter_runs)
+    return re.compile(rf"(?:{opening_punctuation})?\b{letters}").search(masked_text, search_from)
 
 
-def _time(seconds: float) -> str:
-    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+def _format_cue_times(cue: Cue) -> str:
+    return f"{_format_timestamp(cue.start)} --> {_format_timestamp(cue.end)}"
+
+
+def _format_timestamp(seconds: float) -> str:
+    """Return a time as hours, minutes and seconds, such as 01:02:03.450."""
+    total_minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    hours, minutes = divmod(total_minutes, 60)
+    return f"{hours:02}:{minutes:02}:{milliseconds / 1000:06.3f}"

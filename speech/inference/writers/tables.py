@@ -1,87 +1,150 @@
-"""Formats with a line for each phone or word: plain text, NIST's CTM, TIMIT's .phn and CSV."""
+"""The formats with a row for each phone or word: plain text, NIST's CTM, TIMIT's .phn and CSV.
+
+Only CSV lists the phones and words that were not spoken.
+"""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
-from speech.errors import ConfigError, setting
 from speech.files import format_csv
-from speech.inference.results import Alignment, Annotation, Assessment, ScoredPhone, Segment, Word
+from speech.inference.records import (
+    AlignmentData,
+    AnnotationData,
+    AssessmentData,
+    ScoredPhone,
+    Segment,
+    Word,
+    select_spoken,
+    split_by_speaker,
+)
 
-_PHONE_COLUMNS = "phone start end confidence word word_start word_end word_score"
-_WORD_COLUMNS = "word start end confidence score"
-
-
-def _words_of(annotation: Annotation) -> list[Word]:
-    if not isinstance(annotation, Alignment):
-        raise ConfigError(f"{setting('level', 'words')} needs words. Use `align` for them.")
-    return annotation.words
-
-
-def _segments(annotation: Annotation, by_word: bool) -> Sequence[Segment]:
-    own = annotation.phones
-    if by_word:
-        own = [Segment(w.text, w.start, w.end, w.confidence) for w in _words_of(annotation)]
-    return [segment for segment in own if segment.end > segment.start]
+# ---- Plain text ----
 
 
-def as_text(annotation: Annotation, by_word: bool = False) -> str:
-    return "".join(
-        f"{s.start:.3f}\t{s.end:.3f}\t{s.phone}\t{s.confidence:.2f}\n"
-        for s in _segments(annotation, by_word)
-    )
+def format_text(annotation: AnnotationData) -> str:
+    """Return a line for each phone, with its start, end, label and confidence."""
+    phones = select_spoken(annotation.phones)
+    return "".join(_format_text_line(phone, phone.phone) for phone in phones)
 
 
-def ctm_name(name: str) -> str:
-    return re.sub("[^A-Za-z0-9_-]", "_", name)
+def format_word_text(alignment: AlignmentData) -> str:
+    """Return a line for each word, with its start, end, text and confidence."""
+    words = select_spoken(alignment.words)
+    return "".join(_format_text_line(word, word.text) for word in words)
 
 
-def as_ctm(annotation: Annotation, by_word: bool = False) -> str:
-    """NIST's validator takes a label such as h# or ʃ only with a type, to say it is no word."""
-    name = annotation.name or ctm_name(Path(annotation.audio).stem)
-    lines, source = [], f"{name} {annotation.channel or 1}"
-    for s in _segments(annotation, by_word):
-        length = round(s.end, 4) - round(s.start, 4)
-        kind = "" if by_word or re.fullmatch("[A-Za-z'-]+", s.phone) else " non-lex"
-        lines.append(f"{source} {s.start:.4f} {length:.4f} {s.phone} {s.confidence:.2f}{kind}\n")
+def _format_text_line(item: Segment | Word, label: str) -> str:
+    return f"{item.start:.3f}\t{item.end:.3f}\t{label}\t{item.confidence:.2f}\n"
+
+
+# ---- CTM (time-marked conversation), the input of NIST's scoring tools ----
+
+# NIST's validator takes any other label, such as h# or ʃ, only if its type says that it is no word.
+_CTM_LEXICAL_LABEL = re.compile("[A-Za-z'-]+")
+
+
+def format_ctm(annotation: AnnotationData) -> str:
+    """Return a line for each phone: recording, channel, start, duration, label and confidence."""
+    source = _format_ctm_source(annotation)
+    lines = []
+    for phone in select_spoken(annotation.phones):
+        label_type = "" if _CTM_LEXICAL_LABEL.fullmatch(phone.phone) else " non-lex"
+        lines.append(f"{source} {_format_ctm_token(phone, phone.phone)}{label_type}\n")
     return "".join(lines)
 
 
-def as_phn(annotation: Annotation) -> str:
+def format_word_ctm(alignment: AlignmentData) -> str:
+    """Return a line for each word: recording, channel, start, duration, text and confidence."""
+    source = _format_ctm_source(alignment)
+    words = select_spoken(alignment.words)
+    return "".join(f"{source} {_format_ctm_token(word, word.text)}\n" for word in words)
+
+
+def to_ctm_name(name: str) -> str:
+    """Return a recording's name with `_` for each character that NIST's validator refuses."""
+    return re.sub("[^A-Za-z0-9_-]", "_", name)
+
+
+def _format_ctm_source(annotation: AnnotationData) -> str:
+    """Return the recording's name and channel, with which each line begins."""
+    name = annotation.name or to_ctm_name(Path(annotation.audio).stem)
+    return f"{name} {annotation.channel or 1}"
+
+
+def _format_ctm_token(item: Segment | Word, label: str) -> str:
+    """Return the start, duration, label and confidence of a phone or a word."""
+    # The times are rounded first, so that the start plus the duration is the next line's start.
+    duration = round(item.end, 4) - round(item.start, 4)
+    return f"{item.start:.4f} {duration:.4f} {label} {item.confidence:.2f}"
+
+
+# ---- TIMIT's .phn ----
+
+
+def format_phn(annotation: AnnotationData) -> str:
+    """Return a line for each phone, with its start and end in 16 kHz samples, and its label."""
     return "".join(
-        f"{round(s.start * SAMPLE_RATE)} {round(s.end * SAMPLE_RATE)} {s.phone}\n"
-        for s in _segments(annotation, by_word=False)
+        f"{round(phone.start * SAMPLE_RATE)} {round(phone.end * SAMPLE_RATE)} {phone.phone}\n"
+        for phone in select_spoken(annotation.phones)
     )
 
 
-def as_csv(annotation: Annotation, by_word: bool = False) -> str:
-    speakers: Mapping[str, Annotation] = (
-        annotation.speakers if isinstance(annotation, Alignment) else {}
+# ---- CSV ----
+
+_SOURCE_COLUMNS = ("audio", "channel", "speaker")
+_PHONE_COLUMNS = ("phone", "start", "end", "confidence")
+_WORD_OF_PHONE_COLUMNS = ("word", "word_start", "word_end", "word_score")
+_SCORED_PHONE_COLUMNS = ("expected", "heard", "score")
+_WORD_COLUMNS = ("word", "start", "end", "confidence", "score")
+_CSV_DECIMALS = 4
+
+
+def format_phone_csv(annotation: AnnotationData) -> str:
+    """Return a heading, and a row for each phone with its recording, speaker and word."""
+    heading = [*_SOURCE_COLUMNS, *_PHONE_COLUMNS, *_WORD_OF_PHONE_COLUMNS]
+    if isinstance(annotation, AssessmentData):
+        heading += _SCORED_PHONE_COLUMNS
+    source = [annotation.audio, annotation.channel]
+    if isinstance(annotation, AlignmentData):
+        rows = [
+            [*source, speaker, *_list_phone_cells(phone, speaker_alignment.words)]
+            for speaker, speaker_alignment in split_by_speaker(annotation).items()
+            for phone in speaker_alignment.phones
+        ]
+    else:
+        rows = [[*source, "", *_list_phone_cells(phone, words=[])] for phone in annotation.phones]
+    return _format_rounded_csv([heading, *rows])
+
+
+def format_word_csv(alignment: AlignmentData) -> str:
+    """Return a heading, and a row for each word with its recording and speaker."""
+    source = [alignment.audio, alignment.channel]
+    rows = [
+        [*source, speaker, word.text, word.start, word.end, word.confidence, word.score]
+        for speaker, speaker_alignment in split_by_speaker(alignment).items()
+        for word in speaker_alignment.words
+    ]
+    return _format_rounded_csv([[*_SOURCE_COLUMNS, *_WORD_COLUMNS], *rows])
+
+
+def _list_phone_cells(phone: Segment, words: list[Word]) -> list[object]:
+    """Return the cells of a phone's row after the speaker. `phone.word_index` refers to `words`."""
+    cells: list[object] = [phone.phone, phone.start, phone.end, phone.confidence]
+    if phone.word_index is None:
+        cells += [None] * len(_WORD_OF_PHONE_COLUMNS)
+    else:
+        word = words[phone.word_index]
+        cells += [word.text, word.start, word.end, word.score]
+    if isinstance(phone, ScoredPhone):
+        cells += [phone.expected, phone.heard, phone.score]
+    return cells
+
+
+def _format_rounded_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Return the rows as CSV, with each float rounded."""
+    return format_csv(
+        [round(cell, _CSV_DECIMALS) if isinstance(cell, float) else cell for cell in row]
+        for row in rows
     )
-    rows = (
-        [annotation.audio, annotation.channel, speaker, *cells]
-        for speaker, own in (speakers or {"": annotation}).items()
-        for cells in (_word_rows if by_word else _phone_rows)(own)
-    )
-    scored = " expected heard score" * isinstance(annotation, Assessment)
-    columns = _WORD_COLUMNS if by_word else _PHONE_COLUMNS + scored
-    return format_csv([f"audio channel speaker {columns}".split(), *rows])
-
-
-def _word_rows(annotation: Annotation) -> Iterator[Sequence[object]]:
-    return (_rounded(w.text, w.start, w.end, w.confidence, w.score) for w in _words_of(annotation))
-
-
-def _phone_rows(annotation: Annotation) -> Iterator[Sequence[object]]:
-    for phone in annotation.phones:
-        word = None if phone.word_index is None else _words_of(annotation)[phone.word_index]
-        of_word = (word.text, word.start, word.end, word.score) if word else [None] * 4
-        scored = (
-            (phone.expected, phone.heard, phone.score) if isinstance(phone, ScoredPhone) else ()
-        )
-        yield _rounded(phone.phone, phone.start, phone.end, phone.confidence, *of_word, *scored)
-
-
-def _rounded(*cells: object) -> list[object]:
-    return [round(cell, 4) if isinstance(cell, float) else cell for cell in cells]

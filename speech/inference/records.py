@@ -1,0 +1,201 @@
+"""The plain data in a result: timed phones and words, and what is known about their recording.
+
+The writers in writers/ read these records. The result classes in results.py add `save` to the last
+three, which calls a writer:
+
+    AnnotationData   phones                       the base of Annotation
+    AlignmentData    phones and words             the base of Alignment
+    AssessmentData   phones and words, scored     the base of Assessment
+
+All times are in seconds from the start of the recording. Many field names are also JSON keys.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Self, TypeVar
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One phone with its times.
+
+    Attributes:
+        confidence: The phone's mean posterior over its frames. It is not calibrated.
+        word_index: In an alignment to words, the index of the phone's word in `words`.
+        stress: In an alignment to words, a vowel's stress in the dictionary: 1, 2 or 0.
+    """
+
+    phone: str
+    start: float
+    end: float
+    confidence: float
+    word_index: int | None = field(default=None, compare=False)
+    stress: int | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class ScoredPhone(Segment):
+    """A phone with its pronunciation score.
+
+    Attributes:
+        expected: The phone that the prompt asks for. None for silence and for an added sound.
+        heard: The likeliest phone over its time. None if its word was skipped.
+        score: From 0 to 1. It is 0 for a skipped or added phone, and None for silence.
+    """
+
+    expected: str | None = None
+    heard: str | None = None
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Added:
+    """Speech that the prompt lacks.
+
+    Attributes:
+        word: A word that sounds like it, or None if there is none.
+        heard: Its recognised phones, separated by spaces.
+    """
+
+    word: str | None
+    heard: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Syllable:
+    """One syllable with its times. `phones` holds its phones, separated by spaces."""
+
+    phones: str
+    start: float
+    end: float
+    word_index: int | None
+    stress: int | None
+
+
+@dataclass(frozen=True)
+class Word:
+    """One word of a transcript with its times. If it was not spoken, `start` equals `end`.
+
+    Attributes:
+        word: The word in lower case.
+        confidence: The mean confidence of its phones.
+        score: 1 if its phones are the likeliest ones, down to 0 if it was not spoken.
+        text: The word as the transcript writes it.
+        punctuated: `text` with the punctuation around it, for subtitles.
+        spaced: Whether a space follows `punctuated` in the transcript.
+        line: The index of its line in the transcript.
+    """
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+    score: float = 1.0
+    text: str = ""
+    punctuated: str = field(default="", compare=False)
+    spaced: bool = field(default=True, compare=False)
+    line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Cue:
+    """One subtitle with its times and its spoken words. `text` is in WebVTT's markup."""
+
+    start: float
+    end: float
+    text: str
+    words: list[Word]
+    speaker: str = ""
+
+
+@dataclass(frozen=True, order=True)
+class Doubt:
+    """A span of an alignment that the user should check, such as speech that is not transcribed."""
+
+    start: float
+    end: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ignored:
+    """A part of the transcript that looks like non-speech and was not spoken, such as `[cough]`."""
+
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotationData:
+    """The phones of one recording, with all that an output format says about that recording."""
+
+    phones: list[Segment]
+    duration: float
+    warnings: list[str] = field(default_factory=list)
+    # The recording's path, or a description such as "The array".
+    audio: str = field(default="", compare=False)
+    # The channel that was used, counted from 1. None means that the channels were mixed.
+    channel: int | None = field(default=None, compare=False)
+    # The recording's name in a CTM file. If it is empty, the name is made from `audio`.
+    name: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignmentData(AnnotationData):
+    """The phones and words of a recording that was aligned to its transcript."""
+
+    words: list[Word]
+    # How much likelier the best phones are than the aligned ones, in nats per frame of speech.
+    mismatch: float = 0.0
+    # Whether the transcript probably belongs to another recording.
+    fits_badly: bool = False
+    # The pronunciation that was used for each out-of-vocabulary (OOV) word.
+    guessed: dict[str, str] = field(default_factory=dict)
+    doubtful: list[Doubt] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
+    # None unless the user asked for syllables.
+    syllables: list[Syllable] | None = None
+    # The phone labels whose intervals a TextGrid leaves empty.
+    unlabelled: Collection[str | None] = ()
+    # If the transcript was a subtitle file, its cues with their new times.
+    cues: list[Cue] | None = None
+    # If the transcript was divided into utterances, each speaker's part of this alignment.
+    speakers: dict[str, Self] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AssessmentData(AlignmentData):
+    """An alignment whose phones are ScoredPhones. A word's `score` is the mean of its phones'."""
+
+    added: list[Added]
+
+    @property
+    def score(self) -> float:
+        """The mean score of the phones that the prompt expects, from 0 to 1."""
+        scores = [
+            phone.score or 0.0
+            for phone in self.phones
+            if isinstance(phone, ScoredPhone) and phone.expected
+        ]
+        return fmean(scores) if scores else 0.0
+
+    @property
+    def skipped(self) -> list[str]:
+        """The words of the prompt that were not spoken."""
+        return [word.text for word in self.words if word.start == word.end]
+
+
+PhoneOrWord = TypeVar("PhoneOrWord", bound=Segment | Word)
+
+
+def select_spoken(items: Iterable[PhoneOrWord]) -> list[PhoneOrWord]:
+    """Return the phones or words that have a duration. The others were not spoken."""
+    return [item for item in items if item.end > item.start]
+
+
+def split_by_speaker(alignment: AlignmentData) -> Mapping[str, AlignmentData]:
+    """Return each speaker's alignment. Without speakers, the whole alignment has the name ""."""
+    return alignment.speakers or {"": alignment}

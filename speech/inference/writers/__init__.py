@@ -1,18 +1,17 @@
 """The output formats. A writer is a function that takes a result and returns the text of a file.
 
-    tables.py      a row for each phone or word: plain text, CTM, TIMIT's .phn and CSV
-    tiers.py       all the tiers of a result: Praat's TextGrid and JSON
-    subtitles.py   SRT and WebVTT, and the division of words into cues
-    page.py        the web page of `--report`, with page.html. It also needs the audio.
+    tables.py              a row for each phone or word: plain text, CTM, TIMIT's .phn and CSV
+    textgrid_and_json.py   the two formats that hold all the tiers of a result
+    subtitles.py           SRT and WebVTT, and the division of words into cues
+    page.py                the web page of `--report`, with page.html. It also needs the audio.
 
 To add a format, write its function, and add an entry to FORMATS below. `--format`, `--help` and
 `save` then offer it. ../records.py has the fields that the function can read.
 
-    def format_audacity(annotation: AnnotationData) -> str:
-        rows = [f"{phone.start} {phone.end} {phone.phone}" for phone in annotation.phones]
-        ...
+    def format_labels(annotation: AnnotationData) -> str:
+        return " ".join(segment.phone for segment in annotation.phones)
 
-    "audacity": Format(".labels", format_audacity),
+    "labels": Format(".labels", format_labels),
 """
 
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from typing import Any
 
 from speech.errors import ConfigError, require, setting
 from speech.inference.records import AlignmentData, AnnotationData
-from speech.inference.writers import subtitles, tables, tiers
+from speech.inference.writers import subtitles, tables, textgrid_and_json
 
 
 @dataclass(frozen=True)
@@ -68,10 +67,10 @@ class Format:
 # The formats, by the name that `--format` takes.
 FORMATS = {
     "text": Format(".txt", tables.format_text, tables.format_word_text, can_concatenate=True),
-    "json": Format(".json", tiers.format_json, holds_scores=True, can_concatenate=True),
+    "json": Format(".json", textgrid_and_json.format_json, holds_scores=True, can_concatenate=True),
     "ctm": Format(".ctm", tables.format_ctm, tables.format_word_ctm, can_concatenate=True),
     "phn": Format(".phn", tables.format_phn, holds_only_phones=True),
-    "textgrid": Format(".TextGrid", tiers.format_textgrid, holds_scores=True),
+    "textgrid": Format(".TextGrid", textgrid_and_json.format_textgrid, holds_scores=True),
     "csv": Format(
         ".csv",
         tables.format_phone_csv,

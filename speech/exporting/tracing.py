@@ -70,7 +70,8 @@ class _ConvolvingFilterbank(Filterbank):
         spectrum = functional.conv1d(
             waveform[None, None], self._kernels, stride=self.settings.hop, padding=padding
         )
-        return spectrum[0].T
+        # The caller squares this in place. After `spectrum[0]`, that is traced as a slow scatter.
+        return spectrum.squeeze(0).T
 
 
 def trace_head(outputs: Value, head: Head) -> tuple[Value, Value]:

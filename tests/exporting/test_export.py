@@ -139,9 +139,10 @@ def test_a_custom_network_is_traced(speech, base_arguments, waveform):
 
 
 @pytest.mark.slow
-def test_the_file_has_no_source_paths_and_no_dft_operator(exported_file):
+def test_the_file_has_no_source_paths_and_no_slow_operators(exported_file):
     assert b"filterbank.py" not in exported_file.read_bytes()
-    assert "DFT" not in {node.op_type for node in onnx.load(exported_file).graph.node}
+    operators = {node.op_type for node in onnx.load(exported_file).graph.node}
+    assert not operators & {"DFT", "ScatterElements"}
 
 
 @pytest.mark.slow

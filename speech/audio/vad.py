@@ -2,23 +2,23 @@
 
 A network was trained on utterances that each have one level, and that hold no long pause and no
 digital silence. So inference cuts a recording into such segments, and the network scores each one
-separately. The frames outside all segments are labelled as silence. A shorter pause stays inside
+separately. The frames outside all segments are labelled as silence. A short pause stays inside
 its segment, where the network itself recognises it as silence.
 
 The VAD uses no model. It measures the level of each frame in dB, after a high-pass filter, and
 compares it with the *speech level*. That is the mean of the frames' levels, weighted by their
-amplitudes, so silence hardly affects it, with the loudest half second lowered to the level of the
-rest. `VoiceActivity.speech_segments` then takes four steps:
+amplitudes, so silence hardly affects it. The weight of the loudest half second is limited, so a
+cough does not set it either. `VoiceActivity.speech_segments` then takes four steps:
 
 1. Remove digital silence: 0.5 s or more that is over 90 dB below the speech level.
 2. Cut where the speech level changes by 12 dB or more, as it may when another person speaks. The
    quieter speaker would otherwise be taken for a pause of the louder one.
-3. Remove pauses: 1.5 s or more that is over 30 dB below the speech level of its own part. The
-   0.25 s next to the speech stays.
+3. Remove pauses: 1.5 s or more that is over 30 dB below the speech level between the same cuts.
+   The 0.25 s next to the speech stays.
 4. Drop a segment that is only room noise: it varies by less than 10 dB and stays below -50 dBFS, or
    below -70 dBFS if it is shorter than a second. Speech varies more, so it is kept at any level.
 
-Times are in frames, unless a name gives another unit. dBFS is dB relative to samples of size 1.
+Times are in frames, unless a name gives another unit. dBFS is dB relative to a full scale of 1.
 """
 
 import itertools

@@ -1,6 +1,6 @@
 """`FeatureExtractor`, the interface of all extractors, and the steps that they all share.
 
-    measure_speech_level        During extraction, which makes features independent of loudness
+    measure_speech_level        During extraction, to make the features independent of loudness
     store_array, load_array     After extraction, to keep the features in the feature cache
     stack_frames                Last, after CMVN, to lower the frame rate for the network
 

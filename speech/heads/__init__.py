@@ -1,8 +1,8 @@
 """The training losses, one in each file. The setting `loss.kind` chooses one of them by name.
 
 A head is everything that belongs to one loss: its targets, the loss itself, its decoders, and any
-layers that follow the network. Start with head.py, which defines the interface and
-the `Targets` that a loss is trained on.
+layers that follow the network. Start with head.py, which defines the interface and the `Targets`
+that a loss is trained on.
 
     frame.py        Frame-level cross-entropy
     ctc.py          CTC, with the prefix scores that the attention decoder's search uses

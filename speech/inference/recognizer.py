@@ -333,7 +333,7 @@ class Recognizer:
         return OutputSymbols(self._model.inventory, phones)
 
     def _get_scoring_symbols(self, phones: int | str | None) -> OutputSymbols:
-        """Return the phone set that `phones` names, by default the one that errors count in."""
+        """Return the phone set that `phones` names, by default the one for error rates."""
         return self._get_symbols(phones or self._model.inventory.scored_as)
 
 

@@ -106,7 +106,7 @@ class PhoneSegments(list[Segment]):
 
 
 class _PosteriorgramArrays(NamedTuple):
-    """The fields of a Posteriorgram. A NamedTuple itself could not have `warnings` as well."""
+    """The fields of a Posteriorgram. Only a subclass of a NamedTuple can add `warnings` to it."""
 
     probabilities: np.ndarray
     phones: list[str]

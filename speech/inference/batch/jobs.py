@@ -24,9 +24,9 @@ EACH_CHANNEL = "each"  # The value of `channel` that makes a job of every channe
 
 # The endings of the files that usually lie beside recordings: transcripts, and earlier results.
 _COMPANION_ENDINGS = (
-    *(".txt", ".lab", ".phn", ".wrd", ".textgrid", ".srt", ".vtt", ".json"),
-    *(".dict", ".html", "summary.csv"),
-)
+    ".txt", ".lab", ".phn", ".wrd", ".textgrid", ".srt", ".vtt", ".json", ".dict", ".html",
+    "summary.csv",
+)  # fmt: skip
 
 logger = logging.getLogger(__name__)
 
@@ -192,7 +192,7 @@ def _choose_ctm_names(names: Collection[str]) -> dict[str, str]:
     return ctm_names
 
 
-# ---- Channels. A job's count from 1, and an utterance's from 0. ----
+# ---- Channels. `Job.channel` counts from 1, and `Utterance.channel` from 0. ----
 
 
 def _split_by_channel(

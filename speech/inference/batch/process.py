@@ -178,7 +178,7 @@ def _read_utterances(
 
 
 def _describe_unused_alignments(transcripts: Sequence[Path]) -> list[str]:
-    """Return a warning for each earlier alignment that subtitles were preferred to."""
+    """Return a warning for each TextGrid of an alignment that is unused because of subtitles."""
     if not transcripts or transcripts[0].suffix.lower() not in (".srt", ".vtt"):
         return []
     subtitles, *others = transcripts

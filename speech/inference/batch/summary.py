@@ -76,7 +76,7 @@ def _judge_outcome(result: FileResult) -> str:
 
 
 def write_summary(folder: Path, rows: Sequence[SummaryRow]) -> Path:
-    """Write the summary and return its path. A skipped recording keeps its row in the last one."""
+    """Write the summary and return its path. A skipped recording keeps any row that it had."""
     path = _choose_path(folder, result_paths={row.result for row in rows})
     previous_rows = {(row.audio, row.channel): row for row in _read_rows_with_results(path)}
     merged_rows = [

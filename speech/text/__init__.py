@@ -1,1 +1,29 @@
-"""Phone sets, dictionaries, transcripts and label files."""
+"""Text and phones: from a transcript to pronunciations, and the files that hold labels.
+
+Training and alignment share one text front end. Start with front_end.py.
+
+    front_end.py      A transcript becomes tokens, each with the ways to say it
+    non_speech.py     Finds what may not be speech, such as [laughter] and HOST:
+    words.py          Finds the words between punctuation marks
+    normalisation.py  English text normalisation: numbers, signs and abbreviations become words
+    lexicon.py        A word becomes phones, from a dictionary or by G2P
+    dictionary.py     Reads the user's pronunciation dictionary, and CMUdict
+    g2p.py            English grapheme-to-phoneme conversion (G2P), with eSpeak NG
+
+Phone sets:
+
+    inventory.py      A model's phones, with their folds and transcription rules
+    phone_sets.py     Builds an inventory, and matches labels to its phones
+    arpabet.py        ARPAbet, and its conversion to and from IPA
+    timit.py          TIMIT's phones and label files
+    syllables.py      Vowels, stress and syllable boundaries
+
+Files:
+
+    transcripts.py    Finds and reads the transcript of a recording
+    label_files.py    Files with a line for each label
+    textgrid.py       Praat's TextGrids
+    subtitles.py      SRT and WebVTT subtitles
+
+This package imports no torch.
+"""

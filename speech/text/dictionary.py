@@ -1,106 +1,203 @@
-"""Reading a pronouncing dictionary: CMUdict's form, Montreal Forced Aligner's, or TIMIT's."""
+"""Read pronunciation dictionaries: the user's file, and CMUdict.
+
+The user's file may be in any phone set, and in the format of CMUdict, Montreal Forced Aligner or
+TIMIT. A word with several pronunciations has a line for each.
+
+    READ(2)  R EH1 D              # CMUdict numbers a word's further pronunciations.
+    read  0.99  1e-05  ɹ iː d     # Montreal Forced Aligner has probabilities, which are ignored.
+    read~v_past  /r eh1 d/        # TIMIT has a part of speech, and slashes.
+
+lexicon.py looks words up in these dictionaries.
+"""
 
 import functools
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from speech.errors import AlignmentError, SpeechError, import_extra
 from speech.files import read_text
-from speech.text.arpabet import is_arpabet
-from speech.text.phone_sets import normalise_phone
+from speech.text.arpabet import ipa_to_arpabet, is_arpabet, remove_stress
+from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
+from speech.text.syllables import IPA_STRESS_MARKS, is_nucleus
 
-Pronunciation = tuple[str, ...]
+Pronunciation = tuple[str, ...]  # A sequence of phones.
+Entries = Mapping[str, list[Pronunciation]]  # The pronunciations of each word, in lower case.
 
+_MAX_FILE_BYTES = 64 * 1024 * 1024
+_MAX_PROBLEMS_SHOWN = 10
 
-class ModelPhone(str):
-    """A phone in a model's spelling, which keeps the dictionary's own as `written`."""
-
-    written: str
-
-
-_TYPOGRAPHY = str.maketrans(
-    dict.fromkeys("\u2018\u2019\u02bc`\u00b4", "'")
-    | {"\u2010": "-", "\u2011": "-", "\u00ad": "", "\u200b": " "}
+_PLAIN_CHARACTERS = str.maketrans(
+    {
+        "\N{LEFT SINGLE QUOTATION MARK}": "'",
+        "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+        "\N{MODIFIER LETTER APOSTROPHE}": "'",
+        "\N{GRAVE ACCENT}": "'",
+        "\N{ACUTE ACCENT}": "'",
+        "\N{HYPHEN}": "-",
+        "\N{NON-BREAKING HYPHEN}": "-",
+        "\N{SOFT HYPHEN}": "",
+        "\N{ZERO WIDTH SPACE}": " ",
+    }
 )
-_COMMENT = re.compile(r"^\s*;.*|(^|\s)#.*")
-_PROBABILITY = re.compile(r"\d*\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+", re.IGNORECASE)
+_COMMENT = re.compile(r"^\s*;.*|(^|\s)#.*")  # A line that starts with ";", or all after " #".
+_VARIANT_SUFFIX = re.compile(r"\(\d+\)$|(?<=.)~.*")  # The "(2)" or "~v_past" after a word.
+_WRONG_SEPARATOR = re.compile(r"[^\W\d][,;|]\w")  # As in "read,R IY1 D".
+_DECIMAL_NUMBER = re.compile(r"\d*\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+", re.IGNORECASE)
+_CMUDICT_LINE = re.compile(r"^(?P<word>[^ (]+)\S* (?P<phones>[^#\n]+)", re.MULTILINE)
 
 
 def normalise_typography(text: str) -> str:
-    return (
-        text
-        if text.isascii() and "`" not in text
-        else unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY))
-    )
+    """Return `text` with plain apostrophes and hyphens, in Unicode's form NFKC.
+
+    Transcripts and dictionaries both pass through this function, so that their words match.
+    """
+    if text.isascii() and "`" not in text:
+        return text
+    return unicodedata.normalize("NFKC", text.translate(_PLAIN_CHARACTERS))
 
 
-def read_dictionary(path: Path) -> dict[str, list[Pronunciation]]:
-    entries: dict[str, list[Pronunciation]] = defaultdict(list)
+def read_dictionary(path: Path) -> Entries:
+    """Return the entries of a dictionary file. Raise AlignmentError if it has faulty lines."""
+    entries: dict[str, list[Pronunciation]] = {}
     problems = []
-    for number, line in enumerate(read_text(path, max_bytes=64 << 20).splitlines(), 1):
-        if not (fields := _COMMENT.sub("", line).split(None, 1)):
+    lines = read_text(path, max_bytes=_MAX_FILE_BYTES).splitlines()
+    for line_number, line in enumerate(lines, 1):
+        fields = _COMMENT.sub("", line).split(maxsplit=1)
+        if not fields:
             continue
-        word = re.sub(r"\(\d+\)$|(?<=.)~.*", "", normalise_typography(fields[0]).lower())
-        phones = _phones_in(fields[1]) if fields[1:] else ()
-        if re.search(r"[^\W\d][,;|]\w", word):
-            problems.append(f"{path}:{number}: a space or a tab must follow the word")
+        word = _VARIANT_SUFFIX.sub("", normalise_typography(fields[0]).lower())
+        phones = _parse_phones(fields[1]) if len(fields) > 1 else ()
+        if _WRONG_SEPARATOR.search(word):
+            problems.append(f"{path}:{line_number}: a space or a tab must follow the word")
         elif not phones:
-            problems.append(f"{path}:{number}: no phones")
-        elif phones not in entries[word]:
+            problems.append(f"{path}:{line_number}: no phones")
+        elif phones not in entries.setdefault(word, []):
             entries[word].append(phones)
+
     if not entries and not problems:
         problems.append(f"{path}: holds no words")
     if problems:
         advice = "Each line needs a word and its phones, like 'timit T IH1 M IH0 T'."
-        raise AlignmentError("\n".join([*problems[:10], advice]))
-    return dict(entries)
+        raise AlignmentError("\n".join([*problems[:_MAX_PROBLEMS_SHOWN], advice]))
+    return entries
 
 
-def _phones_in(text: str) -> Pronunciation:
-    """Probabilities come before the phones. X-SAMPA has vowels that are digits, 1 among them."""
+def _parse_phones(text: str) -> Pronunciation:
+    """Return the phones in the part of a line that follows the word."""
     text = text.strip()
-    fields = (text[1:-1] if len(text) > 2 and text[0] == text[-1] == "/" else text).split()
-    in_columns = [len(column.split()) == 1 for column in text.split("\t")[:-1]]
-    first = 0
-    while first < len(fields) - 1:
-        field, own_column = fields[first], in_columns[first : first + 1] == [True]
-        is_whole = field in ("0", "1") and (own_column or all(map(is_arpabet, fields[first + 1 :])))
-        if not (_PROBABILITY.fullmatch(field) or is_whole):
-            break
-        first += 1
-    return tuple(map(normalise_phone, fields[first:]))
+    is_between_slashes = len(text) > 2 and text[0] == text[-1] == "/"
+    fields = text[1:-1].split() if is_between_slashes else text.split()
+    leading_columns = text.split("\t")[:-1]
+    first_phone = 0
+    while first_phone < len(fields) - 1 and _is_probability(fields, first_phone, leading_columns):
+        first_phone += 1
+    return tuple(normalise_phone(phone) for phone in fields[first_phone:])
 
 
-class _Entries(Mapping[str, list[list[str]]]):
-    """A word's lines are split when it is asked for. Splitting them all would take a second."""
+def _is_probability(fields: list[str], index: int, leading_columns: list[str]) -> bool:
+    """Return whether `fields[index]` is a probability, and not the first phone.
+
+    X-SAMPA has vowels that are digits, such as 1. So a bare 0 or 1 is a probability only if it is
+    alone in a tab-separated column, or if ARPAbet follows it.
+    """
+    if fields[index] not in ("0", "1"):
+        return bool(_DECIMAL_NUMBER.fullmatch(fields[index]))
+    is_alone_in_column = index < len(leading_columns) and len(leading_columns[index].split()) == 1
+    return is_alone_in_column or all(is_arpabet(field) for field in fields[index + 1 :])
+
+
+def collect_dictionary_phones(entries: Entries) -> set[str]:
+    """Return every phone that occurs in the entries."""
+    phones: set[str] = set()
+    for pronunciations in entries.values():
+        phones.update(*pronunciations)
+    return phones
+
+
+def convert_to_arpabet(entries: Entries) -> Entries:
+    """Return a dictionary of English in IPA as ARPAbet, and any other dictionary unchanged.
+
+    Some of its entries may be ARPAbet already, because the user has added corrected G2P output.
+    """
+    phones = collect_dictionary_phones(entries)
+    ipa_phones = {
+        phone
+        for phone in phones - {NOISE, SILENCE}
+        if not (phone.isupper() and is_arpabet(phone))  # In lower case, "b" may be either.
+    }
+    if all(is_arpabet(phone) for phone in ipa_phones):
+        return entries
+
+    arpabet_by_ipa: dict[str, Pronunciation] = {}
+    for phone in ipa_phones:
+        arpabet = () if phone in IPA_STRESS_MARKS else ipa_to_arpabet(phone)
+        if arpabet is None:  # It is not a phone of English.
+            return entries
+        arpabet_by_ipa[phone] = arpabet
+
+    marks_stress = any(phone[0] in IPA_STRESS_MARKS for phone in phones)
+    return {
+        word: [_convert_phones(ipa, arpabet_by_ipa, marks_stress) for ipa in pronunciations]
+        for word, pronunciations in entries.items()
+    }
+
+
+def _convert_phones(
+    phones: Pronunciation, arpabet_by_ipa: Mapping[str, Pronunciation], marks_stress: bool
+) -> Pronunciation:
+    """Return one pronunciation in ARPAbet.
+
+    IPA may mark stress before the syllable, and ARPAbet marks it on the vowel. So if the dictionary
+    `marks_stress`, each mark moves to the next vowel, and the other vowels are unstressed.
+    """
+    converted = []
+    stress = 0
+    for phone in phones:
+        if phone not in arpabet_by_ipa:
+            converted.append(phone)
+            continue
+        stress = IPA_STRESS_MARKS.get(phone[0], stress)
+        for arpabet in arpabet_by_ipa[phone]:
+            if marks_stress and is_nucleus(arpabet):
+                converted.append(f"{remove_stress(arpabet)}{stress}")
+                stress = 0
+            else:
+                converted.append(arpabet)
+    return tuple(converted) or (NOISE,)
+
+
+class _CMUdict(Mapping[str, list[Pronunciation]]):
+    """CMUdict's entries. Splitting them all would take a second, so each is split on look-up."""
 
     def __init__(self, text: str) -> None:
-        self._lines: dict[str, str] = {}
-        for word, phones in re.findall(r"^([^ (]+)\S* ([^#\n]+)", text, re.MULTILINE):
-            self._lines[word] = f"{self._lines.get(word, '')}{phones}\n"
+        self._lines_by_word: dict[str, str] = {}
+        for word, phones in _CMUDICT_LINE.findall(text):
+            self._lines_by_word[word] = self._lines_by_word.get(word, "") + phones + "\n"
 
-    def __getitem__(self, word: str) -> list[list[str]]:
-        return [line.split() for line in self._lines[word].splitlines()]
+    def __getitem__(self, word: str) -> list[Pronunciation]:
+        return [tuple(line.split()) for line in self._lines_by_word[word].splitlines()]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._lines)
+        return iter(self._lines_by_word)
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self._lines_by_word)
 
 
 @functools.cache
-def cmudict() -> Mapping[str, list[list[str]]]:
-    purpose = "Pronouncing words without a dictionary file"
-    return _Entries(import_extra("cmudict", "align", purpose).dict_string())
+def load_cmudict() -> Entries:
+    """Return CMUdict, the English dictionary. Raise SpeechError if it is not installed."""
+    package = import_extra("cmudict", "align", "Pronouncing words without a dictionary file")
+    return _CMUdict(package.dict_string())
 
 
 @functools.cache
 def has_cmudict() -> bool:
+    """Return whether CMUdict is installed. It is in the optional extra `align`."""
     try:
-        return bool(cmudict())
+        load_cmudict()
     except SpeechError:
         return False
+    return True

@@ -1,134 +1,380 @@
-"""A transcript as tokens: each piece as it is written, with the ways in which it may be said."""
+"""The text front end: a transcript becomes tokens, each with the ways in which it may be said.
 
-import functools
+Alignment, training and adaptation all get their words and phones here. Take this transcript:
+
+    HOST: Blorf costs $4.99.
+
+1. non_speech.py finds the annotations, which may not have been spoken: here "HOST:".
+2. The text is split at white space into *chunks*. words.py finds the words in each chunk, and looks
+   them up. Each word becomes a `Token`: "HOST", "Blorf", "costs" and "$4.99".
+3. `Tokenizer._list_readings` gives each token its *readings*, with the likeliest first.
+   - "costs" is in the dictionary. It has one reading, which holds all of its pronunciations.
+   - "$4.99" is normalised. normalisation.py gives its words, such as "four dollars ninety nine
+     cents" and "four ninety nine", and the lexicon gives their phones: F AO1 R, D AA1 L ER0 Z, ...
+   - "Blorf" is out of vocabulary (OOV), so the lexicon predicts B L AO1 R F by G2P. As it is short,
+     it may also be read letter by letter. In another script than Latin, or another language than
+     English, an OOV word becomes spoken noise (`spn`). `Token.guess` holds the result, and commands
+     list it in guessed_words.dict.
+4. The phones are written as the model spells them, such as `ao` for `AO1`.
+
+Alignment and the flat start build a graph from the tokens, in speech/decoding/graph.py, and the
+audio decides among the readings and whether "HOST:" was said. Training's reference phones are
+needed before that. They are the `first_phones` of each token that `is_presumed_spoken`.
+
+Another language has only its dictionary. In this file, the rules of English are all in
+`Tokenizer._list_english_readings` and `Tokenizer._say_separator`.
+"""
+
 import re
 import unicodedata
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from speech.errors import AlignmentError
+from speech.errors import AlignmentError, SpeechError
+from speech.text import dictionary, normalisation
 from speech.text.dictionary import Pronunciation, normalise_typography
 from speech.text.inventory import Inventory
-from speech.text.lexicon import Lexicon
-from speech.text.non_speech import PUNCTUATION, NonSpeechAnnotation, split_asides
-from speech.text.normalisation import WHOLE, Form, is_roman, said_for, spelt_out, spoken_forms
+from speech.text.lexicon import Lexicon, PhoneSpeller
+from speech.text.non_speech import (
+    PUNCTUATION,
+    NonSpeechAnnotation,
+    Piece,
+    may_have_annotations,
+    split_at_annotations,
+)
+from speech.text.normalisation import Phrases, Verbalisation
 from speech.text.phone_sets import NOISE
+from speech.text.words import find_words, is_in_user_dictionary
 
-SpokenForm = list[list[Pronunciation]]  # words in a row, each with its pronunciations
+# The alternative pronunciations of one word or phrase. The empty one lets it be left out.
+Slot = list[Pronunciation]
+# One way to say a token: slots that are said in turn. An ordinary word has one slot.
+Reading = list[Slot]
 
-SPOKEN_NOISE_READINGS: list[SpokenForm] = [[[(NOISE,)]]]
-HESITATION = re.compile("u+h+m*|u+m+|[ae]+h+|e+r+m*")
-_HESITATION_VOWELS = ("AH1", "AA1", "AE1", "EH1", "ER1")  # Speakers hold any open vowel.
-_MOST_LETTERS = 1000  # without a space
-_TOO_LONG = re.compile(rf"(?<!\S)\S{{{_MOST_LETTERS + 1}}}")
+SPOKEN_NOISE_READINGS: list[Reading] = [[[(NOISE,)]]]
+
+HESITATION = re.compile("u+h+m*|u+m+|[ae]+h+|e+r+m*")  # uh, umm, ah, erm
+_HESITATION_VOWELS = ("AH1", "AA1", "AE1", "EH1", "ER1")  # A speaker may hold any open vowel.
+_MAX_ACRONYM_LETTERS = 5  # An OOV word up to this length may also be read letter by letter.
+
+_MAX_CHUNK_CHARACTERS = 1000
+_OVERLONG_CHUNK = re.compile(rf"(?<!\S)\S{{{_MAX_CHUNK_CHARACTERS + 1}}}")
+_BETWEEN_DIGIT_AND_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")
+_DIGIT = re.compile(r"\d")
+# Words in one letter case, without digits or punctuation, as LibriSpeech has them.
+_NORMALISED_TRANSCRIPT = re.compile(r"[A-Z'\s-]*|[a-z'\s-]*")
 
 
 class Token(NamedTuple):
-    """`word` is in lower case, and `text` as the transcript has it."""
+    """One written word of a transcript, with the ways in which it may be said.
+
+    Attributes:
+        word: The word in lower case.
+        readings: The likeliest is first. There are none for a mark that is never said.
+        text: The word as the transcript has it.
+        punctuated: `text` with the punctuation around it.
+        guess: For an OOV word, its phones from G2P or spoken noise, in the lexicon's spelling.
+        non_speech: The annotation that it is part of, whose tokens may be left out together.
+        spaced: Whether white space follows it. It is False for the "semi" of "semi-dark".
+        line: The number of its line, counted from 0.
+        is_presumed_spoken: Whether the text alone suggests that it was said. See non_speech.py.
+    """
 
     word: str
-    readings: list[SpokenForm]
+    readings: list[Reading]
     text: str = ""
     punctuated: str = ""
-    guess: Pronunciation = ()  # for a word that the dictionary lacks
-    non_speech: NonSpeechAnnotation | None = None  # Its tokens may be left out together.
-    spaced: bool = True  # Whether a space follows it.
+    guess: Pronunciation = ()
+    non_speech: NonSpeechAnnotation | None = None
+    spaced: bool = True
     line: int = 0
+    is_presumed_spoken: bool = True
+
+    @property
+    def first_phones(self) -> Pronunciation:
+        """The likeliest phones: the first pronunciation of each slot of the first reading."""
+        phones: Pronunciation = ()
+        for slot in self.readings[0]:
+            phones += slot[0]
+        return phones
 
 
 def tokenize(text: str, lexicon: Lexicon, inventory: Inventory) -> list[Token]:
-    """Nothing of `text` is left out. The readings are in the inventory's phones."""
-    if found := _TOO_LONG.search(text):
-        raise AlignmentError(
-            f"the transcript has over {_MOST_LETTERS:,} characters without a space, from "
-            f"{found[0][:20]!r} on. Put spaces between its words."
-        )
-    # A space keeps 1½ from becoming eleven halves.
-    text = normalise_typography(re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
-    tokens_in = functools.cache(_Reader(lexicon, inventory, text.isupper()).tokens_in)
-    tokens: list[Token] = []
-    for number, (line, piece, non_speech) in enumerate(split_asides(text)):
-        if non_speech and not non_speech.may_be_spoken:
-            tokens.append(Token(piece, [], non_speech=non_speech))
-            continue
-        for column, chunk in enumerate(piece.split()):
-            before = tokens[-1].word if tokens else ""
-            own = tokens_in(chunk, before if re.search(r"\d", before) else "")
-            mark = None
-            if not non_speech and not re.search(r"[^\W_]|[&%+@]", chunk):
-                mark = NonSpeechAnnotation((-number, -column), chunk, PUNCTUATION)
-                if tokens and tokens[-1].line == line and not any(t.readings for t in own):
-                    tokens[-1] = tokens[-1]._replace(punctuated=f"{tokens[-1].punctuated} {chunk}")
-            tokens += (token._replace(non_speech=non_speech or mark, line=line) for token in own)
-    return tokens
+    """Return the tokens of one transcript to align, with their readings in a model's phones."""
+    return Tokenizer(lexicon, inventory).tokenize(text)
 
 
-class _Reader(NamedTuple):
-    lexicon: Lexicon
-    inventory: Inventory
+def split_into_independent_parts(text: str) -> list[str]:
+    """Return parts of a transcript whose first readings do not depend on one another.
+
+    They are its chunks, unless it has a number or an annotation. Then it stays whole. A caller that
+    needs only the first readings of a large corpus can cache them by part.
+    """
+    text = _clean_transcript(text)
+    return [text] if may_have_annotations(text) else text.split()
+
+
+class _Style(NamedTuple):
+    """What a whole transcript says about how to read each of its words.
+
+    Attributes:
+        in_capitals: Whether it has no lower case, so that capitals are no sign of an acronym.
+        is_literal: Whether a word that the dictionary or G2P pronounces has no other reading.
+    """
+
     in_capitals: bool
+    is_literal: bool
 
-    def tokens_in(self, chunk: str, before: str) -> list[Token]:
-        """`chunk` has no space, and `before` is any number before it."""
-        spans, tokens = [*self._spans(chunk)] or [(0, len(chunk), [])], []
-        edges = [0, *(start for start, *_ in spans[1:]), len(chunk)]
-        for index, (start, end, known) in enumerate(spans):
-            text, joint = chunk[start:end], chunk[spans[index - 1][1] : start] if index else ""
-            readings, guess = self._readings(
-                text, known, chunk[:start].lower() if index else before
+
+class _Readings(NamedTuple):
+    """The values of the fields of the same names in a `Token`."""
+
+    readings: list[Reading]
+    guess: Pronunciation = ()
+
+
+class Tokenizer:
+    """Turns transcripts into tokens. Use one for a whole corpus, as it caches each chunk's tokens.
+
+    Tokens share their lists with the cache, so do not change them. Several threads may use one
+    tokenizer: a cache entry is stored only when it is complete, and depends only on its key.
+
+    Args:
+        inventory: The model's phones, in which the readings are written. With None, they stay in
+            the lexicon's phones.
+    """
+
+    def __init__(self, lexicon: Lexicon, inventory: Inventory | None = None) -> None:
+        self._lexicon = lexicon
+        self._speller = None if inventory is None else PhoneSpeller(lexicon, inventory)
+        # A chunk's tokens also depend on any number before it, as in "5 m", and on the style.
+        self._cache: dict[tuple[str, str, _Style], list[Token]] = {}
+
+    def tokenize(self, text: str) -> list[Token]:
+        """Return the tokens of a transcript to align. They hold every letter and digit of it."""
+        text = _clean_transcript(text)
+        style = _Style(in_capitals=text.isupper(), is_literal=False)
+        tokens: list[Token] = []
+        for piece in split_at_annotations(text):
+            preceding_word = tokens[-1].word if tokens else ""
+            piece_tokens = self._tokenize_piece(piece, preceding_word, style)
+            # A mark that is never said is shown with the word before it, as in "Well ...".
+            if _is_silent_mark(piece, piece_tokens) and tokens and tokens[-1].line == piece.line:
+                punctuated = f"{tokens[-1].punctuated} {piece.text}"
+                tokens[-1] = tokens[-1]._replace(punctuated=punctuated)
+            tokens += piece_tokens
+        return tokens
+
+    def tokenize_for_training(self, text: str) -> list[Token]:
+        """Return the tokens that can be said in a training transcript.
+
+        They are those of `tokenize`, made fit for a search that can skip only annotations:
+
+        - Tokens without a reading are left out. So are those that are presumed unspoken, if they
+          cannot be pronounced.
+        - The spoken and the unspoken parts of an annotation are separate annotations.
+        - A transcript in one letter case, without digits or punctuation, is taken literally,
+          because its author has normalised it. LibriSpeech's "MIX" is never the number 1009. Only
+          what the dictionary lacks, such as "VIII", is still normalised.
+        """
+        pieces = split_at_annotations(_clean_transcript(text))
+        style = _choose_training_style(pieces)
+        tokens: list[Token] = []
+        last_spoken_word = ""  # So "GUEST 2: 250 men" does not hold the number "2 250".
+        for piece in pieces:
+            if piece.annotation is not None:
+                piece = piece._replace(annotation=piece.annotation._replace(text=piece.text))
+            try:
+                piece_tokens = self._tokenize_piece(piece, last_spoken_word, style)
+            except SpeechError:  # The model lacks one of the phones, or G2P is not installed.
+                if piece.is_presumed_spoken:
+                    raise
+                continue
+            if piece.is_presumed_spoken and piece_tokens:
+                last_spoken_word = piece_tokens[-1].word
+            tokens += [token for token in piece_tokens if token.readings]
+        return tokens
+
+    def list_spoken_tokens(self, text: str) -> list[Token]:
+        """Return the tokens of a training transcript that are presumed spoken."""
+        return [token for token in self.tokenize_for_training(text) if token.is_presumed_spoken]
+
+    def _tokenize_piece(self, piece: Piece, preceding_word: str, style: _Style) -> list[Token]:
+        """Return the tokens of a piece of ordinary text, or of an annotation."""
+        annotation = piece.annotation
+        if annotation is not None and not annotation.may_be_spoken:
+            return [Token(piece.text, [], non_speech=annotation, is_presumed_spoken=False)]
+
+        tokens: list[Token] = []
+        for chunk in piece.text.split():
+            preceding_number = preceding_word if _DIGIT.search(preceding_word) else ""
+            key = (preceding_number, chunk, style)
+            if key not in self._cache:
+                self._cache[key] = self._tokenize_chunk(chunk, preceding_number, style)
+            tokens += self._cache[key]
+            preceding_word = tokens[-1].word
+
+        if annotation is None and piece.line == 0:  # These are the defaults of a token.
+            return tokens
+        return [
+            token._replace(
+                non_speech=annotation, line=piece.line, is_presumed_spoken=piece.is_presumed_spoken
             )
-            if joint and self.lexicon.is_english and (joint != "-" or text[0].isdigit()):
-                said = self._spelt([said_for(joint)]) if readings != SPOKEN_NOISE_READINGS else []
-                readings = [said + reading for reading in readings]
-            own = chunk[edges[index] : edges[index + 1]]
+            for token in tokens
+        ]
+
+    def _tokenize_chunk(self, chunk: str, preceding_number: str, style: _Style) -> list[Token]:
+        """Return a token for each word of a chunk. Punctuation stays with the word before it."""
+        words = find_words(chunk, self._lexicon)
+        tokens = []
+        for index, word in enumerate(words):
+            is_first = index == 0
+            is_last = index == len(words) - 1
+            text = chunk[word.start : word.end]
+            preceding_text = preceding_number if is_first else chunk[: word.start].lower()
+            readings, guess = self._list_readings(text, word.pronunciations, preceding_text, style)
+
+            if not is_first and not style.is_literal and readings != SPOKEN_NOISE_READINGS:
+                separator = chunk[words[index - 1].end : word.start]
+                separator_slots = self._say_separator(separator, text)
+                readings = [separator_slots + reading for reading in readings]
+
+            start = 0 if is_first else word.start
+            end = len(chunk) if is_last else words[index + 1].start
             tokens.append(
-                Token(text.lower(), readings, text, own, guess, spaced=index + 1 == len(spans))
+                Token(text.lower(), readings, text, chunk[start:end], guess, spaced=is_last)
             )
         return tokens
 
-    def _spans(self, chunk: str) -> Iterator[tuple[int, int, list[Pronunciation]]]:
-        """Where each word lies, and what the dictionary has for it."""
-        lower, done = "".join(letter.lower()[0] for letter in chunk), 0
-        splits = self.lexicon.is_english and not self.lexicon.lists(lower)
-        for whole in [*(WHOLE.finditer(lower) if splits else ()), None]:
-            for word, known in self.lexicon.words_in(lower[done : whole and whole.start()]):
-                start = max(lower.find(word, done), done)
-                yield start, (done := start + len(word)), known
-            if whole:
-                yield whole.start(), (done := whole.end()), []
+    def _list_readings(
+        self, text: str, pronunciations: list[Pronunciation], preceding_text: str, style: _Style
+    ) -> _Readings:
+        """Return the readings of one word. `pronunciations` are the dictionary's, if it has any."""
+        word = text.lower()
+        if pronunciations and style.is_literal:
+            return _Readings(self._read_as_written(word, pronunciations))
+        if self._lexicon.is_english and _is_in_latin_script(word):
+            return self._list_english_readings(text, pronunciations, preceding_text, style)
+        if not pronunciations and _has_letter_or_digit(word):
+            return _Readings(SPOKEN_NOISE_READINGS, guess=(NOISE,))
+        return _Readings(self._read_as_written(word, pronunciations))
 
-    def _readings(
-        self, text: str, known: list[Pronunciation], before: str
-    ) -> tuple[list[SpokenForm], Pronunciation]:
-        word, lexicon = text.lower(), self.lexicon
-        is_latin = all(
-            "LATIN" in unicodedata.name(c, "") for c in word if c.isalpha() and c != "\u03bc"
-        )
-        forms = (
-            spoken_forms(text, before, self.in_capitals) if lexicon.is_english and is_latin else []
-        )
+    def _list_english_readings(
+        self, text: str, pronunciations: list[Pronunciation], preceding_text: str, style: _Style
+    ) -> _Readings:
+        """Return a word's reading from the dictionary or G2P, and then those from normalisation."""
+        word = text.lower()
+        verbalisations = normalisation.verbalise(text, preceding_text, style.in_capitals)
+
         guess: Pronunciation = ()
-        is_expanded = forms and (WHOLE.fullmatch(word) or is_roman(word) or not text.isupper())
-        if not (known or is_expanded) and any(map(str.isalnum, word)):
-            known = [guess := lexicon.guess(word) if is_latin else (NOISE,)]
-            forms += [spelt_out(word)] * (lexicon.is_english and len(word) < 6)
-        if lexicon.is_english and HESITATION.fullmatch(word) and not lexicon.lists(word):
-            known = [*known, *((vowel, *"M" * word.endswith("m")) for vowel in _HESITATION_VOWELS)]
-        if known == [(NOISE,)]:
-            return SPOKEN_NOISE_READINGS, guess
-        readings = [[lexicon.spell(word, known, self.inventory)]] if known else []
-        for form in [] if lexicon.lists(word) and any(map(str.isdigit, word)) else forms:
-            # A form of one slot becomes a reading for each phrase, so that its words may vary.
-            for own in (
-                [[[w] for w in way.split()] for way in form[0]] if len(form) == 1 else [form]
-            ):
-                reading = self._spelt(own)
-                if reading not in readings and all(reading):
-                    readings.append(reading)
-        return readings, guess
+        is_expanded = bool(verbalisations) and not _may_be_acronym(text)
+        is_oov = not pronunciations and not is_expanded and _has_letter_or_digit(word)
+        if is_oov:
+            guess = self._lexicon.pronounce_oov_word(word)
+            pronunciations = [guess]
+            if style.is_literal:
+                return _Readings(self._read_as_written(word, pronunciations), guess)
+            if len(word) <= _MAX_ACRONYM_LETTERS:
+                verbalisations.append(normalisation.spell_out(word))
 
-    def _spelt(self, form: Form) -> SpokenForm:
-        return [
-            list(dict.fromkeys(p for way in slot for p in self.lexicon.say(way, self.inventory)))
-            for slot in form
-        ]
+        if is_in_user_dictionary(word, self._lexicon):
+            if any(character.isdigit() for character in word):
+                verbalisations = []  # The user has said how this number is read.
+        elif HESITATION.fullmatch(word):
+            ending = ("M",) if word.endswith("m") else ()
+            pronunciations = [*pronunciations, *((vowel, *ending) for vowel in _HESITATION_VOWELS)]
+
+        readings = self._read_as_written(word, pronunciations)
+        if pronunciations != [(NOISE,)]:
+            for verbalisation in _separate_phrases(verbalisations):
+                reading = [self._pronounce_slot(phrases) for phrases in verbalisation]
+                if all(reading) and reading not in readings:
+                    readings.append(reading)
+        return _Readings(readings, guess)
+
+    def _say_separator(self, separator: str, next_word: str) -> list[Slot]:
+        """Return an optional slot for the sign between two words, as in "km/h" and "10-20"."""
+        is_plain_hyphen = separator == "-" and not next_word[0].isdigit()
+        if not separator or is_plain_hyphen or not self._lexicon.is_english:
+            return []
+        return [self._pronounce_slot(normalisation.say_optional_sign(separator))]
+
+    def _read_as_written(self, word: str, pronunciations: list[Pronunciation]) -> list[Reading]:
+        """Return the one reading that holds a word's own pronunciations, or none if it has none.
+
+        Raise AlignmentError if the model's phones can spell none of them.
+        """
+        if not pronunciations:
+            return []
+        if pronunciations == [(NOISE,)]:
+            return SPOKEN_NOISE_READINGS
+        if self._speller is not None:
+            pronunciations = self._speller.spell_word(word, pronunciations)
+        return [[pronunciations]]
+
+    def _pronounce_slot(self, phrases: Phrases) -> Slot:
+        """Return the distinct pronunciations of the phrases, as far as the model can spell them."""
+        pronunciations = []
+        for phrase in phrases:
+            pronunciations += self._lexicon.pronounce_phrase(phrase)
+        if self._speller is not None:
+            return self._speller.spell(pronunciations)
+        return list(dict.fromkeys(pronunciations))
+
+
+def _clean_transcript(text: str) -> str:
+    """Return a transcript in plain typography. Raise AlignmentError if a chunk is far too long."""
+    overlong_chunk = len(text) > _MAX_CHUNK_CHARACTERS and _OVERLONG_CHUNK.search(text)
+    if overlong_chunk:
+        raise AlignmentError(
+            f"the transcript has over {_MAX_CHUNK_CHARACTERS:,} characters without a space, from "
+            f"{overlong_chunk[0][:20]!r} on. Put spaces between its words."
+        )
+    if not text.isascii():
+        text = _BETWEEN_DIGIT_AND_FRACTION.sub(" ", text)  # Or 1½ would become eleven halves.
+    return normalise_typography(text)
+
+
+def _choose_training_style(pieces: list[Piece]) -> _Style:
+    """Return the style of a training transcript, judged by what is presumed spoken."""
+    spoken_text = " ".join(piece.text for piece in pieces if piece.is_presumed_spoken)
+    is_normalised = bool(_NORMALISED_TRANSCRIPT.fullmatch(spoken_text))
+    # Other readings need the extra `align`, which training with a complete dictionary does not.
+    return _Style(spoken_text.isupper(), is_literal=is_normalised or not dictionary.has_cmudict())
+
+
+def _separate_phrases(verbalisations: list[Verbalisation]) -> list[Verbalisation]:
+    """Replace each verbalisation of one slot by one for each phrase, with a slot for each word.
+
+    A word that is alone in its slot may have any of its pronunciations, and a pause before it.
+    """
+    separated = []
+    for slots in verbalisations:
+        if len(slots) == 1:
+            separated += [[[word] for word in phrase.split()] for phrase in slots[0]]
+        else:
+            separated.append(slots)
+    return separated
+
+
+def _may_be_acronym(text: str) -> bool:
+    """Return whether a word may be said as it is spelt, like "NASA", even if it has expansions."""
+    word = text.lower()
+    is_number = normalisation.NUMBER_OR_ADDRESS.fullmatch(word) or normalisation.is_roman_numeral(
+        word
+    )
+    return text.isupper() and not is_number
+
+
+def _is_silent_mark(piece: Piece, tokens: list[Token]) -> bool:
+    is_punctuation = piece.annotation is not None and piece.annotation.reason == PUNCTUATION
+    return is_punctuation and not any(token.readings for token in tokens)
+
+
+def _is_in_latin_script(word: str) -> bool:
+    """Return whether all letters are Latin. The Greek mu of micrometres is allowed too."""
+    letters = set(filter(str.isalpha, word)) - {"\N{GREEK SMALL LETTER MU}"}
+    return word.isascii() or all("LATIN" in unicodedata.name(letter, "") for letter in letters)
+
+
+def _has_letter_or_digit(word: str) -> bool:
+    return any(character.isalnum() for character in word)

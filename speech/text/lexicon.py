@@ -1,11 +1,24 @@
-"""From written words to pronunciations, for training and alignment alike."""
+"""The lexicon, which gives the phones of one word.
+
+A word's pronunciations come from the first of these sources that has it:
+
+1. The user's dictionary file.
+2. In English, CMUdict. The word is also tried without its accents, and without a possessive 's.
+3. Otherwise the word is out of vocabulary (OOV). In English, grapheme-to-phoneme conversion (G2P)
+   predicts its phones, in g2p.py. In any other language it becomes NOISE (spoken noise, `spn`).
+
+`Lexicon.look_up` does steps 1 and 2, and `Lexicon.pronounce_oov_word` does step 3. Commands list
+the OOV words in guessed_words.dict, with `save_oov_dictionary`, so that the user can correct them.
+
+The lexicon's phones are the dictionary's, such as `AA1`. `PhoneSpeller` writes them as a model
+does, such as `aa` or `ɑ`.
+"""
 
 import functools
-import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rapidfuzz import process
@@ -14,229 +27,261 @@ from rapidfuzz.distance import Levenshtein
 from speech.errors import AlignmentError, setting
 from speech.files import write_text
 from speech.text import dictionary, g2p
-from speech.text.arpabet import ipa_to_arpabet, is_arpabet, remove_stress
-from speech.text.dictionary import ModelPhone, Pronunciation, read_dictionary
+from speech.text.arpabet import is_arpabet, remove_stress
+from speech.text.dictionary import Entries, Pronunciation
 from speech.text.inventory import Inventory
-from speech.text.non_speech import without_notes
-from speech.text.normalisation import read_number
 from speech.text.phone_sets import NOISE, SILENCE, spell_english_phone
-from speech.text.syllables import IPA_STRESS_MARKS, Onsets, is_nucleus, learn_onsets
+from speech.text.syllables import Onsets, learn_onsets
 
 OOV_DICTIONARY_NAME = "guessed_words.dict"
 
-Entry = tuple[str, list[Pronunciation]]
+# Letters that usually stand for one phone: a digraph, some vowels, or a single or double letter.
+_GRAPHEME = re.compile(r"[cpstw]h|ng|ck|[aeiou]+|(.)\1?")
+_MAX_FRAGMENT_BEGINNINGS = 4  # How many ways to begin a word are offered for a fragment.
+_MIN_LETTERS_OF_WHOLE_WORD = 3  # A shorter fragment is not looked up as a word of its own.
+_MAX_PHONES_IN_MESSAGE = 6
 
-_CUT_OFF = re.compile(r"\W*([^\W\d_]+)-[,.]?")  # as in "th- the"
-_ONE_SOUND = re.compile(r"[cpstw]h|ng|ck|[aeiou]+|(.)\1?")
-_SEPARATORS = re.compile(r"[\u2012-\u2015/;:!?\"\u201c\u201d()\[\]<>]+|,(?!\d)|--+|\.\.+")
-_SPOKEN_SIGNS = "&%$£€+@"
+# The phones that decide how an English possessive 's sounds.
+_SIBILANTS = ("S", "Z", "SH", "ZH", "CH", "JH")
+_VOICELESS_CONSONANTS = ("P", "T", "K", "F", "TH")
 
 
 class Lexicon:
-    """The words in `file`. If there is none, or it is in ARPAbet, the language is English.
+    """The pronunciations of words, from dictionaries and from G2P.
 
-    Other words then come from CMUdict, or are guessed. In another language they are spoken noise.
-    `oov_pronunciations` collects both kinds. `as_arpabet` reads English in IPA for a model that has ARPAbet.
+    Several threads may share a lexicon. No look-up changes it, and a cached property has the same
+    value whichever thread computes it.
+
+    Args:
+        file: The user's dictionary. Without one, CMUdict must be installed.
+        as_arpabet: Whether to convert a dictionary of English in IPA, for a model in ARPAbet.
+
+    Attributes:
+        user_entries: The entries of `file`.
+        phones: The phones that occur in `file`.
+        non_arpabet_phones: Those of them that are not ARPAbet, silence or spoken noise, sorted.
+        is_english: Whether there are no such phones. Only English has CMUdict, G2P and text
+            normalisation.
+        oov_pronunciations: The OOV words of a training corpus. `PhoneLabeller` fills it in, and
+            alignment does not use it.
     """
 
     def __init__(self, file: Path | None = None, as_arpabet: bool = False) -> None:
-        self._own = read_dictionary(file) if file else {}
-        if as_arpabet:
-            self._own = _in_arpabet(self._own)
-        self.phones = {p for found in self._own.values() for phones in found for p in phones}
-        foreign = sorted(p for p in self.phones - {NOISE, SILENCE} if not is_arpabet(p))
-        self.is_english = not foreign
-        self.file, self._foreign = file, foreign
-        self.oov_pronunciations: dict[str, Pronunciation] = {}
-        self._chunks: dict[str, list[Entry]] = {}
-        self._spelt: dict[tuple[tuple[str, ...], ...], list[Pronunciation]] = {}
+        self.file = file
+        self.user_entries: Entries = {}
         if file is None:
-            dictionary.cmudict()
+            dictionary.load_cmudict()  # If it is missing, fail before any slow work.
+        else:
+            self.user_entries = dictionary.read_dictionary(file)
+        if as_arpabet:
+            self.user_entries = dictionary.convert_to_arpabet(self.user_entries)
 
-    def pronounce(self, text: str) -> list[Entry]:
-        """For training: each word in lower case, without what the text alone shows to be notes."""
-        chunks, words = self._chunks, []
-        for chunk in without_notes(text).lower().split():
-            if chunk not in chunks:
-                chunks[chunk] = [(w, own or [self.guess(w)]) for w, own in self.words_in(chunk)]
-            words += chunks[chunk]
-        return words
+        self.phones = dictionary.collect_dictionary_phones(self.user_entries)
+        speech_phones = self.phones - {NOISE, SILENCE}
+        self.non_arpabet_phones = sorted(phone for phone in speech_phones if not is_arpabet(phone))
+        self.is_english = not self.non_arpabet_phones
+        self.oov_pronunciations: dict[str, Pronunciation] = {}
 
-    def pronounce_for(self, text: str, inventory: Inventory) -> list[Entry]:
-        """The same, in a model's own phones."""
-        return [(word, self.spell(word, found, inventory)) for word, found in self.pronounce(text)]
+    def look_up(self, word: str) -> list[Pronunciation]:
+        """Return the dictionary's pronunciations of a word in lower case, or [] if it is OOV."""
+        if word in self.user_entries:
+            return self.user_entries[word]
+        if self.is_english:
+            return self._look_up_english(word)
+        return []
 
-    @functools.cached_property
-    def onsets(self) -> Onsets:
-        return learn_onsets(own for found in self._entries.values() for own in found)
+    def pronounce_oov_word(self, word: str) -> Pronunciation:
+        """Return the phones that G2P predicts, or spoken noise if it predicts none."""
+        predicted_phones = g2p.predict_pronunciation(word) if self.is_english else ()
+        return predicted_phones or (NOISE,)
 
-    def find_similar_word(self, phones: Sequence[str], likeness: float) -> str | None:
-        """The word that sounds most like these phones, if it shares so much of them."""
-        said = [remove_stress(phone).upper() for phone in phones] if self.is_english else phones
-        scorer = Levenshtein.normalized_similarity
-        found = process.extractOne(said, self._sounds, scorer=scorer, score_cutoff=likeness)
-        return found[2] if found else None
+    def pronounce_phrase(self, phrase: str) -> list[Pronunciation]:
+        """Return the pronunciations of words that text normalisation wrote, such as "ninety nine".
 
-    @functools.cached_property
-    def _sounds(self) -> dict[str, Sequence[str]]:
-        if not self.is_english:
-            return {word: found[0] for word, found in self._own.items()}
-        # Of words that sound alike the first wins. Short ones are the more common.
-        entries = sorted(self._entries.items(), key=lambda entry: len(entry[0]))
-        return {word: [remove_stress(p).upper() for p in found[0]] for word, found in entries}
-
-    @property
-    def _entries(self) -> Mapping[str, Sequence[Sequence[str]]]:
-        known = dictionary.cmudict() if self.is_english and dictionary.has_cmudict() else {}
-        return {**known, **self._own}
-
-    def lists(self, word: str) -> bool:
-        """Whether the user's own file has it, with or without the punctuation around it."""
-        return word in self._own or _without_punctuation(word) in self._own
-
-    def say(self, phrase: str, inventory: Inventory) -> list[Pronunciation]:
-        """The pronunciations of words that the text does not hold, if the model can spell them."""
-        words = phrase.split()
-        found = self._find(phrase) if len(words) == 1 else []
-        try:
-            return self.spell(phrase, found or [sum(map(self._first, words), ())], inventory)
-        except AlignmentError:
-            return []
-
-    def spell(
-        self, word: str, found: list[Pronunciation], inventory: Inventory
-    ) -> list[Pronunciation]:
-        if (key := (inventory.phones, *found)) not in self._spelt:
-            self._spelt[key] = self._spell(word, found, inventory)
-        return self._spelt[key]
-
-    def _spell(
-        self, word: str, found: list[Pronunciation], inventory: Inventory
-    ) -> list[Pronunciation]:
-        def own(phone: str) -> str | None:
-            if phone in (NOISE, SILENCE):
-                return phone if phone in inventory.phones else inventory.pauses[0]
-            if self.is_english and (spelling := spell_english_phone(phone, inventory)):
-                spelling = ModelPhone(spelling)
-                spelling.written = phone
-                return spelling
-            return phone if inventory.index(phone) is not None else None
-
-        spelt = [[own(phone) for phone in phones] for phones in found]
-        if whole := [tuple(filter(None, phones)) for phones in spelt if None not in phones]:
-            return list(dict.fromkeys(whole))
-        stray = f" {self._foreign[0]!r} is not ARPAbet." if self._foreign else ""
-        raise AlignmentError(
-            f"{self.file or 'CMUdict'}: the word '{word}' is {' '.join(found[0])}, and the "
-            f"model's phones, such as {' '.join(inventory.phones[:6])}, cannot spell that.{stray} "
-            f"Give the word in the model's phones with {setting('dictionary', 'FILE')}."
-        )
-
-    def words_in(self, chunk: str) -> list[Entry]:
-        """An entry may hold punctuation, as and/or does, so the whole is tried before its parts.
-
-        A word that is not known has no pronunciations.
+        One word has all of its pronunciations. Several words have one, which joins the first of
+        each word. The empty phrase has the empty pronunciation.
         """
-        if (cut := _CUT_OFF.fullmatch(chunk)) and chunk not in self._own:
-            return [(f"{cut[1]}-", self._beginnings(cut[1]) or [self.guess(cut[1])])]
-        words: list[Entry] = []
-        whole = self._look_up(chunk)
-        for token in [] if whole[1] else _SEPARATORS.split(chunk):
-            word = self._look_up(token)
-            words += [word] if word[1] else map(self._look_up, re.split(r"[-._]", token))
-        return [(word, found) for word, found in words or [whole] if word]
+        pronunciations_by_word = [
+            self.look_up(word) or [self.pronounce_oov_word(word)] for word in phrase.split()
+        ]
+        if len(pronunciations_by_word) == 1:
+            return pronunciations_by_word[0]
+        phones: Pronunciation = ()
+        for pronunciations in pronunciations_by_word:
+            phones += pronunciations[0]
+        return [phones]
 
-    def _beginnings(self, letters: str) -> list[Pronunciation]:
-        """How the words that begin with these letters most often begin."""
-        known = dictionary.cmudict() if self.is_english and dictionary.has_cmudict() else {}
-        sounds = len(_ONE_SOUND.findall(letters))
-        starts = Counter(
-            tuple(entries[word][0][:sounds])
-            for entries in (self._own, known)
+    def pronounce_fragment(self, letters: str) -> list[Pronunciation]:
+        """Return the pronunciations of a word that the speaker broke off, as in "th- the".
+
+        They are the most common beginnings of the dictionary's words that start with these letters.
+        """
+        phone_count = len(_GRAPHEME.findall(letters))
+        beginning_counts = Counter(
+            entries[word][0][:phone_count]
+            for entries in (self.user_entries, self._built_in_entries)
             for word in entries
             if word.startswith(letters)
         )
-        whole = self._find(letters) if len(letters) > 2 else []
-        return list(dict.fromkeys([*whole, *(start for start, _ in starts.most_common(4))]))
+        pronunciations = []
+        if len(letters) >= _MIN_LETTERS_OF_WHOLE_WORD:
+            pronunciations += self.look_up(letters)
+        for beginning, _ in beginning_counts.most_common(_MAX_FRAGMENT_BEGINNINGS):
+            if beginning not in pronunciations:
+                pronunciations.append(beginning)
+        return pronunciations or [self.pronounce_oov_word(letters)]
 
-    def _look_up(self, token: str) -> Entry:
-        """An apostrophe or a full stop may belong to the word, as in 'em, or be punctuation."""
-        bare = _without_punctuation(token)
-        spellings = (bare, token.removesuffix("."), token) if bare else ()
-        return bare, list(dict.fromkeys(p for spelling in spellings for p in self._find(spelling)))
+    def find_similar_word(self, phones: Sequence[str], min_similarity: float) -> str | None:
+        """Return the word that sounds most like `phones`, or None if no word is similar enough.
 
-    def _find(self, word: str) -> list[Pronunciation]:
-        if word in self._own or not self.is_english:
-            return self._own.get(word, [])
-        decomposed = unicodedata.normalize("NFD", word)
-        for spelling in (word, "".join(c for c in decomposed if not unicodedata.combining(c))):
-            if spelling in self._own:
-                return self._own[spelling]
-            if dictionary.has_cmudict() and spelling in dictionary.cmudict():
-                return list(map(tuple, dictionary.cmudict()[spelling]))
-        if ways := read_number(word):
-            return [sum(map(self._first, way), ()) for way in ways]
-        stems = self._find(word[:-2]) if word.endswith("'s") else []
-        return [(*stem, *_possessive_ending(stem[-1])) for stem in stems]
+        Similarity is 1 minus the edit distance divided by the length of the longer sequence.
+        """
+        match = process.extractOne(
+            _remove_case_and_stress(phones) if self.is_english else phones,
+            self._phones_for_matching,
+            scorer=Levenshtein.normalized_similarity,
+            score_cutoff=min_similarity,
+        )
+        if match is None:
+            return None
+        _, _, word = match
+        return word
 
-    def _first(self, word: str) -> Pronunciation:
-        return next(iter(self._find(word)), None) or self.guess(word)
+    @functools.cached_property
+    def onsets(self) -> Onsets:
+        """The consonant clusters that can begin a syllable, learnt from the dictionary's words."""
+        entries = self._merge_entries()
+        return learn_onsets(phones for word in entries for phones in entries[word])
 
-    def guess(self, word: str) -> Pronunciation:
-        self.oov_pronunciations[word] = (g2p.guess(word) if self.is_english else ()) or (NOISE,)
-        return self.oov_pronunciations[word]
+    @functools.cached_property
+    def _phones_for_matching(self) -> Mapping[str, Sequence[str]]:
+        """Each word's first pronunciation, in the form that `find_similar_word` compares."""
+        entries = self._merge_entries()
+        if not self.is_english:
+            return {word: entries[word][0] for word in entries}
+        # Of words that sound alike, the first one wins. Short words are the more common ones.
+        shortest_first = sorted(entries, key=len)
+        return {word: _remove_case_and_stress(entries[word][0]) for word in shortest_first}
+
+    def _merge_entries(self) -> Entries:
+        """Return the entries of all dictionaries. The user's replace CMUdict's."""
+        return {**self._built_in_entries, **self.user_entries}
+
+    @property
+    def _built_in_entries(self) -> Entries:
+        """CMUdict, if the language is English and it is installed."""
+        if self.is_english and dictionary.has_cmudict():
+            return dictionary.load_cmudict()
+        return {}
+
+    def _look_up_english(self, word: str) -> list[Pronunciation]:
+        """Look a word up as it is written, then without accents, and then as a possessive."""
+        for spelling in (word, _remove_accents(word)):
+            pronunciations = self.user_entries.get(spelling) or self._built_in_entries.get(spelling)
+            if pronunciations:
+                return pronunciations
+        if word.endswith("'s"):
+            return [_add_possessive(stem) for stem in self.look_up(word.removesuffix("'s"))]
+        return []
+
+
+def _remove_accents(word: str) -> str:
+    if word.isascii():
+        return word
+    decomposed = unicodedata.normalize("NFD", word)
+    return "".join(character for character in decomposed if not unicodedata.combining(character))
+
+
+def _add_possessive(stem: Pronunciation) -> Pronunciation:
+    """Return an English pronunciation with the ending of "ox's", "cat's" or "dog's"."""
+    last_phone = stem[-1].upper()
+    if last_phone in _SIBILANTS:
+        return (*stem, "IH0", "Z")
+    if last_phone in _VOICELESS_CONSONANTS:
+        return (*stem, "S")
+    return (*stem, "Z")
+
+
+def _remove_case_and_stress(phones: Sequence[str]) -> list[str]:
+    return [remove_stress(phone).upper() for phone in phones]
+
+
+class ModelPhone(str):
+    """A phone as a model spells it, such as `aa`.
+
+    `written` is the dictionary's spelling, such as `AA1`, from which alignment takes the stress.
+    """
+
+    written: str
+
+
+class PhoneSpeller:
+    """Writes a lexicon's pronunciations with the phone symbols of one model's inventory."""
+
+    def __init__(self, lexicon: Lexicon, inventory: Inventory) -> None:
+        self._lexicon = lexicon
+        self._inventory = inventory
+        self._spelling_by_phone: dict[str, str | None] = {}
+
+    def spell(self, pronunciations: Sequence[Pronunciation]) -> list[Pronunciation]:
+        """Return the distinct pronunciations in the model's phones, except those that it lacks."""
+        spelt_pronunciations = []
+        for phones in pronunciations:
+            spellings = [self._spell_phone(phone) for phone in phones]
+            if None not in spellings:
+                spelt_pronunciations.append(tuple(filter(None, spellings)))
+        return list(dict.fromkeys(spelt_pronunciations))
+
+    def spell_word(self, word: str, pronunciations: Sequence[Pronunciation]) -> list[Pronunciation]:
+        """Do as `spell` does, but raise AlignmentError if none of the pronunciations is left."""
+        spelt_pronunciations = self.spell(pronunciations)
+        if spelt_pronunciations:
+            return spelt_pronunciations
+        lexicon = self._lexicon
+        model_phones = " ".join(self._inventory.phones[:_MAX_PHONES_IN_MESSAGE])
+        hint = "" if lexicon.is_english else f" {lexicon.non_arpabet_phones[0]!r} is not ARPAbet."
+        raise AlignmentError(
+            f"{lexicon.file or 'CMUdict'}: the word '{word}' is {' '.join(pronunciations[0])}, and "
+            f"the model's phones, such as {model_phones}, cannot spell that.{hint} "
+            f"Give the word in the model's phones with {setting('dictionary', 'FILE')}."
+        )
+
+    def _spell_phone(self, phone: str) -> str | None:
+        if phone not in self._spelling_by_phone:
+            self._spelling_by_phone[phone] = self._choose_spelling(phone)
+        return self._spelling_by_phone[phone]
+
+    def _choose_spelling(self, phone: str) -> str | None:
+        """Return the model's symbol for one of the lexicon's phones, or None if it has none."""
+        inventory = self._inventory
+        if phone in (NOISE, SILENCE):
+            return phone if phone in inventory.phones else inventory.pauses[0]
+        spelling = spell_english_phone(phone, inventory) if self._lexicon.is_english else None
+        if spelling:
+            model_phone = ModelPhone(spelling)
+            model_phone.written = phone
+            return model_phone
+        return phone if inventory.index(phone) is not None else None
 
 
 def save_oov_dictionary(
     oov_pronunciations: Mapping[str, Sequence[str]], folder: Path
 ) -> Path | None:
-    """As a dictionary, which the user can correct and give back."""
+    """Write the OOV words as a dictionary in `folder`. Return its path, or None if there are none.
+
+    The user may have corrected such a file in place, so one with other contents is never replaced.
+    The new file then gets a number, as in guessed_words.2.dict.
+    """
     if not oov_pronunciations:
         return None
-    lines = (f"{word}\t{' '.join(phones)}\n" for word, phones in sorted(oov_pronunciations.items()))
-    text, path = "".join(lines), folder / OOV_DICTIONARY_NAME
-    for number in itertools.count(2):  # She may have corrected an earlier one in place.
-        if not path.exists() or path.read_bytes() == text.encode():
-            break
-        path = (folder / OOV_DICTIONARY_NAME).with_suffix(f".{number}.dict")
+    entries = sorted(oov_pronunciations.items())
+    text = "".join(f"{word}\t{' '.join(phones)}\n" for word, phones in entries)
+
+    first_path = folder / OOV_DICTIONARY_NAME
+    path = first_path
+    number = 1
+    while path.exists() and path.read_bytes() != text.encode():
+        number += 1
+        path = first_path.with_suffix(f".{number}.dict")
     write_text(path, text)
     return path
-
-
-def _in_arpabet(entries: dict[str, list[Pronunciation]]) -> dict[str, list[Pronunciation]]:
-    """Unchanged, unless they are English IPA. Corrected guesses among them are ARPAbet already."""
-    phones = {phone for found in entries.values() for own in found for phone in own}
-    kept = {p for p in phones if p in (NOISE, SILENCE) or (p.isupper() and is_arpabet(p))}
-    spelt = {phone: (phone,) if phone in kept else ipa_to_arpabet(phone) for phone in phones}
-    spelt |= dict.fromkeys(IPA_STRESS_MARKS, ())
-    if all(map(is_arpabet, phones - kept)) or None in spelt.values():
-        return entries
-    is_marked = any(phone[0] in IPA_STRESS_MARKS for phone in phones)
-
-    def converted(own: Pronunciation) -> Iterator[str]:
-        stress = 0  # A mark may stand before the syllable, and ARPAbet has it on the vowel.
-        for phone in own:
-            stress = IPA_STRESS_MARKS.get(phone[0], stress)
-            for part in spelt[phone] or ():
-                if is_marked and phone not in kept and is_nucleus(part):
-                    part, stress = f"{remove_stress(part)}{stress}", 0
-                yield part
-
-    return {
-        word: [tuple(converted(own)) or (NOISE,) for own in found]
-        for word, found in entries.items()
-    }
-
-
-def _without_punctuation(token: str) -> str:
-    """Combining marks stay, as many scripts end a word with one."""
-    kept = [
-        i for i, c in enumerate(token) if unicodedata.category(c)[0] in "LMN" or c in _SPOKEN_SIGNS
-    ]
-    return token[kept[0] : kept[-1] + 1] if kept else ""
-
-
-def _possessive_ending(last: str) -> Pronunciation:
-    if last.upper() in ("S", "Z", "SH", "ZH", "CH", "JH"):
-        return "IH0", "Z"
-    return ("S",) if last.upper() in ("P", "T", "K", "F", "TH") else ("Z",)

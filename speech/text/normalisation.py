@@ -1,253 +1,404 @@
-"""The usual ways to say what is not written out in English: numbers, signs, units and letters.
+"""English text normalisation: the words that are said for numbers, signs and abbreviations.
 
-A form is a list of slots that are said in turn. A slot lists its alternatives, which may be empty.
+`verbalise` returns the usual ways to say one written word, with the likeliest first. Each way is a
+*verbalisation*: a list of slots that are said in turn. A slot lists its alternative phrases, and
+the phrase "" means that the slot may be left out. The first verbalisation of "$4.99" is:
+
+    ["four", ...] ["dollars", "dollar", ""] ["", "and"] ["ninety nine", ...] ["cents", "cent", ""]
+
+It allows "four dollars ninety nine cents", "four ninety nine" and others. The name of a letter is
+written with a full stop, such as "b.", as CMUdict has it. front_end.py turns the words into phones.
 """
 
 import functools
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from speech.errors import import_extra
 
-Form = list[list[str]]
+Phrases = list[str]  # The alternatives of one slot.
+Verbalisation = list[Phrases]  # Slots that are said in turn.
 
-_AMOUNT = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d*\.\d+|\d+"
-_ADDRESS = (
-    r"(?:\w+://|www\.)\S*\w|[\w.+-]+@[\w.-]*\w|[\w.-]+\.(?:com|org|net|edu|gov|io|uk)\b(?:/\S*\w)?"
+_MINUS = "\N{MINUS SIGN}"
+_AMOUNT = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d*\.\d+|\d+"  # 1,200.5 or .5 or 12
+_NUMBER_SUFFIX = r"st|nd|rd|th|'?s"  # 21st or 1980s
+
+# These are single words, although they hold punctuation.
+NUMBER_OR_ADDRESS = re.compile(
+    r"""
+      (?:\w+://|www\.) \S*\w                                      # www.example.com/help
+    | [\w.+-]+ @ [\w.-]*\w                                        # ann@mail.org
+    | [\w.-]+ \. (?:com|org|net|edu|gov|io|uk)\b (?:/\S*\w)?      # example.com
+    | \d{4}-\d\d-\d\d | \d\d?-\d\d?-\d{4}                         # 2021-06-05
+    | (?:(?<![\w%])[-\u2212+.])? [$£€¥#§]? \w*\d                  # -5 or $4 or B12, and after that
+      (?: [\w']*\w | [.,:/\u2044]\d+ | °\w* | /[a-z]{1,2}\b | [%$£€¢+] )*  # th or .99 or °C or /h
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
-# What stays one word, though it holds punctuation.
-WHOLE = re.compile(
-    rf"{_ADDRESS}|\d{{4}}-\d\d-\d\d|\d\d?-\d\d?-\d{{4}}"
-    r"|(?:(?<![\w%])[-\u2212+.])?[$£€¥#§]?\w*\d(?:[\w']*\w|[.,:/\u2044]\d+|°\w*|/[a-z]{1,2}\b|[%$£€¢+])*",
-    re.IGNORECASE,
+# Two ways to divide such a word. "b12.5" is b, 12.5 in the first, and b, 1, 2, ., 5 in the second.
+_NUMBER_LETTERS_OR_SIGN = re.compile(
+    rf"(?:{_AMOUNT})(?:(?:{_NUMBER_SUFFIX})(?![a-z]))?|[^\W\d_]+|."
 )
-_SIGNS = {
-    "-": "|dash|to|hyphen", "\u2013": "|to", "\u2212": "minus|negative", "+": "plus", "=": "equals",
-    "/": "slash||per|over|out of", ".": "dot|point|", ":": "colon|to|", "_": "underscore|",
-    "%": "percent", "°": "degrees|degree", "#": "number|hash|hashtag", "&": "and", "@": "at",
-    "×": "times|by", "÷": "divided by", "±": "plus or minus", "§": "section", "~": "about",
-}  # fmt: skip
+_DIGIT_LETTERS_OR_SIGN = re.compile(r"\d|[^\W\d_]+|[^,]")
+
+# A number that is too long for this pattern is read digit by digit.
+_READABLE_NUMBER = re.compile(
+    r"(?P<whole>\d{1,3}(?:,\d{3}){1,4}|\d{1,15})"
+    r"(?:\.(?P<decimals>\d{1,15}))?"
+    rf"(?P<suffix>{_NUMBER_SUFFIX})?"
+)
+_YEARS = range(1100, 2100)  # These are first read as years, such as "nineteen eighty four".
+_DAYS = range(1, 32)
+_ROMAN_NUMERAL = re.compile("m{0,3}(cm|cd|d?c{0,3})(xc|xl|l?x{0,3})(ix|iv|v?i{0,3})")
+_ROMAN_DIGITS = {"i": 1, "v": 5, "x": 10, "l": 50, "c": 100, "d": 500, "m": 1000}
+
+
+class _Currency(NamedTuple):
+    """The names of a currency's unit, such as the dollar, and of its hundredth part."""
+
+    unit: Phrases
+    hundredth: Phrases
+
+
 _CURRENCIES = {
-    "$": ("dollar", "cents|cent"), "£": ("pound", "pence|p."), "€": ("euro", "cents|cent"),
-    "¥": ("yen", ""),
+    "$": _Currency(["dollars", "dollar", ""], ["cents", "cent", ""]),
+    "£": _Currency(["pounds", "pound", ""], ["pence", "p.", ""]),
+    "€": _Currency(["euros", "euro", ""], ["cents", "cent", ""]),
+    "¥": _Currency(["yen", ""], [""]),
+}
+_SIGNS = {
+    "-": ["", "dash", "to", "hyphen"], "\N{EN DASH}": ["", "to"], _MINUS: ["minus", "negative"],
+    "+": ["plus"], "=": ["equals"], "/": ["slash", "", "per", "over", "out of"],
+    ".": ["dot", "point", ""], ":": ["colon", "to", ""], "_": ["underscore", ""], "%": ["percent"],
+    "°": ["degrees", "degree"], "#": ["number", "hash", "hashtag"], "&": ["and"], "@": ["at"],
+    "×": ["times", "by"], "÷": ["divided by"], "±": ["plus or minus"], "§": ["section"],
+    "~": ["about"],
 }  # fmt: skip
-_SCALES = {"k": "thousand|k.", "m": "million", "b": "billion", "bn": "billion"}
-_MEASURES = {
-    "m": "meter|minute|mile", "g": "gram", "l": "liter", "s": "second", "w": "watt", "v": "volt",
-    "b": "byte|bit", "hz": "hertz", "h": "hour", "hr": "hour", "min": "minute", "sec": "second",
-    "mi": "mile", "yd": "yard", "in": "inch", "lb": "pound", "oz": "ounce", "db": "decibel",
-    "tsp": "teaspoon", "tbsp": "tablespoon", "yr": "year", "cal": "calorie", "¢": "cent",
+_UNITS = {
+    "m": ["meter", "minute", "mile"], "g": ["gram"], "l": ["liter"], "s": ["second"], "w": ["watt"],
+    "v": ["volt"], "b": ["byte", "bit"], "hz": ["hertz"], "h": ["hour"], "hr": ["hour"],
+    "min": ["minute"], "sec": ["second"], "mi": ["mile"], "yd": ["yard"], "in": ["inch"],
+    "lb": ["pound"], "oz": ["ounce"], "db": ["decibel"], "tsp": ["teaspoon"],
+    "tbsp": ["tablespoon"], "yr": ["year"], "cal": ["calorie"], "¢": ["cent"],
 }  # fmt: skip
-_PREFIXES = {"k": "kilo", "c": "centi", "m": "milli|mega", "\u03bc": "micro", "g": "giga"}
-_ABBREVIATIONS = {
-    "c": "celsius|centigrade", "f": "fahrenheit", "ft": "feet|foot", "x": "times|by",
-    "kg": "kilos|kilo", "mph": "miles per hour|miles an hour", "kph": "kilometers per hour",
-    "st": "street|saint", "dr": "doctor|drive", "ave": "avenue", "rd": "road", "mt": "mount",
-    "vs": "versus", "prof": "professor", "approx": "approximately", "e.g": "for example",
-    "i.e": "that is", "www": "w. w. w.", "sq": "square", "vol": "volume", "fig": "figure",
+_METRIC_UNITS = ("m", "g", "l", "s", "w", "v", "b", "hz")
+_METRIC_PREFIXES = {
+    "k": ["kilo"], "c": ["centi"], "m": ["milli", "mega"], "g": ["giga"],
+    "\N{GREEK SMALL LETTER MU}": ["micro"],
 }  # fmt: skip
+_SCALES = {"k": ["thousand", "k."], "m": ["million"], "b": ["billion"], "bn": ["billion"]}
 _MONTHS = (
     "january february march april may june july august september october november december".split()
 )
-_ABBREVIATIONS |= {month[:3]: month for month in _MONTHS} | _SCALES
-_ROMAN = re.compile("m{0,3}(cm|cd|d?c{0,3})(xc|xl|l?x{0,3})(ix|iv|v?i{0,3})")
-_ROMAN_DIGITS = dict(zip("ivxlcdm", (1, 5, 10, 50, 100, 500, 1000), strict=True))
-_PARTS = {2: ["half", "halves"], 4: ["quarter", "quarters"]}
+_ABBREVIATIONS = {
+    "c": ["celsius", "centigrade"], "f": ["fahrenheit"], "ft": ["feet", "foot"],
+    "x": ["times", "by"], "kg": ["kilos", "kilo"], "mph": ["miles per hour", "miles an hour"],
+    "kph": ["kilometers per hour"], "st": ["street", "saint"], "dr": ["doctor", "drive"],
+    "ave": ["avenue"], "rd": ["road"], "mt": ["mount"], "vs": ["versus"], "prof": ["professor"],
+    "approx": ["approximately"], "e.g": ["for example"], "i.e": ["that is"], "www": ["w. w. w."],
+    "sq": ["square"], "vol": ["volume"], "fig": ["figure"],
+    **{month[:3]: [month] for month in _MONTHS},
+    **_SCALES,
+}  # fmt: skip
 
 
-def spoken_forms(written: str, before: str, in_capitals: bool) -> list[Form]:
-    """`before` is the text before it. If all the text is `in_capitals`, those mean nothing."""
-    word, after_number = written.lower(), before[-1:].isdigit() or before.endswith("/")
-    if WHOLE.fullmatch(word) or word in _SIGNS:
-        forms = [
-            form
-            for pattern, read in _READERS.items()
-            if (match := re.fullmatch(pattern, word))
-            for form in read(*match.groups(""))
-        ]
-        if re.fullmatch(r"\d{1,3} \d{3}", f"{before} {word}"):  # as in 20 000
-            forms.append([["thousand", "million"], ["", "and"], _number(str(int(word)), zero="")])
-        parts = re.findall(rf"(?:{_AMOUNT})(?:(?:st|nd|rd|th|'?s)(?![a-z]))?|[^\W\d_]+|.", word)
-        if parts[0] == "-" and parts[1:]:
-            parts[0] = "\u2212"
-        digits = [_digit(part) if part.isdigit() else _part(part) for part in _each_digit(word)]
-        return [*forms, [*map(_part, parts)], digits]
-    forms = [[ways] for ways in (_abbreviation(word, after_number), _roman(written, in_capitals))]
+def verbalise(written: str, preceding_text: str, in_capitals: bool) -> list[Verbalisation]:
+    """Return the ways to say a word other than as it is spelt. An ordinary word has none.
+
+    `preceding_text` tells "5 m" from a lone "m". If the whole transcript is `in_capitals`, capital
+    letters are no sign of an acronym or of a Roman numeral.
+    """
+    word = written.lower()
+    if NUMBER_OR_ADDRESS.fullmatch(word) or word in _SIGNS:
+        return list(_verbalise_symbols(word, preceding_text))
+
+    follows_number = preceding_text[-1:].isdigit() or preceding_text.endswith("/")
+    verbalisations = [[_expand_abbreviation(word, follows_number)]]
+    has_telling_capitals = written != word and not in_capitals
+    if is_roman_numeral(word) and (len(word) > 1 or has_telling_capitals):
+        verbalisations.append([_say_roman_numeral(word)])
     if written.rstrip("'s").isupper() and not in_capitals:
-        forms.append(spelt_out(written.rstrip("'s")))
-        forms[-1][-1:] = [
-            [f"{name}'s" if written[-1] == "s" else name] for (name,) in forms[-1][-1:]
-        ]
-    if before[:1] in _CURRENCIES and word.endswith(("illion", "thousand")):
-        forms.append([[word], _currency(before[0])])
-    return [form for form in forms if form and all(form)]
+        verbalisations.append(_spell_out_acronym(written))
+    currency = _CURRENCIES.get(preceding_text[:1])
+    if currency and word.endswith(("illion", "thousand")):  # $5 million is five million dollars.
+        verbalisations.append([[word], currency.unit])
+    return [slots for slots in verbalisations if slots and all(slots)]
 
 
-def spelt_out(word: str) -> Form:
-    """A letter's name is written with a full stop, as CMUdict has it."""
+def spell_out(word: str) -> Verbalisation:
+    """Return the names of a word's letters, each in its own slot."""
     return [[f"{letter}."] for letter in re.findall("[a-z]", word.lower())]
 
 
-def said_for(sign: str) -> list[str]:
-    """What may be said for the punctuation inside a word."""
-    return ["", *filter(None, _SIGNS.get(sign, "").split("|"))]
+def say_optional_sign(sign: str) -> Phrases:
+    """Return what may be said for a sign that is usually silent, such as the slash in "km/h"."""
+    return ["", *(phrase for phrase in _SIGNS.get(sign, []) if phrase)]
 
 
-def is_roman(word: str) -> bool:
-    return bool(word and _ROMAN.fullmatch(word))
+def is_roman_numeral(word: str) -> bool:
+    """Return whether a word in lower case is a valid Roman numeral, as "viii" and "mix" are."""
+    return bool(word and _ROMAN_NUMERAL.fullmatch(word))
 
 
-def _each_digit(word: str) -> list[str]:
-    return re.findall(r"\d|[^\W\d_]+|[^,]", word)
+def _verbalise_symbols(word: str, preceding_text: str) -> Iterator[Verbalisation]:
+    """Yield the ways to say a sign, an address or a word with digits.
+
+    First come those of its format, if it is money, a time, a date or a fraction. Any such word may
+    also be read part by part, and digit by digit.
+    """
+    for pattern, verbalise_format in _FORMATS:
+        match = pattern.fullmatch(word)
+        if match:
+            yield from verbalise_format(**match.groupdict(default=""))
+
+    if re.fullmatch(r"\d{1,3} \d{3}", f"{preceding_text} {word}"):  # The second half of "20 000".
+        remainder = _say_number(str(int(word))) if int(word) else [""]
+        yield [["thousand", "million"], ["", "and"], remainder]
+
+    parts = _NUMBER_LETTERS_OR_SIGN.findall(word)
+    if parts[0] == "-" and len(parts) > 1:
+        parts[0] = _MINUS
+    yield [_say_part(part) for part in parts]
+
+    parts = _DIGIT_LETTERS_OR_SIGN.findall(word)
+    yield [_say_digit(part) if part.isdecimal() else _say_part(part) for part in parts]
 
 
-def _digit(digit: str) -> list[str]:
-    return ["zero", "oh"] if digit == "0" else _number(digit)[:1]
-
-
-def _part(part: str) -> list[str]:
-    if part[-1].isdigit() or part[0].isdigit():
-        return _number(part)
+def _say_part(part: str) -> Phrases:
+    """Return the ways to say a number, a run of letters or one sign."""
+    if part[0].isdecimal() or part[-1].isdecimal():
+        return _say_number(part)
     if not part.isalpha():
-        return (_SIGNS.get(part) or _MEASURES.get(part, "")).split("|")
-    letters = " ".join(name for (name,) in spelt_out(part))
-    return [*_abbreviation(part, True), *[part] * (len(part) > 1), letters]
+        return _SIGNS.get(part) or _UNITS.get(part) or [""]
+    phrases = _expand_abbreviation(part, follows_number=True)
+    if len(part) > 1:
+        phrases.append(part)
+    letter_names = " ".join(name for (name,) in spell_out(part))
+    return [*phrases, letter_names]
+
+
+# Money, times, dates and fractions. The arguments are the groups of the patterns in `_FORMATS`.
+
+
+def _verbalise_money(
+    minus: str, sign_before: str, amount: str, scale: str, sign_after: str
+) -> Iterator[Verbalisation]:
+    """Yield the ways to say a sum such as $4.99, $3bn or 5€."""
+    currency = _CURRENCIES.get(sign_before or sign_after)
+    if currency is None:
+        return
+    minus_slots = [say_optional_sign(_MINUS)] if minus else []
+
+    whole, _, hundredths = amount.partition(".")
+    if len(hundredths) == 2 and not scale:  # four dollars and ninety nine cents
+        count = _say_count(whole or "0")
+        if not whole.strip("0"):
+            count = [*count, ""]  # $0.50 may be just "fifty cents".
+        slots = [*minus_slots, count, currency.unit]
+        if int(hundredths):
+            slots += [["", "and"], _say_number(hundredths), currency.hundredth]
+        yield slots
+
+    # four point nine nine dollars
+    yield [*minus_slots, _say_count(amount), _SCALES.get(scale, [""]), currency.unit]
+
+
+def _verbalise_time(hour: str, minute: str, am_or_pm: str) -> Iterator[Verbalisation]:
+    """Yield the ways to say a time of day such as 19:45 or 3:30pm."""
+    ending = spell_out(am_or_pm)
+    minutes = int(minute)
+    hour_phrases = _say_hour(int(hour)) + _say_number(hour)
+    if minutes == 0:
+        yield [hour_phrases, ["o'clock", "", "hundred"], *ending]
+        if int(hour) % 12 == 0:
+            yield [["noon", "midnight"]]
+        return
+
+    yield [hour_phrases, _say_number(minute), *ending]
+    if minutes <= 30:
+        yield [_say_minutes(minutes), ["", "minutes"], ["past", "after"], hour_phrases[:1], *ending]
+    else:
+        next_hour = _say_hour(int(hour) + 1)
+        yield [_say_minutes(60 - minutes), ["", "minutes"], ["to"], next_hour, *ending]
+
+
+def _say_hour(hour: int) -> Phrases:
+    """Return the hour's name on a 12-hour clock."""
+    return _say_number(str(hour % 12 or 12))[:1]
+
+
+def _say_minutes(minutes: int) -> Phrases:
+    """Return the ways to say the minutes before "past" or "to"."""
+    other_names = {15: ["quarter", "a quarter"], 30: ["half"]}
+    return _say_number(str(minutes))[:1] + other_names.get(minutes, [])
+
+
+def _verbalise_date(first: str, second: str, year: str = "") -> Iterator[Verbalisation]:
+    """Yield the ways to say a date. The month is the first number in America, else the second."""
+    year_slots = []
+    if len(year) == 2:
+        year_slots.append(_say_number(year) + _say_number(f"20{year}"))
+    elif year:
+        year_slots.append(_say_number(year))
+
+    for month, day in dict.fromkeys([(int(first), int(second)), (int(second), int(first))]):
+        if 1 <= month <= len(_MONTHS) and day in _DAYS:
+            month_name = _MONTHS[month - 1]
+            yield [[month_name], _say_number(str(day)), *year_slots]
+            yield [_say_ordinal(day), ["of", ""], [month_name], *year_slots]
+
+
+def _verbalise_fraction(numerator: str, denominator: str) -> Iterator[Verbalisation]:
+    """Yield the way to say a fraction. It may begin with the "and" of "one and a half"."""
+    ordinal = _say_ordinal(int(denominator))[0]
+    if numerator == "1":
+        count = ["one", "a", ""]
+        part_names = [ordinal, *{2: ["half"], 4: ["quarter"]}.get(int(denominator), [])]
+    else:
+        count = _say_number(numerator)[:1]
+        part_names = [f"{ordinal}s", *{2: ["halves"], 4: ["quarters"]}.get(int(denominator), [])]
+    yield [["", "and"], count, part_names]
+
+
+_MONEY = re.compile(
+    rf"(?P<minus>[-{_MINUS}])?(?P<sign_before>[$£€¥])?(?P<amount>{_AMOUNT})"
+    r"(?P<scale>k|m|bn?)?(?P<sign_after>[$£€])?"
+)
+_TIME = re.compile(r"(?P<hour>[012]?\d)[:.](?P<minute>[0-5]\d)(?P<am_or_pm>[ap]m)?")
+_DATE = re.compile(r"(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)")
+_DATE_WITHOUT_YEAR = re.compile(r"(?P<first>\d\d?)/(?P<second>\d\d?)")
+_DATE_WITH_YEAR_FIRST = re.compile(r"(?P<year>\d{4})[-/](?P<first>\d\d)[-/](?P<second>\d\d)")
+_FRACTION = re.compile(r"(?P<numerator>\d{1,3})[/\u2044](?P<denominator>[1-9]\d{0,3})")
+# A word may have several formats, as 3/4 does. Their verbalisations then come in this order.
+_FORMATS: list[tuple[re.Pattern[str], Callable[..., Iterator[Verbalisation]]]] = [
+    (_MONEY, _verbalise_money),
+    (_TIME, _verbalise_time),
+    (_DATE, _verbalise_date),
+    (_DATE_WITHOUT_YEAR, _verbalise_date),
+    (_DATE_WITH_YEAR_FIRST, _verbalise_date),
+    (_FRACTION, _verbalise_fraction),
+]
+
+
+# Numbers.
 
 
 @functools.lru_cache(4096)
-def _number(written: str, zero: str = "zero") -> list[str]:
+def _say_number(written: str) -> Phrases:
+    """Return the formal and the colloquial ways to say a number such as 406, .5, 21st or 1980s.
+
+    The list is cached and shared between threads, so the caller must not change it.
+    """
     if written == "0":
-        return [zero, "oh", "nought"] if zero else [""]
-    ways = [" ".join(way) for way in read_number(re.sub(r"^\.", "0.", written))]
+        return ["zero", "oh", "nought"]
+    phrases = _say_number_formally(f"0{written}" if written.startswith(".") else written)
+    if not phrases:
+        return [" ".join(_say_digit(digit)[0] for digit in written if digit.isdecimal())]
+
     if re.fullmatch(r"[1-9]\d{2,3}", written):  # three fifty, twelve hundred, four oh six
-        ends = ["hundred"] if written.endswith("00") else _number(written[-2:])[:2]
-        ways += [f"{_number(written[:-2])[0]} {end}" for end in ends]
-    ways += [re.sub(r"^one (?=hundred|thousand|\w+illion)", "a ", way) for way in ways]
-    ways += [
-        form for way in ways for form in (way.replace("zero", "oh"), way.removeprefix("zero "))
-    ]
-    if written.isdigit() and 0 < int(written) < 32:  # a day of the month, or a king
-        ways += _ordinal(written)
-    return list(dict.fromkeys(ways)) or [" ".join(_digit(d)[0] for d in written if d.isdigit())]
+        hundreds = _say_number(written[:-2])[0]
+        endings = ["hundred"] if written.endswith("00") else _say_number(written[-2:])[:2]
+        phrases += [f"{hundreds} {ending}" for ending in endings]
+    phrases += [re.sub(r"^one (?=hundred|thousand|\w+illion)", "a ", phrase) for phrase in phrases]
+    for phrase in phrases.copy():
+        phrases += [phrase.replace("zero", "oh"), phrase.removeprefix("zero ")]
+    if written.isdecimal() and int(written) in _DAYS:  # As in "May 6", and also in "Henry 8".
+        phrases += _say_ordinal(int(written))
+    return list(dict.fromkeys(phrases))
 
 
-def _ordinal(number: str | int) -> list[str]:
-    ways = [" ".join(way) for way in read_number(f"{int(number)}th")]
-    return [*ways, *(f"the {way}" for way in ways)]
-
-
-def _roman(written: str, in_capitals: bool) -> list[str]:
-    if not is_roman(word := written.lower()) or (
-        len(word) < 2 and (in_capitals or word == written)
-    ):
+def _say_number_formally(written: str) -> Phrases:
+    """Return a number as a year, a cardinal, digits, a decimal or an ordinal, whichever fit it."""
+    number = _READABLE_NUMBER.fullmatch(written)
+    if number is None:
         return []
-    values = [_ROMAN_DIGITS[letter] for letter in word]
-    total = sum(
-        -own if own < next_ else own for own, next_ in zip(values, [*values[1:], 0], strict=True)
-    )
-    return list(dict.fromkeys([*_number(str(total)), *_ordinal(total)]))
+    say = import_extra("num2words", "align", f"Reading the number {written}").num2words
+    digits = number["whole"].replace(",", "")
+    value = int(digits)
 
-
-def _abbreviation(word: str, after_number: bool) -> list[str]:
-    """One letter is a unit only after a number."""
-    if len(word) < 2 and not after_number:
-        return []
-    stem = word.removesuffix("s") if len(word) > 2 else word
-    units = _MEASURES.get(stem, "").split("|") if after_number or stem != "in" else []
-    if stem[1:] in ("m", "g", "l", "s", "w", "v", "b", "hz") and (after_number or stem[0] in "kc"):
-        unit = _MEASURES[stem[1:]].split("|")[0]
-        units += [f"{prefix}{unit}" for prefix in _PREFIXES.get(stem[0], "").split("|") if prefix]
-    plurals = [unit + {"z": "", "h": "es"}.get(unit[-1], "s") for unit in units if unit]
-    return list(filter(None, [*plurals, *units, *_ABBREVIATIONS.get(word, "").split("|")]))
-
-
-def _currency(sign: str) -> list[str]:
-    return [f"{_CURRENCIES[sign][0]}{'s' * (sign != '¥')}", _CURRENCIES[sign][0], ""]
-
-
-def _money(minus: str, sign: str, amount: str, scale: str, sign_after: str) -> Iterator[Form]:
-    if not (sign := sign or sign_after):
-        return
-    start = [said_for("\u2212")] * bool(minus)
-    whole, _, cents = amount.partition(".")
-    if len(cents) == 2 and not scale:
-        units = [*_number(whole or "0"), *["a"] * (whole == "1"), *[""] * (not whole.strip("0"))]
-        small = [*_CURRENCIES[sign][1].split("|"), ""]
-        rest = [["", "and"], _number(cents), small] if int(cents) else []
-        yield [*start, units, _currency(sign), *rest]
-    units = [*_number(amount), *["a"] * (amount == "1")]
-    yield [*start, units, _SCALES.get(scale, "").split("|"), _currency(sign)]
-
-
-def _clock(hour: str, minutes: str, half_of_day: str) -> Iterator[Form]:
-    def hours(later: int = 0) -> list[str]:
-        return [_number(str((int(hour) + later - 1) % 12 + 1))[0]]
-
-    end, count = spelt_out(half_of_day), int(minutes)
-    said = _number(minutes) if count else ["o'clock", "", "hundred"]
-    yield [hours() + _number(hour), said, *end]
-    past = min(count, 60 - count)
-    names = _number(str(past))[:1] + {15: ["quarter", "a quarter"], 30: ["half"]}.get(past, [])
-    if count:
-        joint = ["past", "after"] if count <= 30 else ["to"]
-        yield [names, ["", "minutes"], joint, hours(count > 30), *end]
-    elif int(hour) % 12 == 0:
-        yield [["noon", "midnight"]]
-
-
-def _date(first: str, second: str, year: str) -> Iterator[Form]:
-    """The month may be either number, as it is in America and elsewhere."""
-    years = [_number(year) + (_number(f"20{year}") if len(year) == 2 else [])] if year else []
-    for month, day in dict.fromkeys([(int(first), int(second)), (int(second), int(first))]):
-        if 1 <= month <= 12 and 1 <= day <= 31:
-            yield [[_MONTHS[month - 1]], _number(str(day)), *years]
-            yield [_ordinal(day), ["of", ""], [_MONTHS[month - 1]], *years]
-
-
-def _fraction(above: str, below: str) -> Iterator[Form]:
-    is_one, part = above == "1", _ordinal(below)[0]
-    names = [part if is_one else f"{part}s", *_PARTS.get(int(below), [])[not is_one :][:1]]
-    yield [["", "and"], [_number(above)[0], *["a", ""] * is_one], names]
-
-
-_READERS: dict[str, Callable[..., Iterator[Form]]] = {
-    rf"([-\u2212]?)([$£€¥]?)({_AMOUNT})(k|m|bn?|)([$£€]?)": _money,
-    r"([012]?\d)[:.]([0-5]\d)([ap]m)?": _clock,
-    r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)": _date,
-    r"(\d\d?)/(\d\d?)()": _date,
-    r"(\d{4})[-/](\d\d)[-/](\d\d)": lambda year, month, day: _date(month, day, year),
-    r"(\d{1,3})[/\u2044]([1-9]\d{0,3})": _fraction,
-}
-
-
-_NUMBER = re.compile(r"([$£€]?)(\d{1,3}(?:,\d{3})+|\d{1,15})(\.\d{1,15})?(st|nd|rd|th|'?s|%)?")
-
-
-_CURRENCY_CODES = {"$": "USD", "£": "GBP", "€": "EUR"}
-
-
-def read_number(token: str) -> list[list[str]]:
-    """The words of each way to say a number, year, ordinal or sum of money, likeliest first."""
-    if not (parts := _NUMBER.fullmatch(token)) or len(parts[2]) > 20:
-        return []
-    say = import_extra("num2words", "align", f"Reading the number {token}").num2words
-    sign, digits, fraction, ending = (part or "" for part in parts.groups())
-    number = digits.replace(",", "") + fraction
-    if sign:
-        whole = say(float(number), to="currency", currency=_CURRENCY_CODES[sign])
-        whole = re.sub(r", zero \w+$| sterling|^zero \w+, ", "", whole)
-        ways = [whole, re.sub(r"(?<=[rsod]), ", " and ", whole) if fraction else whole]
-    elif ending in ("st", "nd", "rd", "th") and not fraction:
-        ways = [say(int(number), to="ordinal")]
-    elif fraction:
-        ways = [" ".join([say(int(number.partition(".")[0])), "point", *map(say, fraction[1:])])]
+    if number["decimals"]:
+        phrases = [" ".join([say(value), "point", *(say(digit) for digit in number["decimals"])])]
+    elif number["suffix"] in ("st", "nd", "rd", "th"):
+        phrases = [say(value, to="ordinal")]
     else:
-        ways = [say(int(number)), " ".join(map(say, number))][:: -1 if number[0] == "0" else 1]
-        if len(digits) == 4 and 1100 <= int(number) < 2100:
-            ways.insert(0, say(int(number), to="year"))
-    if ending in ("s", "'s"):  # the 1980s
-        ways = [re.sub("ys$", "ies", f"{way}s") for way in ways]
-    ways = [f"{way} percent" if ending == "%" else way for way in ways]
-    # Americans leave out the "and" of "a hundred and five".
-    ways = [form for way in ways for form in (re.sub(r"(?<=[dn]) and\b", "", way), way)]
-    return [re.findall(r"[a-z]+", way) for way in dict.fromkeys(ways)]
+        phrases = [say(value), " ".join(say(digit) for digit in digits)]
+        if digits.startswith("0"):  # 007 is more often read digit by digit.
+            phrases.reverse()
+        if len(number["whole"]) == 4 and value in _YEARS:
+            phrases.insert(0, say(value, to="year"))
+    if number["suffix"] in ("s", "'s"):  # the nineteen eighties
+        phrases = [re.sub("ys$", "ies", f"{phrase}s") for phrase in phrases]
+
+    variants = []
+    for phrase in phrases:
+        # Americans leave out the "and" of "one hundred and five".
+        variants += [re.sub(r"(?<=[dn]) and\b", "", phrase), phrase]
+    return [" ".join(re.findall("[a-z]+", variant)) for variant in dict.fromkeys(variants)]
+
+
+def _say_digit(digit: str) -> Phrases:
+    return ["zero", "oh"] if digit == "0" else _say_number(digit)[:1]
+
+
+def _say_count(amount: str) -> Phrases:
+    """Return the ways to say a number before a noun, where 1 may also be "a"."""
+    return [*_say_number(amount), "a"] if amount == "1" else _say_number(amount)
+
+
+def _say_ordinal(value: int) -> Phrases:
+    """Return an ordinal without and with its article, such as "eighth" and "the eighth"."""
+    phrases = _say_number_formally(f"{value}th")
+    return [*phrases, *(f"the {phrase}" for phrase in phrases)]
+
+
+def _say_roman_numeral(numeral: str) -> Phrases:
+    """Return the ways to say a numeral in lower case, as a cardinal and as an ordinal."""
+    digit_values = [_ROMAN_DIGITS[letter] for letter in numeral]
+    total = 0
+    for value, next_value in zip(digit_values, [*digit_values[1:], 0], strict=True):
+        total += -value if value < next_value else value  # The i of iv is subtracted.
+    return list(dict.fromkeys(_say_number(str(total)) + _say_ordinal(total)))
+
+
+# Abbreviations.
+
+
+def _expand_abbreviation(word: str, follows_number: bool) -> Phrases:
+    """Return what a word in lower case may stand for. A unit's plural comes before its singular."""
+    if len(word) == 1 and not follows_number:
+        return []
+    symbol = word.removesuffix("s") if len(word) > 2 else word  # "hrs" is "hr", but "ms" stays.
+    units = _name_unit(symbol, follows_number)
+    return [*(_pluralise(unit) for unit in units), *units, *_ABBREVIATIONS.get(word, [])]
+
+
+def _name_unit(symbol: str, follows_number: bool) -> Phrases:
+    """Return the units that a symbol may stand for.
+
+    The word "in" is a unit only after a number. So is a metric symbol such as "ms", unless its
+    prefix is kilo or centi.
+    """
+    units = []
+    if follows_number or symbol != "in":
+        units += _UNITS.get(symbol, [])
+    prefix = symbol[0]
+    base_unit = symbol[1:]
+    if base_unit in _METRIC_UNITS and (follows_number or prefix in "kc"):
+        units += [name + _UNITS[base_unit][0] for name in _METRIC_PREFIXES.get(prefix, [])]
+    return units
+
+
+def _pluralise(unit: str) -> str:
+    if unit.endswith("hertz"):
+        return unit
+    return f"{unit}es" if unit == "inch" else f"{unit}s"
+
+
+def _spell_out_acronym(written: str) -> Verbalisation:
+    """Return the letter names of a word in capitals. The ending of "LEDs" joins the last name."""
+    slots = spell_out(written.rstrip("'s"))
+    if slots and written.endswith("s"):
+        (last_name,) = slots[-1]
+        slots[-1] = [f"{last_name}'s"]
+    return slots

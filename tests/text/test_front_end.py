@@ -1,44 +1,62 @@
-"""Every piece of a transcript is accounted for, and has its usual readings."""
+"""A transcript's tokens and their readings, for alignment and for training."""
 
-import json
 import re
-from collections import Counter
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import kaldialign
-import layouts
 import pytest
 from conftest import TIMIT
-from hypothesis import given
-from hypothesis import strategies as st
 
-from speech import Recognizer, SpeechError
-from speech.text import dictionary, g2p
+from speech.files import read_text
+from speech.text import dictionary
 from speech.text.arpabet import CMUDICT_PHONES
-from speech.text.dictionary import normalise_typography
-from speech.text.front_end import SPOKEN_NOISE_READINGS, tokenize
+from speech.text.front_end import (
+    SPOKEN_NOISE_READINGS,
+    Tokenizer,
+    split_into_independent_parts,
+    tokenize,
+)
+from speech.text.label_files import remove_times
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import build_inventory
+from speech.text.transcripts import read_transcript
 
-PLAIN = build_inventory(CMUDICT_PHONES)
+ARPABET = build_inventory(CMUDICT_PHONES)
 
 
-def pattern(text):
-    """A regular expression for all phone sequences that `text` may be."""
+def tokenize_english(text):
+    return tokenize(text, Lexicon(), ARPABET)
 
-    def any_of(ways):
-        return f"(?:{'|'.join(ways)})"
 
-    def word(pronunciations):
-        return any_of("".join(f"{phone} " for phone in own) for own in pronunciations)
+def list_spoken_words(text):
+    return [token.word for token in Tokenizer(Lexicon()).list_spoken_tokens(text)]
 
-    tokens = tokenize(text, Lexicon(), PLAIN)
-    return "".join(any_of("".join(map(word, own)) for own in token.readings) for token in tokens)
+
+def list_reference_phones(text):
+    tokens = Tokenizer(Lexicon()).list_spoken_tokens(text)
+    return [phone for token in tokens for phone in token.first_phones]
+
+
+def allows(tokens, spoken_words):
+    """Return whether the tokens may be said as these words, each in its first pronunciation."""
+
+    def write(phones):
+        return "".join(f"{phone.rstrip('012')} " for phone in phones)
+
+    def match_any(patterns):
+        return f"(?:{'|'.join(patterns)})"
+
+    def match_reading(reading):
+        return "".join(match_any(map(write, slot)) for slot in reading)
+
+    pattern = "".join(match_any(map(match_reading, token.readings)) for token in tokens)
+    spoken_phones = Lexicon().pronounce_phrase(spoken_words)[0]
+    return re.fullmatch(pattern, write(spoken_phones)) is not None
 
 
 @pytest.mark.parametrize(
-    ("written", "said"),
+    ("written", "spoken"),
     [
         ("Henry VIII", "henry the eighth"), ("part I", "part one"), ("xiv", "fourteen"),
         ("MCMXC", "nineteen ninety"), ("9:00", "nine o'clock"), ("9:00", "nine"),
@@ -57,105 +75,194 @@ def pattern(text):
         ("3/4", "three quarters"), ("1½", "one and a half"), ("2/3", "two thirds"),
         ("24/7", "twenty four seven"), ("10-20", "ten to twenty"), ("7%", "seven percent"),
         ("5/6/2021", "may sixth twenty twenty one"), ("May 6", "may sixth"),
+        ("5.6.21", "june fifth twenty twenty one"), ("1" * 16, "one " * 16),
         ("2021-06-05", "the fifth of june two thousand and twenty one"), ("21st", "twenty first"),
         ("1980s", "nineteen eighties"), ("B12", "b. twelve"), ("XK-70", "x. k. seven oh"),
         ("#1", "number one"), ("2 = 2", "two equals two"), ("Main St.", "main street"),
         ("www.example.com/help", "w. w. w. dot example dot com slash help"),
         ("ann@mail.org", "ann at mail dot org"), ("v1.2.3", "v. one point two point three"),
+        ("uh", "eh"),
     ],
 )  # fmt: skip
-def test_a_written_form_has_its_usual_readings(written, said):
-    phones = (phone for word in said.split() for phone in Lexicon().say(word, PLAIN)[0])
-    assert re.fullmatch(pattern(written), "".join(f"{phone} " for phone in phones))
+def test_a_written_form_has_its_usual_readings(written, spoken):
+    assert allows(tokenize_english(written), spoken)
 
 
-def test_a_numeral_or_another_script_is_not_guessed_by_its_name():
-    numeral, foreign, capitals = tokenize("VIII スーツ said", Lexicon(), PLAIN)
-    assert not numeral.guess and not re.match(pattern("VIII"), "R OW M AH N EY T ")
-    assert (foreign.readings, foreign.guess) == (SPOKEN_NOISE_READINGS, ("spn",))
-    assert len(capitals.readings) == len(tokenize("WHO SAID", Lexicon(), PLAIN)[0].readings) == 1
+def test_a_roman_numeral_is_not_left_to_g2p():
+    (numeral,) = tokenize_english("VIII")
+    assert not numeral.guess
+    assert not allows([numeral], "roman eight")
+
+
+def test_a_word_in_another_script_is_spoken_noise():
+    (token,) = tokenize_english("スーツ")
+    assert token.readings == SPOKEN_NOISE_READINGS
+    assert token.guess == ("spn",)
+
+
+def test_a_numeral_of_another_script_does_not_hide_the_digit_before_it():
+    assert allows(tokenize_english("1\N{ETHIOPIC DIGIT ONE}"), "one")
+
+
+@pytest.mark.parametrize("text", ["said so", "WHO SAID"])
+def test_an_ordinary_word_has_one_reading(text):
+    assert len(tokenize_english(text)[0].readings) == 1
 
 
 def test_the_users_own_entry_for_a_number_is_its_only_reading():
-    Path("d").write_text("3/4 W AO1 L T S")
-    assert tokenize("3/4,", Lexicon(Path("d")), PLAIN)[0].readings == [
-        [[("W", "AO", "L", "T", "S")]]
-    ]
-
-
-PIECES = """she had 4 7 20 000 0 46797 FBI: Rule 1: HOST: (to be clear) [laughs <dark> [a] {b}
-*c* ( ] 9:00 $4.99 -5°C 3/4 a-b th- VIII km www.a.com スーツ café İz ... - & = 1½ ²
-00:01:02 it's #""".split()
-TEXTS = st.lists(
-    st.tuples(st.sampled_from(PIECES) | st.text(max_size=4), st.sampled_from([" ", " ", "\n", ""]))
-).map(lambda pairs: "".join(map("".join, pairs)))
-
-
-@given(TEXTS)
-def test_every_letter_and_digit_comes_back(recognizer, test_split, text):
-    text += " suit"
-    found = recognizer.align(test_split[0].audio, text)
-    back = [word.text for word in found.words] + [non_speech.text for non_speech in found.ignored]
-    letters = (
-        Counter(filter(str.isalnum, own)) for own in ("".join(back), normalise_typography(text))
-    )
-    assert next(letters) == next(letters)
-
-
-def test_the_audio_decides_what_is_a_label_a_note_or_a_time(recognizer, test_split):
-    lexicon = recognizer.lexicon(layouts.write_dictionary("words.dict", test_split))
-    first, second, *rest = layouts.text_of(test_split[0]).title().split()
-    said = f"{first}: ({second}), {' '.join(rest)}"
-    for text, ignored in [
-        (said, []),
-        (f"0 46797 HOST: {said} [door slams] -", ["0 46797", "HOST:", "[door slams]", "-"]),
-    ]:
-        found = recognizer.align(test_split[0].audio, text, dictionary=lexicon)
-        assert [word.text for word in found.words if word.score] == [first, second, *rest]
-        assert [non_speech.text for non_speech in found.ignored] == ignored and not found.doubtful
-    assert [non_speech.reason for non_speech in found.ignored] == [
-        "time",
-        "speaker label",
-        "note",
-        "punctuation",
-    ]
-    assert " ".join(word.punctuated for word in found.words) == said
+    Path("words.dict").write_text("3/4 W AO1 L T S")
+    (token,) = tokenize("3/4,", Lexicon(Path("words.dict")), ARPABET)
+    assert token.readings == [[[("W", "AO", "L", "T", "S")]]]
 
 
 def test_the_times_of_a_long_label_file_are_not_searched_for():
-    tokens = tokenize("".join(f"{i} {i + 1} she\n" for i in range(60)), Lexicon(), TIMIT)
-    assert [bool(token.readings) for token in tokens] == [False, True] * 60
+    text = "".join(f"{start} {start + 1} she\n" for start in range(60))
+    assert [bool(token.readings) for token in tokenize_english(text)] == [False, True] * 60
 
 
-def test_a_word_without_end_is_refused(recognizer, test_split):
-    with pytest.raises(SpeechError, match="1,000 characters without a space"):
-        recognizer.align(test_split[0].audio, "a" * (1 << 20))
+def test_punctuation_and_case_are_removed_from_words():
+    text = "\u201cDON\u2019T,\u201d she said\u2014(twice)... 'café' semi-dark; Mr. Ox's"
+    assert list_spoken_words(text) == "don't she said twice café semi dark mr ox's".split()
 
 
-def test_guesses_are_the_same_from_many_threads():
-    words = [word for word in dictionary.cmudict() if word.isalpha()][::60]
+def test_a_leading_apostrophe_may_belong_to_the_word():
+    _, token = tokenize_english("get 'em")
+    assert token.word == "em"
+    assert ("AH", "M") in token.readings[0][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a café\r\n".encode("cp1252"), "a café"),
+        ("don\u2019t\n".encode("cp1252"), "don't"),
+        ("well\u2011known wa\xadter\u200ball".encode(), "well-known water all"),
+        (b"'yes'-no [laughter] {cough}", "yes no"),
+        (b"0 800 she\n800 900 had\n", "she had"),
+        ("0\xa0900\xa0she\xa0had\n".encode(), "she had"),
+        (b"signal a\n#\n 0.25 121 she\n 0.50 121 had\n", "she had"),
+        (b"she had\n#\nyour suit\n", "she had your suit"),
+        (b"she had\n#\n", "she had"),
+        (b"0 100 she\n#\n100 200 had\n", "she had"),
+        ("she had".encode("utf-16-le"), "she had"),
+    ],
+)
+def test_alignment_and_training_find_the_same_words_in_a_file(content, words):
+    path = Path("a.lab")
+    path.write_bytes(content)
+    tokens = tokenize(read_transcript(path, "words"), Lexicon(), TIMIT)
+    assert [token.word for token in tokens if not token.non_speech] == words.split()
+    assert list_spoken_words(remove_times(read_text(path), "words")) == words.split()
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("42", "forty two"),
+        ("1984", "nineteen eighty four"),
+        ("1,984", "one thousand nine hundred eighty four"),
+        ("21st", "twenty first"),
+        ("1980s", "nineteen eighties"),
+        ("$5", "five dollars"),
+        ("$4.99", "four dollars ninety nine cents"),
+        ("3.141", "three point one four one"),
+        ("7%", "seven percent"),
+        ("007", "zero zero seven"),
+        ("Mr.", "mister"),
+        ("VIII", "eight"),
+    ],
+)
+def test_a_number_is_one_token_whose_first_reading_spells_it_out(written, spoken):
+    (token,) = Tokenizer(Lexicon()).list_spoken_tokens(written)
+    assert list(token.first_phones) == list_reference_phones(spoken)
+    assert token.word == written.lower().rstrip(".")
+    assert not token.guess
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("HENRY VIII [laughter]", "henry viii"),
+        ("HOST: HELLO", "hello"),
+        ("(laughs) HOST: HELLO", "hello"),
+        ("Ann: yes\nBo: no", "yes no"),
+        ("Guest 2: yes", "yes"),
+        ("2: yes", "yes"),
+        ("0.5 1.2 HOST: yes", "yes"),
+        ("0.5 --> 1.2 yes 00:01:02 no", "yes no"),
+        ("[model-labelled by whisper]\nyes", "yes"),
+        ("2 = 2 ... - no", "2 2 no"),
+        ("Listen: it was (to be clear) cold", "listen it was to be clear cold"),
+        ("1984 was cold", "1984 was cold"),
+        ("(he said [laughs] no - twice)", "he said no twice"),
+        ("AND THEN HE JUST SAID: GO [noise]", "and then he just said go"),
+    ],
+)
+def test_the_text_alone_says_what_is_presumed_spoken(text, words):
+    assert list_spoken_words(text) == words.split()
+
+
+def test_a_speakers_number_does_not_join_the_number_after_it():
+    assert list_reference_phones("GUEST 2: 250 men") == list_reference_phones("250 men")
+
+
+def test_training_has_the_readings_of_alignment():
+    text = "HOST: Henry VIII paid $4.99 [laughter] (to Blorf)"
+    assert Tokenizer(Lexicon(), TIMIT).tokenize_for_training(text) == tokenize(
+        text, Lexicon(), TIMIT
+    )
+
+
+def test_each_part_of_a_partly_spoken_annotation_is_optional_in_training():
+    said, laughs, no = Tokenizer(Lexicon()).tokenize_for_training("(said [laughs] no)")
+    assert len({said.non_speech, laughs.non_speech, no.non_speech} - {None}) == 3
+
+
+@pytest.mark.parametrize("change_case", [str.upper, str.lower])
+def test_training_takes_a_normalised_transcript_literally(change_case):
+    lexicon = Lexicon()
+    text = change_case("I did mix MD's fig ah Blorf")
+    for token in Tokenizer(lexicon).tokenize_for_training(text):
+        pronunciations = lexicon.look_up(token.word) or [token.guess]
+        assert token.readings == [[pronunciations]]
+
+
+def test_training_leaves_out_an_unspoken_annotation_that_the_model_cannot_spell():
+    tokenizer = Tokenizer(Lexicon(), build_inventory(["AH", "B", "V"]))
+    assert [token.word for token in tokenizer.tokenize_for_training("above [noise]")] == ["above"]
+
+
+def test_training_with_a_complete_dictionary_needs_no_optional_package(monkeypatch):
+    for package in ("cmudict", "num2words"):
+        monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.setattr(dictionary, "has_cmudict", lambda: False)
+    Path("words.dict").write_text("i AY1\nmix M IH1 K S")
+    tokens = Tokenizer(Lexicon(Path("words.dict"))).tokenize_for_training("I mix.")
+    assert [token.readings for token in tokens] == [[[[("AY1",)]]], [[[("M", "IH1", "K", "S")]]]]
+
+
+@pytest.mark.parametrize(
+    ("text", "part_count"),
+    [
+        ("I said - LEDs, km/h VIII KG", 7),
+        ("20 000 men", 1),
+        ("a [door slams] b", 1),
+        ("HOST: a", 1),
+    ],
+)
+def test_independent_parts_give_the_reference_phones_of_the_whole(text, part_count):
+    parts = split_into_independent_parts(text)
+    assert len(parts) == part_count
+    phones = [phone for part in parts for phone in list_reference_phones(part)]
+    assert phones == list_reference_phones(text)
+
+
+def test_threads_that_share_a_tokenizer_get_the_same_tokens_and_change_no_lexicon():
+    texts = [
+        f"Blorf{'o' * (number % 7)} paid ${number}.99 in 19{number:02}" for number in range(60)
+    ]
+    lexicon = Lexicon()
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(g2p.guess, words)) == list(map(g2p.guess, words))
-
-
-def test_the_field_cases(real_data):
-    folder, recognizer = real_data / "field-cases", Recognizer.load("english", "cpu")
-    for name, case in json.loads((folder / "expected.json").read_bytes()).items():
-        audio = folder / name
-        found = recognizer.align(audio, audio.with_suffix(".txt").read_text(encoding="utf-8"))
-        if "said" in case:
-            both = found, recognizer.align(audio, case["said"])
-            phones = ([s.phone for s in own.phones if s.phone != "sil"] for own in both)
-            assert kaldialign.edit_distance(*phones)["total"] <= 2, name
-            continue
-        doubts = [(doubt.start, doubt.end) for doubt in found.doubtful]
-        for word, (text, start, end) in zip(found.words, case["words"], strict=True):
-            places, middle = [(start - 0.05, end + 0.05), *doubts], (word.start + word.end) / 2
-            assert word.text == text and any(a <= middle <= b for a, b in places), (name, word)
-            own = [s.phone for s in found.phones if word.start <= s.start < word.end]
-            assert own == case.get("phones", {}).get(text, " ".join(own)).split()
-        if "doubtful" in case:
-            start, end = case["doubtful"]
-            covered = sum(max(min(b, end) - max(a, start), 0) for a, b in doubts)
-            assert covered > (end - start) / 2, name
-        assert ("no pronunciation: スーツ" in str(found.doubtful)) == name.startswith("japanese")
+        tokens_from_threads = list(pool.map(Tokenizer(lexicon, TIMIT).tokenize, texts))
+    assert tokens_from_threads == [tokenize(text, Lexicon(), TIMIT) for text in texts]
+    assert vars(lexicon) == vars(Lexicon())

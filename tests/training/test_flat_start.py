@@ -20,6 +20,9 @@ from speech.data.feature_cache import FeatureCache
 from speech.decoding.boundaries import measure_spectral_change, sharpen_boundaries
 from speech.features.build import build_extractor
 from speech.features.settings import FeatureSettings
+from speech.text.arpabet import CMUDICT_PHONES
+from speech.text.lexicon import Lexicon
+from speech.text.phone_sets import build_inventory
 from speech.training.flat_start.hmm_gmm import GMMStatistics
 from speech.training.flat_start.targets import FlatStartTargets
 from speech.training.settings import RealignSettings
@@ -261,6 +264,38 @@ def test_a_transcript_too_long_for_its_audio_is_named_and_spread_evenly(corpus_r
 
     with pytest.raises(SpeechError, match="Every transcript has too many phones"):
         FlatStartTargets([overlong], TIMIT, None, cache).start_flat(RealignSettings(rounds=2))
+
+
+@pytest.mark.slow
+def test_the_audio_decides_among_readings_and_annotations(splits):
+    utterances = splits["train"]
+    lexicon = Lexicon(layouts.write_dictionary("words.dict", utterances))
+    inventory = build_inventory(lexicon.phones | set(CMUDICT_PHONES))
+    untimed_utterances = []
+    for utterance in utterances:
+        words = layouts.text_of(utterance)
+        phones = tuple(phone for word in words.split() for phone in lexicon.look_up(word)[0])
+        untimed_utterances.append(
+            replace(utterance, words=words, phones=phones, times=None, from_dictionary=True)
+        )
+    cache = FeatureCache(Path("cache"), build_extractor(FeatureSettings(), torch.device("cpu")))
+    cache.fill(untimed_utterances)
+    targets = FlatStartTargets(untimed_utterances, inventory, lexicon, cache)
+    targets.start_flat(RealignSettings(rounds=8, gaussians=1))
+
+    def align(transcript):
+        alignment = targets.align(replace(untimed_utterances[0], words=transcript))
+        return [phone for phone in alignment.phones if phone != inventory.silence]
+
+    words = untimed_utterances[0].words
+    first_word, other_words = words.split(maxsplit=1)
+    spoken_phones = align(words)
+    assert align(f"HOST: {words} [laughter] (for $4.99) [スーツ]") == spoken_phones
+    assert align(f"[{first_word}] {other_words}") == spoken_phones
+
+    # The first reading of "VIII" is "eight", and "eighth" is another.
+    lexicon.user_entries["eighth"] = lexicon.look_up(first_word)
+    assert align(f"VIII {other_words}") == spoken_phones
 
 
 def test_the_gmms_give_gaussian_log_likelihoods():

@@ -66,7 +66,7 @@ def _add_corpus(corpus: Corpus, settings: DataSettings, name: str) -> Corpus:
             f"leave it out of data.others.\n  {findings.problems[0]}"
         )
 
-    # `oov_pronunciations` holds the out-of-vocabulary (OOV) words. A run saves them all in one file.
+    # A run saves the out-of-vocabulary (OOV) words of all its corpora in one file.
     if corpus.lexicon and other_corpus.lexicon:
         corpus.lexicon.oov_pronunciations.update(other_corpus.lexicon.oov_pronunciations)
     return replace(

@@ -4,22 +4,25 @@ An utterance gets its phones in one of three ways:
 
 - Its label file held phones. They are kept.
 - Its transcript is written in the phones that `data.phones` lists. It is split at white space.
-- Its transcript is words. Each takes its first pronunciation in the lexicon. An out-of-vocabulary
-  (OOV) word is pronounced by G2P in English, and becomes NOISE (spoken noise, `spn`) in any other
-  language.
+- Its transcript is words. The text front end (speech/text/front_end.py) turns it into tokens, as it
+  does for alignment. Each token that is presumed spoken gives the phones of its first reading, so
+  "VIII" is "eight", and "[laughter]" is nothing. An out-of-vocabulary (OOV) word is pronounced by
+  G2P in English, and becomes NOISE (spoken noise, `spn`) in any other language.
 
 A phone's "spelling" is the symbol that a corpus uses for it: `aa`, `AA` and `AA1` are one phone.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
-from speech.errors import CorpusError
+from speech.errors import AlignmentError, CorpusError
 from speech.files import expand_path
 from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, remove_stress
+from speech.text.front_end import Tokenizer, split_into_independent_parts
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import (
@@ -38,10 +41,20 @@ _TRANSCRIPTS_TO_INSPECT = 200
 _MAX_PHONES_IN_MESSAGE = 20
 
 
+class _Reference(NamedTuple):
+    """The reference phones of some text, and how many of its words are OOV."""
+
+    phones: tuple[str, ...]
+    oov_word_count: int
+
+
 class PhoneLabeller:
     """Finds the reference phones of one corpus's utterances, and builds its phone inventory.
 
-    `lexicon` is None if no transcript of the corpus is written in words.
+    Attributes:
+        lexicon: None if no transcript of the corpus is written in words. The labeller adds the
+            corpus's OOV words to its `oov_pronunciations`.
+        listed_phones: The phones that `data.phones` lists, if any.
     """
 
     def __init__(self, utterances: Sequence[Utterance], settings: DataSettings) -> None:
@@ -49,10 +62,13 @@ class PhoneLabeller:
 
         # The inventory that the user has listed in `data.phones`.
         self._listed_inventory: Inventory | None = None
+        self.listed_phones: tuple[str, ...] = ()
         if settings.phones:
             self._listed_inventory = build_inventory(read_phone_list(expand_path(settings.phones)))
+            self.listed_phones = self._listed_inventory.phones
 
         self.lexicon = self._load_lexicon(utterances)
+        self._tokenizer = Tokenizer(self.lexicon) if self.lexicon else None
 
         # The lexicon's English phones are spelt like this inventory's, so that one sound does not
         # become two classes, such as `aa` and `AA1`.
@@ -63,7 +79,7 @@ class PhoneLabeller:
 
         # A large corpus has millions of words, so each phone and each word is spelt only once.
         self._spelling_by_phone: dict[str, str] = {}
-        self._phones_by_word: dict[str, tuple[str, ...]] = {}
+        self._reference_by_word: dict[str, _Reference] = {}
 
     def add_phones(
         self, utterances: Sequence[Utterance], findings: CorpusFindings
@@ -72,7 +88,11 @@ class PhoneLabeller:
         labelled_utterances = []
         for utterance in utterances:
             if not utterance.phones:
-                utterance = self._convert_transcript(utterance)
+                try:
+                    utterance = self._convert_transcript(utterance)
+                except AlignmentError as error:  # The front end refuses the text.
+                    findings.problems.append(f"{utterance.place}: {error}")
+                    continue
             if utterance.phones:
                 labelled_utterances.append(utterance)
             elif utterance.words and utterance.words.strip():
@@ -124,15 +144,30 @@ class PhoneLabeller:
 
         phones: list[str] = []
         oov_word_count = 0
-        for word, pronunciations in self.lexicon.pronounce(transcript):
-            if word not in self._phones_by_word:
-                self._phones_by_word[word] = tuple(map(self._spell_phone, pronunciations[0]))
-            phones += self._phones_by_word[word]
-            if word in self.lexicon.oov_pronunciations:  # `oov_pronunciations` holds the OOV words.
-                oov_word_count += 1
+        parts = split_into_independent_parts(transcript)
+        for part in parts:
+            reference = self._reference_by_word.get(part)
+            if reference is None:
+                reference = self._build_reference(part)
+                if len(parts) > 1:  # A whole transcript seldom occurs again.
+                    self._reference_by_word[part] = reference
+            phones += reference.phones
+            oov_word_count += reference.oov_word_count
         return replace(
             utterance, phones=tuple(phones), from_dictionary=True, oov_word_count=oov_word_count
         )
+
+    def _build_reference(self, text: str) -> _Reference:
+        """Return the phones of the first readings in `text`, and record its OOV words."""
+        assert self.lexicon is not None and self._tokenizer is not None
+        phones: list[str] = []
+        oov_word_count = 0
+        for token in self._tokenizer.list_spoken_tokens(text):
+            phones += map(self._spell_phone, token.first_phones)
+            if token.guess:
+                self.lexicon.oov_pronunciations[token.word] = token.guess
+                oov_word_count += 1
+        return _Reference(tuple(phones), oov_word_count)
 
     def _spell_phone(self, phone: str) -> str:
         """Return the corpus's symbol for one of the lexicon's phones."""

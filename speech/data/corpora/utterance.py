@@ -51,7 +51,7 @@ class Utterance:
     digest: str = ""
     # The length, in samples at 16 kHz.
     sample_count: int = 0
-    # Whether `phones` come from the lexicon, as the first pronunciation of each word.
+    # Whether `phones` come from the text front end, as the first reading of each word.
     from_dictionary: bool = False
     # How many of the words are out of vocabulary (OOV).
     oov_word_count: int = 0

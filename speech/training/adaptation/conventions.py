@@ -18,6 +18,8 @@ from dataclasses import dataclass, replace
 from rapidfuzz.distance import Levenshtein
 
 from speech.text.arpabet import is_arpabet, remove_stress
+from speech.text.dictionary import Pronunciation
+from speech.text.front_end import SPOKEN_NOISE_READINGS, Token, Tokenizer
 from speech.text.inventory import IPA, Inventory, Transcription
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE, SILENCE, build_inventory, normalise_phone, uses_arpabet
@@ -202,12 +204,13 @@ def _pair_pronunciations(
     corrections: Sequence[Correction], inventory: Inventory, lexicon: Lexicon
 ) -> Iterator[tuple[list[str], list[str]]]:
     """Yield each word's closest dictionary pronunciation, and the phones that the user wrote."""
+    tokenizer = Tokenizer(lexicon, inventory)
     for correction in corrections:
         for word in correction.words:
-            entries = lexicon.pronounce_for(word.label, inventory)  # (word, pronunciations) pairs
-            if len(entries) != 1:  # The label is not exactly one word.
-                continue
-            _, pronunciations = entries[0]
+            tokens = tokenizer.list_spoken_tokens(word.label)
+            if len(tokens) != 1 or tokens[0].readings == SPOKEN_NOISE_READINGS:
+                continue  # The label is not exactly one word with known phones.
+            pronunciations = _list_pronunciations(tokens[0])
             user_phones = correction.list_phones_in(word)
             distances = [
                 Levenshtein.distance(_apply_usual_variants(pronunciation, inventory), user_phones)
@@ -216,6 +219,17 @@ def _pair_pronunciations(
             closest = pronunciations[distances.index(min(distances))]
             # The lexicon may return a subclass of str, but a checkpoint can hold only a plain str.
             yield [str(phone) for phone in closest], user_phones
+
+
+def _list_pronunciations(token: Token) -> list[Pronunciation]:
+    """Return a token's pronunciations. A reading of several words gives only its likeliest one."""
+    pronunciations = []
+    for reading in token.readings:
+        if len(reading) == 1:
+            pronunciations += reading[0]
+        else:
+            pronunciations.append(tuple(phone for slot in reading for phone in slot[0]))
+    return pronunciations
 
 
 def _apply_usual_variants(dictionary_phones: Sequence[str], inventory: Inventory) -> list[str]:

@@ -1,10 +1,13 @@
-"""Read a folder of recordings and corrected TextGrids as utterances with timed words and phones.
+"""The user's corrected TextGrids: read them, complete their phones, and measure a model on them.
 
-A TextGrid is Praat's label file, and a tier is one sequence of timed labels in it. Each TextGrid
-must have a `words` tier. Where it has no usable `phones` tier, `align_phones_to_words` finds the
-phones' times by forced alignment within each word.
+A TextGrid is Praat's label file, and a tier is one sequence of timed labels in it.
 
-Measure how far a model's word edges, the starts and ends of words, are from the user's.
+- `read_corrections` reads a folder of recordings and TextGrids as utterances with timed words and
+  phones. Each TextGrid must have a `words` tier.
+- Where it has no usable `phones` tier, `align_phones_to_words` finds the phones' times by forced
+  alignment within each word.
+- `measure_edge_error` says how far a model's word edges, the starts and ends of words, are from the
+  user's.
 """
 
 import itertools
@@ -35,13 +38,15 @@ from speech.evaluation.boundaries import (
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.windows import Windows
 from speech.model.model import Model
-from speech.text.front_end import Token
+from speech.text.front_end import Token, Tokenizer
 from speech.text.inventory import OutputSymbols
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
+from speech.training.flat_start.hmm_gmm import replace_extra_classes
 
 _BOUNDARY_TOLERANCE_SECONDS = 0.01  # A word boundary this close to a phone boundary matches it.
+_ACCURATE_EDGE_MS = 20  # The limit for `EdgeError.within_20ms`.
 _MAX_PROBLEMS_SHOWN = 20
 
 logger = logging.getLogger(__name__)
@@ -169,8 +174,10 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
 
     # Each phone lasts until the next one starts. The starts are in seconds, in ascending order.
     phone_by_start = {0.0: SILENCE}
+    tokenizer = Tokenizer(lexicon, model.inventory)
     for word in correction.words:
-        word_phone_by_start = _align_word(word, frame_scores, model, lexicon)
+        tokens = tokenizer.list_spoken_tokens(word.label)
+        word_phone_by_start = _align_word(word, tokens, frame_scores, model)
         if word_phone_by_start:
             # The word replaces the silence after the previous word, if there is no gap between.
             phone_by_start = {
@@ -187,39 +194,35 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
 
 
 def _align_word(
-    word: Interval, frame_scores: np.ndarray, model: Model, lexicon: Lexicon
+    word: Interval, tokens: Sequence[Token], frame_scores: np.ndarray, model: Model
 ) -> dict[float, str]:
-    """Force-align a word's phones to its frames, and return {start in seconds: phone}.
+    """Force-align the tokens of a word's label to its frames, and return {start in seconds: phone}.
 
     `frame_scores` is (frames, classes), for the whole utterance. The result is empty if the word
     has no pronunciation, or has too few frames for its phones.
     """
-    # Build a graph of the word's pronunciations. Its nodes, called units, are phones. `final_arcs`
+    # Build a graph of the word's readings. Its nodes, called units, are phones. `final_arcs`
     # holds a (unit, cost) pair for each unit at which the graph so far may end.
     graph = Graph(model.inventory, STRICT_COSTS)
     final_arcs: list[Arc] = [(START, 0.0)]
-    for spelling, pronunciations in lexicon.pronounce_for(word.label, model.inventory):
-        token = Token(spelling, [[pronunciations]])  # One reading, which consists of one word.
-        token_index = 0  # The graph has no other tokens to tell apart from this word.
+    for token_index, token in enumerate(tokens):
         final_arcs = graph.add_token(token, final_arcs, token_index)
-    if not graph.units:
+    units = replace_extra_classes(graph.units, model.inventory)
+    if not units:
         return {}
 
     frame_centres = model.grid.centres(len(frame_scores)) / SAMPLE_RATE
     first_frame, end_frame = frame_centres.searchsorted([word.start, word.end])
     word_scores = frame_scores[first_frame:end_frame]
     min_durations = model.decoder.durations()
-    path = force_align(word_scores, graph.units, final_arcs, min_durations, model.head.states)
+    path = force_align(word_scores, units, final_arcs, min_durations, model.head.states)
     if path is None:
         return {}
 
     # The first phone starts exactly where the user put the word's start, and not at a frame.
     later_starts = model.grid.starts(first_frame + path.starts[1:]) / SAMPLE_RATE
-    phones = [model.inventory.phones[graph.units[unit].phone] for unit in path.units]
+    phones = [model.inventory.phones[units[unit].phone] for unit in path.units]
     return dict(zip([word.start, *later_starts], phones, strict=True))
-
-
-_TOLERANCE_MS = 20  # The limit for `EdgeError.within_20ms`.
 
 
 class EdgeError(NamedTuple):
@@ -257,7 +260,7 @@ def measure_edge_error(
     return EdgeError(
         mean_root=float(np.sqrt(errors_ms).mean()),
         mean_ms=float(errors_ms.mean()),
-        within_20ms=float(np.where(errors_ms <= _TOLERANCE_MS, 100, 0).mean()),
+        within_20ms=float(np.where(errors_ms <= _ACCURATE_EDGE_MS, 100, 0).mean()),
     )
 
 
@@ -267,8 +270,6 @@ def _align_words(model: Model, correction: Correction, lexicon: Lexicon) -> list
     transcript = " ".join(word.label for word in correction.words)
     model_outputs = Windows(model, recording)  # Runs the model on the recording, in windows.
     aligner = Aligner(model_outputs)
-    phone_symbols = OutputSymbols(
-        model.inventory
-    )  # Names the aligned phones, which are not used here.
+    phone_symbols = OutputSymbols(model.inventory)  # The aligned phones are not used here.
     alignment = aligner.align_words(transcript, lexicon, phone_symbols)
     return [Interval(word.start, word.end, word.text) for word in alignment.words]

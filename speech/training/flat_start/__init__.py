@@ -5,8 +5,6 @@ from a *flat start*, in which all phones of an utterance are equally long. Its f
 become the labels. Every few epochs, the corpus is aligned again, with the network's posteriors
 added to the GMMs' scores.
 
-    gmm.py          The GMMs and their features
-    hmm.py          The HMM of a transcript, and Viterbi training from a flat start
-    targets.py      Forced alignment of an utterance, as the source of training targets
-    realigning.py   The callback that aligns the corpus again, and saves the alignments
+    hmm_gmm.py   The GMMs, the HMM of a transcript, and their Viterbi training from a flat start
+    targets.py   Training targets from forced alignment, and the callback that renews and saves them
 """

@@ -1,4 +1,8 @@
-"""The acoustic model of the flat start: a diagonal-covariance GMM for each HMM state.
+"""A monophone HMM-GMM, and its Viterbi training from a flat start.
+
+Each phone has three HMM states, and each state has a diagonal-covariance GMM. `build_graph` joins
+the phones into the HMM of one transcript. `train_hmm_gmm` begins with phones of equal duration, and
+then repeats two steps: estimate the GMMs from the alignments, and align again with those GMMs.
 
 A GMM sees only a few frames at a time. Unlike a recurrent network, it therefore cannot learn to
 place a phone earlier or later than it is spoken. For simplicity, a frame is assigned to its state's
@@ -7,8 +11,6 @@ best Gaussian alone, both in training and in scoring.
 An *observation* is a frame's feature vector x, extended to [x, x², 1]. This form has two uses. The
 sum of a Gaussian's observations is its sufficient statistics. And its log likelihood is linear in
 the observation, so one matrix product scores all frames against all Gaussians.
-
-The monophone HMM of a transcript, and Viterbi training of the HMM-GMM from a flat start.
 """
 
 import logging
@@ -23,15 +25,22 @@ from tqdm import tqdm
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import make_targets
-from speech.decoding.forced import force_align
+from speech.decoding.forced import Unit, force_align
 from speech.decoding.graph import STRICT_COSTS, Graph, build_phone_graph, build_word_graph
 from speech.errors import CorpusError
 from speech.features.filterbank import build_dct_matrix, compute_deltas
-from speech.text.front_end import Token
+from speech.text.front_end import Token, Tokenizer
 from speech.text.inventory import Inventory
-from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
 from speech.training.settings import RealignSettings
+
+STATES_PER_PHONE = 3  # Left to right. A state's index is `phone * STATES_PER_PHONE + state`.
+ACOUSTIC_SCALE = 0.2  # Multiplies the GMMs' log likelihoods, because frames are not independent.
+MIN_SILENCE_FRAMES = 12  # With fewer, the closure of a stop would be aligned as a pause.
+# The costs, in nats, of a variant of a phone (such as a flap for t), of any reading of a word but
+# its first, and of a pause. `STRICT_COSTS` allows neither skipped words nor untranscribed speech.
+# A spoken annotation costs less than in alignment, or the GMMs would skip a short word in brackets.
+GRAPH_COSTS = replace(STRICT_COSTS, variant=1.0, other_reading=2.0, pause=4.0, non_speech=4.0)
 
 MFCC_COUNT = 13
 FEATURE_DIM = 3 * MFCC_COUNT  # MFCCs, deltas and delta-deltas. Shapes below call it `dim`.
@@ -46,6 +55,8 @@ ABSOLUTE_VARIANCE_FLOOR = 1e-6
 WEIGHT_PSEUDO_COUNT = 1e-3  # Frames added to each Gaussian, so that its log weight is finite.
 MIN_FRAMES_PER_GAUSSIAN = 100  # A Gaussian is split only if each half gets this many frames.
 SPLIT_OFFSET = 0.2  # How far a split moves the two means, in standard deviations.
+
+logger = logging.getLogger(__name__)
 
 
 def compute_observations(log_mel: np.ndarray) -> Tensor:
@@ -88,6 +99,7 @@ class GMMStatistics:
 
     @property
     def gaussians_per_state(self) -> int:
+        """The number of Gaussians in each state's mixture."""
         return self.sums.shape[1]
 
     @property
@@ -141,32 +153,36 @@ def _compute_sums(counts: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     return counts * torch.cat([mean, variance + mean**2, torch.ones_like(counts)], dim=-1)
 
 
-STATES_PER_PHONE = 3  # Left to right. A state's index is `phone * STATES_PER_PHONE + state`.
-ACOUSTIC_SCALE = 0.2  # Multiplies the GMMs' log likelihoods, because frames are not independent.
-MIN_SILENCE_FRAMES = 12  # With fewer, the closure of a stop would be aligned as a pause.
-# The costs, in nats, of a variant of a phone (such as a flap for t), of any pronunciation of a word
-# but its first, and of a pause. `STRICT_COSTS` allows neither skipped words nor untranscribed speech.
-GRAPH_COSTS = replace(STRICT_COSTS, variant=1.0, other_reading=2.0, pause=4.0)
-
-logger = logging.getLogger(__name__)
-
-
-def build_graph(utterance: Utterance, inventory: Inventory, lexicon: Lexicon | None) -> Graph:
+def build_graph(utterance: Utterance, inventory: Inventory, tokenizer: Tokenizer | None) -> Graph:
     """Return the graph of the phone sequences that an utterance's transcript allows.
 
-    A transcript of words allows each of their pronunciations, and a pause between any two words.
-    A transcript of phones allows a pause between any two phones, unless it marks its pauses.
+    A transcript of words allows each of their readings, and a pause between any two words. A
+    non-speech annotation may be spoken or not, whatever the reference phones assume. A transcript
+    of phones allows a pause between any two phones, unless it marks its pauses.
     """
-    # `words` pairs each word with its pronunciations, which are tuples of phones.
-    if utterance.from_dictionary and lexicon is not None:  # The transcript is of words.
-        words = lexicon.pronounce_for(utterance.words or "", inventory)
+    if utterance.from_dictionary and tokenizer is not None:  # The transcript is of words.
+        tokens = tokenizer.tokenize_for_training(utterance.words or "")
     elif SILENCE in utterance.phones:
         return build_phone_graph(utterance.phones, inventory, GRAPH_COSTS)
     else:
-        words = [(phone, [(phone,)]) for phone in utterance.phones]  # Each phone acts as a word.
-    # Each token has one reading, which consists of one word.
-    tokens = [Token(word, readings=[[pronunciations]]) for word, pronunciations in words]
-    return build_word_graph(tokens, inventory, GRAPH_COSTS)
+        # Each phone acts as a word with one pronunciation.
+        tokens = [Token(phone, readings=[[[(phone,)]]]) for phone in utterance.phones]
+    graph = build_word_graph(tokens, inventory, GRAPH_COSTS)
+    graph.units = replace_extra_classes(graph.units, inventory)
+    return graph
+
+
+def replace_extra_classes(units: Sequence[Unit], inventory: Inventory) -> list[Unit]:
+    """Return a graph's units with silence in place of each class that the inventory lacks.
+
+    A graph has extra classes for a pause inside a token such as "$4.99", and for spoken noise if
+    the inventory has no `spn`. Training has scores and targets only for the inventory's phones.
+    """
+    phone_count = len(inventory)
+    return [
+        unit._replace(phone=inventory.silence) if unit.phone >= phone_count else unit
+        for unit in units
+    ]
 
 
 def build_min_durations(inventory: Inventory) -> np.ndarray:
@@ -180,7 +196,7 @@ def train_hmm_gmm(
     utterances: Sequence[Utterance],
     log_mel_cache: FeatureCache,
     inventory: Inventory,
-    lexicon: Lexicon | None,
+    tokenizer: Tokenizer | None,
     settings: RealignSettings,
 ) -> GMMStatistics:
     """Train the GMMs by Viterbi training from a flat start, and return their statistics.
@@ -189,7 +205,7 @@ def train_hmm_gmm(
     aligns the utterances with the current GMMs, and estimates new GMMs from those alignments.
     """
     logger.info("The corpus has no phone times. Finding them in %d rounds", settings.rounds)
-    graphs = [build_graph(utterance, inventory, lexicon) for utterance in utterances]
+    graphs = [build_graph(utterance, inventory, tokenizer) for utterance in utterances]
     statistics = _accumulate_flat_start(utterances, log_mel_cache, inventory)
     for round_number in tqdm(
         range(1, settings.rounds + 1), unit="round", disable=None, leave=False

@@ -1,6 +1,8 @@
 """Training targets that come from forced alignment, for utterances without phone times.
 
-The callback that aligns the training set again as the network learns.
+`FlatStartTargets` aligns each utterance with the HMM-GMM of hmm_gmm.py, and holds the alignments.
+As the network learns, the `Realigning` callback replaces them with alignments that also use the
+network's posteriors. It saves the GMMs and the alignments in the checkpoint, for a resumed run.
 """
 
 import logging
@@ -20,8 +22,10 @@ from speech.decoding.boundaries import measure_spectral_change, sharpen_boundari
 from speech.decoding.forced import force_align
 from speech.decoding.phone_counts import PhoneCounts, estimate_ngram
 from speech.decoding.settings import DecoderSettings
+from speech.errors import CorpusError
 from speech.heads.head import Head, Targets
 from speech.model.model import Model
+from speech.text.front_end import Tokenizer
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.training.callbacks.base import Callback
@@ -43,6 +47,8 @@ MAX_GMM_SECONDS = 3600
 MAX_COUNTED_UTTERANCES = 1000
 POSTERIOR_FLOOR = 1e-3  # Added to the network's posteriors, to limit their effect on an alignment.
 MAX_IDS_IN_WARNING = 20
+# Part of the cache key of the GMMs. Raise it when the same transcript gets another graph.
+GRAPH_VERSION = 2
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +74,7 @@ class FlatStartTargets(TrainingTargets):
         cache: FeatureCache,
     ) -> None:
         super().__init__(utterances, inventory)
-        self.lexicon = lexicon
+        self._tokenizer = Tokenizer(lexicon, inventory) if lexicon else None
         self.log_mel_cache = cache
         self.untimed_utterances = [utterance for utterance in utterances if utterance.times is None]
         self.alignments: dict[Utterance, Targets] = {}
@@ -88,12 +94,13 @@ class FlatStartTargets(TrainingTargets):
         def train_as_matrix() -> np.ndarray:
             """Return the statistics with a row for each Gaussian. The cache holds only matrices."""
             statistics = train_hmm_gmm(
-                subset, self.log_mel_cache, self.inventory, self.lexicon, settings
+                subset, self.log_mel_cache, self.inventory, self._tokenizer, settings
             )
             return statistics.sums.flatten(0, 1).numpy()
 
         transcripts = [(utterance.phones, utterance.words) for utterance in subset]
-        cache_key = (settings.rounds, settings.gaussians, self.inventory.phones, transcripts)
+        schedule = (settings.rounds, settings.gaussians)
+        cache_key = (GRAPH_VERSION, schedule, self.inventory.phones, transcripts)
         matrix = self.log_mel_cache.get_or_compute_matrix(
             "mixtures", subset, cache_key, train_as_matrix
         )
@@ -117,12 +124,10 @@ class FlatStartTargets(TrainingTargets):
 
         A transcript with more phones than fit the audio gets phones of equal duration instead.
 
-        Args:
-            model, log_probs: The model in training, and its (frames, head.width) output for this
-                utterance. If both are given, its log posteriors are added to the GMMs' scores.
-                They help to choose among pronunciations and pauses. The boundaries still come
-                mainly from the GMMs.
-            sharpen: Whether to move each boundary towards the fastest spectral change nearby.
+        `model` is the model in training, and `log_probs` its (frames, head.width) output for this
+        utterance. If both are given, its log posteriors are added to the GMMs' scores. They help to
+        choose among readings and pauses. The boundaries still come mainly from the GMMs. With
+        `sharpen`, each boundary moves towards the fastest spectral change nearby.
         """
         log_mel = self.log_mel_cache.get(utterance)
         grid = self.log_mel_cache.extractor.grid
@@ -132,7 +137,7 @@ class FlatStartTargets(TrainingTargets):
             posteriors = _compute_posteriors_at(model, log_probs, grid.centres(len(log_mel)))
             state_scores += np.log(posteriors + POSTERIOR_FLOOR).repeat(STATES_PER_PHONE, axis=1)
 
-        graph = build_graph(utterance, self.inventory, self.lexicon)
+        graph = build_graph(utterance, self.inventory, self._tokenizer)
         min_durations = build_min_durations(self.inventory)
         # If the transcript does not fit, a second attempt lets silence be as short as any phone.
         min_durations_to_try = [min_durations, min_durations.clip(max=STATES_PER_PHONE)]
@@ -249,8 +254,14 @@ class Realigning(Callback):
         return {"mixtures": self.targets.gmm_statistics.sums, "alignments": self._packed_alignments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the GMMs and any alignments.
+
+        An alignment holds its own phones. So it stays usable until the next realignment, even if
+        the release that saved it read the transcript by other rules.
+        """
         self.targets.set_gmm_statistics(GMMStatistics(state["mixtures"]))
         if state["alignments"]:
+            _check_same_lengths(state["alignments"], self.targets.untimed_utterances)
             self._set_alignments(state["alignments"])
 
     def _align_for_rank(self, rank: int, process_count: int) -> dict[int, Targets]:
@@ -279,6 +290,21 @@ class Realigning(Callback):
         self._packed_alignments = packed_alignments
         utterances = self.targets.untimed_utterances
         self.targets.alignments = dict(zip(utterances, _unpack(packed_alignments), strict=True))
+
+
+def _check_same_lengths(
+    packed_alignments: Mapping[str, Tensor], utterances: Sequence[Utterance]
+) -> None:
+    """Raise CorpusError unless each saved alignment is as long as its utterance.
+
+    The fingerprint in an old checkpoint cannot always show that the corpus has changed.
+    """
+    aligned_lengths = [alignment.edges[-1] for alignment in _unpack(packed_alignments)]
+    if aligned_lengths != [utterance.sample_count for utterance in utterances]:
+        raise CorpusError(
+            "The train split is not the one this run began with: its saved alignments do not fit. "
+            "Set data.root to the original corpus, or start a new run with init_from."
+        )
 
 
 def _pack(alignments: Sequence[Targets]) -> dict[str, Tensor]:

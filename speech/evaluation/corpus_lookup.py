@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from speech.data.corpora.changes import SplitChange, explain_rule_change, find_split_change
 from speech.data.corpora.corpus import Corpus
 from speech.data.corpora.formats import READERS
 from speech.data.corpora.formats.timit_tree import find_timit_tree
@@ -52,7 +53,12 @@ def open_corpus_for_scoring(
     corpus.split(split)  # This raises an error if the corpus has no such split.
     if uses_whole_corpus:
         return corpus
-    if corpus.fingerprint(split) == run_record["corpus"]["fingerprints"].get(split):
+    change = find_split_change(corpus, split, run_record["corpus"])
+    if change is SplitChange.NOTHING:
+        return corpus
+    # A folder that the user named may be any corpus, so there a change of rules needs proof.
+    if change is SplitChange.RULES or (change is SplitChange.RULES_OR_FILES and not overrides.root):
+        logger.warning("%s", explain_rule_change(corpus, split, change))
         return corpus
 
     # A changed split is an error unless something explains it: the user named the corpus, damaged

@@ -18,15 +18,21 @@ the step number. The scheduled learning rate is computed from the step number to
 
 The settings are the checkpoint's. speech/config/resume.py reads them and applies the user's
 changes, and `check_resume_settings` refuses any change that would alter the run.
+
+A changed corpus is refused too. But if only the text front end's rules have changed since the run
+began, it continues with the current reference phones. speech/data/corpora/changes.py tells which.
 """
 
 import logging
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
+from speech.data.corpora.changes import SplitChange, explain_rule_change, find_split_change
 from speech.data.corpora.corpus import Corpus
+from speech.data.feature_cache import FeatureCache
 from speech.errors import CorpusError, TrainingError, require
 from speech.evaluation.settings import normalise_setting_key
 from speech.model.checkpoint import load_last_checkpoint
@@ -37,6 +43,7 @@ from speech.plain_data import flatten_keys, from_plain_data
 from speech.training.callbacks.evaluation import EarlyStopping
 from speech.training.init_from import transfer_weights
 from speech.training.job import Job
+from speech.training.new_run import estimate_cmvn
 from speech.training.run_setup import (
     RunRecord,
     RunSetup,
@@ -47,6 +54,10 @@ from speech.training.run_setup import (
 )
 from speech.training.settings import CHANGEABLE_ON_RESUME, TrainConfig, TrainerSettings
 from speech.training.trainer import TIMITTrainer
+
+# How far two measurements of the same audio's CMVN may differ, in standard deviations of the
+# features. It allows for the rounding of another machine.
+_CMVN_TOLERANCE = 1e-3
 
 logger = logging.getLogger(__name__)
 
@@ -90,15 +101,17 @@ class ResumedRun:
     def set_up(self, config: TrainConfig, corpus: Corpus, device: torch.device) -> RunSetup:
         """Check that the corpus is unchanged, and rebuild the model that the checkpoint holds."""
         saved_record = self._checkpoint["run"]
-        corpus_description = describe_corpus(corpus)
-        _check_same_corpus(saved_record["corpus"], corpus_description)
+        train_change = _check_same_split(corpus, "train", saved_record["corpus"])
+        _check_same_split(corpus, "dev", saved_record["corpus"])
 
         model = self._restore_model(config, device)
         feature_cache = cache_features(config, corpus, model.extractor)
+        if train_change is SplitChange.RULES_OR_FILES:
+            _check_same_audio(config, corpus, model, feature_cache)
         # The Realigning callback restores a flat start's HMM-GMM and alignments into these targets.
         targets = build_targets(config, corpus, model.head, feature_cache)
         record = RunRecord(
-            config, corpus_description, saved_record["ancestors"], saved_record.get("seconds")
+            config, describe_corpus(corpus), saved_record["ancestors"], saved_record.get("seconds")
         )
         return RunSetup(model, feature_cache, targets, record)
 
@@ -190,15 +203,37 @@ def _has_final_files(folder: RunFolder, needs_report: bool) -> bool:
     return folder.best.is_file() and folder.results.is_file() and has_finished(folder)
 
 
-def _check_same_corpus(saved_corpus: dict[str, Any], corpus: dict[str, Any]) -> None:
-    """Raise if the audio or the labels of the train or dev split have changed."""
-    for split in ("train", "dev"):
-        if saved_corpus["fingerprints"][split] != corpus["fingerprints"][split]:
-            raise CorpusError(
-                f"{corpus['root']}: its {split} split is not the one this run began with. "
-                "Set data.root to the original corpus, with its dictionary, "
-                "or start a new run with init_from."
-            )
+def _check_same_split(corpus: Corpus, split: str, saved_corpus: dict[str, Any]) -> SplitChange:
+    """Raise if a split's audio or labels have changed. Warn of any other change, and return it."""
+    change = find_split_change(corpus, split, saved_corpus)
+    if change is SplitChange.FILES:
+        raise _build_changed_split_error(corpus, split)
+    if change is not SplitChange.NOTHING:
+        logger.warning("%s", explain_rule_change(corpus, split, change))
+    return change
+
+
+def _check_same_audio(
+    config: TrainConfig, corpus: Corpus, model: Model, feature_cache: FeatureCache
+) -> None:
+    """Raise if the training audio does not give the CMVN that the run measured when it began.
+
+    This notices most changes of the audio where the checkpoint's fingerprints cannot.
+    """
+    if config.init_from:  # Its CMVN may have been measured on another corpus.
+        return
+    cmvn = estimate_cmvn(config, corpus.split("train"), feature_cache)
+    differences = np.abs([cmvn.mean - model.cmvn.mean, cmvn.deviation - model.cmvn.deviation])
+    if np.any(differences > _CMVN_TOLERANCE * model.cmvn.deviation):
+        raise _build_changed_split_error(corpus, "train")
+
+
+def _build_changed_split_error(corpus: Corpus, split: str) -> CorpusError:
+    return CorpusError(
+        f"{corpus.root}: its {split} split is not the one this run began with. "
+        "Set data.root to the original corpus, with its dictionary, "
+        "or start a new run with init_from."
+    )
 
 
 def _warn_if_trainer_changed(saved_name: str | None, current_name: str) -> None:

@@ -22,6 +22,7 @@ from speech.text.phone_sets import NOISE
 from speech.text.timit import timit_inventory
 
 _MAX_MESSAGES_IN_REPORT = 1000
+_FINGERPRINT_HEX_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Corpus:
     split_notes: list[str] = field(default_factory=list)
     # None if no transcript is written in words.
     lexicon: Lexicon | None = None
+    # The phones that `data.phones` lists, which decide how the lexicon's phones are spelt.
+    listed_phones: tuple[str, ...] = ()
 
     @property
     def problems(self) -> list[str]:
@@ -79,21 +82,33 @@ class Corpus:
     def fingerprint(self, split: str) -> str:
         """Return a hash of a split's utterance ids, samples, phones and phone start times.
 
-        It does not depend on where or in which lossless format the audio is stored. Checkpoints
-        record it to detect a changed corpus, so the hashed text must stay exactly as it is.
+        Error rates are comparable only if this hash is equal. It does not depend on where or in
+        which lossless format the audio is stored. Checkpoints and results record it, so the hashed
+        text must stay exactly as it is.
         """
         hasher = hashlib.sha256()
         for utterance in self.splits.get(split, []):
-            phones: str | tuple[str, ...]
-            if utterance.times is None:
-                # `ascii` is much faster on one string than on a tuple of phones.
-                phones = " ".join(utterance.phones)
-                starts = []
+            hasher.update(_encode_with_phones(utterance))
+        return hasher.hexdigest()[:_FINGERPRINT_HEX_DIGITS]
+
+    def source_fingerprint(self, split: str) -> str:
+        """Return a hash like `fingerprint`, of only what the user's files say about a split.
+
+        In place of the phones that the text front end derived, it hashes their sources: the
+        transcripts, the user's dictionary and `data.phones`. So a change of the front end's rules
+        does not change it. Checkpoints record it, so the hashed text must stay exactly as it is.
+        """
+        utterances = self.splits.get(split, [])
+        hasher = hashlib.sha256()
+        for utterance in utterances:
+            if utterance.from_dictionary:
+                hasher.update(ascii((utterance.id, utterance.digest, utterance.words)).encode())
             else:
-                phones = utterance.phones
-                starts = utterance.starts.tolist()
-            hasher.update(ascii((utterance.id, utterance.digest, phones, starts)).encode())
-        return hasher.hexdigest()[:16]
+                hasher.update(_encode_with_phones(utterance))
+        if self.lexicon and any(utterance.from_dictionary for utterance in utterances):
+            entries = sorted(self.lexicon.user_entries.items())
+            hasher.update(ascii((entries, self.listed_phones)).encode())
+        return hasher.hexdigest()[:_FINGERPRINT_HEX_DIGITS]
 
     def deviations(self) -> list[str]:
         """Return the reasons why scores on this corpus are not comparable with standard ones."""
@@ -235,7 +250,21 @@ def read_corpus(
         inventory = labeller.build_inventory([])
     else:
         inventory = labeller.build_inventory(utterances)
-    return Corpus(kind, root, splits, inventory, findings, notes, labeller.lexicon)
+    return Corpus(
+        kind, root, splits, inventory, findings, notes, labeller.lexicon, labeller.listed_phones
+    )
+
+
+def _encode_with_phones(utterance: Utterance) -> bytes:
+    """Return the bytes that a fingerprint hashes for an utterance and its phones."""
+    phones: str | tuple[str, ...]
+    if utterance.times is None:
+        phones = " ".join(utterance.phones)  # `ascii` is much faster on one string than on a tuple.
+        starts = []
+    else:
+        phones = utterance.phones
+        starts = utterance.starts.tolist()
+    return ascii((utterance.id, utterance.digest, phones, starts)).encode()
 
 
 def _limit_messages(messages: list[str]) -> list[str]:

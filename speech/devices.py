@@ -9,7 +9,6 @@ import logging
 import os
 import re
 import threading
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,21 +16,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from speech.errors import ConfigError, SpeechError
+from speech.errors import ConfigError
 
 CUDA_DEVICE_TYPE = "cuda"
 
 _CUDA_DEVICE_NAME = re.compile(r"cuda(:(?P<index>0|[1-9][0-9]*))?")
 _TORCH_INSTALL_PAGE = "pytorch.org/get-started/locally"
-# Only torch's own allocator raises OutOfMemoryError. If CUDA, Triton, cuBLAS or cuDNN cannot get
-# memory, the RuntimeError has one of these texts.
-_GPU_MEMORY_ERROR_TEXTS = (
-    "CUDA error: out of memory",
-    "[CUDA]: out of memory",
-    "CUBLAS_STATUS_ALLOC_FAILED",
-    "CUDNN_STATUS_ALLOC_FAILED",
-    "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
-)
 
 logger = logging.getLogger(__name__)
 
@@ -213,41 +203,6 @@ def send_to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if is_cuda(device) and tensor.is_cpu:
         tensor = tensor.contiguous().pin_memory()  # CUDA waits for a copy from unpinned memory.
     return tensor.to(device, non_blocking=True)
-
-
-@contextmanager
-def translate_memory_errors(advice: str, gpu_advice: str | None = None) -> Iterator[None]:
-    """Turn a lack of GPU or CPU memory into a SpeechError that ends with `advice`.
-
-    `gpu_advice` replaces `advice` if it is the GPU that lacks memory. The tensors of the functions
-    that failed are freed, so that the caller can go on with other work.
-    """
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if _is_out_of_gpu_memory(error):
-            message = f"The GPU ran out of memory. {gpu_advice or advice}"
-        elif _is_out_of_cpu_memory(error):
-            message = f"The computer ran out of memory. {advice}"
-        else:
-            raise
-        # The traceback would keep those functions' variables for as long as the error is kept.
-        traceback.clear_frames(error.__traceback__)
-        torch.cuda.empty_cache()  # It does nothing if CUDA has not started.
-        raise SpeechError(message) from error
-
-
-def _is_out_of_gpu_memory(error: Exception) -> bool:
-    if isinstance(error, torch.OutOfMemoryError):
-        return True
-    return any(text in str(error) for text in _GPU_MEMORY_ERROR_TEXTS)
-
-
-def _is_out_of_cpu_memory(error: Exception) -> bool:
-    if isinstance(error, MemoryError):
-        return True
-    # torch raises a plain RuntimeError when an allocation on the CPU fails, or its size overflows.
-    return "can't allocate memory" in str(error) or "calculation overflowed" in str(error)
 
 
 class _CudnnPrecision(NamedTuple):

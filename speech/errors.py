@@ -4,8 +4,11 @@ A command prints a SpeechError's message without a traceback. Any other exceptio
 """
 
 import errno
+import re
+import sys
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from importlib import import_module
@@ -15,6 +18,27 @@ from types import ModuleType
 _MAX_SUGGESTED_NAMES = 3
 _MAX_KNOWN_NAMES_SHOWN = 12
 _MAX_LIST_ITEMS_SHOWN = 10
+
+# A library's memory errors are recognised by their class names and messages, because an exported
+# model must run without importing torch.
+_GPU_MEMORY_ERROR = re.compile(
+    r"""
+      ^OutOfMemoryError:              # torch's own allocator
+    | CUDA.*out\ of\ memory           # CUDA itself, or Triton: "CUDA error: out of memory"
+    | CU\w+_ALLOC(ATION)?_FAILED      # cuBLAS, cuDNN and cuFFT: "CUBLAS_STATUS_ALLOC_FAILED"
+    """,
+    re.VERBOSE,
+)
+_CPU_MEMORY_ERROR = re.compile(
+    r"""
+      DefaultCPUAllocator             # torch's allocator
+    | can't\ allocate\ memory         # the same
+    | calculation\ overflowed         # torch, for a size that no computer has
+    | Failed\ to\ allocate\ memory    # ONNX Runtime's allocator
+    | std::bad_alloc                  # any other C++ code in either library
+    """,
+    re.VERBOSE,
+)
 
 # Maps a setting's name in Python to what the running command calls it, such as `--plugin`.
 _SETTING_NAMES: ContextVar[Mapping[str, str]] = ContextVar("setting_names")
@@ -226,3 +250,48 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs the optional extra '{extra}' ({error}). "
             f'In the project\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+@contextmanager
+def translate_memory_errors(advice: str, gpu_advice: str | None = None) -> Iterator[None]:
+    """Turn a lack of GPU or CPU memory into a SpeechError that ends with `advice`.
+
+    `gpu_advice` replaces `advice` if it is the GPU that lacks memory. The arrays of the functions
+    that failed are freed, so that the caller can go on with other work.
+    """
+    try:
+        yield
+    except SpeechError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors have no narrower base class.
+        if _is_out_of_gpu_memory(error):
+            message = f"The GPU ran out of memory. {gpu_advice or advice}"
+        elif _is_out_of_cpu_memory(error):
+            message = f"The computer ran out of memory. {advice}"
+        else:
+            raise
+        # The traceback would keep those functions' variables for as long as the error is kept.
+        traceback.clear_frames(error.__traceback__)
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()  # It does nothing if CUDA has not started.
+        raise SpeechError(message) from error
+
+
+def translate_inference_memory_errors() -> AbstractContextManager[None]:
+    """Return `translate_memory_errors` with the advice for someone who uses a trained model."""
+    return translate_memory_errors(
+        "Close other programs, or run fewer jobs at once.",
+        gpu_advice=f"Stop other jobs that use it, or use the CPU with {setting('device', 'cpu')}.",
+    )
+
+
+def _is_out_of_gpu_memory(error: Exception) -> bool:
+    """Return whether the error is a failed allocation on the GPU."""
+    return bool(_GPU_MEMORY_ERROR.search(f"{type(error).__name__}: {error}"))
+
+
+def _is_out_of_cpu_memory(error: Exception) -> bool:
+    """Return whether the error is a failed allocation in the computer's main memory."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or bool(_CPU_MEMORY_ERROR.search(str(error)))

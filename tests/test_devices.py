@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from speech import SpeechError, devices, get_networks
-from speech.devices import choose_device, disable_tf32, translate_memory_errors
-from speech.errors import ConfigError
+from speech.devices import choose_device, disable_tf32
+from speech.errors import ConfigError, translate_memory_errors
 
 OLD_DRIVER = (
     "The NVIDIA driver on your system is too old (found version 12040). "

@@ -4,13 +4,10 @@ Each command is run by a function with the command's name, in a module of this p
 `speech check` calls `speech.cli.tools.check`. Only that one module is imported.
 """
 
-import os
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, _SubParsersAction
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
-from pathlib import Path
 from typing import TypeAlias
 
 from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
@@ -52,18 +49,7 @@ def main(arguments: Sequence[str], owns_process: bool) -> int:
     `owns_process` is True if the process ends with this command. Only then is the garbage
     collector changed, because that change affects the whole process.
     """
-    _discard_closed_outputs()
     return run_command(lambda: _parse_and_run(arguments, owns_process), _FLAG_NAMES)
-
-
-def _discard_closed_outputs() -> None:
-    """Send standard output or error to the null device if the shell has closed it, as `>&-` does.
-
-    Python sets such a stream to None, on which the progress bar and the workers' pool would fail.
-    """
-    for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:
-            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
 
 
 def _parse_and_run(arguments: Sequence[str], owns_process: bool) -> int:

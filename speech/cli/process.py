@@ -55,6 +55,7 @@ def run_command(command: Callable[[], int | None], setting_names: Mapping[str, s
     Any other exception is a bug, and keeps its traceback. `setting_names` maps a Python argument to
     what the user types, as in `{"plugins": "--plugin"}`, so that error messages can show that.
     """
+    _discard_closed_outputs()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may default to ASCII.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
@@ -69,6 +70,16 @@ def run_command(command: Callable[[], int | None], setting_names: Mapping[str, s
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return SIGNAL_STATUS_BASE + signal.SIGINT
+
+
+def _discard_closed_outputs() -> None:
+    """Send standard output or error to the null device if the shell has closed it, as `>&-` does.
+
+    Python sets such a stream to None, on which the progress bar and the workers' pool would fail.
+    """
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
 
 
 # ---- Starting quickly ----

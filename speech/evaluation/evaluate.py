@@ -11,8 +11,15 @@ import torch
 
 from speech.data.corpora.corpus import Corpus
 from speech.data.feature_cache import FeatureCache
-from speech.devices import choose_device, translate_memory_errors
-from speech.errors import ConfigError, naming_settings, require, setting, translate_os_errors
+from speech.devices import choose_device
+from speech.errors import (
+    ConfigError,
+    naming_settings,
+    require,
+    setting,
+    translate_memory_errors,
+    translate_os_errors,
+)
 from speech.evaluation.corpus_lookup import open_corpus_for_scoring, open_corpus_for_tuning
 from speech.evaluation.evaluator import Evaluation, Evaluator
 from speech.evaluation.results import Results, build_results, format_summary, write_trn_files

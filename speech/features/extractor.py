@@ -49,7 +49,7 @@ class FeatureExtractor(ABC):
     grid: FrameGrid  # Frame i is centred on sample `grid.offset + i * grid.hop`.
     planes: int
     bins: int
-    max_threads = 1  # How many threads may call the extractor at the same time.
+    max_threads = 1  # How many utterances are best extracted at the same time.
 
     @abstractmethod
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:

@@ -11,7 +11,9 @@ There are two ways to use it:
 
 import copy
 import math
+import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,8 @@ from speech.features.settings import FeatureSettings
 
 # What Wav2Vec2FeatureExtractor adds to the variance when it normalises a waveform.
 _WAVEFORM_VARIANCE_EPSILON = 1e-7
+# An encoder's hooks see every call of it, so a second thread would get the first one's features.
+_HOOK_LOCK = threading.Lock()
 
 
 class _EncoderExtractor(FeatureExtractor):
@@ -145,13 +149,11 @@ class FrozenEncoder(_EncoderExtractor):
             hidden_states.append(output[0] if isinstance(output, tuple) else output)
 
         layers = self._encoder.encoder.layers
-        hooks = [layers[0].register_forward_pre_hook(record_input)]
-        hooks += [layer.register_forward_hook(record_output) for layer in layers]
-        try:
+        with _HOOK_LOCK, ExitStack() as hooks:
+            hooks.enter_context(layers[0].register_forward_pre_hook(record_input))
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_hook(record_output))
             self._encoder(waveform.unsqueeze(0))
-        finally:
-            for hook in hooks:
-                hook.remove()
         return [batch.squeeze(0) for batch in hidden_states]
 
     def state_dict(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
 from speech.audio.recording import Audio, Recording
-from speech.errors import require, setting
+from speech.errors import require, setting, translate_inference_memory_errors
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.batch.jobs import find_recordings
 from speech.inference.batch.process import FileProcessor
@@ -18,7 +18,6 @@ from speech.inference.batch.run import Batch, Paths
 from speech.inference.checks import (
     check_number,
     check_transcript,
-    explain_memory_errors,
     parse_path,
     parse_paths,
     parse_phone_labels,
@@ -97,7 +96,7 @@ class Recognizer:
             tuple(parse_paths(plugins or (), "plugins")),
             str(encoder) if encoder else None,
         )
-        with explain_memory_errors():
+        with translate_inference_memory_errors():
             return cls(source.load(), source)
 
     @staticmethod
@@ -322,7 +321,7 @@ class Recognizer:
         """Run a task on one recording, and log the result's warnings."""
         if sample_rate is not None:
             check_number(sample_rate, "sample_rate")
-        with explain_memory_errors():
+        with translate_inference_memory_errors():
             recording = Recording(audio, sample_rate, channel)
             result = task.run(self._model, recording, transcript)
         log_warnings(recording.name, result.warnings)

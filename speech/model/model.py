@@ -7,7 +7,7 @@ Training, evaluation and inference all use this class, and a checkpoint stores o
 import copy
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ from torch.nn.utils.rnn import pad_sequence
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.decoder import Decoder
 from speech.decoding.settings import DecoderSettings
-from speech.devices import disable_tf32, translate_memory_errors
-from speech.errors import CheckpointError, ConfigError, setting
+from speech.devices import disable_tf32
+from speech.errors import CheckpointError, ConfigError, translate_inference_memory_errors
 from speech.features.build import build_extractor
 from speech.features.cmvn import CMVN
 from speech.features.extractor import FeatureExtractor, stack_frames, stacked_frame_count
@@ -38,9 +38,9 @@ from speech.text.inventory import Inventory
 # The networks with a `backend` argument, which chooses an implementation of their recurrent layers.
 _NETWORKS_WITH_BACKENDS = ("mgru", "sligru")
 
-# These are not fields of a Model, because several models can share a network or an extractor.
-_MODE_LOCK = threading.RLock()  # Held while a network that is being trained is in evaluation mode.
-_EXTRACTOR_LOCK = threading.Lock()  # Held while an extractor runs that allows only one thread.
+# Held while a network that is being trained is in evaluation mode. It is not a field of a Model,
+# because several models can share a network.
+_MODE_LOCK = threading.RLock()
 
 
 @dataclass
@@ -124,14 +124,9 @@ class Model:
 
         A lack of memory raises a SpeechError, after which the model can still be used.
         """
-        with _explain_lack_of_memory():
-            features = self._extract_features(samples)
+        with translate_inference_memory_errors():
+            features = self.extractor(samples).cpu().numpy()
             return self.log_probs([features[first_frame * self.frame_stride :]])[0]
-
-    def _extract_features(self, samples: np.ndarray) -> np.ndarray:
-        """Return the extractor's (frames, dim) output, on the CPU."""
-        with _EXTRACTOR_LOCK if self.extractor.max_threads == 1 else nullcontext():
-            return self.extractor(samples).cpu().numpy()
 
     def with_decoder(self, settings: DecoderSettings) -> "Model":
         """Return a model that shares this one's weights, and has a new decoder with `settings`.
@@ -185,7 +180,7 @@ class Model:
         """
         path = find_checkpoint(path)
         checkpoint = load_checkpoint(path)
-        with _explain_lack_of_memory():
+        with translate_inference_memory_errors():
             return cls.from_checkpoint(checkpoint, path, device, encoder)
 
     @classmethod
@@ -259,14 +254,6 @@ def _evaluation_mode(*modules: nn.Module) -> Iterator[None]:
                         submodule.train(was_training)
             return
     yield
-
-
-def _explain_lack_of_memory() -> AbstractContextManager[None]:
-    """Return a context that turns a lack of memory into a SpeechError with advice for inference."""
-    return translate_memory_errors(
-        "Close other programs, or run fewer jobs at once.",
-        gpu_advice=f"Stop other jobs that use it, or use the CPU with {setting('device', 'cpu')}.",
-    )
 
 
 # ---- Restoring the parts of a checkpoint ----

@@ -37,8 +37,8 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 import torch
 from torch import Tensor, nn
 
-from speech.devices import send_to_device, translate_memory_errors
-from speech.errors import ConfigError, UnknownNameError, require, setting
+from speech.devices import send_to_device
+from speech.errors import ConfigError, UnknownNameError, require, setting, translate_memory_errors
 from speech.plain_data import copy_plain_data
 from speech.plugins import check_options
 

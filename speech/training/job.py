@@ -14,8 +14,14 @@ import torch
 import yaml
 
 from speech.cluster import forward_preemption_signal, get_process_rank, is_requeued, record_job_id
-from speech.devices import translate_memory_errors
-from speech.errors import Interrupted, naming_settings, require, setting, translate_os_errors
+from speech.errors import (
+    Interrupted,
+    naming_settings,
+    require,
+    setting,
+    translate_memory_errors,
+    translate_os_errors,
+)
 from speech.evaluation.results import Results
 from speech.files import expand_path, make_timestamped_path, write_text
 from speech.logs import console_log, file_log

@@ -91,12 +91,12 @@ def test_one_thread_does_not_end_the_evaluation_mode_of_another(model):
 
 
 @pytest.mark.slow
-def test_threads_do_not_get_each_others_features_from_a_frozen_encoder(model, tiny_encoder):
+def test_threads_do_not_get_each_others_features_from_a_frozen_encoder(tiny_encoder):
     settings = FeatureSettings(kind="wav2vec2", encoder=str(tiny_encoder), layers=(1, 2))
-    model.extractor = FrozenEncoder(settings, torch.device("cpu"))
-    calls = [partial(model._extract_features, samples) for samples in (NOISE, np.roll(NOISE, 999))]
+    extractor = FrozenEncoder(settings, torch.device("cpu"))
+    calls = [partial(extractor, samples) for samples in (NOISE, np.roll(NOISE, 999))]
     expected = [extract() for extract in calls]
-    actual = run_overlapping(model.extractor._encoder, *calls)
+    actual = run_overlapping(extractor._encoder, *calls)
     np.testing.assert_array_equal(actual, expected)
 
 

@@ -22,12 +22,12 @@ from speech.errors import (
     explain_os_error,
     is_full_disk,
     setting,
+    translate_inference_memory_errors,
 )
 from speech.files import write_text
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.inference.batch.jobs import Job
-from speech.inference.checks import explain_memory_errors
 from speech.inference.results import Alignment, Annotation
 from speech.inference.tasks import Task, WhisperTranscriber
 from speech.inference.writers.subtitles import retime_cues
@@ -108,7 +108,7 @@ class FileProcessor:
         Only a full disk raises, because all the other files would fail in the same way.
         """
         try:
-            with explain_memory_errors():
+            with translate_inference_memory_errors():
                 return self._run_job(model, job)
         except (SpeechError, OSError) as error:
             if isinstance(error, OSError) and is_full_disk(error):

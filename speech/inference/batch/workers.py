@@ -15,11 +15,16 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
-from speech.errors import SpeechError, get_setting_names, naming_settings, setting
+from speech.errors import (
+    SpeechError,
+    get_setting_names,
+    naming_settings,
+    setting,
+    translate_inference_memory_errors,
+)
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.batch.jobs import Job
 from speech.inference.batch.process import FileProcessor, FileResult
-from speech.inference.checks import explain_memory_errors
 
 # Results are returned in order. With this many jobs queued for each worker, the others stay busy
 # while one has a long recording.
@@ -87,7 +92,7 @@ def _start_resource_trackers() -> None:
     loky would otherwise start them itself. They get this process's environment and not the pool's,
     so the variable is set here for a moment.
     """
-    from loky.backend import resource_tracker as loky_tracker  # type: ignore[import-untyped]
+    from loky.backend import resource_tracker as loky_tracker
 
     with _ENVIRONMENT_LOCK:
         previous_value = os.environ.get(_SAFE_PATH_VARIABLE)
@@ -138,7 +143,7 @@ def _load_model() -> AcousticModel:
     in `_set_up_worker`, it would only print a traceback.
     """
     try:
-        with explain_memory_errors():
+        with translate_inference_memory_errors():
             return _source.load()
     except SpeechError as error:
         raise SpeechError(

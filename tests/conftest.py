@@ -34,6 +34,9 @@ TIMIT = timit_inventory()
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# What a command prints must not depend on whether numba has its loops in the cache already.
+logging.getLogger("speech.jit").disabled = True
+
 DEVICE = os.environ.get("SPEECH_TEST_DEVICE", "cuda")  # With cpu, the GPU tests are rehearsed.
 PROJECT = Path(__file__).parent.parent
 TINY_CORPUS = SyntheticSettings(4, 2, 2, 1, utterances=5, words=2)

@@ -11,7 +11,7 @@ from speech.data.corpora.corpus import Corpus, read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.devices import choose_device
-from speech.training.gradients import choose_fastest_precision
+from speech.training.optimization import choose_fastest_precision
 
 PARTS = ["products", "steps", "lengths", "features"]
 

@@ -17,7 +17,7 @@ import soundfile
 from benchmarks.timing import print_table, run_python
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.settings import SyntheticSettings
-from speech.data.corpora.synthetic.layout import generate_corpus
+from speech.data.corpora.synthetic import generate_corpus
 from speech.text import dictionary
 
 _PLUGIN = """

@@ -13,8 +13,8 @@ import torch
 import speech
 from benchmarks.timing import describe_machine, medians, print_table, run_python
 from speech.data.corpora.settings import SyntheticSettings
-from speech.data.corpora.synthetic.layout import generate_corpus, make_sentence, write_utterance
-from speech.data.corpora.synthetic.voice import Voice
+from speech.data.corpora.synthesiser import Voice
+from speech.data.corpora.synthetic import generate_corpus, make_sentence, write_utterance
 
 PARTS = ["epoch", "sharing"]
 _PROJECT, _CPU = Path(__file__).parent.parent, torch.device("cpu")

@@ -26,7 +26,7 @@ from speech.cli import main
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.settings import SyntheticSettings
-from speech.data.corpora.synthetic.layout import generate_corpus
+from speech.data.corpora.synthetic import generate_corpus
 from speech.text.timit import timit_inventory
 
 TIMIT = timit_inventory()

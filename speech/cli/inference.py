@@ -22,7 +22,7 @@ from speech.inference.batch.run import Batch
 from speech.inference.recognizer import Recognizer
 from speech.inference.results import Segment
 from speech.inference.writers import FORMATS
-from speech.inference.writers.textgrid_and_json import format_phone_json_lines
+from speech.inference.writers.json_lines import format_phone_json_lines
 from speech.logs import log_warnings
 
 # A result stores the same warning for every caller. The terminal shows the command's own advice.

@@ -105,3 +105,15 @@ def compute_log_bands(samples: ndarray, frame_centres: ndarray, frame_weights: n
     power = np.square(np.abs(np.fft.rfft(frames * _WINDOW, _FFT_SIZE)))
     log_bands = np.log(np.add.reduceat(power, _BAND_START_BINS, axis=1) + 1e-20)
     return log_bands - np.average(log_bands, axis=0, weights=frame_weights + 1e-9)
+
+
+def to_boundary_times(starts: np.ndarray, duration: float) -> list[float]:
+    """Convert the starts of n phones, in samples, to their n + 1 boundaries in seconds.
+
+    The first boundary is 0 and the last is `duration`. A start near the end of the recording is
+    moved back if necessary, so that its phone and each later one keep at least one sample.
+    """
+    phones_remaining = np.arange(len(starts), 0, -1)
+    latest_starts = int(duration * SAMPLE_RATE) - phones_remaining
+    start_times = np.minimum(starts.round(), latest_starts) / SAMPLE_RATE
+    return [0.0, *start_times[1:].tolist(), duration]

@@ -15,10 +15,9 @@ from torch import Tensor, nn
 from speech.exporting.graph import Value
 from speech.networks.cbhg import CBHGNet, Highway
 from speech.networks.frontend import ConvFrontEnd
-from speech.networks.grouping import CONTEXT_FRAMES, Ungrouping
 from speech.networks.kernels.operands import LAYER_NORM_EPSILON
 from speech.networks.layers import BidirectionalGRU, ConvBank, ConvProjection
-from speech.networks.mgru import MinimalGRULayer, MinimalGRUNet
+from speech.networks.mgru import CONTEXT_FRAMES, MinimalGRULayer, MinimalGRUNet, Ungrouping
 
 # torch orders a GRU's weights as reset gate, update gate, candidate. ONNX swaps the first two.
 _ONNX_GRU_GATE_ORDER = [1, 0, 2]

@@ -32,8 +32,8 @@ from speech.inference.tasks import (
     ScoreTask,
     Task,
     TranscribeTask,
-    WhisperTranscriber,
 )
+from speech.inference.whisper import WhisperTranscriber
 from speech.logs import log_warnings
 from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from speech.audio import SAMPLE_RATE
 from speech.errors import require, translate_os_errors
 from speech.files import atomic_path, write_text
 from speech.inference.checks import parse_path
@@ -43,7 +42,6 @@ __all__ = [
     "Segment",
     "Syllable",
     "Word",
-    "to_boundary_times",
 ]
 
 
@@ -135,15 +133,3 @@ class Posteriorgram(_PosteriorgramArrays):
             partial_path.open("wb") as file,  # Given a path, NumPy would add a suffix to it.
         ):
             np.savez(file, **self._asdict())
-
-
-def to_boundary_times(starts: np.ndarray, duration: float) -> list[float]:
-    """Convert the starts of n phones, in samples, to their n + 1 boundaries in seconds.
-
-    The first boundary is 0 and the last is `duration`. A start near the end of the recording is
-    moved back if necessary, so that its phone and each later one keep at least one sample.
-    """
-    phones_remaining = np.arange(len(starts), 0, -1)
-    latest_starts = int(duration * SAMPLE_RATE) - phones_remaining
-    start_times = np.minimum(starts.round(), latest_starts) / SAMPLE_RATE
-    return [0.0, *start_times[1:].tolist(), duration]

@@ -18,7 +18,6 @@ from speech.inference.checks import check_number
 from speech.inference.results import Alignment, Annotation, Assessment, Posteriorgram
 from speech.inference.score import score_pronunciation
 from speech.inference.transcribe import check_options, posteriorgram, transcribe
-from speech.inference.whisper import load_whisper, transcribe_with_whisper
 from speech.inference.windows import Windows
 from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
@@ -146,22 +145,3 @@ class ScoreTask(Task[Assessment]):
     def dictionary_file(self) -> Path | None:
         """The file that the lexicon was read from."""
         return self.lexicon.file
-
-
-@dataclass(frozen=True)
-class WhisperTranscriber:
-    """The step before an AlignWordsTask for a recording that has no transcript.
-
-    `model_name` is a Hugging Face id or a folder. Unless `is_english`, it detects the language.
-    """
-
-    model_name: str
-    is_english: bool
-
-    def __post_init__(self) -> None:
-        """Load Whisper here, so that a wrong name fails once and not for each recording."""
-        load_whisper(self.model_name)
-
-    def transcribe(self, recording: Recording) -> str:
-        """Return the recording's words, under a line that marks them as model-labelled."""
-        return transcribe_with_whisper(self.model_name, recording, self.is_english)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE, FrameGrid
-from speech.decoding.boundaries import refine_starts
+from speech.decoding.boundaries import refine_starts, to_boundary_times
 from speech.decoding.forced import expand_to_frames, mean_over_runs
 from speech.errors import require
 from speech.inference.acoustic_model import AcousticModel
-from speech.inference.results import Annotation, Posteriorgram, Segment, to_boundary_times
+from speech.inference.results import Annotation, Posteriorgram, Segment
 from speech.inference.windows import Window, Windows
 from speech.text.inventory import OutputSymbols
 

@@ -7,6 +7,7 @@ marks it as model-labelled, so that the aligner does not trust words that Whispe
 
 import functools
 import threading
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,3 +87,22 @@ def transcribe_with_whisper(name: str, recording: Recording, is_english: bool) -
             processor.decode(segment["tokens"], skip_special_tokens=True) for segment in segments
         ]
     return mark_as_model_labelled(lines, name)
+
+
+@dataclass(frozen=True)
+class WhisperTranscriber:
+    """Writes the transcripts that a batch of recordings lacks.
+
+    `model_name` is a Hugging Face id or a folder. Unless `is_english`, it detects the language.
+    """
+
+    model_name: str
+    is_english: bool
+
+    def __post_init__(self) -> None:
+        """Load Whisper here, so that a wrong name fails once and not for each recording."""
+        load_whisper(self.model_name)
+
+    def transcribe(self, recording: Recording) -> str:
+        """Return the recording's words, under a line that marks them as model-labelled."""
+        return transcribe_with_whisper(self.model_name, recording, self.is_english)

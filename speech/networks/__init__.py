@@ -4,7 +4,6 @@
     interface.py       what any network must do to be trained by this project, and the registry
     layers.py          the layers of the built-in networks
     frontend.py        their optional 2-D convolutions over time and frequency
-    grouping.py        the minimal GRU's optional lower frame rate
     data_parallel.py   `nn.DataParallel` for networks that use the forward context
 
 The other files only make the layers fast:

@@ -14,8 +14,7 @@ A run:
 
 A step:
 
-- gradients.py: mixed precision, gradient accumulation, and skipping non-finite steps.
-- optimizer.py: the optimiser and its learning-rate schedule.
+- optimization.py: the optimiser and its schedule, mixed precision, and gradient accumulation.
 - distributed.py: training on several devices.
 
 adaptation/ fine-tunes a model on TextGrids that a user has corrected.

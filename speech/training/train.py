@@ -30,9 +30,9 @@ from speech.training.callbacks.base import Callback, build_named_callbacks
 from speech.training.callbacks.monitoring import import_tensorboard
 from speech.training.callbacks.standard import build_callbacks
 from speech.training.distributed import ProcessGroup
-from speech.training.gradients import DivergedError
 from speech.training.job import Job, start_job
 from speech.training.new_run import NewRun
+from speech.training.optimization import DivergedError
 from speech.training.resuming import ResumedRun
 from speech.training.run_setup import create_head, create_network
 from speech.training.settings import TrainConfig

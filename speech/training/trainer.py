@@ -23,13 +23,15 @@ from speech.networks.interface import find_factory, get_stride, run_network
 from speech.seeding import deterministic_algorithms, seed_everything
 from speech.training.callbacks.base import Callback
 from speech.training.distributed import GradientSync, ProcessGroup, spread_over_gpus
-from speech.training.gradients import (
+from speech.training.optimization import (
     LOSS_COUNT,
     GradientAccumulator,
     MixedPrecision,
     NonFiniteGuard,
+    build_optimizer,
+    compute_learning_rate,
+    set_learning_rate,
 )
-from speech.training.optimizer import build_optimizer, compute_learning_rate, set_learning_rate
 from speech.training.run_setup import create_head
 from speech.training.settings import LoopSettings, OptimizerSettings, TrainConfig
 

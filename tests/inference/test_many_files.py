@@ -16,7 +16,7 @@ from transcribed_folder import write_transcribed_folder
 
 from speech import SpeechError
 from speech.audio.reading import read_audio
-from speech.inference import tasks
+from speech.inference import tasks, whisper
 
 
 class Interval(NamedTuple):
@@ -237,8 +237,8 @@ def test_onnx_runtimes_lack_of_memory_is_recognised(recognizer, dictionary, monk
 
 
 def test_whisper_that_runs_out_of_memory_fails_one_file(recognizer, dictionary, monkeypatch):
-    monkeypatch.setattr(tasks, "load_whisper", mock.Mock())
-    monkeypatch.setattr(tasks, "transcribe_with_whisper", allocate_too_much_in_torch)
+    monkeypatch.setattr(whisper, "load_whisper", mock.Mock())
+    monkeypatch.setattr(whisper, "transcribe_with_whisper", allocate_too_much_in_torch)
     Path("in/0.txt").unlink()
     batch = recognizer.align_many("in", dictionary=dictionary, words_from="whisper", out="out")
     first_result, *other_results = batch

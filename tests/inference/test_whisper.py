@@ -15,7 +15,7 @@ import torch
 from benchmarks.edits import Editor
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.inference import tasks
+from speech.inference import whisper as whisper_module
 from speech.inference.whisper import load_whisper, transcribe_with_whisper
 
 SA1_LINES = ["She had your dark suit", "in greasy wash water all year."]
@@ -115,7 +115,7 @@ def test_the_transcript_is_saved_and_corrections_are_kept(speech, sa1, tiny_whis
         transcribed_files.append(Path(recording.name).name)
         return f"[model-labelled by {name}]\n" + "\n".join(SA1_LINES).replace("dark", "duck")
 
-    monkeypatch.setattr(tasks, "transcribe_with_whisper", transcribe_with_one_error)
+    monkeypatch.setattr(whisper_module, "transcribe_with_whisper", transcribe_with_one_error)
     shutil.copy(sa1, "talks/b.wav")
     Path("talks/b.txt").write_text(" ".join(SA1_LINES))
     assert "it has no transcript" in speech(*ALIGN_TALKS, fails=True).err

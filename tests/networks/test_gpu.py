@@ -10,7 +10,7 @@ from reference import assert_same_with_gradients, make_recurrence_problem
 from speech import TIMITTrainer, get_networks
 from speech.networks.kernels import Cell, backends, portable
 from speech.networks.kernels.selftest import KernelCase
-from speech.training.gradients import choose_fastest_precision
+from speech.training.optimization import choose_fastest_precision
 
 pytestmark = pytest.mark.gpu
 needs_a_real_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="cannot be rehearsed")

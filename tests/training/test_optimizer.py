@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn, optim
 
-from speech.training.optimizer import build_optimizer, compute_learning_rate
+from speech.training.optimization import build_optimizer, compute_learning_rate
 from speech.training.settings import OptimizerSettings
 
 STOCK = {

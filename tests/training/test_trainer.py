@@ -21,7 +21,7 @@ from speech import (
     load_config,
     register_trainer,
 )
-from speech.training import gradients
+from speech.training import optimization
 from speech.training import trainer as trainer_module
 
 
@@ -203,10 +203,10 @@ def test_register_trainer_needs_a_name_and_a_subclass():
 
 @pytest.mark.parametrize("native", [True, False])
 def test_a_resumed_run_keeps_its_precision(speech, tiny, monkeypatch, native):
-    monkeypatch.setattr(gradients, "cpu_has_bfloat16", lambda: native)
+    monkeypatch.setattr(optimization, "cpu_has_bfloat16", lambda: native)
     speech("train", *tiny, "hydra.run.dir=whole")
     speech("train", *tiny, "trainer.max_steps=3", "hydra.run.dir=run")
-    monkeypatch.setattr(gradients, "cpu_has_bfloat16", lambda: not native)
+    monkeypatch.setattr(optimization, "cpu_has_bfloat16", lambda: not native)
     speech("train", "resume=run", "trainer.max_steps=null")
     assert read_last("run")["resume"]["precision"] == ("bfloat16" if native else "float32")
     assert_same_run("whole", "run")
@@ -220,7 +220,7 @@ class Float32Only(nn.Linear):
 
 
 def test_a_network_that_fails_in_bfloat16_stays_in_float32(monkeypatch):
-    monkeypatch.setattr(gradients, "cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(optimization, "cpu_has_bfloat16", lambda: True)
     trainer = TIMITTrainer(Float32Only(4, 3), [(torch.randn(2, 5, 4), torch.zeros(2, 5).long())])
     trainer.train()
     assert (trainer.precision, trainer.global_step) == ("float32", 20)

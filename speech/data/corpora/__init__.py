@@ -7,7 +7,7 @@
 A corpus goes through these steps, in this order. `read_corpus` in corpus.py runs steps 2 to 6.
 
 1. Locate (sources.py). Find the folder that the `data.*` settings name, and detect its format.
-   A free corpus may be downloaded (download.py), or synthetic speech generated (synthetic/).
+   A free corpus may be downloaded (download.py), or synthetic speech generated (synthetic.py).
 2. Read (formats/). The reader of that format yields an `Utterance` (utterance.py) for each
    labelled segment of audio. reading.py holds what all readers share.
 3. Check (checking.py). Decode each utterance once, to find damage and to hash its samples.

@@ -7,7 +7,7 @@ from typing import Literal
 from speech.errors import require
 from speech.files import expand_path
 
-# Part of a generated corpus's folder name. Increase it when the output of synthetic/ changes, so
+# Part of a generated corpus's folder name. Increase it when the output of synthetic.py changes, so
 # that a corpus from an older version is not reused.
 GENERATOR_VERSION = 1
 

@@ -23,7 +23,7 @@ from speech.data.corpora.formats.timit_tree import (
 )
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.splits import TIMIT_SPEAKER_COUNT, CorpusKind, identify_corpus
-from speech.data.corpora.synthetic.layout import generate_corpus
+from speech.data.corpora.synthetic import generate_corpus
 from speech.errors import ConfigError, CorpusError, require, setting
 from speech.files import expand_path, walk_folder
 

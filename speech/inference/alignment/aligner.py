@@ -33,6 +33,7 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import MAX_HOURS
+from speech.decoding.boundaries import to_boundary_times
 from speech.decoding.forced import Band, expand_to_frames, force_align
 from speech.decoding.graph import (
     NO_TOKEN,
@@ -57,7 +58,7 @@ from speech.inference.alignment.segments import (
     measure_segments,
     remove_invented_words,
 )
-from speech.inference.results import Alignment, to_boundary_times
+from speech.inference.results import Alignment
 from speech.inference.windows import Windows
 from speech.text.front_end import Token, tokenize
 from speech.text.inventory import Inventory, OutputSymbols

@@ -29,7 +29,8 @@ from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.utterances import align_each, on_their_channels, textgrid_utterances
 from speech.inference.batch.jobs import Job
 from speech.inference.results import Alignment, Annotation
-from speech.inference.tasks import Task, WhisperTranscriber
+from speech.inference.tasks import Task
+from speech.inference.whisper import WhisperTranscriber
 from speech.inference.writers.subtitles import retime_cues
 from speech.text.transcripts import (
     NoTranscriptError,

@@ -1,7 +1,8 @@
 """The output formats. A writer is a function that takes a result and returns the text of a file.
 
     tables.py              a row for each phone or word: plain text, CTM, TIMIT's .phn and CSV
-    textgrid_and_json.py   the two formats that hold all the tiers of a result
+    textgrid.py            Praat's TextGrid
+    json_lines.py          JSON, which holds every field of a result
     subtitles.py           SRT and WebVTT, and the division of words into cues
     page.py                the web page of `--report`, with page.html. It also needs the audio.
 
@@ -21,7 +22,7 @@ from typing import Any
 
 from speech.errors import ConfigError, require, setting
 from speech.inference.records import AlignmentData, AnnotationData
-from speech.inference.writers import subtitles, tables, textgrid_and_json
+from speech.inference.writers import json_lines, subtitles, tables, textgrid
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,10 @@ class Format:
 # The formats, by the name that `--format` takes.
 FORMATS = {
     "text": Format(".txt", tables.format_text, tables.format_word_text, can_concatenate=True),
-    "json": Format(".json", textgrid_and_json.format_json, holds_scores=True, can_concatenate=True),
+    "json": Format(".json", json_lines.format_json, holds_scores=True, can_concatenate=True),
     "ctm": Format(".ctm", tables.format_ctm, tables.format_word_ctm, can_concatenate=True),
     "phn": Format(".phn", tables.format_phn, holds_only_phones=True),
-    "textgrid": Format(".TextGrid", textgrid_and_json.format_textgrid, holds_scores=True),
+    "textgrid": Format(".TextGrid", textgrid.format_textgrid, holds_scores=True),
     "csv": Format(
         ".csv",
         tables.format_phone_csv,

@@ -15,7 +15,7 @@ from speech.data.corpora.combining import add_other_corpora
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings, OtherCorpus, SyntheticSettings
 from speech.data.corpora.sources import locate_corpus
-from speech.data.corpora.synthetic.layout import generate_corpus
+from speech.data.corpora.synthetic import generate_corpus
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from speech.audio.reading import read_audio
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
-from speech.data.corpora.synthetic.layout import generate_corpus
+from speech.data.corpora.synthetic import generate_corpus
 from speech.text.timit import PHONES
 
 

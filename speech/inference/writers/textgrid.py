@@ -1,26 +1,22 @@
-"""The formats that hold all the tiers of a result: Praat's TextGrid, and JSON.
+"""Write a result as a Praat TextGrid, with all its tiers.
 
 A tier is a list of timed items of one kind, such as one speaker's words.
 """
 
-import json
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from speech.inference.records import (
     AlignmentData,
     AnnotationData,
-    AssessmentData,
     Doubt,
     ScoredPhone,
     Segment,
     select_spoken,
     split_by_speaker,
 )
-
-# ---- TextGrid ----
 
 
 class _Interval(NamedTuple):
@@ -110,80 +106,3 @@ def _merge_doubts(doubts: Iterable[Doubt]) -> list[_Interval]:
         else:
             intervals.append(_Interval(doubt.start, doubt.end, doubt.reason))
     return intervals
-
-
-# ---- JSON. The keys of a phone, a word and so on are the field names of its record. ----
-
-_ROUNDED_FIELDS = ("confidence", "score")
-_SCORE_DECIMALS = 4
-_MISMATCH_DECIMALS = 3
-_SUBTITLE_FIELDS = ("punctuated", "spaced", "line")  # A Word has these only for subtitles.
-
-
-def format_json(annotation: AnnotationData) -> str:
-    """Return the result as one JSON object on one line, so that recordings can share a stream."""
-    content: dict[str, Any] = {"audio": annotation.audio, "duration": annotation.duration}
-    if annotation.channel:
-        content["channel"] = annotation.channel
-    if annotation.warnings:
-        content["warnings"] = annotation.warnings
-    if isinstance(annotation, AlignmentData):
-        content |= _describe_alignment(annotation)
-    else:
-        content["phones"] = _to_dicts(annotation.phones, omit=["word_index"])
-    return _to_json_line(content)
-
-
-def format_phone_json_lines(phones: Sequence[Segment]) -> str:
-    """Return a line of JSON for each recognised phone, as `speech listen` prints them."""
-    return "".join(_to_json_line(phone) for phone in _to_dicts(phones, omit=["word_index"]))
-
-
-def _describe_alignment(alignment: AlignmentData) -> dict[str, Any]:
-    """Return the keys of an alignment: how well it fits, any scores, and then its tiers."""
-    content: dict[str, Any] = {
-        "mismatch": round(alignment.mismatch, _MISMATCH_DECIMALS),
-        "fits_badly": alignment.fits_badly,
-        "doubtful": _to_dicts(alignment.doubtful),
-        "guessed": alignment.guessed,
-        "ignored": _to_dicts(alignment.ignored),
-    }
-    if isinstance(alignment, AssessmentData):
-        content["score"] = round(alignment.score, _SCORE_DECIMALS)
-        content["skipped"] = alignment.skipped
-        content["added"] = _to_dicts(alignment.added)
-    content |= _describe_tiers(alignment)
-    has_named_speaker = any(name for name in alignment.speakers)
-    if has_named_speaker:
-        content["speakers"] = {
-            name: _describe_tiers(speaker_alignment)
-            for name, speaker_alignment in alignment.speakers.items()
-        }
-    return content
-
-
-def _describe_tiers(alignment: AlignmentData) -> dict[str, Any]:
-    """Return the words, any syllables, and the phones."""
-    tiers = {"words": _to_dicts(alignment.words, omit=_SUBTITLE_FIELDS)}
-    if alignment.syllables is not None:
-        tiers["syllables"] = _to_dicts(alignment.syllables)
-    tiers["phones"] = _to_dicts(alignment.phones)
-    return tiers
-
-
-def _to_dicts(records: Iterable[object], omit: Collection[str] = ()) -> list[dict[str, Any]]:
-    """Return each record's fields except those in `omit`. `stress` is left out where it is None."""
-    dicts = []
-    for record in records:
-        fields = {name: value for name, value in vars(record).items() if name not in omit}
-        if fields.get("stress") is None:
-            fields.pop("stress", None)
-        for name in _ROUNDED_FIELDS:
-            if fields.get(name) is not None:
-                fields[name] = round(fields[name], _SCORE_DECIMALS)
-        dicts.append(fields)
-    return dicts
-
-
-def _to_json_line(content: dict[str, Any]) -> str:
-    return json.dumps(content, ensure_ascii=False) + "\n"

@@ -1,12 +1,15 @@
 """Generate a corpus of invented speakers and sentences, in TIMIT's layout.
 
 A recording has a path such as TRAIN/DR1/FABC0/SX12.WAV. As on the LDC's disc, the audio is NIST
-SPHERE, with a .PHN, a .WRD and a .TXT file beside it. voice.py synthesises that audio.
+SPHERE, with a .PHN, a .WRD and a .TXT file beside it. synthesiser.py synthesises that audio.
 
 The sentences consist of nonsense words in TIMIT's phones, with English-like syllables. A word is
 either onset + stressed vowel + coda, or onset + stressed vowel + medial consonants + unstressed
 ending. The onset is the consonants before the vowel, the coda those after it, and medial consonants
 stand between two syllables.
+
+The same settings always give the same files. If you change the output, even by reordering random
+draws, increase `GENERATOR_VERSION` in speech/data/corpora/settings.py.
 """
 
 import itertools
@@ -28,7 +31,7 @@ from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.timit_tree import GENERATED_MARKER
 from speech.data.corpora.settings import GENERATOR_VERSION, SyntheticSettings
 from speech.data.corpora.splits import CORE_TEST_SPEAKERS, DEV_SPEAKERS
-from speech.data.corpora.synthetic.voice import Voice, synthesise_speech
+from speech.data.corpora.synthesiser import Voice, synthesise_speech
 from speech.errors import CorpusError
 from speech.text.timit import CLOSURE_OF
 

@@ -102,6 +102,7 @@ def describe_corpus(corpus: Corpus) -> dict[str, Any]:
         "kind": corpus.kind,
         "root": str(corpus.root),
         "fingerprints": {split: corpus.fingerprint(split) for split in corpus.splits},
+        "source_fingerprints": {split: corpus.source_fingerprint(split) for split in corpus.splits},
         "train_speakers": sorted({utterance.speaker for utterance in corpus.split("train")}),
         "deviations": corpus.deviations(),
     }

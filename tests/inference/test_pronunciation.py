@@ -14,6 +14,7 @@ from benchmarks.fit_scorer import fit
 from speech.audio import SAMPLE_RATE
 from speech.inference.scorer import Observed, scores
 from speech.text.arpabet import remove_stress
+from speech.text.front_end import Tokenizer
 from speech.text.lexicon import Lexicon
 
 SA1_TEXT = "She had your dark suit in greasy wash water all year"
@@ -76,7 +77,8 @@ def test_skipped_and_added_words_are_named_and_every_phone_is_listed(speech, sa1
     assert added["heard"].startswith("G R IY")
 
     # Each word has the phones of one of its pronunciations, and the words are in order.
-    for word_index, (_, pronunciations) in enumerate(Lexicon().pronounce(prompt)):
+    for word_index, token in enumerate(Tokenizer(Lexicon()).tokenize(prompt)):
+        pronunciations = token.readings[0][0]
         word_phones = [phone["expected"] for phone in phones if phone["word_index"] == word_index]
         assert word_phones in [list(map(remove_stress, option)) for option in pronunciations]
     expected_phones = [phone for phone in phones if phone["expected"]]

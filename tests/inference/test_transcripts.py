@@ -11,6 +11,8 @@ import soundfile
 from conftest import TIMIT, to_ipa
 from praatio import textgrid
 
+from speech.text.front_end import tokenize
+
 
 @pytest.fixture
 def dictionary(test_split):
@@ -155,8 +157,8 @@ def test_a_sound_before_the_speech_gets_no_word(recognizer, test_split, dictiona
 def test_an_english_dictionary_in_ipa_gives_the_models_phones(recognizer):
     entries = ["kite\t0.99\t0.1\t1.0\t1.0\tcʰ aj ʔ", "bottle\tb ɑ ɾ ɫ̩", "zzyx B IY1"]
     Path("ipa.dict").write_text("\n".join(entries), encoding="utf-8")
-    words = recognizer.lexicon("ipa.dict").pronounce_for("kite bottle zzyx she", TIMIT)
-    first_pronunciations = [" ".join(pronunciations[0]) for _, pronunciations in words]
+    tokens = tokenize("kite bottle zzyx she", recognizer.lexicon("ipa.dict"), TIMIT)
+    first_pronunciations = [" ".join(token.first_phones) for token in tokens]
     assert first_pronunciations == ["k ay t", "b aa t ah0 l", "b iy", "sh iy"]
 
 

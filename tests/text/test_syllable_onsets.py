@@ -25,7 +25,7 @@ def test_english_is_divided_by_the_onsets_of_cmudict():
         "hmm": "HH M",
     }
     for word, syllables in syllables_by_word.items():
-        _, pronunciations = lexicon.pronounce(word)[0]
+        pronunciations = lexicon.look_up(word)
         assert write_syllables(pronunciations[0], lexicon.onsets) == syllables
 
 

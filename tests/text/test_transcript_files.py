@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from speech.text.front_end import Tokenizer
 from speech.text.lexicon import Lexicon
 from speech.text.transcripts import (
     NoTranscriptError,
@@ -16,7 +17,7 @@ from speech.text.transcripts import (
 
 
 def list_words(transcript):
-    return [word for word, _ in Lexicon().pronounce(transcript)]
+    return [token.word for token in Tokenizer(Lexicon()).list_spoken_tokens(transcript)]
 
 
 def test_files_belong_together_whatever_their_case_unicode_form_and_audio_suffixes():
@@ -105,8 +106,8 @@ def test_training_leaves_out_speaker_labels_and_non_speech_annotations(transcrip
 
 
 def test_a_word_fragment_is_pronounced_as_the_start_of_a_word():
-    lexicon = Lexicon()
-    ((_, pronunciations),) = lexicon.pronounce("th-")
+    (token,) = Tokenizer(Lexicon()).tokenize("th-")
+    pronunciations = token.readings[0][0]
     assert ("TH",) in pronunciations
     assert ("DH",) in pronunciations
-    assert not lexicon.oov_pronunciations
+    assert not token.guess

@@ -18,6 +18,7 @@ from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.inference.acoustic_model import ModelSource
 from speech.text.arpabet import arpabet_to_ipa
+from speech.text.front_end import tokenize
 from speech.text.lexicon import Lexicon
 from speech.training.adaptation import fine_tuner
 from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription
@@ -176,8 +177,8 @@ def test_phones_that_do_not_match_the_words_are_aligned_again(sample_dev, englis
     assert np.diff(aligned.utterance.times).min() > 0
     for word, (start, end, label) in zip(aligned.words, words, strict=True):
         assert {start, end} <= set(aligned.utterance.times.ravel())
-        _, pronunciations = lexicon.pronounce_for(label, english_model.inventory)[0]
-        assert tuple(aligned.list_phones_in(word)) in pronunciations
+        token = tokenize(label, lexicon, english_model.inventory)[0]
+        assert tuple(aligned.list_phones_in(word)) in token.readings[0][0]
 
 
 def test_closures_and_flaps_become_transcription_rules(sample_dev, english_model):
@@ -195,7 +196,8 @@ def test_a_new_phone_is_added_to_the_models_phones(english_model):
     phone_set = adapt_phone_set({"AA1", "T", "ɾ"}, english_model.inventory, Lexicon())
     assert set(phone_set.inventory.phones) == {*english_model.inventory.phones, "ɾ"}
     assert phone_set.map_label("AA1") == "AA"
-    assert Lexicon().pronounce_for("tea", phone_set.inventory) == [("tea", [("T", "IY")])]
+    (token,) = tokenize("tea", Lexicon(), phone_set.inventory)
+    assert token.readings == [[[("T", "IY")]]]
 
 
 def test_the_models_phones_take_the_users_spelling(english_model):

@@ -59,6 +59,13 @@ def test_it_resumes_with_its_alignments_and_then_realigns_by_the_new_rules(speec
     assert "EY T" in read_aligned_phones()
 
 
+def test_once_resumed_it_notices_a_changed_transcript(speech):
+    speech(*RESUME, "trainer.max_steps=4")
+    Path("corpus/train/MAAX9/a.lab").write_text("HENRY VII [laughter]")
+    error = speech(*RESUME, "trainer.max_steps=5", fails=True).err
+    assert "train split is not the one" in error
+
+
 def test_another_training_speaker_is_refused(speech):
     Path("corpus/train/MABX9").rename("corpus/train/other")
     assert "train split is not the one" in speech(*RESUME, "trainer.max_steps=4", fails=True).err

@@ -266,7 +266,8 @@ class Tokenizer:
         verbalisations = normalisation.verbalise(text, preceding_text, style.in_capitals)
 
         guess: Pronunciation = ()
-        is_expanded = bool(verbalisations) and not _may_be_acronym(text)
+        may_be_acronym = normalisation.may_be_acronym(text, preceding_text)
+        is_expanded = bool(verbalisations) and not may_be_acronym
         is_oov = not pronunciations and not is_expanded and _has_letter_or_digit(word)
         if is_oov:
             guess = self._lexicon.pronounce_oov_word(word)
@@ -354,15 +355,6 @@ def _separate_phrases(verbalisations: list[Verbalisation]) -> list[Verbalisation
         else:
             separated.append(slots)
     return separated
-
-
-def _may_be_acronym(text: str) -> bool:
-    """Return whether a word may be said as it is spelt, like "NASA", even if it has expansions."""
-    word = text.lower()
-    is_number = normalisation.NUMBER_OR_ADDRESS.fullmatch(word) or normalisation.is_roman_numeral(
-        word
-    )
-    return text.isupper() and not is_number
 
 
 def _is_silent_mark(piece: Piece, tokens: list[Token]) -> bool:

@@ -51,6 +51,7 @@ _READABLE_NUMBER = re.compile(
 _YEARS = range(1100, 2100)  # These are first read as years, such as "nineteen eighty four".
 _DAYS = range(1, 32)
 _ROMAN_NUMERAL = re.compile("m{0,3}(cm|cd|d?c{0,3})(xc|xl|l?x{0,3})(ix|iv|v?i{0,3})")
+_MAX_NUMERAL_LIKE_LETTERS = 3  # Such short words as "CI" and "mmm" are numerals only by chance.
 _ROMAN_DIGITS = {"i": 1, "v": 5, "x": 10, "l": 50, "c": 100, "d": 500, "m": 1000}
 
 
@@ -113,8 +114,7 @@ def verbalise(written: str, preceding_text: str, in_capitals: bool) -> list[Verb
     if NUMBER_OR_ADDRESS.fullmatch(word) or word in _SIGNS:
         return list(_verbalise_symbols(word, preceding_text))
 
-    follows_number = preceding_text[-1:].isdigit() or preceding_text.endswith("/")
-    verbalisations = [[_expand_abbreviation(word, follows_number)]]
+    verbalisations = [[_expand_abbreviation(word, _ends_in_number(preceding_text))]]
     has_telling_capitals = written != word and not in_capitals
     if is_roman_numeral(word) and (len(word) > 1 or has_telling_capitals):
         verbalisations.append([_say_roman_numeral(word)])
@@ -141,44 +141,79 @@ def is_roman_numeral(word: str) -> bool:
     return bool(word and _ROMAN_NUMERAL.fullmatch(word))
 
 
+def may_be_acronym(written: str, preceding_text: str) -> bool:
+    """Return whether a word may be said as it is spelt, like "NASA", even if it has expansions."""
+    word = written.lower()
+    if not is_roman_numeral(word):
+        return written.isupper() and not NUMBER_OR_ADDRESS.fullmatch(word)
+    is_small_number = set(word) <= set("ivxl")
+    if is_small_number or len(word) > _MAX_NUMERAL_LIKE_LETTERS:
+        return False
+    return written.isupper() or not _expand_abbreviation(word, _ends_in_number(preceding_text))
+
+
+def _ends_in_number(text: str) -> bool:
+    """Return whether a unit may follow the text, as it may follow "5" and "5 km/"."""
+    return text[-1:].isdigit() or text.endswith("/")
+
+
 def _verbalise_symbols(word: str, preceding_text: str) -> Iterator[Verbalisation]:
-    """Yield the ways to say a sign, an address or a word with digits.
+    """Yield the ways to say a sign, an address or a word with digits, with the likeliest first.
 
-    First come those of its format, if it is money, a time, a date or a fraction. Any such word may
-    also be read part by part, and digit by digit.
+    Any such word may be read part by part, or digit by digit. It may also have a format, such as
+    that of a date. That comes first only if the format is certain: 3.14 may be no time of day.
     """
-    for pattern, verbalise_format in _FORMATS:
-        match = pattern.fullmatch(word)
-        if match:
-            yield from verbalise_format(**match.groupdict(default=""))
+    yield from _verbalise_formats(word, _CERTAIN_FORMATS)
 
-    if re.fullmatch(r"\d{1,3} \d{3}", f"{preceding_text} {word}"):  # The second half of "20 000".
-        remainder = _say_number(str(int(word))) if int(word) else [""]
-        yield [["thousand", "million"], ["", "and"], remainder]
+    is_digit_group = re.fullmatch(r"\d{1,3} \d{3}", f"{preceding_text} {word}")
+    if is_digit_group and word.startswith("0"):  # "20 000" is one number, but "19 250" may be two.
+        yield _verbalise_digit_group(word)
 
     parts = _NUMBER_LETTERS_OR_SIGN.findall(word)
     if parts[0] == "-" and len(parts) > 1:
         parts[0] = _MINUS
-    yield [_say_part(part) for part in parts]
+    yield [_say_part(part, word) for part in parts]
+
+    yield from _verbalise_formats(word, _POSSIBLE_FORMATS)
+    if is_digit_group and not word.startswith("0"):
+        yield _verbalise_digit_group(word)
 
     parts = _DIGIT_LETTERS_OR_SIGN.findall(word)
-    yield [_say_digit(part) if part.isdecimal() else _say_part(part) for part in parts]
+    yield [_say_digit(part) if part.isdecimal() else _say_part(part, word) for part in parts]
 
 
-def _say_part(part: str) -> Phrases:
-    """Return the ways to say a number, a run of letters or one sign."""
+def _verbalise_formats(word: str, formats: list["_Format"]) -> Iterator[Verbalisation]:
+    """Yield the verbalisations of each of these formats that the word has."""
+    for pattern, verbalise_format in formats:
+        match = pattern.fullmatch(word)
+        if match:
+            yield from verbalise_format(**match.groupdict(default=""))
+
+
+def _verbalise_digit_group(digits: str) -> Verbalisation:
+    """Return the way to say the last three digits of a number that is written like "20 000"."""
+    remainder = _say_number(str(int(digits))) if int(digits) else [""]
+    return [["thousand", "million"], ["", "and"], remainder]
+
+
+def _say_part(part: str, word: str) -> Phrases:
+    """Return the ways to say one part of a word: a number, a run of letters or one sign."""
     if part[0].isdecimal() or part[-1].isdecimal():
         return _say_number(part)
+    if part == "/" and word[0].isdecimal():  # It is usually silent in 24/7.
+        return say_optional_sign(part)
     if not part.isalpha():
         return _SIGNS.get(part) or _UNITS.get(part) or [""]
-    phrases = _expand_abbreviation(part, follows_number=True)
-    if len(part) > 1:
-        phrases.append(part)
+
+    expansions = _expand_abbreviation(part, follows_number=True)
     letter_names = " ".join(name for (name,) in spell_out(part))
-    return [*phrases, letter_names]
+    as_written = [part, letter_names] if len(part) > 1 else [letter_names]
+    if word.startswith(part):  # The b of "12b" may be a unit, but that of "b12" is a letter.
+        return [*as_written, *expansions]
+    return [*expansions, *as_written]
 
 
-# Money, times, dates and fractions. The arguments are the groups of the patterns in `_FORMATS`.
+# Money, times, dates and fractions. The arguments are the groups of the patterns below them.
 
 
 def _verbalise_money(
@@ -193,15 +228,32 @@ def _verbalise_money(
     whole, _, hundredths = amount.partition(".")
     if len(hundredths) == 2 and not scale:  # four dollars and ninety nine cents
         count = _say_count(whole or "0")
-        if not whole.strip("0"):
-            count = [*count, ""]  # $0.50 may be just "fifty cents".
-        slots = [*minus_slots, count, currency.unit]
+        unit = _agree_with_count(currency.unit, whole)
+        if int(hundredths) and not whole.strip("0"):  # $0.50 is usually just "fifty cents".
+            count = _put_first("", count)
+            unit = _put_first("", unit)
+        slots = [*minus_slots, count, unit]
         if int(hundredths):
-            slots += [["", "and"], _say_number(hundredths), currency.hundredth]
+            cardinal = _say_number(str(int(hundredths)))[0]  # .05 is "five" before "oh five".
+            hundredths_count = _put_first(cardinal, _say_number(hundredths))
+            hundredths_unit = _agree_with_count(currency.hundredth, hundredths)
+            slots += [["", "and"], hundredths_count, hundredths_unit]
         yield slots
 
     # four point nine nine dollars
-    yield [*minus_slots, _say_count(amount), _SCALES.get(scale, [""]), currency.unit]
+    unit = currency.unit if scale else _agree_with_count(currency.unit, amount)
+    yield [*minus_slots, _say_count(amount), _SCALES.get(scale, [""]), unit]
+
+
+def _agree_with_count(names: Phrases, count: str) -> Phrases:
+    """Return the names of a unit, which begin with the plural, with the singular first after 1."""
+    singular = names[0].removesuffix("s")
+    return _put_first(singular, names) if count.lstrip("0") == "1" else names
+
+
+def _put_first(phrase: str, phrases: Phrases) -> Phrases:
+    """Return `phrase`, and then the other `phrases`."""
+    return [phrase, *(other for other in phrases if other != phrase)]
 
 
 def _verbalise_time(hour: str, minute: str, am_or_pm: str) -> Iterator[Verbalisation]:
@@ -254,10 +306,10 @@ def _verbalise_fraction(numerator: str, denominator: str) -> Iterator[Verbalisat
     ordinal = _say_ordinal(int(denominator))[0]
     if numerator == "1":
         count = ["one", "a", ""]
-        part_names = [ordinal, *{2: ["half"], 4: ["quarter"]}.get(int(denominator), [])]
+        part_names = [*{2: ["half"], 4: ["quarter"]}.get(int(denominator), []), ordinal]
     else:
         count = _say_number(numerator)[:1]
-        part_names = [f"{ordinal}s", *{2: ["halves"], 4: ["quarters"]}.get(int(denominator), [])]
+        part_names = [*{2: ["halves"], 4: ["quarters"]}.get(int(denominator), []), f"{ordinal}s"]
     yield [["", "and"], count, part_names]
 
 
@@ -266,17 +318,25 @@ _MONEY = re.compile(
     r"(?P<scale>k|m|bn?)?(?P<sign_after>[$£€])?"
 )
 _TIME = re.compile(r"(?P<hour>[012]?\d)[:.](?P<minute>[0-5]\d)(?P<am_or_pm>[ap]m)?")
+_CERTAIN_TIME = re.compile(rf"(?=.*[:m]){_TIME.pattern}")  # 3:14 or 3.14pm
 _DATE = re.compile(r"(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)")
 _DATE_WITHOUT_YEAR = re.compile(r"(?P<first>\d\d?)/(?P<second>\d\d?)")
 _DATE_WITH_YEAR_FIRST = re.compile(r"(?P<year>\d{4})[-/](?P<first>\d\d)[-/](?P<second>\d\d)")
 _FRACTION = re.compile(r"(?P<numerator>\d{1,3})[/\u2044](?P<denominator>[1-9]\d{0,3})")
-# A word may have several formats, as 3/4 does. Their verbalisations then come in this order.
-_FORMATS: list[tuple[re.Pattern[str], Callable[..., Iterator[Verbalisation]]]] = [
+_CERTAIN_FRACTION = re.compile(rf"(?=\d/\d$|.*\u2044){_FRACTION.pattern}")  # 3/4 or ¾, not 9/11
+
+_Format = tuple[re.Pattern[str], Callable[..., Iterator[Verbalisation]]]
+_CERTAIN_FORMATS: list[_Format] = [
     (_MONEY, _verbalise_money),
-    (_TIME, _verbalise_time),
+    (_CERTAIN_TIME, _verbalise_time),
     (_DATE, _verbalise_date),
-    (_DATE_WITHOUT_YEAR, _verbalise_date),
     (_DATE_WITH_YEAR_FIRST, _verbalise_date),
+    (_CERTAIN_FRACTION, _verbalise_fraction),
+]
+# A certain time or fraction matches here again. The front end drops a repeated reading.
+_POSSIBLE_FORMATS: list[_Format] = [
+    (_TIME, _verbalise_time),
+    (_DATE_WITHOUT_YEAR, _verbalise_date),
     (_FRACTION, _verbalise_fraction),
 ]
 

@@ -10,7 +10,7 @@ from conftest import TIMIT
 
 from speech.files import read_text
 from speech.text import dictionary
-from speech.text.arpabet import CMUDICT_PHONES
+from speech.text.arpabet import CMUDICT_PHONES, remove_stress
 from speech.text.front_end import (
     SPOKEN_NOISE_READINGS,
     Tokenizer,
@@ -165,7 +165,16 @@ def test_alignment_and_training_find_the_same_words_in_a_file(content, words):
         ("1980s", "nineteen eighties"),
         ("$5", "five dollars"),
         ("$4.99", "four dollars ninety nine cents"),
-        ("3.141", "three point one four one"),
+        ("$1.50", "one dollar fifty cents"),
+        ("$0.50", "fifty cents"),
+        ("$1m", "one million dollars"),
+        ("£2.05", "two pounds five pence"),
+        ("3.14", "three point one four"),
+        ("3:14", "three fourteen"),
+        ("1/2", "one half"),
+        ("24/7", "twenty four seven"),
+        ("B12", "bee twelve"),
+        ("MCMXIV", "nineteen fourteen"),
         ("7%", "seven percent"),
         ("007", "zero zero seven"),
         ("Mr.", "mister"),
@@ -177,6 +186,21 @@ def test_a_number_is_one_token_whose_first_reading_spells_it_out(written, spoken
     assert list(token.first_phones) == list_reference_phones(spoken)
     assert token.word == written.lower().rstrip(".")
     assert not token.guess
+
+
+@pytest.mark.parametrize(
+    ("text", "spoken"),
+    [
+        ("20 000", "twenty thousand"),
+        ("19, 250", "nineteen two hundred fifty"),
+        ("5 cm", "five centimeters"),
+        ("the ML", "the em el"),
+    ],
+)
+def test_the_first_reading_depends_on_the_word_before(text, spoken):
+    tokens = Tokenizer(Lexicon()).list_spoken_tokens(text)
+    phones = [remove_stress(phone) for token in tokens for phone in token.first_phones]
+    assert phones == [remove_stress(phone) for phone in list_reference_phones(spoken)]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from speech.text.lexicon import Lexicon
 _UNEDITED_SHARE = 5  # Most speech is right, so it has as many cases as this many other kinds.
 # The cases have too little of what these price: a transcriber's habits, a whole passage, the long
 # vowels of expressive reading, and steady sounds that last for seconds.
-_NOT_FITTED = ("variant", "skip_passage", "doubt_length", "edge_gap", "held_frame")
+_NOT_FITTED = ("variant", "skip_passage", "drawn_out_frames", "edge_gap", "effective_frames_slope")
 
 
 def loss(counts: Counter[str]) -> float:

@@ -16,8 +16,8 @@ from speech.audio.recording import Recording
 from speech.data.corpora.formats.speechocean import ScoredWord
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
-from speech.inference.score import observe
-from speech.inference.scorer import Observed, Scorer, features, scores
+from speech.inference.score import observe_phones
+from speech.inference.scorer import PhoneObservations, Scorer, compute_features, predict_scores
 from speech.inference.windows import Windows
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.text.arpabet import CMUDICT_PHONES, VOWELS, remove_stress
@@ -28,16 +28,16 @@ _NETWORKS, _HIDDEN, _EPOCHS, _BATCH, _FOLDS = 8, 32, 24, 256, 5
 _INPUT_DROPOUT, _HIDDEN_DROPOUT = 0.1, 0.3
 _GOOD = 0.7  # A reading with no phone under this is also given a wrong prompt.
 
-Example = tuple[Observed, np.ndarray]
+Example = tuple[PhoneObservations, np.ndarray]
 
 
 def example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Example:
     """With the experts' scores of the phones that were spoken."""
     aligner = Aligner(Windows(model, Recording(reading.utterance.audio)))
-    with aligner.aligned(reading.prompt, lexicon, OutputSymbols(model.inventory)) as aligned:
-        observed = observe(aligned)[1]
+    with aligner.open_alignment(reading.prompt, lexicon, OutputSymbols(model.inventory)) as aligned:
+        observed = observe_phones(aligned)[1]
     return observed, np.array(
-        [s for word in np.unique(observed.words) for s in reading.scores[word]]
+        [s for word in np.unique(observed.word_indices) for s in reading.scores[word]]
     )
 
 
@@ -59,7 +59,7 @@ def with_a_swap(words: list[ScoredWord], rng: np.random.Generator) -> list[Score
 
 
 def fit(examples: list[Example]) -> Scorer:
-    inputs = np.concatenate([features(observed) for observed, _ in examples])
+    inputs = np.concatenate([compute_features(observed) for observed, _ in examples])
     mean, deviation = inputs.mean(0), inputs.std(0) + 0.1
     rows = torch.from_numpy((inputs - mean) / deviation)
     wanted = torch.from_numpy(np.concatenate([own for _, own in examples])).float()
@@ -95,7 +95,9 @@ def on_speakers_left_out(examples: list[Example], speakers: list[str]) -> str:
         fit([own for own, fold in zip(examples, folds, strict=True) if fold != left_out])
         for left_out in range(_FOLDS)
     ]
-    found = [scores(own, scorers[fold]) for (own, _), fold in zip(examples, folds, strict=True)]
+    found = [
+        predict_scores(own, scorers[fold]) for (own, _), fold in zip(examples, folds, strict=True)
+    ]
     ours, theirs = np.concatenate(found), np.concatenate([own for _, own in examples])
     is_real = np.concatenate([np.full(len(own), np.isfinite(own).all()) for _, own in examples])
     correlation = np.corrcoef(ours[is_real], theirs[is_real])[0, 1]

@@ -2,7 +2,7 @@
 
     waveform = read_audio(Path("a.flac"))  # all of it
     file = AudioFile(Path("talk.mp4"))
-    waveform = file.span(60.0, 65.0, channel=None)  # five seconds of it
+    waveform = file.read_span(60.0, 65.0, channel=None)  # five seconds of it
     for block in file.read_blocks(): ...  # all of it, in little memory
 
 The format is recognised by the file's content, and not by its suffix. libsndfile reads WAV, FLAC,
@@ -141,7 +141,7 @@ class AudioFile:
                 samples = resampler.resample_chunk(samples, last=start == starts[-1])
             yield samples
 
-    def span(self, start: float, end: float | None, channel: int | None) -> np.ndarray:
+    def read_span(self, start: float, end: float | None, channel: int | None) -> np.ndarray:
         """Return the mono samples at 16 kHz from `start` to `end` seconds, or to the file's end.
 
         The audio before `start` is not read, so a short span of a long file is quick.

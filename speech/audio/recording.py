@@ -96,7 +96,7 @@ class Recording:
         else:
             self._load_array(source, sample_rate)
 
-    def blocks(self) -> Iterator[np.ndarray]:
+    def read_blocks(self) -> Iterator[np.ndarray]:
         """Yield the whole recording in consecutive blocks of mono samples at 16 kHz."""
         blocks: Iterable[np.ndarray]
         if isinstance(self._source, AudioFile):

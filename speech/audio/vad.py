@@ -8,7 +8,7 @@ its segment, where the network itself recognises it as silence.
 The VAD uses no model. It measures the level of each frame in dB, after a high-pass filter, and
 compares it with the *speech level*. That is the mean of the frames' levels, weighted by their
 amplitudes, so silence hardly affects it. The weight of the loudest half second is limited, so a
-cough does not set it either. `VoiceActivity.speech_segments` then takes four steps:
+cough does not set it either. `VoiceActivity.find_speech_segments` then takes four steps:
 
 1. Remove digital silence: 0.5 s or more that is over 90 dB below the speech level.
 2. Cut where the speech level changes by 12 dB or more, as it may when another person speaks. The
@@ -99,8 +99,9 @@ _ROOM_NOISE_PERCENTILES = (10, 99)  # These stand for a segment's lowest and hig
 _SHORT_SEGMENT_SECONDS = 1.0
 _MAX_SHORT_ROOM_NOISE_DBFS = -70.0
 
-# `loudness` takes this percentile of the levels for the background. It limits the range from there
-# to the speech level, so that neither steady sound nor digital silence distorts its scale.
+# `measure_loudness` takes this percentile of the levels for the background. It limits the range
+# from there to the speech level, so that neither steady sound nor digital silence distorts its
+# scale.
 _LOUDNESS_BACKGROUND_PERCENTILE = 5
 _MIN_LOUDNESS_RANGE_DB = 20.0
 _MAX_LOUDNESS_RANGE_DB = 40.0
@@ -129,7 +130,7 @@ class VoiceActivity:
         )
         self._frame_db = 10 * np.log10(np.maximum(power, _MIN_POWER))
 
-    def speech_segments(self) -> list[FrameSpan]:
+    def find_speech_segments(self) -> list[FrameSpan]:
         """Return the segments that the network should score, in order. The rest is silence."""
         if self._has_no_signal():
             return []
@@ -146,7 +147,7 @@ class VoiceActivity:
         """Return whether the audio as a whole is digital silence or room noise."""
         return self._has_no_signal() or self._is_room_noise(0, len(self._frame_db))
 
-    def loudness(self, start: int, end: int) -> np.ndarray:
+    def measure_loudness(self, start: int, end: int) -> np.ndarray:
         """Return each frame's loudness, from 0 at these frames' background to 1 at their speech."""
         relative_db = self._measure_relative_db(start, end)
         background_db = np.percentile(relative_db, _LOUDNESS_BACKGROUND_PERCENTILE)

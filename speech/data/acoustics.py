@@ -200,7 +200,7 @@ def loop_noise_file(path: Path, sample_count: int, rng: Generator) -> np.ndarray
 @functools.lru_cache(maxsize=512)
 def _read_noise_file(path: Path) -> np.ndarray:
     """Return the first `_MAX_NOISE_FILE_SECONDS` of a file, as mono samples at 16 kHz."""
-    return AudioFile(path).span(0, _MAX_NOISE_FILE_SECONDS, None)
+    return AudioFile(path).read_span(0, _MAX_NOISE_FILE_SECONDS, None)
 
 
 # ---- Reverberation ----

@@ -66,14 +66,14 @@ class Band(NamedTuple):
     """The part of the graph that is searched during a stretch of the recording.
 
     Attributes:
-        end: The frame after the stretch, which begins at the `end` of the band before.
-        low: The first unit that is searched. It must not fall from one band to the next.
-        high: The unit after the last one that is searched. It must not fall either.
+        end_frame: The frame after the stretch, which begins where the band before ends.
+        first_unit: The first unit that is searched. It must not fall from one band to the next.
+        end_unit: The unit after the last one that is searched. It must not fall either.
     """
 
-    end: int
-    low: int
-    high: int
+    end_frame: int
+    first_unit: int
+    end_unit: int
 
 
 class BestPath(NamedTuple):
@@ -82,12 +82,12 @@ class BestPath(NamedTuple):
     Attributes:
         units: The indices of the units on the path, without epsilons.
         starts: The first frame of each of those units.
-        columns: For each frame, the column of the scores that the path uses.
+        column_by_frame: For each frame, the column of the scores that the path uses.
     """
 
     units: ndarray
     starts: ndarray
-    columns: ndarray
+    column_by_frame: ndarray
 
 
 class Scores(Protocol):
@@ -116,7 +116,7 @@ def force_align(
         raise AlignmentError("A word has too many pronunciations. Keep at most 50 for each.")
     if not finals:
         return None
-    bands = bands or [Band(end=len(scores), low=0, high=len(units))]
+    bands = bands or [Band(end_frame=len(scores), first_unit=0, end_unit=len(units))]
     for min_frames in durations:
         hmm = _build_hmm(units, min_frames, states)
         state_path = _find_state_path(hmm, scores, finals, bands)
@@ -252,14 +252,16 @@ def _split_into_blocks(bands: Sequence[Band], first_states: ndarray) -> Iterator
     """Cut the frames of each band into blocks. The wider the band, the shorter are its blocks."""
     band_start = 0
     for band in bands:
-        first_state = first_states[band.low] if band.low > 0 else 0  # State 0 precedes unit 0.
-        end_state = first_states[band.high]
+        first_state = (
+            first_states[band.first_unit] if band.first_unit > 0 else 0
+        )  # State 0 precedes unit 0.
+        end_state = first_states[band.end_unit]
         band_width = max(end_state - first_state, 1)
         block_length = 1 + min(_MAX_BLOCK_CELLS // band_width, _MAX_BLOCK_FRAMES)
-        for block_start in range(band_start, band.end, block_length):
-            block_end = min(block_start + block_length, band.end)
+        for block_start in range(band_start, band.end_frame, block_length):
+            block_end = min(block_start + block_length, band.end_frame)
             yield _Block(slice(block_start, block_end), first_state, end_state)
-        band_start = band.end
+        band_start = band.end_frame
 
 
 @compiled()

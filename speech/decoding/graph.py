@@ -22,16 +22,16 @@ phones. No unit has a maximum duration.
 What skipping a word costs, and why
 -----------------------------------
 
-A word that was not spoken costs `skip + skip_token`, which is 30 nats. A run of n words costs
-25 + 5 n, but never more than `skip_passage`, 100. At the start or the end of the transcript, any
-number costs 25. A non-speech annotation such as [laughter] is skipped for nothing.
+A word that was not spoken costs `skip_start + skip_per_token`, which is 30 nats. A run of n words
+costs 25 + 5 n, but never more than `skip_passage`, 100. At the start or the end of the transcript,
+any number costs 25. A non-speech annotation such as [laughter] is skipped for nothing.
 
 The alternative is to squeeze the word's phones into frames that hold something else, at up to
-`worst_frame`, 5.7 nats, for each. So a skip costs as much as five or six frames that do not fit at
-all. At a much higher cost, unspoken words would take frames from their neighbours. At a much lower
-cost, short words that were spoken unclearly would be dropped. The values are fitted between the
-two, as `Costs` describes. Most of the cost is for starting a run, so an unspoken sentence counts as
-one mistake of the transcript, and not as many.
+`max_frame_penalty`, 5.7 nats, for each. So a skip costs as much as five or six frames that do not
+fit at all. At a much higher cost, unspoken words would take frames from their neighbours. At a much
+lower cost, short words that were spoken unclearly would be dropped. The values are fitted between
+the two, as `Costs` describes. Most of the cost is for starting a run, so an unspoken sentence
+counts as one mistake of the transcript, and not as many.
 """
 
 import math
@@ -63,16 +63,16 @@ class Costs:
     # so small that it only decides where the audio fits both about equally. Chosen.
     variant: float = 1.0
     # Any reading of a token but the first, and any pronunciation of a word but the first.
-    other_reading: float = 1.4
+    alternative_reading: float = 1.4
     # Speaking what looks like a non-speech annotation, a speaker label or a time. It is paid once
     # for the whole annotation, and is less than the gap that would otherwise hold its sound.
-    non_speech: float = 12.0
+    spoken_annotation: float = 12.0
 
     # A pause between two words. It is no mistake of the transcript, so it costs far under a gap.
     pause: float = 4.0
     # Each frame of a pause. Silence in a gap is free, so a pause of over 2.6 s becomes a gap. With
     # 0, a pause between tokens is one of the model's own silence phones.
-    pause_frame: float = 0.1
+    pause_per_frame: float = 0.1
 
     # Starting a gap between two tokens. A word too few in the transcript costs about as much as a
     # word too many. Replacing a word that fits poorly by a gap costs a skip too, so it is rare.
@@ -82,55 +82,56 @@ class Costs:
     edge_gap: float = 15.0
     # Each phone that the free loop recognises in a gap, and each of its frames that is not silent.
     # The loop can match any sound at least as well as the right words, so it needs this handicap.
-    gap_phone: float = 11.0
-    gap_frame: float = 0.98
+    gap_per_phone: float = 11.0
+    gap_per_frame: float = 0.98
 
     # Starting a run of tokens that were not spoken. The module's docstring explains these three.
-    skip: float = 25.0
+    skip_start: float = 25.0
     # Each token of such a run, unless the run begins or ends the transcript.
-    skip_token: float = 5.0
+    skip_per_token: float = 5.0
     # A run of any length. It is the cheaper way for more than 15 tokens. Chosen.
     skip_passage: float = 100.0
 
     # The next four shape the scores of the frames, in speech/inference/alignment/emissions.py,
-    # which also applies `pause_frame`, `gap_phone` and `gap_frame`.
+    # which also applies `pause_per_frame`, `gap_per_phone` and `gap_per_frame`.
     # The most that one frame counts against a phone, so that a few frames cannot outweigh a word.
-    worst_frame: float = 5.7
+    max_frame_penalty: float = 5.7
     # In frames. The frames of one sound err together, so a sound of n frames counts as at most
-    # `sound_frames + held_frame * n` frames. `held_frame` is chosen.
-    sound_frames: float = 7.5
-    held_frame: float = 0.03
+    # `effective_frames_base + effective_frames_slope * n` frames. `effective_frames_slope` is
+    # chosen.
+    effective_frames_base: float = 7.5
+    effective_frames_slope: float = 0.03
     # Each frame of silence that is as loud as speech. A model that has learnt to ignore hum would
     # otherwise take a held vowel for silence.
-    loud_silence: float = 14.0
+    loud_silence_per_frame: float = 14.0
 
     # The last three do not affect the path. They are for speech/inference/alignment/doubts.py.
-    # A stretch is doubtful if the free loop beats the path there by `doubt`, plus `doubt_frame` for
-    # each frame.
-    doubt: float = 40.0
-    doubt_frame: float = 0.7
+    # A stretch is doubtful if the free loop beats the path there by `doubt_threshold`, plus
+    # `doubt_per_frame` for each frame.
+    doubt_threshold: float = 40.0
+    doubt_per_frame: float = 0.7
     # In frames. A longer phone is doubtful, because it may have taken in another sound. Chosen.
-    doubt_length: float = 40.0
+    drawn_out_frames: float = 40.0
 
 
 # For a transcript that is known to be right: the graph has no gaps, and skips no word.
-STRICT_COSTS = Costs(gap=math.inf, edge_gap=math.inf, skip=math.inf, pause_frame=0.0)
+STRICT_COSTS = Costs(gap=math.inf, edge_gap=math.inf, skip_start=math.inf, pause_per_frame=0.0)
 
 
 class PhoneOrigin(NamedTuple):
     """The dictionary phone that a unit stands for. Stress and syllables are derived from it.
 
     Attributes:
-        word: A number that the units of one pronunciation of one word share, and no others.
-        place: The phone's position in that pronunciation.
-        phone: The phone as the dictionary writes it, with its stress.
+        word_id: A number that the units of one pronunciation of one word share, and no others.
+        position: The phone's position in that pronunciation.
+        dictionary_phone: The phone as the dictionary writes it, with its stress.
         is_closure: Whether the unit only precedes the phone, as a closure or a glottal stop does.
         is_nucleus: Whether the unit can be the nucleus of a syllable.
     """
 
-    word: int
-    place: int
-    phone: str
+    word_id: int
+    position: int
+    dictionary_phone: str
     is_closure: bool
     is_nucleus: bool
 
@@ -143,25 +144,26 @@ class Graph:
 
     Attributes:
         units: The nodes, each with its phone and the arcs into it.
-        finals: The arcs with which a path may end.
-        tokens: For each unit, the index of its token, or NO_TOKEN.
-        origins: The dictionary phone of each unit that has one, by the unit's index.
-        first_units: For each token, its first unit, counting the pause and the gap before it.
-        pause, gap, unreadable: Three classes that follow the inventory's phones in the scores. The
-            last one is for the speech of a token that has no pronunciation.
+        final_arcs: The arcs with which a path may end.
+        token_by_unit: For each unit, the index of its token, or NO_TOKEN.
+        origin_by_unit: The dictionary phone of each unit that has one, by the unit's index.
+        first_unit_by_token: For each token, its first unit, counting the pause and the gap before
+            it.
+        pause_class, gap_class, unreadable_class: Three classes that follow the inventory's phones
+            in the scores. The last one is for the speech of a token that has no pronunciation.
     """
 
     def __init__(self, inventory: Inventory, costs: Costs) -> None:
         self.inventory = inventory
         self.costs = costs
-        self.pause = len(inventory)
-        self.gap = len(inventory) + 1
-        self.unreadable = len(inventory) + 2
+        self.pause_class = len(inventory)
+        self.gap_class = len(inventory) + 1
+        self.unreadable_class = len(inventory) + 2
         self.units: list[Unit] = []
-        self.finals: list[Arc] = []
-        self.tokens: list[int] = []
-        self.origins: dict[int, PhoneOrigin] = {}
-        self.first_units: list[int] = []
+        self.final_arcs: list[Arc] = []
+        self.token_by_unit: list[int] = []
+        self.origin_by_unit: dict[int, PhoneOrigin] = {}
+        self.first_unit_by_token: list[int] = []
 
     def add_unit(
         self, phone: int | None, arcs: Sequence[Arc], token_index: int = NO_TOKEN, cost: float = 0.0
@@ -174,25 +176,25 @@ class Graph:
         if phone is None or cost == math.inf or not arcs:
             return []
         self.units.append(Unit(phone, _add_cost(arcs, cost)))
-        self.tokens.append(token_index)
+        self.token_by_unit.append(token_index)
         return [(len(self.units) - 1, 0.0)]
 
     def add_optional_edge(self, arcs: Sequence[Arc]) -> list[Arc]:
         """Allow silence or a gap, before the first token or after the last."""
         silence_exits = self.add_unit(self.inventory.silence, arcs)
-        gap_exits = self.add_unit(self.gap, arcs, cost=self.costs.edge_gap)
+        gap_exits = self.add_unit(self.gap_class, arcs, cost=self.costs.edge_gap)
         return [*arcs, *silence_exits, *gap_exits]
 
     def add_optional_pause_or_gap(self, arcs: Sequence[Arc]) -> list[Arc]:
         """Allow a pause or a gap, between two tokens."""
         exits = list(arcs)
-        if self.costs.pause_frame:
-            exits += self.add_unit(self.pause, arcs, cost=self.costs.pause)
+        if self.costs.pause_per_frame:
+            exits += self.add_unit(self.pause_class, arcs, cost=self.costs.pause)
         else:
             for label in reversed(self.inventory.pauses):
                 if label in self.inventory.phones:
                     exits += self.add_unit(self.inventory.index(label), arcs, cost=self.costs.pause)
-        return exits + self.add_unit(self.gap, arcs, cost=self.costs.gap)
+        return exits + self.add_unit(self.gap_class, arcs, cost=self.costs.gap)
 
     def add_token(self, token: Token, arcs: Sequence[Arc], token_index: int) -> list[Arc]:
         """Add a token's readings side by side, such as "nineteen oh five" for 1905."""
@@ -218,7 +220,9 @@ class Graph:
         before_any_word = arcs
         after_a_word: list[Arc] = []
         for pronunciations in reading:
-            after_a_pause = self.add_unit(self.pause, after_a_word, token_index, self.costs.pause)
+            after_a_pause = self.add_unit(
+                self.pause_class, after_a_word, token_index, self.costs.pause
+            )
             word_entries = [*before_any_word, *after_a_word, *after_a_pause]
             word_exits: list[Arc] = []
             for rank, pronunciation in enumerate(filter(None, pronunciations)):
@@ -235,14 +239,14 @@ class Graph:
 
     def _charge_for_rank(self, arcs: Sequence[Arc], rank: int) -> list[Arc]:
         """Return the arcs into one of several alternatives, of which only the first is free."""
-        return list(arcs) if rank == 0 else _add_cost(arcs, self.costs.other_reading)
+        return list(arcs) if rank == 0 else _add_cost(arcs, self.costs.alternative_reading)
 
     def _add_pronunciation(
         self, pronunciation: Pronunciation, arcs: list[Arc], token_index: int
     ) -> list[Arc]:
         """Add a word's phones in a row, each in all the ways that `Transcription` allows."""
         if pronunciation == (NOISE,) and NOISE not in self.inventory.phones:
-            return self.add_unit(self.unreadable, arcs, token_index)
+            return self.add_unit(self.unreadable_class, arcs, token_index)
 
         transcription = self.inventory.transcription
         word_id = len(self.units)
@@ -292,11 +296,11 @@ class Graph:
         exits = self.add_unit(self.inventory.index(label), arcs, slot.token_index, cost)
         phone = slot.pronunciation[slot.position]
         # A `ModelPhone` is in the model's spelling, and remembers that of the dictionary.
-        dictionary_phone = getattr(phone, "written", phone)
+        dictionary_phone = getattr(phone, "dictionary_phone", phone)
         # A variant can make a consonant syllabic, as `el` does for `l`.
         is_syllabic = is_nucleus(dictionary_phone) or (label != phone and is_nucleus(label))
         for unit, _ in exits:
-            self.origins[unit] = PhoneOrigin(
+            self.origin_by_unit[unit] = PhoneOrigin(
                 slot.word_id, slot.position, dictionary_phone, is_closure, is_syllabic
             )
         return exits
@@ -319,7 +323,7 @@ def _add_cost(arcs: Sequence[Arc], extra_cost: float) -> list[Arc]:
 def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs) -> Graph:
     """Return the graph in the module's docstring. The readings must use the inventory's phones."""
     graph = Graph(inventory, costs)
-    may_skip = costs.skip < math.inf
+    may_skip = costs.skip_start < math.inf
     arcs: list[Arc] = [(START, 0.0)]
     # Three kinds of path can reach a junction without speaking the token before it.
     skip_exits: list[Arc] = []
@@ -328,7 +332,7 @@ def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs
     early_finals: list[Arc] = []  # These skip the whole rest of the transcript.
 
     for index, token in enumerate(tokens):
-        graph.first_units.append(len(graph.units))
+        graph.first_unit_by_token.append(len(graph.units))
         is_first = index == 0
         arcs = graph.add_optional_edge(arcs) if is_first else graph.add_optional_pause_or_gap(arcs)
 
@@ -342,20 +346,20 @@ def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs
             arcs = graph.add_unit(EPSILON, junction_entries)
 
         if may_skip:
-            skip_entries = _add_cost(arcs, costs.skip) + skip_exits
-            skip_exits = graph.add_unit(EPSILON, skip_entries, cost=costs.skip_token)
-            passage_cost = costs.skip if is_first else costs.skip_passage
+            skip_entries = _add_cost(arcs, costs.skip_start) + skip_exits
+            skip_exits = graph.add_unit(EPSILON, skip_entries, cost=costs.skip_per_token)
+            passage_cost = costs.skip_start if is_first else costs.skip_passage
             passage_exits = graph.add_unit(EPSILON, _add_cost(arcs, passage_cost) + passage_exits)
-            early_finals += _add_cost(arcs, costs.skip)
+            early_finals += _add_cost(arcs, costs.skip_start)
 
         if not token.non_speech:
             annotation_bypass = []
         elif not continues_annotation:
             annotation_bypass = arcs
-            arcs = _add_cost(arcs, costs.non_speech)
+            arcs = _add_cost(arcs, costs.spoken_annotation)
         arcs = graph.add_token(token, arcs, index)
 
-    graph.finals = graph.add_optional_edge(arcs + annotation_bypass) + early_finals
+    graph.final_arcs = graph.add_optional_edge(arcs + annotation_bypass) + early_finals
     return graph
 
 
@@ -369,19 +373,19 @@ def build_phone_graph(labels: Sequence[str], inventory: Inventory, costs: Costs)
     graph = Graph(inventory, costs)
 
     def add_optional_gap(arcs: list[Arc]) -> list[Arc]:
-        return arcs + graph.add_unit(graph.gap, arcs, cost=costs.gap)
+        return arcs + graph.add_unit(graph.gap_class, arcs, cost=costs.gap)
 
     # An edge that is labelled as a pause needs no other silence, which would take the label's time.
-    graph.first_units.append(0)
+    graph.first_unit_by_token.append(0)
     arcs: list[Arc] = [(START, 0.0)]
     arcs = add_optional_gap(arcs) if is_pause[0] else graph.add_optional_edge(arcs)
     for index, label in enumerate(labels):
         exits = []
         for phone in _list_classes(phones_by_label[label], inventory):
             exits += graph.add_unit(phone, arcs, index)
-        graph.first_units.append(len(graph.units))
+        graph.first_unit_by_token.append(len(graph.units))
         arcs = add_optional_gap(exits) if is_pause[index] else exits
-    graph.finals = arcs if is_pause[-1] else graph.add_optional_edge(arcs)
+    graph.final_arcs = arcs if is_pause[-1] else graph.add_optional_edge(arcs)
     return graph
 
 

@@ -36,7 +36,7 @@ class PhoneCounts:
     min_frames: ndarray
 
     @classmethod
-    def of_sequences(
+    def from_sequences(
         cls, sequences: Sequence[ndarray], phone_count: int, states: int, ngram_order: int
     ) -> "PhoneCounts":
         """Estimate the n-grams from phone sequences that have no times.

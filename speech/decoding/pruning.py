@@ -26,12 +26,11 @@ docstring of forced.py explains how that search keeps its memory bounded.
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from speech.decoding.forced import Band
 from speech.text.arpabet import remove_stress
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory
@@ -56,18 +55,26 @@ _BAND_MARGIN_PHONES = 80
 _KEPT_MARGIN_PHONES = 400
 
 
-class Recognition(Protocol):
-    """What a free phone loop has recognised in a recording. Its length is the number of frames.
+class PhoneLoop(NamedTuple):
+    """What a free phone loop has recognised in a recording.
 
     Attributes:
-        recognised: The phones, without silences.
-        ends: The frame after each of those phones.
+        phones: The class of each phone on its best path. Silences are omitted.
+        end_frames: The frame after each of those phones.
+        is_sound: For each frame, whether the path is in such a phone and not in silence.
     """
 
-    recognised: ndarray
-    ends: ndarray
+    phones: ndarray
+    end_frames: ndarray
+    is_sound: ndarray
 
-    def __len__(self) -> int: ...
+
+class TokenBand(NamedTuple):
+    """The tokens that are searched from the end of the band before up to `end_frame`."""
+
+    end_frame: int
+    first_token: int
+    end_token: int
 
 
 class ExpectedPhones(NamedTuple):
@@ -80,7 +87,7 @@ class ExpectedPhones(NamedTuple):
 def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> ExpectedPhones:
     """Return the phones of each token's first reading, in the first pronunciation of each word.
 
-    Non-speech annotations are left out. So are silent phones, which `Recognition` lacks too.
+    Non-speech annotations are left out. So are silent phones, which `PhoneLoop` lacks too.
     """
     variants = inventory.transcription.variants
 
@@ -107,22 +114,21 @@ def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> Expec
 
 
 def prune_search(
-    recognition: Recognition, text_phones: ndarray, token_indices: ndarray, token_count: int
-) -> tuple[ndarray, list[Band]]:
+    phone_loop: PhoneLoop, text_phones: ndarray, token_indices: ndarray, token_count: int
+) -> tuple[ndarray, list[TokenBand]]:
     """Return the indices of the tokens to keep in the graph, and the bands to search.
 
-    `text_phones` and `token_indices` come from `list_expected_phones`. The `low` and `high` of
-    these bands count the transcript's tokens, so the caller must convert them to its graph's units.
-    A short transcript keeps all of its tokens and gets no bands, which means a full search.
+    `text_phones` and `token_indices` come from `list_expected_phones`. A short transcript keeps all
+    of its tokens and gets no bands, which means a full search.
     """
     if len(text_phones) <= 2 * _KEPT_MARGIN_PHONES:
         return np.arange(token_count), []
 
     # The start and the end of the recording are anchored to those of the text.
-    anchors = _find_anchors(recognition.recognised, text_phones)
+    anchors = _find_anchors(phone_loop.phones, text_phones)
     text_positions = np.array([0, *(anchor.text_position for anchor in anchors), len(text_phones)])
-    end_frames = [int(recognition.ends[anchor.recognised_position]) for anchor in anchors]
-    end_frames.append(len(recognition))
+    end_frames = [int(phone_loop.end_frames[anchor.recognised_position]) for anchor in anchors]
+    end_frames.append(len(phone_loop.is_sound))
 
     # The two ends of the text also cover any tokens there that have no phones.
     token_by_position = np.concatenate([[0], token_indices[1:], [token_count]])
@@ -137,9 +143,9 @@ def prune_search(
         is_kept[first_token:end_token] = True
 
     # A band reaches from just before one anchor to just after the next.
-    lows = find_tokens_at(-_BAND_MARGIN_PHONES)[:-1]
-    highs = find_tokens_at(_BAND_MARGIN_PHONES)[1:]
-    bands = [Band(end, low, high) for end, low, high in zip(end_frames, lows, highs, strict=True)]
+    first_tokens = find_tokens_at(-_BAND_MARGIN_PHONES)[:-1]
+    end_tokens = find_tokens_at(_BAND_MARGIN_PHONES)[1:]
+    bands = [TokenBand(*band) for band in zip(end_frames, first_tokens, end_tokens, strict=True)]
     return np.flatnonzero(is_kept), bands
 
 

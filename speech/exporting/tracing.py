@@ -79,7 +79,7 @@ def trace_head(outputs: Value, head: Head) -> tuple[Value, Value]:
 
     Return its log probabilities, in the same shape, and the (1, frames, phones) posteriors.
     """
-    merges = torch.from_numpy(OutputSymbols(head.inventory).merges)
+    merge_matrix = torch.from_numpy(OutputSymbols(head.inventory).merge_matrix)
     # `OnnxModel` reads the log probabilities with one of these classes, so the file must have their
     # posteriors. If a custom head has others, the comparison with the checkpoint refuses the file.
     scores_class = CTCScores if isinstance(head, CTCScores) else PhoneScores
@@ -87,7 +87,7 @@ def trace_head(outputs: Value, head: Head) -> tuple[Value, Value]:
     def run_head(utterance_outputs: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = head.log_probs(utterance_outputs[None])
         class_posteriors = scores_class.tensor_posteriors(head, log_probs)
-        return log_probs[0], merge_posteriors(class_posteriors, merges)
+        return log_probs[0], merge_posteriors(class_posteriors, merge_matrix)
 
     example = torch.zeros(_EXAMPLE_OUTPUT_FRAMES, head.width)
     log_probs, posteriors = _trace(_Function(run_head), outputs, example)

@@ -173,7 +173,9 @@ class Head(nn.Module, PhoneScores):
         """
         sequences = [targets.phones for targets in training]
         ngram_order = settings.ngram_order if self.uses_sequence else 1
-        counts = PhoneCounts.of_sequences(sequences, len(self.inventory), self.states, ngram_order)
+        counts = PhoneCounts.from_sequences(
+            sequences, len(self.inventory), self.states, ngram_order
+        )
         if not self.uses_times:
             return counts
 

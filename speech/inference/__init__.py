@@ -2,14 +2,16 @@
 
     recognizer.py       Recognizer, the public interface
     tasks.py            what each of its methods does with one recording
-    checks.py           clear errors for a wrong argument, and for a lack of memory
+    checks.py           clear errors for an argument of a wrong type
     batch/              runs a task on many files, and saves the results in a folder
 
     acoustic_model.py   what inference needs from a model: a checkpoint or an exported file
+    onnx_model.py       an exported file as such a model
     windows.py          the model's log posteriors for a recording of any length
     transcribe.py       phone recognition and posteriorgrams
     alignment/          forced alignment to words or phones
     score.py            pronunciation scores
+    scorer.py           the small network that predicts those scores
     stream.py           recognition of live speech
     whisper.py          words for a recording that has no transcript
 

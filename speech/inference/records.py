@@ -15,6 +15,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Self, TypeVar
 
+# The reason of a Doubt about words that the audio lacks. alignment/doubts.py has the other reasons.
+NOT_SPOKEN = "not spoken"
+
 
 @dataclass(frozen=True)
 class Segment:

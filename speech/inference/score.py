@@ -27,7 +27,7 @@ from speech.inference.alignment.aligner import Aligner, DetailedAlignment
 from speech.inference.alignment.doubts import NOT_IN_TRANSCRIPT
 from speech.inference.alignment.emissions import Emissions
 from speech.inference.results import Added, Assessment, Doubt, ScoredPhone, Segment, Word
-from speech.inference.scorer import POSTERIOR_FLOOR, Observed, Scorer, scores
+from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations, Scorer, predict_scores
 from speech.inference.windows import Windows
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory, OutputSymbols
@@ -78,7 +78,7 @@ def score_pronunciation(
     return Assessment(**fields, added=added)
 
 
-def observe(detailed: DetailedAlignment) -> tuple[list[int], Observed]:
+def observe_phones(detailed: DetailedAlignment) -> tuple[list[int], PhoneObservations]:
     """Measure the aligned phones that stand for a phone of the prompt.
 
     Returns their indices in the alignment's phones, and their measurements. Phones that the fold
@@ -111,7 +111,7 @@ def observe(detailed: DetailedAlignment) -> tuple[list[int], Observed]:
     starts = np.array([phone.start for phone in phones])
     ends = np.array([phone.end for phone in phones])
     previous_ends = np.append(starts[:1], ends[:-1])  # The first phone has no pause before it.
-    return phone_indices, Observed(
+    return phone_indices, PhoneObservations(
         expected_columns=np.array(expected_columns),
         word_indices=np.array([phone.word_index for phone in phones]),
         durations=ends - starts,
@@ -129,11 +129,11 @@ def _score_aligned_phones(
 ) -> list[ScoredPhone]:
     """Return all phones of the alignment. Those that the prompt expects get a score."""
     phones = [ScoredPhone(**vars(phone), heard=phone.phone) for phone in detailed.alignment.phones]
-    phone_indices, observed = observe(detailed)
+    phone_indices, observed = observe_phones(detailed)
     if not phone_indices:
         return phones
 
-    phone_scores = scores(observed, scorer).tolist()
+    phone_scores = predict_scores(observed, scorer).tolist()
     likeliest_columns = observed.mean_log_posteriors.argmax(axis=1)
     for row, phone_index in enumerate(phone_indices):
         phone = phones[phone_index]
@@ -191,7 +191,7 @@ def _find_added_speech(
         return []
 
     emissions = detailed.emissions
-    loop_end_times = emissions.grid.starts(emissions.phone_loop.ends) / SAMPLE_RATE
+    loop_end_times = emissions.grid.starts(emissions.phone_loop.end_frames) / SAMPLE_RATE
     loop_end_times = loop_end_times.clip(max=alignment.duration)
     labels_by_prompt_word = {
         token.word: _list_fold_labels(token, emissions.inventory, fold)
@@ -230,10 +230,10 @@ def _list_loop_phones(
     ends_inside = (start < loop_end_times) & (loop_end_times <= doubt.end)
     phones = []
     for index in np.flatnonzero(ends_inside):
-        label = fold.symbol_by_class[phone_loop.recognised[index]]
+        label = fold.symbol_by_class[phone_loop.phones[index]]
         if not label:
             continue
-        end_frame = phone_loop.ends[index]
+        end_frame = phone_loop.end_frames[index]
         (posteriors,) = fold.merge(emissions.posteriors[end_frame - 1 : end_frame])
         end = min(float(loop_end_times[index]), latest_end)
         phones.append(Segment(label, start, end, float(posteriors[fold.labels.index(label)])))

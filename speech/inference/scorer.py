@@ -28,7 +28,7 @@ _MAX_PAUSE_SECONDS = 2
 _PAUSE_UNITS_PER_SECOND = 10
 
 
-class Observed(NamedTuple):
+class PhoneObservations(NamedTuple):
     """Measurements of the spoken phones of one prompt. Each array has a row for each phone.
 
     The two tables of posteriors have a column for each label of the model's scoring fold.
@@ -60,14 +60,14 @@ class Observed(NamedTuple):
         return table[np.arange(len(table)), self.expected_columns]
 
 
-def scores(observed: Observed, scorer: Scorer) -> np.ndarray:
+def predict_scores(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
     """Return a score from 0 to 1 for each phone.
 
     If `scorer` is empty, the score is exp(GOP), which is a ratio of posteriors.
     """
     if not scorer:
         return np.exp(observed.goodness)
-    inputs = (features(observed) - scorer["mean"]) / scorer["deviation"]
+    inputs = (compute_features(observed) - scorer["mean"]) / scorer["deviation"]
     # The axes are n for networks, p for phones, f for features, h for hidden and o for output.
     hidden = np.einsum("pf,nfh->nph", inputs, scorer["first"]) + scorer["first_bias"]
     hidden = hidden.clip(min=0)
@@ -76,7 +76,7 @@ def scores(observed: Observed, scorer: Scorer) -> np.ndarray:
     return network_scores.mean(axis=0)
 
 
-def features(observed: Observed) -> np.ndarray:
+def compute_features(observed: PhoneObservations) -> np.ndarray:
     """Return the scorer's inputs, (phones, features). Stored scorers depend on the column order.
 
     A listener also judges a phone by its neighbours, its word and its speaker. So the inputs
@@ -101,7 +101,7 @@ def features(observed: Observed) -> np.ndarray:
     return np.column_stack(columns).astype(np.float32)
 
 
-def _compute_phone_features(observed: Observed) -> np.ndarray:
+def _compute_phone_features(observed: PhoneObservations) -> np.ndarray:
     """Return the features that describe each phone by itself, (phones, 8)."""
     goodness = observed.goodness
     expected_peak = observed.select_expected(observed.peak_posteriors)

@@ -17,7 +17,11 @@ from speech.inference.alignment.aligner import Aligner
 from speech.inference.checks import check_number
 from speech.inference.results import Alignment, Annotation, Assessment, Posteriorgram
 from speech.inference.score import score_pronunciation
-from speech.inference.transcribe import check_options, posteriorgram, transcribe
+from speech.inference.transcribe import (
+    check_posteriorgram_options,
+    compute_posteriorgram,
+    transcribe,
+)
 from speech.inference.windows import Windows
 from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
@@ -75,14 +79,14 @@ class PosteriorgramTask(Task[Posteriorgram]):
         check_number(self.temperature, "temperature")
         if self.hop is not None:
             check_number(self.hop, "hop")
-        check_options(self.temperature, self.hop)
+        check_posteriorgram_options(self.temperature, self.hop)
 
     def run(
         self, model: AcousticModel, recording: Recording, transcript: str = ""
     ) -> Posteriorgram:
         """Return the recording's posteriorgram."""
         windows = Windows(model, recording, self.cleaning)
-        return posteriorgram(windows, self.symbols, self.temperature, self.hop)
+        return compute_posteriorgram(windows, self.symbols, self.temperature, self.hop)
 
 
 @dataclass(frozen=True)

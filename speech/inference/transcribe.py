@@ -111,7 +111,7 @@ def _decode_window(model: AcousticModel, window: Window) -> tuple[np.ndarray, np
         starts.extend(new_starts[first_new:])
 
     decoded_until = 0
-    for frames in window.speech_segments:
+    for frames in window.find_speech_segments:
         if frames.start > decoded_until:
             append([silence], [decoded_until])
         segment_classes, segment_starts = model.decoder.decode(window.log_probs[frames])
@@ -156,7 +156,7 @@ def _build_segments(
     return segments
 
 
-def check_options(temperature: float, hop: float | None) -> None:
+def check_posteriorgram_options(temperature: float, hop: float | None) -> None:
     """Refuse a `temperature` or a `hop` that `posteriorgram` cannot use."""
     require(0 < temperature < math.inf, f"The temperature must be above 0, not {temperature}.")
     require(
@@ -165,7 +165,7 @@ def check_options(temperature: float, hop: float | None) -> None:
     )
 
 
-def posteriorgram(
+def compute_posteriorgram(
     windows: Windows, symbols: OutputSymbols, temperature: float, hop: float | None
 ) -> Posteriorgram:
     """Return the probability of each output symbol in each frame of a recording.
@@ -173,7 +173,7 @@ def posteriorgram(
     A `temperature` above 1 flattens the probabilities. With `hop`, in seconds, they are
     interpolated linearly at the times 0, `hop`, 2 * `hop` and so on.
     """
-    check_options(temperature, hop)
+    check_posteriorgram_options(temperature, hop)
     model = windows.model
     window_probabilities = []
     for window in windows:

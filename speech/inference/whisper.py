@@ -63,7 +63,7 @@ def transcribe_with_whisper(name: str, recording: Recording, is_english: bool) -
     A multilingual model detects the language itself, unless `is_english` is true.
     """
     model, processor = load_whisper(name)
-    samples = np.concatenate(list(recording.blocks()))
+    samples = np.concatenate(list(recording.read_blocks()))
     # Whisper's input is 30 s long. Shorter audio is padded, and `generate` divides longer audio.
     is_long = len(samples) > processor.feature_extractor.n_samples
     language_options = {}  # A model for English alone refuses these options.

@@ -49,7 +49,7 @@ class Window:
         core: The frames for which this window's outputs are used, and not a neighbour's.
         samples: The window's audio at 16 kHz, after any removal of clicks and hum.
         log_probs: The model's outputs, (frames, outputs).
-        speech_segments: The frames that the model has computed, in order and without overlap.
+        find_speech_segments: The frames that the model has computed, in order and without overlap.
         loudness: For each frame, from 0 at the background level to 1 at the level of the speech.
     """
 
@@ -57,7 +57,7 @@ class Window:
     core: slice
     samples: np.ndarray
     log_probs: np.ndarray
-    speech_segments: list[slice]
+    find_speech_segments: list[slice]
     loudness: np.ndarray
 
 
@@ -93,7 +93,7 @@ class Windows:
         buffer = np.zeros(0, np.float32)  # The samples from `first_frame` on.
         first_frame = 0
         core_start = 0  # The first window has no margin at its start.
-        for block in self.recording.blocks():
+        for block in self.recording.read_blocks():
             # An array is a single block, which may be hours long and is not copied.
             buffer = np.concatenate([buffer, block]) if len(buffer) else block
             while len(buffer) > window_frames * hop:
@@ -128,33 +128,33 @@ class Windows:
         frame_count = model.frame_count(len(samples))
         log_probs = np.tile(model.head.silence(), (frame_count, 1))
         loudness = np.zeros(frame_count, np.float32)
-        speech_segments: list[slice] = []
+        find_speech_segments: list[slice] = []
         utterances = []
 
         voice_activity = VoiceActivity(samples, hop)
-        for start, end in voice_activity.speech_segments():
+        for start, end in voice_activity.find_speech_segments():
             utterance = samples[start * hop : end * hop]
             utterances.append(utterance)
             if self.cleaning:
                 utterance = remove_dc_offset(utterance)
             # The model may have fewer frames for the window than the VAD has.
             remaining_frames = max(frame_count - start, 0)
-            loudness[start:end] = voice_activity.loudness(start, end)[:remaining_frames]
+            loudness[start:end] = voice_activity.measure_loudness(start, end)[:remaining_frames]
             utterance_log_probs = model.compute_log_probs(utterance)[:remaining_frames]
 
             # An utterance's last frame may be centred on its end, where the next one starts.
-            if speech_segments and speech_segments[-1].stop > start:
-                speech_segments[-1] = slice(speech_segments[-1].start, start)
+            if find_speech_segments and find_speech_segments[-1].stop > start:
+                find_speech_segments[-1] = slice(find_speech_segments[-1].start, start)
             if len(utterance_log_probs):
                 frames = slice(start, start + len(utterance_log_probs))
                 log_probs[frames] = utterance_log_probs
-                speech_segments.append(frames)
+                find_speech_segments.append(frames)
 
         if not np.isfinite(log_probs).all():
             raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")
         if model.wideband:
             self._count_bandwidth(utterances)
-        return Window(first_frame, core, samples, log_probs, speech_segments, loudness)
+        return Window(first_frame, core, samples, log_probs, find_speech_segments, loudness)
 
     def _count_bandwidth(self, utterances: Sequence[np.ndarray]) -> None:
         """Count a window as wideband if any of its utterances is, and otherwise as narrowband.

@@ -78,7 +78,7 @@ class PhonePosteriors(nn.Module):
     deviation: Tensor  # CMVN's standard deviation, (dim,)
     # A matrix of 0 and 1, (the head's phone classes, len(phones)). Multiplying by it adds up the
     # posteriors of the classes that have the same name in `phones`.
-    merges: Tensor
+    merge_matrix: Tensor
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -92,7 +92,7 @@ class PhonePosteriors(nn.Module):
         self.head = model.head
         self.register_buffer("mean", torch.from_numpy(model.cmvn.mean))
         self.register_buffer("deviation", torch.from_numpy(model.cmvn.deviation))
-        self.register_buffer("merges", torch.from_numpy(symbols.merges))
+        self.register_buffer("merges", torch.from_numpy(symbols.merge_matrix))
         self.requires_grad_(False)
         self.eval()
 
@@ -117,7 +117,7 @@ class PhonePosteriors(nn.Module):
             padded_inputs = pad_sequence(inputs, batch_first=True)
             outputs, frame_counts = run_network(self.network, padded_inputs, input_lengths)
             class_posteriors = self.head.tensor_posteriors(self.head.log_probs(outputs))
-            log_posteriors = merge_posteriors(class_posteriors, self.merges).log()
+            log_posteriors = merge_posteriors(class_posteriors, self.merge_matrix).log()
 
         frame_counts = frame_counts.to(samples.device)
         is_padding = torch.arange(outputs.shape[1], device=samples.device) >= frame_counts[:, None]
@@ -138,12 +138,12 @@ def compute_network_input(
     return stack_tensor_frames(frames, extractor.settings.stack)
 
 
-def merge_posteriors(class_posteriors: Tensor, merges: Tensor) -> Tensor:
+def merge_posteriors(class_posteriors: Tensor, merge_matrix: Tensor) -> Tensor:
     """Add up the classes that have the same name, as `OutputSymbols.merge` does in NumPy.
 
-    (..., classes) becomes (..., phones). `merges` is a (classes, phones) matrix of 0 and 1.
+    (..., classes) becomes (..., phones). `merge_matrix` is a (classes, phones) matrix of 0 and 1.
     """
-    posteriors = class_posteriors @ merges
+    posteriors = class_posteriors @ merge_matrix
     # A class may have no name, so the posteriors must be scaled to sum to 1 again.
     return posteriors / posteriors.sum(-1, keepdim=True)
 

@@ -35,8 +35,8 @@ _ESPEAK_SYMBOLS = _STANDARD_SYMBOLS | {
 _DICTIONARY_SYMBOLS = _ESPEAK_SYMBOLS | {
     "ə": "AH0", "ɚ": "ER0", "ɨ": "IH0", "aj": "AY", "aw": "AW", "ej": "EY", "ow": "OW", "əw": "OW",
     "əʊ": "OW", "ɔj": "OY", "ʉ": "UW", "c": "K", "ɟ": "G", "ɲ": "N", "ɱ": "M", "ʎ": "L", "ɫ": "L",
-    "ɫ̩": "AH0 L", "n̩": "AH0 N", "l̩": "AH0 L", "m̩": "AH0 M", "ŋ̍": "IH0 NG", "t̪": "TH", "d̪": "DH",
-    "ʈ": "T", "ɖ": "D", "ʋ": "V", "ɦ": "HH", "ɾ̃": "N", "o": "OW", "ʧ": "CH", "ʤ": "JH",
+    "ɫ̩": "AH0 L", "n̩": "AH0 N", "l̩": "AH0 L", "m̩": "AH0 M", "ŋ̍": "IH0 NG", "t̪": "TH", "d̪":
+    "DH", "ʈ": "T", "ɖ": "D", "ʋ": "V", "ɦ": "HH", "ɾ̃": "N", "o": "OW", "ʧ": "CH", "ʤ": "JH",
 }  # fmt: skip
 
 _STRESS_DIGIT_BY_MARK = {"ˈ": "1", "ˌ": "2"}

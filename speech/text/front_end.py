@@ -13,8 +13,8 @@ Alignment, training and adaptation all get their words and phones here. Take thi
      cents" and "four ninety nine", and the lexicon gives their phones: F AO1 R, D AA1 L ER0 Z, ...
    - "Blorf" is out of vocabulary (OOV), so the lexicon predicts B L AO1 R F by G2P. As it is short,
      it may also be read letter by letter. In another script than Latin, or another language than
-     English, an OOV word becomes spoken noise (`spn`). `Token.guess` holds the result, and commands
-     list it in guessed_words.dict.
+     English, an OOV word becomes spoken noise (`spn`). `Token.oov_phones` holds the result, and
+     commands list it in guessed_words.dict.
 4. The phones are written as the model spells them, such as `ao` for `AO1`.
 
 Alignment and the flat start build a graph from the tokens, in speech/decoding/graph.py, and the
@@ -83,7 +83,7 @@ class Token(NamedTuple):
     readings: list[Reading]
     text: str = ""
     punctuated: str = ""
-    guess: Pronunciation = ()
+    oov_phones: Pronunciation = ()
     non_speech: NonSpeechAnnotation | None = None
     spaced: bool = True
     line: int = 0
@@ -129,7 +129,7 @@ class _Readings(NamedTuple):
     """The values of the fields of the same names in a `Token`."""
 
     readings: list[Reading]
-    guess: Pronunciation = ()
+    oov_phones: Pronunciation = ()
 
 
 class Tokenizer:
@@ -231,7 +231,9 @@ class Tokenizer:
             is_last = index == len(words) - 1
             text = chunk[word.start : word.end]
             preceding_text = preceding_number if is_first else chunk[: word.start].lower()
-            readings, guess = self._list_readings(text, word.pronunciations, preceding_text, style)
+            readings, oov_phones = self._list_readings(
+                text, word.pronunciations, preceding_text, style
+            )
 
             if not is_first and not style.is_literal and readings != SPOKEN_NOISE_READINGS:
                 separator = chunk[words[index - 1].end : word.start]
@@ -241,7 +243,7 @@ class Tokenizer:
             start = 0 if is_first else word.start
             end = len(chunk) if is_last else words[index + 1].start
             tokens.append(
-                Token(text.lower(), readings, text, chunk[start:end], guess, spaced=is_last)
+                Token(text.lower(), readings, text, chunk[start:end], oov_phones, spaced=is_last)
             )
         return tokens
 
@@ -255,7 +257,7 @@ class Tokenizer:
         if self._lexicon.is_english and _is_in_latin_script(word):
             return self._list_english_readings(text, pronunciations, preceding_text, style)
         if not pronunciations and _has_letter_or_digit(word):
-            return _Readings(SPOKEN_NOISE_READINGS, guess=(NOISE,))
+            return _Readings(SPOKEN_NOISE_READINGS, oov_phones=(NOISE,))
         return _Readings(self._read_as_written(word, pronunciations))
 
     def _list_english_readings(
@@ -265,15 +267,15 @@ class Tokenizer:
         word = text.lower()
         verbalisations = normalisation.verbalise(text, preceding_text, style.in_capitals)
 
-        guess: Pronunciation = ()
+        oov_phones: Pronunciation = ()
         may_be_acronym = normalisation.may_be_acronym(text, preceding_text)
         is_expanded = bool(verbalisations) and not may_be_acronym
         is_oov = not pronunciations and not is_expanded and _has_letter_or_digit(word)
         if is_oov:
-            guess = self._lexicon.pronounce_oov_word(word)
-            pronunciations = [guess]
+            oov_phones = self._lexicon.pronounce_oov_word(word)
+            pronunciations = [oov_phones]
             if style.is_literal:
-                return _Readings(self._read_as_written(word, pronunciations), guess)
+                return _Readings(self._read_as_written(word, pronunciations), oov_phones)
             if len(word) <= _MAX_ACRONYM_LETTERS:
                 verbalisations.append(normalisation.spell_out(word))
 
@@ -290,7 +292,7 @@ class Tokenizer:
                 reading = [self._pronounce_slot(phrases) for phrases in verbalisation]
                 if all(reading) and reading not in readings:
                     readings.append(reading)
-        return _Readings(readings, guess)
+        return _Readings(readings, oov_phones)
 
     def _say_separator(self, separator: str, next_word: str) -> list[Slot]:
         """Return an optional slot for the sign between two words, as in "km/h" and "10-20"."""

@@ -133,7 +133,7 @@ class OutputSymbols:
         symbol_by_class: The symbol of each class, or None.
         silence: The symbol of the silence around an utterance.
         labels: Each symbol once, sorted.
-        merges: (classes, labels), with 1 where a class is written as a label, and 0 elsewhere.
+        merge_matrix: (classes, labels), with 1 where a class is written as a label, else 0.
     """
 
     def __init__(self, inventory: Inventory, name: int | str | None = None) -> None:
@@ -144,7 +144,7 @@ class OutputSymbols:
         self.silence = self.symbol_by_class[inventory.silence] or ""
         self.labels = sorted({symbol for symbol in self.symbol_by_class if symbol})
         symbols = [symbol or "" for symbol in self.symbol_by_class]
-        self.merges = np.equal.outer(symbols, self.labels).astype(np.float32)
+        self.merge_matrix = np.equal.outer(symbols, self.labels).astype(np.float32)
 
     def merge(self, posteriors: np.ndarray) -> np.ndarray:
         """Add up the posteriors of each label's classes: (frames, classes) to (frames, labels).
@@ -152,7 +152,7 @@ class OutputSymbols:
         Each row is then normalised, which divides a deleted class's share among all labels.
         """
         # A matrix product would wake numpy's BLAS threads, which compete with torch's threads.
-        merged = np.einsum("fc,cl->fl", posteriors, self.merges) + 1e-30
+        merged = np.einsum("fc,cl->fl", posteriors, self.merge_matrix) + 1e-30
         return merged / merged.sum(1, keepdims=True)
 
 

@@ -209,10 +209,11 @@ def _remove_case_and_stress(phones: Sequence[str]) -> list[str]:
 class ModelPhone(str):
     """A phone as a model spells it, such as `aa`.
 
-    `written` is the dictionary's spelling, such as `AA1`, from which alignment takes the stress.
+    `dictionary_phone` is the dictionary's spelling, such as `AA1`, from which alignment takes the
+    stress.
     """
 
-    written: str
+    dictionary_phone: str
 
 
 class PhoneSpeller:
@@ -259,7 +260,7 @@ class PhoneSpeller:
         spelling = spell_english_phone(phone, inventory) if self._lexicon.is_english else None
         if spelling:
             model_phone = ModelPhone(spelling)
-            model_phone.written = phone
+            model_phone.dictionary_phone = phone
             return model_phone
         return phone if inventory.index(phone) is not None else None
 

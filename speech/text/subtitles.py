@@ -61,13 +61,14 @@ class Subtitle(NamedTuple):
 
     Attributes:
         lines: The lines as plain text.
-        styled: The same lines in WebVTT's markup, with any italics, bold, underlines and voices.
+        styled_lines: The same lines in WebVTT's markup, with any italics, bold, underlines and
+            voices.
     """
 
     start: float
     end: float
     lines: list[str]
-    styled: list[str]
+    styled_lines: list[str]
 
 
 class _Cue(NamedTuple):

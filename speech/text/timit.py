@@ -33,7 +33,7 @@ PHONES = tuple(
 _PAUSES = ("h#", "pau", "sil")
 
 # TIMIT labels a stop or an affricate in two parts: its closure, and then its release.
-CLOSURE_OF = {
+CLOSURE_BY_STOP = {
     "b": "bcl", "d": "dcl", "g": "gcl", "jh": "dcl",
     "p": "pcl", "t": "tcl", "k": "kcl", "ch": "tcl",
 }  # fmt: skip
@@ -72,7 +72,7 @@ _VARIANTS = {
 }  # fmt: skip
 _TRANSCRIPTION = Transcription(
     variants={phone: tuple(labels.split()) for phone, labels in _VARIANTS.items()},
-    closures=CLOSURE_OF,
+    closures=CLOSURE_BY_STOP,
     # A glottal stop may precede a word's first vowel or syllabic consonant.
     onsets={phone: "q" for phone in PHONES if phone[0] in "aeiou"},
     unreleased=("b", "d", "g", "p", "t", "k"),

@@ -138,7 +138,7 @@ def test_a_file_is_decoded_once_for_all_its_spans(waveform):
     encode("a.m4a", waveform, "aac")
     path = Path("a.m4a")
     decodings_before = ffmpeg._decode_file.cache_info().misses
-    spans = [AudioFile(path).span(start, start + 1, channel=None) for start in (0, 1)]
+    spans = [AudioFile(path).read_span(start, start + 1, channel=None) for start in (0, 1)]
     np.testing.assert_array_equal(np.concatenate(spans), read_audio(path)[:32000])
     assert ffmpeg._decode_file.cache_info().misses == decodings_before + 1
 

@@ -86,9 +86,9 @@ def test_cleaning_can_be_turned_off(speech, trained_run, recognizer, test_split)
 def test_a_change_of_level_starts_a_new_speech_segment(test_split, gain):
     first = test_split[0].read()
     second = test_split[-1].read()
-    assert len(VoiceActivity(np.concatenate([first, second]), 160).speech_segments()) == 1
+    assert len(VoiceActivity(np.concatenate([first, second]), 160).find_speech_segments()) == 1
 
-    segments = VoiceActivity(np.concatenate([gain * first, second]), 160).speech_segments()
+    segments = VoiceActivity(np.concatenate([gain * first, second]), 160).find_speech_segments()
     _, (boundary_frame, _) = segments
     # The first utterance ends with silence, and the second starts with it.
     pause_start = test_split[0].starts[-1]

@@ -42,7 +42,7 @@ def find_cost(graph, spoken):
                 lowest_costs[index, count] = find_cost_through(unit.incoming_arcs, count)
             elif count > 0 and class_names[unit.phone] == labels[count - 1]:
                 lowest_costs[index, count] = find_cost_through(unit.incoming_arcs, count - 1)
-    return find_cost_through(graph.finals, len(labels))
+    return find_cost_through(graph.final_arcs, len(labels))
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,8 @@ def find_cost(graph, spoken):
         ("a PAUSE b c", COSTS.pause),
         ("a GAP b c", COSTS.gap),
         ("GAP a b c GAP", 2 * COSTS.edge_gap),
-        ("a c", COSTS.skip + COSTS.skip_token),
-        ("a GAP c", COSTS.gap + COSTS.skip + COSTS.skip_token),
+        ("a c", COSTS.skip + COSTS.skip_per_token),
+        ("a GAP c", COSTS.gap + COSTS.skip + COSTS.skip_per_token),
         ("b a c", math.inf),
     ],
 )
@@ -82,14 +82,14 @@ def test_a_strict_graph_has_no_path_through_a_token_without_a_reading():
     graph = build_word_graph(tokens, LETTERS, STRICT_COSTS)
     scores = np.zeros((10, len(LETTERS)))
     durations = [np.ones(len(LETTERS), int)]
-    assert force_align(scores, graph.units, graph.finals, durations, states=1) is None
+    assert force_align(scores, graph.units, graph.final_arcs, durations, states=1) is None
 
 
 def test_only_the_first_pronunciation_is_free():
     graph = build_word_graph([make_token("a", "b", "c")], LETTERS, COSTS)
     assert find_cost(graph, "a") == 0
-    assert find_cost(graph, "b") == COSTS.other_reading
-    assert find_cost(graph, "c") == COSTS.other_reading
+    assert find_cost(graph, "b") == COSTS.alternative_reading
+    assert find_cost(graph, "c") == COSTS.alternative_reading
 
 
 def test_a_reading_may_pause_between_its_words_and_leave_out_an_optional_one():
@@ -100,7 +100,7 @@ def test_a_reading_may_pause_between_its_words_and_leave_out_an_optional_one():
     assert find_cost(graph, "a b c") == 0
     assert find_cost(graph, "a c") == 0
     assert find_cost(graph, "a PAUSE c") == COSTS.pause
-    assert find_cost(graph, "x") == COSTS.other_reading
+    assert find_cost(graph, "x") == COSTS.alternative_reading
     assert find_cost(graph, "b c") == math.inf
 
 
@@ -111,7 +111,7 @@ def test_a_non_speech_annotation_is_skipped_for_nothing_or_paid_for_once(costs):
     tokens = [make_token("a"), annotation_token, annotation_token, make_token("b")]
     graph = build_word_graph(tokens, LETTERS, costs)
     assert find_cost(graph, "a b") == 0
-    assert find_cost(graph, "a x x b") == costs.non_speech
+    assert find_cost(graph, "a x x b") == costs.spoken_annotation
 
 
 def test_a_word_without_a_pronunciation_takes_any_speech():
@@ -144,9 +144,12 @@ def test_each_unit_of_a_word_knows_its_dictionary_phone():
     inventory = timit_inventory()
     graph = build_word_graph([make_token("p l")], inventory, STRICT_COSTS)
     origin_by_label = {
-        inventory.phones[graph.units[unit].phone]: origin for unit, origin in graph.origins.items()
+        inventory.phones[graph.units[unit].phone]: origin
+        for unit, origin in graph.origin_by_unit.items()
     }
-    dictionary_phones = {label: origin.phone for label, origin in origin_by_label.items()}
+    dictionary_phones = {
+        label: origin.dictionary_phone for label, origin in origin_by_label.items()
+    }
     assert dictionary_phones == {"pcl": "p", "p": "p", "l": "l", "el": "l"}
     assert [label for label, origin in origin_by_label.items() if origin.is_closure] == ["pcl"]
     assert [label for label, origin in origin_by_label.items() if origin.is_nucleus] == ["el"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from speech.decoding.pruning import list_expected_phones, prune_search
+from speech.decoding.pruning import PhoneLoop, list_expected_phones, prune_search
 from speech.text.front_end import Token
 from speech.text.timit import timit_inventory
 
@@ -11,21 +11,15 @@ PHONES_PER_TOKEN = 4
 FRAMES_PER_PHONE = 8
 
 
-class NoisyRecognition:
-    """What a phone loop recognises when it misses a tenth of the phones and confuses a fifth."""
-
-    def __init__(self, spoken_phones):
-        rng = np.random.default_rng(1)
-        count = len(spoken_phones)
-        is_confused = rng.random(count) < 0.2
-        phones = np.where(is_confused, rng.integers(0, PHONE_COUNT, count), spoken_phones)
-        kept_positions = np.flatnonzero(rng.random(count) > 0.1)
-        self.recognised = phones[kept_positions]
-        self.ends = FRAMES_PER_PHONE * (kept_positions + 1)
-        self.frame_count = FRAMES_PER_PHONE * count
-
-    def __len__(self):
-        return self.frame_count
+def recognise_with_errors(spoken_phones):
+    """Return a phone loop that misses a tenth of the phones and confuses a fifth."""
+    rng = np.random.default_rng(1)
+    count = len(spoken_phones)
+    is_confused = rng.random(count) < 0.2
+    phones = np.where(is_confused, rng.integers(0, PHONE_COUNT, count), spoken_phones)
+    kept_positions = np.flatnonzero(rng.random(count) > 0.1)
+    end_frames = FRAMES_PER_PHONE * (kept_positions + 1)
+    return PhoneLoop(phones[kept_positions], end_frames, np.ones(FRAMES_PER_PHONE * count, bool))
 
 
 def make_phones(count, seed=0):
@@ -36,7 +30,9 @@ def prune(spoken_phones, text_phones):
     """Return the kept tokens and the bands for a recording and a transcript of these phones."""
     token_indices = np.arange(len(text_phones)) // PHONES_PER_TOKEN
     token_count = len(text_phones) // PHONES_PER_TOKEN
-    return prune_search(NoisyRecognition(spoken_phones), text_phones, token_indices, token_count)
+    return prune_search(
+        recognise_with_errors(spoken_phones), text_phones, token_indices, token_count
+    )
 
 
 def assert_path_is_searched(kept_tokens, bands, spoken_positions, text_positions):
@@ -60,8 +56,8 @@ def test_narrow_bands_follow_a_transcript_that_is_spoken_as_written():
     text = make_phones(8000)
     kept_tokens, bands = prune(text, text)
     assert_path_is_searched(kept_tokens, bands, np.arange(8000), np.arange(8000))
-    assert bands[-1].end == 8000 * FRAMES_PER_PHONE
-    assert max(band.high - band.low for band in bands) < 100  # Of 2,000 tokens.
+    assert bands[-1].end_frame == 8000 * FRAMES_PER_PHONE
+    assert max(band.end_unit - band.first_unit for band in bands) < 100  # Of 2,000 tokens.
     assert (np.diff(bands, axis=0) >= 0).all()  # `force_align` needs bands that never move back.
 
 

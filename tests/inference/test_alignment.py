@@ -16,7 +16,7 @@ from praatio import textgrid
 from speech.audio import SAMPLE_RATE
 from speech.errors import AlignmentError
 from speech.inference.alignment import emissions, segments
-from speech.text.timit import CLOSURE_OF
+from speech.text.timit import CLOSURE_BY_STOP
 
 
 @pytest.fixture
@@ -30,7 +30,9 @@ def dictionary(test_split):
         timed_phones = list(zip(utterance.phones, utterance.starts, strict=True))
         for word, word_start, word_end in words_of(utterance):
             phones = [phone for phone, start in timed_phones if word_start <= start < word_end]
-            pronunciation = " ".join(phone for phone in phones if phone not in CLOSURE_OF.values())
+            pronunciation = " ".join(
+                phone for phone in phones if phone not in CLOSURE_BY_STOP.values()
+            )
             lines.append(f"{word.upper()}  S IY1 S IY0 S")
             lines.append(f"{word.upper()}(2)  {pronunciation.upper()}")
     Path("words.dict").write_text("\n".join(lines))

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from speech.audio.recording import Recording
-from speech.inference.alignment.doubts import UNSPOKEN
 from speech.inference.batch import process
+from speech.inference.records import NOT_SPOKEN
 from speech.inference.results import Alignment, Assessment, Doubt, ScoredPhone, Segment, Word
 from speech.inference.writers.page import render_alignment_page
 
@@ -66,7 +66,7 @@ WORDS = [
     Word("b", 2, 2, 0, 0, "gone", "(gone)"),
     Word("c", 10.5, 11, 1, 1, "Café", "“Café!”"),
 ]
-DOUBTS = [Doubt(1.95, 2.35, f"{UNSPOKEN}: gone"), Doubt(3, 4.5, MARKUP)]
+DOUBTS = [Doubt(1.95, 2.35, f"{NOT_SPOKEN}: gone"), Doubt(3, 4.5, MARKUP)]
 ONE_SPEAKER = Alignment(
     words=WORDS, phones=[Segment("ʃ", 10.5, 10.7, 1)], duration=12, doubtful=DOUBTS, audio="<b>.wav"
 )
@@ -211,11 +211,11 @@ def test_a_click_plays_just_that_word_or_phone(page):
 
 def test_a_doubt_plays_its_span_and_a_missing_word_what_is_around_it(page):
     played_spans = {
-        Doubt(0, 0.1, f"{UNSPOKEN}: so"): (0, 1.1),
+        Doubt(0, 0.1, f"{NOT_SPOKEN}: so"): (0, 1.1),
         DOUBTS[0]: (0.95, 3.35),
         Doubt(2.9, 3.2, "partly within the next"): (2.9, 3.2),
         DOUBTS[1]: (3, 4.5),
-        Doubt(11.9, 12, f"{UNSPOKEN}: bye"): (10.9, 12),
+        Doubt(11.9, 12, f"{NOT_SPOKEN}: bye"): (10.9, 12),
     }
     open_page(page, replace(ONE_SPEAKER, doubtful=list(played_spans)))
     page.click("s")  # The word that is struck through plays nothing.

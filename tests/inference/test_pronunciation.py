@@ -12,7 +12,7 @@ from praatio import textgrid
 
 from benchmarks.fit_scorer import fit
 from speech.audio import SAMPLE_RATE
-from speech.inference.scorer import Observed, scores
+from speech.inference.scorer import PhoneObservations, predict_scores
 from speech.text.arpabet import remove_stress
 from speech.text.front_end import Tokenizer
 from speech.text.lexicon import Lexicon
@@ -124,7 +124,7 @@ def generate_scored_prompt(rng):
     label_count = 3
     expected_columns = rng.integers(label_count, size=phone_count)
     log_posteriors = rng.uniform(-5, 0, (phone_count, label_count))
-    observed = Observed(
+    observed = PhoneObservations(
         expected_columns=expected_columns,
         word_indices=np.arange(phone_count) // 3,
         durations=np.full(phone_count, 0.1),
@@ -143,7 +143,9 @@ def test_a_fitted_scorer_agrees_with_listeners_better_than_plain_goodness():
     listener_scores = np.concatenate([prompt_scores for _, prompt_scores in test_prompts])
 
     def correlate_with_listeners(scorer):
-        predictions = np.concatenate([scores(observed, scorer) for observed, _ in test_prompts])
+        predictions = np.concatenate(
+            [predict_scores(observed, scorer) for observed, _ in test_prompts]
+        )
         return np.corrcoef(predictions, listener_scores)[0, 1]
 
     assert correlate_with_listeners(fitted_scorer) > 0.85

@@ -90,14 +90,14 @@ def test_a_written_form_has_its_usual_readings(written, spoken):
 
 def test_a_roman_numeral_is_not_left_to_g2p():
     (numeral,) = tokenize_english("VIII")
-    assert not numeral.guess
+    assert not numeral.oov_phones
     assert not allows([numeral], "roman eight")
 
 
 def test_a_word_in_another_script_is_spoken_noise():
     (token,) = tokenize_english("スーツ")
     assert token.readings == SPOKEN_NOISE_READINGS
-    assert token.guess == ("spn",)
+    assert token.oov_phones == ("spn",)
 
 
 def test_a_numeral_of_another_script_does_not_hide_the_digit_before_it():
@@ -185,7 +185,7 @@ def test_a_number_is_one_token_whose_first_reading_spells_it_out(written, spoken
     (token,) = Tokenizer(Lexicon()).list_spoken_tokens(written)
     assert list(token.first_phones) == list_reference_phones(spoken)
     assert token.word == written.lower().rstrip(".")
-    assert not token.guess
+    assert not token.oov_phones
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,7 @@ def test_training_takes_a_normalised_transcript_literally(change_case):
     lexicon = Lexicon()
     text = change_case("I did mix MD's fig ah Blorf")
     for token in Tokenizer(lexicon).tokenize_for_training(text):
-        pronunciations = lexicon.look_up(token.word) or [token.guess]
+        pronunciations = lexicon.look_up(token.word) or [token.oov_phones]
         assert token.readings == [[pronunciations]]
 
 

@@ -101,7 +101,7 @@ def test_a_word_is_found_without_its_possessive_ending_or_its_accents(word, phon
 def test_another_languages_oov_words_are_spoken_noise():
     _, *oov_tokens = Tokenizer(write_lexicon("casa k a s a")).tokenize("casa the 2")
     assert [token.first_phones for token in oov_tokens] == [("spn",), ("spn",)]
-    path = save_oov_dictionary({token.word: token.guess for token in oov_tokens}, Path())
+    path = save_oov_dictionary({token.word: token.oov_phones for token in oov_tokens}, Path())
     assert path.read_text() == "2\tspn\nthe\tspn\n"
 
 

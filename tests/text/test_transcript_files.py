@@ -110,4 +110,4 @@ def test_a_word_fragment_is_pronounced_as_the_start_of_a_word():
     pronunciations = token.readings[0][0]
     assert ("TH",) in pronunciations
     assert ("DH",) in pronunciations
-    assert not token.guess
+    assert not token.oov_phones

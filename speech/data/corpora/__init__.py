@@ -13,8 +13,8 @@ A corpus goes through these steps, in this order. `read_corpus` in corpus.py run
 3. Check (checking.py). Decode each utterance once, to find damage and to hash its samples.
    Damage is anything that makes an utterance unusable, such as a missing or unreadable file.
    `FileIndex` (reading.py) caches the result, so that the next run need not decode the file again.
-4. Add phones (reference_phones.py). Words become phones through the lexicon, with
-   grapheme-to-phoneme conversion (G2P) for out-of-vocabulary (OOV) words.
+4. Add phones (reference_phones.py). Words become phones in the same text front end that alignment
+   uses, speech/text/front_end.py.
 5. Split (splits.py). Make speaker-disjoint train, dev and test splits, or one fold of a k-fold
    cross-validation. That file also lists the speakers of the standard splits.
 6. Remove data leakage, which is audio that occurs in two splits (checking.py). Then build the phone
@@ -22,5 +22,6 @@ A corpus goes through these steps, in this order. `read_corpus` in corpus.py run
 7. Combine (combining.py). Add the corpora in `data.others` to the training split.
 
 In TIMIT's format, the reader does step 3 itself, and step 4 is not needed: the labels are already
-TIMIT's 61 phones. settings.py describes every `data.*` setting. This package imports no torch.
+TIMIT's 61 phones. settings.py describes every `data.*` setting, and changes.py finds out whether a
+corpus has changed since a run used it. This package imports no torch.
 """

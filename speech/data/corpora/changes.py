@@ -91,4 +91,4 @@ def _is_simple_word(token: Token, lexicon: Lexicon) -> bool:
     has_entry_with_mark = any(
         lexicon.look_up(form) for form in (f"{word}'", f"'{word}", f"{word}.")
     )
-    return not has_entry_with_mark and token.guess == lexicon.pronounce_oov_word(word)
+    return not has_entry_with_mark and token.oov_phones == lexicon.pronounce_oov_word(word)

@@ -164,8 +164,8 @@ class PhoneLabeller:
         oov_word_count = 0
         for token in self._tokenizer.list_spoken_tokens(text):
             phones += map(self._spell_phone, token.first_phones)
-            if token.guess:
-                self.lexicon.oov_pronunciations[token.word] = token.guess
+            if token.oov_phones:
+                self.lexicon.oov_pronunciations[token.word] = token.oov_phones
                 oov_word_count += 1
         return _Reference(tuple(phones), oov_word_count)
 

@@ -33,7 +33,7 @@ from speech.data.corpora.settings import GENERATOR_VERSION, SyntheticSettings
 from speech.data.corpora.splits import CORE_TEST_SPEAKERS, DEV_SPEAKERS
 from speech.data.corpora.synthesiser import Voice, synthesise_speech
 from speech.errors import CorpusError
-from speech.text.timit import CLOSURE_OF
+from speech.text.timit import CLOSURE_BY_STOP
 
 _DIALECT_REGIONS = 8
 
@@ -266,7 +266,7 @@ def _insert_closures(phones: list[str]) -> list[str]:
     """Return `phones` with a closure before each stop and affricate, as TIMIT labels them."""
     with_closures = []
     for phone in phones:
-        if phone in CLOSURE_OF:
-            with_closures.append(CLOSURE_OF[phone])
+        if phone in CLOSURE_BY_STOP:
+            with_closures.append(CLOSURE_BY_STOP[phone])
         with_closures.append(phone)
     return with_closures

@@ -60,7 +60,7 @@ class Utterance:
 
     def read(self) -> np.ndarray:
         """Return the utterance's waveform: mono float32 samples at 16 kHz."""
-        return AudioFile(self.audio).span(self.start, self.end, self.channel)
+        return AudioFile(self.audio).read_span(self.start, self.end, self.channel)
 
     @property
     def place(self) -> str:

@@ -43,7 +43,7 @@ from speech.decoding.graph import (
     build_phone_graph,
     build_word_graph,
 )
-from speech.decoding.pruning import list_expected_phones, prune_search
+from speech.decoding.pruning import TokenBand, list_expected_phones, prune_search
 from speech.errors import AlignmentError
 from speech.inference.alignment import doubts, tiers
 from speech.inference.alignment.emissions import (
@@ -183,14 +183,18 @@ class Aligner:
             return self._build_phone_result(labels, segments, emissions)
 
     def _search(
-        self, graph: Graph, emissions: Emissions, kept_indices: np.ndarray, bands: Sequence[Band]
+        self,
+        graph: Graph,
+        emissions: Emissions,
+        kept_indices: np.ndarray,
+        bands: Sequence[TokenBand],
     ) -> AlignedPath | None:
         """Return the best path through the graph, or None if the frames are too few for any.
 
         The graph holds the transcript's tokens at `kept_indices`, and numbers them from 0. `bands`
         and the returned path number the tokens as the whole transcript does.
         """
-        first_unit_by_token = np.array([*graph.first_units, len(graph.units)])
+        first_unit_by_token = np.array([*graph.first_unit_by_token, len(graph.units)])
         unit_bands = []
         for end_frame, first_token, end_token in bands:
             graph_tokens = kept_indices.searchsorted([first_token, end_token])
@@ -202,18 +206,18 @@ class Aligner:
         best_path = force_align(
             emissions.scores,
             graph.units,
-            graph.finals,
+            graph.final_arcs,
             min_durations,
             model.head.states,
             unit_bands,
         )
         if best_path is None:
             return None
-        token_indices = np.array(graph.tokens)[best_path.units]
+        token_indices = np.array(graph.token_by_unit)[best_path.units]
         has_token = token_indices != NO_TOKEN
         token_indices[has_token] = kept_indices[token_indices[has_token]]
         return AlignedPath(
-            graph, best_path.units, token_indices, best_path.starts, best_path.columns
+            graph, best_path.units, token_indices, best_path.starts, best_path.column_by_frame
         )
 
     def _build_word_result(
@@ -243,7 +247,9 @@ class Aligner:
         mismatch = segments.compute_mismatch()
         unspoken_count = sum(word.start == word.end for word in words)
         g2p_pronunciations = {
-            token.word: " ".join(token.guess) for token in word_tokens.values() if token.guess
+            token.word: " ".join(token.oov_phones)
+            for token in word_tokens.values()
+            if token.oov_phones
         }
         alignment = Alignment(
             **self.windows.describe_recording(),

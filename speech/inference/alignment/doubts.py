@@ -17,12 +17,12 @@ from speech.decoding.graph import NO_TOKEN, Costs
 from speech.decoding.viterbi import viterbi
 from speech.inference.alignment.emissions import COST_FRAMES_PER_SECOND, Emissions
 from speech.inference.alignment.segments import Segments
+from speech.inference.records import NOT_SPOKEN
 from speech.inference.results import Doubt, Word
 from speech.text.front_end import HESITATION, SPOKEN_NOISE_READINGS, Token
 
 # The reasons, as results show them.
 NOT_IN_TRANSCRIPT = "not in the transcript"
-UNSPOKEN = "not spoken"
 NO_PRONUNCIATION = "no pronunciation"
 POOR_FIT = "poor fit"
 UNCERTAIN_PLACE = "uncertain place"
@@ -52,18 +52,19 @@ _MAX_QUOTED_WORDS = 12
 def find_doubtful_frames(segments: Segments, emissions: Emissions, costs: Costs) -> np.ndarray:
     """Return, for each frame, whether it lies in a stretch where the path fits badly.
 
-    That is a stretch in which the free phone loop leads the path by more than `costs.doubt`, plus
-    `costs.doubt_frame` for each frame. A Viterbi search with two states finds these stretches:
-    state 0 follows the path, and state 1 follows the loop, whose emissions are 0.
+    That is a stretch in which the free phone loop leads the path by more than
+    `costs.doubt_threshold`, plus `costs.doubt_per_frame` for each frame. A Viterbi search with two
+    states finds these stretches: state 0 follows the path, and state 1 follows the loop, whose
+    emissions are 0.
     """
     # The emissions favour the path by the loop's cost for a frame of sound. That is taken back.
-    loop_frame_costs = np.where(emissions.phone_loop.is_sound, costs.gap_frame, 0)
-    allowances = emissions.frame_weights * (costs.doubt_frame - loop_frame_costs)
+    loop_frame_costs = np.where(emissions.phone_loop.is_sound, costs.gap_per_frame, 0)
+    allowances = emissions.frame_weights * (costs.doubt_per_frame - loop_frame_costs)
     frame_count = len(allowances)
     scores = np.column_stack([segments.frame_scores + allowances, np.zeros(frame_count)])
 
     # The rows are from state 0, state 1 and the start. The columns are to 0, 1 and the end.
-    transitions = np.tile([0.0, -costs.doubt, 0.0], (3, 1))
+    transitions = np.tile([0.0, -costs.doubt_threshold, 0.0], (3, 1))
     min_frames = np.ones(2, int)
     states, starts = viterbi(scores, transitions, min_frames, 1)
     return expand_to_frames(states, starts, frame_count) == 1
@@ -130,7 +131,7 @@ def _find_drawn_out_tokens(segments: Segments, emissions: Emissions, costs: Cost
     if not is_phone.any():
         return set()
     sample_counts = (segments.ends - segments.starts)[is_phone] * emissions.grid.hop
-    is_long = COST_FRAMES_PER_SECOND * sample_counts / SAMPLE_RATE > costs.doubt_length
+    is_long = COST_FRAMES_PER_SECOND * sample_counts / SAMPLE_RATE > costs.drawn_out_frames
     is_long_for_speaker = sample_counts > _DRAWN_OUT_LENGTH_RATIO * np.median(sample_counts)
     return set(segments.token_indices[is_phone][is_long & is_long_for_speaker].tolist())
 
@@ -171,7 +172,7 @@ def build_word_doubts(
 
     def get_reason(word_index: int) -> str | None:
         word = words[word_index]
-        return UNSPOKEN if word.start == word.end else reasons[word_index]
+        return NOT_SPOKEN if word.start == word.end else reasons[word_index]
 
     doubts = []
     for reason, group in itertools.groupby(range(len(words)), key=get_reason):
@@ -181,7 +182,7 @@ def build_word_doubts(
         next_index = word_indices[-1] + 1
         run = words[word_indices[0] : next_index]
         start, end = run[0].start, run[-1].end
-        if reason == UNSPOKEN:
+        if reason == NOT_SPOKEN:
             next_start = words[next_index].start if next_index < len(words) else duration
             start, end = _locate_unspoken_words(run, next_start)
         end = min(round(end, 4), duration)

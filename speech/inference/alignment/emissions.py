@@ -7,20 +7,20 @@ its phones explain the sound about as well as any phones could.
 
 The emission of a class in one frame is
 
-    weight * max(score - loop_score, -worst_frame) + entry_cost
+    weight * max(score - loop_score, -max_frame_penalty) + entry_cost
 
 `_score_window` computes it in these steps. Names in backquotes are fields of `Costs`.
 
-1. The score is the log posterior minus the scaled log prior. A pause loses up to `loud_silence`
-   in a loud frame.
+1. The score is the log posterior minus the scaled log prior. A pause loses up to
+   `loud_silence_per_frame` in a loud frame.
 2. The loop's best path gives the loop score. Without costs the loop would beat every transcript,
-   so it pays `gap_frame` for each frame of sound, and `gap_phone` for each phone that it enters.
-   The entry cost is that `gap_phone`, divided among the phone's frames. Adding it to the phones
-   and the pause has the same effect as subtracting it from the gap.
+   so it pays `gap_per_frame` for each frame of sound, and `gap_per_phone` for each phone that it
+   enters. The entry cost is that `gap_per_phone`, divided among the phone's frames. Adding it to
+   the phones and the pause has the same effect as subtracting it from the gap.
 3. The weight is lower in a long sound. The errors in the frames of one sound are correlated, so a
    long sound is only a little more evidence than a short one.
-4. The floor `worst_frame` limits how much one frame can count against a class, so that a few bad
-   frames cannot outweigh the rest of a word.
+4. The floor `max_frame_penalty` limits how much one frame can count against a class, so that a few
+   bad frames cannot outweigh the rest of a word.
 """
 
 import tempfile
@@ -35,6 +35,7 @@ from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.boundaries import compute_log_bands, measure_spectral_change
 from speech.decoding.forced import expand_to_frames
 from speech.decoding.graph import Costs
+from speech.decoding.pruning import PhoneLoop
 from speech.decoding.viterbi import viterbi
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.windows import Window, Windows
@@ -77,24 +78,6 @@ class FrameTable:
     def close(self) -> None:
         """Free the memory, or delete the temporary file."""
         self._file.close()
-
-
-@dataclass
-class PhoneLoop:
-    """The best path of the free phone loop. Its length is its number of frames.
-
-    Attributes:
-        recognised: The class of each phone on the path. Silences are omitted.
-        ends: The frame after each of those phones.
-        is_sound: For each frame, whether the path is in such a phone and not in silence.
-    """
-
-    recognised: np.ndarray
-    ends: np.ndarray
-    is_sound: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.is_sound)
 
 
 @dataclass(frozen=True)
@@ -206,7 +189,7 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     state_scores = state_scores.reshape(frame_count, -1, state_count)
     # A model that has learnt to ignore hum takes a held vowel for silence. The penalty against
     # that begins halfway between the level of the background and the level of the speech.
-    loudness_penalty = costs.loud_silence * (2 * window.loudness - 1).clip(min=0)
+    loudness_penalty = costs.loud_silence_per_frame * (2 * window.loudness - 1).clip(min=0)
     state_scores[:, pause_classes] -= loudness_penalty[:, None, None]
     # This is `state_scores.max(axis=2)`, which numpy computes more slowly.
     phone_scores = np.maximum.reduce(list(state_scores.transpose(2, 0, 1)))
@@ -216,14 +199,20 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     loop = _decode_phone_loop(phone_scores, posteriors, is_silent, costs, frame_scale)
     is_loop_silent = is_silent[loop.classes]
 
-    # 3. Weigh the frames. A long sound counts as `sound_frames`, plus `held_frame` for each frame.
-    sound_weights = costs.sound_frames / loop.phone_lengths + costs.held_frame * frame_scale
+    # 3. Weigh the frames. A long sound counts as `effective_frames_base`, plus
+    # `effective_frames_slope` for each frame.
+    sound_weights = (
+        costs.effective_frames_base / loop.phone_lengths
+        + costs.effective_frames_slope * frame_scale
+    )
     weights = np.where(is_loop_silent, frame_scale, np.minimum(sound_weights, frame_scale))
 
     # 4. Compare with the loop, and apply the floor.
     def compare_with_loop(scores: np.ndarray) -> np.ndarray:
         """Return the emissions of (frames, columns) scores, without the entry cost."""
-        return weights[:, None] * np.maximum(scores - loop.scores[:, None], -costs.worst_frame)
+        return weights[:, None] * np.maximum(
+            scores - loop.scores[:, None], -costs.max_frame_penalty
+        )
 
     entry_costs = loop.entry_costs[:, None]
     state_emissions = compare_with_loop(state_scores.reshape(frame_count, -1)) + entry_costs
@@ -232,9 +221,9 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
 
     # A pause has a small cost for each frame, so that a long one becomes a gap. An unreadable token
     # takes any sound for nothing, like a gap, but it pays for silence.
-    pause = compare_with_loop(best_pause_scores) + entry_costs - frame_scale * costs.pause_frame
+    pause = compare_with_loop(best_pause_scores) + entry_costs - frame_scale * costs.pause_per_frame
     gap = np.zeros(frame_count)
-    unreadable = np.where(is_loop_silent, -frame_scale * costs.gap_frame, 0)
+    unreadable = np.where(is_loop_silent, -frame_scale * costs.gap_per_frame, 0)
     extra_emissions = np.column_stack([pause, gap, unreadable]).repeat(state_count, axis=1)
 
     return _WindowScores(
@@ -260,12 +249,12 @@ def _decode_phone_loop(
     frame_count, phone_count = phone_scores.shape
     # The cost of a frame is scaled by its highest posterior, so sound that is like no phone is
     # cheap in a gap. Otherwise one long phone of the transcript would take that sound.
-    frame_costs = costs.gap_frame * posteriors.max(axis=1, keepdims=True)
+    frame_costs = costs.gap_per_frame * posteriors.max(axis=1, keepdims=True)
     loop_scores = np.where(is_silent, phone_scores, phone_scores - frame_costs)
 
     # Every row is the same, because the cost depends only on the next phone. The last row is the
     # start of the path, and the last column is its end.
-    entry_cost_by_class = np.where(is_silent, 0, costs.gap_phone)
+    entry_cost_by_class = np.where(is_silent, 0, costs.gap_per_phone)
     transition_row = -np.append(entry_cost_by_class, 0) / frame_scale
     transitions = np.tile(transition_row, (phone_count + 1, 1))
     min_frames = np.ones(phone_count, int)

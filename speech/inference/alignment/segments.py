@@ -40,14 +40,14 @@ class AlignedPath(NamedTuple):
         units: The graph's units on the path, in order.
         token_indices: For each of them, an index into the transcript's tokens, or NO_TOKEN.
         starts: For each of them, its first frame.
-        columns: For each frame, the column of the emissions that the path uses.
+        column_by_frame: For each frame, the column of the emissions that the path uses.
     """
 
     graph: Graph
     units: np.ndarray
     token_indices: np.ndarray
     starts: np.ndarray
-    columns: np.ndarray
+    column_by_frame: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -111,16 +111,16 @@ def measure_segments(path: AlignedPath, emissions: Emissions) -> Segments:
     phones = np.where(classes < len(inventory), classes, inventory.silence)
 
     measures = _measure_frames(expand_to_frames(phones, starts, frame_count), emissions)
-    has_unknown_content = np.isin(frame_classes, (graph.gap, graph.unreadable))
+    has_unknown_content = np.isin(frame_classes, (graph.gap_class, graph.unreadable_class))
     is_compared = measures.is_compared & ~has_unknown_content
     compared_mismatches = np.where(is_compared, measures.mismatches, 0)
 
-    path_scores = _read_path_scores(path.columns, emissions.scores)
-    is_pause_or_gap = np.isin(frame_classes, (graph.pause, graph.gap))
+    path_scores = _read_path_scores(path.column_by_frame, emissions.scores)
+    is_pause_or_gap = np.isin(frame_classes, (graph.pause_class, graph.gap_class))
     return Segments(
         classes=classes,
         token_indices=path.token_indices,
-        origins=[graph.origins.get(unit) for unit in path.units],
+        origins=[graph.origin_by_unit.get(unit) for unit in path.units],
         starts=starts,
         refined_starts=_refine_boundaries(phones, starts, emissions),
         confidences=mean_over_runs(measures.confidences, starts),
@@ -245,7 +245,7 @@ def _find_invented_segments(segments: Segments, emissions: Emissions) -> np.ndar
     start_frames = segments.starts[phrases[:, 0]]
     end_frames = segments.ends[phrases[:, 1] - 1]
 
-    loop_ends = emissions.phone_loop.ends
+    loop_ends = emissions.phone_loop.end_frames
     phones_before_start = loop_ends.searchsorted(start_frames + _LOOP_DELAY_FRAMES)
     phones_before_end = loop_ends.searchsorted(end_frames + _LOOP_DELAY_FRAMES)
     phone_counts = phones_before_end - phones_before_start

@@ -144,7 +144,7 @@ def add_stress(
     if origin is None or origin.is_closure:
         return phone
     is_schwa = phone.phone in SCHWAS.values()
-    stress = 0 if is_schwa else get_stress(origin.phone)
+    stress = 0 if is_schwa else get_stress(origin.dictionary_phone)
     label = phone.phone
     if in_label:
         label = add_stress_mark(label, stress, symbols.name == IPA)
@@ -164,7 +164,7 @@ def build_syllable_tier(
         if origin is not None
     ]
     syllables = []
-    for _, word in itertools.groupby(word_phones, key=lambda item: item.origin.word):
+    for _, word in itertools.groupby(word_phones, key=lambda item: item.origin.word_id):
         syllables += _divide_word(list(word), onsets)
     return syllables
 
@@ -173,9 +173,9 @@ def _divide_word(word: Sequence[_WordPhone], onsets: Onsets) -> list[Syllable]:
     """Return the syllables of one word."""
     # Each group is one phone of the dictionary, which may be aligned as a closure and a release.
     groups = [
-        list(group) for _, group in itertools.groupby(word, key=lambda item: item.origin.place)
+        list(group) for _, group in itertools.groupby(word, key=lambda item: item.origin.position)
     ]
-    dictionary_phones = [group[0].origin.phone for group in groups]
+    dictionary_phones = [group[0].origin.dictionary_phone for group in groups]
     nuclei = [index for index, group in enumerate(groups) if group[-1].origin.is_nucleus]
     starts = find_syllable_starts(dictionary_phones, nuclei, onsets)
 

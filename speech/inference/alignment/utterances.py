@@ -2,10 +2,11 @@
 
 Such a transcript is a TextGrid or a Kaldi data directory. This file has two parts:
 
-1. Reading. `textgrid_utterances` and `kaldi_utterances` return the utterances, with the readers
-   that training uses. `on_their_channels` gives each speaker of a TextGrid the right channel.
-2. Aligning. `align_each` aligns every utterance separately, shifts each result to its time in the
-   recording, and merges the results: first for each speaker, and then for the whole recording.
+1. Reading. `read_utterances_from_textgrid` and `read_utterances_from_kaldi` return the utterances,
+   with the readers that training uses. `assign_speaker_channels` gives each speaker of a TextGrid
+   the right channel.
+2. Aligning. `align_utterances` aligns every utterance separately, shifts each result to its time in
+   the recording, and merges the results: first for each speaker, and then for the whole recording.
 
 All times are in seconds. An Utterance counts channels from 0, and a Recording counts them from 1.
 """
@@ -55,7 +56,7 @@ _BY_START = attrgetter("start")
 # 1. Reading the utterances.
 
 
-def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utterance]:
+def read_utterances_from_textgrid(audio: Path, textgrid: Path, kind: str) -> list[Utterance]:
     """Return the utterances that a TextGrid marks in a recording.
 
     `kind` is "words" or "phones", and chooses the tiers if the TextGrid has both. The utterances
@@ -65,14 +66,14 @@ def textgrid_utterances(audio: Path, textgrid: Path, kind: str) -> list[Utteranc
     return read_textgrid_utterances(textgrid, recording, prefer_words=kind == "words")
 
 
-def is_kaldi(folder: Path) -> bool:
+def is_kaldi_directory(folder: Path) -> bool:
     """Return whether the path is a Kaldi data directory, or the folder directly above one."""
     if not is_folder(folder):
         return False
     return any(folder.glob("wav.scp")) or any(folder.glob("*/wav.scp"))
 
 
-def kaldi_utterances(folder: Path, needs_text: bool) -> dict[Path, list[Utterance]]:
+def read_utterances_from_kaldi(folder: Path, needs_text: bool) -> dict[Path, list[Utterance]]:
     """Return the utterances of the Kaldi data directories in a folder, by their audio file.
 
     Raise CorpusError if any entry is wrong. Without `needs_text`, the file `text` is not read.
@@ -86,7 +87,7 @@ def kaldi_utterances(folder: Path, needs_text: bool) -> dict[Path, list[Utteranc
     return utterances_by_audio
 
 
-def on_their_channels(utterances: list[Utterance], recording: Recording) -> list[Utterance]:
+def assign_speaker_channels(utterances: list[Utterance], recording: Recording) -> list[Utterance]:
     """Return the utterances with their speakers' channels, if each speaker has a separate one.
 
     That is assumed if there are as many channels as speakers, and either the channels seem to hold
@@ -133,14 +134,14 @@ def _measure_log_energy(utterances: list[Utterance], file: AudioFile, channel: i
     """Return the logarithm of a channel's energy during a sample of the utterances."""
     energy = 0.0
     for utterance in sample_evenly(utterances, _MAX_UTTERANCES_FOR_ENERGY):
-        energy += np.square(file.span(utterance.start, utterance.end, channel)).sum()
+        energy += np.square(file.read_span(utterance.start, utterance.end, channel)).sum()
     return np.log(energy + _MIN_ENERGY)
 
 
 # 2. Aligning each utterance, and merging the results.
 
 
-def align_each(
+def align_utterances(
     utterances: Sequence[Utterance], align: Callable[[Utterance], Alignment], recording: Recording
 ) -> Alignment:
     """Align the utterances one by one, and return one alignment of the whole recording.

@@ -17,7 +17,7 @@ from speech.audio.reading import AUDIO_SUFFIXES, AudioFile
 from speech.data.corpora.utterance import Utterance
 from speech.errors import SpeechError
 from speech.files import is_folder, walk_folder
-from speech.inference.alignment.utterances import is_kaldi, kaldi_utterances
+from speech.inference.alignment.utterances import is_kaldi_directory, read_utterances_from_kaldi
 from speech.inference.writers.tables import to_ctm_name
 
 EACH_CHANNEL = "each"  # The value of `channel` that makes a job of every channel.
@@ -74,7 +74,9 @@ def list_jobs(paths: Sequence[Path], channel: int | str | None, needs_text: bool
     inputs: dict[Path, _Input] = {}  # by location, so that a recording named twice is done once
     utterances_by_audio: dict[Path, list[Utterance]] = {}
     for path in paths:
-        kaldi_recordings = kaldi_utterances(path, needs_text) if is_kaldi(path) else {}
+        kaldi_recordings = (
+            read_utterances_from_kaldi(path, needs_text) if is_kaldi_directory(path) else {}
+        )
         utterances_by_audio |= kaldi_recordings
         for recording in _list_inputs(path, kaldi_recordings):
             inputs.setdefault(recording.location, recording)
@@ -105,7 +107,7 @@ def find_unknown_files(paths: Sequence[Path]) -> list[Path]:
     The user is told of them, because one may be a recording with an unusual suffix.
     """
     known_endings = (*AUDIO_SUFFIXES, *_COMPANION_ENDINGS)
-    folders = [path for path in paths if is_folder(path) and not is_kaldi(path)]
+    folders = [path for path in paths if is_folder(path) and not is_kaldi_directory(path)]
     return [
         file
         for folder in folders

@@ -26,7 +26,11 @@ from speech.errors import (
 )
 from speech.files import write_text
 from speech.inference.acoustic_model import AcousticModel
-from speech.inference.alignment.utterances import align_each, on_their_channels, textgrid_utterances
+from speech.inference.alignment.utterances import (
+    align_utterances,
+    assign_speaker_channels,
+    read_utterances_from_textgrid,
+)
 from speech.inference.batch.jobs import Job
 from speech.inference.results import Alignment, Annotation
 from speech.inference.tasks import Task
@@ -141,14 +145,14 @@ class FileProcessor:
         """Run the task on the job's transcript, which holds "words" or "phones" as `kind` says."""
         run_on_utterance = partial(self._run_on_utterance, model)
         if job.utterances:
-            return align_each(job.utterances, run_on_utterance, recording)
+            return align_utterances(job.utterances, run_on_utterance, recording)
 
         transcript = job.transcripts[0]
         if self.whisper and not transcript.exists():
             write_text(transcript, self.whisper.transcribe(recording))
         utterances = _read_utterances(transcript, job.audio, recording, kind)
         if utterances:
-            return align_each(utterances, run_on_utterance, recording)
+            return align_utterances(utterances, run_on_utterance, recording)
 
         text = read_transcript(transcript, kind, job.audio.stem)
         alignment = self.task.run(model, recording, text)
@@ -173,9 +177,9 @@ def _read_utterances(
     """Return the timed utterances of a TextGrid. Any other transcript has none."""
     if transcript.suffix.lower() != ".textgrid":
         return []
-    utterances = textgrid_utterances(audio, transcript, kind)
+    utterances = read_utterances_from_textgrid(audio, transcript, kind)
     is_for_one_channel = transcript.stem.lower() != audio.stem.lower()  # such as a-ch2.TextGrid
-    return utterances if is_for_one_channel else on_their_channels(utterances, recording)
+    return utterances if is_for_one_channel else assign_speaker_channels(utterances, recording)
 
 
 def _describe_unused_alignments(transcripts: Sequence[Path]) -> list[str]:

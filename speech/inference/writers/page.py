@@ -19,6 +19,7 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.files import render_page
 from speech.inference.records import (
+    NOT_SPOKEN,
     AlignmentData,
     AssessmentData,
     Doubt,
@@ -30,7 +31,6 @@ _PEAK_AMPLITUDE = 0.9  # The audio is scaled to this peak, so that a quiet recor
 _OVERVIEW_BAR_COUNT = 600  # The number of bars in the small waveform of the whole recording.
 
 # Missing words have no sound. The user must hear the speech around them to judge the doubt.
-_NOT_SPOKEN_REASON = "not spoken"
 _NOT_SPOKEN_CONTEXT_SECONDS = 1.0
 
 # A window of 6 ms gives a wideband spectrogram, which shows formants and bursts.
@@ -77,7 +77,7 @@ class _Tile(NamedTuple):
 
 def render_alignment_page(alignment: AlignmentData, recording: Recording) -> str:
     """Return the HTML of the page for an alignment and the recording that it was made from."""
-    samples = np.concatenate(list(recording.blocks()))
+    samples = np.concatenate(list(recording.read_blocks()))
     samples *= _PEAK_AMPLITUDE / (np.abs(samples).max() or 1)
     title = Path(alignment.audio).name
     if alignment.channel:
@@ -105,7 +105,7 @@ def _describe_doubt(doubt: Doubt, alignment: AlignmentData) -> _ShownDoubt:
         for name, speaker_alignment in alignment.speakers.items()
         if name and doubt in speaker_alignment.doubtful
     ]
-    context = _NOT_SPOKEN_CONTEXT_SECONDS if doubt.reason.startswith(_NOT_SPOKEN_REASON) else 0
+    context = _NOT_SPOKEN_CONTEXT_SECONDS if doubt.reason.startswith(NOT_SPOKEN) else 0
     playback = _Span(max(doubt.start - context, 0), min(doubt.end + context, alignment.duration))
     return _ShownDoubt(doubt.start, doubt.end, ", ".join([*speakers, doubt.reason]), playback)
 

@@ -148,7 +148,7 @@ def retime_cues(subtitles: Sequence[Subtitle], words: Iterable[Word]) -> list[Cu
 
     cues = []
     for index, subtitle in enumerate(subtitles):
-        text = "\n".join(subtitle.styled)
+        text = "\n".join(subtitle.styled_lines)
         cue_words = words_by_cue[index]
         if cue_words:
             cues.append(Cue(cue_words[0].start, cue_words[-1].end, text, cue_words))

@@ -23,8 +23,7 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.data.corpora.checking import check_utterances
 from speech.data.corpora.formats.folder import read_folder
-from speech.data.corpora.reading import FileIndex, ReaderContext
-from speech.data.corpora.settings import DataSettings
+from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.decoding.forced import START, Arc, force_align
 from speech.decoding.graph import STRICT_COSTS, Graph
@@ -111,7 +110,7 @@ def read_corrections(root: Path) -> list[Correction]:
 def _read_utterances_with_words(root: Path) -> list[Correction]:
     """Read the folder as a corpus, and add to each utterance the words of its speaker's tier."""
     label_files = find_label_files(root)
-    context = ReaderContext(root, DataSettings(), FileIndex(None, root))
+    context = ReaderContext(root)
     all_utterances = check_utterances(read_folder(context), context)
     problems = context.findings.problems
 

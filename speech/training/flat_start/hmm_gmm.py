@@ -40,7 +40,9 @@ MIN_SILENCE_FRAMES = 12  # With fewer, the closure of a stop would be aligned as
 # The costs, in nats, of a variant of a phone (such as a flap for t), of any reading of a word but
 # its first, and of a pause. `STRICT_COSTS` allows neither skipped words nor untranscribed speech.
 # A spoken annotation costs less than in alignment, or the GMMs would skip a short word in brackets.
-GRAPH_COSTS = replace(STRICT_COSTS, variant=1.0, other_reading=2.0, pause=4.0, non_speech=4.0)
+GRAPH_COSTS = replace(
+    STRICT_COSTS, variant=1.0, alternative_reading=2.0, pause=4.0, spoken_annotation=4.0
+)
 
 MFCC_COUNT = 13
 FEATURE_DIM = 3 * MFCC_COUNT  # MFCCs, deltas and delta-deltas. Shapes below call it `dim`.
@@ -260,11 +262,11 @@ def _align_and_accumulate(
         gaussian_scores = gmms.score_gaussians(observations)  # (frames, Gaussians, states)
         state_scores = ACOUSTIC_SCALE * gaussian_scores.amax(1).numpy()
         path = force_align(
-            state_scores, graph.units, graph.finals, [min_durations], STATES_PER_PHONE
+            state_scores, graph.units, graph.final_arcs, [min_durations], STATES_PER_PHONE
         )
         if path is None:  # The transcript has more phones than fit the audio.
             continue
-        states = torch.from_numpy(path.columns)  # (frames,) the HMM state of each frame
+        states = torch.from_numpy(path.column_by_frame)  # (frames,) the HMM state of each frame
         best_gaussians = gaussian_scores[torch.arange(len(states)), :, states].argmax(1)
         sums.index_add_(0, states * gaussians_per_state + best_gaussians, observations.double())
         aligned_count += 1

@@ -142,7 +142,7 @@ class FlatStartTargets(TrainingTargets):
         # If the transcript does not fit, a second attempt lets silence be as short as any phone.
         min_durations_to_try = [min_durations, min_durations.clip(max=STATES_PER_PHONE)]
         path = force_align(
-            state_scores, graph.units, graph.finals, min_durations_to_try, STATES_PER_PHONE
+            state_scores, graph.units, graph.final_arcs, min_durations_to_try, STATES_PER_PHONE
         )
         if path is None:
             return make_targets(utterance, self.inventory)

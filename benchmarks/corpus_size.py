@@ -61,7 +61,8 @@ def _librispeech_size(root: Path) -> None:
     """280,000 files of noise, each 0.2 s long. Most transcripts have 130 phones or so."""
     if root.exists():
         return
-    rng, vocabulary = np.random.default_rng(0), [w for w in dictionary.cmudict() if w.isalpha()]
+    rng = np.random.default_rng(0)
+    vocabulary = [word for word in dictionary.load_cmudict() if word.isalpha()]
     vocabulary = [word.upper() for word in vocabulary[::2]]
     for speaker in range(2800):
         subset = "dev-clean" if speaker < 27 else "test-clean" if speaker < 54 else "train-other"

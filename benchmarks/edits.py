@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from benchmarks import conditions
 from speech.audio import SAMPLE_RATE
+from speech.text.front_end import Tokenizer
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
@@ -68,7 +69,8 @@ class Editor:
     """Each method that takes a case is one kind of edit."""
 
     def __init__(self, utterances: Sequence[Case], seed: int) -> None:
-        self._all, self._rng, self._lexicon = utterances, np.random.default_rng(seed), Lexicon()
+        self._all, self._rng = utterances, np.random.default_rng(seed)
+        self._tokenizer = Tokenizer(Lexicon())
 
     def word_missing(self, case: Case) -> Case:
         return case.rewritten(place := self._long_word(case), place + 1, [])
@@ -223,7 +225,8 @@ class Editor:
 
     def _long_word(self, case: Case) -> int:
         """Any one of four phones or more, or else the longest."""
-        lengths = [len(self._lexicon.pronounce(word.label)[0][1][0]) for word in case.words]
+        tokens = [self._tokenizer.list_spoken_tokens(word.label)[0] for word in case.words]
+        lengths = [len(token.first_phones) for token in tokens]
         return int((np.minimum(lengths, 4) + self._rng.random(len(lengths))).argmax())
 
     def _other_word(self, case: Case) -> str:

@@ -25,6 +25,7 @@ from speech.evaluation.scoring import score
 from speech.inference.results import Word
 from speech.logs import console_log
 from speech.text.arpabet import is_arpabet, remove_stress
+from speech.text.front_end import Tokenizer
 from speech.text.lexicon import Lexicon
 from speech.text.timit import timit_inventory
 
@@ -66,7 +67,8 @@ class PocketSphinx:
     def words(self, samples: np.ndarray, text: str) -> list[Word]:
         for word in text.split():
             if not self.aligner.lookup_word(word):  # It cannot guess, so it is given our guess.
-                phones = (p for _, found in Lexicon().pronounce(word) for p in found[0])
+                tokens = Tokenizer(Lexicon()).list_spoken_tokens(word)
+                phones = (phone for token in tokens for phone in token.first_phones)
                 self.aligner.add_word(word, " ".join(map(remove_stress, phones)))
         self.aligner.set_align_text(text)
         return [

@@ -78,7 +78,7 @@ class PhonePosteriors(nn.Module):
     deviation: Tensor  # CMVN's standard deviation, (dim,)
     # A matrix of 0 and 1, (the head's phone classes, len(phones)). Multiplying by it adds up the
     # posteriors of the classes that have the same name in `phones`.
-    merge_matrix: Tensor
+    merges: Tensor
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -117,7 +117,7 @@ class PhonePosteriors(nn.Module):
             padded_inputs = pad_sequence(inputs, batch_first=True)
             outputs, frame_counts = run_network(self.network, padded_inputs, input_lengths)
             class_posteriors = self.head.tensor_posteriors(self.head.log_probs(outputs))
-            log_posteriors = merge_posteriors(class_posteriors, self.merge_matrix).log()
+            log_posteriors = merge_posteriors(class_posteriors, self.merges).log()
 
         frame_counts = frame_counts.to(samples.device)
         is_padding = torch.arange(outputs.shape[1], device=samples.device) >= frame_counts[:, None]

@@ -53,8 +53,8 @@ def find_cost(graph, spoken):
         ("a PAUSE b c", COSTS.pause),
         ("a GAP b c", COSTS.gap),
         ("GAP a b c GAP", 2 * COSTS.edge_gap),
-        ("a c", COSTS.skip + COSTS.skip_per_token),
-        ("a GAP c", COSTS.gap + COSTS.skip + COSTS.skip_per_token),
+        ("a c", COSTS.skip_start + COSTS.skip_per_token),
+        ("a GAP c", COSTS.gap + COSTS.skip_start + COSTS.skip_per_token),
         ("b a c", math.inf),
     ],
 )

@@ -57,7 +57,7 @@ def test_narrow_bands_follow_a_transcript_that_is_spoken_as_written():
     kept_tokens, bands = prune(text, text)
     assert_path_is_searched(kept_tokens, bands, np.arange(8000), np.arange(8000))
     assert bands[-1].end_frame == 8000 * FRAMES_PER_PHONE
-    assert max(band.end_unit - band.first_unit for band in bands) < 100  # Of 2,000 tokens.
+    assert max(band.end_token - band.first_token for band in bands) < 100  # Of 2,000 tokens.
     assert (np.diff(bands, axis=0) >= 0).all()  # `force_align` needs bands that never move back.
 
 

@@ -153,7 +153,10 @@ def test_forced_alignment_has_no_path_for_more_phones_than_frames():
 
 def test_a_band_keeps_the_path_out_of_the_units_beyond_it():
     scores = np.tile([-1.0, 0.0], (9, 1))  # Phone 1 should start as early as it may.
-    bands = [Band(end=4, low=0, high=1), Band(end=9, low=0, high=2)]
+    bands = [
+        Band(end_frame=4, first_unit=0, end_unit=1),
+        Band(end_frame=9, first_unit=0, end_unit=2),
+    ]
     path = force_align(scores, *build_linear_graph([0, 1]), [np.ones(2, int)], 1, bands)
     assert path.starts.tolist() == [0, 4]
 

@@ -13,6 +13,7 @@ from conftest import fold, to_ipa
 from layouts import text_of, words_of
 from praatio import textgrid
 
+from speech import SpeechError
 from speech.audio import SAMPLE_RATE
 from speech.errors import AlignmentError
 from speech.inference.alignment import emissions, segments
@@ -134,7 +135,7 @@ def test_temporary_files_are_closed_when_the_model_fails(recognizer, test_split,
 
     monkeypatch.setattr(tempfile, "SpooledTemporaryFile", RecordedFile)
     monkeypatch.setattr(emissions, "_score_window", run_out_of_memory)
-    with pytest.raises(MemoryError):
+    with pytest.raises(SpeechError, match="ran out of memory"):
         recognizer.align(test_split[0].audio, "she")
     assert files
     assert all(file.closed for file in files)

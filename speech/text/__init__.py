@@ -12,7 +12,7 @@ Training and alignment share one text front end. Start with front_end.py.
 
 Phone sets:
 
-    inventory.py      A model's phones, with their folds and transcription rules
+    inventory.py      A model's phones, and their mappings to other phone sets
     phone_sets.py     Builds an inventory, and matches labels to its phones
     arpabet.py        ARPAbet, and its conversion to and from IPA
     timit.py          TIMIT's phones and label files
@@ -21,7 +21,7 @@ Phone sets:
 Files:
 
     transcripts.py    Finds and reads the transcript of a recording
-    label_files.py    Files with a line for each label
+    label_files.py    Files with a timed word or phone on each line
     textgrid.py       Praat's TextGrids
     subtitles.py      SRT and WebVTT subtitles
 

@@ -17,26 +17,28 @@ VOWELS = tuple("AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW".split())
 _CONSONANTS = tuple("B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH".split())
 CMUDICT_PHONES = tuple(sorted(VOWELS + _CONSONANTS))
 
-# Without stress, these two vowels are reduced, and have symbols of their own in ARPAbet and in IPA.
+# Without stress, AH and ER are reduced to schwas. These are their symbols in ARPAbet and in IPA.
 SCHWAS = {"AH0": "AX", "ER0": "AXR"}
 _IPA_BY_REDUCED_VOWEL = {"AH0": "ə", "ER0": "ɚ"}
 
-# In the next tables, a value with a space is two phones.
-_STANDARD_SYMBOLS = {
+# One IPA symbol for each of CMUdict's phones. The next two tables extend this one, and a value with
+# a space in them is two phones.
+_ARPABET_BY_STANDARD_IPA = {
     timit.IPA_BY_PHONE.get(phone.lower(), phone.lower()): phone for phone in CMUDICT_PHONES
 }
 # All that eSpeak NG writes for American English. It marks the stress separately.
-_ESPEAK_SYMBOLS = _STANDARD_SYMBOLS | {
+_ARPABET_BY_ESPEAK_IPA = _ARPABET_BY_STANDARD_IPA | {
     "ə": "AH", "ɐ": "AH", "ᵻ": "IH", "ɚ": "ER", "ɜ": "ER", "a": "AE", "e": "EY", "o": "AO",
     "ɒ": "AA", "ɾ": "T", "ʔ": "T", "r": "R", "x": "K", "g": "G", "ɬ": "L", "ç": "HH", "ʍ": "W",
     "n̩": "AH N", "l̩": "AH L", "m̩": "AH M",
 }  # fmt: skip
-# With what Montreal Forced Aligner's English dictionaries and TIMIT's IPA add, or use differently.
-_DICTIONARY_SYMBOLS = _ESPEAK_SYMBOLS | {
+# Montreal Forced Aligner's English dictionaries and TIMIT's IPA have more symbols, and use some
+# differently.
+_ARPABET_BY_DICTIONARY_IPA = _ARPABET_BY_ESPEAK_IPA | {
     "ə": "AH0", "ɚ": "ER0", "ɨ": "IH0", "aj": "AY", "aw": "AW", "ej": "EY", "ow": "OW", "əw": "OW",
     "əʊ": "OW", "ɔj": "OY", "ʉ": "UW", "c": "K", "ɟ": "G", "ɲ": "N", "ɱ": "M", "ʎ": "L", "ɫ": "L",
-    "ɫ̩": "AH0 L", "n̩": "AH0 N", "l̩": "AH0 L", "m̩": "AH0 M", "ŋ̍": "IH0 NG", "t̪": "TH", "d̪":
-    "DH", "ʈ": "T", "ɖ": "D", "ʋ": "V", "ɦ": "HH", "ɾ̃": "N", "o": "OW", "ʧ": "CH", "ʤ": "JH",
+    "ɫ̩": "AH0 L", "n̩": "AH0 N", "l̩": "AH0 L", "m̩": "AH0 M", "ŋ̍": "IH0 NG", "t̪": "TH",
+    "d̪": "DH", "ʈ": "T", "ɖ": "D", "ʋ": "V", "ɦ": "HH", "ɾ̃": "N", "o": "OW", "ʧ": "CH", "ʤ": "JH",
 }  # fmt: skip
 
 _STRESS_DIGIT_BY_MARK = {"ˈ": "1", "ˌ": "2"}
@@ -46,7 +48,7 @@ _DIACRITIC_CATEGORIES = ("Mn", "Lm")  # Unicode's non-spacing marks, and modifie
 
 # It matches a stress mark or a phone. Longer symbols come first, so that tʃ is not read as t and ʃ.
 _ESPEAK_PATTERN = re.compile(
-    "|".join([*_STRESS_DIGIT_BY_MARK, *sorted(_ESPEAK_SYMBOLS, key=len, reverse=True)])
+    "|".join([*_STRESS_DIGIT_BY_MARK, *sorted(_ARPABET_BY_ESPEAK_IPA, key=len, reverse=True)])
 )
 
 
@@ -71,13 +73,13 @@ def arpabet_to_ipa(phone: str) -> str:
 def ipa_to_arpabet(phone: str) -> tuple[str, ...] | None:
     """Return CMUdict's phones for one IPA phone, or None if it is not an English phone.
 
-    A syllabic consonant gives two phones, and a closure gives none. Diacritics are ignored, unless
-    the tables list the phone with them.
+    A syllabic consonant gives two phones. A closure, which is the silent part of a stop, gives
+    none. Diacritics are ignored, unless the tables list the phone with them.
     """
     for symbol in (phone.strip(_STRESS_AND_LENGTH_MARKS), _remove_diacritics(phone)):
-        if symbol in _DICTIONARY_SYMBOLS:
+        if symbol in _ARPABET_BY_DICTIONARY_IPA:
             is_closure = phone.endswith(_UNRELEASED_MARK)
-            return () if is_closure else tuple(_DICTIONARY_SYMBOLS[symbol].split())
+            return () if is_closure else tuple(_ARPABET_BY_DICTIONARY_IPA[symbol].split())
     return None
 
 
@@ -102,7 +104,7 @@ def parse_espeak_ipa(ipa_text: str) -> tuple[str, ...]:
         if symbol in _STRESS_DIGIT_BY_MARK:
             stress_digit = _STRESS_DIGIT_BY_MARK[symbol]
             continue
-        for phone in _ESPEAK_SYMBOLS[symbol].split():
+        for phone in _ARPABET_BY_ESPEAK_IPA[symbol].split():
             follows_r_sound = bool(phones) and remove_stress(phones[-1]) in ("R", "ER")
             if phone == "R" and follows_r_sound:
                 continue  # Where eSpeak NG writes ɚɹ or ɹɹ, CMUdict has one phone.

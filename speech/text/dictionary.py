@@ -41,10 +41,12 @@ _PLAIN_CHARACTERS = str.maketrans(
         "\N{ZERO WIDTH SPACE}": " ",
     }
 )
-_COMMENT = re.compile(r"^\s*;.*|(^|\s)#.*")  # A line that starts with ";", or all after " #".
+# A line that starts with ";" or "#", or the rest of a line from " #" on.
+_COMMENT = re.compile(r"^\s*;.*|(^|\s)#.*")
 _VARIANT_SUFFIX = re.compile(r"\(\d+\)$|(?<=.)~.*")  # The "(2)" or "~v_past" after a word.
 _WRONG_SEPARATOR = re.compile(r"[^\W\d][,;|]\w")  # As in "read,R IY1 D".
 _DECIMAL_NUMBER = re.compile(r"\d*\.\d*(e[-+]?\d+)?|\d+e[-+]?\d+", re.IGNORECASE)
+# As in "read(2) R IY1 D # a comment".
 _CMUDICT_LINE = re.compile(r"^(?P<word>[^ (]+)\S* (?P<phones>[^#\n]+)", re.MULTILINE)
 
 
@@ -89,7 +91,7 @@ def _parse_phones(text: str) -> Pronunciation:
     text = text.strip()
     is_between_slashes = len(text) > 2 and text[0] == text[-1] == "/"
     fields = text[1:-1].split() if is_between_slashes else text.split()
-    leading_columns = text.split("\t")[:-1]
+    leading_columns = text.split("\t")[:-1]  # The tab-separated columns before the last.
     first_phone = 0
     while first_phone < len(fields) - 1 and _is_probability(fields, first_phone, leading_columns):
         first_phone += 1
@@ -100,7 +102,7 @@ def _is_probability(fields: list[str], index: int, leading_columns: list[str]) -
     """Return whether `fields[index]` is a probability, and not the first phone.
 
     X-SAMPA has vowels that are digits, such as 1. So a bare 0 or 1 is a probability only if it is
-    alone in a tab-separated column, or if ARPAbet follows it.
+    alone in a tab-separated column, or if all the fields after it are ARPAbet.
     """
     if fields[index] not in ("0", "1"):
         return bool(_DECIMAL_NUMBER.fullmatch(fields[index]))
@@ -119,23 +121,23 @@ def collect_dictionary_phones(entries: Entries) -> set[str]:
 def convert_to_arpabet(entries: Entries) -> Entries:
     """Return a dictionary of English in IPA as ARPAbet, and any other dictionary unchanged.
 
-    Some of its entries may be ARPAbet already, because the user has added corrected G2P output.
+    Some entries may be ARPAbet already, as when the user has added lines of guessed_words.dict.
     """
     phones = collect_dictionary_phones(entries)
     ipa_phones = {
         phone
         for phone in phones - {NOISE, SILENCE}
-        if not (phone.isupper() and is_arpabet(phone))  # In lower case, "b" may be either.
+        if not (phone.isupper() and is_arpabet(phone))  # A lower-case "b" may be IPA too.
     }
     if all(is_arpabet(phone) for phone in ipa_phones):
         return entries
 
     arpabet_by_ipa: dict[str, Pronunciation] = {}
     for phone in ipa_phones:
-        arpabet = () if phone in IPA_STRESS_MARKS else ipa_to_arpabet(phone)
-        if arpabet is None:  # It is not a phone of English.
+        arpabet_phones = () if phone in IPA_STRESS_MARKS else ipa_to_arpabet(phone)
+        if arpabet_phones is None:  # It is not a phone of English.
             return entries
-        arpabet_by_ipa[phone] = arpabet
+        arpabet_by_ipa[phone] = arpabet_phones
 
     marks_stress = any(phone[0] in IPA_STRESS_MARKS for phone in phones)
     return {
@@ -147,7 +149,7 @@ def convert_to_arpabet(entries: Entries) -> Entries:
 def _convert_phones(
     phones: Pronunciation, arpabet_by_ipa: Mapping[str, Pronunciation], marks_stress: bool
 ) -> Pronunciation:
-    """Return one pronunciation in ARPAbet.
+    """Return one pronunciation in ARPAbet, or spoken noise if none of its phones is left.
 
     IPA may mark stress before the syllable, and ARPAbet marks it on the vowel. So if the dictionary
     `marks_stress`, each mark moves to the next vowel, and the other vowels are unstressed.
@@ -155,7 +157,7 @@ def _convert_phones(
     converted = []
     stress = 0
     for phone in phones:
-        if phone not in arpabet_by_ipa:
+        if phone not in arpabet_by_ipa:  # It is ARPAbet already, or silence or spoken noise.
             converted.append(phone)
             continue
         stress = IPA_STRESS_MARKS.get(phone[0], stress)
@@ -172,18 +174,18 @@ class _CMUdict(Mapping[str, list[Pronunciation]]):
     """CMUdict's entries. Splitting them all would take a second, so each is split on look-up."""
 
     def __init__(self, text: str) -> None:
-        self._lines_by_word: dict[str, str] = {}
+        self._phone_text_by_word: dict[str, str] = {}  # A line for each pronunciation.
         for word, phones in _CMUDICT_LINE.findall(text):
-            self._lines_by_word[word] = self._lines_by_word.get(word, "") + phones + "\n"
+            self._phone_text_by_word[word] = self._phone_text_by_word.get(word, "") + phones + "\n"
 
     def __getitem__(self, word: str) -> list[Pronunciation]:
-        return [tuple(line.split()) for line in self._lines_by_word[word].splitlines()]
+        return [tuple(line.split()) for line in self._phone_text_by_word[word].splitlines()]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._lines_by_word)
+        return iter(self._phone_text_by_word)
 
     def __len__(self) -> int:
-        return len(self._lines_by_word)
+        return len(self._phone_text_by_word)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ Alignment, training and adaptation all get their words and phones here. Take thi
 1. non_speech.py finds the annotations, which may not have been spoken: here "HOST:".
 2. The text is split at white space into *chunks*. words.py finds the words in each chunk, and looks
    them up. Each word becomes a `Token`: "HOST", "Blorf", "costs" and "$4.99".
-3. `Tokenizer._list_readings` gives each token its *readings*, with the likeliest first.
+3. `Tokenizer._list_readings` gives each token its *readings*, the ways to say it, likeliest first.
    - "costs" is in the dictionary. It has one reading, which holds all of its pronunciations.
    - "$4.99" is normalised. normalisation.py gives its words, such as "four dollars ninety nine
      cents" and "four ninety nine", and the lexicon gives their phones: F AO1 R, D AA1 L ER0 Z, ...
@@ -17,9 +17,9 @@ Alignment, training and adaptation all get their words and phones here. Take thi
      commands list it in guessed_words.dict.
 4. The phones are written as the model spells them, such as `ao` for `AO1`.
 
-Alignment and the flat start build a graph from the tokens, in speech/decoding/graph.py, and the
-audio decides among the readings and whether "HOST:" was said. Training's reference phones are
-needed before that. They are the `first_phones` of each token that `is_presumed_spoken`.
+Forced alignment builds a graph from the tokens, in speech/decoding/graph.py, and the audio decides
+among the readings and whether "HOST:" was said. Training also needs *reference phones*, one phone
+sequence from the text alone. They are the `first_phones` of each token that `is_presumed_spoken`.
 
 Another language has only its dictionary. In this file, the rules of English are all in
 `Tokenizer._list_english_readings` and `Tokenizer._say_separator`.
@@ -38,7 +38,7 @@ from speech.text.non_speech import (
     PUNCTUATION,
     NonSpeechAnnotation,
     Piece,
-    may_have_annotations,
+    has_digit_or_annotation_character,
     split_at_annotations,
 )
 from speech.text.normalisation import Phrases, Verbalisation
@@ -50,17 +50,17 @@ Slot = list[Pronunciation]
 # One way to say a token: slots that are said in turn. An ordinary word has one slot.
 Reading = list[Slot]
 
-SPOKEN_NOISE_READINGS: list[Reading] = [[[(NOISE,)]]]
+SPOKEN_NOISE_READINGS: list[Reading] = [[[(NOISE,)]]]  # One reading of one slot and one phone.
 
 HESITATION = re.compile("u+h+m*|u+m+|[ae]+h+|e+r+m*")  # uh, umm, ah, erm
-_HESITATION_VOWELS = ("AH1", "AA1", "AE1", "EH1", "ER1")  # A speaker may hold any open vowel.
+_HESITATION_VOWELS = ("AH1", "AA1", "AE1", "EH1", "ER1")  # A hesitation may have any of these.
 _MAX_ACRONYM_LETTERS = 5  # An OOV word up to this length may also be read letter by letter.
 
 _MAX_CHUNK_CHARACTERS = 1000
 _OVERLONG_CHUNK = re.compile(rf"(?<!\S)\S{{{_MAX_CHUNK_CHARACTERS + 1}}}")
 _BETWEEN_DIGIT_AND_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")
 _DIGIT = re.compile(r"\d")
-# Words in one letter case, without digits or punctuation, as LibriSpeech has them.
+# Words in one letter case, with no other marks than apostrophes and hyphens, as in LibriSpeech.
 _NORMALISED_TRANSCRIPT = re.compile(r"[A-Z'\s-]*|[a-z'\s-]*")
 
 
@@ -72,10 +72,10 @@ class Token(NamedTuple):
         readings: The likeliest is first. There are none for a mark that is never said.
         text: The word as the transcript has it.
         punctuated: `text` with the punctuation around it.
-        guess: For an OOV word, its phones from G2P or spoken noise, in the lexicon's spelling.
+        oov_phones: For an OOV word, its phones from G2P or spoken noise, in the lexicon's spelling.
         non_speech: The annotation that it is part of, whose tokens may be left out together.
         spaced: Whether white space follows it. It is False for the "semi" of "semi-dark".
-        line: The number of its line, counted from 0.
+        line: The number of its line, counted from 0. Text that is certainly unspoken has 0.
         is_presumed_spoken: Whether the text alone suggests that it was said. See non_speech.py.
     """
 
@@ -104,29 +104,30 @@ def tokenize(text: str, lexicon: Lexicon, inventory: Inventory) -> list[Token]:
 
 
 def split_into_independent_parts(text: str) -> list[str]:
-    """Return parts of a transcript whose first readings do not depend on one another.
+    """Split a transcript into parts that give the same reference phones alone as in their context.
 
-    They are its chunks, unless it has a number or an annotation. Then it stays whole. A caller that
-    needs only the first readings of a large corpus can cache them by part.
+    The parts are its chunks, so that a caller can cache the phones of a large corpus by word. A
+    transcript stays whole if it has a number or an annotation, because those need their context.
     """
     text = _clean_transcript(text)
-    return [text] if may_have_annotations(text) else text.split()
+    return [text] if has_digit_or_annotation_character(text) else text.split()
 
 
-class _Style(NamedTuple):
+class _TranscriptStyle(NamedTuple):
     """What a whole transcript says about how to read each of its words.
 
     Attributes:
         in_capitals: Whether it has no lower case, so that capitals are no sign of an acronym.
-        is_literal: Whether a word that the dictionary or G2P pronounces has no other reading.
+        is_literal: Whether words are read only as they are written. Then a word that the dictionary
+            or G2P pronounces is not also tried as an acronym, an abbreviation or a numeral.
     """
 
     in_capitals: bool
     is_literal: bool
 
 
-class _Readings(NamedTuple):
-    """The values of the fields of the same names in a `Token`."""
+class _WordReadings(NamedTuple):
+    """The readings of one word, and its phones if it is OOV. `Token` describes both."""
 
     readings: list[Reading]
     oov_phones: Pronunciation = ()
@@ -147,12 +148,12 @@ class Tokenizer:
         self._lexicon = lexicon
         self._speller = None if inventory is None else PhoneSpeller(lexicon, inventory)
         # A chunk's tokens also depend on any number before it, as in "5 m", and on the style.
-        self._cache: dict[tuple[str, str, _Style], list[Token]] = {}
+        self._cache: dict[tuple[str, str, _TranscriptStyle], list[Token]] = {}
 
     def tokenize(self, text: str) -> list[Token]:
         """Return the tokens of a transcript to align. They hold every letter and digit of it."""
         text = _clean_transcript(text)
-        style = _Style(in_capitals=text.isupper(), is_literal=False)
+        style = _TranscriptStyle(in_capitals=text.isupper(), is_literal=False)
         tokens: list[Token] = []
         for piece in split_at_annotations(text):
             preceding_word = tokens[-1].word if tokens else ""
@@ -167,7 +168,8 @@ class Tokenizer:
     def tokenize_for_training(self, text: str) -> list[Token]:
         """Return the tokens that can be said in a training transcript.
 
-        They are those of `tokenize`, made fit for a search that can skip only annotations:
+        Training's forced alignment can skip an annotation, but no other token. So the result
+        differs from that of `tokenize`:
 
         - Tokens without a reading are left out. So are those that are presumed unspoken, if they
           cannot be pronounced.
@@ -182,7 +184,9 @@ class Tokenizer:
         last_spoken_word = ""  # So "GUEST 2: 250 men" does not hold the number "2 250".
         for piece in pieces:
             if piece.annotation is not None:
-                piece = piece._replace(annotation=piece.annotation._replace(text=piece.text))
+                # Equal annotations are skipped together, so each piece gets one with its own text.
+                piece_annotation = piece.annotation._replace(text=piece.text)
+                piece = piece._replace(annotation=piece_annotation)
             try:
                 piece_tokens = self._tokenize_piece(piece, last_spoken_word, style)
             except SpeechError:  # The model lacks one of the phones, or G2P is not installed.
@@ -198,7 +202,9 @@ class Tokenizer:
         """Return the tokens of a training transcript that are presumed spoken."""
         return [token for token in self.tokenize_for_training(text) if token.is_presumed_spoken]
 
-    def _tokenize_piece(self, piece: Piece, preceding_word: str, style: _Style) -> list[Token]:
+    def _tokenize_piece(
+        self, piece: Piece, preceding_word: str, style: _TranscriptStyle
+    ) -> list[Token]:
         """Return the tokens of a piece of ordinary text, or of an annotation."""
         annotation = piece.annotation
         if annotation is not None and not annotation.may_be_spoken:
@@ -213,7 +219,7 @@ class Tokenizer:
             tokens += self._cache[key]
             preceding_word = tokens[-1].word
 
-        if annotation is None and piece.line == 0:  # These are the defaults of a token.
+        if annotation is None and piece.line == 0:  # The cached tokens have these values already.
             return tokens
         return [
             token._replace(
@@ -222,60 +228,75 @@ class Tokenizer:
             for token in tokens
         ]
 
-    def _tokenize_chunk(self, chunk: str, preceding_number: str, style: _Style) -> list[Token]:
+    def _tokenize_chunk(
+        self, chunk: str, preceding_number: str, style: _TranscriptStyle
+    ) -> list[Token]:
         """Return a token for each word of a chunk. Punctuation stays with the word before it."""
         words = find_words(chunk, self._lexicon)
         tokens = []
         for index, word in enumerate(words):
             is_first = index == 0
             is_last = index == len(words) - 1
-            text = chunk[word.start : word.end]
+            written = chunk[word.start : word.end]
             preceding_text = preceding_number if is_first else chunk[: word.start].lower()
             readings, oov_phones = self._list_readings(
-                text, word.pronunciations, preceding_text, style
+                written, word.pronunciations, preceding_text, style
             )
 
             if not is_first and not style.is_literal and readings != SPOKEN_NOISE_READINGS:
                 separator = chunk[words[index - 1].end : word.start]
-                separator_slots = self._say_separator(separator, text)
+                separator_slots = self._say_separator(separator, written)
                 readings = [separator_slots + reading for reading in readings]
 
             start = 0 if is_first else word.start
             end = len(chunk) if is_last else words[index + 1].start
+            punctuated = chunk[start:end]
             tokens.append(
-                Token(text.lower(), readings, text, chunk[start:end], oov_phones, spaced=is_last)
+                Token(written.lower(), readings, written, punctuated, oov_phones, spaced=is_last)
             )
         return tokens
 
     def _list_readings(
-        self, text: str, pronunciations: list[Pronunciation], preceding_text: str, style: _Style
-    ) -> _Readings:
-        """Return the readings of one word. `pronunciations` are the dictionary's, if it has any."""
-        word = text.lower()
+        self,
+        written: str,
+        pronunciations: list[Pronunciation],
+        preceding_text: str,
+        style: _TranscriptStyle,
+    ) -> _WordReadings:
+        """Return the readings of one word. `pronunciations` are the dictionary's, if it has any.
+
+        `preceding_text` is the part of the chunk before the word, as the "km/" of "km/h". For a
+        chunk's first word, it is the word before if that has a digit, and is otherwise empty.
+        """
+        word = written.lower()
         if pronunciations and style.is_literal:
-            return _Readings(self._read_as_written(word, pronunciations))
+            return _WordReadings(self._read_as_written(word, pronunciations))
         if self._lexicon.is_english and _is_in_latin_script(word):
-            return self._list_english_readings(text, pronunciations, preceding_text, style)
+            return self._list_english_readings(written, pronunciations, preceding_text, style)
         if not pronunciations and _has_letter_or_digit(word):
-            return _Readings(SPOKEN_NOISE_READINGS, oov_phones=(NOISE,))
-        return _Readings(self._read_as_written(word, pronunciations))
+            return _WordReadings(SPOKEN_NOISE_READINGS, oov_phones=(NOISE,))
+        return _WordReadings(self._read_as_written(word, pronunciations))
 
     def _list_english_readings(
-        self, text: str, pronunciations: list[Pronunciation], preceding_text: str, style: _Style
-    ) -> _Readings:
+        self,
+        written: str,
+        pronunciations: list[Pronunciation],
+        preceding_text: str,
+        style: _TranscriptStyle,
+    ) -> _WordReadings:
         """Return a word's reading from the dictionary or G2P, and then those from normalisation."""
-        word = text.lower()
-        verbalisations = normalisation.verbalise(text, preceding_text, style.in_capitals)
+        word = written.lower()
+        verbalisations = normalisation.verbalise(written, preceding_text, style.in_capitals)
 
         oov_phones: Pronunciation = ()
-        may_be_acronym = normalisation.may_be_acronym(text, preceding_text)
-        is_expanded = bool(verbalisations) and not may_be_acronym
-        is_oov = not pronunciations and not is_expanded and _has_letter_or_digit(word)
+        may_be_word = normalisation.may_be_said_as_word(written, preceding_text)
+        is_only_normalised = bool(verbalisations) and not may_be_word  # "$5" needs no G2P.
+        is_oov = not pronunciations and not is_only_normalised and _has_letter_or_digit(word)
         if is_oov:
             oov_phones = self._lexicon.pronounce_oov_word(word)
             pronunciations = [oov_phones]
             if style.is_literal:
-                return _Readings(self._read_as_written(word, pronunciations), oov_phones)
+                return _WordReadings(self._read_as_written(word, pronunciations), oov_phones)
             if len(word) <= _MAX_ACRONYM_LETTERS:
                 verbalisations.append(normalisation.spell_out(word))
 
@@ -287,12 +308,13 @@ class Tokenizer:
             pronunciations = [*pronunciations, *((vowel, *ending) for vowel in _HESITATION_VOWELS)]
 
         readings = self._read_as_written(word, pronunciations)
-        if pronunciations != [(NOISE,)]:
+        if pronunciations != [(NOISE,)]:  # A word that is spoken noise gets no other reading.
             for verbalisation in _separate_phrases(verbalisations):
                 reading = [self._pronounce_slot(phrases) for phrases in verbalisation]
-                if all(reading) and reading not in readings:
+                can_spell_each_slot = all(reading)
+                if can_spell_each_slot and reading not in readings:
                     readings.append(reading)
-        return _Readings(readings, oov_phones)
+        return _WordReadings(readings, oov_phones)
 
     def _say_separator(self, separator: str, next_word: str) -> list[Slot]:
         """Return an optional slot for the sign between two words, as in "km/h" and "10-20"."""
@@ -333,20 +355,26 @@ def _clean_transcript(text: str) -> str:
             f"{overlong_chunk[0][:20]!r} on. Put spaces between its words."
         )
     if not text.isascii():
-        text = _BETWEEN_DIGIT_AND_FRACTION.sub(" ", text)  # Or 1½ would become eleven halves.
+        # `normalise_typography` writes ½ as 1/2, so without a space 1½ would become 11/2.
+        text = _BETWEEN_DIGIT_AND_FRACTION.sub(" ", text)
     return normalise_typography(text)
 
 
-def _choose_training_style(pieces: list[Piece]) -> _Style:
+def _choose_training_style(pieces: list[Piece]) -> _TranscriptStyle:
     """Return the style of a training transcript, judged by what is presumed spoken."""
     spoken_text = " ".join(piece.text for piece in pieces if piece.is_presumed_spoken)
     is_normalised = bool(_NORMALISED_TRANSCRIPT.fullmatch(spoken_text))
-    # Other readings need the extra `align`, which training with a complete dictionary does not.
-    return _Style(spoken_text.isupper(), is_literal=is_normalised or not dictionary.has_cmudict())
+    # Further readings need the optional extra `align`, which has CMUdict. Training with a complete
+    # dictionary must work without it.
+    is_literal = is_normalised or not dictionary.has_cmudict()
+    return _TranscriptStyle(in_capitals=spoken_text.isupper(), is_literal=is_literal)
 
 
 def _separate_phrases(verbalisations: list[Verbalisation]) -> list[Verbalisation]:
-    """Replace each verbalisation of one slot by one for each phrase, with a slot for each word.
+    """Give each word its own slot, in those verbalisations that have only one slot.
+
+    Each phrase of that slot becomes a verbalisation. So [["twenty one", "two one"]] becomes
+    [["twenty"], ["one"]] and [["two"], ["one"]].
 
     A word that is alone in its slot may have any of its pronunciations, and a pause before it.
     """

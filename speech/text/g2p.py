@@ -24,12 +24,14 @@ _ENGLISH_VOICE = b"en-us"
 
 # Constants from eSpeak NG's speak_lib.h.
 _AUDIO_OUTPUT_SYNCHRONOUS = 2  # It opens no sound device.
+_DEFAULT_BUFFER_LENGTH = 0
 _INITIALIZE_DONT_EXIT = 0x8000  # Without this flag, missing data ends the whole process.
 _TEXT_IN_UTF8 = 1
 _PHONEMES_IN_IPA = 2
-_SEPARATE_WITH_UNDERSCORES = ord("_") << 8
+_SEPARATE_WITH_UNDERSCORES = ord("_") << 8  # The separator goes in the bits above the flags.
 
-# eSpeak NG keeps its data path in a buffer of 160 bytes, and first appends "/espeak-ng-data" to it.
+# eSpeak NG keeps its data path in a buffer of 160 bytes. This limit leaves room for the
+# "/espeak-ng-data" that it appends.
 _MAX_DATA_PATH_BYTES = 140
 _OPEN_FILES_FOLDER = Path("/proc/self/fd")  # Linux has a link here to each open file or folder.
 
@@ -75,7 +77,9 @@ def _load_espeak() -> ctypes.CDLL:
     espeak.espeak_TextToPhonemes.restype = ctypes.c_char_p
 
     data_path = os.fsencode(_shorten_path(data_folder))
-    espeak.espeak_Initialize(_AUDIO_OUTPUT_SYNCHRONOUS, 0, data_path, _INITIALIZE_DONT_EXIT)
+    espeak.espeak_Initialize(
+        _AUDIO_OUTPUT_SYNCHRONOUS, _DEFAULT_BUFFER_LENGTH, data_path, _INITIALIZE_DONT_EXIT
+    )
     status = espeak.espeak_SetVoiceByName(_ENGLISH_VOICE)
     if status != 0:
         raise SpeechError(

@@ -21,6 +21,7 @@ import numpy as np
 from speech.errors import require
 
 IPA = "ipa"  # The name of the fold to the International Phonetic Alphabet.
+_POSTERIOR_FLOOR = 1e-30  # Avoids 0 / 0 in a frame that has only deleted classes.
 
 # A fold gives a label's new symbol, or None to delete it. A label that it does not list stays.
 Fold = dict[str, str | None]
@@ -30,14 +31,16 @@ Fold = dict[str, str | None]
 class Transcription:
     """How a corpus's transcribers write a dictionary's phones. By default, they change nothing.
 
-    The alignment graph allows each of these ways. The examples are TIMIT's.
+    Forced alignment allows all that these rules describe (see speech/decoding/graph.py). The
+    examples are TIMIT's.
 
     Attributes:
         variants: The labels that may stand for a phone, the usual one first: t, dx or q for t.
-        closures: The label that may come before a phone: tcl before t.
-        onsets: The same, but only at the start of a word: the glottal stop q before a vowel.
-        unreleased: The phones for which the closure alone may stand.
-        elided_before: For a phone, the next phones before which it may be left out: ah0 before n.
+        closures: For a stop, the label of its silent part, which may come first: tcl before t.
+        onsets: For a phone that begins a word, a label that may come first: the glottal stop q
+            before a vowel. These are not the onsets of syllables.
+        unreleased: The stops that may be written as their closure alone.
+        elided_before: A phone may be left out if one of these follows it: ah0 before n.
     """
 
     variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -53,11 +56,12 @@ class Inventory:
 
     Attributes:
         phones: The phones, in class order.
-        pauses: The labels for silence. The first is the one around an utterance, and any second one
-            is for a pause within it.
-        name: The name of the fold that maps a corpus's labels to `phones`.
-        scored_as: The name of the fold that references and hypotheses take before they are scored.
-        folds: The folds by name. A name that is not here, such as the default, changes no label.
+        pauses: The labels for silence. The first is the one around an utterance, and the second,
+            if there is one, is for a pause within it. Any others are only recognised as silence.
+        name: The name of this phone set, such as "48", and of the fold from a corpus's labels to
+            it. The default, "own", means that the labels are the phones.
+        scored_as: The name of the fold that is applied to references and hypotheses for scoring.
+        folds: The folds by name. A name that is not here, such as "own", changes no label.
         transcription: How the corpus's labels differ from a dictionary's phones.
     """
 
@@ -106,7 +110,7 @@ class Inventory:
 
     @cached_property
     def scored_symbols(self) -> list[str]:
-        """Each scored symbol once, in the fold's order, which may keep similar phones together."""
+        """Each scored symbol once, in the scoring fold's order. TIMIT's groups similar phones."""
         labels_in_fold = self.folds.get(self.scored_as, {})
         symbols = self.scored([*labels_in_fold, *self.phones])
         return list(dict.fromkeys(symbols))
@@ -132,7 +136,7 @@ class OutputSymbols:
         phones: The model's phones, in class order.
         symbol_by_class: The symbol of each class, or None.
         silence: The symbol of the silence around an utterance.
-        labels: Each symbol once, sorted.
+        labels: The labels that the output can have: each symbol once, sorted.
         merge_matrix: (classes, labels), with 1 where a class is written as a label, else 0.
     """
 
@@ -152,7 +156,7 @@ class OutputSymbols:
         Each row is then normalised, which divides a deleted class's share among all labels.
         """
         # A matrix product would wake numpy's BLAS threads, which compete with torch's threads.
-        merged = np.einsum("fc,cl->fl", posteriors, self.merge_matrix) + 1e-30
+        merged = np.einsum("fc,cl->fl", posteriors, self.merge_matrix) + _POSTERIOR_FLOOR
         return merged / merged.sum(1, keepdims=True)
 
 

@@ -37,7 +37,7 @@ OOV_DICTIONARY_NAME = "guessed_words.dict"
 
 # Letters that usually stand for one phone: a digraph, some vowels, or a single or double letter.
 _GRAPHEME = re.compile(r"[cpstw]h|ng|ck|[aeiou]+|(.)\1?")
-_MAX_FRAGMENT_BEGINNINGS = 4  # How many ways to begin a word are offered for a fragment.
+_MAX_FRAGMENT_BEGINNINGS = 4  # How many pronunciations a fragment like "th-" takes from words.
 _MIN_LETTERS_OF_WHOLE_WORD = 3  # A shorter fragment is not looked up as a word of its own.
 _MAX_PHONES_IN_MESSAGE = 6
 
@@ -62,8 +62,8 @@ class Lexicon:
         non_arpabet_phones: Those of them that are not ARPAbet, silence or spoken noise, sorted.
         is_english: Whether there are no such phones. Only English has CMUdict, G2P and text
             normalisation.
-        oov_pronunciations: The OOV words of a training corpus. `PhoneLabeller` fills it in, and
-            alignment does not use it.
+        oov_pronunciations: The OOV words of a training corpus, which are filled in by
+            speech/data/corpora/reference_phones.py. Alignment does not use them.
     """
 
     def __init__(self, file: Path | None = None, as_arpabet: bool = False) -> None:
@@ -115,6 +115,7 @@ class Lexicon:
         """Return the pronunciations of a word that the speaker broke off, as in "th- the".
 
         They are the most common beginnings of the dictionary's words that start with these letters.
+        A beginning has one phone for each grapheme of the fragment.
         """
         phone_count = len(_GRAPHEME.findall(letters))
         beginning_counts = Counter(
@@ -225,12 +226,15 @@ class PhoneSpeller:
         self._spelling_by_phone: dict[str, str | None] = {}
 
     def spell(self, pronunciations: Sequence[Pronunciation]) -> list[Pronunciation]:
-        """Return the distinct pronunciations in the model's phones, except those that it lacks."""
+        """Return the distinct pronunciations in the model's phones.
+
+        A pronunciation is left out if the model lacks one of its phones.
+        """
         spelt_pronunciations = []
         for phones in pronunciations:
             spellings = [self._spell_phone(phone) for phone in phones]
             if None not in spellings:
-                spelt_pronunciations.append(tuple(filter(None, spellings)))
+                spelt_pronunciations.append(tuple(filter(None, spellings)))  # Filtered for mypy.
         return list(dict.fromkeys(spelt_pronunciations))
 
     def spell_word(self, word: str, pronunciations: Sequence[Pronunciation]) -> list[Pronunciation]:
@@ -255,7 +259,7 @@ class PhoneSpeller:
     def _choose_spelling(self, phone: str) -> str | None:
         """Return the model's symbol for one of the lexicon's phones, or None if it has none."""
         inventory = self._inventory
-        if phone in (NOISE, SILENCE):
+        if phone in (NOISE, SILENCE):  # A model that lacks the label uses its own silence.
             return phone if phone in inventory.phones else inventory.pauses[0]
         spelling = spell_english_phone(phone, inventory) if self._lexicon.is_english else None
         if spelling:

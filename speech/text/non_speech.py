@@ -1,20 +1,20 @@
 """Find the non-speech annotations in a transcript: text that may not have been spoken.
 
-There are four kinds. The `ignored` list of an alignment gives these names as the `reason`.
+There are four kinds. When an alignment skips an annotation, it reports the kind as the `reason`.
 
     note           [laughter]   (to be clear)   <unk>   *sighs*
     speaker label  HOST:        Dr. Bo Li:      Listen:
     time           0 46797      00:01:02        Any number that begins a line
     punctuation    -            ...             Marks with white space on both sides
 
-An annotation is only a candidate. Alignment and the flat start may take it or pass it by, so the
-audio decides whether it was spoken.
+An annotation is only a candidate. Forced alignment may align it or skip it, so the audio decides
+whether it was spoken.
 
-Reference phones are needed before any audio is seen. So each piece of a transcript also says
-whether it is *presumed spoken*, from the text alone. These pieces are not, and all others are:
+Training also needs one phone sequence for each transcript, from the text alone. So each piece of a
+transcript says whether it is *presumed spoken*. Everything is presumed spoken, except for these:
 
 - Anything in square or curly brackets, a tag such as <unk>, and a sound event such as (laughs).
-- A speaker label in capitals or with a number, and names that begin two or more lines.
+- A speaker label in capitals or with a number, and one like "Ann:" if several lines begin with one.
 - A time stamp, and a number before such a speaker label.
 - Punctuation.
 
@@ -33,10 +33,12 @@ PUNCTUATION = "punctuation"
 
 MODEL_LABELLED = re.compile(r"\[model-labelled by .*\]")  # See `mark_as_model_labelled`.
 
-# If more lines than this all begin with two numbers, those are certainly times.
-_MAX_LINES_WITH_SPOKEN_NUMBERS = 50
+# A text is a label file if it has this many lines or more, and each begins with two numbers. Those
+# are then certainly times.
+_MIN_LABEL_FILE_LINES = 51
 
-# The English words for sound events. All other patterns in this file suit any language.
+# The English words for sound events: the stem of a verb with any ending ("cr" is that of "cry" and
+# "cries"), or a word of the last line. The other patterns work by punctuation and capitals.
 _SOUND_EVENT = (
     r"(?:laugh|chuckl|giggl|cough|sigh|sneez|sniff|gasp|groan|sob|breath|whisper|mumbl|clap|cheer"
     r"|clear|paus|cr(?=y|ie))(?:e|es|s|ed|ing|bing|ping|ter|y|ying|ies)?"
@@ -115,7 +117,8 @@ class NonSpeechAnnotation(NamedTuple):
     """A part of a transcript that may not have been spoken.
 
     `line` and `column` count from 0, and tell two annotations with the same text apart. `reason` is
-    its kind. `may_be_spoken` is False if the audio need not be asked, as for a label file's times.
+    its kind, such as `NOTE`. `may_be_spoken` is False if it was certainly not spoken, like the
+    times of a label file. Alignment then always skips it.
     """
 
     line: int
@@ -143,15 +146,15 @@ def mark_as_model_labelled(lines: Iterable[str], model: str) -> str:
     return "".join(f"{line.strip()}\n" for line in [f"[model-labelled by {model}]", *lines])
 
 
-def may_have_annotations(text: str) -> bool:
-    """Return False if `text` has no digit, and certainly no annotation except punctuation."""
+def has_digit_or_annotation_character(text: str) -> bool:
+    """Return whether `text` has a character that a note, a speaker label or a time needs."""
     return _ANNOTATION_CHARACTER.search(text) is not None
 
 
 def split_at_annotations(text: str) -> list[Piece]:
     """Return all of `text` as pieces, in order. Only white space is changed."""
     lines = [" ".join(line.split()) for line in text.splitlines()]
-    if may_have_annotations(text):
+    if has_digit_or_annotation_character(text):
         return list(_AnnotatedText(lines).split())
     pieces: list[Piece] = []
     for line_number, line in enumerate(lines):
@@ -177,14 +180,19 @@ class _AnnotatedText:
         self._lines = lines
         self._line_starts = [_match_line_start(line) for line in lines]
 
-        times = [start["time"] or "" for start in self._line_starts if start.string]
+        times = [
+            start["time"] or ""
+            for line, start in zip(lines, self._line_starts, strict=True)
+            if line
+        ]
         all_have_two_numbers = all(" " in time for time in times)
-        self._is_label_file = all_have_two_numbers and len(times) > _MAX_LINES_WITH_SPOKEN_NUMBERS
+        self._is_label_file = all_have_two_numbers and len(times) >= _MIN_LABEL_FILE_LINES
 
         # A note may come before a line's speaker label, as in "(laughs) HOST:".
         lines_without_notes = [" ".join(_UNSPOKEN_NOTE.sub(" ", line).split()) for line in lines]
-        self._labels = [_match_line_start(line)["label"] for line in lines_without_notes]
-        self._is_dialogue = sum(_looks_like_name(label) for label in self._labels if label) > 1
+        self._speaker_labels = [_match_line_start(line)["label"] for line in lines_without_notes]
+        name_count = sum(_looks_like_name(label) for label in self._speaker_labels if label)
+        self._is_dialogue = name_count > 1
         self._is_in_capitals = " ".join(lines_without_notes).isupper()
 
     def split(self) -> Iterator[Piece]:
@@ -210,8 +218,10 @@ class _AnnotatedText:
                 if text:
                     column = match.start(group)
                     reason = _REASON_BY_GROUP[group]
-                    is_certain = self._is_label_file and reason == TIME and column == 0
-                    yield NonSpeechAnnotation(line_number, column, text, reason, not is_certain)
+                    is_label_file_time = self._is_label_file and reason == TIME and column == 0
+                    yield NonSpeechAnnotation(
+                        line_number, column, text, reason, may_be_spoken=not is_label_file_time
+                    )
 
     def _split_annotation(self, annotation: NonSpeechAnnotation) -> Iterator[Piece]:
         """Yield an annotation's runs of words that are presumed spoken, and those that are not."""
@@ -219,6 +229,7 @@ class _AnnotatedText:
             yield Piece(annotation.text, annotation.line, annotation, is_presumed_spoken=False)
             return
 
+        # What is presumed unspoken becomes full stops, so that one test finds it and punctuation.
         masked_text = _UNSPOKEN_NOTE.sub(_mask_as_punctuation, annotation.text)
         if not self._is_in_capitals:
             masked_text = _LABEL_IN_CAPITALS.sub(_mask_as_punctuation, masked_text)
@@ -236,11 +247,13 @@ class _AnnotatedText:
             return True
         if annotation.reason == TIME and _UNSPOKEN_NUMBER.search(annotation.text):
             return True
-        label = self._labels[annotation.line]
+        label = self._speaker_labels[annotation.line]
         if not label or not self._names_speaker(label):
             return False
-        begins_line = annotation.column < self._line_starts[annotation.line].end()
-        return begins_line or label.endswith(annotation.text)
+        # The label itself is unspoken, and so is any number or note in front of it.
+        is_in_line_start = annotation.column < self._line_starts[annotation.line].end()
+        is_label = label.endswith(annotation.text)  # It may follow a note, as in "(laughs) HOST:".
+        return is_in_line_start or is_label
 
     def _names_speaker(self, label: str) -> bool:
         """Return whether a line's label is a name like "HOST:", and not speech like "Listen:"."""

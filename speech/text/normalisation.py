@@ -8,6 +8,8 @@ the phrase "" means that the slot may be left out. The first verbalisation of "$
 
 It allows "four dollars ninety nine cents", "four ninety nine" and others. The name of a letter is
 written with a full stop, such as "b.", as CMUdict has it. front_end.py turns the words into phones.
+
+A function named "verbalise" gives whole verbalisations, and one named "say" gives a single slot.
 """
 
 import functools
@@ -31,16 +33,16 @@ NUMBER_OR_ADDRESS = re.compile(
     | [\w.+-]+ @ [\w.-]*\w                                        # ann@mail.org
     | [\w.-]+ \. (?:com|org|net|edu|gov|io|uk)\b (?:/\S*\w)?      # example.com
     | \d{4}-\d\d-\d\d | \d\d?-\d\d?-\d{4}                         # 2021-06-05
-    | (?:(?<![\w%])[-\u2212+.])? [$£€¥#§]? \w*\d                  # -5 or $4 or B12, and after that
-      (?: [\w']*\w | [.,:/\u2044]\d+ | °\w* | /[a-z]{1,2}\b | [%$£€¢+] )*  # th or .99 or °C or /h
+    | (?:(?<![\w%])[-\u2212+.])? [$£€¥#§]? \w*\d                  # -5 or $4 or B12, with endings:
+      (?: [\w']*\w | [.,:/\u2044]\d+ | °\w* | /[a-z]{1,2}\b | [%$£€¢+] )*  # th, .99, °C, /h, %
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-# Two ways to divide such a word. "b12.5" is b, 12.5 in the first, and b, 1, 2, ., 5 in the second.
-_NUMBER_LETTERS_OR_SIGN = re.compile(
+# Two ways to divide such a word into parts. "b12.5" gives "b" "12.5", or "b" "1" "2" "." "5".
+_PART_WITH_UNSPLIT_NUMBERS = re.compile(
     rf"(?:{_AMOUNT})(?:(?:{_NUMBER_SUFFIX})(?![a-z]))?|[^\W\d_]+|."
 )
-_DIGIT_LETTERS_OR_SIGN = re.compile(r"\d|[^\W\d_]+|[^,]")
+_PART_WITH_SINGLE_DIGITS = re.compile(r"\d|[^\W\d_]+|[^,]")
 
 # A number that is too long for this pattern is read digit by digit.
 _READABLE_NUMBER = re.compile(
@@ -51,7 +53,7 @@ _READABLE_NUMBER = re.compile(
 _YEARS = range(1100, 2100)  # These are first read as years, such as "nineteen eighty four".
 _DAYS = range(1, 32)
 _ROMAN_NUMERAL = re.compile("m{0,3}(cm|cd|d?c{0,3})(xc|xl|l?x{0,3})(ix|iv|v?i{0,3})")
-_MAX_NUMERAL_LIKE_LETTERS = 3  # Such short words as "CI" and "mmm" are numerals only by chance.
+_MAX_CHANCE_NUMERAL_LETTERS = 3  # Such short words as "CI" and "mmm" are numerals only by chance.
 _ROMAN_DIGITS = {"i": 1, "v": 5, "x": 10, "l": 50, "c": 100, "d": 500, "m": 1000}
 
 
@@ -92,6 +94,10 @@ _SCALES = {"k": ["thousand", "k."], "m": ["million"], "b": ["billion"], "bn": ["
 _MONTHS = (
     "january february march april may june july august september october november december".split()
 )
+_MINUTE_NAMES = {15: ["quarter", "a quarter"], 30: ["half"]}
+# The names of a denominator, other than its ordinal.
+_SINGULAR_FRACTION_NAMES = {2: ["half"], 4: ["quarter"]}
+_PLURAL_FRACTION_NAMES = {2: ["halves"], 4: ["quarters"]}
 _ABBREVIATIONS = {
     "c": ["celsius", "centigrade"], "f": ["fahrenheit"], "ft": ["feet", "foot"],
     "x": ["times", "by"], "kg": ["kilos", "kilo"], "mph": ["miles per hour", "miles an hour"],
@@ -112,17 +118,18 @@ def verbalise(written: str, preceding_text: str, in_capitals: bool) -> list[Verb
     """
     word = written.lower()
     if NUMBER_OR_ADDRESS.fullmatch(word) or word in _SIGNS:
-        return list(_verbalise_symbols(word, preceding_text))
+        return list(_verbalise_non_word(word, preceding_text))
 
-    verbalisations = [[_expand_abbreviation(word, _ends_in_number(preceding_text))]]
-    has_telling_capitals = written != word and not in_capitals
-    if is_roman_numeral(word) and (len(word) > 1 or has_telling_capitals):
+    verbalisations = [[_expand_abbreviation(word, _may_precede_unit(preceding_text))]]
+    is_capitalised = written != word and not in_capitals
+    if _is_roman_numeral(word) and (len(word) > 1 or is_capitalised):  # "V" counts, but not "v".
         verbalisations.append([_say_roman_numeral(word)])
-    if written.rstrip("'s").isupper() and not in_capitals:
+    if written.rstrip("'s").isupper() and not in_capitals:  # LED, LEDs or LED's
         verbalisations.append(_spell_out_acronym(written))
     currency = _CURRENCIES.get(preceding_text[:1])
     if currency and word.endswith(("illion", "thousand")):  # $5 million is five million dollars.
         verbalisations.append([[word], currency.unit])
+    # A rule that did not apply has left an empty slot, or no slot.
     return [slots for slots in verbalisations if slots and all(slots)]
 
 
@@ -136,49 +143,56 @@ def say_optional_sign(sign: str) -> Phrases:
     return ["", *(phrase for phrase in _SIGNS.get(sign, []) if phrase)]
 
 
-def is_roman_numeral(word: str) -> bool:
+def _is_roman_numeral(word: str) -> bool:
     """Return whether a word in lower case is a valid Roman numeral, as "viii" and "mix" are."""
     return bool(word and _ROMAN_NUMERAL.fullmatch(word))
 
 
-def may_be_acronym(written: str, preceding_text: str) -> bool:
-    """Return whether a word may be said as it is spelt, like "NASA", even if it has expansions."""
+def may_be_said_as_word(written: str, preceding_text: str) -> bool:
+    """Return whether a word that has verbalisations may also be said as an ordinary word.
+
+    That holds for an acronym such as "NASA", and for a Roman numeral by chance, such as "mmm". It
+    does not hold for "$5", "km", "viii" or "MCMXC".
+    """
     word = written.lower()
-    if not is_roman_numeral(word):
+    if not _is_roman_numeral(word):
         return written.isupper() and not NUMBER_OR_ADDRESS.fullmatch(word)
     is_small_number = set(word) <= set("ivxl")
-    if is_small_number or len(word) > _MAX_NUMERAL_LIKE_LETTERS:
+    if is_small_number or len(word) > _MAX_CHANCE_NUMERAL_LETTERS:
         return False
-    return written.isupper() or not _expand_abbreviation(word, _ends_in_number(preceding_text))
+    if written.isupper():
+        return True
+    return not _expand_abbreviation(word, _may_precede_unit(preceding_text))  # "cm" is a unit.
 
 
-def _ends_in_number(text: str) -> bool:
+def _may_precede_unit(text: str) -> bool:
     """Return whether a unit may follow the text, as it may follow "5" and "5 km/"."""
     return text[-1:].isdigit() or text.endswith("/")
 
 
-def _verbalise_symbols(word: str, preceding_text: str) -> Iterator[Verbalisation]:
+def _verbalise_non_word(word: str, preceding_text: str) -> Iterator[Verbalisation]:
     """Yield the ways to say a sign, an address or a word with digits, with the likeliest first.
 
     Any such word may be read part by part, or digit by digit. It may also have a format, such as
-    that of a date. That comes first only if the format is certain: 3.14 may be no time of day.
+    a date's. That comes first only if it is certain: 3:14 is a time, but 3.14 may be a decimal.
     """
     yield from _verbalise_formats(word, _CERTAIN_FORMATS)
 
-    is_digit_group = re.fullmatch(r"\d{1,3} \d{3}", f"{preceding_text} {word}")
-    if is_digit_group and word.startswith("0"):  # "20 000" is one number, but "19 250" may be two.
+    may_continue_number = re.fullmatch(r"\d{1,3} \d{3}", f"{preceding_text} {word}")
+    # "20 000" is one number, so that way comes early. "19 250" may be two, so there it comes late.
+    if may_continue_number and word.startswith("0"):
         yield _verbalise_digit_group(word)
 
-    parts = _NUMBER_LETTERS_OR_SIGN.findall(word)
+    parts = _PART_WITH_UNSPLIT_NUMBERS.findall(word)
     if parts[0] == "-" and len(parts) > 1:
         parts[0] = _MINUS
     yield [_say_part(part, word) for part in parts]
 
     yield from _verbalise_formats(word, _POSSIBLE_FORMATS)
-    if is_digit_group and not word.startswith("0"):
+    if may_continue_number and not word.startswith("0"):
         yield _verbalise_digit_group(word)
 
-    parts = _DIGIT_LETTERS_OR_SIGN.findall(word)
+    parts = _PART_WITH_SINGLE_DIGITS.findall(word)
     yield [_say_digit(part) if part.isdecimal() else _say_part(part, word) for part in parts]
 
 
@@ -246,8 +260,8 @@ def _verbalise_money(
 
 
 def _agree_with_count(names: Phrases, count: str) -> Phrases:
-    """Return the names of a unit, which begin with the plural, with the singular first after 1."""
-    singular = names[0].removesuffix("s")
+    """Return the names of a unit, with the singular first if `count` is 1."""
+    singular = names[0].removesuffix("s")  # The tables list the plural first.
     return _put_first(singular, names) if count.lstrip("0") == "1" else names
 
 
@@ -282,8 +296,7 @@ def _say_hour(hour: int) -> Phrases:
 
 def _say_minutes(minutes: int) -> Phrases:
     """Return the ways to say the minutes before "past" or "to"."""
-    other_names = {15: ["quarter", "a quarter"], 30: ["half"]}
-    return _say_number(str(minutes))[:1] + other_names.get(minutes, [])
+    return _say_number(str(minutes))[:1] + _MINUTE_NAMES.get(minutes, [])
 
 
 def _verbalise_date(first: str, second: str, year: str = "") -> Iterator[Verbalisation]:
@@ -306,10 +319,10 @@ def _verbalise_fraction(numerator: str, denominator: str) -> Iterator[Verbalisat
     ordinal = _say_ordinal(int(denominator))[0]
     if numerator == "1":
         count = ["one", "a", ""]
-        part_names = [*{2: ["half"], 4: ["quarter"]}.get(int(denominator), []), ordinal]
+        part_names = [*_SINGULAR_FRACTION_NAMES.get(int(denominator), []), ordinal]
     else:
         count = _say_number(numerator)[:1]
-        part_names = [*{2: ["halves"], 4: ["quarters"]}.get(int(denominator), []), f"{ordinal}s"]
+        part_names = [*_PLURAL_FRACTION_NAMES.get(int(denominator), []), f"{ordinal}s"]
     yield [["", "and"], count, part_names]
 
 
@@ -318,12 +331,14 @@ _MONEY = re.compile(
     r"(?P<scale>k|m|bn?)?(?P<sign_after>[$£€])?"
 )
 _TIME = re.compile(r"(?P<hour>[012]?\d)[:.](?P<minute>[0-5]\d)(?P<am_or_pm>[ap]m)?")
-_CERTAIN_TIME = re.compile(rf"(?=.*[:m]){_TIME.pattern}")  # 3:14 or 3.14pm
+# A time is certain if it has a colon, "am" or "pm": 3:14 or 3.14pm.
+_CERTAIN_TIME = re.compile(rf"(?=.*[:m]){_TIME.pattern}")
 _DATE = re.compile(r"(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)")
 _DATE_WITHOUT_YEAR = re.compile(r"(?P<first>\d\d?)/(?P<second>\d\d?)")
 _DATE_WITH_YEAR_FIRST = re.compile(r"(?P<year>\d{4})[-/](?P<first>\d\d)[-/](?P<second>\d\d)")
 _FRACTION = re.compile(r"(?P<numerator>\d{1,3})[/\u2044](?P<denominator>[1-9]\d{0,3})")
-_CERTAIN_FRACTION = re.compile(rf"(?=\d/\d$|.*\u2044){_FRACTION.pattern}")  # 3/4 or ¾, not 9/11
+# A fraction is certain if it has single digits or Unicode's fraction slash: 3/4 or ¾, but not 9/11.
+_CERTAIN_FRACTION = re.compile(rf"(?=\d/\d$|.*\u2044){_FRACTION.pattern}")
 
 _Format = tuple[re.Pattern[str], Callable[..., Iterator[Verbalisation]]]
 _CERTAIN_FORMATS: list[_Format] = [
@@ -358,8 +373,10 @@ def _say_number(written: str) -> Phrases:
 
     if re.fullmatch(r"[1-9]\d{2,3}", written):  # three fifty, twelve hundred, four oh six
         hundreds = _say_number(written[:-2])[0]
+        # The first two ways are the cardinal and the digits, such as "fifty" and "five zero".
         endings = ["hundred"] if written.endswith("00") else _say_number(written[-2:])[:2]
         phrases += [f"{hundreds} {ending}" for ending in endings]
+    # "One hundred" is also "a hundred", and "zero point five" is "oh point five" or "point five".
     phrases += [re.sub(r"^one (?=hundred|thousand|\w+illion)", "a ", phrase) for phrase in phrases]
     for phrase in phrases.copy():
         phrases += [phrase.replace("zero", "oh"), phrase.removeprefix("zero ")]
@@ -373,27 +390,29 @@ def _say_number_formally(written: str) -> Phrases:
     number = _READABLE_NUMBER.fullmatch(written)
     if number is None:
         return []
-    say = import_extra("num2words", "align", f"Reading the number {written}").num2words
+    num2words = import_extra("num2words", "align", f"Reading the number {written}").num2words
     digits = number["whole"].replace(",", "")
     value = int(digits)
 
     if number["decimals"]:
-        phrases = [" ".join([say(value), "point", *(say(digit) for digit in number["decimals"])])]
+        decimals = " ".join(num2words(digit) for digit in number["decimals"])
+        phrases = [f"{num2words(value)} point {decimals}"]
     elif number["suffix"] in ("st", "nd", "rd", "th"):
-        phrases = [say(value, to="ordinal")]
+        phrases = [num2words(value, to="ordinal")]
     else:
-        phrases = [say(value), " ".join(say(digit) for digit in digits)]
+        phrases = [num2words(value), " ".join(num2words(digit) for digit in digits)]
         if digits.startswith("0"):  # 007 is more often read digit by digit.
             phrases.reverse()
         if len(number["whole"]) == 4 and value in _YEARS:
-            phrases.insert(0, say(value, to="year"))
+            phrases.insert(0, num2words(value, to="year"))
     if number["suffix"] in ("s", "'s"):  # the nineteen eighties
         phrases = [re.sub("ys$", "ies", f"{phrase}s") for phrase in phrases]
 
     variants = []
     for phrase in phrases:
-        # Americans leave out the "and" of "one hundred and five".
+        # Americans leave out the "and" after "hundred", "thousand" or "million".
         variants += [re.sub(r"(?<=[dn]) and\b", "", phrase), phrase]
+    # num2words writes hyphens and commas, which are removed.
     return [" ".join(re.findall("[a-z]+", variant)) for variant in dict.fromkeys(variants)]
 
 
@@ -436,8 +455,8 @@ def _expand_abbreviation(word: str, follows_number: bool) -> Phrases:
 def _name_unit(symbol: str, follows_number: bool) -> Phrases:
     """Return the units that a symbol may stand for.
 
-    The word "in" is a unit only after a number. So is a metric symbol such as "ms", unless its
-    prefix is kilo or centi.
+    Some symbols are units only after a number: "in", and those with a metric prefix other than kilo
+    or centi, such as "ms".
     """
     units = []
     if follows_number or symbol != "in":
@@ -456,7 +475,7 @@ def _pluralise(unit: str) -> str:
 
 
 def _spell_out_acronym(written: str) -> Verbalisation:
-    """Return the letter names of a word in capitals. The ending of "LEDs" joins the last name."""
+    """Return the names of the letters of a word in capitals. "LEDs" gives l., e. and d.'s."""
     slots = spell_out(written.rstrip("'s"))
     if slots and written.endswith("s"):
         (last_name,) = slots[-1]

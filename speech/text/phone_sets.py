@@ -1,4 +1,4 @@
-"""Build the inventory of any corpus but TIMIT, and find a model's phones for other people's labels.
+"""Build the inventory of any corpus but TIMIT, and match a user's labels to a model's phones.
 
 One sound has many spellings. `AH0`, `ah`, `ax` and `ə` may all mean the same vowel, and every tool
 has its own label for silence. Three functions bridge such differences:
@@ -34,9 +34,11 @@ _SILENCE_LABELS = frozenset({"", "sil", "sp", "pau", "h#", "<sil>", "<eps>", "<p
 # Other aligners write these between words. A model that lacks them takes them as a pause.
 _BETWEEN_WORD_LABELS = ("sp", NOISE)
 # An ARPAbet inventory may also have these. cl and vcl are the closures among TIMIT's 48 phones.
-_ARPABET_COMPANIONS = (SILENCE, NOISE, "cl", "vcl")
+_EXTRA_ARPABET_LABELS = (SILENCE, NOISE, "cl", "vcl")
 _DISAMBIGUATION_SYMBOL = re.compile(r"#\d+")  # Kaldi's symbol tables list #0, #1 and so on.
 _MAX_LABELS_IN_MESSAGE = 20
+_EXCESS_PHONES_IN_MESSAGE = 5
+_MODEL_PHONES_IN_MESSAGE = 8
 
 
 def normalise_phone(label: str) -> str:
@@ -72,7 +74,7 @@ def build_inventory(phones: Iterable[str]) -> Inventory:
     """
     sorted_phones = tuple(sorted({*phones, SILENCE}))
     if len(sorted_phones) > MAX_PHONES:
-        examples = " ".join(sorted_phones[-5:])
+        examples = " ".join(sorted_phones[-_EXCESS_PHONES_IN_MESSAGE:])
         raise CorpusError(
             f"There are {len(sorted_phones):,} different phones, such as {examples}, and "
             f"the limit is {MAX_PHONES}. If they are words, give them as transcripts without times."
@@ -87,7 +89,8 @@ def add_schwa(inventory: Inventory) -> Inventory:
     """Return an English inventory with the classes AX and AXR added, for unstressed AH and ER.
 
     They are scored as AH and ER, through a fold called "cmudict". In alignment, a dictionary's AH0
-    is AX, its AH1 and AH2 are AH, and an AH without a stress digit may be either. ER is alike.
+    is AX, its AH1 and AH2 are AH, and an AH without a stress digit may be either. The same holds
+    for ER and AXR.
     """
     has_full_vowels = {"AH", "ER"} <= set(inventory.phones)
     require(has_full_vowels, "data.schwa needs English phones, such as AH and ER.")
@@ -113,7 +116,7 @@ def add_schwa(inventory: Inventory) -> Inventory:
 
 
 def uses_arpabet(inventory: Inventory) -> bool:
-    """Return whether the phones are all ARPAbet, or are all of CMUdict's with some others."""
+    """Return whether the inventory has only ARPAbet phones, or at least all of CMUdict's."""
     if _are_all_arpabet(inventory.phones):
         return True
     upper_case_phones = {phone.upper() for phone in inventory.phones}
@@ -122,7 +125,7 @@ def uses_arpabet(inventory: Inventory) -> bool:
 
 def _are_all_arpabet(phones: Iterable[str]) -> bool:
     """Return whether each phone is ARPAbet, silence, noise or a closure."""
-    return all(is_arpabet(phone) or phone in _ARPABET_COMPANIONS for phone in phones)
+    return all(is_arpabet(phone) or phone in _EXTRA_ARPABET_LABELS for phone in phones)
 
 
 def spell_english_phone(phone: str, inventory: Inventory) -> str | None:
@@ -131,15 +134,15 @@ def spell_english_phone(phone: str, inventory: Inventory) -> str | None:
     The spelling may differ in case, or be IPA. It keeps the stress digit if the inventory tells
     stresses apart, in its phones or in its variants: AH0 is `ah0` for TIMIT, but AA1 is `aa`.
     """
-    unstressed = remove_stress(phone)
+    bare_phone = remove_stress(phone)
     if uses_arpabet(inventory):
-        spellings = [phone, phone.lower(), phone.upper(), unstressed.lower(), unstressed.upper()]
+        spellings = [phone, phone.lower(), phone.upper(), bare_phone.lower(), bare_phone.upper()]
     else:
-        spellings = [normalise_phone(arpabet_to_ipa(form)) for form in (phone, unstressed)]
+        spellings = [normalise_phone(arpabet_to_ipa(form)) for form in (phone, bare_phone)]
     for spelling in spellings:
         if (
             inventory.index(spelling) is not None
-            or spelling in inventory.folds.get(inventory.name, {})
+            or spelling in inventory.folds.get(inventory.name, {})  # The fold may delete it.
             or spelling in inventory.transcription.variants
         ):
             return spelling
@@ -156,16 +159,17 @@ def match_labels_to_phones(labels: Sequence[str], inventory: Inventory) -> dict[
         shown_labels = ", ".join(unknown_labels[:_MAX_LABELS_IN_MESSAGE])
         raise AlignmentError(
             f"these are not the model's phones: {shown_labels}. Use labels such as "
-            f"{' '.join(inventory.phones[:8])}, or align words instead."
+            f"{' '.join(inventory.phones[:_MODEL_PHONES_IN_MESSAGE])}, or align words instead."
         )
     return phones_by_label
 
 
 def find_phones_for_label(label: str, inventory: Inventory) -> list[str]:
-    """Return the inventory's labels that a user's label may stand for. There may be none.
+    """Return the phones that a user's label may stand for. There may be none.
 
-    The label is tried as one of the inventory or of its folds, then as the IPA symbol of a phone,
-    and then as any other IPA symbol of an English phone.
+    The label is looked for in the inventory and its folds, then among the IPA symbols of its
+    phones, and then among all IPA symbols of English. A label that the inventory itself folds is
+    returned unfolded, as `ux` is for TIMIT's 48 phones. `Inventory.index` gives its class, if any.
     """
     is_english = uses_arpabet(inventory)
     spellings = [unicodedata.normalize("NFC", label)]
@@ -188,7 +192,7 @@ def find_phones_for_label(label: str, inventory: Inventory) -> list[str]:
 
 
 def _find_phones_for_spelling(spelling: str, inventory: Inventory) -> list[str]:
-    """Return the labels for exactly this spelling, if the inventory or one of its folds has it."""
+    """Return the phones for exactly this spelling, if the inventory or one of its folds has it."""
     is_deleted = inventory.fold(spelling, inventory.name) is None  # As q is in TIMIT's 48 phones.
     if inventory.index(spelling) is not None or is_deleted:
         return [spelling]

@@ -21,9 +21,7 @@ from speech.text.phone_sets import NOISE, SILENCE
 Onsets = Collection[tuple[str, ...]]  # The consonant sequences with which a syllable may begin.
 
 IPA_STRESS_MARKS = {"ˈ": 1, "ˌ": 2}
-_IPA_MARK_BY_STRESS: dict[int | None, str] = {
-    stress: mark for mark, stress in IPA_STRESS_MARKS.items()
-}
+_IPA_MARK_BY_STRESS = {stress: mark for mark, stress in IPA_STRESS_MARKS.items()}
 _IPA_VOWELS = tuple("aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻ")  # noqa: RUF001
 _SYLLABIC_MARKS = {"\N{COMBINING VERTICAL LINE BELOW}", "\N{COMBINING VERTICAL LINE ABOVE}"}
 _NON_SYLLABIC_MARK = "\N{COMBINING INVERTED BREVE BELOW}"
@@ -34,8 +32,8 @@ _REDUCED_IPA_VOWELS = {
 }
 _CMUDICT_VOWEL_BY_SCHWA = {schwa: vowel for vowel, schwa in SCHWAS.items()}  # AX is AH0.
 
-# An onset must begin this share of a dictionary's words. Rarer ones come from foreign names, as the
-# T S of "Tsang" does.
+# An onset counts if at least this share of a dictionary's pronunciations begin with it. Rarer ones
+# come from foreign names, as the T S of "Tsang" does.
 _MIN_ONSET_SHARE = 1 / 2000
 
 
@@ -68,7 +66,7 @@ def add_stress_mark(label: str, stress: int | None, in_ipa: bool) -> str:
     after it, and writes AX and AXR as CMUdict does: AH0 and ER0.
     """
     if in_ipa:
-        if label[0] in IPA_STRESS_MARKS:
+        if label[0] in IPA_STRESS_MARKS or stress is None:
             return label
         if stress == 0:
             return _REDUCED_IPA_VOWELS.get(label, label)

@@ -38,7 +38,7 @@ CLOSURE_BY_STOP = {
     "p": "pcl", "t": "tcl", "k": "kcl", "ch": "tcl",
 }  # fmt: skip
 
-# Each of these three tables lists only the phones whose symbol changes. None deletes a phone.
+# The two folds and the IPA table list only the phones whose symbol changes. None deletes a phone.
 _FOLD_61_TO_48: Fold = {
     "ax-h": "ax", "axr": "er", "em": "m", "eng": "ng", "hv": "hh", "nx": "n", "ux": "uw",
     "bcl": "vcl", "dcl": "vcl", "gcl": "vcl", "pcl": "cl", "tcl": "cl", "kcl": "cl",
@@ -63,7 +63,8 @@ IPA_BY_PHONE = {
 _SCORED_PHONES = """iy ih eh ae ah aa uh uw er ey ay oy aw ow l r w y m n ng dx v dh z f th s sh hh
 jh ch b d g p t k sil""".split()
 
-# The labels that TIMIT's transcribers use for a dictionary's phone, with the usual one first.
+# The labels that TIMIT's transcribers use for a dictionary's phone, with the usual one first. A
+# key with a 0 is the dictionary's vowel without stress.
 _VARIANTS = {
     "ah0": "ax ix ah ax-h", "ih0": "ix ih ax", "er0": "axr er", "ah": "ah ax", "ih": "ih ix",
     "er": "er axr", "uw": "uw ux", "ao": "ao aa", "ax": "ax ix ax-h", "ix": "ix ax ih",
@@ -73,7 +74,8 @@ _VARIANTS = {
 _TRANSCRIPTION = Transcription(
     variants={phone: tuple(labels.split()) for phone, labels in _VARIANTS.items()},
     closures=CLOSURE_BY_STOP,
-    # A glottal stop may precede a word's first vowel or syllabic consonant.
+    # A glottal stop may precede a word's first vowel or syllabic consonant. Their symbols, and also
+    # the silence epi, begin with a vowel letter.
     onsets={phone: "q" for phone in PHONES if phone[0] in "aeiou"},
     unreleased=("b", "d", "g", "p", "t", "k"),
     elided_before={"ah0": ("l", "m", "n")},  # The consonant is then syllabic, as in "button".
@@ -112,13 +114,13 @@ def _build_fold_to_39() -> Fold:
 
 # The .phn files.
 
-# 50 ms. Labels may leave a gap, overlap, or run past the end of the audio by this much.
-_TOLERANCE_SAMPLES = 800
-# 0.5 s. This much audio may be unlabelled before or after the speech. Beside a pause there may be
+# Labels may leave a gap, overlap, or run past the end of the audio by this much.
+_TOLERANCE_SAMPLES = 800  # 50 ms
+# This much audio may be unlabelled before or after the speech. Beside a pause there may be
 # more, because that is only more of the pause.
-_MAX_UNLABELLED_EDGE_SAMPLES = 8000
+_MAX_UNLABELLED_EDGE_SAMPLES = 8000  # 0.5 s
 _MIN_LABELLED_SHARE = 0.5  # Labels that end before this share of the audio do not belong to it.
-_MAX_EXACT_TIME = 2**53  # Up to here, a float holds every whole number.
+_MAX_EXACT_TIME = 2**53  # Times are parsed as floats, which hold every whole number up to here.
 
 # All labels of one phone share the string in this table, which saves memory in a large corpus.
 _SHARED_PHONE_STRINGS = {phone: phone for phone in PHONES}
@@ -134,6 +136,7 @@ class Labels:
         ends: The sample after each phone.
         problems: A message for each mistake that makes the file unusable, with its line.
         tolerated: The numbers of small mistakes: "gaps", "overlaps", "overruns" and "early ends".
+            The last two mean that the labels end after the audio, or before it.
     """
 
     phones: list[str] = field(default_factory=list)
@@ -156,7 +159,7 @@ def parse_labels(
 ) -> Labels:
     """Parse the text of a .phn file, and collect all of its problems instead of raising.
 
-    `source` names the file in messages. `samples` is the length of the audio, if that is known.
+    `source` names the file in messages. `samples` is the audio's number of samples, if known.
     With `pause_may_overrun`, a final pause may run past the end of the audio by any amount. Audio
     is often trimmed after it was labelled, which does no harm within that pause.
     """
@@ -214,7 +217,7 @@ def _parse_line(line: Line) -> _TimedPhone:
     if phone is None:
         raise ValueError(f"unknown phone {label[:20]!r}. {suggest_name(label.lower(), PHONES)}")
 
-    for time_text, time in zip(line.fields, line.times, strict=False):
+    for time_text, time in zip(line.fields[:2], line.times, strict=True):
         if not (time < _MAX_EXACT_TIME and time.is_integer()):
             raise ValueError(
                 f"{time_text[:20]!r} is not a time. Give whole 16 kHz samples, not seconds."

@@ -6,7 +6,7 @@ separates words depends on the dictionary, so each word is looked up as it is fo
     "(twice),"    twice
     "semi-dark"   semi, dark     The dictionary lacks the whole, so it is split.
     "well-known"  well-known     The dictionary has the whole.
-    "$4.99/kg"    $4.99/kg       In English, a number or an address keeps its punctuation.
+    "$4.99/kg"    $4.99/kg       In English, a number or a web address keeps its punctuation.
     "th-"         th-            A fragment, which is a word that the speaker broke off.
 """
 
@@ -18,7 +18,7 @@ from speech.text.dictionary import Pronunciation
 from speech.text.lexicon import Lexicon
 from speech.text.normalisation import NUMBER_OR_ADDRESS
 
-_FRAGMENT = re.compile(r"\W*(?P<letters>[^\W\d_]+)-[,.]?")
+_FRAGMENT = re.compile(r"\W*(?P<letters>[^\W\d_]+)-[,.]?")  # As in "th-" and "(th-,".
 # These separate words, unless the dictionary has the whole chunk.
 _STRONG_SEPARATOR = re.compile(
     r"""
@@ -29,7 +29,7 @@ _STRONG_SEPARATOR = re.compile(
     """,
     re.VERBOSE,
 )
-# These separate the parts of what is still not in the dictionary after that.
+# These split a part between two strong separators, unless the dictionary has that part.
 _WEAK_SEPARATOR = re.compile(r"[-._]")
 _SPOKEN_SIGNS = "&%$£€+@"  # They belong to a word, as letters do.
 
@@ -42,10 +42,10 @@ class Word(NamedTuple):
     pronunciations: list[Pronunciation]
 
 
-class _Entry(NamedTuple):
+class _BareWord(NamedTuple):
     """A word without the punctuation around it, and the result of looking it up."""
 
-    spelling: str
+    text: str
     pronunciations: list[Pronunciation]
 
 
@@ -76,48 +76,48 @@ def _find_words_between(chunk: str, start: int, end: int, lexicon: Lexicon) -> l
     """Return the words in `chunk[start:end]`, with their positions in the whole chunk."""
     words = []
     position = start
-    for spelling, pronunciations in _split_at_punctuation(chunk[start:end], lexicon):
-        if spelling:
-            word_start = chunk.index(spelling, position)
-            position = word_start + len(spelling)
+    for text, pronunciations in _split_at_punctuation(chunk[start:end], lexicon):
+        if text:
+            word_start = chunk.index(text, position)
+            position = word_start + len(text)
             words.append(Word(word_start, position, pronunciations))
     return words
 
 
-def _split_at_punctuation(text: str, lexicon: Lexicon) -> list[_Entry]:
+def _split_at_punctuation(text: str, lexicon: Lexicon) -> list[_BareWord]:
     """Split `text` only as far as is needed to find its parts in the dictionary."""
     fragment = _FRAGMENT.fullmatch(text)
     if fragment and text not in lexicon.user_entries:
         letters = fragment["letters"]
-        return [_Entry(f"{letters}-", lexicon.pronounce_fragment(letters))]
+        return [_BareWord(f"{letters}-", lexicon.pronounce_fragment(letters))]
 
-    whole_entry = _look_up_with_punctuation(text, lexicon)
-    if whole_entry.pronunciations:
-        return [whole_entry]
+    whole_word = _look_up_with_punctuation(text, lexicon)
+    if whole_word.pronunciations:
+        return [whole_word]
 
-    entries = []
+    words = []
     for part in _STRONG_SEPARATOR.split(text):
-        entry = _look_up_with_punctuation(part, lexicon)
-        if entry.pronunciations:
-            entries.append(entry)
+        word = _look_up_with_punctuation(part, lexicon)
+        if word.pronunciations:
+            words.append(word)
         else:
             for smaller_part in _WEAK_SEPARATOR.split(part):
-                entries.append(_look_up_with_punctuation(smaller_part, lexicon))
-    return entries
+                words.append(_look_up_with_punctuation(smaller_part, lexicon))
+    return words
 
 
-def _look_up_with_punctuation(text: str, lexicon: Lexicon) -> _Entry:
+def _look_up_with_punctuation(text: str, lexicon: Lexicon) -> _BareWord:
     """Look a word up without and with the punctuation around it, and keep all pronunciations.
 
     An apostrophe or a full stop may be punctuation, or may belong to the word, as in "'em".
     """
     bare_word = _strip_punctuation(text)
     if not bare_word:
-        return _Entry("", [])
+        return _BareWord("", [])
     pronunciations = []
-    for spelling in dict.fromkeys([bare_word, text.removesuffix("."), text]):
-        pronunciations += lexicon.look_up(spelling)
-    return _Entry(bare_word, list(dict.fromkeys(pronunciations)))
+    for form in dict.fromkeys([bare_word, text.removesuffix("."), text]):
+        pronunciations += lexicon.look_up(form)
+    return _BareWord(bare_word, list(dict.fromkeys(pronunciations)))
 
 
 def _strip_punctuation(text: str) -> str:

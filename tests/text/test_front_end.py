@@ -22,11 +22,11 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import build_inventory
 from speech.text.transcripts import read_transcript
 
-ARPABET = build_inventory(CMUDICT_PHONES)
+ARPABET_INVENTORY = build_inventory(CMUDICT_PHONES)
 
 
 def tokenize_english(text):
-    return tokenize(text, Lexicon(), ARPABET)
+    return tokenize(text, Lexicon(), ARPABET_INVENTORY)
 
 
 def list_spoken_words(text):
@@ -38,21 +38,24 @@ def list_reference_phones(text):
     return [phone for token in tokens for phone in token.first_phones]
 
 
-def allows(tokens, spoken_words):
-    """Return whether the tokens may be said as these words, each in its first pronunciation."""
+def may_be_said_as(tokens, spoken_words):
+    """Return whether the tokens may be said as these words, each in its first pronunciation.
 
-    def write(phones):
+    The readings become a regular expression, which must match the phones of the words.
+    """
+
+    def join_without_stress(phones):
         return "".join(f"{phone.rstrip('012')} " for phone in phones)
 
     def match_any(patterns):
         return f"(?:{'|'.join(patterns)})"
 
     def match_reading(reading):
-        return "".join(match_any(map(write, slot)) for slot in reading)
+        return "".join(match_any(map(join_without_stress, slot)) for slot in reading)
 
     pattern = "".join(match_any(map(match_reading, token.readings)) for token in tokens)
     spoken_phones = Lexicon().pronounce_phrase(spoken_words)[0]
-    return re.fullmatch(pattern, write(spoken_phones)) is not None
+    return re.fullmatch(pattern, join_without_stress(spoken_phones)) is not None
 
 
 @pytest.mark.parametrize(
@@ -85,13 +88,13 @@ def allows(tokens, spoken_words):
     ],
 )  # fmt: skip
 def test_a_written_form_has_its_usual_readings(written, spoken):
-    assert allows(tokenize_english(written), spoken)
+    assert may_be_said_as(tokenize_english(written), spoken)
 
 
 def test_a_roman_numeral_is_not_left_to_g2p():
     (numeral,) = tokenize_english("VIII")
     assert not numeral.oov_phones
-    assert not allows([numeral], "roman eight")
+    assert not may_be_said_as([numeral], "roman eight")
 
 
 def test_a_word_in_another_script_is_spoken_noise():
@@ -101,7 +104,7 @@ def test_a_word_in_another_script_is_spoken_noise():
 
 
 def test_a_numeral_of_another_script_does_not_hide_the_digit_before_it():
-    assert allows(tokenize_english("1\N{ETHIOPIC DIGIT ONE}"), "one")
+    assert may_be_said_as(tokenize_english("1\N{ETHIOPIC DIGIT ONE}"), "one")
 
 
 @pytest.mark.parametrize("text", ["said so", "WHO SAID"])
@@ -111,11 +114,11 @@ def test_an_ordinary_word_has_one_reading(text):
 
 def test_the_users_own_entry_for_a_number_is_its_only_reading():
     Path("words.dict").write_text("3/4 W AO1 L T S")
-    (token,) = tokenize("3/4,", Lexicon(Path("words.dict")), ARPABET)
+    (token,) = tokenize("3/4,", Lexicon(Path("words.dict")), ARPABET_INVENTORY)
     assert token.readings == [[[("W", "AO", "L", "T", "S")]]]
 
 
-def test_the_times_of_a_long_label_file_are_not_searched_for():
+def test_the_times_of_a_long_label_file_have_no_readings():
     text = "".join(f"{start} {start + 1} she\n" for start in range(60))
     assert [bool(token.readings) for token in tokenize_english(text)] == [False, True] * 60
 
@@ -181,7 +184,7 @@ def test_alignment_and_training_find_the_same_words_in_a_file(content, words):
         ("VIII", "eight"),
     ],
 )
-def test_a_number_is_one_token_whose_first_reading_spells_it_out(written, spoken):
+def test_a_number_or_abbreviation_is_one_token_whose_first_reading_spells_it_out(written, spoken):
     (token,) = Tokenizer(Lexicon()).list_spoken_tokens(written)
     assert list(token.first_phones) == list_reference_phones(spoken)
     assert token.word == written.lower().rstrip(".")

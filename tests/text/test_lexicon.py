@@ -20,7 +20,7 @@ from speech.text.lexicon import Lexicon, save_oov_dictionary
 DICTIONARY = Path("words.dict")
 
 
-def write_lexicon(text):
+def build_lexicon(text):
     DICTIONARY.write_text(text, encoding="utf-8")
     return Lexicon(DICTIONARY)
 
@@ -52,23 +52,23 @@ def test_a_dictionary_may_have_any_format_and_encoding(encoding, line):
     ],
 )
 def test_a_dictionary_may_have_any_phone_set(line, word, phones):
-    (token,) = Tokenizer(write_lexicon(line)).tokenize(f"{word},")
+    (token,) = Tokenizer(build_lexicon(line)).tokenize(f"{word},")
     assert token.word == word
     assert token.readings == [[[tuple(phones.split())]]]
 
 
 def test_each_faulty_dictionary_line_is_named():
     with pytest.raises(AlignmentError, match=r"dict:2: no phones\nwords.dict:3: a space"):
-        write_lexicon("a AH0\nb\nc,S IY1\n")
+        build_lexicon("a AH0\nb\nc,S IY1\n")
 
 
 def test_an_empty_dictionary_is_refused():
     with pytest.raises(AlignmentError, match=r"words\.dict: holds no words"):
-        write_lexicon("; only a comment\n")
+        build_lexicon("; only a comment\n")
 
 
 def test_the_phone_that_keeps_a_dictionary_from_being_english_is_named():
-    lexicon = write_lexicon("a AH0\nb B XX\n")
+    lexicon = build_lexicon("a AH0\nb B XX\n")
     with pytest.raises(AlignmentError, match=r"dict: the word 'a' is AH0.*'XX' is not ARPAbet"):
         tokenize("a b", lexicon, TIMIT)
 
@@ -83,7 +83,7 @@ def test_without_cmudict_a_file_still_works(monkeypatch):
     for name in ("load_cmudict", "has_cmudict"):
         uncached_function = getattr(dictionary, name).__wrapped__
         monkeypatch.setattr(dictionary, name, uncached_function)
-    lexicon = write_lexicon("a AH0")
+    lexicon = build_lexicon("a AH0")
     assert lexicon.look_up("a") == [("AH0",)]
     assert lexicon.look_up("the") == []
     with pytest.raises(SpeechError, match=r'pip install "\.\[align\]"'):
@@ -99,7 +99,7 @@ def test_a_word_is_found_without_its_possessive_ending_or_its_accents(word, phon
 
 
 def test_another_languages_oov_words_are_spoken_noise():
-    _, *oov_tokens = Tokenizer(write_lexicon("casa k a s a")).tokenize("casa the 2")
+    _, *oov_tokens = Tokenizer(build_lexicon("casa k a s a")).tokenize("casa the 2")
     assert [token.first_phones for token in oov_tokens] == [("spn",), ("spn",)]
     path = save_oov_dictionary({token.word: token.oov_phones for token in oov_tokens}, Path())
     assert path.read_text() == "2\tspn\nthe\tspn\n"
@@ -111,7 +111,8 @@ def test_g2p_is_close_to_cmudicts_own_entries():
     for word in sample_cmudict_words(step=600):
         reference += map(remove_stress, dictionary.load_cmudict()[word][0])
         hypothesis += map(remove_stress, g2p.predict_pronunciation(word))
-    assert kaldialign.edit_distance(reference, hypothesis)["err_rate"] < 0.16
+    phone_error_rate = kaldialign.edit_distance(reference, hypothesis)["err_rate"]
+    assert phone_error_rate < 0.16
 
 
 def test_g2p_gives_the_same_phones_in_many_threads():

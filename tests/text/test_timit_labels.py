@@ -25,7 +25,7 @@ def test_the_phone_sets_have_their_sizes_and_fold_into_each_other():
 
 
 def test_each_phone_has_its_own_ipa_symbol_except_for_silence():
-    assert len({to_ipa(phone) for phone in PHONES}) == 59  # The three silences share a symbol.
+    assert len({to_ipa(phone) for phone in PHONES}) == 61 - 2  # h#, pau and epi share a symbol.
 
 
 def test_small_mistakes_in_labels_are_counted():

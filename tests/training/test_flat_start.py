@@ -45,7 +45,10 @@ def write_corpus(folder, splits, write_split):
 
 @pytest.fixture(scope="module")
 def timed_root(learnable):
-    """The folder of the generated corpus in TIMIT's layout, which has phone times."""
+    """The folder of the generated corpus in TIMIT's layout, which has phone times.
+
+    `learnable`, from conftest.py, is the options of a run on that corpus.
+    """
     return Path(learnable[0].removeprefix("data.root="))
 
 
@@ -88,7 +91,7 @@ def test_words_alone_give_a_recogniser(flat_start_run, splits):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("write_layout", layouts.WORD_LAYOUTS)
-def test_that_recogniser_aligns_each_layout_with_accurate_word_durations(
+def test_a_flat_start_model_aligns_each_layout_with_accurate_word_durations(
     speech, flat_start_run, flat_start_config, splits, write_layout
 ):
     write_layout(Path("in"), splits["test"])
@@ -117,7 +120,7 @@ def test_that_recogniser_aligns_each_layout_with_accurate_word_durations(
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", ["frame", "joint"])
 def test_a_run_stopped_while_realigning_resumes_exactly(speech, words_only, monkeypatch, loss):
-    utterance_count = 96
+    utterance_count = 96  # In the training split.
     options = [
         *words_only,
         *TINY_MGRU,
@@ -159,7 +162,8 @@ def test_a_run_stopped_while_realigning_resumes_exactly(speech, words_only, monk
 @pytest.mark.slow
 def test_ctc_needs_no_flat_start_and_oov_words_are_counted(speech, words_only):
     options = [*words_only, *CTC_WITH_CMUDICT]
-    assert "rounds" not in speech("train", *options, "hydra.run.dir=run").err
+    log = speech("train", *options, "hydra.run.dir=run").err
+    assert "rounds" not in log  # A flat start logs its number of rounds.
 
     results = read_results("run")
     g2p_lines = Path("run/guessed_words.dict").read_text().splitlines()
@@ -229,7 +233,8 @@ def test_init_from_onto_another_inventory_keeps_the_shared_outputs(
         )
 
     def get_output_weights(checkpoint, phone):
-        weights_by_phone = checkpoint["net"]["output.weight"].unflatten(0, (-1, 3))
+        states_per_phone = 3
+        weights_by_phone = checkpoint["net"]["output.weight"].unflatten(0, (-1, states_per_phone))
         return weights_by_phone[checkpoint["phones"].index(phone)]
 
     options = [f"init_from={trained_run}", "trainer.max_steps=1", "optimizer.lr=1e-12"]
@@ -327,4 +332,7 @@ def test_sharpening_moves_a_boundary_to_the_spectral_change_unless_silence_follo
     )
 
     assert starts == pytest.approx([0, 12, 22, 33], abs=0.3)
+
+
+def test_sharpening_leaves_a_single_phone_alone():
     assert sharpen_boundaries(np.array([0]), np.array([True]), np.ones(40)) == [0]

@@ -1,8 +1,9 @@
 """A run whose reference phones came from an earlier text front end can be resumed and evaluated.
 
 Commit bbd1d58 wrote the run in tests/fixtures/old_front_end, and read "VIII" as "roman eight". Its
-corpus is the audio of version1 with transcripts.json. Only its test split is plain text. The run
-has saved flat-start alignments. Never generate it again.
+corpus is the audio of tests/fixtures/version1, with the text of its own transcripts.json. Only the
+test split is *plain*: all releases give its words the same phones. The run has saved flat-start
+alignments. Never generate it again.
 """
 
 import json
@@ -51,7 +52,7 @@ def edit_audio(edit):
     soundfile.write(path, edit(samples), sample_rate)
 
 
-def test_it_resumes_with_its_alignments_and_then_realigns_by_the_new_rules(speech):
+def test_an_old_run_resumes_with_its_alignments_and_then_realigns_by_the_new_rules(speech):
     assert "R OW M AH N EY T" in read_aligned_phones()
     assert RULES_WARNING in speech(*RESUME, "trainer.max_steps=5").err
     assert [record["step"] for record in read_metrics("run")] == [1, 2, 3, 4, 5]
@@ -59,7 +60,7 @@ def test_it_resumes_with_its_alignments_and_then_realigns_by_the_new_rules(speec
     assert "EY T" in read_aligned_phones()
 
 
-def test_once_resumed_it_notices_a_changed_transcript(speech):
+def test_a_resumed_old_run_notices_a_changed_transcript(speech):
     speech(*RESUME, "trainer.max_steps=4")
     Path("corpus/train/MAAX9/a.lab").write_text("HENRY VII [laughter]")
     error = speech(*RESUME, "trainer.max_steps=5", fails=True).err

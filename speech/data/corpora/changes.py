@@ -4,11 +4,12 @@ A checkpoint's description of its corpus has two hashes of each split:
 
 - `fingerprints` covers the audio and the reference phones. Where those come from transcripts, it
   also changes if the rules of the text front end change.
-- `source_fingerprints` covers the audio, the transcripts and the dictionary, and no such rules.
+- `source_fingerprints` covers the audio, the transcripts and the dictionary. It does not depend on
+  the front end.
 
-Checkpoints of the first releases have only the first. They also had other rules for training, which
-read "VIII" as "roman eight". So if such a fingerprint differs, that proves a changed corpus only if
-every transcript is so simple that all releases give it the same phones.
+Checkpoints of the first releases have only `fingerprints`. Those releases also had another front
+end for training, which read "VIII" as "roman eight". So if such a fingerprint differs, that proves
+a changed corpus only if every transcript is so simple that all releases give it the same phones.
 """
 
 import enum
@@ -47,10 +48,10 @@ def find_split_change(corpus: Corpus, split: str, saved_corpus: dict[str, Any]) 
 
     if split not in saved_corpus["fingerprints"] or _has_same_phones_in_all_releases(corpus, split):
         return SplitChange.FILES
-    speakers = {utterance.speaker for utterance in corpus.split(split)}
-    training_speakers = set(saved_corpus["train_speakers"])
-    if split == "train" and speakers != training_speakers:
-        return SplitChange.FILES
+    if split == "train":
+        speakers = {utterance.speaker for utterance in corpus.split(split)}
+        if speakers != set(saved_corpus["train_speakers"]):
+            return SplitChange.FILES
     return SplitChange.RULES_OR_FILES
 
 
@@ -70,7 +71,7 @@ def _has_same_phones_in_all_releases(corpus: Corpus, split: str) -> bool:
     if corpus.lexicon is None:
         return True
     tokenizer = Tokenizer(corpus.lexicon)
-    distinct_tokens = {}
+    distinct_tokens = {}  # By word and phones, so that a repeated word is checked only once.
     for utterance in corpus.split(split):
         if utterance.from_dictionary:
             transcript = normalise_typography(utterance.words or "")

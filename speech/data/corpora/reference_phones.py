@@ -1,6 +1,7 @@
 """Give each utterance its reference phones, and the corpus its phone inventory.
 
-An utterance gets its phones in one of three ways:
+The reference phones are what a model is trained on and scored against. An utterance gets them in
+one of three ways:
 
 - Its label file held phones. They are kept.
 - Its transcript is written in the phones that `data.phones` lists. It is split at white space.
@@ -35,8 +36,9 @@ from speech.text.phone_sets import (
     spell_english_phone,
 )
 
-# Transcripts count as phones if more than this fraction of their tokens are listed phones.
-_MIN_PHONE_TOKEN_FRACTION = 0.9
+# A corpus is transcribed in phones if `data.phones` lists more than this fraction of the labels in
+# its first transcripts.
+_MIN_LISTED_LABEL_FRACTION = 0.9
 _TRANSCRIPTS_TO_INSPECT = 200
 _MAX_PHONES_IN_MESSAGE = 20
 
@@ -70,16 +72,17 @@ class PhoneLabeller:
         self.lexicon = self._load_lexicon(utterances)
         self._tokenizer = Tokenizer(self.lexicon) if self.lexicon else None
 
-        # The lexicon's English phones are spelt like this inventory's, so that one sound does not
-        # become two classes, such as `aa` and `AA1`.
+        # The lexicon's English phones are spelt as `data.phones` or else the label files spell
+        # them, so that one sound does not become two classes, such as `aa` and `AA1`.
         self._spelling_inventory = self._listed_inventory
         phones_in_label_files = collect_phones(utterances)
         if self._spelling_inventory is None and phones_in_label_files:
             self._spelling_inventory = build_inventory(phones_in_label_files)
 
-        # A large corpus has millions of words, so each phone and each word is spelt only once.
+        # A large corpus has millions of words, so each phone and each part of a transcript, which
+        # is usually one word, is converted only once.
         self._spelling_by_phone: dict[str, str] = {}
-        self._reference_by_word: dict[str, _Reference] = {}
+        self._reference_by_part: dict[str, _Reference] = {}
 
     def add_phones(
         self, utterances: Sequence[Utterance], findings: CorpusFindings
@@ -146,11 +149,11 @@ class PhoneLabeller:
         oov_word_count = 0
         parts = split_into_independent_parts(transcript)
         for part in parts:
-            reference = self._reference_by_word.get(part)
+            reference = self._reference_by_part.get(part)
             if reference is None:
                 reference = self._build_reference(part)
                 if len(parts) > 1:  # A whole transcript seldom occurs again.
-                    self._reference_by_word[part] = reference
+                    self._reference_by_part[part] = reference
             phones += reference.phones
             oov_word_count += reference.oov_word_count
         return replace(
@@ -218,7 +221,7 @@ def find_utterance_with_phone(utterances: Iterable[Utterance], phone: str) -> Ut
 
 
 def _are_written_in_phones(transcripts: Sequence[str], inventory: Inventory) -> bool:
-    """Return whether nearly all tokens of the transcripts are phones of the inventory."""
-    tokens = " ".join(transcripts[:_TRANSCRIPTS_TO_INSPECT]).split()
-    phone_count = sum(normalise_phone(token) in inventory.phones for token in tokens)
-    return phone_count > _MIN_PHONE_TOKEN_FRACTION * len(tokens)
+    """Return whether nearly all labels in the transcripts are phones of the inventory."""
+    labels = " ".join(transcripts[:_TRANSCRIPTS_TO_INSPECT]).split()
+    phone_count = sum(normalise_phone(label) in inventory.phones for label in labels)
+    return phone_count > _MIN_LISTED_LABEL_FRACTION * len(labels)

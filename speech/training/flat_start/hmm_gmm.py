@@ -34,21 +34,26 @@ from speech.text.inventory import Inventory
 from speech.text.phone_sets import SILENCE
 from speech.training.settings import RealignSettings
 
-STATES_PER_PHONE = 3  # Left to right. A state's index is `phone * STATES_PER_PHONE + state`.
+STATES_PER_PHONE = 3  # Left to right. Phone p has the states 3p, 3p + 1 and 3p + 2.
 ACOUSTIC_SCALE = 0.2  # Multiplies the GMMs' log likelihoods, because frames are not independent.
 MIN_SILENCE_FRAMES = 12  # With fewer, the closure of a stop would be aligned as a pause.
-# The costs, in nats, of a variant of a phone (such as a flap for t), of any reading of a word but
-# its first, and of a pause. `STRICT_COSTS` allows neither skipped words nor untranscribed speech.
-# A spoken annotation costs less than in alignment, or the GMMs would skip a short word in brackets.
+# In nats. `STRICT_COSTS` allows neither skipped words nor untranscribed speech.
 GRAPH_COSTS = replace(
-    STRICT_COSTS, variant=1.0, alternative_reading=2.0, pause=4.0, spoken_annotation=4.0
+    STRICT_COSTS,
+    variant=1.0,  # Another label for a phone, such as a flap for t.
+    alternative_reading=2.0,  # Any way to say a word but its first.
+    pause=4.0,
+    # Aligning text in brackets, or another annotation, to speech. At the cost that `speech align`
+    # uses, the GMMs would skip a short word in brackets.
+    spoken_annotation=4.0,
 )
 
 MFCC_COUNT = 13
 FEATURE_DIM = 3 * MFCC_COUNT  # MFCCs, deltas and delta-deltas. Shapes below call it `dim`.
 OBSERVATION_SIZE = 2 * FEATURE_DIM + 1
-# A floor for the log-mel energies, which are natural logarithms and are 0 at the mean of speech. It
-# makes all silences alike. Without it, a breath is aligned as part of the next word's first phone.
+# A soft floor for the log-mel energies, which are natural logarithms relative to the mean of the
+# utterance's speech. It makes all silences alike. Without it, a breath is aligned as part of the
+# next word's first phone.
 LOG_MEL_FLOOR = -4.0
 
 # The floor of a variance is the sum of these two.
@@ -57,6 +62,7 @@ ABSOLUTE_VARIANCE_FLOOR = 1e-6
 WEIGHT_PSEUDO_COUNT = 1e-3  # Frames added to each Gaussian, so that its log weight is finite.
 MIN_FRAMES_PER_GAUSSIAN = 100  # A Gaussian is split only if each half gets this many frames.
 SPLIT_OFFSET = 0.2  # How far a split moves the two means, in standard deviations.
+SUM_EPSILON = 1e-9  # Avoids 0 / 0 when a Gaussian without frames is split.
 
 logger = logging.getLogger(__name__)
 
@@ -65,8 +71,9 @@ def compute_observations(log_mel: np.ndarray) -> Tensor:
     """Return (frames, 2 * dim + 1) observations for (frames, mels) log-mel energies."""
     floored = torch.from_numpy(log_mel).logaddexp(torch.tensor(LOG_MEL_FLOOR))
     mfccs = floored @ build_dct_matrix(log_mel.shape[1], MFCC_COUNT)
-    deltas = compute_deltas(mfccs, reach=1)  # Over one frame on each side.
-    features = torch.cat([mfccs, deltas, compute_deltas(deltas)], dim=1)
+    deltas = compute_deltas(mfccs, reach=1)  # `reach` is the number of frames on each side.
+    delta_deltas = compute_deltas(deltas, reach=2)
+    features = torch.cat([mfccs, deltas, delta_deltas], dim=1)
     return torch.cat([features, features.square(), torch.ones(len(features), 1)], dim=1)
 
 
@@ -123,6 +130,7 @@ class GMMStatistics:
         counts = self.frame_counts + WEIGHT_PSEUDO_COUNT
         log_weights = (counts / counts.sum(1, keepdim=True)).log()
 
+        # Without the term in 2 pi, which is the same for all Gaussians:
         # log N(x) = x * mean / variance - x² / (2 variance) - (mean² / variance + log variance) / 2
         constant = log_weights - (mean**2 / variance + variance.log()).sum(-1, keepdim=True) / 2
         return GMMs(torch.cat([mean / variance, -0.5 / variance, constant], dim=-1).float())
@@ -134,7 +142,7 @@ class GMMStatistics:
         other Gaussian stays as it is, and its new partner Gaussian has no frames.
         """
         counts = self.frame_counts
-        mean, variance = _compute_mean_and_variance(self.sums.double() + 1e-9)  # Avoids 0 / 0.
+        mean, variance = _compute_mean_and_variance(self.sums.double() + SUM_EPSILON)
         can_split = counts >= 2 * MIN_FRAMES_PER_GAUSSIAN
         offset = torch.where(can_split, SPLIT_OFFSET * variance.clamp(min=0).sqrt(), 0)
         partner_counts = torch.where(can_split, counts / 2, 0)
@@ -167,7 +175,7 @@ def build_graph(utterance: Utterance, inventory: Inventory, tokenizer: Tokenizer
     elif SILENCE in utterance.phones:
         return build_phone_graph(utterance.phones, inventory, GRAPH_COSTS)
     else:
-        # Each phone acts as a word with one pronunciation.
+        # Each phone acts as a word whose only reading is that phone.
         tokens = [Token(phone, readings=[[[(phone,)]]]) for phone in utterance.phones]
     graph = build_word_graph(tokens, inventory, GRAPH_COSTS)
     graph.units = replace_extra_classes(graph.units, inventory)
@@ -177,8 +185,9 @@ def build_graph(utterance: Utterance, inventory: Inventory, tokenizer: Tokenizer
 def replace_extra_classes(units: Sequence[Unit], inventory: Inventory) -> list[Unit]:
     """Return a graph's units with silence in place of each class that the inventory lacks.
 
-    A graph has extra classes for a pause inside a token such as "$4.99", and for spoken noise if
-    the inventory has no `spn`. Training has scores and targets only for the inventory's phones.
+    A unit is a node of the graph. Its `phone` may be an extra class beyond the inventory's: for a
+    pause inside a token such as "$4.99", or for spoken noise if the inventory has no `spn`.
+    Training has scores and targets only for the inventory's phones.
     """
     phone_count = len(inventory)
     return [
@@ -223,7 +232,8 @@ def _count_gaussians_in_round(round_number: int, settings: RealignSettings) -> i
     """Return how many Gaussians each state has in a round. Rounds count from 1.
 
     The first half of the rounds has one Gaussian, which is less able to fit wrong alignments. In
-    the second half, the number doubles at even intervals, up to `realign.gaussians`.
+    the second half, the number doubles at even intervals, up to `realign.gaussians`. For 8 rounds
+    and 4 Gaussians, the numbers are 1, 1, 1, 1, 1, 2, 4 and 4.
     """
     stage_count = settings.gaussians.bit_length()  # 8 Gaussians take 4 stages: 1, 2, 4 and 8.
     second_half_progress = max(2 * round_number - settings.rounds, 0)  # From 0 to `rounds`.
@@ -235,14 +245,15 @@ def _accumulate_flat_start(
     utterances: Sequence[Utterance], log_mel_cache: FeatureCache, inventory: Inventory
 ) -> GMMStatistics:
     """Return the statistics of one Gaussian for each state, with phones of equal duration."""
-    sums = _make_empty_sums(STATES_PER_PHONE * len(inventory))
+    state_count = STATES_PER_PHONE * len(inventory)
+    sums = _make_empty_sums(state_count)
     for utterance in utterances:
         observations = compute_observations(log_mel_cache.get(utterance))
         centres = log_mel_cache.extractor.grid.centres(len(observations))
         uniform_targets = make_targets(utterance, inventory)  # The utterance has no phone times.
-        states = uniform_targets.at(centres, STATES_PER_PHONE)
+        states = uniform_targets.at(centres, STATES_PER_PHONE)  # The HMM state of each frame.
         sums.index_add_(0, torch.from_numpy(states), observations.double())
-    return GMMStatistics(sums.float()[:, None])
+    return GMMStatistics(sums.float().unflatten(0, (state_count, 1)))
 
 
 def _align_and_accumulate(
@@ -254,7 +265,7 @@ def _align_and_accumulate(
 ) -> GMMStatistics:
     """Align each utterance to its graph, and return the statistics of those alignments."""
     state_count, gaussians_per_state, _ = gmms.coefficients.shape
-    min_durations = build_min_durations(inventory)
+    min_durations_to_try = [build_min_durations(inventory)]
     sums = _make_empty_sums(state_count * gaussians_per_state)
     aligned_count = 0
     for utterance, graph in zip(utterances, graphs, strict=True):
@@ -262,7 +273,7 @@ def _align_and_accumulate(
         gaussian_scores = gmms.score_gaussians(observations)  # (frames, Gaussians, states)
         state_scores = ACOUSTIC_SCALE * gaussian_scores.amax(1).numpy()
         path = force_align(
-            state_scores, graph.units, graph.final_arcs, [min_durations], STATES_PER_PHONE
+            state_scores, graph.units, graph.final_arcs, min_durations_to_try, STATES_PER_PHONE
         )
         if path is None:  # The transcript has more phones than fit the audio.
             continue

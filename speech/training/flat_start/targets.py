@@ -32,6 +32,7 @@ from speech.training.callbacks.base import Callback
 from speech.training.flat_start.hmm_gmm import (
     ACOUSTIC_SCALE,
     STATES_PER_PHONE,
+    GMMs,
     GMMStatistics,
     build_graph,
     build_min_durations,
@@ -47,7 +48,7 @@ MAX_GMM_SECONDS = 3600
 MAX_COUNTED_UTTERANCES = 1000
 POSTERIOR_FLOOR = 1e-3  # Added to the network's posteriors, to limit their effect on an alignment.
 MAX_IDS_IN_WARNING = 20
-# Part of the cache key of the GMMs. Raise it when the same transcript gets another graph.
+# Part of the cache key of the GMMs. Increase it if a change gives a transcript another graph.
 GRAPH_VERSION = 2
 
 logger = logging.getLogger(__name__)
@@ -63,19 +64,22 @@ class FlatStartTargets(TrainingTargets):
 
     Args:
         lexicon: The pronunciation dictionary, if the transcripts are of words.
-        cache: Log-mel features for the GMMs, whichever features the network uses.
+        log_mel_cache: Log-mel features for the GMMs, whichever features the network uses.
     """
+
+    gmm_statistics: GMMStatistics  # `set_gmm_statistics` sets these two.
+    _gmms: GMMs
 
     def __init__(
         self,
         utterances: Sequence[Utterance],
         inventory: Inventory,
         lexicon: Lexicon | None,
-        cache: FeatureCache,
+        log_mel_cache: FeatureCache,
     ) -> None:
         super().__init__(utterances, inventory)
         self._tokenizer = Tokenizer(lexicon, inventory) if lexicon else None
-        self.log_mel_cache = cache
+        self.log_mel_cache = log_mel_cache
         self.untimed_utterances = [utterance for utterance in utterances if utterance.times is None]
         self.alignments: dict[Utterance, Targets] = {}
 
@@ -124,7 +128,7 @@ class FlatStartTargets(TrainingTargets):
 
         A transcript with more phones than fit the audio gets phones of equal duration instead.
 
-        `model` is the model in training, and `log_probs` its (frames, head.width) output for this
+        `model` is the model in training, and `log_probs` its output for each frame of this
         utterance. If both are given, its log posteriors are added to the GMMs' scores. They help to
         choose among readings and pauses. The boundaries still come mainly from the GMMs. With
         `sharpen`, each boundary moves towards the fastest spectral change nearby.
@@ -135,7 +139,8 @@ class FlatStartTargets(TrainingTargets):
         state_scores = ACOUSTIC_SCALE * gaussian_scores.amax(1).numpy()  # (frames, states)
         if model is not None and log_probs is not None:
             posteriors = _compute_posteriors_at(model, log_probs, grid.centres(len(log_mel)))
-            state_scores += np.log(posteriors + POSTERIOR_FLOOR).repeat(STATES_PER_PHONE, axis=1)
+            phone_scores = np.log(posteriors + POSTERIOR_FLOOR)  # (frames, phones)
+            state_scores += phone_scores.repeat(STATES_PER_PHONE, axis=1)
 
         graph = build_graph(utterance, self.inventory, self._tokenizer)
         min_durations = build_min_durations(self.inventory)
@@ -155,12 +160,14 @@ class FlatStartTargets(TrainingTargets):
             start_frames = sharpen_boundaries(
                 start_frames, is_silence, measure_spectral_change(log_mel)
             )
-        edges = np.append(grid.starts(start_frames), utterance.sample_count)
-        # Short integers save memory, which holds the alignments of the whole corpus.
+        edges = np.append(
+            grid.starts(start_frames), utterance.sample_count
+        )  # Boundaries in samples.
+        # The alignments of the whole corpus stay in memory, so they use short integers.
         return Targets(phones.astype(np.int16), edges.astype(np.int32))
 
     def list_targets_for_counting(self) -> list[Targets]:
-        """Return the targets from which the decoder's priors and durations are estimated."""
+        """Return the targets from which `count_phones` estimates priors and durations."""
         subset = sample_evenly(self.utterances, MAX_COUNTED_UTTERANCES)
         return [self[utterance] for utterance in subset]
 
@@ -172,6 +179,7 @@ class FlatStartTargets(TrainingTargets):
         transcribed phones, which may differ from the aligned ones.
         """
         counts = super().count_phones(head, grid, settings)
+        # Without a sequence loss, the n-gram is not used, so no transcript is counted.
         subset = sample_evenly(self.utterances) if head.uses_sequence else []
         sequences = (self.get_phone_sequence(utterance) for utterance in subset)
         ngram = estimate_ngram(sequences, len(self.inventory), order=counts.ngram.ndim)
@@ -242,8 +250,9 @@ class Realigning(Callback):
         group = self.trainer.group  # The processes of distributed training.
         group.broadcast_buffers(self.model.network)  # All processes must use the same network.
         rank_alignments = self._align_for_rank(group.rank, group.size)
-        alignments = dict(group.gather(list(rank_alignments.items())))
-        self._set_alignments(_pack([alignments[index] for index in range(len(alignments))]))
+        alignment_by_index = dict(group.gather(list(rank_alignments.items())))
+        alignments = [alignment_by_index[index] for index in range(len(alignment_by_index))]
+        self._set_alignments(_pack(alignments))
 
         decoder = self.model.decoder
         counts = self.targets.count_phones(self.model.head, self.model.grid, decoder.settings)
@@ -295,7 +304,7 @@ class Realigning(Callback):
 def _check_same_lengths(
     packed_alignments: Mapping[str, Tensor], utterances: Sequence[Utterance]
 ) -> None:
-    """Raise CorpusError unless each saved alignment is as long as its utterance.
+    """Raise CorpusError unless each saved alignment ends where its utterance's audio ends.
 
     The fingerprint in an old checkpoint cannot always show that the corpus has changed.
     """

@@ -1,4 +1,4 @@
-"""The reference phones of utterances, the phone inventory, and the noticing of changes."""
+"""The reference phones of utterances, the phone inventory, and finding what changed in a split."""
 
 from pathlib import Path
 
@@ -25,13 +25,14 @@ def write_corpus(utterances, transcript):
         label_path.write_text(transcript)
 
 
-def read_first_phones(**settings):
+def read_phones_of_first_utterance(**settings):
     return read_any_format(ROOT, **settings).split("train")[0].phones
 
 
 def test_case_is_kept_and_unicode_forms_are_one_phone(utterances):
     labels = ["S s \u00e3 t\u0361ʃ", "a\u0303 9 r\\", "s S", "s ʔ", "s S s"]
-    for utterance, speaker, text in zip(utterances[:5], "aabcd", labels, strict=True):
+    speakers = ["a", "a", "b", "c", "d"]
+    for utterance, speaker, text in zip(utterances[:5], speakers, labels, strict=True):
         audio_path = ROOT / speaker / f"{utterance.audio.stem}.wav"
         layouts.write_audio(audio_path, utterance.read())
         audio_path.with_suffix(".phn").write_text(text, encoding="utf-8")
@@ -49,14 +50,14 @@ def test_case_is_kept_and_unicode_forms_are_one_phone(utterances):
 def test_a_list_of_phones_can_keep_the_stress(utterances):
     write_corpus(utterances, "above")
     Path("phones.txt").write_text("AH0 AH1 B V")
-    assert read_first_phones() == ("AH", "B", "AH", "V")
-    assert read_first_phones(phones="phones.txt") == ("AH0", "B", "AH1", "V")
+    assert read_phones_of_first_utterance() == ("AH", "B", "AH", "V")
+    assert read_phones_of_first_utterance(phones="phones.txt") == ("AH0", "B", "AH1", "V")
 
 
 def test_a_transcript_may_be_written_in_the_listed_phones(utterances):
     write_corpus(utterances, "a b a")
     Path("phones.txt").write_text("a b")
-    assert read_first_phones(phones="phones.txt") == ("a", "b", "a")
+    assert read_phones_of_first_utterance(phones="phones.txt") == ("a", "b", "a")
 
 
 def test_schwa_is_a_separate_phone_and_is_scored_as_ah(utterances):
@@ -64,14 +65,14 @@ def test_schwa_is_a_separate_phone_and_is_scored_as_ah(utterances):
     corpus = read_any_format(ROOT, schwa=True)
     phones = corpus.split("train")[0].phones
     assert " ".join(phones) == "AX B AH V HH ER B R AH DH AXR"
-    assert corpus.inventory.scored(phones) == list(read_first_phones())
+    assert corpus.inventory.scored(phones) == list(read_phones_of_first_utterance())
     ipa_symbols = [corpus.inventory.fold(phone, "ipa") for phone in ("AX", "AH", "AXR")]
     assert ipa_symbols == ["ə", "ʌ", "ɚ"]
 
 
 def test_a_token_gives_its_first_reading_and_an_annotation_gives_nothing(utterances):
     write_corpus(utterances, "HOST: Henry VIII (too) [laughter]")
-    assert " ".join(read_first_phones()) == "HH EH N R IY EY T T UW"
+    assert " ".join(read_phones_of_first_utterance()) == "HH EH N R IY EY T T UW"
 
 
 def test_only_spoken_words_count_as_oov(utterances):
@@ -81,7 +82,7 @@ def test_only_spoken_words_count_as_oov(utterances):
     assert list(corpus.lexicon.oov_pronunciations) == ["blorf"]
 
 
-def test_a_word_without_end_is_reported_with_its_file(utterances):
+def test_an_overlong_word_is_reported_with_its_file(utterances):
     write_corpus(utterances, "above")
     label_path = next(ROOT.rglob("*.lab"))
     label_path.write_text("a" * 2000)
@@ -113,7 +114,7 @@ def test_a_change_of_rules_is_told_from_a_change_of_files(utterances, monkeypatc
     assert find_change() is SplitChange.NOTHING
 
     with monkeypatch.context() as patch:
-        patch.setattr(normalisation, "verbalise", lambda *_: [[["a"]]])
+        patch.setattr(normalisation, "verbalise", lambda *_: [[["a"]]])  # "8" is read as "a".
         assert find_change() is SplitChange.RULES
 
     Path("words.dict").write_text("a EY1")

@@ -53,7 +53,10 @@ class ConfigError(SpeechError, ValueError):
 
 
 class UnknownNameError(SpeechError, NotImplementedError):
-    """No network, head (output layer and loss) or callback is registered under a name."""
+    """No network, head (output layer and loss) or callback is registered under a name.
+
+    It is also a NotImplementedError, which is what docs/python.md tells callers to expect.
+    """
 
 
 class AudioError(SpeechError):
@@ -88,7 +91,8 @@ class Interrupted(KeyboardInterrupt):
         return f"The run is saved, and can be resumed from {self.folder}"
 
 
-# Checking settings. A message calls each value by its keyword, as in `require_positive(lr=lr)`.
+# ---- Checking settings ----
+# The keyword names the value in the message: `require_positive(lr=0)` says "lr must be above 0".
 
 
 def require(condition: bool, message: str) -> None:
@@ -121,15 +125,15 @@ def require_fraction(**values: float) -> None:
         require(0 <= value < 1, f"{name} must be at least 0 and below 1, not {value}")
 
 
-# Building messages.
+# ---- Building messages ----
 
 
 def setting(name: str, value: str | None = None) -> str:
     """Return a setting as the user types it, for an error message.
 
     Use it only for a setting whose name depends on the command. `setting("encoder", "PATH")` is
-    `features.encoder=PATH` in train.py and `--encoder PATH` in `speech align`. If `naming_settings`
-    has not declared the name, as in a call from Python, it is `encoder=PATH` in backticks.
+    `features.encoder=PATH` in `speech train` and `--encoder PATH` in `speech align`. In a call from
+    Python, where `naming_settings` has not declared the name, it is `encoder=PATH` in backticks.
 
     Put a list in brackets, as in `setting("plugins", "[FILE]")`. They are kept in `plugins=[FILE]`,
     and removed in `--plugin FILE`.
@@ -200,14 +204,29 @@ def _find_similar_names(name: str, known_names: Sequence[str]) -> list[str]:
 
 
 def format_list(items: Sequence[object]) -> str:
-    """Return the first items separated by commas, followed by "..." if there are more."""
+    """Join the items with commas. After `_MAX_LIST_ITEMS_SHOWN` of them, end with "..."."""
     text = ", ".join(str(item) for item in items[:_MAX_LIST_ITEMS_SHOWN])
     if len(items) > _MAX_LIST_ITEMS_SHOWN:
         text += ", ..."
     return text
 
 
-# Turning Python's errors into ones that name the fix.
+# ---- Turning Python's errors into ones that name the fix ----
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or raise a SpeechError that says how to install it.
+
+    `extra` is the name in pyproject.toml under which the module is installed. `purpose` is what
+    needs the module, and it begins the message.
+    """
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SpeechError(
+            f"{purpose} needs the optional extra '{extra}' ({error}). "
+            f'In the project\'s folder, run: pip install ".[{extra}]"'
+        ) from error
 
 
 @contextmanager
@@ -237,21 +256,6 @@ def is_full_disk(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or raise a SpeechError that says how to install it.
-
-    `extra` is the name in pyproject.toml under which the module is installed. `purpose` is what
-    needs the module, and it begins the message.
-    """
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise SpeechError(
-            f"{purpose} needs the optional extra '{extra}' ({error}). "
-            f'In the project\'s folder, run: pip install ".[{extra}]"'
-        ) from error
-
-
 @contextmanager
 def translate_memory_errors(advice: str, gpu_advice: str | None = None) -> Iterator[None]:
     """Turn a lack of GPU or CPU memory into a SpeechError that ends with `advice`.
@@ -270,7 +274,7 @@ def translate_memory_errors(advice: str, gpu_advice: str | None = None) -> Itera
             message = f"The computer ran out of memory. {advice}"
         else:
             raise
-        # The traceback would keep those functions' variables for as long as the error is kept.
+        # The traceback would keep the failed functions' arrays for as long as the error is kept.
         traceback.clear_frames(error.__traceback__)
         if "torch" in sys.modules:
             sys.modules["torch"].cuda.empty_cache()  # It does nothing if CUDA has not started.

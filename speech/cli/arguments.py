@@ -59,11 +59,11 @@ def _parse_and_run(arguments: Sequence[str], owns_process: bool) -> int:
     if options.command is None:
         parser.print_help()
         return _USAGE_ERROR_STATUS
-    # Importing and loading make many objects and almost no garbage.
+    # Importing and loading make many objects and almost no garbage, so collecting only costs time.
     with pausing_garbage_collection() if owns_process else nullcontext():
         module = import_module(f"speech.cli.{options.module}")
         if options.module == "inference":
-            start_numba_without_blas()
+            start_numba_without_blas()  # It shortens the start-up.
             options.recognizer = module.load_recognizer(options)
     command_function = getattr(module, options.command)
     return command_function(options)
@@ -89,7 +89,7 @@ def _build_parser() -> ArgumentParser:
     return parser
 
 
-# The commands for corpora, runs and models.
+# ---- The commands for corpora, runs and models ----
 
 
 def _add_hydra_commands(commands: Subcommands) -> None:
@@ -154,7 +154,7 @@ def _add_adapt_command(commands: Subcommands) -> None:
     _add_device_argument(parser)
 
 
-# The commands that apply a model to speech.
+# ---- The commands that apply a model to speech ----
 
 
 def _add_transcribe_command(commands: Subcommands) -> None:
@@ -171,7 +171,9 @@ def _add_ppg_command(commands: Subcommands) -> None:
     parser.add_argument(
         "--temperature", type=float, default=1.0, help="above 1 flattens the posteriors"
     )
-    parser.add_argument("--hop", type=float, metavar="SECONDS", help="default: the model's own")
+    parser.add_argument(
+        "--hop", type=float, metavar="SECONDS", help="between frames; default: the model's own"
+    )
 
 
 def _add_align_command(commands: Subcommands) -> None:
@@ -211,17 +213,19 @@ def _add_listen_command(commands: Subcommands) -> None:
     summary = "recognise live speech, with a line of JSON for each phone"
     parser = _add_inference_command(commands, "listen", summary)
     parser.add_argument("input", choices=["-"], help="16-bit mono samples on standard input")
-    parser.add_argument("--rate", type=float, default=SAMPLE_RATE, metavar="HZ")
+    parser.add_argument(
+        "--rate", type=float, default=SAMPLE_RATE, metavar="HZ", help="the sample rate"
+    )
     parser.add_argument(
         "--lookahead",
         type=float,
         default=DEFAULT_LOOKAHEAD_SECONDS,
         metavar="SECONDS",
-        help="more is more accurate, but adds delay",
+        help="audio to wait for after a phone; more is more accurate, but adds delay",
     )
 
 
-# The arguments that several commands share.
+# ---- The arguments that several commands share ----
 
 
 def _add_command(commands: Subcommands, name: str, summary: str, module: str) -> ArgumentParser:
@@ -246,7 +250,7 @@ def _add_inference_command(commands: Subcommands, name: str, summary: str) -> Ar
         "--phones",
         type=str.lower,
         choices=["61", "48", "39", "cmudict", "ipa"],
-        help="default: the model's own",
+        help="the phone set to write; default: the model's own",
     )
     _add_device_argument(parser)
     parser.add_argument("--encoder", metavar="PATH", help="where a pretrained encoder is now")
@@ -279,7 +283,10 @@ def _add_recording_arguments(parser: ArgumentParser, requires_out: bool) -> None
         help="write one file for each recording",
     )
     parser.add_argument(
-        "--channel", type=_parse_channel, metavar="N|each", help="from 1; default: all, mixed"
+        "--channel",
+        type=_parse_channel,
+        metavar="N|each",
+        help="counted from 1; default: all channels, mixed",
     )
     parser.add_argument(
         "--jobs", type=_parse_count, default=1, metavar="N", help="work in this many processes"
@@ -304,7 +311,7 @@ def _add_transcript_arguments(parser: ArgumentParser) -> None:
         "--dictionary",
         type=expand_path,
         metavar="FILE",
-        help="in the model's phones; English adds to CMUdict",
+        help="pronunciations in the model's phones; for English, they add to CMUdict",
     )
     parser.add_argument(
         "--report", action="store_true", help="also write a page to see and hear each result"

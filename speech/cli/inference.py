@@ -1,7 +1,7 @@
 """The commands `speech transcribe`, `ppg`, `align`, `score` and `listen`.
 
-arguments.py parses their options, calls `load_recognizer`, and then calls the function with the
-command's name. That function returns the exit status.
+arguments.py parses their options, stores the result of `load_recognizer` as `options.recognizer`,
+and then calls the function with the command's name. That function returns the exit status.
 """
 
 import logging
@@ -25,7 +25,7 @@ from speech.inference.writers import FORMATS
 from speech.inference.writers.json_lines import format_phone_json_lines
 from speech.logs import log_warnings
 
-# A result stores the same warning for every caller. The terminal shows the command's own advice.
+# The wording on the terminal for a result's warnings, where the advice names a flag of the command.
 _TERMINAL_WARNINGS = {
     TWO_TALKERS_WARNING: (
         "its channels seem to hold different talkers, and they were mixed. "
@@ -125,7 +125,7 @@ def _run_batch(batch: Batch, printed_format: str | None = None) -> int:
     has_several_files = len(batch) > 1
     has_failed = False
     has_printed = False
-    # With `disable=None`, tqdm shows its progress bar only on a terminal.
+    # One file gets no progress bar. With `disable=None`, tqdm shows it only on a terminal.
     progress = tqdm(batch, unit="file", disable=None if has_several_files else True, leave=False)
     for result in progress:
         warnings = [_TERMINAL_WARNINGS.get(warning, warning) for warning in result.warnings]
@@ -174,7 +174,7 @@ def _read_samples(file_descriptor: int) -> Iterator[np.ndarray]:
     """Yield the samples from a pipe as soon as they arrive, until it is closed."""
     unused_bytes = b""  # A read may end in the middle of a sample.
     while True:
-        new_bytes = os.read(file_descriptor, _MAX_READ_BYTES)  # It does not wait for that many.
+        new_bytes = os.read(file_descriptor, _MAX_READ_BYTES)  # It returns what has arrived.
         if not new_bytes:
             return
         content = unused_bytes + new_bytes

@@ -1,13 +1,13 @@
 """Use a trained model on recordings. Start reading at recognizer.py.
 
     recognizer.py       Recognizer, the public interface
-    tasks.py            what each of its methods does with one recording
+    tasks.py            a task class for each of its methods, which processes one recording
     checks.py           clear errors for an argument of a wrong type
     batch/              runs a task on many files, and saves the results in a folder
 
     acoustic_model.py   what inference needs from a model: a checkpoint or an exported file
     onnx_model.py       an exported file as such a model
-    windows.py          the model's log posteriors for a recording of any length
+    windows.py          the model's log probabilities for a recording of any length
     transcribe.py       phone recognition and posteriorgrams
     alignment/          forced alignment to words or phones
     score.py            pronunciation scores

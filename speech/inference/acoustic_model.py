@@ -22,8 +22,12 @@ from speech.text.inventory import Inventory
 class AcousticModel(Protocol):
     """A model that turns 16 kHz samples into log probabilities for each frame.
 
+    What the outputs of a frame stand for depends on the model's loss, such as the HMM states of
+    each phone. So only `head` and `decoder` interpret them.
+
     Attributes:
-        wideband: Whether its training speech had the frequencies above the telephone band.
+        wideband: Whether it was trained only on speech with frequencies above the telephone band,
+            which ends at about 4 kHz.
         scorer: The weights of its pronunciation scorer (see scorer.py). Empty if it has none.
     """
 
@@ -53,7 +57,7 @@ class AcousticModel(Protocol):
         """Return the log probabilities, (frames, outputs), of one utterance at 16 kHz.
 
         The result begins at the output frame `first_frame`. A model may use the audio before that
-        frame only to normalise the level, which saves time in a live stream.
+        frame only to normalise the loudness, which saves time in a live stream.
         """
 
 
@@ -62,7 +66,8 @@ class ModelSource:
     """Where a model is and how to load it. A worker process loads its own copy from this.
 
     Attributes:
-        path: A checkpoint, a run folder, the name of a ready model, or an ONNX file.
+        path: A checkpoint, the folder of a training run, an ONNX file, or the name of a model that
+            comes with the package, such as "english2".
         device: "auto", "cpu", "cuda" or "cuda:N".
         plugins: The files that define the user's own network or head.
         encoder: The path of the checkpoint's pretrained encoder, if that has moved.

@@ -14,7 +14,7 @@ from speech.files import expand_path
 
 
 def parse_path(value: object, name: str) -> Path:
-    """Return a path with `~` expanded. Raise a ConfigError for any other value, such as a file."""
+    """Return the value as a Path with `~` expanded. Raise a ConfigError if it is not a path."""
     if not isinstance(value, str | os.PathLike):
         raise _make_type_error(value, name, "a path, as a string or a Path")
     path = os.fsdecode(value)
@@ -36,7 +36,7 @@ def check_transcript(value: object, name: str) -> None:
 
 
 def parse_phone_labels(value: object, name: str) -> list[str]:
-    """Return phone labels as a list. They may be given as one, or as a string with spaces."""
+    """Return phone labels as a list. They may be given as "sh iy" or as ["sh", "iy"]."""
     if isinstance(value, str):
         return value.split()
     expected = 'phone labels, such as "sh iy" or ["sh", "iy"]'

@@ -53,27 +53,28 @@ class Recognizer:
 
     The methods share these arguments:
         audio: A path, a file's bytes, an open file, or an array or tensor with its `sample_rate`.
-        phones: The labels to write: "ipa", or for a TIMIT model 61, 48 or 39. By default they are
-            the model's own.
+        phones: The phone set to write the result in, by default the model's own. It is "ipa",
+            "cmudict" for english2, or for a TIMIT model the size of a phone set: 61, 48 or 39.
         channel: The channel to use, counted from 1. By default the channels are mixed.
         cleaning: Whether to remove clicks, hum and DC offset first.
-        dictionary: A file of pronunciations, or what `lexicon` returns. An English dictionary adds
-            to CMUdict, which is the default.
+        dictionary: A file of pronunciations, or what `lexicon` returns. An English model looks up
+            all other words in CMUdict, and so needs no dictionary.
 
     The methods for many files take `paths`, which are files and folders. They return a Batch, which
-    does the work as you loop over it. For each recording it yields an object with the `audio` path
-    and either the result as `value`, or an `error`. They also take these options:
+    does the work as you loop over it. For each recording it yields a FileResult with the `audio`
+    path, and either the result as `value` or an `error`. They also take these options:
         channel: As above, or "each" for a result from each channel.
         jobs: The number of processes to work in.
         out: A folder to save the results in.
-        format, level: How to save them, as in `format="csv", level="words"`.
+        format: The format to save them in, such as "textgrid", "json" or "csv".
+        level: Whether a table such as "csv" has a row for each of the "phones" or the "words".
         skip_existing: Whether to skip the recordings that have a result in `out`.
     """
 
-    def __init__(self, model: AcousticModel, source: ModelSource | None = None) -> None:
-        """Wrap a loaded model. Workers load copies from `source`. Without it, none is started."""
+    def __init__(self, model: AcousticModel, model_source: ModelSource | None = None) -> None:
+        """Wrap a loaded model. Without `model_source`, a batch runs in this process alone."""
         self._model = model
-        self._source = source
+        self._model_source = model_source
 
     @classmethod
     def load(
@@ -84,20 +85,21 @@ class Recognizer:
         plugins: Iterable[str | Path] = (),
         encoder: str | Path | None = None,
     ) -> "Recognizer":
-        """Load a ready model such as "english2", a checkpoint, a run folder or an ONNX file.
+        """Load a model from a checkpoint, the folder of a training run, or an ONNX file.
 
+        `checkpoint` may also name a model that comes with the package, such as "english2".
         `device` is auto, cpu, cuda or cuda:N. `plugins` are the Python files that define your own
         network or head. `encoder` is the new location of a pretrained encoder that has moved.
         """
-        parse_path(checkpoint, "checkpoint")  # Only a check, because it may be a model's name.
-        source = ModelSource(
+        parse_path(checkpoint, "checkpoint")  # This only checks its type.
+        model_source = ModelSource(
             checkpoint,
             str(device),
             tuple(parse_paths(plugins or (), "plugins")),
             str(encoder) if encoder else None,
         )
         with translate_inference_memory_errors():
-            return cls(source.load(), source)
+            return cls(model_source.load(), model_source)
 
     @staticmethod
     def recordings(folder: str | Path) -> list[Path]:
@@ -204,7 +206,7 @@ class Recognizer:
         """Score how well each phone and word of `prompt` was pronounced, from 0 to 1.
 
         The result is an alignment that also has an overall `score`, the `skipped` words and the
-        `added` speech. A score is a model's estimate, and no diagnosis or grade.
+        `added` speech. A score is a model's estimate. It is not a diagnosis or a grade.
         """
         check_transcript(prompt, "prompt")
         task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
@@ -229,11 +231,16 @@ class Recognizer:
     # ---- Many files ----
 
     def transcribe_many(
-        self, paths: Paths, *, phones: int | str | None = None, cleaning: bool = True, **batch: Any
+        self,
+        paths: Paths,
+        *,
+        phones: int | str | None = None,
+        cleaning: bool = True,
+        **options: Any,
     ) -> Batch:
         """Do `transcribe` for each recording. Each `value` has the segments as its `phones`."""
         task = TranscribeTask(self._get_symbols(phones), cleaning)
-        return Batch(FileProcessor(task), self._model, self._source, paths, **batch)
+        return self._make_batch(FileProcessor(task), paths, **options)
 
     def posteriorgram_many(
         self,
@@ -243,11 +250,11 @@ class Recognizer:
         temperature: float = 1.0,
         hop: float | None = None,
         cleaning: bool = True,
-        **batch: Any,
+        **options: Any,
     ) -> Batch:
         """Do `posteriorgram` for each recording. With `out`, each is saved as a .npz file."""
         task = PosteriorgramTask(self._get_symbols(phones), cleaning, temperature, hop)
-        return Batch(FileProcessor(task), self._model, self._source, paths, **batch)
+        return self._make_batch(FileProcessor(task), paths, **options)
 
     def align_many(
         self,
@@ -261,7 +268,7 @@ class Recognizer:
         stress: bool = False,
         syllables: bool = False,
         words_from: str | Path | None = None,
-        **batch: Any,
+        **options: Any,
     ) -> Batch:
         """Do `align` for each recording, with the transcript beside it, such as a.txt for a.wav.
 
@@ -275,19 +282,19 @@ class Recognizer:
                 phones=phones, stress=stress, syllables=syllables, words_from=words_from
             )
             processor = FileProcessor(AlignPhonesTask(cleaning), report)
-            return Batch(processor, self._model, self._source, paths, **batch)
+            return self._make_batch(processor, paths, **options)
 
         lexicon = self.lexicon(dictionary)
         task = AlignWordsTask(self._get_symbols(phones), cleaning, lexicon, stress, syllables)
         whisper = None
         if words_from:
             require(
-                bool(batch.get("out")),
+                bool(options.get("out")),
                 f"{setting('words_from')} needs {setting('out', 'DIR')}, to save the words in.",
             )
             whisper = WhisperTranscriber(str(words_from), lexicon.is_english)
         processor = FileProcessor(task, report, whisper)
-        return Batch(processor, self._model, self._source, paths, **batch)
+        return self._make_batch(processor, paths, **options)
 
     def score_many(
         self,
@@ -298,7 +305,7 @@ class Recognizer:
         cleaning: bool = True,
         report: bool = False,
         format: str = "json",
-        **batch: Any,
+        **options: Any,
     ) -> Batch:
         """Do `score` for each recording, with the prompt beside it, such as a.txt for a.wav.
 
@@ -306,7 +313,7 @@ class Recognizer:
         """
         task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
         processor = FileProcessor(task, report)
-        return Batch(processor, self._model, self._source, paths, format=format, **batch)
+        return self._make_batch(processor, paths, format=format, **options)
 
     # ---- What the methods share ----
 
@@ -327,12 +334,18 @@ class Recognizer:
         log_warnings(recording.name, result.warnings)
         return result
 
+    def _make_batch(self, processor: FileProcessor, paths: Paths, /, **options: Any) -> Batch:
+        return Batch(processor, self._model, self._model_source, paths, **options)
+
     def _get_symbols(self, phones: int | str | None) -> OutputSymbols:
         """Return the phone set that `phones` names, by default the model's own."""
         return OutputSymbols(self._model.inventory, phones)
 
     def _get_scoring_symbols(self, phones: int | str | None) -> OutputSymbols:
-        """Return the phone set that `phones` names, by default the one for error rates."""
+        """Return the phone set that `phones` names, by default the one that error rates use.
+
+        For a TIMIT model, that is the set of 39 phones.
+        """
         return self._get_symbols(phones or self._model.inventory.scored_as)
 
 

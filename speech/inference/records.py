@@ -1,7 +1,7 @@
 """The plain data in a result: timed phones and words, and what is known about their recording.
 
-The writers in writers/ read these records. The result classes in results.py add `save` to the last
-three, which calls a writer:
+The writers in writers/ read these records. Three of them hold a whole result. Their subclasses in
+results.py add the method `save`, which calls a writer:
 
     AnnotationData   phones                       the base of Annotation
     AlignmentData    phones and words             the base of Alignment
@@ -26,7 +26,8 @@ class Segment:
     Attributes:
         confidence: The phone's mean posterior over its frames. It is not calibrated.
         word_index: In an alignment to words, the index of the phone's word in `words`.
-        stress: In an alignment to words, a vowel's stress in the dictionary: 1, 2 or 0.
+        stress: In an alignment to words, a vowel's stress in the dictionary: 1 for primary, 2 for
+            secondary and 0 for none.
     """
 
     phone: str
@@ -69,7 +70,13 @@ class Added:
 
 @dataclass(frozen=True)
 class Syllable:
-    """One syllable with its times. `phones` holds its phones, separated by spaces."""
+    """One syllable with its times.
+
+    Attributes:
+        phones: Its phones, separated by spaces.
+        word_index: The index of its word in the alignment's `words`.
+        stress: The stress of its vowel, as in Segment.
+    """
 
     phones: str
     start: float
@@ -85,10 +92,12 @@ class Word:
     Attributes:
         word: The word in lower case.
         confidence: The mean confidence of its phones.
-        score: 1 if its phones are the likeliest ones, down to 0 if it was not spoken.
+        score: exp(-mismatch) over its frames (see AlignmentData), so 1 if its phones are the
+            likeliest ones. It is 0 if the word was not spoken. See also AssessmentData.
         text: The word as the transcript writes it.
         punctuated: `text` with the punctuation around it, for subtitles.
-        spaced: Whether a space follows `punctuated` in the transcript.
+        spaced: Whether a space follows `punctuated` in the transcript. The "semi" of "semi-dark"
+            has none.
         line: The index of its line in the transcript.
     """
 
@@ -116,7 +125,10 @@ class Cue:
 
 @dataclass(frozen=True, order=True)
 class Doubt:
-    """A span of an alignment that the user should check, such as speech that is not transcribed."""
+    """A span of an alignment that the user should check.
+
+    `reason` says why, such as "not in the transcript" or "not spoken: all year".
+    """
 
     start: float
     end: float
@@ -125,7 +137,10 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Ignored:
-    """A part of the transcript that looks like non-speech and was not spoken, such as `[cough]`."""
+    """A part of the transcript that looks like non-speech and was not spoken, such as `[cough]`.
+
+    `reason` says what it was taken for: "note", "speaker label", "time" or "punctuation".
+    """
 
     text: str
     reason: str
@@ -133,7 +148,7 @@ class Ignored:
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotationData:
-    """The phones of one recording, with all that an output format says about that recording."""
+    """The timed phones of one recording, and the facts about that recording that writers need."""
 
     phones: list[Segment]
     duration: float
@@ -142,7 +157,7 @@ class AnnotationData:
     audio: str = field(default="", compare=False)
     # The channel that was used, counted from 1. None means that the channels were mixed.
     channel: int | None = field(default=None, compare=False)
-    # The recording's name in a CTM file. If it is empty, the name is made from `audio`.
+    # The recording's name in NIST's CTM format. If it is empty, the name is made from `audio`.
     name: str = field(default="", compare=False)
 
 
@@ -151,7 +166,8 @@ class AlignmentData(AnnotationData):
     """The phones and words of a recording that was aligned to its transcript."""
 
     words: list[Word]
-    # How much likelier the best phones are than the aligned ones, in nats per frame of speech.
+    # The log of the ratio of a frame's highest posterior to that of its aligned phone, averaged
+    # over the frames of speech. It is 0 for a perfect fit.
     mismatch: float = 0.0
     # Whether the transcript probably belongs to another recording.
     fits_badly: bool = False
@@ -161,11 +177,12 @@ class AlignmentData(AnnotationData):
     ignored: list[Ignored] = field(default_factory=list)
     # None unless the user asked for syllables.
     syllables: list[Syllable] | None = None
-    # The phone labels whose intervals a TextGrid leaves empty.
+    # The phone labels whose intervals a TextGrid leaves empty. With the option `stress` these are
+    # the pauses, which tools that measure vowels would otherwise take for vowels.
     unlabelled: Collection[str | None] = ()
     # If the transcript was a subtitle file, its cues with their new times.
     cues: list[Cue] | None = None
-    # If the transcript was divided into utterances, each speaker's part of this alignment.
+    # If a TextGrid or a Kaldi directory gave timed utterances, each speaker's part of the result.
     speakers: dict[str, Self] = field(default_factory=dict)
 
 

@@ -1,8 +1,8 @@
 """The results that a Recognizer returns. Each has `warnings`, and saves itself with `save(path)`.
 
-The fields of Annotation, Alignment and Assessment are defined in records.py, below the writers that
-read them. The classes here add `save`, which calls those writers. Code that builds a result imports
-the result and its parts, such as Segment and Word, from this module.
+The fields of Annotation, Alignment and Assessment are defined in records.py. The classes here add
+`save`, which calls a writer. The writers import only records.py, so the imports form no circle.
+Code that builds a result imports it and its parts, such as Segment and Word, from this module.
 """
 
 from collections.abc import Sequence
@@ -86,6 +86,8 @@ class Assessment(Alignment, AssessmentData):
     Attributes:
         phones: A ScoredPhone for each phone, which also has `expected`, `heard` and `score`.
         words: The words of the prompt. A word's `score` is the mean score of its phones.
+        score: The mean score of all phones that the prompt asks for.
+        skipped: The words of the prompt that were not spoken.
         added: The speech that the prompt lacks.
     """
 
@@ -104,7 +106,7 @@ class PhoneSegments(list[Segment]):
 
 
 class _PosteriorgramArrays(NamedTuple):
-    """The fields of a Posteriorgram. Only a subclass of a NamedTuple can add `warnings` to it."""
+    """The three items that a Posteriorgram unpacks to. Its `warnings` must not be a fourth."""
 
     probabilities: np.ndarray
     phones: list[str]

@@ -1,8 +1,9 @@
 """Recognise phones in live audio, with a short and bounded delay.
 
 The networks keep no state from one call to the next. So after every `STEP_SECONDS` of new audio,
-the stream recognises the most recent audio again. This result is the step's hypothesis. A phone of
-the hypothesis becomes final once it ended at least the look-ahead ago, and it never changes again.
+the stream recognises the most recent audio again. This result is the step's hypothesis. Its newest
+phones lack the audio after them, so they wait. A phone becomes final once it ends by the step's
+cutoff, which is the present time minus `lookahead` seconds. It is then returned, and never changes.
 
     stream = recognizer.stream(sample_rate=44100, lookahead=0.24)
     for samples in microphone:
@@ -24,15 +25,15 @@ from speech.audio.vad import VoiceActivity
 from speech.errors import require, setting
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.results import Segment
-from speech.inference.transcribe import measure_phones
+from speech.inference.transcribe import describe_phones
 from speech.text.inventory import OutputSymbols
 
 STEP_SECONDS = 0.15
 
 # The network gets this much audio before the phones that can become final in a step.
 _NETWORK_CONTEXT_SECONDS = 1.2
-# The level is normalised over this much. Older audio is dropped, which bounds the memory.
-_LEVEL_CONTEXT_SECONDS = 4.0
+# The loudness is normalised over this much. Older audio is dropped, which bounds the memory.
+_LOUDNESS_CONTEXT_SECONDS = 4.0
 
 _MAX_LOOKAHEAD_SECONDS = 10
 _NAME_IN_MESSAGES = "The stream"
@@ -65,8 +66,10 @@ class Stream:
         self._step_sample_count = round(STEP_SECONDS * sample_rate)
         self._pending_samples = np.zeros(0, np.float32)  # They do not fill a step yet.
         self._processed_sample_count = 0
-        # The higher qualities would delay the audio by a tenth of a second.
-        self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, quality="LQ")
+        # soxr's settings above low quality (LQ) would delay the audio by a tenth of a second.
+        self._resampler = soxr.ResampleStream(
+            sample_rate, SAMPLE_RATE, num_channels=1, quality="LQ"
+        )
 
         # The most recent audio at 16 kHz, and the frame of the recording at which it begins.
         self._history = np.zeros(0, np.float32)
@@ -78,7 +81,7 @@ class Stream:
         # The time up to which the previous step made phones final.
         self._previous_cutoff = 0.0
 
-        # Load the compiled loops here, so that they do not delay the first step.
+        # The first call loads compiled code, such as the decoder's. It must not delay a step.
         model.decoder.decode(model.compute_log_probs(np.zeros(SAMPLE_RATE, np.float32)))
 
     def feed(self, samples: ArrayLike) -> list[Segment]:
@@ -121,19 +124,22 @@ class Stream:
         if self._sample_rate != SAMPLE_RATE:
             samples = self._resampler.resample_chunk(samples, last=self._is_finished)
         self._history = np.concatenate([self._history, samples])
-        dropped_frames = self._count_frames_before_context(_LEVEL_CONTEXT_SECONDS)
+        dropped_frames = self._count_unneeded_frames(_LOUDNESS_CONTEXT_SECONDS)
         self._history = self._history[dropped_frames * self._model.grid.hop :]
         self._history_first_frame += dropped_frames
 
-    def _count_frames_before_context(self, context_seconds: float) -> int:
-        """Return the number of history frames before the context, the step and the look-ahead."""
+    def _count_unneeded_frames(self, context_seconds: float) -> int:
+        """Return how many frames at the start of the history are too old to be needed.
+
+        The needed audio is the look-ahead, one step before it, and `context_seconds` before that.
+        """
         needed_samples = round((context_seconds + STEP_SECONDS + self._lookahead) * SAMPLE_RATE)
         return max(len(self._history) - needed_samples, 0) // self._model.grid.hop
 
     def _recognise_history(self, now: float) -> list[Segment]:
         """Return the phones of the most recent audio. The last of them ends at `now`."""
         model = self._model
-        skipped_frames = self._count_frames_before_context(_NETWORK_CONTEXT_SECONDS)
+        skipped_frames = self._count_unneeded_frames(_NETWORK_CONTEXT_SECONDS)
         network_samples = self._history[skipped_frames * model.grid.hop :]
         if not len(network_samples) or VoiceActivity(network_samples, model.grid.hop).is_silent():
             return [Segment(self._symbols.silence, self._last_end, now, confidence=1.0)]
@@ -142,9 +148,10 @@ class Stream:
         classes, starts = model.decoder.decode(log_probs)
         posteriors = model.head.posteriors(log_probs)
         first_frame = self._history_first_frame + skipped_frames
-        phones = measure_phones(classes, starts, posteriors, self._symbols, first_frame)
+        phones = describe_phones(classes, starts, posteriors, self._symbols, first_frame)
+        # The output phone set may lack a phone, whose time then goes to the previous one.
         phones = [phone for phone in phones if phone.label]
-        if not phones:
+        if not phones:  # There was sound, so this silence has no confidence.
             return [Segment(self._symbols.silence, self._last_end, now, confidence=0.0)]
 
         start_samples = model.grid.starts(np.array([phone.refined_start for phone in phones]))
@@ -170,7 +177,8 @@ class Stream:
             # A finished stream's last phone is always returned, so that all audio is covered.
             if self._was_returned(phone) and not reaches_end_of_audio:
                 continue
-            # An end before the previous cutoff would exceed the delay of look-ahead plus one step.
+            # No phone is returned more than the look-ahead plus one step after its end. So an end
+            # that lies before the previous step's cutoff is moved up to it.
             end = max(phone.end, self._previous_cutoff)
             final_phones.append(replace(phone, start=self._last_end, end=end))
             self._last_label = phone.phone

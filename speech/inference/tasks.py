@@ -38,12 +38,12 @@ class Task(ABC, Generic[Result]):
 
     # What the task's transcript holds: "words" or "phones". None if it takes no transcript.
     transcript_kind: ClassVar[str | None] = None
-    # The suffix of a saved result. None if the user chooses it with an output format.
+    # The suffix of a saved result. None if it is the suffix of the chosen output format.
     fixed_suffix: ClassVar[str | None] = None
 
     @abstractmethod
     def run(self, model: AcousticModel, recording: Recording, transcript: str = "") -> Result:
-        """Return the result for one recording. Only a task with a `transcript_kind` reads text."""
+        """Return the result for one recording. Without a `transcript_kind`, ignore `transcript`."""
 
     @property
     def dictionary_file(self) -> Path | None:
@@ -115,7 +115,7 @@ class AlignWordsTask(Task[Alignment]):
 
 @dataclass(frozen=True)
 class AlignPhonesTask(Task[Alignment]):
-    """Forced alignment to phone labels. The transcript is a list of them, or has them in a text."""
+    """Forced alignment to phone labels. The transcript is ["sh", "iy"] or "sh iy"."""
 
     transcript_kind = "phones"
 

@@ -28,7 +28,8 @@ class DecodedPhone(NamedTuple):
     """A recognised phone. Frames count from the start of the recording.
 
     Attributes:
-        label: Its output symbol, or None if the output symbols delete this phone.
+        label: Its label in the output phone set. It is None if that set deletes the phone, as
+            TIMIT's set of 39 phones deletes the glottal stop q.
         start_frame: Its first frame.
         refined_start: The same boundary, to a fraction of a frame.
         confidence: The mean posterior of its label over its frames.
@@ -49,12 +50,14 @@ def transcribe(windows: Windows, symbols: OutputSymbols) -> Annotation:
     for window in windows:
         classes, starts = _decode_window(model, window)
         posteriors = model.head.posteriors(window.log_probs)
-        window_phones = measure_phones(classes, starts, posteriors, symbols, window.first_frame)
+        window_phones = describe_phones(classes, starts, posteriors, symbols, window.first_frame)
         frame_classes = expand_to_frames(classes, starts, len(posteriors))
 
         if phones:
-            overlap = previous_frame_classes[window.first_frame - previous_first_frame :]
-            join_frame = window.first_frame + _find_join(overlap, frame_classes, window.core.start)
+            overlap_classes = previous_frame_classes[window.first_frame - previous_first_frame :]
+            overlap_middle = window.core.start
+            join_offset = _find_join(overlap_classes, frame_classes, overlap_middle)
+            join_frame = window.first_frame + join_offset
             while phones and phones[-1].start_frame > join_frame:
                 phones.pop()
             window_phones = [phone for phone in window_phones if phone.start_frame > join_frame]
@@ -66,7 +69,7 @@ def transcribe(windows: Windows, symbols: OutputSymbols) -> Annotation:
     return Annotation(**windows.describe_recording(), phones=segments)
 
 
-def measure_phones(
+def describe_phones(
     classes: np.ndarray,
     starts: np.ndarray,
     posteriors: np.ndarray,
@@ -78,7 +81,8 @@ def measure_phones(
     `classes` and `starts` have one entry for each phone. `starts` are rows of `posteriors`, which
     is (frames, classes) and begins at the recording's frame `first_frame`.
     """
-    # The confidence of a deleted phone is never shown, so any column serves for it.
+    # `symbols.merge` gives a column for each label. A phone without a label is never shown, so any
+    # column serves for it.
     column_by_class = np.array(
         [symbols.labels.index(label) if label else 0 for label in symbols.symbol_by_class]
     )
@@ -128,8 +132,8 @@ def _find_join(previous_classes: np.ndarray, next_classes: np.ndarray, middle: i
     Both arrays hold a class for each frame, from the start of the windows' overlap. If the windows
     agree nowhere, they are joined at `middle`.
     """
-    overlap = min(len(previous_classes), len(next_classes))
-    agreeing_frames = np.flatnonzero(previous_classes[:overlap] == next_classes[:overlap])
+    frame_count = min(len(previous_classes), len(next_classes))
+    agreeing_frames = np.flatnonzero(previous_classes[:frame_count] == next_classes[:frame_count])
     if not len(agreeing_frames):
         return middle
     return agreeing_frames[np.abs(agreeing_frames - middle).argmin()]
@@ -140,7 +144,7 @@ def _build_segments(
 ) -> list[Segment]:
     """Return the phones as segments in seconds, from 0 to `duration` without a gap.
 
-    The time of a deleted phone goes to the next phone, or at the end to the previous one.
+    The time of a phone without a label goes to the next phone, or at the end to the previous one.
     """
     start_samples = grid.starts(np.array([phone.refined_start for phone in phones]))
     ends = to_boundary_times(start_samples, duration)[1:]
@@ -171,9 +175,9 @@ def compute_posteriorgram(
     """Return the probability of each output symbol in each frame of a recording.
 
     A `temperature` above 1 flattens the probabilities. With `hop`, in seconds, they are
-    interpolated linearly at the times 0, `hop`, 2 * `hop` and so on.
+    interpolated linearly at the times 0, `hop`, 2 * `hop` and so on. Both options must have passed
+    `check_posteriorgram_options`.
     """
-    check_posteriorgram_options(temperature, hop)
     model = windows.model
     window_probabilities = []
     for window in windows:

@@ -1,8 +1,8 @@
 """Let Whisper write the transcript of a recording that has none.
 
 Only Whisper's words are used, and the aligner then finds their times. The transcript's first line
-marks it as model-labelled, so that the aligner does not trust words that Whisper may have invented
-(see `remove_invented_words` in alignment/segments.py).
+marks it as model-labelled, which means that no person has checked it. The aligner then removes
+words that Whisper seems to have invented (see `remove_invented_words` in alignment/segments.py).
 """
 
 import functools
@@ -93,7 +93,7 @@ def transcribe_with_whisper(name: str, recording: Recording, is_english: bool) -
 class WhisperTranscriber:
     """Writes the transcripts that a batch of recordings lacks.
 
-    `model_name` is a Hugging Face id or a folder. Unless `is_english`, it detects the language.
+    `model_name` is a Hugging Face id or a folder. Whisper detects the language unless `is_english`.
     """
 
     model_name: str

@@ -20,6 +20,8 @@ from speech.inference import tasks, whisper
 
 
 class Interval(NamedTuple):
+    """An utterance in a TextGrid's tier, with its times in seconds."""
+
     start: float
     end: float
     text: str
@@ -27,6 +29,7 @@ class Interval(NamedTuple):
 
 @pytest.fixture
 def dictionary(test_split):
+    """Write the folder `in`, with four transcribed recordings, and return their dictionary."""
     return write_transcribed_folder(test_split)
 
 
@@ -70,7 +73,7 @@ def test_every_real_recording_gives_a_result(speech, trained_run, recognizer, re
         np.testing.assert_allclose(read_audio(path), original, atol=0.02)
 
 
-def test_an_interval_that_cannot_be_aligned_costs_only_itself(recognizer, dictionary, test_split):
+def test_the_other_intervals_are_aligned_if_one_cannot_be(recognizer, dictionary, test_split):
     text = Path("in/0.txt").read_text()
     Path("in/0.txt").unlink()
     seconds = test_split[0].sample_count / 16000

@@ -159,7 +159,7 @@ def raise_full_disk(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-def test_too_long_a_name_costs_one_file(align):
+def test_too_long_a_name_fails_only_its_file(align):
     copy_recording("in/0", "in/" + "a" * 250)  # Only its result's name is too long.
     log = align("in", "b" * 300, fails=True)
     assert log.count("too long") == 2

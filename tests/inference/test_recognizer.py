@@ -183,8 +183,8 @@ def test_phone_labels_may_be_a_string_or_any_iterable(recognizer, test_split):
     labels = list(test_split[0].phones)
     expected = recognizer.align_phones(audio, " ".join(labels))
     assert list_labels(expected.phones) == labels
-    for given_labels in (labels, iter(labels), np.array(labels)):
-        assert recognizer.align_phones(audio, given_labels) == expected
+    for iterable in (labels, iter(labels), np.array(labels)):
+        assert recognizer.align_phones(audio, iterable) == expected
 
 
 def test_one_plugin_needs_no_list(trained_run):

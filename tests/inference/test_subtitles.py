@@ -20,12 +20,17 @@ WORD_TIMESTAMP = re.compile(r"<[\d:.]+>")
 
 
 class ReadCue(NamedTuple):
+    """A cue as FFmpeg reads it from a file."""
+
     start: float
     text: str
 
 
 def make_alignment(text, pauses_before=(), word_seconds=0.3):
-    """Return the words one after another from 1 s on. A pause before a word's index lasts 1 s."""
+    """Return the words one after another from 1 s on.
+
+    A pause of 1 s comes before each word whose index is in `pauses_before`.
+    """
     words = []
     time = 1.0
     for index, punctuated in enumerate(text.split()):

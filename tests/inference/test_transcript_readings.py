@@ -34,7 +34,7 @@ def test_every_letter_and_digit_comes_back(recognizer, test_split, text):
     assert count_letters_and_digits(returned_text) == expected_counts
 
 
-def test_the_audio_decides_what_is_a_label_a_note_or_a_time(recognizer, test_split):
+def test_the_audio_decides_which_text_is_non_speech(recognizer, test_split):
     lexicon = recognizer.lexicon(layouts.write_dictionary("words.dict", test_split))
     words = layouts.text_of(test_split[0]).title().split()
     spoken_text = f"{words[0]}: ({words[1]}), {' '.join(words[2:])}"
@@ -56,7 +56,7 @@ def test_the_audio_decides_what_is_a_label_a_note_or_a_time(recognizer, test_spl
     assert " ".join(word.punctuated for word in annotated.words) == spoken_text
 
 
-def test_a_word_without_end_is_refused(recognizer, test_split):
+def test_an_extremely_long_word_is_refused(recognizer, test_split):
     with pytest.raises(SpeechError, match="1,000 characters without a space"):
         recognizer.align(test_split[0].audio, "a" * 1_000_000)
 

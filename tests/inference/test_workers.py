@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def dictionary(test_split):
+    """Write the folder `in`, with four transcribed recordings, and return their dictionary."""
     return write_transcribed_folder(test_split)
 
 
@@ -40,7 +41,8 @@ def test_workers_import_plugins_and_nothing_else_from_the_current_folder(
     script.write_text("from speech.cli import main\nraise SystemExit(main())\n")
 
     options = ["--jobs", 2, "--plugin", "plugin.py", "--out", "out"]
-    environment = {**os.environ, "OMP_NUM_THREADS": "01"}  # A worker's own has no leading zero.
+    # The leading zero tells the main process's value from the one that is set for a worker.
+    environment = {**os.environ, "OMP_NUM_THREADS": "01"}
     process = python(script, "transcribe", trained_run, "in", *options, env=environment)
     assert not Path("imported").exists()
     assert process.returncode == 0, process.stderr

@@ -19,6 +19,7 @@ from speech.inference.writers import FORMATS, Format
 
 @pytest.fixture
 def dictionary(test_split):
+    """Write the folder `in`, with four transcribed recordings, and return their dictionary."""
     return write_transcribed_folder(test_split)
 
 

@@ -1,7 +1,9 @@
 """Find the recordings in the files and folders that the user named, and give each a unique name.
 
 A job is one recording, or one channel of it, that gets one result. The results mirror the tree of
-each folder: with the argument `corpus`, the job for corpus/ann/a.wav is named `ann/a`.
+each folder: if the user names the folder corpus/, the job for corpus/ann/a.wav is named `ann/a`.
+
+A folder may also be a Kaldi data directory, whose file wav.scp lists the recordings.
 """
 
 import itertools
@@ -48,7 +50,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _Input:
+class _FoundRecording:
     """A recording that has been found, before it has a name."""
 
     audio: Path
@@ -65,31 +67,34 @@ class _Input:
         return (self.relative_path.parent / self.relative_path.stem).as_posix()
 
 
-def list_jobs(paths: Sequence[Path], channel: int | str | None, needs_text: bool) -> list[Job]:
+def list_jobs(
+    paths: Sequence[Path], channel: int | str | None, needs_transcript: bool
+) -> list[Job]:
     """Return the jobs for these files, folders and Kaldi directories, in their order.
 
-    `channel` is a channel's number, "each", or None to mix the channels. `needs_text` says whether
-    the task reads transcripts.
+    `channel` is a channel's number, "each", or None to mix the channels. `needs_transcript` says
+    whether the task reads transcripts.
     """
-    inputs: dict[Path, _Input] = {}  # by location, so that a recording named twice is done once
+    # They are kept by their location, so that a recording that is named twice is done once.
+    recordings: dict[Path, _FoundRecording] = {}
     utterances_by_audio: dict[Path, list[Utterance]] = {}
     for path in paths:
         kaldi_recordings = (
-            read_utterances_from_kaldi(path, needs_text) if is_kaldi_directory(path) else {}
+            read_utterances_from_kaldi(path, needs_transcript) if is_kaldi_directory(path) else {}
         )
         utterances_by_audio |= kaldi_recordings
-        for recording in _list_inputs(path, kaldi_recordings):
-            inputs.setdefault(recording.location, recording)
+        for recording in _list_recordings(path, kaldi_recordings):
+            recordings.setdefault(recording.location, recording)
 
-    names = _choose_names(inputs)
+    names = _choose_names(recordings)
     ctm_names = _choose_ctm_names(names.values())
     used_names = {name.casefold() for name in names.values()}
     jobs: list[Job] = []
-    for location, recording in inputs.items():
+    for location, recording in recordings.items():
         name = names[location]
         utterances = utterances_by_audio.get(recording.audio, ())
         job = Job(recording.audio, name, ctm_names[name], utterances)
-        jobs += _split_by_channel(job, channel, needs_text, used_names)
+        jobs += _split_by_channel(job, channel, needs_transcript, used_names)
     return jobs
 
 
@@ -123,29 +128,30 @@ def _walk_files(folder: Path) -> Iterator[Path]:
             yield parent / name
 
 
-def _list_inputs(path: Path, kaldi_recordings: Collection[Path]) -> list[_Input]:
+def _list_recordings(path: Path, kaldi_recordings: Collection[Path]) -> list[_FoundRecording]:
     """Return the recordings that one of the user's paths stands for.
 
-    A missing file, or a folder without audio, is returned as it is. Its job then fails by name.
+    A missing file, or a folder without audio, is returned too, so that its job reports the error.
     """
     if kaldi_recordings:
-        return [_Input(audio, Path(audio.name)) for audio in kaldi_recordings]
-    recordings = find_recordings(path) if is_folder(path) else []
-    if recordings:
-        return [_Input(audio, audio.relative_to(path)) for audio in recordings]
-    return [_Input(path, Path(path.name))]
+        return [_FoundRecording(audio, Path(audio.name)) for audio in kaldi_recordings]
+    audio_files = find_recordings(path) if is_folder(path) else []
+    if audio_files:
+        return [_FoundRecording(audio, audio.relative_to(path)) for audio in audio_files]
+    return [_FoundRecording(path, Path(path.name))]
 
 
 # ---- Naming the results ----
 
 
-def _choose_names(inputs: dict[Path, _Input]) -> dict[Path, str]:
+def _choose_names(recordings: dict[Path, _FoundRecording]) -> dict[Path, str]:
     """Return a unique name for each recording. Both dictionaries are by the recording's location.
 
-    A recording is named by its stem, unless another has the same stem. Then a .wav file or else the
-    first one gets it. Names must differ in more than their case, as some file systems ignore case.
+    A recording is named by its stem. If several share a stem, the first of them keeps it, counting
+    .wav files first, and the others get longer names. Names must differ in more than their case, as
+    some file systems ignore case.
     """
-    wav_files_first = sorted(inputs, key=lambda location: location.suffix.lower() != ".wav")
+    wav_files_first = sorted(recordings, key=lambda location: location.suffix.lower() != ".wav")
     names: dict[Path, str] = {}
     owners: dict[str, Path] = {}  # The location that has each name, by the name in lower case.
 
@@ -159,11 +165,11 @@ def _choose_names(inputs: dict[Path, _Input]) -> dict[Path, str]:
 
     # All stems are given out first, so that no longer name takes another recording's stem.
     for location in wav_files_first:
-        claim(inputs[location].stem, location)
+        claim(recordings[location].stem, location)
     for location in wav_files_first:
         if location in names:
             continue
-        recording = inputs[location]
+        recording = recordings[location]
         for name in _propose_longer_names(recording, owners[recording.stem.casefold()]):
             if claim(name, location):
                 logger.info("%s shares its stem, so its result is named %s", recording.audio, name)
@@ -171,8 +177,12 @@ def _choose_names(inputs: dict[Path, _Input]) -> dict[Path, str]:
     return names
 
 
-def _propose_longer_names(recording: _Input, stem_owner: Path) -> Iterator[str]:
-    """Yield names for a recording whose stem is taken: `a.flac` or `a-folder`, `a-2`, `a-3`..."""
+def _propose_longer_names(recording: _FoundRecording, stem_owner: Path) -> Iterator[str]:
+    """Yield names for a recording whose stem is taken by the one at `stem_owner`.
+
+    For talks/a.flac, the first is `a.flac` if both are in the same folder, and else `a-talks`.
+    Then come `a-2`, `a-3` and so on.
+    """
     folder = recording.location.parent
     if stem_owner.parent == folder:
         yield recording.relative_path.as_posix()
@@ -198,20 +208,21 @@ def _choose_ctm_names(names: Collection[str]) -> dict[str, str]:
 
 
 def _split_by_channel(
-    job: Job, channel: int | str | None, needs_text: bool, used_names: set[str]
+    job: Job, channel: int | str | None, needs_transcript: bool, used_names: set[str]
 ) -> Iterator[Job]:
-    """Yield a job for each channel that gets a result. Several have names such as `a-ch2`."""
+    """Yield a job for each channel that gets a result. If several do, name them as in `a-ch2`."""
     kaldi_channels = sorted(
         {utterance.channel + 1 for utterance in job.utterances if utterance.channel is not None}
     )
-    channels = _choose_channels(job.audio, channel, kaldi_channels, needs_text)
+    channels = _choose_channels(job.audio, channel, kaldi_channels, needs_transcript)
     for number in channels:
         name = job.name
         if len(channels) > 1:
             name += f"-ch{number}"
             while name.casefold() in used_names:
                 name += "_"
-        utterances = job.utterances if needs_text else ()
+        # A task without a transcript runs on the whole recording, and not on its utterances.
+        utterances = job.utterances if needs_transcript else ()
         if number is not None and number in kaldi_channels:
             utterances = [
                 utterance for utterance in utterances if utterance.channel in (None, number - 1)
@@ -220,14 +231,14 @@ def _split_by_channel(
 
 
 def _choose_channels(
-    audio: Path, channel: int | str | None, kaldi_channels: list[int], needs_text: bool
+    audio: Path, channel: int | str | None, kaldi_channels: list[int], needs_transcript: bool
 ) -> Sequence[int | None]:
     """Return the channels that each get a result. None is one result for the whole recording."""
-    if isinstance(channel, str):  # EACH_CHANNEL
+    if isinstance(channel, str):  # The only string that Batch accepts is EACH_CHANNEL.
         return kaldi_channels or range(1, _count_channels(audio) + 1)
     # The channels that a Kaldi directory names are never mixed. Alignment keeps them apart within
     # one result, because it reads each utterance from its own channel.
-    if channel is None and kaldi_channels and not needs_text:
+    if channel is None and kaldi_channels and not needs_transcript:
         return kaldi_channels
     return [channel]
 

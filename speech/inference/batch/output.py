@@ -5,7 +5,8 @@ For the job named `a`, the folder holds:
     a.TextGrid          the result, in the chosen format
     a.html              the web page, with `report`
     a.words.txt         the transcript, if Whisper wrote it
-    .made-from/DIGEST   the result's provenance: what it was made from
+    .made-from/DIGEST   the result's provenance: what it was made from. DIGEST is a hash of the
+                        result's name.
 
 The provenance lets `skip_existing` tell an up-to-date result from one whose recording or transcript
 has changed, from one that the user has corrected, and from one that was left unfinished.
@@ -79,7 +80,7 @@ class OutputFolder:
         recordings = [job.audio for job in jobs]
         self._inputs = {file.resolve() for file in (*other_inputs, *recordings)}
         self._recording_folders = _find_folders_of(recordings)
-        self._holds_audio = functools.cache(_holds_audio)
+        self._cached_holds_audio = functools.cache(_holds_audio)  # Each folder is listed once.
 
         # Nothing is written into a TIMIT corpus that holds the recordings or this folder.
         folders = set(self._recording_folders)
@@ -131,7 +132,8 @@ class OutputFolder:
     def plan(self, job: Job, skip_existing: bool) -> Job | FileResult:
         """Return the job with what is left to do for it, or its result if it can be skipped.
 
-        Raise a SpeechError if the job would replace a file that must be kept.
+        Raise a SpeechError if the job would replace a file that must be kept. The message is shown
+        after the recording's path, and so calls the recording "it".
         """
         result_path = self._get_result_path(job)
         page_path = self._get_page_path(job)
@@ -142,12 +144,13 @@ class OutputFolder:
                 return FileResult(job.audio, job.channel, path=result_path)
             job = replace(job, needs_only_page=True)
         else:
-            self._check_replaceable(result_path, job, _is_unedited(result_path, provenance))
+            is_generated = _is_unedited(result_path, provenance)
+            self._check_replaceable(result_path, job, is_generated)
 
         is_alignment_job = bool(job.transcripts or job.utterances)
         has_page = is_alignment_job and _is_alignment_page(page_path)
         if job.needs_page:
-            self._check_replaceable(page_path, job, is_ours=has_page)
+            self._check_replaceable(page_path, job, is_generated=has_page)
         # An existing page is written again even without `report`, so that it shows the new result.
         return replace(job, needs_page=job.needs_page or has_page)
 
@@ -159,7 +162,7 @@ class OutputFolder:
         result_path = self._get_result_path(job)
         if not result_path.is_file():
             return False
-        if provenance is None:
+        if provenance is None:  # Nothing shows that it is out of date, so a result is kept.
             return not self._may_be_transcript(result_path)
         if not provenance.result:  # The command was killed while it saved this result.
             return False
@@ -187,12 +190,15 @@ class OutputFolder:
             and not is_alignment(path)
         )
 
-    def _check_replaceable(self, path: Path, job: Job, is_ours: bool) -> None:
-        """Raise a SpeechError if `path` must not be written. `is_ours` means a batch wrote it."""
+    def _check_replaceable(self, path: Path, job: Job, is_generated: bool) -> None:
+        """Raise a SpeechError if `path` must not be written.
+
+        `is_generated` says whether the existing file is known to be the output of a batch.
+        """
         self._refuse_corpus_folder(path.parent)
         resolved_path = path.resolve()
         is_transcript = bool(job.transcripts) and resolved_path == job.transcripts[0].resolve()
-        is_users_file = path.exists() and not is_ours and self._is_beside_recording(path)
+        is_users_file = path.exists() and not is_generated and self._is_beside_recording(path)
         if resolved_path in self._inputs or is_transcript or is_users_file:
             raise SpeechError(
                 f"its result would overwrite {path}, which is an input or lies beside a recording. "
@@ -202,7 +208,7 @@ class OutputFolder:
     def _is_beside_recording(self, path: Path) -> bool:
         """Return whether the path's folder holds any recording, of this batch or not."""
         folder = path.parent.resolve()
-        return folder in self._recording_folders or self._holds_audio(folder)
+        return folder in self._recording_folders or self._cached_holds_audio(folder)
 
     def _refuse_corpus_folder(self, folder: Path) -> None:
         """Raise a ConfigError if the folder lies inside a corpus."""
@@ -236,7 +242,8 @@ class OutputFolder:
         provenance = replace(
             provenance,
             result=_digest_file(result.path),
-            row=make_summary_row(result)._replace(result=""),  # The folder may be moved.
+            # The result's path is left out, as it would be wrong after the folder is moved.
+            row=make_summary_row(result)._replace(result=""),
             guessed=result.value.guessed if isinstance(result.value, Alignment) else {},
         )
         write_json(self._get_provenance_path(job), asdict(provenance))
@@ -247,7 +254,7 @@ class OutputFolder:
 
 
 def _find_folders_of(recordings: Iterable[Path]) -> set[Path]:
-    """Return the folders that hold these files. A symbolic link counts in both of its folders."""
+    """Return the folders that hold these files. For a symbolic link, add its target's folder."""
     folders = set()
     for recording in recordings:
         if is_file(recording):
@@ -272,7 +279,10 @@ def _is_too_long_for_page(provenance: Provenance | None) -> bool:
 
 
 def _is_unedited(result_path: Path, provenance: Provenance | None) -> bool:
-    """Return whether a batch wrote this file, and the user has not changed it since."""
+    """Return whether a batch wrote this file, and the user has not changed it since.
+
+    A result whose saving was interrupted has no digest to compare, and counts as unedited.
+    """
     if provenance is None or not result_path.is_file():
         return False
     is_unfinished = not provenance.result

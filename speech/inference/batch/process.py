@@ -1,8 +1,10 @@
 """Run a task on one file of a batch, and turn its result or its error into a FileResult.
 
-A task takes a recording and a text. This module gets them from files. The transcript is either one
-text for the whole recording, or timed utterances from a TextGrid or a Kaldi directory. In the
-second case the task runs on each utterance, and the results are joined.
+A task takes a recording and perhaps its transcript. This module reads them from files. A transcript
+is either one text for the whole recording, or timed utterances from a TextGrid or a Kaldi
+directory. In the second case the task runs on each utterance, and the results are joined.
+
+Errors and warnings are shown after the recording's path, as in "a.wav: no such file."
 """
 
 import tempfile
@@ -56,7 +58,7 @@ class FileResult:
         channel: The channel that was used, counted from 1, or None if the channels were mixed.
         value: The result, such as an Alignment. None if the recording failed or was skipped.
         error: Why the recording failed, or None.
-        warnings: The result's own warnings, and what to check in it.
+        warnings: The result's own warnings, and those of the batch, such as for a doubtful span.
         path: Where the result is saved, if the batch has an output folder.
         page: The HTML of the web page, with `report=True`.
     """
@@ -68,6 +70,11 @@ class FileResult:
     warnings: list[str] = field(default_factory=list)
     path: Path | None = None
     page: str | None = field(default=None, repr=False)
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether the recording was not processed, because it has a saved result already."""
+        return self.value is None and not self.error
 
 
 def make_failure(job: Job, error: SpeechError | OSError) -> FileResult:
@@ -178,12 +185,13 @@ def _read_utterances(
     if transcript.suffix.lower() != ".textgrid":
         return []
     utterances = read_utterances_from_textgrid(audio, transcript, kind)
-    is_for_one_channel = transcript.stem.lower() != audio.stem.lower()  # such as a-ch2.TextGrid
+    # All speakers of a transcript such as a-ch2.TextGrid are on the channel that it names.
+    is_for_one_channel = transcript.stem.lower() != audio.stem.lower()
     return utterances if is_for_one_channel else assign_speaker_channels(utterances, recording)
 
 
 def _describe_unused_alignments(transcripts: Sequence[Path]) -> list[str]:
-    """Return a warning for each TextGrid of an alignment that is unused because of subtitles."""
+    """If the transcript is a subtitle file, return a warning for each unused aligned TextGrid."""
     if not transcripts or transcripts[0].suffix.lower() not in (".srt", ".vtt"):
         return []
     subtitles, *others = transcripts

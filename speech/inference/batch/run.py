@@ -50,7 +50,7 @@ class Batch:
         self,
         processor: FileProcessor,
         model: AcousticModel,
-        source: ModelSource | None,
+        model_source: ModelSource | None,
         paths: Paths,
         *,
         channel: int | str | None = None,
@@ -74,21 +74,21 @@ class Batch:
         )
         self._processor = processor
         self._model = model
-        self._source = source
-        self._max_workers = jobs
+        self._model_source = model_source
+        self._max_workers = jobs  # The option `jobs` counts processes, and not Job objects.
         self._skip_existing = skip_existing
 
         task = processor.task
-        needs_text = task.transcript_kind is not None
+        needs_transcript = task.transcript_kind is not None
         self._paths = parse_paths(paths, "paths")
-        self._jobs = list_jobs(self._paths, channel, needs_text)
+        self._jobs = list_jobs(self._paths, channel, needs_transcript)
         self._folder = None
         if out:
             self._folder = OutputFolder(
                 parse_path(out, "out"),
                 task.fixed_suffix or output_format.suffix,
                 output_format,
-                level if needs_text else "phones",  # Without a transcript there are no words.
+                level if needs_transcript else "phones",  # Without a transcript there are no words.
                 self._jobs,
                 self._list_other_inputs(),
             )
@@ -97,7 +97,8 @@ class Batch:
         return len(self._jobs)
 
     def __iter__(self) -> Iterator[FileResult]:
-        # 1. Find the transcripts. A job that is skipped or cannot be done has its result at once.
+        # 1. Find the transcripts, and plan each job. A plan is a Job that is ready to run, or the
+        # FileResult of a job that is skipped or cannot be done.
         plans = [self._plan(job) for job in self._jobs]
         jobs_to_run = [plan for plan in plans if isinstance(plan, Job)]
         if self._folder:
@@ -117,8 +118,8 @@ class Batch:
     def _list_other_inputs(self) -> list[Path]:
         """Return the files of the model and of the dictionary, which no result may replace."""
         files = []
-        if self._source:
-            files.append(expand_path(self._source.path))
+        if self._model_source:
+            files.append(expand_path(self._model_source.path))
         if self._processor.task.dictionary_file:
             files.append(self._processor.task.dictionary_file)
         return files
@@ -136,8 +137,8 @@ class Batch:
     def _run_jobs(self, jobs: list[Job]) -> Generator[FileResult, None, None]:
         """Yield the result of each job, from this process or from workers."""
         worker_count = min(self._max_workers, len(jobs))
-        if self._source and worker_count > 1:
-            yield from run_in_workers(self._processor, self._source, jobs, worker_count)
+        if self._model_source and worker_count > 1:
+            yield from run_in_workers(self._processor, self._model_source, jobs, worker_count)
         else:
             for job in jobs:
                 yield self._processor.process(self._model, job)
@@ -168,7 +169,7 @@ class _BatchSummary:
     def add(self, job: Job, result: FileResult) -> None:
         """Count a job's result."""
         row = make_summary_row(result)
-        if result.value is None and not result.error:
+        if result.is_skipped:
             self._skipped_count += 1
         # The provenance also describes a skipped result. So a batch that is stopped and continued
         # ends with the same files as an unbroken one.
@@ -196,7 +197,7 @@ class _BatchSummary:
             logger.info("Skipped %d recordings that have a result already", self._skipped_count)
         self._save_oov_words(folder)
         rows = self._rows + [SummaryRow(str(file), "", PASSED_OVER) for file in unknown_files]
-        if len(rows) > 1:
+        if len(rows) > 1:  # A single file needs no summary.
             summary_path = write_summary(folder, rows)
             logger.info("Each one's outcome is in %s, worst first", summary_path)
 

@@ -15,12 +15,12 @@ SUMMARY_NAME = "summary.csv"
 
 # The values of the column `outcome`.
 FAILED = "failed"
-FITS_BADLY = "fits badly"
-DOUBTFUL = "doubtful"
-WARNING = "warning"
+FITS_BADLY = "fits badly"  # The transcript probably belongs to another recording.
+DOUBTFUL = "doubtful"  # The alignment has spans that the user should check.
+WARNING = "warning"  # The result has another warning, such as for telephone speech.
 OK = "ok"
 SKIPPED = "skipped"  # It has a result already, about which nothing more is known.
-PASSED_OVER = "passed over"  # The file's name is not that of a recording.
+PASSED_OVER = "passed over"  # The file was not opened, as its suffix is not that of a recording.
 
 _OUTCOMES_WITH_RESULT = (FITS_BADLY, DOUBTFUL, WARNING, OK)
 _OUTCOMES_WORST_FIRST = (FAILED, *_OUTCOMES_WITH_RESULT, SKIPPED, PASSED_OVER)
@@ -32,10 +32,10 @@ class SummaryRow(NamedTuple):
     audio: str
     channel: str
     outcome: str
-    mismatch: str = ""
-    doubtful_seconds: str = ""
+    mismatch: str = ""  # how badly the transcript fits (see AlignmentData in ../records.py)
+    doubtful_seconds: str = ""  # the total length of the spans to check
     confidence: str = ""  # the mean over the phones
-    duration: str = ""
+    duration: str = ""  # of the recording, in seconds
     result: str = ""  # the path of the saved result
     message: str = ""  # the error, or the warnings
 
@@ -65,7 +65,7 @@ def _judge_outcome(result: FileResult) -> str:
     """Return the worst outcome that applies to a result."""
     if result.error:
         return FAILED
-    if result.value is None:
+    if result.is_skipped:
         return SKIPPED
     if isinstance(result.value, Alignment):
         if result.value.fits_badly:
@@ -117,7 +117,7 @@ def _read_rows_with_results(path: Path) -> list[SummaryRow]:
 
 
 def _can_be_ranked(row: SummaryRow) -> bool:
-    """Return whether each figure that `_rank_worst_first` reads is a number or is empty."""
+    """Return whether each figure that `_rank_worst_first` reads is empty or a number like 0.25."""
     cells = (row.doubtful_seconds, row.mismatch, row.confidence)
     return all(cell.replace(".", "", 1).isdecimal() for cell in cells if cell)
 

@@ -34,18 +34,18 @@ _QUEUED_JOBS_PER_WORKER = 16
 # user's signal.py or random.py there would replace the standard module. This variable turns that
 # off. Once it has started, a worker takes over the main process's `sys.path`.
 _SAFE_PATH_VARIABLE = "PYTHONSAFEPATH"
-_ENVIRONMENT_LOCK = threading.Lock()
+_ENVIRONMENT_LOCK = threading.Lock()  # Batches in several threads may set that variable at once.
 
 # ---- In the main process ----
 
 
 def run_in_workers(
-    processor: FileProcessor, source: ModelSource, jobs: Iterable[Job], worker_count: int
+    processor: FileProcessor, model_source: ModelSource, jobs: Iterable[Job], worker_count: int
 ) -> Iterator[FileResult]:
     """Yield the result of each job, in order. Closing the iterator stops the workers."""
     pending: deque[Future[FileResult]] = deque()
     try:
-        with _start_workers(processor, source, worker_count) as pool:
+        with _start_workers(processor, model_source, worker_count) as pool:
             for job in jobs:
                 pending.append(pool.submit(_run_job, job, get_setting_names()))
                 if len(pending) > _QUEUED_JOBS_PER_WORKER * worker_count:
@@ -61,28 +61,28 @@ def run_in_workers(
 
 @contextmanager
 def _start_workers(
-    processor: FileProcessor, source: ModelSource, worker_count: int
+    processor: FileProcessor, model_source: ModelSource, worker_count: int
 ) -> Iterator[Executor]:
     """Yield a pool of workers that share the cores. They exit at once when the block ends.
 
-    Each worker watches a pipe that only this process holds open. So the workers also exit if this
-    process is killed.
+    Each worker exits when a pipe is closed. Only this process holds the pipe's write end, so the
+    workers also exit if this process is killed.
     """
     import loky  # Only a batch with several processes needs it.
 
     _start_resource_trackers()
-    workers_end, main_end = loky.backend.get_context().Pipe(duplex=False)
+    read_end, write_end = loky.backend.get_context().Pipe(duplex=False)
     threads_per_worker = max(loky.cpu_count() // worker_count, 1)
     pool = loky.ProcessPoolExecutor(
         worker_count,
         initializer=_set_up_worker,
-        initargs=(processor, source, workers_end),
+        initargs=(processor, model_source, read_end),
         env={"OMP_NUM_THREADS": str(threads_per_worker), _SAFE_PATH_VARIABLE: "1"},
     )
     try:
         yield pool
     finally:
-        main_end.close()
+        write_end.close()
         pool.shutdown()
 
 
@@ -111,14 +111,14 @@ def _start_resource_trackers() -> None:
 # ---- In a worker ----
 
 _processor: FileProcessor
-_source: ModelSource
+_model_source: ModelSource
 
 
-def _set_up_worker(processor: FileProcessor, source: ModelSource, pipe: Connection) -> None:
+def _set_up_worker(processor: FileProcessor, model_source: ModelSource, pipe: Connection) -> None:
     """Keep what all jobs share, and make this process exit when the main process closes `pipe`."""
-    global _processor, _source
+    global _processor, _model_source
     _processor = processor
-    _source = source
+    _model_source = model_source
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process handles Ctrl-C.
     threading.Thread(target=_exit_when_closed, args=(pipe,), daemon=True).start()
 
@@ -144,7 +144,7 @@ def _load_model() -> AcousticModel:
     """
     try:
         with translate_inference_memory_errors():
-            return _source.load()
+            return _model_source.load()
     except SpeechError as error:
         raise SpeechError(
             f"Each of the {setting('jobs')} loads a copy of the model, and one failed. {error}"

@@ -2,17 +2,17 @@
 
     tables.py              a row for each phone or word: plain text, CTM, TIMIT's .phn and CSV
     textgrid.py            Praat's TextGrid
-    json_lines.py          JSON, which holds every field of a result
+    json_lines.py          JSON, the most complete format
     subtitles.py           SRT and WebVTT, and the division of words into cues
     page.py                the web page of `--report`, with page.html. It also needs the audio.
 
 To add a format, write its function, and add an entry to FORMATS below. `--format`, `--help` and
-`save` then offer it. ../records.py has the fields that the function can read.
+`save` then offer it. ../records.py has the fields that the function can read. For example:
 
     def format_labels(annotation: AnnotationData) -> str:
         return " ".join(segment.phone for segment in annotation.phones)
 
-    "labels": Format(".labels", format_labels),
+    FORMATS = {"labels": Format(".labels", format_labels), ...}
 """
 
 from collections.abc import Callable
@@ -32,8 +32,9 @@ class Format:
     Attributes:
         suffix: The suffix of its files. If two formats share one, `save` uses the first.
         writer: Its function. It takes an AnnotationData, or with `needs_words` an AlignmentData.
-        word_writer: The function for `level="words"`, if the level makes a difference.
-        needs_words: Whether it can hold only an alignment, so that `speech transcribe` lacks it.
+        word_writer: The function for `level="words"`, which asks a table for a row for each word
+            and not for each phone. Without one, `writer` serves both levels.
+        needs_words: Whether it needs an alignment. `speech transcribe` does not offer it then.
         holds_only_phones: Whether `level="words"` is an error.
         holds_scores: Whether it holds pronunciation scores, so that `speech score` offers it.
         can_concatenate: Whether several recordings can be printed one after another.
@@ -67,9 +68,9 @@ class Format:
 
 # The formats, by the name that `--format` takes.
 FORMATS = {
-    "text": Format(".txt", tables.format_text, tables.format_word_text, can_concatenate=True),
+    "text": Format(".txt", tables.format_phone_text, tables.format_word_text, can_concatenate=True),
     "json": Format(".json", json_lines.format_json, holds_scores=True, can_concatenate=True),
-    "ctm": Format(".ctm", tables.format_ctm, tables.format_word_ctm, can_concatenate=True),
+    "ctm": Format(".ctm", tables.format_phone_ctm, tables.format_word_ctm, can_concatenate=True),
     "phn": Format(".phn", tables.format_phn, holds_only_phones=True),
     "textgrid": Format(".TextGrid", textgrid.format_textgrid, holds_scores=True),
     "csv": Format(

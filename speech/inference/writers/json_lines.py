@@ -15,13 +15,13 @@ from speech.inference.records import (
 )
 
 _ROUNDED_FIELDS = ("confidence", "score")
-_SCORE_DECIMALS = 4
+_DECIMALS = 4  # of confidences and scores
 _MISMATCH_DECIMALS = 3
 _SUBTITLE_FIELDS = ("punctuated", "spaced", "line")  # A Word has these only for subtitles.
 
 
 def format_json(annotation: AnnotationData) -> str:
-    """Return the result as one JSON object on one line, so that recordings can share a stream."""
+    """Return the result as one JSON object on one line."""
     content: dict[str, Any] = {"audio": annotation.audio, "duration": annotation.duration}
     if annotation.channel:
         content["channel"] = annotation.channel
@@ -40,7 +40,7 @@ def format_phone_json_lines(phones: Sequence[Segment]) -> str:
 
 
 def _describe_alignment(alignment: AlignmentData) -> dict[str, Any]:
-    """Return the keys of an alignment: how well it fits, any scores, and then its tiers."""
+    """Return the keys of an alignment: how well it fits, any scores, its words and phones."""
     content: dict[str, Any] = {
         "mismatch": round(alignment.mismatch, _MISMATCH_DECIMALS),
         "fits_badly": alignment.fits_badly,
@@ -49,20 +49,20 @@ def _describe_alignment(alignment: AlignmentData) -> dict[str, Any]:
         "ignored": _to_dicts(alignment.ignored),
     }
     if isinstance(alignment, AssessmentData):
-        content["score"] = round(alignment.score, _SCORE_DECIMALS)
+        content["score"] = round(alignment.score, _DECIMALS)
         content["skipped"] = alignment.skipped
         content["added"] = _to_dicts(alignment.added)
-    content |= _describe_tiers(alignment)
+    content |= _describe_words_and_phones(alignment)
     has_named_speaker = any(name for name in alignment.speakers)
     if has_named_speaker:
         content["speakers"] = {
-            name: _describe_tiers(speaker_alignment)
+            name: _describe_words_and_phones(speaker_alignment)
             for name, speaker_alignment in alignment.speakers.items()
         }
     return content
 
 
-def _describe_tiers(alignment: AlignmentData) -> dict[str, Any]:
+def _describe_words_and_phones(alignment: AlignmentData) -> dict[str, Any]:
     """Return the words, any syllables, and the phones."""
     tiers = {"words": _to_dicts(alignment.words, omit=_SUBTITLE_FIELDS)}
     if alignment.syllables is not None:
@@ -80,7 +80,7 @@ def _to_dicts(records: Iterable[object], omit: Collection[str] = ()) -> list[dic
             fields.pop("stress", None)
         for name in _ROUNDED_FIELDS:
             if fields.get(name) is not None:
-                fields[name] = round(fields[name], _SCORE_DECIMALS)
+                fields[name] = round(fields[name], _DECIMALS)
         dicts.append(fields)
     return dicts
 

@@ -30,10 +30,11 @@ from speech.inference.records import (
 _PEAK_AMPLITUDE = 0.9  # The audio is scaled to this peak, so that a quiet recording can be heard.
 _OVERVIEW_BAR_COUNT = 600  # The number of bars in the small waveform of the whole recording.
 
-# Missing words have no sound. The user must hear the speech around them to judge the doubt.
+# A word that was not spoken has no sound to play. This much audio on each side is played with it.
 _NOT_SPOKEN_CONTEXT_SECONDS = 1.0
 
-# A window of 6 ms gives a wideband spectrogram, which shows formants and bursts.
+# At 16 kHz, this is a window of 6 ms every 2.5 ms. So short a window gives a wideband spectrogram,
+# which shows formants and bursts.
 _WINDOW_SAMPLES = 96
 _HOP_SAMPLES = 40
 _FFT_SIZE = 256
@@ -55,7 +56,7 @@ class _Span(NamedTuple):
 
 
 class _ShownDoubt(NamedTuple):
-    """A doubt as the page shows it. A click on it plays `playback`."""
+    """A doubt (a span that the user should check) as it is shown. A click plays `playback`."""
 
     start: float
     end: float
@@ -82,7 +83,7 @@ def render_alignment_page(alignment: AlignmentData, recording: Recording) -> str
     title = Path(alignment.audio).name
     if alignment.channel:
         title += f", channel {alignment.channel}"
-    distinct_doubts = dict.fromkeys(alignment.doubtful)
+    distinct_doubts = dict.fromkeys(alignment.doubtful)  # Several speakers may have the same one.
     return render_page(
         Path(__file__).with_name("page.html"),
         title=title,
@@ -91,7 +92,7 @@ def render_alignment_page(alignment: AlignmentData, recording: Recording) -> str
         speakers=split_by_speaker(alignment),
         select_spoken=select_spoken,
         doubts=[_describe_doubt(doubt, alignment) for doubt in distinct_doubts],
-        seconds=[_Span(second, second + 1) for second in range(math.ceil(alignment.duration))],
+        time_axis=[_Span(second, second + 1) for second in range(math.ceil(alignment.duration))],
         overview_heights=_compute_overview_heights(samples),
         tiles=_draw_spectrogram(samples),
         flac_base64=_encode_flac(samples),
@@ -119,8 +120,8 @@ def _compute_overview_heights(samples: np.ndarray) -> list[int]:
 def _draw_spectrogram(samples: np.ndarray) -> list[_Tile]:
     """Return the spectrogram as images that share one grey scale, in which darker is louder."""
     tile_decibels = _compute_spectrogram_tiles(samples)
-    peak_levels = [np.percentile(decibels, _BLACK_PERCENTILE) for decibels in tile_decibels]
-    black_db = max(_MIN_BLACK_DB, *peak_levels)
+    tile_black_dbs = [np.percentile(decibels, _BLACK_PERCENTILE) for decibels in tile_decibels]
+    black_db = max(_MIN_BLACK_DB, *tile_black_dbs)
     tiles = []
     for index, decibels in enumerate(tile_decibels):
         brightness = ((black_db - decibels) / _DYNAMIC_RANGE_DB).clip(0, 1)

@@ -1,8 +1,8 @@
 """Write an alignment as subtitles, in SubRip (SRT) or WebVTT.
 
 A cue is one subtitle: one or two lines of text, with the times at which they are shown. If the
-transcript was itself a subtitle file, `retime_cues` keeps its cues and corrects their times.
-Otherwise `make_cues` divides the words into new cues.
+transcript was itself a subtitle file, `retime_cues` turns each Subtitle that was read from it into
+a Cue to write, with corrected times. Otherwise `make_cues` divides the words into new cues.
 """
 
 import html
@@ -26,8 +26,8 @@ _MIN_CUE_SECONDS = 1.0
 _READING_CHARACTERS_PER_SECOND = 17
 _CUE_ENDING_PAUSE_SECONDS = 0.7  # A pause of this length ends a cue, as a sentence's end does.
 
-# A long sentence is cut near its middle. A cut may be further from the middle by these fractions of
-# the sentence's words, if it falls after a clause or in a pause.
+# A long sentence is cut where that costs least. The cost is the distance from its middle, as a
+# fraction of its words. These bonuses are subtracted for a cut after a clause or in a pause.
 _CLAUSE_END_BONUS = 0.25
 _PAUSE_BONUS_PER_SECOND = 0.5
 
@@ -51,9 +51,8 @@ def make_cues(alignment: AlignmentData) -> list[Cue]:
     for speaker, speaker_alignment in split_by_speaker(alignment).items():
         sentences = _split_into_sentences(select_spoken(speaker_alignment.words))
         word_groups = [group for sentence in sentences for group in _split_to_fit(sentence)]
-        starts = [words[0].start for words in word_groups]
-        next_starts = [*starts, alignment.duration][1:]
-        for words, next_start in zip(word_groups, next_starts, strict=True):
+        for words, next_words in itertools.zip_longest(word_groups, word_groups[1:]):
+            next_start = next_words[0].start if next_words else alignment.duration
             cues.append(_make_cue(words, speaker, next_start))
     return sorted(cues, key=lambda cue: cue.start)
 
@@ -131,7 +130,7 @@ def retime_cues(subtitles: Sequence[Subtitle], words: Iterable[Word]) -> list[Cu
     `words` come from aligning a transcript that had one line for each line of `subtitles`. A cue
     without speech, such as [music], is shifted as much as the cues around it are.
     """
-    cue_index_by_line = [index for index, cue in enumerate(subtitles) for _ in cue.lines]
+    cue_index_by_line = [index for index, subtitle in enumerate(subtitles) for _ in subtitle.lines]
     words_by_cue: dict[int, list[Word]] = defaultdict(list)
     for word in select_spoken(words):
         words_by_cue[cue_index_by_line[word.line]].append(word)
@@ -140,11 +139,12 @@ def retime_cues(subtitles: Sequence[Subtitle], words: Iterable[Word]) -> list[Cu
     start_pairs = sorted(
         (subtitles[index].start, cue_words[0].start) for index, cue_words in words_by_cue.items()
     )
-    stated_starts, aligned_starts = np.array(start_pairs or [(0.0, 0.0)]).T
-    shifts = aligned_starts - stated_starts
+    original_starts, aligned_starts = np.array(start_pairs or [(0.0, 0.0)]).T
+    shifts = aligned_starts - original_starts
 
-    def shift(stated_time: float) -> float:
-        return max(stated_time + float(np.interp(stated_time, stated_starts, shifts)), 0.0)
+    def correct(original_time: float) -> float:
+        shift = float(np.interp(original_time, original_starts, shifts))
+        return max(original_time + shift, 0.0)
 
     cues = []
     for index, subtitle in enumerate(subtitles):
@@ -153,7 +153,7 @@ def retime_cues(subtitles: Sequence[Subtitle], words: Iterable[Word]) -> list[Cu
         if cue_words:
             cues.append(Cue(cue_words[0].start, cue_words[-1].end, text, cue_words))
         else:
-            cues.append(Cue(shift(subtitle.start), shift(subtitle.end), text, words=[]))
+            cues.append(Cue(correct(subtitle.start), correct(subtitle.end), text, words=[]))
     return cues
 
 
@@ -163,7 +163,8 @@ _TAG = re.compile(r"(<[^<>]*>)")  # such as <i>, or the voice tag <v Ann>
 _TAG_OR_ENTITY = re.compile(rf"{_TAG.pattern}|&\w+;")
 _MASK = "\0"  # It stands in for a character of a tag or an entity.
 
-# SubRip has no escapes. So a word joiner, which is invisible, follows text that looks like markup.
+# SubRip has no escapes. Text that a player would take for markup is broken up with a word joiner,
+# which is an invisible character.
 _WORD_JOINER = "\u2060"
 _SRT_MARKUP_START = re.compile(
     r"""
@@ -208,7 +209,10 @@ def _to_srt_markup(text: str) -> str:
 
 
 def _insert_word_times(cue: Cue) -> str:
-    """Return the cue's text with a timestamp before each later word: `she <00:00:01.300>had`."""
+    """Return the cue's text with timestamps, as in `she <00:00:01.300>had`.
+
+    A word that starts together with the cue gets none.
+    """
     # Words are searched in a copy of the same length, so that none is found inside the markup.
     masked_text = _TAG_OR_ENTITY.sub(lambda markup: _MASK * len(markup[0]), cue.text)
     pieces = []

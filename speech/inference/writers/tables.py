@@ -23,7 +23,7 @@ from speech.inference.records import (
 # ---- Plain text ----
 
 
-def format_text(annotation: AnnotationData) -> str:
+def format_phone_text(annotation: AnnotationData) -> str:
     """Return a line for each phone, with its start, end, label and confidence."""
     phones = select_spoken(annotation.phones)
     return "".join(_format_text_line(phone, phone.phone) for phone in phones)
@@ -41,25 +41,27 @@ def _format_text_line(item: Segment | Word, label: str) -> str:
 
 # ---- CTM (time-marked conversation), the input of NIST's scoring tools ----
 
-# NIST's validator takes any other label, such as h# or ʃ, only if its type says that it is no word.
+# The labels that NIST's validator accepts as words. Any other, such as h# or ʃ, must be followed by
+# the type `non-lex`.
 _CTM_LEXICAL_LABEL = re.compile("[A-Za-z'-]+")
+_CTM_TIME_DECIMALS = 4
 
 
-def format_ctm(annotation: AnnotationData) -> str:
+def format_phone_ctm(annotation: AnnotationData) -> str:
     """Return a line for each phone: recording, channel, start, duration, label and confidence."""
-    source = _format_ctm_source(annotation)
+    prefix = _format_ctm_prefix(annotation)
     lines = []
     for phone in select_spoken(annotation.phones):
         label_type = "" if _CTM_LEXICAL_LABEL.fullmatch(phone.phone) else " non-lex"
-        lines.append(f"{source} {_format_ctm_token(phone, phone.phone)}{label_type}\n")
+        lines.append(f"{prefix} {_format_ctm_token(phone, phone.phone)}{label_type}\n")
     return "".join(lines)
 
 
 def format_word_ctm(alignment: AlignmentData) -> str:
     """Return a line for each word: recording, channel, start, duration, text and confidence."""
-    source = _format_ctm_source(alignment)
+    prefix = _format_ctm_prefix(alignment)
     words = select_spoken(alignment.words)
-    return "".join(f"{source} {_format_ctm_token(word, word.text)}\n" for word in words)
+    return "".join(f"{prefix} {_format_ctm_token(word, word.text)}\n" for word in words)
 
 
 def to_ctm_name(name: str) -> str:
@@ -67,7 +69,7 @@ def to_ctm_name(name: str) -> str:
     return re.sub("[^A-Za-z0-9_-]", "_", name)
 
 
-def _format_ctm_source(annotation: AnnotationData) -> str:
+def _format_ctm_prefix(annotation: AnnotationData) -> str:
     """Return the recording's name and channel, with which each line begins."""
     name = annotation.name or to_ctm_name(Path(annotation.audio).stem)
     return f"{name} {annotation.channel or 1}"
@@ -76,8 +78,9 @@ def _format_ctm_source(annotation: AnnotationData) -> str:
 def _format_ctm_token(item: Segment | Word, label: str) -> str:
     """Return the start, duration, label and confidence of a phone or a word."""
     # The times are rounded first, so that the start plus the duration is the next line's start.
-    duration = round(item.end, 4) - round(item.start, 4)
-    return f"{item.start:.4f} {duration:.4f} {label} {item.confidence:.2f}"
+    duration = round(item.end, _CTM_TIME_DECIMALS) - round(item.start, _CTM_TIME_DECIMALS)
+    times = f"{item.start:.{_CTM_TIME_DECIMALS}f} {duration:.{_CTM_TIME_DECIMALS}f}"
+    return f"{times} {label} {item.confidence:.2f}"
 
 
 # ---- TIMIT's .phn ----
@@ -93,7 +96,7 @@ def format_phn(annotation: AnnotationData) -> str:
 
 # ---- CSV ----
 
-_SOURCE_COLUMNS = ("audio", "channel", "speaker")
+_RECORDING_COLUMNS = ("audio", "channel")
 _PHONE_COLUMNS = ("phone", "start", "end", "confidence")
 _WORD_OF_PHONE_COLUMNS = ("word", "word_start", "word_end", "word_score")
 _SCORED_PHONE_COLUMNS = ("expected", "heard", "score")
@@ -103,30 +106,33 @@ _CSV_DECIMALS = 4
 
 def format_phone_csv(annotation: AnnotationData) -> str:
     """Return a heading, and a row for each phone with its recording, speaker and word."""
-    heading = [*_SOURCE_COLUMNS, *_PHONE_COLUMNS, *_WORD_OF_PHONE_COLUMNS]
+    heading = [*_RECORDING_COLUMNS, "speaker", *_PHONE_COLUMNS, *_WORD_OF_PHONE_COLUMNS]
     if isinstance(annotation, AssessmentData):
         heading += _SCORED_PHONE_COLUMNS
-    source = [annotation.audio, annotation.channel]
+    recording_cells = [annotation.audio, annotation.channel]
     if isinstance(annotation, AlignmentData):
         rows = [
-            [*source, speaker, *_list_phone_cells(phone, speaker_alignment.words)]
+            [*recording_cells, speaker, *_list_phone_cells(phone, speaker_alignment.words)]
             for speaker, speaker_alignment in split_by_speaker(annotation).items()
             for phone in speaker_alignment.phones
         ]
     else:
-        rows = [[*source, "", *_list_phone_cells(phone, words=[])] for phone in annotation.phones]
+        rows = [
+            [*recording_cells, "", *_list_phone_cells(phone, words=[])]
+            for phone in annotation.phones
+        ]
     return _format_rounded_csv([heading, *rows])
 
 
 def format_word_csv(alignment: AlignmentData) -> str:
     """Return a heading, and a row for each word with its recording and speaker."""
-    source = [alignment.audio, alignment.channel]
+    recording_cells = [alignment.audio, alignment.channel]
     rows = [
-        [*source, speaker, word.text, word.start, word.end, word.confidence, word.score]
+        [*recording_cells, speaker, word.text, word.start, word.end, word.confidence, word.score]
         for speaker, speaker_alignment in split_by_speaker(alignment).items()
         for word in speaker_alignment.words
     ]
-    return _format_rounded_csv([[*_SOURCE_COLUMNS, *_WORD_COLUMNS], *rows])
+    return _format_rounded_csv([[*_RECORDING_COLUMNS, "speaker", *_WORD_COLUMNS], *rows])
 
 
 def _list_phone_cells(phone: Segment, words: list[Word]) -> list[object]:

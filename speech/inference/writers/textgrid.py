@@ -96,7 +96,7 @@ def _make_score_tiers(phones: Iterable[Segment], prefix: str) -> _Tiers:
 
 
 def _merge_doubts(doubts: Iterable[Doubt]) -> list[_Interval]:
-    """Return the doubts as intervals. Those that overlap are merged, as a tier cannot hold them."""
+    """Return the doubts as intervals. A tier allows no overlap, so any that overlap are merged."""
     intervals: list[_Interval] = []
     for doubt in sorted(doubts):
         if intervals and doubt.start < intervals[-1].end:

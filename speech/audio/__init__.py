@@ -24,7 +24,7 @@ from dataclasses import dataclass
 import numpy as np
 
 SAMPLE_RATE = 16_000  # Hz
-# In a live stream, a phone becomes final when this much audio has followed its end.
+# Live recognition waits for this much audio after a phone's end before it outputs that phone.
 DEFAULT_LOOKAHEAD_SECONDS = 0.24
 # The longest recording that is aligned, or that FFmpeg decodes.
 MAX_HOURS = 24
@@ -34,17 +34,17 @@ MAX_HOURS = 24
 class FrameGrid:
     """The positions of a waveform's frames: frame i is centred on sample `offset + i * hop`."""
 
-    hop: int
-    offset: float
+    hop: int  # samples
+    offset: float  # samples
 
     def centres(self, count: int, first: int = 0) -> np.ndarray:
         """Return the centres, in samples, of `count` frames from the frame `first` on."""
         return self.offset + self.hop * np.arange(first, first + count, dtype=np.float64)
 
     def starts(self, frames: np.ndarray) -> np.ndarray:
-        """Return the boundary, in samples, before each of these frame indices.
+        """Given an array of frame indices, return where each of those frames starts, in samples.
 
-        A boundary lies halfway between the centres of two frames. Frame 0 starts at sample 0.
+        That is halfway between its centre and the previous one. Frame 0 starts at sample 0.
         """
         return np.where(frames > 0, self.offset + self.hop * (frames - 0.5), 0.0)
 

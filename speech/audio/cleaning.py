@@ -23,19 +23,20 @@ _CLICK_BLOCKS_BEFORE = 1
 _CLICK_BLOCKS_AFTER = 2
 # A block's surroundings are the blocks beyond those, up to this many (40 ms) away from it.
 _SURROUNDING_BLOCKS = 8
-# A click has more than this many times the swing of the loudest sound that is not as short.
+# A click has more than this many times the swing of the loudest longer sound in the audio.
 _CLICK_SWING_RATIO = 3.0
 
 # Hum is measured in blocks of 50 ms.
 _HUM_BLOCK_SAMPLES = 800
 _MIN_HUM_BLOCKS = 20  # One second. Shorter audio is left as it is.
 # The frequencies that are tried. The mains run near 50 or 60 Hz, but not exactly at them.
-_MAINS_CANDIDATES_HZ = np.add.outer([50, 60], np.arange(-0.25, 0.25, 0.002)).ravel()
-_HARMONICS = np.arange(1, 25)  # The multiples of the mains frequency that are removed.
+_MAINS_DEVIATIONS_HZ = np.arange(-0.25, 0.25, 0.002)
+_MAINS_CANDIDATES_HZ = np.concatenate([50 + _MAINS_DEVIATIONS_HZ, 60 + _MAINS_DEVIATIONS_HZ])
+_HARMONIC_COUNT = 24  # The multiples of the mains frequency from 1 to this are removed.
 # The search for that frequency runs at a quarter of the sample rate, which holds all the harmonics.
 _HUM_DECIMATION = 4
-# Its FFT is at least this many times as long as the signal, so that a bin lies near every peak.
-_FFT_OVERSAMPLING = 8
+# Zeros make its FFT at least this many times as long as the signal, so a bin lies near every peak.
+_FFT_PADDING_FACTOR = 8
 # Hum never stops, so it is no louder than the quietest blocks. This percentile stands for those.
 _QUIETEST_PERCENTILE = 2
 # Hum with less than this share of the audio's mean power (-35 dB) is left in.
@@ -108,7 +109,9 @@ def remove_hum(samples: np.ndarray) -> np.ndarray:
         return samples
     block_power = blocks.var(1, dtype=np.float64)
     min_hum_power = _MIN_HUM_SHARE_OF_AUDIO * block_power.mean()
-    if not block_power.any() or np.percentile(block_power, _QUIETEST_PERCENTILE) < min_hum_power:
+    max_hum_power = np.percentile(block_power, _QUIETEST_PERCENTILE)
+    is_digital_silence = not block_power.any()
+    if is_digital_silence or max_hum_power < min_hum_power:
         return samples
 
     pauses = _weight_pauses(blocks, block_power, min_hum_power)
@@ -132,12 +135,15 @@ def _weight_pauses(blocks: np.ndarray, block_power: np.ndarray, min_hum_power: f
 def _find_mains_frequency(pauses: _Pauses) -> float | None:
     """Return the frequency in Hz whose harmonics are strongest, or None if they are not hum."""
     decimated = pauses.weighted_samples.reshape(-1, _HUM_DECIMATION).sum(1)
-    fft_size = _FFT_OVERSAMPLING * 2 ** len(decimated).bit_length()
+    next_power_of_two = 2 ** len(decimated).bit_length()
+    fft_size = _FFT_PADDING_FACTOR * next_power_of_two
     spectrum = np.abs(np.fft.rfft(decimated, fft_size))
 
-    harmonics_hz = np.outer(_MAINS_CANDIDATES_HZ, _HARMONICS)  # (candidates, harmonics)
+    multiples = np.arange(1, _HARMONIC_COUNT + 1)
+    harmonics_hz = np.outer(_MAINS_CANDIDATES_HZ, multiples)  # (candidates, harmonics)
     bins = (harmonics_hz * fft_size * _HUM_DECIMATION / SAMPLE_RATE).round().astype(int)
-    harmonic_power = 2 * np.square(spectrum[bins])
+    amplitudes = 2 * spectrum[bins]
+    harmonic_power = np.square(amplitudes) / 2  # The mean power of a sine.
     best_candidate = harmonic_power.sum(1).argmax()
     hum_power = harmonic_power[best_candidate].sum()
     fundamental_power = harmonic_power[best_candidate, 0]
@@ -155,9 +161,9 @@ def _synthesise_hum(pauses: _Pauses, mains_hz: float, sample_count: int) -> np.n
     measured_count = len(pauses.weighted_samples)  # It excludes an incomplete last block.
     harmonic = fundamental.copy()
     hum = np.zeros(sample_count)
-    for _ in _HARMONICS:
+    for _ in range(_HARMONIC_COUNT):
         coefficient = (pauses.weighted_samples * harmonic[:measured_count].conj()).sum()
-        hum += 2 * (coefficient * harmonic).real
+        hum += 2 * (coefficient * harmonic).real  # The coefficient has half the amplitude.
         harmonic *= fundamental  # This gives the next harmonic faster than `np.exp` does.
     return hum.astype(np.float32)
 

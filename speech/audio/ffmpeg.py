@@ -31,26 +31,29 @@ from speech.errors import AudioError
 
 # FFmpeg's names for samples without a header, such as s16le. It would have to guess their rate.
 _HEADERLESS_FORMAT = re.compile(r"[suf]\d+([lb]e)?|alaw|mulaw")
-# For most other formats, FFmpeg only estimates the duration from the file's size.
+# These formats declare their duration. For most others, FFmpeg estimates it from the file's size.
 _FORMATS_THAT_DECLARE_DURATION = ("mov", "matroska", "flac", "tta", "wv")
-# An MP3 file declares its duration in a Xing header, which is looked for in this many bytes.
+# An MP3 file declares it only if its first frame is a Xing header. This many bytes are searched.
 _XING_SEARCH_BYTES = 2048
 # A file gets a warning if its audio is shorter than it declares by more than this.
 _MAX_SHORTFALL_SECONDS = 0.3
-# A broadcast's clock may jump ahead. Players, like FFmpeg, take a longer gap for such a jump.
+# In these broadcast formats, the clock may jump ahead. As in FFmpeg, a gap of more than this counts
+# as such a jump, and is not filled with silence.
 _MAX_GAP_SECONDS_BY_FORMAT = {"mpegts": 10.0, "mpeg": 10.0}
 # The utterances of a long recording are read one by one, so the latest files stay decoded.
 _CACHED_FILE_COUNT = 4
 
 
 class DecodedAudio:
-    """The first audio track of a file, decoded into a temporary file.
+    """The first audio stream of a file, decoded into a temporary file.
 
-    With `is_unfinished_wav`, a WAV file is read past the end that its header declares.
+    `is_unfinished_wav` marks a WAV file whose writer never closed it. Such a file is read past the
+    end that its header declares.
 
     Attributes:
         rate: The sample rate of the decoded audio, which is always 16 kHz.
-        recorded_rate: The sample rate in the file.
+        is_seekable: Always true, as any part of the temporary file can be read.
+        recorded_rate: The sample rate in the original file.
         sample_count: The number of decoded samples in each channel.
         channels: The number of channels.
         warnings: What the user should know about the file, such as that it is damaged.
@@ -71,7 +74,7 @@ class DecodedAudio:
         try:
             # The file has no name, so even a process that is killed does not leave it behind.
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            # Closing the raw file skips the flush, which would fail again on a full disk.
+            # `self._file.close` would flush, and so raise a second error if the disk is full.
             weakref.finalize(self, self._file.raw.close)
             self._store(self._decode(source, is_unfinished_wav))
         except OSError as error:
@@ -102,8 +105,8 @@ class DecodedAudio:
                 self._declared_seconds = _read_declared_seconds(container, source)
                 _check_duration(self._declared_seconds, self._name)
                 decoder = _StreamDecoder(container, self._name)
-                playback_start = _find_start_of_other_streams(container)
-                yield from make_continuous(decoder.decode(), playback_start)
+                other_streams_start = _find_start_of_other_streams(container)
+                yield from make_continuous(decoder.decode(), other_streams_start)
                 self._damage_count = decoder.damage_count
         except (av.FFmpegError, OSError) as error:
             cause = "not audio"
@@ -159,7 +162,8 @@ class _StreamDecoder:
         self._name = name
         self._audio_stream = container.streams.audio[0]
         self._clock = PlaybackClock(_MAX_GAP_SECONDS_BY_FORMAT.get(container.format.name, math.inf))
-        self._converter_by_format: dict[tuple[int, str, str], Any] = {}
+        # One for each (rate, channel layout, sample format), as each accepts only its first format.
+        self._float_converters: dict[tuple[int, str, str], Any] = {}
         # The number of packets that could not be read or decoded.
         self.damage_count = 0
 
@@ -185,7 +189,7 @@ class _StreamDecoder:
                     yield Block(time, frame.sample_rate, samples)
 
     def _read_audio_packets(self) -> Iterator[Any]:
-        """Yield the packets of the audio stream, and show those of the video to the clock.
+        """Yield the packets of the audio stream, and record the times of the video in the clock.
 
         A gap in the audio during which the video continues is real, and not a jump of the clock.
         """
@@ -195,7 +199,7 @@ class _StreamDecoder:
             for packet in self._container.demux(self._audio_stream, *self._container.streams.video):
                 if packet.stream.index == self._audio_stream.index:
                     yield packet
-                elif packet.dts is not None:  # dts is the decoding timestamp, in ticks.
+                elif packet.dts is not None:  # The decoding timestamp, in ticks of `time_base`.
                     tick_seconds = float(packet.time_base)
                     timestamp = packet.dts * tick_seconds
                     duration = (packet.duration or 0) * tick_seconds
@@ -218,12 +222,12 @@ class _StreamDecoder:
         """Return a frame's samples as float32 arrays of shape (samples, channels)."""
         import av
 
-        # A converter accepts only the format of the first frame that it gets.
         layout = frame.layout
         frame_format = (frame.sample_rate, layout.name, frame.format.name)
-        if frame_format not in self._converter_by_format:
-            self._converter_by_format[frame_format] = av.AudioResampler("flt")
-        float_frames = self._converter_by_format[frame_format].resample(frame)
+        if frame_format not in self._float_converters:
+            # "flt" is float32 with interleaved channels. The rate stays as it is.
+            self._float_converters[frame_format] = av.AudioResampler("flt")
+        float_frames = self._float_converters[frame_format].resample(frame)
         return [part.to_ndarray().reshape(-1, layout.nb_channels) for part in float_frames]
 
 
@@ -245,19 +249,21 @@ def _decode_file(path: Path, is_unfinished_wav: bool, file_state: object) -> Dec
 def measure_audio_delay(path: Path) -> float:
     """Return how many seconds of a video have played when its audio starts.
 
-    An unreadable file gives 0. Its error is reported when its samples are read.
+    A file that is unreadable or has no audio gives 0. Reading its samples reports that error.
     """
     import av
 
-    with contextlib.suppress(av.FFmpegError, OSError, IndexError), _open_container(path) as video:
-        audio_start = _get_start_seconds(video.streams.audio[0])
-        playback_start = _find_start_of_other_streams(video)
-        if playback_start < audio_start < math.inf:
-            return audio_start - playback_start
+    with contextlib.suppress(av.FFmpegError, OSError), _open_container(path) as container:
+        if not container.streams.audio:
+            return 0.0
+        audio_start = _get_start_seconds(container.streams.audio[0])
+        other_streams_start = _find_start_of_other_streams(container)
+        if other_streams_start < audio_start < math.inf:
+            return audio_start - other_streams_start
     return 0.0
 
 
-def open_source(source: Path | bytes) -> io.BufferedReader | io.BytesIO:
+def open_binary(source: Path | bytes) -> io.BufferedReader | io.BytesIO:
     """Return a binary file object for a path or for a file's content."""
     return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
 
@@ -273,7 +279,7 @@ def _open_container(source: Path | bytes, is_unfinished_wav: bool = False) -> It
 
     options = {"protocol_whitelist": "none", "ignore_length": "1" if is_unfinished_wav else "0"}
     with (
-        open_source(source) as file,
+        open_binary(source) as file,
         av.open(file, "r", container_options=options, metadata_errors="ignore") as container,
     ):
         yield container
@@ -316,10 +322,10 @@ def _declares_duration(container: Any, source: Path | bytes) -> bool:
     format_name = container.format.name.split(",")[0]  # such as "mov,mp4,m4a"
     if format_name != "mp3":
         return format_name in _FORMATS_THAT_DECLARE_DURATION
-    # FFmpeg skips the frame that declares the duration, so such a stream starts after time 0.
+    # Either of two things shows an MP3's Xing header: a start after time 0, or the header's name.
     if container.streams.audio[0].start_time:
         return True
-    with open_source(source) as file:
+    with open_binary(source) as file:
         return b"Xing" in file.read(_XING_SEARCH_BYTES)
 
 
@@ -331,7 +337,7 @@ def _measure_dropped_seconds(packet: Any, first_frame: Any) -> float:
 
 
 def _find_start_of_other_streams(container: Any) -> float:
-    """Return when the video or another audio track starts, in seconds, or infinity if none does.
+    """Return when the video or another audio stream starts, in seconds, or infinity if none does.
 
     A player counts time from the stream that starts first. Cover art does not count as video.
     """

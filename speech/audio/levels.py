@@ -4,9 +4,9 @@ The features and voice activity detection (VAD) share both:
 
     measure_speech_level_db     The typical level of the speech frames, for arrays and tensors
     apply_high_pass             Removes a DC offset, low-frequency noise and mains hum
-    apply_high_pass_to_tensor   Its twin for torch, which has a gradient and can be exported
+    apply_high_pass_to_tensor   The same filter in torch, where it has a gradient
 
-`is_wideband` compares the level of the high frequencies with the level of the whole signal.
+At the end, `is_wideband` tells telephone speech from wideband speech by its high frequencies.
 
 This module must not import torch, so it uses only a tensor's own methods. `speech export` traces
 the functions that take tensors. They write `x.shape[0]`, as `len(x)` would fix the traced length.
@@ -29,15 +29,15 @@ Tensor = Any  # A torch.Tensor.
 MIN_FRAME_DB = -200
 # The background level is the level that this percentage of the frames exceeds.
 _PERCENT_ABOVE_BACKGROUND = 90
-# The background level is at most this far below the loudest frame, even if samples are all zero.
+# The background level is at most this far below the loudest frame. Digital silence would be lower.
 _MAX_BACKGROUND_DEPTH_DB = 80
-# A frame is active if it is more than this far above the background level.
+# A frame is active, with speech or another sound, if it is more than this far above the background.
 _ACTIVE_MARGIN_DB = 15
 # A loud event of up to this length, which is half a second, does not set the speech level.
 _MAX_EVENT_SAMPLES = 8000
-# At most one in this many active frames is treated as a loud event. Otherwise an utterance of one
-# short word could be taken for such an event.
-_ACTIVE_FRAMES_PER_LIMITED_FRAME = 3
+# At most one in this many active frames is treated as part of a loud event. Otherwise an utterance
+# of one short word could be taken for such an event.
+_ACTIVE_FRAMES_PER_EVENT_FRAME = 3
 
 
 def measure_speech_level_db(frame_db: np.ndarray | Tensor, hop_samples: int) -> Any:
@@ -66,8 +66,8 @@ def _limit_loudest_frames(frame_db: np.ndarray | Tensor, hop_samples: int) -> np
     # The count has the shape (1,). torch cannot trace an index that is a scalar tensor.
     active_count = (frame_db > background_db + _ACTIVE_MARGIN_DB).sum().reshape(1)
     max_event_frames = _MAX_EVENT_SAMPLES // hop_samples
-    limited_count = (active_count // _ACTIVE_FRAMES_PER_LIMITED_FRAME).clip(max=max_event_frames)
-    return frame_db.clip(max=loudest_first_db[limited_count])
+    event_frames = (active_count // _ACTIVE_FRAMES_PER_EVENT_FRAME).clip(max=max_event_frames)
+    return frame_db.clip(max=loudest_first_db[event_frames])
 
 
 def _softmax(values: np.ndarray | Tensor) -> np.ndarray | Tensor:
@@ -84,13 +84,13 @@ def _softmax(values: np.ndarray | Tensor) -> np.ndarray | Tensor:
 # DC offset, or one of the two frequencies of the mains.
 _NULLS_HZ = (0.0, 50.0, 60.0)
 _FILTER_ORDER = 2 * len(_NULLS_HZ)
-# The mean of this many first samples is subtracted before filtering. The filter would otherwise
-# respond to a DC offset as to a sudden step at the start.
-_OFFSET_SAMPLES = 1600
+# The DC offset is estimated from this many first samples (0.1 s), and subtracted before filtering.
+# The filter would otherwise respond to it as to a sudden step at the start.
+_DC_SAMPLES = 1600
 # This is added to each sample. In digital silence, the filter's state would otherwise decay to
 # denormal numbers, with which a CPU is slow.
 _DENORMAL_GUARD = 1e-20
-# The twin for tensors works on blocks of this many samples.
+# `apply_high_pass_to_tensor` works on blocks of this many samples.
 _BLOCK_SAMPLES = 128
 # The impulse response has died away after this many blocks, which is 0.2 s.
 _RESPONSE_BLOCKS = 25
@@ -119,7 +119,7 @@ def apply_high_pass_to_tensor(samples: Tensor, cutoff_hz: float) -> Tensor:
     # Zeros fill the last block, and give the first block as many blocks before it as any other has.
     padded = samples.new_zeros((_RESPONSE_BLOCKS + block_count) * _BLOCK_SAMPLES)
     start = _RESPONSE_BLOCKS * _BLOCK_SAMPLES
-    padded[start : start + sample_count] = samples - samples[:_OFFSET_SAMPLES].mean()
+    padded[start : start + sample_count] = samples - samples[:_DC_SAMPLES].mean()
     blocks = padded.reshape(-1, _BLOCK_SAMPLES)
 
     from_same_block = blocks[_RESPONSE_BLOCKS:] @ samples.new_tensor(matrices.within_block)
@@ -139,7 +139,8 @@ def design_high_pass(cutoff_hz: float) -> np.ndarray:
     # An analogue Butterworth filter has its poles on a half circle, in conjugate pairs. These are
     # one of each pair. The bilinear transform turns them into the poles of a digital filter.
     radius = np.tan(np.pi * cutoff_hz / SAMPLE_RATE)
-    analogue_poles = radius * np.exp(1j * np.pi * np.array([11, 9, 7]) / (2 * _FILTER_ORDER))
+    angles = np.radians([165, 135, 105])  # The six poles are 180 / 6 degrees apart.
+    analogue_poles = radius * np.exp(1j * angles)
     poles = (1 + analogue_poles) / (1 - analogue_poles)
 
     sections = []
@@ -157,7 +158,7 @@ def _run_sections(samples: np.ndarray, sections: np.ndarray) -> np.ndarray:
     """Pass each sample through the three sections. Their states, as tuples, stay in registers."""
     filtered = np.empty_like(samples)
     first_state = second_state = third_state = (0.0, 0.0)
-    dc_offset = samples[:_OFFSET_SAMPLES].mean() if len(samples) else 0.0
+    dc_offset = samples[:_DC_SAMPLES].mean() if len(samples) else 0.0
     for index in range(len(samples)):
         value = samples[index] - dc_offset + _DENORMAL_GUARD
         value, first_state = _step_section(sections, 0, value, first_state)
@@ -172,11 +173,10 @@ def _step_section(
     sections: np.ndarray, row: int, value: float, state: _SectionState
 ) -> tuple[float, _SectionState]:
     """Return a section's output for one sample, and its next state (transposed direct form II)."""
-    output = sections[row, 0] * value + state[0]
-    next_state = (
-        sections[row, 1] * value + state[1] - sections[row, 4] * output,
-        sections[row, 2] * value - sections[row, 5] * output,
-    )
+    b0, b1, b2 = sections[row, 0], sections[row, 1], sections[row, 2]
+    a1, a2 = sections[row, 4], sections[row, 5]
+    output = b0 * value + state[0]
+    next_state = (b1 * value + state[1] - a1 * output, b2 * value - a2 * output)
     return output, next_state
 
 
@@ -184,7 +184,8 @@ class _BlockMatrices(NamedTuple):
     """The convolution with the filter's impulse response, as matrices that multiply blocks.
 
     A filter of order 6 remembers only 6 numbers, its state. So a block of input reaches all later
-    blocks of output through 6 numbers, which makes the matrices small.
+    blocks of output through 6 numbers, which makes the matrices small. In the shapes, `block` is
+    `_BLOCK_SAMPLES` and `order` is `_FILTER_ORDER`.
     """
 
     within_block: np.ndarray  # (block, block): what a block adds to its own output
@@ -196,23 +197,23 @@ class _BlockMatrices(NamedTuple):
 def _build_block_matrices(cutoff_hz: float) -> _BlockMatrices:
     """Measure the impulse response of `apply_high_pass`, and arrange it as matrices."""
     # The impulse follows the samples from which the filter estimates the DC offset.
-    impulse = np.zeros(_OFFSET_SAMPLES + (_RESPONSE_BLOCKS + 1) * _BLOCK_SAMPLES)
-    impulse[_OFFSET_SAMPLES] = 1
-    response = apply_high_pass(impulse, cutoff_hz)[_OFFSET_SAMPLES:].astype(np.float64)
+    impulse = np.zeros(_DC_SAMPLES + (_RESPONSE_BLOCKS + 1) * _BLOCK_SAMPLES)
+    impulse[_DC_SAMPLES] = 1
+    response = apply_high_pass(impulse, cutoff_hz)[_DC_SAMPLES:].astype(np.float64)
 
     positions = np.arange(_BLOCK_SAMPLES)
     delays = positions - positions[:, None]  # delays[i, j] is from input i to output j of a block.
-    within_block = np.where(delays >= 0, response[delays], 0)
-    from_past_blocks = [
+    within_block = np.where(delays >= 0, response[delays], 0)  # No input affects earlier output.
+    past_block_matrices = [
         response[delays + blocks_ago * _BLOCK_SAMPLES]
         for blocks_ago in range(_RESPONSE_BLOCKS, 0, -1)
     ]
 
     # Side by side, those matrices have the rank `_FILTER_ORDER`. Their first singular vectors
     # therefore keep all that a block passes on.
-    singular_vectors, _, _ = np.linalg.svd(np.hstack(from_past_blocks), full_matrices=False)
+    singular_vectors, _, _ = np.linalg.svd(np.hstack(past_block_matrices), full_matrices=False)
     block_to_state = singular_vectors[:, :_FILTER_ORDER]
-    states_to_block = np.vstack([block_to_state.T @ matrix for matrix in from_past_blocks])
+    states_to_block = np.vstack([block_to_state.T @ matrix for matrix in past_block_matrices])
     return _BlockMatrices(within_block, block_to_state, states_to_block)
 
 
@@ -220,7 +221,7 @@ def _build_block_matrices(cutoff_hz: float) -> _BlockMatrices:
 
 # Telephone speech lacks this band.
 _HIGH_BAND_HZ = (5000, 7500)
-# The high band is missing if it is further than this below the whole signal.
+# The high band is present if its level, relative to that of the whole signal, is above this.
 _MIN_HIGH_BAND_DB = -48.0
 # The whole signal is measured from this frequency up, which leaves out a DC offset and mains hum.
 _LOWEST_HZ = 125

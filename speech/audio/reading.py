@@ -9,7 +9,7 @@ The format is recognised by the file's content, and not by its suffix. libsndfil
 SPHERE and similar formats directly. ffmpeg.py decodes the others. Before that, truncation.py checks
 that the file is complete.
 
-The functions at the end check, mix and resample arrays, wherever those come from.
+The functions at the end check, mix, resample and hash arrays, wherever those come from.
 """
 
 import functools
@@ -24,7 +24,7 @@ import soundfile
 import soxr
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.ffmpeg import DecodedAudio, decode_with_ffmpeg, open_source
+from speech.audio.ffmpeg import DecodedAudio, decode_with_ffmpeg, open_binary
 from speech.audio.truncation import (
     UNKNOWN_SIZE_64_BIT,
     build_truncation_error,
@@ -51,12 +51,12 @@ _MIN_RATE_HZ = 1_000
 _MAX_RATE_HZ = 768_000
 # A long file is read in blocks of this many samples, which is about 16 s at 16 kHz.
 _BLOCK_SAMPLES = 2**18
-# The channels of a file are compared on at most this many blocks.
+# `AudioFile.excerpts` has at most this many blocks.
 _EXCERPT_BLOCK_COUNT = 16
 # A channel counts as inverted if its correlation with the loudest channel is below this.
 _INVERTED_CORRELATION = -0.3
-# The first bytes of an Ogg file, of an ID3 tag and of an MP3 frame. libsndfile reads these formats,
-# but it stops at the end of the first of several joined streams, or at an MP3's estimated length.
+# The first bytes of an Ogg file, of an ID3 tag and of an MP3 frame. FFmpeg decodes these files, as
+# libsndfile reads only the first of several joined streams, and an MP3 only to an estimated length.
 _OGG_OR_MP3_SIGNATURE = re.compile(rb"OggS|ID3|\xff[\xe0-\xff]")
 
 
@@ -79,7 +79,7 @@ class AudioFile:
         self.name = "The recording" if isinstance(source, bytes) else str(source)
         reader: _LibsndfileReader | DecodedAudio | None = None
         try:
-            with open_source(source) as file:
+            with open_binary(source) as file:
                 header = check_header(self.name, file)
                 file.seek(0)
                 is_ogg_or_mp3 = _OGG_OR_MP3_SIGNATURE.match(file.read(4))
@@ -99,8 +99,8 @@ class AudioFile:
 
         if header.sphere_sample_count is not None:
             if self.sample_count < header.sphere_sample_count:
-                remainder = f"{self.sample_count:,} of {header.sphere_sample_count:,} samples"
-                raise build_truncation_error(self.name, remainder)
+                what_is_left = f"{self.sample_count:,} of {header.sphere_sample_count:,} samples"
+                raise build_truncation_error(self.name, what_is_left)
             self.sample_count = header.sphere_sample_count  # Any later bytes are not samples.
         if self.sample_count == 0:
             raise AudioError(f"{self.name}: empty, with no samples. Record or copy it again.")
@@ -113,7 +113,7 @@ class AudioFile:
 
     @functools.cached_property
     def excerpts(self) -> np.ndarray:
-        """(samples, channels) at `rate`: enough audio to compare the channels.
+        """(samples, channels) at `rate`: enough to find an inverted channel or two talkers.
 
         A short file is read whole. A long one gives evenly spaced blocks, or its first blocks if
         its format does not allow seeking.
@@ -160,9 +160,10 @@ class AudioFile:
 
 
 class _LibsndfileReader:
-    """Reads a file with libsndfile. It has the same attributes as ffmpeg.py's `DecodedAudio`.
+    """Reads a file with libsndfile. The file is open only during a read.
 
-    The file is open only during a read.
+    It has the attributes of ffmpeg.py's `DecodedAudio`, and also `has_exact_length`. That is false
+    if the header leaves the length open, or if libsndfile only estimates it.
     """
 
     def __init__(self, source: Path | bytes, name: str) -> None:
@@ -189,16 +190,18 @@ class _LibsndfileReader:
                 except soundfile.SoundFileError as error:
                     seconds = indices.start / self.rate
                     position = f"{seconds:.1f} of {self.sample_count / self.rate:.1f} s"
-                    remainder = f"damaged data after {position} ({error})"
-                    raise build_truncation_error(self._name, remainder) from error
+                    what_is_left = f"damaged data after {position} ({error})"
+                    raise build_truncation_error(self._name, what_is_left) from error
                 if len(block) < len(indices):
-                    remainder = f"{indices.start + len(block):,} of {self.sample_count:,} samples"
-                    raise build_truncation_error(self._name, remainder)
+                    what_is_left = (
+                        f"{indices.start + len(block):,} of {self.sample_count:,} samples"
+                    )
+                    raise build_truncation_error(self._name, what_is_left)
                 yield block
 
     def _open(self) -> soundfile.SoundFile:
         if isinstance(self._source, bytes):
-            return soundfile.SoundFile(open_source(self._source))
+            return soundfile.SoundFile(open_binary(self._source))
         # As bytes, a POSIX file name works even if it is not valid Unicode.
         path = os.fsencode(self._source) if os.name == "posix" else self._source
         return soundfile.SoundFile(path)
@@ -264,9 +267,9 @@ def _compute_mixing_weights(samples: np.ndarray) -> np.ndarray:
     inner_products = np.einsum("tc,td->cd", centred, centred)
     energies = inner_products.diagonal()
     loudest_channel = energies.argmax()
-    # The correlation is the inner product over this norm. It is not divided, as a norm may be 0.
-    norms = np.sqrt(energies * energies[loudest_channel])
-    is_inverted = inner_products[loudest_channel] < _INVERTED_CORRELATION * norms
+    # The correlation is inner_product / norm_product. The test avoids dividing by a norm of 0.
+    norm_products = np.sqrt(energies * energies[loudest_channel])
+    is_inverted = inner_products[loudest_channel] < _INVERTED_CORRELATION * norm_products
     signs = np.where(is_inverted, -1, 1).astype(np.float32)
     return signs / np.float32(len(signs))
 
@@ -277,5 +280,5 @@ def resample(samples: np.ndarray, rate: float) -> np.ndarray:
 
 
 def digest_samples(samples: np.ndarray) -> str:
-    """Return a hash of the samples, which identifies a recording in any lossless file format."""
+    """Return a 128-bit hash of the samples, which identifies a recording in any lossless format."""
     return hashlib.sha256(np.ascontiguousarray(samples).data).hexdigest()[:32]

@@ -5,7 +5,7 @@
     Recording(samples, sample_rate=44100)  # a numpy array or a torch tensor
     Recording((samples, 44100))  # as soundfile.read and torchaudio.load return it
 
-reading.py reads the files. This module also warns if mixing the channels has mixed two speakers.
+reading.py reads the files. This module also warns if mixing the channels has mixed two talkers.
 """
 
 import itertools
@@ -40,15 +40,14 @@ _POWER_FRAME_SAMPLES = 1024
 # The percentiles of a channel's frame powers that count as its peak and as its noise floor.
 _PEAK_PERCENTILE = 95
 _NOISE_FLOOR_PERCENTILE = 10
-# A channel holds speech if its peak is at most 30 dB under that of the loudest channel, and 10 dB
-# over its own noise floor. These and the next two are ratios of power.
-_MIN_PEAK_TO_LOUDEST_PEAK = 1e-3
-_MIN_PEAK_TO_NOISE_FLOOR = 10.0
-# A channel dominates a frame if it is at most 20 dB under its peak, and 10 dB over the other one.
-_MIN_POWER_TO_PEAK = 0.01
-_MIN_POWER_TO_OTHER_CHANNEL = 10.0
+# A channel holds speech if it exceeds both of these ratios of power.
+_MIN_PEAK_TO_LOUDEST_PEAK = 1e-3  # -30 dB
+_MIN_PEAK_TO_NOISE_FLOOR = 10.0  # 10 dB
+# A channel dominates a frame if its power there exceeds both of these ratios.
+_MIN_POWER_TO_PEAK = 0.01  # -20 dB
+_MIN_POWER_TO_OTHER_CHANNEL = 10.0  # 10 dB
 # Two channels hold different talkers if each dominates more than this share of the frames.
-_MIN_DOMINATED_SHARE = 0.05
+_MIN_FRAME_SHARE_PER_TALKER = 0.05
 
 
 class Recording:
@@ -66,8 +65,8 @@ class Recording:
     name: str
     duration: float
     warnings: list[str]
-    # An array has already been converted to mono at 16 kHz.
-    _source: AudioFile | np.ndarray
+    # A file, which is read when needed, or samples that are already mono and at 16 kHz.
+    _file_or_samples: AudioFile | np.ndarray
 
     def __init__(
         self, audio: Audio, sample_rate: float | None = None, channel: int | None = None
@@ -99,10 +98,10 @@ class Recording:
     def read_blocks(self) -> Iterator[np.ndarray]:
         """Yield the whole recording in consecutive blocks of mono samples at 16 kHz."""
         blocks: Iterable[np.ndarray]
-        if isinstance(self._source, AudioFile):
-            blocks = self._source.read_blocks(self._channel_index)
+        if isinstance(self._file_or_samples, AudioFile):
+            blocks = self._file_or_samples.read_blocks(self._channel_index)
         else:
-            blocks = [self._source]
+            blocks = [self._file_or_samples]
         sample_count = 0
         for block in blocks:
             sample_count += len(block)
@@ -111,7 +110,7 @@ class Recording:
             raise AudioError(f"{self.name}: empty: it is shorter than one 16 kHz sample.")
 
     def _load_file(self, file: AudioFile) -> None:
-        self._source = file
+        self._file_or_samples = file
         self.name = file.name
         self.duration = file.duration
         self.warnings = list(file.warnings)
@@ -129,7 +128,7 @@ class Recording:
             samples = samples.T
 
         mono_samples = convert_to_mono(samples, ARRAY_NAME, self._channel_index)
-        self._source = resample(mono_samples, float(sample_rate))
+        self._file_or_samples = resample(mono_samples, float(sample_rate))
         self.name = ARRAY_NAME
         self.duration = len(samples) / float(sample_rate)
         self.warnings = []
@@ -144,8 +143,8 @@ class Recording:
 def to_float_samples(audio: Any, name: str) -> np.ndarray:
     """Return an array, a list or a torch tensor as a float32 array of the same shape.
 
-    Integers of up to 32 bits are PCM, and are scaled so that full scale is 1. No audio fills 64
-    bits, so such integers, as from a Python list, are not scaled. `name` is for error messages.
+    Integers of up to 32 bits are PCM, and are scaled so that full scale is 1. Integers of 64
+    bits, as from a Python list, are not PCM and are not scaled. `name` is for error messages.
     """
     if hasattr(audio, "detach"):  # This recognises a torch tensor without importing torch.
         if audio.is_floating_point():
@@ -168,7 +167,7 @@ def to_float_samples(audio: Any, name: str) -> np.ndarray:
 
 
 def _has_two_talkers(samples: np.ndarray) -> bool:
-    """Return whether two channels of (samples, channels) take turns at being much the louder."""
+    """Return whether (samples, channels) has two channels that each often dominate the other."""
     frame_count = len(samples) // _POWER_FRAME_SAMPLES
     if frame_count == 0:
         return False
@@ -191,4 +190,4 @@ def _often_dominates(power: np.ndarray, other_power: np.ndarray) -> bool:
     """Return whether a channel is often much louder than another. Each has a peak power of 1."""
     is_audible = power > _MIN_POWER_TO_PEAK
     is_much_louder = power > _MIN_POWER_TO_OTHER_CHANNEL * other_power
-    return bool(np.mean(is_audible & is_much_louder) > _MIN_DOMINATED_SHARE)
+    return bool(np.mean(is_audible & is_much_louder) > _MIN_FRAME_SHARE_PER_TALKER)

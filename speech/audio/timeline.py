@@ -4,7 +4,7 @@ A container such as MP4 or MPEG-TS stores audio and video as streams of packets,
 timestamp. If the decoded samples were simply joined, every gap between two packets would shift all
 later labels against the video. ffmpeg.py therefore takes two steps:
 
-1. `PlaybackClock` turns timestamps, which may restart or jump ahead, into times that run on.
+1. `PlaybackClock` turns timestamps, which may restart or jump ahead, into times without such jumps.
 2. `make_continuous` fills the gaps between those times with silence, and trims the overlaps.
 
 All times are in seconds.
@@ -23,7 +23,7 @@ _MAX_BACKWARD_STEP_SECONDS = 0.1
 # A gap or an overlap of up to this length is only the rounding of timestamps.
 _MAX_ROUNDING_SECONDS = 0.005
 # Timestamps jitter, so a gap or an overlap counts only if this many blocks in a row show it.
-_LOOKAHEAD_BLOCKS = 8
+_WINDOW_BLOCKS = 8
 
 
 class Block(NamedTuple):
@@ -48,7 +48,7 @@ class _LastPacket(NamedTuple):
 
 
 class PlaybackClock:
-    """Converts the timestamps of all streams of one file to one time that runs on without a jump.
+    """Converts the timestamps of all streams of one file to playback times, which never jump.
 
     Timestamps jump where two files were joined, or where a broadcast's clock was reset. A step
     backwards is a jump. So is a gap of more than `max_gap_seconds` in which no stream has a packet.
@@ -56,8 +56,9 @@ class PlaybackClock:
 
     def __init__(self, max_gap_seconds: float) -> None:
         self._max_gap_seconds = max_gap_seconds
-        # What must be added to a timestamp since the latest jump.
-        self._offset = 0.0
+        # What is added to a timestamp after the latest jump. A stream that has not reached that
+        # jump keeps the offset of its own last packet.
+        self._newest_offset = 0.0
         self._last_packet_by_stream: dict[int, _LastPacket] = {}
 
     def schedule_packet(self, stream_index: int, timestamp: float | None, duration: float) -> float:
@@ -66,23 +67,26 @@ class PlaybackClock:
         A packet without a timestamp follows the previous one directly.
         """
         last_packets = self._last_packet_by_stream
-        latest_end = max((packet.end for packet in last_packets.values()), default=timestamp or 0.0)
+        stream_ends = (packet.end for packet in last_packets.values())
+        end_of_all_streams = max(stream_ends, default=timestamp or 0.0)
         previous = last_packets.get(stream_index)
         if previous is None:
-            previous = _LastPacket(start=-math.inf, end=latest_end, offset=self._offset)
+            previous = _LastPacket(
+                start=-math.inf, end=end_of_all_streams, offset=self._newest_offset
+            )
 
         offset = previous.offset
         if timestamp is None:
             time = previous.end
         else:
             min_time = previous.start - _MAX_BACKWARD_STEP_SECONDS
-            max_time = latest_end + self._max_gap_seconds
+            max_time = end_of_all_streams + self._max_gap_seconds
             if not min_time <= timestamp + offset <= max_time:
                 # The first stream to cross a jump measures it. The others take the same offset,
                 # so that audio and video stay synchronised.
-                if not min_time <= timestamp + self._offset <= max_time:
-                    self._offset = previous.end - timestamp
-                offset = self._offset
+                if not min_time <= timestamp + self._newest_offset <= max_time:
+                    self._newest_offset = previous.end - timestamp
+                offset = self._newest_offset
             time = timestamp + offset
         last_packets[stream_index] = _LastPacket(time, time + duration, offset)
         return time
@@ -91,7 +95,8 @@ class PlaybackClock:
 def make_continuous(blocks: Iterable[Block], start: float) -> Iterator[Block]:
     """Yield blocks without gaps or overlaps, from `start` or the first block, whichever is earlier.
 
-    A gap becomes silence. Of two blocks that overlap, the later one loses its first samples.
+    A gap becomes silence. Of two blocks that overlap, the later one loses its first samples. With
+    a `start` of infinity, the audio begins at the first block.
     """
     next_time = None  # The end of the audio that has been yielded.
     for window in _slide_window(blocks):
@@ -100,6 +105,7 @@ def make_continuous(blocks: Iterable[Block], start: float) -> Iterator[Block]:
             next_time = min(start, block.time)
 
         delays = _measure_delays(window, next_time)
+        # The gap, like the overlap, is the smallest that any block of the window shows.
         gap = min(delays)
         overlap = -max(delays)
         samples = block.samples
@@ -116,7 +122,7 @@ def make_continuous(blocks: Iterable[Block], start: float) -> Iterator[Block]:
 def _slide_window(blocks: Iterable[Block]) -> Iterator[deque[Block]]:
     """Yield a window for each block, which holds that block and the next few."""
     remaining_blocks = iter(blocks)
-    window = deque(itertools.islice(remaining_blocks, _LOOKAHEAD_BLOCKS))
+    window = deque(itertools.islice(remaining_blocks, _WINDOW_BLOCKS))
     while window:
         yield window
         window.popleft()
@@ -124,7 +130,7 @@ def _slide_window(blocks: Iterable[Block]) -> Iterator[deque[Block]]:
 
 
 def _measure_delays(blocks: Iterable[Block], start: float) -> list[float]:
-    """Return how much later each block is than if they all played in a row from `start`."""
+    """Return each block's time minus the time it would have if all were joined from `start`."""
     delays = []
     expected_time = start
     for block in blocks:

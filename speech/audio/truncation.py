@@ -1,7 +1,7 @@
 """Refuse audio files that are truncated, as after an interrupted copy.
 
-For these formats, libsndfile and FFmpeg return the samples that are left and report no error. So
-the size that a file declares is compared here with the size that it has:
+For the formats below, libsndfile and FFmpeg return the samples that are left and report no error.
+So the size that a file declares is compared here with the size that it has:
 
 - `check_header` reads the header of a WAV, RF64, W64 or SPHERE file, and the last page of an Ogg
   file. It runs before any decoder.
@@ -24,14 +24,22 @@ UNKNOWN_SIZE_64_BIT = 1 << 62
 _HEADER_BYTES = 1024
 # Some programs pad a file to a whole disk block.
 _MAX_PADDING_BYTES = 4096
-# What may follow the samples of a WAV file: padding, and then a chunk's name or an ID3 tag.
+# What may follow the samples of a WAV file: up to 7 zeros that align the next chunk, and then that
+# chunk's four-character name or the start of an ID3 tag.
 _CHUNK_OR_TAG = re.compile(rb"\0{0,7}(?:[A-Za-z_][\w ]{3}|ID3|TAG)")
-_CHUNK_OR_TAG_BYTES = 12
+_CHUNK_OR_TAG_BYTES = 12  # Enough for the longest match.
+
+# RF64's first chunk is `ds64`, which has the size of the samples in 64 bits. These are the
+# positions in the file of that name and of that size.
+_RF64_FIRST_CHUNK_NAME = slice(12, 16)
+_RF64_DATA_SIZE = slice(28, 36)
 
 # An Ogg page is a header, a table with the size of each segment, and the segments. The header's
-# last byte is the number of segments. That number and each size are at most 255.
+# last byte is the number of segments.
 _OGG_PAGE_HEADER_BYTES = 27
-_MAX_OGG_PAGE_BYTES = _OGG_PAGE_HEADER_BYTES + 255 + 255 * 255
+_MAX_OGG_SEGMENTS = 255
+_MAX_OGG_SEGMENT_BYTES = 255
+_MAX_OGG_PAGE_BYTES = _OGG_PAGE_HEADER_BYTES + _MAX_OGG_SEGMENTS * (1 + _MAX_OGG_SEGMENT_BYTES)
 
 # libsndfile logs "SSND : 32008 (should be 16008)" for AIFF, and "Data Size : ..." for AU.
 _LOGGED_SIZES = re.compile(r"(?:SSND|Data Size) *: (?P<declared>\d+) \(should be (?P<actual>\d+)\)")
@@ -63,21 +71,21 @@ class _ChunkFormat(NamedTuple):
     unknown_size: int = _UNKNOWN_SIZE_32_BIT
 
 
-_LITTLE_ENDIAN_WAV = _ChunkFormat(12, struct.Struct("<4sI"), alignment=2)
-_BIG_ENDIAN_WAV = _ChunkFormat(12, struct.Struct(">4sI"), alignment=2)
+_LITTLE_ENDIAN_WAV = _ChunkFormat(first_chunk_offset=12, header=struct.Struct("<4sI"), alignment=2)
+_BIG_ENDIAN_WAV = _ChunkFormat(first_chunk_offset=12, header=struct.Struct(">4sI"), alignment=2)
 # In W64, a chunk's name has 16 bytes, of which the first four are those of WAV.
 _W64 = _ChunkFormat(
-    40,
-    struct.Struct("<4s12xQ"),
+    first_chunk_offset=40,
+    header=struct.Struct("<4s12xQ"),
     alignment=8,
     size_includes_header=True,
     unknown_size=UNKNOWN_SIZE_64_BIT,
 )
 
 
-def build_truncation_error(name: str, remainder: str) -> AudioError:
-    """Return the error for a truncated file. `remainder` says what is left: "10 of 20 bytes"."""
-    return AudioError(f"{name}: truncated: it holds {remainder}. {_COPY_ADVICE}")
+def build_truncation_error(name: str, what_is_left: str) -> AudioError:
+    """Return the error for a truncated file. `what_is_left` is a phrase like "10 of 20 bytes"."""
+    return AudioError(f"{name}: truncated: it holds {what_is_left}. {_COPY_ADVICE}")
 
 
 def check_header(name: str, file: BinaryIO) -> Header:
@@ -139,7 +147,7 @@ def _check_last_ogg_page(name: str, file: BinaryIO, file_size: int) -> None:
 
 
 def _check_wav(name: str, header_bytes: bytes, file: BinaryIO, file_size: int) -> Header:
-    """Compare the declared size of the samples with the rest of a WAV, RF64 or W64 file."""
+    """Compare the declared size of the samples with the rest of a WAV file. Others pass."""
     declared_size = _seek_wav_samples(header_bytes, file)
     if declared_size is None:
         return Header()
@@ -151,6 +159,7 @@ def _check_wav(name: str, header_bytes: bytes, file: BinaryIO, file_size: int) -
     file.seek(declared_size, os.SEEK_CUR)
     if _CHUNK_OR_TAG.match(file.read(_CHUNK_OR_TAG_BYTES)):
         return Header()
+    # After a declared size of 0, even a few bytes count as samples.
     max_padding = _MAX_PADDING_BYTES if declared_size > 0 else 0
     return Header(is_unfinished_wav=actual_size - declared_size > max_padding)
 
@@ -172,9 +181,8 @@ def _seek_wav_samples(header_bytes: bytes, file: BinaryIO) -> int | None:
         if chunk_format.size_includes_header:
             chunk_size = max(chunk_size - chunk_format.header.size, 0)
 
-        # RF64 keeps the size of the samples in its first chunk, `ds64`, where it has 64 bits.
-        if chunk_name == b"data" and header_bytes[12:16] == b"ds64":
-            data_size = int.from_bytes(header_bytes[28:36], "little")
+        if chunk_name == b"data" and header_bytes[_RF64_FIRST_CHUNK_NAME] == b"ds64":
+            data_size = int.from_bytes(header_bytes[_RF64_DATA_SIZE], "little")
             return data_size if data_size < UNKNOWN_SIZE_64_BIT else None
         if chunk_size >= chunk_format.unknown_size:
             return None

@@ -1,22 +1,24 @@
 """Voice activity detection (VAD): find the silence in a recording, and the speech segments between.
 
-A network was trained on utterances that each have one level, and that hold no long pause and no
-digital silence. So inference cuts a recording into such segments, and the network scores each one
-separately. The frames outside all segments are labelled as silence. A short pause stays inside
-its segment, where the network itself recognises it as silence.
+A network is trained on utterances in which the speech stays about equally loud. They hold no long
+pause and no digital silence, which is samples at or near zero. So inference cuts a recording into
+such segments, and the network scores each one separately. The frames outside all segments are
+labelled as silence. A short pause stays in its segment, where the network recognises it as silence.
 
 The VAD uses no model. It measures the level of each frame in dB, after a high-pass filter, and
-compares it with the *speech level*. That is the mean of the frames' levels, weighted by their
-amplitudes, so silence hardly affects it. The weight of the loudest half second is limited, so a
-cough does not set it either. `VoiceActivity.find_speech_segments` then takes four steps:
+compares it with the *speech level*. That is an average of those levels which silence and a short
+cough hardly affect (see levels.py). `VoiceActivity.find_speech_segments` takes four steps:
 
 1. Remove digital silence: 0.5 s or more that is over 90 dB below the speech level.
 2. Cut where the speech level changes by 12 dB or more, as it may when another person speaks. The
    quieter speaker would otherwise be taken for a pause of the louder one.
-3. Remove pauses: 1.5 s or more that is over 30 dB below the speech level between the same cuts.
-   The 0.25 s next to the speech stays.
+3. Remove pauses from each of the resulting parts: 1.5 s or more that is over 30 dB below that
+   part's own speech level. The 0.25 s next to the speech stays.
 4. Drop a segment that is only room noise: it varies by less than 10 dB and stays below -50 dBFS, or
    below -70 dBFS if it is shorter than a second. Speech varies more, so it is kept at any level.
+
+`VoiceActivity.measure_loudness` also gives the frames' levels on a scale from 0 to 1. The aligner
+uses them to penalise a pause in loud frames.
 
 Times are in frames, unless a name gives another unit. dBFS is dB relative to a full scale of 1.
 """
@@ -37,7 +39,7 @@ _MIN_POWER = 1e-30  # Keeps a logarithm or a quotient finite for a frame of zero
 _NO_SIGNAL_DBFS = -180.0  # Audio whose loudest frame is below this holds no signal at all.
 
 # Step 1. Digital silence is this far below the speech level, and lasts at least this long.
-_DIGITAL_SILENCE_DB = -90.0
+_DIGITAL_SILENCE_DEPTH_DB = 90.0
 _MIN_DIGITAL_SILENCE_SECONDS = 0.5
 
 # Step 2. A smaller change of the speech level is left to the network.
@@ -56,21 +58,21 @@ _PITCH_WINDOW_LEAD = 64  # A frame's window begins this long (16 ms) before the 
 _MIN_PITCH_LAG = 10  # The period of the highest pitch, 400 Hz.
 _MAX_PITCH_LAG = 63  # The period of the lowest pitch, 63 Hz.
 
-# Step 2b: which level does the speech have in each frame? The candidates are this far below the
-# loudest frame.
+# Step 2b: which level does the speech have in each frame? It is chosen from a fixed list of
+# candidate levels, which lie this far below the loudest frame.
 _CANDIDATE_DEPTHS_DB = np.arange(0, 75, 3.0)
 # A frame that is this close to a candidate fits it at no cost, as the sounds of one voice differ.
 _LEVEL_TOLERANCE_DB = 6
 # Beyond that tolerance, one second of frames costs (mismatch / scale)². The mismatch is limited, so
-# that a few extreme frames cannot change the level. Any frame can be too loud for a candidate.
+# that a few extreme frames cannot change the level. These two are for a frame above the candidate.
 _TOO_LOUD_SCALE_DB = 3
 _MAX_TOO_LOUD_DB = 6
-# Only a voiced frame can be too quiet, so that a pause or a breath does not lower the level. It
-# costs less than a loud one, because speech at any level has weak sounds.
+# A frame below the candidate has a cost only if it is voiced, so that a pause or a breath does not
+# lower the level. It costs less than a frame above, because speech at any level has weak sounds.
 _TOO_QUIET_SCALE_DB = 8
 _MAX_TOO_QUIET_DB = 10
-# The cost of going to another candidate. At least 0.15 s of much louder sound outweighs it, or
-# 0.4 s of a much quieter voice.
+# The cost of going to another candidate. At the largest mismatches above, it equals the cost of
+# 0.15 s of louder sound, or of 0.4 s of a quieter voice.
 _LEVEL_SWITCH_COST = 0.6
 
 # Step 2c: where exactly is the cut? It belongs in the gap between the speech on the two sides.
@@ -86,7 +88,7 @@ _DISTANCE_PENALTY_DB_PER_SECOND = 10
 _QUIET_STRETCH_RANGE_DB = 8
 
 # Step 3. A pause is this far below the speech level, and lasts at least this long.
-_PAUSE_DB = -30.0
+_PAUSE_DEPTH_DB = 30.0
 _MIN_PAUSE_SECONDS = 1.5
 _PAUSE_MARGIN_SECONDS = 0.25  # This much of a pause stays with the speech next to it.
 
@@ -99,10 +101,9 @@ _ROOM_NOISE_PERCENTILES = (10, 99)  # These stand for a segment's lowest and hig
 _SHORT_SEGMENT_SECONDS = 1.0
 _MAX_SHORT_ROOM_NOISE_DBFS = -70.0
 
-# `measure_loudness` takes this percentile of the levels for the background. It limits the range
-# from there to the speech level, so that neither steady sound nor digital silence distorts its
-# scale.
+# `measure_loudness` takes this percentile of the levels for the background.
 _LOUDNESS_BACKGROUND_PERCENTILE = 5
+# Its scale spans a limited range, so that neither steady sound nor digital silence distorts it.
 _MIN_LOUDNESS_RANGE_DB = 20.0
 _MAX_LOUDNESS_RANGE_DB = 40.0
 
@@ -124,7 +125,7 @@ class VoiceActivity:
         self._hop = hop
         self._frames_per_second = SAMPLE_RATE / hop
         self._filtered = apply_high_pass(samples, _HIGH_PASS_HZ)
-        # The filter's output decays slowly into digital silence, so the unfiltered power limits it.
+        # The filter still rings when digital silence begins. There, the unfiltered power is lower.
         power = np.minimum(
             _compute_frame_power(samples, hop), _compute_frame_power(self._filtered, hop)
         )
@@ -148,7 +149,10 @@ class VoiceActivity:
         return self._has_no_signal() or self._is_room_noise(0, len(self._frame_db))
 
     def measure_loudness(self, start: int, end: int) -> np.ndarray:
-        """Return each frame's loudness, from 0 at these frames' background to 1 at their speech."""
+        """Return each frame's level, scaled so that the background is 0 and the speech level is 1.
+
+        Both are measured on the frames from `start` to `end`.
+        """
         relative_db = self._measure_relative_db(start, end)
         background_db = np.percentile(relative_db, _LOUDNESS_BACKGROUND_PERCENTILE)
         background_db = max(background_db, -_MAX_LOUDNESS_RANGE_DB)
@@ -164,7 +168,7 @@ class VoiceActivity:
         frame_count = len(self._frame_db)
         relative_db = self._measure_relative_db(0, frame_count)
         is_digital_silence = np.zeros(frame_count, bool)
-        for start, end in find_runs(relative_db < _DIGITAL_SILENCE_DB):
+        for start, end in find_runs(relative_db < -_DIGITAL_SILENCE_DEPTH_DB):
             if end - start >= _MIN_DIGITAL_SILENCE_SECONDS * self._frames_per_second:
                 is_digital_silence[start:end] = True
         return is_digital_silence
@@ -176,25 +180,25 @@ class VoiceActivity:
         differ enough, and its cut is moved to a quiet stretch nearby, so that it splits no word.
         """
         is_voiced = self._find_voiced_frames(has_sound)
-        track_db = self._track_level(is_voiced)
-        changes = (1 + np.flatnonzero(np.diff(track_db))).tolist()
+        tracked_level_db = self._track_level(is_voiced)
+        changes = (1 + np.flatnonzero(np.diff(tracked_level_db))).tolist()
 
         cuts: list[int] = []
-        for change, next_change in itertools.pairwise([*changes, len(track_db)]):
+        for change, next_change in itertools.pairwise([*changes, len(tracked_level_db)]):
             previous_cut = cuts[-1] if cuts else 0
             level_before_db = self._measure_speech_level_db(previous_cut, change)
             level_after_db = self._measure_speech_level_db(change, next_change)
             if abs(level_after_db - level_before_db) < _MIN_LEVEL_CHANGE_DB:
                 continue
 
-            quieter_db = min(track_db[change - 1], track_db[change])
+            quieter_db = min(tracked_level_db[change - 1], tracked_level_db[change])
             is_speech = is_voiced | (self._frame_db > quieter_db + _UNVOICED_SPEECH_MARGIN_DB)
-            allowed = FrameSpan(previous_cut + 1, next_change - 1)
-            quiet_stretch = self._find_quiet_stretch(change, is_speech, allowed)
+            search_limits = FrameSpan(previous_cut + 1, next_change - 1)
+            quiet_stretch = self._find_quiet_stretch(change, is_speech, search_limits)
             if quiet_stretch is None:
                 continue
             # The quieter side gets the whole stretch, which is its own background.
-            level_falls = track_db[change] < track_db[change - 1]
+            level_falls = tracked_level_db[change] < tracked_level_db[change - 1]
             cuts.append(quiet_stretch.start if level_falls else quiet_stretch.end)
         return cuts
 
@@ -212,37 +216,38 @@ class VoiceActivity:
     def _track_level(self, is_voiced: np.ndarray) -> np.ndarray:
         """Return a dB level for each frame that fits the speech and seldom changes (step 2b)."""
         candidates_db = self._frame_db.max() - _CANDIDATE_DEPTHS_DB
-        above_db = self._frame_db[:, None] - candidates_db  # (frames, candidates)
-        too_loud_db = (above_db - _LEVEL_TOLERANCE_DB).clip(0, _MAX_TOO_LOUD_DB)
-        too_quiet_db = (-above_db[is_voiced] - _LEVEL_TOLERANCE_DB).clip(0, _MAX_TOO_QUIET_DB)
+        over_candidate_db = self._frame_db[:, None] - candidates_db  # (frames, candidates)
+        too_loud_db = (over_candidate_db - _LEVEL_TOLERANCE_DB).clip(0, _MAX_TOO_LOUD_DB)
+        under_candidate_db = -over_candidate_db[is_voiced]  # (voiced frames, candidates)
+        too_quiet_db = (under_candidate_db - _LEVEL_TOLERANCE_DB).clip(0, _MAX_TOO_QUIET_DB)
         costs_per_second = np.square(too_loud_db / _TOO_LOUD_SCALE_DB)
         costs_per_second[is_voiced] += np.square(too_quiet_db / _TOO_QUIET_SCALE_DB)
         path = _find_cheapest_path(costs_per_second / self._frames_per_second, _LEVEL_SWITCH_COST)
         return candidates_db[path]
 
     def _find_quiet_stretch(
-        self, change: int, is_speech: np.ndarray, allowed: FrameSpan
+        self, change: int, is_speech: np.ndarray, search_limits: FrameSpan
     ) -> FrameSpan | None:
         """Return the quietest stretch near the gap in the speech at the frame `change` (step 2c).
 
-        The stretch lies within `allowed`. Return None if that leaves no frame to search.
+        The stretch lies within `search_limits`. Return None if that leaves no frame to search.
         """
         speech_frames = np.flatnonzero(is_speech)
         gap_start = speech_frames[speech_frames < change].max(initial=0)
         gap_end = speech_frames[speech_frames >= change].min(initial=len(is_speech))
         reach = self._count_frames(_CUT_REACH_SECONDS)
-        first = int(max(gap_start - reach, allowed.start))
-        end = int(min(gap_end + reach, allowed.end))
-        if first >= end:
+        start = int(max(gap_start - reach, search_limits.start))
+        end = int(min(gap_end + reach, search_limits.end))
+        if start >= end:
             return None
 
-        peak_db = self._view_neighbours(self._frame_db, _PEAK_REACH_SECONDS)[first:end].max(1)
-        distances = np.abs(np.arange(first, end) - change).clip(max=reach)
+        peak_db = self._view_neighbours(self._frame_db, _PEAK_REACH_SECONDS)[start:end].max(1)
+        distances = np.abs(np.arange(start, end) - change).clip(max=reach)
         penalty_db = _DISTANCE_PENALTY_DB_PER_SECOND * distances / self._frames_per_second
         quietest = (peak_db + penalty_db).argmin()
-        is_quiet = self._frame_db[first:end] < peak_db[quietest] + _QUIET_STRETCH_RANGE_DB
+        is_quiet = self._frame_db[start:end] < peak_db[quietest] + _QUIET_STRETCH_RANGE_DB
         return next(
-            FrameSpan(first + run_start, first + run_end)
+            FrameSpan(start + run_start, start + run_end)
             for run_start, run_end in find_runs(is_quiet)
             if run_start <= quietest < run_end
         )
@@ -251,7 +256,8 @@ class VoiceActivity:
         """Return what is left of these frames without their long pauses (step 3)."""
         margin = self._count_frames(_PAUSE_MARGIN_SECONDS)
         is_kept = np.ones(end - start, bool)
-        for pause_start, pause_end in find_runs(self._measure_relative_db(start, end) < _PAUSE_DB):
+        is_quiet = self._measure_relative_db(start, end) < -_PAUSE_DEPTH_DB
+        for pause_start, pause_end in find_runs(is_quiet):
             if pause_end - pause_start < _MIN_PAUSE_SECONDS * self._frames_per_second:
                 continue
             if pause_start > 0:
@@ -295,16 +301,16 @@ def find_runs(flags: np.ndarray) -> list[list[int]]:
     return edges.reshape(-1, 2).tolist()
 
 
-def _measure_periodicity(samples: np.ndarray, start_samples: np.ndarray) -> np.ndarray:
+def _measure_periodicity(samples: np.ndarray, frame_starts: np.ndarray) -> np.ndarray:
     """Return the highest normalised autocorrelation at the lag of any pitch, for some frames.
 
-    `start_samples` holds the index of each frame's first sample.
+    `frame_starts` holds the index of each frame's first sample.
     """
     padding = (_PITCH_WINDOW_LEAD * _PITCH_DECIMATION, _PITCH_WINDOW * _PITCH_DECIMATION)
     padded = np.pad(samples, padding)
     groups = padded[: len(padded) - len(padded) % _PITCH_DECIMATION].reshape(-1, _PITCH_DECIMATION)
-    decimated = np.einsum("ij->i", groups)  # It is faster than `groups.sum(1)`.
-    windows = sliding_window_view(decimated, _PITCH_WINDOW)[start_samples // _PITCH_DECIMATION]
+    decimated = np.einsum("ij->i", groups)  # The sum of each group, faster than `groups.sum(1)`.
+    windows = sliding_window_view(decimated, _PITCH_WINDOW)[frame_starts // _PITCH_DECIMATION]
 
     lags = np.arange(_MAX_PITCH_LAG + 1)
     fft_size = _PITCH_WINDOW + len(lags)  # With this padding, no lag wraps around the window.
@@ -335,7 +341,7 @@ def _find_cheapest_path(costs: np.ndarray, switch_cost: float) -> np.ndarray:
 
 @compiled(vectorise=True)
 def _compute_frame_power(samples: np.ndarray, hop: int) -> np.ndarray:
-    """Return the variance of each frame. An incomplete last frame includes earlier samples."""
+    """Return the variance of each frame. An incomplete last frame is moved back to be whole."""
     power = np.empty(math.ceil(len(samples) / hop))
     last_start = max(len(samples) - hop, 0)
     for frame in range(len(power)):

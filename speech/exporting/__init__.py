@@ -3,7 +3,7 @@
     export.py       Builds the file, checks it against the checkpoint, and writes it. Start here.
     tracing.py      What torch's exporter traces: the features, the posteriors and a custom network
     networks.py     The built-in networks, which torch cannot trace, written in ONNX operators
-    graph.py        The notation in which that is written, and in which the parts are joined
+    graph.py        A short notation for ONNX graphs, which the other three files use
 
 speech/inference/onnx_model.py runs such a file. Only export.py can be imported without the optional
 extra `onnx`.

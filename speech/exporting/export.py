@@ -1,6 +1,6 @@
 """`export`: build a checkpoint's ONNX file, check that it agrees with the checkpoint, and write it.
 
-The file holds the whole way from samples to posteriors: the features, the network and the head.
+The file holds every step from samples to posteriors: the features, the network and the head.
 speech/inference/onnx_model.py describes its input, its output and its metadata.
 """
 
@@ -85,9 +85,9 @@ def _check_out_path(out_path: Path, checkpoint_path: Path) -> None:
         f"{out_path}: is the checkpoint. Choose another {setting('out')}.",
     )
     if out_path.parent.is_dir():
-        corpus = find_enclosing_corpus(out_path.parent.resolve())
-        if corpus:
-            refuse_writing_into(corpus, out_path, setting("out"))
+        timit_tree = find_enclosing_corpus(out_path.parent.resolve())
+        if timit_tree:
+            refuse_writing_into(timit_tree, out_path, setting("out"))
 
 
 def _check_exportable(model: Model) -> None:
@@ -96,7 +96,7 @@ def _check_exportable(model: Model) -> None:
         raise CheckpointError("a pretrained encoder cannot be exported. Train on fbank or mfcc.")
     if sum(parameter.numel() for parameter in model.network.parameters()) > _MAX_PARAMETERS:
         raise CheckpointError(f"has over {_MAX_PARAMETERS:,} parameters. Train a smaller network.")
-    # These methods only apply softmaxes. A head with another one may decode with its own layers.
+    # These two only apply softmaxes. A head that overrides them may need its own layers to decode.
     if type(model.head).log_probs not in (Head.log_probs, JointHead.log_probs):
         raise CheckpointError(
             f"its {model.head.record['name']} head cannot be exported. "
@@ -116,20 +116,20 @@ def _build_onnx_file(model: Model) -> bytes:
     assert isinstance(model.extractor, Filterbank)
     graph = Graph()
     samples = graph.new_value(SAMPLES_NAME)
-    frames = trace_features(graph.Squeeze(samples, [0]), model.extractor, model.cmvn)
+    features = trace_features(graph.Squeeze(samples, [0]), model.extractor, model.cmvn)
 
     _, input_dim = model.extractor.network_input_sizes
     # A subclass of a built-in network may compute something else, so it counts as a custom one.
     if type(model.network) is CBHGNet:
-        outputs = add_cbhg(frames, model.network)
+        outputs = add_cbhg(features, model.network)
     elif type(model.network) is MinimalGRUNet:
-        outputs = add_minimal_gru(frames, model.network, input_dim)
+        outputs = add_minimal_gru(features, model.network, input_dim)
     else:
-        outputs = trace_network(frames, model.network, input_dim)
+        outputs = trace_network(features, model.network, input_dim)
 
     log_probs, posteriors = trace_head(outputs, model.head)
-    graph.rename(log_probs, LOG_PROBS_NAME)
-    probabilities = graph.rename(posteriors, PROBABILITIES_NAME)
+    graph.add_alias(log_probs, LOG_PROBS_NAME)
+    probabilities = graph.add_alias(posteriors, PROBABILITIES_NAME)
 
     metadata = _build_metadata(model)
     graph_proto = graph.to_proto(
@@ -197,9 +197,10 @@ def _generate_speech_like_sound(seconds: float) -> np.ndarray:
     """Return samples in which a sawtooth "vowel" of moving pitch alternates with a noise."""
     times = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
     pitch_hz = 140 + 40 * np.sin(5 * times)
-    sawtooth = np.cumsum(pitch_hz) / SAMPLE_RATE % 1 - 0.5
+    elapsed_periods = np.cumsum(pitch_hz) / SAMPLE_RATE
+    sawtooth = elapsed_periods % 1 - 0.5
     noise = np.random.default_rng(0).standard_normal(len(times))
     syllables = np.sin(23 * times)  # Almost four in a second. It is positive during a vowel.
     vowels = 0.2 * sawtooth * syllables.clip(min=0)
-    fricatives = 0.02 * noise * (0.05 - syllables.clip(max=0))
+    fricatives = 0.02 * noise * (0.05 - syllables.clip(max=0))  # A little stays during a vowel.
     return (vowels + fricatives).astype(np.float32)

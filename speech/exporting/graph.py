@@ -52,7 +52,8 @@ class Value:
         """Slice the first axis. The start is an integer, and the stop is a value of shape (1,)."""
         start = [rows.start or 0]
         stop = [_END_OF_AXIS] if rows.stop is None else rows.stop
-        return self.graph.Slice(self, start, stop, [0])
+        axes = [0]
+        return self.graph.Slice(self, start, stop, axes)
 
     def reshape(self, *shape: int) -> "Value":
         """Return the value in another shape. A size of 0 keeps that axis, and -1 takes the rest."""
@@ -81,6 +82,7 @@ class Graph:
     def __init__(self, name_numbers: Iterator[int] | None = None) -> None:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
+        # The counter behind the names v0, v1 and so on. A subgraph shares that of its parent.
         self._name_numbers = name_numbers or itertools.count()
         self.functions: list[onnx.FunctionProto] = []
 
@@ -102,22 +104,22 @@ class Graph:
         return outputs
 
     def new_value(self, name: str = "") -> Value:
-        """Return a value that no node computes yet, such as an input. It has a unique name."""
+        """Return a value that no node computes yet, such as an input. The default name is new."""
         return Value(self, name or self._make_unique_name())
 
     def new_subgraph(self) -> "Graph":
         """Return an empty graph for the body of a loop. Its names will differ from this graph's."""
         return Graph(self._name_numbers)
 
-    def rename(self, value: Value, name: str) -> Value:
-        """Return a copy of `value` that has the given name."""
+    def add_alias(self, value: Value, name: str) -> Value:
+        """Make `value` available under a second name, and return the value of that name."""
         self._nodes.append(onnx.helper.make_node("Identity", [value.name], [name]))
         return Value(self, name)
 
     def include(self, model: onnx.ModelProto, model_input: Value) -> list[Value]:
         """Copy a model that has one input into this graph, and return its outputs."""
         included = onnx.compose.add_prefix_graph(model.graph, f"{self._make_unique_name()}_")
-        self.rename(model_input, included.input[0].name)
+        self.add_alias(model_input, included.input[0].name)
         self._nodes += included.node
         self._constants += included.initializer
         self.functions += model.functions

@@ -1,9 +1,10 @@
 """The built-in networks, CBHG and the minimal GRU, written in ONNX operators.
 
-torch's exporter cannot trace them, because they have compiled loops and read a batch's lengths in
-Python. So each function here repeats the `forward` of one class in speech/networks, for a single
-utterance in evaluation mode: without padding and without dropout. If you change a built-in network,
-make the same change here. Until you do, `export` finds the difference and refuses the file.
+torch's exporter cannot trace them, because they loop over time in compiled kernels and read a
+batch's lengths in Python. So each function here repeats the `forward` of one class in
+speech/networks, for a single utterance in evaluation mode: without padding and without dropout. If
+you change a built-in network, make the same change here. Until you do, `export` finds the
+difference and refuses the file.
 
 Between layers, a value is (frames, channels). graph.py explains the notation. ONNX lists `pads` as
 the padding before each axis, followed by the padding after each axis.
@@ -92,7 +93,7 @@ def _add_bidirectional_gru(x: Value, layer: BidirectionalGRU) -> Value:
         hidden_size=gru.hidden_size,
         linear_before_reset=1,  # As in torch, the reset gate follows the recurrent product.
     )
-    return states.reshape(0, -1)
+    return states.reshape(0, -1)  # from (frames, directions, batch, hidden_size)
 
 
 def _stack_gru_directions(gru: nn.GRU, name: str) -> Tensor:
@@ -104,7 +105,11 @@ def _stack_gru_directions(gru: nn.GRU, name: str) -> Tensor:
 
 
 def add_minimal_gru(features: Value, network: MinimalGRUNet, input_dim: int) -> Value:
-    """Add `MinimalGRUNet.forward` to the graph: (frames, input_dim) -> (frames, output_dim)."""
+    """Add `MinimalGRUNet.forward` to the graph: (frames, input_dim) -> (frames, output_dim).
+
+    A network with `ungrouping` joins consecutive frames into groups, runs its recurrent layers on
+    the groups, and then returns to one vector for each frame.
+    """
     x = features
     if network.ungrouping is not None:
         x = _add_grouping(x, network.ungrouping.group_size, input_dim)
@@ -121,13 +126,14 @@ def add_minimal_gru(features: Value, network: MinimalGRUNet, input_dim: int) -> 
 def _add_minimal_gru_layer(x: Value, layer: MinimalGRULayer) -> Value:
     """Add one layer: (frames, channels) -> (frames, directions * hidden_size)."""
     graph = x.graph
-    weight_sets, gate_size, _ = layer.recurrent.shape
+    # `gate_size` covers the update gate and the candidate state together.
+    weight_set_count, gate_size, _ = layer.recurrent.shape
     projected = _add_batch_norm(_add_linear(x, layer.project), layer.norm)
-    projected = projected.reshape(-1, weight_sets, gate_size)
+    projected = projected.reshape(-1, weight_set_count, gate_size)
 
     states = []
     for direction in range(layer.directions):
-        weight_set = direction % weight_sets  # Directions that share their weights have one set.
+        weight_set = direction % weight_set_count  # Both directions may share one set.
         input_terms = graph.Gather(projected, weight_set, axis=1)
         states.append(_add_recurrence(input_terms, layer, weight_set, direction))
     return graph.Concat(*states, axis=1)
@@ -138,13 +144,14 @@ def _add_recurrence(
 ) -> Value:
     """Add the loop over time, as a Scan operator. Direction 0 runs forwards, and 1 backwards.
 
-    `input_terms` is BN(W x), (frames, 2 * hidden_size). The result is (frames, hidden_size).
-    `MinimalGRULayer` has the equations.
+    `input_terms` is the layer's input after its projection and batch norm, in the shape
+    (frames, 2 * hidden_size). The result is (frames, hidden_size). `MinimalGRULayer` has the
+    equations.
     """
     recurrent_weight = layer.recurrent[weight_set]
     gate_size, hidden_size = recurrent_weight.shape
 
-    step = input_terms.graph.new_subgraph()
+    step = input_terms.graph.new_subgraph()  # The graph that Scan runs for each frame.
     state = step.new_value()
     input_term = step.new_value()
     recurrent_term = state @ recurrent_weight.T
@@ -179,15 +186,20 @@ def _add_recurrence(
 
 
 def _add_grouping(x: Value, group_size: int, channels: int) -> Value:
-    """Add `join_frames`: (frames, channels) -> (groups, group_size * channels). Zeros fill up."""
+    """Add `join_frames`: (frames, channels) -> (groups, group_size * channels)."""
     graph = x.graph
+    # The last group is filled with `-frames % group_size` frames of zeros.
     missing_count = graph.Mod(graph.Neg(x.count_rows()), group_size)
     pads = graph.Concat([0, 0], missing_count, [0], axis=0)
     return graph.Pad(x, pads).reshape(-1, group_size * channels)
 
 
 def _add_ungrouping(group_states: Value, features: Value, ungrouping: Ungrouping) -> Value:
-    """Add `Ungrouping.forward`, which gives one vector for each frame of `features`."""
+    """Add `Ungrouping.forward`, which gives one vector for each frame of `features`.
+
+    Its layer `shares` maps a group's state to one vector for each frame of the group. Its layer
+    `nearby` is a convolution over `CONTEXT_FRAMES` frames of the features.
+    """
     output_dim = ungrouping.nearby.out_features
     upsampled = _add_linear(group_states, ungrouping.shares).reshape(-1, output_dim)
     from_group = upsampled[: features.count_rows()]
@@ -204,7 +216,7 @@ def _add_front_end(x: Value, front_end: ConvFrontEnd) -> Value:
     for convolution, norm in zip(front_end.convolutions, front_end.norms, strict=True):
         convolved = graph.Conv(graph.Unsqueeze(image, [0]), convolution.weight, pads=[1, 1, 1, 1])
         pooled = graph.MaxPool(convolved, kernel_shape=[1, 2], strides=[1, 2])
-        bins //= 2
+        bins //= 2  # The pooling halves the frequency axis.
         x = graph.Flatten(pooled.permute(0, 2, 3, 1), axis=2)  # (frames, bins * channels)
         x = graph.Relu(_add_batch_norm(x, norm))
         image = x.reshape(0, bins, -1).permute(2, 0, 1)

@@ -1,10 +1,10 @@
 """The parts of an exported file that torch's exporter traces from the model's own torch code.
 
-    samples --trace_features--> frames --network--> outputs --trace_head--> posteriors
+    samples --trace_features--> features --network--> outputs --trace_head--> posteriors
 
-The first and the last step are the code that `load_model` runs, so a change to the features or to
-the posteriors reaches the file by itself. `trace_network` is for a custom network. The built-in
-networks are in networks.py.
+The first and the last step are the code that `speech.load_model` runs, so a change to the features
+or to the posteriors reaches the file by itself. `trace_network` is for a custom network. The
+built-in networks are in networks.py.
 
 Each function adds its step to the graph of the `Value` that it gets. It runs the code once on an
 example, whose length is symbolic, so the result works for an utterance of any length.
@@ -47,8 +47,8 @@ def trace_features(samples: Value, filterbank: Filterbank, cmvn: CMVN) -> Value:
     # An ordinary call fills the caches of the high-pass filter and the mel filters. That fails
     # during tracing, where a tensor has no values and numba cannot compile.
     module(example)
-    (frames,) = _trace(module, samples, example)
-    return frames
+    (features,) = _trace(module, samples, example)
+    return features
 
 
 class _ConvolvingFilterbank(Filterbank):
@@ -58,10 +58,12 @@ class _ConvolvingFilterbank(Filterbank):
     """
 
     def __init__(self, filterbank: Filterbank) -> None:
-        super().__init__(filterbank.settings, filterbank.state_dict()["filters"], filterbank.device)
+        mel_filters = filterbank.state_dict()["filters"]
+        super().__init__(filterbank.settings, mel_filters, filterbank.device)
         # The transform is linear, so row i of its matrix is the transform of window sample i.
         transform = np.fft.rfft(np.diag(self.window.double().numpy()))
         real_transform = transform.view(np.float64)  # Each bin's real and imaginary part in turn.
+        # (2 * bins, 1, fft_size)
         self._kernels = torch.tensor(real_transform.T[:, None], dtype=torch.float32)
 
     def compute_stft(self, waveform: Tensor) -> Tensor:
@@ -70,18 +72,19 @@ class _ConvolvingFilterbank(Filterbank):
         spectrum = functional.conv1d(
             waveform[None, None], self._kernels, stride=self.settings.hop, padding=padding
         )
-        # The caller squares this in place. After `spectrum[0]`, that is traced as a slow scatter.
+        # With `spectrum[0]` here, the caller's in-place square would be traced as a slow scatter.
         return spectrum.squeeze(0).T
 
 
 def trace_head(outputs: Value, head: Head) -> tuple[Value, Value]:
     """Add the head, given the network's (frames, head.width) outputs.
 
-    Return its log probabilities, in the same shape, and the (1, frames, phones) posteriors.
+    Return its log probabilities, in the same shape, and the (1, frames, phones) posteriors. In
+    those, the classes with the same phone name are added up.
     """
     merge_matrix = torch.from_numpy(OutputSymbols(head.inventory).merge_matrix)
-    # `OnnxModel` reads the log probabilities with one of these classes, so the file must have their
-    # posteriors. If a custom head has others, the comparison with the checkpoint refuses the file.
+    # `OnnxModel` computes posteriors with one of these two classes. So that class's method is
+    # traced, even if the head overrides it. `export` refuses the file if that changes the result.
     scores_class = CTCScores if isinstance(head, CTCScores) else PhoneScores
 
     def run_head(utterance_outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -94,16 +97,16 @@ def trace_head(outputs: Value, head: Head) -> tuple[Value, Value]:
     return log_probs, posteriors
 
 
-def trace_network(frames: Value, network: nn.Module, input_dim: int) -> Value:
+def trace_network(features: Value, network: nn.Module, input_dim: int) -> Value:
     """Add a custom network: (frames, input_dim) -> (frames / stride, outputs), rounded up.
 
     A network may lose frames at the end, as a convolution without padding does. As in
-    `run_network`, its last output frame is repeated in their place.
+    `run_network` in speech/networks/interface.py, its last output frame is repeated in their place.
     """
     stride = get_stride(network)
     example = torch.zeros(_EXAMPLE_OUTPUT_FRAMES * stride, input_dim)
     try:
-        outputs, returned_length = _trace(_SingleUtteranceNetwork(network), frames, example)
+        outputs, declared_length = _trace(_SingleUtteranceNetwork(network), features, example)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise CheckpointError(
@@ -111,11 +114,11 @@ def trace_network(frames: Value, network: nn.Module, input_dim: int) -> Value:
             "not read tensors' values in Python, as `.tolist()` and packed sequences do."
         ) from error
 
-    graph = frames.graph
-    expected_length = (frames.count_rows() + (stride - 1)) // stride
-    rows = graph.Range(0, graph.Squeeze(expected_length), 1)
-    last_real_row = graph.Min(returned_length, outputs.count_rows()) - 1
-    return graph.Gather(outputs, graph.Min(rows, last_real_row))
+    graph = features.graph
+    expected_length = (features.count_rows() + (stride - 1)) // stride
+    frame_indices = graph.Range(0, graph.Squeeze(expected_length), 1)
+    last_valid_index = graph.Min(declared_length, outputs.count_rows()) - 1
+    return graph.Gather(outputs, graph.Min(frame_indices, last_valid_index))
 
 
 class _SingleUtteranceNetwork(nn.Module):
@@ -126,7 +129,7 @@ class _SingleUtteranceNetwork(nn.Module):
         self.network = network
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (output frames, outputs) result, and the (1,) count of its real frames."""
+        """Return the (output frames, outputs) result, and its (1,) declared length."""
         lengths = torch.full((1,), frames.shape[0])
         result = self.network(frames[None], lengths)
         outputs, output_lengths = result if isinstance(result, tuple) else (result, lengths)

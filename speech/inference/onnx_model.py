@@ -7,7 +7,7 @@ The file's graph maps `samples` to phone `probabilities`. Its metadata has these
     hop_seconds, first_frame_seconds    The time between two frames, and the centre of frame 0
     decoding                            What transcribing and aligning need, such as the decoder
 
-`build_decoding_metadata` makes the last of these for `speech export`, and `OnnxModel` reads it.
+`build_decoding_metadata` makes the last of these for `speech export`, and describes its keys.
 """
 
 import json
@@ -41,7 +41,8 @@ LOG_PROBS_NAME = "log_probs"
 # appending this message, ModelProto(graph={output: [{name: "log_probs"}]}), declares that output.
 # Importing the onnx package to do the same would take longer than aligning a sentence.
 _LOG_PROBS_OUTPUT_BYTES = b"\x3a\x0d\x62\x0b\x0a\x09log_probs"
-# How the metadata key `decoding` is encoded. Only a file with that key is sure to have `log_probs`.
+# Only a file with the metadata key `decoding` is sure to have `log_probs`. These bytes, which are
+# that key in protobuf, find it before the file is parsed.
 _DECODING_KEY_BYTES = b"\x0a\x08decoding\x12"
 
 # The decoders that a file can name. Exported files store these class names.
@@ -54,14 +55,14 @@ _LOG_FATAL_ERRORS_ONLY = 4  # A log level of ONNX Runtime. It raises its other e
 
 
 class OnnxModel:
-    """An exported file, with the members of the `AcousticModel` protocol.
+    """An exported file, with the members that `AcousticModel` in acoustic_model.py describes.
 
     A file without the `decoding` metadata gives only posteriorgrams. That is so for a model with a
     custom decoder, and for a file from the first release of `speech export`.
     """
 
     grid: FrameGrid
-    head: PhoneScores
+    head: PhoneScores  # The head's layers are in the graph. This only interprets their output.
 
     def __init__(self, path: Path, device: str) -> None:
         require(
@@ -149,11 +150,11 @@ class _StoredScores(PhoneScores):
 
     inventory: Inventory
     states: int
-    # The head's own row for a silent frame. That of a joint head also covers its CTC columns.
+    # The `log_probs` of a silent frame are stored, as a joint head has extra columns for CTC.
     silent_row: np.ndarray | None = None
 
     def silence(self) -> np.ndarray:
-        """Return the stored row of `log_probs` for a silent frame, or else the usual one."""
+        """Return the stored row of `log_probs` for a silent frame, or else the default row."""
         return super().silence() if self.silent_row is None else self.silent_row
 
 
@@ -166,8 +167,15 @@ def build_decoding_metadata(
 ) -> dict[str, Any] | None:
     """Return the value of the metadata key `decoding`, for a model with these parts.
 
-    Return None if decoding needs the user's own code, which a file cannot hold.
+    Return None if decoding needs the user's own code, which a file cannot hold. The keys are:
+
+        inventory, states, is_ctc   The phones, the states of each phone, and whether CTC is used
+        silence                     The log probabilities that stand for a silent frame
+        wideband                    Whether the training speech went above the telephone band
+        scorer                      The weights of the pronunciation scorer, if there is one
+        class, decoder              The decoder's class name and its `state_dict`
     """
+    # The classes that stand in for a stored head have only these two ways to read its output.
     built_in_methods = (PhoneScores.state_log_probs, CTCScores.state_log_probs)
     if type(head).state_log_probs not in built_in_methods:
         return None
@@ -186,7 +194,7 @@ def build_decoding_metadata(
 
 
 def import_runtime(purpose: str) -> ModuleType:
-    """Import ONNX Runtime with its telemetry off. If it is missing, `purpose` begins the error."""
+    """Import ONNX Runtime with its telemetry off. An error names `purpose` as what needs it."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     return import_extra("onnxruntime", "onnx", purpose)
 

@@ -3,7 +3,7 @@
     3200 4800 sh                TIMIT: start and end in samples
     2000000 3000000 sh -31.5    HTK: start and end in units of 100 ns, and perhaps more columns
     0.2 0.3 sh                  Audacity: start and end in seconds
-    0.3 121 sh                  xlabel: the end in seconds and a colour, below a header
+    0.3 121 sh                  xlabel: the end in seconds and a display colour, below a header
 
 A file does not say which of these it is, or whether it has times at all. `parse_lines` splits any
 of them into fields. `parse_timed_labels` then gives the labels with times in seconds, and
@@ -23,8 +23,8 @@ _MILLISECONDS_PER_SECOND = 1000
 
 # Such as 3200, 0.2, .2, 2e-1, or 0,2 with a decimal comma.
 _TIME = re.compile(r"(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-# A time or a score among phones: 0, or a number of several characters. Any other single digit may
-# be a phone, as in X-SAMPA.
+# A time or a score among phones: 0, or a number of several characters. A digit from 1 to 9 alone
+# may be a phone, as in X-SAMPA.
 _NUMBER_AMONG_PHONES = re.compile(r"(?<!\S)([-+]?[\d.][\d.,eE+-]+|0)(?!\S)")
 
 # The fields of the lines that end HTK's labels and xlabel's header.
@@ -59,18 +59,20 @@ class Line(NamedTuple):
 def parse_lines(text: str) -> list[Line]:
     """Return a label file's lines, without blank ones, xlabel's header and HTK's final "."."""
     lines: list[Line] = []
-    header_length = None
+    header_line_count = None
     for number, line_text in enumerate(text.splitlines(), start=1):
         fields = line_text.split()
         if fields == _XLABEL_HEADER_END:
-            if header_length is None:
-                header_length = len(lines)
+            if header_line_count is None:
+                header_line_count = len(lines)
         elif fields and fields != _HTK_END:
             lines.append(Line(number, fields, _parse_times(fields)))
 
-    if header_length is not None and _is_xlabel(lines[:header_length], lines[header_length:]):
-        return _convert_xlabel_times(lines[header_length:])
-    return lines
+    if header_line_count is None:
+        return lines
+    header = lines[:header_line_count]
+    body = lines[header_line_count:]
+    return _convert_xlabel_times(body) if _is_xlabel(header, body) else lines
 
 
 def _parse_times(fields: list[str]) -> tuple[float, float] | None:
@@ -129,23 +131,24 @@ def parse_timed_labels(
     ]
 
 
-def _infer_units_per_second(end_times: list[float], rate: int, seconds: float | None) -> int:
+def _infer_units_per_second(end_times: list[float], rate: int, duration: float | None) -> int:
     """Return how many of a label file's time units make one second.
 
     Times with a fraction are seconds. Whole numbers have the unit that brings the last label's end
-    closest to the end of the recording. If the duration is unknown, they are samples at `rate`.
+    closest to the end of the recording: samples at 16 kHz or at `rate`, 100 ns, milliseconds or
+    seconds. If the recording's `duration` in seconds is unknown, they are samples at `rate`.
     """
     if not all(time.is_integer() for time in end_times):
         return 1
-    if not seconds:
+    if not duration:
         return rate
     last_end = max(end_times[-1], 1e-9)  # 0 has no logarithm.
     candidates = (SAMPLE_RATE, rate, _HTK_UNITS_PER_SECOND, _MILLISECONDS_PER_SECOND, 1)
-    return min(candidates, key=lambda units: abs(math.log(last_end / units / seconds)))
+    return min(candidates, key=lambda units: abs(math.log(last_end / units / duration)))
 
 
 def remove_times(text: str, kind: str) -> str:
-    """Return a label file's text without its times. `kind` is "words" or "phones".
+    """Return a label file's text without times or scores. `kind` is "words" or "phones".
 
     Numbers among words may be spoken, so they stay unless every line starts with two times.
     """

@@ -20,7 +20,8 @@ from typing import NamedTuple
 # Nothing can be said within this time. A shorter cue only repeats text, and a shorter gap between
 # two cues is no pause.
 _INSTANT_SECONDS = 0.05
-# This is a Unicode noncharacter, so no text has it, and it can mark positions in a text.
+# A Unicode noncharacter, which no text has. `_protect_text_lines` and `_extract_styled_lines` each
+# insert it for one step, after which it is removed.
 _MARKER = "\ufffe"
 
 # A cue's times, as in "00:00:03,000 --> 00:00:05,500".
@@ -52,12 +53,13 @@ _WORD_TIME = re.compile(r"<\d+:[\d:.]+>")  # as in <00:00:03.500>
 _MARKUP = re.compile(
     "|".join([_TAG, _VOICE_OR_LANGUAGE_TAG, _STYLE_CODE, _WORD_TIME.pattern]), re.IGNORECASE
 )
-# The markup that retimed subtitles keep: italics, bold, underlines and WebVTT's voices.
+# The markup that stays when subtitles are written again with aligned times: italics, bold,
+# underlines and WebVTT's voices.
 _KEPT_TAG = re.compile(r"</?[ibu]>|<v [^<>\n]*>")
 
 
 class Subtitle(NamedTuple):
-    """The new lines of one cue, with its times in seconds.
+    """A cue without any lines that it repeats from the previous one. Its times are in seconds.
 
     Attributes:
         lines: The lines as plain text.
@@ -119,7 +121,8 @@ def _parse_cues(content: str, format_name: str) -> Iterator[_Cue]:
     content = _protect_text_lines(content)
     for event in pysubs2.SSAFile.from_string(content, format_name, keep_html_tags=True):
         # pysubs2 writes a line break as \N, and gives times in milliseconds.
-        text = event.text.replace(_MARKER, "").replace(r"\N", "\n") + "\n"
+        text = event.text.replace(_MARKER, "").replace(r"\N", "\n")
+        text += "\n"  # `_BLANK_LINE_BELOW_TEXT` needs the end of the last line.
         yield _Cue(event.start / 1000, event.end / 1000, text, _extract_plain_lines(text))
 
 
@@ -142,7 +145,7 @@ def _protect_text_lines(content: str) -> str:
 def _extract_plain_lines(text: str) -> list[str]:
     """Return the lines of a cue's text that are not empty, without markup or extra spaces."""
     text = _MARKUP.sub("", text).replace(r"\h", " ")  # \h is SubStation's non-breaking space.
-    # On the whole text, `unescape` would also change words without a semicolon, as in "cut&copy".
+    # Only entities with a semicolon are decoded. `html.unescape` would turn "cut&copy" into "cut©".
     text = _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     lines = (" ".join(line.split()) for line in _LINE_BREAK.split(text))
     return [line for line in lines if line]
@@ -174,7 +177,7 @@ def _are_roll_up_captions(cues: list[_Cue]) -> bool:
             return True
         if cue.start - previous_cue.end < _INSTANT_SECONDS:
             repeats_without_pause += 1
-    return repeats_without_pause > max(len(cue_pairs) / 2, 1)
+    return repeats_without_pause >= 2 and repeats_without_pause > len(cue_pairs) / 2
 
 
 def _is_youtube_repeat(cue: _Cue) -> bool:

@@ -11,9 +11,11 @@ point tier has one time for each label, and is ignored here. The long form write
 and the short form writes it as `0.25 0.5 "she"`. Praat reads only the numbers and the quoted texts,
 and takes everything else for a comment. `_TokenReader` does the same, so one parser reads both
 forms. The chronological form mixes the intervals of all tiers in the order of time.
+
+Labels may have trigraphs, which are Praat's backslash codes for special characters.
 """
 
-# The table of trigraphs has many letters that look like Latin ones.
+# `_TRIGRAPH_TABLE` has many letters that look like Latin ones.
 # ruff: noqa: RUF001
 
 import re
@@ -34,7 +36,8 @@ _CHRONOLOGICAL_FILE_TYPE = "Praat chronological TextGrid text file"
 
 _TOKEN = re.compile(
     r"""
-      " (?P<text> (?: [^"]++ | "" )*+ ) " (?![^\s!])  # A text, in which any quote is doubled
+      " (?P<text> (?: [^"]++ | "" )*+ ) "             # A text, in which any quote is doubled,
+      (?![^\s!])                                      # before white space, a comment or the end
     | (?P<number> [-+]? \.? \d [^\s!]* )              # Anything that starts like a number
     | (?P<stray_quote> " )                            # A lone quote, which is always an error
     | ! .*                                            # A comment to the end of the line
@@ -102,7 +105,7 @@ class _TokenReader:
         """Whether any token is left."""
         return self._next_token is not None
 
-    def read_text(self) -> str:
+    def read_quoted_text(self) -> str:
         """Return a label or a name as Praat shows it."""
         text = self._take("text", expected="a text in quotes")
         return decode_trigraphs(text.replace('""', '"'))
@@ -123,7 +126,7 @@ class _TokenReader:
     def read_tier_number(self, tier_count: int) -> int:
         """Return the number of a tier, counted from 1."""
         valid_numbers = (str(number) for number in range(1, tier_count + 1))
-        if self._next_token is not None and self._next_token[0] not in valid_numbers:
+        if self._next_token is not None and self._next_token.group() not in valid_numbers:
             raise self.build_error(expected=f"a tier's number, up to {tier_count},")
         return self.read_count()
 
@@ -132,7 +135,7 @@ class _TokenReader:
         problem = "cut short"
         if self._next_token is not None:
             line_number = self._content.count("\n", 0, self._next_token.start()) + 1
-            token_text = self._next_token[0][:_MAX_TOKEN_CHARACTERS_SHOWN]
+            token_text = self._next_token.group()[:_MAX_TOKEN_CHARACTERS_SHOWN]
             problem = f"line {line_number} has {token_text!r}"
         return CorpusError(
             f"{self._path}: not a whole TextGrid: {problem} where {expected} should be. Correct "
@@ -140,7 +143,7 @@ class _TokenReader:
         )
 
     def _take(self, group: str, expected: str, pattern: re.Pattern[str] | None = None) -> str:
-        """Return the next token. It must be of this group of `_TOKEN`, and match any `pattern`."""
+        """Return the next token. It must be in `_TOKEN`'s `group`, and match `pattern` if given."""
         token = self._next_token
         if token is None or token.lastgroup != group:
             raise self.build_error(expected)
@@ -187,7 +190,7 @@ def _parse_chronological_form(tokens: _TokenReader) -> list[_Tier]:
 def _parse_tier_header(tokens: _TokenReader) -> _Tier:
     """Return a tier that has no intervals yet. Praat's class for a point tier is TextTier."""
     tier_class = tokens.read_keyword("IntervalTier", "TextTier")
-    name = tokens.read_text()
+    name = tokens.read_quoted_text()
     _skip_time_range(tokens)
     return _Tier(name, is_interval_tier=tier_class == "IntervalTier", intervals=[])
 
@@ -197,9 +200,9 @@ def _parse_entry(tokens: _TokenReader, tier: _Tier) -> None:
     start = tokens.read_time()
     if tier.is_interval_tier:
         end = tokens.read_time()
-        tier.intervals.append(Interval(start, end, tokens.read_text().strip()))
+        tier.intervals.append(Interval(start, end, tokens.read_quoted_text().strip()))
     else:
-        tokens.read_text()
+        tokens.read_quoted_text()
 
 
 def _skip_time_range(tokens: _TokenReader) -> None:
@@ -239,10 +242,10 @@ _TRIGRAPH = re.compile(r"\\([^\\]{2})")
 
 def _build_trigraphs() -> dict[str, str]:
     """Return the character for each pair of characters that may follow a backslash."""
-    # A character and a space stand for that character, as in "\% ". Two of them are curly quotes.
+    # A character and a space stand for that character, as in "\% ".
     literals = (string.ascii_letters + string.digits + string.punctuation).replace("\\", "")
     trigraphs = {f"{character} ": character for character in literals}
-    trigraphs.update({"' ": "’", "` ": "‘"})
+    trigraphs.update({"' ": "’", "` ": "‘"})  # These two give curly quotes instead.
     trigraphs.update({entry[:2]: entry[2:] for entry in _TRIGRAPH_TABLE.split()})
     return trigraphs
 

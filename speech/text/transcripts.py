@@ -6,7 +6,7 @@ Every command finds it in the same two steps. `group_files_by_recording` decides
 folder belong together, and `choose_files` puts those in the order of the suffixes that the command
 prefers:
 
-- Training prefers labels that have times. Its order is in data/corpora/formats/folder.py.
+- Training prefers labels that have times. Its order is in speech/data/corpora/formats/folder.py.
 - Alignment prefers plain text. `find_transcripts` adds the rules that only alignment has.
 
 `kind` says what a transcript is written in: "words" or "phones".
@@ -71,7 +71,8 @@ def group_files_by_recording(file_names: Iterable[str]) -> dict[str, list[str]]:
 def choose_files(folder: Path, file_names: Iterable[str], suffixes: Sequence[str]) -> list[Path]:
     """Return those of one recording's files that have one of the suffixes, in the suffixes' order.
 
-    The suffixes must be in lower case. If two files have the same one, only the first is returned.
+    The suffixes must be in lower case. Of two files with the same suffix, such as a.txt and a.TXT,
+    only the one that comes first in `file_names` is returned.
     """
     name_by_suffix: dict[str, str] = {}
     for name in file_names:
@@ -85,6 +86,7 @@ def choose_files(folder: Path, file_names: Iterable[str], suffixes: Sequence[str
 
 
 def _derive_recording_name(stem: str) -> str:
+    """Return a stem without its audio suffixes, and normalised: "SA1.WAV" gives "sa1"."""
     while stem.lower().endswith(AUDIO_SUFFIXES):
         stem = _remove_suffix(stem)
     return normalise_file_name(stem)
@@ -115,7 +117,7 @@ def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list
     for stem in stems:
         transcripts = _find_files_with_stem(folder, stem, suffixes)
         if transcripts:
-            return _put_alignment_last(transcripts)
+            return _put_aligner_output_last(transcripts)
 
     if kind == "words":
         transcript = _find_chapter(audio) or _find_whisper_json(folder, stems)
@@ -126,7 +128,7 @@ def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list
     if not transcripts:
         examples = " or ".join(audio.stem + suffix for suffix in suffixes[:2])
         raise NoTranscriptError(f"it has no transcript. Put {examples} beside it.")
-    return _put_alignment_last(transcripts)
+    return _put_aligner_output_last(transcripts)
 
 
 def is_alignment(path: Path) -> bool:
@@ -137,7 +139,7 @@ def is_alignment(path: Path) -> bool:
     return all(find_tiers_by_speaker(tiers, tier_name) for tier_name in ("words", "phones"))
 
 
-def _put_alignment_last(transcripts: list[Path]) -> list[Path]:
+def _put_aligner_output_last(transcripts: list[Path]) -> list[Path]:
     """If the first file is the result of an earlier alignment, prefer the others to it."""
     if len(transcripts) > 1 and is_alignment(transcripts[0]):
         return [*transcripts[1:], transcripts[0]]
@@ -187,7 +189,10 @@ def _find_chapter(audio: Path) -> Path | None:
 
 
 def _find_whisper_json(folder: Path, stems: Sequence[str]) -> Path | None:
-    """Return the first JSON file that has segments. Other tools put JSON beside recordings too."""
+    """Return the first JSON file that has Whisper's key "segments".
+
+    The suffix is not enough, as other tools put JSON beside recordings too.
+    """
     for stem in stems:
         for path in _find_files_with_stem(folder, stem, [".json"]):
             if b'"segments"' in path.read_bytes():
@@ -202,8 +207,8 @@ def read_transcript(path: Path, kind: str, name: str = "") -> str:
     """Return the words or the phones in a transcript of any format except TextGrid.
 
     `name` is the recording's stem, which selects its line in a LibriSpeech chapter. Phones lose
-    their times. Words keep any numbers that may be times, because the audio decides whether those
-    were spoken.
+    their times. Words keep any numbers that may be times, as the aligner finds out from the audio
+    whether those were spoken.
     """
     if path.name.endswith(CHAPTER_SUFFIX):
         return read_chapter(path)[name]
@@ -237,7 +242,7 @@ def read_chapter(path: Path) -> dict[str, str]:
 
 
 def _read_whisper_json(path: Path) -> str:
-    """Return the words from Whisper or WhisperX, below a line that marks them as a model's."""
+    """Return the words from Whisper or WhisperX, below the line "[model-labelled by Whisper]"."""
     try:
         segments = json.loads(read_text(path, _MAX_WHISPER_JSON_BYTES))["segments"]
         return mark_as_model_labelled((segment["text"] for segment in segments), "Whisper")

@@ -20,7 +20,7 @@ from speech.audio.reading import AudioFile, read_audio
 from speech.errors import AudioError
 
 # An encoder pads its last frame, so a decoded file may be up to this many samples too long.
-MAX_PADDING = 2400
+MAX_PADDING_SAMPLES = 2400
 # Resampling to another rate and back may lose this many samples.
 MAX_LOST_SAMPLES = 2
 MP3_ENCODER_DELAY = 1105  # samples
@@ -57,7 +57,7 @@ def encode(target, waveform, codec, rate=16000, container=None, **options):
 def assert_same_sound(decoded, original, delay=0):
     """Check that a lossy copy has the original's length and shape, `delay` samples later."""
     original = original[:-MAX_LOST_SAMPLES]
-    assert 0 <= len(decoded) - len(original) < MAX_PADDING
+    assert 0 <= len(decoded) - len(original) < MAX_PADDING_SAMPLES
     assert np.corrcoef(decoded[delay : delay + len(original)], original)[0, 1] > 0.8
 
 
@@ -71,7 +71,9 @@ def assert_same_sound(decoded, original, delay=0):
         ("a.mp3", "libmp3lame", 44100),
     ],
 )
-def test_the_formats_of_phones_and_videos_are_read_whole(recognizer, waveform, name, codec, rate):
+def test_the_formats_of_smartphones_and_videos_are_read_whole(
+    recognizer, waveform, name, codec, rate
+):
     encode(name, waveform, codec, rate)
     path = Path(name)
     assert_same_sound(read_audio(path), waveform)

@@ -58,7 +58,7 @@ def test_the_high_pass_filter_removes_offset_and_hum_and_keeps_the_voice():
 
 @pytest.mark.parametrize("cutoff_hz", [60.0, 80.0, 500.0])
 @pytest.mark.parametrize("sample_count", [1, 127, 128, 129, 20_000])
-def test_the_high_pass_filter_for_tensors_agrees_with_the_original(cutoff_hz, sample_count):
+def test_the_high_pass_filter_is_the_same_for_tensors_and_arrays(cutoff_hz, sample_count):
     hum = 0.1 * np.sin(2 * np.pi * 50 * np.arange(sample_count) / SAMPLE_RATE)
     samples = (make_noise(sample_count) + hum + 0.2).astype(np.float32)
     from_tensor = apply_high_pass_to_tensor(torch.from_numpy(samples), cutoff_hz)

@@ -69,7 +69,7 @@ def test_every_text_form_that_praat_saves_is_read(form, vowel):
 def test_comments_are_ignored_as_praat_ignores_them():
     intervals_text = '! 3 "no"\n-1 +2.5E-1 "a!" ! 4\nfrom 0.25 until 1 x1 "b"'
     path = write_short_textgrid(intervals_text, interval_count=2)
-    praats_intervals = run_praat("""
+    intervals_in_praat = run_praat("""
         Read from file: "a.TextGrid"
         for i to 2
             start = Get start time of interval: 1, i
@@ -77,7 +77,7 @@ def test_comments_are_ignored_as_praat_ignores_them():
             appendInfoLine: start, " ", label$
         endfor
     """)
-    assert praats_intervals == "-1 a!\n0.25 b\n"
+    assert intervals_in_praat == "-1 a!\n0.25 b\n"
     assert read_textgrid(path) == {"words": [(-1, 0.25, "a!"), (0.25, 1, "b")]}
 
 
@@ -88,8 +88,8 @@ def test_every_trigraph_is_decoded_as_praat_decodes_it():
     pairs = itertools.product(characters, repeat=2)
     text = "\n".join(f"\\{first}{second}" for first, second in pairs)
     Path("all.txt").write_text(text)
-    praats_text = run_praat('writeInfo: backslashTrigraphsToUnicode$ (readFile$ ("all.txt"))')
-    assert decode_trigraphs(text).split("\n") == praats_text.removesuffix("\n").split("\n")
+    text_in_praat = run_praat('writeInfo: backslashTrigraphsToUnicode$ (readFile$ ("all.txt"))')
+    assert decode_trigraphs(text).split("\n") == text_in_praat.removesuffix("\n").split("\n")
 
 
 def test_real_textgrids_are_read_as_praatio_reads_them(real_data):

@@ -144,7 +144,8 @@ class AudioFile:
     def read_span(self, start: float, end: float | None, channel: int | None) -> np.ndarray:
         """Return the mono samples at 16 kHz from `start` to `end` seconds, or to the file's end.
 
-        The audio before `start` is not read, so a short span of a long file is quick.
+        If the format allows seeking, the audio before `start` is not read, so a short span of a
+        long file is quick.
         """
         first_sample = min(round(start * self.rate), self.sample_count)
         end_sample = self.sample_count if end is None else round(end * self.rate)
@@ -180,11 +181,17 @@ class _LibsndfileReader:
             self.has_exact_length = file.frames < UNKNOWN_SIZE_64_BIT and file.format != "MP3"
 
     def read_ranges(self, ranges: Iterable[range]) -> Iterator[np.ndarray]:
-        """Yield a (samples, channels) array for each range of sample indices."""
+        """Yield a (samples, channels) array for each range of sample indices.
+
+        If the format does not allow seeking, the ranges must be in order and must not overlap.
+        """
         with self._open() as file:
+            next_sample = 0
             for indices in ranges:
                 try:
-                    if file.seekable() and file.tell() != indices.start:
+                    if not self.is_seekable:
+                        _skip_samples(file, indices.start - next_sample)
+                    elif indices.start != next_sample:
                         file.seek(indices.start)
                     block = file.read(len(indices), dtype="float32", always_2d=True)
                 except soundfile.SoundFileError as error:
@@ -197,6 +204,7 @@ class _LibsndfileReader:
                         f"{indices.start + len(block):,} of {self.sample_count:,} samples"
                     )
                     raise build_truncation_error(self._name, what_is_left)
+                next_sample = indices.stop
                 yield block
 
     def _open(self) -> soundfile.SoundFile:
@@ -205,6 +213,12 @@ class _LibsndfileReader:
         # As bytes, a POSIX file name works even if it is not valid Unicode.
         path = os.fsencode(self._source) if os.name == "posix" else self._source
         return soundfile.SoundFile(path)
+
+
+def _skip_samples(file: soundfile.SoundFile, count: int) -> None:
+    """Move forwards by reading, in a format that does not allow seeking, such as GSM 6.10."""
+    for skipped_count in range(0, count, _BLOCK_SAMPLES):
+        file.read(min(count - skipped_count, _BLOCK_SAMPLES), dtype="float32")
 
 
 def _try_libsndfile(source: Path | bytes, name: str) -> _LibsndfileReader | None:

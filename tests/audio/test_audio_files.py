@@ -136,6 +136,15 @@ def test_a_truncated_file_gets_a_warning(speech, trained_run, waveform, name, co
     assert f"{name}: cut short. " in speech("transcribe", trained_run, name).err
 
 
+@pytest.mark.parametrize("coding", ["GSM610", "G721_32"])
+@pytest.mark.parametrize("start", [1, 20])  # Within the first block that is read, and after it.
+def test_a_span_starts_at_its_time_in_a_format_that_cannot_seek(waveform, coding, start):
+    path = Path("a.wav")
+    soundfile.write(path, np.resize(waveform, 22 * 16000), 16000, coding)
+    span = AudioFile(path).read_span(start, start + 1, channel=None)
+    np.testing.assert_array_equal(span, read_audio(path)[16000 * start : 16000 * (start + 1)])
+
+
 def test_a_file_is_decoded_once_for_all_its_spans(waveform):
     encode("a.m4a", waveform, "aac")
     path = Path("a.m4a")

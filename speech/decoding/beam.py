@@ -3,7 +3,7 @@
 A prefix is a phone sequence so far. Many CTC paths, which have a phone or a blank in every frame,
 give the same prefix, and the search adds up their probabilities. It keeps two sums for each prefix:
 for the paths that end in a blank, and for those that end in the prefix's last phone. They differ in
-what a repeat of that phone means:
+what a repeat of that phone means. With "-" for a blank:
 
     path a a -   then a   gives the prefix "a a"
     path - a a   then a   gives the prefix "a"
@@ -21,6 +21,7 @@ from speech.decoding.decoder import Decoder
 from speech.jit import compiled
 
 _ROOT = 0  # The tree node of the empty prefix.
+_ROOT_KEY = -1  # Any other node's key encodes its parent and its last phone.
 _NOT_IN_BEAM = -1
 _NO_PHONE = -1
 
@@ -29,32 +30,32 @@ class BeamDecoder(Decoder):
     """CTC prefix beam search with the phone n-gram."""
 
     kind = "beam"
-    # The initial values and the step sizes for tuning (LM weight, insertion penalty) on dev.
+    # Tuning's initial values and step sizes, each as (LM weight, insertion penalty).
     start = (0.4, -1.0)
     steps = (0.2, 0.5)
 
     def phones(self, log_probs: ndarray) -> ndarray:
         """Return the recognised phones, in order."""
-        # The CTC classes are a head's last outputs. A joint head has its frame classes before them.
+        # A model that was also trained to classify frames has those outputs before CTC's.
         ctc_class_count = len(self.head.inventory) + 1
         ctc_log_probs = log_probs[:, -ctc_class_count:]
         return beam_search(ctc_log_probs, self.language, self.settings.beam_size)
 
 
 def beam_search(
-    log_probs: ndarray, lm_scores: ndarray, beam_size: int, phone_margin: float = 10.0
+    log_probs: ndarray, ngram_scores: ndarray, beam_size: int, phone_margin: float = 10.0
 ) -> ndarray:
     """Return the phone sequence with the highest sum of CTC log probability and LM score.
 
-    `log_probs` is (frames, phones + 1), with the blank last. `lm_scores` is an n-gram table of any
-    order, as in phone_counts.py. To save time, a phone extends no prefix in a frame in which it is
-    more than `phone_margin` nats below the best class.
+    `log_probs` is (frames, phones + 1), with the blank last. `ngram_scores` has an axis for each
+    position of the n-gram, as in phone_counts.py. To save time, a phone extends no prefix in a
+    frame in which it is more than `phone_margin` nats below the best class.
     """
-    lm_scores_by_history = lm_scores.reshape(-1, lm_scores.shape[-1])
+    lm_scores = ngram_scores.reshape(-1, ngram_scores.shape[-1])  # A row for each history.
     # numba compiles a function again for each new combination of array types and layouts.
     return _search(
         np.ascontiguousarray(log_probs, np.float32),
-        np.ascontiguousarray(lm_scores_by_history, np.float32),
+        np.ascontiguousarray(lm_scores, np.float32),
         beam_size,
         phone_margin,
     )
@@ -93,7 +94,7 @@ def _search(log_probs: ndarray, lm_scores: ndarray, beam_size: int, phone_margin
         lm_histories=np.full(max_nodes, len(lm_scores) - 1),  # This row has only start symbols.
         beam_ranks=np.full(max_nodes, _NOT_IN_BEAM),
     )
-    node_by_key = {-1: _ROOT}  # Any other node's key encodes its parent and its last phone.
+    node_by_key = {_ROOT_KEY: _ROOT}
     candidates = _allocate_prefixes(beam_size * class_count)
 
     beam = _allocate_prefixes(1)
@@ -222,7 +223,7 @@ def _select_beam(candidates: _Prefixes, candidate_count: int, beam_size: int) ->
 def _add_to_tree(
     beam: _Prefixes, tree: _PrefixTree, node_by_key: dict[int, int], lm_scores: ndarray
 ) -> None:
-    """Give each extended prefix of the beam its node. One that was in the beam before has one."""
+    """Give each extended prefix of the beam its node, and create the node if the tree lacks it."""
     history_count, symbol_count = lm_scores.shape
     for rank, phone in enumerate(beam.new_phones):
         if phone == _NO_PHONE:

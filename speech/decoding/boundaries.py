@@ -5,8 +5,10 @@ return start frames that have a fractional part:
 
 - `refine_starts` interpolates between the posteriors of the two frames beside a boundary.
 - `sharpen_boundaries` moves a boundary towards the fastest change of the spectrum, which is where
-  people put it. `measure_spectral_change` finds that change in log-mel features, and
-  `compute_log_bands` computes such features where torch is not available.
+  people who label speech put it. `measure_spectral_change` finds that change in log-mel features,
+  and `compute_log_bands` computes such features where torch is not available.
+
+`to_boundary_times` gives the final boundaries in seconds.
 """
 
 import numpy as np
@@ -15,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from speech.audio import SAMPLE_RATE
 
-# It is under half a frame, so that a phone of one frame keeps a length if both of its ends move in.
+# Under half a frame, so that a phone of one frame keeps a length if both of its ends move in.
 _MAX_REFINEMENT_FRAMES = 0.45
 
 # Sharpening takes a weighted mean of the positions at these distances from a boundary, in frames.
@@ -25,6 +27,12 @@ _SHARPENING_EXPONENT = 5  # This power of the weights brings the mean close to t
 
 # A log energy relative to the mean of speech. Changes far below this level do not count.
 _LOG_ENERGY_FLOOR = -4.0
+
+# These keep a divisor, a weight or the argument of a logarithm above zero.
+_POSTERIOR_FLOOR = 1e-12
+_SPECTRAL_CHANGE_FLOOR = 1e-6
+_BAND_POWER_FLOOR = 1e-20
+_FRAME_WEIGHT_FLOOR = 1e-9
 
 _WINDOW = np.hanning(400).astype(np.float32)  # 25 ms
 _FFT_SIZE = 512
@@ -44,8 +52,8 @@ def refine_starts(posteriors: ndarray, phones: ndarray, start_frames: ndarray) -
     boundaries = start_frames[1:]
 
     def compute_earlier_share(frames: ndarray) -> ndarray:
-        earlier_posteriors = posteriors[frames, phones[:-1]] + 1e-12
-        later_posteriors = posteriors[frames, phones[1:]] + 1e-12
+        earlier_posteriors = posteriors[frames, phones[:-1]] + _POSTERIOR_FLOOR
+        later_posteriors = posteriors[frames, phones[1:]] + _POSTERIOR_FLOOR
         return earlier_posteriors / (earlier_posteriors + later_posteriors)
 
     # The search gave the earlier phone exactly one of the two frames.
@@ -90,7 +98,7 @@ def measure_spectral_change(log_mel: ndarray) -> ndarray:
     floored = np.logaddexp(log_mel, _LOG_ENERGY_FLOOR)  # A smooth maximum.
     padded = np.pad(floored, ((2, 1), (0, 0)), "edge")
     pair_sums = padded[:-1] + padded[1:]
-    return np.linalg.norm(pair_sums[2:] - pair_sums[:-2], axis=1) + 1e-6
+    return np.linalg.norm(pair_sums[2:] - pair_sums[:-2], axis=1) + _SPECTRAL_CHANGE_FLOOR
 
 
 def compute_log_bands(samples: ndarray, frame_centres: ndarray, frame_weights: ndarray) -> ndarray:
@@ -103,17 +111,17 @@ def compute_log_bands(samples: ndarray, frame_centres: ndarray, frame_weights: n
     window_starts = frame_centres.astype(int).clip(max=len(samples))  # Positions in `padded`.
     frames = sliding_window_view(padded, len(_WINDOW))[window_starts]
     power = np.square(np.abs(np.fft.rfft(frames * _WINDOW, _FFT_SIZE)))
-    log_bands = np.log(np.add.reduceat(power, _BAND_START_BINS, axis=1) + 1e-20)
-    return log_bands - np.average(log_bands, axis=0, weights=frame_weights + 1e-9)
+    log_bands = np.log(np.add.reduceat(power, _BAND_START_BINS, axis=1) + _BAND_POWER_FLOOR)
+    return log_bands - np.average(log_bands, axis=0, weights=frame_weights + _FRAME_WEIGHT_FLOOR)
 
 
-def to_boundary_times(starts: np.ndarray, duration: float) -> list[float]:
+def to_boundary_times(start_samples: ndarray, duration: float) -> list[float]:
     """Convert the starts of n phones, in samples, to their n + 1 boundaries in seconds.
 
     The first boundary is 0 and the last is `duration`. A start near the end of the recording is
     moved back if necessary, so that its phone and each later one keep at least one sample.
     """
-    phones_remaining = np.arange(len(starts), 0, -1)
+    phones_remaining = np.arange(len(start_samples), 0, -1)
     latest_starts = int(duration * SAMPLE_RATE) - phones_remaining
-    start_times = np.minimum(starts.round(), latest_starts) / SAMPLE_RATE
+    start_times = np.minimum(start_samples.round(), latest_starts) / SAMPLE_RATE
     return [0.0, *start_times[1:].tolist(), duration]

@@ -32,14 +32,14 @@ class Decoder:
     """A search for the phones of an utterance.
 
     A subclass overrides `phones`, and also `decode` if its search finds the times. Every
-    `log_probs` argument is (frames, head.width), for one utterance. Phones are indices into the
-    head's inventory.
+    `log_probs` argument is (frames, outputs), for one utterance. Phones are indices into
+    `head.inventory`, the model's phone set.
 
     Attributes:
         kind: The name by which the setting `decoder.kind` chooses this class.
         start: The LM weight and the insertion penalty at which tuning starts.
         steps: The step sizes of tuning for those two. A step of 0 leaves the value as it is.
-        head: Knows the phone inventory, and reads the network's outputs as phones.
+        head: The part of the model that says which of the network's outputs are which phones.
         counts: The n-grams, priors and minimum durations from the training labels.
         settings: The run's `decoder` settings.
         lm_weight: The factor on the n-gram's log probabilities.
@@ -77,10 +77,10 @@ class Decoder:
     def starts(self, log_probs: ndarray, phones: ndarray) -> ndarray | None:
         """Force-align `phones`, and return their first frames, or None if frames are too few."""
         scores = self.frame_scores(log_probs)
-        units, finals = build_linear_graph(phones)
-        # The typical minimum durations are left out, so that a phone may be unusually short.
-        _, *short_durations = self.durations()
-        path = force_align(scores, units, finals, short_durations, self.head.states)
+        units, final_arcs = build_linear_graph(phones)
+        # The training labels' minimums are left out, so that a phone may be unusually short.
+        _, *relaxed_minimums = self.durations()
+        path = force_align(scores, units, final_arcs, relaxed_minimums, self.head.states)
         return None if path is None else path.starts
 
     # What the searches score with.
@@ -97,12 +97,13 @@ class Decoder:
     def durations(self, others: int = 0) -> list[ndarray]:
         """Return three sets of minimum durations for `force_align` to try, the strictest first.
 
-        They are those of the training labels, at most one frame for each state, and one frame. Each
-        set has a number of frames for every phone, and then for `others` further classes.
+        The first has the minimums from the training labels. The second limits those to one frame
+        for each of a phone's states, and the third to one frame. Each set has a number of frames
+        for every phone, and then for `others` further classes, such as an aligner's pause.
         """
         states = self.head.states
-        typical_minimums = np.append(self.counts.min_frames, np.full(others, states))
-        return [typical_minimums, typical_minimums.clip(max=states), typical_minimums.clip(max=1)]
+        label_minimums = np.append(self.counts.min_frames, np.full(others, states))
+        return [label_minimums, label_minimums.clip(max=states), label_minimums.clip(max=1)]
 
     def weighted(self, ngram: ndarray) -> ndarray:
         """Return an n-gram table with the LM weight and the insertion penalty applied."""
@@ -130,7 +131,7 @@ class Decoder:
     def tuned(self, count_errors: Callable[["Decoder"], int]) -> Self:
         """Return a decoder whose LM weight and insertion penalty locally minimise `count_errors`.
 
-        The search starts from this decoder's values. One that the settings fix does not change.
+        Tuning starts from this decoder's values. A value that is given in `settings` stays.
         """
         steps = _Weights(*self.steps)
         if self.settings.lm_weight is not None:
@@ -175,7 +176,7 @@ class Decoder:
         return cls(head, counts, settings, state["lm_weight"], state["insertion_penalty"])
 
     def describe(self) -> dict[str, Any]:
-        """Return the decoder's entry in results.json. With nothing to tune, that is its kind."""
+        """Return the decoder's entry in results.json: only its kind, if it has nothing to tune."""
         if not any(self.steps):
             return {"kind": self.kind}
         description = asdict(self.settings)

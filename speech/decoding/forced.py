@@ -1,11 +1,15 @@
 """Forced alignment: the best path through a graph of phones, by Viterbi search in bounded memory.
 
 The nodes of a graph are called units. A unit is one phone at one position in a transcript, or an
-epsilon, which takes no time and only joins arcs. Each unit lists the arcs into it, and every arc
-comes from an earlier unit. This graph allows phone 7, and then phone 3 or, for 2 nats, phone 4:
+epsilon, which takes no time and only joins arcs. Each unit lists the arcs into it, as pairs of an
+earlier unit's index and a cost. This graph allows phone 7, and then phone 3 or phone 4:
 
-    units = [Unit(7, [(START, 0.0)]), Unit(3, [(0, 0.0)]), Unit(4, [(0, 2.0)])]
-    finals = [(1, 0.0), (2, 0.0)]
+    units = [
+        Unit(phone=7, incoming_arcs=[(START, 0.0)]),
+        Unit(phone=3, incoming_arcs=[(0, 0.0)]),
+        Unit(phone=4, incoming_arcs=[(0, 2.0)]),  # This choice costs 2 nats.
+    ]
+    final_arcs = [(1, 0.0), (2, 0.0)]  # A path may end after unit 1 or unit 2.
 
 graph.py builds such graphs from transcripts. For the search, each phone becomes a left-to-right
 chain of HMM states with self-loops, with one state for each frame of its minimum duration. A path's
@@ -67,8 +71,8 @@ class Band(NamedTuple):
 
     Attributes:
         end_frame: The frame after the stretch, which begins where the band before ends.
-        first_unit: The first unit that is searched. It must not fall from one band to the next.
-        end_unit: The unit after the last one that is searched. It must not fall either.
+        first_unit: The first unit that is searched. No later band may have a lower one.
+        end_unit: The unit after the last one that is searched. The same rule holds.
     """
 
     end_frame: int
@@ -91,7 +95,7 @@ class BestPath(NamedTuple):
 
 
 class Scores(Protocol):
-    """Log emission scores, (frames, phones * states): an array, or an object that reads slices."""
+    """Log emission scores, (frames, columns): an array, or an object that reads slices of one."""
 
     def __len__(self) -> int: ...
 
@@ -101,25 +105,26 @@ class Scores(Protocol):
 def force_align(
     scores: Scores,
     units: Sequence[Unit],
-    finals: Sequence[Arc],
-    durations: Iterable[ndarray],
-    states: int,
+    final_arcs: Sequence[Arc],
+    min_frames_to_try: Iterable[ndarray],
+    columns_per_phone: int,
     bands: Sequence[Band] = (),
 ) -> BestPath | None:
     """Return the best path through `units` that takes all frames, or None if there is no such path.
 
-    `finals` are the arcs with which a path may end. Each array in `durations` gives every phone a
-    minimum number of frames. They are tried in order, until one allows a path. `states` is the
-    number of score columns for each phone. Without `bands`, the whole trellis is searched.
+    `scores` is (frames, phones * columns_per_phone). A path must end with one of `final_arcs`. Each
+    array in `min_frames_to_try` gives every phone a minimum duration, and the first array that
+    allows a path is used. Without `bands`, the whole trellis is searched.
     """
     if max(len(unit.incoming_arcs) for unit in units) > _MAX_ARCS_INTO_UNIT:
+        # One pronunciation can end in several units, each with its own arc into the next word.
         raise AlignmentError("A word has too many pronunciations. Keep at most 50 for each.")
-    if not finals:
+    if not final_arcs:
         return None
     bands = bands or [Band(end_frame=len(scores), first_unit=0, end_unit=len(units))]
-    for min_frames in durations:
-        hmm = _build_hmm(units, min_frames, states)
-        state_path = _find_state_path(hmm, scores, finals, bands)
+    for min_frames in min_frames_to_try:
+        hmm = _build_hmm(units, min_frames, columns_per_phone)
+        state_path = _find_state_path(hmm, scores, final_arcs, bands)
         if state_path is not None:
             path_units, start_frames = collapse_runs(hmm.unit_by_state[state_path])
             return BestPath(path_units, start_frames, hmm.columns[state_path])
@@ -155,29 +160,30 @@ class _HMM(NamedTuple):
 
 
 @functools.cache
-def list_state_columns(phone: int, chain_length: int, states: int) -> tuple[int, ...]:
+def list_state_columns(phone: int, chain_length: int, columns_per_phone: int) -> tuple[int, ...]:
     """Return the score column of each HMM state in a phone's chain.
 
-    The chain is divided evenly among the phone's `states` columns, as the frames of a phone are in
-    the training labels. With 3 columns, a chain of 5 reads the phone's columns 0, 0, 1, 2 and 2.
+    The chain is divided evenly among the phone's columns, as the frames of a phone are in the
+    training labels. With 3 columns, a chain of 5 reads the phone's columns 0, 0, 1, 2 and 2.
     """
-    first_column = phone * states
+    first_column = phone * columns_per_phone
     return tuple(
-        first_column + int(states * (position + 0.5) / chain_length)
+        first_column + int(columns_per_phone * (position + 0.5) / chain_length)
         for position in range(chain_length)
     )
 
 
-def _build_hmm(units: Sequence[Unit], min_frames: ndarray, states: int) -> _HMM:
+def _build_hmm(units: Sequence[Unit], min_frames: ndarray, columns_per_phone: int) -> _HMM:
     """Expand each phone to a chain of `min_frames[phone]` states, and each epsilon to one state."""
     chain_by_phone: dict[int, tuple[int, ...]] = {EPSILON: (EPSILON,)}
     for phone, chain_length in enumerate(min_frames.tolist()):
-        chain_by_phone[phone] = list_state_columns(phone, chain_length, states)
-    chains = [chain_by_phone[EPSILON]] + [chain_by_phone[unit.phone] for unit in units]
+        chain_by_phone[phone] = list_state_columns(phone, chain_length, columns_per_phone)
+    start_chain = chain_by_phone[EPSILON]
+    chains = [start_chain] + [chain_by_phone[unit.phone] for unit in units]
     chain_lengths = np.array([len(chain) for chain in chains])
     columns = np.array([column for chain in chains for column in chain], np.int32)
     unit_by_state = np.arange(START, len(units), dtype=np.int32).repeat(chain_lengths)
-    first_states = chain_lengths.cumsum()
+    first_states = chain_lengths.cumsum()  # Unit 0 begins where `start_chain` ends.
 
     # A unit's first state has the unit's arcs. Any later one has a free arc from the state before.
     arc_counts = np.ones(len(columns), np.int64)
@@ -212,7 +218,7 @@ class _Block(NamedTuple):
 
 
 def _find_state_path(
-    hmm: _HMM, scores: Scores, finals: Sequence[Arc], bands: Sequence[Band]
+    hmm: _HMM, scores: Scores, final_arcs: Sequence[Arc], bands: Sequence[Band]
 ) -> ndarray | None:
     """Return the best path's HMM state in each frame, or None if no path reaches a final arc."""
     path_scores = np.full(len(hmm.columns), -np.inf)  # Of the best path into each state so far.
@@ -230,7 +236,7 @@ def _find_state_path(
         scores_before_block.append(path_scores[block.first_state : block.end_state].copy())
         back_pointers = advance_through(block)
 
-    final_states, final_costs = _convert_arcs(finals, hmm.first_states)
+    final_states, final_costs = _convert_arcs(final_arcs, hmm.first_states)
     state = final_states[(path_scores[final_states] - final_costs).argmax()]
     if not path_scores[state] > -np.inf:  # This form also refuses NaN.
         return None
@@ -244,7 +250,8 @@ def _find_state_path(
             path_scores[block.first_state : block.end_state] = initial_scores
             # Arcs only lead forward, so the states after `state` cannot be on the path.
             back_pointers = advance_through(block._replace(end_state=state + 1))
-        state = _trace_back(hmm, back_pointers, block.first_state, state, state_path[block.frames])
+        block_path = state_path[block.frames]  # A view, which `_trace_back` fills.
+        state = _trace_back(hmm, back_pointers, block.first_state, state, block_path)
     return state_path
 
 
@@ -252,11 +259,11 @@ def _split_into_blocks(bands: Sequence[Band], first_states: ndarray) -> Iterator
     """Cut the frames of each band into blocks. The wider the band, the shorter are its blocks."""
     band_start = 0
     for band in bands:
-        first_state = (
-            first_states[band.first_unit] if band.first_unit > 0 else 0
-        )  # State 0 precedes unit 0.
+        # A band that begins with unit 0 also needs state 0, which stands for START.
+        first_state = first_states[band.first_unit] if band.first_unit > 0 else 0
         end_state = first_states[band.end_unit]
         band_width = max(end_state - first_state, 1)
+        # With the 1, even a band that exceeds the limit gets one frame.
         block_length = 1 + min(_MAX_BLOCK_CELLS // band_width, _MAX_BLOCK_FRAMES)
         for block_start in range(band_start, band.end_frame, block_length):
             block_end = min(block_start + block_length, band.end_frame)

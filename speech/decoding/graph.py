@@ -1,8 +1,9 @@
 """Every way in which a transcript may be spoken, as one graph with a cost for each deviation.
 
 forced.py finds the graph's best path. So one search chooses among pronunciations, places the
-pauses, and finds where the transcript is wrong. A token is a word as the transcript writes it. This
-is the graph around one token, with the costs of its arcs in nats:
+pauses, and finds where the transcript is wrong. A token is a word as the transcript writes it, and
+a reading is one way to say it, such as "nineteen oh five" for 1905. This is the graph around one
+token, with the costs of its arcs in nats:
 
                 +-------- 0 -------+           +-- 0 ---> first pronunciation --+
     end of the  |                  v           |                                v   end of
@@ -15,9 +16,11 @@ is the graph around one token, with the costs of its arcs in nats:
                                        (skip) ----- 5 ---> the next token's (skip)
                                        (passage) -- 0 ---> the next token's (passage)
 
-The units in brackets are epsilons, which take no time. A pause is silence. A gap holds any sound
-that the transcript lacks, such as other speech or music, and is scored by a free loop over all
-phones. No unit has a maximum duration.
+The nodes are called units. Those in brackets are epsilons, which take no time. (skip) and (passage)
+both leave the token out: the first pays for each token, and the second once for any number of them.
+A pause is silence. A gap holds any sound that the transcript lacks, such as other speech or music.
+It is scored by a free phone loop, in which any phone may follow any other. No unit has a maximum
+duration.
 
 What skipping a word costs, and why
 -----------------------------------
@@ -27,11 +30,11 @@ costs 25 + 5 n, but never more than `skip_passage`, 100. At the start or the end
 any number costs 25. A non-speech annotation such as [laughter] is skipped for nothing.
 
 The alternative is to squeeze the word's phones into frames that hold something else, at up to
-`max_frame_penalty`, 5.7 nats, for each. So a skip costs as much as five or six frames that do not
-fit at all. At a much higher cost, unspoken words would take frames from their neighbours. At a much
-lower cost, short words that were spoken unclearly would be dropped. The values are fitted between
-the two, as `Costs` describes. Most of the cost is for starting a run, so an unspoken sentence
-counts as one mistake of the transcript, and not as many.
+`max_frame_penalty`, 5.7 nats, for each frame. So a skip costs as much as five or six frames that do
+not fit at all. At a much higher cost, unspoken words would take frames from their neighbours. At a
+much lower cost, short words that were spoken unclearly would be dropped. The values are fitted
+between the two, as `Costs` describes. Most of the cost is for starting a run, so an unspoken
+sentence counts as one mistake of the transcript, and not as many.
 """
 
 import math
@@ -56,11 +59,11 @@ class Costs:
 
     A cost of c nats multiplies a path's probability by exp(-c). A frame here is 10 ms, whatever the
     model's frame rate. `python -m benchmarks.fit_costs` fits the values on transcripts with known
-    mistakes, to leave a user the fewest places to correct. It does not fit those marked "chosen".
+    mistakes, to leave a user the fewest places to correct. A comment marks each that it leaves out.
     """
 
-    # A phone as transcribers sometimes write it, such as a flap for t. Like the next cost, this is
-    # so small that it only decides where the audio fits both about equally. Chosen.
+    # A phone as transcribers sometimes write it, such as a flap for t. This cost is so small
+    # that it only decides where the audio fits both labels about equally. It is not fitted.
     variant: float = 1.0
     # Any reading of a token but the first, and any pronunciation of a word but the first.
     alternative_reading: float = 1.4
@@ -68,19 +71,21 @@ class Costs:
     # for the whole annotation, and is less than the gap that would otherwise hold its sound.
     spoken_annotation: float = 12.0
 
-    # A pause between two words. It is no mistake of the transcript, so it costs far under a gap.
+    # A pause between two words. It costs much less than a gap, as the transcript is not wrong.
     pause: float = 4.0
-    # Each frame of a pause. Silence in a gap is free, so a pause of over 2.6 s becomes a gap. With
-    # 0, a pause between tokens is one of the model's own silence phones.
+    # Each frame of a pause. Silence in a gap is free, so a gap is cheaper after
+    # (gap - pause) / pause_per_frame frames, which is 2.6 s. The value 0 changes the graph: a pause
+    # between tokens is then one of the model's own silence phones, and not `Graph.pause_class`.
     pause_per_frame: float = 0.1
 
     # Starting a gap between two tokens. A word too few in the transcript costs about as much as a
     # word too many. Replacing a word that fits poorly by a gap costs a skip too, so it is rare.
     gap: float = 30.0
-    # A gap before the first token or after the last. If it cost as much as `gap`, a short first
-    # word could as well lie at the start of the music before the speech. Chosen.
+    # A gap before the first token or after the last. It is cheaper than `gap`, or else it would
+    # cost no more to put a short first word before the music that opens a recording than after it.
+    # It is not fitted.
     edge_gap: float = 15.0
-    # Each phone that the free loop recognises in a gap, and each of its frames that is not silent.
+    # Each phone that the free phone loop recognises in a gap, and each frame that is not silent.
     # The loop can match any sound at least as well as the right words, so it needs this handicap.
     gap_per_phone: float = 11.0
     gap_per_frame: float = 0.98
@@ -89,16 +94,16 @@ class Costs:
     skip_start: float = 25.0
     # Each token of such a run, unless the run begins or ends the transcript.
     skip_per_token: float = 5.0
-    # A run of any length. It is the cheaper way for more than 15 tokens. Chosen.
+    # A run of any length. It is the cheaper way for more than 15 tokens. It is not fitted.
     skip_passage: float = 100.0
 
     # The next four shape the scores of the frames, in speech/inference/alignment/emissions.py,
     # which also applies `pause_per_frame`, `gap_per_phone` and `gap_per_frame`.
+
     # The most that one frame counts against a phone, so that a few frames cannot outweigh a word.
     max_frame_penalty: float = 5.7
-    # In frames. The frames of one sound err together, so a sound of n frames counts as at most
-    # `effective_frames_base + effective_frames_slope * n` frames. `effective_frames_slope` is
-    # chosen.
+    # The errors in the frames of one phone are correlated. So a phone of the free phone loop that
+    # lasts n frames counts as at most `base + slope * n` frames. The slope is not fitted.
     effective_frames_base: float = 7.5
     effective_frames_slope: float = 0.03
     # Each frame of silence that is as loud as speech. A model that has learnt to ignore hum would
@@ -106,11 +111,12 @@ class Costs:
     loud_silence_per_frame: float = 14.0
 
     # The last three do not affect the path. They are for speech/inference/alignment/doubts.py.
-    # A stretch is doubtful if the free loop beats the path there by `doubt_threshold`, plus
+
+    # A stretch is doubtful if the free phone loop beats the path there by `doubt_threshold`, plus
     # `doubt_per_frame` for each frame.
     doubt_threshold: float = 40.0
     doubt_per_frame: float = 0.7
-    # In frames. A longer phone is doubtful, because it may have taken in another sound. Chosen.
+    # In frames. A longer phone is doubtful, as it may include another sound. It is not fitted.
     drawn_out_frames: float = 40.0
 
 
@@ -147,8 +153,8 @@ class Graph:
         final_arcs: The arcs with which a path may end.
         token_by_unit: For each unit, the index of its token, or NO_TOKEN.
         origin_by_unit: The dictionary phone of each unit that has one, by the unit's index.
-        first_unit_by_token: For each token, its first unit, counting the pause and the gap before
-            it.
+        first_unit_by_token: For each token, its first unit. The pause and the gap before a token
+            count as its units. `build_phone_graph` adds one entry after the last token's.
         pause_class, gap_class, unreadable_class: Three classes that follow the inventory's phones
             in the scores. The last one is for the speech of a token that has no pronunciation.
     """
@@ -191,16 +197,16 @@ class Graph:
         if self.costs.pause_per_frame:
             exits += self.add_unit(self.pause_class, arcs, cost=self.costs.pause)
         else:
+            # The earlier unit wins a tie, so the silence around an utterance is added last.
             for label in reversed(self.inventory.pauses):
                 if label in self.inventory.phones:
                     exits += self.add_unit(self.inventory.index(label), arcs, cost=self.costs.pause)
         return exits + self.add_unit(self.gap_class, arcs, cost=self.costs.gap)
 
     def add_token(self, token: Token, arcs: Sequence[Arc], token_index: int) -> list[Arc]:
-        """Add a token's readings side by side, such as "nineteen oh five" for 1905."""
+        """Add a token's readings as parallel branches."""
         exits = []
         for rank, reading in enumerate(token.readings):
-            # An epsilon after each word keeps the number of arcs into the next word small.
             joins_exits = len(token.readings) > 1 or len(reading) > 1
             entries = self._charge_for_rank(arcs, rank)
             exits += self._add_reading(reading, entries, token_index, joins_exits)
@@ -216,26 +222,27 @@ class Graph:
         """Add a reading's words in a row, with an optional pause between them.
 
         A word with an empty pronunciation may be left out, but a path must speak at least one word.
+        With `joins_exits`, an epsilon follows each word, so that few arcs enter the next one.
         """
-        before_any_word = arcs
-        after_a_word: list[Arc] = []
+        unspoken_exits = arcs  # Of the paths that have left out every word so far.
+        spoken_exits: list[Arc] = []  # Of the paths that have spoken a word.
         for pronunciations in reading:
-            after_a_pause = self.add_unit(
-                self.pause_class, after_a_word, token_index, self.costs.pause
+            pause_exits = self.add_unit(
+                self.pause_class, spoken_exits, token_index, self.costs.pause
             )
-            word_entries = [*before_any_word, *after_a_word, *after_a_pause]
+            word_entries = [*unspoken_exits, *spoken_exits, *pause_exits]
             word_exits: list[Arc] = []
             for rank, pronunciation in enumerate(filter(None, pronunciations)):
                 entries = self._charge_for_rank(word_entries, rank)
                 word_exits += self._add_pronunciation(pronunciation, entries, token_index)
             if () in pronunciations:
-                after_a_word = word_exits + after_a_word
+                spoken_exits = word_exits + spoken_exits
             else:
-                before_any_word = []
-                after_a_word = word_exits
+                unspoken_exits = []
+                spoken_exits = word_exits
             if joins_exits:
-                after_a_word = self.add_unit(EPSILON, after_a_word)
-        return after_a_word
+                spoken_exits = self.add_unit(EPSILON, spoken_exits)
+        return spoken_exits
 
     def _charge_for_rank(self, arcs: Sequence[Arc], rank: int) -> list[Arc]:
         """Return the arcs into one of several alternatives, of which only the first is free."""
@@ -244,7 +251,7 @@ class Graph:
     def _add_pronunciation(
         self, pronunciation: Pronunciation, arcs: list[Arc], token_index: int
     ) -> list[Arc]:
-        """Add a word's phones in a row, each in all the ways that `Transcription` allows."""
+        """Add a word's phones in a row, in all the ways that `inventory.transcription` allows."""
         if pronunciation == (NOISE,) and NOISE not in self.inventory.phones:
             return self.add_unit(self.unreadable_class, arcs, token_index)
 
@@ -253,6 +260,7 @@ class Graph:
         for position, phone in enumerate(pronunciation):
             slot = _PhoneSlot(pronunciation, position, word_id, token_index)
             if position == 0 and remove_stress(phone) in transcription.onsets:
+                # An optional label before the word, such as a glottal stop before a vowel.
                 onset = transcription.onsets[remove_stress(phone)]
                 onset_cost = self.costs.variant
                 arcs = arcs + self._add_label(onset, slot, arcs, onset_cost, is_closure=True)
@@ -275,8 +283,8 @@ class Graph:
         if closure is not None and closure != previous_phone:  # A dictionary may list it itself.
             closure_exits = self._add_label(closure, slot, arcs, is_closure=True)
 
-        variants = transcription.variants
-        usual_label, *other_labels = variants.get(phone, variants.get(model_phone, (model_phone,)))
+        model_phone_labels = transcription.variants.get(model_phone, (model_phone,))
+        usual_label, *other_labels = transcription.variants.get(phone, model_phone_labels)
         exits = self._add_label(usual_label, slot, arcs + closure_exits)
         for label in other_labels:
             exits += self._add_label(label, slot, arcs, self.costs.variant)
@@ -295,7 +303,7 @@ class Graph:
         """Add a unit for one of the model's labels, and record which dictionary phone it is for."""
         exits = self.add_unit(self.inventory.index(label), arcs, slot.token_index, cost)
         phone = slot.pronunciation[slot.position]
-        # A `ModelPhone` is in the model's spelling, and remembers that of the dictionary.
+        # A `ModelPhone`, a string from speech/text/lexicon.py, remembers the dictionary's spelling.
         dictionary_phone = getattr(phone, "dictionary_phone", phone)
         # A variant can make a consonant syllabic, as `el` does for `l`.
         is_syllabic = is_nucleus(dictionary_phone) or (label != phone and is_nucleus(label))
@@ -329,6 +337,7 @@ def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs
     skip_exits: list[Arc] = []
     passage_exits: list[Arc] = []
     annotation_bypass: list[Arc] = []  # From the junction at which an annotation began.
+
     early_finals: list[Arc] = []  # These skip the whole rest of the transcript.
 
     for index, token in enumerate(tokens):
@@ -348,6 +357,7 @@ def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs
         if may_skip:
             skip_entries = _add_cost(arcs, costs.skip_start) + skip_exits
             skip_exits = graph.add_unit(EPSILON, skip_entries, cost=costs.skip_per_token)
+            # Skipping the beginning of the transcript costs the same as skipping its end.
             passage_cost = costs.skip_start if is_first else costs.skip_passage
             passage_exits = graph.add_unit(EPSILON, _add_cost(arcs, passage_cost) + passage_exits)
             early_finals += _add_cost(arcs, costs.skip_start)
@@ -390,6 +400,6 @@ def build_phone_graph(labels: Sequence[str], inventory: Inventory, costs: Costs)
 
 
 def _list_classes(phones: Sequence[str], inventory: Inventory) -> list[int]:
-    """Return the phones' classes. If the model's fold deletes them all, return that of silence."""
+    """Return the phones' classes. If the model has a class for none, return that of silence."""
     classes = [inventory.index(phone) for phone in phones]
     return [index for index in classes if index is not None] or [inventory.silence]

@@ -2,8 +2,8 @@
 
 A network's outputs are not simply phones. `PhoneScores` reads those of a frame classifier, which
 has an output for each HMM state of each phone. `CTCScores` reads those of CTC, which has a blank.
-Every head in speech/heads is a subclass of one of them. They are defined here because an exported
-file needs them without torch.
+Every head, which is a loss with its decoders in speech/heads/, is a subclass of one of them. They
+are defined here because an exported file needs them without torch.
 
 `posteriors` is for NumPy. Its twin `tensor_posteriors` is for torch: `load_model` takes gradients
 through it, and `speech export` traces it. It uses only a tensor's own methods.

@@ -1,12 +1,13 @@
 """Prune the alignment of a long recording, by finding roughly where in the transcript it is.
 
-Without pruning, forced alignment compares every frame with every word. But a free phone loop has
-already recognised the recording's phones, with errors, and that is enough to follow the transcript:
+Without pruning, forced alignment compares every frame with every word. But a free phone loop, a
+search in which any phone may follow any other, has already recognised the recording's phones. They
+have errors, but they are enough to follow the transcript's tokens, which are its written words:
 
-1. Match. Each block of 80 recognised phones is looked up in the transcript's phones, by the phone
+1. Match. Each chunk of 80 recognised phones is looked up in the transcript's phones, by the phone
    trigrams that they share. A position with many shared trigrams is a candidate for an anchor.
 2. Chain. A beam search picks the best chain of anchors that moves forward in both sequences. A
-   block that matches nowhere, such as music or speech that the transcript lacks, gets no anchor.
+   chunk that matches nowhere, such as music or speech that the transcript lacks, gets no anchor.
 3. Prune. Between two anchors, only a band of tokens is searched: those between the anchors, and a
    margin on each side. Tokens that are far from every anchor are left out of the graph, so a
    chapter can be aligned to the text of a whole book.
@@ -35,16 +36,17 @@ from speech.text.arpabet import remove_stress
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory
 
-# A block of this many recognised phones, which is several seconds of speech, gets one anchor.
-_BLOCK_PHONES = 80
-# Inserted and deleted phones shift a block's matches against each other. So their votes for the
-# block's position are counted in bins of this many phones, and two neighbouring bins are added.
+# A chunk of this many recognised phones, which is several seconds of speech, gets one anchor.
+_CHUNK_PHONES = 80
+# Inserted and deleted phones shift a chunk's matches against each other. Each match votes for
+# the chunk's position, so votes are counted in bins this wide, and two neighbouring bins are added.
 _BIN_PHONES = 8
-_MIN_CANDIDATE_SHARE = 0.5  # A candidate has more than this share of its block's highest vote.
+_MIN_CANDIDATE_SHARE = 0.5  # A candidate has more than this share of its chunk's highest vote.
 
-# An anchor adds its votes to a chain's score, minus this many nats. Chance matches gain little.
+# An anchor adds its votes, which are in nats, to a chain's score. This much is subtracted, so that
+# matches by chance gain little.
 _ANCHOR_COST = 20.0
-# In nats, for each unit of log(1 + drift in blocks). Drift is how much further a chain moves in one
+# In nats, for each unit of log(1 + drift in chunks). Drift is how much further a chain moves in one
 # sequence than in the other. The logarithm keeps a jump over a long unspoken passage affordable.
 _DRIFT_COST = 20.0
 _BEAM_SIZE = 256  # Chains.
@@ -78,14 +80,14 @@ class TokenBand(NamedTuple):
 
 
 class ExpectedPhones(NamedTuple):
-    """The phones that a transcript most likely has, and the index of each one's token."""
+    """The classes of the phones that a transcript most likely has, and each one's token."""
 
     phones: ndarray
     token_indices: ndarray
 
 
 def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> ExpectedPhones:
-    """Return the phones of each token's first reading, in the first pronunciation of each word.
+    """Return the phones of the likeliest way to say each token.
 
     Non-speech annotations are left out. So are silent phones, which `PhoneLoop` lacks too.
     """
@@ -93,8 +95,9 @@ def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> Expec
 
     @functools.cache
     def find_usual_class(phone: str) -> int | None:
-        spellings = variants.get(phone) or variants.get(remove_stress(phone)) or (phone,)
-        phone_class = inventory.index(spellings[0])
+        """Return the class of the label that transcribers usually write for a phone."""
+        labels = variants.get(phone) or variants.get(remove_stress(phone)) or (phone,)
+        phone_class = inventory.index(labels[0])
         if phone_class is None or inventory.is_silent[phone_class]:
             return None
         return phone_class
@@ -114,14 +117,14 @@ def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> Expec
 
 
 def prune_search(
-    phone_loop: PhoneLoop, text_phones: ndarray, token_indices: ndarray, token_count: int
+    phone_loop: PhoneLoop, expected: ExpectedPhones, token_count: int
 ) -> tuple[ndarray, list[TokenBand]]:
     """Return the indices of the tokens to keep in the graph, and the bands to search.
 
-    `text_phones` and `token_indices` come from `list_expected_phones`. A short transcript keeps all
-    of its tokens and gets no bands, which means a full search.
+    A short transcript keeps all of its tokens and gets no bands, which means a full search.
     """
-    if len(text_phones) <= 2 * _KEPT_MARGIN_PHONES:
+    text_phones = expected.phones
+    if len(text_phones) <= 2 * _KEPT_MARGIN_PHONES:  # The margins of its two ends cover it.
         return np.arange(token_count), []
 
     # The start and the end of the recording are anchored to those of the text.
@@ -131,9 +134,10 @@ def prune_search(
     end_frames.append(len(phone_loop.is_sound))
 
     # The two ends of the text also cover any tokens there that have no phones.
-    token_by_position = np.concatenate([[0], token_indices[1:], [token_count]])
+    token_by_position = np.concatenate([[0], expected.token_indices[1:], [token_count]])
 
     def find_tokens_at(offset: int) -> ndarray:
+        """Return the token that is `offset` phones after each anchor."""
         return token_by_position[(text_positions + offset).clip(0, len(text_phones))]
 
     is_kept = np.zeros(token_count, bool)
@@ -168,12 +172,12 @@ def _find_anchors(recognised_phones: ndarray, text_phones: ndarray) -> list[_Anc
     """Return the best chain of anchors, in order. It is empty if nothing matches well enough."""
     matches = _TrigramMatches(recognised_phones, text_phones)
     beam = [_Chain(score=0.0, last_anchor=_Anchor(0, 0), previous=None)]
-    for block_start in range(0, len(matches), _BLOCK_PHONES):
-        block = np.arange(block_start, min(block_start + _BLOCK_PHONES, len(matches)))
-        block_middle = int(block[len(block) // 2])
-        text_positions, votes = matches.locate_block(block, block_middle)
-        # The chains also stay in the beam as they are, because a block need not get an anchor.
-        beam += _extend_chains(beam, block_middle, text_positions, votes)
+    for chunk_start in range(0, len(matches), _CHUNK_PHONES):
+        chunk = np.arange(chunk_start, min(chunk_start + _CHUNK_PHONES, len(matches)))
+        chunk_middle = int(chunk[len(chunk) // 2])
+        text_positions, votes = matches.locate_chunk(chunk, chunk_middle)
+        # The chains also stay in the beam as they are, because a chunk need not get an anchor.
+        beam += _extend_chains(beam, chunk_middle, text_positions, votes)
         beam.sort(key=lambda chain: chain.score, reverse=True)
         del beam[_BEAM_SIZE:]
 
@@ -198,8 +202,8 @@ def _extend_chains(
 
     recognised_advance = recognised_position - last_recognised
     text_advance = text_positions[:, None] - last_in_text  # (candidates, chains)
-    drift_in_blocks = np.abs(text_advance - recognised_advance) / _BLOCK_PHONES
-    link_scores = chain_scores - _DRIFT_COST * np.log1p(drift_in_blocks)
+    drift_in_chunks = np.abs(text_advance - recognised_advance) / _CHUNK_PHONES
+    link_scores = chain_scores - _DRIFT_COST * np.log1p(drift_in_chunks)
     link_scores[text_advance <= 0] = -np.inf
 
     best_chains = link_scores.argmax(1).tolist()
@@ -233,18 +237,18 @@ class _TrigramMatches:
     def __len__(self) -> int:
         return len(self._first_matches)
 
-    def locate_block(self, block: ndarray, block_middle: int) -> tuple[ndarray, ndarray]:
-        """Return the text positions at which a block's middle may be, and their votes in nats.
+    def locate_chunk(self, chunk: ndarray, chunk_middle: int) -> tuple[ndarray, ndarray]:
+        """Return the text positions at which a chunk's middle may be, and their votes in nats.
 
-        `block` holds the positions of consecutive recognised trigrams. Each match of one of them
-        votes for the position that it implies for the middle. The right matches all agree.
+        `chunk` holds the positions of consecutive recognised trigrams. Each match of one of them
+        votes for the position that it implies for the middle. The true matches all agree.
         """
-        first_matches = self._first_matches[block]
-        end_matches = self._end_matches[block]
+        first_matches = self._first_matches[chunk]
+        end_matches = self._end_matches[chunk]
         match_ranges = zip(first_matches, end_matches, strict=True)
         matches = np.concatenate([self._text_positions[first:end] for first, end in match_ranges])
         match_counts = end_matches - first_matches
-        distances_from_middle = (block - block_middle).repeat(match_counts)
+        distances_from_middle = (chunk - chunk_middle).repeat(match_counts)
         implied_middles = (matches - distances_from_middle).clip(0, self._text_length - 1)
 
         # A rare trigram is better evidence than a common one, so a vote is the trigram's surprisal.

@@ -13,9 +13,11 @@ class DecoderSettings:
     """Which search recognises phones, and how.
 
     Attributes:
-        kind: The name of one of the head's decoders. `auto` is the first of them.
-        lm_weight: The factor on the phone n-gram's log probabilities. None is tuned on dev.
-        insertion_penalty: What each recognised phone costs, in nats. None is tuned on dev.
+        kind: A search that the model's loss allows, such as `viterbi`, `beam` or `greedy`. `auto`
+            is the first that the loss's head lists in `decoders`.
+        lm_weight: The factor on the phone n-gram's log probabilities. With None, it is tuned on the
+            dev split.
+        insertion_penalty: What each recognised phone costs, in nats. With None, it is tuned too.
         prior_scale: Posteriors are divided by the class priors to this power.
         duration_quantile: A phone's minimum duration is this quantile of its training durations.
         ngram_order: The order of the n-gram in beam search. Viterbi search always uses a bigram.

@@ -19,7 +19,7 @@ class ViterbiDecoder(Decoder):
     """Viterbi search with the phone bigram, the class priors and the minimum durations."""
 
     kind = "viterbi"
-    # The initial values and the step sizes for tuning (LM weight, insertion penalty) on dev.
+    # Tuning's initial values and step sizes, each as (LM weight, insertion penalty).
     start = (1.5, 0.0)
     steps = (0.5, 1.0)
 
@@ -36,19 +36,21 @@ class ViterbiDecoder(Decoder):
 
 
 def viterbi(
-    scores: ndarray, transitions: ndarray, min_frames: ndarray, states: int
+    scores: ndarray, transitions: ndarray, min_frames: ndarray, columns_per_phone: int
 ) -> tuple[ndarray, ndarray]:
     """Return the phone sequence with the highest total score, and the first frame of each phone.
 
-    `scores` is (frames, phones * states), and holds log emission scores. `transitions[a, b]` is the
-    log score of phone b after phone a. It has one more row for the start of the utterance, and one
-    more column for its end. `min_frames` is (phones,). A minimum that is longer than the utterance
-    is shortened, so that there is always a path.
+    `scores` is (frames, phones * columns_per_phone), and holds log emission scores. A phone's
+    columns are for its successive parts, such as its beginning, middle and end.
+
+    `transitions[a, b]` is the log score of phone b after phone a. An extra last row is for the
+    start of the utterance, and an extra last column for its end. `min_frames` is (phones,). A
+    minimum that is longer than the utterance is shortened, so that there is always a path.
     """
     chain_lengths = np.minimum(min_frames, len(scores)).tolist()
     columns: list[int] = []
     for phone, chain_length in enumerate(chain_lengths):
-        columns += list_state_columns(phone, chain_length, states)
+        columns += list_state_columns(phone, chain_length, columns_per_phone)
     first_states = np.cumsum([0, *chain_lengths])
 
     # numba compiles a function again for each new combination of array types and layouts.

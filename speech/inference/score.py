@@ -8,8 +8,9 @@ The recording is first aligned to the prompt. The result then has four kinds of 
     A phone that the speaker added        None       the recognised phone   0
     Silence or spoken noise               None       its label              None
 
-Phones are compared in the model's scoring fold, as they are for an error rate. In this file, a
-"fold label" is a phone in that fold, and a "symbol" is a phone as the user wants it written.
+Phones are compared in the model's scoring fold: the phone set in which errors are counted, such as
+TIMIT's 39 phones. In this file, a "fold label" is a phone in that fold, and a "symbol" is a phone
+as the user wants it written.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,7 +34,7 @@ from speech.text.front_end import Token
 from speech.text.inventory import Inventory, OutputSymbols
 from speech.text.lexicon import Lexicon
 
-# Added speech is named as a word if their phones have this normalised Levenshtein similarity.
+# The normalised Levenshtein similarity of phones that added speech needs to be reported as a word.
 _MIN_WORD_SIMILARITY = 0.6
 
 
@@ -81,7 +82,7 @@ def score_pronunciation(
 def observe_phones(detailed: DetailedAlignment) -> tuple[list[int], PhoneObservations]:
     """Measure the aligned phones that stand for a phone of the prompt.
 
-    Returns their indices in the alignment's phones, and their measurements. Phones that the fold
+    Return their indices in the alignment's phones, and their measurements. Phones that the fold
     deletes or counts as silence, such as closures, are omitted.
     """
     emissions = detailed.emissions
@@ -94,13 +95,13 @@ def observe_phones(detailed: DetailedAlignment) -> tuple[list[int], PhoneObserva
     expected_columns = []
     mean_log_posteriors = []
     peak_posteriors = []
-    for phone_index, segment in enumerate(detailed.phone_segments):
-        if segments.origins[segment] is None:
+    for phone_index, segment_index in enumerate(detailed.segment_by_phone):
+        if segments.origins[segment_index] is None:
             continue
-        label = fold.symbol_by_class[segments.classes[segment]]
+        label = fold.symbol_by_class[segments.classes[segment_index]]
         if not label or label == fold.silence:
             continue
-        frames = slice(segments.starts[segment], segment_ends[segment])
+        frames = slice(segments.starts[segment_index], segment_ends[segment_index])
         posteriors = fold.merge(emissions.posteriors[frames])
         phone_indices.append(phone_index)
         phones.append(detailed.alignment.phones[phone_index])

@@ -5,9 +5,11 @@ phone with that of the likeliest phone. A checkpoint may also hold a trained sco
 the scores of expert listeners. That is an ensemble of small networks with one hidden layer, which
 benchmarks/fit_scorer.py trains. It is stored as these arrays:
 
-    mean, deviation     (features,)                     They standardise the inputs.
-    first, first_bias   (networks, features, hidden)    The hidden layer, with ReLU.
-    last, last_bias     (networks, hidden, 1)           The output layer, with a sigmoid.
+    mean, deviation   (features,)                    They standardise the inputs.
+    first             (networks, features, hidden)   The weights of the hidden layer, with ReLU.
+    first_bias        (networks, 1, hidden)
+    last              (networks, hidden, 1)          The weights of the output, with a sigmoid.
+    last_bias         (networks, 1, 1)
 
 score.py measures the phones, and builds the result from their scores.
 """
@@ -25,13 +27,14 @@ POSTERIOR_FLOOR = 1e-4
 # Stored scorers were trained with these values, so they must not change.
 _MAX_PHONE_SECONDS = 1
 _MAX_PAUSE_SECONDS = 2
-_PAUSE_UNITS_PER_SECOND = 10
+_PAUSE_UNITS_PER_SECOND = 10  # A pause's feature is log(1 + its length in tenths of a second).
 
 
 class PhoneObservations(NamedTuple):
     """Measurements of the spoken phones of one prompt. Each array has a row for each phone.
 
-    The two tables of posteriors have a column for each label of the model's scoring fold.
+    The two tables of posteriors have a column for each label of the phone set in which the model's
+    errors are counted.
 
     Attributes:
         expected_columns: The column of the phone that the prompt expects.

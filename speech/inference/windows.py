@@ -11,7 +11,7 @@ every frame of the recording lies in the core of exactly one window:
 
 In each window, the audio is cleaned, and voice activity detection (VAD) finds the speech segments.
 The model gets each speech segment as a separate utterance, because it was trained on utterances
-with one level and no long pause. All other frames get the outputs of certain silence.
+of even loudness and without long pauses. All other frames get outputs that mean silence.
 
     windows = Windows(model, Recording("talk.wav"))
     log_probs = np.concatenate([window.log_probs[window.core] for window in windows])
@@ -49,7 +49,7 @@ class Window:
         core: The frames for which this window's outputs are used, and not a neighbour's.
         samples: The window's audio at 16 kHz, after any removal of clicks and hum.
         log_probs: The model's outputs, (frames, outputs).
-        find_speech_segments: The frames that the model has computed, in order and without overlap.
+        find_speech_segments: The frames of each speech segment, in order and without overlap.
         loudness: For each frame, from 0 at the background level to 1 at the level of the speech.
     """
 
@@ -62,7 +62,7 @@ class Window:
 
 
 class RecordingFields(TypedDict):
-    """The fields of an `Annotation` that describe its recording."""
+    """The fields that describe the recording in every result (`Annotation` in results.py)."""
 
     audio: str
     channel: int | None
@@ -85,7 +85,7 @@ class Windows:
 
     def __iter__(self) -> Iterator[Window]:
         """Yield the windows in order. Each begins on a whole frame, so times cannot drift."""
-        hop = self.model.grid.hop
+        hop = self.model.grid.hop  # Samples per frame.
         window_frames = round(WINDOW_SECONDS * SAMPLE_RATE / hop)
         margin_frames = round(OVERLAP_SECONDS / 2 * SAMPLE_RATE / hop)
         step_frames = window_frames - 2 * margin_frames
@@ -128,46 +128,46 @@ class Windows:
         frame_count = model.frame_count(len(samples))
         log_probs = np.tile(model.head.silence(), (frame_count, 1))
         loudness = np.zeros(frame_count, np.float32)
-        find_speech_segments: list[slice] = []
-        utterances = []
+        speech_segments: list[slice] = []
+        speech_by_segment = []
 
         voice_activity = VoiceActivity(samples, hop)
-        for start, end in voice_activity.find_speech_segments():
-            utterance = samples[start * hop : end * hop]
-            utterances.append(utterance)
+        for start, end in voice_activity.find_speech_segments():  # In frames.
+            speech = samples[start * hop : end * hop]
+            speech_by_segment.append(speech)
             if self.cleaning:
-                utterance = remove_dc_offset(utterance)
+                speech = remove_dc_offset(speech)
             # The model may have fewer frames for the window than the VAD has.
             remaining_frames = max(frame_count - start, 0)
             loudness[start:end] = voice_activity.measure_loudness(start, end)[:remaining_frames]
-            utterance_log_probs = model.compute_log_probs(utterance)[:remaining_frames]
+            segment_log_probs = model.compute_log_probs(speech)[:remaining_frames]
 
-            # An utterance's last frame may be centred on its end, where the next one starts.
-            if find_speech_segments and find_speech_segments[-1].stop > start:
-                find_speech_segments[-1] = slice(find_speech_segments[-1].start, start)
-            if len(utterance_log_probs):
-                frames = slice(start, start + len(utterance_log_probs))
-                log_probs[frames] = utterance_log_probs
-                find_speech_segments.append(frames)
+            # A segment's last frame may be centred on its end, where the next one starts.
+            if speech_segments and speech_segments[-1].stop > start:
+                speech_segments[-1] = slice(speech_segments[-1].start, start)
+            if len(segment_log_probs):
+                frames = slice(start, start + len(segment_log_probs))
+                log_probs[frames] = segment_log_probs
+                speech_segments.append(frames)
 
         if not np.isfinite(log_probs).all():
             raise CheckpointError("The network's outputs are not finite. Use another checkpoint.")
         if model.wideband:
-            self._count_bandwidth(utterances)
-        return Window(first_frame, core, samples, log_probs, find_speech_segments, loudness)
+            self._count_bandwidth(speech_by_segment)
+        return Window(first_frame, core, samples, log_probs, speech_segments, loudness)
 
-    def _count_bandwidth(self, utterances: Sequence[np.ndarray]) -> None:
-        """Count a window as wideband if any of its utterances is, and otherwise as narrowband.
+    def _count_bandwidth(self, speech_by_segment: Sequence[np.ndarray]) -> None:
+        """Count a window as wideband if any of its speech segments is, or else as narrowband.
 
-        A window is not counted if all of its utterances are too short to judge.
+        A window is not counted if all of its segments are too short to judge.
         """
-        has_narrowband_utterance = False
-        for utterance in utterances:
-            verdict = is_wideband(utterance)
+        has_narrowband_segment = False
+        for speech in speech_by_segment:
+            verdict = is_wideband(speech)  # None if it is too short.
             if verdict:
                 self._wideband_window_count += 1
                 return
             if verdict is not None:
-                has_narrowband_utterance = True
-        if has_narrowband_utterance:
+                has_narrowband_segment = True
+        if has_narrowband_segment:
             self._narrowband_window_count += 1

@@ -63,7 +63,7 @@ def test_each_deviation_from_the_transcript_has_its_cost(spoken, cost):
 
 
 @pytest.mark.parametrize(("word_count", "cost"), [(1, 30), (2, 35), (15, 100), (40, 100)])
-def test_a_run_of_skipped_words_costs_what_the_docstring_says(word_count, cost):
+def test_a_run_of_skipped_words_costs_25_and_5_for_each_up_to_100(word_count, cost):
     unspoken_words = "x" * word_count
     assert find_cost(build_letter_graph(f"a{unspoken_words}b"), "a b") == cost
     assert find_cost(build_letter_graph(f"{unspoken_words}ab"), "a b") == 25
@@ -78,11 +78,14 @@ def test_strict_costs_allow_silence_but_no_gap_and_no_skip():
 
 
 def test_a_strict_graph_has_no_path_through_a_token_without_a_reading():
-    tokens = [make_token("a"), Token("&", []), make_token("b")]  # Only English can read the sign.
+    tokens = [make_token("a"), Token("&", []), make_token("b")]
     graph = build_word_graph(tokens, LETTERS, STRICT_COSTS)
     scores = np.zeros((10, len(LETTERS)))
-    durations = [np.ones(len(LETTERS), int)]
-    assert force_align(scores, graph.units, graph.final_arcs, durations, states=1) is None
+    min_frames_to_try = [np.ones(len(LETTERS), int)]
+    assert (
+        force_align(scores, graph.units, graph.final_arcs, min_frames_to_try, columns_per_phone=1)
+        is None
+    )
 
 
 def test_only_the_first_pronunciation_is_free():

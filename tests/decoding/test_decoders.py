@@ -16,10 +16,12 @@ BLANK = 39
 
 def build_decoder(loss_options, **decoder_options):
     """Return an untuned decoder that has seen five frames of phone 0 and one frame of phone 1."""
-    targets = [Targets(np.array([0, 1]), np.array([0, 800, 960]))]
+    hop = 160  # Samples per frame.
+    boundary_samples = hop * np.array([0, 5, 6])
+    targets = [Targets(np.array([0, 1]), boundary_samples)]
     head = create_head(loss_options)
     settings = DecoderSettings(**decoder_options)
-    counts = head.count(targets, FrameGrid(160, 0), settings)
+    counts = head.count(targets, FrameGrid(hop, 0), settings)
     return head.decoder_class(settings.kind).untuned(head, counts, settings)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from speech.decoding.pruning import PhoneLoop, list_expected_phones, prune_search
+from speech.decoding.pruning import ExpectedPhones, PhoneLoop, list_expected_phones, prune_search
 from speech.text.front_end import Token
 from speech.text.timit import timit_inventory
 
@@ -30,19 +30,18 @@ def prune(spoken_phones, text_phones):
     """Return the kept tokens and the bands for a recording and a transcript of these phones."""
     token_indices = np.arange(len(text_phones)) // PHONES_PER_TOKEN
     token_count = len(text_phones) // PHONES_PER_TOKEN
-    return prune_search(
-        recognise_with_errors(spoken_phones), text_phones, token_indices, token_count
-    )
+    expected = ExpectedPhones(text_phones, token_indices)
+    return prune_search(recognise_with_errors(spoken_phones), expected, token_count)
 
 
 def assert_path_is_searched(kept_tokens, bands, spoken_positions, text_positions):
     """Check that each spoken phone's token is kept, and is in the band of the phone's frames."""
     tokens = text_positions // PHONES_PER_TOKEN
     assert np.isin(tokens, kept_tokens).all()
-    ends, lows, highs = np.array(bands).T
-    band_indices = ends.searchsorted(FRAMES_PER_PHONE * spoken_positions, side="right")
-    assert (lows[band_indices] <= tokens).all()
-    assert (tokens < highs[band_indices]).all()
+    end_frames, first_tokens, end_tokens = np.array(bands).T
+    band_indices = end_frames.searchsorted(FRAMES_PER_PHONE * spoken_positions, side="right")
+    assert (first_tokens[band_indices] <= tokens).all()
+    assert (tokens < end_tokens[band_indices]).all()
 
 
 def test_a_short_transcript_is_not_pruned():

@@ -26,13 +26,13 @@ EDGE = PHONE_COUNT  # An n-gram's symbol for the start and the end of an utteran
 BLANK = PHONE_COUNT
 
 
-def find_best_timing(scores, phones, min_frames, states):
+def find_best_timing(scores, phones, min_frames, columns_per_phone):
     """Return the best score of `phones` and their first frames, by trying all state durations."""
     columns = []
     first_states = []
     for phone in phones:
         first_states.append(len(columns))
-        columns += list_state_columns(phone, min_frames[phone], states)
+        columns += list_state_columns(phone, min_frames[phone], columns_per_phone)
 
     frame_count = len(scores)
     best_score = -np.inf
@@ -57,14 +57,14 @@ def score_with_ngram(ngram, phones):
 @pytest.mark.parametrize("seed", range(24))
 def test_viterbi_equals_exhaustive_search(seed):
     rng = np.random.default_rng(seed)
-    states = 1 + seed % 3
+    columns_per_phone = 1 + seed % 3
     frame_count = 6
-    scores = 2 * rng.standard_normal((frame_count, PHONE_COUNT * states), np.float32)
+    scores = 2 * rng.standard_normal((frame_count, PHONE_COUNT * columns_per_phone), np.float32)
     bigram = rng.standard_normal((PHONE_COUNT + 1, PHONE_COUNT + 1))
     min_frames = rng.integers(1, 4, PHONE_COUNT)
 
     def score_sequence(phones):
-        acoustic_score, _ = find_best_timing(scores, phones, min_frames, states)
+        acoustic_score, _ = find_best_timing(scores, phones, min_frames, columns_per_phone)
         return acoustic_score + score_with_ngram(bigram, phones)
 
     best_score = max(
@@ -72,7 +72,7 @@ def test_viterbi_equals_exhaustive_search(seed):
         for length in range(1, frame_count + 1)
         for phones in itertools.product(range(PHONE_COUNT), repeat=length)
     )
-    phones, start_frames = viterbi(scores, bigram, min_frames, states)
+    phones, start_frames = viterbi(scores, bigram, min_frames, columns_per_phone)
     assert score_sequence(phones) == pytest.approx(best_score, abs=1e-4)
     assert start_frames[0] == 0
     durations = np.diff(start_frames, append=frame_count)
@@ -81,7 +81,9 @@ def test_viterbi_equals_exhaustive_search(seed):
 
 def test_viterbi_decodes_an_utterance_that_is_shorter_than_every_minimum_duration():
     one_frame = np.array([[0.0, 1.0]])
-    phones, start_frames = viterbi(one_frame, np.zeros((3, 3)), np.array([3, 3]), states=1)
+    phones, start_frames = viterbi(
+        one_frame, np.zeros((3, 3)), np.array([3, 3]), columns_per_phone=1
+    )
     assert phones.tolist() == [1]
     assert start_frames.tolist() == [0]
 
@@ -114,7 +116,7 @@ UNITS = [
     Unit(EPSILON, [(1, 0.3), (2, 0.3)]),
     Unit(3, [(3, 0.4)]),
 ]
-FINALS = [(1, 0), (2, 0), (4, 0)]
+FINAL_ARCS = [(1, 0), (2, 0), (4, 0)]
 COST_BY_SEQUENCE = {(0, 1): 0, (0, 2): 0, (0, 1, 3): 0.7, (0, 2, 3): 0.7}
 # These leave out no unit, but they divide the search into blocks, as for a long recording.
 FULL_BANDS = [Band(end, 0, len(UNITS)) for end in (1, 4, 9)]
@@ -124,31 +126,32 @@ FULL_BANDS = [Band(end, 0, len(UNITS)) for end in (1, 4, 9)]
 @pytest.mark.parametrize("seed", range(12))
 def test_forced_alignment_equals_exhaustive_search(seed, bands):
     rng = np.random.default_rng(seed)
-    states = 2
-    scores = rng.standard_normal((9, 4 * states), np.float32)
+    columns_per_phone = 2
+    scores = rng.standard_normal((9, 4 * columns_per_phone), np.float32)
     min_frames = rng.integers(1, 3, 4)
 
     def score_sequence(phones):
-        acoustic_score, _ = find_best_timing(scores, phones, min_frames, states)
+        acoustic_score, _ = find_best_timing(scores, phones, min_frames, columns_per_phone)
         return acoustic_score - COST_BY_SEQUENCE[phones]
 
     best_phones = max(COST_BY_SEQUENCE, key=score_sequence)
-    _, best_starts = find_best_timing(scores, best_phones, min_frames, states)
-    path = force_align(scores, UNITS, FINALS, [min_frames], states, bands)
+    _, best_starts = find_best_timing(scores, best_phones, min_frames, columns_per_phone)
+    path = force_align(scores, UNITS, FINAL_ARCS, [min_frames], columns_per_phone, bands)
     assert tuple(UNITS[unit].phone for unit in path.units) == best_phones
     assert path.starts.tolist() == best_starts
 
 
 def test_forced_alignment_uses_the_first_minimum_durations_that_fit():
     scores = np.tile([0.0, -1.0], (9, 1))  # Phone 1 should be as short as it may be.
-    durations = [np.full(2, frames) for frames in (5, 3, 1)]
-    path = force_align(scores, *build_linear_graph([0, 1]), durations, states=1)
+    min_frames_to_try = [np.full(2, frames) for frames in (5, 3, 1)]
+    path = force_align(scores, *build_linear_graph([0, 1]), min_frames_to_try, columns_per_phone=1)
     assert path.starts.tolist() == [0, 6]
 
 
 def test_forced_alignment_has_no_path_for_more_phones_than_frames():
-    units, finals = build_linear_graph([0] * 10)
-    assert force_align(np.zeros((9, 2)), units, finals, [np.ones(1, int)], states=2) is None
+    units, final_arcs = build_linear_graph([0] * 10)
+    scores = np.zeros((9, 2))
+    assert force_align(scores, units, final_arcs, [np.ones(1, int)], columns_per_phone=2) is None
 
 
 def test_a_band_keeps_the_path_out_of_the_units_beyond_it():
@@ -180,13 +183,15 @@ class WatchedScores:
 def test_a_trellis_that_exceeds_the_memory_limit_gives_the_same_path_in_blocks(monkeypatch):
     rng = np.random.default_rng(0)
     scores = rng.standard_normal((500, PHONE_COUNT))
-    units, finals = build_linear_graph(rng.integers(0, PHONE_COUNT, 50))
-    durations = [np.full(PHONE_COUNT, 2)]  # That makes 100 HMM states.
-    whole_path = force_align(scores, units, finals, durations, states=1)
+    units, final_arcs = build_linear_graph(rng.integers(0, PHONE_COUNT, 50))
+    min_frames_to_try = [np.full(PHONE_COUNT, 2)]  # That makes 101 HMM states, with START's.
+    whole_path = force_align(scores, units, final_arcs, min_frames_to_try, columns_per_phone=1)
 
-    monkeypatch.setattr(forced, "_MAX_BLOCK_CELLS", 100 * 20)
+    monkeypatch.setattr(forced, "_MAX_BLOCK_CELLS", 101 * 19)  # A block has one frame more.
     watched_scores = WatchedScores(scores)
-    block_path = force_align(watched_scores, units, finals, durations, states=1)
+    block_path = force_align(
+        watched_scores, units, final_arcs, min_frames_to_try, columns_per_phone=1
+    )
     assert watched_scores.longest_read == 20
     assert block_path.starts.tolist() == whole_path.starts.tolist()
 
@@ -194,4 +199,4 @@ def test_a_trellis_that_exceeds_the_memory_limit_gives_the_same_path_in_blocks(m
 def test_more_arcs_than_a_back_pointer_can_count_are_refused():
     units = [Unit(0, [(START, 0.0)] * 256)]
     with pytest.raises(AlignmentError, match="too many pronunciations"):
-        force_align(np.zeros((1, 1)), units, [(0, 0.0)], [np.ones(1, int)], states=1)
+        force_align(np.zeros((1, 1)), units, [(0, 0.0)], [np.ones(1, int)], columns_per_phone=1)

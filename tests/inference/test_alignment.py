@@ -55,7 +55,9 @@ def format_phone_file(phones, file_format):
     return " ".join(phones)
 
 
-def test_words_align_from_timits_text_files(speech, trained_run, test_split, dictionary):
+def test_words_align_from_the_transcript_beside_each_recording(
+    speech, trained_run, test_split, dictionary
+):
     utterances = test_split[:8]
     recordings = [utterance.audio for utterance in utterances]
     assert len({recording.parent for recording in recordings}) == 1
@@ -82,6 +84,7 @@ def test_exactly_the_transcripts_phones_come_back(speech, trained_run, test_spli
     phones = list(utterance.phones)
     true_starts = utterance.starts / SAMPLE_RATE
     if file_format == "folded":  # The 39 phones, without the silence at either end.
+        # The fold deletes q, which is kept so that every phone still has its true start.
         phones = [fold(phone, 39) or "q" for phone in phones[1:-1]]
         true_starts = true_starts[1:-1]
     shutil.copy(utterance.audio, "a.wav")
@@ -177,7 +180,7 @@ def test_a_phone_that_the_model_lacks_is_refused(recognizer, test_split):
 
 
 def test_a_recording_of_over_a_day_is_refused(recognizer):
-    sample_rate = 1000
+    sample_rate = 1000  # A low rate keeps 25 hours small.
     soundfile.write("day.flac", np.zeros(25 * 3600 * sample_rate, np.int16), sample_rate)
     with pytest.raises(AlignmentError, match="takes up to 24"):
         recognizer.align("day.flac", "she")

@@ -12,12 +12,13 @@ from praatio import textgrid
 
 from benchmarks.fit_scorer import fit
 from speech.audio import SAMPLE_RATE
-from speech.inference.scorer import PhoneObservations, predict_scores
+from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations, predict_scores
 from speech.text.arpabet import remove_stress
 from speech.text.front_end import Tokenizer
 from speech.text.lexicon import Lexicon
 
-SA1_TEXT = "She had your dark suit in greasy wash water all year"
+SA1_TEXT = "She had your dark suit in greasy wash water all year"  # TIMIT's sentence SA1.
+DARK_INDEX = SA1_TEXT.split().index("dark")
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_without_a_scorer_a_phone_gets_its_goodness_of_pronunciation(english, sa
     expected_phones = [phone for phone in assessment.phones if phone.expected]
     for phone in expected_phones:
         is_in_phone = (phone.start < times) & (times < phone.end)
-        mean_log_posteriors = np.log(posteriors[is_in_phone] + 1e-4).mean(axis=0)
+        mean_log_posteriors = np.log(posteriors[is_in_phone] + POSTERIOR_FLOOR).mean(axis=0)
         goodness = mean_log_posteriors[labels.index(phone.expected)] - mean_log_posteriors.max()
         assert phone.heard == labels[mean_log_posteriors.argmax()]
         assert phone.score == pytest.approx(np.exp(goodness), abs=1e-4)
@@ -44,8 +45,8 @@ def test_a_word_and_a_recording_get_the_mean_score_of_their_phones(english, sa1)
 
     expected_phones = [phone for phone in assessment.phones if phone.expected]
     assert assessment.score == pytest.approx(np.mean([phone.score for phone in expected_phones]))
-    scores_in_word = [phone.score for phone in expected_phones if phone.word_index == 3]
-    assert assessment.words[3].score == pytest.approx(np.mean(scores_in_word))
+    scores_in_word = [phone.score for phone in expected_phones if phone.word_index == DARK_INDEX]
+    assert assessment.words[DARK_INDEX].score == pytest.approx(np.mean(scores_in_word))
 
 
 @pytest.mark.parametrize("model_name", ["english", "english2"])

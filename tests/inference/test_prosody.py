@@ -1,7 +1,8 @@
 """Stress and syllables in alignments, and measuring the vowels of a TextGrid with new-fave.
 
-new-fave needs other versions of some libraries than this project does. Install it in a separate
-virtual environment, and set SPEECH_TEST_FAVE to its `fave-extract` program, or put that on PATH.
+new-fave is a tool that measures formants. It needs other versions of some libraries than this
+project does. Install it in a separate virtual environment, and set SPEECH_TEST_FAVE to its
+`fave-extract` program, or put that on PATH.
 """
 
 import csv
@@ -16,7 +17,7 @@ import pytest
 from conftest import PROJECT
 from praatio import textgrid
 
-SA1_TEXT = "She had your dark suit in greasy wash water all year"
+SA1_TEXT = "She had your dark suit in greasy wash water all year"  # TIMIT's sentence SA1.
 GREASY_INDEX = SA1_TEXT.split().index("greasy")
 WATER_INDEX = SA1_TEXT.split().index("water")
 

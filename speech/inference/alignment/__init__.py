@@ -1,6 +1,6 @@
 """Forced alignment: find the times of a transcript's words and phones in a recording.
 
-Start with aligner.py. It calls the next four files in this order:
+Start with aligner.py. It calls the four files after it, in the order of this list:
 
     aligner.py      All steps of an alignment, and how their memory stays bounded
     emissions.py    The score of each class in each frame, relative to a free phone loop

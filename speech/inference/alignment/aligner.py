@@ -6,6 +6,9 @@
                                          ▼                       ▼
     transcript ──► tokens ──────────► pruning ──► graph ──► search ──► path ──► segments ──► result
 
+A window is a part of the recording, and emissions are the scores of each phone in each frame. A
+token is a word as the transcript writes it. A segment is a phone, a pause or a gap with its times.
+
 The transcript may be wrong. The graph has arcs that skip a word, and gaps that take sound which the
 transcript lacks (decoding/graph.py). So one search decides what was said and when it was said.
 
@@ -18,7 +21,7 @@ How an hour is aligned in bounded memory:
 3. Pruning matches freely recognised phones with the transcript's phones. For each stretch of
    frames it gives a band, which is the small part of the graph that the search visits there
    (decoding/pruning.py).
-4. The Viterbi search keeps the backpointers of only one block of frames. It saves the band's
+4. The Viterbi search keeps the back-pointers of only one block of frames. It saves the band's
    scores at the start of each block, and computes the block again when it traces the path back
    (decoding/forced.py).
 
@@ -43,7 +46,7 @@ from speech.decoding.graph import (
     build_phone_graph,
     build_word_graph,
 )
-from speech.decoding.pruning import TokenBand, list_expected_phones, prune_search
+from speech.decoding.pruning import ExpectedPhones, TokenBand, list_expected_phones, prune_search
 from speech.errors import AlignmentError
 from speech.inference.alignment import doubts, tiers
 from speech.inference.alignment.emissions import (
@@ -66,13 +69,15 @@ from speech.text.lexicon import Lexicon
 from speech.text.non_speech import MODEL_LABELLED
 from speech.text.phone_sets import match_labels_to_phones
 
-# Above this mean mismatch, in nats for each frame, an alignment is flagged with `fits_badly`.
+# A frame's mismatch is the log ratio of the highest posterior to that of the aligned phone. Above
+# this mean, an alignment is flagged with `fits_badly`.
 _MAX_GOOD_MISMATCH = 1.5
-# A recording of up to this length is assumed to belong to its transcript, even if they fit badly.
+# A recording of up to this length is assumed to belong to its transcript. If most of it is left
+# unaligned, it is aligned again with STRICT_COSTS.
 _MAX_STRICT_SECONDS = 60
 # From this length, a recording may be one part of a text of any size, such as a chapter of a book.
 _MIN_PART_OF_TEXT_SECONDS = 20
-# A shorter recording is refused if it has more tokens than about one for each frame.
+# A shorter recording is refused if it has more tokens than one for each frame, plus a few spare.
 _MAX_TOKENS_PER_SECOND = 100
 _SPARE_TOKENS = 20
 
@@ -82,16 +87,16 @@ class DetailedAlignment(NamedTuple):
 
     Attributes:
         alignment: The result for the user.
-        emissions: The emissions. Their tables can be read only inside `open_alignment`'s block.
+        emissions: The emissions. Their tables can be read only inside `with open_alignment()`.
         segments: All segments of the best path.
-        phone_segments: For each of the alignment's phones, its index in `segments`.
+        segment_by_phone: For each of the alignment's phones, its index in `segments`.
         word_tokens: For each of the alignment's words, its token.
     """
 
     alignment: Alignment
     emissions: Emissions
     segments: Segments
-    phone_segments: list[int]
+    segment_by_phone: list[int]
     word_tokens: list[Token]
 
 
@@ -120,25 +125,24 @@ class Aligner:
     def open_alignment(
         self, transcript: str, lexicon: Lexicon, symbols: OutputSymbols
     ) -> Iterator[DetailedAlignment]:
-        """Align a transcript's words, and keep the emissions open until the block ends."""
+        """Align a transcript's words, and keep the emissions open inside the `with` statement."""
         inventory = self.windows.model.inventory
         duration = self.windows.recording.duration
-        # A model such as Whisper may write words for music, or no words at all.
+        # A transcript that a model such as Whisper wrote says so in its first line. It may have
+        # words for music, or no words at all.
         is_model_labelled = bool(MODEL_LABELLED.match(transcript))
 
         # 1. The text front end turns the transcript into tokens, each with its readings in phones.
         _check_sizes(duration, len(transcript.split()))  # A huge text fails before the slow work.
         tokens = tokenize(transcript, lexicon, inventory)
-        readable_count = sum(bool(token.readings) for token in tokens)
-        _check_sizes(duration, readable_count, may_be_empty=is_model_labelled)
+        speakable_count = sum(bool(token.readings) for token in tokens)
+        _check_sizes(duration, speakable_count, may_be_empty=is_model_labelled)
 
         # 2. The acoustic model gives the emissions.
         with open_emissions(self.windows, self.costs) as emissions:
             # 3. Pruning chooses the tokens to search in each stretch. A short text is not pruned.
-            expected_phones, token_by_phone = list_expected_phones(tokens, inventory)
-            kept_indices, bands = prune_search(
-                emissions.phone_loop, expected_phones, token_by_phone, len(tokens)
-            )
+            expected_phones = list_expected_phones(tokens, inventory)
+            kept_indices, bands = prune_search(emissions.phone_loop, expected_phones, len(tokens))
 
             # 4. The graph holds every way in which these tokens may be spoken.
             kept_tokens = [tokens[token_index] for token_index in kept_indices]
@@ -147,8 +151,10 @@ class Aligner:
             # 5. The search finds the best path through the graph.
             path = self._search(graph, emissions, kept_indices, bands)
             assert path is not None, "A path always exists, because every token may be skipped."
-            is_short = duration <= _MAX_STRICT_SECONDS and not bands
-            if is_short and not is_model_labelled and _is_mostly_unaligned(path, emissions, tokens):
+            is_text_trusted = (
+                duration <= _MAX_STRICT_SECONDS and not bands and not is_model_labelled
+            )
+            if is_text_trusted and _is_mostly_unaligned(path, emissions, tokens):
                 # The model may be poor at this speech, so try a graph without skips and gaps.
                 strict_graph = build_word_graph(kept_tokens, inventory, STRICT_COSTS)
                 path = self._search(strict_graph, emissions, kept_indices, bands) or path
@@ -160,7 +166,8 @@ class Aligner:
 
             # 7. The segments become the result: words, phones, syllables and doubts.
             detailed = self._build_word_result(tokens, segments, emissions, symbols)
-            yield detailed._replace(alignment=self._add_prosody(detailed, lexicon, symbols))
+            alignment = self._add_prosody(detailed, lexicon, symbols)
+            yield detailed._replace(alignment=alignment)
 
     def align_phones(self, labels: Sequence[str]) -> Alignment:
         """Find the times of exactly these phone labels. None is skipped, replaced or added.
@@ -170,15 +177,13 @@ class Aligner:
         inventory = self.windows.model.inventory
         duration = self.windows.recording.duration
         _check_sizes(duration, len(labels))
-        expected_phones, token_by_phone = _list_label_phones(labels, inventory)
+        expected_phones = _list_label_phones(labels, inventory)
         with open_emissions(self.windows, self.costs) as emissions:
-            _, bands = prune_search(
-                emissions.phone_loop, expected_phones, token_by_phone, len(labels)
-            )
+            _, bands = prune_search(emissions.phone_loop, expected_phones, len(labels))
             graph = build_phone_graph(labels, inventory, self.costs)
             path = self._search(graph, emissions, np.arange(len(labels)), bands)
             if path is None:
-                raise _build_too_long_error(duration)
+                raise _build_cannot_fit_error(duration)
             segments = measure_segments(path, emissions)
             return self._build_phone_result(labels, segments, emissions)
 
@@ -246,7 +251,7 @@ class Aligner:
         word_doubts = doubts.build_word_doubts(words, reasons, duration)
         mismatch = segments.compute_mismatch()
         unspoken_count = sum(word.start == word.end for word in words)
-        g2p_pronunciations = {
+        oov_pronunciations = {
             token.word: " ".join(token.oov_phones)
             for token in word_tokens.values()
             if token.oov_phones
@@ -258,7 +263,7 @@ class Aligner:
             mismatch=mismatch,
             fits_badly=mismatch > _MAX_GOOD_MISMATCH or unspoken_count > len(words) / 2,
             doubtful=sorted([*untranscribed.values(), *word_doubts]),
-            guessed=g2p_pronunciations,
+            guessed=oov_pronunciations,
             ignored=ignored,
         )
         return DetailedAlignment(
@@ -269,7 +274,7 @@ class Aligner:
         self, detailed: DetailedAlignment, lexicon: Lexicon, symbols: OutputSymbols
     ) -> Alignment:
         """Return the alignment with the stress of its vowels, and with syllables if requested."""
-        origins = [detailed.segments.origins[segment] for segment in detailed.phone_segments]
+        origins = [detailed.segments.origins[index] for index in detailed.segment_by_phone]
         phones = [
             tiers.add_stress(phone, origin, symbols, in_label=self.stress)
             for phone, origin in zip(detailed.alignment.phones, origins, strict=True)
@@ -280,6 +285,7 @@ class Aligner:
             alignment = replace(alignment, syllables=syllables)
         if self.stress:
             # Stress is written for tools that measure vowels, and they would take `sil` for one.
+            # So a TextGrid leaves the intervals of pauses empty.
             pause_classes = list_pause_classes(self.windows.model.inventory)
             pause_labels = [symbols.symbol_by_class[pause] for pause in pause_classes]
             alignment = replace(alignment, unlabelled=pause_labels)
@@ -323,10 +329,10 @@ def _check_sizes(duration: float, token_count: int, may_be_empty: bool = False) 
         raise AlignmentError("the transcript is empty. Write in it what is said.")
     max_token_count = _SPARE_TOKENS + _MAX_TOKENS_PER_SECOND * duration
     if duration < _MIN_PART_OF_TEXT_SECONDS and token_count > max_token_count:
-        raise _build_too_long_error(duration)
+        raise _build_cannot_fit_error(duration)
 
 
-def _build_too_long_error(duration: float) -> AlignmentError:
+def _build_cannot_fit_error(duration: float) -> AlignmentError:
     """Return the error for a transcript that is too long for a recording of `duration` seconds."""
     return AlignmentError(
         f"the transcript cannot fit {duration:.2f} s of audio: it has more phones than "
@@ -334,9 +340,7 @@ def _build_too_long_error(duration: float) -> AlignmentError:
     )
 
 
-def _list_label_phones(
-    labels: Sequence[str], inventory: Inventory
-) -> tuple[np.ndarray, np.ndarray]:
+def _list_label_phones(labels: Sequence[str], inventory: Inventory) -> ExpectedPhones:
     """Return the class and the index of each label that is not silent, as pruning needs them.
 
     A label that can stand for several phones counts as the first of them.
@@ -349,7 +353,7 @@ def _list_label_phones(
         if phone_class is not None and not inventory.is_silent[phone_class]:
             classes.append(phone_class)
             label_indices.append(label_index)
-    return np.array(classes, int), np.array(label_indices, int)
+    return ExpectedPhones(np.array(classes, int), np.array(label_indices, int))
 
 
 def _is_mostly_unaligned(path: AlignedPath, emissions: Emissions, tokens: Sequence[Token]) -> bool:

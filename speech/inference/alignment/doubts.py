@@ -1,9 +1,10 @@
 """Find the stretches of an alignment that the user should check, each with its reason.
 
-`find_doubtful_frames` marks the frames in which the free phone loop fits much better than the
-aligned path. Between words, such frames are sound that the transcript lacks, which
-`find_untranscribed_sounds` reports. In a word, they are a poor fit. `choose_reasons` finds that and
-all other reasons to doubt a word, and `build_word_doubts` reports them.
+The free phone loop is a search without a transcript, in which any phone may follow any other.
+`find_doubtful_frames` marks the frames in which it fits much better than the aligned path. Between
+words, such frames are sound that the transcript lacks, which `find_untranscribed_sounds` reports.
+In a word, they are a poor fit. `choose_reasons` finds that and all other reasons to doubt a word,
+and `build_word_doubts` reports them.
 """
 
 import itertools
@@ -30,23 +31,24 @@ DRAWN_OUT = "drawn out"
 
 # A sound between words that is no longer than this may be a breath, and is not reported.
 _MAX_BREATH_SECONDS = 0.15
-# A shorter untranscribed sound may be a false start or a repeat of the word next to it.
+# An untranscribed sound below this length may be a false start or a repeat of the word next to it.
 _MAX_FALSE_START_SECONDS = 1.2
-# Next to a longer untranscribed sound, words with fewer phones could also match a part of it.
+# Next to a longer untranscribed sound, words with fewer phones than this could also lie inside it.
 _MIN_PHONES_FOR_CERTAIN_PLACE = 14
 # A drawn-out phone is over this many times as long as the median phone, so slow speech has none.
 _DRAWN_OUT_LENGTH_RATIO = 5
 
 # A doubt about unspoken words is widened by this on each side, so that it always has a length.
 _UNSPOKEN_MARGIN_SECONDS = 0.05
-# If their neighbours leave a shorter pause, the words may have been spoken at the same time as the
-# neighbours, by a second speaker. The margin is then an estimate of the words' duration.
+# If their neighbours leave a pause shorter than this, a second speaker may have said the words at
+# the same time as the neighbours. The margin is then an estimate of the words' duration.
 _MIN_PAUSE_SECONDS = 0.2
 _SECONDS_PER_LETTER = 0.07
 _MAX_UNSPOKEN_MARGIN_SECONDS = 1.0
 
 # A reason quotes up to this many words. Of a longer run it quotes the beginning and the end.
 _MAX_QUOTED_WORDS = 12
+_TIME_DECIMALS = 4
 
 
 def find_doubtful_frames(segments: Segments, emissions: Emissions, costs: Costs) -> np.ndarray:
@@ -57,16 +59,17 @@ def find_doubtful_frames(segments: Segments, emissions: Emissions, costs: Costs)
     states finds these stretches: state 0 follows the path, and state 1 follows the loop, whose
     emissions are 0.
     """
-    # The emissions favour the path by the loop's cost for a frame of sound. That is taken back.
+    # In the emissions, the loop has already paid `gap_per_frame` for each frame of sound. Here it
+    # pays `doubt_per_frame` instead, for every frame.
     loop_frame_costs = np.where(emissions.phone_loop.is_sound, costs.gap_per_frame, 0)
-    allowances = emissions.frame_weights * (costs.doubt_per_frame - loop_frame_costs)
-    frame_count = len(allowances)
-    scores = np.column_stack([segments.frame_scores + allowances, np.zeros(frame_count)])
+    path_bonuses = emissions.frame_weights * (costs.doubt_per_frame - loop_frame_costs)
+    frame_count = len(path_bonuses)
+    scores = np.column_stack([segments.frame_scores + path_bonuses, np.zeros(frame_count)])
 
     # The rows are from state 0, state 1 and the start. The columns are to 0, 1 and the end.
     transitions = np.tile([0.0, -costs.doubt_threshold, 0.0], (3, 1))
     min_frames = np.ones(2, int)
-    states, starts = viterbi(scores, transitions, min_frames, 1)
+    states, starts = viterbi(scores, transitions, min_frames, columns_per_phone=1)
     return expand_to_frames(states, starts, frame_count) == 1
 
 
@@ -131,7 +134,8 @@ def _find_drawn_out_tokens(segments: Segments, emissions: Emissions, costs: Cost
     if not is_phone.any():
         return set()
     sample_counts = (segments.ends - segments.starts)[is_phone] * emissions.grid.hop
-    is_long = COST_FRAMES_PER_SECOND * sample_counts / SAMPLE_RATE > costs.drawn_out_frames
+    frames_of_10_ms = COST_FRAMES_PER_SECOND * sample_counts / SAMPLE_RATE
+    is_long = frames_of_10_ms > costs.drawn_out_frames
     is_long_for_speaker = sample_counts > _DRAWN_OUT_LENGTH_RATIO * np.median(sample_counts)
     return set(segments.token_indices[is_phone][is_long & is_long_for_speaker].tolist())
 
@@ -142,10 +146,10 @@ def _find_uncertainly_placed_tokens(
     """Return the tokens that could also lie in an untranscribed sound next to them.
 
     The untranscribed sounds divide the alignment into stretches. Next to a short sound, the
-    nearest token is uncertain. Next to a long sound, a whole stretch is if it has few phones.
+    nearest token is uncertain. Next to a long sound, all tokens of a stretch with few phones are.
     """
     uncertain_tokens: set[int] = set()
-    dividers = [-1, *untranscribed_sounds, len(segments)]
+    dividers = [-1, *untranscribed_sounds, len(segments)]  # Indices of segments.
     for before, after in itertools.pairwise(dividers):
         stretch = segments.token_indices[before + 1 : after]
         token_by_phone = stretch[stretch != NO_TOKEN].tolist()
@@ -167,7 +171,7 @@ def build_word_doubts(
 ) -> list[Doubt]:
     """Return one doubt for each run of words with the same reason, such as "poor fit: dark suit".
 
-    `reasons` has an entry for each word. A word without a length is UNSPOKEN, whatever its entry.
+    `reasons` has an entry for each word. It is replaced by NOT_SPOKEN for a word without a length.
     """
 
     def get_reason(word_index: int) -> str | None:
@@ -185,8 +189,8 @@ def build_word_doubts(
         if reason == NOT_SPOKEN:
             next_start = words[next_index].start if next_index < len(words) else duration
             start, end = _locate_unspoken_words(run, next_start)
-        end = min(round(end, 4), duration)
-        doubts.append(Doubt(round(start, 4), end, f"{reason}: {_quote_words(run)}"))
+        end = min(round(end, _TIME_DECIMALS), duration)
+        doubts.append(Doubt(round(start, _TIME_DECIMALS), end, f"{reason}: {_quote_words(run)}"))
     return doubts
 
 
@@ -205,5 +209,5 @@ def _quote_words(words: Sequence[Word]) -> str:
     texts = [word.text for word in words]
     if len(texts) > _MAX_QUOTED_WORDS:
         half = _MAX_QUOTED_WORDS // 2
-        texts = [*texts[:half], "...", *texts[-(half - 1) :]]
+        texts = [*texts[:half], "...", *texts[-(half - 1) :]]  # The dots count as a word.
     return " ".join(texts)

@@ -7,18 +7,18 @@ its phones explain the sound about as well as any phones could.
 
 The emission of a class in one frame is
 
-    weight * max(score - loop_score, -max_frame_penalty) + entry_cost
+    weight * max(score - loop_score, -max_frame_penalty) + loop_entry_cost
 
-`_score_window` computes it in these steps. Names in backquotes are fields of `Costs`.
+`_score_window` computes it in these steps. Its constants are fields of `Costs`.
 
 1. The score is the log posterior minus the scaled log prior. A pause loses up to
    `loud_silence_per_frame` in a loud frame.
 2. The loop's best path gives the loop score. Without costs the loop would beat every transcript,
    so it pays `gap_per_frame` for each frame of sound, and `gap_per_phone` for each phone that it
-   enters. The entry cost is that `gap_per_phone`, divided among the phone's frames. Adding it to
+   enters. `loop_entry_cost` is that `gap_per_phone`, divided among the phone's frames. Adding it to
    the phones and the pause has the same effect as subtracting it from the gap.
-3. The weight is lower in a long sound. The errors in the frames of one sound are correlated, so a
-   long sound is only a little more evidence than a short one.
+3. The weight is lower in a long phone of the loop. The errors in the frames of one phone are
+   correlated, so a long phone is only a little more evidence than a short one.
 4. The floor `max_frame_penalty` limits how much one frame can count against a class, so that a few
    bad frames cannot outweigh the rest of a word.
 """
@@ -41,9 +41,10 @@ from speech.inference.acoustic_model import AcousticModel
 from speech.inference.windows import Window, Windows
 from speech.text.inventory import Inventory
 
-# After the inventory's phones, the graph has a pause, a gap and an unreadable token, in that order.
+# After the inventory's phones, the graph has three more classes, in this order: a pause, a gap, and
+# the speech of an unreadable token, which is a word without a pronunciation.
 EXTRA_CLASS_COUNT = 3
-# `Costs` are stated for this frame rate. A longer frame counts for more.
+# `Costs` are stated for this frame rate. A model's frame of 20 ms counts as two frames.
 COST_FRAMES_PER_SECOND = 100
 
 _MAX_TABLE_BYTES_IN_MEMORY = 16 * 2**20
@@ -127,7 +128,7 @@ class _LoopFrames(NamedTuple):
 
 @contextmanager
 def open_emissions(windows: Windows, costs: Costs) -> Iterator[Emissions]:
-    """Run the model on all windows, and yield the emissions. Their tables close with the block."""
+    """Run the model on all windows, and yield the emissions. `with` closes their tables."""
     phone_count = len(windows.model.inventory)
     score_column_count = (phone_count + EXTRA_CLASS_COUNT) * windows.model.head.states
     with (
@@ -155,7 +156,7 @@ def _compute_emissions(
         silence_scores.append(window_scores.silence_scores[window.core].astype(np.float32))
         frame_weights.append(window_scores.frame_weights[window.core].astype(np.float32))
         if model.decoder.settings.sharpen:
-            window_change = _measure_window_change(window, model.grid)
+            window_change = _measure_spectral_change_in(window, model.grid)
             spectral_change.append(window_change[window.core].astype(np.float32))
 
     return Emissions(
@@ -181,15 +182,16 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     is_silent = model.inventory.is_silent
     pause_classes = list_pause_classes(model.inventory)
     frame_count = len(window.log_probs)
-    state_count = model.head.states
+    states_per_phone = model.head.states
     frame_scale = COST_FRAMES_PER_SECOND * model.grid.hop / SAMPLE_RATE  # 1 for 10 ms frames.
 
     # 1. Score the states, (frames, phones, states), and the phones, (frames, phones).
     state_scores = model.decoder.frame_scores(window.log_probs)
-    state_scores = state_scores.reshape(frame_count, -1, state_count)
+    state_scores = state_scores.reshape(frame_count, -1, states_per_phone)
     # A model that has learnt to ignore hum takes a held vowel for silence. The penalty against
     # that begins halfway between the level of the background and the level of the speech.
-    loudness_penalty = costs.loud_silence_per_frame * (2 * window.loudness - 1).clip(min=0)
+    excess_loudness = (2 * window.loudness - 1).clip(min=0)  # From 0 to 1.
+    loudness_penalty = costs.loud_silence_per_frame * excess_loudness
     state_scores[:, pause_classes] -= loudness_penalty[:, None, None]
     # This is `state_scores.max(axis=2)`, which numpy computes more slowly.
     phone_scores = np.maximum.reduce(list(state_scores.transpose(2, 0, 1)))
@@ -199,8 +201,8 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     loop = _decode_phone_loop(phone_scores, posteriors, is_silent, costs, frame_scale)
     is_loop_silent = is_silent[loop.classes]
 
-    # 3. Weigh the frames. A long sound counts as `effective_frames_base`, plus
-    # `effective_frames_slope` for each frame.
+    # 3. Weigh the frames. The weights in a long phone add up to `effective_frames_base`, plus
+    # `effective_frames_slope` for every 10 ms.
     sound_weights = (
         costs.effective_frames_base / loop.phone_lengths
         + costs.effective_frames_slope * frame_scale
@@ -210,9 +212,8 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     # 4. Compare with the loop, and apply the floor.
     def compare_with_loop(scores: np.ndarray) -> np.ndarray:
         """Return the emissions of (frames, columns) scores, without the entry cost."""
-        return weights[:, None] * np.maximum(
-            scores - loop.scores[:, None], -costs.max_frame_penalty
-        )
+        relative_scores = scores - loop.scores[:, None]
+        return weights[:, None] * np.maximum(relative_scores, -costs.max_frame_penalty)
 
     entry_costs = loop.entry_costs[:, None]
     state_emissions = compare_with_loop(state_scores.reshape(frame_count, -1)) + entry_costs
@@ -224,7 +225,7 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     pause = compare_with_loop(best_pause_scores) + entry_costs - frame_scale * costs.pause_per_frame
     gap = np.zeros(frame_count)
     unreadable = np.where(is_loop_silent, -frame_scale * costs.gap_per_frame, 0)
-    extra_emissions = np.column_stack([pause, gap, unreadable]).repeat(state_count, axis=1)
+    extra_emissions = np.column_stack([pause, gap, unreadable]).repeat(states_per_phone, axis=1)
 
     return _WindowScores(
         scores=np.concatenate([state_emissions, extra_emissions], axis=1, dtype=np.float32),
@@ -253,12 +254,13 @@ def _decode_phone_loop(
     loop_scores = np.where(is_silent, phone_scores, phone_scores - frame_costs)
 
     # Every row is the same, because the cost depends only on the next phone. The last row is the
-    # start of the path, and the last column is its end.
+    # start of the path, and the last column is its end. Dividing by `frame_scale` gives the same
+    # path as multiplying every frame's score by it.
     entry_cost_by_class = np.where(is_silent, 0, costs.gap_per_phone)
     transition_row = -np.append(entry_cost_by_class, 0) / frame_scale
     transitions = np.tile(transition_row, (phone_count + 1, 1))
     min_frames = np.ones(phone_count, int)
-    classes, starts = viterbi(loop_scores, transitions, min_frames, 1)  # One state for each phone.
+    classes, starts = viterbi(loop_scores, transitions, min_frames, columns_per_phone=1)
 
     lengths = np.diff(starts, append=frame_count)
     frame_classes = expand_to_frames(classes, starts, frame_count)
@@ -278,7 +280,7 @@ def _build_phone_loop(frame_classes: np.ndarray, is_silent: np.ndarray) -> Phone
     return PhoneLoop(frame_classes[last_frames].astype(np.int64), last_frames + 1, is_sound)
 
 
-def _measure_window_change(window: Window, grid: FrameGrid) -> np.ndarray:
+def _measure_spectral_change_in(window: Window, grid: FrameGrid) -> np.ndarray:
     """Return how fast the spectrum changes at the start of each frame of a window."""
     frame_centres = grid.centres(len(window.log_probs))
     log_bands = compute_log_bands(window.samples, frame_centres, window.loudness)

@@ -1,8 +1,12 @@
 """Turn the best path through the graph into segments, and measure how well each one fits.
 
-A segment is one unit on the path: a phone, a pause, a gap, or the speech of an unreadable token.
+A segment is one unit (node) of the graph on that path. It is a phone, a pause, a gap for sound that
+the transcript lacks, or the speech of an unreadable token, which is a word without a pronunciation.
 The segments cover all frames. Those that belong to no token of the transcript, such as a pause
 between two words, have the token index NO_TOKEN.
+
+A frame's mismatch is the log ratio of the highest posterior to that of the aligned phone. It is
+measured in the model's scoring fold, the phone set in which errors are counted, such as TIMIT's 39.
 
 `remove_invented_words` then corrects the segments of a transcript that a model wrote.
 """
@@ -26,7 +30,7 @@ _BLOCK_FRAMES = 8192
 
 # A phone of the free phone loop may end this much later than the words that it belongs to.
 _LOOP_DELAY_FRAMES = 3
-# A longer pause ends a passage.
+# The rate of phones is measured over a passage, which ends at a pause longer than this.
 _MAX_PAUSE_IN_PASSAGE_SECONDS = 2.0
 # A musical note may sound like a phone, but notes follow each other more slowly than this.
 _MIN_PHONES_PER_SECOND = 3.0
@@ -62,7 +66,8 @@ class Segments:
         refined_starts: The same boundary, to a fraction of a frame.
         confidences: The mean posterior of the segment's phone, or of silence if it is no phone.
         mismatch_sums: The sum of the mismatch over the segment's compared frames.
-        compared_frame_counts: The number of those frames. See `_measure_frames`.
+        compared_frame_counts: The number of those frames. They exclude gaps, unreadable tokens, and
+            frames in which both the aligned phone and the likeliest one are silence.
         frame_scores: For each frame, the emission of the path. Pauses and gaps are scored as
             silence, because that is what the transcript says about them.
     """
@@ -148,9 +153,8 @@ def _read_path_scores(columns: np.ndarray, scores: FrameTable) -> np.ndarray:
 def _measure_frames(frame_phones: np.ndarray, emissions: Emissions) -> _FrameMeasures:
     """Compare the aligned phone of each frame with the posteriors.
 
-    The confidence is the aligned phone's posterior. The mismatch is the log ratio of the highest
-    posterior to the aligned phone's, in the model's scoring fold. A frame is not compared if both
-    of these phones are silence, because long pauses would make any transcript seem to fit.
+    The confidence is the aligned phone's posterior. A frame is not compared if both that phone and
+    the likeliest one are silence, because long pauses would make any transcript seem to fit.
     """
     inventory = emissions.inventory
     fold = OutputSymbols(inventory, inventory.scored_as)
@@ -255,7 +259,7 @@ def _find_invented_segments(segments: Segments, emissions: Emissions) -> np.ndar
     follows_long_pause = start_times[1:] - end_times[:-1] > _MAX_PAUSE_IN_PASSAGE_SECONDS
     passage_by_phrase = np.append(0, np.cumsum(follows_long_pause))
 
-    # A passage needs one phone more than the minimum rate gives, as a single phone is no speech.
+    # A passage must exceed the minimum rate by a whole phone, as a single phone is no speech.
     surplus_phones = phone_counts - _MIN_PHONES_PER_SECOND * (end_times - start_times)
     is_passage_too_slow = np.bincount(passage_by_phrase, weights=surplus_phones) < 1
     is_phrase_invented = (phone_counts == 0) | is_passage_too_slow[passage_by_phrase]

@@ -3,6 +3,8 @@
 As in a Praat TextGrid, a tier is a list of labelled intervals. Functions here take `boundaries` in
 seconds: segment i lasts from `boundaries[i]` to `boundaries[i + 1]`.
 
+`Segments` holds the whole path of the search in arrays. A `Segment` is one phone of the result.
+
 Stress and syllables do not come from the audio. They come from the dictionary's pronunciation that
 the search chose, which each phone's `PhoneOrigin` records. So they work with any model.
 """
@@ -56,13 +58,14 @@ def build_word_tier(
 ) -> list[Word]:
     """Return a word for each token.
 
-    A word that was not spoken has no length, and lies at the end of the previous word.
+    A word that was not spoken has no length, and lies at the end of the previous word. A word's
+    confidence is the mean of its segments' confidences, and its score is exp(-mismatch).
     """
     first_segment_by_token: dict[int, int] = {}
     span_by_token = {}
-    for segment, token_index in enumerate(segments.token_indices.tolist()):
-        first_segment = first_segment_by_token.setdefault(token_index, segment)
-        span_by_token[token_index] = slice(first_segment, segment + 1)
+    for segment_index, token_index in enumerate(segments.token_indices.tolist()):
+        first_segment = first_segment_by_token.setdefault(token_index, segment_index)
+        span_by_token[token_index] = slice(first_segment, segment_index + 1)
 
     words = []
     end = 0.0
@@ -123,7 +126,9 @@ def build_phone_tier(
 
     `word_token_indices` lists the token of each word in order. It gives phones their `word_index`.
     """
-    word_by_token = {token_index: word for word, token_index in enumerate(word_token_indices)}
+    word_index_by_token = {
+        token_index: index for index, token_index in enumerate(word_token_indices)
+    }
     phones = {}
     for index, label in enumerate(labels):
         if label and index not in omitted_segments:
@@ -132,7 +137,7 @@ def build_phone_tier(
                 start=boundaries[index],
                 end=boundaries[index + 1],
                 confidence=float(segments.confidences[index]),
-                word_index=word_by_token.get(segments.token_indices[index]),
+                word_index=word_index_by_token.get(segments.token_indices[index]),
             )
     return phones
 
@@ -156,7 +161,7 @@ def build_syllable_tier(
 ) -> list[Syllable]:
     """Divide each word's phones into syllables, by the maximal onset principle.
 
-    `origins` has an entry for each phone. `onsets` are the consonants that can begin a word.
+    `origins` has an entry for each phone. `onsets` are the consonant clusters that begin words.
     """
     word_phones = [
         _WordPhone(phone, origin)

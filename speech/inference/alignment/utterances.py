@@ -194,7 +194,7 @@ def _align_separately(
         try:
             alignment = align(utterance)
         except (AlignmentError, AudioError) as error:
-            # The utterance is aligned as an array of samples, a name that the user would not know.
+            # `align` passes on an array of samples. Its name in the error would confuse the user.
             cause = str(error).removeprefix(f"{ARRAY_NAME}: ")
             failures.append(f"at {utterance.start:.2f} s, {cause}")
             alignment = _describe_failure(utterance, cause, recording.duration)
@@ -238,8 +238,9 @@ def _shift_alignment(
 ) -> Alignment:
     """Add `offset` to all times, and clip them to the range from `min_time` to `max_time`.
 
-    A phone or a syllable that is left without length is dropped. A doubt may start before
-    `min_time`, so that it still covers the audio that the user should check.
+    A phone or a syllable that is left without length is dropped, unless pronunciation scoring
+    expects the phone: a skipped one never has a length. A doubt may start before `min_time`, so
+    that it still covers the audio that the user should check.
     """
     phones = _shift_times(alignment.phones, offset, min_time, max_time)
     alignment = replace(
@@ -259,7 +260,7 @@ def _shift_alignment(
 
 
 def _is_expected(phone: Segment) -> bool:
-    """Return whether a scored prompt has this phone. If it was skipped, it stays without length."""
+    """Return whether pronunciation scoring expects this phone from its prompt."""
     return isinstance(phone, ScoredPhone) and bool(phone.expected)
 
 

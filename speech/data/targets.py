@@ -113,8 +113,8 @@ class TrainingTargets(Mapping[Utterance, Targets]):
         """
         targets = self[utterance]
         # `utterance.mispronounced` holds indices into the phones that are not silence.
-        find_speech_segments = np.flatnonzero(targets.phones != self.inventory.silence)
-        mispronounced_segments = find_speech_segments[list(utterance.mispronounced)]
+        speech_segments = np.flatnonzero(targets.phones != self.inventory.silence)
+        mispronounced_segments = speech_segments[list(utterance.mispronounced)]
         frame_segments = targets.edges[1:-1].searchsorted(centres, side="right")
         return np.isin(frame_segments, mispronounced_segments)
 

@@ -71,10 +71,10 @@ class Recognizer:
         skip_existing: Whether to skip the recordings that have a result in `out`.
     """
 
-    def __init__(self, model: AcousticModel, model_source: ModelSource | None = None) -> None:
-        """Wrap a loaded model. Without `model_source`, a batch runs in this process alone."""
+    def __init__(self, model: AcousticModel, source: ModelSource | None = None) -> None:
+        """Wrap a loaded model. Without `source`, a batch runs in this process alone."""
         self._model = model
-        self._model_source = model_source
+        self._model_source = source
 
     @classmethod
     def load(

@@ -115,7 +115,7 @@ def _decode_window(model: AcousticModel, window: Window) -> tuple[np.ndarray, np
         starts.extend(new_starts[first_new:])
 
     decoded_until = 0
-    for frames in window.find_speech_segments:
+    for frames in window.speech_segments:
         if frames.start > decoded_until:
             append([silence], [decoded_until])
         segment_classes, segment_starts = model.decoder.decode(window.log_probs[frames])

@@ -49,7 +49,7 @@ class Window:
         core: The frames for which this window's outputs are used, and not a neighbour's.
         samples: The window's audio at 16 kHz, after any removal of clicks and hum.
         log_probs: The model's outputs, (frames, outputs).
-        find_speech_segments: The frames of each speech segment, in order and without overlap.
+        speech_segments: The frames of each speech segment, in order and without overlap.
         loudness: For each frame, from 0 at the background level to 1 at the level of the speech.
     """
 
@@ -57,7 +57,7 @@ class Window:
     core: slice
     samples: np.ndarray
     log_probs: np.ndarray
-    find_speech_segments: list[slice]
+    speech_segments: list[slice]
     loudness: np.ndarray
 
 

@@ -18,7 +18,7 @@ _CONSONANTS = tuple("B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH".sp
 CMUDICT_PHONES = tuple(sorted(VOWELS + _CONSONANTS))
 
 # Without stress, AH and ER are reduced to schwas. These are their symbols in ARPAbet and in IPA.
-SCHWAS = {"AH0": "AX", "ER0": "AXR"}
+SCHWA_BY_UNSTRESSED_VOWEL = {"AH0": "AX", "ER0": "AXR"}
 _IPA_BY_REDUCED_VOWEL = {"AH0": "ə", "ER0": "ɚ"}
 
 # One IPA symbol for each of CMUdict's phones. The next two tables extend this one, and a value with

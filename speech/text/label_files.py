@@ -105,12 +105,12 @@ def _convert_xlabel_times(lines: list[Line]) -> list[Line]:
 
 
 def parse_timed_labels(
-    text: str, source: Path, rate: int = SAMPLE_RATE, seconds: float | None = None
+    text: str, path: Path, sample_rate: int = SAMPLE_RATE, duration: float | None = None
 ) -> list[Interval] | None:
     """Return a file's labels with times in seconds, or None if its first line has no times.
 
-    `rate` and `seconds` are the sample rate and the duration of the recording, which show the unit
-    of the times. `source` is for error messages. Any columns after the label are ignored.
+    `sample_rate` and `duration` are the sample rate and the duration of the recording, which show
+    the unit of the times. `path` is for error messages. Any columns after the label are ignored.
     """
     lines = parse_lines(text)
     if not lines or lines[0].times is None:
@@ -119,12 +119,14 @@ def parse_timed_labels(
     for line in lines:
         if line.times is None:
             raise CorpusError(
-                f"{source}:{line.number}: expected 'start end label'. Correct the line."
+                f"{path}:{line.number}: expected 'start end label'. Correct the line."
             )
         label = line.fields[2] if len(line.fields) > 2 else ""
         intervals.append(Interval(*line.times, label))
 
-    units_per_second = _infer_units_per_second([end for _, end, _ in intervals], rate, seconds)
+    units_per_second = _infer_units_per_second(
+        [end for _, end, _ in intervals], sample_rate, duration
+    )
     return [
         Interval(start / units_per_second, end / units_per_second, label)
         for start, end, label in intervals

@@ -18,7 +18,7 @@ from speech.errors import AlignmentError, CorpusError, require
 from speech.files import read_text
 from speech.text.arpabet import (
     CMUDICT_PHONES,
-    SCHWAS,
+    SCHWA_BY_UNSTRESSED_VOWEL,
     arpabet_to_ipa,
     ipa_to_arpabet,
     is_arpabet,
@@ -96,14 +96,14 @@ def add_schwa(inventory: Inventory) -> Inventory:
     require(has_full_vowels, "data.schwa needs English phones, such as AH and ER.")
     cmudict_fold: Fold = {}
     variants: dict[str, tuple[str, ...]] = {}
-    for unstressed_vowel, schwa in SCHWAS.items():
+    for unstressed_vowel, schwa in SCHWA_BY_UNSTRESSED_VOWEL.items():
         full_vowel = remove_stress(unstressed_vowel)
         cmudict_fold[schwa] = full_vowel
         variants[unstressed_vowel] = (schwa,)
         variants[f"{full_vowel}1"] = (full_vowel,)
         variants[f"{full_vowel}2"] = (full_vowel,)
         variants[full_vowel] = (full_vowel, schwa)
-    extended = build_inventory([*inventory.phones, *SCHWAS.values()])
+    extended = build_inventory([*inventory.phones, *SCHWA_BY_UNSTRESSED_VOWEL.values()])
     return replace(
         extended,
         scored_as="cmudict",

@@ -15,7 +15,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from speech.text.arpabet import SCHWAS, arpabet_to_ipa, is_arpabet, remove_stress
+from speech.text.arpabet import SCHWA_BY_UNSTRESSED_VOWEL, arpabet_to_ipa, is_arpabet, remove_stress
 from speech.text.phone_sets import NOISE, SILENCE
 
 Onsets = Collection[tuple[str, ...]]  # The consonant sequences with which a syllable may begin.
@@ -28,9 +28,12 @@ _NON_SYLLABIC_MARK = "\N{COMBINING INVERTED BREVE BELOW}"
 
 # The IPA symbols of AH and ER when they have no stress: ə for ʌ, and ɚ for ɝ.
 _REDUCED_IPA_VOWELS = {
-    arpabet_to_ipa(remove_stress(vowel)): arpabet_to_ipa(vowel) for vowel in SCHWAS
+    arpabet_to_ipa(remove_stress(vowel)): arpabet_to_ipa(vowel)
+    for vowel in SCHWA_BY_UNSTRESSED_VOWEL
 }
-_CMUDICT_VOWEL_BY_SCHWA = {schwa: vowel for vowel, schwa in SCHWAS.items()}  # AX is AH0.
+_CMUDICT_VOWEL_BY_SCHWA = {
+    schwa: vowel for vowel, schwa in SCHWA_BY_UNSTRESSED_VOWEL.items()
+}  # AX is AH0.
 
 # An onset counts if at least this share of a dictionary's pronunciations begin with it. Rarer ones
 # come from foreign names, as the T S of "Tsang" does.

@@ -131,7 +131,7 @@ def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list
     return _put_aligner_output_last(transcripts)
 
 
-def is_alignment(path: Path) -> bool:
+def is_aligner_output(path: Path) -> bool:
     """Return whether a file is a TextGrid with words and phones, as an aligner writes it."""
     if path.suffix.lower() != ".textgrid":
         return False
@@ -141,7 +141,7 @@ def is_alignment(path: Path) -> bool:
 
 def _put_aligner_output_last(transcripts: list[Path]) -> list[Path]:
     """If the first file is the result of an earlier alignment, prefer the others to it."""
-    if len(transcripts) > 1 and is_alignment(transcripts[0]):
+    if len(transcripts) > 1 and is_aligner_output(transcripts[0]):
         return [*transcripts[1:], transcripts[0]]
     return transcripts
 

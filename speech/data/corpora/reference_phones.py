@@ -22,7 +22,7 @@ from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.errors import AlignmentError, CorpusError
 from speech.files import expand_path
-from speech.text.arpabet import CMUDICT_PHONES, SCHWAS, remove_stress
+from speech.text.arpabet import CMUDICT_PHONES, SCHWA_BY_UNSTRESSED_VOWEL, remove_stress
 from speech.text.front_end import Tokenizer, split_into_independent_parts
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
@@ -186,8 +186,8 @@ class PhoneLabeller:
         """
         if self.lexicon is None or not self.lexicon.is_english or phone in (NOISE, SILENCE):
             return phone
-        if self._settings.schwa and phone.upper() in SCHWAS:
-            return SCHWAS[phone.upper()]
+        if self._settings.schwa and phone.upper() in SCHWA_BY_UNSTRESSED_VOWEL:
+            return SCHWA_BY_UNSTRESSED_VOWEL[phone.upper()]
         if self._spelling_inventory is not None:
             spelling = spell_english_phone(phone, self._spelling_inventory)
             if spelling:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from speech.decoding.graph import NO_TOKEN, PhoneOrigin
 from speech.inference.alignment.segments import Segments
 from speech.inference.results import Ignored, Segment, Syllable, Word
-from speech.text.arpabet import SCHWAS
+from speech.text.arpabet import SCHWA_BY_UNSTRESSED_VOWEL
 from speech.text.front_end import Token
 from speech.text.inventory import IPA, Inventory, OutputSymbols
 from speech.text.phone_sets import NOISE
@@ -148,7 +148,7 @@ def add_stress(
     """Return the phone with its `stress`. With `in_label`, its label shows it too, as in IY1."""
     if origin is None or origin.is_closure:
         return phone
-    is_schwa = phone.phone in SCHWAS.values()
+    is_schwa = phone.phone in SCHWA_BY_UNSTRESSED_VOWEL.values()
     stress = 0 if is_schwa else get_stress(origin.dictionary_phone)
     label = phone.phone
     if in_label:

@@ -30,7 +30,7 @@ from speech.inference.batch.summary import SUMMARY_NAME, SummaryRow, make_summar
 from speech.inference.results import Alignment, Posteriorgram
 from speech.inference.writers import Format
 from speech.text.lexicon import OOV_DICTIONARY_NAME
-from speech.text.transcripts import is_alignment
+from speech.text.transcripts import is_aligner_output
 
 _PROVENANCE_FOLDER = ".made-from"
 _PAGE_MARKER = b'id="spectrogram"'  # It tells a page from writers/page.html from the user's own.
@@ -187,7 +187,7 @@ class OutputFolder:
         return (
             path.suffix.lower() in _TRANSCRIPT_SUFFIXES
             and self._is_beside_recording(path)
-            and not is_alignment(path)
+            and not is_aligner_output(path)
         )
 
     def _check_replaceable(self, path: Path, job: Job, is_generated: bool) -> None:

@@ -41,7 +41,7 @@ from speech.inference.writers.subtitles import retime_cues
 from speech.text.transcripts import (
     NoTranscriptError,
     find_transcripts,
-    is_alignment,
+    is_aligner_output,
     read_subtitle_file,
     read_transcript,
 )
@@ -198,7 +198,7 @@ def _describe_unused_alignments(transcripts: Sequence[Path]) -> list[str]:
     return [
         f"{subtitles.name} is its transcript, and not {other.name}, which is an alignment."
         for other in others
-        if is_alignment(other)
+        if is_aligner_output(other)
     ]
 
 

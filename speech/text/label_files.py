@@ -109,8 +109,8 @@ def parse_timed_labels(
 ) -> list[Interval] | None:
     """Return a file's labels with times in seconds, or None if its first line has no times.
 
-    `sample_rate` and `duration` are the sample rate and the duration of the recording, which show
-    the unit of the times. `path` is for error messages. Any columns after the label are ignored.
+    `sample_rate` and `duration`, in seconds, are those of the recording. They show the unit of the
+    times. `path` is for error messages. Any columns after the label are ignored.
     """
     lines = parse_lines(text)
     if not lines or lines[0].times is None:

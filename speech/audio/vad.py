@@ -12,7 +12,7 @@ cough hardly affect (see levels.py). `VoiceActivity.find_speech_segments` takes 
 1. Remove digital silence: 0.5 s or more that is over 90 dB below the speech level.
 2. Cut where the speech level changes by 12 dB or more, as it may when another person speaks. The
    quieter speaker would otherwise be taken for a pause of the louder one.
-3. Remove pauses from each of the resulting parts: 1.5 s or more that is over 30 dB below that
+3. Remove long pauses from each of the resulting parts: 1.5 s or more that is over 30 dB below that
    part's own speech level. The 0.25 s next to the speech stays.
 4. Drop a segment that is only room noise: it varies by less than 10 dB and stays below -50 dBFS, or
    below -70 dBFS if it is shorter than a second. Speech varies more, so it is kept at any level.

@@ -2,7 +2,8 @@
 
 forced.py finds the graph's best path. So one search chooses among pronunciations, places the
 pauses, and finds where the transcript is wrong. A token is a word as the transcript writes it, and
-a reading is one way to say it, such as "nineteen oh five" for 1905. This is the graph around one
+a reading is one way to say it, such as "nineteen oh five" for 1905. A path either speaks a token or
+skips it. Before each token, it may also pass through a pause or a gap. This is the graph around one
 token, with the costs of its arcs in nats:
 
                 +-------- 0 -------+           +-- 0 ---> first pronunciation --+
@@ -34,7 +35,8 @@ The alternative is to squeeze the word's phones into frames that hold something 
 not fit at all. At a much higher cost, unspoken words would take frames from their neighbours. At a
 much lower cost, short words that were spoken unclearly would be dropped. The values are fitted
 between the two, as `Costs` describes. Most of the cost is for starting a run, so an unspoken
-sentence counts as one mistake of the transcript, and not as many.
+sentence counts as one mistake of the transcript, and not as many. If a short recording loses most
+of its words, the aligner searches again with `STRICT_COSTS`, which allow no skip.
 """
 
 import math
@@ -59,7 +61,7 @@ class Costs:
 
     A cost of c nats multiplies a path's probability by exp(-c). A frame here is 10 ms, whatever the
     model's frame rate. `python -m benchmarks.fit_costs` fits the values on transcripts with known
-    mistakes, to leave a user the fewest places to correct. A comment marks each that it leaves out.
+    mistakes, to leave a user the fewest places to correct. The others are marked "not fitted".
     """
 
     # A phone as transcribers sometimes write it, such as a flap for t. This cost is so small
@@ -78,11 +80,12 @@ class Costs:
     # between tokens is then one of the model's own silence phones, and not `Graph.pause_class`.
     pause_per_frame: float = 0.1
 
-    # Starting a gap between two tokens. A word too few in the transcript costs about as much as a
-    # word too many. Replacing a word that fits poorly by a gap costs a skip too, so it is rare.
+    # Starting a gap between two tokens. It equals the cost of skipping one word, so a missing word
+    # and an extra word in the transcript count alike. Replacing a word that fits poorly by a gap
+    # costs a skip too, so it is rare.
     gap: float = 30.0
-    # A gap before the first token or after the last. It is cheaper than `gap`, or else it would
-    # cost no more to put a short first word before the music that opens a recording than after it.
+    # A gap before the first token or after the last. It is cheaper than `gap`. If a recording
+    # opens with music, a short first word is therefore placed after the music, and not before it.
     # It is not fitted.
     edge_gap: float = 15.0
     # Each phone that the free phone loop recognises in a gap, and each frame that is not silent.
@@ -156,7 +159,8 @@ class Graph:
         first_unit_by_token: For each token, its first unit. The pause and the gap before a token
             count as its units. `build_phone_graph` adds one entry after the last token's.
         pause_class, gap_class, unreadable_class: Three classes that follow the inventory's phones
-            in the scores. The last one is for the speech of a token that has no pronunciation.
+            in the scores. The last one stands for spoken noise (`spn`) in a model without that
+            phone. Like a gap, it matches any sound.
     """
 
     def __init__(self, inventory: Inventory, costs: Costs) -> None:
@@ -258,36 +262,42 @@ class Graph:
         transcription = self.inventory.transcription
         word_id = len(self.units)
         for position, phone in enumerate(pronunciation):
-            slot = _PhoneSlot(pronunciation, position, word_id, token_index)
+            phone_position = _PhonePosition(pronunciation, position, word_id, token_index)
             if position == 0 and remove_stress(phone) in transcription.onsets:
                 # An optional label before the word, such as a glottal stop before a vowel.
                 onset = transcription.onsets[remove_stress(phone)]
                 onset_cost = self.costs.variant
-                arcs = arcs + self._add_label(onset, slot, arcs, onset_cost, is_closure=True)
-            exits = self._add_phone(slot, arcs)
+                arcs = arcs + self._add_label(
+                    onset, phone_position, arcs, onset_cost, is_closure=True
+                )
+            exits = self._add_phone(phone_position, arcs)
             next_phone = pronunciation[position + 1] if position + 1 < len(pronunciation) else None
             may_be_elided = next_phone in transcription.elided_before.get(phone, ())
             # A phone that the model lacks has no exits, and is passed over too.
             arcs = [*exits, *arcs] if may_be_elided or not exits else exits
         return arcs
 
-    def _add_phone(self, slot: "_PhoneSlot", arcs: list[Arc]) -> list[Arc]:
+    def _add_phone(self, phone_position: "_PhonePosition", arcs: list[Arc]) -> list[Arc]:
         """Add one dictionary phone. For TIMIT, t becomes `tcl t`, `t`, `tcl`, `dx` or `q`."""
         transcription = self.inventory.transcription
-        phone = slot.pronunciation[slot.position]
+        phone = phone_position.pronunciation[phone_position.position]
         model_phone = phone if phone in self.inventory.phones else remove_stress(phone)
 
         closure = transcription.closures.get(model_phone)
-        previous_phone = slot.pronunciation[slot.position - 1] if slot.position > 0 else None
+        previous_phone = (
+            phone_position.pronunciation[phone_position.position - 1]
+            if phone_position.position > 0
+            else None
+        )
         closure_exits = []
         if closure is not None and closure != previous_phone:  # A dictionary may list it itself.
-            closure_exits = self._add_label(closure, slot, arcs, is_closure=True)
+            closure_exits = self._add_label(closure, phone_position, arcs, is_closure=True)
 
         model_phone_labels = transcription.variants.get(model_phone, (model_phone,))
         usual_label, *other_labels = transcription.variants.get(phone, model_phone_labels)
-        exits = self._add_label(usual_label, slot, arcs + closure_exits)
+        exits = self._add_label(usual_label, phone_position, arcs + closure_exits)
         for label in other_labels:
-            exits += self._add_label(label, slot, arcs, self.costs.variant)
+            exits += self._add_label(label, phone_position, arcs, self.costs.variant)
         if model_phone in transcription.unreleased:
             exits += closure_exits
         return exits
@@ -295,26 +305,30 @@ class Graph:
     def _add_label(
         self,
         label: str,
-        slot: "_PhoneSlot",
+        phone_position: "_PhonePosition",
         arcs: list[Arc],
         cost: float = 0.0,
         is_closure: bool = False,
     ) -> list[Arc]:
         """Add a unit for one of the model's labels, and record which dictionary phone it is for."""
-        exits = self.add_unit(self.inventory.index(label), arcs, slot.token_index, cost)
-        phone = slot.pronunciation[slot.position]
+        exits = self.add_unit(self.inventory.index(label), arcs, phone_position.token_index, cost)
+        phone = phone_position.pronunciation[phone_position.position]
         # A `ModelPhone`, a string from speech/text/lexicon.py, remembers the dictionary's spelling.
         dictionary_phone = getattr(phone, "dictionary_phone", phone)
         # A variant can make a consonant syllabic, as `el` does for `l`.
         is_syllabic = is_nucleus(dictionary_phone) or (label != phone and is_nucleus(label))
         for unit, _ in exits:
             self.origin_by_unit[unit] = PhoneOrigin(
-                slot.word_id, slot.position, dictionary_phone, is_closure, is_syllabic
+                phone_position.word_id,
+                phone_position.position,
+                dictionary_phone,
+                is_closure,
+                is_syllabic,
             )
         return exits
 
 
-class _PhoneSlot(NamedTuple):
+class _PhonePosition(NamedTuple):
     """The position in a pronunciation for which units are being added."""
 
     pronunciation: Pronunciation

@@ -4,14 +4,15 @@ Alignment, training and adaptation all get their words and phones here. Take thi
 
     HOST: Blorf costs $4.99.
 
-1. non_speech.py finds the annotations, which may not have been spoken: here "HOST:".
-2. The text is split at white space into *chunks*. words.py finds the words in each chunk, and looks
-   them up. Each word becomes a `Token`: "HOST", "Blorf", "costs" and "$4.99".
+1. non_speech.py divides it into *pieces*: ordinary text, and annotations that may not have been
+   spoken, here "HOST:".
+2. Each piece is split at white space into *chunks*. words.py finds the words in each chunk, and
+   looks them up. Each word becomes a `Token`: "HOST", "Blorf", "costs" and "$4.99".
 3. `Tokenizer._list_readings` gives each token its *readings*, the ways to say it, likeliest first.
    - "costs" is in the dictionary. It has one reading, which holds all of its pronunciations.
    - "$4.99" is normalised. normalisation.py gives its words, such as "four dollars ninety nine
      cents" and "four ninety nine", and the lexicon gives their phones: F AO1 R, D AA1 L ER0 Z, ...
-   - "Blorf" is out of vocabulary (OOV), so the lexicon predicts B L AO1 R F by G2P. As it is short,
+   - "Blorf" is out of vocabulary (OOV), so eSpeak NG predicts B L AO1 R F (g2p.py). As it is short,
      it may also be read letter by letter. In another script than Latin, or another language than
      English, an OOV word becomes spoken noise (`spn`). `Token.oov_phones` holds the result, and
      commands list it in guessed_words.dict.
@@ -21,7 +22,8 @@ Forced alignment builds a graph from the tokens, in speech/decoding/graph.py, an
 among the readings and whether "HOST:" was said. Training also needs *reference phones*, one phone
 sequence from the text alone. They are the `first_phones` of each token that `is_presumed_spoken`.
 
-Another language has only its dictionary. In this file, the rules of English are all in
+The language counts as English unless the user's dictionary has phones outside ARPAbet. Another
+language has only that dictionary. In this file, the rules of English are all in
 `Tokenizer._list_english_readings` and `Tokenizer._say_separator`.
 """
 

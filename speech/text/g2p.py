@@ -1,5 +1,7 @@
 """English grapheme-to-phoneme conversion (G2P), with the spelling rules of eSpeak NG.
 
+It pronounces the out-of-vocabulary (OOV) words, which results list under `guessed`.
+
     predict_pronunciation("blorf")  # ("B", "L", "AO1", "R", "F")
 
 eSpeak NG's C library is called directly. Its usual Python wrapper loads a temporary copy of the

@@ -104,5 +104,7 @@ def get_format_of_file(path: Path) -> Format:
 def _require_words(result: AnnotationData, subject: str) -> AlignmentData:
     """Return the result if it has words, or else raise a ConfigError that begins with `subject`."""
     if not isinstance(result, AlignmentData):
-        raise ConfigError(f"{subject} needs words. Use `align` for them.")
+        raise ConfigError(
+            f"{subject} needs words, and a transcription has only phones. Use `align` to get words."
+        )
     return result

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from benchmarks import features, steps
-from benchmarks.timing import describe_machine
+from benchmarks.measuring import describe_machine
 from speech.data.corpora.corpus import Corpus, read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus

@@ -14,7 +14,7 @@ import soundfile
 
 import speech
 from benchmarks.english import Ours, figures
-from benchmarks.timing import print_table
+from benchmarks.measuring import print_table
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.edits import KINDS, NOISY_OR_DISFLUENT, Case, Editor, Span
-from benchmarks.timing import print_table
+from benchmarks.measuring import print_table
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording

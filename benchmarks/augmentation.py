@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import print_table
+from benchmarks.measuring import print_table
 from speech import cli
 
 SHORT_RUN = """model=mgru model.hidden_size=96 model.num_layers=2 model.conv_channels=[16,16]

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from benchmarks.timing import print_table, run_python
+from benchmarks.measuring import print_table, run_python
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.settings import SyntheticSettings
 from speech.data.corpora.synthetic import generate_corpus

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import conditions
-from benchmarks.timing import print_table
+from benchmarks.measuring import print_table
 from benchmarks.word_edges import edge_errors, spoken_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE

@@ -7,7 +7,7 @@ import librosa
 import numpy as np
 import torch
 
-from benchmarks.timing import medians, print_table
+from benchmarks.measuring import medians, print_table
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio
 from speech.data.corpora.corpus import Corpus

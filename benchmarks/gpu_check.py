@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.timing import describe_machine
+from benchmarks.measuring import describe_machine
 from speech.devices import choose_device
 from speech.errors import SpeechError
 from speech.files import write_text

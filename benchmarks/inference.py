@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 
 import speech
-from benchmarks.timing import print_table, run_python
+from benchmarks.measuring import print_table, run_python
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus

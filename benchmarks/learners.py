@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.timing import print_table
+from benchmarks.measuring import print_table
 from speech import Recognizer
 from speech.data.corpora.corpus import CorpusFolder, read_corpus
 from speech.data.corpora.formats.speechocean import ScoredWord, read_scores

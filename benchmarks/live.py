@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.timing import peak_memory, print_table
+from benchmarks.measuring import peak_memory, print_table
 from speech import Recognizer
 from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus

@@ -7,8 +7,8 @@ from unittest import mock
 import numpy as np
 import torch
 
+from benchmarks.measuring import medians, print_table, run_python
 from benchmarks.steps import BATCH, step
-from benchmarks.timing import medians, print_table, run_python
 from speech import get_networks
 from speech.features.extractor import load_array, store_array
 from speech.networks.layers import Dropout

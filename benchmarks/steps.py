@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from benchmarks import peers
-from benchmarks.timing import large_products, medians, print_table
+from benchmarks.measuring import large_products, medians, print_table
 from speech import get_networks
 from speech.cli.process import reusing_freed_memory
 

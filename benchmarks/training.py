@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import speech
-from benchmarks.timing import describe_machine, medians, print_table, run_python
+from benchmarks.measuring import describe_machine, medians, print_table, run_python
 from speech.data.corpora.settings import SyntheticSettings
 from speech.data.corpora.synthesiser import Voice
 from speech.data.corpora.synthetic import generate_corpus, make_sentence, write_utterance

@@ -1,1 +1,37 @@
-"""Measurements behind the figures in docs/. Run them on an otherwise idle machine."""
+"""The scripts that make the figures in docs/.
+
+Run one from the project's folder as `python -m benchmarks.NAME`. Its `--help` says what it
+measures, which data it needs and which page holds its result. Time things on an idle machine.
+
+Accuracy:
+    english.py       Phone errors and word boundaries of a ready model, beside PocketSphinx
+    alignment.py     Alignment of speech and transcripts that are edited at random
+    live.py          Live recognition, beside that of whole files
+    learners.py      Recognition and pronunciation scores of learners' speech
+    words.py         Transcripts from Whisper, and subtitles that drift
+    adaptation.py    What `speech adapt` gains
+    augmentation.py  What each augmentation gains
+    timit.py         Every TIMIT recipe, trained and scored (`make timit`)
+
+Speed and memory:
+    __main__.py      A training step and feature extraction, beside other implementations
+    training.py      Whole trainings
+    corpus_size.py   The start of a training on a large corpus
+    plumbing.py      Three pieces of the project's code, beside a library's
+    inference.py     The commands `speech align` and `speech transcribe`
+    gpu_check.py     Everything that needs a GPU (`make gpu-check`)
+
+Values that the package contains:
+    fit_costs.py     The costs of the alignment graph
+    fit_scorer.py    A model's pronunciation scorer
+
+Modules that the scripts import:
+    cases.py         A recording with its true word times, and how to cut and join it
+    edits.py         The random edits of such a case
+    conditions.py    Simulated channels, noises and music
+    word_edges.py    TIMIT's word times, and the errors of an alignment against them
+    peers.py         The other implementations of the networks
+    measuring.py     Times, memory and error rates, and the tables that show them
+
+The figures depend on the order of the random draws. After changing it, measure them again.
+"""

@@ -1,55 +1,284 @@
-"""Speed against peers timed in the same run: python -m benchmarks --root CORPUS"""
+"""Time a training step and feature extraction, beside other implementations (peers).
 
-import argparse
+    python -m benchmarks --root CORPUS
 
+Each time is a median, and the things that a table compares are timed in turn. A step is one forward
+and backward pass on 8 utterances. `--only` chooses among four tables:
+
+products  The speed of one large matrix product, by each library and in each precision.
+steps     A step of each network, on utterances of 300 frames (`equal`) or of the corpus's lengths
+          (`real`). The speed-up is the peer's time divided by the network's. SpeechBrain's time is
+          the faster of its eager and TorchScript versions. The share of peak speed is the step's
+          necessary arithmetic per second, divided by that of the fastest large product.
+lengths   A step on 300 and on 3,000 frames. A ratio of 10 means that the time grows linearly.
+features  The seconds of audio that become log-mels in one second, and the speed-up over librosa.
+
+Any corpus will do, as it only supplies lengths and audio. The steps need SpeechBrain:
+`pip install --no-deps speechbrain==1.1.2`. The results are in docs/performance.md.
+"""
+
+import statistics
+import time
+from argparse import ArgumentParser, RawTextHelpFormatter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import librosa
 import numpy as np
 import torch
+from torch import nn
 
-from benchmarks import features, steps
-from benchmarks.measuring import describe_machine
-from speech.data.corpora.corpus import Corpus, read_corpus
+from benchmarks import peers
+from benchmarks.measuring import (
+    BATCH_SIZE,
+    FEATURE_SIZE,
+    FRAME_COUNT,
+    Task,
+    describe_machine,
+    make_training_step,
+    print_table,
+    time_in_turn,
+)
+from speech import get_networks
+from speech.audio import SAMPLE_RATE
+from speech.audio.reading import read_audio
+from speech.cli.process import reusing_freed_memory
+from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
+from speech.data.corpora.utterance import Utterance
 from speech.devices import choose_device
+from speech.features.build import build_extractor
+from speech.features.settings import FeatureSettings
+from speech.networks.products import onednn_matmul
 from speech.training.optimization import choose_fastest_precision
 
-PARTS = ["products", "steps", "lengths", "features"]
+TABLES = ["products", "steps", "lengths", "features"]
+
+_HOP_SAMPLES = 160
+_LENGTH_FACTOR = 10  # How many times longer the long utterances of the `lengths` table are.
+_FEATURE_UTTERANCES = 80
+_REST_SECONDS = 0.3  # Idle threads busy-wait for a while, which would slow the next library down.
 
 
-def _real_lengths(corpus: Corpus) -> list[int]:
-    frames = [1 + utterance.sample_count // 160 for utterance in corpus.split("train")]
-    return np.quantile(frames, (np.arange(steps.BATCH) + 0.5) / steps.BATCH).astype(int).tolist()
+class RecurrentNetwork(NamedTuple):
+    """The registered name and the size of a network, and the class of its peer in SpeechBrain."""
+
+    name: str
+    num_layers: int
+    hidden_size: int
+    speechbrain_class: str
+
+
+RECURRENT_NETWORKS = {
+    "mgru-4x256": RecurrentNetwork("mgru", 4, 256, "LiGRU"),
+    "mgru-5x550": RecurrentNetwork("mgru", 5, 550, "LiGRU"),
+    "sligru-4x256": RecurrentNetwork("sligru", 4, 256, "SLiGRU"),
+}
+NETWORKS = [*RECURRENT_NETWORKS, "cbhg"]
+
+
+class Comparison(NamedTuple):
+    """A network with its peers, whose keys are `eager` and perhaps `scripted` and `gru`."""
+
+    network: nn.Module
+    peers: dict[str, nn.Module]
+    peer_name: str
+
+
+class LargeProduct(NamedTuple):
+    """A product of two square matrices, by each library that has it, and its operation count."""
+
+    tasks: dict[str, Task]
+    operation_count: int
+
+
+def make_large_product(device: torch.device, dtype: torch.dtype) -> LargeProduct:
+    """Return the matrix product whose speed counts as the device's peak speed."""
+    size = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(size, size, dtype=dtype, device=device)
+    tasks: dict[str, Task] = {"torch.mm": lambda: matrix @ matrix.T}
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        tasks["oneDNN"] = lambda: onednn_matmul(matrix, matrix.T)
+    return LargeProduct(tasks, operation_count=2 * size**3)
+
+
+def time_products(device: torch.device, dtype: torch.dtype, repeats: int) -> None:
+    """Print the `products` table, for float32 and for `dtype`."""
+    rows = []
+    for product_dtype in dict.fromkeys([torch.float32, dtype]):
+        product = make_large_product(device, product_dtype)
+        for library, seconds in time_in_turn(product.tasks, device, repeats).items():
+            gigaflops = product.operation_count / seconds / 1e9
+            rows.append([f"{product_dtype} through {library}", f"{gigaflops:,.0f}"])
+    print_table(["One large product", "GFLOP/s"], rows)
+
+
+def build_comparison(network_label: str, device: torch.device) -> Comparison:
+    """Build one of `NETWORKS` and its peers."""
+    if network_label == "cbhg":
+        return Comparison(get_networks("cbhg"), {"eager": peers.StandardCBHG()}, "stock layers")
+    name, num_layers, hidden_size, speechbrain_class = RECURRENT_NETWORKS[network_label]
+    network = get_networks(name, num_layers=num_layers, hidden_size=hidden_size)
+    peer_networks = peers.build_speechbrain_rnns(speechbrain_class, hidden_size, num_layers, device)
+    if name == "mgru":
+        peer_networks["gru"] = peers.build_torch_gru(FEATURE_SIZE, hidden_size, num_layers)
+    return Comparison(network, peer_networks, f"SpeechBrain {speechbrain_class}")
+
+
+def count_operations_per_frame(network: nn.Module) -> int:
+    """Return the floating-point operations that a training step needs for each frame.
+
+    A weight is one multiplication and one addition in each of three products: the forward pass,
+    the gradient of the input and the gradient of the weights. Biases and norms are not counted.
+    """
+    weight_uses = 0
+    for name, parameter in network.named_parameters():
+        if name.endswith(".recurrent"):  # Both directions use the same recurrent weights.
+            weight_uses += 2 * parameter.numel()
+        elif parameter.ndim > 1:
+            weight_uses += parameter.numel()
+    return 2 * 3 * weight_uses
+
+
+def compare_step(
+    comparison: Comparison,
+    lengths: Sequence[int],
+    device: torch.device,
+    dtype: torch.dtype,
+    repeats: int,
+) -> list[str]:
+    """Return the cells of a step's time, its two speed-ups and its share of the peak speed."""
+    product = make_large_product(device, dtype)
+    tasks = {"project": make_training_step(comparison.network, lengths, device, dtype)}
+    for name, peer in comparison.peers.items():
+        tasks[name] = make_training_step(peer, lengths, device, dtype, takes_lengths=False)
+    # TorchScript optimises on its second call.
+    seconds = time_in_turn(tasks | product.tasks, device, repeats, warm_ups=2)
+
+    step_seconds = seconds["project"]
+    peer_seconds = min(seconds[name] for name in ("eager", "scripted") if name in seconds)
+    step_speed = count_operations_per_frame(comparison.network) * sum(lengths) / step_seconds
+    peak_speed = product.operation_count / min(seconds[library] for library in product.tasks)
+    return [
+        f"{1000 * step_seconds:.0f} ms",
+        f"{peer_seconds / step_seconds:.1f}× {comparison.peer_name}",
+        f"{seconds['gru'] / step_seconds:.1f}×" if "gru" in seconds else "",
+        f"{step_speed / peak_speed:.0%}",
+    ]
+
+
+@reusing_freed_memory()  # Training does so too. It also applies to the peers.
+def time_steps(
+    network_labels: Sequence[str],
+    lengths_by_kind: Mapping[str, Sequence[int]],
+    device: torch.device,
+    dtype: torch.dtype,
+    repeats: int,
+) -> None:
+    """Print the `steps` table."""
+    rows = []
+    for label in network_labels:
+        comparison = build_comparison(label, device)
+        for kind, lengths in lengths_by_kind.items():
+            rows.append([label, kind, *compare_step(comparison, lengths, device, dtype, repeats)])
+    header = [f"Network, in {dtype}", "Lengths", "Step", "Speed-up", "Over `nn.GRU`"]
+    print_table([*header, "Share of peak speed"], rows)
+
+
+def time_long_utterances(device: torch.device, dtype: torch.dtype, repeats: int) -> None:
+    """Print the `lengths` table."""
+    long_frame_count = _LENGTH_FACTOR * FRAME_COUNT
+    rows = []
+    for name in ("mgru", "cbhg"):
+        network = get_networks(name)
+        short_step = make_training_step(network, [FRAME_COUNT] * BATCH_SIZE, device, dtype)
+        long_step = make_training_step(network, [long_frame_count] * BATCH_SIZE, device, dtype)
+        # In each turn, the short steps together have as many frames as the long one.
+        tasks = {f"short {index}": short_step for index in range(_LENGTH_FACTOR)}
+        tasks["long"] = long_step
+        with reusing_freed_memory():
+            seconds = time_in_turn(tasks, device, repeats, warm_ups=3)
+        long_ms = 1000 * seconds.pop("long")
+        short_ms = 1000 * statistics.median(seconds.values())
+        ratio = long_ms / short_ms
+        rows.append([name, f"{short_ms:,.0f} ms", f"{long_ms:,.0f} ms", f"{ratio:.1f}×"])
+    print_table(["Network", f"{FRAME_COUNT} frames", f"{long_frame_count:,} frames", "Ratio"], rows)
+
+
+def extract_with_librosa(samples: np.ndarray) -> np.ndarray:
+    """Return log-mel features of the project's default size, with their mean removed."""
+    mel_energies = librosa.feature.melspectrogram(
+        y=samples,
+        sr=SAMPLE_RATE,
+        n_fft=512,
+        win_length=400,
+        hop_length=_HOP_SAMPLES,
+        n_mels=FEATURE_SIZE,
+    )
+    log_mels = np.log(mel_energies + 1e-10)
+    return log_mels - log_mels.mean(axis=1, keepdims=True)
+
+
+def time_features(utterances: Sequence[Utterance], device: torch.device, repeats: int) -> None:
+    """Print the `features` table."""
+    waveforms = [read_audio(utterance.audio) for utterance in utterances[:_FEATURE_UTTERANCES]]
+    extractor = build_extractor(FeatureSettings(), device)
+    tasks: dict[str, Task] = {
+        "rest": lambda: time.sleep(_REST_SECONDS),
+        "project": lambda: [extractor(samples) for samples in waveforms],
+        "rest again": lambda: time.sleep(_REST_SECONDS),
+        "librosa": lambda: [extract_with_librosa(samples) for samples in waveforms],
+    }
+    seconds = time_in_turn(tasks, device, 3 * repeats)
+    audio_seconds = sum(len(samples) for samples in waveforms) / SAMPLE_RATE
+    row = [
+        f"{FEATURE_SIZE} log-mels",
+        f"{audio_seconds / seconds['project']:,.0f}× real time",
+        f"{seconds['librosa'] / seconds['project']:.2f}×",
+    ]
+    print_table(["Features", "Speed", "Against librosa"], [row])
+
+
+def choose_typical_lengths(utterances: Sequence[Utterance]) -> list[int]:
+    """Return the frame counts of a batch, at evenly spaced quantiles of those of the utterances."""
+    frame_counts = [1 + utterance.sample_count // _HOP_SAMPLES for utterance in utterances]
+    quantiles = (np.arange(BATCH_SIZE) + 0.5) / BATCH_SIZE
+    return np.quantile(frame_counts, quantiles).astype(int).tolist()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    """Print the machine's description and the tables that the command line asks for."""
+    parser = ArgumentParser(
+        "python -m benchmarks", description=__doc__, formatter_class=RawTextHelpFormatter
+    )
     parser.add_argument("--root", help="a corpus; by default the one that train.py would find")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=["float32", "bfloat16", "float16"])
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--networks", nargs="+", choices=steps.SHAPES, default=list(steps.SHAPES))
-    parser.add_argument(
-        "--lengths", nargs="+", choices=["equal", "real"], default=["equal", "real"]
-    )
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
+    length_kinds = ["equal", "real"]
+    parser.add_argument("--lengths", nargs="+", choices=length_kinds, default=length_kinds)
     options = parser.parse_args()
 
     device = choose_device(options.device)
     dtype = getattr(torch, options.precision or choose_fastest_precision(device))
     corpus = read_corpus(locate_corpus(DataSettings(root=options.root)))
-    lengths = {"equal": [300] * steps.BATCH, "real": _real_lengths(corpus)}
-    lengths = {kind: lengths[kind] for kind in options.lengths}
-    print(
-        f"{describe_machine(device)}. Frames, real ones from the {corpus.kind} corpus: {lengths}\n"
-    )
+    utterances = corpus.split("train")
+    all_lengths = {"equal": [FRAME_COUNT] * BATCH_SIZE, "real": choose_typical_lengths(utterances)}
+    lengths = {kind: all_lengths[kind] for kind in options.lengths}
+    machine = describe_machine(device)
+    print(f"{machine}. Frames, real ones from the {corpus.kind} corpus: {lengths}\n")
+
     if "products" in options.only:
-        steps.products(device, list(dict.fromkeys([torch.float32, dtype])), options.repeats)
+        time_products(device, dtype, options.repeats)
     if "steps" in options.only:
-        steps.against_peers(device, dtype, options.networks, lengths, options.repeats)
+        time_steps(options.networks, lengths, device, dtype, options.repeats)
     if "lengths" in options.only:
-        steps.over_lengths(device, dtype, options.repeats)
+        time_long_utterances(device, dtype, options.repeats)
     if "features" in options.only:
-        features.against_librosa(corpus, device, options.repeats)
+        time_features(utterances, device, options.repeats)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,34 @@
-"""Alignment of real speech that is edited at random: python -m benchmarks.alignment TIMIT_ROOT"""
+"""Measure the alignment of real speech whose audio or transcript is edited at random.
 
-import argparse
+    python -m benchmarks.alignment TIMIT_ROOT
+
+Each row is one kind of edit from benchmarks/edits.py, made `--count` times. A doubt is a span that
+the alignment asks the user to check. A word is lost if its start or end is over 200 ms off, or if
+it is wrongly taken as spoken or as not spoken. All figures but one are percentages.
+
+Edges within 20 ms, 50 ms  The starts and ends of spoken words that are so near to the true ones.
+Cases with a lost word     The edited recordings in which any word is lost.
+Lost words in a doubt      How many of the lost words have their aligned middle inside a doubt.
+Faults reported            The places where the edit made the transcript wrong, and which have a
+                           doubt within 50 ms.
+False alarms               The recordings with a doubt over 200 ms from any fault or unusual sound.
+
+It needs TIMIT or its open sample. Another corpus works too, but its true times are then
+model-labelled. The result is in docs/inference.md.
+"""
+
 import zlib
+from argparse import ArgumentParser, RawTextHelpFormatter
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.edits import KINDS, NOISY_OR_DISFLUENT, Case, Editor, Span
+from benchmarks.cases import Case, Span
+from benchmarks.edits import EDITS, NOISY_OR_DISFLUENT_EDITS, Editor
 from benchmarks.measuring import print_table
-from benchmarks.word_edges import spoken_words
+from benchmarks.word_edges import measure_word_errors, spoken_words
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.data.corpora.corpus import read_corpus
@@ -20,129 +38,195 @@ from speech.data.corpora.utterance import Utterance
 from speech.decoding.graph import STRICT_COSTS, Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
-from speech.inference.results import Alignment
+from speech.inference.results import Alignment, Word
 from speech.inference.windows import Window, Windows
 from speech.text.inventory import OutputSymbols
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
-FAR, NEAR = 0.2, 0.05  # seconds
+# The limits that the module's docstring gives.
+_LOST_WORD_SECONDS = 0.2
+_REPORTED_FAULT_SECONDS = 0.05
+_FALSE_ALARM_SECONDS = 0.2
+
+# What an utterance must have for every edit to be possible.
+_MIN_WORD_COUNT = 4
+_MIN_VOWEL_SECONDS = 0.05
 _VOWELS = "aa ae ah ao aw ay eh er ey ih iy ow oy uh uw ux".split()
 
 
 class Scored(Windows):
-    """A case that the model has scored once, to be aligned at any costs."""
+    """A case with the model's outputs, which are computed once for any number of alignments."""
 
     def __init__(self, model: AcousticModel, case: Case, cleaning: bool = True) -> None:
         super().__init__(model, Recording(case.samples, SAMPLE_RATE), cleaning)
-        self.case, self._kept = case, list(super().__iter__())
+        self.case = case
+        self._windows = list(super().__iter__())
 
     def __iter__(self) -> Iterator[Window]:
-        return iter(self._kept)
+        return iter(self._windows)
 
     def align(self, costs: Costs, lexicon: Lexicon) -> Alignment:
-        text = " ".join(word.label for word in self.case.words)
+        """Align the case's transcript with these costs."""
+        text = " ".join(self.case.labels)
         return Aligner(self, costs).align_words(text, lexicon, OutputSymbols(self.model.inventory))
 
 
 def read_cases(root: Path, splits: Sequence[str], model: AcousticModel) -> list[Case]:
-    """Where a corpus has no times, they are model-labelled."""
-    settings, lexicon = DataSettings(root=str(root), cache_dir=None), Lexicon()
+    """Return the utterances of a corpus that can be edited, as unedited cases.
+
+    If the corpus has no times, the true times are those of `model`'s alignment.
+    """
+    settings = DataSettings(root=str(root), cache_dir=None)
     corpus = read_corpus(locate_corpus(settings), settings)
-    utterances = [u for split in splits for u in corpus.split(split)]
-    cases = (_case(utterance, model, lexicon) for utterance in utterances)
-    return [
-        c
-        for c in cases
-        if len(c.words) > 3 and c.vowels and "-" not in str([w.label for w in c.words])
+    lexicon = Lexicon()
+    cases = [
+        _build_case(utterance, model, lexicon)
+        for split in splits
+        for utterance in corpus.split(split)
     ]
+    return [case for case in cases if _is_editable(case)]
 
 
-def _case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) -> Case:
+def _build_case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) -> Case:
+    """Return an utterance with the times of its words and vowels."""
     samples = utterance.read()
     if utterance.times is not None:
         words = spoken_words(utterance)
         phones = [
-            Interval(a, b, p) for (a, b), p in zip(utterance.times, utterance.phones, strict=True)
+            Interval(start, end, phone)
+            for (start, end), phone in zip(utterance.times, utterance.phones, strict=True)
         ]
     else:
-        unplaced = Case(samples, [Interval(0, 0, (utterance.words or "").lower())])
-        found = Scored(model, unplaced).align(STRICT_COSTS, lexicon)
-        words = [Interval(word.start, word.end, word.word) for word in found.words]
-        phones = [Interval(own.start, own.end, own.phone.lower()) for own in found.phones]
-    vowels = [own for own in phones if own.label in _VOWELS and own.end - own.start > 0.05]
+        transcript = Interval(0, 0, (utterance.words or "").lower())
+        alignment = Scored(model, Case(samples, [transcript])).align(STRICT_COSTS, lexicon)
+        words = [Interval(word.start, word.end, word.word) for word in alignment.words]
+        phones = [
+            Interval(segment.start, segment.end, segment.phone.lower())
+            for segment in alignment.phones
+        ]
+    vowels = [
+        phone
+        for phone in phones
+        if phone.label in _VOWELS and phone.end - phone.start > _MIN_VOWEL_SECONDS
+    ]
     return Case(samples, words, vowels, utterance.speaker)
 
 
-def edited(utterances: Sequence[Case], kind: str, count: int, seed: int) -> Iterator[Case]:
-    editor = Editor(utterances, seed + zlib.crc32(kind.encode()))
-    order = np.random.default_rng([seed, len(kind)]).permutation(len(utterances))
-    return (KINDS[kind](editor, utterances[index]) for index in np.resize(order, count).tolist())
+def _is_editable(case: Case) -> bool:
+    """Return whether every edit can be made of the case, and be judged word by word."""
+    has_hyphen = any("-" in label for label in case.labels)  # Alignment may split such a word.
+    return len(case.words) >= _MIN_WORD_COUNT and bool(case.vowels) and not has_hyphen
 
 
-def judge(case: Case, found: Alignment) -> Counter[str]:
-    """A word is lost if an edge is far off, or if it is wrongly taken as spoken or as not."""
+def edited(cases: Sequence[Case], edit_name: str, count: int, seed: int) -> Iterator[Case]:
+    """Yield `count` cases with one of the `EDITS`. No case is used again until all were used."""
+    editor = Editor(cases, seed + zlib.crc32(edit_name.encode()))
+    order = np.random.default_rng([seed, len(edit_name)]).permutation(len(cases))
+    for index in np.resize(order, count).tolist():
+        yield EDITS[edit_name](editor, cases[index])
+
+
+def judge(case: Case, alignment: Alignment) -> Counter[str]:
+    """Count what an alignment got right and wrong. The counts of several cases can be added.
+
+    The module's docstring defines the terms. The keys are:
+
+        cases, spoilt, false_alarms    1 for the case, and for its having a lost word or false alarm
+        edges, within_20, within_50    The edges of spoken words, and those within 20 and 50 ms
+        lost, lost_in_doubt            The lost words, and those inside a doubt
+        faults, reported               The faults, and those that a doubt reports
+    """
     counts = Counter(cases=1, faults=len(case.faults))
-    doubts = [(doubt.start, doubt.end) for doubt in found.doubtful]
-    if len(found.words) != len(case.words):  # An aside was taken for the other kind.
-        return counts + Counter(lost=1, spoilt=1)
-    for true, word in zip(case.words, found.words, strict=True):
-        was_said, has_place = true.end > true.start, word.end > word.start
-        errors = np.abs([word.start - true.start, word.end - true.end]).round(6)
-        if was_said:
-            counts.update(edges=2, within_20=int(has_place * (errors <= 0.02).sum()))
-            counts.update(within_50=int(has_place * (errors <= 0.05).sum()))
-        if was_said != has_place or (was_said and errors.max() > FAR):
-            middle = (word.start + word.end) / 2
-            counts.update(lost=1, lost_in_doubt=_touches((middle, middle), doubts, 0))
-    expected = [*case.faults, *case.oddities]
-    counts["reported"] = sum(_touches(fault, doubts, NEAR) for fault in case.faults)
-    counts["false_alarms"] = any(not _touches(doubt, expected, FAR) for doubt in doubts)
-    counts["spoilt"] = counts["lost"] > 0
+    if len(alignment.words) != len(case.words):
+        # An annotation was taken for a word, or a word for one, so the words cannot be paired.
+        counts.update(lost=1, spoilt=1)
+        return counts
+
+    doubts = [Span(doubt.start, doubt.end) for doubt in alignment.doubtful]
+    for true_word, aligned_word in zip(case.words, alignment.words, strict=True):
+        counts.update(_judge_word(true_word, aligned_word, doubts))
+    if counts["lost"]:
+        counts["spoilt"] = 1
+
+    for fault in case.faults:
+        if any(fault.touches(doubt, _REPORTED_FAULT_SECONDS) for doubt in doubts):
+            counts["reported"] += 1
+    edited_spans = [*case.faults, *case.unusual_spans]
+    for doubt in doubts:
+        if not any(doubt.touches(span, _FALSE_ALARM_SECONDS) for span in edited_spans):
+            counts["false_alarms"] = 1
     return counts
 
 
-def _touches(span: Span, others: Sequence[Span], slack: float) -> bool:
-    return any(start - slack <= span[1] and span[0] <= end + slack for start, end in others)
+def _judge_word(true_word: Interval, aligned_word: Word, doubts: Sequence[Span]) -> Counter[str]:
+    """Return one word's part of the counts of edges and of lost words."""
+    counts = Counter[str]()
+    was_spoken = true_word.end > true_word.start
+    is_taken_as_spoken = aligned_word.end > aligned_word.start
+    if was_spoken:
+        counts["edges"] = 2
+    if was_spoken and is_taken_as_spoken:
+        errors = measure_word_errors(true_word, aligned_word)
+        counts["within_20"] = int(np.sum(errors <= 0.02))
+        counts["within_50"] = int(np.sum(errors <= 0.05))
+        is_lost = errors.max() > _LOST_WORD_SECONDS
+    else:
+        is_lost = was_spoken != is_taken_as_spoken
+
+    if is_lost:
+        counts["lost"] = 1
+        middle = (aligned_word.start + aligned_word.end) / 2
+        if any(doubt.start <= middle <= doubt.end for doubt in doubts):
+            counts["lost_in_doubt"] = 1
+    return counts
 
 
-def print_counts(by_kind: dict[str, Counter[str]]) -> None:
-    def share(own: Counter[str], part: str, whole: str, digits: int = 0) -> str:
-        return f"{100 * own[part] / own[whole]:.{digits}f}" if own[whole] else ""
-
-    noisy = sum((by_kind.get(kind, Counter()) for kind in NOISY_OR_DISFLUENT), Counter[str]())
-    rows = [
-        [
-            kind,
-            *(share(own, f"within_{ms}", "edges", 1) for ms in (20, 50)),
-            share(own, "spoilt", "cases"),
-            f"{own['lost_in_doubt']} of {own['lost']}",
-            share(own, "reported", "faults"),
-            share(own, "false_alarms", "cases"),
-        ]
-        for kind, own in {**by_kind, "All from the held vowel on": noisy}.items()
-    ]
+def print_counts(counts_by_edit: Mapping[str, Counter[str]]) -> None:
+    """Print the table, with a last row for the noisy and disfluent edits together."""
+    rows = [[name, *_format_counts(counts)] for name, counts in counts_by_edit.items()]
+    total = sum((counts_by_edit[name] for name in NOISY_OR_DISFLUENT_EDITS), Counter[str]())
+    rows.append(["All from the held vowel on", *_format_counts(total)])
     header = ["Edit", "Edges within 20 ms", "50 ms", "Cases with a lost word"]
     print_table([*header, "Lost words in a doubt", "Faults reported", "False alarms"], rows)
 
 
+def _format_counts(counts: Counter[str]) -> list[str]:
+    """Return the figures of one row. A percentage of nothing is an empty cell."""
+
+    def format_percent(part: str, whole: str, decimals: int = 0) -> str:
+        return f"{100 * counts[part] / counts[whole]:.{decimals}f}" if counts[whole] else ""
+
+    return [
+        format_percent("within_20", "edges", decimals=1),
+        format_percent("within_50", "edges", decimals=1),
+        format_percent("spoilt", "cases"),
+        f"{counts['lost_in_doubt']} of {counts['lost']}",
+        format_percent("reported", "faults"),
+        format_percent("false_alarms", "cases"),
+    ]
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Make, align and judge the cases of each edit, and print the table."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", nargs="+", default=["test"])
     parser.add_argument("--count", type=int, default=64, help="cases of each kind")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--no-cleaning", action="store_true")
+    parser.add_argument("--no-cleaning", action="store_true", help="keep clicks, hum and offsets")
     options = parser.parse_args()
-    model, lexicon = ModelSource(options.checkpoint).load(), Lexicon()
-    utterances = read_cases(options.root, options.split, model)
-    by_kind = {kind: Counter[str]() for kind in KINDS}
-    for kind, counts in by_kind.items():
-        for case in edited(utterances, kind, options.count, options.seed):
-            found = Scored(model, case, not options.no_cleaning).align(Costs(), lexicon)
-            counts.update(judge(case, found))
-    print_counts(by_kind)
+
+    model = ModelSource(options.checkpoint).load()
+    lexicon = Lexicon()
+    cases = read_cases(options.root, options.split, model)
+    counts_by_edit = {name: Counter[str]() for name in EDITS}
+    for edit_name, counts in counts_by_edit.items():
+        for case in edited(cases, edit_name, options.count, options.seed):
+            scored_case = Scored(model, case, cleaning=not options.no_cleaning)
+            counts.update(judge(case, scored_case.align(Costs(), lexicon)))
+    print_counts(counts_by_edit)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,24 @@
-"""Each augmentation over speaker folds: python -m benchmarks.augmentation --root CORPUS"""
+"""Measure what each augmentation gains in a short training.
 
-import argparse
+    python -m benchmarks.augmentation --root CORPUS
+
+For each choice of `augment.` settings, it trains a small minimal GRU four times: with two folds of
+held-out speakers, and with two seeds.
+
+PER                  The phone error rate on the held-out speakers, as the mean of the four runs.
+Against crops alone  The difference from the row that has only crops. Below 0 is a gain.
+
+The last line gives the standard deviation between runs that differ only in their seed, pooled over
+all rows and folds. It shows how much of a difference may be chance.
+
+The corpus is the open TIMIT sample for the result in docs/training.md.
+"""
+
 import contextlib
 import json
 import sys
 import tempfile
+from argparse import ArgumentParser, RawTextHelpFormatter
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +26,27 @@ import numpy as np
 from benchmarks.measuring import print_table
 from speech import cli
 
-SHORT_RUN = """model=mgru model.hidden_size=96 model.num_layers=2 model.conv_channels=[16,16]
-model.dropout=0.1 model.layer_dropout=0.2 features.normalize=global augment=none data.folds=3
-optimizer.lr=5e-3 trainer.max_epochs=30 trainer.eval_every_epochs=30 report=false""".split()
-FOLDS, SEEDS = (1, 2), (1, 2)
+SHORT_TRAINING = [
+    "model=mgru",
+    "model.hidden_size=96",
+    "model.num_layers=2",
+    "model.conv_channels=[16,16]",
+    "model.dropout=0.1",
+    "model.layer_dropout=0.2",
+    "features.normalize=global",
+    "augment=none",
+    "data.folds=3",
+    "optimizer.lr=5e-3",
+    "trainer.max_epochs=30",
+    "trainer.eval_every_epochs=30",
+    "report=false",
+]
+FOLDS = (1, 2)
+SEEDS = (1, 2)
+
+# The `augment.` settings of each row.
 CROPS = "crop_frames=60"
-CONDITIONS = [
+AUGMENTATIONS = [
     "",
     CROPS,
     f"{CROPS} variants=6 speed=0.15",
@@ -32,33 +61,40 @@ CONDITIONS = [
 ]
 
 
-def held_out_per(settings: list[str]) -> float:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        if cli.main(["train", *SHORT_RUN, *settings, f"hydra.run.dir={folder}"]):
+def train_and_score(root: str, augmentation: str, fold: int, seed: int) -> float:
+    """Run one short training, and return its PER on the fold's held-out speakers."""
+    overrides = [*SHORT_TRAINING, f"data.root={root}", f"data.fold={fold}", f"seed={seed}"]
+    overrides += [f"augment.{setting}" for setting in augmentation.split()]
+    # Standard output is kept for the table.
+    with tempfile.TemporaryDirectory() as run_folder, contextlib.redirect_stdout(sys.stderr):
+        exit_status = cli.main(["train", *overrides, f"hydra.run.dir={run_folder}"])
+        if exit_status:
             raise SystemExit(1)
-        return json.loads(Path(folder, "results.json").read_text())["per"]
+        return json.loads(Path(run_folder, "results.json").read_text())["per"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Run all the trainings, and print the table."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("--root", required=True)
     root = parser.parse_args().root
-    rates = {}
-    for condition in CONDITIONS:
-        own = [f"data.root={root}", *(f"augment.{setting}" for setting in condition.split())]
-        runs = [[held_out_per([*own, f"data.fold={f}", f"seed={s}"]) for s in SEEDS] for f in FOLDS]
-        rates[condition] = np.array(runs)
-    rows = [
-        [
-            f"`{name}`" if name else "none",
-            f"{per.mean():.1f}",
-            f"{per.mean() - rates[CROPS].mean():+.1f}",
-        ]
-        for name, per in rates.items()
-    ]
+
+    pers_by_augmentation = {}  # Each array is (folds, seeds).
+    for augmentation in AUGMENTATIONS:
+        pers_by_augmentation[augmentation] = np.array(
+            [[train_and_score(root, augmentation, fold, seed) for seed in SEEDS] for fold in FOLDS]
+        )
+
+    per_with_crops = pers_by_augmentation[CROPS].mean()
+    rows = []
+    for augmentation, pers in pers_by_augmentation.items():
+        name = f"`{augmentation}`" if augmentation else "none"
+        rows.append([name, f"{pers.mean():.1f}", f"{pers.mean() - per_with_crops:+.1f}"])
     print_table(["`augment.` settings", "PER", "Against crops alone"], rows)
-    spread = np.sqrt(np.mean([per.var(axis=1, ddof=1) for per in rates.values()]))
-    print(f"The standard deviation between seeds is {spread:.1f} points.")
+
+    seed_variances = [pers.var(axis=1, ddof=1) for pers in pers_by_augmentation.values()]
+    seed_deviation = np.sqrt(np.mean(seed_variances))
+    print(f"The standard deviation between seeds is {seed_deviation:.1f} points.")
 
 
 if __name__ == "__main__":

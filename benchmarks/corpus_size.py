@@ -1,105 +1,151 @@
-"""Start-up time and memory on generated corpora: python -m benchmarks.corpus_size SCRATCH_DIR
+"""Measure how long a training takes to start on a large corpus, and how much memory it needs.
 
-The two corpora and their caches take about 6 GB.
+    python -m benchmarks.corpus_size SCRATCH_DIR
+
+It runs `speech train` with the default network, and ends the process after the first step.
+
+First step, cold  The time from the start of the command to the end of that step, with an empty
+                  feature cache.
+Warm              The same with a full cache: the median and the range of the repeats.
+Peak memory       The highest resident memory of any warm start.
+
+It generates two corpora in SCRATCH_DIR, and keeps them: one with TIMIT's numbers of speakers and
+utterances, and one with as many files as LibriSpeech. With their caches they take about 6 GB.
+The result is in docs/performance.md.
 """
 
-import argparse
-import json
 import shutil
 import statistics
 import tempfile
 import time
+from argparse import ArgumentParser, RawTextHelpFormatter
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
 
-from benchmarks.measuring import print_table, run_python
+from benchmarks.measuring import ProcessUsage, print_table, run_python
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.settings import SyntheticSettings
 from speech.data.corpora.synthetic import generate_corpus
-from speech.text import dictionary
+from speech.text.dictionary import load_cmudict
 
-_PLUGIN = """
-import json, os, pathlib, time
+# The corpus that has as many files as LibriSpeech.
+_SPEAKERS_BY_SUBSET = {"dev-clean": 27, "test-clean": 27, "train-other": 2746}
+_UTTERANCES_PER_SPEAKER = 100
+_UTTERANCE_SAMPLES = 3200  # 0.2 s
+_WORDS_PER_TRANSCRIPT = 20  # About 130 phones
+# The other transcripts are one short word, so that some utterances have enough frames to train on.
+_LONG_TRANSCRIPT_SHARE = 0.9
+
+# A plugin that writes the time of the first step's end beside itself, and ends the process.
+_PLUGIN_SOURCE = """
+import os
+import time
+from pathlib import Path
+
 from speech import Callback, register_callback
+
 
 @register_callback
 class FirstStep(Callback):
     def after_step(self, output_dict):
-        if self.global_step == 1:
-            pathlib.Path(__file__).with_suffix(".json").write_text(json.dumps(time.time()))
-            time.sleep(0.2)  # for its memory to be read
-            os._exit(0)
+        Path(__file__).with_suffix(".txt").write_text(str(time.time()))
+        time.sleep(0.2)  # The parent process reads the peak memory meanwhile.
+        os._exit(0)
 """
 
 
-def measure(root: Path, scratch: Path, augment: str) -> tuple[float, float]:
-    """Seconds until the first step has been taken, and the peak memory by then."""
-    plugin, started = scratch / "first_step.py", time.time()
-    plugin.write_text(_PLUGIN)
-    settings = [
-        f"data.root={root}",
-        f"data.cache_dir={scratch / 'cache'}",
-        augment,
-    ]
-    settings += [
-        f"plugins=[{plugin}]",
-        "+callbacks.FirstStep={}",
-        f"hydra.run.dir={scratch / 'run'}",
-    ]
-    _, memory = run_python("-m", "speech", "train", *settings)
-    shutil.rmtree(scratch / "run")
-    return json.loads(plugin.with_suffix(".json").read_text()) - started, memory
+def generate_timit_sized_corpus(root: Path) -> None:
+    """Generate speech with TIMIT's numbers of speakers, utterances and words."""
+    sizes = SyntheticSettings(
+        train_speakers=462, dev_speakers=50, test_speakers=24, other_test_speakers=94, words=7
+    )
+    generate_corpus(root, sizes)
 
 
-def _timit_shape(root: Path) -> None:
-    generate_corpus(root, SyntheticSettings(462, 50, 24, 94, words=7))
-
-
-def _librispeech_size(root: Path) -> None:
-    """280,000 files of noise, each 0.2 s long. Most transcripts have 130 phones or so."""
+def generate_librispeech_sized_corpus(root: Path) -> None:
+    """Write 280,000 short files of noise in LibriSpeech's layout, unless `root` exists."""
     if root.exists():
         return
     rng = np.random.default_rng(0)
-    vocabulary = [word for word in dictionary.load_cmudict() if word.isalpha()]
-    vocabulary = [word.upper() for word in vocabulary[::2]]
-    for speaker in range(2800):
-        subset = "dev-clean" if speaker < 27 else "test-clean" if speaker < 54 else "train-other"
-        folder, lines = root / subset / str(speaker) / "1", []
-        folder.mkdir(parents=True)
-        for number in range(100):
-            name, noise = f"{speaker}-1-{number:04}", rng.integers(-999, 999, 3200, np.int16)
-            soundfile.write(folder / f"{name}.wav", noise, SAMPLE_RATE)
-            words = [vocabulary[i] for i in rng.integers(len(vocabulary), size=20)]
-            lines.append(f"{name} {' '.join(words) if rng.random() < 0.9 else 'SHE'}\n")
-        (folder / f"{speaker}-1.trans.txt").write_text("".join(lines))
+    vocabulary = [word.upper() for word in load_cmudict() if word.isalpha()][::2]
+    subsets = [subset for subset, count in _SPEAKERS_BY_SUBSET.items() for _ in range(count)]
+    for speaker, subset in enumerate(subsets):
+        chapter_folder = root / subset / str(speaker) / "1"
+        chapter_folder.mkdir(parents=True)
+        lines = []
+        for number in range(_UTTERANCES_PER_SPEAKER):
+            utterance_id = f"{speaker}-1-{number:04}"
+            noise = rng.integers(-999, 999, _UTTERANCE_SAMPLES, np.int16)
+            soundfile.write(chapter_folder / f"{utterance_id}.wav", noise, SAMPLE_RATE)
+            word_indices = rng.integers(len(vocabulary), size=_WORDS_PER_TRANSCRIPT)
+            transcript = " ".join(vocabulary[index] for index in word_indices)
+            if rng.random() >= _LONG_TRANSCRIPT_SHARE:
+                transcript = "SHE"
+            lines.append(f"{utterance_id} {transcript}\n")
+        (chapter_folder / f"{speaker}-1.trans.txt").write_text("".join(lines))
+
+
+class GeneratedCorpus(NamedTuple):
+    """The function that writes a corpus, and the choice of `augment=` to train on it with."""
+
+    generate: Callable[[Path], None]
+    augment: str
 
 
 CORPORA = {
-    "timit": (_timit_shape, "augment=default"),
-    "librispeech": (_librispeech_size, "augment=none"),
+    "timit": GeneratedCorpus(generate_timit_sized_corpus, augment="default"),
+    "librispeech": GeneratedCorpus(generate_librispeech_sized_corpus, augment="none"),
 }
 
 
+def measure_start(root: Path, augment: str, scratch: Path) -> ProcessUsage:
+    """Return a training's time and peak memory up to the end of its first step.
+
+    The feature cache stays in `scratch`, so only the first call with that folder is a cold start.
+    """
+    plugin = scratch / "first_step.py"
+    plugin.write_text(_PLUGIN_SOURCE)
+    run_folder = scratch / "run"
+    overrides = [
+        f"data.root={root}",
+        f"data.cache_dir={scratch / 'cache'}",
+        f"augment={augment}",
+        f"plugins=[{plugin}]",
+        "+callbacks.FirstStep={}",
+        f"hydra.run.dir={run_folder}",
+    ]
+    start_time = time.time()
+    usage = run_python("-m", "speech", "train", *overrides)
+    shutil.rmtree(run_folder)
+    first_step_time = float(plugin.with_suffix(".txt").read_text())
+    return ProcessUsage(first_step_time - start_time, usage.peak_gigabytes)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Generate the corpora, and print a row for each."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="keeps the generated corpora")
     parser.add_argument("--only", nargs="+", choices=CORPORA, default=list(CORPORA))
     parser.add_argument("--repeats", type=int, default=3, help="of the warm start")
     options = parser.parse_args()
+
     rows = []
     for name in options.only:
         generate, augment = CORPORA[name]
-        generate(options.folder / name)
-        with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
-            cold, *warm = (
-                measure(options.folder / name, Path(scratch), augment)
-                for _ in range(1 + options.repeats)
-            )
-        seconds, memory = zip(*warm, strict=True)
-        spread = f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
-        rows.append([name, f"{cold[0]:.0f} s", spread, f"{max(memory):.2f} GB"])
+        root = options.folder / name
+        generate(root)
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            scratch = Path(folder)
+            cold_start = measure_start(root, augment, scratch)
+            warm_starts = [measure_start(root, augment, scratch) for _ in range(options.repeats)]
+        seconds = [start.seconds for start in warm_starts]
+        warm_cell = f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+        peak_gigabytes = max(start.peak_gigabytes for start in warm_starts)
+        rows.append([name, f"{cold_start.seconds:.0f} s", warm_cell, f"{peak_gigabytes:.2f} GB"])
     print_table(["Shaped like", "First step, cold", "Warm", "Peak memory, warm"], rows)
 
 

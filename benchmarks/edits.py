@@ -1,306 +1,349 @@
-"""Random edits to real speech and its text, each with its right alignment."""
+"""Random edits of real speech and its transcript, like those that users' files have.
+
+Each edit takes an unedited `Case`, and returns one whose true times and faults are known. `EDITS`
+lists them under the names of the rows of alignment.py's table:
+
+    editor = Editor(cases, seed=0)
+    edited_case = EDITS["A stutter"](editor, cases[0])
+
+Times are in seconds, and levels are in decibels relative to the speech.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from librosa.effects import time_stretch
-from numpy import ndarray
 
 from benchmarks import conditions
+from benchmarks.cases import Case, Span
 from speech.audio import SAMPLE_RATE
 from speech.text.front_end import Tokenizer
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
-Span = tuple[float, float]
+_SPEAKER_LABELS = ["A:", "B:", "Q:", "Ann:", "HOST:", "Speaker 2:", "0 46797", "3."]
+_ANNOTATIONS = ["[laughs]", "(um)", "<unk>", "{cough}", "(pause)", "[?]", "[sic]"]
 
+_LONG_WORD_PHONES = 4  # Words that are dropped, added or repeated have at least so many phones.
+_VOWEL_EXTENSION_SECONDS = 1
+_FILLER_SECONDS = 0.5
+_REPEAT_PAUSE_SECONDS = 0.1
+_CROSSTALK_SECONDS = 1
+_MUSIC_INTRO_SECONDS = 3
+_PHRASE_WORDS = 3
 
-@dataclass(frozen=True)
-class Case:
-    """`words` is the transcript, in which one that was not said has no length.
-
-    A doubt should touch each of the `faults`, and may touch the `oddities`.
-    """
-
-    samples: ndarray
-    words: list[Interval]
-    vowels: Sequence[Interval] = ()
-    speaker: str = ""
-    faults: Sequence[Span] = ()
-    oddities: Sequence[Span] = ()
-
-    @property
-    def seconds(self) -> float:
-        return len(self.samples) / SAMPLE_RATE
-
-    def sound(self, start: float, end: float) -> ndarray:
-        return self.samples[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
-
-    def spliced(self, start: float, end: float, sound: ndarray) -> "Case":
-        """With `sound` in place of a stretch. A word that holds the stretch grows with it."""
-        shift = len(sound) / SAMPLE_RATE - (end - start)
-        words = [
-            Interval(
-                word.start + shift if word.start >= end else min(word.start, start),
-                word.end + shift if word.end > end else min(word.end, start),
-                word.label,
-            )
-            for word in self.words
-        ]
-        parts = self.sound(0, start), sound, self.sound(end, self.seconds)
-        return replace(self, samples=np.concatenate(parts), words=words)
-
-    def then(self, other: "Case", overlap: float = 0.0) -> "Case":
-        later = other.spliced(0, 0, np.zeros(len(self.samples) - round(overlap * SAMPLE_RATE)))
-        size = max(len(self.samples), len(later.samples))
-        samples = sum(np.pad(own.samples, (0, size - len(own.samples))) for own in (self, later))
-        return replace(self, samples=np.asarray(samples), words=self.words + later.words)
-
-    def rewritten(self, first: int, end: int, labels: Sequence[str]) -> "Case":
-        """With `labels`, which nobody said, in place of these words."""
-        own = self.words[first:end]
-        fault = (own[0].start, own[-1].end) if own else (self.words[first - 1].end,) * 2
-        new = [Interval(fault[0], fault[0], label) for label in labels]
-        return replace(self, words=[*self.words[:first], *new, *self.words[end:]], faults=[fault])
+SoundGenerator = Callable[[int, np.random.Generator], np.ndarray]
 
 
 class Editor:
-    """Each method that takes a case is one kind of edit."""
+    """Makes the edits, with one random generator. Further words and speech come from `cases`."""
 
-    def __init__(self, utterances: Sequence[Case], seed: int) -> None:
-        self._all, self._rng = utterances, np.random.default_rng(seed)
+    def __init__(self, cases: Sequence[Case], seed: int) -> None:
+        self._cases = cases
+        self._rng = np.random.default_rng(seed)
         self._tokenizer = Tokenizer(Lexicon())
 
-    def word_missing(self, case: Case) -> Case:
-        return case.rewritten(place := self._long_word(case), place + 1, [])
+    # The transcript and the audio disagree.
 
-    def word_added(self, case: Case) -> Case:
-        return case.rewritten(place := self._gap(case), place, [self._other_word(case)])
+    def omit_word(self, case: Case) -> Case:
+        """Remove a long word from the transcript."""
+        index = self._choose_long_word(case)
+        return case.replace_words(index, index + 1, [])
 
-    def word_cut(self, case: Case) -> Case:
-        start, end, _ = case.words[self._long_word(case)]
-        return replace(case.spliced(start, end, np.zeros(0)), faults=[(start, start)])
+    def add_word(self, case: Case) -> Case:
+        """Add a long word to the transcript."""
+        index = self._choose_word_boundary(case)
+        return case.replace_words(index, index, [self._choose_other_word(case)])
 
-    def word_swapped(self, case: Case) -> Case:
-        return case.rewritten(place := self._long_word(case), place + 1, [self._other_word(case)])
+    def cut_word(self, case: Case) -> Case:
+        """Cut a long word out of the audio."""
+        start, end, _ = case.words[self._choose_long_word(case)]
+        return replace(case.replace_audio(start, end, np.zeros(0)), faults=[Span(start, start)])
 
-    def sentence_missing(self, case: Case) -> Case:
-        middle, last = self._others(case, 2)
-        first = len(case.words)
-        return case.then(middle).then(last).rewritten(first, first + len(middle.words), [])
+    def swap_word(self, case: Case) -> Case:
+        """Replace a long word of the transcript by another."""
+        index = self._choose_long_word(case)
+        return case.replace_words(index, index + 1, [self._choose_other_word(case)])
 
-    def sentence_added(self, case: Case) -> Case:
-        middle, last = self._others(case, 2)
-        labels = [word.label for word in middle.words]
-        return case.then(last).rewritten(len(case.words), len(case.words), labels)
+    def omit_sentence(self, case: Case) -> Case:
+        """Join three sentences, and remove the middle one from the transcript."""
+        middle, last = self._shuffle_other_cases(case)[:2]
+        index = len(case.words)
+        return case.append(middle).append(last).replace_words(index, index + len(middle.words), [])
 
-    def wrong_text(self, case: Case) -> Case:
-        return case.rewritten(0, len(case.words), [w.label for w in self._others(case)[0].words])
+    def add_sentence(self, case: Case) -> Case:
+        """Join two sentences, and write a third between them in the transcript."""
+        middle, last = self._shuffle_other_cases(case)[:2]
+        index = len(case.words)
+        return case.append(last).replace_words(index, index, middle.labels)
 
-    def stops_early(self, case: Case) -> Case:
-        at = case.words[len(case.words) // 2 - 1].end
-        quiet = self._quiet(case, self._rng.uniform(0, 0.5))
-        words = [word if word.end <= at else Interval(at, at, word.label) for word in case.words]
-        return replace(case.spliced(at, case.seconds, quiet), words=words, faults=[(at, at)])
+    def swap_transcript(self, case: Case) -> Case:
+        """Replace the whole transcript by that of another sentence."""
+        other = self._shuffle_other_cases(case)[0]
+        return case.replace_words(0, len(case.words), other.labels)
 
-    def starts_late(self, case: Case) -> Case:
-        quiet = self._quiet(case, self._rng.uniform(0, 0.5))
-        late = case.spliced(0, case.words[len(case.words) // 2].start, quiet)
-        return replace(late, faults=[(0.0, 0.0)])
+    def stop_early(self, case: Case) -> Case:
+        """Replace the audio of the second half of the words by a short pause."""
+        stop_time = case.words[len(case.words) // 2 - 1].end
+        pause = self._make_pause(case, self._rng.uniform(0, 0.5))
+        shortened = case.replace_audio(stop_time, case.duration, pause)
+        # TIMIT's words can overlap. One that has only begun by `stop_time` counts as not spoken.
+        words = [
+            word if word.end <= stop_time else Interval(stop_time, stop_time, word.label)
+            for word in case.words
+        ]
+        return replace(shortened, words=words, faults=[Span(stop_time, stop_time)])
 
-    def spoken_aside(self, case: Case) -> Case:
-        start, end, label = case.words[place := self._rng.integers(len(case.words))]
-        words = [*case.words[:place], Interval(start, end, f"({label})"), *case.words[place + 1 :]]
-        return replace(case, words=words)
+    def start_late(self, case: Case) -> Case:
+        """Replace the audio of the first half of the words by a short pause."""
+        start_time = case.words[len(case.words) // 2].start
+        pause = self._make_pause(case, self._rng.uniform(0, 0.5))
+        return replace(case.replace_audio(0, start_time, pause), faults=[Span(0.0, 0.0)])
 
-    def unspoken_asides(self, case: Case) -> Case:
-        label = self._rng.choice(["A:", "B:", "Q:", "Ann:", "HOST:", "Speaker 2:", "0 46797", "3."])
-        note = self._rng.choice(["[laughs]", "(um)", "<unk>", "{cough}", "(pause)", "[?]", "[sic]"])
-        words = case.words.copy()
-        for place, form in ((self._gap(case), f"{note} {{}}"), (0, f"{label} {{}}")):
-            words[place] = words[place]._replace(label=form.replace("{}", words[place].label))
-        return replace(case, words=words)
+    # The transcript has what looks like non-speech annotations.
 
-    def fast(self, case: Case) -> Case:
+    def bracket_word(self, case: Case) -> Case:
+        """Put a spoken word in brackets."""
+        index = int(self._rng.integers(len(case.words)))
+        return case.relabel_word(index, f"({case.labels[index]})")
+
+    def add_annotations(self, case: Case) -> Case:
+        """Add a speaker label and a non-speech annotation to the transcript.
+
+        Each goes into the label of the word after it, as neither should be a word of the result.
+        """
+        speaker_label = self._rng.choice(_SPEAKER_LABELS)
+        annotation = self._rng.choice(_ANNOTATIONS)
+        index = self._choose_word_boundary(case)
+        annotated = case.relabel_word(index, f"{annotation} {case.labels[index]}")
+        return annotated.relabel_word(0, f"{speaker_label} {case.labels[0]}")
+
+    # The speech is fast or disfluent.
+
+    def speed_up(self, case: Case) -> Case:
+        """Make the speech 1.2 to 1.5 times as fast."""
         rate = self._rng.uniform(1.2, 1.5)
-        samples = time_stretch(case.samples, rate=rate, n_fft=256)
-        return Case(samples, [Interval(a / rate, b / rate, label) for a, b, label in case.words])
+        words = [Interval(start / rate, end / rate, label) for start, end, label in case.words]
+        return Case(conditions.change_tempo(case.samples, rate), words)
 
-    def held_vowel(self, case: Case) -> Case:
-        start, end, _ = case.vowels[int(self._rng.integers(len(case.vowels)))]
-        start, end = start + (end - start) / 4, end - (end - start) / 4
-        held = case.spliced(start, end, self._held(case.sound(start, end), 1 + end - start))
-        return replace(held, oddities=[(start, end + 1)])
+    def insert_pause(self, case: Case) -> Case:
+        """Insert a pause of 0.2 to 3 s between two words."""
+        time = case.words[self._choose_word_boundary(case)].start
+        return case.insert_audio(time, self._make_pause(case, self._rng.uniform(0.2, 3)))
 
-    def pause(self, case: Case) -> Case:
-        at = case.words[self._gap(case)].start
-        return case.spliced(at, at, self._quiet(case, self._rng.uniform(0.2, 3)))
+    def hold_vowel(self, case: Case) -> Case:
+        """Make one vowel a second longer."""
+        vowel = case.vowels[int(self._rng.integers(len(case.vowels)))]
+        start, end = _find_middle_half(vowel)
+        seconds = _VOWEL_EXTENSION_SECONDS + end - start
+        samples = conditions.generate_held_vowel(case.get_samples(start, end), seconds, self._rng)
+        held_span = Span(start, end + _VOWEL_EXTENSION_SECONDS)
+        return replace(case.replace_audio(start, end, samples), unusual_spans=[held_span])
 
-    def filler(self, case: Case, written: bool = True) -> Case:
-        own = [other for other in self._all if other.speaker == case.speaker]
-        vowels = [(other, vowel) for other in own for vowel in other.vowels]
-        source, (start, end, _) = max(
-            vowels, key=lambda p: (p[1].label == "ah", self._rng.random())
-        )
-        sound = self._held(source.sound(start + (end - start) / 4, end - (end - start) / 4), 0.5)
-        before, after = (self._quiet(case, self._rng.uniform(0, 0.2)) for _ in range(2))
-        at = case.words[place := self._gap(case)].start
-        case = case.spliced(at, at, np.concatenate([before, sound, after]))
-        said = Interval(at := at + len(before) / SAMPLE_RATE, at + 0.5, "uh")
-        words = [*case.words[:place], *[said] * written, *case.words[place:]]
-        return replace(case, words=words, faults=[said[:2]] * (not written))
+    def insert_filler(self, case: Case, is_written: bool) -> Case:
+        """Insert an "uh" between two words. It is a fault unless the transcript gets it too."""
+        filler = self._make_filler(case.speaker)
+        pause_before = self._make_pause(case, self._rng.uniform(0, 0.2))
+        pause_after = self._make_pause(case, self._rng.uniform(0, 0.2))
+        index = self._choose_word_boundary(case)
+        time = case.words[index].start
+        case = case.insert_audio(time, np.concatenate([pause_before, filler, pause_after]))
 
-    def repeat(self, case: Case) -> Case:
-        """Either of the two may be taken for the word."""
-        start, end, _ = case.words[self._long_word(case)]
-        sound = np.append(case.sound(start, end), self._quiet(case, 0.1))
-        return replace(case.spliced(start, start, sound), faults=[(start, 2 * end - start + 0.1)])
+        start = time + len(pause_before) / SAMPLE_RATE
+        end = start + _FILLER_SECONDS
+        if not is_written:
+            return replace(case, faults=[Span(start, end)])
+        words = [*case.words[:index], Interval(start, end, "uh"), *case.words[index:]]
+        return replace(case, words=words)
 
-    def stutter(self, case: Case) -> Case:
-        start, end, _ = case.words[self._long_word(case)]
-        beginning = case.sound(start, start + self._rng.uniform(0.3, 0.6) * (end - start))
-        sound = np.tile(np.append(beginning, self._quiet(case, 0.1)), self._rng.integers(2, 4))
-        fault = start, start + len(sound) / SAMPLE_RATE
-        return replace(case.spliced(start, start, sound), faults=[fault])
+    def repeat_word(self, case: Case) -> Case:
+        """Say a long word twice. The true times are the second copy's, and the fault spans both."""
+        start, end, _ = case.words[self._choose_long_word(case)]
+        pause = self._make_pause(case, _REPEAT_PAUSE_SECONDS)
+        first_copy = np.append(case.get_samples(start, end), pause)
+        fault = Span(start, 2 * end - start + _REPEAT_PAUSE_SECONDS)
+        return replace(case.insert_audio(start, first_copy), faults=[fault])
 
-    def crosstalk(self, case: Case) -> Case:
-        other, end = self._others(case, same_speaker=False)[0], case.words[-1].end
+    def insert_stutter(self, case: Case) -> Case:
+        """Say the first 30 to 60% of a long word two or three times before the word."""
+        start, end, _ = case.words[self._choose_long_word(case)]
+        fragment = case.get_samples(start, start + self._rng.uniform(0.3, 0.6) * (end - start))
+        attempt = np.append(fragment, self._make_pause(case, _REPEAT_PAUSE_SECONDS))
+        stutter = np.tile(attempt, self._rng.integers(2, 4))
+        fault = Span(start, start + len(stutter) / SAMPLE_RATE)
+        return replace(case.insert_audio(start, stutter), faults=[fault])
+
+    # The recording has other voices or sounds.
+
+    def add_crosstalk(self, case: Case) -> Case:
+        """Add another speaker at the same level, who starts a second before the last word ends."""
+        other = self._shuffle_other_cases(case, same_speaker=False)[0]
         other = replace(other, samples=other.samples * case.samples.std() / other.samples.std())
-        overlap = min(case.seconds - end + other.words[0].start + 1, case.seconds)
-        return replace(case.then(other, overlap), faults=[(end - 1, end)])
+        speech_end = case.words[-1].end
+        silence_between = case.duration - speech_end + other.words[0].start
+        overlap = min(silence_between + _CROSSTALK_SECONDS, case.duration)
+        fault = Span(speech_end - _CROSSTALK_SECONDS, speech_end)
+        return replace(case.append(other, overlap), faults=[fault])
 
-    def level_change(self, case: Case) -> Case:
-        other, gain = self._others(case, same_speaker=False)[0], self._gain(15, 35)
+    def change_level(self, case: Case) -> Case:
+        """Append another speaker's sentence, made 15 to 35 dB louder or quieter."""
+        other = self._shuffle_other_cases(case, same_speaker=False)[0]
+        gain = self._draw_gain(15, 35)
         gain **= self._rng.choice([-1, 1])
-        return case.then(replace(other, samples=gain * other.samples))
+        return case.append(replace(other, samples=gain * other.samples))
 
-    def noise(self, case: Case) -> Case:
-        return self._under(case, self._noise(len(case.samples)), self._gain(-15, -5))
+    def add_noise(self, case: Case) -> Case:
+        """Add noise 5 to 15 dB below the speech."""
+        noise = conditions.generate_coloured_noise(len(case.samples), self._rng)
+        return _mix(case, noise, self._draw_gain(-15, -5), case.samples.std())
 
-    def music_bed(self, case: Case) -> Case:
-        both = self.pause(case)
-        return self._under(both, self.music(len(both.samples)), self._gain(-5, -5), case)
+    def add_hum(self, case: Case) -> Case:
+        """Add mains hum 10 to 25 dB below the speech."""
+        hum = conditions.generate_hum(len(case.samples), self._rng)
+        return _mix(case, hum, self._draw_gain(-25, -10), case.samples.std())
 
-    def music_intro(self, case: Case) -> Case:
-        sound = self.music(48_000) * case.samples.std() * self._gain(0, 30)
-        return replace(case.spliced(0, 0, sound), oddities=[(0.0, 3.0)])
-
-    def phrase_in(self, case: Case, music: bool) -> Case:
-        phrase = replace(case, samples=case.sound(0, case.words[:3][-1].end), words=case.words[:3])
-        before, after = (np.zeros(self._rng.integers(16_000, 96_000)) for _ in range(2))
-        late = replace(phrase, samples=np.append(phrase.samples, after)).spliced(0, 0, before)
-        sound = (self.music if music else self._noise)(len(late.samples))
-        return self._under(late, sound, self._gain(-30, -10), phrase)
-
-    def hum(self, case: Case) -> Case:
-        hertz = self._rng.choice([50, 60]) + self._rng.uniform(-0.1, 0.1)
-        turns = 2 * np.pi * hertz * np.arange(len(case.samples)) / SAMPLE_RATE
-        sound = np.sum(
-            [np.sin(k * turns + k) * self._rng.uniform(0.5, 1) / k for k in range(1, 8)], 0
-        )
-        return replace(self._under(case, sound, self._gain(-25, -10)), oddities=())
-
-    def clicks(self, case: Case) -> Case:
+    def add_clicks(self, case: Case) -> Case:
+        """Add a DC offset, and two clicks of ten times the highest amplitude."""
         samples = case.samples + case.samples.std() * self._rng.uniform(-1, 1)
-        samples[self._rng.integers(len(samples), size=2)] = 10 * np.abs(samples).max()
+        click_indices = self._rng.integers(len(samples), size=2)
+        samples[click_indices] = 10 * np.abs(samples).max()
         return replace(case, samples=samples)
 
-    def _gain(self, low: float, high: float) -> float:
-        return 10 ** (self._rng.uniform(low, high) / 20)
+    def add_background_music(self, case: Case) -> Case:
+        """Insert a pause, and add music 5 dB below the speech to the whole recording."""
+        with_pause = self.insert_pause(case)
+        music = self.music(len(with_pause.samples))
+        gain = self._draw_gain(-5, -5)  # It is constant, but the later edits depend on this draw.
+        return _mix(with_pause, music, gain, case.samples.std())
 
-    def _under(self, case: Case, sound: ndarray, gain: float, speech: Case | None = None) -> Case:
-        sound = sound * gain * (speech or case).samples.std() / sound.std()
-        return replace(case, samples=case.samples + sound)
+    def add_music_intro(self, case: Case) -> Case:
+        """Begin with three seconds of music, up to 30 dB above the speech."""
+        music = self.music(_MUSIC_INTRO_SECONDS * SAMPLE_RATE)
+        intro = music * case.samples.std() * self._draw_gain(0, 30)
+        return replace(case.insert_audio(0, intro), unusual_spans=[Span(0.0, _MUSIC_INTRO_SECONDS)])
 
-    def _others(self, case: Case, count: int = 1, same_speaker: bool = True) -> list[Case]:
-        ranked = sorted(
-            (other for other in self._all if other.words[1:3] != case.words[1:3]),
-            key=lambda other: ((other.speaker == case.speaker) != same_speaker, self._rng.random()),
-        )
-        return ranked[:count]
+    def surround_phrase(self, case: Case, generate_sound: SoundGenerator) -> Case:
+        """Keep three words, with 1 to 6 s on each side, and add a sound 10 to 30 dB below them."""
+        words = case.words[:_PHRASE_WORDS]
+        phrase = case.get_samples(0, words[-1].end)
+        silence_before = np.zeros(self._rng.integers(SAMPLE_RATE, 6 * SAMPLE_RATE))
+        silence_after = np.zeros(self._rng.integers(SAMPLE_RATE, 6 * SAMPLE_RATE))
+        padded = replace(case, samples=np.append(phrase, silence_after), words=words)
+        padded = padded.insert_audio(0, silence_before)
+        sound = generate_sound(len(padded.samples), self._rng)
+        return _mix(padded, sound, self._draw_gain(-30, -10), phrase.std())
 
-    def _gap(self, case: Case) -> int:
+    # The random choices and sounds that the edits are made of.
+
+    def music(self, sample_count: int) -> np.ndarray:
+        """Return generated music with a standard deviation of 1."""
+        return conditions.generate_music(sample_count, self._rng)
+
+    def _make_pause(self, case: Case, seconds: float) -> np.ndarray:
+        return conditions.generate_background(case.samples, seconds, self._rng)
+
+    def _make_filler(self, speaker: str) -> np.ndarray:
+        """Return an "uh" that is made from one of the speaker's vowels, if possible an `ah`."""
+        candidates = [
+            (case, vowel)
+            for case in self._cases
+            if case.speaker == speaker
+            for vowel in case.vowels
+        ]
+        priorities = [(vowel.label == "ah", self._rng.random()) for _, vowel in candidates]
+        case, vowel = candidates[priorities.index(max(priorities))]
+        vowel_samples = case.get_samples(*_find_middle_half(vowel))
+        return conditions.generate_held_vowel(vowel_samples, _FILLER_SECONDS, self._rng)
+
+    def _draw_gain(self, min_db: float, max_db: float) -> float:
+        return conditions.convert_db_to_gain(self._rng.uniform(min_db, max_db))
+
+    def _shuffle_other_cases(self, case: Case, same_speaker: bool = True) -> list[Case]:
+        """Return the other cases in random order, with those of the same speaker first or last."""
+
+        def draw_rank(other: Case) -> tuple[bool, float]:
+            is_preferred = (other.speaker == case.speaker) == same_speaker
+            return not is_preferred, self._rng.random()
+
+        # Two words with their times are enough to recognise the case itself.
+        other_cases = [other for other in self._cases if other.words[1:3] != case.words[1:3]]
+        return sorted(other_cases, key=draw_rank)
+
+    def _choose_word_boundary(self, case: Case) -> int:
+        """Return the index of the word after a random boundary, so never that of the first word."""
         return int(self._rng.integers(1, len(case.words)))
 
-    def _long_word(self, case: Case) -> int:
-        """Any one of four phones or more, or else the longest."""
-        tokens = [self._tokenizer.list_spoken_tokens(word.label)[0] for word in case.words]
-        lengths = [len(token.first_phones) for token in tokens]
-        return int((np.minimum(lengths, 4) + self._rng.random(len(lengths))).argmax())
+    def _choose_long_word(self, case: Case) -> int:
+        """Return the index of a random long word, or of the longest word if none is long."""
+        tokens = [self._tokenizer.list_spoken_tokens(label)[0] for label in case.labels]
+        phone_counts = [len(token.first_phones) for token in tokens]
+        tie_breakers = self._rng.random(len(phone_counts))
+        return int(np.argmax(np.minimum(phone_counts, _LONG_WORD_PHONES) + tie_breakers))
 
-    def _other_word(self, case: Case) -> str:
-        return (other := self._others(case)[0]).words[self._long_word(other)].label
-
-    def _quiet(self, case: Case, seconds: float) -> ndarray:
-        """Noise with the spectrum of the recording's softest 64 ms."""
-        blocks = case.samples[: len(case.samples) // 1024 * 1024].reshape(-1, 1024)
-        softest, count = blocks[blocks.std(1).argmin()], round(seconds * SAMPLE_RATE)
-        noise = self._rng.standard_normal(count + 2048)
-        return np.convolve(noise, (softest - softest.mean()) / 32, "valid")[:count]
-
-    def _held(self, vowel: ndarray, seconds: float) -> ndarray:
-        """By repeating one period of its pitch, or with a phase vocoder."""
-        count = round(seconds * SAMPLE_RATE)
-        if self._rng.random() < 0.5:
-            vowel = time_stretch(vowel, rate=len(vowel) / count, n_fft=256)
-            return np.resize(vowel, count)
-        period = 40 + np.correlate(vowel, vowel, "full")[len(vowel) + 39 :][:230].argmax()
-        return np.resize(vowel[(len(vowel) - period) // 2 :][:period], count)
-
-    def _noise(self, count: int) -> ndarray:
-        """From white to brown."""
-        hertz = np.fft.rfftfreq(count, 1 / SAMPLE_RATE).clip(min=50)
-        spectrum = np.fft.rfft(self._rng.standard_normal(count))
-        return np.fft.irfft(spectrum / hertz ** self._rng.uniform(0, 1), count)
-
-    def music(self, count: int) -> ndarray:
-        """Chords that fade, of one timbre."""
-        times = np.arange(length := self._rng.integers(4000, 16_000)) / SAMPLE_RATE
-        harmonics, chords = np.arange(1, self._rng.integers(2, 9)), []
-        for root in self._rng.integers(-18, 8, 1 + count // length):
-            notes = 440 * 2 ** ((root + np.array([0, self._rng.integers(3, 5), 7])) / 12)
-            tones = np.sin(2 * np.pi * times[:, None, None] * np.outer(notes, harmonics))
-            chords.append((tones / harmonics).sum((1, 2)) * np.linspace(1, 0.3, length))
-        return (music := np.concatenate(chords)[:count]) / music.std()
+    def _choose_other_word(self, case: Case) -> str:
+        """Return a long word of another sentence."""
+        other = self._shuffle_other_cases(case)[0]
+        return other.labels[self._choose_long_word(other)]
 
 
-def _through(line: Callable[[ndarray], ndarray]) -> Callable[[Editor, Case], Case]:
-    return lambda _, case: replace(case, samples=line(case.samples))
+def _find_middle_half(vowel: Interval) -> Span:
+    """Return a vowel's span without its first and its last quarter."""
+    quarter = (vowel.end - vowel.start) / 4
+    return Span(vowel.start + quarter, vowel.end - quarter)
 
 
-KINDS: dict[str, Callable[[Editor, Case], Case]] = {
-    "Unedited": lambda _, case: case,
-    "A word missing from the text": Editor.word_missing,
-    "A word added to the text": Editor.word_added,
-    "A word cut from the sound": Editor.word_cut,
-    "A word swapped": Editor.word_swapped,
-    "A sentence missing from the text": Editor.sentence_missing,
-    "A sentence added to the text": Editor.sentence_added,
-    "Another sentence's text": Editor.wrong_text,
-    "Stops half-way": Editor.stops_early,
-    "Starts half-way": Editor.starts_late,
-    "A spoken word in brackets": Editor.spoken_aside,
-    "A label and a note": Editor.unspoken_asides,
-    "1.2 to 1.5 times as fast": Editor.fast,
-    "A pause of up to 3 s": Editor.pause,
-    "A level change of 15 to 35 dB": Editor.level_change,
-    "Hum": Editor.hum,
-    "Clicks and an offset": Editor.clicks,
+def _mix(case: Case, sound: np.ndarray, gain: float, speech_level: float) -> Case:
+    """Add a sound to the whole recording, with a standard deviation of `gain * speech_level`."""
+    return replace(case, samples=case.samples + sound * gain * speech_level / sound.std())
+
+
+Edit = Callable[[Editor, Case], Case]
+
+
+def _make_channel_edit(simulate: Callable[[np.ndarray], np.ndarray]) -> Edit:
+    """Return an edit that changes only the waveform, and draws nothing at random."""
+    return lambda _, case: replace(case, samples=simulate(case.samples))
+
+
+# An edit's name is part of its random seed, so renaming an edit changes its figures.
+UNEDITED = "Unedited"
+NOISY_OR_DISFLUENT_EDITS: dict[str, Edit] = {
+    "A vowel held 1 s longer": Editor.hold_vowel,
+    'A filler, written "uh"': partial(Editor.insert_filler, is_written=True),
+    "A filler, not written": partial(Editor.insert_filler, is_written=False),
+    "A word said twice": Editor.repeat_word,
+    "A stutter": Editor.insert_stutter,
+    "A second of crosstalk": Editor.add_crosstalk,
+    "Noise 5 to 15 dB down": Editor.add_noise,
+    "Music 5 dB down": Editor.add_background_music,
+    "Loud music first": Editor.add_music_intro,
+    "Three words in long noise": partial(
+        Editor.surround_phrase, generate_sound=conditions.generate_coloured_noise
+    ),
+    "Three words in long music": partial(
+        Editor.surround_phrase, generate_sound=conditions.generate_music
+    ),
+    "Telephone": _make_channel_edit(conditions.simulate_telephone),
+    "Room": _make_channel_edit(conditions.simulate_room),
 }
-NOISY_OR_DISFLUENT: dict[str, Callable[[Editor, Case], Case]] = {
-    "A vowel held 1 s longer": Editor.held_vowel,
-    'A filler, written "uh"': Editor.filler,
-    "A filler, not written": lambda editor, case: editor.filler(case, written=False),
-    "A word said twice": Editor.repeat,
-    "A stutter": Editor.stutter,
-    "A second of crosstalk": Editor.crosstalk,
-    "Noise 5 to 15 dB down": Editor.noise,
-    "Music 5 dB down": Editor.music_bed,
-    "Loud music first": Editor.music_intro,
-    "Three words in long noise": lambda editor, case: editor.phrase_in(case, music=False),
-    "Three words in long music": lambda editor, case: editor.phrase_in(case, music=True),
-    "Telephone": _through(conditions.telephone),
-    "Room": _through(conditions.room),
+EDITS: dict[str, Edit] = {
+    UNEDITED: lambda _, case: case,
+    "A word missing from the text": Editor.omit_word,
+    "A word added to the text": Editor.add_word,
+    "A word cut from the sound": Editor.cut_word,
+    "A word swapped": Editor.swap_word,
+    "A sentence missing from the text": Editor.omit_sentence,
+    "A sentence added to the text": Editor.add_sentence,
+    "Another sentence's text": Editor.swap_transcript,
+    "Stops half-way": Editor.stop_early,
+    "Starts half-way": Editor.start_late,
+    "A spoken word in brackets": Editor.bracket_word,
+    "A label and a note": Editor.add_annotations,
+    "1.2 to 1.5 times as fast": Editor.speed_up,
+    "A pause of up to 3 s": Editor.insert_pause,
+    "A level change of 15 to 35 dB": Editor.change_level,
+    "Hum": Editor.add_hum,
+    "Clicks and an offset": Editor.add_clicks,
+    **NOISY_OR_DISFLUENT_EDITS,
 }
-KINDS |= NOISY_OR_DISFLUENT

@@ -1,21 +1,31 @@
-"""The ready model beside PocketSphinx: python -m benchmarks.english TIMIT_ROOT
+"""Measure a model's recognition and alignment of English, beside PocketSphinx.
 
-PocketSphinx is left out unless it is installed: pip install pocketsphinx==5.1.1
+    python -m benchmarks.english TIMIT_ROOT
+
+Each utterance is used as recorded, and in three conditions that benchmarks/conditions.py simulates.
+
+PER         The phone error rate against TIMIT's phones, folded to 39 and without silence.
+Word edges  The percentage of the words' starts and ends that lie within 20 ms, or 50 ms, of
+            TIMIT's. The system gets the words without their times. A word that it does not return
+            counts as two misses.
+
+It needs TIMIT or its open sample. PocketSphinx is left out unless it is installed:
+`pip install pocketsphinx==5.1.1`. The result is in docs/english.md.
 """
 
-import argparse
 import logging
 import re
+from argparse import ArgumentParser, RawTextHelpFormatter
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks import conditions
-from benchmarks.measuring import print_table
-from benchmarks.word_edges import edge_errors, spoken_words
+from benchmarks.measuring import compute_per, print_table
+from benchmarks.word_edges import measure_edge_errors, spoken_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
@@ -30,95 +40,135 @@ from speech.text.lexicon import Lexicon
 from speech.text.timit import timit_inventory
 
 CONDITIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "As recorded": np.asarray,
-    "Telephone": conditions.telephone,
-    "Pink noise at 10 dB": conditions.pink_noise,
-    "Room, 0.5 s": conditions.room,
+    "As recorded": lambda samples: samples,
+    "Telephone": conditions.simulate_telephone,
+    "Pink noise at 10 dB": conditions.add_pink_noise,
+    "Room, 0.5 s": conditions.simulate_room,
 }
+
+_SPHINX_FRAMES_PER_SECOND = 100
+_SPHINX_PRONUNCIATION_NUMBER = re.compile(r"\(\d+\)$")  # As in "the(2)"
+_INT16_SCALE = 32768
 
 
 class Ours:
+    """One of the project's models, with the same two methods as `PocketSphinx`."""
+
     def __init__(self, checkpoint: str) -> None:
-        self.name, self.recognizer = Path(checkpoint).name, Recognizer.load(checkpoint)
+        self.name = Path(checkpoint).name
+        self._recognizer = Recognizer.load(checkpoint)
 
-    def phones(self, samples: np.ndarray) -> list[str]:
-        return [segment.phone for segment in self.recognizer.transcribe(samples, SAMPLE_RATE)]
+    def recognise_phones(self, samples: np.ndarray) -> list[str]:
+        """Return the phones of a waveform at 16 kHz."""
+        return [segment.phone for segment in self._recognizer.transcribe(samples, SAMPLE_RATE)]
 
-    def words(self, samples: np.ndarray, text: str) -> list[Word]:
-        return self.recognizer.align(samples, text, SAMPLE_RATE).words
+    def align_words(self, samples: np.ndarray, text: str) -> list[Word]:
+        """Return the words of `text` with their times."""
+        return self._recognizer.align(samples, text, SAMPLE_RATE).words
 
 
 class PocketSphinx:
-    """Its stock model, with the phone recognition settings of its own tutorial."""
+    """PocketSphinx's stock model, with the settings for phone recognition from its own tutorial."""
 
     name = "PocketSphinx"
 
     def __init__(self) -> None:
-        from pocketsphinx import Decoder, get_model_path
+        from pocketsphinx import Decoder, get_model_path  # It is optional.
 
-        phone_model = get_model_path("en-us/en-us-phone.lm.bin")
-        beams = {"beam": 1e-20, "pbeam": 1e-20}
-        self.recognizer = Decoder(lm=None, allphone=phone_model, lw=2.0, loglevel="FATAL", **beams)
-        self.aligner = Decoder(lm=None, bestpath=False, loglevel="FATAL")
+        phone_lm = get_model_path("en-us/en-us-phone.lm.bin")
+        self._phone_decoder = Decoder(
+            lm=None, allphone=phone_lm, lw=2.0, beam=1e-20, pbeam=1e-20, loglevel="FATAL"
+        )
+        self._aligner = Decoder(lm=None, bestpath=False, loglevel="FATAL")
+        self._tokenizer = Tokenizer(Lexicon())
 
-    def phones(self, samples: np.ndarray) -> list[str]:
-        return [segment.word for segment in self._decode(self.recognizer, samples)]
+    def recognise_phones(self, samples: np.ndarray) -> list[str]:
+        """Return the phones of a waveform at 16 kHz."""
+        return [segment.word for segment in self._decode(self._phone_decoder, samples)]
 
-    def words(self, samples: np.ndarray, text: str) -> list[Word]:
+    def align_words(self, samples: np.ndarray, text: str) -> list[Word]:
+        """Return the words of `text` with their times, and the silences between them."""
         for word in text.split():
-            if not self.aligner.lookup_word(word):  # It cannot guess, so it is given our guess.
-                tokens = Tokenizer(Lexicon()).list_spoken_tokens(word)
-                phones = (phone for token in tokens for phone in token.first_phones)
-                self.aligner.add_word(word, " ".join(map(remove_stress, phones)))
-        self.aligner.set_align_text(text)
+            if not self._aligner.lookup_word(word):
+                self._add_oov_word(word)
+        self._aligner.set_align_text(text)
         return [
-            Word(re.sub(r"\(\d+\)$", "", s.word), s.start_frame / 100, (s.end_frame + 1) / 100, 1)
-            for s in self._decode(self.aligner, samples)
+            Word(
+                _SPHINX_PRONUNCIATION_NUMBER.sub("", segment.word),
+                start=segment.start_frame / _SPHINX_FRAMES_PER_SECOND,
+                end=(segment.end_frame + 1) / _SPHINX_FRAMES_PER_SECOND,
+                confidence=1,
+            )
+            for segment in self._decode(self._aligner, samples)
         ]
+
+    def _add_oov_word(self, word: str) -> None:
+        """Give PocketSphinx the project's pronunciation of a word, because it has no G2P."""
+        tokens = self._tokenizer.list_spoken_tokens(word)
+        phones = [remove_stress(phone) for token in tokens for phone in token.first_phones]
+        self._aligner.add_word(word, " ".join(phones))
 
     @staticmethod
     def _decode(decoder: Any, samples: np.ndarray) -> list[Any]:
+        """Return a PocketSphinx decoder's segments, or none if its search fails."""
         decoder.start_utt()
-        decoder.process_raw((samples * 32768).astype(np.int16).tobytes(), full_utt=True)
+        decoder.process_raw((samples * _INT16_SCALE).astype(np.int16).tobytes(), full_utt=True)
         decoder.end_utt()
         return list(decoder.seg() or ())
 
 
+class Accuracy(NamedTuple):
+    """The figures of one row of the table, in percent."""
+
+    per: float
+    edges_within_20_ms: float
+    edges_within_50_ms: float
+
+
 def figures(
     system: Ours | PocketSphinx, utterances: Sequence[Utterance], condition: str
-) -> list[float]:
-    """PER without silence, and the word edges within 20 and 50 ms, all in percent."""
-    scores, errors = [], []
+) -> Accuracy:
+    """Measure a system on TIMIT utterances, in one of the `CONDITIONS`."""
+    scores = []
+    errors_by_utterance = []
     for utterance in utterances:
-        samples, true = CONDITIONS[condition](utterance.read()), spoken_words(utterance)
+        samples = CONDITIONS[condition](utterance.read())
+        reference_words = spoken_words(utterance)
+        text = " ".join(word.label for word in reference_words)
         with console_log(level=logging.ERROR):
-            heard = [phone.lower() for phone in system.phones(samples) if is_arpabet(phone)]
-            errors.append(edge_errors(true, system.words(samples, " ".join(w.label for w in true))))
-        scores.append(score(utterance.phones, heard, "no_silence", timit_inventory()))
-    per = sum(own.errors for own in scores) / sum(len(own.reference) for own in scores)
-    within = (float(np.mean(np.concatenate(errors).round(6) <= s)) for s in (0.02, 0.05))
-    return [100 * share for share in (per, *within)]
+            phones = system.recognise_phones(samples)
+            aligned_words = system.align_words(samples, text)
+        hypothesis = [phone.lower() for phone in phones if is_arpabet(phone)]
+        scores.append(score(utterance.phones, hypothesis, "no_silence", timit_inventory()))
+        errors_by_utterance.append(measure_edge_errors(reference_words, aligned_words))
+
+    edge_errors = np.concatenate(errors_by_utterance)
+    return Accuracy(
+        per=compute_per(scores),
+        edges_within_20_ms=100 * float(np.mean(edge_errors <= 0.02)),
+        edges_within_50_ms=100 * float(np.mean(edge_errors <= 0.05)),
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Print a row for each condition and system."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
     options = parser.parse_args()
+
     corpus = read_corpus(find_timit_tree(options.root))
     systems: list[Ours | PocketSphinx] = [Ours(options.checkpoint)]
-    systems += [PocketSphinx()] if find_spec("pocketsphinx") else []
+    if find_spec("pocketsphinx"):
+        systems.append(PocketSphinx())
+
     print(f"{corpus.kind} corpus, {options.split} split\n")
-    rows = [
-        [
-            name,
-            system.name,
-            *(f"{x:.1f}" for x in figures(system, corpus.split(options.split), name)),
-        ]
-        for name in CONDITIONS
-        for system in systems
-    ]
+    rows = []
+    for condition in CONDITIONS:
+        for system in systems:
+            accuracy = figures(system, corpus.split(options.split), condition)
+            rows.append([condition, system.name, *(f"{percent:.1f}" for percent in accuracy)])
     print_table(["Recording", "System", "PER", "Word edges within 20 ms", "Within 50 ms"], rows)
 
 

@@ -1,75 +1,118 @@
-"""Fit the alignment graph's costs on train and dev speakers: python -m benchmarks.fit_costs ROOT...
+"""Fit the costs of the alignment graph, so that a user has the fewest places to correct.
 
-It prints the values for `speech.decoding.graph.Costs`.
+    python -m benchmarks.fit_costs TIMIT_ROOT [OTHER_ROOT ...]
+
+It makes and judges edited cases as `python -m benchmarks.alignment` does, and lowers their summed
+`compute_loss` by coordinate descent from the current costs. It prints the loss after each cost,
+then that script's table for these cases, and last the values for `speech.decoding.graph.Costs`.
+
+It needs TIMIT or its open sample, and uses no test speaker. docs/inference.md has the command that
+gave the current costs.
 """
 
-import argparse
+from argparse import ArgumentParser, RawTextHelpFormatter
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 
 from benchmarks.alignment import Scored, edited, judge, print_counts, read_cases
-from benchmarks.edits import KINDS
+from benchmarks.edits import EDITS, UNEDITED
 from speech.decoding.graph import Costs
-from speech.inference.acoustic_model import ModelSource
+from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.text.lexicon import Lexicon
 
-_UNEDITED_SHARE = 5  # Most speech is right, so it has as many cases as this many other kinds.
-# The cases have too little of what these price: a transcriber's habits, a whole passage, the long
-# vowels of expressive reading, and steady sounds that last for seconds.
-_NOT_FITTED = ("variant", "skip_passage", "drawn_out_frames", "edge_gap", "effective_frames_slope")
+# The cases have too little of what these costs are for: a transcriber's habits, a whole passage,
+# the long vowels of expressive reading, and steady sounds that last for seconds.
+CHOSEN_COSTS = ("variant", "skip_passage", "drawn_out_frames", "edge_gap", "effective_frames_slope")
+
+_SEED = 1
+_UNEDITED_WEIGHT = 5  # Most speech is right, so it has as many cases as this many other edits.
+_OTHER_CORPUS_DIVISOR = 4  # Each further corpus gives a quarter as many cases as TIMIT.
+
+# The terms of the loss. Its unit is one error that no doubt points to, or one false alarm.
+_MAX_HIDDEN_ERRORS = 2
+_LOST_WORD_LOSS = 0.5  # For a case with any lost word, even if a doubt points to it.
+_IMPRECISE_EDGE_LOSS = 0.05  # For each edge that is over 20 ms off.
 
 
-def loss(counts: Counter[str]) -> float:
-    """For one case, in places to mend. An error that no doubt points to counts most."""
-    hidden = counts["lost"] - counts["lost_in_doubt"] + counts["faults"] - counts["reported"]
-    rough = 0.05 * (counts["edges"] - counts["within_20"])
-    return min(hidden, 2) + counts["false_alarms"] + 0.5 * counts["spoilt"] + rough
+def compute_loss(counts: Counter[str]) -> float:
+    """Return the work that one case leaves for a user, from the counts of `judge`."""
+    hidden_lost_words = counts["lost"] - counts["lost_in_doubt"]
+    unreported_faults = counts["faults"] - counts["reported"]
+    imprecise_edges = counts["edges"] - counts["within_20"]
+    return (
+        min(hidden_lost_words + unreported_faults, _MAX_HIDDEN_ERRORS)
+        + counts["false_alarms"]
+        + _LOST_WORD_LOSS * counts["spoilt"]
+        + _IMPRECISE_EDGE_LOSS * imprecise_edges
+    )
 
 
-def descend(costs: Costs, measure: Callable[[Costs], float], factors: list[float]) -> Costs:
-    """One cost at a time, up or down, for as long as that helps."""
+def fit_by_coordinate_descent(
+    costs: Costs, measure_loss: Callable[[Costs], float], factors: Sequence[float]
+) -> Costs:
+    """Multiply or divide one cost at a time by each factor, for as long as the loss falls."""
+    fitted_names = [field.name for field in fields(Costs) if field.name not in CHOSEN_COSTS]
     for factor in factors:
-        for name in (name for name in asdict(costs) if name not in _NOT_FITTED):
+        for name in fitted_names:
             for step in (factor, 1 / factor):
-                while True:
-                    tried = replace(costs, **{name: float(f"{getattr(costs, name) * step:.2g}")})
-                    if measure(tried) >= measure(costs):
-                        break
-                    costs = tried
-            print(f"{measure(costs):.1f} with {name} at {getattr(costs, name)}", flush=True)
+                candidate = _scale_cost(costs, name, step)
+                while measure_loss(candidate) < measure_loss(costs):
+                    costs = candidate
+                    candidate = _scale_cost(costs, name, step)
+            print(f"{measure_loss(costs):.1f} with {name} at {getattr(costs, name)}", flush=True)
     return costs
 
 
+def _scale_cost(costs: Costs, name: str, factor: float) -> Costs:
+    """Return the costs with one of them multiplied, and rounded to two significant digits."""
+    value = getattr(costs, name) * factor
+    return replace(costs, **{name: float(f"{value:.2g}")})
+
+
+def make_scored_cases(
+    model: AcousticModel, timit_root: Path, other_roots: Sequence[Path], count: int
+) -> dict[str, list[Scored]]:
+    """Return the cases of each edit, with the model's outputs. TIMIT gives `count` of each."""
+    sources = [(timit_root, ["dev", "train"], count)]
+    sources += [(root, ["dev"], count // _OTHER_CORPUS_DIVISOR) for root in other_roots]
+    cases_by_edit: dict[str, list[Scored]] = {name: [] for name in EDITS}
+    for root, splits, count_per_edit in sources:
+        unedited_cases = read_cases(root, splits, model)
+        for edit_name, scored_cases in cases_by_edit.items():
+            weight = _UNEDITED_WEIGHT if edit_name == UNEDITED else 1
+            for case in edited(unedited_cases, edit_name, weight * count_per_edit, _SEED):
+                scored_cases.append(Scored(model, case))
+    return cases_by_edit
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Fit the costs, and print them with their table."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("timit", type=Path, help="its train and dev speakers are used")
     parser.add_argument("others", type=Path, nargs="*", help="only their dev speakers are")
     parser.add_argument("--checkpoint", default="english")
     parser.add_argument("--count", type=int, default=20, help="of each kind; others give a quarter")
     parser.add_argument("--factors", type=float, nargs="*", default=[1.5, 1.2])
     options = parser.parse_args()
-    model, lexicon = ModelSource(options.checkpoint).load(), Lexicon()
-    cases = {kind: list[Scored]() for kind in KINDS}
-    for root in [options.timit, *options.others]:
-        utterances = read_cases(root, ["dev", *["train"] * (root == options.timit)], model)
-        for kind, own in cases.items():
-            count = options.count // (1 if root == options.timit else 4)
-            count *= _UNEDITED_SHARE if kind == "Unedited" else 1
-            own += (Scored(model, case) for case in edited(utterances, kind, count, seed=1))
 
-    def judged(costs: Costs, kind: str) -> list[Counter[str]]:
-        return [judge(own.case, own.align(costs, lexicon)) for own in cases[kind]]
+    model = ModelSource(options.checkpoint).load()
+    lexicon = Lexicon()
+    cases_by_edit = make_scored_cases(model, options.timit, options.others, options.count)
+
+    def judge_edit(edit_name: str, costs: Costs) -> list[Counter[str]]:
+        scored_cases = cases_by_edit[edit_name]
+        return [judge(scored.case, scored.align(costs, lexicon)) for scored in scored_cases]
 
     @cache
-    def measure(costs: Costs) -> float:
-        return sum(loss(counts) for kind in cases for counts in judged(costs, kind))
+    def measure_loss(costs: Costs) -> float:
+        return sum(compute_loss(counts) for name in EDITS for counts in judge_edit(name, costs))
 
-    best = descend(Costs(), measure, options.factors)
-    print_counts({kind: sum(judged(best, kind), Counter()) for kind in cases})
-    print(best)
+    fitted_costs = fit_by_coordinate_descent(Costs(), measure_loss, options.factors)
+    print_counts({name: sum(judge_edit(name, fitted_costs), Counter()) for name in EDITS})
+    print(fitted_costs)
 
 
 if __name__ == "__main__":

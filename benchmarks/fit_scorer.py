@@ -1,19 +1,32 @@
-"""Fit a model's pronunciation scorer: python -m benchmarks.fit_scorer CHECKPOINT SPEECHOCEAN762 OUT
+"""Fit a model's pronunciation scorer, and write a copy of the checkpoint that contains it.
 
-It is fitted on the corpus's dev speakers, whom the model must not have heard.
+    python -m benchmarks.fit_scorer CHECKPOINT SPEECHOCEAN762 OUT
+
+The scorer is an ensemble of small networks, which speech/inference/scorer.py describes. It learns
+the experts' scores of the corpus's dev speakers. The model must not have been trained on them,
+because a model is too sure of the speakers that it has heard.
+
+Good speakers seldom say a wholly wrong phone, so their readings would teach a scorer to excuse one.
+Each good reading is therefore used a second time, with one phone of its prompt swapped for another.
+
+Two figures are printed, from five-fold cross-validation over the speakers: Pearson's correlation
+with the experts on the real prompts, and the median score of a swapped phone, whose target is 0.
+docs/pronunciation.md describes the scorer of `english2`.
 """
 
-import argparse
-from functools import partial
+from argparse import ArgumentParser, RawTextHelpFormatter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.learners import Reading, read_split
+from benchmarks.learners import Reading, build_readings, read_utterances
 from speech.audio.recording import Recording
-from speech.data.corpora.formats.speechocean import ScoredWord
+from speech.data.corpora.formats.speechocean import ScoredWord, read_scores
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.score import observe_phones
@@ -24,109 +37,183 @@ from speech.text.arpabet import CMUDICT_PHONES, VOWELS, remove_stress
 from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 
-_NETWORKS, _HIDDEN, _EPOCHS, _BATCH, _FOLDS = 8, 32, 24, 256, 5
-_INPUT_DROPOUT, _HIDDEN_DROPOUT = 0.1, 0.3
-_GOOD = 0.7  # A reading with no phone under this is also given a wrong prompt.
+_NETWORK_COUNT = 8
+_HIDDEN_SIZE = 32
+_INPUT_DROPOUT = 0.1
+_HIDDEN_DROPOUT = 0.3
 
-Example = tuple[PhoneObservations, np.ndarray]
+_EPOCHS = 24
+_BATCH_PHONES = 256
+_PEAK_LEARNING_RATE = 3e-3
+_WEIGHT_DECAY = 0.3
+_DEVIATION_OFFSET = 0.1  # It keeps a nearly constant feature from being magnified.
 
-
-def example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Example:
-    """With the experts' scores of the phones that were spoken."""
-    aligner = Aligner(Windows(model, Recording(reading.utterance.audio)))
-    with aligner.open_alignment(reading.prompt, lexicon, OutputSymbols(model.inventory)) as aligned:
-        observed = observe_phones(aligned)[1]
-    return observed, np.array(
-        [s for word in np.unique(observed.word_indices) for s in reading.scores[word]]
-    )
+_FOLD_COUNT = 5
+_MIN_GOOD_SCORE = 0.7  # A reading is good if none of its phones has a lower score.
 
 
-def with_a_swap(words: list[ScoredWord], rng: np.random.Generator) -> list[ScoredWord]:
-    """One phone of the prompt becomes another, and scores 0. The rest get no score.
+class Example(NamedTuple):
+    """The measurements of one reading's spoken phones, and a target from 0 to 1 or NaN for each."""
 
-    Good speakers seldom say a wholly wrong phone, so their own readings would teach a scorer to
-    excuse one.
-    """
-    words = [word.model_copy(update={"scores": [np.nan] * len(word.scores)}) for word in words]
-    word = words[rng.integers(len(words))]
-    old = remove_stress(word.phones[at := int(rng.integers(len(word.phones)))])
-    others = [p for p in CMUDICT_PHONES if p != old and (p in VOWELS) == (old in VOWELS)]
-    word.phones, word.scores[at] = (
-        [*word.phones[:at], rng.choice(others), *word.phones[at + 1 :]],
-        0,
-    )
-    return words
+    observations: PhoneObservations
+    targets: np.ndarray
 
 
-def fit(examples: list[Example]) -> Scorer:
-    inputs = np.concatenate([compute_features(observed) for observed, _ in examples])
-    mean, deviation = inputs.mean(0), inputs.std(0) + 0.1
-    rows = torch.from_numpy((inputs - mean) / deviation)
-    wanted = torch.from_numpy(np.concatenate([own for _, own in examples])).float()
-    rows, wanted = rows[wanted.isfinite()], wanted[wanted.isfinite()]
+class Ensemble(nn.Module):
+    """The scorer's networks, for training. The parameters have the names of the stored arrays."""
+
+    def __init__(self, feature_count: int, mean_target: Tensor) -> None:
+        super().__init__()
+        hidden_weights = torch.randn(_NETWORK_COUNT, feature_count, _HIDDEN_SIZE)
+        self.first = nn.Parameter(hidden_weights * 0.5 / feature_count**0.5)
+        self.first_bias = nn.Parameter(torch.zeros(_NETWORK_COUNT, 1, _HIDDEN_SIZE))
+        self.last = nn.Parameter(torch.randn(_NETWORK_COUNT, _HIDDEN_SIZE, 1) * 0.1)
+        self.last_bias = nn.Parameter(mean_target.logit().repeat(_NETWORK_COUNT, 1, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Map standardised features, (phones, features), to logits, (networks, phones)."""
+        features = functional.dropout(features, _INPUT_DROPOUT)
+        hidden = (features @ self.first + self.first_bias).relu()
+        hidden = functional.dropout(hidden, _HIDDEN_DROPOUT)
+        return (hidden @ self.last + self.last_bias).squeeze(-1)
+
+
+def fit(examples: Sequence[Example]) -> Scorer:
+    """Train a scorer on the phones that have a target. The same examples give the same scorer."""
+    features = np.concatenate([compute_features(observations) for observations, _ in examples])
+    mean = features.mean(axis=0)
+    deviation = features.std(axis=0) + _DEVIATION_OFFSET
+    inputs = torch.from_numpy((features - mean) / deviation)
+    targets = torch.from_numpy(np.concatenate([targets for _, targets in examples])).float()
+    has_target = targets.isfinite()
+
+    ensemble = _train_ensemble(inputs[has_target], targets[has_target])
+    weights = {name: tensor.numpy() for name, tensor in ensemble.state_dict().items()}
+    return {"mean": mean, "deviation": deviation, **weights}
+
+
+def _train_ensemble(inputs: Tensor, targets: Tensor) -> Ensemble:
+    """Train all the networks on the same batches, with cross-entropy against the soft targets."""
     torch.manual_seed(0)
-    weights = {
-        "first": torch.randn(_NETWORKS, rows.shape[1], _HIDDEN) * 0.5 / rows.shape[1] ** 0.5,
-        "first_bias": torch.zeros(_NETWORKS, 1, _HIDDEN),
-        "last": torch.randn(_NETWORKS, _HIDDEN, 1) * 0.1,
-        "last_bias": wanted.mean().logit().expand(_NETWORKS, 1, 1).clone(),
-    }
-    optimizer = torch.optim.AdamW([w.requires_grad_() for w in weights.values()], weight_decay=0.3)
-    batches = [own for _ in range(_EPOCHS) for own in torch.randperm(len(rows)).split(_BATCH)]
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, len(batches))
+    phone_count, feature_count = inputs.shape
+    ensemble = Ensemble(feature_count, targets.mean())
+    batches: list[Tensor] = []
+    for _ in range(_EPOCHS):
+        batches += torch.randperm(phone_count).split(_BATCH_PHONES)
+    optimizer = torch.optim.AdamW(ensemble.parameters(), weight_decay=_WEIGHT_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _PEAK_LEARNING_RATE, len(batches))
     for batch in batches:
-        hidden = functional.dropout(rows[batch], _INPUT_DROPOUT) @ weights["first"]
-        hidden = functional.dropout((hidden + weights["first_bias"]).relu(), _HIDDEN_DROPOUT)
-        logits = (hidden @ weights["last"] + weights["last_bias"])[..., 0]
+        logits = ensemble(inputs[batch])
+        loss = functional.binary_cross_entropy_with_logits(logits, targets[batch].expand_as(logits))
         optimizer.zero_grad()
-        functional.binary_cross_entropy_with_logits(
-            logits, wanted[batch].expand_as(logits)
-        ).backward()
+        loss.backward()
         optimizer.step()
         schedule.step()
-    return {"mean": mean, "deviation": deviation} | {
-        k: w.detach().numpy() for k, w in weights.items()
+    return ensemble
+
+
+def describe_cross_validation(examples: Sequence[Example], speakers: Sequence[str]) -> str:
+    """Say how well scorers do on speakers who were left out. Each example has its speaker."""
+    _, speaker_indices = np.unique(speakers, return_inverse=True)
+    folds = speaker_indices % _FOLD_COUNT
+    scorer_by_fold = [
+        fit([examples[index] for index in np.flatnonzero(folds != held_out_fold).tolist()])
+        for held_out_fold in range(_FOLD_COUNT)
+    ]
+
+    model_scores: list[float] = []
+    expert_scores: list[float] = []
+    swapped_phone_scores: list[float] = []
+    for (observations, targets), fold in zip(examples, folds, strict=True):
+        scores = predict_scores(observations, scorer_by_fold[fold])
+        has_real_prompt = np.isfinite(targets).all()
+        if has_real_prompt:
+            model_scores.extend(scores)
+            expert_scores.extend(targets)
+        else:
+            swapped_phone_scores.extend(scores[targets == 0])
+    correlation = np.corrcoef(model_scores, expert_scores)[0, 1]
+    median = np.median(swapped_phone_scores)
+    return f"correlation {correlation:.3f}, and a swapped phone's median score {median:.2f}"
+
+
+def swap_one_phone(words: Sequence[ScoredWord], rng: np.random.Generator) -> list[ScoredWord]:
+    """Return a prompt with one vowel swapped for another vowel, or one consonant for another.
+
+    The new phone has the score 0, and all other phones have NaN, so only that phone is trained on.
+    """
+    new_words = [word.model_copy(deep=True) for word in words]
+    for word in new_words:
+        word.scores = [np.nan] * len(word.scores)
+    word = new_words[rng.integers(len(new_words))]
+    position = int(rng.integers(len(word.phones)))
+    original_phone = remove_stress(word.phones[position])
+    candidates = [
+        phone
+        for phone in CMUDICT_PHONES
+        if phone != original_phone and (phone in VOWELS) == (original_phone in VOWELS)
+    ]
+    word.phones[position] = rng.choice(candidates)
+    word.scores[position] = 0
+    return new_words
+
+
+def read_training_readings(root: Path) -> list[tuple[Reading, Lexicon]]:
+    """Return the dev readings, and then the good ones with a swapped phone, with their lexicons."""
+    words_by_id = read_scores(root)
+    utterances = read_utterances(root, "dev")
+    readings, lexicon = build_readings(utterances, words_by_id)
+
+    rng = np.random.default_rng(0)
+    swapped_words_by_id = {
+        utterance_id: swap_one_phone(words, rng) for utterance_id, words in words_by_id.items()
     }
+    good_utterances = [
+        reading.utterance for reading in readings if reading.lowest_score >= _MIN_GOOD_SCORE
+    ]
+    training_readings = [(reading, lexicon) for reading in readings]
+    swapped_readings, swapped_lexicon = build_readings(good_utterances, swapped_words_by_id)
+    training_readings += [(reading, swapped_lexicon) for reading in swapped_readings]
+    return training_readings
 
 
-def on_speakers_left_out(examples: list[Example], speakers: list[str]) -> str:
-    folds = np.unique(speakers, return_inverse=True)[1] % _FOLDS
-    scorers = [
-        fit([own for own, fold in zip(examples, folds, strict=True) if fold != left_out])
-        for left_out in range(_FOLDS)
-    ]
-    found = [
-        predict_scores(own, scorers[fold]) for (own, _), fold in zip(examples, folds, strict=True)
-    ]
-    ours, theirs = np.concatenate(found), np.concatenate([own for _, own in examples])
-    is_real = np.concatenate([np.full(len(own), np.isfinite(own).all()) for _, own in examples])
-    correlation = np.corrcoef(ours[is_real], theirs[is_real])[0, 1]
-    swapped = np.median(ours[~is_real & (theirs == 0)])
-    return f"correlation {correlation:.3f}, and a swapped phone's median score {swapped:.2f}"
+def make_example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Example:
+    """Align a reading to its prompt. The words that the alignment skips are left out."""
+    aligner = Aligner(Windows(model, Recording(reading.utterance.audio)))
+    with aligner.open_alignment(reading.prompt, lexicon, OutputSymbols(model.inventory)) as aligned:
+        _, observations = observe_phones(aligned)
+    targets = []
+    for word_index in np.unique(observations.word_indices):
+        targets += reading.scores_by_word[word_index]
+    return Example(observations, np.array(targets))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("checkpoint", "root", "out"):
-        parser.add_argument(name, type=Path)
+    """Cross-validate the scorer, fit it on all examples, and save the new checkpoint."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("out", type=Path)
     options = parser.parse_args()
-    readings, lexicon = read_split(options.root, "dev")
-    checkpoint, model = load_checkpoint(options.checkpoint), ModelSource(options.checkpoint).load()
-    swapped, others = read_split(
-        options.root, "dev", partial(with_a_swap, rng=np.random.default_rng(0))
-    )
-    good = [
-        new
-        for new, old in zip(swapped, readings, strict=True)
-        if min(map(min, old.scores)) >= _GOOD
-    ]
-    found = [(own.utterance.speaker, example(model, own, lexicon)) for own in readings]
-    found += [(own.utterance.speaker, example(model, own, others)) for own in good]
-    speakers, examples = map(list, zip(*(pair for pair in found if len(pair[1][1])), strict=True))
-    if heard := {*speakers} & {*checkpoint["run"]["corpus"]["train_speakers"]}:
-        parser.error(f"the model has heard {len(heard)} of these speakers. Train it without them.")
-    print(f"On speakers that are left out: {on_speakers_left_out(examples, speakers)}")
-    scorer = {key: torch.from_numpy(array) for key, array in fit(examples).items()}
+
+    training_readings = read_training_readings(options.root)
+    checkpoint = load_checkpoint(options.checkpoint)
+    model = ModelSource(options.checkpoint).load()
+    examples = []
+    speakers = []
+    for reading, lexicon in training_readings:
+        example = make_example(model, reading, lexicon)
+        if len(example.targets):
+            examples.append(example)
+            speakers.append(reading.utterance.speaker)
+
+    known_speakers = set(speakers) & set(checkpoint["run"]["corpus"]["train_speakers"])
+    if known_speakers:
+        parser.error(
+            f"the model has heard {len(known_speakers)} of these speakers. Train it without them."
+        )
+    print(f"On speakers that are left out: {describe_cross_validation(examples, speakers)}")
+    scorer = {name: torch.from_numpy(array) for name, array in fit(examples).items()}
     save_checkpoint({**checkpoint, "scorer": scorer}, options.out)
 
 

@@ -1,11 +1,24 @@
-"""All that needs a card, in one report: make gpu-check, or with DEVICE=cpu to rehearse it."""
+"""Check everything that needs a GPU, and write one report.
 
-import argparse
+    make gpu-check    # DEVICE=cpu rehearses the same steps without a GPU
+
+The report has a section for each of four checks, with its verdict and its time:
+
+1. The tests that are marked `gpu` pass.
+2. A deterministic training on generated speech finishes.
+3. The same training is killed and resumed, and ends with exactly the same weights.
+4. A training step is timed beside its peers. `python -m benchmarks --help` explains that table.
+
+A check that fails does not stop the others, but the exit status is 1. It needs no corpus, and the
+Makefile installs SpeechBrain for it. docs/performance.md describes it.
+"""
+
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from argparse import ArgumentParser, RawTextHelpFormatter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,65 +30,108 @@ from speech.errors import SpeechError
 from speech.files import write_text
 
 _PROJECT = Path(__file__).parent.parent
-_KILLED_AT = 40
+_STEPS_BEFORE_KILL = 40
+_MAX_ERROR_CHARACTERS = 4000  # How much of a failed command's output the report shows.
+
+# Folders in the scratch folder, which later checks take over from the training check.
+_CORPUS = "corpus"
+_UNBROKEN_RUN = "unbroken"
 
 
-def _python(*arguments: object, **variables: str) -> str:
-    command, environment = [sys.executable, *map(str, arguments)], {**os.environ, **variables}
-    done = subprocess.run(command, capture_output=True, text=True, cwd=_PROJECT, env=environment)
-    if done.returncode:
-        raise SpeechError(f"```\n{(done.stdout + done.stderr)[-4000:]}\n```")
-    return done.stdout
+def check_tests(device: torch.device, scratch: Path) -> str:
+    """Run the GPU tests, and return pytest's summary line."""
+    output = _capture_python("-m", "pytest", "-q", "-m", "gpu", SPEECH_TEST_DEVICE=device.type)
+    return output.splitlines()[-1]
 
 
-def _tests(device: torch.device, scratch: Path) -> str:
-    return _python("-m", "pytest", "-q", "-m", "gpu", SPEECH_TEST_DEVICE=device.type).splitlines()[
-        -1
-    ]
+def check_training(device: torch.device, scratch: Path) -> str:
+    """Train without a break, and return the first line of the result."""
+    output = _capture_python(*_list_training_arguments(device, scratch, _UNBROKEN_RUN))
+    return output.splitlines()[0]
 
 
-def _training(device: torch.device, scratch: Path, run: str) -> list[str]:
-    settings = (
-        "model=mgru data=synthetic trainer.max_epochs=5 trainer.deterministic=true report=false"
-    )
-    places = [f"data.root={scratch / 'corpus'}", f"data.cache_dir={scratch / 'cache'}"]
-    places += [f"trainer.device={device}", f"hydra.run.dir={scratch / run}"]
-    return ["train.py", *settings.split(), *places]
-
-
-def _train(device: torch.device, scratch: Path) -> str:
-    return _python(*_training(device, scratch, "whole")).splitlines()[0]
-
-
-def _kill_and_resume(device: torch.device, scratch: Path) -> str:
-    command = [sys.executable, *_training(device, scratch, "killed")]
+def check_resuming(device: torch.device, scratch: Path) -> str:
+    """Kill and resume a training. Raise SpeechError unless it ends as the unbroken one did."""
+    run_folder = scratch / "killed"
+    command = [sys.executable, *_list_training_arguments(device, scratch, run_folder.name)]
     process = subprocess.Popen(command, cwd=_PROJECT, stderr=subprocess.DEVNULL)
-    metrics = scratch / "killed/metrics.jsonl"
-    while not (metrics.exists() and metrics.read_bytes().count(b"\n") >= _KILLED_AT):
+    while _count_logged_steps(run_folder) < _STEPS_BEFORE_KILL:
         if process.poll() is not None:
             raise SpeechError("The run ended before it could be killed.")
         time.sleep(0.01)
     process.kill()
     process.wait()
-    _python("train.py", f"resume={scratch / 'killed'}")
-    whole, resumed = (
-        torch.load(scratch / run / "checkpoints/last.pt", weights_only=True)["net"]
-        for run in ("whole", "killed")
+    _capture_python("train.py", f"resume={run_folder}")
+
+    expected_weights = _load_last_weights(scratch / _UNBROKEN_RUN)
+    weights = _load_last_weights(run_folder)
+    difference = max(
+        float((expected_weights[name] - weights[name]).abs().max()) for name in expected_weights
     )
-    gap = max(float((whole[key] - resumed[key]).abs().max()) for key in whole)
-    if gap:
-        raise SpeechError(f"Its weights differ from the unbroken run's, by up to {gap:.2g}.")
-    return f"Killed after step {_KILLED_AT}, it resumed to the same weights as the unbroken run."
+    if difference:
+        raise SpeechError(f"Its weights differ from the unbroken run's, by up to {difference:.2g}.")
+    return (
+        f"Killed after step {_STEPS_BEFORE_KILL}, it resumed to the same weights as the unbroken "
+        "run."
+    )
 
 
-def _benchmarks(device: torch.device, scratch: Path) -> str:
-    networks = ["mgru-4x256", "cbhg", *(["mgru-5x550"] if device.type == "cuda" else [])]
-    options = ["--device", device, "--root", scratch / "corpus", "--lengths", "equal"]
-    return _python("-m", "benchmarks", *options, "--only", "steps", "--networks", *networks)
+def check_speed(device: torch.device, scratch: Path) -> str:
+    """Time a training step beside its peers, and return the table."""
+    networks = ["mgru-4x256", "cbhg"]
+    if device.type == "cuda":
+        networks.append("mgru-5x550")
+    options = ["--device", device, "--root", scratch / _CORPUS, "--lengths", "equal"]
+    return _capture_python("-m", "benchmarks", *options, "--only", "steps", "--networks", *networks)
+
+
+CHECKS: dict[str, Callable[[torch.device, Path], str]] = {
+    "Tests": check_tests,
+    "Training on generated speech": check_training,
+    "Killing and resuming": check_resuming,
+    "A step against SpeechBrain and nn.GRU, which is cuDNN's on a GPU": check_speed,
+}
+
+
+def _capture_python(*arguments: object, **environment_variables: str) -> str:
+    """Run Python in the project's folder, and return its output. Raise SpeechError if it fails."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = {**os.environ, **environment_variables}
+    process = subprocess.run(command, capture_output=True, text=True, cwd=_PROJECT, env=environment)
+    if process.returncode:
+        output = process.stdout + process.stderr
+        raise SpeechError(f"```\n{output[-_MAX_ERROR_CHARACTERS:]}\n```")
+    return process.stdout
+
+
+def _list_training_arguments(device: torch.device, scratch: Path, run_name: str) -> list[str]:
+    """Return Python's arguments for a short, deterministic training on generated speech."""
+    return [
+        "train.py",
+        "model=mgru",
+        "data=synthetic",
+        "trainer.max_epochs=5",
+        "trainer.deterministic=true",
+        "report=false",
+        f"data.root={scratch / _CORPUS}",
+        f"data.cache_dir={scratch / 'cache'}",
+        f"trainer.device={device}",
+        f"hydra.run.dir={scratch / run_name}",
+    ]
+
+
+def _count_logged_steps(run_folder: Path) -> int:
+    metrics_path = run_folder / "metrics.jsonl"
+    return metrics_path.read_bytes().count(b"\n") if metrics_path.exists() else 0
+
+
+def _load_last_weights(run_folder: Path) -> dict[str, torch.Tensor]:
+    return torch.load(run_folder / "checkpoints/last.pt", weights_only=True)["net"]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Run the checks, save the report after each one, and return the exit status."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--out", type=Path, default=Path("outputs/gpu-check.md"))
     options = parser.parse_args()
@@ -85,26 +141,26 @@ def main() -> int:
         print(f"No usable GPU was found, so nothing was checked. {error}", file=sys.stderr)
         print("To rehearse the steps: make gpu-check DEVICE=cpu", file=sys.stderr)
         return 1
-    checks: dict[str, Callable[[torch.device, Path], str]] = {
-        "Tests": _tests,
-        "Training on generated speech": _train,
-        "Killing and resuming": _kill_and_resume,
-        "A step against SpeechBrain and nn.GRU, which is cuDNN's on a card": _benchmarks,
-    }
+
     title = "GPU check" if device.type == "cuda" else "A rehearsal of the GPU check, with no GPU"
-    parts, failed = [f"# {title}", describe_machine(device)], False
+    paragraphs = [f"# {title}", describe_machine(device)]
+    exit_status = 0
     with tempfile.TemporaryDirectory() as scratch:
-        for name, check in checks.items():
+        for name, check in CHECKS.items():
             print(f"{name} ...", file=sys.stderr)
-            started, verdict = time.monotonic(), "passed"
+            start_time = time.monotonic()
             try:
-                text = check(device, Path(scratch))
+                details = check(device, Path(scratch))
+                verdict = "passed"
             except (SpeechError, OSError) as error:
-                text, verdict, failed = str(error), "FAILED", True
-            parts += [f"## {name}: {verdict} in {time.monotonic() - started:.0f} s", text.strip()]
-            write_text(options.out, "\n\n".join(parts) + "\n")
-    print("\n\n".join([*parts, f"This report is in {options.out}"]))
-    return int(failed)
+                details = str(error)
+                verdict = "FAILED"
+                exit_status = 1
+            seconds = time.monotonic() - start_time
+            paragraphs += [f"## {name}: {verdict} in {seconds:.0f} s", details.strip()]
+            write_text(options.out, "\n\n".join(paragraphs) + "\n")
+    print("\n\n".join([*paragraphs, f"This report is in {options.out}"]))
+    return exit_status
 
 
 if __name__ == "__main__":

@@ -1,17 +1,36 @@
-"""Whole commands, timed: python -m benchmarks.inference TIMIT_ROOT LIBRISPEECH_ROOT"""
+"""Time the commands `speech align` and `speech transcribe`, and check their long alignments.
 
-import argparse
+    python -m benchmarks.inference TIMIT_ROOT LIBRISPEECH_ROOT
+
+Each time is that of a whole process, with its start-up. `--only` chooses among four tables:
+
+short  The median time for one TIMIT sentence, from the checkpoint and from its ONNX export.
+hour   The time and peak memory for an hour of different LibriSpeech sentences. A random tenth of
+       them are missing from the transcript. A word is in its sentence if its aligned middle is. A
+       missing sentence is reported if doubts cover over half of it. "Others with a doubt" counts
+       the remaining sentences that any doubt overlaps.
+wrong  Ten minutes of speech with transcripts that are mostly or wholly of other recordings. A word
+       is placed if the alignment takes it as spoken, which is right only for the recording's own.
+files  The time for 2,000 and for 20,000 files of one word, with two processes. A ratio of 10
+       means that the time grows linearly.
+
+It needs TIMIT or its open sample, and LibriSpeech or Mini LibriSpeech, whose test speakers are used
+first. The first three results are in docs/inference.md.
+"""
+
 import json
 import statistics
 import tempfile
+from argparse import ArgumentParser, RawTextHelpFormatter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 
 import speech
-from benchmarks.measuring import print_table, run_python
+from benchmarks.measuring import ProcessUsage, print_table, run_python
 from benchmarks.word_edges import spoken_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
@@ -19,130 +38,209 @@ from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.data.corpora.utterance import Utterance
 
-PARTS = ["short", "hour", "wrong", "files"]
+TABLES = ["short", "hour", "wrong", "files"]
+
+_SHORT_REPEATS = 5
+_HOUR_SECONDS = 3600
+_MISSING_SENTENCE_SHARE = 0.1
+_MIN_REPORTED_SHARE = 0.5
+_WRONG_TEXT_SECONDS = 600
+_FILE_COUNTS = (2_000, 20_000)
 
 
-def write_speech(utterances: Sequence[Utterance], path: Path, seconds: float) -> np.ndarray:
-    """The times at which each utterance begins, and at which the last one ends."""
-    edges = np.cumsum([0, *(utterance.sample_count for utterance in utterances)]) / SAMPLE_RATE
-    edges = edges[: 1 + edges.searchsorted(seconds)]
-    with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as file:
-        for utterance in utterances[: len(edges) - 1]:
-            file.write(utterance.read())
-    return edges
+class TextMixture(NamedTuple):
+    """A row of the `wrong` table: a recording, and how its transcript is put together.
+
+    Attributes:
+        recording: `speech` or `silence`.
+        lengths_before, lengths_after: The amount of other text before and after the speech's own
+            text, in multiples of the length of that text.
+    """
+
+    name: str
+    recording: str
+    lengths_before: int
+    has_true_text: bool
+    lengths_after: int
 
 
-def hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
-    """No sentence comes twice, and a random tenth of them are missing from the transcript."""
-    edges = write_speech(utterances, audio := scratch / "hour.wav", 3600)
-    missing = np.random.default_rng(0).random(len(edges) - 1) < 0.1
-    texts = [
-        [] if gone else (u.words or "").split()
-        for u, gone in zip(utterances, missing, strict=False)
-    ]
-    audio.with_suffix(".txt").write_text("\n".join(map(" ".join, texts)))
-    options = "--format", "json", "--out", scratch / "hour"
-    aligning = run_python("-m", "speech", "align", checkpoint, audio, *options)
-    found = json.loads((scratch / "hour/hour.json").read_bytes())
-    middles = [(word["start"] + word["end"]) / 2 for word in found["words"]]
-    sentences = np.arange(len(texts)).repeat([*map(len, texts)])
-    starts, ends = np.reshape([(d["start"], d["end"]) for d in found["doubtful"]], (-1, 2)).T
-    doubted = np.diff([(ends.clip(max=edge) - starts.clip(max=edge)).sum() for edge in edges])
-    shares = doubted / np.diff(edges)
-    row = [
-        f"{aligning[0]:.0f} s, {aligning[1]:.2f} GB",
-        f"{np.mean(edges.searchsorted(middles) - 1 == sentences):.2%}",
-        f"{(shares[missing] > 0.5).sum()} of {missing.sum()}",
-        f"{(shares[~missing] > 0).sum()} of {(~missing).sum()}",
-        "{:.0f} s, {:.2f} GB".format(*run_python("-m", "speech", "transcribe", checkpoint, audio)),
-    ]
-    header = ["Aligning an hour", "Words in their sentence", "Missing sentences reported"]
-    print_table([*header, "Others with a doubt", "Transcribing it"], [row])
+TEXT_MIXTURES = [
+    TextMixture("Its own text", "speech", 0, True, 0),
+    TextMixture("First in a text ten times as long", "speech", 0, True, 9),
+    TextMixture("In the middle of it", "speech", 4, True, 5),
+    TextMixture("Last in it", "speech", 9, True, 0),
+    TextMixture("Another text", "speech", 1, False, 0),
+    TextMixture("Silence", "silence", 1, False, 0),
+]
 
 
-def wrong(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
-    """Ten minutes, and the texts of other recordings."""
-    edges = write_speech(utterances, scratch / "speech.wav", 600)
-    soundfile.write(scratch / "silence.wav", np.zeros(round(edges[-1] * SAMPLE_RATE)), SAMPLE_RATE)
-    own, others = (
-        [word for utterance in part for word in (utterance.words or "").split()]
-        for part in (utterances[: len(edges) - 1], utterances[len(edges) :])
-    )
-    size, rows = len(own), []
-    for name, audio, before, said, after in [
-        ("Its own text", "speech", 0, own, 0),
-        ("First in a text ten times as long", "speech", 0, own, 9),
-        ("In the middle of it", "speech", 4, own, 5),
-        ("Last in it", "speech", 9, own, 0),
-        ("Another text", "speech", 1, [], 0),
-        ("Silence", "silence", 1, [], 0),
-    ]:
-        text = [*others[: before * size], *said, *others[before * size :][: after * size]]
-        (scratch / f"{audio}.txt").write_text(" ".join(text))
-        options = scratch / f"{audio}.wav", "--format", "json", "--out", scratch / "wrong"
-        seconds, _ = run_python("-m", "speech", "align", checkpoint, *options)
-        words = json.loads((scratch / f"wrong/{audio}.json").read_bytes())["words"]
-        placed = np.array([word["end"] > word["start"] for word in words])
-        right = placed[before * size :][: len(said)].sum()
-        rows.append(
-            [name, f"{seconds:.1f} s", f"{right:,} of {len(said):,}", f"{placed.sum() - right}"]
-        )
-    print_table(["Ten minutes", "Aligning", "Its words placed", "Other words placed"], rows)
-
-
-def files(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
-    """One word in each file, all in one folder."""
-    word, seconds = max(spoken_words(utterances[0]), key=lambda w: w.end - w.start), []
-    samples = utterances[0].read()[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
-    for count in (2_000, 20_000):
-        (folder := scratch / str(count)).mkdir()
-        for number in range(count):
-            soundfile.write(folder / f"{number}.wav", samples, SAMPLE_RATE)
-            (folder / f"{number}.lab").write_text(word.label)
-        options = "--jobs", "2", "--out", scratch / f"aligned{count}"
-        seconds.append(run_python("-m", "speech", "align", checkpoint, folder, *options)[0])
-    row = [*(f"{own:.0f} s" for own in seconds), f"{seconds[1] / seconds[0]:.1f}×"]
-    print_table(["Aligning 2,000 files", "20,000 files", "Ratio"], [row])
-
-
-def short(checkpoint: Path, utterance: Utterance, scratch: Path) -> None:
-    speech.export(checkpoint, scratch / "model.onnx")
+def time_one_sentence(checkpoint: Path, utterance: Utterance, scratch: Path) -> None:
+    """Print the `short` table."""
+    onnx_path = scratch / "model.onnx"
+    speech.export(checkpoint, onnx_path)
     commands = [
-        ("-m", "speech", command, model, utterance.audio, "--out", scratch / "short")
+        (command, model, utterance.audio, "--out", scratch / "short")
         for command in ("align", "transcribe")
-        for model in (checkpoint, scratch / "model.onnx")
+        for model in (checkpoint, onnx_path)
     ]
-    rounds = [[run_python(*command)[0] for command in commands] for _ in range(5)]
-    row = [f"{statistics.median(own):.2f} s" for own in zip(*rounds, strict=True)]
+    seconds_by_command: list[list[float]] = [[] for _ in commands]
+    for _ in range(_SHORT_REPEATS):
+        for command, seconds in zip(commands, seconds_by_command, strict=True):
+            seconds.append(_run_speech(*command).seconds)
+    row = [f"{statistics.median(seconds):.2f} s" for seconds in seconds_by_command]
     print_table(["Aligning one sentence", "From ONNX", "Transcribing it", "From ONNX"], [row])
 
 
-def _splits(root: str) -> dict[str, list[Utterance]]:
+def time_an_hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
+    """Print the `hour` table."""
+    audio_path = scratch / "hour.wav"
+    boundaries = write_joined_speech(utterances, audio_path, _HOUR_SECONDS)
+    sentence_count = len(boundaries) - 1
+    is_missing = np.random.default_rng(0).random(sentence_count) < _MISSING_SENTENCE_SHARE
+    words_by_sentence = [
+        [] if is_missing[index] else _list_words([utterances[index]])
+        for index in range(sentence_count)
+    ]
+    transcript = "\n".join(" ".join(words) for words in words_by_sentence)
+    alignment, aligning = _align(checkpoint, audio_path, transcript, scratch / "hour")
+    transcribing = _run_speech("transcribe", checkpoint, audio_path)
+
+    word_middles = [(word["start"] + word["end"]) / 2 for word in alignment["words"]]
+    aligned_sentences = boundaries.searchsorted(word_middles) - 1
+    true_sentences = np.arange(sentence_count).repeat([len(words) for words in words_by_sentence])
+    doubted_shares = measure_doubted_shares(alignment["doubtful"], boundaries)
+    reported_count = np.sum(doubted_shares[is_missing] > _MIN_REPORTED_SHARE)
+    false_alarm_count = np.sum(doubted_shares[~is_missing] > 0)
+    cells = {
+        "Aligning an hour": _format_usage(aligning),
+        "Words in their sentence": f"{np.mean(aligned_sentences == true_sentences):.2%}",
+        "Missing sentences reported": f"{reported_count} of {np.sum(is_missing)}",
+        "Others with a doubt": f"{false_alarm_count} of {np.sum(~is_missing)}",
+        "Transcribing it": _format_usage(transcribing),
+    }
+    print_table(list(cells), [list(cells.values())])
+
+
+def measure_doubted_shares(doubts: Sequence[dict[str, Any]], boundaries: np.ndarray) -> np.ndarray:
+    """Return the share of each sentence's time that the doubts of a JSON result cover."""
+    doubted_seconds = np.zeros(len(boundaries) - 1)
+    for doubt in doubts:
+        doubted_seconds += np.diff(boundaries.clip(doubt["start"], doubt["end"]))
+    return doubted_seconds / np.diff(boundaries)
+
+
+def time_wrong_texts(checkpoint: Path, utterances: Sequence[Utterance], scratch: Path) -> None:
+    """Print the `wrong` table."""
+    boundaries = write_joined_speech(utterances, scratch / "speech.wav", _WRONG_TEXT_SECONDS)
+    silence = np.zeros(round(boundaries[-1] * SAMPLE_RATE))
+    soundfile.write(scratch / "silence.wav", silence, SAMPLE_RATE)
+    sentence_count = len(boundaries) - 1
+    speech_words = _list_words(utterances[:sentence_count])
+    other_words = _list_words(utterances[sentence_count:])
+
+    rows = []
+    for mixture in TEXT_MIXTURES:
+        true_words = speech_words if mixture.has_true_text else []
+        count_before = mixture.lengths_before * len(speech_words)
+        count_after = mixture.lengths_after * len(speech_words)
+        words = other_words[: count_before + count_after]
+        words[count_before:count_before] = true_words
+        audio_path = scratch / f"{mixture.recording}.wav"
+        alignment, usage = _align(checkpoint, audio_path, " ".join(words), scratch / "wrong")
+
+        is_placed = [word["end"] > word["start"] for word in alignment["words"]]
+        rightly_placed = sum(is_placed[count_before : count_before + len(true_words)])
+        wrongly_placed = sum(is_placed) - rightly_placed
+        true_words_cell = f"{rightly_placed:,} of {len(true_words):,}"
+        rows.append([mixture.name, f"{usage.seconds:.1f} s", true_words_cell, str(wrongly_placed)])
+    print_table(["Ten minutes", "Aligning", "Its words placed", "Other words placed"], rows)
+
+
+def time_many_files(checkpoint: Path, utterance: Utterance, scratch: Path) -> None:
+    """Print the `files` table. Each file holds the longest word of the TIMIT `utterance`."""
+    word = max(spoken_words(utterance), key=lambda word: word.end - word.start)
+    samples = utterance.read()[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
+    seconds = []
+    for file_count in _FILE_COUNTS:
+        folder = scratch / str(file_count)
+        folder.mkdir()
+        for number in range(file_count):
+            soundfile.write(folder / f"{number}.wav", samples, SAMPLE_RATE)
+            (folder / f"{number}.lab").write_text(word.label)
+        out_folder = scratch / f"aligned{file_count}"
+        usage = _run_speech("align", checkpoint, folder, "--jobs", 2, "--out", out_folder)
+        seconds.append(usage.seconds)
+    few_seconds, many_seconds = seconds
+    row = [f"{few_seconds:.0f} s", f"{many_seconds:.0f} s", f"{many_seconds / few_seconds:.1f}×"]
+    few_files, many_files = _FILE_COUNTS
+    print_table([f"Aligning {few_files:,} files", f"{many_files:,} files", "Ratio"], [row])
+
+
+def write_joined_speech(utterances: Sequence[Utterance], path: Path, seconds: float) -> np.ndarray:
+    """Write the first utterances into one file, until it is at least `seconds` long.
+
+    Return the boundaries in seconds: the start of each written utterance, and the end of the last.
+    """
+    sample_counts = [utterance.sample_count for utterance in utterances]
+    boundaries = np.cumsum([0, *sample_counts]) / SAMPLE_RATE
+    utterance_count = int(boundaries.searchsorted(seconds))
+    with soundfile.SoundFile(path, "w", SAMPLE_RATE, channels=1) as file:
+        for utterance in utterances[:utterance_count]:
+            file.write(utterance.read())
+    return boundaries[: utterance_count + 1]
+
+
+def _run_speech(*arguments: object) -> ProcessUsage:
+    return run_python("-m", "speech", *arguments)
+
+
+def _align(
+    checkpoint: Path, audio_path: Path, transcript: str, out_folder: Path
+) -> tuple[dict[str, Any], ProcessUsage]:
+    """Run `speech align` on one recording, and return its JSON result and what it took."""
+    audio_path.with_suffix(".txt").write_text(transcript)
+    usage = _run_speech("align", checkpoint, audio_path, "--format", "json", "--out", out_folder)
+    return json.loads((out_folder / f"{audio_path.stem}.json").read_bytes()), usage
+
+
+def _list_words(utterances: Sequence[Utterance]) -> list[str]:
+    return [word for utterance in utterances for word in (utterance.words or "").split()]
+
+
+def _format_usage(usage: ProcessUsage) -> str:
+    return f"{usage.seconds:.0f} s, {usage.peak_gigabytes:.2f} GB"
+
+
+def _read_splits(root: str, splits: Sequence[str]) -> list[Utterance]:
+    """Return the utterances of some splits of a corpus, in the order of `splits`."""
     settings = DataSettings(root=root, cache_dir=None)
-    return read_corpus(locate_corpus(settings), settings).splits
+    corpus = read_corpus(locate_corpus(settings), settings)
+    return [utterance for split in splits for utterance in corpus.splits[split]]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Print the tables that the command line asks for."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("timit")
     parser.add_argument("librispeech")
     parser.add_argument("--checkpoint", type=Path, default="english2")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
     options = parser.parse_args()
-    sentences = _splits(options.timit)["test"]
-    with tempfile.TemporaryDirectory() as scratch:
+
+    timit_utterance = _read_splits(options.timit, ["test"])[0]
+    librispeech_utterances = []
+    if "hour" in options.only or "wrong" in options.only:
+        librispeech_utterances = _read_splits(options.librispeech, ["test", "dev", "train"])
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
         if "short" in options.only:
-            short(options.checkpoint, sentences[0], Path(scratch))
-        if parts := [part for part in (hour, wrong) if part.__name__ in options.only]:
-            splits = _splits(options.librispeech)
-            for part in parts:
-                part(
-                    options.checkpoint,
-                    [*splits["test"], *splits["dev"], *splits["train"]],
-                    Path(scratch),
-                )
+            time_one_sentence(options.checkpoint, timit_utterance, scratch)
+        if "hour" in options.only:
+            time_an_hour(options.checkpoint, librispeech_utterances, scratch)
+        if "wrong" in options.only:
+            time_wrong_texts(options.checkpoint, librispeech_utterances, scratch)
         if "files" in options.only:
-            files(options.checkpoint, sentences, Path(scratch))
+            time_many_files(options.checkpoint, timit_utterance, scratch)
 
 
 if __name__ == "__main__":

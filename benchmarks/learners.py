@@ -1,16 +1,33 @@
-"""Learners' speech against the experts' scores: python -m benchmarks.learners SPEECHOCEAN762"""
+"""Measure the recognition and the pronunciation scores of learners' English.
 
-import argparse
+    python -m benchmarks.learners SPEECHOCEAN762
+
+The table has a row for children and one for adults:
+
+PER                 The phone error rate without silence. The reference is the phones that the
+                    prompt expects, so the speakers' own mistakes count too.
+Faultless readings  Of the readings whose phones all five experts scored as right, how many have a
+                    doubt when they are aligned to their prompt. Such a doubt is a false alarm.
+
+The lines after it give Pearson's correlation between the model's score of each phone and the
+experts' mean score: with the model's trained scorer, if it has one, and with plain goodness of
+pronunciation (GOP). The words have the corpus's own pronunciations there.
+
+It needs the corpus speechocean762. The table is in docs/english.md, and the correlations are in
+docs/pronunciation.md.
+"""
+
 import logging
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from argparse import ArgumentParser, RawTextHelpFormatter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.measuring import print_table
+from benchmarks.measuring import compute_per, print_table
 from speech import Recognizer
 from speech.data.corpora.corpus import CorpusFolder, read_corpus
 from speech.data.corpora.formats.speechocean import ScoredWord, read_scores
@@ -20,84 +37,137 @@ from speech.inference.acoustic_model import ModelSource
 from speech.inference.results import ScoredPhone
 from speech.logs import console_log
 from speech.text.arpabet import remove_stress
+from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 
-_ADULT = 18
+_ADULT_AGE = 18
+_MAX_EXPERT_SCORE = 2
 
 
 class Reading(NamedTuple):
-    """Each word of `prompt` is a key of the lexicon, which has just the experts' phones for it."""
+    """A learner's recording of one prompt, with the experts' scores.
+
+    Attributes:
+        prompt: A made-up name for each word, such as "w12 w3". The lexicon of `build_readings` has
+            one pronunciation for each name: the phones that the experts scored.
+        scores_by_word: The score of each phone of each word, from 0 to 1.
+    """
 
     utterance: Utterance
     prompt: str
-    scores: list[list[float]]  # by word, from 0 to 1
+    scores_by_word: list[list[float]]
+
+    @property
+    def lowest_score(self) -> float:
+        """The score of the worst phone. It is 1 for a faultless reading."""
+        return min(min(scores) for scores in self.scores_by_word)
 
 
-def read_split(
-    root: Path, split: str, changed: Callable[[list[ScoredWord]], list[ScoredWord]] = list
+def read_utterances(root: Path, split: str) -> list[Utterance]:
+    """Return the utterances of one split of speechocean762."""
+    return read_corpus(CorpusFolder("speechocean", root.resolve())).split(split)
+
+
+def build_readings(
+    utterances: Sequence[Utterance], words_by_id: Mapping[str, Sequence[ScoredWord]]
 ) -> tuple[list[Reading], Lexicon]:
-    scored = {name: changed(words) for name, words in read_scores(root).items()}
-    entries: dict[str, str] = {}
+    """Return a reading for each utterance, and the lexicon of their prompts."""
+    name_by_pronunciation: dict[str, str] = {}
+    readings = []
+    for utterance in utterances:
+        names = []
+        scores_by_word = []
+        for word in words_by_id[utterance.id]:
+            pronunciation = " ".join(remove_stress(phone) for phone in word.phones)
+            if pronunciation not in name_by_pronunciation:
+                name_by_pronunciation[pronunciation] = f"w{len(name_by_pronunciation)}"
+            names.append(name_by_pronunciation[pronunciation])
+            scores_by_word.append([phone_score / _MAX_EXPERT_SCORE for phone_score in word.scores])
+        readings.append(Reading(utterance, " ".join(names), scores_by_word))
 
-    def key(word: ScoredWord) -> str:
-        return entries.setdefault(" ".join(map(remove_stress, word.phones)), f"w{len(entries)}")
-
-    readings = [
-        Reading(
-            utterance,
-            " ".join(map(key, scored[utterance.id])),
-            [[own / 2 for own in word.scores] for word in scored[utterance.id]],
-        )
-        for utterance in read_corpus(CorpusFolder("speechocean", root.resolve())).split(split)
-    ]
+    lines = [f"{name} {pronunciation}\n" for pronunciation, name in name_by_pronunciation.items()]
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "experts.dict")
-        file.write_text("".join(f"{word} {phones}\n" for phones, word in entries.items()))
-        return readings, Lexicon(file)
+        dictionary_path = Path(folder, "experts.dict")
+        dictionary_path.write_text("".join(lines))
+        return readings, Lexicon(dictionary_path)
 
 
-def correlation(recognizer: Recognizer, readings: Sequence[Reading], lexicon: Lexicon) -> str:
-    ours, theirs, started = [], [], time.monotonic()
-    for utterance, prompt, scores in readings:
-        phones = recognizer.score(utterance.audio, prompt, dictionary=lexicon).phones
-        ours += [own.score for own in phones if isinstance(own, ScoredPhone) and own.expected]
-        theirs += [own for word in scores for own in word]
-    seconds, found = time.monotonic() - started, np.corrcoef(np.array(ours), theirs)[0, 1]
-    return f"{found:.3f} over {len(theirs):,} phones, in {seconds:.0f} s"
+def group_by_age(readings: Sequence[Reading], root: Path) -> dict[str, list[Reading]]:
+    """Return the readings of the children and of the adults, by the corpus's files of ages."""
+    age_by_speaker = {}
+    for path in root.glob("*/spk2age"):
+        for line in path.read_text().splitlines():
+            speaker, age = line.split()
+            age_by_speaker[speaker] = int(age)
+    groups: dict[str, list[Reading]] = {"Children": [], "Adults": []}
+    for reading in readings:
+        is_adult = age_by_speaker[reading.utterance.speaker] >= _ADULT_AGE
+        groups["Adults" if is_adult else "Children"].append(reading)
+    return groups
 
 
-def recognition(recognizer: Recognizer, readings: Sequence[Reading], root: Path) -> list[list[str]]:
-    lines = (line for file in root.glob("*/spk2age") for line in file.read_text().splitlines())
-    ages, lexicon, rows = dict(map(str.split, lines)), Lexicon(), []
-    inventory = recognizer._model.inventory
-    for name, is_adult in (("Children", False), ("Adults", True)):
-        own = [r for r in readings if (int(ages[r.utterance.speaker]) >= _ADULT) == is_adult]
-        heard = ([s.phone for s in recognizer.transcribe(r.utterance.audio)] for r in own)
-        pairs = zip(own, heard, strict=True)
-        scores = [score(r.utterance.phones, found, "no_silence", inventory) for r, found in pairs]
-        per = sum(s.errors for s in scores) / sum(len(s.reference) for s in scores)
-        right = [r.utterance for r in own if min(map(min, r.scores)) == 1]
-        found = (recognizer.align(u.audio, u.words or "", dictionary=lexicon) for u in right)
-        doubted = sum(bool(alignment.doubtful) for alignment in found)
-        rows.append([name, f"{100 * per:.1f}", f"{doubted} of {len(right)}"])
-    return rows
+def measure_per(recognizer: Recognizer, readings: Sequence[Reading], inventory: Inventory) -> float:
+    """Return the PER in percent against the expected phones, in `inventory`'s scoring set."""
+    scores = []
+    for reading in readings:
+        hypothesis = [segment.phone for segment in recognizer.transcribe(reading.utterance.audio)]
+        scores.append(score(reading.utterance.phones, hypothesis, "no_silence", inventory))
+    return compute_per(scores)
+
+
+def describe_false_alarms(recognizer: Recognizer, readings: Sequence[Reading]) -> str:
+    """Say how many of the faultless readings have a doubt, with the usual English lexicon."""
+    lexicon = Lexicon()
+    faultless_utterances = [reading.utterance for reading in readings if reading.lowest_score == 1]
+    false_alarm_count = 0
+    for utterance in faultless_utterances:
+        if recognizer.align(utterance.audio, utterance.words or "", dictionary=lexicon).doubtful:
+            false_alarm_count += 1
+    return f"{false_alarm_count} of {len(faultless_utterances)}"
+
+
+def describe_correlation(
+    recognizer: Recognizer, readings: Sequence[Reading], lexicon: Lexicon
+) -> str:
+    """Score every reading, and say how well that correlates with the experts and what it took."""
+    start_time = time.monotonic()
+    model_scores = []
+    expert_scores = []
+    for reading in readings:
+        assessment = recognizer.score(reading.utterance.audio, reading.prompt, dictionary=lexicon)
+        for phone in assessment.phones:
+            if isinstance(phone, ScoredPhone) and phone.expected:  # Not silence or an added sound.
+                model_scores.append(phone.score)
+        for word_scores in reading.scores_by_word:
+            expert_scores += word_scores
+    seconds = time.monotonic() - start_time
+    correlation = np.corrcoef(np.array(model_scores), expert_scores)[0, 1]
+    return f"{correlation:.3f} over {len(expert_scores):,} phones, in {seconds:.0f} s"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Print the table and the correlations."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
     options = parser.parse_args()
-    readings, lexicon = read_split(options.root, options.split)
+
+    words_by_id = read_scores(options.root)
+    readings, lexicon = build_readings(read_utterances(options.root, options.split), words_by_id)
     model = ModelSource(options.checkpoint).load()
+    recognizer = Recognizer(model)
     with console_log(level=logging.ERROR):
-        rows = recognition(Recognizer(model), readings, options.root)
+        rows = []
+        for group, group_readings in group_by_age(readings, options.root).items():
+            per = measure_per(recognizer, group_readings, model.inventory)
+            rows.append([group, f"{per:.1f}", describe_false_alarms(recognizer, group_readings)])
         print_table(["Speakers", "PER", "Faultless readings with a doubt"], rows)
+
         if model.scorer:
-            print("\nIts scorer:", correlation(Recognizer(model), readings, lexicon), flush=True)
+            print("\nIts scorer:", describe_correlation(recognizer, readings, lexicon), flush=True)
         model.scorer = {}
-        print("Plain goodness:", correlation(Recognizer(model), readings, lexicon))
+        print("Plain goodness:", describe_correlation(Recognizer(model), readings, lexicon))
 
 
 if __name__ == "__main__":

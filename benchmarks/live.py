@@ -1,14 +1,29 @@
-"""Live recognition beside whole files: python -m benchmarks.live TIMIT_ROOT"""
+"""Measure live recognition beside the recognition of whole files.
 
-import argparse
+    python -m benchmarks.live TIMIT_ROOT
+
+Each utterance is fed to a stream in blocks of 10 ms, once for each look-ahead.
+
+Longest delay  The most audio that arrived between the end of any phone and the stream's returning
+               it. It does not include the time of computing.
+PER            The phone error rate against TIMIT's phones, folded to 39 and without silence.
+
+Then one stream gets an hour of speech on one core. Its speed and the process's peak memory are
+printed after the first minute and at the end, to show whether a long stream needs more.
+
+It needs TIMIT or its open sample. The result is in docs/inference.md.
+"""
+
 import time
+from argparse import ArgumentParser, RawTextHelpFormatter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from benchmarks.measuring import peak_memory, print_table
+from benchmarks.measuring import compute_per, print_table, read_peak_gigabytes
 from speech import Recognizer
 from speech.audio import DEFAULT_LOOKAHEAD_SECONDS, SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
@@ -18,31 +33,54 @@ from speech.evaluation.scoring import score
 from speech.inference.results import Segment
 from speech.text.timit import timit_inventory
 
-_PIECE = 160  # samples
+_BLOCK_SAMPLES = 160  # 10 ms
 
 
-def live(
-    recognizer: Recognizer, samples: np.ndarray, lookahead: float
-) -> tuple[list[Segment], float]:
-    """With the longest time from a phone's end to the sample that made it final."""
-    stream, phones, delay = recognizer.stream(lookahead=lookahead), [], 0.0
-    for end in range(_PIECE, len(samples) + _PIECE, _PIECE):
-        for phone in stream.feed(samples[end - _PIECE : end]):
+class LiveResult(NamedTuple):
+    """The phones that a stream returned, and the longest delay of any of them in seconds."""
+
+    phones: list[Segment]
+    longest_delay: float
+
+
+def live(recognizer: Recognizer, samples: np.ndarray, lookahead: float) -> LiveResult:
+    """Feed a waveform to a new stream, block by block, with a look-ahead in seconds."""
+    stream = recognizer.stream(lookahead=lookahead)
+    phones = []
+    longest_delay = 0.0
+    for block_start in range(0, len(samples), _BLOCK_SAMPLES):
+        block_end = block_start + _BLOCK_SAMPLES
+        for phone in stream.feed(samples[block_start:block_end]):
             phones.append(phone)
-            delay = max(delay, end / SAMPLE_RATE - phone.end)
-    return phones + stream.finish(), delay
+            longest_delay = max(longest_delay, block_end / SAMPLE_RATE - phone.end)
+    return LiveResult(phones + stream.finish(), longest_delay)
 
 
-def error_rate(utterances: Sequence[Utterance], heard: Sequence[Sequence[Segment]]) -> float:
-    scores = [
-        score(u.phones, [s.phone.lower() for s in own], "no_silence", timit_inventory())
-        for u, own in zip(utterances, heard, strict=True)
-    ]
-    return 100 * sum(own.errors for own in scores) / sum(len(own.reference) for own in scores)
+def error_rate(utterances: Sequence[Utterance], hypotheses: Sequence[Sequence[Segment]]) -> float:
+    """Return the PER in percent, without silence, of a hypothesis for each TIMIT utterance."""
+    scores = []
+    for utterance, segments in zip(utterances, hypotheses, strict=True):
+        phones = [segment.phone.lower() for segment in segments]
+        scores.append(score(utterance.phones, phones, "no_silence", timit_inventory()))
+    return compute_per(scores)
+
+
+def measure_long_stream(recognizer: Recognizer, samples: np.ndarray, minute_count: int) -> None:
+    """Feed one minute of `samples` to a stream repeatedly, and print its speed and memory."""
+    stream = recognizer.stream()
+    one_minute = np.resize(samples, 60 * SAMPLE_RATE)
+    start_time = time.monotonic()
+    for minute in range(1, minute_count + 1):
+        stream.feed(one_minute)
+        if minute in (1, minute_count):
+            speed = 60 * minute / (time.monotonic() - start_time)
+            memory = f"peak {read_peak_gigabytes():.3f} GB"
+            print(f"After {minute} min: {speed:.1f}× real time on one core, {memory}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Print a row for whole files and for each look-ahead, and then measure a long stream."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
@@ -51,27 +89,22 @@ def main() -> None:
     )
     parser.add_argument("--minutes", type=int, default=60, help="of one stream, for its memory")
     options = parser.parse_args()
+
     torch.set_num_threads(1)
     recognizer = Recognizer.load(options.checkpoint, "cpu")
     utterances = read_corpus(find_timit_tree(options.root)).split(options.split)
-    sounds = [utterance.read() for utterance in utterances]
-    whole = [recognizer.transcribe(samples, SAMPLE_RATE) for samples in sounds]
-    rows = [["Whole files", "", f"{error_rate(utterances, whole):.1f}"]]
+    waveforms = [utterance.read() for utterance in utterances]
+
+    file_hypotheses = [recognizer.transcribe(samples, SAMPLE_RATE) for samples in waveforms]
+    rows = [["Whole files", "", f"{error_rate(utterances, file_hypotheses):.1f}"]]
     for lookahead in options.lookahead:
-        heard, delays = zip(*(live(recognizer, own, lookahead) for own in sounds), strict=True)
-        rows.append(
-            [f"{lookahead} s", f"{max(delays):.2f} s", f"{error_rate(utterances, heard):.1f}"]
-        )
+        results = [live(recognizer, samples, lookahead) for samples in waveforms]
+        longest_delay = max(result.longest_delay for result in results)
+        per = error_rate(utterances, [result.phones for result in results])
+        rows.append([f"{lookahead} s", f"{longest_delay:.2f} s", f"{per:.1f}"])
     print_table(["Look-ahead", "Longest delay", "PER"], rows)
-    stream, minute = recognizer.stream(), np.resize(np.concatenate(sounds), 60 * SAMPLE_RATE)
-    started = time.monotonic()
-    for done in range(1, options.minutes + 1):
-        stream.feed(minute)
-        if done in (1, options.minutes):
-            speed = 60 * done / (time.monotonic() - started)
-            print(
-                f"After {done} min: {speed:.1f}× real time on one core, peak {peak_memory():.3f} GB"
-            )
+
+    measure_long_stream(recognizer, np.concatenate(waveforms), options.minutes)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Timing contenders in turn, so that a slow moment of the machine hits them all."""
+"""Measure times, memory and error rates, and print them as tables for the manual."""
 
 import os
 import platform
@@ -8,78 +8,127 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 
 from speech.devices import describe_device
-from speech.networks.products import onednn_matmul
+from speech.evaluation.scoring import Score
+
+CPU = torch.device("cpu")
+
+# The batch of a timed training step.
+BATCH_SIZE = 8
+FRAME_COUNT = 300
+FEATURE_SIZE = 40
+
+_POLL_SECONDS = 0.05  # How often a child process is checked, which limits the timing's precision.
+
+Task = Callable[[], object]
 
 
-def medians(
-    contenders: Mapping[str, Callable[[], object]],
-    device: torch.device,
-    repeats: int,
-    warm_ups: int = 1,
+def time_in_turn(
+    tasks: Mapping[str, Task], device: torch.device, repeats: int, warm_ups: int = 1
 ) -> dict[str, float]:
-    """Seconds for one call of each."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+    """Return the median seconds of one call of each task, without the first `warm_ups` calls.
+
+    The tasks take turns, so that a slow period of the machine affects them all.
+    """
+    seconds_by_task: dict[str, list[float]] = {name: [] for name in tasks}
     for _ in range(warm_ups + repeats):
-        for name, run in contenders.items():
-            started = time.perf_counter()
-            run()
+        for name, task in tasks.items():
+            start_time = time.perf_counter()
+            task()
             if device.type == "cuda":
                 torch.cuda.synchronize()
-            times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(values[warm_ups:]) for name, values in times.items()}
+            seconds_by_task[name].append(time.perf_counter() - start_time)
+    return {
+        name: statistics.median(seconds[warm_ups:]) for name, seconds in seconds_by_task.items()
+    }
 
 
-def large_products(
-    device: torch.device, dtype: torch.dtype
-) -> tuple[dict[str, Callable[[], object]], int]:
-    """One large product by each library that has it, and its operations."""
-    size = 8192 if device.type == "cuda" else 2048
-    matrix = torch.randn(size, size, dtype=dtype, device=device)
-    products: dict[str, Callable[[], object]] = {"torch.mm": lambda: matrix @ matrix.T}
-    if device.type == "cpu" and torch.backends.mkldnn.is_available():
-        products["oneDNN"] = lambda: onednn_matmul(matrix, matrix.T)
-    return products, 2 * size**3
+def make_training_step(
+    network: nn.Module,
+    lengths: Sequence[int],
+    device: torch.device,
+    dtype: torch.dtype = torch.float32,
+    takes_lengths: bool = True,
+) -> Task:
+    """Return a task that runs one forward and backward pass, on utterances of `lengths` frames.
+
+    Without `takes_lengths`, the network gets only the padded batch, as a peer does in its recipes.
+    """
+    features = torch.randn(len(lengths), max(lengths), FEATURE_SIZE, device=device)
+    inputs = (features, torch.tensor(lengths)) if takes_lengths else (features,)
+    network.to(device).train()
+
+    def run_step() -> None:
+        network.zero_grad()
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            logits = network(*inputs)
+        logits.float().square().mean().backward()
+
+    return run_step
+
+
+class ProcessUsage(NamedTuple):
+    """The wall-clock time and the peak memory of a process."""
+
+    seconds: float
+    peak_gigabytes: float
+
+
+def run_python(*arguments: object, folder: Path | None = None) -> ProcessUsage:
+    """Run and measure a new Python process, and discard its standard output. Exit if it fails."""
+    command = [sys.executable, *map(str, arguments)]
+    start_time = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder)
+    peak_gigabytes = 0.0
+    while process.poll() is None:
+        peak_gigabytes = max(peak_gigabytes, read_peak_gigabytes(process.pid))
+        time.sleep(_POLL_SECONDS)
+    if process.returncode:
+        raise SystemExit(f"Failed: {arguments}")
+    return ProcessUsage(time.perf_counter() - start_time, peak_gigabytes)
+
+
+def read_peak_gigabytes(process_id: int | None = None) -> float:
+    """Return the peak resident memory of a process, by default this one.
+
+    It is Linux's own record, so it is 0 on other systems and for a process that has ended.
+    """
+    try:
+        status = Path(f"/proc/{process_id or os.getpid()}/status").read_text()
+    except OSError:
+        return 0.0
+    for line in status.splitlines():
+        if line.startswith("VmHWM:"):
+            kibibytes = int(line.split()[1])
+            return kibibytes * 1024 / 1e9
+    return 0.0
+
+
+def compute_per(scores: Sequence[Score]) -> float:
+    """Return the phone error rate (PER) of several utterances together, in percent."""
+    error_count = sum(score.errors for score in scores)
+    phone_count = sum(len(score.reference) for score in scores)
+    return 100 * error_count / phone_count
 
 
 def describe_machine(device: torch.device) -> str:
-    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    extensions = ", ".join(name for name in ("avx2", "avx512_f", "avx512_bf16") if cpu.get(name))
-    processor = f"{cpu.get('cpu_name', platform.processor())} ({extensions})"
+    """Return a line that names the device, the processor with its vector extensions, and torch."""
+    capabilities: Mapping[str, Any] = {}
+    if hasattr(torch.cpu, "get_capabilities"):
+        capabilities = torch.cpu.get_capabilities()
+    extensions = [name for name in ("avx2", "avx512_f", "avx512_bf16") if capabilities.get(name)]
+    processor = f"{capabilities.get('cpu_name', platform.processor())} ({', '.join(extensions)})"
     return f"{describe_device(device)} on {processor}, torch {torch.__version__}"
 
 
-def run_python(*arguments: object, folder: Path | None = None) -> tuple[float, float]:
-    """The seconds, and the peak memory in GB, of a new Python process."""
-    started = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder)
-    peak = 0.0
-    while process.poll() is None:
-        peak = max(peak, peak_memory(process.pid))
-        time.sleep(0.05)
-    if process.returncode:
-        raise SystemExit(f"Failed: {arguments}")
-    return time.perf_counter() - started, peak
-
-
-def peak_memory(process: int | None = None) -> float:
-    """In GB, from Linux's own record. It is 0 for a process that has ended."""
-    try:
-        with Path(f"/proc/{process or os.getpid()}/status").open() as status:
-            return sum(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024 / 1e9
-    except OSError:
-        return 0.0
-
-
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    print(
-        *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)),
-        "",
-        sep="\n",
-        flush=True,
-    )
+    """Print a Markdown table and an empty line. Cells may hold markup, such as `code`."""
+    separator = ["---"] * len(header)
+    for row in (header, separator, *rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)

@@ -1,4 +1,7 @@
-"""The networks that ours are timed against. Each maps (batch, frames, 40) to a tensor."""
+"""The peers of the project's networks: other implementations, which __main__.py times beside them.
+
+Each maps a padded batch of features, (batch, frames, 40), to logits, (batch, frames, 61).
+"""
 
 import importlib.util
 import sys
@@ -10,81 +13,113 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
+from benchmarks.measuring import BATCH_SIZE, FEATURE_SIZE, FRAME_COUNT
 from speech.networks.cbhg import Highway
 
+_CLASS_COUNT = 61  # TIMIT's phones
 
-def speechbrain_rnn() -> ModuleType:
-    """SpeechBrain's nnet/RNN.py alone. The rest of that package would need torchaudio."""
+# The published sizes of CBHG (Wang et al., Tacotron, 2017).
+_CBHG_CHANNELS = 128
+_PRENET_SIZE = 256
+_BANK_SIZE = 16
+_HIGHWAY_LAYERS = 4
+
+
+class RecurrentClassifier(nn.Module):
+    """A bidirectional RNN with the linear output layer that the project's networks have."""
+
+    def __init__(self, recurrent: nn.Module, hidden_size: int) -> None:
+        super().__init__()
+        self.recurrent = recurrent
+        self.output = nn.Linear(2 * hidden_size, _CLASS_COUNT)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return the logits of each frame."""
+        hidden, _ = self.recurrent(features)
+        return self.output(hidden)
+
+
+def build_torch_gru(input_size: int, hidden_size: int, num_layers: int) -> nn.Module:
+    """Return a classifier on `nn.GRU`, which uses cuDNN on a GPU."""
+    gru = nn.GRU(input_size, hidden_size, num_layers, batch_first=True, bidirectional=True)
+    return RecurrentClassifier(gru, hidden_size)
+
+
+def build_speechbrain_rnns(
+    class_name: str, hidden_size: int, num_layers: int, device: torch.device
+) -> dict[str, nn.Module]:
+    """Return classifiers on SpeechBrain's LiGRU or SLiGRU: one `eager`, and one `scripted`."""
+    rnn_class = getattr(_import_speechbrain_rnn(), class_name)
+
+    def build_rnn() -> nn.Module:
+        input_shape = (BATCH_SIZE, FRAME_COUNT, FEATURE_SIZE)
+        rnn = rnn_class(
+            hidden_size, input_shape, num_layers=num_layers, dropout=0.2, bidirectional=True
+        )
+        return rnn.to(device)
+
+    eager_rnn = build_rnn()
+    with warnings.catch_warnings(action="ignore"):
+        scripted_rnn = torch.jit.script(build_rnn())
+    return {
+        "eager": RecurrentClassifier(eager_rnn, hidden_size),
+        "scripted": RecurrentClassifier(scripted_rnn, hidden_size),
+    }
+
+
+def _import_speechbrain_rnn() -> ModuleType:
+    """Import SpeechBrain's nnet/RNN.py alone. The rest of that package would need torchaudio."""
     package = importlib.util.find_spec("speechbrain")
     if package is None or package.origin is None:
         raise SystemExit("The benchmark needs its peer: pip install --no-deps speechbrain==1.1.2")
-    spec = importlib.util.spec_from_file_location(
-        "peer_rnn", Path(package.origin).parent / "nnet/RNN.py"
-    )
+    path = Path(package.origin).parent / "nnet/RNN.py"
+    spec = importlib.util.spec_from_file_location("peer_rnn", path)
     assert spec is not None and spec.loader is not None
-    module = sys.modules["peer_rnn"] = importlib.util.module_from_spec(spec)
-    unused = ("speechbrain.nnet.attention", "speechbrain.utils.logger")
-    with mock.patch.dict(sys.modules, dict.fromkeys(unused, mock.MagicMock())):
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
+    unused_imports = ("speechbrain.nnet.attention", "speechbrain.utils.logger")
+    with mock.patch.dict(sys.modules, dict.fromkeys(unused_imports, mock.MagicMock())):
         spec.loader.exec_module(module)
     return module
 
 
-class WithOutput(nn.Module):
-    """A recurrent stack under the same linear output that our networks have."""
-
-    def __init__(self, recurrent: nn.Module, hidden: int) -> None:
-        super().__init__()
-        self.recurrent, self.output = recurrent, nn.Linear(2 * hidden, 61)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.output(self.recurrent(features)[0])
-
-
-def speechbrain(
-    cell: str, layers: int, hidden: int, batch: int, device: torch.device
-) -> dict[str, nn.Module]:
-    build = getattr(speechbrain_rnn(), cell)
-    eager, other = (
-        build(hidden, (batch, 300, 40), num_layers=layers, dropout=0.2, bidirectional=True).to(
-            device
-        )
-        for _ in range(2)
-    )
-    with warnings.catch_warnings(action="ignore"):
-        scripted = torch.jit.script(other)
-    return {"eager": WithOutput(eager, hidden), "scripted": WithOutput(scripted, hidden)}
-
-
-def torch_gru(layers: int, hidden: int) -> nn.Module:
-    return WithOutput(nn.GRU(40, hidden, layers, batch_first=True, bidirectional=True), hidden)
-
-
-class StockCBHG(nn.Module):
-    """The published sizes in stock layers. It does no masking, which is to its advantage."""
+class StandardCBHG(nn.Module):
+    """CBHG in standard `torch.nn` layers. It does not mask the padding, which saves it time."""
 
     def __init__(self) -> None:
         super().__init__()
-
-        def convolution(inputs: int, width: int) -> nn.Module:
-            layer = nn.Conv1d(inputs, 128, width, padding=width // 2, bias=False)
-            return nn.Sequential(layer, nn.BatchNorm1d(128))
-
         self.prenet = nn.Sequential(
-            nn.Linear(40, 256),
+            nn.Linear(FEATURE_SIZE, _PRENET_SIZE),
             nn.ReLU(),
             nn.Dropout(),
-            nn.Linear(256, 128),
+            nn.Linear(_PRENET_SIZE, _CBHG_CHANNELS),
             nn.ReLU(),
             nn.Dropout(),
         )
-        self.bank = nn.ModuleList(convolution(128, width) for width in range(1, 17))
+        self.bank = nn.ModuleList(
+            _build_convolution(_CBHG_CHANNELS, width) for width in range(1, _BANK_SIZE + 1)
+        )
         self.pool = nn.MaxPool1d(2, stride=1, padding=1)
-        self.projections = nn.Sequential(convolution(2048, 3), nn.ReLU(), convolution(128, 3))
-        self.highways = nn.Sequential(*(Highway(128) for _ in range(4)))
-        self.top = WithOutput(nn.GRU(128, 128, batch_first=True, bidirectional=True), 128)
+        self.projections = nn.Sequential(
+            _build_convolution(_BANK_SIZE * _CBHG_CHANNELS, width=3),
+            nn.ReLU(),
+            _build_convolution(_CBHG_CHANNELS, width=3),
+        )
+        self.highways = nn.Sequential(*(Highway(_CBHG_CHANNELS) for _ in range(_HIGHWAY_LAYERS)))
+        self.classifier = build_torch_gru(_CBHG_CHANNELS, _CBHG_CHANNELS, num_layers=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        residual, frames = self.prenet(features).mT.contiguous(), features.shape[1]
-        bank = torch.cat([layer(residual)[..., :frames].relu() for layer in self.bank], dim=1)
-        projected = self.projections(self.pool(bank)[..., :frames])
-        return self.top(self.highways((projected + residual).mT))
+        """Return the logits of each frame."""
+        frame_count = features.shape[1]
+        residual = self.prenet(features).mT.contiguous()  # (batch, channels, frames)
+        # The pooling and each convolution of even width add a frame, which is cut off.
+        bank_outputs = [layer(residual)[..., :frame_count].relu() for layer in self.bank]
+        pooled = self.pool(torch.cat(bank_outputs, dim=1))[..., :frame_count]
+        hidden = (self.projections(pooled) + residual).mT
+        return self.classifier(self.highways(hidden))
+
+
+def _build_convolution(input_channels: int, width: int) -> nn.Module:
+    """Return one of CBHG's convolutions with its batch norm."""
+    convolution = nn.Conv1d(input_channels, _CBHG_CHANNELS, width, padding=width // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm1d(_CBHG_CHANNELS))

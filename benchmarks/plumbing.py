@@ -1,22 +1,44 @@
-"""What our own plumbing saves over a library's: python -m benchmarks.plumbing"""
+"""Time three pieces of the project's own code beside the library code that could replace them.
+
+    python -m benchmarks.plumbing
+
+Each row has two median times, which are measured in turn on the CPU:
+
+- A training step with the project's `Dropout`, and with torch's.
+- Reading one step's examples from the files of the feature cache, and from NumPy's .npz files.
+- Starting Python and importing the training code, without and with librosa's mel filters. The
+  project caches its mel filters to avoid that import.
+
+It needs no data. The result is in docs/performance.md.
+"""
 
 import tempfile
+from argparse import ArgumentParser, RawTextHelpFormatter
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import torch
+from torch import Tensor, nn
 
-from benchmarks.measuring import medians, print_table, run_python
-from benchmarks.steps import BATCH, step
+from benchmarks.measuring import (
+    BATCH_SIZE,
+    CPU,
+    FEATURE_SIZE,
+    FRAME_COUNT,
+    make_training_step,
+    print_table,
+    run_python,
+    time_in_turn,
+)
 from speech import get_networks
 from speech.features.extractor import load_array, store_array
 from speech.networks.layers import Dropout
 
-_CPU = torch.device("cpu")
+_EXAMPLES_PER_STEP = 20
 
 
-def _dropout() -> dict[str, float]:
+def time_dropout() -> dict[str, float]:
+    """Return the seconds of a step of the sample recipe's network, with each dropout."""
     network = get_networks(
         "mgru",
         is_cuda=False,
@@ -25,48 +47,54 @@ def _dropout() -> dict[str, float]:
         conv_channels=[32, 32],
         layer_dropout=0.2,
     )
-    ours = step(network, [300] * BATCH, _CPU, ours=True)
+    run_step = make_training_step(network, [FRAME_COUNT] * BATCH_SIZE, CPU)
 
-    def torch_dropout(layer: Dropout, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        return torch.nn.Dropout.forward(layer, x)
+    def apply_torch_dropout(layer: Dropout, x: Tensor, lengths: Tensor) -> Tensor:
+        return nn.Dropout.forward(layer, x)
 
-    def with_torch() -> None:
-        with mock.patch.object(Dropout, "forward", torch_dropout):
-            ours()
+    def run_step_with_torch_dropout() -> None:
+        with mock.patch.object(Dropout, "forward", apply_torch_dropout):
+            run_step()
 
-    return medians({"ours": ours, "library": with_torch}, _CPU, 25)
+    tasks = {"project": run_step, "library": run_step_with_torch_dropout}
+    return time_in_turn(tasks, CPU, repeats=25)
 
 
-def _reading() -> dict[str, float]:
-    frames = np.ones((300, 40), np.float32)
+def time_cache_reading() -> dict[str, float]:
+    """Return the seconds that it takes to read one step's features, in each file format."""
+    features = np.ones((FRAME_COUNT, FEATURE_SIZE), np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        own, archive = Path(folder, "a.f32"), Path(folder, "a.npz")
-        store_array(own, frames)
-        np.savez(archive, frames=frames)
-        runs = {
-            "ours": lambda: [load_array(own) for _ in range(20)],
-            "library": lambda: [np.load(archive)["frames"] for _ in range(20)],
+        cache_path = Path(folder, "features.f32")
+        npz_path = Path(folder, "features.npz")
+        store_array(cache_path, features)
+        np.savez(npz_path, frames=features)
+        tasks = {
+            "project": lambda: [load_array(cache_path) for _ in range(_EXAMPLES_PER_STEP)],
+            "library": lambda: [np.load(npz_path)["frames"] for _ in range(_EXAMPLES_PER_STEP)],
         }
-        return medians(runs, _CPU, 25)
+        return time_in_turn(tasks, CPU, repeats=25)
 
 
-def _mel_filters() -> dict[str, float]:
-    start = "import speech.training.train"
-    runs = {
-        "ours": lambda: run_python("-c", start),
-        "library": lambda: run_python("-c", f"{start}, librosa.filters"),
+def time_start_up() -> dict[str, float]:
+    """Return the seconds of a process that imports the training code, without and with librosa."""
+    tasks = {
+        "project": lambda: run_python("-c", "import speech.training.train"),
+        "library": lambda: run_python("-c", "import speech.training.train, librosa.filters"),
     }
-    return medians(runs, _CPU, 5)
+    return time_in_turn(tasks, CPU, repeats=5)
 
 
 def main() -> None:
-    parts = {
-        "Dropout, in a step of the sample recipe's network": _dropout,
-        "Reading a step's 20 cached examples, against .npz": _reading,
-        "Starting, with cached mel filters or librosa's": _mel_filters,
+    """Print the table."""
+    ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter).parse_args()
+    seconds_by_row = {
+        "Dropout, in a step of the sample recipe's network": time_dropout(),
+        "Reading a step's 20 cached examples, against .npz": time_cache_reading(),
+        "Starting, with cached mel filters or librosa's": time_start_up(),
     }
     rows = [
-        [name, *(f"{1000 * s:,.1f} ms" for s in time().values())] for name, time in parts.items()
+        [name, f"{1000 * seconds['project']:,.1f} ms", f"{1000 * seconds['library']:,.1f} ms"]
+        for name, seconds in seconds_by_row.items()
     ]
     print_table(["", "Ours", "With the library's"], rows)
 

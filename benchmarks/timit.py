@@ -1,12 +1,20 @@
-"""Train and score every TIMIT recipe, and fill in one table: make timit ROOT=PATH
+"""Train and score every TIMIT recipe, and write one table of phone error rates (PER).
 
-Run it again after a stop or a kill, and it goes on where it was.
+    make timit ROOT=PATH
+
+The table has a row for each recipe, with its PER on the test split under three scoring protocols.
+"(non-standard)" marks a figure whose results.json has `standard` false, as on generated speech or
+an incomplete corpus. The last column has another system's published PER, with its protocol.
+
+It is meant for the licensed TIMIT, and also runs on the open sample and on generated speech. After
+a stop or a kill, the same command continues where it was. docs/evaluation.md describes the
+protocols and this command.
 """
 
-import argparse
 import json
 import logging
 import sys
+from argparse import ArgumentParser, RawTextHelpFormatter
 from pathlib import Path
 
 import speech
@@ -17,8 +25,9 @@ from speech.files import expand_path, write_text
 from speech.model.run_folder import RunFolder
 
 PROTOCOLS = ("kaldi", "merged_silence", "optional_silence")
-# Core-test figures of other people's systems, each under its own protocol.
-AIMS = {
+
+# For each recipe, the PER of another group's system on the core test set, and its protocol.
+PUBLISHED_BY_RECIPE = {
     "timit_cbhg": "18.5, kaldi: Kaldi's DNN",
     "timit_mgru": "14.9, optional_silence: pytorch-kaldi's Li-GRU",
     "timit_ctc": "14.8, merged_silence: SpeechBrain's CTC",
@@ -27,53 +36,74 @@ AIMS = {
     "timit_wav2vec2": "",
     "timit_finetune": "8.0, merged_silence: SpeechBrain's fine-tuned wav2vec 2.0",
 }
+RECIPES = list(PUBLISHED_BY_RECIPE)
+
+_RECIPES_WITH_ENCODER = ("timit_wav2vec2", "timit_finetune")
+_TITLE_BY_CORPUS_KIND = {"timit": "TIMIT's core test set", "synthetic": "generated speech"}
 
 
-def _scores(recipe: str, folder: Path, settings: list[str]) -> list[str]:
-    run = RunFolder(folder / recipe)
-    if "wav2vec2" not in recipe and "finetune" not in recipe:
-        settings = [line for line in settings if not line.startswith("features.encoder=")]
-    resume = [f"resume={run.path}"] if run.config.is_file() else []
-    config = speech.load_config(f"experiment={recipe}", *settings, *resume)
-    trained, cells = speech.train(config, run.path).trained, []
+def train_and_score(recipe: str, overrides: list[str], out_folder: Path) -> list[str]:
+    """Train or resume a recipe, and return the table's cell for each protocol.
+
+    The scores of a run that had already finished are read from its earlier evaluations.
+    """
+    if recipe not in _RECIPES_WITH_ENCODER:
+        overrides = [text for text in overrides if not text.startswith("features.encoder=")]
+    run_folder = RunFolder(out_folder / recipe)
+    if run_folder.config.is_file():
+        overrides = [*overrides, f"resume={run_folder.path}"]
+    config = speech.load_config(f"experiment={recipe}", *overrides)
+    run = speech.train(config, run_folder.path)
+
+    cells = []
     for protocol in PROTOCOLS:
-        scored = folder / f"{recipe}-{protocol}"
-        if trained or not (scored / "results.json").is_file():
-            data = {"cache_dir": config.data.cache_dir}
-            speech.evaluate(run.path, "test", scored, protocol=protocol, data=data, report=False)
-        results = json.loads((scored / "results.json").read_bytes())
-        cells.append(f"{results['per']:.1f}{'' if results['standard'] else ' (non-standard)'}")
+        results_path = out_folder / f"{recipe}-{protocol}" / "results.json"
+        if run.trained or not results_path.is_file():
+            speech.evaluate(
+                run_folder.path,
+                "test",
+                results_path.parent,
+                protocol=protocol,
+                data={"cache_dir": config.data.cache_dir},
+                report=False,
+            )
+        results = json.loads(results_path.read_bytes())
+        note = "" if results["standard"] else " (non-standard)"
+        cells.append(f"{results['per']:.1f}{note}")
     return cells
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Run the recipes, save the table after each one, and return the exit status."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("root", type=expand_path)
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="for every recipe")
     parser.add_argument("--out", type=expand_path, default=Path("outputs/timit"))
-    parser.add_argument("--only", nargs="+", choices=AIMS, default=list(AIMS))
+    parser.add_argument("--only", nargs="+", choices=RECIPES, default=RECIPES)
     options = parser.parse_intermixed_args()
-    kind, failed = identify_corpus(find_timit_tree(options.root)), False
-    settings = [
-        f"data.root={options.root}",
-        *["data.source=auto"] * (kind != "timit"),
-        *options.settings,
-    ]
-    title = {"timit": "TIMIT's core test set", "synthetic": "generated speech"}.get(
-        kind, f"the {kind} corpus"
-    )
+
+    corpus_kind = identify_corpus(find_timit_tree(options.root))
+    overrides = [f"data.root={options.root}"]
+    if corpus_kind != "timit":
+        overrides.append("data.source=auto")  # The recipes themselves accept only the real TIMIT.
+    overrides += options.settings
+
+    title = _TITLE_BY_CORPUS_KIND.get(corpus_kind, f"the {corpus_kind} corpus")
+    table_path = options.out / "results.md"
     rows = [["Recipe", *PROTOCOLS, "Published, not run by us"]]
+    exit_status = 0
     for recipe in options.only:
         try:
-            cells = _scores(recipe, options.out, settings)
-        except speech.SpeechError as error:  # A missing extra must not hold up the others.
+            cells = train_and_score(recipe, overrides, options.out)
+        except speech.SpeechError as error:  # A missing extra must not stop the other recipes.
             logging.error("%s failed: %s", recipe, error)
-            cells, failed = ["failed"] * len(PROTOCOLS), True
-        rows.append([recipe, *cells, AIMS[recipe]])
+            cells = ["failed"] * len(PROTOCOLS)
+            exit_status = 1
+        rows.append([recipe, *cells, PUBLISHED_BY_RECIPE[recipe]])
         table = f"PER on {title}\n\n{format_markdown_table(rows)}\n"
-        write_text(options.out / "results.md", table)
-    print(f"{table}\nThis table is in {options.out / 'results.md'}")
-    return int(failed)
+        write_text(table_path, table)
+    print(f"{table}\nThis table is in {table_path}")
+    return exit_status
 
 
 if __name__ == "__main__":

@@ -1,109 +1,172 @@
-"""Whole trainings on generated speech: python -m benchmarks.training [--against CHECKOUT]"""
+"""Time whole trainings on the CPU.
 
-import argparse
+    python -m benchmarks.training [--against CHECKOUT]
+
+`--only` chooses among the first two tables, and `--against` adds the third. Each has medians.
+
+epoch      The share of an epoch's time that goes to the network and the optimiser. It is the time
+           of the epoch's steps on batches that are already in memory, divided by the real time of
+           the steps, and then by that of the steps and the dev evaluation together.
+sharing    The time of one training, and of two that run at once on the same cores.
+--against  The time of `python train.py` here and in another checkout of the project.
+
+It generates its own speech. The results are in docs/performance.md.
+"""
+
 import statistics
 import tempfile
 import time
+from argparse import ArgumentParser, RawTextHelpFormatter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import speech
-from benchmarks.measuring import describe_machine, medians, print_table, run_python
+from benchmarks.measuring import CPU, describe_machine, print_table, run_python, time_in_turn
 from speech.data.corpora.settings import SyntheticSettings
 from speech.data.corpora.synthesiser import Voice
 from speech.data.corpora.synthetic import generate_corpus, make_sentence, write_utterance
 
-PARTS = ["epoch", "sharing"]
-_PROJECT, _CPU = Path(__file__).parent.parent, torch.device("cpu")
+TABLES = ["epoch", "sharing"]
+RECIPES = ["model=mgru loss=ctc", "model=mgru", "model=cbhg augment.crop_frames=0"]
+
+_PROJECT = Path(__file__).parent.parent
+_DEFAULT_CORPUS = "default"  # The folder, in the scratch folder, of the default generated corpus.
 
 
-class BareEpoch(speech.Callback):
-    """After each epoch, takes its steps again on ready batches, with nothing around them."""
+class EpochTimer(speech.Callback):
+    """Times each epoch, and then repeats its steps with only the network and the optimiser.
+
+    Attributes:
+        shares_of_steps: For each epoch, the time of the repeat divided by that of the real steps.
+        shares_with_dev: The same, divided by the time of the real steps and the dev evaluation.
+    """
 
     trainer: speech.TIMITTrainer
 
     def __init__(self) -> None:
-        self.shares: list[tuple[float, float]] = []
+        self.shares_of_steps: list[float] = []
+        self.shares_with_dev: list[float] = []
 
     def before_epoch(self) -> None:
-        self._started = time.perf_counter()
+        """Start the clock."""
+        self._epoch_start_time = time.perf_counter()
 
     def after_epoch(self) -> None:
-        self._steps = time.perf_counter() - self._started
+        """Note the time of the steps. The dev evaluation comes after this hook."""
+        self._step_seconds = time.perf_counter() - self._epoch_start_time
 
     def trigger(self) -> None:
-        scored = time.perf_counter() - self._started
-        feeds, started = list(self.trainer.batches.epoch(self.epoch_num)), time.perf_counter()
-        for feed in feeds:
-            self.trainer.compute_gradients(feed)
+        """Repeat the steps, and record the shares. The dev evaluation comes before this hook."""
+        seconds_with_dev = time.perf_counter() - self._epoch_start_time
+        batches = list(self.trainer.batches.epoch(self.epoch_num))
+        start_time = time.perf_counter()
+        for batch in batches:
+            self.trainer.compute_gradients(batch)
             self.trainer.optimizer.step()
-        bare = time.perf_counter() - started
-        self.shares.append((bare / self._steps, bare / scored))
+        network_seconds = time.perf_counter() - start_time
+        self.shares_of_steps.append(network_seconds / self._step_seconds)
+        self.shares_with_dev.append(network_seconds / seconds_with_dev)
 
 
-def epoch_shares(scratch: Path, repeats: int) -> None:
-    root, rng = scratch / "long", np.random.default_rng(0)
-    generate_corpus(root, SyntheticSettings(20, 1, 1, words=20))
-    for labels in sorted(root.glob("TRAIN/*/*/*.PHN")):  # From 1 to about 17 seconds.
-        words = make_sentence(rng, int(rng.integers(2, 39)))
-        write_utterance(labels.with_suffix(""), words, Voice.draw(rng, female=False), rng)
-    settings = [f"data.root={root}", f"data.cache_dir={scratch / 'cache'}", "report=false"]
-    settings += ["trainer.batch_seconds=60", f"trainer.max_epochs={repeats + 1}"]
+def generate_corpus_of_mixed_lengths(root: Path) -> None:
+    """Generate a corpus whose training utterances last from 1 to about 17 seconds."""
+    sizes = SyntheticSettings(train_speakers=20, dev_speakers=1, test_speakers=1, words=20)
+    generate_corpus(root, sizes)
+    rng = np.random.default_rng(0)
+    for label_path in sorted(root.glob("TRAIN/*/*/*.PHN")):
+        word_count = int(rng.integers(2, 39))
+        sentence = make_sentence(rng, word_count)
+        voice = Voice.draw(rng, female=False)
+        write_utterance(label_path.with_suffix(""), sentence, voice, rng)
+
+
+def time_epochs(scratch: Path, repeats: int) -> None:
+    """Print the `epoch` table."""
+    root = scratch / "mixed-lengths"
+    generate_corpus_of_mixed_lengths(root)
+    overrides = [
+        f"data.root={root}",
+        f"data.cache_dir={scratch / 'cache'}",
+        "report=false",
+        "trainer.batch_seconds=60",
+        f"trainer.max_epochs={1 + repeats}",  # The first epoch is a warm-up.
+    ]
     rows = []
-    for choice in ("model=mgru loss=ctc", "model=mgru", "model=cbhg augment.crop_frames=0"):
-        bare = BareEpoch()
-        speech.train(speech.load_config(*choice.split(), *settings), scratch / choice, [bare])
-        shares = map(statistics.median, zip(*bare.shares[1:], strict=True))
-        rows.append([f"`{choice}`", *(f"{share:.0%}" for share in shares)])
+    for recipe in RECIPES:
+        timer = EpochTimer()
+        speech.train(speech.load_config(*recipe.split(), *overrides), scratch / recipe, [timer])
+        share_of_steps = statistics.median(timer.shares_of_steps[1:])
+        share_with_dev = statistics.median(timer.shares_with_dev[1:])
+        rows.append([f"`{recipe}`", f"{share_of_steps:.0%}", f"{share_with_dev:.0%}"])
     print_table(["Recipe", "Network and optimiser, of an epoch", "With its dev score"], rows)
 
 
-def _train(scratch: Path, checkout: Path, *settings: str) -> None:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        places = [f"data.root={scratch / 'default'}", f"data.cache_dir={scratch / 'cache'}"]
-        run_python("train.py", *places, *settings, f"hydra.run.dir={folder}", folder=checkout)
+def run_training(scratch: Path, checkout: Path, *overrides: str) -> None:
+    """Run a checkout's train.py on the default generated corpus, and discard the run."""
+    with tempfile.TemporaryDirectory(dir=scratch) as run_folder:
+        run_python(
+            "train.py",
+            f"data.root={scratch / _DEFAULT_CORPUS}",
+            f"data.cache_dir={scratch / 'cache'}",
+            *overrides,
+            f"hydra.run.dir={run_folder}",
+            folder=checkout,
+        )
 
 
-def side_by_side(scratch: Path, repeats: int) -> None:
-    def jobs(count: int) -> None:
-        with ThreadPoolExecutor(count) as pool:
-            list(
-                pool.map(lambda _: _train(scratch, _PROJECT, "trainer.max_epochs=5"), range(count))
-            )
+def time_shared_cores(scratch: Path, repeats: int) -> None:
+    """Print the `sharing` table."""
 
-    seconds = medians({"one": lambda: jobs(1), "two": lambda: jobs(2)}, _CPU, repeats)
-    row = [*(f"{s:.1f} s" for s in seconds.values()), f"{seconds['two'] / seconds['one']:.2f}×"]
+    def train_at_once(training_count: int) -> None:
+        with ThreadPoolExecutor(training_count) as pool:
+            trainings = [
+                pool.submit(run_training, scratch, _PROJECT, "trainer.max_epochs=5")
+                for _ in range(training_count)
+            ]
+            for training in trainings:
+                training.result()
+
+    tasks = {"one": lambda: train_at_once(1), "two": lambda: train_at_once(2)}
+    seconds = time_in_turn(tasks, CPU, repeats)
+    ratio = seconds["two"] / seconds["one"]
+    row = [f"{seconds['one']:.1f} s", f"{seconds['two']:.1f} s", f"{ratio:.2f}×"]
     print_table(["One training", "Two side by side", "Ratio"], [row])
 
 
-def against_checkout(scratch: Path, other: Path, repeats: int) -> None:
-    for checkout in (_PROJECT, other):  # This fills the caches.
-        _train(scratch, checkout, "trainer.max_steps=1")
-    runs = {"ours": lambda: _train(scratch, _PROJECT), "other": lambda: _train(scratch, other)}
-    seconds = medians(runs, _CPU, repeats, warm_ups=0)
-    row = [*(f"{s:.1f} s" for s in seconds.values()), f"{seconds['other'] / seconds['ours']:.2f}×"]
+def time_against_checkout(scratch: Path, other_checkout: Path, repeats: int) -> None:
+    """Print the table of `--against`."""
+    for checkout in (_PROJECT, other_checkout):
+        run_training(scratch, checkout, "trainer.max_steps=1")  # This fills the caches.
+    tasks = {
+        "this": lambda: run_training(scratch, _PROJECT),
+        "other": lambda: run_training(scratch, other_checkout),
+    }
+    seconds = time_in_turn(tasks, CPU, repeats, warm_ups=0)
+    speed_up = seconds["other"] / seconds["this"]
+    row = [f"{seconds['this']:.1f} s", f"{seconds['other']:.1f} s", f"{speed_up:.2f}×"]
     print_table(["`python train.py`", "In the other checkout", "Speed-up"], [row])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Print the machine's description and the tables that the command line asks for."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("--against", type=Path, help="another checkout to time train.py in")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="*", choices=TABLES, default=TABLES)
     options = parser.parse_args()
-    print(f"{describe_machine(_CPU)}\n")
+
+    print(f"{describe_machine(CPU)}\n")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        generate_corpus(scratch / "default", SyntheticSettings())
+        generate_corpus(scratch / _DEFAULT_CORPUS, SyntheticSettings())
         if "epoch" in options.only:
-            epoch_shares(scratch, options.repeats)
+            time_epochs(scratch, options.repeats)
         if "sharing" in options.only:
-            side_by_side(scratch, options.repeats)
+            time_shared_cores(scratch, options.repeats)
         if options.against:
-            against_checkout(scratch, options.against, options.repeats)
+            time_against_checkout(scratch, options.against, options.repeats)
 
 
 if __name__ == "__main__":

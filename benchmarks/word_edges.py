@@ -1,4 +1,7 @@
-"""Aligned words against TIMIT's .wrd files."""
+"""Read TIMIT's word times, and measure an alignment's word edges against them.
+
+A word's edges are its start and its end. Each counts by itself, even where two words meet.
+"""
 
 from collections.abc import Sequence
 
@@ -10,17 +13,41 @@ from speech.files import read_text
 from speech.inference.results import Word
 from speech.text.label_files import Interval, parse_timed_labels
 
+_ERROR_DECIMALS = 6  # Without rounding, an error of exactly 20 ms could count as over 20 ms.
+
 
 def spoken_words(utterance: Utterance) -> list[Interval]:
-    labels = utterance.audio.with_suffix(".WRD" if utterance.audio.stem.isupper() else ".wrd")
-    return parse_timed_labels(read_text(labels), labels) or []
+    """Return the words of a TIMIT utterance with their times, from its .wrd file."""
+    suffix = ".WRD" if utterance.audio.stem.isupper() else ".wrd"
+    path = utterance.audio.with_suffix(suffix)
+    return parse_timed_labels(read_text(path), path) or []
 
 
-def edge_errors(true: Sequence[Interval], found: Sequence[Word]) -> np.ndarray:
-    """Each start's and end's error in seconds. A word that was not aligned counts as missed."""
-    edges = np.full((len(true), 2), np.inf)
-    labels = [word.label for word in true], [word.word for word in found]
-    for at, first, count in Indel.opcodes(*labels).as_matching_blocks():
-        own = [(word.start, word.end) for word in found[first : first + count]]
-        edges[at : at + count] = np.reshape(own, (-1, 2))
-    return np.abs(edges - [word[:2] for word in true]).ravel()
+def match_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[int, int]]:
+    """Return the index in each sequence of each word of their longest common subsequence."""
+    return [
+        (block.a + offset, block.b + offset)
+        for block in Indel.opcodes(reference, hypothesis).as_matching_blocks()
+        for offset in range(block.size)
+    ]
+
+
+def measure_word_errors(reference_word: Interval, aligned_word: Word) -> np.ndarray:
+    """Return the absolute errors of one word's start and end, in seconds."""
+    errors = [aligned_word.start - reference_word.start, aligned_word.end - reference_word.end]
+    return np.abs(errors).round(_ERROR_DECIMALS)
+
+
+def measure_edge_errors(
+    reference_words: Sequence[Interval], aligned_words: Sequence[Word]
+) -> np.ndarray:
+    """Return the errors in seconds of each reference word's start and end, as (words, 2).
+
+    They are infinite for a word that the alignment lacks, so it is within no tolerance.
+    """
+    errors = np.full((len(reference_words), 2), np.inf)
+    reference_labels = [word.label for word in reference_words]
+    aligned_labels = [word.word for word in aligned_words]
+    for index, aligned_index in match_words(reference_labels, aligned_labels):
+        errors[index] = measure_word_errors(reference_words[index], aligned_words[aligned_index])
+    return errors

@@ -1,15 +1,31 @@
-"""Words from Whisper, and subtitles that drift: python -m benchmarks.words LIBRISPEECH_CHAPTER"""
+"""Measure alignment without a good transcript: words from Whisper, and subtitles that drift.
 
-import argparse
+    python -m benchmarks.words LIBRISPEECH_CHAPTER
+
+The chapter's utterances are joined into one recording. Its alignment to the true text is the
+reference, so the reference times are model-labelled. Three things are printed:
+
+No text    How many of the reference words are among Whisper's, in order, and the share of those
+           whose start and end are both within 50 ms of the reference.
+Music      For five minutes of generated music, one at a time: how many words Whisper invents, and
+           how many of them the alignment takes as spoken. That should be none.
+Subtitles  The reference's cues are made 4% slow and 10 s late, and then aligned. The figure is the
+           largest error of any cue's start or end.
+
+It needs the folder of one LibriSpeech chapter, and the extra `pretrained` for Whisper. The result
+is in docs/subtitles.md.
+"""
+
 import tempfile
+from argparse import ArgumentParser, RawTextHelpFormatter
 from pathlib import Path
 
 import numpy as np
 import pysubs2
 import soundfile
-from rapidfuzz.distance import Indel
 
-from benchmarks.edits import Editor
+from benchmarks.conditions import generate_music
+from benchmarks.word_edges import match_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio
@@ -17,51 +33,89 @@ from speech.inference.results import Alignment
 from speech.inference.writers.subtitles import make_cues
 from speech.text.transcripts import CHAPTER_SUFFIX, read_chapter
 
+_TOLERANCE_SECONDS = 0.05
+_MUSIC_MINUTES = 5
+_MUSIC_ATTENUATION = 9  # The generated music has a standard deviation of 1, which would clip.
+_SUBTITLE_DELAY_SECONDS = 10
+_SUBTITLE_DRIFT_PERCENT = 4
 
-def agreement(true: Alignment, found: Alignment) -> str:
-    labels = ([word.word for word in own.words] for own in (true, found))
-    pairs = [
-        pair
-        for at, first, count in Indel.opcodes(*labels).as_matching_blocks()
-        for pair in zip(
-            true.words[at : at + count], found.words[first : first + count], strict=True
-        )
+
+def describe_agreement(reference: Alignment, hypothesis: Alignment) -> str:
+    """Say how many of the reference's words the hypothesis has, and how well they are placed."""
+    matches = match_words(
+        [word.word for word in reference.words], [word.word for word in hypothesis.words]
+    )
+    is_within_tolerance = []
+    for reference_index, hypothesis_index in matches:
+        reference_word = reference.words[reference_index]
+        word = hypothesis.words[hypothesis_index]
+        error = max(abs(word.start - reference_word.start), abs(word.end - reference_word.end))
+        is_within_tolerance.append(error <= _TOLERANCE_SECONDS)
+    return (
+        f"{len(matches)} of {len(reference.words)} words right, "
+        f"{np.mean(is_within_tolerance):.1%} of those within {1000 * _TOLERANCE_SECONDS:.0f} ms"
+    )
+
+
+def write_drifting_subtitles(alignment: Alignment, path: Path) -> None:
+    """Write an alignment's subtitles with times that are stretched and delayed."""
+    alignment.save(path)
+    subtitles = pysubs2.load(path)
+    subtitles.transform_framerate(100 + _SUBTITLE_DRIFT_PERCENT, 100)
+    subtitles.shift(s=_SUBTITLE_DELAY_SECONDS)
+    subtitles.save(path)
+
+
+def measure_cue_errors(reference: Alignment, retimed: Alignment) -> list[float]:
+    """Return the larger of the errors of each cue's start and end, in seconds.
+
+    A new cue may stay on the screen after its last word, so the reference end is that word's end.
+    """
+    return [
+        max(abs(cue.start - reference_cue.start), abs(cue.end - reference_cue.words[-1].end))
+        for reference_cue, cue in zip(make_cues(reference), make_cues(retimed), strict=True)
     ]
-    near = np.mean([max(abs(a.start - b.start), abs(a.end - b.end)) <= 0.05 for a, b in pairs])
-    return f"{len(pairs)} of {len(true.words)} words right, {near:.1%} of those within 50 ms"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    """Print the three measurements."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("chapter", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--words-from", default="openai/whisper-base")
     options = parser.parse_args()
+
     recognizer = Recognizer.load(options.checkpoint)
-    texts = read_chapter(next(options.chapter.glob(f"*{CHAPTER_SUFFIX}")))
-    samples = np.concatenate([read_audio(options.chapter / f"{name}.flac") for name in texts])
-    true = recognizer.align(samples, " ".join(texts.values()), SAMPLE_RATE)
-    with tempfile.TemporaryDirectory() as folder:
+    text_by_id = read_chapter(next(options.chapter.glob(f"*{CHAPTER_SUFFIX}")))
+    audio_paths = [options.chapter / f"{utterance_id}.flac" for utterance_id in text_by_id]
+    chapter_samples = np.concatenate([read_audio(path) for path in audio_paths])
+    reference = recognizer.align(chapter_samples, " ".join(text_by_id.values()), SAMPLE_RATE)
 
-        def aligned(name: str, sound: np.ndarray) -> Alignment:
-            soundfile.write(audio := Path(folder, f"{name}.wav"), sound, SAMPLE_RATE)
-            given = {"out": Path(folder, "out"), "words_from": options.words_from}
-            (file,) = recognizer.align_many(audio, **given)
-            return file.value
+    def write_and_align(samples: np.ndarray, path: Path) -> Alignment:
+        """Align a recording to the subtitles beside it, or else to the words from Whisper."""
+        soundfile.write(path, samples, SAMPLE_RATE)
+        out_folder = path.parent / "out"
+        (result,) = recognizer.align_many(path, out=out_folder, words_from=options.words_from)
+        return result.value
 
-        print(f"{true.duration:.0f} s with no text: {agreement(true, aligned('bare', samples))}")
-        for seed in range(5):
-            words = aligned(f"music{seed}", Editor([], seed).music(60 * SAMPLE_RATE) / 9).words
-            spoken = sum(word.end > word.start for word in words)
-            print(f"A minute of generated music: {len(words)} words invented, {spoken} spoken")
-        true.save(path := Path(folder, "late.srt"))
-        late = pysubs2.load(path)
-        late.transform_framerate(104, 100)
-        late.shift(s=10)
-        late.save(path)
-        pairs = zip(make_cues(true), make_cues(aligned("late", samples)), strict=True)
-        errors = [max(abs(b.start - a.start), abs(b.end - a.words[-1].end)) for a, b in pairs]
-        print(f"{len(errors)} cues, 10 s late and 4% slow: now at most {max(errors):.2f} s off")
+    with tempfile.TemporaryDirectory() as scratch:
+        hypothesis = write_and_align(chapter_samples, Path(scratch, "no_text.wav"))
+        agreement = describe_agreement(reference, hypothesis)
+        print(f"{reference.duration:.0f} s with no text: {agreement}")
+
+        for seed in range(_MUSIC_MINUTES):
+            music = generate_music(60 * SAMPLE_RATE, np.random.default_rng(seed))
+            music_path = Path(scratch, f"music{seed}.wav")
+            words = write_and_align(music / _MUSIC_ATTENUATION, music_path).words
+            spoken_count = sum(word.end > word.start for word in words)
+            counts = f"{len(words)} words invented, {spoken_count} spoken"
+            print(f"A minute of generated music: {counts}")
+
+        write_drifting_subtitles(reference, Path(scratch, "late.srt"))
+        retimed = write_and_align(chapter_samples, Path(scratch, "late.wav"))
+        errors = measure_cue_errors(reference, retimed)
+        drift = f"{_SUBTITLE_DELAY_SECONDS} s late and {_SUBTITLE_DRIFT_PERCENT}% slow"
+        print(f"{len(errors)} cues, {drift}: now at most {max(errors):.2f} s off")
 
 
 if __name__ == "__main__":

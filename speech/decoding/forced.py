@@ -15,8 +15,8 @@ graph.py builds such graphs from transcripts. For the search, each phone becomes
 chain of HMM states with self-loops, with one state for each frame of its minimum duration. A path's
 score is the sum of its emission scores, minus the costs of its arcs.
 
-How an hour is aligned in bounded memory
-----------------------------------------
+The memory of a long search
+---------------------------
 
 The trellis has a cell for each frame and each HMM state, and Viterbi search needs a back-pointer in
 each cell. For an hour's 360,000 frames and 200,000 states, that is 72 GB. Three things avoid it:

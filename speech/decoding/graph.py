@@ -262,42 +262,38 @@ class Graph:
         transcription = self.inventory.transcription
         word_id = len(self.units)
         for position, phone in enumerate(pronunciation):
-            phone_position = _PhonePosition(pronunciation, position, word_id, token_index)
+            context = _PhoneContext(pronunciation, position, word_id, token_index)
             if position == 0 and remove_stress(phone) in transcription.onsets:
                 # An optional label before the word, such as a glottal stop before a vowel.
                 onset = transcription.onsets[remove_stress(phone)]
                 onset_cost = self.costs.variant
-                arcs = arcs + self._add_label(
-                    onset, phone_position, arcs, onset_cost, is_closure=True
-                )
-            exits = self._add_phone(phone_position, arcs)
+                arcs = arcs + self._add_label(onset, context, arcs, onset_cost, is_closure=True)
+            exits = self._add_phone(context, arcs)
             next_phone = pronunciation[position + 1] if position + 1 < len(pronunciation) else None
             may_be_elided = next_phone in transcription.elided_before.get(phone, ())
             # A phone that the model lacks has no exits, and is passed over too.
             arcs = [*exits, *arcs] if may_be_elided or not exits else exits
         return arcs
 
-    def _add_phone(self, phone_position: "_PhonePosition", arcs: list[Arc]) -> list[Arc]:
+    def _add_phone(self, context: "_PhoneContext", arcs: list[Arc]) -> list[Arc]:
         """Add one dictionary phone. For TIMIT, t becomes `tcl t`, `t`, `tcl`, `dx` or `q`."""
         transcription = self.inventory.transcription
-        phone = phone_position.pronunciation[phone_position.position]
+        phone = context.pronunciation[context.position]
         model_phone = phone if phone in self.inventory.phones else remove_stress(phone)
 
         closure = transcription.closures.get(model_phone)
         previous_phone = (
-            phone_position.pronunciation[phone_position.position - 1]
-            if phone_position.position > 0
-            else None
+            context.pronunciation[context.position - 1] if context.position > 0 else None
         )
         closure_exits = []
         if closure is not None and closure != previous_phone:  # A dictionary may list it itself.
-            closure_exits = self._add_label(closure, phone_position, arcs, is_closure=True)
+            closure_exits = self._add_label(closure, context, arcs, is_closure=True)
 
         model_phone_labels = transcription.variants.get(model_phone, (model_phone,))
         usual_label, *other_labels = transcription.variants.get(phone, model_phone_labels)
-        exits = self._add_label(usual_label, phone_position, arcs + closure_exits)
+        exits = self._add_label(usual_label, context, arcs + closure_exits)
         for label in other_labels:
-            exits += self._add_label(label, phone_position, arcs, self.costs.variant)
+            exits += self._add_label(label, context, arcs, self.costs.variant)
         if model_phone in transcription.unreleased:
             exits += closure_exits
         return exits
@@ -305,30 +301,26 @@ class Graph:
     def _add_label(
         self,
         label: str,
-        phone_position: "_PhonePosition",
+        context: "_PhoneContext",
         arcs: list[Arc],
         cost: float = 0.0,
         is_closure: bool = False,
     ) -> list[Arc]:
         """Add a unit for one of the model's labels, and record which dictionary phone it is for."""
-        exits = self.add_unit(self.inventory.index(label), arcs, phone_position.token_index, cost)
-        phone = phone_position.pronunciation[phone_position.position]
+        exits = self.add_unit(self.inventory.index(label), arcs, context.token_index, cost)
+        phone = context.pronunciation[context.position]
         # A `ModelPhone`, a string from speech/text/lexicon.py, remembers the dictionary's spelling.
         dictionary_phone = getattr(phone, "dictionary_phone", phone)
         # A variant can make a consonant syllabic, as `el` does for `l`.
         is_syllabic = is_nucleus(dictionary_phone) or (label != phone and is_nucleus(label))
         for unit, _ in exits:
             self.origin_by_unit[unit] = PhoneOrigin(
-                phone_position.word_id,
-                phone_position.position,
-                dictionary_phone,
-                is_closure,
-                is_syllabic,
+                context.word_id, context.position, dictionary_phone, is_closure, is_syllabic
             )
         return exits
 
 
-class _PhonePosition(NamedTuple):
+class _PhoneContext(NamedTuple):
     """The position in a pronunciation for which units are being added."""
 
     pronunciation: Pronunciation

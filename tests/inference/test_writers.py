@@ -100,7 +100,7 @@ def test_a_table_can_have_a_row_for_each_word(speech, recognizer, trained_run, t
 
 @pytest.mark.parametrize(("path", "level"), [("a.srt", "phones"), ("a.csv", "words")])
 def test_recognised_phones_cannot_be_saved_as_words(recognizer, test_split, path, level):
-    with pytest.raises(SpeechError, match="Use `align` for them"):
+    with pytest.raises(SpeechError, match="Use `align` to get words"):
         recognizer.transcribe(test_split[0].audio).save(path, level)
 
 

@@ -79,7 +79,11 @@ class Case:
         return replace(self, samples=np.concatenate(parts), words=words)
 
     def insert_audio(self, time: float, new_samples: np.ndarray) -> Self:
-        """Insert audio. At a boundary between two words, it belongs to neither of them."""
+        """Insert audio. At a boundary between two words, it belongs to neither of them.
+
+        Where two of TIMIT's words share a phone, the start of the second lies inside the first.
+        Audio that is inserted there becomes part of the first word.
+        """
         return self.replace_audio(time, time, new_samples)
 
     def append(self, other: "Case", overlap: float = 0.0) -> Self:

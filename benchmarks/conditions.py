@@ -3,7 +3,7 @@
 They share no code with the augmentation, so a model cannot have learnt their peculiarities.
 
 The first three functions change a waveform, and always give the same result for the same waveform.
-The others generate a sound from the caller's random generator. All audio is at 16 kHz.
+Each `generate_` function makes a sound with the caller's random generator. All audio is at 16 kHz.
 """
 
 import io

@@ -11,7 +11,7 @@ Word edges  The percentage of the words' starts and ends within 20 ms, or 50 ms,
             `python -m benchmarks.english`.
 Time        How long the adaptation took.
 
-It needs TIMIT or its open sample. The result is in docs/phonetics.md.
+It needs TIMIT or its open sample. The result is in docs/results.md.
 """
 
 import tempfile
@@ -23,9 +23,9 @@ from pathlib import Path
 import soundfile
 
 import speech
-from benchmarks.english import Ours, figures
+from benchmarks.english import ProjectModel, measure_accuracy
 from benchmarks.measuring import print_table
-from benchmarks.word_edges import spoken_words
+from benchmarks.word_edges import read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
@@ -43,7 +43,7 @@ def write_corrections(folder: Path, utterances: Sequence[Utterance], with_phones
             for phone, (start, end) in zip(utterance.phones, utterance.times.tolist(), strict=True):
                 phones.append(Segment(phone, start, end, confidence=1))
         alignment = Alignment(
-            words=build_word_tier(spoken_words(utterance)),
+            words=build_word_tier(read_timit_words(utterance)),
             phones=phones,
             duration=utterance.sample_count / SAMPLE_RATE,
         )
@@ -70,7 +70,7 @@ def select_speakers(utterances: Sequence[Utterance], speaker_count: int) -> list
 
 def measure_word_edges(checkpoint: str, utterances: Sequence[Utterance]) -> list[str]:
     """Return the table's two cells of word edges for a model."""
-    accuracy = figures(Ours(checkpoint), utterances, "As recorded")
+    accuracy = measure_accuracy(ProjectModel(checkpoint), utterances, "As recorded")
     return [f"{accuracy.edges_within_20_ms:.1f}", f"{accuracy.edges_within_50_ms:.1f}"]
 
 
@@ -98,7 +98,7 @@ def main() -> None:
                 seconds = time.monotonic() - start_time
                 edge_cells = measure_word_edges(str(run_folder), held_out_utterances)
             rows.append([str(speaker_count), tiers, *edge_cells, f"{seconds:.0f} s"])
-    print_table(["Speakers", "Tiers", "Word edges within 20 ms", "Within 50 ms", "Time"], rows)
+    print_table(["Speakers", "Tiers", "Word boundaries within 20 ms", "Within 50 ms", "Time"], rows)
 
 
 if __name__ == "__main__":

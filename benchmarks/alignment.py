@@ -6,15 +6,15 @@ Each row is one kind of edit from benchmarks/edits.py, made `--count` times. A d
 the alignment asks the user to check. A word is lost if its start or end is over 200 ms off, or if
 it is wrongly taken as spoken or as not spoken. All figures but one are percentages.
 
-Edges within 20 ms, 50 ms  The starts and ends of spoken words that are so near to the true ones.
-Cases with a lost word     The edited recordings in which any word is lost.
-Lost words in a doubt      How many of the lost words have their aligned middle inside a doubt.
-Faults reported            The places where the edit made the transcript wrong, and which have a
-                           doubt within 50 ms.
-False alarms               The recordings with a doubt over 200 ms from any fault or unusual sound.
+Boundaries within 20 ms  The starts and ends of spoken words that are this near to the true ones.
+Cases with a lost word   The edited recordings in which any word is lost.
+Lost words in a doubt    How many of the lost words have their aligned middle inside a doubt.
+Mistakes reported        The places where the edit made the transcript wrong, and which have a
+                         doubt within 50 ms.
+False alarms             The recordings with a doubt over 200 ms from any mistake or unusual sound.
 
 It needs TIMIT or its open sample. Another corpus works too, but its true times are then
-model-labelled. The result is in docs/inference.md.
+model-labelled. The result is in docs/results.md.
 """
 
 import zlib
@@ -28,7 +28,7 @@ import numpy as np
 from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS, NOISY_OR_DISFLUENT_EDITS, Editor
 from benchmarks.measuring import print_table
-from benchmarks.word_edges import measure_word_errors, spoken_words
+from benchmarks.word_edges import measure_word_errors, read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.data.corpora.corpus import read_corpus
@@ -55,7 +55,7 @@ _MIN_VOWEL_SECONDS = 0.05
 _VOWELS = "aa ae ah ao aw ay eh er ey ih iy ow oy uh uw ux".split()
 
 
-class Scored(Windows):
+class ScoredCase(Windows):
     """A case with the model's outputs, which are computed once for any number of alignments."""
 
     def __init__(self, model: AcousticModel, case: Case, cleaning: bool = True) -> None:
@@ -92,14 +92,14 @@ def _build_case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) ->
     """Return an utterance with the times of its words and vowels."""
     samples = utterance.read()
     if utterance.times is not None:
-        words = spoken_words(utterance)
+        words = read_timit_words(utterance)
         phones = [
             Interval(start, end, phone)
             for (start, end), phone in zip(utterance.times, utterance.phones, strict=True)
         ]
     else:
         transcript = Interval(0, 0, (utterance.words or "").lower())
-        alignment = Scored(model, Case(samples, [transcript])).align(STRICT_COSTS, lexicon)
+        alignment = ScoredCase(model, Case(samples, [transcript])).align(STRICT_COSTS, lexicon)
         words = [Interval(word.start, word.end, word.word) for word in alignment.words]
         phones = [
             Interval(segment.start, segment.end, segment.phone.lower())
@@ -119,7 +119,9 @@ def _is_editable(case: Case) -> bool:
     return len(case.words) >= _MIN_WORD_COUNT and bool(case.vowels) and not has_hyphen
 
 
-def edited(cases: Sequence[Case], edit_name: str, count: int, seed: int) -> Iterator[Case]:
+def generate_edited_cases(
+    cases: Sequence[Case], edit_name: str, count: int, seed: int
+) -> Iterator[Case]:
     """Yield `count` cases with one of the `EDITS`. No case is used again until all were used."""
     editor = Editor(cases, seed + zlib.crc32(edit_name.encode()))
     order = np.random.default_rng([seed, len(edit_name)]).permutation(len(cases))
@@ -127,27 +129,29 @@ def edited(cases: Sequence[Case], edit_name: str, count: int, seed: int) -> Iter
         yield EDITS[edit_name](editor, cases[index])
 
 
-def judge(case: Case, alignment: Alignment) -> Counter[str]:
+def judge_alignment(case: Case, alignment: Alignment) -> Counter[str]:
     """Count what an alignment got right and wrong. The counts of several cases can be added.
 
     The module's docstring defines the terms. The keys are:
 
-        cases, spoilt, false_alarms    1 for the case, and for its having a lost word or false alarm
-        edges, within_20, within_50    The edges of spoken words, and those within 20 and 50 ms
+        cases                          1, to count the cases
+        cases_with_lost_word           1 if the case has a lost word
+        false_alarms                   1 if the case has a false alarm
+        edges, within_20, within_50    The boundaries of spoken words, and those within 20 and 50 ms
         lost, lost_in_doubt            The lost words, and those inside a doubt
-        faults, reported               The faults, and those that a doubt reports
+        faults, reported               The transcript's mistakes, and those that a doubt reports
     """
     counts = Counter(cases=1, faults=len(case.faults))
     if len(alignment.words) != len(case.words):
         # An annotation was taken for a word, or a word for one, so the words cannot be paired.
-        counts.update(lost=1, spoilt=1)
+        counts.update(lost=1, cases_with_lost_word=1)
         return counts
 
     doubts = [Span(doubt.start, doubt.end) for doubt in alignment.doubtful]
     for true_word, aligned_word in zip(case.words, alignment.words, strict=True):
         counts.update(_judge_word(true_word, aligned_word, doubts))
     if counts["lost"]:
-        counts["spoilt"] = 1
+        counts["cases_with_lost_word"] = 1
 
     for fault in case.faults:
         if any(fault.touches(doubt, _REPORTED_FAULT_SECONDS) for doubt in doubts):
@@ -186,9 +190,9 @@ def print_counts(counts_by_edit: Mapping[str, Counter[str]]) -> None:
     """Print the table, with a last row for the noisy and disfluent edits together."""
     rows = [[name, *_format_counts(counts)] for name, counts in counts_by_edit.items()]
     total = sum((counts_by_edit[name] for name in NOISY_OR_DISFLUENT_EDITS), Counter[str]())
-    rows.append(["All from the held vowel on", *_format_counts(total)])
-    header = ["Edit", "Edges within 20 ms", "50 ms", "Cases with a lost word"]
-    print_table([*header, "Lost words in a doubt", "Faults reported", "False alarms"], rows)
+    rows.append(["All noisy or disfluent cases", *_format_counts(total)])
+    header = ["Edit", "Boundaries within 20 ms", "50 ms", "Cases with a lost word"]
+    print_table([*header, "Lost words in a doubt", "Mistakes reported", "False alarms"], rows)
 
 
 def _format_counts(counts: Counter[str]) -> list[str]:
@@ -200,7 +204,7 @@ def _format_counts(counts: Counter[str]) -> list[str]:
     return [
         format_percent("within_20", "edges", decimals=1),
         format_percent("within_50", "edges", decimals=1),
-        format_percent("spoilt", "cases"),
+        format_percent("cases_with_lost_word", "cases"),
         f"{counts['lost_in_doubt']} of {counts['lost']}",
         format_percent("reported", "faults"),
         format_percent("false_alarms", "cases"),
@@ -223,9 +227,9 @@ def main() -> None:
     cases = read_cases(options.root, options.split, model)
     counts_by_edit = {name: Counter[str]() for name in EDITS}
     for edit_name, counts in counts_by_edit.items():
-        for case in edited(cases, edit_name, options.count, options.seed):
-            scored_case = Scored(model, case, cleaning=not options.no_cleaning)
-            counts.update(judge(case, scored_case.align(Costs(), lexicon)))
+        for case in generate_edited_cases(cases, edit_name, options.count, options.seed):
+            scored_case = ScoredCase(model, case, cleaning=not options.no_cleaning)
+            counts.update(judge_alignment(case, scored_case.align(Costs(), lexicon)))
     print_counts(counts_by_edit)
 
 

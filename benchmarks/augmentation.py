@@ -11,7 +11,7 @@ Against crops alone  The difference from the row that has only crops. Below 0 is
 The last line gives the standard deviation between runs that differ only in their seed, pooled over
 all rows and folds. It shows how much of a difference may be chance.
 
-The corpus is the open TIMIT sample for the result in docs/training.md.
+The corpus is the open TIMIT sample for the result in docs/results.md.
 """
 
 import contextlib

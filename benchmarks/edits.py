@@ -213,13 +213,13 @@ class Editor:
     def add_background_music(self, case: Case) -> Case:
         """Insert a pause, and add music 5 dB below the speech to the whole recording."""
         with_pause = self.insert_pause(case)
-        music = self.music(len(with_pause.samples))
+        music = conditions.generate_music(len(with_pause.samples), self._rng)
         gain = self._draw_gain(-5, -5)  # It is constant, but the later edits depend on this draw.
         return _mix(with_pause, music, gain, case.samples.std())
 
     def add_music_intro(self, case: Case) -> Case:
         """Begin with three seconds of music, up to 30 dB above the speech."""
-        music = self.music(_MUSIC_INTRO_SECONDS * SAMPLE_RATE)
+        music = conditions.generate_music(_MUSIC_INTRO_SECONDS * SAMPLE_RATE, self._rng)
         intro = music * case.samples.std() * self._draw_gain(0, 30)
         return replace(case.insert_audio(0, intro), unusual_spans=[Span(0.0, _MUSIC_INTRO_SECONDS)])
 
@@ -235,10 +235,6 @@ class Editor:
         return _mix(padded, sound, self._draw_gain(-30, -10), phrase.std())
 
     # The random choices and sounds that the edits are made of.
-
-    def music(self, sample_count: int) -> np.ndarray:
-        """Return generated music with a standard deviation of 1."""
-        return conditions.generate_music(sample_count, self._rng)
 
     def _make_pause(self, case: Case, seconds: float) -> np.ndarray:
         return conditions.generate_background(case.samples, seconds, self._rng)
@@ -315,9 +311,9 @@ NOISY_OR_DISFLUENT_EDITS: dict[str, Edit] = {
     "A word said twice": Editor.repeat_word,
     "A stutter": Editor.insert_stutter,
     "A second of crosstalk": Editor.add_crosstalk,
-    "Noise 5 to 15 dB down": Editor.add_noise,
-    "Music 5 dB down": Editor.add_background_music,
-    "Loud music first": Editor.add_music_intro,
+    "Noise 5 to 15 dB below the speech": Editor.add_noise,
+    "Music 5 dB below the speech": Editor.add_background_music,
+    "Loud music before the speech": Editor.add_music_intro,
     "Three words in long noise": partial(
         Editor.surround_phrase, generate_sound=conditions.generate_coloured_noise
     ),
@@ -332,18 +328,18 @@ EDITS: dict[str, Edit] = {
     "A word missing from the text": Editor.omit_word,
     "A word added to the text": Editor.add_word,
     "A word cut from the sound": Editor.cut_word,
-    "A word swapped": Editor.swap_word,
+    "A word replaced in the text": Editor.swap_word,
     "A sentence missing from the text": Editor.omit_sentence,
     "A sentence added to the text": Editor.add_sentence,
     "Another sentence's text": Editor.swap_transcript,
-    "Stops half-way": Editor.stop_early,
-    "Starts half-way": Editor.start_late,
+    "The recording stops half-way": Editor.stop_early,
+    "The recording starts half-way": Editor.start_late,
     "A spoken word in brackets": Editor.bracket_word,
-    "A label and a note": Editor.add_annotations,
-    "1.2 to 1.5 times as fast": Editor.speed_up,
+    "A speaker label and a non-speech annotation in the text": Editor.add_annotations,
+    "Speech 1.2 to 1.5 times as fast": Editor.speed_up,
     "A pause of up to 3 s": Editor.insert_pause,
     "A level change of 15 to 35 dB": Editor.change_level,
     "Hum": Editor.add_hum,
-    "Clicks and an offset": Editor.add_clicks,
+    "Clicks and a DC offset": Editor.add_clicks,
     **NOISY_OR_DISFLUENT_EDITS,
 }

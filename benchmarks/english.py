@@ -10,7 +10,7 @@ Word edges  The percentage of the words' starts and ends that lie within 20 ms, 
             counts as two misses.
 
 It needs TIMIT or its open sample. PocketSphinx is left out unless it is installed:
-`pip install pocketsphinx==5.1.1`. The result is in docs/english.md.
+`pip install pocketsphinx==5.1.1`. The result is in docs/results.md.
 """
 
 import logging
@@ -25,7 +25,7 @@ import numpy as np
 
 from benchmarks import conditions
 from benchmarks.measuring import compute_per, print_table
-from benchmarks.word_edges import measure_edge_errors, spoken_words
+from benchmarks.word_edges import measure_edge_errors, read_timit_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
@@ -51,7 +51,7 @@ _SPHINX_PRONUNCIATION_NUMBER = re.compile(r"\(\d+\)$")  # As in "the(2)"
 _INT16_SCALE = 32768
 
 
-class Ours:
+class ProjectModel:
     """One of the project's models, with the same two methods as `PocketSphinx`."""
 
     def __init__(self, checkpoint: str) -> None:
@@ -125,15 +125,15 @@ class Accuracy(NamedTuple):
     edges_within_50_ms: float
 
 
-def figures(
-    system: Ours | PocketSphinx, utterances: Sequence[Utterance], condition: str
+def measure_accuracy(
+    system: ProjectModel | PocketSphinx, utterances: Sequence[Utterance], condition: str
 ) -> Accuracy:
     """Measure a system on TIMIT utterances, in one of the `CONDITIONS`."""
     scores = []
     errors_by_utterance = []
     for utterance in utterances:
         samples = CONDITIONS[condition](utterance.read())
-        reference_words = spoken_words(utterance)
+        reference_words = read_timit_words(utterance)
         text = " ".join(word.label for word in reference_words)
         with console_log(level=logging.ERROR):
             phones = system.recognise_phones(samples)
@@ -159,7 +159,7 @@ def main() -> None:
     options = parser.parse_args()
 
     corpus = read_corpus(find_timit_tree(options.root))
-    systems: list[Ours | PocketSphinx] = [Ours(options.checkpoint)]
+    systems: list[ProjectModel | PocketSphinx] = [ProjectModel(options.checkpoint)]
     if find_spec("pocketsphinx"):
         systems.append(PocketSphinx())
 
@@ -167,9 +167,11 @@ def main() -> None:
     rows = []
     for condition in CONDITIONS:
         for system in systems:
-            accuracy = figures(system, corpus.split(options.split), condition)
+            accuracy = measure_accuracy(system, corpus.split(options.split), condition)
             rows.append([condition, system.name, *(f"{percent:.1f}" for percent in accuracy)])
-    print_table(["Recording", "System", "PER", "Word edges within 20 ms", "Within 50 ms"], rows)
+    print_table(
+        ["Recording", "System", "PER", "Word boundaries within 20 ms", "Within 50 ms"], rows
+    )
 
 
 if __name__ == "__main__":

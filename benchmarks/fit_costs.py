@@ -6,8 +6,8 @@ It makes and judges edited cases as `python -m benchmarks.alignment` does, and l
 `compute_loss` by coordinate descent from the current costs. It prints the loss after each cost,
 then that script's table for these cases, and last the values for `speech.decoding.graph.Costs`.
 
-It needs TIMIT or its open sample, and uses no test speaker. docs/inference.md has the command that
-gave the current costs.
+It needs TIMIT or its open sample, and uses no test speaker. docs/how-alignment-works.md has the
+command that gave the current costs.
 """
 
 from argparse import ArgumentParser, RawTextHelpFormatter
@@ -17,7 +17,13 @@ from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 
-from benchmarks.alignment import Scored, edited, judge, print_counts, read_cases
+from benchmarks.alignment import (
+    ScoredCase,
+    generate_edited_cases,
+    judge_alignment,
+    print_counts,
+    read_cases,
+)
 from benchmarks.edits import EDITS, UNEDITED
 from speech.decoding.graph import Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
@@ -38,14 +44,14 @@ _IMPRECISE_EDGE_LOSS = 0.05  # For each edge that is over 20 ms off.
 
 
 def compute_loss(counts: Counter[str]) -> float:
-    """Return the work that one case leaves for a user, from the counts of `judge`."""
+    """Return the work that one case leaves for a user, from the counts of `judge_alignment`."""
     hidden_lost_words = counts["lost"] - counts["lost_in_doubt"]
     unreported_faults = counts["faults"] - counts["reported"]
     imprecise_edges = counts["edges"] - counts["within_20"]
     return (
         min(hidden_lost_words + unreported_faults, _MAX_HIDDEN_ERRORS)
         + counts["false_alarms"]
-        + _LOST_WORD_LOSS * counts["spoilt"]
+        + _LOST_WORD_LOSS * counts["cases_with_lost_word"]
         + _IMPRECISE_EDGE_LOSS * imprecise_edges
     )
 
@@ -74,17 +80,19 @@ def _scale_cost(costs: Costs, name: str, factor: float) -> Costs:
 
 def make_scored_cases(
     model: AcousticModel, timit_root: Path, other_roots: Sequence[Path], count: int
-) -> dict[str, list[Scored]]:
+) -> dict[str, list[ScoredCase]]:
     """Return the cases of each edit, with the model's outputs. TIMIT gives `count` of each."""
     sources = [(timit_root, ["dev", "train"], count)]
     sources += [(root, ["dev"], count // _OTHER_CORPUS_DIVISOR) for root in other_roots]
-    cases_by_edit: dict[str, list[Scored]] = {name: [] for name in EDITS}
+    cases_by_edit: dict[str, list[ScoredCase]] = {name: [] for name in EDITS}
     for root, splits, count_per_edit in sources:
         unedited_cases = read_cases(root, splits, model)
         for edit_name, scored_cases in cases_by_edit.items():
             weight = _UNEDITED_WEIGHT if edit_name == UNEDITED else 1
-            for case in edited(unedited_cases, edit_name, weight * count_per_edit, _SEED):
-                scored_cases.append(Scored(model, case))
+            for case in generate_edited_cases(
+                unedited_cases, edit_name, weight * count_per_edit, _SEED
+            ):
+                scored_cases.append(ScoredCase(model, case))
     return cases_by_edit
 
 
@@ -104,7 +112,9 @@ def main() -> None:
 
     def judge_edit(edit_name: str, costs: Costs) -> list[Counter[str]]:
         scored_cases = cases_by_edit[edit_name]
-        return [judge(scored.case, scored.align(costs, lexicon)) for scored in scored_cases]
+        return [
+            judge_alignment(scored.case, scored.align(costs, lexicon)) for scored in scored_cases
+        ]
 
     @cache
     def measure_loss(costs: Costs) -> float:

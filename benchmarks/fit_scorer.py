@@ -78,7 +78,7 @@ class Ensemble(nn.Module):
         return (hidden @ self.last + self.last_bias).squeeze(-1)
 
 
-def fit(examples: Sequence[Example]) -> Scorer:
+def fit_scorer(examples: Sequence[Example]) -> Scorer:
     """Train a scorer on the phones that have a target. The same examples give the same scorer."""
     features = np.concatenate([compute_features(observations) for observations, _ in examples])
     mean = features.mean(axis=0)
@@ -117,7 +117,7 @@ def describe_cross_validation(examples: Sequence[Example], speakers: Sequence[st
     _, speaker_indices = np.unique(speakers, return_inverse=True)
     folds = speaker_indices % _FOLD_COUNT
     scorer_by_fold = [
-        fit([examples[index] for index in np.flatnonzero(folds != held_out_fold).tolist()])
+        fit_scorer([examples[index] for index in np.flatnonzero(folds != held_out_fold).tolist()])
         for held_out_fold in range(_FOLD_COUNT)
     ]
 
@@ -213,7 +213,7 @@ def main() -> None:
             f"the model has heard {len(known_speakers)} of these speakers. Train it without them."
         )
     print(f"On speakers that are left out: {describe_cross_validation(examples, speakers)}")
-    scorer = {name: torch.from_numpy(array) for name, array in fit(examples).items()}
+    scorer = {name: torch.from_numpy(array) for name, array in fit_scorer(examples).items()}
     save_checkpoint({**checkpoint, "scorer": scorer}, options.out)
 
 

@@ -15,7 +15,7 @@ files  The time for 2,000 and for 20,000 files of one word, with two processes. 
        means that the time grows linearly.
 
 It needs TIMIT or its open sample, and LibriSpeech or Mini LibriSpeech, whose test speakers are used
-first. The first three results are in docs/inference.md.
+first. The first three results are in docs/results.md.
 """
 
 import json
@@ -31,7 +31,7 @@ import soundfile
 
 import speech
 from benchmarks.measuring import ProcessUsage, print_table, run_python
-from benchmarks.word_edges import spoken_words
+from benchmarks.word_edges import read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
@@ -158,7 +158,7 @@ def time_wrong_texts(checkpoint: Path, utterances: Sequence[Utterance], scratch:
 
 def time_many_files(checkpoint: Path, utterance: Utterance, scratch: Path) -> None:
     """Print the `files` table. Each file holds the longest word of the TIMIT `utterance`."""
-    word = max(spoken_words(utterance), key=lambda word: word.end - word.start)
+    word = max(read_timit_words(utterance), key=lambda word: word.end - word.start)
     samples = utterance.read()[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
     seconds = []
     for file_count in _FILE_COUNTS:

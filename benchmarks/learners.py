@@ -13,8 +13,7 @@ The lines after it give Pearson's correlation between the model's score of each 
 experts' mean score: with the model's trained scorer, if it has one, and with plain goodness of
 pronunciation (GOP). The words have the corpus's own pronunciations there.
 
-It needs the corpus speechocean762. The table is in docs/english.md, and the correlations are in
-docs/pronunciation.md.
+It needs the corpus speechocean762. The results are in docs/results.md.
 """
 
 import logging

@@ -11,7 +11,7 @@ PER            The phone error rate against TIMIT's phones, folded to 39 and wit
 Then one stream gets an hour of speech on one core. Its speed and the process's peak memory are
 printed after the first minute and at the end, to show whether a long stream needs more.
 
-It needs TIMIT or its open sample. The result is in docs/inference.md.
+It needs TIMIT or its open sample. The result is in docs/results.md.
 """
 
 import time
@@ -43,7 +43,7 @@ class LiveResult(NamedTuple):
     longest_delay: float
 
 
-def live(recognizer: Recognizer, samples: np.ndarray, lookahead: float) -> LiveResult:
+def recognise_live(recognizer: Recognizer, samples: np.ndarray, lookahead: float) -> LiveResult:
     """Feed a waveform to a new stream, block by block, with a look-ahead in seconds."""
     stream = recognizer.stream(lookahead=lookahead)
     phones = []
@@ -56,7 +56,7 @@ def live(recognizer: Recognizer, samples: np.ndarray, lookahead: float) -> LiveR
     return LiveResult(phones + stream.finish(), longest_delay)
 
 
-def error_rate(utterances: Sequence[Utterance], hypotheses: Sequence[Sequence[Segment]]) -> float:
+def measure_per(utterances: Sequence[Utterance], hypotheses: Sequence[Sequence[Segment]]) -> float:
     """Return the PER in percent, without silence, of a hypothesis for each TIMIT utterance."""
     scores = []
     for utterance, segments in zip(utterances, hypotheses, strict=True):
@@ -96,11 +96,11 @@ def main() -> None:
     waveforms = [utterance.read() for utterance in utterances]
 
     file_hypotheses = [recognizer.transcribe(samples, SAMPLE_RATE) for samples in waveforms]
-    rows = [["Whole files", "", f"{error_rate(utterances, file_hypotheses):.1f}"]]
+    rows = [["Whole files", "", f"{measure_per(utterances, file_hypotheses):.1f}"]]
     for lookahead in options.lookahead:
-        results = [live(recognizer, samples, lookahead) for samples in waveforms]
+        results = [recognise_live(recognizer, samples, lookahead) for samples in waveforms]
         longest_delay = max(result.longest_delay for result in results)
-        per = error_rate(utterances, [result.phones for result in results])
+        per = measure_per(utterances, [result.phones for result in results])
         rows.append([f"{lookahead} s", f"{longest_delay:.2f} s", f"{per:.1f}"])
     print_table(["Look-ahead", "Longest delay", "PER"], rows)
 

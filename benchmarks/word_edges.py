@@ -16,7 +16,7 @@ from speech.text.label_files import Interval, parse_timed_labels
 _ERROR_DECIMALS = 6  # Without rounding, an error of exactly 20 ms could count as over 20 ms.
 
 
-def spoken_words(utterance: Utterance) -> list[Interval]:
+def read_timit_words(utterance: Utterance) -> list[Interval]:
     """Return the words of a TIMIT utterance with their times, from its .wrd file."""
     suffix = ".WRD" if utterance.audio.stem.isupper() else ".wrd"
     path = utterance.audio.with_suffix(suffix)

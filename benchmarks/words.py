@@ -13,7 +13,7 @@ Subtitles  The reference's cues are made 4% slow and 10 s late, and then aligned
            largest error of any cue's start or end.
 
 It needs the folder of one LibriSpeech chapter, and the extra `pretrained` for Whisper. The result
-is in docs/subtitles.md.
+is in docs/results.md.
 """
 
 import tempfile

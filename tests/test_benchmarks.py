@@ -13,7 +13,7 @@ from torch import nn
 from benchmarks import conditions, fit_costs, measuring
 from benchmarks.__main__ import count_operations_per_frame
 from benchmarks.adaptation import build_word_tier
-from benchmarks.alignment import edited, judge, print_counts
+from benchmarks.alignment import generate_edited_cases, judge_alignment, print_counts
 from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS
 from benchmarks.fit_scorer import swap_one_phone
@@ -46,7 +46,7 @@ def judge_times(case, word_times, doubts=()):
         phones=[],
         duration=case.duration,
     )
-    return judge(case, alignment)
+    return judge_alignment(case, alignment)
 
 
 # How an alignment is judged
@@ -62,13 +62,15 @@ def test_an_edge_counts_up_to_exactly_its_tolerance():
 def test_a_word_that_is_far_off_is_lost_and_its_middle_may_be_in_a_doubt(doubt, lost_in_doubt):
     counts = judge_times(THREE_WORDS, [(0.5, 1.0), (1.0, 2.21), (3.0, 3.5)], [doubt])
     assert counts["lost"] == 1
-    assert counts["spoilt"] == 1
+    assert counts["cases_with_lost_word"] == 1
     assert counts["lost_in_doubt"] == lost_in_doubt
 
 
 def test_a_spoken_word_that_is_skipped_is_lost_and_has_no_right_edge():
     counts = judge_times(THREE_WORDS, [(0.5, 0.5), (1.0, 1.0), (3.0, 3.5)])
-    assert counts == Counter(cases=1, spoilt=1, lost=2, edges=6, within_20=2, within_50=2)
+    assert counts == Counter(
+        cases=1, cases_with_lost_word=1, lost=2, edges=6, within_20=2, within_50=2
+    )
 
 
 @pytest.mark.parametrize(("extra_times", "lost"), [((2.9, 2.9), 0), ((2.0, 2.1), 1)])
@@ -99,7 +101,9 @@ def test_a_doubt_is_judged_by_its_distance_from_the_edit(doubts, reported, false
 
 
 def test_an_alignment_with_another_number_of_words_has_one_lost_word():
-    assert judge_times(THREE_WORDS, TRUE_TIMES[:2]) == Counter(cases=1, lost=1, spoilt=1)
+    assert judge_times(THREE_WORDS, TRUE_TIMES[:2]) == Counter(
+        cases=1, lost=1, cases_with_lost_word=1
+    )
 
 
 def test_the_tables_last_row_pools_the_noisy_and_disfluent_edits(capsys):
@@ -107,10 +111,10 @@ def test_the_tables_last_row_pools_the_noisy_and_disfluent_edits(capsys):
     counts_by_edit["Hum"].update(cases=9, edges=90)
     counts_by_edit["A stutter"].update(cases=1, edges=2, within_50=2, faults=2, reported=1)
     counts_by_edit["Room"].update(cases=3, edges=6, within_20=3, within_50=4, false_alarms=2)
-    counts_by_edit["Room"].update(spoilt=1, lost=2, lost_in_doubt=1)
+    counts_by_edit["Room"].update(cases_with_lost_word=1, lost=2, lost_in_doubt=1)
     print_counts(counts_by_edit)
     last_row = capsys.readouterr().out.strip().splitlines()[-1]
-    assert last_row == "| All from the held vowel on | 37.5 | 75.0 | 25 | 1 of 2 | 50 | 50 |"
+    assert last_row == "| All noisy or disfluent cases | 37.5 | 75.0 | 25 | 1 of 2 | 50 | 50 |"
 
 
 def test_edge_errors_ignore_extra_words_and_count_a_missing_word_as_missed():
@@ -186,14 +190,19 @@ def measure_tone(samples, frequency):
 
 
 # These edits change the level of a word's tone, or how it begins and ends.
-BLURRING_EDITS = ["1.2 to 1.5 times as fast", "A level change of 15 to 35 dB", "Telephone", "Room"]
+BLURRING_EDITS = [
+    "Speech 1.2 to 1.5 times as fast",
+    "A level change of 15 to 35 dB",
+    "Telephone",
+    "Room",
+]
 
 
 @pytest.mark.parametrize("edit_name", [name for name in EDITS if name not in BLURRING_EDITS])
 def test_after_an_edit_each_spoken_word_is_at_its_true_times(tone_cases, edit_name, monkeypatch):
     # This replaces the phase vocoder, which is slow to start. No word's edge depends on it.
     monkeypatch.setattr(conditions, "change_tempo", lambda samples, rate: samples)
-    for case in edited(tone_cases, edit_name, count=2, seed=0):
+    for case in generate_edited_cases(tone_cases, edit_name, count=2, seed=0):
         for start, end, label in case.words:
             if end == start or label == "uh":
                 continue
@@ -226,7 +235,9 @@ def test_a_phone_that_two_words_share_goes_to_the_second():
 
 
 def test_the_loss_of_a_case_adds_its_kinds_of_error():
-    counts = Counter(lost=2, lost_in_doubt=1, spoilt=1, false_alarms=1, edges=10, within_20=6)
+    counts = Counter(
+        lost=2, lost_in_doubt=1, cases_with_lost_word=1, false_alarms=1, edges=10, within_20=6
+    )
     assert fit_costs.compute_loss(counts) == pytest.approx(1 + 0.5 + 1 + 4 * 0.05)
     assert fit_costs.compute_loss(Counter(faults=5)) == 2
 

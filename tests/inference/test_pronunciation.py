@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from praatio import textgrid
 
-from benchmarks.fit_scorer import fit
+from benchmarks.fit_scorer import fit_scorer
 from speech.audio import SAMPLE_RATE
 from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations, predict_scores
 from speech.text.arpabet import remove_stress
@@ -139,7 +139,7 @@ def generate_scored_prompt(rng):
 @pytest.mark.slow
 def test_a_fitted_scorer_agrees_with_listeners_better_than_plain_goodness():
     rng = np.random.default_rng(0)
-    fitted_scorer = fit([generate_scored_prompt(rng) for _ in range(500)])
+    fitted_scorer = fit_scorer([generate_scored_prompt(rng) for _ in range(500)])
     test_prompts = [generate_scored_prompt(rng) for _ in range(30)]
     listener_scores = np.concatenate([prompt_scores for _, prompt_scores in test_prompts])
 

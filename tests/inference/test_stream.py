@@ -10,7 +10,7 @@ import pytest
 import soxr
 from rapidfuzz.distance import Levenshtein
 
-from benchmarks.live import error_rate, live
+from benchmarks.live import measure_per, recognise_live
 from speech import SpeechError
 from speech.audio import SAMPLE_RATE
 
@@ -53,7 +53,7 @@ def test_the_phones_cover_the_audio_however_it_is_divided(recognizer, two_uttera
 @pytest.mark.parametrize("lookahead", [0, 0.24, 1])
 def test_a_phone_is_final_within_a_step_of_the_lookahead(recognizer, two_utterances, lookahead):
     step_seconds = 0.15
-    _, longest_delay = live(recognizer, two_utterances, lookahead)
+    _, longest_delay = recognise_live(recognizer, two_utterances, lookahead)
     assert lookahead <= longest_delay <= lookahead + step_seconds + 1e-9
 
 
@@ -118,4 +118,4 @@ def test_listen_prints_each_phone_while_the_pipe_is_open(recognizer, trained_run
 def test_live_speech_is_recognised_nearly_as_well_as_a_file(english2, sample_dev):
     from_files = [english2.transcribe(utterance.audio) for utterance in sample_dev]
     from_streams = [run_stream(english2, utterance.read()) for utterance in sample_dev]
-    assert error_rate(sample_dev, from_streams) < error_rate(sample_dev, from_files) + 4
+    assert measure_per(sample_dev, from_streams) < measure_per(sample_dev, from_files) + 4

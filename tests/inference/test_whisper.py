@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.edits import Editor
+from benchmarks.conditions import generate_music
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.inference import whisper as whisper_module
@@ -176,7 +176,7 @@ def test_other_json_is_no_transcript(speech, sa1, content, message):
 def test_words_that_were_invented_in_music_or_silence_are_not_spoken(english2, invented_text):
     transcript = f"[model-labelled by Whisper]\n{invented_text}"
     seed = len(invented_text)
-    music = Editor([], seed).music(20 * SAMPLE_RATE) / 9
+    music = generate_music(20 * SAMPLE_RATE, np.random.default_rng(seed)) / 9
     silence = np.zeros(3 * SAMPLE_RATE)
     for samples in (music, silence):
         alignment = english2.align(layouts.write_audio(Path("a.wav"), samples), transcript)

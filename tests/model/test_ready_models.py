@@ -11,8 +11,8 @@ import pytest
 import torch
 from conftest import PROJECT, read_last, read_results
 
-from benchmarks.alignment import Scored, edited, judge, read_cases
-from benchmarks.english import Ours, figures
+from benchmarks.alignment import ScoredCase, generate_edited_cases, judge_alignment, read_cases
+from benchmarks.english import ProjectModel, measure_accuracy
 from speech import Recognizer, SpeechError, evaluate, load_config
 from speech.audio.reading import read_audio
 from speech.decoding.graph import Costs
@@ -158,8 +158,10 @@ def test_publishing_removes_the_training_state_and_local_paths(tmp_path, monkeyp
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "max_per"), [("english", 38), ("english2", 32)])
 def test_it_recognises_and_aligns_real_speech(real_data, sample_dev, name, max_per):
-    system = Ours(name)
-    per, percent_within_20_ms, percent_within_50_ms = figures(system, sample_dev, "As recorded")
+    system = ProjectModel(name)
+    per, percent_within_20_ms, percent_within_50_ms = measure_accuracy(
+        system, sample_dev, "As recorded"
+    )
     assert per < max_per
     assert percent_within_20_ms > 70
     assert percent_within_50_ms > 92
@@ -168,7 +170,7 @@ def test_it_recognises_and_aligns_real_speech(real_data, sample_dev, name, max_p
     results = evaluate(name, "dev", protocol="no_silence", data=data_settings)
     assert results.per == pytest.approx(per, abs=1.5)
 
-    telephone_per = figures(system, sample_dev, "Telephone")[0]
+    telephone_per = measure_accuracy(system, sample_dev, "Telephone")[0]
     assert telephone_per < per + 10
 
 
@@ -218,9 +220,9 @@ def count_outcomes(real_data):
 
     def count(edit_kind):
         outcomes = Counter()
-        for case in edited(utterances, edit_kind, 10, seed=5):
-            alignment = Scored(model, case).align(Costs(), lexicon)
-            outcomes += judge(case, alignment)
+        for case in generate_edited_cases(utterances, edit_kind, 10, seed=5):
+            alignment = ScoredCase(model, case).align(Costs(), lexicon)
+            outcomes += judge_alignment(case, alignment)
         return outcomes
 
     return count
@@ -229,10 +231,15 @@ def count_outcomes(real_data):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "edit_kind",
-    ["A vowel held 1 s longer", 'A filler, written "uh"', "Stops half-way", "Starts half-way"],
+    [
+        "A vowel held 1 s longer",
+        'A filler, written "uh"',
+        "The recording stops half-way",
+        "The recording starts half-way",
+    ],
 )
 def test_hesitant_and_unfinished_readings_keep_their_words(count_outcomes, edit_kind):
-    assert count_outcomes(edit_kind)["spoilt"] <= 2
+    assert count_outcomes(edit_kind)["cases_with_lost_word"] <= 2
 
 
 @pytest.mark.parametrize("edit_kind", ["A word missing from the text", "A word cut from the sound"])

@@ -11,7 +11,7 @@ import pytest
 from conftest import read_last, read_results
 
 from benchmarks.adaptation import write_corrections
-from benchmarks.word_edges import spoken_words
+from benchmarks.word_edges import read_timit_words
 from speech import Recognizer, SpeechError, adapt
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
@@ -59,7 +59,7 @@ def write_correction(utterance, delay_seconds=0.0, phones=None):
     audio = layouts.write_audio(CORRECTIONS / f"{utterance.id}.wav", utterance.read())
     words = [
         (word.start + delay_seconds, word.end + delay_seconds, word.label)
-        for word in spoken_words(utterance)
+        for word in read_timit_words(utterance)
     ]
     # TIMIT's words can overlap, but a tier's intervals cannot.
     for index in range(len(words) - 1):

@@ -133,6 +133,9 @@ def _add_compare_command(commands: Subcommands) -> None:
             help="a TextGrid, .phn or .wrd file, or a folder of them",
         )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--by", choices=["phone", "file"], help="also show the errors of each phone or file"
+    )
 
 
 def _add_export_command(commands: Subcommands) -> None:
@@ -212,9 +215,12 @@ def _add_score_command(commands: Subcommands) -> None:
 def _add_listen_command(commands: Subcommands) -> None:
     summary = "recognise live speech, with a line of JSON for each phone"
     parser = _add_inference_command(commands, "listen", summary)
-    parser.add_argument("input", choices=["-"], help="16-bit mono samples on standard input")
+    parser.add_argument("input", choices=["-"], help="WAV or 16-bit mono samples on standard input")
     parser.add_argument(
-        "--rate", type=float, default=SAMPLE_RATE, metavar="HZ", help="the sample rate"
+        "--rate",
+        type=float,
+        metavar="HZ",
+        help=f"the rate of samples without a WAV header; default: {SAMPLE_RATE}",
     )
     parser.add_argument(
         "--lookahead",

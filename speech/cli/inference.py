@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from speech.audio import SAMPLE_RATE
 from speech.audio.recording import TWO_TALKERS_WARNING
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
@@ -161,7 +162,8 @@ def listen(options: Namespace) -> int:
         not is_closed and not sys.stdin.isatty(),
         "Pipe samples into it, as from: arecord -t raw -f S16_LE -r 16000",
     )
-    stream = options.recognizer.stream(options.rate, options.lookahead, phones=options.phones)
+    sample_rate = SAMPLE_RATE if options.rate is None else options.rate
+    stream = options.recognizer.stream(sample_rate, options.lookahead, phones=options.phones)
     try:
         for samples in _read_samples(sys.stdin.fileno()):
             _print_phones(stream.feed(samples))

@@ -139,11 +139,15 @@ class Doubt:
 class Ignored:
     """A part of the transcript that looks like non-speech and was not spoken, such as `[cough]`.
 
-    `reason` says what it was taken for: "note", "speaker label", "time" or "punctuation".
+    Attributes:
+        reason: What it was taken for: "note", "speaker label", "time" or "punctuation".
+        next_word_index: Its place in the transcript, as the index in `words` of the word that
+            follows it. After the last word, that is `len(words)`.
     """
 
     text: str
     reason: str
+    next_word_index: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)

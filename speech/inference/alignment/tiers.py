@@ -42,12 +42,14 @@ def select_word_tokens(
     """
     aligned_indices = set(segments.token_indices.tolist()) - {NO_TOKEN}
     spoken_annotations = {tokens[token_index].non_speech for token_index in aligned_indices}
-    word_tokens = {}
+    word_tokens: dict[int, Token] = {}
     ignored_by_annotation = {}
     for token_index, token in enumerate(tokens):
         annotation = token.non_speech
         if annotation and annotation not in spoken_annotations:
-            ignored_by_annotation[annotation] = Ignored(annotation.text, annotation.reason)
+            ignored_by_annotation[annotation] = Ignored(
+                annotation.text, annotation.reason, next_word_index=len(word_tokens)
+            )
         elif token.readings:
             word_tokens[token_index] = token
     return word_tokens, list(ignored_by_annotation.values())

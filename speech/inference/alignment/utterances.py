@@ -283,9 +283,18 @@ def _merge_alignments(parts: list[Alignment], duration: float) -> Alignment:
     merged_index_by_id = {id(word): index for index, word in enumerate(words)}
     phones = []
     syllables = []
+    ignored = []
     oov_pronunciations: dict[str, str] = {}
+    index_after_part = 0
     for part in parts:
         merged_indices = [merged_index_by_id[id(word)] for word in part.words]
+        if merged_indices:
+            index_after_part = merged_indices[-1] + 1
+        next_word_indices = [*merged_indices, index_after_part]
+        ignored += [
+            replace(annotation, next_word_index=next_word_indices[annotation.next_word_index])
+            for annotation in part.ignored
+        ]
         phones += _renumber_words(part.phones, merged_indices)
         syllables += _renumber_words(part.syllables or [], merged_indices)
         oov_pronunciations.update(part.guessed)
@@ -299,7 +308,7 @@ def _merge_alignments(parts: list[Alignment], duration: float) -> Alignment:
         mismatch=max(part.mismatch for part in parts),
         fits_badly=any(part.fits_badly for part in parts),
         doubtful=sorted(doubt for part in parts for doubt in part.doubtful),
-        ignored=[annotation for part in parts for annotation in part.ignored],
+        ignored=ignored,
         guessed=oov_pronunciations,
         unlabelled=tuple({label for part in parts for label in part.unlabelled}),
         warnings=[warning for part in parts for warning in part.warnings],

@@ -227,4 +227,4 @@ def _add_page(result: FileResult, recording: Recording) -> None:
     # Few commands need the page's libraries, so they are not imported at start-up.
     from speech.inference.writers.page import render_alignment_page
 
-    result.page = render_alignment_page(result.value, recording)
+    result.page = render_alignment_page(result.value, recording, result.warnings)

@@ -46,7 +46,7 @@ def _describe_alignment(alignment: AlignmentData) -> dict[str, Any]:
         "fits_badly": alignment.fits_badly,
         "doubtful": _to_dicts(alignment.doubtful),
         "guessed": alignment.guessed,
-        "ignored": _to_dicts(alignment.ignored),
+        "ignored": _to_dicts(alignment.ignored, omit=["next_word_index"]),
     }
     if isinstance(alignment, AssessmentData):
         content["score"] = round(alignment.score, _DECIMALS)

@@ -7,6 +7,7 @@ JPEG images. This module computes those. page.html has the markup, the styles an
 import base64
 import io
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,8 +77,13 @@ class _Tile(NamedTuple):
     jpeg_base64: str
 
 
-def render_alignment_page(alignment: AlignmentData, recording: Recording) -> str:
-    """Return the HTML of the page for an alignment and the recording that it was made from."""
+def render_alignment_page(
+    alignment: AlignmentData, recording: Recording, warnings: Sequence[str] = ()
+) -> str:
+    """Return the HTML of the page for an alignment and the recording that it was made from.
+
+    `warnings` are those that the command prints for this recording.
+    """
     samples = np.concatenate(list(recording.read_blocks()))
     samples *= _PEAK_AMPLITUDE / (np.abs(samples).max() or 1)
     title = Path(alignment.audio).name

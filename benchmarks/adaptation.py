@@ -1,15 +1,15 @@
-"""Measure how much `speech adapt` improves a model's word edges.
+"""Measure how much `speech adapt` improves a model's word boundaries.
 
     python -m benchmarks.adaptation TIMIT_ROOT
 
 TIMIT's labels of a few training speakers take the place of a user's corrected TextGrids. The model
 is adapted to them, and then measured on the speakers of another split.
 
-Speakers    How many training speakers were used. "None" is the model without adaptation.
-Tiers       Whether the TextGrids had only words, or words and phones.
-Word edges  The percentage of the words' starts and ends within 20 ms, or 50 ms, of TIMIT's, as in
-            `python -m benchmarks.english`.
-Time        How long the adaptation took.
+Speakers         How many training speakers were used. "None" is the model without adaptation.
+Tiers            Whether the TextGrids had only words, or words and phones.
+Word boundaries  The percentage of the words' starts and ends within 20 ms, or 50 ms, of TIMIT's,
+                 as in `python -m benchmarks.english`.
+Time             How long it took to write the TextGrids and recordings, and to adapt the model.
 
 It needs TIMIT or its open sample. The result is in docs/results.md.
 """
@@ -62,16 +62,16 @@ def build_word_tier(timit_words: Sequence[Interval]) -> list[Word]:
 
 
 def select_speakers(utterances: Sequence[Utterance], speaker_count: int) -> list[Utterance]:
-    """Return the utterances of so many speakers, who are spaced evenly in alphabetical order."""
+    """Return the utterances of `speaker_count` speakers, evenly spaced in alphabetical order."""
     speakers = sorted({utterance.speaker for utterance in utterances})
     selected = {speakers[index * len(speakers) // speaker_count] for index in range(speaker_count)}
     return [utterance for utterance in utterances if utterance.speaker in selected]
 
 
-def measure_word_edges(checkpoint: str, utterances: Sequence[Utterance]) -> list[str]:
-    """Return the table's two cells of word edges for a model."""
+def measure_boundary_cells(checkpoint: str, utterances: Sequence[Utterance]) -> list[str]:
+    """Return the table's two cells of word boundaries for a model."""
     accuracy = measure_accuracy(ProjectModel(checkpoint), utterances, "As recorded")
-    return [f"{accuracy.edges_within_20_ms:.1f}", f"{accuracy.edges_within_50_ms:.1f}"]
+    return [f"{accuracy.boundaries_within_20_ms:.1f}", f"{accuracy.boundaries_within_50_ms:.1f}"]
 
 
 def main() -> None:
@@ -85,7 +85,7 @@ def main() -> None:
 
     corpus = read_corpus(find_timit_tree(options.root))
     held_out_utterances = corpus.split(options.split)
-    rows = [["None", "", *measure_word_edges(options.checkpoint, held_out_utterances), ""]]
+    rows = [["None", "", *measure_boundary_cells(options.checkpoint, held_out_utterances), ""]]
     for speaker_count in options.speakers:
         corrected_utterances = select_speakers(corpus.split("train"), speaker_count)
         for tiers, with_phones in (("Words", False), ("Words and phones", True)):
@@ -96,8 +96,8 @@ def main() -> None:
                 write_corrections(corrections_folder, corrected_utterances, with_phones)
                 speech.adapt(options.checkpoint, corrections_folder, run_folder)
                 seconds = time.monotonic() - start_time
-                edge_cells = measure_word_edges(str(run_folder), held_out_utterances)
-            rows.append([str(speaker_count), tiers, *edge_cells, f"{seconds:.0f} s"])
+                boundary_cells = measure_boundary_cells(str(run_folder), held_out_utterances)
+            rows.append([str(speaker_count), tiers, *boundary_cells, f"{seconds:.0f} s"])
     print_table(["Speakers", "Tiers", "Word boundaries within 20 ms", "Within 50 ms", "Time"], rows)
 
 

@@ -4,7 +4,8 @@
 
 Each row is one kind of edit from benchmarks/edits.py, made `--count` times. A doubt is a span that
 the alignment asks the user to check. A word is lost if its start or end is over 200 ms off, or if
-it is wrongly taken as spoken or as not spoken. All figures but one are percentages.
+it is wrongly taken as spoken or as not spoken. "Lost words in a doubt" is a count, and the other
+columns are percentages.
 
 Boundaries within 20 ms  The starts and ends of spoken words that are this near to the true ones.
 Cases with a lost word   The edited recordings in which any word is lost.
@@ -13,7 +14,7 @@ Mistakes reported        The places where the edit made the transcript wrong, an
                          doubt within 50 ms.
 False alarms             The recordings with a doubt over 200 ms from any mistake or unusual sound.
 
-It needs TIMIT or its open sample. Another corpus works too, but its true times are then
+It needs TIMIT or its open sample. A corpus without times works too, but its true times are then
 model-labelled. The result is in docs/results.md.
 """
 
@@ -28,7 +29,12 @@ import numpy as np
 from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS, NOISY_OR_DISFLUENT_EDITS, Editor
 from benchmarks.measuring import print_table
-from benchmarks.word_edges import measure_word_errors, read_timit_words
+from benchmarks.word_edges import (
+    NARROW_TOLERANCE_SECONDS,
+    WIDE_TOLERANCE_SECONDS,
+    measure_start_and_end_errors,
+    read_timit_words,
+)
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.data.corpora.corpus import read_corpus
@@ -45,9 +51,9 @@ from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
 # The limits that the module's docstring gives.
-_LOST_WORD_SECONDS = 0.2
-_REPORTED_FAULT_SECONDS = 0.05
-_FALSE_ALARM_SECONDS = 0.2
+_MAX_WORD_ERROR_SECONDS = 0.2
+_MAX_REPORT_DISTANCE_SECONDS = 0.05
+_FALSE_ALARM_DISTANCE_SECONDS = 0.2
 
 # What an utterance must have for every edit to be possible.
 _MIN_WORD_COUNT = 4
@@ -56,7 +62,11 @@ _VOWELS = "aa ae ah ao aw ay eh er ey ih iy ow oy uh uw ux".split()
 
 
 class ScoredCase(Windows):
-    """A case with the model's outputs, which are computed once for any number of alignments."""
+    """A case with the model's outputs, which are computed once for any number of alignments.
+
+    An `Aligner` reads those outputs by iterating over a `Windows`. This subclass keeps them in a
+    list, so that aligning again with other costs does not run the model again.
+    """
 
     def __init__(self, model: AcousticModel, case: Case, cleaning: bool = True) -> None:
         super().__init__(model, Recording(case.samples, SAMPLE_RATE), cleaning)
@@ -75,7 +85,8 @@ class ScoredCase(Windows):
 def read_cases(root: Path, splits: Sequence[str], model: AcousticModel) -> list[Case]:
     """Return the utterances of a corpus that can be edited, as unedited cases.
 
-    If the corpus has no times, the true times are those of `model`'s alignment.
+    A corpus with phone times must have TIMIT's .wrd files. If it has no times, the true times are
+    those of `model`'s alignment.
     """
     settings = DataSettings(root=str(root), cache_dir=None)
     corpus = read_corpus(locate_corpus(settings), settings)
@@ -98,6 +109,7 @@ def _build_case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) ->
             for (start, end), phone in zip(utterance.times, utterance.phones, strict=True)
         ]
     else:
+        # `align` reads only the labels, so one interval without times can hold the whole text.
         transcript = Interval(0, 0, (utterance.words or "").lower())
         alignment = ScoredCase(model, Case(samples, [transcript])).align(STRICT_COSTS, lexicon)
         words = [Interval(word.start, word.end, word.word) for word in alignment.words]
@@ -123,9 +135,10 @@ def generate_edited_cases(
     cases: Sequence[Case], edit_name: str, count: int, seed: int
 ) -> Iterator[Case]:
     """Yield `count` cases with one of the `EDITS`. No case is used again until all were used."""
+    # Both seeds depend on the name, so that the edits differ in their draws and their cases.
     editor = Editor(cases, seed + zlib.crc32(edit_name.encode()))
     order = np.random.default_rng([seed, len(edit_name)]).permutation(len(cases))
-    for index in np.resize(order, count).tolist():
+    for index in np.resize(order, count).tolist():  # It repeats the order as often as needed.
         yield EDITS[edit_name](editor, cases[index])
 
 
@@ -134,55 +147,56 @@ def judge_alignment(case: Case, alignment: Alignment) -> Counter[str]:
 
     The module's docstring defines the terms. The keys are:
 
-        cases                          1, to count the cases
-        cases_with_lost_word           1 if the case has a lost word
-        false_alarms                   1 if the case has a false alarm
-        edges, within_20, within_50    The boundaries of spoken words, and those within 20 and 50 ms
-        lost, lost_in_doubt            The lost words, and those inside a doubt
-        faults, reported               The transcript's mistakes, and those that a doubt reports
+        cases                            1, to count the cases
+        cases_with_lost_word             1 if the case has a lost word
+        false_alarms                     1 if the case has a false alarm
+        boundaries                       The starts and ends of the spoken words
+        within_20_ms, within_50_ms       The boundaries that are this near to the true ones
+        lost_words, lost_words_in_doubt  The lost words, and those inside a doubt
+        mistakes, reported               The transcript's mistakes, and those that a doubt reports
     """
-    counts = Counter(cases=1, faults=len(case.faults))
+    counts = Counter(cases=1, mistakes=len(case.mistakes))
     if len(alignment.words) != len(case.words):
         # An annotation was taken for a word, or a word for one, so the words cannot be paired.
-        counts.update(lost=1, cases_with_lost_word=1)
+        counts.update(lost_words=1, cases_with_lost_word=1)
         return counts
 
     doubts = [Span(doubt.start, doubt.end) for doubt in alignment.doubtful]
     for true_word, aligned_word in zip(case.words, alignment.words, strict=True):
         counts.update(_judge_word(true_word, aligned_word, doubts))
-    if counts["lost"]:
+    if counts["lost_words"]:
         counts["cases_with_lost_word"] = 1
 
-    for fault in case.faults:
-        if any(fault.touches(doubt, _REPORTED_FAULT_SECONDS) for doubt in doubts):
+    for mistake in case.mistakes:
+        if any(mistake.touches(doubt, _MAX_REPORT_DISTANCE_SECONDS) for doubt in doubts):
             counts["reported"] += 1
-    edited_spans = [*case.faults, *case.unusual_spans]
+    edited_spans = [*case.mistakes, *case.unusual_spans]
     for doubt in doubts:
-        if not any(doubt.touches(span, _FALSE_ALARM_SECONDS) for span in edited_spans):
+        if not any(doubt.touches(span, _FALSE_ALARM_DISTANCE_SECONDS) for span in edited_spans):
             counts["false_alarms"] = 1
     return counts
 
 
 def _judge_word(true_word: Interval, aligned_word: Word, doubts: Sequence[Span]) -> Counter[str]:
-    """Return one word's part of the counts of edges and of lost words."""
+    """Return one word's part of the counts of boundaries and of lost words."""
     counts = Counter[str]()
     was_spoken = true_word.end > true_word.start
     is_taken_as_spoken = aligned_word.end > aligned_word.start
     if was_spoken:
-        counts["edges"] = 2
+        counts["boundaries"] = 2
     if was_spoken and is_taken_as_spoken:
-        errors = measure_word_errors(true_word, aligned_word)
-        counts["within_20"] = int(np.sum(errors <= 0.02))
-        counts["within_50"] = int(np.sum(errors <= 0.05))
-        is_lost = errors.max() > _LOST_WORD_SECONDS
+        errors = measure_start_and_end_errors(true_word, aligned_word)
+        counts["within_20_ms"] = int(np.sum(errors <= NARROW_TOLERANCE_SECONDS))
+        counts["within_50_ms"] = int(np.sum(errors <= WIDE_TOLERANCE_SECONDS))
+        is_lost = errors.max() > _MAX_WORD_ERROR_SECONDS
     else:
         is_lost = was_spoken != is_taken_as_spoken
 
     if is_lost:
-        counts["lost"] = 1
+        counts["lost_words"] = 1
         middle = (aligned_word.start + aligned_word.end) / 2
         if any(doubt.start <= middle <= doubt.end for doubt in doubts):
-            counts["lost_in_doubt"] = 1
+            counts["lost_words_in_doubt"] = 1
     return counts
 
 
@@ -202,11 +216,11 @@ def _format_counts(counts: Counter[str]) -> list[str]:
         return f"{100 * counts[part] / counts[whole]:.{decimals}f}" if counts[whole] else ""
 
     return [
-        format_percent("within_20", "edges", decimals=1),
-        format_percent("within_50", "edges", decimals=1),
+        format_percent("within_20_ms", "boundaries", decimals=1),
+        format_percent("within_50_ms", "boundaries", decimals=1),
         format_percent("cases_with_lost_word", "cases"),
-        f"{counts['lost_in_doubt']} of {counts['lost']}",
-        format_percent("reported", "faults"),
+        f"{counts['lost_words_in_doubt']} of {counts['lost_words']}",
+        format_percent("reported", "mistakes"),
         format_percent("false_alarms", "cases"),
     ]
 
@@ -217,7 +231,7 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", nargs="+", default=["test"])
-    parser.add_argument("--count", type=int, default=64, help="cases of each kind")
+    parser.add_argument("--count", type=int, default=64, help="the number of cases of each edit")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-cleaning", action="store_true", help="keep clicks, hum and offsets")
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""A test case for alignment: a recording, its transcript, and the result that is right.
+"""A test case for alignment: a recording, its transcript, and the true alignment.
 
 The methods of `Case` cut and join recordings and change transcripts, and keep the true times right.
 edits.py builds its random edits from them, and alignment.py judges an alignment against the case.
@@ -31,13 +31,14 @@ class Case:
     """A recording with its true alignment. Each method that changes it returns a new case.
 
     The methods update the times of `words`, but not those of the other fields. So an edit takes
-    its vowels from an unedited case, and sets the faults last.
+    its vowels from an unedited case, and sets the mistakes last.
 
     Attributes:
         samples: The waveform at 16 kHz.
         words: The transcript, with the true times. A word that was not spoken has no duration.
         vowels: The vowels that are long enough to be stretched.
-        faults: Where the transcript and the audio disagree. A doubt should report each of them.
+        mistakes: Where the transcript and the audio disagree. Each should be reported by a doubt,
+            which is a span that the alignment asks the user to check.
         unusual_spans: Where the transcript is right but the sound is unusual, so that a doubt is
             neither required nor a false alarm.
     """
@@ -46,7 +47,7 @@ class Case:
     words: list[Interval]
     vowels: Sequence[Interval] = ()
     speaker: str = ""
-    faults: Sequence[Span] = ()
+    mistakes: Sequence[Span] = ()
     unusual_spans: Sequence[Span] = ()
 
     @property
@@ -72,6 +73,7 @@ class Case:
         shift = len(new_samples) / SAMPLE_RATE - (end - start)
         words = []
         for word in self.words:
+            # A time after the span moves with the audio. One inside it moves to the span's start.
             word_start = word.start + shift if word.start >= end else min(word.start, start)
             word_end = word.end + shift if word.end > end else min(word.end, start)
             words.append(Interval(word_start, word_end, word.label))
@@ -98,19 +100,19 @@ class Case:
     def replace_words(self, start_index: int, end_index: int, labels: Sequence[str]) -> Self:
         """Replace a slice of the transcript by words that were not spoken. The audio stays.
 
-        The fault is the span of the removed words, or else the end of the word before the slice.
+        The mistake is the span of the removed words, or else the end of the word before the slice.
         """
         removed_words = self.words[start_index:end_index]
         if removed_words:
-            fault = Span(removed_words[0].start, removed_words[-1].end)
+            mistake = Span(removed_words[0].start, removed_words[-1].end)
         else:
             previous_end = self.words[start_index - 1].end
-            fault = Span(previous_end, previous_end)
+            mistake = Span(previous_end, previous_end)
         words = self.words.copy()
         words[start_index:end_index] = [
-            Interval(fault.start, fault.start, label) for label in labels
+            Interval(mistake.start, mistake.start, label) for label in labels
         ]
-        return replace(self, words=words, faults=[fault])
+        return replace(self, words=words, mistakes=[mistake])
 
     def relabel_word(self, index: int, label: str) -> Self:
         """Change how one word is written, and keep its times."""

@@ -1,6 +1,6 @@
 """Random edits of real speech and its transcript, like those that users' files have.
 
-Each edit takes an unedited `Case`, and returns one whose true times and faults are known. `EDITS`
+Each edit takes an unedited `Case`, and returns one whose true times and mistakes are known. `EDITS`
 lists them under the names of the rows of alignment.py's table:
 
     editor = Editor(cases, seed=0)
@@ -25,9 +25,11 @@ from speech.text.lexicon import Lexicon
 _SPEAKER_LABELS = ["A:", "B:", "Q:", "Ann:", "HOST:", "Speaker 2:", "0 46797", "3."]
 _ANNOTATIONS = ["[laughs]", "(um)", "<unk>", "{cough}", "(pause)", "[?]", "[sic]"]
 
-_LONG_WORD_PHONES = 4  # Words that are dropped, added or repeated have at least so many phones.
+_LONG_WORD_PHONES = 4  # Words that are dropped, added or repeated have at least this many phones.
 _VOWEL_EXTENSION_SECONDS = 1
 _FILLER_SECONDS = 0.5
+_MAX_FILLER_PAUSE_SECONDS = 0.2  # On each side of a filler.
+_MAX_CUT_PAUSE_SECONDS = 0.5  # In the place of the half of a recording that is cut off.
 _REPEAT_PAUSE_SECONDS = 0.1
 _CROSSTALK_SECONDS = 1
 _MUSIC_INTRO_SECONDS = 3
@@ -59,9 +61,9 @@ class Editor:
     def cut_word(self, case: Case) -> Case:
         """Cut a long word out of the audio."""
         start, end, _ = case.words[self._choose_long_word(case)]
-        return replace(case.replace_audio(start, end, np.zeros(0)), faults=[Span(start, start)])
+        return replace(case.replace_audio(start, end, np.zeros(0)), mistakes=[Span(start, start)])
 
-    def swap_word(self, case: Case) -> Case:
+    def substitute_word(self, case: Case) -> Case:
         """Replace a long word of the transcript by another."""
         index = self._choose_long_word(case)
         return case.replace_words(index, index + 1, [self._choose_other_word(case)])
@@ -78,7 +80,7 @@ class Editor:
         index = len(case.words)
         return case.append(last).replace_words(index, index, middle.labels)
 
-    def swap_transcript(self, case: Case) -> Case:
+    def replace_transcript(self, case: Case) -> Case:
         """Replace the whole transcript by that of another sentence."""
         other = self._shuffle_other_cases(case)[0]
         return case.replace_words(0, len(case.words), other.labels)
@@ -86,20 +88,20 @@ class Editor:
     def stop_early(self, case: Case) -> Case:
         """Replace the audio of the second half of the words by a short pause."""
         stop_time = case.words[len(case.words) // 2 - 1].end
-        pause = self._make_pause(case, self._rng.uniform(0, 0.5))
+        pause = self._make_pause(case, self._rng.uniform(0, _MAX_CUT_PAUSE_SECONDS))
         shortened = case.replace_audio(stop_time, case.duration, pause)
         # TIMIT's words can overlap. One that has only begun by `stop_time` counts as not spoken.
         words = [
             word if word.end <= stop_time else Interval(stop_time, stop_time, word.label)
             for word in case.words
         ]
-        return replace(shortened, words=words, faults=[Span(stop_time, stop_time)])
+        return replace(shortened, words=words, mistakes=[Span(stop_time, stop_time)])
 
     def start_late(self, case: Case) -> Case:
         """Replace the audio of the first half of the words by a short pause."""
         start_time = case.words[len(case.words) // 2].start
-        pause = self._make_pause(case, self._rng.uniform(0, 0.5))
-        return replace(case.replace_audio(0, start_time, pause), faults=[Span(0.0, 0.0)])
+        pause = self._make_pause(case, self._rng.uniform(0, _MAX_CUT_PAUSE_SECONDS))
+        return replace(case.replace_audio(0, start_time, pause), mistakes=[Span(0.0, 0.0)])
 
     # The transcript has what looks like non-speech annotations.
 
@@ -142,10 +144,10 @@ class Editor:
         return replace(case.replace_audio(start, end, samples), unusual_spans=[held_span])
 
     def insert_filler(self, case: Case, is_written: bool) -> Case:
-        """Insert an "uh" between two words. It is a fault unless the transcript gets it too."""
+        """Insert an "uh" between two words. It is a mistake unless the transcript gets it too."""
         filler = self._make_filler(case.speaker)
-        pause_before = self._make_pause(case, self._rng.uniform(0, 0.2))
-        pause_after = self._make_pause(case, self._rng.uniform(0, 0.2))
+        pause_before = self._make_pause(case, self._rng.uniform(0, _MAX_FILLER_PAUSE_SECONDS))
+        pause_after = self._make_pause(case, self._rng.uniform(0, _MAX_FILLER_PAUSE_SECONDS))
         index = self._choose_word_boundary(case)
         time = case.words[index].start
         case = case.insert_audio(time, np.concatenate([pause_before, filler, pause_after]))
@@ -153,17 +155,18 @@ class Editor:
         start = time + len(pause_before) / SAMPLE_RATE
         end = start + _FILLER_SECONDS
         if not is_written:
-            return replace(case, faults=[Span(start, end)])
+            return replace(case, mistakes=[Span(start, end)])
         words = [*case.words[:index], Interval(start, end, "uh"), *case.words[index:]]
         return replace(case, words=words)
 
     def repeat_word(self, case: Case) -> Case:
-        """Say a long word twice. The true times are the second copy's, and the fault spans both."""
+        """Say a long word twice. The second copy has the true times. The mistake spans both."""
         start, end, _ = case.words[self._choose_long_word(case)]
         pause = self._make_pause(case, _REPEAT_PAUSE_SECONDS)
         first_copy = np.append(case.get_samples(start, end), pause)
-        fault = Span(start, 2 * end - start + _REPEAT_PAUSE_SECONDS)
-        return replace(case.insert_audio(start, first_copy), faults=[fault])
+        second_copy_end = 2 * end - start + _REPEAT_PAUSE_SECONDS
+        mistake = Span(start, second_copy_end)
+        return replace(case.insert_audio(start, first_copy), mistakes=[mistake])
 
     def insert_stutter(self, case: Case) -> Case:
         """Say the first 30 to 60% of a long word two or three times before the word."""
@@ -171,26 +174,26 @@ class Editor:
         fragment = case.get_samples(start, start + self._rng.uniform(0.3, 0.6) * (end - start))
         attempt = np.append(fragment, self._make_pause(case, _REPEAT_PAUSE_SECONDS))
         stutter = np.tile(attempt, self._rng.integers(2, 4))
-        fault = Span(start, start + len(stutter) / SAMPLE_RATE)
-        return replace(case.insert_audio(start, stutter), faults=[fault])
+        mistake = Span(start, start + len(stutter) / SAMPLE_RATE)
+        return replace(case.insert_audio(start, stutter), mistakes=[mistake])
 
     # The recording has other voices or sounds.
 
     def add_crosstalk(self, case: Case) -> Case:
         """Add another speaker at the same level, who starts a second before the last word ends."""
-        other = self._shuffle_other_cases(case, same_speaker=False)[0]
+        other = self._shuffle_other_cases(case, prefer_same_speaker=False)[0]
         other = replace(other, samples=other.samples * case.samples.std() / other.samples.std())
         speech_end = case.words[-1].end
         silence_between = case.duration - speech_end + other.words[0].start
         overlap = min(silence_between + _CROSSTALK_SECONDS, case.duration)
-        fault = Span(speech_end - _CROSSTALK_SECONDS, speech_end)
-        return replace(case.append(other, overlap), faults=[fault])
+        mistake = Span(speech_end - _CROSSTALK_SECONDS, speech_end)
+        return replace(case.append(other, overlap), mistakes=[mistake])
 
     def change_level(self, case: Case) -> Case:
         """Append another speaker's sentence, made 15 to 35 dB louder or quieter."""
-        other = self._shuffle_other_cases(case, same_speaker=False)[0]
+        other = self._shuffle_other_cases(case, prefer_same_speaker=False)[0]
         gain = self._draw_gain(15, 35)
-        gain **= self._rng.choice([-1, 1])
+        gain **= self._rng.choice([-1, 1])  # The power -1 makes it quieter by as many decibels.
         return case.append(replace(other, samples=gain * other.samples))
 
     def add_noise(self, case: Case) -> Case:
@@ -214,7 +217,8 @@ class Editor:
         """Insert a pause, and add music 5 dB below the speech to the whole recording."""
         with_pause = self.insert_pause(case)
         music = conditions.generate_music(len(with_pause.samples), self._rng)
-        gain = self._draw_gain(-5, -5)  # It is constant, but the later edits depend on this draw.
+        # The gain is constant, but without this draw the later cases would get other random values.
+        gain = self._draw_gain(-5, -5)
         return _mix(with_pause, music, gain, case.samples.std())
 
     def add_music_intro(self, case: Case) -> Case:
@@ -224,7 +228,10 @@ class Editor:
         return replace(case.insert_audio(0, intro), unusual_spans=[Span(0.0, _MUSIC_INTRO_SECONDS)])
 
     def surround_phrase(self, case: Case, generate_sound: SoundGenerator) -> Case:
-        """Keep three words, with 1 to 6 s on each side, and add a sound 10 to 30 dB below them."""
+        """Keep only the first three words, and put them in the middle of a long sound.
+
+        The sound is 10 to 30 dB below the words, and lasts 1 to 6 s longer on each side.
+        """
         words = case.words[:_PHRASE_WORDS]
         phrase = case.get_samples(0, words[-1].end)
         silence_before = np.zeros(self._rng.integers(SAMPLE_RATE, 6 * SAMPLE_RATE))
@@ -255,11 +262,14 @@ class Editor:
     def _draw_gain(self, min_db: float, max_db: float) -> float:
         return conditions.convert_db_to_gain(self._rng.uniform(min_db, max_db))
 
-    def _shuffle_other_cases(self, case: Case, same_speaker: bool = True) -> list[Case]:
-        """Return the other cases in random order, with those of the same speaker first or last."""
+    def _shuffle_other_cases(self, case: Case, prefer_same_speaker: bool = True) -> list[Case]:
+        """Return the other cases in random order.
+
+        Those of the case's speaker come first if `prefer_same_speaker`, and otherwise last.
+        """
 
         def draw_rank(other: Case) -> tuple[bool, float]:
-            is_preferred = (other.speaker == case.speaker) == same_speaker
+            is_preferred = (other.speaker == case.speaker) == prefer_same_speaker
             return not is_preferred, self._rng.random()
 
         # Two words with their times are enough to recognise the case itself.
@@ -274,6 +284,7 @@ class Editor:
         """Return the index of a random long word, or of the longest word if none is long."""
         tokens = [self._tokenizer.list_spoken_tokens(label)[0] for label in case.labels]
         phone_counts = [len(token.first_phones) for token in tokens]
+        # All long words have the same clipped count, so a random fraction chooses among them.
         tie_breakers = self._rng.random(len(phone_counts))
         return int(np.argmax(np.minimum(phone_counts, _LONG_WORD_PHONES) + tie_breakers))
 
@@ -328,10 +339,10 @@ EDITS: dict[str, Edit] = {
     "A word missing from the text": Editor.omit_word,
     "A word added to the text": Editor.add_word,
     "A word cut from the sound": Editor.cut_word,
-    "A word replaced in the text": Editor.swap_word,
+    "A word replaced in the text": Editor.substitute_word,
     "A sentence missing from the text": Editor.omit_sentence,
     "A sentence added to the text": Editor.add_sentence,
-    "Another sentence's text": Editor.swap_transcript,
+    "Another sentence's text": Editor.replace_transcript,
     "The recording stops half-way": Editor.stop_early,
     "The recording starts half-way": Editor.start_late,
     "A spoken word in brackets": Editor.bracket_word,

@@ -1,13 +1,13 @@
-"""Measure a model's recognition and alignment of English, beside PocketSphinx.
+"""Measure a model's recognition and alignment of English, compared with PocketSphinx.
 
     python -m benchmarks.english TIMIT_ROOT
 
 Each utterance is used as recorded, and in three conditions that benchmarks/conditions.py simulates.
 
-PER         The phone error rate against TIMIT's phones, folded to 39 and without silence.
-Word edges  The percentage of the words' starts and ends that lie within 20 ms, or 50 ms, of
-            TIMIT's. The system gets the words without their times. A word that it does not return
-            counts as two misses.
+PER              The phone error rate against TIMIT's phones, folded to 39 and without silence.
+Word boundaries  The percentage of the words' starts and ends that lie within 20 ms, or 50 ms, of
+                 TIMIT's. The system gets the words without their times. A word that it does not
+                 return counts as two misses.
 
 It needs TIMIT or its open sample. PocketSphinx is left out unless it is installed:
 `pip install pocketsphinx==5.1.1`. The result is in docs/results.md.
@@ -25,7 +25,12 @@ import numpy as np
 
 from benchmarks import conditions
 from benchmarks.measuring import compute_per, print_table
-from benchmarks.word_edges import measure_edge_errors, read_timit_words
+from benchmarks.word_edges import (
+    NARROW_TOLERANCE_SECONDS,
+    WIDE_TOLERANCE_SECONDS,
+    measure_boundary_errors,
+    read_timit_words,
+)
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
@@ -76,6 +81,7 @@ class PocketSphinx:
         from pocketsphinx import Decoder, get_model_path  # It is optional.
 
         phone_lm = get_model_path("en-us/en-us-phone.lm.bin")
+        # `lw` is the language model's weight, and `pbeam` is the beam for phone transitions.
         self._phone_decoder = Decoder(
             lm=None, allphone=phone_lm, lw=2.0, beam=1e-20, pbeam=1e-20, loglevel="FATAL"
         )
@@ -121,8 +127,8 @@ class Accuracy(NamedTuple):
     """The figures of one row of the table, in percent."""
 
     per: float
-    edges_within_20_ms: float
-    edges_within_50_ms: float
+    boundaries_within_20_ms: float
+    boundaries_within_50_ms: float
 
 
 def measure_accuracy(
@@ -138,15 +144,16 @@ def measure_accuracy(
         with console_log(level=logging.ERROR):
             phones = system.recognise_phones(samples)
             aligned_words = system.align_words(samples, text)
+        # This drops labels that are not phones, such as PocketSphinx's for noise.
         hypothesis = [phone.lower() for phone in phones if is_arpabet(phone)]
         scores.append(score(utterance.phones, hypothesis, "no_silence", timit_inventory()))
-        errors_by_utterance.append(measure_edge_errors(reference_words, aligned_words))
+        errors_by_utterance.append(measure_boundary_errors(reference_words, aligned_words))
 
-    edge_errors = np.concatenate(errors_by_utterance)
+    boundary_errors = np.concatenate(errors_by_utterance)
     return Accuracy(
         per=compute_per(scores),
-        edges_within_20_ms=100 * float(np.mean(edge_errors <= 0.02)),
-        edges_within_50_ms=100 * float(np.mean(edge_errors <= 0.05)),
+        boundaries_within_20_ms=100 * float(np.mean(boundary_errors <= NARROW_TOLERANCE_SECONDS)),
+        boundaries_within_50_ms=100 * float(np.mean(boundary_errors <= WIDE_TOLERANCE_SECONDS)),
     )
 
 

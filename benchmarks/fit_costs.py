@@ -29,30 +29,37 @@ from speech.decoding.graph import Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.text.lexicon import Lexicon
 
-# The cases have too little of what these costs are for: a transcriber's habits, a whole passage,
-# the long vowels of expressive reading, and steady sounds that last for seconds.
-CHOSEN_COSTS = ("variant", "skip_passage", "drawn_out_frames", "edge_gap", "effective_frames_slope")
+# These costs keep their values, because the cases have too little of what they are for: a
+# transcriber's habits, a skipped passage, the long vowels of expressive reading, and steady sounds
+# that last for seconds.
+UNFITTED_COSTS = (
+    "variant",
+    "skip_passage",
+    "drawn_out_frames",
+    "edge_gap",
+    "effective_frames_slope",
+)
 
 _SEED = 1
-_UNEDITED_WEIGHT = 5  # Most speech is right, so it has as many cases as this many other edits.
+_UNEDITED_COUNT_FACTOR = 5  # Most transcripts are right, so there are more unedited cases.
 _OTHER_CORPUS_DIVISOR = 4  # Each further corpus gives a quarter as many cases as TIMIT.
 
 # The terms of the loss. Its unit is one error that no doubt points to, or one false alarm.
-_MAX_HIDDEN_ERRORS = 2
+_MAX_UNREPORTED_ERRORS = 2  # One case counts for at most this many errors without a doubt.
 _LOST_WORD_LOSS = 0.5  # For a case with any lost word, even if a doubt points to it.
-_IMPRECISE_EDGE_LOSS = 0.05  # For each edge that is over 20 ms off.
+_IMPRECISE_BOUNDARY_LOSS = 0.05  # For each word boundary that is over 20 ms off.
 
 
 def compute_loss(counts: Counter[str]) -> float:
     """Return the work that one case leaves for a user, from the counts of `judge_alignment`."""
-    hidden_lost_words = counts["lost"] - counts["lost_in_doubt"]
-    unreported_faults = counts["faults"] - counts["reported"]
-    imprecise_edges = counts["edges"] - counts["within_20"]
+    unreported_lost_words = counts["lost_words"] - counts["lost_words_in_doubt"]
+    unreported_mistakes = counts["mistakes"] - counts["reported"]
+    imprecise_boundaries = counts["boundaries"] - counts["within_20_ms"]
     return (
-        min(hidden_lost_words + unreported_faults, _MAX_HIDDEN_ERRORS)
+        min(unreported_lost_words + unreported_mistakes, _MAX_UNREPORTED_ERRORS)
         + counts["false_alarms"]
         + _LOST_WORD_LOSS * counts["cases_with_lost_word"]
-        + _IMPRECISE_EDGE_LOSS * imprecise_edges
+        + _IMPRECISE_BOUNDARY_LOSS * imprecise_boundaries
     )
 
 
@@ -60,7 +67,7 @@ def fit_by_coordinate_descent(
     costs: Costs, measure_loss: Callable[[Costs], float], factors: Sequence[float]
 ) -> Costs:
     """Multiply or divide one cost at a time by each factor, for as long as the loss falls."""
-    fitted_names = [field.name for field in fields(Costs) if field.name not in CHOSEN_COSTS]
+    fitted_names = [field.name for field in fields(Costs) if field.name not in UNFITTED_COSTS]
     for factor in factors:
         for name in fitted_names:
             for step in (factor, 1 / factor):
@@ -88,9 +95,9 @@ def make_scored_cases(
     for root, splits, count_per_edit in sources:
         unedited_cases = read_cases(root, splits, model)
         for edit_name, scored_cases in cases_by_edit.items():
-            weight = _UNEDITED_WEIGHT if edit_name == UNEDITED else 1
+            count_factor = _UNEDITED_COUNT_FACTOR if edit_name == UNEDITED else 1
             for case in generate_edited_cases(
-                unedited_cases, edit_name, weight * count_per_edit, _SEED
+                unedited_cases, edit_name, count_factor * count_per_edit, _SEED
             ):
                 scored_cases.append(ScoredCase(model, case))
     return cases_by_edit
@@ -100,10 +107,23 @@ def main() -> None:
     """Fit the costs, and print them with their table."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("timit", type=Path, help="its train and dev speakers are used")
-    parser.add_argument("others", type=Path, nargs="*", help="only their dev speakers are")
+    parser.add_argument(
+        "others", type=Path, nargs="*", help="more corpora, of which only the dev speakers are used"
+    )
     parser.add_argument("--checkpoint", default="english")
-    parser.add_argument("--count", type=int, default=20, help="of each kind; others give a quarter")
-    parser.add_argument("--factors", type=float, nargs="*", default=[1.5, 1.2])
+    parser.add_argument(
+        "--count",
+        type=int,
+        default=20,
+        help="TIMIT's cases of each edit; another corpus gives a quarter as many",
+    )
+    parser.add_argument(
+        "--factors",
+        type=float,
+        nargs="*",
+        default=[1.5, 1.2],
+        help="the step size of each pass over the costs",
+    )
     options = parser.parse_args()
 
     model = ModelSource(options.checkpoint).load()

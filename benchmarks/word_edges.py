@@ -1,6 +1,6 @@
-"""Read TIMIT's word times, and measure an alignment's word edges against them.
+"""Read TIMIT's word times, and measure an alignment's word boundaries against them.
 
-A word's edges are its start and its end. Each counts by itself, even where two words meet.
+A word's boundaries are its start and its end. Each counts by itself, even where two words meet.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,10 @@ from speech.data.corpora.utterance import Utterance
 from speech.files import read_text
 from speech.inference.results import Word
 from speech.text.label_files import Interval, parse_timed_labels
+
+# The tables give the percentage of the boundaries within each of these errors.
+NARROW_TOLERANCE_SECONDS = 0.02
+WIDE_TOLERANCE_SECONDS = 0.05
 
 _ERROR_DECIMALS = 6  # Without rounding, an error of exactly 20 ms could count as over 20 ms.
 
@@ -32,13 +36,13 @@ def match_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tup
     ]
 
 
-def measure_word_errors(reference_word: Interval, aligned_word: Word) -> np.ndarray:
+def measure_start_and_end_errors(reference_word: Interval, aligned_word: Word) -> np.ndarray:
     """Return the absolute errors of one word's start and end, in seconds."""
     errors = [aligned_word.start - reference_word.start, aligned_word.end - reference_word.end]
     return np.abs(errors).round(_ERROR_DECIMALS)
 
 
-def measure_edge_errors(
+def measure_boundary_errors(
     reference_words: Sequence[Interval], aligned_words: Sequence[Word]
 ) -> np.ndarray:
     """Return the errors in seconds of each reference word's start and end, as (words, 2).
@@ -49,5 +53,7 @@ def measure_edge_errors(
     reference_labels = [word.label for word in reference_words]
     aligned_labels = [word.word for word in aligned_words]
     for index, aligned_index in match_words(reference_labels, aligned_labels):
-        errors[index] = measure_word_errors(reference_words[index], aligned_words[aligned_index])
+        errors[index] = measure_start_and_end_errors(
+            reference_words[index], aligned_words[aligned_index]
+        )
     return errors

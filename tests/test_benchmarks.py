@@ -18,7 +18,7 @@ from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS
 from benchmarks.fit_scorer import swap_one_phone
 from benchmarks.inference import measure_doubted_shares
-from benchmarks.word_edges import measure_edge_errors
+from benchmarks.word_edges import measure_boundary_errors
 from speech import get_networks
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.speechocean import ScoredWord
@@ -52,33 +52,35 @@ def judge_times(case, word_times, doubts=()):
 # How an alignment is judged
 
 
-def test_an_edge_counts_up_to_exactly_its_tolerance():
+def test_a_boundary_counts_up_to_exactly_its_tolerance():
     # The errors are 20 and 0 ms, 21 and 50 ms, and 51 and 200 ms.
     counts = judge_times(THREE_WORDS, [(0.52, 1.0), (1.021, 2.05), (3.051, 3.7)])
-    assert counts == Counter(cases=1, edges=6, within_20=2, within_50=4)
+    assert counts == Counter(cases=1, boundaries=6, within_20_ms=2, within_50_ms=4)
 
 
-@pytest.mark.parametrize(("doubt", "lost_in_doubt"), [((1.5, 1.7), 1), ((1.0, 1.5), 0)])
-def test_a_word_that_is_far_off_is_lost_and_its_middle_may_be_in_a_doubt(doubt, lost_in_doubt):
+@pytest.mark.parametrize(("doubt", "lost_words_in_doubt"), [((1.5, 1.7), 1), ((1.0, 1.5), 0)])
+def test_a_word_that_is_far_off_is_lost_and_its_middle_may_be_in_a_doubt(
+    doubt, lost_words_in_doubt
+):
     counts = judge_times(THREE_WORDS, [(0.5, 1.0), (1.0, 2.21), (3.0, 3.5)], [doubt])
-    assert counts["lost"] == 1
+    assert counts["lost_words"] == 1
     assert counts["cases_with_lost_word"] == 1
-    assert counts["lost_in_doubt"] == lost_in_doubt
+    assert counts["lost_words_in_doubt"] == lost_words_in_doubt
 
 
-def test_a_spoken_word_that_is_skipped_is_lost_and_has_no_right_edge():
+def test_a_spoken_word_that_is_skipped_is_lost_and_has_no_right_boundary():
     counts = judge_times(THREE_WORDS, [(0.5, 0.5), (1.0, 1.0), (3.0, 3.5)])
     assert counts == Counter(
-        cases=1, cases_with_lost_word=1, lost=2, edges=6, within_20=2, within_50=2
+        cases=1, cases_with_lost_word=1, lost_words=2, boundaries=6, within_20_ms=2, within_50_ms=2
     )
 
 
-@pytest.mark.parametrize(("extra_times", "lost"), [((2.9, 2.9), 0), ((2.0, 2.1), 1)])
-def test_a_word_that_was_not_spoken_is_lost_only_if_it_gets_a_duration(extra_times, lost):
+@pytest.mark.parametrize(("extra_times", "lost_words"), [((2.9, 2.9), 0), ((2.0, 2.1), 1)])
+def test_a_word_that_was_not_spoken_is_lost_only_if_it_gets_a_duration(extra_times, lost_words):
     case = THREE_WORDS.replace_words(2, 2, ["extra"])
     counts = judge_times(case, [(0.5, 1.0), (1.0, 2.0), extra_times, (3.0, 3.5)])
-    assert counts["lost"] == lost
-    assert counts["edges"] == 6
+    assert counts["lost_words"] == lost_words
+    assert counts["boundaries"] == 6
 
 
 @pytest.mark.parametrize(
@@ -93,33 +95,37 @@ def test_a_word_that_was_not_spoken_is_lost_only_if_it_gets_a_duration(extra_tim
     ],
 )
 def test_a_doubt_is_judged_by_its_distance_from_the_edit(doubts, reported, false_alarms):
-    case = replace(THREE_WORDS, faults=[Span(1.0, 2.0)], unusual_spans=[Span(3.9, 4.0)])
+    case = replace(THREE_WORDS, mistakes=[Span(1.0, 2.0)], unusual_spans=[Span(3.9, 4.0)])
     counts = judge_times(case, TRUE_TIMES, doubts)
-    assert counts["faults"] == 1
+    assert counts["mistakes"] == 1
     assert counts["reported"] == reported
     assert counts["false_alarms"] == false_alarms
 
 
 def test_an_alignment_with_another_number_of_words_has_one_lost_word():
     assert judge_times(THREE_WORDS, TRUE_TIMES[:2]) == Counter(
-        cases=1, lost=1, cases_with_lost_word=1
+        cases=1, lost_words=1, cases_with_lost_word=1
     )
 
 
 def test_the_tables_last_row_pools_the_noisy_and_disfluent_edits(capsys):
     counts_by_edit = {name: Counter() for name in EDITS}
-    counts_by_edit["Hum"].update(cases=9, edges=90)
-    counts_by_edit["A stutter"].update(cases=1, edges=2, within_50=2, faults=2, reported=1)
-    counts_by_edit["Room"].update(cases=3, edges=6, within_20=3, within_50=4, false_alarms=2)
-    counts_by_edit["Room"].update(cases_with_lost_word=1, lost=2, lost_in_doubt=1)
+    counts_by_edit["Hum"].update(cases=9, boundaries=90)
+    counts_by_edit["A stutter"].update(
+        cases=1, boundaries=2, within_50_ms=2, mistakes=2, reported=1
+    )
+    counts_by_edit["Room"].update(
+        cases=3, boundaries=6, within_20_ms=3, within_50_ms=4, false_alarms=2
+    )
+    counts_by_edit["Room"].update(cases_with_lost_word=1, lost_words=2, lost_words_in_doubt=1)
     print_counts(counts_by_edit)
     last_row = capsys.readouterr().out.strip().splitlines()[-1]
     assert last_row == "| All noisy or disfluent cases | 37.5 | 75.0 | 25 | 1 of 2 | 50 | 50 |"
 
 
-def test_edge_errors_ignore_extra_words_and_count_a_missing_word_as_missed():
+def test_boundary_errors_ignore_extra_words_and_count_a_missing_word_as_missed():
     aligned_words = [Word("<sil>", 0, 0.52, 1), Word("one", 0.52, 0.9, 1), Word("three", 3, 3.6, 1)]
-    errors = measure_edge_errors(THREE_WORDS.words, aligned_words)
+    errors = measure_boundary_errors(THREE_WORDS.words, aligned_words)
     assert errors.tolist() == [[0.02, 0.1], [math.inf, math.inf], [0, 0.1]]
 
 
@@ -153,10 +159,10 @@ def test_an_appended_case_is_delayed_and_mixed_in_the_overlap():
     assert joined.samples[::SAMPLE_RATE].tolist() == [1, 1, 1, 2, 1, 1, 1]
 
 
-def test_replaced_words_become_a_fault():
+def test_replaced_words_become_a_mistake():
     case = THREE_WORDS.replace_words(1, 3, ["other"])
     assert case.words == [Interval(0.5, 1.0, "one"), Interval(1.0, 1.0, "other")]
-    assert case.faults == [Span(1.0, 3.5)]
+    assert case.mistakes == [Span(1.0, 3.5)]
 
 
 SENTENCES = [
@@ -200,7 +206,7 @@ BLURRING_EDITS = [
 
 @pytest.mark.parametrize("edit_name", [name for name in EDITS if name not in BLURRING_EDITS])
 def test_after_an_edit_each_spoken_word_is_at_its_true_times(tone_cases, edit_name, monkeypatch):
-    # This replaces the phase vocoder, which is slow to start. No word's edge depends on it.
+    # This replaces the phase vocoder, which is slow to start. No word's boundary depends on it.
     monkeypatch.setattr(conditions, "change_tempo", lambda samples, rate: samples)
     for case in generate_edited_cases(tone_cases, edit_name, count=2, seed=0):
         for start, end, label in case.words:
@@ -236,14 +242,19 @@ def test_a_phone_that_two_words_share_goes_to_the_second():
 
 def test_the_loss_of_a_case_adds_its_kinds_of_error():
     counts = Counter(
-        lost=2, lost_in_doubt=1, cases_with_lost_word=1, false_alarms=1, edges=10, within_20=6
+        lost_words=2,
+        lost_words_in_doubt=1,
+        cases_with_lost_word=1,
+        false_alarms=1,
+        boundaries=10,
+        within_20_ms=6,
     )
     assert fit_costs.compute_loss(counts) == pytest.approx(1 + 0.5 + 1 + 4 * 0.05)
-    assert fit_costs.compute_loss(Counter(faults=5)) == 2
+    assert fit_costs.compute_loss(Counter(mistakes=5)) == 2
 
 
-def test_the_descent_finds_a_minimum_and_keeps_the_chosen_costs():
-    assert set(fit_costs.CHOSEN_COSTS) <= {field.name for field in fields(Costs)}
+def test_the_descent_finds_a_minimum_and_keeps_the_unfitted_costs():
+    assert set(fit_costs.UNFITTED_COSTS) <= {field.name for field in fields(Costs)}
 
     def measure_loss(costs):
         return abs(costs.gap - 45) + abs(costs.pause - 1) + abs(costs.variant - 8)

@@ -1,15 +1,16 @@
-"""Time a training step and feature extraction, beside other implementations (peers).
+"""Time a training step and feature extraction, compared with other implementations (peers).
 
     python -m benchmarks --root CORPUS
 
 Each time is a median, and the things that a table compares are timed in turn. A step is one forward
 and backward pass on 8 utterances. `--only` chooses among four tables:
 
-products  The speed of one large matrix product, by each library and in each precision.
+products  The speed of one large matrix multiplication, by each library and in each precision.
 steps     A step of each network, on utterances of 300 frames (`equal`) or of the corpus's lengths
           (`real`). The speed-up is the peer's time divided by the network's. SpeechBrain's time is
           the faster of its eager and TorchScript versions. The share of peak speed is the step's
-          necessary arithmetic per second, divided by that of the fastest large product.
+          FLOP/s, counting only the operations that its equations need, divided by the FLOP/s of
+          the fastest large matrix multiplication.
 lengths   A step on 300 and on 3,000 frames. A ratio of 10 means that the time grows linearly.
 features  The seconds of audio that become log-mels in one second, and the speed-up over librosa.
 
@@ -55,9 +56,14 @@ from speech.training.optimization import choose_fastest_precision
 
 TABLES = ["products", "steps", "lengths", "features"]
 
-_HOP_SAMPLES = 160
+# The rows and columns of the matrices whose product measures the peak speed.
+_GPU_MATRIX_SIZE = 8192
+_CPU_MATRIX_SIZE = 2048
+
+_HOP_SAMPLES = 160  # 10 ms
 _LENGTH_FACTOR = 10  # How many times longer the long utterances of the `lengths` table are.
 _FEATURE_UTTERANCES = 80
+_FEATURE_REPEAT_FACTOR = 3  # The `features` table has this many times `--repeats`.
 _REST_SECONDS = 0.3  # Idle threads busy-wait for a while, which would slow the next library down.
 
 
@@ -95,7 +101,7 @@ class LargeProduct(NamedTuple):
 
 def make_large_product(device: torch.device, dtype: torch.dtype) -> LargeProduct:
     """Return the matrix product whose speed counts as the device's peak speed."""
-    size = 8192 if device.type == "cuda" else 2048
+    size = _GPU_MATRIX_SIZE if device.type == "cuda" else _CPU_MATRIX_SIZE
     matrix = torch.randn(size, size, dtype=dtype, device=device)
     tasks: dict[str, Task] = {"torch.mm": lambda: matrix @ matrix.T}
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
@@ -106,7 +112,8 @@ def make_large_product(device: torch.device, dtype: torch.dtype) -> LargeProduct
 def time_products(device: torch.device, dtype: torch.dtype, repeats: int) -> None:
     """Print the `products` table, for float32 and for `dtype`."""
     rows = []
-    for product_dtype in dict.fromkeys([torch.float32, dtype]):
+    dtypes = [torch.float32] if dtype == torch.float32 else [torch.float32, dtype]
+    for product_dtype in dtypes:
         product = make_large_product(device, product_dtype)
         for library, seconds in time_in_turn(product.tasks, device, repeats).items():
             gigaflops = product.operation_count / seconds / 1e9
@@ -158,13 +165,15 @@ def compare_step(
 
     step_seconds = seconds["project"]
     peer_seconds = min(seconds[name] for name in ("eager", "scripted") if name in seconds)
-    step_speed = count_operations_per_frame(comparison.network) * sum(lengths) / step_seconds
-    peak_speed = product.operation_count / min(seconds[library] for library in product.tasks)
+    step_operations = count_operations_per_frame(comparison.network) * sum(lengths)
+    step_flops_per_second = step_operations / step_seconds
+    product_seconds = min(seconds[library] for library in product.tasks)
+    peak_flops_per_second = product.operation_count / product_seconds
     return [
         f"{1000 * step_seconds:.0f} ms",
         f"{peer_seconds / step_seconds:.1f}× {comparison.peer_name}",
         f"{seconds['gru'] / step_seconds:.1f}×" if "gru" in seconds else "",
-        f"{step_speed / peak_speed:.0%}",
+        f"{step_flops_per_second / peak_flops_per_second:.0%}",
     ]
 
 
@@ -198,9 +207,9 @@ def time_long_utterances(device: torch.device, dtype: torch.dtype, repeats: int)
         tasks = {f"short {index}": short_step for index in range(_LENGTH_FACTOR)}
         tasks["long"] = long_step
         with reusing_freed_memory():
-            seconds = time_in_turn(tasks, device, repeats, warm_ups=3)
-        long_ms = 1000 * seconds.pop("long")
-        short_ms = 1000 * statistics.median(seconds.values())
+            seconds_by_task = time_in_turn(tasks, device, repeats, warm_ups=3)
+        long_ms = 1000 * seconds_by_task.pop("long")
+        short_ms = 1000 * statistics.median(seconds_by_task.values())
         ratio = long_ms / short_ms
         rows.append([name, f"{short_ms:,.0f} ms", f"{long_ms:,.0f} ms", f"{ratio:.1f}×"])
     print_table(["Network", f"{FRAME_COUNT} frames", f"{long_frame_count:,} frames", "Ratio"], rows)
@@ -230,7 +239,7 @@ def time_features(utterances: Sequence[Utterance], device: torch.device, repeats
         "rest again": lambda: time.sleep(_REST_SECONDS),
         "librosa": lambda: [extract_with_librosa(samples) for samples in waveforms],
     }
-    seconds = time_in_turn(tasks, device, 3 * repeats)
+    seconds = time_in_turn(tasks, device, _FEATURE_REPEAT_FACTOR * repeats)
     audio_seconds = sum(len(samples) for samples in waveforms) / SAMPLE_RATE
     row = [
         f"{FEATURE_SIZE} log-mels",
@@ -257,9 +266,21 @@ def main() -> None:
     parser.add_argument("--precision", choices=["float32", "bfloat16", "float16"])
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
+    parser.add_argument(
+        "--networks",
+        nargs="+",
+        choices=NETWORKS,
+        default=NETWORKS,
+        help="the networks of the `steps` table",
+    )
     length_kinds = ["equal", "real"]
-    parser.add_argument("--lengths", nargs="+", choices=length_kinds, default=length_kinds)
+    parser.add_argument(
+        "--lengths",
+        nargs="+",
+        choices=length_kinds,
+        default=length_kinds,
+        help="the utterance lengths of the `steps` table",
+    )
     options = parser.parse_args()
 
     device = choose_device(options.device)
@@ -267,14 +288,14 @@ def main() -> None:
     corpus = read_corpus(locate_corpus(DataSettings(root=options.root)))
     utterances = corpus.split("train")
     all_lengths = {"equal": [FRAME_COUNT] * BATCH_SIZE, "real": choose_typical_lengths(utterances)}
-    lengths = {kind: all_lengths[kind] for kind in options.lengths}
+    lengths_by_kind = {kind: all_lengths[kind] for kind in options.lengths}
     machine = describe_machine(device)
-    print(f"{machine}. Frames, real ones from the {corpus.kind} corpus: {lengths}\n")
+    print(f"{machine}. Frames, real ones from the {corpus.kind} corpus: {lengths_by_kind}\n")
 
     if "products" in options.only:
         time_products(device, dtype, options.repeats)
     if "steps" in options.only:
-        time_steps(options.networks, lengths, device, dtype, options.repeats)
+        time_steps(options.networks, lengths_by_kind, device, dtype, options.repeats)
     if "lengths" in options.only:
         time_long_utterances(device, dtype, options.repeats)
     if "features" in options.only:

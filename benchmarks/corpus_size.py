@@ -37,7 +37,9 @@ _SPEAKERS_BY_SUBSET = {"dev-clean": 27, "test-clean": 27, "train-other": 2746}
 _UTTERANCES_PER_SPEAKER = 100
 _UTTERANCE_SAMPLES = 3200  # 0.2 s
 _WORDS_PER_TRANSCRIPT = 20  # About 130 phones
-# The other transcripts are one short word, so that some utterances have enough frames to train on.
+_NOISE_AMPLITUDE = 999  # In 16-bit sample values
+# A long transcript has more phones than its short file has frames. The other transcripts are one
+# short word, so that some utterances can be trained on.
 _LONG_TRANSCRIPT_SHARE = 0.9
 
 # A plugin that writes the time of the first step's end beside itself, and ends the process.
@@ -79,7 +81,7 @@ def generate_librispeech_sized_corpus(root: Path) -> None:
         lines = []
         for number in range(_UTTERANCES_PER_SPEAKER):
             utterance_id = f"{speaker}-1-{number:04}"
-            noise = rng.integers(-999, 999, _UTTERANCE_SAMPLES, np.int16)
+            noise = rng.integers(-_NOISE_AMPLITUDE, _NOISE_AMPLITUDE, _UTTERANCE_SAMPLES, np.int16)
             soundfile.write(chapter_folder / f"{utterance_id}.wav", noise, SAMPLE_RATE)
             word_indices = rng.integers(len(vocabulary), size=_WORDS_PER_TRANSCRIPT)
             transcript = " ".join(vocabulary[index] for index in word_indices)
@@ -128,9 +130,9 @@ def measure_start(root: Path, augment: str, scratch: Path) -> ProcessUsage:
 def main() -> None:
     """Generate the corpora, and print a row for each."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, help="keeps the generated corpora")
+    parser.add_argument("folder", type=Path, help="where the generated corpora are kept")
     parser.add_argument("--only", nargs="+", choices=CORPORA, default=list(CORPORA))
-    parser.add_argument("--repeats", type=int, default=3, help="of the warm start")
+    parser.add_argument("--repeats", type=int, default=3, help="the number of warm starts")
     options = parser.parse_args()
 
     rows = []

@@ -35,23 +35,25 @@ _MAX_ERROR_CHARACTERS = 4000  # How much of a failed command's output the report
 
 # Folders in the scratch folder, which later checks take over from the training check.
 _CORPUS = "corpus"
-_UNBROKEN_RUN = "unbroken"
+_UNINTERRUPTED_RUN = "uninterrupted"
 
 
 def check_tests(device: torch.device, scratch: Path) -> str:
     """Run the GPU tests, and return pytest's summary line."""
-    output = _capture_python("-m", "pytest", "-q", "-m", "gpu", SPEECH_TEST_DEVICE=device.type)
+    output = _run_python_for_output(
+        "-m", "pytest", "-q", "-m", "gpu", SPEECH_TEST_DEVICE=device.type
+    )
     return output.splitlines()[-1]
 
 
 def check_training(device: torch.device, scratch: Path) -> str:
-    """Train without a break, and return the first line of the result."""
-    output = _capture_python(*_list_training_arguments(device, scratch, _UNBROKEN_RUN))
+    """Train without interruption, and return the first line of the result."""
+    output = _run_python_for_output(*_list_training_arguments(device, scratch, _UNINTERRUPTED_RUN))
     return output.splitlines()[0]
 
 
 def check_resuming(device: torch.device, scratch: Path) -> str:
-    """Kill and resume a training. Raise SpeechError unless it ends as the unbroken one did."""
+    """Kill and resume a training. Raise SpeechError unless it matches the uninterrupted one."""
     run_folder = scratch / "killed"
     command = [sys.executable, *_list_training_arguments(device, scratch, run_folder.name)]
     process = subprocess.Popen(command, cwd=_PROJECT, stderr=subprocess.DEVNULL)
@@ -61,9 +63,9 @@ def check_resuming(device: torch.device, scratch: Path) -> str:
         time.sleep(0.01)
     process.kill()
     process.wait()
-    _capture_python("train.py", f"resume={run_folder}")
+    _run_python_for_output("train.py", f"resume={run_folder}")
 
-    expected_weights = _load_last_weights(scratch / _UNBROKEN_RUN)
+    expected_weights = _load_last_weights(scratch / _UNINTERRUPTED_RUN)
     weights = _load_last_weights(run_folder)
     difference = max(
         float((expected_weights[name] - weights[name]).abs().max()) for name in expected_weights
@@ -82,7 +84,9 @@ def check_speed(device: torch.device, scratch: Path) -> str:
     if device.type == "cuda":
         networks.append("mgru-5x550")
     options = ["--device", device, "--root", scratch / _CORPUS, "--lengths", "equal"]
-    return _capture_python("-m", "benchmarks", *options, "--only", "steps", "--networks", *networks)
+    return _run_python_for_output(
+        "-m", "benchmarks", *options, "--only", "steps", "--networks", *networks
+    )
 
 
 CHECKS: dict[str, Callable[[torch.device, Path], str]] = {
@@ -93,7 +97,7 @@ CHECKS: dict[str, Callable[[torch.device, Path], str]] = {
 }
 
 
-def _capture_python(*arguments: object, **environment_variables: str) -> str:
+def _run_python_for_output(*arguments: object, **environment_variables: str) -> str:
     """Run Python in the project's folder, and return its output. Raise SpeechError if it fails."""
     command = [sys.executable, *map(str, arguments)]
     environment = {**os.environ, **environment_variables}

@@ -53,24 +53,25 @@ class TextMixture(NamedTuple):
 
     Attributes:
         recording: `speech` or `silence`.
-        lengths_before, lengths_after: The amount of other text before and after the speech's own
-            text, in multiples of the length of that text.
+        has_true_text: Whether the transcript contains the speech's own text.
+        multiples_before, multiples_after: The amount of other text before and after the speech's
+            own text, in multiples of the length of that text.
     """
 
     name: str
-    recording: str
-    lengths_before: int
-    has_true_text: bool
-    lengths_after: int
+    recording: str = "speech"
+    has_true_text: bool = True
+    multiples_before: int = 0
+    multiples_after: int = 0
 
 
 TEXT_MIXTURES = [
-    TextMixture("Its own text", "speech", 0, True, 0),
-    TextMixture("First in a text ten times as long", "speech", 0, True, 9),
-    TextMixture("In the middle of it", "speech", 4, True, 5),
-    TextMixture("Last in it", "speech", 9, True, 0),
-    TextMixture("Another text", "speech", 1, False, 0),
-    TextMixture("Silence", "silence", 1, False, 0),
+    TextMixture("Its own text"),
+    TextMixture("First in a text ten times as long", multiples_after=9),
+    TextMixture("In the middle of it", multiples_before=4, multiples_after=5),
+    TextMixture("Last in it", multiples_before=9),
+    TextMixture("Another text", has_true_text=False, multiples_before=1),
+    TextMixture("Silence", recording="silence", has_true_text=False, multiples_before=1),
 ]
 
 
@@ -102,21 +103,22 @@ def time_an_hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Pat
         for index in range(sentence_count)
     ]
     transcript = "\n".join(" ".join(words) for words in words_by_sentence)
-    alignment, aligning = _align(checkpoint, audio_path, transcript, scratch / "hour")
-    transcribing = _run_speech("transcribe", checkpoint, audio_path)
+    alignment, align_usage = _align(checkpoint, audio_path, transcript, scratch / "hour")
+    transcribe_usage = _run_speech("transcribe", checkpoint, audio_path)
 
     word_middles = [(word["start"] + word["end"]) / 2 for word in alignment["words"]]
+    # For each word, the index of the sentence in whose audio it was placed, and that of its own.
     aligned_sentences = boundaries.searchsorted(word_middles) - 1
     true_sentences = np.arange(sentence_count).repeat([len(words) for words in words_by_sentence])
     doubted_shares = measure_doubted_shares(alignment["doubtful"], boundaries)
     reported_count = np.sum(doubted_shares[is_missing] > _MIN_REPORTED_SHARE)
     false_alarm_count = np.sum(doubted_shares[~is_missing] > 0)
     cells = {
-        "Aligning an hour": _format_usage(aligning),
+        "Aligning an hour": _format_usage(align_usage),
         "Words in their sentence": f"{np.mean(aligned_sentences == true_sentences):.2%}",
         "Missing sentences reported": f"{reported_count} of {np.sum(is_missing)}",
         "Others with a doubt": f"{false_alarm_count} of {np.sum(~is_missing)}",
-        "Transcribing it": _format_usage(transcribing),
+        "Transcribing it": _format_usage(transcribe_usage),
     }
     print_table(list(cells), [list(cells.values())])
 
@@ -125,6 +127,7 @@ def measure_doubted_shares(doubts: Sequence[dict[str, Any]], boundaries: np.ndar
     """Return the share of each sentence's time that the doubts of a JSON result cover."""
     doubted_seconds = np.zeros(len(boundaries) - 1)
     for doubt in doubts:
+        # Clipped to the doubt, each sentence is as long as its overlap with the doubt.
         doubted_seconds += np.diff(boundaries.clip(doubt["start"], doubt["end"]))
     return doubted_seconds / np.diff(boundaries)
 
@@ -141,8 +144,8 @@ def time_wrong_texts(checkpoint: Path, utterances: Sequence[Utterance], scratch:
     rows = []
     for mixture in TEXT_MIXTURES:
         true_words = speech_words if mixture.has_true_text else []
-        count_before = mixture.lengths_before * len(speech_words)
-        count_after = mixture.lengths_after * len(speech_words)
+        count_before = mixture.multiples_before * len(speech_words)
+        count_after = mixture.multiples_after * len(speech_words)
         words = other_words[: count_before + count_after]
         words[count_before:count_before] = true_words
         audio_path = scratch / f"{mixture.recording}.wav"

@@ -57,7 +57,8 @@ def make_training_step(
 ) -> Task:
     """Return a task that runs one forward and backward pass, on utterances of `lengths` frames.
 
-    Without `takes_lengths`, the network gets only the padded batch, as a peer does in its recipes.
+    Without `takes_lengths`, the network gets only the padded batch, which is all that the other
+    implementations in peers.py take.
     """
     features = torch.randn(len(lengths), max(lengths), FEATURE_SIZE, device=device)
     inputs = (features, torch.tensor(lengths)) if takes_lengths else (features,)
@@ -103,7 +104,7 @@ def read_peak_gigabytes(process_id: int | None = None) -> float:
     except OSError:
         return 0.0
     for line in status.splitlines():
-        if line.startswith("VmHWM:"):
+        if line.startswith("VmHWM:"):  # The "high-water mark" of the resident memory
             kibibytes = int(line.split()[1])
             return kibibytes * 1024 / 1e9
     return 0.0

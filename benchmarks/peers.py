@@ -76,7 +76,7 @@ def _import_speechbrain_rnn() -> ModuleType:
     spec = importlib.util.spec_from_file_location("peer_rnn", path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
-    sys.modules[spec.name] = module
+    sys.modules[spec.name] = module  # TorchScript finds the source of a class through its module.
     unused_imports = ("speechbrain.nnet.attention", "speechbrain.utils.logger")
     with mock.patch.dict(sys.modules, dict.fromkeys(unused_imports, mock.MagicMock())):
         spec.loader.exec_module(module)

@@ -4,9 +4,9 @@
 
 `--only` chooses among the first two tables, and `--against` adds the third. Each has medians.
 
-epoch      The share of an epoch's time that goes to the network and the optimiser. It is the time
-           of the epoch's steps on batches that are already in memory, divided by the real time of
-           the steps, and then by that of the steps and the dev evaluation together.
+epoch      The share of an epoch's time that goes to the network and the optimiser. Its steps
+           are timed again on batches that are already in memory. The first column divides that
+           time by the time of the real steps. The second adds the dev evaluation to the divisor.
 sharing    The time of one training, and of two that run at once on the same cores.
 --against  The time of `python train.py` here and in another checkout of the project.
 
@@ -29,9 +29,12 @@ from speech.data.corpora.synthesiser import Voice
 from speech.data.corpora.synthetic import generate_corpus, make_sentence, write_utterance
 
 TABLES = ["epoch", "sharing"]
+# The overrides of each row of the `epoch` table, separated by spaces.
 RECIPES = ["model=mgru loss=ctc", "model=mgru", "model=cbhg augment.crop_frames=0"]
 
 _PROJECT = Path(__file__).parent.parent
+_MIN_SENTENCE_WORDS = 2
+_MAX_SENTENCE_WORDS = 38
 _DEFAULT_CORPUS = "default"  # The folder, in the scratch folder, of the default generated corpus.
 
 
@@ -74,9 +77,10 @@ def generate_corpus_of_mixed_lengths(root: Path) -> None:
     """Generate a corpus whose training utterances last from 1 to about 17 seconds."""
     sizes = SyntheticSettings(train_speakers=20, dev_speakers=1, test_speakers=1, words=20)
     generate_corpus(root, sizes)
+    # Replace each training utterance by one with a random number of words.
     rng = np.random.default_rng(0)
     for label_path in sorted(root.glob("TRAIN/*/*/*.PHN")):
-        word_count = int(rng.integers(2, 39))
+        word_count = int(rng.integers(_MIN_SENTENCE_WORDS, _MAX_SENTENCE_WORDS + 1))
         sentence = make_sentence(rng, word_count)
         voice = Voice.draw(rng, female=False)
         write_utterance(label_path.with_suffix(""), sentence, voice, rng)

@@ -1,12 +1,12 @@
-"""The scripts that make the figures in docs/.
+"""The scripts that make the measurements in docs/.
 
 Run one from the project's folder as `python -m benchmarks.NAME`. Its `--help` says what it
 measures, which data it needs and which page holds its result. Time things on an idle machine.
 
 Accuracy:
-    english.py       Phone errors and word boundaries of a ready model, beside PocketSphinx
+    english.py       PER and word boundaries of a ready model, compared with PocketSphinx
     alignment.py     Alignment of speech and transcripts that are edited at random
-    live.py          Live recognition, beside that of whole files
+    live.py          Live recognition, compared with that of whole files
     learners.py      Recognition and pronunciation scores of learners' speech
     words.py         Transcripts from Whisper, and subtitles that drift
     adaptation.py    What `speech adapt` gains
@@ -14,10 +14,10 @@ Accuracy:
     timit.py         Every TIMIT recipe, trained and scored (`make timit`)
 
 Speed and memory:
-    __main__.py      A training step and feature extraction, beside other implementations
+    __main__.py      A training step and feature extraction, compared with other implementations
     training.py      Whole trainings
     corpus_size.py   The start of a training on a large corpus
-    plumbing.py      Three pieces of the project's code, beside a library's
+    plumbing.py      Three pieces of the project's code, compared with a library's
     inference.py     The commands `speech align` and `speech transcribe`
     gpu_check.py     Everything that needs a GPU (`make gpu-check`)
 
@@ -26,12 +26,12 @@ Values that the package contains:
     fit_scorer.py    A model's pronunciation scorer
 
 Modules that the scripts import:
-    cases.py         A recording with its true word times, and how to cut and join it
+    cases.py         A test case for alignment: a recording with its true word times
     edits.py         The random edits of such a case
     conditions.py    Simulated channels, noises and music
     word_edges.py    TIMIT's word times, and the errors of an alignment against them
     peers.py         The other implementations of the networks
     measuring.py     Times, memory and error rates, and the tables that show them
 
-The figures depend on the order of the random draws. After changing it, measure them again.
+The results depend on the order of the random draws. After changing it, measure them again.
 """

@@ -2,8 +2,8 @@
 
     python -m benchmarks.augmentation --root CORPUS
 
-For each choice of `augment.` settings, it trains a small minimal GRU four times: with two folds of
-held-out speakers, and with two seeds.
+For each choice of `augment.` settings, it trains a small minimal GRU four times: with each of two
+seeds, on two of the three cross-validation folds of the speakers.
 
 PER                  The phone error rate on the held-out speakers, as the mean of the four runs.
 Against crops alone  The difference from the row that has only crops. Below 0 is a gain.
@@ -44,7 +44,7 @@ SHORT_TRAINING = [
 FOLDS = (1, 2)
 SEEDS = (1, 2)
 
-# The `augment.` settings of each row.
+# The overrides of each row, separated by spaces and without their prefix `augment.`.
 CROPS = "crop_frames=60"
 AUGMENTATIONS = [
     "",

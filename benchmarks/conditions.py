@@ -2,8 +2,9 @@
 
 They share no code with the augmentation, so a model cannot have learnt their peculiarities.
 
-The first three functions change a waveform, and always give the same result for the same waveform.
-Each `generate_` function makes a sound with the caller's random generator. All audio is at 16 kHz.
+`simulate_telephone`, `add_pink_noise` and `simulate_room` always give the same result for the same
+waveform. Each `generate_` function makes a sound with the caller's random generator. All audio is
+at 16 kHz.
 """
 
 import io
@@ -30,10 +31,13 @@ _REVERBERATION_SECONDS = 0.5  # RT60: the time in which the sound decays by 60 d
 _SPEED_OF_SOUND = 343  # In metres per second.
 _IMAGE_PAIRS_PER_SIDE = 30  # These reach as far as sound travels in the reverberation time.
 
-_FLAT_NOISE_BELOW_HZ = 50
+_FLAT_NOISE_BELOW_HZ = 50  # The spectrum of coloured noise stops rising below this frequency.
 _HUM_HARMONICS = 7
 _BACKGROUND_BLOCK_SAMPLES = 1024  # 64 ms
-_VOCODER_FFT_SIZE = 256
+_VOCODER_FFT_SIZE = 256  # For the phase vocoder that changes the tempo.
+_FIFTH_SEMITONES = 7
+
+# The range in which the pitch period of a held vowel is searched for.
 _MIN_PITCH_PERIOD_SAMPLES = 40  # 400 Hz
 _MAX_PITCH_PERIOD_SAMPLES = 269  # 59 Hz
 
@@ -100,7 +104,7 @@ def _make_repeatable_noise(sample_count: int) -> np.ndarray:
 
 
 def convert_db_to_gain(decibels: float) -> float:
-    """Return the factor that changes an amplitude by so many decibels."""
+    """Return the factor that changes an amplitude by `decibels`."""
     return 10 ** (decibels / 20)
 
 
@@ -123,7 +127,7 @@ def generate_hum(sample_count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def generate_music(sample_count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return major and minor chords that fade, of one length and timbre, with a deviation of 1."""
+    """Return major and minor chords of one length and timbre, with a standard deviation of 1."""
     chord_samples = rng.integers(SAMPLE_RATE // 4, SAMPLE_RATE)
     harmonics = np.arange(1, rng.integers(2, 9))
     roots = rng.integers(-18, 8, 1 + sample_count // chord_samples)  # In semitones from 440 Hz.
@@ -131,8 +135,8 @@ def generate_music(sample_count: int, rng: np.random.Generator) -> np.ndarray:
     fade = np.linspace(1, 0.3, chord_samples)
     chords = []
     for root in roots:
-        third = rng.integers(3, 5)  # Minor or major
-        note_frequencies = 440 * 2 ** ((root + np.array([0, third, 7])) / 12)
+        third = rng.integers(3, 5)  # In semitones: 3 is minor, and 4 is major.
+        note_frequencies = 440 * 2 ** ((root + np.array([0, third, _FIFTH_SEMITONES])) / 12)
         frequencies = np.outer(note_frequencies, harmonics)
         tones = np.sin(2 * np.pi * times[:, None, None] * frequencies)  # (times, notes, harmonics)
         chords.append((tones / harmonics).sum(axis=(1, 2)) * fade)
@@ -163,6 +167,8 @@ def generate_held_vowel(vowel: np.ndarray, seconds: float, rng: np.random.Genera
     sample_count = round(seconds * SAMPLE_RATE)
     if rng.random() < 0.5:
         return np.resize(change_tempo(vowel, len(vowel) / sample_count), sample_count)
+
+    # The pitch period is the lag of the highest autocorrelation. `np.resize` repeats one period.
     autocorrelation = np.correlate(vowel, vowel, "full")[len(vowel) - 1 :]  # From lag 0 on.
     candidates = autocorrelation[_MIN_PITCH_PERIOD_SAMPLES : _MAX_PITCH_PERIOD_SAMPLES + 1]
     period = _MIN_PITCH_PERIOD_SAMPLES + candidates.argmax()

@@ -4,7 +4,7 @@
 
 The scorer is an ensemble of small networks, which speech/inference/scorer.py describes. It learns
 the experts' scores of the corpus's dev speakers. The model must not have been trained on them,
-because a model is too sure of the speakers that it has heard.
+because a model is overconfident on its training speakers.
 
 Good speakers seldom say a wholly wrong phone, so their readings would teach a scorer to excuse one.
 Each good reading is therefore used a second time, with one phone of its prompt swapped for another.
@@ -60,7 +60,11 @@ class Example(NamedTuple):
 
 
 class Ensemble(nn.Module):
-    """The scorer's networks, for training. The parameters have the names of the stored arrays."""
+    """The scorer's networks, for training. The parameters have the names of the stored arrays.
+
+    `first` holds the weights of each network's hidden layer, and `last` those of its output layer.
+    The weights start small, so that every network first predicts about `mean_target`.
+    """
 
     def __init__(self, feature_count: int, mean_target: Tensor) -> None:
         super().__init__()
@@ -126,7 +130,7 @@ def describe_cross_validation(examples: Sequence[Example], speakers: Sequence[st
     swapped_phone_scores: list[float] = []
     for (observations, targets), fold in zip(examples, folds, strict=True):
         scores = predict_scores(observations, scorer_by_fold[fold])
-        has_real_prompt = np.isfinite(targets).all()
+        has_real_prompt = np.isfinite(targets).all()  # A swapped prompt has NaN targets.
         if has_real_prompt:
             model_scores.extend(scores)
             expert_scores.extend(targets)
@@ -191,9 +195,9 @@ def make_example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Ex
 def main() -> None:
     """Cross-validate the scorer, fit it on all examples, and save the new checkpoint."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("root", type=Path)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("checkpoint", type=Path, help="the model that gets a scorer")
+    parser.add_argument("root", type=Path, help="the folder of speechocean762")
+    parser.add_argument("out", type=Path, help="the new checkpoint file")
     options = parser.parse_args()
 
     training_readings = read_training_readings(options.root)
@@ -207,10 +211,10 @@ def main() -> None:
             examples.append(example)
             speakers.append(reading.utterance.speaker)
 
-    known_speakers = set(speakers) & set(checkpoint["run"]["corpus"]["train_speakers"])
-    if known_speakers:
+    shared_speakers = set(speakers) & set(checkpoint["run"]["corpus"]["train_speakers"])
+    if shared_speakers:
         parser.error(
-            f"the model has heard {len(known_speakers)} of these speakers. Train it without them."
+            f"the model has heard {len(shared_speakers)} of these speakers. Train it without them."
         )
     print(f"On speakers that are left out: {describe_cross_validation(examples, speakers)}")
     scorer = {name: torch.from_numpy(array) for name, array in fit_scorer(examples).items()}

@@ -7,7 +7,8 @@ The table has a row for children and one for adults:
 PER                 The phone error rate without silence. The reference is the phones that the
                     prompt expects, so the speakers' own mistakes count too.
 Faultless readings  Of the readings whose phones all five experts scored as right, how many have a
-                    doubt when they are aligned to their prompt. Such a doubt is a false alarm.
+                    doubt when they are aligned to their prompt. A doubt is a span that the
+                    alignment asks the user to check, so here it is a false alarm.
 
 The lines after it give Pearson's correlation between the model's score of each phone and the
 experts' mean score: with the model's trained scorer, if it has one, and with plain goodness of
@@ -165,7 +166,7 @@ def main() -> None:
 
         if model.scorer:
             print("\nIts scorer:", describe_correlation(recognizer, readings, lexicon), flush=True)
-        model.scorer = {}
+        model.scorer = {}  # A model without a scorer gives plain GOP.
         print("Plain goodness:", describe_correlation(Recognizer(model), readings, lexicon))
 
 

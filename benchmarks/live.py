@@ -1,11 +1,11 @@
-"""Measure live recognition beside the recognition of whole files.
+"""Compare live recognition with the recognition of whole files.
 
     python -m benchmarks.live TIMIT_ROOT
 
 Each utterance is fed to a stream in blocks of 10 ms, once for each look-ahead.
 
-Longest delay  The most audio that arrived between the end of any phone and the stream's returning
-               it. It does not include the time of computing.
+Longest delay  The most audio that the stream took in after the end of a phone before it returned
+               that phone. It does not include the time of computing.
 PER            The phone error rate against TIMIT's phones, folded to 39 and without silence.
 
 Then one stream gets an hour of speech on one core. Its speed and the process's peak memory are
@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument(
         "--lookahead", type=float, nargs="+", default=[0.05, DEFAULT_LOOKAHEAD_SECONDS, 0.85]
     )
-    parser.add_argument("--minutes", type=int, default=60, help="of one stream, for its memory")
+    parser.add_argument("--minutes", type=int, default=60, help="the length of the long stream")
     options = parser.parse_args()
 
     torch.set_num_threads(1)

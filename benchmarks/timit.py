@@ -3,7 +3,7 @@
     make timit ROOT=PATH
 
 The table has a row for each recipe, with its PER on the test split under three scoring protocols.
-"(non-standard)" marks a figure whose results.json has `standard` false, as on generated speech or
+"(non-standard)" marks a PER that cannot be compared with standard ones, as on generated speech or
 an incomplete corpus. The last column has another system's published PER, with its protocol.
 
 It is meant for the licensed TIMIT, and also runs on the open sample and on generated speech. After
@@ -47,6 +47,7 @@ def train_and_score(recipe: str, overrides: list[str], out_folder: Path) -> list
 
     The scores of a run that had already finished are read from its earlier evaluations.
     """
+    # The overrides are for all recipes, but only some of them use a pretrained encoder.
     if recipe not in _RECIPES_WITH_ENCODER:
         overrides = [text for text in overrides if not text.startswith("features.encoder=")]
     run_folder = RunFolder(out_folder / recipe)

@@ -9,8 +9,9 @@ No text    How many of the reference words are among Whisper's, in order, and th
            whose start and end are both within 50 ms of the reference.
 Music      For five minutes of generated music, one at a time: how many words Whisper invents, and
            how many of them the alignment takes as spoken. That should be none.
-Subtitles  The reference's cues are made 4% slow and 10 s late, and then aligned. The figure is the
-           largest error of any cue's start or end.
+Subtitles  The reference is cut into cues, which are the texts shown at one time. They are made 4%
+           slow and 10 s late, and then aligned. The figure is the largest error of any cue's start
+           or end.
 
 It needs the folder of one LibriSpeech chapter, and the extra `pretrained` for Whisper. The result
 is in docs/results.md.
@@ -35,7 +36,7 @@ from speech.text.transcripts import CHAPTER_SUFFIX, read_chapter
 
 _TOLERANCE_SECONDS = 0.05
 _MUSIC_MINUTES = 5
-_MUSIC_ATTENUATION = 9  # The generated music has a standard deviation of 1, which would clip.
+_MUSIC_AMPLITUDE_DIVISOR = 9  # The music has a standard deviation of 1, which would clip.
 _SUBTITLE_DELAY_SECONDS = 10
 _SUBTITLE_DRIFT_PERCENT = 4
 
@@ -61,7 +62,7 @@ def write_drifting_subtitles(alignment: Alignment, path: Path) -> None:
     """Write an alignment's subtitles with times that are stretched and delayed."""
     alignment.save(path)
     subtitles = pysubs2.load(path)
-    subtitles.transform_framerate(100 + _SUBTITLE_DRIFT_PERCENT, 100)
+    subtitles.transform_framerate(100 + _SUBTITLE_DRIFT_PERCENT, 100)  # It scales every time.
     subtitles.shift(s=_SUBTITLE_DELAY_SECONDS)
     subtitles.save(path)
 
@@ -92,7 +93,7 @@ def main() -> None:
     reference = recognizer.align(chapter_samples, " ".join(text_by_id.values()), SAMPLE_RATE)
 
     def write_and_align(samples: np.ndarray, path: Path) -> Alignment:
-        """Align a recording to the subtitles beside it, or else to the words from Whisper."""
+        """Save audio and align it to the .srt file of the same name, or else to Whisper's words."""
         soundfile.write(path, samples, SAMPLE_RATE)
         out_folder = path.parent / "out"
         (result,) = recognizer.align_many(path, out=out_folder, words_from=options.words_from)
@@ -106,7 +107,7 @@ def main() -> None:
         for seed in range(_MUSIC_MINUTES):
             music = generate_music(60 * SAMPLE_RATE, np.random.default_rng(seed))
             music_path = Path(scratch, f"music{seed}.wav")
-            words = write_and_align(music / _MUSIC_ATTENUATION, music_path).words
+            words = write_and_align(music / _MUSIC_AMPLITUDE_DIVISOR, music_path).words
             spoken_count = sum(word.end > word.start for word in words)
             counts = f"{len(words)} words invented, {spoken_count} spoken"
             print(f"A minute of generated music: {counts}")

@@ -8,6 +8,7 @@ Reading:
 - reading.py: `AudioFile`, which reads a file of any format, mixes its channels and resamples it.
 - truncation.py: the checks that refuse a file whose end is missing.
 - ffmpeg.py: the decoder for compressed audio and for video.
+- tracks.py: the choice among a video's audio tracks.
 - timeline.py: the times at which a player would play that decoder's output.
 
 Signal processing:

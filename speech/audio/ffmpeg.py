@@ -18,7 +18,7 @@ import math
 import re
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ import soxr
 
 from speech.audio import MAX_HOURS, SAMPLE_RATE
 from speech.audio.timeline import Block, PlaybackClock, make_continuous
+from speech.audio.tracks import AudioTrack, choose_track, list_tracks
 from speech.errors import AudioError
 
 # FFmpeg's names for samples without a header, such as s16le. It would have to guess their rate.
@@ -45,10 +46,10 @@ _CACHED_FILE_COUNT = 4
 
 
 class DecodedAudio:
-    """The first audio stream of a file, decoded into a temporary file.
+    """One audio track of a file, decoded into a temporary file.
 
-    `is_unfinished_wav` marks a WAV file whose writer never closed it. Such a file is read past the
-    end that its header declares.
+    `track` counts from 1, and None is the default track. `is_unfinished_wav` marks a WAV file whose
+    writer never closed it. Such a file is read past the end that its header declares.
 
     Attributes:
         rate: The sample rate of the decoded audio, which is always 16 kHz.
@@ -56,6 +57,7 @@ class DecodedAudio:
         recorded_rate: The sample rate in the original file.
         sample_count: The number of decoded samples in each channel.
         channels: The number of channels.
+        tracks: All audio tracks of the file.
         warnings: What the user should know about the file, such as that it is damaged.
     """
 
@@ -63,8 +65,11 @@ class DecodedAudio:
     is_seekable = True
     recorded_rate: int
     channels: int
+    tracks: Sequence[AudioTrack]
 
-    def __init__(self, source: Path | bytes, name: str, is_unfinished_wav: bool) -> None:
+    def __init__(
+        self, source: Path | bytes, name: str, track: int | None, is_unfinished_wav: bool
+    ) -> None:
         self._name = name
         self.sample_count = 0
         self.warnings: list[str] = []
@@ -76,7 +81,7 @@ class DecodedAudio:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             # `self._file.close` would flush, and so raise a second error if the disk is full.
             weakref.finalize(self, self._file.raw.close)
-            self._store(self._decode(source, is_unfinished_wav))
+            self._store(self._decode(source, track, is_unfinished_wav))
         except OSError as error:
             # This stays an OSError. With an AudioError, the recording would count as damaged.
             folder = tempfile.tempdir or "TMPDIR"
@@ -93,19 +98,21 @@ class DecodedAudio:
             all_samples = np.memmap(self._file, np.float32, "r", shape=shape)
             yield np.array(all_samples[indices.start : indices.stop])
 
-    def _decode(self, source: Path | bytes, is_unfinished_wav: bool) -> Iterator[Block]:
+    def _decode(
+        self, source: Path | bytes, track: int | None, is_unfinished_wav: bool
+    ) -> Iterator[Block]:
         """Yield the audio without gaps or overlaps. Raise AudioError if it is unreadable."""
         import av
 
         try:
             with _open_container(source, is_unfinished_wav) as container:
-                _check_audio_stream(container, self._name)
-                if len(container.streams.audio) > 1:
-                    self.warnings.append("only the first of its audio tracks is read.")
-                self._declared_seconds = _read_declared_seconds(container, source)
+                self.tracks = list_tracks(container)
+                stream = _choose_stream(container, track, self._name)
+                _check_audio_stream(container, stream, self._name)
+                self._declared_seconds = _read_declared_seconds(container, stream, source)
                 _check_duration(self._declared_seconds, self._name)
-                decoder = _StreamDecoder(container, self._name)
-                other_streams_start = _find_start_of_other_streams(container)
+                decoder = _StreamDecoder(container, stream, self._name)
+                other_streams_start = _find_start_of_other_streams(container, stream)
                 yield from make_continuous(decoder.decode(), other_streams_start)
                 self._damage_count = decoder.damage_count
         except (av.FFmpegError, OSError) as error:
@@ -155,12 +162,12 @@ class DecodedAudio:
 
 
 class _StreamDecoder:
-    """Decodes the first audio stream of an open container, and continues after damage."""
+    """Decodes one audio stream of an open container, and continues after damage."""
 
-    def __init__(self, container: Any, name: str) -> None:
+    def __init__(self, container: Any, audio_stream: Any, name: str) -> None:
         self._container = container
         self._name = name
-        self._audio_stream = container.streams.audio[0]
+        self._audio_stream = audio_stream
         self._clock = PlaybackClock(_MAX_GAP_SECONDS_BY_FORMAT.get(container.format.name, math.inf))
         # One for each (rate, channel layout, sample format), as each accepts only its first format.
         self._float_converters: dict[tuple[int, str, str], Any] = {}
@@ -231,33 +238,39 @@ class _StreamDecoder:
         return [part.to_ndarray().reshape(-1, layout.nb_channels) for part in float_frames]
 
 
-def decode_with_ffmpeg(source: Path | bytes, name: str, is_unfinished_wav: bool) -> DecodedAudio:
+def decode_with_ffmpeg(
+    source: Path | bytes, name: str, track: int | None, is_unfinished_wav: bool
+) -> DecodedAudio:
     """Decode a file or its content. A recent file that has not changed is not decoded again."""
     if isinstance(source, bytes):
-        return DecodedAudio(source, name, is_unfinished_wav)
+        return DecodedAudio(source, name, track, is_unfinished_wav)
     stat = source.stat()
     file_state = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
-    return _decode_file(source, is_unfinished_wav, file_state)
+    return _decode_file(source, track, is_unfinished_wav, file_state)
 
 
 @functools.lru_cache(_CACHED_FILE_COUNT)
-def _decode_file(path: Path, is_unfinished_wav: bool, file_state: object) -> DecodedAudio:
+def _decode_file(
+    path: Path, track: int | None, is_unfinished_wav: bool, file_state: object
+) -> DecodedAudio:
     """Decode a file. `file_state` is only part of the cache's key."""
-    return DecodedAudio(path, str(path), is_unfinished_wav)
+    return DecodedAudio(path, str(path), track, is_unfinished_wav)
 
 
-def measure_audio_delay(path: Path) -> float:
-    """Return how many seconds of a video have played when its audio starts.
+def measure_audio_delay(path: Path, track: int | None = None) -> float:
+    """Return how many seconds of a video have played when an audio track starts.
 
-    A file that is unreadable or has no audio gives 0. Reading its samples reports that error.
+    A file that is unreadable or lacks the track gives 0. Reading its samples reports that error.
     """
     import av
 
-    with contextlib.suppress(av.FFmpegError, OSError), _open_container(path) as container:
-        if not container.streams.audio:
-            return 0.0
-        audio_start = _get_start_seconds(container.streams.audio[0])
-        other_streams_start = _find_start_of_other_streams(container)
+    with (
+        contextlib.suppress(av.FFmpegError, OSError, AudioError),
+        _open_container(path) as container,
+    ):
+        stream = _choose_stream(container, track, str(path))
+        audio_start = _get_start_seconds(stream)
+        other_streams_start = _find_start_of_other_streams(container, stream)
         if other_streams_start < audio_start < math.inf:
             return audio_start - other_streams_start
     return 0.0
@@ -285,11 +298,15 @@ def _open_container(source: Path | bytes, is_unfinished_wav: bool = False) -> It
         yield container
 
 
-def _check_audio_stream(container: Any, name: str) -> None:
-    """Raise AudioError unless the container has audio that FFmpeg can decode without guessing."""
-    if not container.streams.audio:
-        raise AudioError(f"{name}: holds no sound. Export it again with its audio.")
-    if container.streams.audio[0].codec_context is None:
+def _choose_stream(container: Any, track: int | None, name: str) -> Any:
+    """Return the stream of an audio track. Raise AudioError if there is no such track."""
+    number = choose_track(list_tracks(container), track, name).number
+    return container.streams.audio[number - 1]
+
+
+def _check_audio_stream(container: Any, stream: Any, name: str) -> None:
+    """Raise AudioError unless FFmpeg can decode the stream without guessing."""
+    if stream.codec_context is None:
         raise _build_unreadable_error(name, "its sound has a codec that FFmpeg cannot decode")
     if _HEADERLESS_FORMAT.fullmatch(container.format.name):
         raise _build_unreadable_error(name, "has no header that gives its sample rate")
@@ -304,11 +321,10 @@ def _build_unreadable_error(name: str, cause: str) -> AudioError:
     return AudioError(f"{name}: {cause}. Copy it again from its source, or save it as WAV or FLAC.")
 
 
-def _read_declared_seconds(container: Any, source: Path | bytes) -> float:
-    """Return the duration that a file declares for its audio, or 0 if it declares none."""
+def _read_declared_seconds(container: Any, stream: Any, source: Path | bytes) -> float:
+    """Return the duration that a file declares for a stream, or 0 if it declares none."""
     if not _declares_duration(container, source):
         return 0.0
-    stream = container.streams.audio[0]
     if stream.duration:
         return float(stream.duration * stream.time_base)
     if len(container.streams) == 1:
@@ -336,7 +352,7 @@ def _measure_dropped_seconds(packet: Any, first_frame: Any) -> float:
     return max(float((first_frame.pts - packet.pts) * packet.time_base), 0.0)
 
 
-def _find_start_of_other_streams(container: Any) -> float:
+def _find_start_of_other_streams(container: Any, audio_stream: Any) -> float:
     """Return when the video or another audio stream starts, in seconds, or infinity if none does.
 
     A player counts time from the stream that starts first. Cover art does not count as video.
@@ -345,8 +361,8 @@ def _find_start_of_other_streams(container: Any) -> float:
 
     start_times = [
         _get_start_seconds(stream)
-        for stream in (*container.streams.video, *container.streams.audio[1:])
-        if not stream.disposition & Disposition.attached_pic
+        for stream in (*container.streams.video, *container.streams.audio)
+        if stream.index != audio_stream.index and not stream.disposition & Disposition.attached_pic
     ]
     return min(start_times, default=math.inf)
 

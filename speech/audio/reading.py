@@ -25,6 +25,12 @@ import soxr
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.ffmpeg import DecodedAudio, decode_with_ffmpeg, open_binary
+from speech.audio.tracks import (
+    SINGLE_TRACK,
+    check_track_number,
+    choose_track,
+    describe_track_choice,
+)
 from speech.audio.truncation import (
     UNKNOWN_SIZE_64_BIT,
     build_truncation_error,
@@ -63,7 +69,8 @@ _OGG_OR_MP3_SIGNATURE = re.compile(rb"OggS|ID3|\xff[\xe0-\xff]")
 class AudioFile:
     """An audio file, or its content as bytes, whose header has been checked.
 
-    A `channel` argument counts from 0, and None mixes all channels.
+    `track` counts the file's audio tracks from 1. None is the default track, or else the first. A
+    `channel` argument counts from 0, and None mixes all channels.
 
     Attributes:
         name: What messages call the file.
@@ -73,9 +80,11 @@ class AudioFile:
         sample_count: The number of samples in each channel, at `rate`.
         channels: The number of channels.
         warnings: What the user should know about the file, such as that it is damaged.
+        track_warning: The one of `warnings` that says which of several tracks was used, or None.
     """
 
-    def __init__(self, source: Path | bytes) -> None:
+    def __init__(self, source: Path | bytes, track: int | None = None) -> None:
+        check_track_number(track)
         self.name = "The recording" if isinstance(source, bytes) else str(source)
         reader: _LibsndfileReader | DecodedAudio | None = None
         try:
@@ -88,14 +97,20 @@ class AudioFile:
         except OSError as error:
             raise AudioError(f"{self.name}: {explain_os_error(error)}") from error
         if reader is None:
-            reader = decode_with_ffmpeg(source, self.name, header.is_unfinished_wav)
+            reader = decode_with_ffmpeg(source, self.name, track, header.is_unfinished_wav)
 
         self._reader = reader
         self.rate = reader.rate
         self.recorded_rate = reader.recorded_rate
         self.sample_count = reader.sample_count
         self.channels = reader.channels
-        self.warnings = reader.warnings
+        self.warnings = list(reader.warnings)
+
+        used_track = choose_track(reader.tracks, track, self.name)
+        self.track_warning = None
+        if track is None and len(reader.tracks) > 1:
+            self.track_warning = describe_track_choice(reader.tracks, used_track)
+            self.warnings.append(self.track_warning)
 
         if header.sphere_sample_count is not None:
             if self.sample_count < header.sphere_sample_count:
@@ -166,6 +181,8 @@ class _LibsndfileReader:
     It has the attributes of ffmpeg.py's `DecodedAudio`, and also `has_exact_length`. That is false
     if the header leaves the length open, or if libsndfile only estimates it.
     """
+
+    tracks = SINGLE_TRACK
 
     def __init__(self, source: Path | bytes, name: str) -> None:
         self._source = source

@@ -1,6 +1,6 @@
 """Accept a recording in any form that a user may pass, and give it as mono blocks at 16 kHz.
 
-    Recording("talk.mp4", channel=2)
+    Recording("talk.mp4", track=3, channel=2)
     Recording(open("a.wav", "rb"))
     Recording(samples, sample_rate=44100)  # a numpy array or a torch tensor
     Recording((samples, 44100))  # as soundfile.read and torchaudio.load return it
@@ -23,7 +23,8 @@ from speech.audio.reading import (
     convert_to_mono,
     resample,
 )
-from speech.errors import AudioError, require
+from speech.audio.tracks import SINGLE_TRACK, check_track_number, choose_track
+from speech.errors import AudioError, require, setting
 from speech.files import expand_path
 
 # The forms in which a recording may be passed. ArrayLike includes str and bytes.
@@ -59,6 +60,7 @@ class Recording:
         name: What messages call the recording: its path, if it has one.
         duration: Its length in seconds.
         channel: The channel to read, counted from 1 as the user does. None mixes all channels.
+        track: The audio track to read, counted from 1. None is the default track, or the first.
         warnings: What the user should know about the recording.
     """
 
@@ -69,7 +71,11 @@ class Recording:
     _file_or_samples: AudioFile | np.ndarray
 
     def __init__(
-        self, audio: Audio, sample_rate: float | None = None, channel: int | None = None
+        self,
+        audio: Audio,
+        sample_rate: float | None = None,
+        channel: int | None = None,
+        track: int | None = None,
     ) -> None:
         source: Any = audio
         if hasattr(source, "read"):
@@ -83,15 +89,17 @@ class Recording:
         require(is_valid_channel, f"Channels count from 1, so there is no channel {channel!r}.")
         self.channel = channel
         self._channel_index = None if channel is None else channel - 1
+        check_track_number(track)
+        self.track = track
 
         if isinstance(source, str | os.PathLike):
             path = expand_path(source)
             require(
                 not path.is_dir(), f"{path}: a folder. Loop over Recognizer.recordings(folder)."
             )
-            self._load_file(AudioFile(path))
+            self._load_file(AudioFile(path, track))
         elif isinstance(source, bytes | bytearray):
-            self._load_file(AudioFile(bytes(source)))
+            self._load_file(AudioFile(bytes(source), track))
         else:
             self._load_array(source, sample_rate)
 
@@ -113,7 +121,12 @@ class Recording:
         self._file_or_samples = file
         self.name = file.name
         self.duration = file.duration
-        self.warnings = list(file.warnings)
+        # The advice is added here, because a corpus for training has no setting for the track.
+        track_advice = f"Choose another with {setting('track', 'N')}."
+        self.warnings = [
+            f"{warning} {track_advice}" if warning == file.track_warning else warning
+            for warning in file.warnings
+        ]
         if file.channels > 1:
             self._warn_of_mixed_talkers(file.excerpts)
 
@@ -121,6 +134,7 @@ class Recording:
         require(sample_rate is not None, "An array needs its rate, as in sample_rate=16000.")
         assert sample_rate is not None
         check_sample_rate(sample_rate, ARRAY_NAME)
+        choose_track(SINGLE_TRACK, self.track, ARRAY_NAME)  # This refuses any but the first.
         samples = np.atleast_2d(to_float_samples(array, ARRAY_NAME))
         if samples.size == 0:
             raise AudioError(f"{ARRAY_NAME}: empty, with no samples.")

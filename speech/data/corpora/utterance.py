@@ -44,6 +44,8 @@ class Utterance:
     dialect: str = ""
     # The indices of the phones that the speaker mispronounced. A frame-level loss ignores them.
     mispronounced: tuple[int, ...] = ()
+    # The recording's audio track, counted from 1. None is the default track.
+    track: int | None = None
 
     # A reader need not set the fields below. The steps after reading fill them in.
 
@@ -60,7 +62,7 @@ class Utterance:
 
     def read(self) -> np.ndarray:
         """Return the utterance's waveform: mono float32 samples at 16 kHz."""
-        return AudioFile(self.audio).read_span(self.start, self.end, self.channel)
+        return AudioFile(self.audio, self.track).read_span(self.start, self.end, self.channel)
 
     @property
     def place(self) -> str:

@@ -2,8 +2,9 @@
 
     python -m benchmarks --root CORPUS
 
-Each time is a median, and the things that a table compares are timed in turn. A step is one forward
-and backward pass on 8 utterances. `--only` chooses among four tables:
+Each time is a median. The implementations that a table compares take turns, so that a slow period
+of the machine affects them all. A step is one forward and backward pass on 8 utterances. `--only`
+chooses among four tables:
 
 products  The speed of one large matrix multiplication, by each library and in each precision.
 steps     A step of each network, on utterances of 300 frames (`equal`) or of the corpus's lengths
@@ -62,7 +63,7 @@ _CPU_MATRIX_SIZE = 2048
 
 _HOP_SAMPLES = 160  # 10 ms
 _LENGTH_FACTOR = 10  # How many times longer the long utterances of the `lengths` table are.
-_FEATURE_UTTERANCES = 80
+_FEATURE_UTTERANCES = 80  # How many utterances the `features` table extracts in one timed call.
 _FEATURE_REPEAT_FACTOR = 3  # The `features` table has this many times `--repeats`.
 _REST_SECONDS = 0.3  # Idle threads busy-wait for a while, which would slow the next library down.
 
@@ -76,6 +77,8 @@ class RecurrentNetwork(NamedTuple):
     speechbrain_class: str
 
 
+# `mgru` is the minimal GRU, or Li-GRU, and `sligru` is the stabilised Li-GRU. "4x256" is 4 layers
+# of 256 units in each direction.
 RECURRENT_NETWORKS = {
     "mgru-4x256": RecurrentNetwork("mgru", 4, 256, "LiGRU"),
     "mgru-5x550": RecurrentNetwork("mgru", 5, 550, "LiGRU"),
@@ -85,7 +88,13 @@ NETWORKS = [*RECURRENT_NETWORKS, "cbhg"]
 
 
 class Comparison(NamedTuple):
-    """A network with its peers, whose keys are `eager` and perhaps `scripted` and `gru`."""
+    """One of the project's networks, and the other implementations that it is compared with.
+
+    Attributes:
+        peers: `eager` is the main peer. A recurrent network also has `scripted`, which is the same
+            peer in TorchScript. The minimal GRU also has `gru`, which is `nn.GRU` of its size.
+        peer_name: The main peer's name in the table.
+    """
 
     network: nn.Module
     peers: dict[str, nn.Module]
@@ -145,7 +154,9 @@ def count_operations_per_frame(network: nn.Module) -> int:
             weight_uses += 2 * parameter.numel()
         elif parameter.ndim > 1:
             weight_uses += parameter.numel()
-    return 2 * 3 * weight_uses
+    operations_per_use = 2
+    products_per_step = 3
+    return operations_per_use * products_per_step * weight_uses
 
 
 def compare_step(
@@ -155,7 +166,7 @@ def compare_step(
     dtype: torch.dtype,
     repeats: int,
 ) -> list[str]:
-    """Return the cells of a step's time, its two speed-ups and its share of the peak speed."""
+    """Return a row's cells: step time, speed-ups over the peer and `nn.GRU`, share of peak."""
     product = make_large_product(device, dtype)
     tasks = {"project": make_training_step(comparison.network, lengths, device, dtype)}
     for name, peer in comparison.peers.items():
@@ -177,7 +188,7 @@ def compare_step(
     ]
 
 
-@reusing_freed_memory()  # Training does so too. It also applies to the peers.
+@reusing_freed_memory()  # Training uses this allocator setting. Here the peers get it too.
 def time_steps(
     network_labels: Sequence[str],
     lengths_by_kind: Mapping[str, Sequence[int]],
@@ -221,7 +232,7 @@ def extract_with_librosa(samples: np.ndarray) -> np.ndarray:
         y=samples,
         sr=SAMPLE_RATE,
         n_fft=512,
-        win_length=400,
+        win_length=400,  # 25 ms
         hop_length=_HOP_SAMPLES,
         n_mels=FEATURE_SIZE,
     )
@@ -263,8 +274,12 @@ def main() -> None:
     )
     parser.add_argument("--root", help="a corpus; by default the one that train.py would find")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--precision", choices=["float32", "bfloat16", "float16"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument(
+        "--precision",
+        choices=["float32", "bfloat16", "float16"],
+        help="by default the one that training would choose on the device",
+    )
+    parser.add_argument("--repeats", type=int, default=5, help="the number of times in a median")
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument(
         "--networks",

@@ -10,8 +10,8 @@ Warm              The same with a full cache: the median and the range of the re
 Peak memory       The highest resident memory of any warm start.
 
 It generates two corpora in SCRATCH_DIR, and keeps them: one with TIMIT's numbers of speakers and
-utterances, and one with as many files as LibriSpeech. With their caches they take about 6 GB.
-The result is in docs/performance.md.
+utterances, and one with as many files as LibriSpeech. With their feature caches, which are
+temporary, they take about 6 GB. The result is in docs/performance.md.
 """
 
 import shutil
@@ -42,7 +42,7 @@ _NOISE_AMPLITUDE = 999  # In 16-bit sample values
 # short word, so that some utterances can be trained on.
 _LONG_TRANSCRIPT_SHARE = 0.9
 
-# A plugin that writes the time of the first step's end beside itself, and ends the process.
+# A plugin that writes the time of the first step's end to first_step.txt, and ends the process.
 _PLUGIN_SOURCE = """
 import os
 import time
@@ -73,9 +73,11 @@ def generate_librispeech_sized_corpus(root: Path) -> None:
     if root.exists():
         return
     rng = np.random.default_rng(0)
-    vocabulary = [word.upper() for word in load_cmudict() if word.isalpha()][::2]
-    subsets = [subset for subset, count in _SPEAKERS_BY_SUBSET.items() for _ in range(count)]
-    for speaker, subset in enumerate(subsets):
+    vocabulary = [word.upper() for word in load_cmudict() if word.isalpha()][::2]  # Half of them.
+    subset_by_speaker = [
+        subset for subset, count in _SPEAKERS_BY_SUBSET.items() for _ in range(count)
+    ]
+    for speaker, subset in enumerate(subset_by_speaker):
         chapter_folder = root / subset / str(speaker) / "1"
         chapter_folder.mkdir(parents=True)
         lines = []

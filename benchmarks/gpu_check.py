@@ -7,7 +7,8 @@ The report has a section for each of four checks, with its verdict and its time:
 1. The tests that are marked `gpu` pass.
 2. A deterministic training on generated speech finishes.
 3. The same training is killed and resumed, and ends with exactly the same weights.
-4. A training step is timed beside its peers. `python -m benchmarks --help` explains that table.
+4. A training step is timed against other implementations. `python -m benchmarks --help` explains
+   that table.
 
 A check that fails does not stop the others, but the exit status is 1. It needs no corpus, and the
 Makefile installs SpeechBrain for it. docs/performance.md describes it.
@@ -33,7 +34,7 @@ _PROJECT = Path(__file__).parent.parent
 _STEPS_BEFORE_KILL = 40
 _MAX_ERROR_CHARACTERS = 4000  # How much of a failed command's output the report shows.
 
-# Folders in the scratch folder, which later checks take over from the training check.
+# The training check makes these folders in the scratch folder, and the later checks read them.
 _CORPUS = "corpus"
 _UNINTERRUPTED_RUN = "uninterrupted"
 
@@ -79,7 +80,7 @@ def check_resuming(device: torch.device, scratch: Path) -> str:
 
 
 def check_speed(device: torch.device, scratch: Path) -> str:
-    """Time a training step beside its peers, and return the table."""
+    """Time a training step against other implementations, and return the table."""
     networks = ["mgru-4x256", "cbhg"]
     if device.type == "cuda":
         networks.append("mgru-5x550")
@@ -125,6 +126,7 @@ def _list_training_arguments(device: torch.device, scratch: Path, run_name: str)
 
 
 def _count_logged_steps(run_folder: Path) -> int:
+    """Return the number of lines in a run's metrics.jsonl, which has one for each step."""
     metrics_path = run_folder / "metrics.jsonl"
     return metrics_path.read_bytes().count(b"\n") if metrics_path.exists() else 0
 
@@ -137,7 +139,9 @@ def main() -> int:
     """Run the checks, save the report after each one, and return the exit status."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--out", type=Path, default=Path("outputs/gpu-check.md"))
+    parser.add_argument(
+        "--out", type=Path, default=Path("outputs/gpu-check.md"), help="the report's file"
+    )
     options = parser.parse_args()
     try:
         device = choose_device(options.device)

@@ -21,10 +21,11 @@ CPU = torch.device("cpu")
 # The batch of a timed training step.
 BATCH_SIZE = 8
 FRAME_COUNT = 300
-FEATURE_SIZE = 40
+FEATURE_SIZE = 40  # Log-mels
 
 _POLL_SECONDS = 0.05  # How often a child process is checked, which limits the timing's precision.
 
+# A function to be timed. Its result is ignored.
 Task = Callable[[], object]
 
 
@@ -68,7 +69,7 @@ def make_training_step(
         network.zero_grad()
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             logits = network(*inputs)
-        logits.float().square().mean().backward()
+        logits.float().square().mean().backward()  # Any cheap loss will do for timing.
 
     return run_step
 
@@ -81,7 +82,10 @@ class ProcessUsage(NamedTuple):
 
 
 def run_python(*arguments: object, folder: Path | None = None) -> ProcessUsage:
-    """Run and measure a new Python process, and discard its standard output. Exit if it fails."""
+    """Run and measure a new Python process, in the working directory `folder`.
+
+    Its standard output is discarded. If it fails, this process exits too.
+    """
     command = [sys.executable, *map(str, arguments)]
     start_time = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder)
@@ -120,7 +124,7 @@ def compute_per(scores: Sequence[Score]) -> float:
 def describe_machine(device: torch.device) -> str:
     """Return a line that names the device, the processor with its vector extensions, and torch."""
     capabilities: Mapping[str, Any] = {}
-    if hasattr(torch.cpu, "get_capabilities"):
+    if hasattr(torch.cpu, "get_capabilities"):  # Older versions of torch lack it.
         capabilities = torch.cpu.get_capabilities()
     extensions = [name for name in ("avx2", "avx512_f", "avx512_bf16") if capabilities.get(name)]
     processor = f"{capabilities.get('cpu_name', platform.processor())} ({', '.join(extensions)})"

@@ -1,4 +1,4 @@
-"""The peers of the project's networks: other implementations, which __main__.py times beside them.
+"""The peers of the project's networks: other implementations, which __main__.py compares them to.
 
 Each maps a padded batch of features, (batch, frames, 40), to logits, (batch, frames, 61).
 """
@@ -21,7 +21,7 @@ _CLASS_COUNT = 61  # TIMIT's phones
 # The published sizes of CBHG (Wang et al., Tacotron, 2017).
 _CBHG_CHANNELS = 128
 _PRENET_SIZE = 256
-_BANK_SIZE = 16
+_BANK_SIZE = 16  # The convolution bank has one convolution of each width from 1 to this.
 _HIGHWAY_LAYERS = 4
 
 
@@ -111,11 +111,11 @@ class StandardCBHG(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Return the logits of each frame."""
         frame_count = features.shape[1]
-        residual = self.prenet(features).mT.contiguous()  # (batch, channels, frames)
+        prenet_output = self.prenet(features).mT.contiguous()  # (batch, channels, frames)
         # The pooling and each convolution of even width add a frame, which is cut off.
-        bank_outputs = [layer(residual)[..., :frame_count].relu() for layer in self.bank]
+        bank_outputs = [layer(prenet_output)[..., :frame_count].relu() for layer in self.bank]
         pooled = self.pool(torch.cat(bank_outputs, dim=1))[..., :frame_count]
-        hidden = (self.projections(pooled) + residual).mT
+        hidden = (self.projections(pooled) + prenet_output).mT
         return self.classifier(self.highways(hidden))
 
 

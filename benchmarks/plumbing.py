@@ -1,4 +1,4 @@
-"""Time three pieces of the project's own code beside the library code that could replace them.
+"""Time three pieces of the project's own code against the library code that could replace them.
 
     python -m benchmarks.plumbing
 
@@ -34,11 +34,11 @@ from speech import get_networks
 from speech.features.extractor import load_array, store_array
 from speech.networks.layers import Dropout
 
-_EXAMPLES_PER_STEP = 20
+_EXAMPLES_PER_STEP = 20  # Training reads one file of the cache for each example.
 
 
 def time_dropout() -> dict[str, float]:
-    """Return the seconds of a step of the sample recipe's network, with each dropout."""
+    """Return the seconds of a step of the network of `experiment=sample`, with each dropout."""
     network = get_networks(
         "mgru",
         is_cuda=False,

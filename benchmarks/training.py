@@ -2,7 +2,7 @@
 
     python -m benchmarks.training [--against CHECKOUT]
 
-`--only` chooses among the first two tables, and `--against` adds the third. Each has medians.
+`--only` chooses among the first two tables, and `--against` adds the third. Times are medians.
 
 epoch      The share of an epoch's time that goes to the network and the optimiser. Its steps
            are timed again on batches that are already in memory. The first column divides that
@@ -61,7 +61,7 @@ class EpochTimer(speech.Callback):
         self._step_seconds = time.perf_counter() - self._epoch_start_time
 
     def trigger(self) -> None:
-        """Repeat the steps, and record the shares. The dev evaluation comes before this hook."""
+        """Repeat the steps, and record the shares. This runs after each epoch's dev evaluation."""
         seconds_with_dev = time.perf_counter() - self._epoch_start_time
         batches = list(self.trainer.batches.epoch(self.epoch_num))
         start_time = time.perf_counter()
@@ -157,7 +157,7 @@ def main() -> None:
     """Print the machine's description and the tables that the command line asks for."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("--against", type=Path, help="another checkout to time train.py in")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=5, help="the number of times in a median")
     parser.add_argument("--only", nargs="*", choices=TABLES, default=TABLES)
     options = parser.parse_args()
 

@@ -2,6 +2,7 @@
 
 Run one from the project's folder as `python -m benchmarks.NAME`. Its `--help` says what it
 measures, which data it needs and which page holds its result. Time things on an idle machine.
+PER is the phone error rate. docs/results.md describes the corpora, such as TIMIT's open sample.
 
 Accuracy:
     english.py       PER and word boundaries of a ready model, compared with PocketSphinx
@@ -17,11 +18,11 @@ Speed and memory:
     __main__.py      A training step and feature extraction, compared with other implementations
     training.py      Whole trainings
     corpus_size.py   The start of a training on a large corpus
-    plumbing.py      Three pieces of the project's code, compared with a library's
+    plumbing.py      Dropout, the feature cache and the mel filters, compared with libraries'
     inference.py     The commands `speech align` and `speech transcribe`
     gpu_check.py     Everything that needs a GPU (`make gpu-check`)
 
-Values that the package contains:
+Fitting the parameters that the package contains:
     fit_costs.py     The costs of the alignment graph
     fit_scorer.py    A model's pronunciation scorer
 
@@ -33,5 +34,5 @@ Modules that the scripts import:
     peers.py         The other implementations of the networks
     measuring.py     Times, memory and error rates, and the tables that show them
 
-The results depend on the order of the random draws. After changing it, measure them again.
+A change that adds, removes or reorders a random draw changes the results, so measure them again.
 """

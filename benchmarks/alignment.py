@@ -55,10 +55,11 @@ _MAX_WORD_ERROR_SECONDS = 0.2
 _MAX_REPORT_DISTANCE_SECONDS = 0.05
 _FALSE_ALARM_DISTANCE_SECONDS = 0.2
 
-# What an utterance must have for every edit to be possible.
+# Every edit is possible if an utterance has enough words, and an unreduced vowel that is long
+# enough to be stretched.
 _MIN_WORD_COUNT = 4
 _MIN_VOWEL_SECONDS = 0.05
-_VOWELS = "aa ae ah ao aw ay eh er ey ih iy ow oy uh uw ux".split()
+_UNREDUCED_VOWELS = "aa ae ah ao aw ay eh er ey ih iy ow oy uh uw ux".split()
 
 
 class ScoredCase(Windows):
@@ -66,6 +67,7 @@ class ScoredCase(Windows):
 
     An `Aligner` reads those outputs by iterating over a `Windows`. This subclass keeps them in a
     list, so that aligning again with other costs does not run the model again.
+    `cleaning` removes clicks, hum and a DC offset from the audio first.
     """
 
     def __init__(self, model: AcousticModel, case: Case, cleaning: bool = True) -> None:
@@ -120,7 +122,7 @@ def _build_case(utterance: Utterance, model: AcousticModel, lexicon: Lexicon) ->
     vowels = [
         phone
         for phone in phones
-        if phone.label in _VOWELS and phone.end - phone.start > _MIN_VOWEL_SECONDS
+        if phone.label in _UNREDUCED_VOWELS and phone.end - phone.start > _MIN_VOWEL_SECONDS
     ]
     return Case(samples, words, vowels, utterance.speaker)
 
@@ -135,7 +137,7 @@ def generate_edited_cases(
     cases: Sequence[Case], edit_name: str, count: int, seed: int
 ) -> Iterator[Case]:
     """Yield `count` cases with one of the `EDITS`. No case is used again until all were used."""
-    # Both seeds depend on the name, so that the edits differ in their draws and their cases.
+    # Each edit gets its own draws. Edits whose names have the same length get the same cases.
     editor = Editor(cases, seed + zlib.crc32(edit_name.encode()))
     order = np.random.default_rng([seed, len(edit_name)]).permutation(len(cases))
     for index in np.resize(order, count).tolist():  # It repeats the order as often as needed.
@@ -158,6 +160,7 @@ def judge_alignment(case: Case, alignment: Alignment) -> Counter[str]:
     counts = Counter(cases=1, mistakes=len(case.mistakes))
     if len(alignment.words) != len(case.words):
         # An annotation was taken for a word, or a word for one, so the words cannot be paired.
+        # The case then counts as one lost word, has no boundaries, and its doubts are not judged.
         counts.update(lost_words=1, cases_with_lost_word=1)
         return counts
 
@@ -228,8 +231,8 @@ def _format_counts(counts: Counter[str]) -> list[str]:
 def main() -> None:
     """Make, align and judge the cases of each edit, and print the table."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("root", type=Path)
-    parser.add_argument("--checkpoint", default="english2")
+    parser.add_argument("root", type=Path, help="the folder of TIMIT or of its open sample")
+    parser.add_argument("--checkpoint", default="english2", help="the model to measure")
     parser.add_argument("--split", nargs="+", default=["test"])
     parser.add_argument("--count", type=int, default=64, help="the number of cases of each edit")
     parser.add_argument("--seed", type=int, default=0)

@@ -6,12 +6,13 @@ For each choice of `augment.` settings, it trains a small minimal GRU four times
 seeds, on two of the three cross-validation folds of the speakers.
 
 PER                  The phone error rate on the held-out speakers, as the mean of the four runs.
-Against crops alone  The difference from the row that has only crops. Below 0 is a gain.
+Against crops alone  The difference from the row whose only augmentation is training on random
+                     crops of the utterances. Below 0 is a gain.
 
 The last line gives the standard deviation between runs that differ only in their seed, pooled over
 all rows and folds. It shows how much of a difference may be chance.
 
-The corpus is the open TIMIT sample for the result in docs/results.md.
+Any training corpus will do. The result in docs/results.md is for TIMIT's open sample.
 """
 
 import contextlib
@@ -26,6 +27,7 @@ import numpy as np
 from benchmarks.measuring import print_table
 from speech import cli
 
+# The overrides that all runs share.
 SHORT_TRAINING = [
     "model=mgru",
     "model.hidden_size=96",
@@ -45,6 +47,7 @@ FOLDS = (1, 2)
 SEEDS = (1, 2)
 
 # The overrides of each row, separated by spaces and without their prefix `augment.`.
+# `variants` is the number of perturbed copies of each waveform.
 CROPS = "crop_frames=60"
 AUGMENTATIONS = [
     "",
@@ -76,7 +79,7 @@ def train_and_score(root: str, augmentation: str, fold: int, seed: int) -> float
 def main() -> None:
     """Run all the trainings, and print the table."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("--root", required=True)
+    parser.add_argument("--root", required=True, help="the folder of the corpus")
     root = parser.parse_args().root
 
     pers_by_augmentation = {}  # Each array is (folds, seeds).

@@ -100,7 +100,8 @@ class Case:
     def replace_words(self, start_index: int, end_index: int, labels: Sequence[str]) -> Self:
         """Replace a slice of the transcript by words that were not spoken. The audio stays.
 
-        The mistake is the span of the removed words, or else the end of the word before the slice.
+        The mistake is the span of the removed words. If the slice is empty, it is the end of the
+        word before the slice, so an empty slice must not be at index 0.
         """
         removed_words = self.words[start_index:end_index]
         if removed_words:

@@ -1,6 +1,6 @@
 """Simulated recording conditions and generated sounds, to test models with.
 
-They share no code with the augmentation, so a model cannot have learnt their peculiarities.
+They share no code with training's augmentation, so a model cannot have learnt their peculiarities.
 
 `simulate_telephone`, `add_pink_noise` and `simulate_room` always give the same result for the same
 waveform. Each `generate_` function makes a sound with the caller's random generator. All audio is
@@ -19,6 +19,7 @@ from speech.audio import SAMPLE_RATE
 
 _TELEPHONE_BAND_HZ = (300, 3400)
 _TELEPHONE_SAMPLE_RATE = 8000
+_TELEPHONE_FILTER_ORDER = 4
 
 _PINK_NOISE_SNR_DB = 10
 _PINK_NOISE_LOWEST_HZ = 20
@@ -44,8 +45,10 @@ _MAX_PITCH_PERIOD_SAMPLES = 269  # 59 Hz
 
 def simulate_telephone(samples: np.ndarray) -> np.ndarray:
     """Return the audio limited to the telephone band, and sent as 8-bit µ-law at 8 kHz."""
-    band_pass = signal.butter(4, _TELEPHONE_BAND_HZ, "bandpass", fs=SAMPLE_RATE, output="sos")
-    filtered = signal.sosfiltfilt(band_pass, samples)
+    band_pass = signal.butter(
+        _TELEPHONE_FILTER_ORDER, _TELEPHONE_BAND_HZ, "bandpass", fs=SAMPLE_RATE, output="sos"
+    )
+    filtered = signal.sosfiltfilt(band_pass, samples)  # It has no delay, so the true times stay.
     narrowband = soxr.resample(filtered, SAMPLE_RATE, _TELEPHONE_SAMPLE_RATE)
     at_half_scale = 0.5 * narrowband / np.abs(narrowband).max()
     encoded = io.BytesIO()
@@ -69,8 +72,9 @@ def add_pink_noise(samples: np.ndarray) -> np.ndarray:
 def simulate_room(samples: np.ndarray) -> np.ndarray:
     """Return the audio with a room's reverberation, by the image-source method.
 
-    Each mirror image of the talker is one echo with a random sign. The direct sound is positive
-    and has no delay, so the true times of the speech do not change.
+    The method is Allen and Berkley's (1979). Each mirror image of the talker is one echo, which
+    here has a random sign. The direct sound is positive and has no delay, so the true times of the
+    speech do not change.
     """
     distances = _compute_image_distances()
     delays = (distances - distances[0]) / _SPEED_OF_SOUND
@@ -112,7 +116,7 @@ def generate_coloured_noise(sample_count: int, rng: np.random.Generator) -> np.n
     """Return noise of a random colour between white and brown."""
     frequencies = np.fft.rfftfreq(sample_count, 1 / SAMPLE_RATE).clip(min=_FLAT_NOISE_BELOW_HZ)
     white_spectrum = np.fft.rfft(rng.standard_normal(sample_count))
-    exponent = rng.uniform(0, 1)
+    exponent = rng.uniform(0, 1)  # 0 is white, 0.5 is pink and 1 is brown.
     return np.fft.irfft(white_spectrum / frequencies**exponent, sample_count)
 
 
@@ -122,7 +126,8 @@ def generate_hum(sample_count: int, rng: np.random.Generator) -> np.ndarray:
     phases = 2 * np.pi * frequency * np.arange(sample_count) / SAMPLE_RATE
     hum = np.zeros(sample_count)
     for harmonic in range(1, _HUM_HARMONICS + 1):
-        hum += np.sin(harmonic * phases + harmonic) * rng.uniform(0.5, 1) / harmonic
+        phase_offset = harmonic  # In radians. It keeps the harmonics from starting in phase.
+        hum += np.sin(harmonic * phases + phase_offset) * rng.uniform(0.5, 1) / harmonic
     return hum
 
 
@@ -151,6 +156,7 @@ def generate_background(
     block_size = _BACKGROUND_BLOCK_SAMPLES
     blocks = samples[: len(samples) // block_size * block_size].reshape(-1, block_size)
     quietest_block = blocks[blocks.std(axis=1).argmin()]
+    # White noise that is filtered by the block has its spectrum. The divisor keeps its level.
     noise_filter = (quietest_block - quietest_block.mean()) / block_size**0.5
     sample_count = round(seconds * SAMPLE_RATE)
     white_noise = rng.standard_normal(sample_count + 2 * block_size)
@@ -165,7 +171,8 @@ def change_tempo(samples: np.ndarray, rate: float) -> np.ndarray:
 def generate_held_vowel(vowel: np.ndarray, seconds: float, rng: np.random.Generator) -> np.ndarray:
     """Return a vowel made `seconds` long, by a phase vocoder or by repeating one pitch period."""
     sample_count = round(seconds * SAMPLE_RATE)
-    if rng.random() < 0.5:
+    uses_vocoder = rng.random() < 0.5
+    if uses_vocoder:
         return np.resize(change_tempo(vowel, len(vowel) / sample_count), sample_count)
 
     # The pitch period is the lag of the highest autocorrelation. `np.resize` repeats one period.

@@ -22,24 +22,29 @@ from speech.text.front_end import Tokenizer
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 
+# What may stand before a line of a transcript. "0 46797" is the sample range in TIMIT's .txt files.
 _SPEAKER_LABELS = ["A:", "B:", "Q:", "Ann:", "HOST:", "Speaker 2:", "0 46797", "3."]
 _ANNOTATIONS = ["[laughs]", "(um)", "<unk>", "{cough}", "(pause)", "[?]", "[sic]"]
 
-_LONG_WORD_PHONES = 4  # Words that are dropped, added or repeated have at least this many phones.
+_LONG_WORD_PHONES = 4  # A "long word" in the edits has at least this many phones.
 _VOWEL_EXTENSION_SECONDS = 1
 _FILLER_SECONDS = 0.5
 _MAX_FILLER_PAUSE_SECONDS = 0.2  # On each side of a filler.
 _MAX_CUT_PAUSE_SECONDS = 0.5  # In the place of the half of a recording that is cut off.
-_REPEAT_PAUSE_SECONDS = 0.1
+_REPEAT_PAUSE_SECONDS = 0.1  # After each attempt at a repeated or stuttered word.
 _CROSSTALK_SECONDS = 1
 _MUSIC_INTRO_SECONDS = 3
-_PHRASE_WORDS = 3
+_PHRASE_WORDS = 3  # How many words `surround_phrase` keeps.
 
+# It takes a number of samples and a random generator, and returns a waveform.
 SoundGenerator = Callable[[int, np.random.Generator], np.ndarray]
 
 
 class Editor:
-    """Makes the edits, with one random generator. Further words and speech come from `cases`."""
+    """Makes the edits, with one random generator.
+
+    An edit that needs another word, sentence or speaker takes it from `cases`.
+    """
 
     def __init__(self, cases: Sequence[Case], seed: int) -> None:
         self._cases = cases
@@ -244,6 +249,7 @@ class Editor:
     # The random choices and sounds that the edits are made of.
 
     def _make_pause(self, case: Case, seconds: float) -> np.ndarray:
+        """Return `seconds` of noise like the case's own background."""
         return conditions.generate_background(case.samples, seconds, self._rng)
 
     def _make_filler(self, speaker: str) -> np.ndarray:
@@ -254,12 +260,14 @@ class Editor:
             if case.speaker == speaker
             for vowel in case.vowels
         ]
+        # The highest priority is that of a random `ah`, or of a random vowel if there is no `ah`.
         priorities = [(vowel.label == "ah", self._rng.random()) for _, vowel in candidates]
         case, vowel = candidates[priorities.index(max(priorities))]
         vowel_samples = case.get_samples(*_find_middle_half(vowel))
         return conditions.generate_held_vowel(vowel_samples, _FILLER_SECONDS, self._rng)
 
     def _draw_gain(self, min_db: float, max_db: float) -> float:
+        """Return an amplitude factor that is uniformly distributed in decibels."""
         return conditions.convert_db_to_gain(self._rng.uniform(min_db, max_db))
 
     def _shuffle_other_cases(self, case: Case, prefer_same_speaker: bool = True) -> list[Case]:
@@ -272,7 +280,7 @@ class Editor:
             is_preferred = (other.speaker == case.speaker) == prefer_same_speaker
             return not is_preferred, self._rng.random()
 
-        # Two words with their times are enough to recognise the case itself.
+        # This leaves out the case itself, which two of its words and their times identify.
         other_cases = [other for other in self._cases if other.words[1:3] != case.words[1:3]]
         return sorted(other_cases, key=draw_rank)
 

@@ -4,7 +4,8 @@
 
 Each utterance is used as recorded, and in three conditions that benchmarks/conditions.py simulates.
 
-PER              The phone error rate against TIMIT's phones, folded to 39 and without silence.
+PER              The phone error rate against TIMIT's phones, in the usual 39 classes, without
+                 silence.
 Word boundaries  The percentage of the words' starts and ends that lie within 20 ms, or 50 ms, of
                  TIMIT's. The system gets the words without their times. A word that it does not
                  return counts as two misses.
@@ -57,7 +58,7 @@ _INT16_SCALE = 32768
 
 
 class ProjectModel:
-    """One of the project's models, with the same two methods as `PocketSphinx`."""
+    """One of the project's models, behind the same interface as `PocketSphinx`."""
 
     def __init__(self, checkpoint: str) -> None:
         self.name = Path(checkpoint).name
@@ -85,6 +86,7 @@ class PocketSphinx:
         self._phone_decoder = Decoder(
             lm=None, allphone=phone_lm, lw=2.0, beam=1e-20, pbeam=1e-20, loglevel="FATAL"
         )
+        # `bestpath` is a second search of the word lattice, which alignment does not need.
         self._aligner = Decoder(lm=None, bestpath=False, loglevel="FATAL")
         self._tokenizer = Tokenizer(Lexicon())
 
@@ -102,7 +104,7 @@ class PocketSphinx:
             Word(
                 _SPHINX_PRONUNCIATION_NUMBER.sub("", segment.word),
                 start=segment.start_frame / _SPHINX_FRAMES_PER_SECOND,
-                end=(segment.end_frame + 1) / _SPHINX_FRAMES_PER_SECOND,
+                end=(segment.end_frame + 1) / _SPHINX_FRAMES_PER_SECOND,  # It is inclusive.
                 confidence=1,
             )
             for segment in self._decode(self._aligner, samples)
@@ -116,7 +118,7 @@ class PocketSphinx:
 
     @staticmethod
     def _decode(decoder: Any, samples: np.ndarray) -> list[Any]:
-        """Return a PocketSphinx decoder's segments, or none if its search fails."""
+        """Return a PocketSphinx decoder's segments, or an empty list if its search fails."""
         decoder.start_utt()
         decoder.process_raw((samples * _INT16_SCALE).astype(np.int16).tobytes(), full_utt=True)
         decoder.end_utt()
@@ -160,8 +162,8 @@ def measure_accuracy(
 def main() -> None:
     """Print a row for each condition and system."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("root", type=Path)
-    parser.add_argument("--checkpoint", default="english2")
+    parser.add_argument("root", type=Path, help="the folder of TIMIT or of its open sample")
+    parser.add_argument("--checkpoint", default="english2", help="the model to measure")
     parser.add_argument("--split", default="test")
     options = parser.parse_args()
 

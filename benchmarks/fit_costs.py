@@ -2,9 +2,13 @@
 
     python -m benchmarks.fit_costs TIMIT_ROOT [OTHER_ROOT ...]
 
-It makes and judges edited cases as `python -m benchmarks.alignment` does, and lowers their summed
-`compute_loss` by coordinate descent from the current costs. It prints the loss after each cost,
-then that script's table for these cases, and last the values for `speech.decoding.graph.Costs`.
+The costs are the fields of `speech.decoding.graph.Costs`, such as the penalty for skipping a word.
+The script makes and judges edited cases as `python -m benchmarks.alignment` does, whose `--help`
+defines doubts, lost words and false alarms. It lowers the cases' summed `compute_loss` by
+coordinate descent from the current costs.
+
+It prints the loss after each cost, and then the alignment benchmark's table for these cases. Last
+it prints the fitted values, which you copy into `Costs`.
 
 It needs TIMIT or its open sample, and uses no test speaker. docs/how-alignment-works.md has the
 command that gave the current costs.
@@ -31,7 +35,7 @@ from speech.text.lexicon import Lexicon
 
 # These costs keep their values, because the cases have too little of what they are for: a
 # transcriber's habits, a skipped passage, the long vowels of expressive reading, and steady sounds
-# that last for seconds.
+# that last for seconds. The comments in `Costs` explain each.
 UNFITTED_COSTS = (
     "variant",
     "skip_passage",
@@ -51,7 +55,7 @@ _IMPRECISE_BOUNDARY_LOSS = 0.05  # For each word boundary that is over 20 ms off
 
 
 def compute_loss(counts: Counter[str]) -> float:
-    """Return the work that one case leaves for a user, from the counts of `judge_alignment`."""
+    """Return a weighted sum of one case's errors, from the counts of `judge_alignment`."""
     unreported_lost_words = counts["lost_words"] - counts["lost_words_in_doubt"]
     unreported_mistakes = counts["mistakes"] - counts["reported"]
     imprecise_boundaries = counts["boundaries"] - counts["within_20_ms"]
@@ -110,7 +114,7 @@ def main() -> None:
     parser.add_argument(
         "others", type=Path, nargs="*", help="more corpora, of which only the dev speakers are used"
     )
-    parser.add_argument("--checkpoint", default="english")
+    parser.add_argument("--checkpoint", default="english", help="the model that aligns the cases")
     parser.add_argument(
         "--count",
         type=int,
@@ -122,7 +126,7 @@ def main() -> None:
         type=float,
         nargs="*",
         default=[1.5, 1.2],
-        help="the step size of each pass over the costs",
+        help="for each pass over the costs, the factor by which a step changes a cost",
     )
     options = parser.parse_args()
 

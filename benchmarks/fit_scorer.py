@@ -3,11 +3,12 @@
     python -m benchmarks.fit_scorer CHECKPOINT SPEECHOCEAN762 OUT
 
 The scorer is an ensemble of small networks, which speech/inference/scorer.py describes. It learns
-the experts' scores of the corpus's dev speakers. The model must not have been trained on them,
-because a model is overconfident on its training speakers.
+the scores that experts gave to the phones of speechocean762's dev speakers. The model must not have
+been trained on those speakers, because a model is overconfident on its training speakers.
 
-Good speakers seldom say a wholly wrong phone, so their readings would teach a scorer to excuse one.
-Each good reading is therefore used a second time, with one phone of its prompt swapped for another.
+A reading is a speaker's recording of one prompt. Good speakers seldom say a wholly wrong phone, so
+a scorer would learn to give a high score to any phone in a good reading. Each good reading is
+therefore used a second time, with one phone of its prompt swapped for another.
 
 Two figures are printed, from five-fold cross-validation over the speakers: Pearson's correlation
 with the experts on the real prompts, and the median score of a swapped phone, whose target is 0.
@@ -46,10 +47,12 @@ _EPOCHS = 24
 _BATCH_PHONES = 256
 _PEAK_LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.3
-_DEVIATION_OFFSET = 0.1  # It keeps a nearly constant feature from being magnified.
+# This is added to each feature's standard deviation, so that standardising does not magnify a
+# nearly constant feature.
+_DEVIATION_OFFSET = 0.1
 
 _FOLD_COUNT = 5
-_MIN_GOOD_SCORE = 0.7  # A reading is good if none of its phones has a lower score.
+_MIN_GOOD_SCORE = 0.7  # A reading is good if none of its phones has a lower score, out of 1.
 
 
 class Example(NamedTuple):
@@ -117,7 +120,10 @@ def _train_ensemble(inputs: Tensor, targets: Tensor) -> Ensemble:
 
 
 def describe_cross_validation(examples: Sequence[Example], speakers: Sequence[str]) -> str:
-    """Say how well scorers do on speakers who were left out. Each example has its speaker."""
+    """Cross-validate over the speakers, and return the two figures as text.
+
+    `speakers` holds the speaker of each example.
+    """
     _, speaker_indices = np.unique(speakers, return_inverse=True)
     folds = speaker_indices % _FOLD_COUNT
     scorer_by_fold = [
@@ -207,7 +213,7 @@ def main() -> None:
     speakers = []
     for reading, lexicon in training_readings:
         example = make_example(model, reading, lexicon)
-        if len(example.targets):
+        if len(example.targets):  # It has none if the alignment skipped every word.
             examples.append(example)
             speakers.append(reading.utterance.speaker)
 

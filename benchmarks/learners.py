@@ -2,6 +2,7 @@
 
     python -m benchmarks.learners SPEECHOCEAN762
 
+In the corpus, speechocean762, learners read prompts aloud, and five experts scored each phone.
 The table has a row for children and one for adults:
 
 PER                 The phone error rate without silence. The reference is the phones that the
@@ -12,9 +13,10 @@ Faultless readings  Of the readings whose phones all five experts scored as righ
 
 The lines after it give Pearson's correlation between the model's score of each phone and the
 experts' mean score: with the model's trained scorer, if it has one, and with plain goodness of
-pronunciation (GOP). The words have the corpus's own pronunciations there.
+pronunciation (GOP). For these lines, each word must be said with the phones that the experts
+scored, and not with those of the usual lexicon.
 
-It needs the corpus speechocean762. The results are in docs/results.md.
+The results are in docs/results.md.
 """
 
 import logging
@@ -41,7 +43,7 @@ from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 
 _ADULT_AGE = 18
-_MAX_EXPERT_SCORE = 2
+_MAX_EXPERT_SCORE = 2  # The experts score a phone from 0, for wrong, to 2, for correct.
 
 
 class Reading(NamedTuple):
@@ -129,7 +131,7 @@ def describe_false_alarms(recognizer: Recognizer, readings: Sequence[Reading]) -
 def describe_correlation(
     recognizer: Recognizer, readings: Sequence[Reading], lexicon: Lexicon
 ) -> str:
-    """Score every reading, and say how well that correlates with the experts and what it took."""
+    """Score every reading. Return the correlation with the experts and the time taken, as text."""
     start_time = time.monotonic()
     model_scores = []
     expert_scores = []
@@ -148,8 +150,8 @@ def describe_correlation(
 def main() -> None:
     """Print the table and the correlations."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("root", type=Path)
-    parser.add_argument("--checkpoint", default="english2")
+    parser.add_argument("root", type=Path, help="the folder of speechocean762")
+    parser.add_argument("--checkpoint", default="english2", help="the model to measure")
     parser.add_argument("--split", default="test")
     options = parser.parse_args()
 

@@ -2,14 +2,17 @@
 
     python -m benchmarks.live TIMIT_ROOT
 
-Each utterance is fed to a stream in blocks of 10 ms, once for each look-ahead.
+Each utterance is fed to a stream in blocks of 10 ms, once for each look-ahead. The look-ahead is
+how much audio the stream waits for after a phone's end before it returns that phone.
 
 Longest delay  The most audio that the stream took in after the end of a phone before it returned
-               that phone. It does not include the time of computing.
-PER            The phone error rate against TIMIT's phones, folded to 39 and without silence.
+               that phone. It does not include the time of computing, or the phones that are
+               returned only when the stream is finished.
+PER            The phone error rate against TIMIT's phones, in the usual 39 classes, without
+               silence.
 
 Then one stream gets an hour of speech on one core. Its speed and the process's peak memory are
-printed after the first minute and at the end, to show whether a long stream needs more.
+printed after the first minute and at the end, to show whether either changes as a stream goes on.
 
 It needs TIMIT or its open sample. The result is in docs/results.md.
 """
@@ -81,11 +84,15 @@ def measure_long_stream(recognizer: Recognizer, samples: np.ndarray, minute_coun
 def main() -> None:
     """Print a row for whole files and for each look-ahead, and then measure a long stream."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("root", type=Path)
-    parser.add_argument("--checkpoint", default="english2")
+    parser.add_argument("root", type=Path, help="the folder of TIMIT or of its open sample")
+    parser.add_argument("--checkpoint", default="english2", help="the model to measure")
     parser.add_argument("--split", default="test")
     parser.add_argument(
-        "--lookahead", type=float, nargs="+", default=[0.05, DEFAULT_LOOKAHEAD_SECONDS, 0.85]
+        "--lookahead",
+        type=float,
+        nargs="+",
+        default=[0.05, DEFAULT_LOOKAHEAD_SECONDS, 0.85],
+        help="the look-aheads, in seconds",
     )
     parser.add_argument("--minutes", type=int, default=60, help="the length of the long stream")
     options = parser.parse_args()

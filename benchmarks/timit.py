@@ -2,7 +2,8 @@
 
     make timit ROOT=PATH
 
-The table has a row for each recipe, with its PER on the test split under three scoring protocols.
+A recipe is a file in conf/experiment/. The table has a row for each, with its PER on the test split
+under three scoring protocols, which differ in how they count silence and weigh errors.
 "(non-standard)" marks a PER that cannot be compared with standard ones, as on generated speech or
 an incomplete corpus. The last column has another system's published PER, with its protocol.
 
@@ -59,6 +60,7 @@ def train_and_score(recipe: str, overrides: list[str], out_folder: Path) -> list
     cells = []
     for protocol in PROTOCOLS:
         results_path = out_folder / f"{recipe}-{protocol}" / "results.json"
+        # `trained` is false if the run had already finished, so its earlier scores still hold.
         if run.trained or not results_path.is_file():
             speech.evaluate(
                 run_folder.path,
@@ -77,9 +79,16 @@ def train_and_score(recipe: str, overrides: list[str], out_folder: Path) -> list
 def main() -> int:
     """Run the recipes, save the table after each one, and return the exit status."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("root", type=expand_path)
-    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="for every recipe")
-    parser.add_argument("--out", type=expand_path, default=Path("outputs/timit"))
+    parser.add_argument("root", type=expand_path, help="the folder of the corpus")
+    parser.add_argument(
+        "settings", nargs="*", metavar="KEY=VALUE", help="overrides for every recipe"
+    )
+    parser.add_argument(
+        "--out",
+        type=expand_path,
+        default=Path("outputs/timit"),
+        help="the folder for the runs and the table",
+    )
     parser.add_argument("--only", nargs="+", choices=RECIPES, default=RECIPES)
     options = parser.parse_intermixed_args()
 
@@ -96,7 +105,7 @@ def main() -> int:
     for recipe in options.only:
         try:
             cells = train_and_score(recipe, overrides, options.out)
-        except speech.SpeechError as error:  # A missing extra must not stop the other recipes.
+        except speech.SpeechError as error:  # Such as a missing optional package. The rest go on.
             logging.error("%s failed: %s", recipe, error)
             cells = ["failed"] * len(PROTOCOLS)
             exit_status = 1

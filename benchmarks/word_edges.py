@@ -22,13 +22,14 @@ _ERROR_DECIMALS = 6  # Without rounding, an error of exactly 20 ms could count a
 
 def read_timit_words(utterance: Utterance) -> list[Interval]:
     """Return the words of a TIMIT utterance with their times, from its .wrd file."""
+    # Copies of TIMIT have their file names in upper or in lower case.
     suffix = ".WRD" if utterance.audio.stem.isupper() else ".wrd"
     path = utterance.audio.with_suffix(suffix)
     return parse_timed_labels(read_text(path), path) or []
 
 
 def match_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[int, int]]:
-    """Return the index in each sequence of each word of their longest common subsequence."""
+    """Return (reference index, hypothesis index) for each word of a longest common subsequence."""
     return [
         (block.a + offset, block.b + offset)
         for block in Indel.opcodes(reference, hypothesis).as_matching_blocks()

@@ -167,8 +167,12 @@ def _count_errors_by_phone(pair_counts: PairCounts, phones: Sequence[str]) -> li
 def _build_group_tables(
     scored_utterances: Sequence[ScoredUtterance],
 ) -> dict[str, list[_GroupErrors]]:
-    """Return tables of the PER by speaker, and for TIMIT by sex and dialect, keyed by title."""
-    tables = {"Speaker": _compute_group_errors(scored_utterances, _get_speaker)}
+    """Return tables of the PER by speaker, and for TIMIT by sex and dialect, keyed by title.
+
+    The speaker with the highest PER is first. The other tables are short, and sorted by name.
+    """
+    speakers = _compute_group_errors(scored_utterances, _get_speaker)
+    tables = {"Speaker": sorted(speakers, key=lambda speaker: speaker.per, reverse=True)}
     # Only a corpus in TIMIT's layout has dialects, and its speaker ids give the sex.
     if all(scored.utterance.dialect for scored in scored_utterances):
         tables["Sex"] = _compute_group_errors(scored_utterances, _get_sex)

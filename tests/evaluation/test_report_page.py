@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -119,6 +120,32 @@ def test_phones_are_ranked_by_their_error_rate(report):
     ]
     assert report.get_by_title("15.0% substituted, 5.0% deleted").count() == 1
     assert "39 phones" not in report.inner_text("body")
+
+
+def test_speakers_are_listed_worst_first(page, tmp_path):
+    utterance = write_tone_utterance(tmp_path)
+    # Bo has the most errors and Cy has the highest rate. Ann and Di are level.
+    counts_by_speaker = {"di": (1, 9), "bo": (4, 16), "cy": (2, 2), "ann": (1, 9), "ed": (0, 5)}
+    scored_utterances = []
+    for speaker, (wrong_count, right_count) in counts_by_speaker.items():
+        pairs = [("often", "rare")] * wrong_count + [("often", "often")] * right_count
+        reference, hypothesis = map(list, zip(*pairs, strict=True))
+        scored = SimpleNamespace(
+            utterance=replace(utterance, speaker=speaker), score=Score(reference, hypothesis, pairs)
+        )
+        scored_utterances.append(scored)
+    results = {**read_results(FIXTURE_RUN), "corpus_utterances": 5}
+    write_report(tmp_path / "page.html", results, scored_utterances, make_fake_model(), {}, [])
+
+    page.goto((tmp_path / "page.html").as_uri())
+    rows = page.locator("table:has(th:text-is('Speaker')) tr:has(td)").all_inner_texts()
+    assert [row.split() for row in rows] == [
+        ["cy", "4", "50.0"],
+        ["bo", "20", "20.0"],
+        ["ann", "10", "10.0"],
+        ["di", "10", "10.0"],
+        ["ed", "5", "0.0"],
+    ]
 
 
 def test_a_long_utterances_labels_do_not_overlap_and_stay_at_their_times(report):

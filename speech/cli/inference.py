@@ -15,7 +15,6 @@ import numpy as np
 from tqdm import tqdm
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.recording import TWO_TALKERS_WARNING
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
 from speech.inference.batch.process import FileResult
@@ -25,14 +24,6 @@ from speech.inference.results import Segment
 from speech.inference.writers import FORMATS
 from speech.inference.writers.json_lines import format_phone_json_lines
 from speech.logs import log_warnings
-
-# The wording on the terminal for a result's warnings, where the advice names a flag of the command.
-_TERMINAL_WARNINGS = {
-    TWO_TALKERS_WARNING: (
-        "its channels seem to hold different talkers, and they were mixed. "
-        "Choose one with --channel 1."
-    )
-}
 
 _SAMPLE_TYPE = np.dtype("<i2")  # `listen` reads 16-bit little-endian samples.
 _MAX_READ_BYTES = 1 << 16
@@ -129,8 +120,7 @@ def _run_batch(batch: Batch, printed_format: str | None = None) -> int:
     # One file gets no progress bar. With `disable=None`, tqdm shows it only on a terminal.
     progress = tqdm(batch, unit="file", disable=None if has_several_files else True, leave=False)
     for result in progress:
-        warnings = [_TERMINAL_WARNINGS.get(warning, warning) for warning in result.warnings]
-        log_warnings(result.audio, warnings)
+        log_warnings(result.audio, result.warnings)
         if result.error:
             logger.error("Error: %s: %s", result.audio, result.error)
             has_failed = True

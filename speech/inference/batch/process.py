@@ -138,7 +138,9 @@ class FileProcessor:
         if isinstance(value, Annotation):
             value = replace(value, name=job.ctm_name)
 
-        result = FileResult(job.audio, job.channel, value, warnings=list(value.warnings))
+        # On the command line, a warning's advice names the flag and not the Python argument.
+        warnings = [text.replace("`channel=1`", setting("channel", "1")) for text in value.warnings]
+        result = FileResult(job.audio, job.channel, value, warnings=warnings)
         if isinstance(value, Alignment):
             result.warnings += _describe_unused_alignments(job.transcripts)
             result.warnings += _describe_what_to_check(value, job.transcripts)

@@ -141,11 +141,18 @@ def read_text(path: Path, max_bytes: int = _MEGABYTE) -> str:
 
 
 def render_page(template: Path, **values: Any) -> str:
-    """Read a Jinja template file, and return its HTML with the values filled in and escaped."""
+    """Read a Jinja template file, and return its HTML with the values filled in and escaped.
+
+    The template may include other files of its folder.
+    """
     import jinja2  # It is slow to import, and most commands write no page.
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    return environment.from_string(template.read_text(encoding="utf-8")).render(**values)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(template.parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template(template.name).render(**values)
 
 
 # Writing.

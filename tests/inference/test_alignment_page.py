@@ -1,17 +1,29 @@
 """The web page of `--report`: what it shows and plays in Chromium, and when it is written."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
+import layouts
 import numpy as np
 import pytest
+import soundfile
 from playwright.sync_api import expect
 
 from speech.audio.recording import Recording
 from speech.inference.batch import process
 from speech.inference.records import NOT_SPOKEN
-from speech.inference.results import Alignment, Assessment, Doubt, ScoredPhone, Segment, Word
+from speech.inference.results import (
+    Alignment,
+    Assessment,
+    Doubt,
+    Ignored,
+    ScoredPhone,
+    Segment,
+    Word,
+)
 from speech.inference.writers.page import render_alignment_page
 
 # ---- Scripts that run in the page ----
@@ -42,7 +54,7 @@ FIND_DARKEST_HERTZ = """seconds => {
   const row = (greys.indexOf(darkest) + greys.lastIndexOf(darkest)) / 2;
   return 8000 * (1 - row / (greys.length - 1));
 }"""
-LIST_TAB_STOPS = """findAll("button, input")
+LIST_TAB_STOPS = """findAll("button, input, [role=button]")
   .filter(element => element.tabIndex >= 0)
   .map(element => element.id || element.classList[0])"""
 # The overview of a recording of 100 s has 6 bars for each second.
@@ -57,6 +69,19 @@ LIST_LABEL_SIZES = """findAll(".word bdi").map(label => {
   const isWhole = box.left >= buttonBox.left && box.right <= Math.min(buttonBox.right, innerWidth);
   return isWhole && parseFloat(getComputedStyle(label).fontSize);
 })"""
+# Whether all of an element is in the window, with nothing in front of its corners.
+IS_UNCOVERED = """element => {
+  const {left, right, top, bottom} = element.getBoundingClientRect();
+  return [left + 1, right - 2].every(x => [top + 1, bottom - 2].every(
+    y => element.contains(document.elementFromPoint(x, y))));
+}"""
+COUNT_HIDDEN_TIMELINE_PIXELS = "timeline.scrollWidth - timeline.clientWidth"
+
+DESKTOP = {"width": 1280, "height": 720}
+PHONE = {"width": 375, "height": 667}
+GREY = "rgb(118, 118, 118)"
+PURPLE = "rgb(107, 33, 168)"
+in_both_windows = pytest.mark.parametrize("window", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
 # ---- The alignments to show ----
 
@@ -89,14 +114,15 @@ def make_conversation(names, seconds):
     return Alignment(words=all_words, phones=[], duration=seconds, speakers=speakers)
 
 
-def open_page(page, alignment):
+def open_page(page, alignment, warnings=()):
     """Show an alignment over a tone of 1 kHz. It is 3 kHz at 10.5 to 11 s, and off at 6 to 9 s."""
     times = np.arange(int(alignment.duration * 16000)) / 16000
     hertz = np.where((times > 10.5) & (times < 11), 3000, 1000)
     samples = 0.01 * np.sin(2 * np.pi * hertz * times)
     samples[6 * 16000 : 9 * 16000] = 0
     path = Path("page.html").resolve()
-    path.write_text(render_alignment_page(alignment, Recording(samples, 16000)), encoding="utf-8")
+    html = render_alignment_page(alignment, Recording(samples, 16000), warnings)
+    path.write_text(html, encoding="utf-8")
     page.add_init_script(RECORD_SOUNDS)
     page.goto(path.as_uri())
 
@@ -119,6 +145,15 @@ def wait_for_silence(page):
     expect(page.locator("#play")).to_have_text("Play")
 
 
+def press(page, keys):
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def get_focused_start(page):
+    return float(page.locator(":focus").get_attribute("data-start"))
+
+
 # ---- What the page shows ----
 
 
@@ -128,6 +163,100 @@ def test_the_words_are_shown_as_text_and_not_as_markup(page):
     assert page.title() == page.inner_text("h1") == "<b>.wav"
     assert page.inner_text("p.text") == f"{MARKUP} (gone) “Café!”"
     assert page.inner_text("s") == "(gone)"
+
+
+def test_warnings_guesses_and_ignored_text_are_not_markup(page):
+    alignment = replace(ONE_SPEAKER, ignored=[Ignored(MARKUP, "note", 2)], guessed={"c": MARKUP})
+    open_page(page, alignment, warnings=[MARKUP])
+    assert page.inner_text(".warning") == f"Warning: <b>.wav: {MARKUP}"
+    assert page.inner_text("p.text") == f"{MARKUP} (gone) {MARKUP} “Café!”"
+    assert MARKUP in page.locator(".word").last.get_attribute("title")
+    assert page.locator("img:not([alt=Spectrogram]), b").count() == 0
+
+
+def test_guessed_words_are_marked_and_explained(page):
+    open_page(page, ONE_SPEAKER)
+    assert not page.inner_text("#legend")
+
+    open_page(page, replace(ONE_SPEAKER, guessed={"b": "G AO1 N", "c": "K AE0 F EY1"}))
+    for selector in (".word", ".transcript-word"):
+        known_word, guessed_word = page.locator(selector).all()
+        expect(known_word).not_to_have_css("color", PURPLE)
+        expect(guessed_word).to_have_css("color", PURPLE)
+        expect(guessed_word).to_have_css("border-bottom-style", "dashed")
+        assert guessed_word.get_attribute("title").startswith("Café, guessed as K AE0 F EY1:")
+    expect(page.locator("s")).to_have_css("color", PURPLE)
+    assert "guessed" in page.inner_text("#legend")
+
+
+# Each is a transcript, and its ignored text. The fields are the words that are spoken.
+@pytest.mark.parametrize(
+    ("transcript", "ignored_texts"),
+    [
+        ("{0} < b and c > {1}, {rest}", ["< b and c >"]),
+        ("{0} < {1} > {rest}", ["<", ">"]),
+        ("[door slams] {0} (laughs), {1} {rest}", ["[door slams]", "(laughs),"]),
+        ("{0} {1} {{noise}} {rest} *sighs*", ["{noise}", "*sighs*"]),
+        ("0 46797 HOST: {0} {1}\nGUEST 2: {rest}", ["0 46797", "HOST:", "GUEST 2:"]),
+        ("<i> {0} </i> {1} <script> {rest}", ["<i>", "</i>", "<script>"]),
+        ("- {0} ... {1} [cough] - - {rest} !", ["-", "...", "[cough]", "-", "-", "!"]),
+        ("{0} [cough] {1} [cough] {rest}", ["[cough]", "[cough]"]),
+        ("{0}/{1} {rest}", []),
+    ],
+)
+def test_the_transcript_reads_as_it_was_written(
+    page, recognizer, test_split, transcript, ignored_texts
+):
+    lexicon = recognizer.lexicon(layouts.write_dictionary("words.dict", test_split))
+    first, second, *others = layouts.text_of(test_split[0]).split()
+    transcript = transcript.format(first, second, rest=" ".join(others))
+    open_page(page, recognizer.align(test_split[0].audio, transcript, dictionary=lexicon))
+    assert page.inner_text("p.text") == transcript.replace("\n", " ")
+    assert page.locator("h2 + p .ignored").all_inner_texts() == ignored_texts
+    for ignored in page.locator(".ignored").all():
+        expect(ignored).to_have_css("color", GREY)
+
+
+def test_ignored_text_stays_with_its_speaker(page):
+    alignment = make_conversation(["Ann", "Bo"], seconds=2)
+    alignment.speakers["Bo"].ignored.append(Ignored("[cough]", "note", 1))
+    laughter = [Ignored("[laughs]", "note")]
+    alignment.speakers["Cy"] = Alignment(words=[], phones=[], duration=2, ignored=laughter)
+    open_page(page, alignment)
+    transcripts = page.locator("h2 + p").all_inner_texts()
+    assert transcripts == ["w0.0 w1.0", "w0.5 [cough] w1.5", "[laughs]"]
+
+
+def test_a_right_to_left_transcript_begins_at_the_right(page):
+    words = [Word("", 1, 2, 1, 1, "שלום"), Word("", 2, 3, 1, 1, "עולם")]
+    open_page(page, replace(ONE_SPEAKER, words=words))
+    first_word, second_word = page.locator(".transcript-word").all()
+    assert first_word.bounding_box()["x"] > second_word.bounding_box()["x"]
+
+
+@in_both_windows
+@pytest.mark.parametrize("names", [[""], ["Ann", "Bo"]])
+@pytest.mark.parametrize("seconds", [1.3, 4.9])
+def test_a_short_sentence_fills_the_window(page, window, names, seconds):
+    page.set_viewport_size(window)
+    open_page(page, make_conversation(names, seconds))
+    assert page.evaluate(COUNT_HIDDEN_TIMELINE_PIXELS) == 0
+    box = page.locator("#spectrogram").bounding_box()
+    assert 0.94 * window["width"] < box["x"] + box["width"] < window["width"]
+    expect(page.locator("#player")).to_be_in_viewport(ratio=1)
+
+
+def test_the_zoom_follows_the_window_until_the_user_sets_it(page):
+    def resize(window):
+        page.set_viewport_size(window)
+        page.evaluate("new Promise(requestAnimationFrame)")  # A resize event comes before a frame.
+        return page.locator("#spectrogram").bounding_box()["width"]
+
+    open_page(page, make_conversation([""], seconds=7))
+    assert page.evaluate(COUNT_HIDDEN_TIMELINE_PIXELS) == 0
+    assert resize(PHONE) == 7 * 420  # All of it would be too small to read.
+    page.fill("#zoom", "300")
+    assert resize(DESKTOP) == 7 * 300
 
 
 def test_a_word_lies_over_its_sound(page):
@@ -163,10 +292,10 @@ def test_a_label_is_whole_or_absent(page):
 def test_speakers_are_named_throughout_and_leave_room_to_read(page, speaker_count):
     names = [f"Speaker {number}" for number in range(1, speaker_count)]
     alignment = make_conversation([*names, "<i>Bo"], seconds=12)
-    doubt = Doubt(5, 6, "poor fit: w")
+    doubt = Doubt(5, 6.25, "poor fit: w")
     alignment.speakers["<i>Bo"].doubtful.append(doubt)
     open_page(page, replace(alignment, doubtful=[doubt]))
-    assert page.inner_text(".reason") == "5.00 s, <i>Bo, poor fit: w"
+    assert page.inner_text(".reason") == "At 5.00 s, for 1.25 s: <i>Bo, poor fit: w"
     assert page.locator("#player").bounding_box()["height"] < 0.55 * page.viewport_size["height"]
 
     page.fill("#seek", "11")
@@ -276,13 +405,75 @@ def test_each_lane_is_one_tab_stop_with_arrow_keys(long_page):
     for keys, span in [
         ("ArrowRight ArrowRight Enter", (1, 1.4)),
         ("Tab End ArrowLeft Enter", (99.5, 99.7)),
-        ("Shift+Tab Enter", (1, 1.4)),
-        ("Tab Tab Tab ArrowDown Space", (0.5, 0.9)),
+        ("Shift+Tab Enter", (99.5, 99.9)),
+        ("Tab Tab Tab Home ArrowDown Space", (0.5, 0.9)),
+        ("ArrowRight Enter", (1, 1.4)),
     ]:
-        for key in keys.split():
-            long_page.keyboard.press(key)
+        press(long_page, keys)
         assert_plays(long_page, *span)
     assert long_page.evaluate(LIST_TAB_STOPS) == tab_stops
+
+
+def test_the_focus_starts_at_the_cursor_and_arrow_keys_move_both(long_page):
+    long_page.fill("#seek", "60.3")
+    for start in (60, 60.2, 75, 60):  # the word, the phone, the doubt and the transcript's word
+        press(long_page, "Tab")
+        assert get_focused_start(long_page) == start
+    press(long_page, "ArrowRight ArrowRight")
+    assert long_page.input_value("#seek") == "61"
+    press(long_page, "Shift+Tab Shift+Tab")
+    assert get_focused_start(long_page) == 61
+
+
+@in_both_windows
+@pytest.mark.parametrize("speaker_count", [1, 12])
+def test_the_focused_item_is_wholly_in_view(page, window, speaker_count):
+    page.set_viewport_size(window)
+    names = [f"Speaker {number}" for number in range(speaker_count)]
+    doubts = [Doubt(second, second + 0.5, "poor fit") for second in range(30)]
+    open_page(page, replace(make_conversation(names, seconds=60), doubtful=doubts))
+    page.add_style_tag(content=".cursor { display: none; }")
+    page.focus("#seek")
+    toolbar_count = 3 * speaker_count + 1
+    keys = ["Tab", *["ArrowRight"] * 6] * 2 + ["End", "ArrowLeft", "Home"]
+    keys += ["Tab"] * (toolbar_count - 2) + ["End", "Shift+Tab", *["ArrowUp"] * 12]
+    keys += ["Shift+Tab"] * (toolbar_count - 2)
+    for index, key in enumerate(keys):
+        press(page, key)
+        assert page.locator(":focus").evaluate(IS_UNCOVERED), (index, key)
+
+
+def test_the_mouse_and_the_controls_do_not_scroll_the_page(page):
+    page.set_viewport_size(PHONE)
+    open_page(page, make_conversation([""], seconds=100))
+    cut_off_word = page.locator(".word").nth(1)
+    page.fill("#zoom", "600")
+    box = cut_off_word.bounding_box()
+    page.mouse.move(box["x"] + 5, box["y"] + 5)
+    page.mouse.down()
+    assert cut_off_word.bounding_box() == box
+    page.mouse.up()
+    assert_plays(page, 0.5, 0.9)
+    press(page, "Escape")
+
+    page.evaluate("scrollTo(0, 400)")
+    press(page, "Shift+Tab Shift+Tab Tab Tab ArrowRight Tab")
+    assert page.evaluate("scrollY") == 400
+
+
+@in_both_windows
+def test_a_search_finds_a_phrase_and_shows_it_below_the_player(page, window):
+    page.set_viewport_size(window)
+    open_page(page, make_conversation([""], seconds=200))
+    assert page.evaluate("find('w10.0 w10.5')")
+    assert not page.evaluate("find('w10.0 w11.0')")
+
+    # A link to a text uses the same search as Ctrl+F, and scrolls to it in the same way.
+    url = page.url
+    page.goto("about:blank")
+    page.goto(f"{url}#:~:text={quote('w100.0 w100.5')}")
+    page.wait_for_function("scrollY > 0")
+    assert page.locator(".transcript-word").nth(200).evaluate(IS_UNCOVERED)
 
 
 def test_the_overview_leads_to_a_doubt_and_little_is_laid_out(long_page):
@@ -314,7 +505,21 @@ def test_align_writes_the_page_beside_its_result(speech, trained_run, test_split
     words = json.loads(Path(f"out/{audio.stem}.json").read_bytes())["words"]
     assert words
     for word in words:
-        assert f"{word['text']}: {word['start']:.3f} to {word['end']:.3f} s" in html
+        times = f"{word['start']:.3f} to {word['end']:.3f} s"
+        assert re.search(f'title="{word["text"]}[^"]*: {times}"', html)
+
+
+def test_the_page_has_the_warnings_of_the_terminal(page, speech, trained_run, test_split):
+    first, second = (utterance.read() for utterance in (test_split[0], test_split[-1]))
+    length = min(len(first), len(second))
+    soundfile.write("page.wav", np.column_stack([first[:length], second[:length]]), 16000)
+    Path("page.txt").write_text("these words belong to another recording", encoding="utf-8")
+    output = speech("align", trained_run, "page.wav", "--out", "out", "--report")
+    warnings = [line for line in output.err.splitlines() if line.startswith("Warning: page.wav")]
+    assert len(warnings) >= 2
+    assert "--channel 1" in warnings[0]
+    page.goto(Path("out/page.html").resolve().as_uri())
+    assert page.locator(".warning").all_inner_texts() == warnings
 
 
 def test_too_long_a_recording_gets_a_result_and_no_page(

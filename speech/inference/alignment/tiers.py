@@ -21,6 +21,7 @@ from speech.inference.results import Ignored, Segment, Syllable, Word
 from speech.text.arpabet import SCHWA_BY_UNSTRESSED_VOWEL
 from speech.text.front_end import Token
 from speech.text.inventory import IPA, Inventory, OutputSymbols
+from speech.text.non_speech import PUNCTUATION
 from speech.text.phone_sets import NOISE
 from speech.text.syllables import Onsets, add_stress_mark, find_syllable_starts, get_stress
 
@@ -38,21 +39,27 @@ def select_word_tokens(
     """Return the tokens that become words, by their index, and the text that is ignored.
 
     A non-speech annotation, such as "[laughter]", is ignored if none of its tokens was aligned.
-    Every other token with a reading becomes a word, whether it was spoken or not.
+    Every other token with a reading becomes a word, whether it was spoken or not. One without a
+    reading is ignored, such as each bracket of a spoken "( to be clear )".
     """
     aligned_indices = set(segments.token_indices.tolist()) - {NO_TOKEN}
     spoken_annotations = {tokens[token_index].non_speech for token_index in aligned_indices}
     word_tokens: dict[int, Token] = {}
-    ignored_by_annotation = {}
+    ignored = []
+    ignored_annotations = set()
     for token_index, token in enumerate(tokens):
         annotation = token.non_speech
+        next_word_index = len(word_tokens)
+        if annotation in ignored_annotations:
+            continue
         if annotation and annotation not in spoken_annotations:
-            ignored_by_annotation[annotation] = Ignored(
-                annotation.text, annotation.reason, next_word_index=len(word_tokens)
-            )
+            ignored.append(Ignored(annotation.text, annotation.reason, next_word_index))
+            ignored_annotations.add(annotation)
         elif token.readings:
             word_tokens[token_index] = token
-    return word_tokens, list(ignored_by_annotation.values())
+        else:
+            ignored.append(Ignored(token.text, PUNCTUATION, next_word_index))
+    return word_tokens, ignored
 
 
 def build_word_tier(

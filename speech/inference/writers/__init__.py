@@ -4,7 +4,7 @@
     textgrid.py            Praat's TextGrid
     json_lines.py          JSON, the most complete format
     subtitles.py           SRT and WebVTT, and the division of words into cues
-    page.py                the web page of `--report`, with page.html. It also needs the audio.
+    page.py                the web page of `--report`, with page.html and page.js. It needs audio.
 
 To add a format, write its function, and add an entry to FORMATS below. `--format`, `--help` and
 `save` then offer it. ../records.py has the fields that the function can read. For example:

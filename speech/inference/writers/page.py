@@ -1,12 +1,14 @@
 """The web page of `--report`, on which the user sees and hears an alignment.
 
 The page is one file that needs no network: the audio is inside it as FLAC, and the spectrogram as
-JPEG images. This module computes those. page.html has the markup, the styles and the player.
+JPEG images. This module computes those. page.html has the markup and the styles, and page.js is
+the player.
 """
 
 import base64
 import io
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +26,8 @@ from speech.inference.records import (
     AlignmentData,
     AssessmentData,
     Doubt,
+    Ignored,
+    Word,
     select_spoken,
     split_by_speaker,
 )
@@ -69,6 +73,15 @@ class _ShownDoubt(NamedTuple):
         return self.end - self.start
 
 
+class _TranscriptItem(NamedTuple):
+    """A word of the transcript, or text that was ignored. `spaced` says that a space follows it."""
+
+    text: str
+    spaced: bool = True
+    word: Word | None = None
+    ignored: Ignored | None = None
+
+
 class _Tile(NamedTuple):
     """One image of the spectrogram, with the times of its left and right edges."""
 
@@ -90,12 +103,15 @@ def render_alignment_page(
     if alignment.channel:
         title += f", channel {alignment.channel}"
     distinct_doubts = dict.fromkeys(alignment.doubtful)  # Several speakers may have the same one.
+    speakers = split_by_speaker(alignment)
     return render_page(
         Path(__file__).with_name("page.html"),
         title=title,
         alignment=alignment,
         is_scored=isinstance(alignment, AssessmentData),
-        speakers=split_by_speaker(alignment),
+        warnings=warnings,
+        speakers=speakers,
+        transcripts={name: _list_transcript_items(part) for name, part in speakers.items()},
         select_spoken=select_spoken,
         doubts=[_describe_doubt(doubt, alignment) for doubt in distinct_doubts],
         time_axis=[_Span(second, second + 1) for second in range(math.ceil(alignment.duration))],
@@ -103,6 +119,22 @@ def render_alignment_page(
         tiles=_draw_spectrogram(samples),
         flac_base64=_encode_flac(samples),
     )
+
+
+def _list_transcript_items(alignment: AlignmentData) -> list[_TranscriptItem]:
+    """Return the words and the ignored text of one speaker, in the order of the transcript."""
+    ignored_items = defaultdict(list)  # by the index of the next word
+    for ignored in alignment.ignored:
+        item = _TranscriptItem(ignored.text, ignored=ignored)
+        ignored_items[ignored.next_word_index].append(item)
+
+    items = []
+    for index, word in enumerate(alignment.words):
+        items += ignored_items[index]
+        # A mark that follows after a space, as in "Well ...", is listed as ignored text too.
+        text = word.punctuated.partition(" ")[0] or word.text
+        items.append(_TranscriptItem(text, word.spaced, word=word))
+    return items + ignored_items[len(alignment.words)]
 
 
 def _describe_doubt(doubt: Doubt, alignment: AlignmentData) -> _ShownDoubt:

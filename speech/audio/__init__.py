@@ -10,6 +10,7 @@ Reading:
 - ffmpeg.py: the decoder for compressed audio and for video.
 - tracks.py: the choice among a video's audio tracks.
 - timeline.py: the times at which a player would play that decoder's output.
+- pipe.py: `PipedAudio`, which reads live audio as it arrives.
 
 Signal processing:
 

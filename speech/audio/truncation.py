@@ -17,7 +17,7 @@ from speech.errors import AudioError
 
 # A program that writes to a pipe cannot go back to fill in the size, so it declares a huge one.
 # A size field with at least this value means that the size is unknown.
-_UNKNOWN_SIZE_32_BIT = 0x7FFF_0000
+UNKNOWN_SIZE_32_BIT = 0x7FFF_0000
 UNKNOWN_SIZE_64_BIT = 1 << 62
 
 # This is the size of a SPHERE header. It also covers the fixed fields of the other formats.
@@ -68,7 +68,7 @@ class _ChunkFormat(NamedTuple):
     header: struct.Struct  # It unpacks to the chunk's name and size.
     alignment: int  # A chunk is padded to a multiple of this.
     size_includes_header: bool = False
-    unknown_size: int = _UNKNOWN_SIZE_32_BIT
+    unknown_size: int = UNKNOWN_SIZE_32_BIT
 
 
 _LITTLE_ENDIAN_WAV = _ChunkFormat(first_chunk_offset=12, header=struct.Struct("<4sI"), alignment=2)
@@ -110,7 +110,7 @@ def check_libsndfile_log(name: str, log: str) -> None:
     for sizes in _LOGGED_SIZES.finditer(log):
         declared_size = int(sizes["declared"])
         actual_size = int(sizes["actual"])
-        if actual_size < declared_size < _UNKNOWN_SIZE_32_BIT:
+        if actual_size < declared_size < UNKNOWN_SIZE_32_BIT:
             raise build_truncation_error(name, f"{actual_size:,} of {declared_size:,} bytes")
     if _LOGGED_VOC_TRUNCATION in log:
         raise build_truncation_error(name, "only part of its last block")

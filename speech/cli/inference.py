@@ -4,17 +4,17 @@ arguments.py parses their options, stores the result of `load_recognizer` as `op
 and then calls the function with the command's name. That function returns the exit status.
 """
 
+import io
 import logging
-import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
-import numpy as np
 from tqdm import tqdm
 
 from speech.audio import SAMPLE_RATE
+from speech.audio.pipe import PipedAudio
 from speech.cli.process import sharing_the_cores
 from speech.errors import require
 from speech.inference.batch.process import FileResult
@@ -24,9 +24,6 @@ from speech.inference.results import Segment
 from speech.inference.writers import FORMATS
 from speech.inference.writers.json_lines import format_phone_json_lines
 from speech.logs import log_warnings
-
-_SAMPLE_TYPE = np.dtype("<i2")  # `listen` reads 16-bit little-endian samples.
-_MAX_READ_BYTES = 1 << 16
 
 logger = logging.getLogger(__name__)
 
@@ -146,33 +143,32 @@ def _format_title(result: FileResult) -> str:
 
 @sharing_the_cores()
 def listen(options: Namespace) -> int:
-    """Recognise the samples on standard input, and print each phone as soon as it is final."""
+    """Recognise the audio on standard input, and print each phone as soon as it is final."""
     is_closed = sys.stdin is None
     require(
         not is_closed and not sys.stdin.isatty(),
         "Pipe samples into it, as from: arecord -t raw -f S16_LE -r 16000",
     )
-    sample_rate = SAMPLE_RATE if options.rate is None else options.rate
+    audio = PipedAudio(cast(io.BufferedIOBase, sys.stdin.buffer))
+    sample_rate = _choose_sample_rate(audio.rate, options.rate)
     stream = options.recognizer.stream(sample_rate, options.lookahead, phones=options.phones)
     try:
-        for samples in _read_samples(sys.stdin.fileno()):
+        for samples in audio.read_blocks():
             _print_phones(stream.feed(samples))
     finally:  # The last phones are also printed after Ctrl-C.
         _print_phones(stream.finish())
     return 0
 
 
-def _read_samples(file_descriptor: int) -> Iterator[np.ndarray]:
-    """Yield the samples from a pipe as soon as they arrive, until it is closed."""
-    unused_bytes = b""  # A read may end in the middle of a sample.
-    while True:
-        new_bytes = os.read(file_descriptor, _MAX_READ_BYTES)  # It returns what has arrived.
-        if not new_bytes:
-            return
-        content = unused_bytes + new_bytes
-        samples = np.frombuffer(content, _SAMPLE_TYPE, len(content) // _SAMPLE_TYPE.itemsize)
-        unused_bytes = content[samples.nbytes :]
-        yield samples
+def _choose_sample_rate(header_rate: int | None, option_rate: float | None) -> float:
+    """Return the rate from the WAV header, or else from `--rate`. Warn if they disagree."""
+    if header_rate is None:
+        return SAMPLE_RATE if option_rate is None else option_rate
+    if option_rate not in (None, header_rate):
+        logger.warning(
+            "--rate %g is ignored, because the WAV header says %d Hz.", option_rate, header_rate
+        )
+    return header_rate
 
 
 def _print_phones(phones: Sequence[Segment]) -> None:

@@ -1,5 +1,6 @@
 """Live recognition, with `Recognizer.stream` and with `speech listen`."""
 
+import io
 import itertools
 import json
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 import soxr
 from rapidfuzz.distance import Levenshtein
 
@@ -112,6 +114,26 @@ def test_listen_prints_each_phone_while_the_pipe_is_open(recognizer, trained_run
     assert printed_phones[0].keys() == {"phone", "start", "end", "confidence"}
     expected = [(phone.phone, phone.end) for phone in run_stream(recognizer, samples, phones=39)]
     assert [(phone["phone"], phone["end"]) for phone in printed_phones] == expected
+
+
+@pytest.mark.parametrize("rate_options", [[], ["--rate", "44100"], ["--rate", "16000"]])
+def test_listen_obeys_a_wav_header(
+    speech, recognizer, trained_run, two_utterances, monkeypatch, rate_options
+):
+    samples = soxr.resample(two_utterances, SAMPLE_RATE, 44_100)
+    wav_file = io.BytesIO()
+    soundfile.write(wav_file, np.stack([samples, samples], 1), 44_100, "FLOAT", format="WAV")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(wav_file.getvalue())))
+
+    output = speech("listen", trained_run, "-", *rate_options)
+
+    stream = recognizer.stream(44_100)
+    expected = [phone.phone for phone in stream.feed(samples) + stream.finish()]
+    printed_phones = [json.loads(line) for line in output.out.splitlines()]
+    assert [phone["phone"] for phone in printed_phones] == expected
+    assert printed_phones[-1]["end"] == pytest.approx(len(samples) / 44_100, abs=1e-3)
+    warning = "--rate 16000 is ignored, because the WAV header says 44100 Hz"
+    assert (warning in output.err) == ("16000" in rate_options)
 
 
 @pytest.mark.slow

@@ -13,10 +13,11 @@ lexicon.py looks words up in these dictionaries.
 import functools
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from speech.errors import AlignmentError, SpeechError, import_extra
+from speech.errors import AlignmentError, SpeechError, import_extra, require, setting
 from speech.files import read_text
 from speech.text.arpabet import ipa_to_arpabet, is_arpabet, remove_stress
 from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
@@ -24,7 +25,11 @@ from speech.text.syllables import IPA_STRESS_MARKS, is_nucleus
 
 Pronunciation = tuple[str, ...]  # A sequence of phones.
 Entries = Mapping[str, list[Pronunciation]]  # The pronunciations of each word, in lower case.
+# A dictionary from Python. A word has one pronunciation as a string, or a list of pronunciations,
+# each of which is a string or a list of phones.
+PronunciationMapping = Mapping[str, str | Sequence[str | Sequence[str]]]
 
+_MAPPING_EXAMPLE = '{"read": ["R IY1 D", "R EH1 D"]}'
 _MAX_FILE_BYTES = 64 * 1024 * 1024
 _MAX_PROBLEMS_SHOWN = 10
 
@@ -60,30 +65,89 @@ def normalise_typography(text: str) -> str:
     return unicodedata.normalize("NFKC", text.translate(_PLAIN_CHARACTERS))
 
 
-def read_dictionary(path: Path) -> Entries:
+@dataclass
+class UserDictionary:
+    """The user's entries. For a file, `line_numbers` has the line of each pronunciation."""
+
+    entries: dict[str, list[Pronunciation]] = field(default_factory=dict)
+    line_numbers: dict[str, list[int]] = field(default_factory=dict)
+
+    def add(self, word: str, phones: Pronunciation, line_number: int | None = None) -> None:
+        """Add a pronunciation, unless the word has it already."""
+        if phones in self.entries.setdefault(word, []):
+            return
+        self.entries[word].append(phones)
+        if line_number is not None:
+            self.line_numbers.setdefault(word, []).append(line_number)
+
+
+def read_dictionary(path: Path) -> UserDictionary:
     """Return the entries of a dictionary file. Raise AlignmentError if it has faulty lines."""
-    entries: dict[str, list[Pronunciation]] = {}
+    dictionary = UserDictionary()
     problems = []
     lines = read_text(path, max_bytes=_MAX_FILE_BYTES).splitlines()
     for line_number, line in enumerate(lines, 1):
         fields = _COMMENT.sub("", line).split(maxsplit=1)
         if not fields:
             continue
-        word = _VARIANT_SUFFIX.sub("", normalise_typography(fields[0]).lower())
+        word = _normalise_word(fields[0])
         phones = _parse_phones(fields[1]) if len(fields) > 1 else ()
         if _WRONG_SEPARATOR.search(word):
             problems.append(f"{path}:{line_number}: a space or a tab must follow the word")
         elif not phones:
             problems.append(f"{path}:{line_number}: no phones")
-        elif phones not in entries.setdefault(word, []):
-            entries[word].append(phones)
+        else:
+            dictionary.add(word, phones, line_number)
 
-    if not entries and not problems:
+    if not dictionary.entries and not problems:
         problems.append(f"{path}: holds no words")
     if problems:
         advice = "Each line needs a word and its phones, like 'timit T IH1 M IH0 T'."
         raise AlignmentError("\n".join([*problems[:_MAX_PROBLEMS_SHOWN], advice]))
-    return entries
+    return dictionary
+
+
+def parse_mapping(mapping: PronunciationMapping) -> UserDictionary:
+    """Return the entries of a dictionary from Python. Raise ConfigError if one is faulty."""
+    dictionary = UserDictionary()
+    for word, value in mapping.items():
+        pronunciations = _list_pronunciations(value)
+        is_one_word = isinstance(word, str) and len(word.split()) == 1
+        require(
+            is_one_word and bool(pronunciations) and all(pronunciations),
+            f"{setting('dictionary')} maps single words to their pronunciations, as in "
+            f"{_MAPPING_EXAMPLE}. It cannot have {word!r}: {value!r}.",
+        )
+        # ["AH0", "EY1"] are two ways to say "a", but ["K", "AE1", "T"] is meant as one.
+        single_phones = [item for item in value if isinstance(item, str) and len(item.split()) == 1]
+        is_list_of_phones = not isinstance(value, str) and len(single_phones) == len(value) > 1
+        require(
+            not is_list_of_phones or all(is_nucleus(phone) for phone in single_phones),
+            f"{setting('dictionary')} has {word!r}: {value!r}, which would be several "
+            "pronunciations of one phone each. Write a pronunciation as one string, as in "
+            f"{_MAPPING_EXAMPLE}.",
+        )
+        for phones in pronunciations:
+            dictionary.add(_normalise_word(word.strip()), phones)
+    return dictionary
+
+
+def _list_pronunciations(value: object) -> list[Pronunciation]:
+    """Return the pronunciations in a value of a PronunciationMapping, or [] for a wrong type."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, Sequence):
+        return []
+    pronunciations = []
+    for item in items:
+        parts = [item] if isinstance(item, str) else item
+        if not isinstance(parts, Sequence) or not all(isinstance(part, str) for part in parts):
+            return []
+        pronunciations.append(tuple(normalise_phone(phone) for phone in " ".join(parts).split()))
+    return pronunciations
+
+
+def _normalise_word(text: str) -> str:
+    return _VARIANT_SUFFIX.sub("", normalise_typography(text).lower())
 
 
 def _parse_phones(text: str) -> Pronunciation:
@@ -107,7 +171,7 @@ def _is_probability(fields: list[str], index: int, leading_columns: list[str]) -
     if fields[index] not in ("0", "1"):
         return bool(_DECIMAL_NUMBER.fullmatch(fields[index]))
     is_alone_in_column = index < len(leading_columns) and len(leading_columns[index].split()) == 1
-    return is_alone_in_column or all(is_arpabet(field) for field in fields[index + 1 :])
+    return is_alone_in_column or all(is_arpabet(phone) for phone in fields[index + 1 :])
 
 
 def collect_dictionary_phones(entries: Entries) -> set[str]:
@@ -118,32 +182,42 @@ def collect_dictionary_phones(entries: Entries) -> set[str]:
     return phones
 
 
+def is_english_phone(phone: str) -> bool:
+    """Return whether a phone is ARPAbet, or IPA that `convert_to_arpabet` can convert."""
+    return is_arpabet(phone) or phone in (NOISE, SILENCE) or _convert_phone(phone) is not None
+
+
 def convert_to_arpabet(entries: Entries) -> Entries:
-    """Return a dictionary of English in IPA as ARPAbet, and any other dictionary unchanged.
+    """Return the entries with each pronunciation in English IPA as ARPAbet. The others stay.
 
     Some entries may be ARPAbet already, as when the user has added lines of guessed_words.dict.
     """
     phones = collect_dictionary_phones(entries)
-    ipa_phones = {
-        phone
-        for phone in phones - {NOISE, SILENCE}
-        if not (phone.isupper() and is_arpabet(phone))  # A lower-case "b" may be IPA too.
-    }
-    if all(is_arpabet(phone) for phone in ipa_phones):
+    unchanged_phones = {NOISE, SILENCE}
+    # A lower-case "b" may be IPA too.
+    unchanged_phones.update(phone for phone in phones if phone.isupper() and is_arpabet(phone))
+    arpabet_by_ipa = {}
+    for phone in phones - unchanged_phones:
+        arpabet_phones = _convert_phone(phone)
+        if arpabet_phones is not None:
+            arpabet_by_ipa[phone] = arpabet_phones
+    if all(is_arpabet(phone) for phone in arpabet_by_ipa):
         return entries
 
-    arpabet_by_ipa: dict[str, Pronunciation] = {}
-    for phone in ipa_phones:
-        arpabet_phones = () if phone in IPA_STRESS_MARKS else ipa_to_arpabet(phone)
-        if arpabet_phones is None:  # It is not a phone of English.
-            return entries
-        arpabet_by_ipa[phone] = arpabet_phones
-
     marks_stress = any(phone[0] in IPA_STRESS_MARKS for phone in phones)
-    return {
-        word: [_convert_phones(ipa, arpabet_by_ipa, marks_stress) for ipa in pronunciations]
-        for word, pronunciations in entries.items()
-    }
+    convertible_phones = unchanged_phones.union(arpabet_by_ipa)
+
+    def convert(ipa: Pronunciation) -> Pronunciation:
+        if not convertible_phones.issuperset(ipa):
+            return ipa
+        return _convert_phones(ipa, arpabet_by_ipa, marks_stress)
+
+    return {word: [convert(ipa) for ipa in entries[word]] for word in entries}
+
+
+def _convert_phone(ipa_phone: str) -> Pronunciation | None:
+    """Return the ARPAbet phones for one of English IPA, or None. A stress mark alone gives none."""
+    return () if ipa_phone in IPA_STRESS_MARKS else ipa_to_arpabet(ipa_phone)
 
 
 def _convert_phones(

@@ -2,7 +2,7 @@
 
 A word's pronunciations come from the first of these sources that has it:
 
-1. The user's dictionary file.
+1. The user's dictionary.
 2. In English, CMUdict. The word is also tried without its accents, and without a possessive 's.
 3. Otherwise the word is out of vocabulary (OOV). In English, grapheme-to-phoneme conversion (G2P)
    predicts its phones, in g2p.py. In any other language it becomes NOISE (spoken noise, `spn`).
@@ -24,11 +24,11 @@ from pathlib import Path
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from speech.errors import AlignmentError, setting
+from speech.errors import AlignmentError, format_list, setting
 from speech.files import write_text
 from speech.text import dictionary, g2p
 from speech.text.arpabet import is_arpabet, remove_stress
-from speech.text.dictionary import Entries, Pronunciation
+from speech.text.dictionary import Entries, Pronunciation, PronunciationMapping
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import NOISE, SILENCE, spell_english_phone
 from speech.text.syllables import Onsets, learn_onsets
@@ -53,34 +53,56 @@ class Lexicon:
     value whichever thread computes it.
 
     Args:
-        file: The user's dictionary. Without one, CMUdict must be installed.
+        source: The user's dictionary, as a file or a mapping. Without one, CMUdict must be
+            installed.
         as_arpabet: Whether to convert a dictionary of English in IPA, for a model in ARPAbet.
+        inventory: The phones of a trained model. Training gives none, because it takes its phones
+            from the dictionary.
 
     Attributes:
-        user_entries: The entries of `file`.
-        phones: The phones that occur in `file`.
-        non_arpabet_phones: Those of them that are not ARPAbet, silence or spoken noise, sorted.
-        is_english: Whether there are no such phones. Only English has CMUdict, G2P and text
-            normalisation.
+        file: `source`, if that is a file.
+        name: What messages call the user's dictionary.
+        user_entries: The entries of `source`.
+        phones: The phones that occur in them.
+        is_english: Whether all of those are ARPAbet, silence or spoken noise. A phone that the
+            inventory lacks is a mistake in its entry, and does not count. Only English has CMUdict,
+            G2P and text normalisation.
         oov_pronunciations: The OOV words of a training corpus, which are filled in by
             speech/data/corpora/reference_phones.py. Alignment does not use them.
     """
 
-    def __init__(self, file: Path | None = None, as_arpabet: bool = False) -> None:
-        self.file = file
-        self.user_entries: Entries = {}
-        if file is None:
-            dictionary.load_cmudict()  # If it is missing, fail before any slow work.
+    def __init__(
+        self,
+        source: Path | PronunciationMapping | None = None,
+        as_arpabet: bool = False,
+        inventory: Inventory | None = None,
+    ) -> None:
+        self.file = source if isinstance(source, Path) else None
+        self.name = str(self.file or "The dictionary")
+        if isinstance(source, Path):
+            user_dictionary = dictionary.read_dictionary(source)
+        elif source:
+            user_dictionary = dictionary.parse_mapping(source)
         else:
-            self.user_entries = dictionary.read_dictionary(file)
-        if as_arpabet:
-            self.user_entries = dictionary.convert_to_arpabet(self.user_entries)
+            user_dictionary = dictionary.UserDictionary()
+            dictionary.load_cmudict()  # If it is missing, fail before any slow work.
+        self.user_entries: Entries = user_dictionary.entries
+        self._line_numbers = user_dictionary.line_numbers
 
+        usable_phones = _collect_usable_phones(self.user_entries, inventory)
+        if as_arpabet and all(dictionary.is_english_phone(phone) for phone in usable_phones):
+            self.user_entries = dictionary.convert_to_arpabet(self.user_entries)
+            self.is_english = True
+        else:
+            self.is_english = all(is_arpabet(phone) for phone in usable_phones)
         self.phones = dictionary.collect_dictionary_phones(self.user_entries)
-        speech_phones = self.phones - {NOISE, SILENCE}
-        self.non_arpabet_phones = sorted(phone for phone in speech_phones if not is_arpabet(phone))
-        self.is_english = not self.non_arpabet_phones
         self.oov_pronunciations: dict[str, Pronunciation] = {}
+
+    def find_line_number(self, word: str, phones: Pronunciation) -> int | None:
+        """Return the line of the user's file that gives a word these phones, if there is one."""
+        if word not in self._line_numbers or phones not in self.user_entries[word]:
+            return None
+        return self._line_numbers[word][self.user_entries[word].index(phones)]
 
     def look_up(self, word: str) -> list[Pronunciation]:
         """Return the dictionary's pronunciations of a word in lower case, or [] if it is OOV."""
@@ -186,6 +208,12 @@ class Lexicon:
         return []
 
 
+def _collect_usable_phones(entries: Entries, inventory: Inventory | None) -> set[str]:
+    """Return the entries' speech phones that the inventory has, or all if there is no inventory."""
+    phones = dictionary.collect_dictionary_phones(entries) - {NOISE, SILENCE}
+    return {phone for phone in phones if inventory is None or inventory.index(phone) is not None}
+
+
 def _remove_accents(word: str) -> str:
     if word.isascii():
         return word
@@ -242,14 +270,54 @@ class PhoneSpeller:
         spelt_pronunciations = self.spell(pronunciations)
         if spelt_pronunciations:
             return spelt_pronunciations
-        lexicon = self._lexicon
+        phones = pronunciations[0]
+        phone = self._find_missing_phone(phones)
+        line_number = self._find_line_with_phone(phone, word)
+        place = self._lexicon.name if phone in self._lexicon.phones else "CMUdict"
+        if line_number is not None:
+            place += f":{line_number}"
         model_phones = " ".join(self._inventory.phones[:_MAX_PHONES_IN_MESSAGE])
-        hint = "" if lexicon.is_english else f" {lexicon.non_arpabet_phones[0]!r} is not ARPAbet."
         raise AlignmentError(
-            f"{lexicon.file or 'CMUdict'}: the word '{word}' is {' '.join(pronunciations[0])}, and "
-            f"the model's phones, such as {model_phones}, cannot spell that.{hint} "
-            f"Give the word in the model's phones with {setting('dictionary', 'FILE')}."
+            f"{place}: the word '{word}' is {' '.join(phones)}, and the model has no phone "
+            f"'{phone}'. Give the word in the model's phones, such as {model_phones}, with "
+            f"{setting('dictionary', 'FILE')}."
         )
+
+    def describe_unusable_entries(self) -> list[str]:
+        """Return a warning that names the user's pronunciations that the model cannot spell."""
+        lexicon = self._lexicon
+        missing_phones = {phone for phone in lexicon.phones if self._spell_phone(phone) is None}
+        descriptions = []
+        for word, pronunciations in lexicon.user_entries.items():
+            for phones in pronunciations:
+                if not missing_phones.isdisjoint(phones):
+                    line_number = lexicon.find_line_number(word, phones)
+                    line = f" in line {line_number}" if line_number else ""
+                    descriptions.append(f"'{self._find_missing_phone(phones)}' of '{word}'{line}")
+        if not descriptions:
+            return []
+        listing = format_list(descriptions)
+        return [f"the model lacks these phones, so their entries cannot be used: {listing}"]
+
+    def _find_missing_phone(self, phones: Pronunciation) -> str:
+        """Return the phone to correct in a pronunciation that the model cannot spell.
+
+        One foreign phone keeps a whole entry from being converted from IPA, so it comes first.
+        """
+        missing_phones = [phone for phone in phones if self._spell_phone(phone) is None]
+        return min(missing_phones, key=dictionary.is_english_phone)
+
+    def _find_line_with_phone(self, phone: str, word: str) -> int | None:
+        """Return a line of the user's file with this phone, if possible that of the word.
+
+        The phone may come from another entry, as that of "cat" in "cat's" or of "two" in "2".
+        """
+        entries = self._lexicon.user_entries
+        for entry_word in (word, *entries):
+            for phones in entries.get(entry_word, []):
+                if phone in phones:
+                    return self._lexicon.find_line_number(entry_word, phones)
+        return None
 
     def _spell_phone(self, phone: str) -> str | None:
         if phone not in self._spelling_by_phone:

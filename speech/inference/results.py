@@ -1,4 +1,4 @@
-"""The results that a Recognizer returns. Each has `warnings`, and saves itself with `save(path)`.
+"""The results that a Recognizer returns. Each has `warnings`, `save(path)` and `to_dict()`.
 
 The fields of Annotation, Alignment and Assessment are defined in records.py. The classes here add
 `save`, which calls a writer. The writers import only records.py, so the imports form no circle.
@@ -8,7 +8,7 @@ Code that builds a result imports it and its parts, such as Segment and Word, fr
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from speech.inference.records import (
     Word,
 )
 from speech.inference.writers import get_format_of_file
+from speech.inference.writers.json_lines import describe_result
 
 __all__ = [
     "Added",
@@ -64,6 +65,10 @@ class Annotation(AnnotationData):
         output_format = get_format_of_file(path)
         with translate_os_errors(path):
             write_text(path, output_format.render(self, level))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what a .json file would hold, as dictionaries, lists, strings and numbers."""
+        return describe_result(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +109,10 @@ class PhoneSegments(list[Segment]):
         """Write the phones in the format that the suffix names, such as .TextGrid or .csv."""
         self._annotation.save(path, level)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return what a .json file would hold, as dictionaries, lists, strings and numbers."""
+        return self._annotation.to_dict()
+
 
 class _PosteriorgramArrays(NamedTuple):
     """The three items that a Posteriorgram unpacks to. Its `warnings` must not be a fourth."""
@@ -129,9 +138,15 @@ class Posteriorgram(_PosteriorgramArrays):
         """Write a NumPy archive (.npz) with the arrays `probabilities`, `phones` and `times`."""
         path = parse_path(path, "path")
         require(bool(path.name), f"{path}: a folder. Give the path of a file, such as a.npz.")
-        with (
-            translate_os_errors(path),
-            atomic_path(path) as partial_path,
-            partial_path.open("wb") as file,  # Given a path, NumPy would add a suffix to it.
-        ):
+        with translate_os_errors(path), atomic_path(path) as partial_path:
+            self.write_to(partial_path)
+
+    def write_to(self, path: Path) -> None:
+        """Write the archive of `save` straight to this path. This is not atomic."""
+        with path.open("wb") as file:  # Given a path, NumPy would add a suffix to it.
             np.savez(file, **self._asdict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the three arrays as lists, and any warnings, so that JSON can hold them."""
+        content = {name: np.asarray(array).tolist() for name, array in self._asdict().items()}
+        return content | ({"warnings": list(self.warnings)} if self.warnings else {})

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import pickle
 import shutil
@@ -13,7 +14,7 @@ import pytest
 from transcribed_folder import write_transcribed_folder
 
 from speech import SpeechError
-from speech.inference.results import Alignment, Doubt, Segment, Word
+from speech.inference.results import Alignment, Doubt, Segment, Syllable, Word
 from speech.inference.writers import FORMATS, Format
 
 
@@ -153,6 +154,49 @@ def test_a_result_is_saved_as_the_command_writes_it(
     suffix = FORMATS[format_name].suffix
     results["align"].save(f"saved/a{suffix}")
     assert Path(f"saved/a{suffix}").read_bytes() == Path(f"out/0{suffix}").read_bytes()
+
+
+@pytest.mark.parametrize("method", ["transcribe", "align", "score"])
+def test_a_results_dict_is_what_its_json_holds(results, method):
+    results[method].save("a.json")
+    assert results[method].to_dict() == json.loads(Path("a.json").read_bytes())
+
+
+def test_a_posteriorgrams_dict_survives_json(results):
+    probabilities, phones, times = results["posteriorgram"]
+    content = json.loads(json.dumps(results["posteriorgram"].to_dict()))
+    assert content == {
+        "probabilities": probabilities.tolist(),
+        "phones": phones,
+        "times": times.tolist(),
+    }
+
+
+def test_csv_has_each_rows_duration_word_index_and_syllable():
+    phones = [
+        Segment("sil", 0, 0.1, 1),
+        Segment("AH", 0.1, 0.3, 1, word_index=1),
+        Segment("G", 0.3, 0.35, 1, word_index=1),
+        Segment("OW", 0.35, 0.6, 1, word_index=1),
+    ]
+    words = [Word("long", 0, 0, 0, text="long"), Word("ago", 0.1, 0.6, 1, text="ago")]
+    syllables = [Syllable("AH", 0.1, 0.3, 1, 0), Syllable("G OW", 0.3, 0.6, 1, 1)]
+    alignment = Alignment(phones=phones, words=words, syllables=syllables, duration=1)
+    last_cells = {
+        level: [
+            row[-3:] for row in csv.reader(FORMATS["csv"].render(alignment, level).splitlines())
+        ]
+        for level in ("phones", "words")
+    }
+    heading = ["duration", "word_index", "syllable"]
+    assert last_cells["phones"] == [
+        heading,
+        ["0.1", "", ""],
+        ["0.2", "1", "AH"],
+        ["0.05", "1", "G OW"],
+        ["0.25", "1", "G OW"],
+    ]
+    assert last_cells["words"] == [heading, ["0", "0", ""], ["0.5", "1", "AH . G OW"]]
 
 
 def test_a_result_can_be_saved_after_pickling(results):

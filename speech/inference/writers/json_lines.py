@@ -22,16 +22,21 @@ _SUBTITLE_FIELDS = ("punctuated", "spaced", "line")  # A Word has these only for
 
 def format_json(annotation: AnnotationData) -> str:
     """Return the result as one JSON object on one line."""
+    return _to_json_line(describe_result(annotation))
+
+
+def describe_result(annotation: AnnotationData) -> dict[str, Any]:
+    """Return the content of the JSON object. Changing it does not change the result."""
     content: dict[str, Any] = {"audio": annotation.audio, "duration": annotation.duration}
     if annotation.channel:
         content["channel"] = annotation.channel
     if annotation.warnings:
-        content["warnings"] = annotation.warnings
+        content["warnings"] = list(annotation.warnings)
     if isinstance(annotation, AlignmentData):
         content |= _describe_alignment(annotation)
     else:
         content["phones"] = _to_dicts(annotation.phones, omit=["word_index"])
-    return _to_json_line(content)
+    return content
 
 
 def format_phone_json_lines(phones: Sequence[Segment]) -> str:
@@ -45,7 +50,7 @@ def _describe_alignment(alignment: AlignmentData) -> dict[str, Any]:
         "mismatch": round(alignment.mismatch, _MISMATCH_DECIMALS),
         "fits_badly": alignment.fits_badly,
         "doubtful": _to_dicts(alignment.doubtful),
-        "guessed": alignment.guessed,
+        "guessed": dict(alignment.guessed),
         "ignored": _to_dicts(alignment.ignored, omit=["next_word_index"]),
     }
     if isinstance(alignment, AssessmentData):

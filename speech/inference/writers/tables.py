@@ -4,7 +4,8 @@ Only CSV lists the phones and words that were not spoken.
 """
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from speech.audio import SAMPLE_RATE
@@ -15,6 +16,7 @@ from speech.inference.records import (
     AssessmentData,
     ScoredPhone,
     Segment,
+    Syllable,
     Word,
     select_spoken,
     split_by_speaker,
@@ -101,42 +103,60 @@ _PHONE_COLUMNS = ("phone", "start", "end", "confidence")
 _WORD_OF_PHONE_COLUMNS = ("word", "word_start", "word_end", "word_score")
 _SCORED_PHONE_COLUMNS = ("expected", "heard", "score")
 _WORD_COLUMNS = ("word", "start", "end", "confidence", "score")
+_LAST_COLUMNS = ("duration", "word_index", "syllable")  # Last, so that no other column moves.
+_SYLLABLE_SEPARATOR = " . "  # as in IPA
 _CSV_DECIMALS = 4
 
 
 def format_phone_csv(annotation: AnnotationData) -> str:
-    """Return a heading, and a row for each phone with its recording, speaker and word."""
+    """Return a heading, and a row for each phone with its recording, speaker, word and syllable."""
     heading = [*_RECORDING_COLUMNS, "speaker", *_PHONE_COLUMNS, *_WORD_OF_PHONE_COLUMNS]
     if isinstance(annotation, AssessmentData):
         heading += _SCORED_PHONE_COLUMNS
+    rows: list[Sequence[object]] = [[*heading, *_LAST_COLUMNS]]
     recording_cells = [annotation.audio, annotation.channel]
     if isinstance(annotation, AlignmentData):
-        rows = [
-            [*recording_cells, speaker, *_list_phone_cells(phone, speaker_alignment.words)]
-            for speaker, speaker_alignment in split_by_speaker(annotation).items()
-            for phone in speaker_alignment.phones
-        ]
+        for speaker, alignment in split_by_speaker(annotation).items():
+            syllables_by_word = _group_syllables_by_word(alignment)
+            for phone in alignment.phones:
+                cells = _list_phone_cells(
+                    phone, alignment.words, syllables_by_word[phone.word_index]
+                )
+                rows.append([*recording_cells, speaker, *cells])
     else:
-        rows = [
-            [*recording_cells, "", *_list_phone_cells(phone, words=[])]
-            for phone in annotation.phones
-        ]
-    return _format_rounded_csv([heading, *rows])
+        for phone in annotation.phones:
+            rows.append([*recording_cells, "", *_list_phone_cells(phone, words=[], syllables=[])])
+    return _format_rounded_csv(rows)
 
 
 def format_word_csv(alignment: AlignmentData) -> str:
-    """Return a heading, and a row for each word with its recording and speaker."""
-    recording_cells = [alignment.audio, alignment.channel]
-    rows = [
-        [*recording_cells, speaker, word.text, word.start, word.end, word.confidence, word.score]
-        for speaker, speaker_alignment in split_by_speaker(alignment).items()
-        for word in speaker_alignment.words
+    """Return a heading, and a row for each word with its recording, speaker and syllables."""
+    rows: list[Sequence[object]] = [
+        [*_RECORDING_COLUMNS, "speaker", *_WORD_COLUMNS, *_LAST_COLUMNS]
     ]
-    return _format_rounded_csv([[*_RECORDING_COLUMNS, "speaker", *_WORD_COLUMNS], *rows])
+    recording_cells = [alignment.audio, alignment.channel]
+    for speaker, speaker_alignment in split_by_speaker(alignment).items():
+        syllables_by_word = _group_syllables_by_word(speaker_alignment)
+        for index, word in enumerate(speaker_alignment.words):
+            word_cells = [word.text, word.start, word.end, word.confidence, word.score]
+            syllables = [syllable.phones for syllable in syllables_by_word[index]]
+            last_cells = [word.end - word.start, index, _SYLLABLE_SEPARATOR.join(syllables)]
+            rows.append([*recording_cells, speaker, *word_cells, *last_cells])
+    return _format_rounded_csv(rows)
 
 
-def _list_phone_cells(phone: Segment, words: list[Word]) -> list[object]:
-    """Return the cells of a phone's row after the speaker. `phone.word_index` refers to `words`."""
+def _group_syllables_by_word(alignment: AlignmentData) -> defaultdict[int | None, list[Syllable]]:
+    syllables_by_word = defaultdict(list)
+    for syllable in alignment.syllables or []:
+        syllables_by_word[syllable.word_index].append(syllable)
+    return syllables_by_word
+
+
+def _list_phone_cells(phone: Segment, words: list[Word], syllables: list[Syllable]) -> list[object]:
+    """Return the cells of a phone's row after the speaker.
+
+    `phone.word_index` refers to `words`, and `syllables` are those of the phone's word.
+    """
     cells: list[object] = [phone.phone, phone.start, phone.end, phone.confidence]
     if phone.word_index is None:
         cells += [None] * len(_WORD_OF_PHONE_COLUMNS)
@@ -145,7 +165,8 @@ def _list_phone_cells(phone: Segment, words: list[Word]) -> list[object]:
         cells += [word.text, word.start, word.end, word.score]
     if isinstance(phone, ScoredPhone):
         cells += [phone.expected, phone.heard, phone.score]
-    return cells
+    enclosing = (item.phones for item in syllables if item.start <= phone.start < item.end)
+    return [*cells, phone.end - phone.start, phone.word_index, next(enclosing, "")]
 
 
 def _format_rounded_csv(rows: Iterable[Iterable[object]]) -> str:

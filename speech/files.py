@@ -63,6 +63,12 @@ def short_digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
 
 
+def digest_file(path: Path) -> str:
+    """Return the SHA-256 hash of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def make_timestamped_path(parent: str) -> str:
     """Return a new path of the form `<parent>/<date>/<time>-<suffix>`, without creating it.
 
@@ -191,12 +197,17 @@ def remove_partial_files(folder: Path, names: Iterable[str] | None = None) -> No
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write text atomically as UTF-8.
+    """Write text atomically, in the form that `write_text_in_place` gives it."""
+    with atomic_path(path) as partial_file:
+        write_text_in_place(partial_file, text)
+
+
+def write_text_in_place(path: Path, text: str) -> None:
+    """Write text as UTF-8, with its line endings unchanged. This is not atomic.
 
     The text may quote a file name that is not valid Unicode. Its invalid characters are escaped.
     """
-    with atomic_path(path) as partial_file:
-        partial_file.write_text(text, encoding="utf-8", errors="backslashreplace")
+    path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -32,9 +32,6 @@ Audio = os.PathLike[str] | BinaryIO | ArrayLike | tuple[Any, float]
 
 # What messages call a recording that was passed as samples.
 ARRAY_NAME = "The array"
-TWO_TALKERS_WARNING = (
-    "its channels seem to hold different talkers, and they were mixed. Choose one with `channel=1`."
-)
 
 # To find two talkers, the power of the channels is compared in frames of this length.
 _POWER_FRAME_SAMPLES = 1024
@@ -151,7 +148,15 @@ class Recording:
 
     def _warn_of_mixed_talkers(self, samples: np.ndarray) -> None:
         if self.channel is None and _has_two_talkers(samples):
-            self.warnings.append(TWO_TALKERS_WARNING)
+            self.warnings.append(describe_mixed_talkers())
+
+
+def describe_mixed_talkers() -> str:
+    """Return the warning for a recording whose channels hold different talkers."""
+    return (
+        "its channels seem to hold different talkers, and they were mixed. "
+        f"Choose one with {setting('channel', '1')}."
+    )
 
 
 def to_float_samples(audio: Any, name: str) -> np.ndarray:

@@ -36,10 +36,13 @@ _FLAG_NAMES = {
     "source": "--from",
     "stress": "--stress",
     "syllables": "--syllables",
+    "table": "--table",
     "tier": "--tier",
+    "tiers": "--tier",
+    "track": "--track",
     "words_from": "--words-from",
 }
-_MAX_COUNT = 256  # The largest value of --jobs and --channel.
+_MAX_COUNT = 256  # The largest value of --jobs, --channel and --track.
 _USAGE_ERROR_STATUS = 2  # The exit status that argparse uses for wrong arguments.
 
 
@@ -166,6 +169,7 @@ def _add_transcribe_command(commands: Subcommands) -> None:
     _add_recording_arguments(parser, requires_out=False)
     formats = [name for name in FORMATS if not FORMATS[name].needs_words]
     parser.add_argument("--format", type=str.lower, choices=formats, default="text")
+    _add_table_argument(parser)
 
 
 def _add_ppg_command(commands: Subcommands) -> None:
@@ -295,10 +299,16 @@ def _add_recording_arguments(parser: ArgumentParser, requires_out: bool) -> None
         help="counted from 1; default: all channels, mixed",
     )
     parser.add_argument(
+        "--track",
+        type=_parse_count,
+        metavar="N",
+        help="the audio track of a video, counted from 1; default: its default track",
+    )
+    parser.add_argument(
         "--jobs", type=_parse_count, default=1, metavar="N", help="work in this many processes"
     )
     parser.add_argument(
-        "--skip-existing", action="store_true", help="skip recordings that have a result"
+        "--skip-existing", action="store_true", help="skip recordings whose result is up to date"
     )
     parser.add_argument(
         "--no-cleaning", action="store_true", help="do not remove clicks, hum or DC offset"
@@ -321,6 +331,20 @@ def _add_transcript_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--report", action="store_true", help="also write a page to see and hear each result"
+    )
+    parser.add_argument(
+        "--tier",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a TextGrid tier that holds the transcript; repeat it for several speakers",
+    )
+    _add_table_argument(parser)
+
+
+def _add_table_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--table", type=expand_path, metavar="FILE.csv", help="write all results as one table"
     )
 
 

@@ -39,11 +39,11 @@ def load_recognizer(options: Namespace) -> Recognizer:
 
 
 def transcribe(options: Namespace) -> int:
-    """Recognise the phones of each recording. Print them, unless there is an output folder."""
+    """Recognise the phones of each recording. Print them, unless they are saved."""
     batch = options.recognizer.transcribe_many(
-        options.audio, format=options.format, **_get_shared_options(options)
+        options.audio, format=options.format, table=options.table, **_get_shared_options(options)
     )
-    if options.out:
+    if options.out or options.table:
         return _run_batch(batch)
     require(
         len(batch) == 1 or FORMATS[options.format].can_concatenate,
@@ -75,6 +75,8 @@ def align(options: Namespace) -> int:
         format=options.format,
         level=options.level,
         report=options.report,
+        tiers=options.tier,
+        table=options.table,
         **_get_shared_options(options),
     )
     return _run_batch(batch)
@@ -88,6 +90,8 @@ def score(options: Namespace) -> int:
         format=options.format,
         level=options.level,
         report=options.report,
+        tiers=options.tier,
+        table=options.table,
         **_get_shared_options(options),
     )
     return _run_batch(batch)
@@ -98,6 +102,7 @@ def _get_shared_options(options: Namespace) -> dict[str, Any]:
     return {
         "phones": options.phones,
         "channel": options.channel,
+        "track": options.track,
         "cleaning": not options.no_cleaning,
         "jobs": options.jobs,
         "out": options.out,
@@ -107,7 +112,7 @@ def _get_shared_options(options: Namespace) -> dict[str, Any]:
 
 @sharing_the_cores()
 def _run_batch(batch: Batch, printed_format: str | None = None) -> int:
-    """Do a batch's work, and log each file's warnings and error. Return 1 if any file failed.
+    """Do a batch's work, and log each file's notes, warnings and error. Return 1 if any failed.
 
     With `printed_format`, also print each result in the format of that name.
     """
@@ -117,6 +122,8 @@ def _run_batch(batch: Batch, printed_format: str | None = None) -> int:
     # One file gets no progress bar. With `disable=None`, tqdm shows it only on a terminal.
     progress = tqdm(batch, unit="file", disable=None if has_several_files else True, leave=False)
     for result in progress:
+        for note in result.notes:
+            logger.info("%s: %s", result.audio, note)
         log_warnings(result.audio, result.warnings)
         if result.error:
             logger.error("Error: %s: %s", result.audio, result.error)

@@ -14,7 +14,7 @@ import numpy as np
 from speech.audio import FrameGrid
 from speech.decoding.decoder import Decoder
 from speech.decoding.posteriors import PhoneScores
-from speech.files import expand_path
+from speech.files import digest_file, expand_path, short_digest
 from speech.plugins import import_plugins
 from speech.text.inventory import Inventory
 
@@ -82,14 +82,27 @@ class ModelSource:
         """Load the model on its device."""
         # The imports are here so that an ONNX file needs no torch, and a checkpoint needs no
         # ONNX Runtime.
-        path = expand_path(self.path)
-        if path.suffix.lower() == ".onnx":
+        if self._is_onnx:
             from speech.inference.onnx_model import OnnxModel
 
-            return OnnxModel(path, self.device)
+            return OnnxModel(expand_path(self.path), self.device)
 
         from speech.devices import choose_device
         from speech.model.model import Model
 
         import_plugins(self.plugins)
         return Model.load(self.path, choose_device(self.device), self.encoder)
+
+    def compute_digest(self) -> str:
+        """Return a hash of the content of the model's file and of its plugins."""
+        model_file = expand_path(self.path)
+        if not self._is_onnx:
+            from speech.model.checkpoint import find_checkpoint  # It imports torch.
+
+            model_file = find_checkpoint(self.path)
+        files = [model_file, *(expand_path(plugin) for plugin in self.plugins)]
+        return short_digest(" ".join(digest_file(file) for file in files))
+
+    @property
+    def _is_onnx(self) -> bool:
+        return Path(self.path).suffix.lower() == ".onnx"

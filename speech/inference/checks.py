@@ -49,6 +49,17 @@ def parse_phone_labels(value: object, name: str) -> list[str]:
     return labels
 
 
+def parse_names(value: object, name: str) -> tuple[str, ...]:
+    """Return one name, or each of several names, in a tuple. None gives no names."""
+    if value is None:
+        return ()
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    for item in names:
+        if not isinstance(item, str):
+            raise _make_type_error(item, name, "a name or a list of names")
+    return names
+
+
 def check_number(value: object, name: str) -> None:
     """Raise a ConfigError unless the value is a number, whether Python's or NumPy's."""
     if not isinstance(value, SupportsFloat):

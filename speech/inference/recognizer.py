@@ -4,7 +4,7 @@ Each method turns its arguments into a task from tasks.py. A method for one reco
 at once. A method whose name ends in `_many` gives the same task to a Batch, from batch/run.py.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from speech.inference.batch.run import Batch, Paths
 from speech.inference.checks import (
     check_number,
     check_transcript,
+    parse_names,
     parse_path,
     parse_paths,
     parse_phone_labels,
@@ -32,14 +33,16 @@ from speech.inference.tasks import (
     ScoreTask,
     Task,
     TranscribeTask,
+    warn_of_bad_fit,
 )
 from speech.inference.whisper import WhisperTranscriber
 from speech.logs import log_warnings
+from speech.text.dictionary import PronunciationMapping
 from speech.text.inventory import OutputSymbols
-from speech.text.lexicon import Lexicon
+from speech.text.lexicon import Lexicon, PhoneSpeller
 from speech.text.phone_sets import uses_arpabet
 
-Dictionary = str | Path | Lexicon | None
+Dictionary = str | Path | PronunciationMapping | Lexicon | None
 
 
 class Recognizer:
@@ -48,17 +51,19 @@ class Recognizer:
         recognizer = Recognizer.load("english2")
         recognizer.align("a.wav", "she had your dark suit").save("a.TextGrid")
 
-    Each result has `save(path)`, and `warnings`, which are also logged. An error that you can fix
-    is a SpeechError.
+    Each result has `save(path)`, `to_dict()`, and `warnings`, which are also logged. An error that
+    you can fix is a SpeechError.
 
     The methods share these arguments:
         audio: A path, a file's bytes, an open file, or an array or tensor with its `sample_rate`.
         phones: The phone set to write the result in, by default the model's own. It is "ipa",
             "cmudict" for english2, or for a TIMIT model the size of a phone set: 61, 48 or 39.
         channel: The channel to use, counted from 1. By default the channels are mixed.
+        track: The audio track of a file that has several, counted from 1.
         cleaning: Whether to remove clicks, hum and DC offset first.
-        dictionary: A file of pronunciations, or what `lexicon` returns. An English model looks up
-            all other words in CMUdict, and so needs no dictionary.
+        dictionary: A file of pronunciations, a mapping such as {"read": ["R IY1 D", "R EH1 D"]},
+            or what `lexicon` returns. An English model looks up all other words in CMUdict, and so
+            needs no dictionary.
 
     The methods for many files take `paths`, which are files and folders. They return a Batch, which
     does the work as you loop over it. For each recording it yields a FileResult with the `audio`
@@ -68,13 +73,16 @@ class Recognizer:
         out: A folder to save the results in.
         format: The format to save them in, such as "textgrid", "json" or "csv".
         level: Whether a table such as "csv" has a row for each of the "phones" or the "words".
-        skip_existing: Whether to skip the recordings that have a result in `out`.
+        skip_existing: Whether to skip the recordings that have an up-to-date result in `out`.
+        table: A .csv file to write with the rows of all recordings.
     """
 
     def __init__(self, model: AcousticModel, source: ModelSource | None = None) -> None:
         """Wrap a loaded model. Without `source`, a batch runs in this process alone."""
         self._model = model
         self._model_source = source
+        # It is computed now, because a run that is still training replaces its checkpoint.
+        self._model_digest = source.compute_digest() if source else ""
 
     @classmethod
     def load(
@@ -114,8 +122,15 @@ class Recognizer:
         """Read a dictionary once, so that many calls can take the result as their `dictionary`."""
         if isinstance(dictionary, Lexicon):
             return dictionary
-        file = parse_path(dictionary, "dictionary") if dictionary else None
-        return Lexicon(file, uses_arpabet(self._model.inventory))
+        source: Path | PronunciationMapping | None = None
+        if isinstance(dictionary, Mapping):
+            source = dictionary
+        elif dictionary:
+            source = parse_path(dictionary, "dictionary")
+        inventory = self._model.inventory
+        lexicon = Lexicon(source, uses_arpabet(inventory), inventory)
+        log_warnings(lexicon.name, PhoneSpeller(lexicon, inventory).describe_unusable_entries())
+        return lexicon
 
     # ---- One recording ----
 
@@ -126,6 +141,7 @@ class Recognizer:
         *,
         phones: int | str | None = None,
         channel: int | None = None,
+        track: int | None = None,
         cleaning: bool = True,
     ) -> PhoneSegments:
         """Recognise the phones of a recording.
@@ -134,7 +150,7 @@ class Recognizer:
         an `end` in seconds, and a `confidence`.
         """
         task = TranscribeTask(self._get_symbols(phones), cleaning)
-        return PhoneSegments(self._run(task, audio, sample_rate, channel))
+        return PhoneSegments(self._run(task, audio, sample_rate, channel, track))
 
     def posteriorgram(
         self,
@@ -145,6 +161,7 @@ class Recognizer:
         temperature: float = 1.0,
         hop: float | None = None,
         channel: int | None = None,
+        track: int | None = None,
         cleaning: bool = True,
     ) -> Posteriorgram:
         """Return the probability of each phone in each frame, as `probabilities, phones, times`.
@@ -153,7 +170,7 @@ class Recognizer:
         frame every `hop` seconds, from time 0 on.
         """
         task = PosteriorgramTask(self._get_symbols(phones), cleaning, temperature, hop)
-        return self._run(task, audio, sample_rate, channel)
+        return self._run(task, audio, sample_rate, channel, track)
 
     def align(
         self,
@@ -164,6 +181,7 @@ class Recognizer:
         dictionary: Dictionary = None,
         phones: int | str | None = None,
         channel: int | None = None,
+        track: int | None = None,
         cleaning: bool = True,
         stress: bool = False,
         syllables: bool = False,
@@ -177,7 +195,7 @@ class Recognizer:
         check_transcript(text, "text")
         symbols = self._get_symbols(phones)
         task = AlignWordsTask(symbols, cleaning, self.lexicon(dictionary), stress, syllables)
-        return self._run(task, audio, sample_rate, channel, text)
+        return self._run(task, audio, sample_rate, channel, track, text)
 
     def align_phones(
         self,
@@ -186,11 +204,12 @@ class Recognizer:
         sample_rate: float | None = None,
         *,
         channel: int | None = None,
+        track: int | None = None,
         cleaning: bool = True,
     ) -> Alignment:
         """Find the times of exactly these phone labels, given as "sh iy" or as ["sh", "iy"]."""
         labels = parse_phone_labels(phones, "phones")
-        return self._run(AlignPhonesTask(cleaning), audio, sample_rate, channel, labels)
+        return self._run(AlignPhonesTask(cleaning), audio, sample_rate, channel, track, labels)
 
     def score(
         self,
@@ -201,6 +220,7 @@ class Recognizer:
         dictionary: Dictionary = None,
         phones: int | str | None = None,
         channel: int | None = None,
+        track: int | None = None,
         cleaning: bool = True,
     ) -> Assessment:
         """Score how well each phone and word of `prompt` was pronounced, from 0 to 1.
@@ -210,7 +230,7 @@ class Recognizer:
         """
         check_transcript(prompt, "prompt")
         task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
-        return self._run(task, audio, sample_rate, channel, prompt)
+        return self._run(task, audio, sample_rate, channel, track, prompt)
 
     def stream(
         self,
@@ -268,20 +288,23 @@ class Recognizer:
         stress: bool = False,
         syllables: bool = False,
         words_from: str | Path | None = None,
+        tiers: str | Iterable[str] = (),
         **options: Any,
     ) -> Batch:
         """Do `align` for each recording, with the transcript beside it, such as a.txt for a.wav.
 
         With `source="phones"`, do `align_phones`. `report` adds a web page on which to see and hear
         each result. `words_from` names a Whisper model, which writes any missing transcripts.
+        `tiers` names the tiers of a TextGrid that hold the transcript.
         """
+        tier_names = parse_names(tiers, "tiers")
         is_known_source = source in ("words", "phones")
         require(is_known_source, f"{setting('source')} is words or phones, not {source!r}.")
         if source == "phones":
             _refuse_word_options(
                 phones=phones, stress=stress, syllables=syllables, words_from=words_from
             )
-            processor = FileProcessor(AlignPhonesTask(cleaning), report)
+            processor = FileProcessor(AlignPhonesTask(cleaning), report, tiers=tier_names)
             return self._make_batch(processor, paths, **options)
 
         lexicon = self.lexicon(dictionary)
@@ -293,7 +316,7 @@ class Recognizer:
                 f"{setting('words_from')} needs {setting('out', 'DIR')}, to save the words in.",
             )
             whisper = WhisperTranscriber(str(words_from), lexicon.is_english)
-        processor = FileProcessor(task, report, whisper)
+        processor = FileProcessor(task, report, whisper, tier_names)
         return self._make_batch(processor, paths, **options)
 
     def score_many(
@@ -304,15 +327,16 @@ class Recognizer:
         phones: int | str | None = None,
         cleaning: bool = True,
         report: bool = False,
+        tiers: str | Iterable[str] = (),
         format: str = "json",
         **options: Any,
     ) -> Batch:
         """Do `score` for each recording, with the prompt beside it, such as a.txt for a.wav.
 
-        `report` adds a web page on which to see and hear each result.
+        `report` and `tiers` are as in `align_many`.
         """
         task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
-        processor = FileProcessor(task, report)
+        processor = FileProcessor(task, report, tiers=parse_names(tiers, "tiers"))
         return self._make_batch(processor, paths, format=format, **options)
 
     # ---- What the methods share ----
@@ -323,19 +347,24 @@ class Recognizer:
         audio: Audio,
         sample_rate: float | None,
         channel: int | None,
+        track: int | None,
         transcript: Any = "",
     ) -> Result:
         """Run a task on one recording, and log the result's warnings."""
         if sample_rate is not None:
             check_number(sample_rate, "sample_rate")
         with translate_inference_memory_errors():
-            recording = Recording(audio, sample_rate, channel)
+            recording = Recording(audio, sample_rate, channel, track)
             result = task.run(self._model, recording, transcript)
+        if isinstance(result, Alignment):
+            result = warn_of_bad_fit(result, "the text")
         log_warnings(recording.name, result.warnings)
         return result
 
     def _make_batch(self, processor: FileProcessor, paths: Paths, /, **options: Any) -> Batch:
-        return Batch(processor, self._model, self._model_source, paths, **options)
+        return Batch(
+            processor, self._model, self._model_source, self._model_digest, paths, **options
+        )
 
     def _get_symbols(self, phones: int | str | None) -> OutputSymbols:
         """Return the phone set that `phones` names, by default the model's own."""

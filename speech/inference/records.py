@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Self, TypeVar
 
+from speech.text.textgrid import Tier
+
 # The reason of a Doubt about words that the audio lacks. alignment/doubts.py has the other reasons.
 NOT_SPOKEN = "not spoken"
 
@@ -123,6 +125,14 @@ class Cue:
     speaker: str = ""
 
 
+@dataclass(frozen=True)
+class RetimedFile:
+    """The text of a subtitle file in which only the times are new. `suffix` names its format."""
+
+    suffix: str
+    text: str
+
+
 @dataclass(frozen=True, order=True)
 class Doubt:
     """A span of an alignment that the user should check.
@@ -184,8 +194,12 @@ class AlignmentData(AnnotationData):
     # The phone labels whose intervals a TextGrid leaves empty. With the option `stress` these are
     # the pauses, which tools that measure vowels would otherwise take for vowels.
     unlabelled: Collection[str | None] = ()
-    # If the transcript was a subtitle file, its cues with their new times.
+    # If the transcript was a subtitle file, that file with new times, and also its cues, from which
+    # the other subtitle formats are written.
+    retimed_file: RetimedFile | None = None
     cues: list[Cue] | None = None
+    # If the transcript was a TextGrid, its tiers that were not aligned.
+    other_tiers: list[Tier] = field(default_factory=list)
     # If a TextGrid or a Kaldi directory gave timed utterances, each speaker's part of the result.
     speakers: dict[str, Self] = field(default_factory=dict)
 

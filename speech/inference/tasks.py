@@ -7,7 +7,7 @@ A task does not hold the model. It is sent to worker processes, and each of them
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
@@ -27,6 +27,7 @@ from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 
 Result = TypeVar("Result", bound=Annotation | Posteriorgram)
+AnyAlignment = TypeVar("AnyAlignment", bound=Alignment)
 
 
 class Task(ABC, Generic[Result]):
@@ -49,6 +50,22 @@ class Task(ABC, Generic[Result]):
     def dictionary_file(self) -> Path | None:
         """The user's dictionary, if the task reads one. No result may overwrite it."""
         return None
+
+    def describe_options(self) -> str:
+        """Return a text that changes whenever an option, or an entry of the dictionary, does.
+
+        Output folders store a digest of it. So an option that is None is left out, and a new option
+        with that default does not make the users' results out of date.
+        """
+        options: dict[str, object] = {"task": type(self).__name__}
+        for name, value in vars(self).items():
+            if isinstance(value, OutputSymbols):
+                options[name] = value.name
+            elif isinstance(value, Lexicon):
+                options[name] = sorted(value.user_entries.items())
+            elif value is not None:
+                options[name] = value
+        return repr(options)
 
 
 @dataclass(frozen=True)
@@ -149,3 +166,14 @@ class ScoreTask(Task[Assessment]):
     def dictionary_file(self) -> Path | None:
         """The file that the lexicon was read from."""
         return self.lexicon.file
+
+
+def warn_of_bad_fit(alignment: AnyAlignment, transcript_name: str) -> AnyAlignment:
+    """Return the alignment of a whole recording, with a warning if its transcript fits badly."""
+    if not alignment.fits_badly:
+        return alignment
+    warning = (
+        f"{transcript_name} fits it badly (mismatch {alignment.mismatch:.1f}). "
+        "Check that they agree."
+    )
+    return replace(alignment, warnings=[*alignment.warnings, warning])

@@ -20,10 +20,12 @@ Phone sets:
 
 Files:
 
-    transcripts.py    Finds and reads the transcript of a recording
-    label_files.py    Files with a timed word or phone on each line
-    textgrid.py       Praat's TextGrids
-    subtitles.py      SRT and WebVTT subtitles
+    transcripts.py       Finds and reads the transcript of a recording
+    label_files.py       Files with a timed word or phone on each line
+    textgrid.py          Praat's TextGrids
+    transcript_tiers.py  Chooses the tiers of a TextGrid that hold the transcript
+    subtitle_files.py    The cues and times of SRT, WebVTT and ASS subtitles
+    subtitles.py         The spoken lines of those cues
 
 This package imports no torch.
 """

@@ -1,203 +1,212 @@
-"""Parse SRT and WebVTT subtitles into the lines that are spoken.
+"""Extract the lines that are spoken from the cues of a subtitle file.
 
-A cue is one or more lines of text that are shown from a start to an end time:
+The times of subtitles are too loose to align by, so only the text is aligned. This module removes
+its markup, and the repeated lines of roll-up captions. In such captions, as on YouTube, each cue
+shows the last line of the previous cue again, above its new line.
 
-    2
-    00:00:03,000 --> 00:00:05,500
-    <i>She had your dark suit</i>
-
-Those times are too loose to align by, so only the text is aligned. pysubs2 splits a file into cues.
-This module removes their markup, and the repeated lines of roll-up captions. In such captions, as
-on YouTube, each cue shows the last line of the previous cue again, above its new line.
+subtitle_files.py finds the cues in a file.
 """
 
 import html
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from speech.text.subtitle_files import WORD_TIME, FileCue, SubtitleFile
 
 # Nothing can be said within this time. A shorter cue only repeats text, and a shorter gap between
 # two cues is no pause.
 _INSTANT_SECONDS = 0.05
-# A Unicode noncharacter, which no text has. `_protect_text_lines` and `_extract_styled_lines` each
-# insert it for one step, after which it is removed.
-_MARKER = "\ufffe"
 
-# A cue's times, as in "00:00:03,000 --> 00:00:05,500".
-_TIMING_LINE = re.compile(r"\s*[\d:.,]+ *-+ ?> *[\d:.,]+")
-_LINE_BREAK = re.compile(r"\n|<br */?>", re.IGNORECASE)
+_LINE_BREAK = re.compile(r"\n|\\N|(?i:<br */?>)")
 _HTML_ENTITY = re.compile(r"&#?\w+;")
 # YouTube puts a line of only a space below the text of a cue that adds nothing new.
 _BLANK_LINE_BELOW_TEXT = re.compile(r"\S\n +\n")
-
-# The parts of a WebVTT file that are not cues. Each follows an empty line.
-_WEBVTT_METADATA = re.compile(
-    r"""
-    \n [ \t]* \n
-    (?: (?:WEBVTT|NOTE|STYLE|REGION) (?!\S) .* (?:\n.+)*  # A block, up to the next empty line
-      | (?!.*-->) .+ (?=\n.*-->)                          # A cue's name, above its times
-    )
-    """,
-    re.VERBOSE,
-)
 
 # Only known tags are markup. Other text in angle brackets, such as <i mean it>, may be spoken.
 _TAG_NAME = r"(?:[ibusc]|em|strong|font|span|ruby|rt|v|lang)"
 _TAG_CLASS = r"(?:\.[^\s<>]+)?"  # as in <c.yellow>
 _TAG_ATTRIBUTES = r"""(?:\s+[\w-]+\s*=\s*(?:"[^"]*"|'[^']*'|[^\s<>]+))*"""  # as in <font size=2>
-_TAG = rf"< */? *{_TAG_NAME}{_TAG_CLASS}{_TAG_ATTRIBUTES} *>"
-_VOICE_OR_LANGUAGE_TAG = rf"<(?:v|lang){_TAG_CLASS} [^<>\n]*>"  # as in <v Ann Lee>
-_STYLE_CODE = r"\{(?:\\|[yc]:)[^{}\n]*\}"  # SubStation's {\an8}, or MicroDVD's {y:i}
-_WORD_TIME = re.compile(r"<\d+:[\d:.]+>")  # as in <00:00:03.500>
+_TAG = rf"< *(?P<slash>/?) *(?P<name>{_TAG_NAME}){_TAG_CLASS}{_TAG_ATTRIBUTES} *>"
+_VOICE_TAG = re.compile(rf"<v{_TAG_CLASS}[ \t](?P<speaker>[^<>\n]*)>")  # as in <v Ann Lee>
+_LANGUAGE_TAG = rf"<lang{_TAG_CLASS} [^<>\n]*>"
+_STYLE_CODE = r"(?P<code>\{(?:\\|[yc]:)[^{}\n]*\})"  # ASS's {\an8}, or MicroDVD's {y:i}
 _MARKUP = re.compile(
-    "|".join([_TAG, _VOICE_OR_LANGUAGE_TAG, _STYLE_CODE, _WORD_TIME.pattern]), re.IGNORECASE
+    "|".join([_TAG, _VOICE_TAG.pattern, _LANGUAGE_TAG, _STYLE_CODE, WORD_TIME.pattern]),
+    re.IGNORECASE,
 )
-# The markup that stays when subtitles are written again with aligned times: italics, bold,
-# underlines and WebVTT's voices.
-_KEPT_TAG = re.compile(r"</?[ibu]>|<v [^<>\n]*>")
+
+# The styles that all three formats have: italics, bold and underlining.
+_STYLES = ("i", "b", "u")
+_ASS_STYLE_SWITCH = re.compile(r"\\(?P<style>[ibu])(?P<value>\d+)")  # \i1 turns on, \i0 off.
+_ASS_BLOCK = re.compile(r"(?<!\\)(\{[^}]*\})")  # It is never shown, whatever it holds.
+_ASS_DRAWING_SWITCH = re.compile(r"\\p(\d+)")  # After \p1, the text is a drawing's coordinates.
+
+
+class SpokenLine(NamedTuple):
+    """One line of a cue, as plain text, and in WebVTT's markup with the styles of `_STYLES`."""
+
+    plain: str
+    styled: str
 
 
 class Subtitle(NamedTuple):
-    """A cue without any lines that it repeats from the previous one. Its times are in seconds.
+    """A cue, with those of its lines that it does not repeat from the previous cue."""
 
-    Attributes:
-        lines: The lines as plain text.
-        styled_lines: The same lines in WebVTT's markup, with any italics, bold, underlines and
-            voices.
-    """
-
-    start: float
-    end: float
-    lines: list[str]
-    styled_lines: list[str]
-
-
-class _Cue(NamedTuple):
-    """A cue as the file has it. `text` has its markup, and `lines` are plain and not empty."""
-
-    start: float
-    end: float
-    text: str
-    lines: list[str]
+    cue: FileCue
+    lines: list[SpokenLine]
 
     @property
-    def is_instant(self) -> bool:
-        """Whether the cue is too short for anything to be said in it."""
-        return self.end - self.start < _INSTANT_SECONDS
+    def speaker(self) -> str:
+        """The name in an ASS event or in the first WebVTT voice tag, or "" if there is none."""
+        voice = _VOICE_TAG.search(self.cue.text)
+        return html.unescape(voice["speaker"]) if voice else self.cue.speaker
 
 
-def parse_subtitles(content: str, format_name: str) -> list[Subtitle]:
-    """Return the cues that have spoken text. `format_name` is "srt" or "vtt".
+def list_subtitles(file: SubtitleFile) -> list[Subtitle]:
+    """Return a Subtitle for each cue of the file.
 
     In roll-up captions, a line belongs only to the first cue that shows it.
     """
-    cues = [cue for cue in _parse_cues(content, format_name) if cue.lines]
-    is_roll_up = _are_roll_up_captions(cues)
     subtitles = []
-    for index, cue in enumerate(cues):
-        repeated_count = 0
-        if is_roll_up and index > 0:
-            repeated_count = _count_repeated_lines(cues[index - 1], cue)
-        new_lines = cue.lines[repeated_count:]
-        if new_lines:
-            styled_lines = _extract_styled_lines(cue)[repeated_count:]
-            subtitles.append(Subtitle(cue.start, cue.end, new_lines, styled_lines))
+    for cue in file.cues:
+        text = _convert_ass_text(cue.text) if file.suffix == ".ass" else cue.text
+        subtitles.append(Subtitle(cue, split_into_lines(text)))
+
+    indices_with_text = [index for index, subtitle in enumerate(subtitles) if subtitle.lines]
+    with_text = [subtitles[index] for index in indices_with_text]
+    if _are_roll_up_captions(with_text):
+        pairs = itertools.pairwise(with_text)
+        for index, (previous, subtitle) in zip(indices_with_text[1:], pairs, strict=True):
+            repeated_count = _count_repeated_lines(previous, subtitle)
+            subtitles[index] = Subtitle(subtitle.cue, subtitle.lines[repeated_count:])
     return subtitles
 
 
-def extract_spoken_text(content: str, format_name: str) -> str:
-    """Return subtitles as a transcript, which has one line for each line of `parse_subtitles`."""
-    subtitles = parse_subtitles(content, format_name)
-    return "\n".join(line for subtitle in subtitles for line in subtitle.lines)
+def join_spoken_lines(subtitles: Iterable[Subtitle]) -> str:
+    """Return the subtitles as a transcript, which has one line for each of their lines."""
+    return "\n".join(line.plain for subtitle in subtitles for line in subtitle.lines)
 
 
-def _parse_cues(content: str, format_name: str) -> Iterator[_Cue]:
-    import pysubs2  # Most transcripts are not subtitles, so it is not imported at start-up.
-
-    content = re.sub(r"\r*\n|\r", "\n", content)
-    if format_name == "vtt":
-        content = _WEBVTT_METADATA.sub("\n", content)
-    content = _protect_text_lines(content)
-    for event in pysubs2.SSAFile.from_string(content, format_name, keep_html_tags=True):
-        # pysubs2 writes a line break as \N, and gives times in milliseconds.
-        text = event.text.replace(_MARKER, "").replace(r"\N", "\n")
-        text += "\n"  # `_BLANK_LINE_BELOW_TEXT` needs the end of the last line.
-        yield _Cue(event.start / 1000, event.end / 1000, text, _extract_plain_lines(text))
+# ---- Markup ----
 
 
-def _protect_text_lines(content: str) -> str:
-    """Put a marker after each digit and leading space in the text of the cues.
+class _Run(NamedTuple):
+    """A piece of text without markup, and the names of the styles that apply to it."""
 
-    Without it, pysubs2 would take spoken digits for a cue's number or times, and would drop a line
-    that is only a space.
-    """
-    protected_lines = []
-    for line, next_line in itertools.pairwise([*content.split("\n"), ""]):
-        is_cue_number = line.strip().isdigit() and _TIMING_LINE.match(next_line)
-        if is_cue_number or _TIMING_LINE.match(line):
-            protected_lines.append(line)
-        else:
-            protected_lines.append(re.sub(r"\d|^ ", rf"\g<0>{_MARKER}", line))
-    return "\n".join(protected_lines)
+    text: str
+    styles: frozenset[str]
 
 
-def _extract_plain_lines(text: str) -> list[str]:
-    """Return the lines of a cue's text that are not empty, without markup or extra spaces."""
-    text = _MARKUP.sub("", text).replace(r"\h", " ")  # \h is SubStation's non-breaking space.
+def split_into_lines(text: str) -> list[SpokenLine]:
+    """Return the lines of an SRT or WebVTT cue that are not empty, without extra spaces."""
+    lines = []
+    styles: frozenset[str] = frozenset()  # A style goes on in the next line.
+    for line in _LINE_BREAK.split(text):
+        runs = []
+        position = 0
+        for markup in _MARKUP.finditer(line):
+            runs.append(_Run(_decode(line[position : markup.start()]), styles))
+            styles = _apply_markup(markup, styles)
+            position = markup.end()
+        runs.append(_Run(_decode(line[position:]), styles))
+        plain = " ".join("".join(run.text for run in runs).split())
+        if plain:
+            lines.append(SpokenLine(plain, _format_runs(runs)))
+    return lines
+
+
+def _decode(text: str) -> str:
+    text = text.replace(r"\h", " ")  # It is ASS's non-breaking space.
     # Only entities with a semicolon are decoded. `html.unescape` would turn "cut&copy" into "cut©".
-    text = _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
-    lines = (" ".join(line.split()) for line in _LINE_BREAK.split(text))
-    return [line for line in lines if line]
+    return _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 
-def _extract_styled_lines(cue: _Cue) -> list[str]:
-    """Return each of `cue.lines` in WebVTT's markup, with the tags that are kept."""
-    # A marker stands for each kept tag while other markup is removed and the text is escaped.
-    tags = iter(_KEPT_TAG.findall(cue.text))
-    lines = _extract_plain_lines(_KEPT_TAG.sub(_MARKER, cue.text))
-    if len(lines) != len(cue.lines):  # A tag has a line to itself. The cue then loses its tags.
-        lines = cue.lines
-    escaped_lines = (html.escape(line, quote=False) for line in lines)
-    return [re.sub(_MARKER, lambda _: next(tags), line) for line in escaped_lines]
+def _apply_markup(markup: re.Match[str], styles: frozenset[str]) -> frozenset[str]:
+    """Return the styles that apply after a match of `_MARKUP`."""
+    is_on_by_style = {
+        switch["style"]: int(switch["value"]) > 0
+        for switch in _ASS_STYLE_SWITCH.finditer(markup["code"] or "")
+    }
+    if markup["name"]:
+        is_on_by_style[markup["name"].lower()] = not markup["slash"]
+    return frozenset(style for style in _STYLES if is_on_by_style.get(style, style in styles))
 
 
-def _are_roll_up_captions(cues: list[_Cue]) -> bool:
+def _format_runs(runs: Iterable[_Run]) -> str:
+    """Return a line in WebVTT's markup. Every tag that it opens is also closed."""
+    pieces = []
+    runs_with_text = (run for run in runs if run.text)
+    for styles, equal_runs in itertools.groupby(runs_with_text, key=lambda run: run.styles):
+        piece = html.escape("".join(run.text for run in equal_runs), quote=False)
+        for style in sorted(styles):
+            piece = f"<{style}>{piece}</{style}>"
+        pieces.append(piece)
+    return " ".join("".join(pieces).split())
+
+
+def _convert_ass_text(text: str) -> str:
+    """Return the text of an ASS event as SRT would have it, without comments and drawings."""
+    pieces = []
+    is_drawing = False
+    for piece in _ASS_BLOCK.split(text):
+        if _ASS_BLOCK.fullmatch(piece):
+            for scale in _ASS_DRAWING_SWITCH.findall(piece):
+                is_drawing = int(scale) > 0
+            pieces += [f"{{{switch[0]}}}" for switch in _ASS_STYLE_SWITCH.finditer(piece)]
+        elif not is_drawing:
+            piece = piece.replace(r"\n", " ").replace(r"\{", "{").replace(r"\}", "}")
+            pieces.append(html.escape(piece, quote=False))
+    return "".join(pieces)
+
+
+# ---- Roll-up captions ----
+
+
+def _are_roll_up_captions(subtitles: Sequence[Subtitle]) -> bool:
     """Return whether the cues repeat lines because they roll up, and not because the speaker does.
 
     That is so if a repeat has YouTube's form, or if most cues, and at least two, repeat a line
     without a pause before them.
     """
-    cue_pairs = list(itertools.pairwise(cues))
+    pairs = list(itertools.pairwise(subtitles))
     repeats_without_pause = 0
-    for previous_cue, cue in cue_pairs:
-        if _count_repeated_lines(previous_cue, cue) == 0:
+    for previous, subtitle in pairs:
+        if _count_repeated_lines(previous, subtitle) == 0:
             continue
-        if _is_youtube_repeat(cue):
+        if _is_youtube_repeat(subtitle.cue):
             return True
-        if cue.start - previous_cue.end < _INSTANT_SECONDS:
+        if subtitle.cue.start.seconds - previous.cue.end.seconds < _INSTANT_SECONDS:
             repeats_without_pause += 1
-    return repeats_without_pause >= 2 and repeats_without_pause > len(cue_pairs) / 2
+    return repeats_without_pause >= 2 and repeats_without_pause > len(pairs) / 2
 
 
-def _is_youtube_repeat(cue: _Cue) -> bool:
+def _is_youtube_repeat(cue: FileCue) -> bool:
     """Return whether a cue that repeats a line does so in one of YouTube's two ways.
 
     YouTube shows the repeated line alone for an instant. In the next cue, only the new line has
     times for its words.
     """
-    if cue.is_instant:
+    if _is_instant(cue):
         return True
     first_line, _, later_lines = cue.text.strip().partition("\n")
-    return bool(_WORD_TIME.search(later_lines)) and not _WORD_TIME.search(first_line)
+    return bool(WORD_TIME.search(later_lines)) and not WORD_TIME.search(first_line)
 
 
-def _count_repeated_lines(previous_cue: _Cue, cue: _Cue) -> int:
+def _count_repeated_lines(previous: Subtitle, subtitle: Subtitle) -> int:
     """Return how many of a cue's first lines could be the previous cue's last lines, rolled up."""
+    previous_lines = [line.plain for line in previous.lines]
+    lines = [line.plain for line in subtitle.lines]
     # The last line is new even if it equals the one before it, unless the cue adds nothing.
-    adds_nothing = cue.is_instant or _BLANK_LINE_BELOW_TEXT.search(cue.text)
-    candidate_count = len(cue.lines) if adds_nothing else len(cue.lines) - 1
-    for count in range(min(candidate_count, len(previous_cue.lines)), 0, -1):
-        if cue.lines[:count] == previous_cue.lines[-count:]:
+    adds_nothing = _is_instant(subtitle.cue) or _BLANK_LINE_BELOW_TEXT.search(subtitle.cue.text)
+    candidate_count = len(lines) if adds_nothing else len(lines) - 1
+    for count in range(min(candidate_count, len(previous_lines)), 0, -1):
+        if lines[:count] == previous_lines[-count:]:
             return count
     return 0
+
+
+def _is_instant(cue: FileCue) -> bool:
+    """Return whether the cue is too short for anything to be said in it."""
+    return cue.end.seconds - cue.start.seconds < _INSTANT_SECONDS

@@ -1,7 +1,7 @@
 """Read TextGrids, the label files of Praat, in their long, short and chronological text forms.
 
 A TextGrid has named tiers. An interval tier is a sequence of labels with start and end times. A
-point tier has one time for each label, and is ignored here. The long form writes an interval as
+point tier has one time for each label. The long form writes an interval as
 
     intervals [1]:
         xmin = 0.25
@@ -20,6 +20,7 @@ Labels may have trigraphs, which are Praat's backslash codes for special charact
 
 import re
 import string
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,39 +52,72 @@ _TIME = re.compile(r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
 _COUNT = re.compile(r"\d{1,9}")
 
 
-def read_textgrid(path: Path) -> Tiers:
-    """Return the interval tiers by name, each in the order of time and with its empty intervals.
+class Tier(NamedTuple):
+    """A tier exactly as its file has it, with any trigraphs in its name and labels.
 
-    White space in a name becomes a single space. Tiers with the same name are merged.
+    Each entry of a point tier has its time as both its start and its end.
     """
+
+    name: str
+    is_interval_tier: bool
+    entries: list[Interval]
+
+    @property
+    def shown_name(self) -> str:
+        """The name as Praat shows it, with a single space for any white space."""
+        return " ".join(decode_trigraphs(self.name).split())
+
+
+def read_all_tiers(path: Path) -> list[Tier]:
+    """Return the interval tiers and the point tiers, in the file's order."""
     tokens = _TokenReader(path)
     file_type = tokens.read_keyword("ooTextFile", "ooTextFile short", _CHRONOLOGICAL_FILE_TYPE)
     if file_type == _CHRONOLOGICAL_FILE_TYPE:
-        all_tiers = _parse_chronological_form(tokens)
+        tiers = _parse_chronological_form(tokens)
     else:
-        all_tiers = _parse_long_or_short_form(tokens)
-
-    intervals_by_name: Tiers = {}
-    for tier in all_tiers:
-        if tier.is_interval_tier:
-            name = " ".join(tier.name.split())
-            intervals_by_name.setdefault(name, []).extend(tier.intervals)
-    if not intervals_by_name:
+        tiers = _parse_long_or_short_form(tokens)
+    if not any(tier.is_interval_tier for tier in tiers):
         raise CorpusError(f"{path}: has no interval tier. Add one in Praat.")
+    return tiers
+
+
+def collect_interval_tiers(tiers: Iterable[Tier]) -> Tiers:
+    """Return the interval tiers by name, each in the order of time and with its empty intervals.
+
+    Names and labels are as Praat shows them. Tiers with the same name are merged.
+    """
+    intervals_by_name: Tiers = {}
+    for tier in tiers:
+        if tier.is_interval_tier:
+            intervals_by_name.setdefault(tier.shown_name, []).extend(
+                Interval(start, end, decode_trigraphs(label).strip())
+                for start, end, label in tier.entries
+            )
     return {name: sorted(intervals) for name, intervals in intervals_by_name.items()}
 
 
-def find_tiers_by_speaker(tiers: Tiers, name_pattern: str) -> Tiers:
-    """Return, by speaker, the tiers whose name matches a regular expression in any letter case.
+def read_textgrid(path: Path) -> Tiers:
+    """Return a file's interval tiers by name, as `collect_interval_tiers` gives them."""
+    return collect_interval_tiers(read_all_tiers(path))
 
-    Montreal Forced Aligner puts the speaker before the name. So the pattern "words" finds the tier
-    "Ann - words" for the speaker "Ann", and the tier "words" for the speaker "".
+
+def match_speaker(tier_name: str, name_pattern: str) -> str | None:
+    """Return a tier's speaker if its name matches a regular expression in any case, or else None.
+
+    Montreal Forced Aligner puts the speaker before the name. So for the pattern "words", the tier
+    "Ann - words" has the speaker "Ann", and the tier "words" has the speaker "".
     """
+    match = re.fullmatch(rf"(?:(?P<speaker>.+) - )?{name_pattern}", tier_name, re.IGNORECASE)
+    return (match["speaker"] or "") if match else None
+
+
+def find_tiers_by_speaker(tiers: Tiers, name_pattern: str) -> Tiers:
+    """Return, by speaker, the tiers whose name matches the pattern as in `match_speaker`."""
     tiers_by_speaker = {}
     for name, intervals in tiers.items():
-        match = re.fullmatch(rf"(?:(?P<speaker>.+) - )?{name_pattern}", name, re.IGNORECASE)
-        if match:
-            tiers_by_speaker[match["speaker"] or ""] = intervals
+        speaker = match_speaker(name, name_pattern)
+        if speaker is not None:
+            tiers_by_speaker[speaker] = intervals
     return tiers_by_speaker
 
 
@@ -106,9 +140,9 @@ class _TokenReader:
         return self._next_token is not None
 
     def read_quoted_text(self) -> str:
-        """Return a label or a name as Praat shows it."""
+        """Return a label or a name, without its quotes."""
         text = self._take("text", expected="a text in quotes")
-        return decode_trigraphs(text.replace('""', '"'))
+        return text.replace('""', '"')
 
     def read_keyword(self, *keywords: str) -> str:
         """Return a quoted text that must be one of the keywords."""
@@ -153,15 +187,7 @@ class _TokenReader:
         return token[group]
 
 
-class _Tier(NamedTuple):
-    """A tier while it is parsed. The `intervals` of a point tier stay empty."""
-
-    name: str
-    is_interval_tier: bool
-    intervals: list[Interval]
-
-
-def _parse_long_or_short_form(tokens: _TokenReader) -> list[_Tier]:
+def _parse_long_or_short_form(tokens: _TokenReader) -> list[Tier]:
     """Parse the forms in which each tier's header is followed by its size and its entries."""
     tokens.read_keyword("TextGrid")
     _skip_time_range(tokens)
@@ -177,7 +203,7 @@ def _parse_long_or_short_form(tokens: _TokenReader) -> list[_Tier]:
     return tiers
 
 
-def _parse_chronological_form(tokens: _TokenReader) -> list[_Tier]:
+def _parse_chronological_form(tokens: _TokenReader) -> list[Tier]:
     """Parse the form that has all headers first, and then each entry after its tier's number."""
     _skip_time_range(tokens)
     tiers = [_parse_tier_header(tokens) for _ in range(tokens.read_count())]
@@ -187,22 +213,19 @@ def _parse_chronological_form(tokens: _TokenReader) -> list[_Tier]:
     return tiers
 
 
-def _parse_tier_header(tokens: _TokenReader) -> _Tier:
-    """Return a tier that has no intervals yet. Praat's class for a point tier is TextTier."""
+def _parse_tier_header(tokens: _TokenReader) -> Tier:
+    """Return a tier that has no entries yet. Praat's class for a point tier is TextTier."""
     tier_class = tokens.read_keyword("IntervalTier", "TextTier")
     name = tokens.read_quoted_text()
     _skip_time_range(tokens)
-    return _Tier(name, is_interval_tier=tier_class == "IntervalTier", intervals=[])
+    return Tier(name, is_interval_tier=tier_class == "IntervalTier", entries=[])
 
 
-def _parse_entry(tokens: _TokenReader, tier: _Tier) -> None:
-    """Add the next interval to the tier, or skip the next point of a point tier."""
+def _parse_entry(tokens: _TokenReader, tier: Tier) -> None:
+    """Add the next interval or point to the tier."""
     start = tokens.read_time()
-    if tier.is_interval_tier:
-        end = tokens.read_time()
-        tier.intervals.append(Interval(start, end, tokens.read_quoted_text().strip()))
-    else:
-        tokens.read_quoted_text()
+    end = tokens.read_time() if tier.is_interval_tier else start
+    tier.entries.append(Interval(start, end, tokens.read_quoted_text()))
 
 
 def _skip_time_range(tokens: _TokenReader) -> None:

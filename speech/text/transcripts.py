@@ -15,28 +15,34 @@ prefers:
 import functools
 import json
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from speech.audio.reading import AUDIO_SUFFIXES
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
 from speech.text.label_files import parse_lines, remove_times
 from speech.text.non_speech import mark_as_model_labelled
-from speech.text.subtitles import Subtitle, extract_spoken_text, parse_subtitles
+from speech.text.subtitle_files import SUBTITLE_SUFFIXES, SubtitleFile, parse_subtitle_file
 from speech.text.textgrid import find_tiers_by_speaker, read_textgrid
 
 # LibriSpeech has one transcript file for all recordings of a chapter: 19-198.trans.txt.
 CHAPTER_SUFFIX = ".trans.txt"
 
-_SUBTITLE_SUFFIXES = (".srt", ".vtt")
 # The transcripts that can be aligned, by kind, with the preferred one first.
 _SUFFIXES_TO_ALIGN = {
-    "words": (".txt", ".lab", ".textgrid", *_SUBTITLE_SUFFIXES),
+    "words": (".txt", ".lab", ".textgrid", *SUBTITLE_SUFFIXES),
     "phones": (".phn", ".lab", ".textgrid"),
 }
+# Subtitles may name their language, and a form for deaf viewers, as in talk.en-GB.sdh.srt.
+_NAME_WITH_LANGUAGE = re.compile(
+    r"(?P<recording>.+?)\.(?P<language>[a-z]{2,3}|english)(?:[-_]\w{2,8})*(?:\.(?:sdh|cc))?"
+)
+_ENGLISH_CODES = ("en", "eng", "english")
 _MAX_TRANSCRIPT_BYTES = 8 * 2**20
 _MAX_WHISPER_JSON_BYTES = 64 * 2**20
 _MAX_ERROR_CHARACTERS_SHOWN = 100
@@ -100,35 +106,50 @@ def _remove_suffix(name: str) -> str:
 # The transcript to align.
 
 
-def find_transcripts(audio: Path, kind: str, channel: int | None = None) -> list[Path]:
+def find_transcripts(
+    audio: Path, kind: str, channel: int | None = None, preferred_suffixes: Sequence[str] = ()
+) -> list[Path]:
     """Return the transcripts of a recording, with the one to align first.
 
-    A folder may hold a.wav and a.mp3.wav as different recordings, so the closest name wins. The
-    first of these that exists is returned. If none does, NoTranscriptError is raised.
-
-    1. The files with one of the recording's stems, such as a.txt and a.TextGrid for a.wav.
+    1. The files with the recording's name, such as a.txt and a.TextGrid for a.wav.
     2. The transcript of a LibriSpeech chapter that has a line for the recording.
     3. The output of Whisper, a.json.
-    4. Any other files that belong to the recording, such as a.wav.txt.
+    4. If there is none of those, any other files that belong to the recording, such as a.wav.txt.
+    5. Subtitles that are named as English, such as a.en.srt.
+    6. Subtitles that are named with another language.
+
+    Among 1 to 5, the files with the `preferred_suffixes` come first. NoTranscriptError is raised if
+    there is no transcript.
     """
     folder = audio.parent
     suffixes = _SUFFIXES_TO_ALIGN[kind]
     stems = _list_stems(audio, channel)
+    # A folder may hold a.wav and a.mp3.wav as different recordings, so the closest name wins.
+    transcripts: list[Path] = []
+    subtitles_by_language: dict[str, list[Path]] = {}
     for stem in stems:
-        transcripts = _find_files_with_stem(folder, stem, suffixes)
-        if transcripts:
-            return _put_aligner_output_last(transcripts)
-
+        transcripts = _put_aligner_output_last(_find_files_with_stem(folder, stem, suffixes))
+        if kind == "words":
+            subtitles_by_language = _find_subtitles_by_language(folder, stem)
+        if transcripts or subtitles_by_language:
+            break
     if kind == "words":
-        transcript = _find_chapter(audio) or _find_whisper_json(folder, stems)
-        if transcript is not None:
-            return [transcript]
+        transcripts += filter(None, [_find_chapter(audio), _find_whisper_json(folder, stems)])
+    if not transcripts:
+        other_files = choose_files(folder, _list_recording_files(folder, audio.stem), suffixes)
+        transcripts = _put_aligner_output_last(other_files)
 
-    transcripts = choose_files(folder, _list_recording_files(folder, audio.stem), suffixes)
+    for language in _ENGLISH_CODES:
+        transcripts += subtitles_by_language.pop(language, [])
+    for suffix in reversed(preferred_suffixes):
+        preferred = [path for path in transcripts if path.suffix.lower() == suffix]
+        transcripts = preferred + [path for path in transcripts if path not in preferred]
+    for subtitles in subtitles_by_language.values():
+        transcripts += subtitles
     if not transcripts:
         examples = " or ".join(audio.stem + suffix for suffix in suffixes[:2])
         raise NoTranscriptError(f"it has no transcript. Put {examples} beside it.")
-    return _put_aligner_output_last(transcripts)
+    return transcripts
 
 
 def is_aligner_output(path: Path) -> bool:
@@ -171,14 +192,44 @@ def _find_files_with_stem(folder: Path, stem: str, suffixes: Sequence[str]) -> l
 
 def _list_recording_files(folder: Path, stem: str) -> list[str]:
     """Return the names of the files that belong to the recording with this stem."""
-    names_by_recording = _list_folder(folder.absolute(), folder.stat().st_mtime_ns)
-    return names_by_recording.get(_derive_recording_name(stem), [])
+    return _list_folder(folder).names_by_recording.get(_derive_recording_name(stem), [])
+
+
+def _find_subtitles_by_language(folder: Path, stem: str) -> dict[str, list[Path]]:
+    """Return the subtitles that are named with this stem and a language, such as a.en.srt."""
+    subtitles_by_language: dict[str, list[Path]] = defaultdict(list)
+    for language, names in _list_folder(folder).tagged_subtitles.get(normalise_file_name(stem), []):
+        subtitles_by_language[language] += choose_files(folder, names, SUBTITLE_SUFFIXES)
+    return dict(subtitles_by_language)
+
+
+class _Listing(NamedTuple):
+    """The file names of a folder, by the name of the recording that they belong to.
+
+    `tagged_subtitles` has the subtitles whose names add a language, as (language, names).
+    """
+
+    names_by_recording: dict[str, list[str]]
+    tagged_subtitles: dict[str, list[tuple[str, list[str]]]]
+
+
+def _list_folder(folder: Path) -> _Listing:
+    return _read_listing(folder.absolute(), folder.stat().st_mtime_ns)
 
 
 @functools.lru_cache(_CACHED_FOLDER_COUNT)
-def _list_folder(folder: Path, modification_time: int) -> dict[str, list[str]]:
-    """Return the file names by recording. `modification_time` is only a key for the cache."""
-    return group_files_by_recording(sorted(entry.name for entry in os.scandir(folder)))
+def _read_listing(folder: Path, modification_time: int) -> _Listing:
+    """List a folder. `modification_time` is only a key for the cache."""
+    names_by_recording = group_files_by_recording(sorted(file.name for file in os.scandir(folder)))
+    tagged_subtitles = defaultdict(list)
+    for recording_name, names in names_by_recording.items():
+        tagged = _NAME_WITH_LANGUAGE.fullmatch(recording_name)
+        # If a.en.wav exists, then a.en.srt is its transcript, and not that of a.wav.
+        if not tagged or any(name.lower().endswith(AUDIO_SUFFIXES) for name in names):
+            continue
+        if any(name.lower().endswith(SUBTITLE_SUFFIXES) for name in names):
+            tagged_subtitles[tagged["recording"]].append((tagged["language"], names))
+    return _Listing(names_by_recording, dict(tagged_subtitles))
 
 
 def _find_chapter(audio: Path) -> Path | None:
@@ -204,7 +255,7 @@ def _find_whisper_json(folder: Path, stems: Sequence[str]) -> Path | None:
 
 
 def read_transcript(path: Path, kind: str, name: str = "") -> str:
-    """Return the words or the phones in a transcript of any format except TextGrid.
+    """Return the words or the phones in a transcript of any format but TextGrid and subtitles.
 
     `name` is the recording's stem, which selects its line in a LibriSpeech chapter. Phones lose
     their times. Words keep any numbers that may be times, as the aligner finds out from the audio
@@ -216,19 +267,14 @@ def read_transcript(path: Path, kind: str, name: str = "") -> str:
     if suffix == ".json":
         return _read_whisper_json(path)
     text = read_text(path, _MAX_TRANSCRIPT_BYTES)
-    if suffix in _SUBTITLE_SUFFIXES:
-        return extract_spoken_text(text, suffix.removeprefix("."))
     if kind == "phones":
         return remove_times(text, kind)
     return "\n".join(" ".join(line.fields) for line in parse_lines(text))
 
 
-def read_subtitle_file(path: Path) -> list[Subtitle] | None:
-    """Return the cues of an SRT or WebVTT file, or None for any other transcript."""
-    suffix = path.suffix.lower()
-    if suffix not in _SUBTITLE_SUFFIXES:
-        return None
-    return parse_subtitles(read_text(path, _MAX_TRANSCRIPT_BYTES), suffix.removeprefix("."))
+def read_subtitle_file(path: Path) -> SubtitleFile:
+    """Return the text and the cues of an SRT, WebVTT or ASS file."""
+    return parse_subtitle_file(read_text(path, _MAX_TRANSCRIPT_BYTES), path)
 
 
 def read_chapter(path: Path) -> dict[str, str]:

@@ -2,17 +2,19 @@
 
 import errno
 import io
+import json
 import weakref
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import av
 import layouts
 import numpy as np
 import pytest
 import soundfile
 import torch
-from transcribed_folder import write_transcribed_folder
+from transcribed_folder import append_text, write_transcribed_folder
 
 from speech import SpeechError
 from speech.audio.reading import read_audio
@@ -94,6 +96,8 @@ def test_the_other_intervals_are_aligned_if_one_cannot_be(recognizer, dictionary
         ({"out": io.StringIO()}, "`out` takes a path"),
         ({"jobs": None}, "`jobs` is a whole number, not None"),
         ({"channel": "1"}, "`channel` is a whole number or 'each', not '1'"),
+        ({"track": 0}, "no track 0"),
+        ({"tiers": [1]}, "`tiers` takes a name or a list of names"),
         ({"format": ["json"]}, "The format is one of text, json"),
         ({"source": "phones", "stress": True}, "leave out `stress`"),
     ],
@@ -101,6 +105,49 @@ def test_the_other_intervals_are_aligned_if_one_cannot_be(recognizer, dictionary
 def test_a_wrong_option_is_explained_before_any_work(recognizer, arguments, message):
     with pytest.raises(SpeechError, match=message):
         recognizer.align_many(**{"paths": "a.wav", **arguments})
+
+
+def test_a_dictionary_entry_that_the_model_cannot_use_fails_only_its_files(speech, dictionary):
+    Path("my.dict").write_text("zib Z IH1 B\nzob Z XX B\n")
+    append_text("in/1.txt", " zob")
+    log = speech("align", "english2", "in", "--dictionary=my.dict", "--out=out", fails=True).err
+    assert log.count("'XX' of 'zob' in line 2") == 1
+    assert "in/1.wav: my.dict:2: the word 'zob' is Z XX B, and the model has no phone 'XX'" in log
+    assert "Wrote 3 of 4" in log
+
+
+@pytest.mark.parametrize("transcript", ["a.txt", "a.TextGrid"])
+def test_the_chosen_audio_track_is_aligned(speech, trained_run, recognizer, dictionary, transcript):
+    samples, _ = soundfile.read("in/0.wav", dtype="int16")
+    with av.open("a.mkv", "w") as file:
+        streams = [file.add_stream("pcm_s16le", 16000, layout="mono") for _ in range(2)]
+        for stream, track in zip(streams, [samples[::-1].copy(), samples], strict=True):
+            frame = av.AudioFrame.from_ndarray(track[None], "s16", "mono")
+            frame.sample_rate = 16000
+            file.mux([*stream.encode(frame), *stream.encode()])
+    text = Path("in/0.txt").read_text()
+    seconds = len(samples) / 16000
+    if transcript == "a.txt":
+        Path(transcript).write_text(text)
+    else:
+        layouts.write_grid(transcript, {"text": [(0, seconds, text)]}, seconds)
+
+    command = [
+        "align",
+        trained_run,
+        "a.mkv",
+        "--dictionary",
+        dictionary,
+        "--format=json",
+        "--out=out",
+    ]
+    assert "--track N" in speech(*command).err
+    speech(*command, "--track=2")
+    words = recognizer.align("in/0.wav", text, dictionary=dictionary).to_dict()["words"]
+    assert json.loads(Path("out/a.json").read_bytes())["words"] == words
+    assert (
+        recognizer.align("a.mkv", text, dictionary=dictionary, track=2).to_dict()["words"] == words
+    )
 
 
 # ---- Speakers and channels ----

@@ -2,14 +2,21 @@
 
 import csv
 import errno
+import json
 import os
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import layouts
 import pytest
 from transcribed_folder import append_text, write_transcribed_folder
+
+from speech import SpeechError
+from speech.inference.batch import process
+from speech.inference.writers import FORMATS
+from speech.model.checkpoint import find_checkpoint
 
 
 @pytest.fixture
@@ -36,7 +43,7 @@ def transcribe(speech, trained_run):
 
 def copy_recording(stem, new_stem):
     """Copy a recording together with its transcript."""
-    Path(new_stem).parent.mkdir(exist_ok=True)
+    Path(new_stem).parent.mkdir(parents=True, exist_ok=True)
     for suffix in (".wav", ".txt"):
         shutil.copy(stem + suffix, new_stem + suffix)
 
@@ -99,6 +106,109 @@ def test_a_page_of_the_users_own_is_not_overwritten(align):
     assert Path("in/0.html").read_text() == "mine"
 
 
+def test_a_page_of_the_users_own_in_the_output_folder_is_moved_aside(align):
+    Path("out").mkdir()
+    Path("out/0.html").write_text("mine")
+    align("in/0.wav", "--report")
+    assert Path("out/edited/0.html").read_text() == "mine"
+
+
+# ---- Edited results ----
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+def test_a_result_that_is_edited_twice_keeps_both_edits(align, format_name):
+    copy_recording("in/0", "deep/ann/a")
+    suffix = FORMATS[format_name].suffix
+    result = Path(f"out/ann/a{suffix}")
+    align("deep", "--format", format_name)
+    original = result.read_text()
+    for edit, name in [("first edit", "a"), ("second edit", "a.2")]:
+        append_text(result, edit)
+        assert f"moved to out/edited/ann/{name}{suffix}" in align("deep", "--format", format_name)
+    assert "moved" not in align("deep", "--format", format_name)
+
+    edited_texts = {path.read_text() for path in Path("out/edited/ann").iterdir()}
+    assert edited_texts == {original + "first edit", original + "second edit"}
+    assert result.read_text() == original
+
+
+def test_a_result_without_provenance_is_moved_aside_unless_it_is_the_same(align):
+    align("in")
+    shutil.rmtree("out/.made-from")
+    append_text("out/1.TextGrid", "edit")
+    align("in")
+    assert [path.name for path in Path("out/edited").iterdir()] == ["1.TextGrid"]
+
+
+def test_an_edited_result_beside_its_recording_is_not_taken_for_the_transcript(align):
+    align("in/0.wav", "--format", "srt", out="in")
+    append_text("in/0.srt", "edit")
+    append_text("in/0.txt", " afterwards")
+    assert "0.txt is its transcript" in align("in/0.wav", "--format", "srt", out="in")
+    assert Path("in/edited/0.srt").read_text().endswith("edit")
+
+
+@pytest.mark.parametrize("failing_call", range(2))
+def test_an_edit_survives_a_command_that_ends_while_it_saves(align, monkeypatch, failing_call):
+    align("in/0.wav")
+    append_text("out/0.TextGrid", "edit")
+    append_text("in/0.txt", " afterwards")
+    with monkeypatch.context() as patch:
+        outcomes = [None] * failing_call + [OSError(errno.ENOSPC, "No space left on device")]
+        patch.setattr(os, "fsync", mock.Mock(side_effect=outcomes))
+        align("in/0.wav", fails=True)
+    align("in/0.wav", "--skip-existing")
+    assert "afterwards" in Path("out/0.TextGrid").read_text()
+    assert [path.read_text()[-4:] for path in Path("out/edited").iterdir()] == ["edit"]
+
+
+# ---- --table ----
+
+
+def read_rows(*paths):
+    return [row for path in paths for row in csv.DictReader(Path(path).read_text().splitlines())]
+
+
+@pytest.mark.parametrize("level", ["phones", "words"])
+def test_the_table_has_the_rows_of_every_recording_that_did_not_fail(align, level):
+    Path("in/1.wav").write_text("nonsense")
+    align("in", "--format", "csv", "--level", level, out="single", fails=True)
+    align("in", "--table", "all.csv", "--level", level, fails=True)
+    assert read_rows("all.csv") == read_rows("single/0.csv", "single/2.csv", "single/3.csv")
+
+
+def test_the_table_also_has_the_rows_of_skipped_recordings(align):
+    align("in", "--table", "expected.csv", out="other")
+    align("in/0.wav", "in/1.wav")
+    align("in/2.wav", "--table", "all.csv")
+    Path("out/0.TextGrid").write_text("corrected")
+    align("in", "--table", "all.csv", "--skip-existing")
+    assert read_rows("all.csv") == read_rows("expected.csv")
+    assert Path("out/0.TextGrid").read_text() == "corrected"
+
+    append_text("all.csv", "edit")
+    assert "Skipped 4" in align("in", "--table", "all.csv", "--skip-existing")
+    assert read_rows("all.csv") == read_rows("expected.csv")
+    assert [path.name for path in Path("out/edited").iterdir()] == ["all.csv"]
+
+
+def test_a_table_needs_no_output_folder(speech, trained_run, align):
+    printed = speech("transcribe", trained_run, "in", "--format", "csv").out
+    assert speech("transcribe", trained_run, "in", "--table", "all.csv").out == ""
+    assert Path("all.csv").read_text() == printed
+
+
+def test_a_table_that_would_replace_another_file_is_refused(align, corpus_copy, recognizer):
+    assert "takes the name of a .csv file" in align("in", "--table", "in/0.txt", fails=True)
+    assert "Choose another --table" in align("in", "--format=csv", "--table=out/0.csv", fails=True)
+    assert "never written to" in align(
+        "in", "--table", corpus_copy / "TRAIN/DR1/MAAX9/a.csv", fails=True
+    )
+    with pytest.raises(SpeechError, match="has no rows"):
+        recognizer.posteriorgram_many("in", table="a.csv")
+
+
 # ---- --skip-existing ----
 
 
@@ -109,7 +219,7 @@ def test_a_result_is_skipped_only_for_the_recording_that_it_was_made_from(align)
     assert "made from another recording" in align("other/0.wav", "--skip-existing", fails=True)
 
 
-def test_a_corrected_result_is_kept(align):
+def test_a_corrected_result_that_is_up_to_date_is_kept(align):
     result = Path("out/0.TextGrid")
     align("in/0.wav")
     result.write_text("corrected")
@@ -117,10 +227,55 @@ def test_a_corrected_result_is_kept(align):
     assert Path("out/0.html").exists()
     assert result.read_text() == "corrected"
 
-    append_text("in/0.txt", " [laughs]")
-    assert "Move that away" in align("in/0.wav", "--skip-existing", fails=True)
+    append_text("in/0.txt", " afterwards")
+    align("in/0.wav", "--skip-existing")
+    assert "afterwards" in result.read_text()
+    assert Path("out/edited/0.TextGrid").read_text() == "corrected"
+
+
+@pytest.mark.parametrize(
+    "option", ["--stress", "--syllables", "--no-cleaning", "--phones=39", "--track=1", "--tier=a"]
+)
+def test_a_result_is_renewed_after_an_option_has_changed(align, option):
     align("in/0.wav")
-    assert result.read_text() != "corrected"
+    assert "Wrote 1" in align("in/0.wav", "--skip-existing", option)
+    assert "Skipped 1" in align("in/0.wav", "--skip-existing", option, "--jobs=2", "--device=cpu")
+
+
+def test_a_result_is_renewed_after_the_dictionary_has_changed(align):
+    align("in/0.wav")
+    append_text("words.dict", "\n; Only the entries count.\n")
+    assert "Skipped 1" in align("in/0.wav", "--skip-existing")
+    append_text("words.dict", "zib z ih b\n")
+    assert "Wrote 1" in align("in/0.wav", "--skip-existing")
+
+
+def test_a_result_is_renewed_after_the_model_has_changed(speech, test_split):
+    layouts.write_audio(Path("a.wav"), test_split[0].read())
+    command = ["transcribe", "model.pt", "a.wav", "--out", "out", "--skip-existing"]
+    for name, outcome in [("english", "Wrote"), ("english", "Skipped"), ("english2", "Wrote")]:
+        shutil.copy(find_checkpoint(name), "model.pt")
+        assert f"{outcome} 1" in speech(*command).err
+
+
+def test_a_result_from_a_release_that_recorded_no_settings_is_skipped(align):
+    align("in/0.wav")
+    (path,) = Path("out/.made-from").iterdir()
+    released_keys = ("audio", "sound", "text", "result", "row", "guessed")
+    provenance = json.loads(path.read_text())
+    path.write_text(json.dumps({key: provenance[key] for key in released_keys}))
+    assert "Skipped 1" in align("in/0.wav", "--skip-existing")
+
+    # This is what such a release left when it was killed while it saved the result.
+    path.write_text(json.dumps({key: provenance[key] for key in released_keys[:3]}))
+    assert "Wrote 1" in align("in/0.wav", "--skip-existing")
+
+
+def test_an_old_page_goes_when_the_new_result_is_too_long_for_one(align, monkeypatch):
+    align("in/0.wav", "--report")
+    monkeypatch.setattr(process, "MAX_PAGE_SECONDS", 0)
+    assert "has no page" in align("in/0.wav")
+    assert not Path("out/0.html").exists()
 
 
 def test_a_changed_transcript_renews_the_result_and_its_page(align):
@@ -170,7 +325,7 @@ def test_a_full_output_folder_ends_the_batch(align, monkeypatch):
     monkeypatch.setattr(os, "fsync", raise_full_disk)
     log = align("in", out="full", fails=True)
     assert log.count("the disk is full") == 1
-    assert "Error: full: the disk" in log
+    assert "Error: full/0.TextGrid: the disk" in log
 
 
 def test_a_full_temporary_folder_is_named(align, monkeypatch):

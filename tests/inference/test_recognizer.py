@@ -154,12 +154,20 @@ def test_a_folded_and_sharpened_posteriorgram_sums_to_one(recognizer, test_split
     np.testing.assert_allclose(folded.probabilities.sum(axis=1), 1, atol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["align", "score"])
+def test_a_bad_fit_is_among_the_warnings(recognizer, samples, method, caplog):
+    result = getattr(recognizer, method)(samples, "she", RATE, dictionary={"she": "SH IY1"})
+    assert result.fits_badly
+    (warning,) = result.warnings
+    assert "fits it badly" in warning
+    assert warning in caplog.text
+
+
 def test_a_result_carries_its_warnings(recognizer, samples):
     soundfile.write("a.wav", soxr.resample(samples, RATE, 8000), 8000)
     segments = recognizer.transcribe("a.wav")
     for result in (segments, recognizer.posteriorgram("a.wav"), recognizer.align("a.wav", "she")):
-        (warning,) = result.warnings
-        assert "lacks the band" in warning
+        assert "lacks the band" in result.warnings[0]
     segments.save("a.json")
     assert json.loads(Path("a.json").read_bytes())["warnings"] == segments.warnings
 

@@ -65,6 +65,32 @@ def test_cues_break_at_sentences_pauses_and_commas():
     ]
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "The U.S. team met Prof. Miller.",
+        "Ask Sgt. Baker or (Lt. Col. Ray).",
+        "Take e.g. J. R. Smith, Ph.D. too.",
+        "It is No. 5 at Mt. Fuji vs. Oslo.",
+        "Approx. half of ST. PAUL came.",
+        "So do I.",
+        "Hmm.",
+        "It was on the BBC.",
+        "We met Ann.",
+    ],
+)
+def test_a_cue_ends_with_its_sentence_and_not_after_an_abbreviation(sentence):
+    cues = make_cues(make_alignment(f"{sentence} Then we left."))
+    assert [cue.text for cue in cues] == [sentence, "Then we left."]
+
+
+def test_a_long_sentence_is_not_cut_after_an_abbreviation():
+    text = "afterwards " * 5 + "Prof. Miller " + "afterwards " * 5
+    assert any(
+        "Prof. Miller" in " ".join(cue.text.split()) for cue in make_cues(make_alignment(text))
+    )
+
+
 @given(
     words=st.lists(st.from_regex(r"[a-z]{1,14}[.,]?", fullmatch=True), min_size=1, max_size=80),
     word_seconds=st.floats(0.1, 2),
@@ -99,6 +125,14 @@ def test_text_in_srt_is_not_taken_for_markup():
     (cue,) = pysubs2.load("a.srt")
     assert cue.text.replace("\N{WORD JOINER}", "") == TEXT_LIKE_MARKUP
     assert "{\\" not in cue.text
+
+
+def test_text_in_ass_is_not_taken_for_markup():
+    speakers = {"Lee, Ann": make_alignment(r"a\Nb {\an8} <i> R&D")}
+    Alignment(words=[], phones=[], duration=3, speakers=speakers).save("a.ass")
+    (cue,) = pysubs2.load("a.ass")
+    assert (cue.start, cue.name) == (1000, "Lee Ann")
+    assert cue.text == "a\\\N{WORD JOINER}Nb \\{\\\N{WORD JOINER}an8\\} <i> R&D"
 
 
 def test_speakers_are_voices_in_webvtt():
@@ -141,7 +175,7 @@ def write_film_with_wrong_subtitles(utterances):
     return cues, true_times
 
 
-@pytest.mark.parametrize("format_name", ["srt", "vtt"])
+@pytest.mark.parametrize("format_name", ["srt", "vtt", "ass"])
 def test_subtitles_that_drift_and_start_late_come_back_on_time(
     speech, trained_run, test_split, format_name
 ):

@@ -1,18 +1,29 @@
-"""Extracting the spoken text from SRT and WebVTT subtitles, including roll-up captions."""
+"""Extracting the spoken text from SRT, WebVTT and ASS subtitles, including roll-up captions."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speech.text.subtitles import extract_spoken_text
+from speech.errors import AlignmentError
+from speech.text.subtitle_files import parse_subtitle_file
+from speech.text.subtitles import join_spoken_lines, list_subtitles
 
 FORMATS = ["srt", "vtt"]
 # There are few different lines, so that a line is often said twice in a row.
 SPOKEN_LINES = st.lists(
     st.sampled_from(["no", "no no", "she had it", "42"]), min_size=1, max_size=8
 )
+
+
+def parse(content, format_name):
+    return parse_subtitle_file(content, Path(f"a.{format_name}"))
+
+
+def extract_spoken_text(content, format_name):
+    return join_spoken_lines(list_subtitles(parse(content, format_name)))
 
 
 def format_subtitles(format_name, cue_texts, durations=(2,)):
@@ -79,3 +90,77 @@ def test_the_header_styles_notes_and_cue_names_of_webvtt_are_not_text():
 def test_a_spoken_number_is_kept_in_srt_without_cue_numbers():
     content = "00:00:01,000 --> 00:00:02,000\n42\n\n00:00:02,000 --> 00:00:03,000\nshe\n"
     assert extract_spoken_text(content, "srt") == "42\nshe"
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+@pytest.mark.parametrize(
+    ("timing_line", "times"),
+    [
+        ("00:00:33 --> 00:00:34", (33, 34)),
+        ("-00:00:01,700 --> -00:00:00,750", (-1.7, -0.75)),
+        ("01:02.5\t-->\t1:01:02.25 align:start", (62.5, 3662.25)),
+        (" 0:0:1,5->100:00:00.000  X1:40 X2:600 ", (1.5, 360_000)),
+    ],
+)
+def test_times_are_read_in_the_forms_that_people_write(format_name, timing_line, times):
+    (cue,) = parse(f"1\n{timing_line}\nshe\n", format_name).cues
+    assert (cue.start.seconds, cue.end.seconds) == times
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+@pytest.mark.parametrize("position", range(3))
+@pytest.mark.parametrize("has_numbers", [True, False])
+@pytest.mark.parametrize(
+    "damaged_line",
+    [
+        "00:00:30,300 --> 00:00:3l,250",
+        "O0:00:30,300 --> 00:00:31,250",
+        "00:00:30,300 -->",
+        "00:00:30,300 00:00:31,250",
+        "00:00:30,300 \N{EM DASH}> 00:00:31,250",
+        "00:00:30:300 --> 00:00:31:250",
+        "00:00:30,300 --> 00:00:31 250",
+        "00:00:-1,-700 --> 00:00:00,250",
+        "00.00.30,300 --> 00.00.31,250",
+    ],
+)
+def test_a_damaged_timing_line_is_refused_by_number(
+    format_name, position, has_numbers, damaged_line
+):
+    lines = ["WEBVTT", ""] if format_name == "vtt" else []
+    for index in range(3):
+        lines += [str(index + 1)] if has_numbers else []
+        lines += [damaged_line if index == position else "00:00:01.000 --> 00:00:02.000", "she", ""]
+    with pytest.raises(AlignmentError, match=f"line {lines.index(damaged_line) + 1} should have"):
+        parse("\r\n".join(lines), format_name)
+
+
+def test_a_cue_that_has_lost_its_timing_line_is_refused():
+    with pytest.raises(AlignmentError, match="line 6 should have a cue's times, but is 'had'"):
+        parse("1\n00:00:01,000 --> 00:00:02,000\nshe\n\n2\nhad\n", "srt")
+
+
+@pytest.mark.parametrize("format_name", [*FORMATS, "ass"])
+def test_plain_text_with_the_suffix_of_subtitles_is_refused(format_name):
+    with pytest.raises(AlignmentError, match=r"holds no subtitles.* name it a\.txt"):
+        parse("she had your dark suit", format_name)
+
+
+def test_only_what_ass_shows_as_text_is_spoken_and_in_the_order_of_time():
+    content = r"""[Events]
+Format: Start, End, Name, Text
+Dialogue: 0:00:05.00,0:00:06.00,Bo,last, <b> &amp; \{this\}
+Comment: 0:00:02.00,0:00:03.00,,not shown
+Dialogue: 0:00:01.00,0:00:02.00,Ann,{\an8\i1}she{a comment}\Nhad\nyour\hdark{\i0} suit
+Dialogue: 0:00:03.00,0:00:04.00,,{\p1}m 0 0 l 9 9{\p0}sign
+"""
+    subtitles = list_subtitles(parse(content, "ass"))
+    spoken_lines = ["she", "had your dark suit", "sign", "last, <b> &amp; {this}"]
+    assert join_spoken_lines(subtitles).splitlines() == spoken_lines
+    assert [line.styled for line in subtitles[0].lines] == [
+        "<i>she</i>",
+        "<i>had your dark</i> suit",
+    ]
+    assert [subtitle.speaker for subtitle in subtitles] == ["Ann", "", "Bo"]
+    with pytest.raises(AlignmentError, match="line 5 should have a cue's times"):
+        parse(content.replace("0:00:01.00", "0:00:0l.00"), "ass")

@@ -7,12 +7,13 @@ import pytest
 
 from speech.text.front_end import Tokenizer
 from speech.text.lexicon import Lexicon
+from speech.text.subtitles import join_spoken_lines, list_subtitles
 from speech.text.transcripts import (
     NoTranscriptError,
     choose_files,
     find_transcripts,
     group_files_by_recording,
-    read_transcript,
+    read_subtitle_file,
 )
 
 
@@ -47,12 +48,25 @@ def test_the_callers_suffixes_decide_the_order_of_the_files():
         ("a.wav", ["A.txt", "a.txt"], None, "a.txt"),
         ("a.wav", ["a-ch2.lab", "a.txt"], 2, "a-ch2.lab"),
         ("a.wav", ["a-ch2.lab", "a.txt"], 1, "a.txt"),
+        ("A.wav", ["a.de.srt", "a.en-GB.sdh.vtt"], None, "a.en-GB.sdh.vtt"),
+        ("a.wav", ["a.pt_BR.ass", "a.old.txt"], None, "a.pt_BR.ass"),
+        ("a.wav", ["a.de.srt", "a.en.srt", "a.en.wav"], None, "a.de.srt"),
+        ("a.v1.wav", ["a.en.srt", "a.v1.eng.srt"], None, "a.v1.eng.srt"),
+        ("a.wav", ["a.en.srt", "a.json"], None, "a.json"),
     ],
 )
 def test_alignment_takes_the_file_with_the_closest_name(audio, file_names, channel, expected_name):
     for name in file_names:
         Path(name).write_text('{"segments": []}')  # Only the content of JSON is looked at.
     assert find_transcripts(Path(audio), "words", channel)[0].samefile(expected_name)
+
+
+def test_preferred_suffixes_come_first_except_in_another_language():
+    names = ["a.en.vtt", "a.srt", "a.txt", "a.de.vtt"]
+    for name in names:
+        Path(name).touch()
+    transcripts = find_transcripts(Path("a.wav"), "words", preferred_suffixes=[".vtt", ".srt"])
+    assert [path.name for path in transcripts] == names
 
 
 def test_a_new_transcript_is_found_although_the_folders_time_has_not_changed():
@@ -83,7 +97,8 @@ def test_a_new_transcript_is_found_although_the_folders_time_has_not_changed():
 )
 def test_a_subtitle_file_gives_only_its_spoken_words(name, content):
     Path(name).write_bytes(content.encode("utf-8-sig"))
-    assert list_words(read_transcript(Path(name), "words")) == ["she", "had", "your", "2", "suits"]
+    text = join_spoken_lines(list_subtitles(read_subtitle_file(Path(name))))
+    assert list_words(text) == ["she", "had", "your", "2", "suits"]
 
 
 @pytest.mark.parametrize(

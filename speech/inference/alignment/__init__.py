@@ -8,6 +8,7 @@ Start with aligner.py. It calls the four files after it, in the order of this li
     doubts.py       The stretches that the user should check
     tiers.py        The result: its words, phones, stress and syllables
     utterances.py   A recording whose transcript is divided into timed utterances
+    retiming.py     New times for the cues of a subtitle file, from the alignment of their words
 
 The graph, the pruning and the search are in speech/decoding/.
 """

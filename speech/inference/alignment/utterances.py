@@ -2,7 +2,7 @@
 
 Such a transcript is a TextGrid or a Kaldi data directory. This file has two parts:
 
-1. Reading. `read_utterances_from_textgrid` and `read_utterances_from_kaldi` return the utterances,
+1. Reading. `read_textgrid_transcript` and `read_utterances_from_kaldi` return the utterances,
    with the readers that training uses. `assign_speaker_channels` gives each speaker of a TextGrid
    the right channel.
 2. Aligning. `align_utterances` aligns every utterance separately, shifts each result to its time in
@@ -16,17 +16,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from speech.audio.reading import AudioFile
-from speech.audio.recording import ARRAY_NAME, TWO_TALKERS_WARNING, Recording
+from speech.audio.recording import ARRAY_NAME, Recording, describe_mixed_talkers
 from speech.data.corpora.formats.kaldi import read_data_directories
-from speech.data.corpora.formats.time_aligned import WholeRecording, read_textgrid_utterances
+from speech.data.corpora.formats.time_aligned import WholeRecording, cut_tiers
 from speech.data.corpora.reading import CorpusFindings
 from speech.data.corpora.utterance import Utterance, sample_evenly
-from speech.errors import AlignmentError, AudioError, CorpusError
+from speech.errors import AlignmentError, AudioError, CorpusError, setting
 from speech.files import is_folder
 from speech.inference.results import (
     Added,
@@ -40,6 +40,8 @@ from speech.inference.results import (
     Word,
 )
 from speech.text.non_speech import PUNCTUATION
+from speech.text.textgrid import Tier, collect_interval_tiers, read_all_tiers
+from speech.text.transcript_tiers import find_named_tiers, guess_transcript_tiers
 
 # A part of an alignment that has a start and an end, and one that also has a `word_index`.
 _Timed = TypeVar("_Timed", bound=Segment | Syllable | Word | Doubt | Added)
@@ -56,14 +58,38 @@ _BY_START = attrgetter("start")
 # 1. Reading the utterances.
 
 
-def read_utterances_from_textgrid(audio: Path, textgrid: Path, kind: str) -> list[Utterance]:
-    """Return the utterances that a TextGrid marks in a recording.
+class TextGridTranscript(NamedTuple):
+    """A TextGrid's utterances, the names of the tiers that they are from, and its other tiers."""
 
-    `kind` is "words" or "phones", and chooses the tiers if the TextGrid has both. The utterances
-    of a tier that names no speaker have the speaker "".
+    utterances: list[Utterance]
+    tier_names: list[str]
+    other_tiers: list[Tier]
+
+
+def read_textgrid_transcript(
+    path: Path, recording: WholeRecording, kind: str, tier_names: Sequence[str]
+) -> TextGridTranscript:
+    """Read the utterances that a TextGrid marks in a recording. `kind` is "words" or "phones".
+
+    They come from those of the `tier_names` that it has. Without any, the tiers are guessed.
     """
-    recording = WholeRecording(id=audio.stem, audio=audio, seconds=AudioFile(audio).duration)
-    return read_textgrid_utterances(textgrid, recording, prefer_words=kind == "words")
+    all_tiers = read_all_tiers(path)
+    tiers = collect_interval_tiers(all_tiers)
+    if tier_names:
+        transcript_tiers = find_named_tiers(tiers, tier_names, holds_words=kind == "words")
+        if not transcript_tiers:
+            raise AlignmentError(
+                f"{path.name} has no interval tier {' or '.join(tier_names)}, only "
+                f"{', '.join(tiers)}. Name one of those with {setting('tiers')}."
+            )
+    else:
+        transcript_tiers = guess_transcript_tiers(tiers, prefer_words=kind == "words")
+    names = [tier.name for tier in transcript_tiers]
+    other_tiers = [
+        tier for tier in all_tiers if not (tier.is_interval_tier and tier.shown_name in names)
+    ]
+    utterances = cut_tiers(recording, tiers, transcript_tiers, path)
+    return TextGridTranscript(utterances, names, other_tiers)
 
 
 def is_kaldi_directory(folder: Path) -> bool:
@@ -94,9 +120,9 @@ def assign_speaker_channels(utterances: list[Utterance], recording: Recording) -
     different talkers or the user has chosen a channel. If the user has, only the utterances of that
     channel's speaker are returned.
     """
-    if recording.channel is None and TWO_TALKERS_WARNING not in recording.warnings:
+    if recording.channel is None and describe_mixed_talkers() not in recording.warnings:
         return utterances
-    file = AudioFile(utterances[0].audio)
+    file = AudioFile(utterances[0].audio, recording.track)
     speakers = {utterance.speaker for utterance in utterances}
     if file.channels == 1 or file.channels != len(speakers):
         return utterances
@@ -168,8 +194,8 @@ def align_utterances(
 
     warnings = list(dict.fromkeys([*recording.warnings, *merged.warnings]))  # Each only once.
     were_channels_mixed = any(utterance.channel is None for utterance in utterances)
-    if not were_channels_mixed and TWO_TALKERS_WARNING in warnings:
-        warnings.remove(TWO_TALKERS_WARNING)
+    if not were_channels_mixed and describe_mixed_talkers() in warnings:
+        warnings.remove(describe_mixed_talkers())
     return replace(
         merged,
         audio=recording.name,

@@ -21,12 +21,13 @@ from speech.errors import SpeechError
 from speech.files import is_folder, walk_folder
 from speech.inference.alignment.utterances import is_kaldi_directory, read_utterances_from_kaldi
 from speech.inference.writers.tables import to_ctm_name
+from speech.text.subtitle_files import SUBTITLE_SUFFIXES
 
 EACH_CHANNEL = "each"  # The value of `channel` that makes a job of every channel.
 
 # The endings of the files that usually lie beside recordings: transcripts, and earlier results.
 _COMPANION_ENDINGS = (
-    ".txt", ".lab", ".phn", ".wrd", ".textgrid", ".srt", ".vtt", ".json", ".dict", ".html",
+    ".txt", ".lab", ".phn", ".wrd", ".textgrid", *SUBTITLE_SUFFIXES, ".json", ".dict", ".html",
     "summary.csv",
 )  # fmt: skip
 
@@ -42,11 +43,14 @@ class Job:
     ctm_name: str  # The recording's name in a CTM file, which allows few characters.
     utterances: Sequence[Utterance] = ()  # Its transcribed parts, if a Kaldi directory lists them.
     channel: int | None = None  # It counts from 1. None mixes the channels.
+    track: int | None = None  # The audio track. It counts from 1, and None is the default track.
 
     # `FileProcessor.prepare` and `OutputFolder.plan` fill in the rest.
     transcripts: Sequence[Path] = ()  # The transcripts beside it. The first one is used.
     needs_page: bool = False  # Whether it gets the web page of `--report`.
-    needs_only_page: bool = False  # Whether its saved result is kept, and only the page is written.
+    keeps_result: bool = (
+        False  # Whether its saved result stays, as only its page or rows are missing.
+    )
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class _FoundRecording:
 
 
 def list_jobs(
-    paths: Sequence[Path], channel: int | str | None, needs_transcript: bool
+    paths: Sequence[Path], channel: int | str | None, track: int | None, needs_transcript: bool
 ) -> list[Job]:
     """Return the jobs for these files, folders and Kaldi directories, in their order.
 
@@ -92,8 +96,11 @@ def list_jobs(
     jobs: list[Job] = []
     for location, recording in recordings.items():
         name = names[location]
-        utterances = utterances_by_audio.get(recording.audio, ())
-        job = Job(recording.audio, name, ctm_names[name], utterances)
+        utterances = [
+            replace(utterance, track=track)
+            for utterance in utterances_by_audio.get(recording.audio, ())
+        ]
+        job = Job(recording.audio, name, ctm_names[name], utterances, track=track)
         jobs += _split_by_channel(job, channel, needs_transcript, used_names)
     return jobs
 
@@ -214,7 +221,7 @@ def _split_by_channel(
     kaldi_channels = sorted(
         {utterance.channel + 1 for utterance in job.utterances if utterance.channel is not None}
     )
-    channels = _choose_channels(job.audio, channel, kaldi_channels, needs_transcript)
+    channels = _choose_channels(job, channel, kaldi_channels, needs_transcript)
     for number in channels:
         name = job.name
         if len(channels) > 1:
@@ -231,11 +238,11 @@ def _split_by_channel(
 
 
 def _choose_channels(
-    audio: Path, channel: int | str | None, kaldi_channels: list[int], needs_transcript: bool
+    job: Job, channel: int | str | None, kaldi_channels: list[int], needs_transcript: bool
 ) -> Sequence[int | None]:
     """Return the channels that each get a result. None is one result for the whole recording."""
     if isinstance(channel, str):  # The only string that Batch accepts is EACH_CHANNEL.
-        return kaldi_channels or range(1, _count_channels(audio) + 1)
+        return kaldi_channels or range(1, _count_channels(job) + 1)
     # The channels that a Kaldi directory names are never mixed. Alignment keeps them apart within
     # one result, because it reads each utterance from its own channel.
     if channel is None and kaldi_channels and not needs_transcript:
@@ -243,9 +250,9 @@ def _choose_channels(
     return [channel]
 
 
-def _count_channels(audio: Path) -> int:
+def _count_channels(job: Job) -> int:
     """Return a file's number of channels, or 1 if it is unreadable. Its job then reports why."""
     try:
-        return AudioFile(audio).channels
+        return AudioFile(job.audio, job.track).channels
     except SpeechError:
         return 1

@@ -16,6 +16,7 @@ from typing import Any
 
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
+from speech.data.corpora.formats.time_aligned import WholeRecording
 from speech.data.corpora.utterance import Utterance
 from speech.errors import (
     AlignmentError,
@@ -28,20 +29,22 @@ from speech.errors import (
 )
 from speech.files import write_text
 from speech.inference.acoustic_model import AcousticModel
+from speech.inference.alignment.retiming import retime_subtitles
 from speech.inference.alignment.utterances import (
+    TextGridTranscript,
     align_utterances,
     assign_speaker_channels,
-    read_utterances_from_textgrid,
+    read_textgrid_transcript,
 )
 from speech.inference.batch.jobs import Job
 from speech.inference.results import Alignment, Annotation
-from speech.inference.tasks import Task
+from speech.inference.tasks import Task, warn_of_bad_fit
 from speech.inference.whisper import WhisperTranscriber
-from speech.inference.writers.subtitles import retime_cues
+from speech.text.subtitle_files import SUBTITLE_SUFFIXES
+from speech.text.subtitles import join_spoken_lines, list_subtitles
 from speech.text.transcripts import (
     NoTranscriptError,
     find_transcripts,
-    is_aligner_output,
     read_subtitle_file,
     read_transcript,
 )
@@ -61,6 +64,7 @@ class FileResult:
         warnings: The result's own warnings, and those of the batch, such as for a doubtful span.
         path: Where the result is saved, if the batch has an output folder.
         page: The HTML of the web page, with `report=True`.
+        notes: Which transcript and which of its tiers were used, if there was a choice.
     """
 
     audio: Path
@@ -70,6 +74,7 @@ class FileResult:
     warnings: list[str] = field(default_factory=list)
     path: Path | None = None
     page: str | None = field(default=None, repr=False)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def is_skipped(self) -> bool:
@@ -87,12 +92,18 @@ def make_failure(job: Job, error: SpeechError | OSError) -> FileResult:
 class FileProcessor:
     """Runs a task on files. `prepare` is called in the main process, and `process` in any process.
 
-    `report` adds a web page to each alignment. `whisper` writes the transcripts that are missing.
+    Attributes:
+        report: Whether each alignment gets a web page.
+        whisper: It writes the transcripts that are missing.
+        tiers: The names of the TextGrid tiers that hold the transcript. Without any, it is guessed.
+        output_suffix: The suffix of the format in which the results are saved.
     """
 
     task: Task[Any]
     report: bool = False
     whisper: WhisperTranscriber | None = None
+    tiers: Sequence[str] = ()
+    output_suffix: str = ""
 
     def prepare(self, job: Job, whisper_transcript: Path | None) -> Job:
         """Return the job with its transcripts. Raise a SpeechError if a file is missing.
@@ -107,12 +118,22 @@ class FileProcessor:
         if self.task.transcript_kind is None or job.utterances:
             return job
         try:
-            transcripts = find_transcripts(job.audio, self.task.transcript_kind, job.channel)
+            transcripts = find_transcripts(
+                job.audio, self.task.transcript_kind, job.channel, self._list_preferred_suffixes()
+            )
         except NoTranscriptError:
             if self.whisper is None or whisper_transcript is None:
                 raise
             transcripts = [whisper_transcript]
         return replace(job, transcripts=transcripts)
+
+    def _list_preferred_suffixes(self) -> list[str]:
+        """Return the kinds of transcript that the user's options ask for, if any."""
+        if self.tiers:
+            return [".textgrid"]
+        if self.output_suffix in SUBTITLE_SUFFIXES:  # Within one format, all the markup is kept.
+            return [self.output_suffix, *SUBTITLE_SUFFIXES]
+        return []
 
     def process(self, model: AcousticModel, job: Job) -> FileResult:
         """Run a prepared job. Return its error as a result too, so that the other files go on.
@@ -130,45 +151,68 @@ class FileProcessor:
 
     def _run_job(self, model: AcousticModel, job: Job) -> FileResult:
         """Return the task's result for a job, with its warnings and any page."""
-        recording = Recording(job.audio, channel=job.channel)
-        if self.task.transcript_kind is None:
-            value = self.task.run(model, recording)
+        recording = Recording(job.audio, channel=job.channel, track=job.track)
+        kind = self.task.transcript_kind
+        if kind is None:
+            result = FileResult(job.audio, job.channel, self.task.run(model, recording))
         else:
-            value = self._run_with_transcript(model, recording, job, self.task.transcript_kind)
-        if isinstance(value, Annotation):
-            value = replace(value, name=job.ctm_name)
-
-        # On the command line, a warning's advice names the flag and not the Python argument.
-        warnings = [text.replace("`channel=1`", setting("channel", "1")) for text in value.warnings]
-        result = FileResult(job.audio, job.channel, value, warnings=warnings)
-        if isinstance(value, Alignment):
-            result.warnings += _describe_unused_alignments(job.transcripts)
-            result.warnings += _describe_what_to_check(value, job.transcripts)
-            if job.needs_page:
-                _add_page(result, recording)
+            result = self._run_with_transcript(model, recording, job, kind)
+            name = job.transcripts[0].name if job.transcripts else "its transcript"
+            result.value = warn_of_bad_fit(result.value, name)
+            result.warnings += _describe_doubts(result.value)
+            result.notes = _describe_choice(job.transcripts) + result.notes
+        if isinstance(result.value, Annotation):
+            result.value = replace(result.value, name=job.ctm_name)
+        result.warnings = [*result.value.warnings, *result.warnings]
+        if job.needs_page and isinstance(result.value, Alignment):
+            _add_page(result, recording)
         return result
 
     def _run_with_transcript(
         self, model: AcousticModel, recording: Recording, job: Job, kind: str
-    ) -> Alignment:
+    ) -> FileResult:
         """Run the task on the job's transcript, which holds "words" or "phones" as `kind` says."""
-        run_on_utterance = partial(self._run_on_utterance, model)
         if job.utterances:
-            return align_utterances(job.utterances, run_on_utterance, recording)
+            run_on_utterance = partial(self._run_on_utterance, model)
+            alignment = align_utterances(job.utterances, run_on_utterance, recording)
+            return FileResult(job.audio, job.channel, alignment)
 
         transcript = job.transcripts[0]
+        if transcript.suffix.lower() == ".textgrid":
+            return self._run_with_textgrid(model, recording, job, kind)
+        if transcript.suffix.lower() in SUBTITLE_SUFFIXES:
+            return self._run_with_subtitles(model, recording, job)
         if self.whisper and not transcript.exists():
             write_text(transcript, self.whisper.transcribe(recording))
-        utterances = _read_utterances(transcript, job.audio, recording, kind)
-        if utterances:
-            return align_utterances(utterances, run_on_utterance, recording)
-
         text = read_transcript(transcript, kind, job.audio.stem)
-        alignment = self.task.run(model, recording, text)
-        subtitles = read_subtitle_file(transcript)
-        if subtitles:
-            return replace(alignment, cues=retime_cues(subtitles, alignment.words))
-        return alignment
+        return FileResult(job.audio, job.channel, self.task.run(model, recording, text))
+
+    def _run_with_textgrid(
+        self, model: AcousticModel, recording: Recording, job: Job, kind: str
+    ) -> FileResult:
+        """Run the task on each utterance of a TextGrid, and keep its other tiers for the result."""
+        path = job.transcripts[0]
+        whole_recording = WholeRecording(job.audio.stem, job.audio, recording.duration)
+        transcript = read_textgrid_transcript(path, whole_recording, kind, self.tiers)
+        utterances = [replace(utterance, track=job.track) for utterance in transcript.utterances]
+        # All speakers of a transcript such as a-ch2.TextGrid are on the channel that it names.
+        is_for_one_channel = path.stem.lower() != job.audio.stem.lower()
+        if not is_for_one_channel:
+            utterances = assign_speaker_channels(utterances, recording)
+        alignment = align_utterances(utterances, partial(self._run_on_utterance, model), recording)
+        alignment = replace(alignment, other_tiers=transcript.other_tiers)
+        return FileResult(job.audio, job.channel, alignment, notes=_describe_tiers(transcript))
+
+    def _run_with_subtitles(
+        self, model: AcousticModel, recording: Recording, job: Job
+    ) -> FileResult:
+        """Run the task on the text of a subtitle file, and give its cues new times."""
+        file = read_subtitle_file(job.transcripts[0])
+        subtitles = list_subtitles(file)
+        alignment = self.task.run(model, recording, join_spoken_lines(subtitles))
+        alignment, cue_warnings = retime_subtitles(file, subtitles, alignment)
+        warnings = cue_warnings if self.output_suffix in SUBTITLE_SUFFIXES else []
+        return FileResult(job.audio, job.channel, alignment, warnings=warnings)
 
     def _run_on_utterance(self, model: AcousticModel, utterance: Utterance) -> Alignment:
         """Run the task on one utterance. The result's times count from the utterance's start."""
@@ -180,36 +224,29 @@ class FileProcessor:
         return self.task.run(model, Recording(utterance.read(), SAMPLE_RATE), text)
 
 
-def _read_utterances(
-    transcript: Path, audio: Path, recording: Recording, kind: str
-) -> list[Utterance]:
-    """Return the timed utterances of a TextGrid. Any other transcript has none."""
-    if transcript.suffix.lower() != ".textgrid":
+def _describe_choice(transcripts: Sequence[Path]) -> list[str]:
+    """Return a note that says which transcript was used, if the recording has several."""
+    if len(transcripts) < 2:
         return []
-    utterances = read_utterances_from_textgrid(audio, transcript, kind)
-    # All speakers of a transcript such as a-ch2.TextGrid are on the channel that it names.
-    is_for_one_channel = transcript.stem.lower() != audio.stem.lower()
-    return utterances if is_for_one_channel else assign_speaker_channels(utterances, recording)
+    used_name, *other_names = (transcript.name for transcript in transcripts)
+    return [f"{used_name} is its transcript, and not {' or '.join(other_names)}."]
 
 
-def _describe_unused_alignments(transcripts: Sequence[Path]) -> list[str]:
-    """If the transcript is a subtitle file, return a warning for each unused aligned TextGrid."""
-    if not transcripts or transcripts[0].suffix.lower() not in (".srt", ".vtt"):
+def _describe_tiers(transcript: TextGridTranscript) -> list[str]:
+    """Return a note that says which tiers were aligned, if the TextGrid has several."""
+    other_names = [tier.shown_name for tier in transcript.other_tiers]
+    if len(transcript.tier_names) + len(other_names) < 2:
         return []
-    subtitles, *others = transcripts
-    return [
-        f"{subtitles.name} is its transcript, and not {other.name}, which is an alignment."
-        for other in others
-        if is_aligner_output(other)
-    ]
+    noun = "tier" if len(transcript.tier_names) == 1 else "tiers"
+    note = f"took the transcript from the {noun} {', '.join(map(repr, transcript.tier_names))}"
+    if other_names:
+        note += f", and not from {', '.join(map(repr, other_names))}"
+    return [f"{note}. {setting('tiers')} chooses the tiers."]
 
 
-def _describe_what_to_check(alignment: Alignment, transcripts: Sequence[Path]) -> list[str]:
-    """Return a warning if the transcript fits badly or there are doubts, and else no warning."""
-    if alignment.fits_badly:
-        name = transcripts[0].name if transcripts else "its transcript"
-        return [f"{name} fits it badly (mismatch {alignment.mismatch:.1f}). Check that they agree."]
-    if not alignment.doubtful:
+def _describe_doubts(alignment: Alignment) -> list[str]:
+    """Return a warning if there are doubts. A bad fit has its own warning, which says more."""
+    if alignment.fits_badly or not alignment.doubtful:
         return []
     doubt, *other_doubts = alignment.doubtful
     warning = f"check {doubt.start:.2f} to {doubt.end:.2f} s ({doubt.reason})"

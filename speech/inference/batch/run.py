@@ -6,10 +6,12 @@ workers.py. The results are always saved by the main process.
 
 import logging
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
+from speech.audio.tracks import check_track_number
 from speech.errors import (
     SpeechError,
     format_list,
@@ -18,11 +20,12 @@ from speech.errors import (
     setting,
     translate_os_errors,
 )
-from speech.files import expand_path
+from speech.files import expand_path, short_digest
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.batch.jobs import EACH_CHANNEL, Job, find_unknown_files, list_jobs
-from speech.inference.batch.output import OutputFolder
+from speech.inference.batch.output import Inputs, OutputFolder
 from speech.inference.batch.process import FileProcessor, FileResult, make_failure
+from speech.inference.batch.provenance import SavedFiles
 from speech.inference.batch.summary import (
     FAILED,
     PASSED_OVER,
@@ -30,9 +33,10 @@ from speech.inference.batch.summary import (
     make_summary_row,
     write_summary,
 )
+from speech.inference.batch.table import Table, open_table
 from speech.inference.batch.workers import run_in_workers
 from speech.inference.checks import parse_path, parse_paths
-from speech.inference.writers import get_format
+from speech.inference.writers import FORMATS, get_format
 from speech.text.lexicon import save_oov_dictionary
 
 Paths = str | Path | Iterable[str | Path]
@@ -51,14 +55,17 @@ class Batch:
         processor: FileProcessor,
         model: AcousticModel,
         model_source: ModelSource | None,
+        model_digest: str,
         paths: Paths,
         *,
         channel: int | str | None = None,
+        track: int | None = None,
         jobs: int = 1,
         out: str | Path | None = None,
         format: str = "textgrid",
         level: str = "phones",
         skip_existing: bool = False,
+        table: str | Path | None = None,
     ) -> None:
         """Check the options and find the recordings."""
         output_format = get_format(format)
@@ -68,30 +75,41 @@ class Batch:
             not isinstance(channel, str) or channel.lower() == EACH_CHANNEL,
             f"{setting('channel')} is a whole number or {EACH_CHANNEL!r}, not {channel!r}.",
         )
+        check_track_number(track)
         require(
             bool(out) or not skip_existing,
             f"{setting('skip_existing')} needs {setting('out', 'DIR')}.",
         )
-        self._processor = processor
+        task = processor.task
+        suffix = task.fixed_suffix or output_format.suffix
+        self._processor = replace(processor, output_suffix=suffix)
         self._model = model
         self._model_source = model_source
         self._max_workers = jobs  # The option `jobs` counts processes, and not Job objects.
         self._skip_existing = skip_existing
 
-        task = processor.task
         needs_transcript = task.transcript_kind is not None
+        self._level = level if needs_transcript else "phones"  # Only a transcript gives words.
         self._paths = parse_paths(paths, "paths")
-        self._jobs = list_jobs(self._paths, channel, needs_transcript)
+        self._jobs = list_jobs(self._paths, channel, track, needs_transcript)
         self._folder = None
+        self._table_path = parse_path(table, "table") if table else None
+        if not out and not table:
+            return
+        inputs = Inputs(self._jobs, self._list_other_inputs())
         if out:
+            settings = (model_digest, task.describe_options(), self._level, processor.tiers, track)
             self._folder = OutputFolder(
                 parse_path(out, "out"),
-                task.fixed_suffix or output_format.suffix,
+                suffix,
                 output_format,
-                level if needs_transcript else "phones",  # Without a transcript there are no words.
-                self._jobs,
-                self._list_other_inputs(),
+                self._level,
+                inputs,
+                settings_digest=short_digest(repr(settings)),
+                has_table=bool(table),
             )
+        if self._table_path:
+            self._check_table_path(self._table_path, inputs)
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -106,10 +124,12 @@ class Batch:
 
         # 2. Run the other jobs, and save each result as it comes.
         summary = _BatchSummary(self._folder)
-        with closing(self._run_jobs(jobs_to_run)) as results:
+        with self._open_table() as table, closing(self._run_jobs(jobs_to_run)) as results:
             for job, plan in zip(self._jobs, plans, strict=True):
                 result = self._save(plan, next(results)) if isinstance(plan, Job) else plan
                 summary.add(job, result)
+                if table and not result.error:
+                    table.add(self._get_csv(job, result))
                 yield result
 
         # 3. Tell the user what was done, and write the files that cover the whole batch.
@@ -123,6 +143,37 @@ class Batch:
         if self._processor.task.dictionary_file:
             files.append(self._processor.task.dictionary_file)
         return files
+
+    def _check_table_path(self, path: Path, inputs: Inputs) -> None:
+        """Raise a ConfigError unless the batch has rows, and they may be written to this file."""
+        option = setting("table")
+        require(
+            not self._processor.task.fixed_suffix, f"This result has no rows. Leave out {option}."
+        )
+        is_csv_file = path.suffix.lower() == ".csv" and not path.is_dir()
+        require(is_csv_file, f"{path}: {option} takes the name of a .csv file.")
+        inputs.add_enclosing_corpus(path.parent)
+        inputs.refuse_corpus_folder(path.parent, "table")
+        result_paths = map(self._folder.get_result_path, self._jobs) if self._folder else ()
+        is_result = path.resolve() in (result_path.resolve() for result_path in result_paths)
+        require(
+            not is_result and path not in inputs,
+            f"{path}: an input, or the result of one recording. Choose another {option}.",
+        )
+
+    def _open_table(self) -> AbstractContextManager[Table | None]:
+        """Return a context that gives the batch's table, if it has one, and saves it at the end."""
+        if self._table_path is None:
+            return nullcontext()
+        folder = self._folder.path if self._folder else self._table_path.parent
+        return open_table(self._table_path, SavedFiles(folder))
+
+    def _get_csv(self, job: Job, result: FileResult) -> str:
+        """Return a result as CSV. The provenance of a skipped one has kept that text."""
+        if not result.is_skipped:
+            return FORMATS["csv"].render(result.value, self._level)
+        provenance = self._folder.read_provenance(job) if self._folder else None
+        return provenance.table if provenance else ""
 
     def _plan(self, job: Job) -> Job | FileResult:
         """Return the job ready to run, or its result if it is skipped or cannot be done."""

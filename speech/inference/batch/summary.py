@@ -37,7 +37,7 @@ class SummaryRow(NamedTuple):
     confidence: str = ""  # the mean over the phones
     duration: str = ""  # of the recording, in seconds
     result: str = ""  # the path of the saved result
-    message: str = ""  # the error, or the warnings
+    message: str = ""  # the error, or the warnings and notes
 
 
 def make_summary_row(result: FileResult) -> SummaryRow:
@@ -56,7 +56,7 @@ def make_summary_row(result: FileResult) -> SummaryRow:
         channel=str(result.channel or ""),
         outcome=_judge_outcome(result),
         result=str(result.path or ""),
-        message=result.error or " ".join(result.warnings),
+        message=result.error or " ".join([*result.warnings, *result.notes]),
         **{column: f"{figure:.3f}" for column, figure in figures.items()},
     )
 

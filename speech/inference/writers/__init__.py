@@ -3,7 +3,7 @@
     tables.py              a row for each phone or word: plain text, CTM, TIMIT's .phn and CSV
     textgrid.py            Praat's TextGrid
     json_lines.py          JSON, the most complete format
-    subtitles.py           SRT and WebVTT, and the division of words into cues
+    subtitles.py           SRT, WebVTT and ASS, and the division of words into cues
     page.py                the web page of `--report`, with page.html and page.js. It needs audio.
 
 To add a format, write its function, and add an entry to FORMATS below. `--format`, `--help` and
@@ -82,6 +82,7 @@ FORMATS = {
     ),
     "srt": Format(".srt", subtitles.format_srt, needs_words=True),
     "vtt": Format(".vtt", subtitles.format_vtt, needs_words=True),
+    "ass": Format(".ass", subtitles.format_ass, needs_words=True),
 }
 
 

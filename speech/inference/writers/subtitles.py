@@ -1,20 +1,17 @@
-"""Write an alignment as subtitles, in SubRip (SRT) or WebVTT.
+"""Write an alignment as subtitles, in SubRip (SRT), WebVTT or Advanced SubStation Alpha (ASS).
 
 A cue is one subtitle: one or two lines of text, with the times at which they are shown. If the
-transcript was itself a subtitle file, `retime_cues` turns each Subtitle that was read from it into
-a Cue to write, with corrected times. Otherwise `make_cues` divides the words into new cues.
+transcript was itself a subtitle file, its cues are kept, with the times that alignment/retiming.py
+gave them. Otherwise `make_cues` divides the words into new cues.
 """
 
 import html
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from speech.inference.records import AlignmentData, Cue, Word, select_spoken, split_by_speaker
-from speech.text.subtitles import Subtitle
+from speech.text.subtitle_files import format_timestamp
 
 # ---- Making new cues ----
 
@@ -30,17 +27,28 @@ _CUE_ENDING_PAUSE_SECONDS = 0.7  # A pause of this length ends a cue, as a sente
 # fraction of its words. These bonuses are subtracted for a cut after a clause or in a pause.
 _CLAUSE_END_BONUS = 0.25
 _PAUSE_BONUS_PER_SECOND = 0.5
+_ABBREVIATION_PENALTY = 1.0  # It is added after an abbreviation, and outweighs all of the above.
+_MAX_ABBREVIATION_LETTERS = 6
 
-# Both patterns are for one word with its punctuation.
-_SENTENCE_END = re.compile(
+# These patterns are for one word with its punctuation. Closing quotes or brackets may follow it.
+_SENTENCE_END = re.compile(r"[.!?…]\W*$")
+_CLAUSE_END = re.compile(r"[,;:—–.!?]\W*$")
+_ABBREVIATION = re.compile(
     r"""
-    (?! \W* (?: [A-HJ-Z] | Mrs? | Ms | Dr | St ) \. $ )  # not an initial (except "I.") or a title
-    .* [.!?…]
-    \W*                                                  # any closing quotes or brackets
+    \W*
+    (?: (?: [^\W\d]{1,2} \. )+ [^\W\d]{1,2}    # with inner full stops, as U.S. or Ph.D.
+      | [A-HJ-Z]                               # an initial. "I." usually ends a sentence.
+      | (?! [Hh]m | [Mm]+h?m | [Ss]h+ \. | [Pp]ss )
+        [B-DF-HJ-NP-TV-Zb-df-hj-np-tv-xz] [b-df-hj-np-tv-xz]+  # no vowel, as Sgt., but not "Hmm."
+      | Adm | Apr | Aug | Ave | Capt | Co | Col | Corp | Dec | Dept | Det | Feb | Fig | Gen | Gov
+      | Hon | Inc | Insp | Jan | Lieut | Maj | Messrs | Mlle | Mme | Nov | Oct | Pres | Prof | Rep
+      | Rev | Sen | Sep | Sept | Supt | Univ | [Vv]ol | approx | etc
+      | MRS? | MS | DR | ST | PROF | SGT       # titles in a text that is all in upper case
+    )
+    \.
     """,
     re.VERBOSE,
 )
-_CLAUSE_END = re.compile(r"[,;:—–.!?]\W*$")
 
 
 def make_cues(alignment: AlignmentData) -> list[Cue]:
@@ -74,9 +82,26 @@ def _split_into_sentences(words: Sequence[Word]) -> Iterator[list[Word]]:
         is_before_pause = next_word is None or (
             next_word.start - word.end >= _CUE_ENDING_PAUSE_SECONDS
         )
-        if is_before_pause or (word.spaced and _SENTENCE_END.fullmatch(word.punctuated)):
+        if is_before_pause or _ends_sentence(word, next_word):
             yield sentence
             sentence = []
+
+
+def _ends_sentence(word: Word, next_word: Word) -> bool:
+    if not word.spaced or _is_abbreviation(word, next_word):
+        return False
+    return bool(_SENTENCE_END.search(word.punctuated))
+
+
+def _is_abbreviation(word: Word, next_word: Word) -> bool:
+    """Return whether a word ends in a full stop that belongs to the word itself."""
+    if _ABBREVIATION.fullmatch(word.punctuated):
+        return True
+    # Other abbreviations show in the next word, as in "No. 5" or "Approx. half".
+    has_full_stop = re.search(r"\w\.$", word.punctuated) is not None
+    is_short = len(word.text) <= _MAX_ABBREVIATION_LETTERS
+    continues_sentence = next_word.text[:1].islower() or next_word.text[:1].isdigit()
+    return has_full_stop and is_short and word.text.istitle() and continues_sentence
 
 
 def _split_to_fit(words: list[Word]) -> list[list[Word]]:
@@ -99,7 +124,9 @@ def _compute_cut_cost(words: Sequence[Word], cut: int) -> float:
     """Return the cost of a cut before `words[cut]`: its distance from the middle, less bonuses."""
     previous_word = words[cut - 1]
     cost = abs(cut / len(words) - 0.5)
-    if _CLAUSE_END.search(previous_word.punctuated):
+    if _is_abbreviation(previous_word, words[cut]):
+        cost += _ABBREVIATION_PENALTY
+    elif _CLAUSE_END.search(previous_word.punctuated):
         cost -= _CLAUSE_END_BONUS
     pause_seconds = words[cut].start - previous_word.end
     return cost - _PAUSE_BONUS_PER_SECOND * pause_seconds
@@ -121,50 +148,14 @@ def _break_into_lines(words: Iterable[Word]) -> list[str]:
     return [text[:line_break], text[line_break + 1 :]]
 
 
-# ---- Keeping the cues of the transcript ----
-
-
-def retime_cues(subtitles: Sequence[Subtitle], words: Iterable[Word]) -> list[Cue]:
-    """Return the subtitles as cues, each with the times of its spoken words.
-
-    `words` come from aligning a transcript that had one line for each line of `subtitles`. A cue
-    without speech, such as [music], is shifted as much as the cues around it are.
-    """
-    cue_index_by_line = [index for index, subtitle in enumerate(subtitles) for _ in subtitle.lines]
-    words_by_cue: dict[int, list[Word]] = defaultdict(list)
-    for word in select_spoken(words):
-        words_by_cue[cue_index_by_line[word.line]].append(word)
-
-    # Each cue with speech tells how far the subtitles are off at its time.
-    start_pairs = sorted(
-        (subtitles[index].start, cue_words[0].start) for index, cue_words in words_by_cue.items()
-    )
-    original_starts, aligned_starts = np.array(start_pairs or [(0.0, 0.0)]).T
-    shifts = aligned_starts - original_starts
-
-    def correct(original_time: float) -> float:
-        shift = float(np.interp(original_time, original_starts, shifts))
-        return max(original_time + shift, 0.0)
-
-    cues = []
-    for index, subtitle in enumerate(subtitles):
-        text = "\n".join(subtitle.styled_lines)
-        cue_words = words_by_cue[index]
-        if cue_words:
-            cues.append(Cue(cue_words[0].start, cue_words[-1].end, text, cue_words))
-        else:
-            cues.append(Cue(correct(subtitle.start), correct(subtitle.end), text, words=[]))
-    return cues
-
-
 # ---- Writing the cues ----
 
-_TAG = re.compile(r"(<[^<>]*>)")  # such as <i>, or the voice tag <v Ann>
+_TAG = re.compile(r"(<[^<>]*>)")  # such as <i> or </i>
 _TAG_OR_ENTITY = re.compile(rf"{_TAG.pattern}|&\w+;")
 _MASK = "\0"  # It stands in for a character of a tag or an entity.
 
-# SubRip has no escapes. Text that a player would take for markup is broken up with a word joiner,
-# which is an invisible character.
+# SubRip has no escapes, and ASS has them only for braces. Other text that a player would take for
+# markup is broken up with a word joiner, which is an invisible character.
 _WORD_JOINER = "\u2060"
 _SRT_MARKUP_START = re.compile(
     r"""
@@ -178,34 +169,64 @@ _SRT_MARKUP_START = re.compile(
 
 def format_srt(alignment: AlignmentData) -> str:
     """Return the alignment as SubRip subtitles."""
+    if alignment.retimed_file and alignment.retimed_file.suffix == ".srt":
+        return alignment.retimed_file.text
     blocks = []
     for number, cue in enumerate(make_cues(alignment), start=1):
-        times = _format_cue_times(cue).replace(".", ",")
+        times = _format_cue_times(cue, ".srt")
         blocks.append(f"{number}\n{times}\n{_to_srt_markup(cue.text)}\n\n")
     return "".join(blocks)
 
 
 def format_vtt(alignment: AlignmentData) -> str:
     """Return the alignment as WebVTT subtitles, with the speakers and the time of each word."""
+    if alignment.retimed_file and alignment.retimed_file.suffix == ".vtt":
+        return alignment.retimed_file.text
     blocks = ["WEBVTT\n"]
     for cue in make_cues(alignment):
         voice_tag = ""
         if cue.speaker:
             name = " ".join(cue.speaker.split())
             voice_tag = f"<v {html.escape(name, quote=False)}>"
-        blocks.append(f"{_format_cue_times(cue)}\n{voice_tag}{_insert_word_times(cue)}\n")
+        times = _format_cue_times(cue, ".vtt")
+        blocks.append(f"{times}\n{voice_tag}{_insert_word_times(cue)}\n")
     return "\n".join(blocks)
 
 
+def format_ass(alignment: AlignmentData) -> str:
+    """Return the alignment as ASS subtitles in a default style, with the speakers."""
+    if alignment.retimed_file and alignment.retimed_file.suffix == ".ass":
+        return alignment.retimed_file.text
+    import pysubs2  # Every command imports the writers, and few need this library.
+
+    file = pysubs2.SSAFile()
+    for cue in make_cues(alignment):
+        event = pysubs2.SSAEvent(
+            start=round(1000 * max(cue.start, 0)),
+            end=round(1000 * max(cue.end, 0)),
+            text=_to_ass_markup(cue.text),
+            name=" ".join(cue.speaker.replace(",", " ").split()),  # A comma would end the field.
+        )
+        file.append(event)
+    return file.to_string("ass")
+
+
 def _to_srt_markup(text: str) -> str:
-    """Convert a cue's text from WebVTT's markup to SubRip's, which has styles but no voices."""
+    """Convert a cue's text from WebVTT's markup to SubRip's, which has the same tags."""
     pieces = []
     for piece in _TAG.split(text):
         if not _TAG.fullmatch(piece):
-            pieces.append(_SRT_MARKUP_START.sub(rf"\g<0>{_WORD_JOINER}", html.unescape(piece)))
-        elif not piece.startswith("<v"):
-            pieces.append(piece)
+            piece = _SRT_MARKUP_START.sub(rf"\g<0>{_WORD_JOINER}", html.unescape(piece))
+        pieces.append(piece)
     return "".join(pieces)
+
+
+def _to_ass_markup(text: str) -> str:
+    r"""Convert a cue's text from WebVTT's markup to ASS's, as from <i> to {\i1}."""
+    text = text.replace("\\", f"\\{_WORD_JOINER}").replace("{", r"\{").replace("}", r"\}")
+    text = re.sub(r"<(\w)>", r"{\\\g<1>1}", text)
+    text = re.sub(r"</(\w)>", r"{\\\g<1>0}", text)
+    return html.unescape(text).replace("\n", r"\N")
 
 
 def _insert_word_times(cue: Cue) -> str:
@@ -224,7 +245,7 @@ def _insert_word_times(cue: Cue) -> str:
             continue
         if word.start > cue.start:
             pieces.append(cue.text[copied_until : match.start()])
-            pieces.append(f"<{_format_timestamp(word.start)}>")
+            pieces.append(f"<{format_timestamp(word.start, '.vtt')}>")
             copied_until = match.start()
         search_from = match.end()
     pieces.append(cue.text[copied_until:])
@@ -241,12 +262,7 @@ def _find_word(word: str, masked_text: str, search_from: int) -> re.Match[str] |
     return re.compile(rf"(?:{opening_punctuation})?\b{letters}").search(masked_text, search_from)
 
 
-def _format_cue_times(cue: Cue) -> str:
-    return f"{_format_timestamp(cue.start)} --> {_format_timestamp(cue.end)}"
-
-
-def _format_timestamp(seconds: float) -> str:
-    """Return a time as hours, minutes and seconds, such as 01:02:03.450."""
-    total_minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
-    hours, minutes = divmod(total_minutes, 60)
-    return f"{hours:02}:{minutes:02}:{milliseconds / 1000:06.3f}"
+def _format_cue_times(cue: Cue, suffix: str) -> str:
+    """Return a timing line. A time below 0, which a cue that was not moved may have, becomes 0."""
+    start, end = (format_timestamp(max(time, 0), suffix) for time in (cue.start, cue.end))
+    return f"{start} --> {end}"

@@ -9,6 +9,7 @@ may be appended: "talk/ann@00012.500".
 import itertools
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,11 +20,9 @@ from speech.errors import CorpusError, format_list, setting
 from speech.logs import log_warnings
 from speech.text.label_files import Interval
 from speech.text.phone_sets import SILENCE, normalise_phone
-from speech.text.textgrid import Tiers, find_tiers_by_speaker, read_textgrid
+from speech.text.textgrid import Tiers, read_textgrid
+from speech.text.transcript_tiers import TranscriptTier, find_tiers, guess_transcript_tiers
 
-# Tier names, in lower case, that say what a tier holds. The empty name matches too. Any other name
-# is read as the name of a speaker.
-_GENERIC_TIER_NAME = re.compile(r"|words?|text|transcript(ion)?s?|utterances?|sentences?|ortho?\w*")
 # Phones may overlap each other, or run past the end of the audio, by this much.
 _MAX_OVERLAP_SECONDS = 0.05
 # An utterance that reaches this close to both ends of its recording is the whole recording.
@@ -77,45 +76,49 @@ class WholeRecording:
 
 
 def read_textgrid_utterances(
-    path: Path,
-    recording: WholeRecording,
-    requested_tier: str | None = None,
-    prefer_words: bool = False,
+    path: Path, recording: WholeRecording, phone_tier_name: str | None = None
 ) -> list[Utterance]:
-    """Return the utterances that the TextGrid at `path` marks in a recording.
+    """Return the utterances that the TextGrid at `path` marks in a recording, to train on them.
 
-    The first of these kinds of tier that the TextGrid has is used:
-
-    1. Phone tiers, named `phones` or `requested_tier`. They give phones with times. Word tiers
-       are used instead, if there are any, when `prefer_words` is set or `phones` tiers are empty.
-    2. Word tiers, named `words`. They give transcripts, and are cut at pauses.
-    3. Any other tiers. Each labelled interval is one utterance, with its transcript.
-
-    Several speakers have tiers such as "ann - phones", as Montreal Forced Aligner writes them.
+    Without `phone_tier_name`, the tiers are chosen by `guess_transcript_tiers`.
     """
-    tiers = _read_tiers(path)
-    # `speech align` marks uncertain alignments in this tier. They are not labels to train on.
-    tiers.pop("doubtful", None)
-
-    phone_tier_pattern = re.escape(requested_tier) if requested_tier else "phones?"
-    phone_tiers = _select_tiers(tiers, phone_tier_pattern, recording.speaker)
-    word_tiers = _select_tiers(tiers, "words?", recording.speaker)
-    if requested_tier and not phone_tiers:
+    tiers = read_textgrid(path)
+    if not phone_tier_name:
+        return cut_tiers(recording, tiers, guess_transcript_tiers(tiers, prefer_words=False), path)
+    phone_tiers = find_tiers(tiers, re.escape(phone_tier_name), "phone")
+    if not phone_tiers:
         raise CorpusError(
-            f"{path}: has no tier {requested_tier}, only {', '.join(tiers)}. Rename its tier of "
+            f"{path}: has no tier {phone_tier_name}, only {', '.join(tiers)}. Rename its tier of "
             f"phones, or correct {setting('tier')}."
         )
-    if not requested_tier and not _has_labels(phone_tiers):
-        prefer_words = True
+    return cut_tiers(recording, tiers, phone_tiers, path)
 
-    if phone_tiers and not (prefer_words and word_tiers):
-        utterances = _cut_phone_tiers(recording, phone_tiers, path)
-    elif word_tiers:
-        utterances = _cut_word_tiers(recording, word_tiers)
-    else:
-        utterances = _cut_utterance_tiers(recording, tiers)
+
+def cut_tiers(
+    recording: WholeRecording, tiers: Tiers, transcript_tiers: Sequence[TranscriptTier], path: Path
+) -> list[Utterance]:
+    """Return the utterances of those `tiers` that hold the transcript. `path` is for messages.
+
+    A tier of phones gives phones with times, and a tier of words gives transcripts. Both are cut at
+    pauses. In a tier of utterances, each labelled interval is one utterance.
+    """
+    has_other_speakers = len(transcript_tiers) > 1
+    utterances = []
+    for name, speaker, unit in transcript_tiers:
+        speaker_recording = recording.with_speaker(speaker or recording.speaker)
+        tier = _drop_negative_times(tiers[name], path)
+        labelled = [interval for interval in tier if interval.label]
+        if unit == "phone":
+            utterances += cut_phone_tier(speaker_recording, tier, path, has_other_speakers)
+        elif unit == "word":
+            utterances += _cut_word_tier(speaker_recording, labelled, has_other_speakers)
+        else:
+            utterances += [speaker_recording.cut(*interval) for interval in labelled]
     if not utterances:
-        raise CorpusError(f"{path}: all its intervals are empty. Label them, or move it away.")
+        raise CorpusError(
+            f"{path}: its intervals are empty, or only in tiers with a name such as notes. "
+            "Label a tier with the transcript, or move the file away."
+        )
     return utterances
 
 
@@ -168,74 +171,31 @@ def _check_phones(phones: list[Interval], label_path: Path, recording_seconds: f
         earliest_start = max(end - _MAX_OVERLAP_SECONDS, start)
 
 
-def _cut_phone_tiers(
-    recording: WholeRecording, phone_tiers: Tiers, label_path: Path
+def _cut_word_tier(
+    recording: WholeRecording, words: list[Interval], has_other_speakers: bool
 ) -> list[Utterance]:
-    """Return the utterances of each speaker's phone tier."""
-    has_other_speakers = len(phone_tiers) > 1
+    """Return the utterances of one speaker's timed words, with the words joined to transcripts."""
     utterances = []
-    for speaker, tier in phone_tiers.items():
-        speaker_recording = recording.with_speaker(speaker)
-        utterances += cut_phone_tier(speaker_recording, tier, label_path, has_other_speakers)
+    for intervals in _cut_at_pauses(words, recording.seconds, has_other_speakers):
+        transcript = " ".join(interval.label for interval in intervals).strip()
+        utterances.append(recording.cut(intervals[0].start, intervals[-1].end, transcript))
     return utterances
 
 
-def _cut_word_tiers(recording: WholeRecording, word_tiers: Tiers) -> list[Utterance]:
-    """Return the utterances of each speaker's word tier, with the words joined to transcripts."""
-    has_other_speakers = len(word_tiers) > 1
-    utterances = []
-    for speaker, tier in word_tiers.items():
-        speaker_recording = recording.with_speaker(speaker)
-        words = [interval for interval in tier if interval.label]
-        for intervals in _cut_at_pauses(words, recording.seconds, has_other_speakers):
-            transcript = " ".join(interval.label for interval in intervals).strip()
-            start = intervals[0].start
-            end = intervals[-1].end
-            utterances.append(speaker_recording.cut(start, end, transcript))
-    return utterances
-
-
-def _cut_utterance_tiers(recording: WholeRecording, tiers: Tiers) -> list[Utterance]:
-    """Return an utterance for each labelled interval. A tier's name may be its speaker."""
-    utterances = []
-    for tier_name, tier in tiers.items():
-        is_generic = _GENERIC_TIER_NAME.fullmatch(tier_name.lower())
-        speaker_recording = recording if is_generic else recording.with_speaker(tier_name)
-        for start, end, transcript in tier:
-            if transcript:
-                utterances.append(speaker_recording.cut(start, end, transcript))
-    return utterances
-
-
-def _read_tiers(path: Path) -> Tiers:
-    """Return a TextGrid's interval tiers, without anything before time 0.
-
-    Praat allows negative times, but a recording starts at 0.
-    """
-    tiers: Tiers = {}
+def _drop_negative_times(tier: list[Interval], path: Path) -> list[Interval]:
+    """Return a tier without anything before time 0. Praat allows that, but a recording has none."""
+    kept_intervals = []
     dropped_labels = []
-    for name, intervals in read_textgrid(path).items():
-        tiers[name] = []
-        for start, end, label in intervals:
-            is_before_audio = start < 0 and end <= 0
-            if not is_before_audio:
-                tiers[name].append(Interval(max(start, 0.0), end, label))
-            elif label:
-                dropped_labels.append(label)
+    for start, end, label in tier:
+        is_before_audio = start < 0 and end <= 0
+        if not is_before_audio:
+            kept_intervals.append(Interval(max(start, 0.0), end, label))
+        elif label:
+            dropped_labels.append(label)
     if dropped_labels:
         listing = format_list(dropped_labels)
         log_warnings(path, [f"these end before the audio starts, and are left out: {listing}"])
-    return tiers
-
-
-def _select_tiers(tiers: Tiers, name_pattern: str, default_speaker: str) -> Tiers:
-    """Return, by speaker, the tiers whose name matches a regular expression."""
-    matching_tiers = find_tiers_by_speaker(tiers, name_pattern)
-    return {speaker or default_speaker: tier for speaker, tier in matching_tiers.items()}
-
-
-def _has_labels(tiers: Tiers) -> bool:
-    return any(interval.label for tier in tiers.values() for interval in tier)
+    return kept_intervals
 
 
 def _cut_at_pauses(

@@ -158,15 +158,15 @@ def judge_alignment(case: Case, alignment: Alignment) -> Counter[str]:
         mistakes, reported               The transcript's mistakes, and those that a doubt reports
     """
     counts = Counter(cases=1, mistakes=len(case.mistakes))
-    if len(alignment.words) != len(case.words):
-        # An annotation was taken for a word, or a word for one, so the words cannot be paired.
-        # The case then counts as one lost word, has no boundaries, and its doubts are not judged.
-        counts.update(lost_words=1, cases_with_lost_word=1)
-        return counts
-
     doubts = [Span(doubt.start, doubt.end) for doubt in alignment.doubtful]
-    for true_word, aligned_word in zip(case.words, alignment.words, strict=True):
-        counts.update(_judge_word(true_word, aligned_word, doubts))
+    if len(alignment.words) == len(case.words):
+        for true_word, aligned_word in zip(case.words, alignment.words, strict=True):
+            counts.update(_judge_word(true_word, aligned_word, doubts))
+    else:
+        # An annotation was taken for a word, or a word for one, so the words cannot be paired.
+        # The case then counts as one lost word, and all its boundaries as wrong.
+        spoken_count = sum(word.end > word.start for word in case.words)
+        counts.update(lost_words=1, boundaries=2 * spoken_count)
     if counts["lost_words"]:
         counts["cases_with_lost_word"] = 1
 

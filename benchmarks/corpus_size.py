@@ -72,14 +72,16 @@ def generate_librispeech_sized_corpus(root: Path) -> None:
     """Write 280,000 short files of noise in LibriSpeech's layout, unless `root` exists."""
     if root.exists():
         return
+    # An interrupted call must not leave a part of the corpus at `root`.
+    partial_root = root.with_suffix(".partial")
     rng = np.random.default_rng(0)
     vocabulary = [word.upper() for word in load_cmudict() if word.isalpha()][::2]  # Half of them.
     subset_by_speaker = [
         subset for subset, count in _SPEAKERS_BY_SUBSET.items() for _ in range(count)
     ]
     for speaker, subset in enumerate(subset_by_speaker):
-        chapter_folder = root / subset / str(speaker) / "1"
-        chapter_folder.mkdir(parents=True)
+        chapter_folder = partial_root / subset / str(speaker) / "1"
+        chapter_folder.mkdir(parents=True, exist_ok=True)
         lines = []
         for number in range(_UTTERANCES_PER_SPEAKER):
             utterance_id = f"{speaker}-1-{number:04}"
@@ -91,6 +93,7 @@ def generate_librispeech_sized_corpus(root: Path) -> None:
                 transcript = "SHE"
             lines.append(f"{utterance_id} {transcript}\n")
         (chapter_folder / f"{speaker}-1.trans.txt").write_text("".join(lines))
+    partial_root.rename(root)
 
 
 class GeneratedCorpus(NamedTuple):

@@ -104,7 +104,7 @@ def test_a_doubt_is_judged_by_its_distance_from_the_edit(doubts, reported, false
 
 def test_an_alignment_with_another_number_of_words_has_one_lost_word():
     assert judge_times(THREE_WORDS, TRUE_TIMES[:2]) == Counter(
-        cases=1, lost_words=1, cases_with_lost_word=1
+        cases=1, boundaries=6, lost_words=1, cases_with_lost_word=1
     )
 
 

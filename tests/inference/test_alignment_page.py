@@ -443,6 +443,14 @@ def test_the_focused_item_is_wholly_in_view(page, window, speaker_count):
         assert page.locator(":focus").evaluate(IS_UNCOVERED), (index, key)
 
 
+def test_an_arrow_key_at_the_end_of_a_lane_scrolls_nothing(long_page):
+    long_page.focus(".word")
+    long_page.evaluate("addEventListener('keydown', event => window.lastKeyEvent = event)")
+    press(long_page, "ArrowUp")
+    assert get_focused_start(long_page) == 0
+    assert long_page.evaluate("lastKeyEvent.defaultPrevented")
+
+
 def test_the_mouse_and_the_controls_do_not_scroll_the_page(page):
     page.set_viewport_size(PHONE)
     open_page(page, make_conversation([""], seconds=100))

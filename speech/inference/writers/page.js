@@ -211,9 +211,10 @@ function handleToolbarKey(event) {
     Home: 0,
     End: buttons.length - 1,
   };
-  const nextButton = buttons[indexByKey[event.key]];
-  if (nextButton) {
-    event.preventDefault();
+  if (event.key in indexByKey) {
+    event.preventDefault();  // Even at an end, where the browser would scroll the focus out of view.
+    const nextButton = buttons[indexByKey[event.key]];
+    if (!nextButton) return;
     seekTo(Number(nextButton.dataset.start));
     nextButton.focus();
   } else if (event.key === "Enter" || event.key === " ") {

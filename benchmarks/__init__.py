@@ -10,7 +10,8 @@ Accuracy:
     live.py          Live recognition, compared with that of whole files
     learners.py      Recognition and pronunciation scores of learners' speech
     words.py         Transcripts from Whisper, and subtitles that drift
-    adaptation.py    What `speech adapt` gains
+    adaptation.py    What `speech adapt` gains, and whether its verdict is right
+    misfits.py       Which TextGrids `speech adapt` leaves out
     augmentation.py  What each augmentation gains
     timit.py         Every TIMIT recipe, trained and scored (`make timit`)
 

@@ -1,6 +1,7 @@
-"""Measure how much `speech adapt` improves a model's word boundaries.
+"""Measure how much `speech adapt` improves a model's boundaries, and whether its verdict is right.
 
     python -m benchmarks.adaptation TIMIT_ROOT
+    python -m benchmarks.adaptation TIMIT_ROOT --draws 10
 
 TIMIT's labels of a few training speakers take the place of a user's corrected TextGrids. The model
 is adapted to them, and then measured on the speakers of another split.
@@ -11,15 +12,25 @@ Word boundaries  The percentage of the words' starts and ends within 20 ms, or 5
                  as in `python -m benchmarks.english`.
 Time             How long it took to write the TextGrids and recordings, and to adapt the model.
 
+With `--draws`, the model is instead adapted to random draws of 20 training utterances.
+
+Verdict          What `speech adapt` concluded from the draw's own files.
+Estimated gain   The gain that it printed, with its 95% confidence interval.
+Held-out gain    The rise in the percentage of boundaries within 20 ms on the other speakers, by
+                 `speech compare`. It counts the tiers that were corrected.
+
 It needs TIMIT or its open sample. The result is in docs/results.md.
 """
 
+import random
 import tempfile
 import time
 from argparse import ArgumentParser, RawTextHelpFormatter
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import soundfile
 
 import speech
@@ -30,8 +41,11 @@ from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree
 from speech.data.corpora.utterance import Utterance
+from speech.evaluation.boundaries import compare_boundaries
 from speech.inference.results import Alignment, Segment, Word
 from speech.text.label_files import Interval
+
+FILES_PER_DRAW = 20
 
 
 def write_corrections(folder: Path, utterances: Sequence[Utterance], with_phones: bool) -> None:
@@ -74,31 +88,103 @@ def measure_boundary_cells(checkpoint: str, utterances: Sequence[Utterance]) -> 
     return [f"{accuracy.boundaries_within_20_ms:.1f}", f"{accuracy.boundaries_within_50_ms:.1f}"]
 
 
-def main() -> None:
+def print_gains(
+    checkpoint: str,
+    training_utterances: Sequence[Utterance],
+    held_out_utterances: Sequence[Utterance],
+    speaker_counts: Sequence[int],
+) -> None:
     """Adapt the model to each number of speakers and each choice of tiers, and print the table."""
-    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
-    parser.add_argument("root", type=Path)
-    parser.add_argument("--checkpoint", default="english2")
-    parser.add_argument("--split", default="test")
-    parser.add_argument("--speakers", type=int, nargs="+", default=[3, 10])
-    options = parser.parse_args()
-
-    corpus = read_corpus(find_timit_tree(options.root))
-    held_out_utterances = corpus.split(options.split)
-    rows = [["None", "", *measure_boundary_cells(options.checkpoint, held_out_utterances), ""]]
-    for speaker_count in options.speakers:
-        corrected_utterances = select_speakers(corpus.split("train"), speaker_count)
+    rows = [["None", "", *measure_boundary_cells(checkpoint, held_out_utterances), ""]]
+    for speaker_count in speaker_counts:
+        corrected_utterances = select_speakers(training_utterances, speaker_count)
         for tiers, with_phones in (("Words", False), ("Words and phones", True)):
             with tempfile.TemporaryDirectory() as scratch:
                 corrections_folder = Path(scratch, "corrected")
                 run_folder = Path(scratch, "run")
                 start_time = time.monotonic()
                 write_corrections(corrections_folder, corrected_utterances, with_phones)
-                speech.adapt(options.checkpoint, corrections_folder, run_folder)
+                speech.adapt(checkpoint, corrections_folder, run_folder)
                 seconds = time.monotonic() - start_time
                 boundary_cells = measure_boundary_cells(str(run_folder), held_out_utterances)
             rows.append([str(speaker_count), tiers, *boundary_cells, f"{seconds:.0f} s"])
     print_table(["Speakers", "Tiers", "Word boundaries within 20 ms", "Within 50 ms", "Time"], rows)
+
+
+def measure_share_within_20_ms(
+    checkpoint: str | Path, utterances: Sequence[Utterance], with_phones: bool
+) -> float:
+    """Align the utterances, and return the percentage of paired boundaries within 20 ms."""
+    recognizer = speech.Recognizer.load(checkpoint)
+    with tempfile.TemporaryDirectory() as scratch:
+        reference_folder = Path(scratch, "reference")
+        aligned_folder = Path(scratch, "aligned")
+        write_corrections(reference_folder, utterances, with_phones)
+        for utterance in utterances:
+            transcript = " ".join(word.label for word in read_timit_words(utterance))
+            alignment = recognizer.align(utterance.audio, transcript)
+            alignment.save(aligned_folder / f"{utterance.id}.TextGrid")
+        comparison = compare_boundaries(reference_folder, aligned_folder)
+    tiers = [comparison["words"], comparison["phones"]] if with_phones else [comparison["words"]]
+    percentages = [tier["within_20ms"] for tier in tiers]
+    return float(np.average(percentages, weights=[tier["paired"] for tier in tiers]))
+
+
+def judge_verdict(verdict: str, held_out_gain: float) -> str:
+    """Return "right" or "wrong" for a verdict, or "undecided" if it was "unclear"."""
+    if verdict == "unclear":
+        return "undecided"
+    return "right" if (verdict == "better") == (held_out_gain > 0) else "wrong"
+
+
+def print_verdicts(
+    checkpoint: str,
+    training_utterances: Sequence[Utterance],
+    held_out_utterances: Sequence[Utterance],
+    draw_count: int,
+    with_phones: bool,
+) -> None:
+    """Adapt the model to random draws of files, and print each verdict beside the true gain."""
+    share_before = measure_share_within_20_ms(checkpoint, held_out_utterances, with_phones)
+    rows = []
+    outcomes: Counter[str] = Counter()
+    for draw in range(draw_count):
+        corrected_utterances = random.Random(draw).sample(training_utterances, FILES_PER_DRAW)
+        with tempfile.TemporaryDirectory() as scratch:
+            corrections_folder = Path(scratch, "corrected")
+            write_corrections(corrections_folder, corrected_utterances, with_phones)
+            result = speech.adapt(checkpoint, corrections_folder, Path(scratch, "run"))
+            share_after = measure_share_within_20_ms(
+                result.folder, held_out_utterances, with_phones
+            )
+        held_out_gain = share_after - share_before
+        outcomes[judge_verdict(result.verdict, held_out_gain)] += 1
+        assert result.gain is not None
+        estimated_gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*result.gain)
+        rows.append([str(draw), result.verdict, estimated_gain, f"{held_out_gain:+.1f}"])
+    print_table(["Draw", "Verdict", "Estimated gain", "Held-out gain"], rows)
+    print(", ".join(f"{outcomes[name]} {name}" for name in ("right", "undecided", "wrong")))
+
+
+def main() -> None:
+    """Print the table of gains, or with `--draws` the table of verdicts."""
+    parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("--checkpoint", default="english2")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--speakers", type=int, nargs="+", default=[3, 10])
+    parser.add_argument("--draws", type=int, help="check the verdict on this many draws of files")
+    parser.add_argument("--words-only", action="store_true", help="give the draws no phone tiers")
+    options = parser.parse_args()
+
+    corpus = read_corpus(find_timit_tree(options.root))
+    training = corpus.split("train")
+    held_out = corpus.split(options.split)
+    if options.draws:
+        with_phones = not options.words_only
+        print_verdicts(options.checkpoint, training, held_out, options.draws, with_phones)
+    else:
+        print_gains(options.checkpoint, training, held_out, options.speakers)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ and a tier is a sequence of intervals. `kind` is the kind of tier: "words" or "p
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Indel
@@ -24,6 +24,7 @@ from speech.text.arpabet import arpabet_to_ipa, is_arpabet, remove_stress
 from speech.text.dictionary import normalise_typography
 from speech.text.label_files import Interval, parse_timed_labels
 from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
+from speech.text.syllables import IPA_STRESS_MARKS
 from speech.text.textgrid import Tiers, find_tiers_by_speaker, read_textgrid
 from speech.text.transcripts import normalise_file_name
 
@@ -45,11 +46,34 @@ _MAX_LABEL_FILE_BYTES = 64 * 1024 * 1024
 _NON_SPEECH_LABELS = (SILENCE, NOISE, "epi")  # "epi" is TIMIT's epenthetic silence.
 
 
-def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
+class IntervalPair(NamedTuple):
+    """A word or a phone of the reference, and the same one in the hypothesis."""
+
+    reference: Interval
+    hypothesis: Interval
+
+    @property
+    def errors(self) -> tuple[float, float]:
+        """The absolute errors of the start and of the end, in seconds."""
+        start_error = abs(self.reference.start - self.hypothesis.start)
+        end_error = abs(self.reference.end - self.hypothesis.end)
+        return start_error, end_error
+
+
+class _PairedTiers(NamedTuple):
+    """All intervals of one kind on each side, and those that were paired."""
+
+    reference: list[Interval]
+    hypothesis: list[Interval]
+    pairs: list[IntervalPair]
+
+
+def compare_boundaries(reference: Path, hypothesis: Path, by: str | None = None) -> dict[str, Any]:
     """Compare the label files in two folders, or two single files.
 
     Returns what `speech compare --json` prints: the number of paired recordings, the names of the
-    unpaired ones, and the boundary errors under "words" and "phones".
+    unpaired ones, and the boundary errors under "words" and "phones". If `by` is "phone" or "file",
+    the errors of each phone or recording are added under "by_phone" or "by_file", worst first.
     """
     reference_files = find_label_files(reference)
     hypothesis_files = find_label_files(hypothesis)
@@ -64,17 +88,24 @@ def compare_boundaries(reference: Path, hypothesis: Path) -> dict[str, Any]:
             f"{min(reference_files)} and {min(hypothesis_files)}. Give both the same names."
         )
 
-    file_pairs = [
-        (reference_files[reference_name], hypothesis_files[hypothesis_name])
-        for reference_name, hypothesis_name in name_pairs.items()
-    ]
-    return {
-        "files": len(file_pairs),
+    words_by_file = {}
+    phones_by_file = {}
+    for name, hypothesis_name in name_pairs.items():
+        files = (reference_files[name], hypothesis_files[hypothesis_name])
+        words_by_file[name] = _pair_tiers(*files, "words")
+        phones_by_file[name] = _pair_tiers(*files, "phones")
+    comparison = {
+        "files": len(name_pairs),
         "only_in_reference": sorted(reference_files.keys() - name_pairs.keys()),
         "only_in_hypothesis": sorted(hypothesis_files.keys() - set(name_pairs.values())),
-        "words": _compare_tiers(file_pairs, "words"),
-        "phones": _compare_tiers(file_pairs, "phones"),
+        "words": _summarise_tiers(words_by_file.values()),
+        "phones": _summarise_tiers(phones_by_file.values()),
     }
+    if by == "phone":
+        comparison["by_phone"] = _summarise_by_phone(phones_by_file.values())
+    if by == "file":
+        comparison["by_file"] = _summarise_by_file(words_by_file, phones_by_file)
+    return comparison
 
 
 def find_label_files(root: Path) -> dict[str, LabelFiles]:
@@ -165,40 +196,25 @@ def _remove_non_speech(tier: Iterable[Interval]) -> list[Interval]:
     ]
 
 
-def _compare_tiers(
-    file_pairs: Sequence[tuple[LabelFiles, LabelFiles]], kind: str
-) -> dict[str, Any] | None:
-    """Return the interval counts and boundary errors of one kind of tier, over all recordings.
-
-    "reference", "hypothesis" and "paired" count intervals. `_summarise_errors` gives the rest.
-    Returns None if no recording has that kind of tier on both sides, or all such tiers are empty.
-    """
-    reference_count = 0
-    hypothesis_count = 0
-    errors_in_seconds: list[float] = []
-    for reference_files, hypothesis_files in file_pairs:
-        reference_tiers = read_timed_tiers(reference_files, kind)
-        hypothesis_tiers = read_timed_tiers(hypothesis_files, kind)
-        if not reference_tiers or not hypothesis_tiers:
-            continue
-        if reference_tiers.keys() != hypothesis_tiers.keys():
-            # The two sides name different speakers, so their tiers cannot be paired by name.
-            reference_tiers = _merge_speakers(reference_tiers)
-            hypothesis_tiers = _merge_speakers(hypothesis_tiers)
-        for speaker, reference in reference_tiers.items():
-            hypothesis = hypothesis_tiers[speaker]
-            reference_count += len(reference)
-            hypothesis_count += len(hypothesis)
-            errors_in_seconds += measure_boundary_errors(reference, hypothesis, kind)
-
-    if reference_count == 0 and hypothesis_count == 0:
-        return None
-    return {
-        "reference": reference_count,
-        "hypothesis": hypothesis_count,
-        "paired": len(errors_in_seconds) // 2,  # Each pair has a start and an end.
-        **_summarise_errors(errors_in_seconds),
-    }
+def _pair_tiers(
+    reference_files: LabelFiles, hypothesis_files: LabelFiles, kind: str
+) -> _PairedTiers:
+    """Pair one recording's intervals of one kind. A side without such a tier gives none."""
+    paired = _PairedTiers([], [], [])
+    reference_tiers = read_timed_tiers(reference_files, kind)
+    hypothesis_tiers = read_timed_tiers(hypothesis_files, kind)
+    if not reference_tiers or not hypothesis_tiers:
+        return paired
+    if reference_tiers.keys() != hypothesis_tiers.keys():
+        # The two sides name different speakers, so their tiers cannot be paired by name.
+        reference_tiers = _merge_speakers(reference_tiers)
+        hypothesis_tiers = _merge_speakers(hypothesis_tiers)
+    for speaker, reference in reference_tiers.items():
+        hypothesis = hypothesis_tiers[speaker]
+        paired.reference.extend(reference)
+        paired.hypothesis.extend(hypothesis)
+        paired.pairs.extend(pair_intervals(reference, hypothesis, kind))
+    return paired
 
 
 def _merge_speakers(tiers: Tiers) -> Tiers:
@@ -206,14 +222,69 @@ def _merge_speakers(tiers: Tiers) -> Tiers:
     return {_UNNAMED_SPEAKER: sorted(interval for tier in tiers.values() for interval in tier)}
 
 
-def _summarise_errors(errors_in_seconds: Sequence[float]) -> dict[str, float | None]:
-    """Return the mean error in ms, and the percentage of errors within each tolerance.
+def _summarise_tiers(recordings: Collection[_PairedTiers]) -> dict[str, Any] | None:
+    """Return the interval counts and boundary errors, or None if there are no intervals."""
+    reference_count = sum(len(recording.reference) for recording in recordings)
+    hypothesis_count = sum(len(recording.hypothesis) for recording in recordings)
+    if reference_count == 0 and hypothesis_count == 0:
+        return None
+    pairs = [pair for recording in recordings for pair in recording.pairs]
+    return {"reference": reference_count, "hypothesis": hypothesis_count, **_summarise_pairs(pairs)}
 
-    Each value is None if no boundary was measured.
+
+def _summarise_by_phone(recordings: Iterable[_PairedTiers]) -> dict[str, dict[str, Any]]:
+    """Return the counts and errors of each of the reference's phones, worst first."""
+    counts: Counter[str] = Counter()
+    pairs_by_phone = defaultdict(list)
+    for recording in recordings:
+        counts.update(_name_phone(interval.label) for interval in recording.reference)
+        for pair in recording.pairs:
+            pairs_by_phone[_name_phone(pair.reference.label)].append(pair)
+    summaries = {
+        phone: {"reference": count, **_summarise_pairs(pairs_by_phone[phone])}
+        for phone, count in sorted(counts.items())
+    }
+    return dict(sorted(summaries.items(), key=lambda item: -_get_mean_error(item[1])))
+
+
+def _name_phone(label: str) -> str:
+    """Return the phone that a label is counted under. AH0 and AH1 both count as AH."""
+    if is_arpabet(label):
+        return remove_stress(label)
+    return normalise_phone(label).lstrip("".join(IPA_STRESS_MARKS))
+
+
+def _summarise_by_file(
+    words_by_file: Mapping[str, _PairedTiers], phones_by_file: Mapping[str, _PairedTiers]
+) -> dict[str, dict[str, Any]]:
+    """Return each recording's summaries under "words" and "phones", with the worst file first."""
+    summaries = {
+        name: {
+            "words": _summarise_tiers([words_by_file[name]]),
+            "phones": _summarise_tiers([phones_by_file[name]]),
+        }
+        for name in sorted(words_by_file)
+    }
+    largest_errors = {
+        name: max(_get_mean_error(summary) for summary in summary_by_kind.values())
+        for name, summary_by_kind in summaries.items()
+    }
+    return dict(sorted(summaries.items(), key=lambda item: -largest_errors[item[0]]))
+
+
+def _get_mean_error(summary: Mapping[str, Any] | None) -> float:
+    """Return a summary's mean error in ms for sorting. It is negative if nothing was paired."""
+    return summary["mean_error_ms"] if summary and summary["paired"] else -1.0
+
+
+def _summarise_pairs(pairs: Sequence[IntervalPair]) -> dict[str, float | None]:
+    """Return the number of pairs, the mean error in ms, and the percentage within each tolerance.
+
+    Without any pair, all but the first are None.
     """
     # Without rounding, floating point could put an error of exactly 20 ms just above 20 ms.
-    errors_ms = np.round(1000 * np.array(errors_in_seconds), 3)
-    summary = {"mean_error_ms": _round_mean(errors_ms)}
+    errors_ms = np.round(1000 * np.ravel([pair.errors for pair in pairs]), 3)
+    summary = {"paired": len(pairs), "mean_error_ms": _round_mean(errors_ms)}
     for tolerance_ms in TOLERANCES_MS:
         is_within_tolerance = errors_ms <= tolerance_ms
         summary[f"within_{tolerance_ms}ms"] = _round_mean(100.0 * is_within_tolerance)
@@ -224,13 +295,13 @@ def _round_mean(values: np.ndarray) -> float | None:
     return round(float(values.mean()), 2) if len(values) > 0 else None
 
 
-def measure_boundary_errors(
+def pair_intervals(
     reference: list[Interval], hypothesis: list[Interval], kind: str
-) -> list[float]:
-    """Pair the intervals of two tiers, and return the absolute errors of their times in seconds.
+) -> list[IntervalPair]:
+    """Pair the intervals of two tiers.
 
     The pairs are the longest common subsequence of the two tiers' labels, so an interval whose
-    label differs is left out. Each pair gives the error of its start, and then that of its end.
+    label differs is left out.
     """
     reference_labels = [interval.label for interval in reference]
     hypothesis_labels = [interval.label for interval in hypothesis]
@@ -245,14 +316,11 @@ def measure_boundary_errors(
         [spellings[label] for label in hypothesis_labels],
     )
 
-    errors = []
-    for reference_index, hypothesis_index, block_length in alignment.as_matching_blocks():
-        for offset in range(block_length):
-            reference_interval = reference[reference_index + offset]
-            hypothesis_interval = hypothesis[hypothesis_index + offset]
-            errors.append(abs(reference_interval.start - hypothesis_interval.start))
-            errors.append(abs(reference_interval.end - hypothesis_interval.end))
-    return errors
+    return [
+        IntervalPair(reference[reference_index + offset], hypothesis[hypothesis_index + offset])
+        for reference_index, hypothesis_index, block_length in alignment.as_matching_blocks()
+        for offset in range(block_length)
+    ]
 
 
 def _normalise_word(label: str) -> str:

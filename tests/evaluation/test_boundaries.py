@@ -41,3 +41,52 @@ def test_two_files_are_compared_whatever_their_names(speech):
     assert result["words"]["mean_error_ms"] == 20
     assert result["only_in_reference"] == []
     assert result["only_in_hypothesis"] == []
+
+
+def write_two_files():
+    """Write two folders in which T is 40 ms late in one file, and all else is 0 or 10 ms late."""
+    for folder in ("reference", "aligned"):
+        Path(folder).mkdir()
+    words = [(0.1, 0.5, "a")]
+    reference = {"words": words, "phones": [(0.1, 0.2, "AH0"), (0.3, 0.4, "T"), (0.5, 0.6, "DX")]}
+    aligned = {"words": words, "phones": [(0.11, 0.21, "ə"), (0.34, 0.44, "t")]}
+    layouts.write_grid("reference/z.TextGrid", reference, 1)
+    layouts.write_grid("aligned/z.TextGrid", aligned, 1)
+    layouts.write_grid("reference/a.TextGrid", {"phones": [(0.1, 0.2, "AH1")]}, 1)
+    layouts.write_grid("aligned/a.TextGrid", {"phones": [(0.1, 0.2, "AH")]}, 1)
+
+
+def read_last_table(printed):
+    """Return the words of each row of the last table, without its headings."""
+    return [line.split() for line in printed.split("\n\n")[-1].splitlines()[2:]]
+
+
+def test_the_errors_of_each_phone_are_listed_worst_first(speech):
+    write_two_files()
+    command = ("compare", "reference", "aligned", "--by", "phone")
+    assert read_last_table(speech(*command).out) == [
+        "T 1 of 1 40.0 ms 0.0% 0.0% 100.0%".split(),
+        "AH 2 of 2 5.0 ms 100.0% 100.0% 100.0%".split(),
+        "DX 0 of 1".split(),
+    ]
+    by_phone = json.loads(speech(*command, "--json").out)["by_phone"]
+    assert [measures["mean_error_ms"] for measures in by_phone.values()] == [40, 5, None]
+
+
+def test_the_errors_of_each_file_are_listed_worst_first(speech):
+    write_two_files()
+    command = ("compare", "reference", "aligned", "--by", "file")
+    assert read_last_table(speech(*command).out) == [
+        "z words 1 of 1 0.0 ms 100.0% 100.0% 100.0%".split(),
+        "z phones 2 of 3 25.0 ms 50.0% 50.0% 100.0%".split(),
+        "a phones 1 of 1 0.0 ms 100.0% 100.0% 100.0%".split(),
+    ]
+    by_file = json.loads(speech(*command, "--json").out)["by_file"]
+    assert by_file["a"]["words"] is None
+    assert by_file["z"]["phones"]["mean_error_ms"] == 25
+
+
+def test_errors_by_phone_need_phone_tiers(speech):
+    layouts.write_grid("a.TextGrid", {"words": [(0.1, 0.5, "she")]}, 1)
+    output = speech("compare", "a.TextGrid", "a.TextGrid", "--by", "phone", fails=True)
+    assert "no phones in common" in output.err

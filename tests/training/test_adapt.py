@@ -84,8 +84,8 @@ def test_the_model_learns_where_the_user_puts_word_edges(
     command = ("adapt", trained_run, CORRECTIONS, "--out", "run")
     printed = speech(*command, "--dictionary", dictionary).out
     error_before, error_after = map(float, re.findall(r"mean error ([\d.]+) ms", printed))
-    assert "in 5 utterances" in printed
-    assert error_after < 0.85 * error_before
+    assert f"in {len(utterances)} utterances" in printed
+    assert error_after < 0.9 * error_before
     assert "Give run to" in printed
     assert sorted(CORRECTIONS.rglob("*")) == files_before
 
@@ -114,6 +114,8 @@ def test_the_model_learns_to_write_a_new_phone(trained_run, utterances, dictiona
     write_corrections(CORRECTIONS, relabelled, with_phones=True)
     adaptation = adapt(trained_run, CORRECTIONS, "run", dictionary=dictionary)
     assert adaptation.after.within_20ms > 70
+    assert adaptation.phones_after.within_20ms > 70
+    assert len(set(adaptation.held_out)) == len(utterances)
 
     adapted = Recognizer.load("run", "cpu")
     utterance = next(utterance for utterance in test_split if replaced_vowel in utterance.phones)
@@ -122,7 +124,7 @@ def test_the_model_learns_to_write_a_new_phone(trained_run, utterances, dictiona
 
 
 @pytest.mark.slow
-def test_the_command_says_when_adapting_gained_nothing(
+def test_the_command_says_when_there_are_too_few_files(
     speech, recognizer, trained_run, utterances, dictionary
 ):
     for utterance in utterances[:3]:
@@ -131,15 +133,21 @@ def test_the_command_says_when_adapting_gained_nothing(
         alignment.save(audio.with_suffix(".TextGrid"))
     output = speech("adapt", trained_run, CORRECTIONS, "--out", "run", "--dictionary", dictionary)
     assert "before: mean error 0.0 ms" in output.out
-    assert "It gained nothing" in output.out
+    assert "too few files to tell" in output.out
+    assert "interval" not in output.out
 
 
 @pytest.mark.slow
-def test_an_adapted_run_has_no_dev_split_and_opens_like_any_run(
+def test_an_adapted_run_holds_the_files_that_fit_and_opens_like_any_run(
     speech, trained_run, utterances, dictionary
 ):
-    write_corrections(CORRECTIONS, utterances[:3], with_phones=True)
-    adapt(trained_run, CORRECTIONS, "run", dictionary=dictionary)
+    write_corrections(CORRECTIONS, utterances[:4], with_phones=True)
+    late_audio = CORRECTIONS.resolve() / f"{utterances[3].id}.wav"
+    layouts.write_audio(late_audio, np.pad(utterances[3].read(), (SAMPLE_RATE // 2, 0), "wrap"))
+    output = speech("adapt", trained_run, CORRECTIONS, "--out", "run", "--dictionary", dictionary)
+    assert f"{late_audio}: left out" in output.err
+    assert f"do not fit them: {late_audio}" in output.out
+    assert "Phone edges\n  before: mean error" in output.out
     assert list(read_last("run")["run"]["corpus"]["fingerprints"]) == ["train"]
     assert read_results("run")["utterances"] == 3
 
@@ -159,6 +167,8 @@ def test_unusable_inputs_are_refused(sample_dev):
     assert_refused("fewer than two utterances")
     assert_refused("never written to", out=CORRECTIONS / "run")
     assert_refused("an exported file cannot learn", model="model.onnx")
+    write_correction(sample_dev[3], delay_seconds=5)
+    assert_refused("fewer than two utterances are left")
     audio = layouts.write_audio(CORRECTIONS / "b.wav", sample_dev[1].read())
     audio.with_suffix(".txt").write_text("a")
     assert_refused(r"b.wav: has no TextGrid with a tier named words")
@@ -169,7 +179,7 @@ def test_phones_that_do_not_match_the_words_are_aligned_again(sample_dev, englis
     stray_phones = [(0.123, 0.5, "AH")]
     write_correction(sample_dev[0], phones=stray_phones)
     words = write_correction(sample_dev[1], phones=stray_phones)
-    correction = read_corrections(CORRECTIONS.resolve())[1]
+    correction = read_corrections(CORRECTIONS.resolve())[0][1]
     assert not correction.utterance.phones
 
     lexicon = Lexicon()
@@ -183,7 +193,7 @@ def test_phones_that_do_not_match_the_words_are_aligned_again(sample_dev, englis
 
 def test_closures_and_flaps_become_transcription_rules(sample_dev, english_model):
     write_corrections(CORRECTIONS, sample_dev, with_phones=True)
-    corrections = read_corrections(CORRECTIONS.resolve())
+    corrections, _ = read_corrections(CORRECTIONS.resolve())
     labels = {label for correction in corrections for label in correction.utterance.phones}
     inventory = adapt_phone_set(labels, english_model.inventory, Lexicon()).inventory
     rules = learn_transcription(corrections, inventory, Lexicon())

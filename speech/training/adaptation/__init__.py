@@ -4,8 +4,9 @@ A TextGrid is Praat's file format for timed labels. Labelling conventions are th
 the user writes, and where the user puts the boundaries.
 
 - adapt.py shows the whole procedure.
-- corrections.py reads the TextGrids, adds phone times where the user gave only words, and measures
-  how far a model's word boundaries are from the user's.
+- corrections.py reads the TextGrids, and adds phone times where the user gave only words.
+- fit.py finds the TextGrids that do not fit their audio.
 - conventions.py learns the user's phone set, and how it is used for the dictionary's phones.
 - fine_tuner.py trains the model on the corrections.
+- verdict.py measures a model's boundaries against the user's, and decides whether adapting helped.
 """

@@ -1,33 +1,40 @@
 """`adapt` fine-tunes a model on corrected Praat TextGrids, and reports whether that helped.
 
-The *base model* is the model before fine-tuning. A model's *error* is the distance from the word
+The *base model* is the model before fine-tuning. A model's *error* is the distance from the
 boundaries that it aligns to those in the TextGrids.
 """
 
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from speech.data.corpora.sources import refuse_writing_into
 from speech.devices import choose_device
-from speech.errors import AlignmentError, require, setting, translate_os_errors
+from speech.errors import AlignmentError, CorpusError, require, setting, translate_os_errors
 from speech.files import expand_path
 from speech.logs import console_log
 from speech.model.run_folder import RunFolder
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
-from speech.training.adaptation.corrections import (
-    Correction,
+from speech.training.adaptation.corrections import Correction, group_by_audio, read_corrections
+from speech.training.adaptation.fine_tuner import Candidate, FineTuner
+from speech.training.adaptation.fit import find_misfits
+from speech.training.adaptation.verdict import (
+    MIN_FILE_COUNT,
     EdgeError,
-    measure_edge_error,
-    read_corrections,
+    ErrorsByCorrection,
+    Gain,
+    Verdict,
+    estimate_gain,
+    measure_errors,
+    summarise_errors,
 )
-from speech.training.adaptation.fine_tuner import FineTuner
 
-_HOLD_OUT_EVERY = 5  # Every fifth recording is held out.
+# With two folds every file is measured, and both trainings together take as long as one on all.
+_FOLD_COUNT = 2
 
 logger = logging.getLogger(__name__)
 
@@ -36,24 +43,39 @@ logger = logging.getLogger(__name__)
 class Adaptation:
     """What `adapt` returns.
 
+    Each utterance's errors after adapting are those of a model that learnt from the other half of
+    the files. The saved model learnt from all of them.
+
     Attributes:
         folder: The run folder of the adapted model.
         held_out: The utterances on which the errors were measured. Each is given as the path of its
             audio file, followed by its start time if it is only a part of that file.
-        before: The base model's error, or None if that model lacks the dictionary's phones.
-        after: The error after training on the other utterances. It is slightly optimistic, because
-            the held-out utterances also chose the number of epochs.
+        before: The error of the base model's words, or None if it lacks the dictionary's phones.
+        after: The error of the words after adapting.
+        phones_before, phones_after: The same for phones. They are None without corrected phones.
+        gain: The rise in the percentage of all edges within 20 ms, or None if `before` is None.
+        left_out: The recordings that were not used because their TextGrids do not fit them, each
+            with the reason.
     """
 
     folder: Path
     held_out: list[str]
     before: EdgeError | None
     after: EdgeError
+    phones_before: EdgeError | None
+    phones_after: EdgeError | None
+    gain: Gain | None
+    left_out: dict[Path, str]
 
     @property
     def gained(self) -> bool:
-        """Whether adapting lowered the mean square root of the word boundary errors."""
-        return self.before is None or self.after.mean_root < self.before.mean_root
+        """Whether the estimated gain is above zero. `verdict` says whether that may be chance."""
+        return self.gain is None or self.gain.estimate > 0
+
+    @property
+    def verdict(self) -> Verdict:
+        """How the adapted model compares with the base model: "better", "worse" or "unclear"."""
+        return "better" if self.gain is None else self.gain.verdict
 
 
 def adapt(
@@ -94,23 +116,20 @@ def adapt(
         console_log(),
         tempfile.TemporaryDirectory() as temporary_folder,
     ):
-        # 1. Load the base model, read the corrections, and hold some of them out.
+        # 1. Load the base model, and read the corrections that fit their audio.
         feature_folder = Path(temporary_folder, "features")
         fine_tuner = FineTuner(
             checkpoint, corrections_folder, dictionary, choose_device(device), feature_folder
         )
-        all_corrections = read_corrections(corrections_folder)
-        held_out = _choose_held_out(all_corrections)
-        remaining = [correction for correction in all_corrections if correction not in held_out]
+        all_corrections, left_out = _read_fitting_corrections(corrections_folder, fine_tuner)
 
-        # 2. Train on the remaining ones, and find the candidate with the lowest held-out error. A
-        # candidate is a number of epochs, and whether to move boundaries to spectral changes.
-        logger.info(
-            "Learning from %d utterances, and measuring on %d", len(remaining), len(held_out)
-        )
-        error_before = _measure_base_model(fine_tuner, held_out)
-        errors = fine_tuner.measure_candidates(remaining, held_out)
-        best_candidate = min(errors, key=lambda candidate: errors[candidate])
+        # 2. Cross-validate, and find the candidate with the lowest held-out error. A candidate is
+        # a number of epochs, and whether to move boundaries to spectral changes.
+        logger.info("Learning from each half of %d utterances in turn", len(all_corrections))
+        files = _group_by_file(all_corrections)
+        errors_before = _measure_base_model(fine_tuner, all_corrections)
+        errors_by_candidate = fine_tuner.cross_validate(_split_into_folds(files))
+        best_candidate = _choose_candidate(errors_by_candidate, corrections_folder)
 
         # 3. Start again from the base model, and train for that long on all the corrections.
         logger.info(
@@ -124,27 +143,79 @@ def adapt(
             out_folder.require_unused()
             shutil.copytree(final_folder.path, out_folder.path, dirs_exist_ok=True)
 
-    held_out_places = [correction.utterance.place for correction in held_out]
-    return Adaptation(out_folder.path, held_out_places, error_before, errors[best_candidate])
+    errors_after = errors_by_candidate[best_candidate]
+    word_error_after = summarise_errors(errors_after.values(), ["words"])
+    assert word_error_after is not None
+    return Adaptation(
+        folder=out_folder.path,
+        held_out=[correction.utterance.place for correction in all_corrections],
+        before=summarise_errors(errors_before.values(), ["words"]),
+        after=word_error_after,
+        phones_before=summarise_errors(errors_before.values(), ["phones"]),
+        phones_after=summarise_errors(errors_after.values(), ["phones"]),
+        gain=estimate_gain(files, errors_before, errors_after) if errors_before else None,
+        left_out=left_out,
+    )
 
 
-def _choose_held_out(corrections: Sequence[Correction]) -> list[Correction]:
-    """Return the utterances of every fifth recording, counting back from the last.
+def _read_fitting_corrections(
+    folder: Path, fine_tuner: FineTuner
+) -> tuple[list[Correction], dict[Path, str]]:
+    """Return the corrections that fit their audio, and the other recordings with the reasons."""
+    corrections, left_out = read_corrections(folder)
+    left_out |= find_misfits(corrections, fine_tuner.base_model, fine_tuner.lexicon)
+    for audio, reason in sorted(left_out.items()):
+        logger.warning("%s: left out, because %s.", audio, reason)
 
-    With fewer than five recordings, return every fifth utterance instead.
-    """
-    recordings = sorted({correction.utterance.audio for correction in corrections})
-    if len(recordings) < _HOLD_OUT_EVERY:
-        return list(corrections[::-_HOLD_OUT_EVERY])
-    held_out_audio = recordings[::-_HOLD_OUT_EVERY]
+    corrections = [each for each in corrections if each.utterance.audio not in left_out]
+    if len(corrections) < _FOLD_COUNT and left_out:
+        raise CorpusError(
+            f"{folder}: fewer than two utterances are left. Check that each TextGrid has the name "
+            "of its own recording, and that the audio was not cut after it was labelled."
+        )
+    if len(corrections) < _FOLD_COUNT:
+        raise CorpusError(
+            f"{folder}: holds fewer than two utterances, so none can be held out. Add more."
+        )
+    return corrections, left_out
+
+
+def _group_by_file(corrections: Sequence[Correction]) -> list[list[Correction]]:
+    """Return the utterances of each recording. With few recordings, each utterance stands alone."""
+    corrections_by_audio = group_by_audio(corrections)
+    if len(corrections_by_audio) < MIN_FILE_COUNT:
+        return [[correction] for correction in corrections]
+    return list(corrections_by_audio.values())
+
+
+def _split_into_folds(files: Sequence[Sequence[Correction]]) -> list[list[Correction]]:
+    """Deal the files to the folds in turn, and return each fold's utterances."""
     return [
-        correction for correction in corrections if correction.utterance.audio in held_out_audio
+        [correction for corrections in files[fold::_FOLD_COUNT] for correction in corrections]
+        for fold in range(_FOLD_COUNT)
     ]
 
 
-def _measure_base_model(fine_tuner: FineTuner, held_out: Sequence[Correction]) -> EdgeError | None:
-    """Return the base model's error, or None if it lacks phones that the dictionary uses."""
+def _measure_base_model(
+    fine_tuner: FineTuner, corrections: Sequence[Correction]
+) -> ErrorsByCorrection:
+    """Return the base model's errors, or none if it lacks phones that the dictionary uses."""
     try:
-        return measure_edge_error(fine_tuner.base_model, held_out, fine_tuner.lexicon)
+        return measure_errors(fine_tuner.base_model, corrections, fine_tuner.lexicon)
     except AlignmentError:
-        return None
+        return {}
+
+
+def _choose_candidate(
+    errors_by_candidate: Mapping[Candidate, ErrorsByCorrection], corrections_folder: Path
+) -> Candidate:
+    """Return the candidate with the lowest error over the edges of all words and phones."""
+    all_errors = [each for errors in errors_by_candidate.values() for each in errors.values()]
+    has_aligned_words = any(utterance_errors.words for utterance_errors in all_errors)
+    require(has_aligned_words, f"{corrections_folder}: none of its words could be aligned.")
+    summaries = {
+        candidate: summary
+        for candidate, errors in errors_by_candidate.items()
+        if (summary := summarise_errors(errors.values()))
+    }
+    return min(summaries, key=summaries.__getitem__)

@@ -1,4 +1,4 @@
-"""The user's corrected TextGrids: read them, complete their phones, and measure a model on them.
+"""The user's corrected TextGrids: read them, and complete their phones.
 
 A TextGrid is Praat's label file, and a tier is one sequence of timed labels in it.
 
@@ -6,52 +6,46 @@ A TextGrid is Praat's label file, and a tier is one sequence of timed labels in 
   phones. Each TextGrid must have a `words` tier.
 - Where it has no usable `phones` tier, `align_phones_to_words` finds the phones' times by forced
   alignment within each word.
-- `measure_edge_error` says how far a model's word edges, the starts and ends of words, are from the
-  user's.
 """
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.audio.recording import Recording
 from speech.data.corpora.checking import check_utterances
 from speech.data.corpora.formats.folder import read_folder
+from speech.data.corpora.formats.time_aligned import MAX_OVERLAP_SECONDS
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
-from speech.decoding.forced import START, Arc, force_align
+from speech.decoding.forced import START, Arc, BestPath, force_align
 from speech.decoding.graph import STRICT_COSTS, Graph
-from speech.errors import CorpusError, require
+from speech.errors import CorpusError
 from speech.evaluation.boundaries import (
+    LabelFiles,
     find_label_files,
     get_recording_name,
-    measure_boundary_errors,
     read_timed_tiers,
 )
-from speech.inference.alignment.aligner import Aligner
-from speech.inference.windows import Windows
 from speech.model.model import Model
-from speech.text.front_end import Token, Tokenizer
-from speech.text.inventory import OutputSymbols
+from speech.text.front_end import Tokenizer
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
 from speech.training.flat_start.hmm_gmm import replace_extra_classes
 
 _BOUNDARY_TOLERANCE_SECONDS = 0.01  # A word boundary this close to a phone boundary matches it.
-_ACCURATE_EDGE_MS = 20  # The limit for `EdgeError.within_20ms`.
 _MAX_PROBLEMS_SHOWN = 20
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Correction:
     """An utterance that the user has labelled. All times are in seconds from its start.
 
@@ -75,17 +69,21 @@ class Correction:
         ]
 
 
-def read_corrections(root: Path) -> list[Correction]:
-    """Return the corrected utterances in a folder. There must be at least two.
+def group_by_audio(corrections: Iterable[Correction]) -> dict[Path, list[Correction]]:
+    """Return the corrections of each recording."""
+    corrections_by_audio = defaultdict(list)
+    for correction in corrections:
+        corrections_by_audio[correction.utterance.audio].append(correction)
+    return corrections_by_audio
 
-    An utterance's phones are discarded if they have no times, or do not match its word boundaries.
+
+def read_corrections(root: Path) -> tuple[list[Correction], dict[Path, str]]:
+    """Return the corrected utterances in a folder, and the recordings left out with the reasons.
+
+    A recording is left out if it ends before its labels do. An utterance's phones are discarded if
+    they have no times, or do not match its word boundaries.
     """
-    corrections = _read_utterances_with_words(root)
-    if len(corrections) < 2:
-        raise CorpusError(
-            f"{root}: holds fewer than two utterances, so none can be held out. Add more."
-        )
-
+    corrections, left_out = _read_utterances_with_words(root)
     usable_corrections = []
     mismatched_locations = []
     for correction in corrections:
@@ -104,14 +102,27 @@ def read_corrections(root: Path) -> list[Correction]:
             len(mismatched_locations),
             min(mismatched_locations),
         )
-    return usable_corrections
+    return usable_corrections, left_out
 
 
-def _read_utterances_with_words(root: Path) -> list[Correction]:
+def _read_utterances_with_words(root: Path) -> tuple[list[Correction], dict[Path, str]]:
     """Read the folder as a corpus, and add to each utterance the words of its speaker's tier."""
     label_files = find_label_files(root)
     context = ReaderContext(root)
-    all_utterances = check_utterances(read_folder(context), context)
+    left_out = {}
+
+    def is_long_enough(audio: Path) -> bool:
+        """Return whether a recording lasts to the end of its labels. Leave it out if not."""
+        recording_files = label_files.get(get_recording_name(root, audio), {})
+        audio_seconds = context.index.read_audio_header(audio).seconds
+        label_seconds = _find_end_of_labels(recording_files)
+        if label_seconds > audio_seconds + MAX_OVERLAP_SECONDS:
+            left_out[audio] = (
+                f"it lasts {audio_seconds:.2f} s, but its labels go on to {label_seconds:.2f} s"
+            )
+        return audio not in left_out
+
+    all_utterances = check_utterances(read_folder(context, is_long_enough), context)
     problems = context.findings.problems
 
     corrections = []
@@ -130,7 +141,16 @@ def _read_utterances_with_words(root: Path) -> list[Correction]:
                 corrections.append(Correction(utterance, words))
     if problems:
         raise CorpusError("\n".join(problems[:_MAX_PROBLEMS_SHOWN]))
-    return corrections
+    return corrections, left_out
+
+
+def _find_end_of_labels(files: LabelFiles) -> float:
+    """Return the time in seconds at which the last word or phone of a recording's TextGrid ends."""
+    textgrid_files = {suffix: path for suffix, path in files.items() if suffix == ".textgrid"}
+    tiers: list[list[Interval]] = []
+    for kind in ("words", "phones"):
+        tiers += read_timed_tiers(textgrid_files, kind).values()
+    return max((interval.end for tier in tiers for interval in tier), default=0.0)
 
 
 def _crop_words(recording_words: Sequence[Interval], utterance: Utterance) -> list[Interval]:
@@ -175,8 +195,7 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
     phone_by_start = {0.0: SILENCE}
     tokenizer = Tokenizer(lexicon, model.inventory)
     for word in correction.words:
-        tokens = tokenizer.list_spoken_tokens(word.label)
-        word_phone_by_start = _align_word(word, tokens, frame_scores, model)
+        word_phone_by_start = _align_word(word, tokenizer, frame_scores, model)
         if word_phone_by_start:
             # The word replaces the silence after the previous word, if there is no gap between.
             phone_by_start = {
@@ -193,82 +212,47 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
 
 
 def _align_word(
-    word: Interval, tokens: Sequence[Token], frame_scores: np.ndarray, model: Model
+    word: Interval, tokenizer: Tokenizer, frame_scores: np.ndarray, model: Model
 ) -> dict[float, str]:
-    """Force-align the tokens of a word's label to its frames, and return {start in seconds: phone}.
+    """Force-align a word's label to its frames, and return {start in seconds: phone}.
 
     `frame_scores` is (frames, classes), for the whole utterance. The result is empty if the word
     has no pronunciation, or has too few frames for its phones.
     """
-    # Build a graph of the word's readings. Its nodes, called units, are phones. `final_arcs`
-    # holds a (unit, cost) pair for each unit at which the graph so far may end.
-    graph = Graph(model.inventory, STRICT_COSTS)
-    final_arcs: list[Arc] = [(START, 0.0)]
-    for token_index, token in enumerate(tokens):
-        final_arcs = graph.add_token(token, final_arcs, token_index)
-    units = replace_extra_classes(graph.units, model.inventory)
-    if not units:
-        return {}
-
-    frame_centres = model.grid.centres(len(frame_scores)) / SAMPLE_RATE
-    first_frame, end_frame = frame_centres.searchsorted([word.start, word.end])
-    word_scores = frame_scores[first_frame:end_frame]
-    min_durations = model.decoder.durations()
-    path = force_align(word_scores, units, final_arcs, min_durations, model.head.states)
+    frames = find_frames(word, model, len(frame_scores))
+    graph, final_arcs = build_label_graph(word.label, tokenizer, model)
+    path = search_graph(graph, final_arcs, frame_scores[frames], model)
     if path is None:
         return {}
 
     # The first phone starts exactly where the user put the word's start, and not at a frame.
-    later_starts = model.grid.starts(first_frame + path.starts[1:]) / SAMPLE_RATE
-    phones = [model.inventory.phones[units[unit].phone] for unit in path.units]
+    later_starts = model.grid.starts(frames.start + path.starts[1:]) / SAMPLE_RATE
+    phone_classes = path.column_by_frame[path.starts] // model.head.states
+    phones = [model.inventory.phones[phone_class] for phone_class in phone_classes]
     return dict(zip([word.start, *later_starts], phones, strict=True))
 
 
-class EdgeError(NamedTuple):
-    """The error of a model's word edges. It is a tuple, so `<` compares `mean_root` first.
-
-    Attributes:
-        mean_root: The mean square root of the absolute errors in milliseconds. Adaptation picks
-            the model with the lowest, because a few large errors would dominate the plain mean.
-        mean_ms: The mean absolute error in milliseconds.
-        within_20ms: The percentage of edges whose error is at most 20 ms.
-    """
-
-    mean_root: float
-    mean_ms: float
-    within_20ms: float
-
-    def __str__(self) -> str:
-        return f"mean error {self.mean_ms:.1f} ms, {self.within_20ms:.1f}% within 20 ms"
+def find_frames(word: Interval, model: Model, frame_count: int) -> slice:
+    """Return the model's frames whose centres lie within the word."""
+    frame_centres = model.grid.centres(frame_count) / SAMPLE_RATE
+    return slice(*frame_centres.searchsorted([word.start, word.end]))
 
 
-def measure_edge_error(
-    model: Model, corrections: Sequence[Correction], lexicon: Lexicon
-) -> EdgeError:
-    """Align each correction's words as `speech align` does, and compare with the user's times."""
-    errors_seconds = []
-    for correction in corrections:
-        aligned_words = _align_words(model, correction, lexicon)
-        errors_seconds += measure_boundary_errors(correction.words, aligned_words, "words")
-    require(
-        len(errors_seconds) > 0,
-        f"{corrections[0].utterance.audio}: none of its words could be aligned.",
-    )
-    # Without rounding, an error of exactly 20 ms could come out slightly above the tolerance.
-    errors_ms = np.round(1000 * np.array(errors_seconds), 3)
-    return EdgeError(
-        mean_root=float(np.sqrt(errors_ms).mean()),
-        mean_ms=float(errors_ms.mean()),
-        within_20ms=float(np.where(errors_ms <= _ACCURATE_EDGE_MS, 100, 0).mean()),
-    )
+def build_label_graph(label: str, tokenizer: Tokenizer, model: Model) -> tuple[Graph, list[Arc]]:
+    """Return the graph of a label's readings, and a (unit, cost) pair for each way to end it."""
+    graph = Graph(model.inventory, STRICT_COSTS)
+    final_arcs: list[Arc] = [(START, 0.0)]
+    for token_index, token in enumerate(tokenizer.list_spoken_tokens(label)):
+        final_arcs = graph.add_token(token, final_arcs, token_index)
+    return graph, final_arcs
 
 
-def _align_words(model: Model, correction: Correction, lexicon: Lexicon) -> list[Interval]:
-    """Return the correction's words with the times that the model gives them."""
-    recording = Recording(correction.utterance.read(), SAMPLE_RATE)
-    transcript = " ".join(word.label for word in correction.words)
-    model_outputs = Windows(model, recording)  # Runs the model on the recording, in windows.
-    aligner = Aligner(model_outputs)
-    phone_symbols = OutputSymbols(model.inventory)  # The aligned phones are not used here.
-    alignment = aligner.align_words(transcript, lexicon, phone_symbols)
-    return [Interval(word.start, word.end, word.text) for word in alignment.words]
+def search_graph(
+    graph: Graph, final_arcs: Sequence[Arc], frame_scores: np.ndarray, model: Model
+) -> BestPath | None:
+    """Return the best path through a graph, or None if it is empty or the frames are too few."""
+    units = replace_extra_classes(graph.units, model.inventory)
+    if not units:
+        return None
+    min_durations = model.decoder.durations()
+    return force_align(frame_scores, units, final_arcs, min_durations, model.head.states)

@@ -6,6 +6,7 @@ dev split and is not resumed, so it scores no phone errors and saves nothing whi
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -38,12 +39,8 @@ from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription
-from speech.training.adaptation.corrections import (
-    Correction,
-    EdgeError,
-    align_phones_to_words,
-    measure_edge_error,
-)
+from speech.training.adaptation.corrections import Correction, align_phones_to_words
+from speech.training.adaptation.verdict import UtteranceErrors, measure_errors
 from speech.training.callbacks.base import Callback, EnableCallbackIf, PeriodicTrigger
 from speech.training.callbacks.monitoring import MetricsFile, ProgressBar
 from speech.training.callbacks.saving import StopOnSignal, save_last_checkpoint
@@ -138,12 +135,28 @@ class FineTuner:
         base_config = from_plain_data(TrainConfig, self._base_checkpoint["run"]["config"])
         self._config = _build_config(base_config, self.base_model, data_settings, str(checkpoint))
 
-    def measure_candidates(
-        self, corrections: Sequence[Correction], held_out: Sequence[Correction]
-    ) -> dict[Candidate, EdgeError]:
-        """Train once on `corrections`, and return each candidate's error on `held_out`."""
+    def cross_validate(
+        self, folds: Sequence[Sequence[Correction]]
+    ) -> dict[Candidate, dict[Correction, UtteranceErrors]]:
+        """Return each candidate's errors on every fold, after training on the other folds."""
+        all_corrections = [correction for fold in folds for correction in fold]
+        epochs_per_round = _choose_epochs_per_round(all_corrections)
+        errors: dict[Candidate, dict[Correction, UtteranceErrors]] = defaultdict(dict)
+        for held_out in folds:
+            remaining = [correction for correction in all_corrections if correction not in held_out]
+            fold_errors = self._measure_candidates(remaining, held_out, epochs_per_round)
+            for candidate, candidate_errors in fold_errors.items():
+                errors[candidate].update(candidate_errors)
+        return errors
+
+    def _measure_candidates(
+        self,
+        corrections: Sequence[Correction],
+        held_out: Sequence[Correction],
+        epochs_per_round: int,
+    ) -> dict[Candidate, dict[Correction, UtteranceErrors]]:
+        """Train once on `corrections`, and return each candidate's errors on `held_out`."""
         utterances, inventory = self._label_utterances(corrections)
-        epochs_per_round = _choose_epochs_per_round(utterances)
         longest_candidate = Candidate(epochs=ROUND_COUNT * epochs_per_round, sharpen=False)
         config = _apply_candidate(self._config, longest_candidate)
         measuring_callback = _MeasureCandidates(held_out, self.lexicon, config.decoder)
@@ -244,7 +257,7 @@ class _MeasureCandidates(Callback):
         self.held_out = held_out
         self.lexicon = lexicon
         self.decoder_settings = decoder_settings
-        self.errors: dict[Candidate, EdgeError] = {}
+        self.errors: dict[Candidate, dict[Correction, UtteranceErrors]] = {}
 
     def trigger(self) -> None:
         """Record the errors of both candidates that stop at this epoch."""
@@ -252,8 +265,8 @@ class _MeasureCandidates(Callback):
         for sharpen in (False, True):
             settings = replace(self.decoder_settings, sharpen=sharpen)
             candidate_model = replace(model, decoder=replace(model.decoder, settings=settings))
-            error = measure_edge_error(candidate_model, self.held_out, self.lexicon)
-            self.errors[Candidate(self.epoch_num, sharpen)] = error
+            errors = measure_errors(candidate_model, self.held_out, self.lexicon)
+            self.errors[Candidate(self.epoch_num, sharpen)] = errors
 
 
 def _get_averaged_model(trainer: Trainer) -> Model:
@@ -279,9 +292,10 @@ def _score_training_split(
     return build_results(evaluation.scored_utterances, model, corpus, "train", scorer, run)
 
 
-def _choose_epochs_per_round(utterances: Sequence[Utterance]) -> int:
+def _choose_epochs_per_round(corrections: Sequence[Correction]) -> int:
     """Return how many epochs add up to about `SPEECH_SECONDS_PER_ROUND` of speech."""
-    epoch_seconds = sum(utterance.sample_count for utterance in utterances) / SAMPLE_RATE
+    sample_count = sum(correction.utterance.sample_count for correction in corrections)
+    epoch_seconds = sample_count / SAMPLE_RATE
     epochs = round(SPEECH_SECONDS_PER_ROUND / epoch_seconds)
     return min(max(epochs, 1), MAX_EPOCHS_PER_ROUND)
 

@@ -9,7 +9,7 @@ labels that have times.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from speech.audio.reading import AUDIO_SUFFIXES
@@ -34,8 +34,10 @@ _TIMIT_FILE_NAME = re.compile(r"(?:^|[-_])(?P<speaker>[mf][a-z]{3}\d)[-_]s[aix]\
 _LINE_WITH_TWO_NUMBERS = re.compile(r"^\s*\d\S*\s+\d", re.MULTILINE)
 
 
-def read_folder(context: ReaderContext) -> Iterator[Utterance]:
-    """Yield the utterances of every labelled recording, and report unpaired audio and labels."""
+def read_folder(
+    context: ReaderContext, is_wanted: Callable[[Path], bool] = lambda audio: True
+) -> Iterator[Utterance]:
+    """Yield the utterances of each wanted recording, and report unpaired audio and labels."""
     for folder, file_names in walk_folder(context.root):
         predefined_split = find_predefined_split(context.root, folder)
         subfolder_names = folder.relative_to(context.root).parts
@@ -44,6 +46,8 @@ def read_folder(context: ReaderContext) -> Iterator[Utterance]:
             label_paths = choose_files(folder, recording_files, _LABEL_SUFFIXES)
             with context.collecting_problems():
                 if audio_paths and label_paths:
+                    if not is_wanted(audio_paths[0]):
+                        continue
                     timit_name = _TIMIT_FILE_NAME.search(recording_name)
                     yield from _read_label_file(
                         label_paths[0],

@@ -24,7 +24,7 @@ from speech.text.textgrid import Tiers, read_textgrid
 from speech.text.transcript_tiers import TranscriptTier, find_tiers, guess_transcript_tiers
 
 # Phones may overlap each other, or run past the end of the audio, by this much.
-_MAX_OVERLAP_SECONDS = 0.05
+MAX_OVERLAP_SECONDS = 0.05
 # An utterance that reaches this close to both ends of its recording is the whole recording.
 _EDGE_TOLERANCE_SECONDS = 0.002
 
@@ -157,7 +157,7 @@ def _check_phones(phones: list[Interval], label_path: Path, recording_seconds: f
     if not phones:
         raise CorpusError(f"{label_path}: holds no phones. Label it, or move it away.")
     earliest_start = 0.0
-    latest_end = recording_seconds + _MAX_OVERLAP_SECONDS
+    latest_end = recording_seconds + MAX_OVERLAP_SECONDS
     for start, end, label in phones:
         if end < start or start < earliest_start or end > latest_end:
             raise CorpusError(
@@ -168,7 +168,7 @@ def _check_phones(phones: list[Interval], label_path: Path, recording_seconds: f
             raise CorpusError(
                 f"{label_path}: '{label}' at {start:.3f} s is not one phone. Split it."
             )
-        earliest_start = max(end - _MAX_OVERLAP_SECONDS, start)
+        earliest_start = max(end - MAX_OVERLAP_SECONDS, start)
 
 
 def _cut_word_tier(

@@ -1,17 +1,20 @@
 """Measure alignment without a good transcript: words from Whisper, and subtitles that drift.
 
-    python -m benchmarks.words LIBRISPEECH_CHAPTER
+    python -m benchmarks.words LIBRISPEECH_CHAPTER [--memory]
 
 The chapter's utterances are joined into one recording. Its alignment to the true text is the
 reference, so the reference times are model-labelled. Three things are printed:
 
-No text    How many of the reference words are among Whisper's, in order, and the share of those
-           whose start and end are both within 50 ms of the reference.
+No text    Whisper's word error rate (WER), how many of the reference words are among Whisper's, in
+           order, and the share of those whose start and end are both within 50 ms of the reference.
 Music      For five minutes of generated music, one at a time: how many words Whisper invents, and
            how many of them the alignment takes as spoken. That should be none.
 Subtitles  The reference is cut into cues, which are the texts shown at one time. They are made 4%
            slow and 10 s late, and then aligned. The figure is the largest error of any cue's start
            or end.
+
+With `--memory`, it prints the peak memory of `speech align --words-from` in their place, for six
+minutes and for an hour of speech. That speech comes from the chapter's whole subset.
 
 It needs the folder of one LibriSpeech chapter, and the extra `pretrained` for Whisper. The result
 is in docs/results.md.
@@ -24,8 +27,10 @@ from pathlib import Path
 import numpy as np
 import pysubs2
 import soundfile
+from rapidfuzz.distance import Levenshtein
 
 from benchmarks.conditions import generate_music
+from benchmarks.measuring import print_table, run_python
 from benchmarks.word_edges import match_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
@@ -39,13 +44,15 @@ _MUSIC_MINUTES = 5
 _MUSIC_AMPLITUDE_DIVISOR = 9  # The music has a standard deviation of 1, which would clip.
 _SUBTITLE_DELAY_SECONDS = 10
 _SUBTITLE_DRIFT_PERCENT = 4
+_MEMORY_MINUTES = (6, 60)
 
 
 def describe_agreement(reference: Alignment, hypothesis: Alignment) -> str:
     """Say how many of the reference's words the hypothesis has, and how well they are placed."""
-    matches = match_words(
-        [word.word for word in reference.words], [word.word for word in hypothesis.words]
-    )
+    reference_words = [word.word for word in reference.words]
+    hypothesis_words = [word.word for word in hypothesis.words]
+    word_error_rate = Levenshtein.distance(reference_words, hypothesis_words) / len(reference_words)
+    matches = match_words(reference_words, hypothesis_words)
     is_within_tolerance = []
     for reference_index, hypothesis_index in matches:
         reference_word = reference.words[reference_index]
@@ -53,7 +60,7 @@ def describe_agreement(reference: Alignment, hypothesis: Alignment) -> str:
         error = max(abs(word.start - reference_word.start), abs(word.end - reference_word.end))
         is_within_tolerance.append(error <= _TOLERANCE_SECONDS)
     return (
-        f"{len(matches)} of {len(reference.words)} words right, "
+        f"WER {word_error_rate:.1%}, {len(matches)} of {len(reference.words)} words right, "
         f"{np.mean(is_within_tolerance):.1%} of those within {1000 * _TOLERANCE_SECONDS:.0f} ms"
     )
 
@@ -78,13 +85,42 @@ def measure_cue_errors(reference: Alignment, retimed: Alignment) -> list[float]:
     ]
 
 
+def write_speech(subset: Path, minutes: int, path: Path) -> None:
+    """Join the first utterances of a LibriSpeech subset into a file of this length."""
+    sample_count = minutes * 60 * SAMPLE_RATE
+    with soundfile.SoundFile(path, "w", SAMPLE_RATE, channels=1) as file:
+        for utterance_path in sorted(subset.rglob("*.flac")):
+            file.write(read_audio(utterance_path)[: sample_count - file.frames])
+            if file.frames == sample_count:
+                return
+    raise SystemExit(f"{subset} holds less than {minutes} minutes of speech.")
+
+
+def print_peak_memory(subset: Path, checkpoint: str, whisper_name: str) -> None:
+    """Print the peak memory of a command that transcribes and aligns each length of speech."""
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for minutes in _MEMORY_MINUTES:
+            path = Path(scratch, f"{minutes}.wav")
+            write_speech(subset, minutes, path)
+            options = ["--words-from", whisper_name, "--out", Path(scratch, "out")]
+            usage = run_python("-m", "speech", "align", checkpoint, path, *options)
+            rows.append([str(minutes), f"{usage.peak_gigabytes:.2f} GB"])
+    print_table(["Minutes of speech", "Peak memory"], rows)
+
+
 def main() -> None:
-    """Print the three measurements."""
+    """Print the three measurements, or the peak memory."""
     parser = ArgumentParser(description=__doc__, formatter_class=RawTextHelpFormatter)
     parser.add_argument("chapter", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--words-from", default="openai/whisper-base")
+    parser.add_argument("--memory", action="store_true")
     options = parser.parse_args()
+    if options.memory:
+        subset = options.chapter.resolve().parent.parent  # The layout is SUBSET/SPEAKER/CHAPTER.
+        print_peak_memory(subset, options.checkpoint, options.words_from)
+        return
 
     recognizer = Recognizer.load(options.checkpoint)
     text_by_id = read_chapter(next(options.chapter.glob(f"*{CHAPTER_SUFFIX}")))

@@ -10,12 +10,14 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import make_encoder
+from tiny_whisper import write_tiny_whisper
 
 from speech.errors import ConfigError
 from speech.features.build import build_extractor
 from speech.features.encoders import load_encoder
 from speech.features.settings import FeatureSettings
 from speech.huggingface import load_pretrained
+from speech.inference.whisper import Whisper
 
 MODEL_ID = "someone/encoder"
 ANNOUNCEMENT = f"Downloading {MODEL_ID} from Hugging Face"
@@ -47,6 +49,8 @@ class FakeHub:
             raise self.http_library.ConnectError("There is no network.")
         if path == f"/api/models/{MODEL_ID}":
             return response_class(200, json={"id": MODEL_ID, "sha": COMMIT})
+        if path.startswith(f"/api/models/{MODEL_ID}/tree/"):  # A tokenizer looks for templates.
+            return response_class(200, json=[])
         if not path.startswith(f"/{MODEL_ID}/resolve/"):
             return response_class(404, headers={"X-Error-Code": "RepoNotFound"})
 
@@ -161,3 +165,21 @@ def test_an_interrupted_download_is_announced_when_it_continues(hub, caplog):
     huggingface_hub.hf_hub_download(MODEL_ID, "config.json")
     load_extractor()
     assert caplog.messages.count(ANNOUNCEMENT) == 1
+
+
+@pytest.mark.parametrize("missing_files", ["tokenizer*", "generation_config.json", "*processor*"])
+def test_an_interrupted_download_of_whisper_is_completed(hub, tmp_path, missing_files):
+    import huggingface_hub
+
+    hub.folder = write_tiny_whisper(tmp_path / "whisper")
+    for file in hub.folder.iterdir():
+        if not file.match(missing_files):
+            huggingface_hub.hf_hub_download(MODEL_ID, file.name)
+
+    whisper = load_pretrained(Whisper, MODEL_ID)
+    assert whisper.processor.decode([0]).strip() == "la"
+    assert whisper.is_multilingual
+
+    hub.forget_requests()
+    load_pretrained(Whisper, MODEL_ID)
+    assert hub.requests == []

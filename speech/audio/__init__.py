@@ -17,6 +17,7 @@ Signal processing:
 - cleaning.py: the removal of a DC offset, clicks and hum.
 - levels.py: the speech level.
 - vad.py: voice activity detection (VAD), which finds the speech segments.
+- chunks.py: those segments in chunks of a limited length, for Whisper.
 
 This file holds the constants that several packages share, and `FrameGrid`.
 """

@@ -80,6 +80,7 @@ class AudioFile:
         sample_count: The number of samples in each channel, at `rate`.
         channels: The number of channels.
         warnings: What the user should know about the file, such as that it is damaged.
+        used_track: The number of the audio track that is read.
         track_warning: The one of `warnings` that says which of several tracks was used, or None.
     """
 
@@ -107,6 +108,7 @@ class AudioFile:
         self.warnings = list(reader.warnings)
 
         used_track = choose_track(reader.tracks, track, self.name)
+        self.used_track = used_track.number
         self.track_warning = None
         if track is None and len(reader.tracks) > 1:
             self.track_warning = describe_track_choice(reader.tracks, used_track)

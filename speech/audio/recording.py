@@ -58,11 +58,13 @@ class Recording:
         duration: Its length in seconds.
         channel: The channel to read, counted from 1 as the user does. None mixes all channels.
         track: The audio track to read, counted from 1. None is the default track, or the first.
+        used_track: The number of the audio track that is read, even if `track` is None.
         warnings: What the user should know about the recording.
     """
 
     name: str
     duration: float
+    used_track: int
     warnings: list[str]
     # A file, which is read when needed, or samples that are already mono and at 16 kHz.
     _file_or_samples: AudioFile | np.ndarray
@@ -118,6 +120,7 @@ class Recording:
         self._file_or_samples = file
         self.name = file.name
         self.duration = file.duration
+        self.used_track = file.used_track
         # The advice is added here, because a corpus for training has no setting for the track.
         track_advice = f"Choose another with {setting('track', 'N')}."
         self.warnings = [
@@ -131,7 +134,7 @@ class Recording:
         require(sample_rate is not None, "An array needs its rate, as in sample_rate=16000.")
         assert sample_rate is not None
         check_sample_rate(sample_rate, ARRAY_NAME)
-        choose_track(SINGLE_TRACK, self.track, ARRAY_NAME)  # This refuses any but the first.
+        self.used_track = choose_track(SINGLE_TRACK, self.track, ARRAY_NAME).number
         samples = np.atleast_2d(to_float_samples(array, ARRAY_NAME))
         if samples.size == 0:
             raise AudioError(f"{ARRAY_NAME}: empty, with no samples.")

@@ -315,7 +315,8 @@ class Recognizer:
                 bool(options.get("out")),
                 f"{setting('words_from')} needs {setting('out', 'DIR')}, to save the words in.",
             )
-            whisper = WhisperTranscriber(str(words_from), lexicon.is_english)
+            device = self._model_source.device if self._model_source else "auto"
+            whisper = WhisperTranscriber(str(words_from), lexicon.is_english, device)
         processor = FileProcessor(task, report, whisper, tier_names)
         return self._make_batch(processor, paths, **options)
 

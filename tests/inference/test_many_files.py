@@ -288,7 +288,7 @@ def test_onnx_runtimes_lack_of_memory_is_recognised(recognizer, dictionary, monk
 
 def test_whisper_that_runs_out_of_memory_fails_one_file(recognizer, dictionary, monkeypatch):
     monkeypatch.setattr(whisper, "load_whisper", mock.Mock())
-    monkeypatch.setattr(whisper, "transcribe_with_whisper", allocate_too_much_in_torch)
+    monkeypatch.setattr(whisper.WhisperTranscriber, "transcribe", allocate_too_much_in_torch)
     Path("in/0.txt").unlink()
     batch = recognizer.align_many("in", dictionary=dictionary, words_from="whisper", out="out")
     first_result, *other_results = batch

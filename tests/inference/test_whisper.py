@@ -6,17 +6,21 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import layouts
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
+from tiny_whisper import write_tiny_whisper
 
 from benchmarks.conditions import generate_music
+from speech import Recognizer, devices
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
-from speech.inference import whisper as whisper_module
-from speech.inference.whisper import load_whisper, transcribe_with_whisper
+from speech.errors import ConfigError, SpeechError
+from speech.inference.whisper import Whisper, WhisperTranscriber, load_whisper
 
 SA1_LINES = ["She had your dark suit", "in greasy wash water all year."]
 ALIGN_TALKS = ["align", "english", "talks", "--out", "out", "--format", "json"]
@@ -32,49 +36,16 @@ def sa1(real_data):
 @pytest.fixture(scope="module")
 def tiny_whisper(tmp_path_factory):
     """The folder of a Whisper model with random weights, whose only word is "la"."""
-    import transformers
+    return str(write_tiny_whisper(tmp_path_factory.mktemp("whisper")))
 
-    names = ["endoftext", "startoftranscript", "en", "transcribe", "startofprev", "notimestamps"]
-    special_tokens = [f"<|{name}|>" for name in names]
-    ids = {token: index for index, token in enumerate(["Ġla", *special_tokens])}
-    tokenizer = transformers.WhisperTokenizer(ids, [], extra_special_tokens=special_tokens[1:])
-    timestamp_tokens = [f"<|{0.02 * step:.2f}|>" for step in range(1501)]
-    tokenizer.add_tokens(timestamp_tokens)
 
-    token_settings = {
-        "pad_token_id": ids["<|endoftext|>"],
-        "bos_token_id": ids["<|endoftext|>"],
-        "eos_token_id": ids["<|endoftext|>"],
-        "decoder_start_token_id": ids["<|startoftranscript|>"],
-    }
-    config = transformers.WhisperConfig(
-        vocab_size=len(tokenizer),
-        d_model=8,
-        encoder_layers=1,
-        encoder_attention_heads=1,
-        encoder_ffn_dim=8,
-        decoder_layers=1,
-        decoder_attention_heads=1,
-        decoder_ffn_dim=8,
-        **token_settings,
-    )
-    torch.manual_seed(0)
-    model = transformers.WhisperForConditionalGeneration(config)
-    model.generation_config = transformers.GenerationConfig(
-        max_length=10,
-        no_timestamps_token_id=ids["<|notimestamps|>"],
-        is_multilingual=True,
-        lang_to_id={"<|en|>": ids["<|en|>"]},
-        task_to_id={"transcribe": ids["<|transcribe|>"]},
-        suppress_tokens=[ids[token] for token in special_tokens[:-1]],
-        **token_settings,
-    )
+def make_noise(seconds):
+    return np.random.default_rng(0).standard_normal(seconds * SAMPLE_RATE) / 9
 
-    folder = tmp_path_factory.mktemp("whisper")
-    model.save_pretrained(folder)
-    processor = transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(), tokenizer)
-    processor.save_pretrained(folder)
-    return str(folder)
+
+def write_noise(name, seconds=2):
+    Path(name).parent.mkdir(exist_ok=True)
+    return layouts.write_audio(Path(name), make_noise(seconds))
 
 
 def read_spoken_words(json_path):
@@ -84,14 +55,22 @@ def read_spoken_words(json_path):
 
 @pytest.mark.parametrize("seconds", [1, 35])
 def test_whisper_writes_a_marked_transcript_at_any_length(tiny_whisper, seconds):
-    noise = np.random.default_rng(0).standard_normal(seconds * SAMPLE_RATE) / 9
-    recording = Recording(noise, SAMPLE_RATE)
+    recording = Recording(make_noise(seconds), SAMPLE_RATE)
 
-    transcript = transcribe_with_whisper(tiny_whisper, recording, is_english=True)
+    transcript = WhisperTranscriber(tiny_whisper, is_english=True).transcribe(recording)
 
     mark, *lines = transcript.splitlines()
     assert mark == f"[model-labelled by {tiny_whisper}]"
     assert set(" ".join(lines).split()) == {"la"}
+
+
+def test_whisper_runs_on_the_recognizers_device(tiny_whisper, monkeypatch):
+    recognizer = Recognizer.load("english", device="cpu")
+    monkeypatch.setattr(devices, "choose_device", lambda name: f"the device for {name}")
+    move_model = mock.Mock()
+    monkeypatch.setattr(load_whisper(tiny_whisper).model, "to", move_model)
+    list(recognizer.align_many(write_noise("a.wav"), words_from=tiny_whisper, out="out"))
+    move_model.assert_called_once_with("the device for cpu")
 
 
 def test_threads_that_start_together_share_one_model(tiny_whisper):
@@ -111,11 +90,13 @@ def test_threads_that_start_together_share_one_model(tiny_whisper):
 def test_the_transcript_is_saved_and_corrections_are_kept(speech, sa1, tiny_whisper, monkeypatch):
     transcribed_files = []
 
-    def transcribe_with_one_error(name, recording, is_english):
+    def transcribe_with_one_error(transcriber, recording):
         transcribed_files.append(Path(recording.name).name)
-        return f"[model-labelled by {name}]\n" + "\n".join(SA1_LINES).replace("dark", "duck")
+        return f"[model-labelled by {tiny_whisper}]\n" + "\n".join(SA1_LINES).replace(
+            "dark", "duck"
+        )
 
-    monkeypatch.setattr(whisper_module, "transcribe_with_whisper", transcribe_with_one_error)
+    monkeypatch.setattr(WhisperTranscriber, "transcribe", transcribe_with_one_error)
     shutil.copy(sa1, "talks/b.wav")
     Path("talks/b.txt").write_text(" ".join(SA1_LINES))
     assert "it has no transcript" in speech(*ALIGN_TALKS, fails=True).err
@@ -138,10 +119,182 @@ def test_a_model_that_is_not_whisper_is_explained(speech, sa1, tiny_encoder):
     assert "cannot be loaded as Whisper" in output.err
 
 
+# ---- Incomplete models ----
+
+
+def remove_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["model.encoder.conv1.weight"]
+    save_file(weights, folder / "model.safetensors")
+
+
+def remove_the_tokenizer(folder):
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+
+
+def empty_the_generation_config(folder):
+    (folder / "generation_config.json").write_text("{}")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (remove_a_weight, "1 of its weights are missing"),
+        (remove_the_tokenizer, "tokenizer files are missing"),
+        (empty_the_generation_config, "generation_config.json is missing or incomplete"),
+    ],
+)
+def test_an_incomplete_model_stops_the_batch_before_anything_is_written(
+    speech, tiny_whisper, damage, cause
+):
+    folder = shutil.copytree(tiny_whisper, Path("whisper").resolve())
+    damage(folder)
+    write_noise("talks/a.wav")
+    output = speech(*ALIGN_TALKS, "--words-from", folder, fails=True)
+    assert output.err.count(cause) == 1
+    assert not list(Path().rglob("*.words.txt"))
+
+
+@pytest.mark.parametrize("is_truncated", [False, True], ids=["missing", "truncated"])
+def test_a_damaged_file_is_refused_or_changes_nothing(tiny_whisper, is_truncated):
+    recording = Recording(write_noise("a.wav"))
+    _, *expected_lines = WhisperTranscriber(tiny_whisper, True).transcribe(recording).splitlines()
+    for file in Path(tiny_whisper).iterdir():
+        folder = shutil.copytree(tiny_whisper, Path(f"damaged-{file.name}").resolve())
+        (folder / file.name).unlink()
+        if is_truncated:
+            (folder / file.name).write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+        try:
+            transcriber = WhisperTranscriber(str(folder), is_english=True)
+        except ConfigError:
+            continue
+        assert transcriber.transcribe(recording).splitlines()[1:] == expected_lines
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_files(monkeypatch):
+    monkeypatch.setattr(Whisper, "from_pretrained", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(SpeechError, match=r"^The computer ran out of memory"):
+        load_whisper(str(Path.cwd()))
+
+
 def test_a_missing_transformers_library_is_explained(speech, sa1, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     output = speech(*ALIGN_TALKS, "--words-from", "a/b", fails=True)
     assert 'pip install ".[pretrained]"' in output.err
+
+
+# ---- Warnings about a transcript ----
+
+
+@pytest.fixture
+def hear_german(tiny_whisper, monkeypatch):
+    """Return a function that sets the probability of German in each of the following chunks."""
+    model = load_whisper(tiny_whisper).model
+    german_id = model.generation_config.lang_to_id["<|de|>"]
+    probabilities = []
+
+    def replace_logits(module, inputs, keywords, outputs):
+        if keywords["decoder_input_ids"].shape == (1, 1) and "encoder_outputs" not in keywords:
+            probability = torch.tensor(probabilities.pop(0))
+            outputs.logits[:] = torch.log((1 - probability) / 2)  # English and French
+            outputs.logits[..., german_id] = torch.log(probability)
+
+    with model.register_forward_hook(replace_logits, with_kwargs=True):
+        yield probabilities.extend
+
+
+def write_and_list_warnings(model_name, recording, is_english=True):
+    transcriber = WhisperTranscriber(model_name, is_english)
+    path = Path("a.words.txt")
+    if not path.exists():
+        path.write_text(transcriber.transcribe(recording))
+    return transcriber.list_warnings(path, recording)
+
+
+def test_another_language_gets_a_warning_in_every_run(speech, tiny_whisper, hear_german):
+    write_noise("talks/a.wav")
+    hear_german([0.99])  # A second detection would fail, as the list is then empty.
+    warning = "Whisper detected German in it, but it is aligned as English"
+    for _ in range(2):
+        assert warning in speech(*ALIGN_TALKS, "--words-from", tiny_whisper).err
+
+    transcript = Path("out/a.words.txt")
+    transcript.write_text(transcript.read_text().partition("\n")[2])
+    checked_warnings = WhisperTranscriber(tiny_whisper, True).list_warnings(
+        transcript, Recording("talks/a.wav")
+    )
+    assert checked_warnings == []
+
+
+@pytest.mark.parametrize(
+    ("seconds", "probabilities", "is_german"),
+    [(2, [0.4], False), (100, [0.99] + [0.01] * 6, False), (200, [0.01] + [0.999] * 6, True)],
+    ids=["unsure", "only at the start", "after the start"],
+)
+def test_only_a_majority_is_another_language(
+    tiny_whisper, hear_german, seconds, probabilities, is_german
+):
+    hear_german(probabilities)
+    warnings = write_and_list_warnings(tiny_whisper, Recording(make_noise(seconds), SAMPLE_RATE))
+    assert any("German" in warning for warning in warnings) == is_german
+
+
+@pytest.mark.parametrize("was_english", [True, False])
+@pytest.mark.parametrize("is_english", [True, False])
+def test_german_must_be_both_written_and_aligned_as_such(
+    tiny_whisper, hear_german, monkeypatch, was_english, is_english
+):
+    model = load_whisper(tiny_whisper).model
+    monkeypatch.setattr(model, "generate", mock.Mock(wraps=model.generate))
+    recording = Recording(make_noise(2), SAMPLE_RATE)
+    hear_german([0.99])
+    write_and_list_warnings(tiny_whisper, recording, was_english)
+    assert model.generate.call_args.kwargs["language"] == ("en" if was_english else "de")
+
+    warnings = write_and_list_warnings(tiny_whisper, recording, is_english)
+    assert len(warnings) == (1 if was_english or is_english else 0)
+
+
+def test_a_model_for_english_alone_detects_nothing(tiny_whisper):
+    folder = shutil.copytree(tiny_whisper, Path("whisper.en").resolve())
+    settings_path = folder / "generation_config.json"
+    settings = json.loads(settings_path.read_text())
+    del settings["lang_to_id"], settings["task_to_id"]
+    settings_path.write_text(json.dumps({**settings, "is_multilingual": False}))
+    assert write_and_list_warnings(str(folder), Recording(make_noise(2), SAMPLE_RATE)) == []
+
+
+def test_saved_words_of_another_track_or_model_get_a_warning(tiny_whisper):
+    recording = Recording(make_noise(2), SAMPLE_RATE)
+    recording.used_track = 2
+    assert write_and_list_warnings(tiny_whisper, recording) == []
+
+    other_model = str(shutil.copytree(tiny_whisper, Path("other").resolve()))
+    recording.used_track = 1
+    track_warning, model_warning = write_and_list_warnings(other_model, recording)
+    assert "of audio track 2, and not 1. Delete a.words.txt" in track_warning
+    assert f"from {tiny_whisper}, and not {other_model}. Delete a.words.txt" in model_warning
+
+
+def test_silence_gets_no_words_and_a_warning(tiny_whisper):
+    (warning,) = write_and_list_warnings(
+        tiny_whisper, Recording(np.zeros(SAMPLE_RATE), SAMPLE_RATE)
+    )
+    assert warning.startswith("Whisper wrote no words")
+
+
+# ---- Transcripts that Whisper wrote beforehand ----
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("1-2-3.json", '{"segments": [{"text": "la"}]}'), ("1-2.trans.txt", "1-2-3 LA")],
+)
+def test_another_transcript_gets_no_warning_from_whisper(speech, tiny_whisper, name, content):
+    write_noise("talks/1-2-3.wav")
+    Path("talks", name).write_text(content)
+    assert "written again" not in speech(*ALIGN_TALKS, "--words-from", tiny_whisper).err
 
 
 @pytest.mark.parametrize(

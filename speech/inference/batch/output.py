@@ -31,6 +31,7 @@ from speech.inference.batch.process import MAX_PAGE_SECONDS, FileResult
 from speech.inference.batch.provenance import Provenance, SavedFiles
 from speech.inference.batch.summary import SUMMARY_NAME, SummaryRow, make_summary_row
 from speech.inference.results import Alignment, Posteriorgram
+from speech.inference.whisper import WHISPER_SUFFIX
 from speech.inference.writers import FORMATS, Format
 from speech.text.lexicon import OOV_DICTIONARY_NAME
 from speech.text.subtitle_files import SUBTITLE_SUFFIXES
@@ -108,7 +109,7 @@ class OutputFolder:
 
     def get_whisper_transcript_path(self, job: Job) -> Path:
         """Return where Whisper's transcript of the job's recording is saved."""
-        return self.path / f"{job.name}.words.txt"
+        return self.path / f"{job.name}{WHISPER_SUFFIX}"
 
     def get_result_path(self, job: Job) -> Path:
         """Return where the job's result is saved."""

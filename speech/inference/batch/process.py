@@ -39,7 +39,7 @@ from speech.inference.alignment.utterances import (
 from speech.inference.batch.jobs import Job
 from speech.inference.results import Alignment, Annotation
 from speech.inference.tasks import Task, warn_of_bad_fit
-from speech.inference.whisper import WhisperTranscriber
+from speech.inference.whisper import WHISPER_SUFFIX, WhisperTranscriber
 from speech.text.subtitle_files import SUBTITLE_SUFFIXES
 from speech.text.subtitles import join_spoken_lines, list_subtitles
 from speech.text.transcripts import (
@@ -182,8 +182,10 @@ class FileProcessor:
             return self._run_with_textgrid(model, recording, job, kind)
         if transcript.suffix.lower() in SUBTITLE_SUFFIXES:
             return self._run_with_subtitles(model, recording, job)
-        if self.whisper and not transcript.exists():
-            write_text(transcript, self.whisper.transcribe(recording))
+        if self.whisper and transcript.name.endswith(WHISPER_SUFFIX):
+            if not transcript.exists():
+                write_text(transcript, self.whisper.transcribe(recording))
+            recording.warnings += self.whisper.list_warnings(transcript, recording)
         text = read_transcript(transcript, kind, job.audio.stem)
         return FileResult(job.audio, job.channel, self.task.run(model, recording, text))
 

@@ -1,13 +1,14 @@
 """Prune the alignment of a long recording, by finding roughly where in the transcript it is.
 
-Without pruning, forced alignment compares every frame with every word. But a free phone loop, a
-search in which any phone may follow any other, has already recognised the recording's phones. They
-have errors, but they are enough to follow the transcript's tokens, which are its written words:
+Without pruning, forced alignment compares every frame with every word. But the likeliest phone of
+each frame already gives the recording's phones. They have errors, but they are enough to follow the
+transcript's tokens, which are its written words:
 
-1. Match. Each chunk of 80 recognised phones is looked up in the transcript's phones, by the phone
-   trigrams that they share. A position with many shared trigrams is a candidate for an anchor.
-2. Chain. A beam search picks the best chain of anchors that moves forward in both sequences. A
-   chunk that matches nowhere, such as music or speech that the transcript lacks, gets no anchor.
+1. Match. Dynamic programming aligns the recognised phones with the transcript's phones, as for an
+   edit distance. For a fixed cost, a gap passes over any number of phones of either sequence, such
+   as music, speech that the transcript lacks, or a passage that was not spoken.
+2. Anchor. After each chunk of recognised phones, the alignment's position in the transcript is an
+   anchor, unless it is in a gap.
 3. Prune. Between two anchors, only a band of tokens is searched: those between the anchors, and a
    margin on each side. Tokens that are far from every anchor are left out of the graph, so a
    chapter can be aligned to the text of a whole book.
@@ -23,33 +24,48 @@ have errors, but they are enough to follow the transcript's tokens, which are it
 
 An anchor fixes no boundary: within the bands, the search is as free as for a short recording. The
 docstring of forced.py explains how that search keeps its memory bounded.
+
+The matching compares every recognised phone with every phone of the transcript, and has no beam.
+In a list that is read many times, a few seconds of speech fit many places, and the errors of a weak
+model can make a wrong place fit best. Only the rest of the recording shows which place is right.
+The time grows with the product of the two lengths, but there are far fewer phones than frames and
+HMM states. The memory grows only with their sum, by the method of Hirschberg (1975), "A linear
+space algorithm for computing maximal common subsequences".
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from speech.decoding.forced import collapse_runs
+from speech.jit import compiled
 from speech.text.arpabet import remove_stress
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory
 
-# A chunk of this many recognised phones, which is several seconds of speech, gets one anchor.
-_CHUNK_PHONES = 80
-# Inserted and deleted phones shift a chunk's matches against each other. Each match votes for
-# the chunk's position, so votes are counted in bins this wide, and two neighbouring bins are added.
-_BIN_PHONES = 8
-_MIN_CANDIDATE_SHARE = 0.5  # A candidate has more than this share of its chunk's highest vote.
+# A phone that is the likeliest for a shorter time is mostly an error, and is not recognised.
+_MIN_PHONE_SECONDS = 0.03
+# A chunk of this many recognised phones, which is a second or two of speech, gets one anchor.
+_CHUNK_PHONES = 16
 
-# An anchor adds its votes, which are in nats, to a chain's score. This much is subtracted, so that
-# matches by chance gain little.
-_ANCHOR_COST = 20.0
-# In nats, for each unit of log(1 + drift in chunks). Drift is how much further a chain moves in one
-# sequence than in the other. The logarithm keeps a jump over a long unspoken passage affordable.
-_DRIFT_COST = 20.0
-_BEAM_SIZE = 256  # Chains.
+# The scores of the matching. They are integers, which makes it twice as fast. They are chosen so
+# that the phones of a model with 60% errors gain on average, while unrelated phones lose.
+_MATCH_SCORE = 5
+_SUBSTITUTION_SCORE = -2
+_INSERTION_COST = 2  # For a recognised phone that the transcript lacks.
+_DELETION_COST = 1  # For a phone of the transcript that was not recognised.
+_GAP_EDGE_COST = 20  # For entering a gap, and again for leaving it.
+# For passing over text in a gap. Without it, a list in a fixed order can slip by a whole round.
+_MAX_SKIP_COST = 200
+_IMPOSSIBLE_SCORE = -(2**30)
+
+# The two states of the matching, as rows of its scores.
+_MATCHING = 0
+_IN_GAP = 1
 
 # A band extends this many phones of the transcript past its anchors, whose positions are rough.
 _BAND_MARGIN_PHONES = 80
@@ -57,18 +73,18 @@ _BAND_MARGIN_PHONES = 80
 _KEPT_MARGIN_PHONES = 400
 
 
-class PhoneLoop(NamedTuple):
-    """What a free phone loop has recognised in a recording.
+class RecognisedPhones(NamedTuple):
+    """The phones of a recording as they are recognised without its transcript.
 
     Attributes:
-        phones: The class of each phone on its best path. Silences are omitted.
+        phones: The class of each phone. Silences are omitted.
         end_frames: The frame after each of those phones.
-        is_sound: For each frame, whether the path is in such a phone and not in silence.
+        frame_count: The length of the recording.
     """
 
     phones: ndarray
     end_frames: ndarray
-    is_sound: ndarray
+    frame_count: int
 
 
 class TokenBand(NamedTuple):
@@ -86,10 +102,26 @@ class ExpectedPhones(NamedTuple):
     token_indices: ndarray
 
 
+def recognise_phones(
+    likeliest_classes: ndarray, is_silent: ndarray, frames_per_second: float
+) -> RecognisedPhones:
+    """Return the phones of greedy decoding, from the likeliest class of each frame.
+
+    The free phone loop of the emissions would not do. It pays so much for each phone that it
+    leaves out half of the phones of a weak model, whose posteriors are flat.
+    """
+    frame_count = len(likeliest_classes)
+    classes, start_frames = collapse_runs(likeliest_classes)
+    end_frames = np.append(start_frames[1:], frame_count)
+    min_frames = math.floor(_MIN_PHONE_SECONDS * frames_per_second)
+    is_phone = ~is_silent[classes] & (end_frames - start_frames >= min_frames)
+    return RecognisedPhones(classes[is_phone], end_frames[is_phone], frame_count)
+
+
 def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> ExpectedPhones:
     """Return the phones of the likeliest way to say each token.
 
-    Non-speech annotations are left out. So are silent phones, which `PhoneLoop` lacks too.
+    Non-speech annotations are left out. So are silent phones, which `RecognisedPhones` lacks too.
     """
     variants = inventory.transcription.variants
 
@@ -117,7 +149,7 @@ def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> Expec
 
 
 def prune_search(
-    phone_loop: PhoneLoop, expected: ExpectedPhones, token_count: int
+    recognised: RecognisedPhones, expected: ExpectedPhones, token_count: int
 ) -> tuple[ndarray, list[TokenBand]]:
     """Return the indices of the tokens to keep in the graph, and the bands to search.
 
@@ -128,10 +160,11 @@ def prune_search(
         return np.arange(token_count), []
 
     # The start and the end of the recording are anchored to those of the text.
-    anchors = _find_anchors(phone_loop.phones, text_phones)
+    anchors = _find_anchors(recognised.phones, text_phones)
     text_positions = np.array([0, *(anchor.text_position for anchor in anchors), len(text_phones)])
-    end_frames = [int(phone_loop.end_frames[anchor.recognised_position]) for anchor in anchors]
-    end_frames.append(len(phone_loop.is_sound))
+    last_phones = [anchor.recognised_position - 1 for anchor in anchors]
+    end_frames = recognised.end_frames[last_phones].tolist()
+    end_frames.append(recognised.frame_count)
 
     # The two ends of the text also cover any tokens there that have no phones.
     token_by_position = np.concatenate([[0], expected.token_indices[1:], [token_count]])
@@ -146,122 +179,102 @@ def prune_search(
     for first_token, end_token in zip(first_kept_tokens, end_kept_tokens, strict=True):
         is_kept[first_token:end_token] = True
 
-    # A band reaches from just before one anchor to just after the next.
-    first_tokens = find_tokens_at(-_BAND_MARGIN_PHONES)[:-1]
-    end_tokens = find_tokens_at(_BAND_MARGIN_PHONES)[1:]
+    # The band between two anchors also reaches to the next anchor on each side, because the
+    # matching may jump over a passage a few phones too early or too late.
+    first_tokens = np.append(0, find_tokens_at(-_BAND_MARGIN_PHONES)[:-2])
+    end_tokens = np.append(find_tokens_at(_BAND_MARGIN_PHONES)[2:], token_count)
     bands = [TokenBand(*band) for band in zip(end_frames, first_tokens, end_tokens, strict=True)]
     return np.flatnonzero(is_kept), bands
 
 
-class _Anchor(NamedTuple):
-    """A recognised phone and a phone of the transcript that are at about the same place."""
+class _Point(NamedTuple):
+    """A point of the matching: how many phones of each sequence lie before it, and its state."""
 
     recognised_position: int
     text_position: int
+    state: int
 
 
-class _Chain(NamedTuple):
-    """A sequence of anchors, as a linked list. The empty chain has no `previous`."""
+def _find_anchors(recognised_phones: ndarray, text_phones: ndarray) -> list[_Point]:
+    """Return the points between chunks at which the best matching is not in a gap, in order."""
+    # The more the text exceeds the speech, the more certain it is that passages are skipped.
+    spoken_share = min(len(recognised_phones) / len(text_phones), 1)
+    skip_cost = round(_MAX_SKIP_COST * spoken_share)
 
-    score: float
-    last_anchor: _Anchor
-    previous: "_Chain | None"
+    def find_points_between(start: _Point, end: _Point) -> list[_Point]:
+        """Find the best matching's point in the middle, and then the points in each half."""
+        phone_count = end.recognised_position - start.recognised_position
+        chunk_count = math.ceil(phone_count / _CHUNK_PHONES)
+        if chunk_count < 2:
+            return []
+        middle_position = start.recognised_position + chunk_count // 2 * _CHUNK_PHONES
+        first_half = recognised_phones[start.recognised_position : middle_position]
+        second_half = recognised_phones[middle_position : end.recognised_position]
+        text = text_phones[start.text_position : end.text_position]
+
+        scores = _score_prefixes(first_half, text, start.state, skip_cost)
+        scores += _score_prefixes(second_half[::-1], text[::-1], end.state, skip_cost)[:, ::-1]
+        state, text_offset = np.unravel_index(scores.argmax(), scores.shape)
+        del scores  # The recursion would keep one such array for each level.
+        middle = _Point(middle_position, start.text_position + int(text_offset), int(state))
+        return [*find_points_between(start, middle), middle, *find_points_between(middle, end)]
+
+    start = _Point(0, 0, _IN_GAP)
+    end = _Point(len(recognised_phones), len(text_phones), _IN_GAP)
+    return [point for point in find_points_between(start, end) if point.state == _MATCHING]
 
 
-def _find_anchors(recognised_phones: ndarray, text_phones: ndarray) -> list[_Anchor]:
-    """Return the best chain of anchors, in order. It is empty if nothing matches well enough."""
-    matches = _TrigramMatches(recognised_phones, text_phones)
-    beam = [_Chain(score=0.0, last_anchor=_Anchor(0, 0), previous=None)]
-    for chunk_start in range(0, len(matches), _CHUNK_PHONES):
-        chunk = np.arange(chunk_start, min(chunk_start + _CHUNK_PHONES, len(matches)))
-        chunk_middle = int(chunk[len(chunk) // 2])
-        text_positions, votes = matches.locate_chunk(chunk, chunk_middle)
-        # The chains also stay in the beam as they are, because a chunk need not get an anchor.
-        beam += _extend_chains(beam, chunk_middle, text_positions, votes)
-        beam.sort(key=lambda chain: chain.score, reverse=True)
-        del beam[_BEAM_SIZE:]
+def _score_prefixes(
+    recognised_phones: ndarray, text_phones: ndarray, first_state: int, skip_cost: int
+) -> ndarray:
+    """Return the best score of matching all recognised phones with each prefix of the text.
 
-    reversed_anchors = []
-    chain = beam[0]
-    while chain.previous is not None:
-        reversed_anchors.append(chain.last_anchor)
-        chain = chain.previous
-    return reversed_anchors[::-1]
-
-
-def _extend_chains(
-    chains: Sequence[_Chain], recognised_position: int, text_positions: ndarray, votes: ndarray
-) -> list[_Chain]:
-    """Return a new chain for each candidate anchor, which continues the chain that suits it best.
-
-    The candidates pair `recognised_position` with each of `text_positions`.
+    The result is (2, text phones + 1), with a row for each state in which the matching can end.
     """
-    chain_scores = np.array([chain.score for chain in chains])
-    last_recognised = np.array([chain.last_anchor.recognised_position for chain in chains])
-    last_in_text = np.array([chain.last_anchor.text_position for chain in chains])
-
-    recognised_advance = recognised_position - last_recognised
-    text_advance = text_positions[:, None] - last_in_text  # (candidates, chains)
-    drift_in_chunks = np.abs(text_advance - recognised_advance) / _CHUNK_PHONES
-    link_scores = chain_scores - _DRIFT_COST * np.log1p(drift_in_chunks)
-    link_scores[text_advance <= 0] = -np.inf
-
-    best_chains = link_scores.argmax(1).tolist()
-    scores = (link_scores.max(1) + votes - _ANCHOR_COST).tolist()
-    anchors = [_Anchor(recognised_position, position) for position in text_positions.tolist()]
-    return [
-        _Chain(score, anchor, previous=chains[best_chain])
-        for score, anchor, best_chain in zip(scores, anchors, best_chains, strict=True)
-    ]
+    scores = np.full((2, len(text_phones) + 1), -_GAP_EDGE_COST, np.int32)
+    scores[first_state, 0] = 0
+    scores[_IN_GAP, 1:] = scores[_IN_GAP, 0] - skip_cost
+    scores[_MATCHING, 1:] = scores[_IN_GAP, 1:] - _GAP_EDGE_COST
+    _advance_scores(
+        scores, recognised_phones.astype(np.int32), text_phones.astype(np.int32), skip_cost
+    )
+    return scores
 
 
-class _TrigramMatches:
-    """Where in the transcript each trigram of recognised phones occurs.
+@compiled()
+def _advance_scores(
+    scores: ndarray, recognised_phones: ndarray, text_phones: ndarray, skip_cost: int
+) -> None:
+    """Advance the (2, text phones + 1) scores through the recognised phones, in place.
 
-    The position of a trigram is that of its first phone. The length is the number of recognised
-    trigrams.
+    The inner loop compiles to vector instructions, because it reads only the scores of the phone
+    before, has no test for the start of the text, and keeps its sums in 32 bits.
     """
+    in_gap = scores[_IN_GAP]
+    # The score of the matching state after j phones of the text is at index j + 2.
+    previous = np.full(len(in_gap) + 2, _IMPOSSIBLE_SCORE, np.int32)
+    current = previous.copy()
+    current[2:] = scores[_MATCHING]
 
-    def __init__(self, recognised_phones: ndarray, text_phones: ndarray) -> None:
-        self._text_length = len(text_phones)
-        phone_count = 1 + max(recognised_phones.max(initial=0), text_phones.max())
-        recognised_trigrams = _encode_trigrams(recognised_phones, phone_count)
-        text_trigrams = _encode_trigrams(text_phones, phone_count)
+    for position, phone in enumerate(recognised_phones):
+        previous, current = current, previous
+        current[2] = max(previous[2] - _INSERTION_COST, in_gap[0] - _GAP_EDGE_COST)
+        for j in range(len(text_phones)):
+            # Up to two phones of the text are deleted before phone j, which is paired.
+            start_score = max(previous[j + 1], np.int32(previous[j] - _DELETION_COST))
+            start_score = max(previous[j + 2], np.int32(start_score - _DELETION_COST))
+            pair_score = _MATCH_SCORE if text_phones[j] == phone else _SUBSTITUTION_SCORE
+            paired = np.int32(start_score + pair_score)
+            inserted = np.int32(previous[j + 3] - _INSERTION_COST)
+            after_gap = np.int32(in_gap[j + 1] - _GAP_EDGE_COST)
+            current[j + 3] = max(paired, inserted, after_gap)
+            in_gap[j + 1] = max(in_gap[j + 1], np.int32(current[j + 3] - _GAP_EDGE_COST))
 
-        # Recognised trigram i occurs at `_text_positions[_first_matches[i] : _end_matches[i]]`.
-        self._text_positions = text_trigrams.argsort(kind="stable")
-        sorted_trigrams = text_trigrams[self._text_positions]
-        self._first_matches = sorted_trigrams.searchsorted(recognised_trigrams, "left")
-        self._end_matches = sorted_trigrams.searchsorted(recognised_trigrams, "right")
-
-    def __len__(self) -> int:
-        return len(self._first_matches)
-
-    def locate_chunk(self, chunk: ndarray, chunk_middle: int) -> tuple[ndarray, ndarray]:
-        """Return the text positions at which a chunk's middle may be, and their votes in nats.
-
-        `chunk` holds the positions of consecutive recognised trigrams. Each match of one of them
-        votes for the position that it implies for the middle. The true matches all agree.
-        """
-        first_matches = self._first_matches[chunk]
-        end_matches = self._end_matches[chunk]
-        match_ranges = zip(first_matches, end_matches, strict=True)
-        matches = np.concatenate([self._text_positions[first:end] for first, end in match_ranges])
-        match_counts = end_matches - first_matches
-        distances_from_middle = (chunk - chunk_middle).repeat(match_counts)
-        implied_middles = (matches - distances_from_middle).clip(0, self._text_length - 1)
-
-        # A rare trigram is better evidence than a common one, so a vote is the trigram's surprisal.
-        surprisals = np.log(self._text_length / match_counts.repeat(match_counts))
-        bin_count = 2 + self._text_length // _BIN_PHONES
-        bin_votes = np.bincount(implied_middles // _BIN_PHONES, surprisals, minlength=bin_count)
-        pair_votes = bin_votes[:-1] + bin_votes[1:]
-
-        best_pairs = np.flatnonzero(pair_votes > _MIN_CANDIDATE_SHARE * pair_votes.max())
-        pair_centres = (best_pairs + 1) * _BIN_PHONES
-        return pair_centres.clip(max=self._text_length - 1), pair_votes[best_pairs]
-
-
-def _encode_trigrams(phones: ndarray, phone_count: int) -> ndarray:
-    """Return one number for each three consecutive phones, which are its digits."""
-    return (phones[:-2] * phone_count + phones[1:-1]) * phone_count + phones[2:]
+        # A gap passes over text only between chunks, because this loop cannot be vectorised.
+        if (position + 1) % _CHUNK_PHONES == 0:
+            best_score = in_gap[0]
+            for j in range(len(in_gap)):
+                best_score = max(best_score, in_gap[j])
+                in_gap[j] = max(in_gap[j], best_score - skip_cost)
+                current[j + 2] = max(current[j + 2], in_gap[j] - _GAP_EDGE_COST)
+    scores[_MATCHING] = current[2:]

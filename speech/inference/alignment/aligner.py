@@ -142,7 +142,7 @@ class Aligner:
         with open_emissions(self.windows, self.costs) as emissions:
             # 3. Pruning chooses the tokens to search in each stretch. A short text is not pruned.
             expected_phones = list_expected_phones(tokens, inventory)
-            kept_indices, bands = prune_search(emissions.phone_loop, expected_phones, len(tokens))
+            kept_indices, bands = prune_search(emissions.recognised, expected_phones, len(tokens))
 
             # 4. The graph holds every way in which these tokens may be spoken.
             kept_tokens = [tokens[token_index] for token_index in kept_indices]
@@ -179,7 +179,7 @@ class Aligner:
         _check_sizes(duration, len(labels))
         expected_phones = _list_label_phones(labels, inventory)
         with open_emissions(self.windows, self.costs) as emissions:
-            _, bands = prune_search(emissions.phone_loop, expected_phones, len(labels))
+            _, bands = prune_search(emissions.recognised, expected_phones, len(labels))
             graph = build_phone_graph(labels, inventory, self.costs)
             path = self._search(graph, emissions, np.arange(len(labels)), bands)
             if path is None:

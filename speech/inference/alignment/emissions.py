@@ -35,7 +35,7 @@ from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.boundaries import compute_log_bands, measure_spectral_change
 from speech.decoding.forced import expand_to_frames
 from speech.decoding.graph import Costs
-from speech.decoding.pruning import PhoneLoop
+from speech.decoding.pruning import RecognisedPhones, recognise_phones
 from speech.decoding.viterbi import viterbi
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.windows import Window, Windows
@@ -81,6 +81,20 @@ class FrameTable:
         self._file.close()
 
 
+class PhoneLoop(NamedTuple):
+    """What a free phone loop has recognised in a recording.
+
+    Attributes:
+        phones: The class of each phone on its best path. Silences are omitted.
+        end_frames: The frame after each of those phones.
+        is_sound: For each frame, whether the path is in such a phone and not in silence.
+    """
+
+    phones: np.ndarray
+    end_frames: np.ndarray
+    is_sound: np.ndarray
+
+
 @dataclass(frozen=True)
 class Emissions:
     """All that alignment keeps of a recording's audio and of the model's outputs.
@@ -91,6 +105,7 @@ class Emissions:
         scores: The emissions, (frames, classes * states), for the classes of the graph.
         posteriors: The phone posteriors, (frames, phones).
         phone_loop: The best path of the free phone loop.
+        recognised: The phones of greedy decoding, which pruning matches with the transcript.
         silence_scores: For each frame, the emission of the best silent phone, without entry cost.
         frame_weights: For each frame, the weight in the formula of the emissions.
         spectral_change: For each frame, how fast the spectrum changes at its start. It is None
@@ -102,6 +117,7 @@ class Emissions:
     scores: FrameTable
     posteriors: FrameTable
     phone_loop: PhoneLoop
+    recognised: RecognisedPhones
     silence_scores: np.ndarray
     frame_weights: np.ndarray
     spectral_change: np.ndarray | None
@@ -145,13 +161,16 @@ def _compute_emissions(
     model = windows.model
     # These stay in memory, so they have small types.
     loop_classes = []
+    likeliest_classes = []
     silence_scores = []
     frame_weights = []
     spectral_change = []
     for window in windows:
         window_scores = _score_window(model, window, costs)
         scores.append(window_scores.scores[window.core])
-        posteriors.append(window_scores.posteriors[window.core])
+        core_posteriors = window_scores.posteriors[window.core]
+        posteriors.append(core_posteriors)
+        likeliest_classes.append(core_posteriors.argmax(axis=1).astype(np.int16))
         loop_classes.append(window_scores.loop_classes[window.core].astype(np.int16))
         silence_scores.append(window_scores.silence_scores[window.core].astype(np.float32))
         frame_weights.append(window_scores.frame_weights[window.core].astype(np.float32))
@@ -159,12 +178,15 @@ def _compute_emissions(
             window_change = _measure_spectral_change_in(window, model.grid)
             spectral_change.append(window_change[window.core].astype(np.float32))
 
+    is_silent = model.inventory.is_silent
+    frame_rate = SAMPLE_RATE / model.grid.hop
     return Emissions(
         inventory=model.inventory,
         grid=model.grid,
         scores=scores,
         posteriors=posteriors,
-        phone_loop=_build_phone_loop(np.concatenate(loop_classes), model.inventory.is_silent),
+        phone_loop=_build_phone_loop(np.concatenate(loop_classes), is_silent),
+        recognised=recognise_phones(np.concatenate(likeliest_classes), is_silent, frame_rate),
         silence_scores=np.concatenate(silence_scores),
         frame_weights=np.concatenate(frame_weights),
         spectral_change=np.concatenate(spectral_change) if spectral_change else None,

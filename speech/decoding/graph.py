@@ -116,7 +116,7 @@ class Costs:
     # The last three do not affect the path. They are for speech/inference/alignment/doubts.py.
 
     # A stretch is doubtful if the free phone loop beats the path there by `doubt_threshold`, plus
-    # `doubt_per_frame` for each frame.
+    # `doubt_per_frame` for each frame. For words, the threshold rises if many of them fit poorly.
     doubt_threshold: float = 40.0
     doubt_per_frame: float = 0.7
     # In frames. A longer phone is doubtful, as it may include another sound. It is not fitted.

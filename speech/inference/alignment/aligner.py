@@ -245,9 +245,7 @@ class Aligner:
             labels, segments, boundaries, untranscribed.keys(), word_tokens.keys()
         )
 
-        reasons = doubts.choose_reasons(
-            word_tokens, segments, emissions, is_doubtful, untranscribed, self.costs
-        )
+        reasons = doubts.choose_reasons(word_tokens, segments, emissions, untranscribed, self.costs)
         word_doubts = doubts.build_word_doubts(words, reasons, duration)
         mismatch = segments.compute_mismatch()
         unspoken_count = sum(word.start == word.end for word in words)

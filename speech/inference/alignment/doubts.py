@@ -3,8 +3,9 @@
 The free phone loop is a search without a transcript, in which any phone may follow any other.
 `find_doubtful_frames` marks the frames in which it fits much better than the aligned path. Between
 words, such frames are sound that the transcript lacks, which `find_untranscribed_sounds` reports.
-In a word, they are a poor fit. `choose_reasons` finds that and all other reasons to doubt a word,
-and `build_word_doubts` reports them.
+In a word, they are a poor fit, if they also stand out from the recording's other words.
+`choose_reasons` finds that and all other reasons to doubt a word, and `build_word_doubts` reports
+them.
 """
 
 import itertools
@@ -13,7 +14,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
-from speech.decoding.forced import expand_to_frames
+from speech.decoding.forced import collapse_runs, expand_to_frames
 from speech.decoding.graph import NO_TOKEN, Costs
 from speech.decoding.viterbi import viterbi
 from speech.inference.alignment.emissions import COST_FRAMES_PER_SECOND, Emissions
@@ -28,6 +29,14 @@ NO_PRONUNCIATION = "no pronunciation"
 POOR_FIT = "poor fit"
 UNCERTAIN_PLACE = "uncertain place"
 DRAWN_OUT = "drawn out"
+
+# With a weak model, the phone loop leads in parts of many right words. So a poor fit needs this
+# multiple of the lead that a quarter of the words reach. Few transcripts have that many mistakes.
+_POOR_FIT_LEAD_RATIO = 9.0
+_USUAL_LEAD_QUANTILE = 0.75
+_MIN_WORDS_FOR_USUAL_LEAD = 100
+# The threshold rises at most by this factor, so a transcript that is wrong throughout is doubted.
+_MAX_THRESHOLD_FACTOR = 2.5
 
 # A sound between words that is no longer than this may be a breath, and is not reported.
 _MAX_BREATH_SECONDS = 0.15
@@ -55,19 +64,57 @@ def find_doubtful_frames(segments: Segments, emissions: Emissions, costs: Costs)
     """Return, for each frame, whether it lies in a stretch where the path fits badly.
 
     That is a stretch in which the free phone loop leads the path by more than
-    `costs.doubt_threshold`, plus `costs.doubt_per_frame` for each frame. A Viterbi search with two
-    states finds these stretches: state 0 follows the path, and state 1 follows the loop, whose
-    emissions are 0.
+    `costs.doubt_threshold`, plus `costs.doubt_per_frame` for each frame.
     """
-    # In the emissions, the loop has already paid `gap_per_frame` for each frame of sound. Here it
-    # pays `doubt_per_frame` instead, for every frame.
-    loop_frame_costs = np.where(emissions.phone_loop.is_sound, costs.gap_per_frame, 0)
-    path_bonuses = emissions.frame_weights * (costs.doubt_per_frame - loop_frame_costs)
-    frame_count = len(path_bonuses)
-    scores = np.column_stack([segments.frame_scores + path_bonuses, np.zeros(frame_count)])
+    leads = _measure_loop_leads(segments, emissions, costs)
+    return _find_leading_stretches(leads, costs.doubt_threshold)
 
+
+def find_poorly_fitting_tokens(
+    leads: np.ndarray, frame_tokens: np.ndarray, costs: Costs
+) -> set[int]:
+    """Return the tokens in stretches that fit badly, and much worse than most words do.
+
+    For each frame, `leads` has the phone loop's lead in nats, and `frame_tokens` the token's index.
+    """
+    is_in_word = frame_tokens != NO_TOKEN
+    _, word_starts = collapse_runs(frame_tokens[is_in_word])
+    leads_by_word = np.split(leads[is_in_word], word_starts[1:])
+    word_leads = [_find_largest_sum(frame_leads) for frame_leads in leads_by_word]
+
+    threshold = costs.doubt_threshold
+    if len(word_leads) >= _MIN_WORDS_FOR_USUAL_LEAD:
+        usual_lead = float(np.quantile(word_leads, _USUAL_LEAD_QUANTILE))
+        threshold = max(threshold, _POOR_FIT_LEAD_RATIO * usual_lead)
+        threshold = min(threshold, _MAX_THRESHOLD_FACTOR * costs.doubt_threshold)
+    is_poor_fit = _find_leading_stretches(leads, threshold)
+    return set(frame_tokens[is_poor_fit].tolist()) - {NO_TOKEN}
+
+
+def _find_largest_sum(values: np.ndarray) -> float:
+    """Return the largest sum of consecutive values, or 0 if all are negative."""
+    sums = np.append(0, values.cumsum())
+    return float(np.max(sums - np.minimum.accumulate(sums)))
+
+
+def _measure_loop_leads(segments: Segments, emissions: Emissions, costs: Costs) -> np.ndarray:
+    """Return by how many nats the free phone loop beats the path in each frame."""
+    # In the emissions, the loop scores 0 and has already paid `gap_per_frame` for each frame of
+    # sound. Here it pays `doubt_per_frame` instead, for every frame.
+    loop_frame_costs = np.where(emissions.phone_loop.is_sound, costs.gap_per_frame, 0)
+    loop_scores = emissions.frame_weights * (loop_frame_costs - costs.doubt_per_frame)
+    return loop_scores - segments.frame_scores
+
+
+def _find_leading_stretches(leads: np.ndarray, threshold: float) -> np.ndarray:
+    """Return, for each frame, whether it lies in a stretch whose leads add up to over `threshold`.
+
+    A Viterbi search with two states finds them: state 0 follows the path, and state 1 the loop.
+    """
+    frame_count = len(leads)
+    scores = np.column_stack([-leads, np.zeros(frame_count)])
     # The rows are from state 0, state 1 and the start. The columns are to 0, 1 and the end.
-    transitions = np.tile([0.0, -costs.doubt_threshold, 0.0], (3, 1))
+    transitions = np.tile([0.0, -threshold, 0.0], (3, 1))
     min_frames = np.ones(2, int)
     states, starts = viterbi(scores, transitions, min_frames, columns_per_phone=1)
     return expand_to_frames(states, starts, frame_count) == 1
@@ -100,7 +147,6 @@ def choose_reasons(
     tokens: Mapping[int, Token],
     segments: Segments,
     emissions: Emissions,
-    is_doubtful: np.ndarray,
     untranscribed_sounds: Mapping[int, Doubt],
     costs: Costs,
 ) -> list[str | None]:
@@ -108,8 +154,9 @@ def choose_reasons(
 
     The keys of `tokens` are their indices in the transcript.
     """
-    has_doubtful_frame = np.logical_or.reduceat(is_doubtful, segments.starts)
-    poorly_fitting = set(segments.token_indices[has_doubtful_frame].tolist())
+    leads = _measure_loop_leads(segments, emissions, costs)
+    frame_tokens = expand_to_frames(segments.token_indices, segments.starts, len(leads))
+    poorly_fitting = find_poorly_fitting_tokens(leads, frame_tokens, costs)
     uncertainly_placed = _find_uncertainly_placed_tokens(segments, untranscribed_sounds)
     drawn_out = _find_drawn_out_tokens(segments, emissions, costs)
 

@@ -2,23 +2,27 @@
 
     python -m benchmarks.inference TIMIT_ROOT LIBRISPEECH_ROOT
 
-Each time is that of a whole process, with its start-up. `--only` chooses among four tables:
+Each time is that of a whole process, with its start-up. `--only` chooses among five tables:
 
 short  The median time for one TIMIT sentence, from the checkpoint and from its ONNX export.
 hour   The time and peak memory for an hour of different LibriSpeech sentences. A random tenth of
        them are missing from the transcript. A word is in its sentence if its aligned middle is. A
        missing sentence is reported if doubts cover over half of it. "Others with a doubt" counts
        the remaining sentences that any doubt overlaps.
+list   The same for an hour of TIMIT's test sentences, which are shuffled and read again and again.
+       The word boundaries within 50 ms are compared with those of the sentences aligned one by
+       one. It is hardest for a weak model: give one with `--checkpoint`. `--seed` shuffles anew.
 wrong  Ten minutes of speech with transcripts that are mostly or wholly of other recordings. A word
        is placed if the alignment takes it as spoken, which is right only for the recording's own.
 files  The time for 2,000 and for 20,000 files of one word, with two processes. A ratio of 10
        means that the time grows linearly.
 
 It needs TIMIT or its open sample, and LibriSpeech or Mini LibriSpeech, whose test speakers are used
-first. The first three results are in docs/results.md.
+first. The first four results are in docs/results.md.
 """
 
 import json
+import math
 import statistics
 import tempfile
 from argparse import ArgumentParser, RawTextHelpFormatter
@@ -37,13 +41,15 @@ from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.data.corpora.utterance import Utterance
+from speech.text.label_files import Interval
 
-TABLES = ["short", "hour", "wrong", "files"]
+TABLES = ["short", "hour", "list", "wrong", "files"]
 
 _SHORT_REPEATS = 5
 _HOUR_SECONDS = 3600
 _MISSING_SENTENCE_SHARE = 0.1
 _MIN_REPORTED_SHARE = 0.5
+_BOUNDARY_TOLERANCE_SECONDS = 0.05
 _WRONG_TEXT_SECONDS = 600
 _FILE_COUNTS = (2_000, 20_000)
 
@@ -110,17 +116,84 @@ def time_an_hour(checkpoint: Path, utterances: Sequence[Utterance], scratch: Pat
     # For each word, the index of the sentence in whose audio it was placed, and that of its own.
     aligned_sentences = boundaries.searchsorted(word_middles) - 1
     true_sentences = np.arange(sentence_count).repeat([len(words) for words in words_by_sentence])
-    doubted_shares = measure_doubted_shares(alignment["doubtful"], boundaries)
-    reported_count = np.sum(doubted_shares[is_missing] > _MIN_REPORTED_SHARE)
-    false_alarm_count = np.sum(doubted_shares[~is_missing] > 0)
     cells = {
         "Aligning an hour": _format_usage(align_usage),
         "Words in their sentence": f"{np.mean(aligned_sentences == true_sentences):.2%}",
-        "Missing sentences reported": f"{reported_count} of {np.sum(is_missing)}",
-        "Others with a doubt": f"{false_alarm_count} of {np.sum(~is_missing)}",
+        **_count_doubted_sentences(alignment["doubtful"], boundaries, is_missing),
         "Transcribing it": _format_usage(transcribe_usage),
     }
     print_table(list(cells), [list(cells.values())])
+
+
+def time_a_repeated_list(
+    checkpoint: Path, utterances: Sequence[Utterance], scratch: Path, seed: int
+) -> None:
+    """Print the `list` table. The `utterances` are TIMIT's, which have word times."""
+    rng = np.random.default_rng(seed)
+    round_seconds = sum(utterance.sample_count for utterance in utterances) / SAMPLE_RATE
+    round_count = math.ceil(_HOUR_SECONDS / round_seconds)
+    order = np.concatenate([rng.permutation(len(utterances)) for _ in range(round_count)])
+    sentences = [utterances[index] for index in order]
+    audio_path = scratch / "list.wav"
+    boundaries = write_joined_speech(sentences, audio_path, _HOUR_SECONDS)
+    is_missing = rng.random(len(boundaries) - 1) < _MISSING_SENTENCE_SHARE
+    true_words = [
+        Interval(boundaries[index] + word.start, boundaries[index] + word.end, word.label)
+        for index in np.flatnonzero(~is_missing)
+        for word in read_timit_words(sentences[index])
+    ]
+    transcript = " ".join(word.label for word in true_words)
+    alignment, usage = _align(checkpoint, audio_path, transcript, scratch / "list")
+
+    word_times = [(word["start"], word["end"]) for word in alignment["words"]]
+    unspoken_count = sum(start == end for start, end in word_times)
+    cells = {
+        "Aligning an hour of a list": _format_usage(usage),
+        "Boundaries within 50 ms": f"{measure_close_share(true_words, word_times):.1%}",
+        "In single sentences": f"{_measure_single_sentences(checkpoint, utterances):.1%}",
+        "Words taken as not spoken": f"{unspoken_count:,} of {len(true_words):,}",
+        **_count_doubted_sentences(alignment["doubtful"], boundaries, is_missing),
+    }
+    print_table(list(cells), [list(cells.values())])
+
+
+def _measure_single_sentences(checkpoint: Path, utterances: Sequence[Utterance]) -> float:
+    """Align each TIMIT utterance by itself, and return the share of close word boundaries."""
+    recognizer = speech.Recognizer.load(checkpoint)
+    true_words = []
+    word_times = []
+    for utterance in utterances:
+        words = read_timit_words(utterance)
+        transcript = " ".join(word.label for word in words)
+        alignment = recognizer.align(utterance.read(), transcript, SAMPLE_RATE)
+        true_words += words
+        word_times += [(word.start, word.end) for word in alignment.words]
+    return measure_close_share(true_words, word_times)
+
+
+def measure_close_share(
+    true_words: Sequence[Interval], word_times: Sequence[tuple[float, float]]
+) -> float:
+    """Return the share of the words' starts and ends that are within 50 ms of the true ones.
+
+    Words are paired by position. In a repeated list, pairing by spelling could take another round.
+    """
+    true_times = [(word.start, word.end) for word in true_words]
+    errors = np.abs(np.subtract(word_times, true_times))
+    return float(np.mean(errors <= _BOUNDARY_TOLERANCE_SECONDS))
+
+
+def _count_doubted_sentences(
+    doubts: Sequence[dict[str, Any]], boundaries: np.ndarray, is_missing: np.ndarray
+) -> dict[str, str]:
+    """Return two cells by heading: the missing sentences reported, and the others with a doubt."""
+    doubted_shares = measure_doubted_shares(doubts, boundaries)
+    reported_count = np.sum(doubted_shares[is_missing] > _MIN_REPORTED_SHARE)
+    false_alarm_count = np.sum(doubted_shares[~is_missing] > 0)
+    return {
+        "Missing sentences reported": f"{reported_count} of {np.sum(is_missing)}",
+        "Others with a doubt": f"{false_alarm_count} of {np.sum(~is_missing):,}",
+    }
 
 
 def measure_doubted_shares(doubts: Sequence[dict[str, Any]], boundaries: np.ndarray) -> np.ndarray:
@@ -228,22 +301,25 @@ def main() -> None:
     parser.add_argument("librispeech")
     parser.add_argument("--checkpoint", type=Path, default="english2")
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--seed", type=int, default=0, help="of the `list` table")
     options = parser.parse_args()
 
-    timit_utterance = _read_splits(options.timit, ["test"])[0]
+    timit_utterances = _read_splits(options.timit, ["test"])
     librispeech_utterances = []
     if "hour" in options.only or "wrong" in options.only:
         librispeech_utterances = _read_splits(options.librispeech, ["test", "dev", "train"])
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if "short" in options.only:
-            time_one_sentence(options.checkpoint, timit_utterance, scratch)
+            time_one_sentence(options.checkpoint, timit_utterances[0], scratch)
         if "hour" in options.only:
             time_an_hour(options.checkpoint, librispeech_utterances, scratch)
+        if "list" in options.only:
+            time_a_repeated_list(options.checkpoint, timit_utterances, scratch, options.seed)
         if "wrong" in options.only:
             time_wrong_texts(options.checkpoint, librispeech_utterances, scratch)
         if "files" in options.only:
-            time_many_files(options.checkpoint, timit_utterance, scratch)
+            time_many_files(options.checkpoint, timit_utterances[0], scratch)
 
 
 if __name__ == "__main__":

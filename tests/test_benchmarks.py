@@ -17,7 +17,7 @@ from benchmarks.alignment import generate_edited_cases, judge_alignment, print_c
 from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS
 from benchmarks.fit_scorer import swap_one_phone
-from benchmarks.inference import measure_doubted_shares
+from benchmarks.inference import measure_close_share, measure_doubted_shares
 from benchmarks.word_edges import measure_boundary_errors
 from speech import get_networks
 from speech.audio import SAMPLE_RATE
@@ -127,6 +127,11 @@ def test_boundary_errors_ignore_extra_words_and_count_a_missing_word_as_missed()
     aligned_words = [Word("<sil>", 0, 0.52, 1), Word("one", 0.52, 0.9, 1), Word("three", 3, 3.6, 1)]
     errors = measure_boundary_errors(THREE_WORDS.words, aligned_words)
     assert errors.tolist() == [[0.02, 0.1], [math.inf, math.inf], [0, 0.1]]
+
+
+def test_a_word_in_another_round_of_a_list_is_not_close():
+    true_words = [Interval(0.0, 1.0, "heed"), Interval(5.0, 6.0, "heed")]
+    assert measure_close_share(true_words, [(0.04, 1.06), (0.0, 1.0)]) == 0.25
 
 
 def test_a_doubt_is_divided_among_the_sentences_that_it_covers():

@@ -25,6 +25,7 @@ from speech.training.adaptation.verdict import (
     Gain,
     UtteranceErrors,
     estimate_gain,
+    measure_errors,
     measure_phone_errors,
 )
 
@@ -90,6 +91,15 @@ def test_every_phone_edge_is_measured_whatever_its_label():
     aligned_times = np.array([(0.0, 0.11), (0.11, 0.33), (0.33, 0.9)])
     errors = measure_phone_errors(Correction(utterance, []), aligned_times)
     assert errors == pytest.approx([0.01, 0.09, 0.09, 0.03])
+
+
+@pytest.mark.parametrize("label", ["?", "[laughs]", "<unk>", "{NS}"])
+def test_an_utterance_without_words_to_say_does_not_stop_the_measuring(model, sample_dev, label):
+    unsayable = Correction(sample_dev[0], [Interval(0.2, 0.5, label)])
+    spoken = Correction(sample_dev[1], misfits.read_pair(sample_dev[1]).words)
+    errors = measure_errors(model, [unsayable, spoken], Lexicon())
+    assert len(errors[spoken].words) == 2 * len(spoken.words)
+    assert find_misfits([unsayable], model, Lexicon()) == {}
 
 
 @pytest.mark.parametrize(
@@ -167,6 +177,15 @@ def test_words_that_the_model_cannot_spell_are_kept_with_a_warning(model, sample
     correction = Correction(sample_dev[0], [Interval(0.1, 1.5, "xa")])
     assert find_misfits([correction], model, Lexicon(Path("clicks.dict"))) == {}
     assert "cannot check that they fit" in caplog.text
+
+
+def test_one_word_that_the_model_puts_a_little_later_is_kept(model, sample_dev):
+    for samples, words in map(misfits.read_pair, sample_dev[:4]):
+        word = max(words[1:], key=lambda word: word.end - word.start)
+        clip = samples[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
+        late_clip = np.pad(clip, (SAMPLE_RATE // 4, 0))
+        pair = misfits.Pair(late_clip, [Interval(0.0, word.end - word.start, word.label)])
+        assert misfits.count_left_out([pair], model, Lexicon()) == 0
 
 
 def test_words_that_are_too_short_to_align_are_kept(model, sample_dev):

@@ -38,7 +38,11 @@ from speech.plain_data import from_plain_data
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
-from speech.training.adaptation.conventions import adapt_phone_set, learn_transcription
+from speech.training.adaptation.conventions import (
+    AdaptedPhoneSet,
+    adapt_phone_set,
+    learn_transcription,
+)
 from speech.training.adaptation.corrections import Correction, align_phones_to_words
 from speech.training.adaptation.verdict import UtteranceErrors, measure_errors
 from speech.training.callbacks.base import Callback, EnableCallbackIf, PeriodicTrigger
@@ -141,10 +145,12 @@ class FineTuner:
         """Return each candidate's errors on every fold, after training on the other folds."""
         all_corrections = [correction for fold in folds for correction in fold]
         epochs_per_round = _choose_epochs_per_round(all_corrections)
+        # A phone may occur in one fold only, and every fold's model must be able to align it.
+        phone_set = self._choose_phone_set(all_corrections)
         errors: dict[Candidate, dict[Correction, UtteranceErrors]] = defaultdict(dict)
         for held_out in folds:
             remaining = [correction for correction in all_corrections if correction not in held_out]
-            fold_errors = self._measure_candidates(remaining, held_out, epochs_per_round)
+            fold_errors = self._measure_candidates(remaining, held_out, phone_set, epochs_per_round)
             for candidate, candidate_errors in fold_errors.items():
                 errors[candidate].update(candidate_errors)
         return errors
@@ -153,10 +159,11 @@ class FineTuner:
         self,
         corrections: Sequence[Correction],
         held_out: Sequence[Correction],
+        phone_set: AdaptedPhoneSet,
         epochs_per_round: int,
     ) -> dict[Candidate, dict[Correction, UtteranceErrors]]:
         """Train once on `corrections`, and return each candidate's errors on `held_out`."""
-        utterances, inventory = self._label_utterances(corrections)
+        utterances, inventory = self._label_utterances(corrections, phone_set)
         longest_candidate = Candidate(epochs=ROUND_COUNT * epochs_per_round, sharpen=False)
         config = _apply_candidate(self._config, longest_candidate)
         measuring_callback = _MeasureCandidates(held_out, self.lexicon, config.decoder)
@@ -172,7 +179,8 @@ class FineTuner:
         self, corrections: Sequence[Correction], candidate: Candidate, folder: RunFolder
     ) -> None:
         """Train on `corrections` with the candidate's settings, and write the run to `folder`."""
-        utterances, inventory = self._label_utterances(corrections)
+        phone_set = self._choose_phone_set(corrections)
+        utterances, inventory = self._label_utterances(corrections, phone_set)
         config = _apply_candidate(self._config, candidate)
         Job(folder, self._device).write_config(config)
         # A checkpoint records its training corpus, so that an evaluation can warn of overlap.
@@ -188,13 +196,15 @@ class FineTuner:
         write_json(folder.results, _score_training_split(config, model, corpus, run))
         save_last_checkpoint(trainer, model, record, folder.last, finished=True)
 
+    def _choose_phone_set(self, corrections: Sequence[Correction]) -> AdaptedPhoneSet:
+        """Return the phone set for a model that writes all the labels in `corrections`."""
+        labels = {label for correction in corrections for label in correction.utterance.phones}
+        return adapt_phone_set(labels, self.base_model.inventory, self.lexicon)
+
     def _label_utterances(
-        self, corrections: Sequence[Correction]
+        self, corrections: Sequence[Correction], phone_set: AdaptedPhoneSet
     ) -> tuple[list[Utterance], Inventory]:
         """Return the utterances with timed phones in the user's conventions, and the inventory."""
-        labels = {label for correction in corrections for label in correction.utterance.phones}
-        phone_set = adapt_phone_set(labels, self.base_model.inventory, self.lexicon)
-
         utterances = []
         corrections_with_user_phones = []
         for correction in corrections:

@@ -38,11 +38,12 @@ from speech.training.adaptation.corrections import (
     search_graph,
 )
 
-# The times are wrong if forced alignment exceeds both of these limits.
+# The times are wrong if forced alignment exceeds all of these limits.
 _MAX_MISPLACED_SHARE = 0.25  # Of the words' frames: those that it gives to another word or a pause.
+_MAX_MISPLACED_SECONDS = 0.4  # One phone that the model misjudges can misplace this much.
 _MAX_SCORE_LEAD = 1.75  # Its score minus the user's, in nats for each frame of the words.
 
-# The words are wrong if the user's score is below both of these limits.
+# The words are wrong if the user's score is below both limits, and there is enough speech.
 _MIN_FRAME_SCORE = -3.5  # In nats for each frame of the words.
 _MIN_SCORE_AS_SHARE_OF_CHANCE = 0.75  # 1 is the score by chance, and 0 is a perfect score.
 _MIN_WORD_SECONDS = 1.0  # With less speech, the score by chance varies too much for this test.
@@ -94,7 +95,10 @@ def _explain_misfit(fit: _Fit, frame_seconds: float) -> str | None:
     if has_enough_speech and is_score_low and is_near_chance:
         return "its TextGrid's words are not what is said at their times"
 
-    is_misplaced = fit.misplaced_frames > _MAX_MISPLACED_SHARE * fit.word_frames
+    max_misplaced_frames = max(
+        _MAX_MISPLACED_SHARE * fit.word_frames, _MAX_MISPLACED_SECONDS / frame_seconds
+    )
+    is_misplaced = fit.misplaced_frames > max_misplaced_frames
     is_score_beaten = fit.score_lead > _MAX_SCORE_LEAD * fit.word_frames
     if is_misplaced and is_score_beaten:
         return "its TextGrid's words are said at other times"

@@ -20,6 +20,7 @@ from speech.evaluation.boundaries import pair_intervals
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.windows import Windows
 from speech.model.model import Model
+from speech.text.front_end import tokenize
 from speech.text.inventory import OutputSymbols
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
@@ -90,8 +91,11 @@ def measure_errors(
     """Align each correction's words as `speech align` does, and compare with the user's times."""
     errors = {}
     for correction in corrections:
-        recording = Recording(correction.utterance.read(), SAMPLE_RATE)
         transcript = " ".join(word.label for word in correction.words)
+        if not any(token.readings for token in tokenize(transcript, lexicon, model.inventory)):
+            errors[correction] = UtteranceErrors([], [])  # It has only labels such as "?".
+            continue
+        recording = Recording(correction.utterance.read(), SAMPLE_RATE)
         aligner = Aligner(Windows(model, recording))
         alignment = aligner.align_words(transcript, lexicon, OutputSymbols(model.inventory))
 

@@ -42,7 +42,7 @@ def format_textgrid(annotation: AnnotationData) -> str:
     entries = [entry for tier in tiers for entry in tier.entries]
     time_range = {
         "xmin": min([0, *(entry.start for entry in entries)]),
-        "xmax": max([annotation.duration, *(entry.end for entry in entries)]),
+        "xmax": float(max([annotation.duration, *(entry.end for entry in entries)])),
     }
     grid = {**time_range, "tiers": [time_range | _to_praatio_tier(tier) for tier in tiers]}
     return getTextgridAsStr(grid, "long_textgrid", includeBlankSpaces=True)
@@ -50,7 +50,9 @@ def format_textgrid(annotation: AnnotationData) -> str:
 
 def _to_praatio_tier(tier: Tier) -> dict[str, Any]:
     if tier.is_interval_tier:
-        return {"class": "IntervalTier", "name": tier.name, "entries": list(tier.entries)}
+        # praatio writes a time's repr, which for a NumPy number is not a number.
+        intervals = [(float(start), float(end), label) for start, end, label in tier.entries]
+        return {"class": "IntervalTier", "name": tier.name, "entries": intervals}
     points = [(point.start, point.label) for point in tier.entries]
     return {"class": "TextTier", "name": tier.name, "entries": points}
 

@@ -203,6 +203,11 @@ def _find_similar_names(name: str, known_names: Sequence[str]) -> list[str]:
     return [names_by_last_part[part] for part in get_close_matches(name, names_by_last_part, n=1)]
 
 
+def format_count(count: int, noun: str) -> str:
+    """Return a number with a noun that has a regular plural, as in "1 file" or "1,200 files"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def format_list(items: Sequence[object]) -> str:
     """Join the items with commas. After `_MAX_LIST_ITEMS_SHOWN` of them, end with "..."."""
     text = ", ".join(str(item) for item in items[:_MAX_LIST_ITEMS_SHOWN])

@@ -15,6 +15,7 @@ from speech.audio.recording import Recording
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.checks import check_number
+from speech.inference.records import select_spoken
 from speech.inference.results import Alignment, Annotation, Assessment, Posteriorgram
 from speech.inference.score import score_pronunciation
 from speech.inference.transcribe import (
@@ -172,8 +173,10 @@ def warn_of_bad_fit(alignment: AnyAlignment, transcript_name: str) -> AnyAlignme
     """Return the alignment of a whole recording, with a warning if its transcript fits badly."""
     if not alignment.fits_badly:
         return alignment
-    warning = (
-        f"{transcript_name} fits it badly (mismatch {alignment.mismatch:.1f}). "
-        "Check that they agree."
-    )
+    subject = f"an utterance of {transcript_name}" if alignment.speakers else transcript_name
+    evidence = f"mismatch {alignment.mismatch:.1f}"
+    unspoken_count = len(alignment.words) - len(select_spoken(alignment.words))
+    if unspoken_count:
+        evidence += f", with {unspoken_count:,} of {len(alignment.words):,} words not spoken"
+    warning = f"{subject} fits it badly ({evidence}). Check that they agree."
     return replace(alignment, warnings=[*alignment.warnings, warning])

@@ -24,7 +24,7 @@ from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
 from speech.text.syllables import IPA_STRESS_MARKS, is_nucleus
 
 Pronunciation = tuple[str, ...]  # A sequence of phones.
-Entries = Mapping[str, list[Pronunciation]]  # The pronunciations of each word, in lower case.
+Entries = Mapping[str, list[Pronunciation]]  # The pronunciations, by word in lower case.
 # A dictionary from Python. A word has one pronunciation as a string, or a list of pronunciations,
 # each of which is a string or a list of phones.
 PronunciationMapping = Mapping[str, str | Sequence[str | Sequence[str]]]
@@ -118,7 +118,8 @@ def parse_mapping(mapping: PronunciationMapping) -> UserDictionary:
             f"{setting('dictionary')} maps single words to their pronunciations, as in "
             f"{_MAPPING_EXAMPLE}. It cannot have {word!r}: {value!r}.",
         )
-        # ["AH0", "EY1"] are two ways to say "a", but ["K", "AE1", "T"] is meant as one.
+        # ["AH0", "EY1"] are two ways to say "a", but ["K", "AE1", "T"] is meant as one. So a list
+        # of single phones is accepted only if all are vowels.
         single_phones = [item for item in value if isinstance(item, str) and len(item.split()) == 1]
         is_list_of_phones = not isinstance(value, str) and len(single_phones) == len(value) > 1
         require(
@@ -201,7 +202,7 @@ def convert_to_arpabet(entries: Entries) -> Entries:
         arpabet_phones = _convert_phone(phone)
         if arpabet_phones is not None:
             arpabet_by_ipa[phone] = arpabet_phones
-    if all(is_arpabet(phone) for phone in arpabet_by_ipa):
+    if all(is_arpabet(phone) for phone in arpabet_by_ipa):  # It is ARPAbet in lower case.
         return entries
 
     marks_stress = any(phone[0] in IPA_STRESS_MARKS for phone in phones)

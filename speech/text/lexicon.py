@@ -64,9 +64,9 @@ class Lexicon:
         name: What messages call the user's dictionary.
         user_entries: The entries of `source`.
         phones: The phones that occur in them.
-        is_english: Whether all of those are ARPAbet, silence or spoken noise. A phone that the
-            inventory lacks is a mistake in its entry, and does not count. Only English has CMUdict,
-            G2P and text normalisation.
+        is_english: Whether all of those, after any conversion, are ARPAbet, silence or spoken
+            noise. A phone that the inventory lacks is a mistake in its entry, and does not count.
+            Only English has CMUdict, G2P and text normalisation.
         oov_pronunciations: The OOV words of a training corpus, which are filled in by
             speech/data/corpora/reference_phones.py. Alignment does not use them.
     """
@@ -284,7 +284,7 @@ class PhoneSpeller:
         )
 
     def describe_unusable_entries(self) -> list[str]:
-        """Return a warning that names the user's pronunciations that the model cannot spell."""
+        """Return at most one warning, for the user's entries that the model cannot spell."""
         lexicon = self._lexicon
         missing_phones = {phone for phone in lexicon.phones if self._spell_phone(phone) is None}
         descriptions = []
@@ -305,7 +305,10 @@ class PhoneSpeller:
         One foreign phone keeps a whole entry from being converted from IPA, so it comes first.
         """
         missing_phones = [phone for phone in phones if self._spell_phone(phone) is None]
-        return min(missing_phones, key=dictionary.is_english_phone)
+        foreign_phones = [
+            phone for phone in missing_phones if not dictionary.is_english_phone(phone)
+        ]
+        return (foreign_phones or missing_phones)[0]
 
     def _find_line_with_phone(self, phone: str, word: str) -> int | None:
         """Return a line of the user's file with this phone, if possible that of the word.

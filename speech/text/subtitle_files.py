@@ -39,7 +39,7 @@ WORD_TIME = re.compile(rf"<(?P<time>{_TIME})>")  # WebVTT's time of a word withi
 
 # Parts of a timing line that may be left in a damaged one.
 _ARROW = re.compile(r"[-–—] ?>|→")
-_PRECISE_TIME = re.compile(r"\d[:.]\d\d[:.,]\d")  # Spoken text seldom has seconds.
+_TIME_WITH_SECONDS = re.compile(r"\d[:.]\d\d[:.,]\d")  # Spoken text seldom has seconds.
 
 _WEBVTT_METADATA = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?!\S)")
 # The fields of an ASS event, unless the file has a `Format:` line that lists others.
@@ -50,7 +50,7 @@ class Timestamp(NamedTuple):
     """A time in seconds, with the range of the file's characters that spell it."""
 
     seconds: float
-    span: tuple[int, int]
+    character_range: tuple[int, int]
 
 
 @dataclass
@@ -74,7 +74,7 @@ class FileCue:
 
 @dataclass(frozen=True)
 class SubtitleFile:
-    """The whole text of a subtitle file, and its cues in the order in which they are spoken."""
+    """The whole text of a subtitle file, and its cues. Those of ASS are sorted by their start."""
 
     suffix: str
     content: str
@@ -84,8 +84,8 @@ class SubtitleFile:
         """Return the file's text, with each of these timestamps set to its new time in seconds."""
         pieces = []
         copied_until = 0
-        for timestamp, seconds in sorted(new_times, key=lambda pair: pair[0].span):
-            first_character, end_character = timestamp.span
+        for timestamp, seconds in sorted(new_times, key=lambda pair: pair[0].character_range):
+            first_character, end_character = timestamp.character_range
             pieces.append(self.content[copied_until:first_character])
             pieces.append(format_timestamp(seconds, self.suffix))
             copied_until = end_character
@@ -133,9 +133,9 @@ class _Line(NamedTuple):
     number: int
     offset: int
 
-    def read_timestamp(self, span: tuple[int, int]) -> Timestamp:
+    def read_timestamp(self, character_range: tuple[int, int]) -> Timestamp:
         """Return the time that stands in this range of the line's characters."""
-        first_character, end_character = span
+        first_character, end_character = character_range
         text = self.text[first_character:end_character]
         seconds = 0.0
         for number in text.removeprefix("-").replace(",", ".").split(":"):
@@ -175,8 +175,8 @@ def _parse_timed_blocks(lines: list[_Line], path: Path) -> list[FileCue]:
             end = line.read_timestamp(timing.span("end"))
             cues.append(FileCue(start, end, line.number))
             continue
-        may_name_cue = line.text.strip().isdecimal() or (is_webvtt and not previous.strip())
-        if may_name_cue and _TIMING_LINE.fullmatch(following) and not _ARROW.search(line.text):
+        may_be_identifier = line.text.strip().isdecimal() or (is_webvtt and not previous.strip())
+        if may_be_identifier and _TIMING_LINE.fullmatch(following) and not _ARROW.search(line.text):
             continue
         if _is_damaged_timing_line(line.text, previous, second_previous):
             start_text, end_text = (
@@ -194,18 +194,17 @@ def _drop_webvtt_metadata(lines: Iterable[_Line]) -> Iterator[_Line]:
     """Yield the lines outside WebVTT's header, comments, styles and regions.
 
     Each of those is a block that ends at an empty line. People also begin a cue right below one,
-    so a timing line ends it too. Only a comment may hold a timing line.
+    so a timing line ends it too.
     """
-    block_name = None
+    is_in_metadata = False
     starts_block = True
     for line in lines:
         is_empty = not line.text.strip()
-        metadata = _WEBVTT_METADATA.match(line.text) if starts_block else None
-        if metadata:
-            block_name = metadata[0]
-        elif is_empty or (block_name != "NOTE" and "-->" in line.text):
-            block_name = None
-        if block_name is None:
+        if starts_block and _WEBVTT_METADATA.match(line.text):
+            is_in_metadata = True
+        elif is_empty or _has_arrow_and_time(line.text):
+            is_in_metadata = False
+        if not is_in_metadata:
             yield line
         starts_block = is_empty
 
@@ -213,17 +212,27 @@ def _drop_webvtt_metadata(lines: Iterable[_Line]) -> Iterator[_Line]:
 def _is_damaged_timing_line(text: str, previous: str, second_previous: str) -> bool:
     """Return whether a line that is no valid timing line was meant to be one.
 
-    `previous` and `second_previous` are the two lines above it.
+    `previous` and `second_previous` are the two lines above it. Below a cue's number, any line was.
+    Below an empty line, an arrow or a time shows it, as in "00:00:03,000 00:00:05,500". Within a
+    cue's text it takes both, because "9:00:00" or "a --> b" may be spoken.
     """
     if not text.strip():
         return False
     follows_cue_number = not second_previous and previous.strip().isdecimal()
     if follows_cue_number:
         return True
-    has_arrow = bool(_ARROW.search(text))
-    has_time = bool(_PRECISE_TIME.search(WORD_TIME.sub("", text)))
     starts_block = not previous
-    return (has_arrow or has_time) if starts_block else (has_arrow and has_time)
+    if starts_block:
+        return bool(_ARROW.search(text)) or _has_time(text)
+    return _has_arrow_and_time(text)
+
+
+def _has_time(text: str) -> bool:
+    return bool(_TIME_WITH_SECONDS.search(WORD_TIME.sub("", text)))
+
+
+def _has_arrow_and_time(text: str) -> bool:
+    return bool(_ARROW.search(text)) and _has_time(text)
 
 
 # ---- ASS ----
@@ -249,6 +258,7 @@ def _parse_ass_dialogue(line: _Line, position: int, field_names: list[str], path
         "name": "(?P<speaker>[^,]*)",
         "text": "(?P<text>.*)",
     }
+    # A pattern is used only once, in case the file lists a field twice.
     pattern = ",".join(pattern_by_name.pop(name, "[^,]*") for name in field_names)
     fields = re.compile(pattern).fullmatch(line.text, position)
     if fields is None:

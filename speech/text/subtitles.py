@@ -32,8 +32,9 @@ _TAG = rf"< *(?P<slash>/?) *(?P<name>{_TAG_NAME}){_TAG_CLASS}{_TAG_ATTRIBUTES} *
 _VOICE_TAG = re.compile(rf"<v{_TAG_CLASS}[ \t](?P<speaker>[^<>\n]*)>")  # as in <v Ann Lee>
 _LANGUAGE_TAG = rf"<lang{_TAG_CLASS} [^<>\n]*>"
 _STYLE_CODE = r"(?P<code>\{(?:\\|[yc]:)[^{}\n]*\})"  # ASS's {\an8}, or MicroDVD's {y:i}
+_RUBY_TEXT = r"<rt>[^<>]*"  # It shows how to read the word before it, and is not spoken again.
 _MARKUP = re.compile(
-    "|".join([_TAG, _VOICE_TAG.pattern, _LANGUAGE_TAG, _STYLE_CODE, WORD_TIME.pattern]),
+    "|".join([_RUBY_TEXT, _TAG, _VOICE_TAG.pattern, _LANGUAGE_TAG, _STYLE_CODE, WORD_TIME.pattern]),
     re.IGNORECASE,
 )
 
@@ -45,13 +46,13 @@ _ASS_DRAWING_SWITCH = re.compile(r"\\p(\d+)")  # After \p1, the text is a drawin
 
 
 class SpokenLine(NamedTuple):
-    """One line of a cue, as plain text, and in WebVTT's markup with the styles of `_STYLES`."""
+    """One line of a cue. `plain` has no markup, and `styled` has only <i>, <b> and <u>."""
 
     plain: str
     styled: str
 
 
-class Subtitle(NamedTuple):
+class SpokenCue(NamedTuple):
     """A cue, with those of its lines that it does not repeat from the previous cue."""
 
     cue: FileCue
@@ -64,15 +65,15 @@ class Subtitle(NamedTuple):
         return html.unescape(voice["speaker"]) if voice else self.cue.speaker
 
 
-def list_subtitles(file: SubtitleFile) -> list[Subtitle]:
-    """Return a Subtitle for each cue of the file.
+def list_subtitles(file: SubtitleFile) -> list[SpokenCue]:
+    """Return a SpokenCue for each cue of the file.
 
     In roll-up captions, a line belongs only to the first cue that shows it.
     """
     subtitles = []
     for cue in file.cues:
         text = _convert_ass_text(cue.text) if file.suffix == ".ass" else cue.text
-        subtitles.append(Subtitle(cue, split_into_lines(text)))
+        subtitles.append(SpokenCue(cue, split_into_lines(text)))
 
     indices_with_text = [index for index, subtitle in enumerate(subtitles) if subtitle.lines]
     with_text = [subtitles[index] for index in indices_with_text]
@@ -80,11 +81,11 @@ def list_subtitles(file: SubtitleFile) -> list[Subtitle]:
         pairs = itertools.pairwise(with_text)
         for index, (previous, subtitle) in zip(indices_with_text[1:], pairs, strict=True):
             repeated_count = _count_repeated_lines(previous, subtitle)
-            subtitles[index] = Subtitle(subtitle.cue, subtitle.lines[repeated_count:])
+            subtitles[index] = SpokenCue(subtitle.cue, subtitle.lines[repeated_count:])
     return subtitles
 
 
-def join_spoken_lines(subtitles: Iterable[Subtitle]) -> str:
+def join_spoken_lines(subtitles: Iterable[SpokenCue]) -> str:
     """Return the subtitles as a transcript, which has one line for each of their lines."""
     return "\n".join(line.plain for subtitle in subtitles for line in subtitle.lines)
 
@@ -107,17 +108,17 @@ def split_into_lines(text: str) -> list[SpokenLine]:
         runs = []
         position = 0
         for markup in _MARKUP.finditer(line):
-            runs.append(_Run(_decode(line[position : markup.start()]), styles))
+            runs.append(_Run(_decode_entities(line[position : markup.start()]), styles))
             styles = _apply_markup(markup, styles)
             position = markup.end()
-        runs.append(_Run(_decode(line[position:]), styles))
+        runs.append(_Run(_decode_entities(line[position:]), styles))
         plain = " ".join("".join(run.text for run in runs).split())
         if plain:
             lines.append(SpokenLine(plain, _format_runs(runs)))
     return lines
 
 
-def _decode(text: str) -> str:
+def _decode_entities(text: str) -> str:
     text = text.replace(r"\h", " ")  # It is ASS's non-breaking space.
     # Only entities with a semicolon are decoded. `html.unescape` would turn "cut&copy" into "cut©".
     return _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
@@ -164,7 +165,7 @@ def _convert_ass_text(text: str) -> str:
 # ---- Roll-up captions ----
 
 
-def _are_roll_up_captions(subtitles: Sequence[Subtitle]) -> bool:
+def _are_roll_up_captions(subtitles: Sequence[SpokenCue]) -> bool:
     """Return whether the cues repeat lines because they roll up, and not because the speaker does.
 
     That is so if a repeat has YouTube's form, or if most cues, and at least two, repeat a line
@@ -194,7 +195,7 @@ def _is_youtube_repeat(cue: FileCue) -> bool:
     return bool(WORD_TIME.search(later_lines)) and not WORD_TIME.search(first_line)
 
 
-def _count_repeated_lines(previous: Subtitle, subtitle: Subtitle) -> int:
+def _count_repeated_lines(previous: SpokenCue, subtitle: SpokenCue) -> int:
     """Return how many of a cue's first lines could be the previous cue's last lines, rolled up."""
     previous_lines = [line.plain for line in previous.lines]
     lines = [line.plain for line in subtitle.lines]

@@ -38,11 +38,11 @@ _SUFFIXES_TO_ALIGN = {
     "words": (".txt", ".lab", ".textgrid", *SUBTITLE_SUFFIXES),
     "phones": (".phn", ".lab", ".textgrid"),
 }
-# Subtitles may name their language, and a form for deaf viewers, as in talk.en-GB.sdh.srt.
+# Subtitles may name their language, as any two or three letters, and their kind: a.en-GB.sdh.srt.
 _NAME_WITH_LANGUAGE = re.compile(
-    r"(?P<recording>.+?)\.(?P<language>[a-z]{2,3}|english)(?:[-_]\w{2,8})*(?:\.(?:sdh|cc))?"
+    r"(?P<recording>.+?)\.(?P<language>[a-z]{2,3}|english)(?:[-_]\w{2,8})*(?:\.(?:sdh|cc|forced))?"
 )
-_ENGLISH_CODES = ("en", "eng", "english")
+_NAMES_OF_ENGLISH = ("en", "eng", "english")
 _MAX_TRANSCRIPT_BYTES = 8 * 2**20
 _MAX_WHISPER_JSON_BYTES = 64 * 2**20
 _MAX_ERROR_CHARACTERS_SHOWN = 100
@@ -118,8 +118,8 @@ def find_transcripts(
     5. Subtitles that are named as English, such as a.en.srt.
     6. Subtitles that are named with another language.
 
-    Among 1 to 5, the files with the `preferred_suffixes` come first. NoTranscriptError is raised if
-    there is no transcript.
+    Among 1 to 5, the files with the `preferred_suffixes` come first. `channel` counts from 1, and
+    finds a-ch2.txt. NoTranscriptError is raised if there is no transcript.
     """
     folder = audio.parent
     suffixes = _SUFFIXES_TO_ALIGN[kind]
@@ -139,7 +139,7 @@ def find_transcripts(
         other_files = choose_files(folder, _list_recording_files(folder, audio.stem), suffixes)
         transcripts = _put_aligner_output_last(other_files)
 
-    for language in _ENGLISH_CODES:
+    for language in _NAMES_OF_ENGLISH:
         transcripts += subtitles_by_language.pop(language, [])
     for suffix in reversed(preferred_suffixes):
         preferred = [path for path in transcripts if path.suffix.lower() == suffix]
@@ -198,7 +198,9 @@ def _list_recording_files(folder: Path, stem: str) -> list[str]:
 def _find_subtitles_by_language(folder: Path, stem: str) -> dict[str, list[Path]]:
     """Return the subtitles that are named with this stem and a language, such as a.en.srt."""
     subtitles_by_language: dict[str, list[Path]] = defaultdict(list)
-    for language, names in _list_folder(folder).tagged_subtitles.get(normalise_file_name(stem), []):
+    for language, names in _list_folder(folder).subtitles_with_language.get(
+        normalise_file_name(stem), []
+    ):
         subtitles_by_language[language] += choose_files(folder, names, SUBTITLE_SUFFIXES)
     return dict(subtitles_by_language)
 
@@ -206,11 +208,11 @@ def _find_subtitles_by_language(folder: Path, stem: str) -> dict[str, list[Path]
 class _Listing(NamedTuple):
     """The file names of a folder, by the name of the recording that they belong to.
 
-    `tagged_subtitles` has the subtitles whose names add a language, as (language, names).
+    `subtitles_with_language` has the subtitles whose names add a language, as (language, names).
     """
 
     names_by_recording: dict[str, list[str]]
-    tagged_subtitles: dict[str, list[tuple[str, list[str]]]]
+    subtitles_with_language: dict[str, list[tuple[str, list[str]]]]
 
 
 def _list_folder(folder: Path) -> _Listing:
@@ -221,15 +223,15 @@ def _list_folder(folder: Path) -> _Listing:
 def _read_listing(folder: Path, modification_time: int) -> _Listing:
     """List a folder. `modification_time` is only a key for the cache."""
     names_by_recording = group_files_by_recording(sorted(file.name for file in os.scandir(folder)))
-    tagged_subtitles = defaultdict(list)
+    subtitles_with_language = defaultdict(list)
     for recording_name, names in names_by_recording.items():
-        tagged = _NAME_WITH_LANGUAGE.fullmatch(recording_name)
+        match = _NAME_WITH_LANGUAGE.fullmatch(recording_name)
         # If a.en.wav exists, then a.en.srt is its transcript, and not that of a.wav.
-        if not tagged or any(name.lower().endswith(AUDIO_SUFFIXES) for name in names):
+        if not match or any(name.lower().endswith(AUDIO_SUFFIXES) for name in names):
             continue
         if any(name.lower().endswith(SUBTITLE_SUFFIXES) for name in names):
-            tagged_subtitles[tagged["recording"]].append((tagged["language"], names))
-    return _Listing(names_by_recording, dict(tagged_subtitles))
+            subtitles_with_language[match["recording"]].append((match["language"], names))
+    return _Listing(names_by_recording, dict(subtitles_with_language))
 
 
 def _find_chapter(audio: Path) -> Path | None:

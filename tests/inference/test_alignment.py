@@ -194,7 +194,7 @@ def test_missing_transcripts_and_oov_words_are_reported(speech, trained_run, tes
 
     messages = speech("align", trained_run, ".", "--out", "out", fails=True).err
 
-    assert "1 words are not in the dictionary" in messages
+    assert "The dictionary lacks 1 word " in messages
     assert "Put bare.txt or bare.lab" in messages
     assert "good.txt fits it badly" in messages
     output_names = sorted(path.name for path in Path("out").glob("[!.]*"))

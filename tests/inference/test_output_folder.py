@@ -72,7 +72,7 @@ def test_the_summary_lists_the_worst_first_and_replaces_no_other_file(align):
     Path("in/notes.doc").touch()
     Path("out").mkdir()
     Path("out/summary.csv").write_text("mine")
-    assert "Passed over 1 files" in align("in", fails=True)
+    assert "Passed over 1 file " in align("in", fails=True)
     assert Path("out/summary.csv").read_text() == "mine"
     rows = list(csv.DictReader(Path("out/summary.2.csv").read_text().splitlines()))
     assert len(rows) == 5
@@ -147,6 +147,14 @@ def test_an_edited_result_beside_its_recording_is_not_taken_for_the_transcript(a
     append_text("in/0.txt", " afterwards")
     assert "0.txt is its transcript" in align("in/0.wav", "--format", "srt", out="in")
     assert Path("in/edited/0.srt").read_text().endswith("edit")
+    assert "0.txt is its transcript" in align("in/0.wav", "--format", "vtt", out="in")
+
+
+def test_an_edited_summary_is_moved_aside(align):
+    align("in")
+    append_text("out/summary.csv", "checked by ear")
+    align("in", "--skip-existing")
+    assert Path("out/edited/summary.csv").read_text().endswith("checked by ear")
 
 
 @pytest.mark.parametrize("failing_call", range(2))
@@ -205,6 +213,9 @@ def test_a_table_that_would_replace_another_file_is_refused(align, corpus_copy, 
     assert "never written to" in align(
         "in", "--table", corpus_copy / "TRAIN/DR1/MAAX9/a.csv", fails=True
     )
+    Path("in/speakers.csv").write_text("mine")
+    assert "Choose another --table" in align("in", "--table=in/speakers.csv", fails=True)
+    assert "all.csv was not written" in align("gone.wav", "--table=all.csv", fails=True)
     with pytest.raises(SpeechError, match="has no rows"):
         recognizer.posteriorgram_many("in", table="a.csv")
 

@@ -146,13 +146,20 @@ def test_a_cue_without_speech_keeps_its_place_between_its_neighbours():
 def test_cues_from_before_the_recording_share_its_first_moment():
     times, (warning,) = retime_srt((1, 3, "GONE"), (5, 7, "CUT"), (11, 13, "one two three"))
     assert times == [(0, 0.2), (0.4, 0.6), (1, 2.5)]
-    assert warning.startswith("2 cues were not spoken")
+    assert warning.startswith("the audio lacks 2 cues")
     assert warning.endswith("line 1 (GONE), line 4 (CUT).")
 
 
 def test_cues_that_were_shown_together_stay_together():
-    times, _ = retime_srt((5, 7, "one"), (5, 7, "UNO"), (7, 9, "DOS"), (7, 9, "two"))
+    times, warnings = retime_srt((5, 7, "one"), (5, 7, "UNO"), (7, 9, "DOS"), (7, 9, "two"))
     assert times == [(1, 1.5), (1, 1.5), (1.5, 2), (1.5, 2)]
+    assert not warnings
+
+
+def test_a_cue_in_two_languages_gets_the_times_of_its_spoken_line():
+    times, warnings = retime_srt((5, 7, "one\nPRIMERO"), (7, 9, "SEGUNDO\ntwo"))
+    assert times == [(1, 1.5), (1.5, 2)]
+    assert not warnings
 
 
 @given(
@@ -254,9 +261,20 @@ def test_a_real_translation_is_not_moved(align_case):
     assert Path("out/a.srt").read_bytes() == Path("a.srt").read_bytes()
 
 
+@pytest.mark.parametrize("text", ["Её сердце и душа", "她的心和灵魂", "καρδιά και ψυχή"])
+def test_a_translation_in_another_script_is_not_moved(speech, real_data, text):
+    shutil.copy(real_data / "subtitle-cases/speech.flac", "a.flac")
+    Path("a.srt").write_text(format_srt(*[(start, start + 1, text) for start in range(6)]))
+    assert (
+        "no cue was moved" in speech("align", "english2", "a.flac", "--out=out", "--format=srt").err
+    )
+    assert Path("out/a.srt").read_bytes() == Path("a.srt").read_bytes()
+
+
 def test_a_generated_sentence_with_abbreviations_is_one_cue(align_case):
     align_case("abbreviations.txt", "srt", recording="abbreviations.flac")
     assert len(read_times(Path("out/a.srt").read_text())) == 1
+    assert "Prof. Miller" in Path("out/a.srt").read_text()
 
 
 def test_subtitles_are_preferred_to_plain_text_only_when_subtitles_are_asked_for(align_case):

@@ -27,17 +27,19 @@ def make_tiers(names):
         (["sentence", "phones"], ["sentence"], ["phones"]),
         (["Ann", "(words)", "(phones)", "(text)"], ["Ann"], ["Ann"]),
         (["A - words", "B - words", "doubtful"], ["A - words", "B - words"], None),
+        (["Ann", "phones"], ["Ann"], ["phones"]),
+        (["text", "text 2", "2"], ["text", "text 2"], ["text", "text 2", "2"]),
         (["notes"], [], []),
     ],
 )
 def test_the_transcript_tiers_are_guessed_by_their_names(names, for_words, for_phones):
-    for prefer_words, expected in [(True, for_words), (False, for_phones or for_words)]:
-        tiers = guess_transcript_tiers(make_tiers(names), prefer_words)
+    for wants_words, expected in [(True, for_words), (False, for_phones or for_words)]:
+        tiers = guess_transcript_tiers(make_tiers(names), wants_words)
         assert [tier.name for tier in tiers] == expected
 
 
 @pytest.mark.parametrize(
-    ("wanted", "holds_words", "expected"),
+    ("wanted", "wants_words", "expected"),
     [
         (["NOTES", "absent"], True, [("notes", "notes", "utterance")]),
         (["text"], True, [("text", "", "utterance")]),
@@ -46,9 +48,9 @@ def test_the_transcript_tiers_are_guessed_by_their_names(names, for_words, for_p
         (["text", "ortho"], True, [("text", "text", "utterance"), ("ortho", "ortho", "utterance")]),
     ],
 )
-def test_named_tiers_are_found_with_their_speakers(wanted, holds_words, expected):
+def test_named_tiers_are_found_with_their_speakers(wanted, wants_words, expected):
     tiers = make_tiers(["notes", "text", "ortho", "A - ipa", "B - ipa", "A - words"])
-    assert find_named_tiers(tiers, wanted, holds_words) == expected
+    assert find_named_tiers(tiers, wanted, wants_words) == expected
 
 
 @pytest.fixture
@@ -109,6 +111,9 @@ def test_the_tier_option_chooses_the_tiers_and_the_textgrid(align):
     assert "a.TextGrid is its transcript, and not a.txt." in log
     assert "Ann - words" in open_grid("out/a.TextGrid").tierNames
     assert "no interval tier Bo, only Ann, notes, phones." in align("--tier", "Bo", fails=True)
+    assert "the intervals of 'phones' are empty" in align("--tier", "phones", fails=True)
+    Path("a.TextGrid").unlink()
+    assert "--tier does not apply" in align("--tier", "Ann")
 
 
 def test_a_result_that_is_aligned_again_keeps_every_copy(align):

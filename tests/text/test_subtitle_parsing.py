@@ -66,6 +66,7 @@ def test_a_line_that_is_said_again_is_kept(lines, format_name):
         (["from 00:01:00.000 to 00:02:00.000"], "from 00:01:00.000 to 00:02:00.000"),
         (["<I>a</I> <dark> <i mean it> {suit} a < b"], "a <dark> <i mean it> {suit} a < b"),
         (['{\\an8}<font color="#f00" size=2>a</font><br/><v.loud Ann Lee>b\\Nc'], "a|b|c"),
+        (["<ruby>for<rt>four</rt></ruby> it"], "for it"),
         (["&lt;b&gt; cut&copy &amp;&nbsp;paste"], "<b> cut&copy & paste"),
     ],
 )
@@ -85,6 +86,11 @@ def test_the_header_styles_notes_and_cue_names_of_webvtt_are_not_text():
         "NOTE nor this",
     ]
     assert extract_spoken_text("\n\n".join(blocks), "vtt") == "NOTE this\nand\n2"
+
+
+def test_a_cue_right_below_a_webvtt_comment_is_a_cue():
+    content = "WEBVTT\n\nNOTE check\na --> b\n00:01.000 --> 00:02.000\nshe\n"
+    assert extract_spoken_text(content, "vtt") == "she"
 
 
 def test_a_spoken_number_is_kept_in_srt_without_cue_numbers():

@@ -2,31 +2,34 @@
 
 The spoken lines of all cues are aligned as one transcript. `retime_subtitles` then does this:
 
-1. A cue whose words were found in the audio gets the times of its first and last word.
-2. If too little was found, the text is not what is said, as in a translation. Some of its words
+1. A cue is *matched* if its words are in the audio. It gets the times of its first and last word.
+2. If too little is matched, the text is not what is said, as in a translation. Some of its words
    still match by chance, so no cue is moved at all.
-3. Every other cue, such as [music] or a line from a cut scene, moves with the found cues around it.
+3. Every other cue, such as [music] or a line from a cut scene, moves with the matched cues around
+   it.
 
 All times are in seconds.
 """
 
 import bisect
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from speech.errors import format_list
+from speech.errors import format_count, format_list
 from speech.inference.alignment.doubts import NOT_IN_TRANSCRIPT
 from speech.inference.records import Cue, RetimedFile, Word, select_spoken
 from speech.inference.results import Alignment
+from speech.text.phone_sets import NOISE
 from speech.text.subtitle_files import WORD_TIME, FileCue, SubtitleFile, Timestamp
-from speech.text.subtitles import Subtitle, split_into_lines
+from speech.text.subtitles import SpokenCue, split_into_lines
 
-# A cue counts as found if most of its letters are in spoken words, and those words have at most
-# this mean mismatch (see AlignmentData in ../records.py).
+# A text is matched if most of its letters are in spoken words, and those words have at most this
+# mean mismatch (see AlignmentData in ../records.py).
 _MAX_CUE_MISMATCH = 1.5
 _MIN_WORD_SCORE = 1e-9  # It lets a score of 0 have a logarithm.
 # ASS rounds times to 0.01 s, and a cue must still have a length after that.
@@ -42,37 +45,43 @@ class _Span(NamedTuple):
 
 
 class Retiming(NamedTuple):
-    """An alignment with its `cues` and `retimed_file`, and warnings for those who want them."""
+    """An alignment with its `cues` and `retimed_file`, and warnings about those two."""
 
     alignment: Alignment
     warnings: list[str]
 
 
 def retime_subtitles(
-    file: SubtitleFile, subtitles: Sequence[Subtitle], alignment: Alignment
+    file: SubtitleFile, subtitles: Sequence[SpokenCue], alignment: Alignment
 ) -> Retiming:
     """Add the file's cues, with new times, to the alignment of `join_spoken_lines(subtitles)`."""
     words_by_cue = _group_words_by_cue(subtitles, alignment.words)
-    found_words = {
-        index: select_spoken(words) for index, words in enumerate(words_by_cue) if _is_found(words)
-    }
+    # A word without a pronunciation, as in another script, is aligned as noise and fits anything.
+    noise_words = {word for word, phones in alignment.guessed.items() if phones == NOISE}
+    matched_words = {}
+    for index, words in enumerate(words_by_cue):
+        cue_matched_words = _select_matched_words(words, noise_words)
+        if cue_matched_words:
+            matched_words[index] = cue_matched_words
     spans = [_Span(cue.start.seconds, cue.end.seconds) for cue in file.cues]
-    if _is_text_what_is_said(found_words.values(), alignment):
-        spans = _compute_new_spans(spans, found_words)
+    if _is_text_what_is_said(matched_words.values(), alignment):
+        # A cue that is shown together with a matched one is its translation, or its second layer.
+        matched_old_spans = {spans[index] for index in matched_words}
+        missing_subtitles = [
+            subtitle
+            for index, subtitle in enumerate(subtitles)
+            if words_by_cue[index] and spans[index] not in matched_old_spans
+        ]
+        warnings = _describe_missing(missing_subtitles)
+        spans = _compute_new_spans(spans, matched_words)
         new_times = [
             new_time
             for index, cue in enumerate(file.cues)
-            for new_time in _list_new_times(cue, spans[index], found_words.get(index, []))
+            for new_time in _list_new_times(cue, spans[index], matched_words.get(index, []))
         ]
         text = file.replace_times(new_times)
-        unspoken_subtitles = [
-            subtitle
-            for index, subtitle in enumerate(subtitles)
-            if words_by_cue[index] and index not in found_words
-        ]
-        warnings = _describe_unspoken(unspoken_subtitles)
     else:
-        found_words = {}
+        matched_words = {}
         text = file.content
         warnings = [
             "no cue was moved, because the subtitles are not what is said. "
@@ -83,7 +92,7 @@ def retime_subtitles(
         Cue(
             *spans[index],
             text="\n".join(line.styled for line in subtitle.lines),
-            words=found_words.get(index, []),
+            words=matched_words.get(index, []),
             speaker=subtitle.speaker,
         )
         for index, subtitle in enumerate(subtitles)
@@ -93,10 +102,10 @@ def retime_subtitles(
     return Retiming(replace(alignment, cues=cues, retimed_file=retimed_file), warnings)
 
 
-# ---- Which cues were found ----
+# ---- Which cues are matched ----
 
 
-def _group_words_by_cue(subtitles: Sequence[Subtitle], words: Iterable[Word]) -> list[list[Word]]:
+def _group_words_by_cue(subtitles: Sequence[SpokenCue], words: Iterable[Word]) -> list[list[Word]]:
     """Return the words of each cue, whether they were spoken or not."""
     cue_index_by_line = [index for index, subtitle in enumerate(subtitles) for _ in subtitle.lines]
     words_by_cue: list[list[Word]] = [[] for _ in subtitles]
@@ -105,9 +114,24 @@ def _group_words_by_cue(subtitles: Sequence[Subtitle], words: Iterable[Word]) ->
     return words_by_cue
 
 
-def _is_found(words: Sequence[Word]) -> bool:
-    """Return whether most of a cue's text was aligned, and fits the audio there."""
-    spoken_words = select_spoken(words)
+def _select_matched_words(words: Sequence[Word], noise_words: Collection[str]) -> list[Word]:
+    """Return the words that give a cue its times, or [] if it is not matched.
+
+    If the whole cue is not matched, some of its lines may be, as when it has two languages.
+    """
+    if _is_matched(words, noise_words):
+        return select_spoken(words)
+    matched_words = []
+    for _, line in itertools.groupby(words, key=lambda word: word.line):
+        line_words = list(line)
+        if _is_matched(line_words, noise_words):
+            matched_words += select_spoken(line_words)
+    return matched_words
+
+
+def _is_matched(words: Sequence[Word], noise_words: Collection[str]) -> bool:
+    """Return whether most of a text was aligned, and fits the audio there."""
+    spoken_words = [word for word in select_spoken(words) if word.word not in noise_words]
     if _count_word_letters(spoken_words) <= _count_word_letters(words) / 2:
         return False
     mismatches = [-math.log(max(word.score, _MIN_WORD_SCORE)) for word in spoken_words]
@@ -115,19 +139,19 @@ def _is_found(words: Sequence[Word]) -> bool:
     return bool(np.average(mismatches, weights=durations) <= _MAX_CUE_MISMATCH)
 
 
-def _is_text_what_is_said(found_cues: Iterable[Sequence[Word]], alignment: Alignment) -> bool:
-    """Return whether the words of the found cues are most of the text, or most of the sound.
+def _is_text_what_is_said(words_by_cue: Iterable[Sequence[Word]], alignment: Alignment) -> bool:
+    """Return whether the words of the matched cues are most of the text, or most of the sound.
 
     The first is so for a film with long scenes that have no subtitles. The second is so for a clip
     with the subtitles of a whole film.
     """
-    found_words = [word for words in found_cues for word in words]
-    if _count_word_letters(found_words) > _count_word_letters(alignment.words) / 2:
+    matched_words = [word for words in words_by_cue for word in words]
+    if _count_word_letters(matched_words) > _count_word_letters(alignment.words) / 2:
         return True
     other_sounds = [doubt for doubt in alignment.doubtful if doubt.reason == NOT_IN_TRANSCRIPT]
-    sound_seconds = sum(item.end - item.start for item in alignment.words)
+    sound_seconds = sum(word.end - word.start for word in alignment.words)
     sound_seconds += sum(sound.end - sound.start for sound in other_sounds)
-    return sum(word.end - word.start for word in found_words) > sound_seconds / 2
+    return sum(word.end - word.start for word in matched_words) > sound_seconds / 2
 
 
 def _count_word_letters(words: Iterable[Word]) -> int:
@@ -138,37 +162,37 @@ def _count_letters(text: str) -> int:
     return sum(character.isalnum() for character in text)
 
 
-def _describe_unspoken(subtitles: Sequence[Subtitle]) -> list[str]:
-    """Return a warning that names these cues by their line and their first words, if any."""
+def _describe_missing(subtitles: Sequence[SpokenCue]) -> list[str]:
+    """Return at most one warning, which names these cues by their line and first words."""
     if not subtitles:
         return []
     names = [
         f"line {subtitle.cue.line_number} ({subtitle.lines[0].plain[:_MAX_CHARACTERS_SHOWN]})"
         for subtitle in subtitles
     ]
-    count = "1 cue was" if len(names) == 1 else f"{len(names):,} cues were"
-    return [f"{count} not spoken, and only moved with the others: {format_list(names)}."]
+    count = format_count(len(names), "cue")
+    return [f"the audio lacks {count}, which only moved with the others: {format_list(names)}."]
 
 
 # ---- The new times ----
 
 
-def _compute_new_spans(old_spans: list[_Span], found_words: dict[int, list[Word]]) -> list[_Span]:
-    """Return the new span of every cue. `found_words` has the words of at least one, by index."""
-    found_indices = sorted(found_words)
-    found_spans = {
-        index: _Span(words[0].start, words[-1].end) for index, words in found_words.items()
+def _compute_new_spans(old_spans: list[_Span], matched_words: dict[int, list[Word]]) -> list[_Span]:
+    """Return the new span of every cue. At least one has `matched_words`, by its index."""
+    matched_indices = sorted(matched_words)
+    matched_spans = {
+        index: _Span(words[0].start, words[-1].end) for index, words in matched_words.items()
     }
-    earliest_old_start = min(span.start for span in old_spans[: found_indices[0] + 1])
+    earliest_old_start = min(span.start for span in old_spans[: matched_indices[0] + 1])
 
     new_spans = []
     for index, old_span in enumerate(old_spans):
-        if index in found_spans:
-            span = found_spans[index]
+        if index in matched_spans:
+            span = matched_spans[index]
         else:
-            position = bisect.bisect(found_indices, index)
-            neighbours = found_indices[max(position - 1, 0) : position + 1]
-            moves = [(old_spans[neighbour], found_spans[neighbour]) for neighbour in neighbours]
+            position = bisect.bisect(matched_indices, index)
+            neighbours = matched_indices[max(position - 1, 0) : position + 1]
+            moves = [(old_spans[neighbour], matched_spans[neighbour]) for neighbour in neighbours]
             span = _move_with_neighbours(old_span, moves, earliest_old_start)
         start = max(span.start, 0.0)
         new_spans.append(_Span(start, max(span.end, start + _MIN_CUE_SECONDS)))
@@ -178,10 +202,11 @@ def _compute_new_spans(old_spans: list[_Span], found_words: dict[int, list[Word]
 def _move_with_neighbours(
     old_span: _Span, moves: Sequence[tuple[_Span, _Span]], earliest_old_start: float
 ) -> _Span:
-    """Return the new span of a cue that was not found.
+    """Return the new span of a cue that is not matched.
 
-    `moves` has the old and the new span of the nearest found cue on each side. The shift is
-    interpolated between their starts and ends.
+    `moves` has the old and the new span of the nearest matched cue on each side. The shift is
+    interpolated between their starts and ends. For example, if the previous cue's end moves by
+    -30 s and the next cue's start by -32 s, a time half-way between those two moves by -31 s.
     """
     shifts = []  # pairs of an old time, and how far it moves
     for neighbours_old_span, neighbours_new_span in moves:
@@ -191,18 +216,18 @@ def _move_with_neighbours(
             shifts.append((old_time, new_time - old_time))
     shifts.sort(key=lambda pair: pair[0])
 
-    # Cues that would move to before the recording share the time up to the first found cue.
+    # Cues that would move to before the recording share the time up to the first matched cue.
     _, first_shift = shifts[0]
     if earliest_old_start + first_shift < 0:
         shifts.insert(0, (earliest_old_start, -earliest_old_start))
-    old_times, amounts = zip(*shifts, strict=True)
-    return _Span(*(time + float(np.interp(time, old_times, amounts)) for time in old_span))
+    old_times, shift_seconds = zip(*shifts, strict=True)
+    return _Span(*(time + float(np.interp(time, old_times, shift_seconds)) for time in old_span))
 
 
 def _list_new_times(
     cue: FileCue, span: _Span, words: Sequence[Word]
 ) -> Iterator[tuple[Timestamp, float]]:
-    """Yield each timestamp of a cue with its new time. `words` is empty if it was not found."""
+    """Yield each timestamp of a cue with its new time. `words` is empty if it is not matched."""
     yield cue.start, span.start
     yield cue.end, span.end
     if not cue.word_times:

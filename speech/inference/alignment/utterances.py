@@ -76,14 +76,14 @@ def read_textgrid_transcript(
     all_tiers = read_all_tiers(path)
     tiers = collect_interval_tiers(all_tiers)
     if tier_names:
-        transcript_tiers = find_named_tiers(tiers, tier_names, holds_words=kind == "words")
+        transcript_tiers = find_named_tiers(tiers, tier_names, wants_words=kind == "words")
         if not transcript_tiers:
             raise AlignmentError(
                 f"{path.name} has no interval tier {' or '.join(tier_names)}, only "
                 f"{', '.join(tiers)}. Name one of those with {setting('tiers')}."
             )
     else:
-        transcript_tiers = guess_transcript_tiers(tiers, prefer_words=kind == "words")
+        transcript_tiers = guess_transcript_tiers(tiers, wants_words=kind == "words")
     names = [tier.name for tier in transcript_tiers]
     other_tiers = [
         tier for tier in all_tiers if not (tier.is_interval_tier and tier.shown_name in names)

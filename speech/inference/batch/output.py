@@ -37,7 +37,7 @@ from speech.text.lexicon import OOV_DICTIONARY_NAME
 from speech.text.subtitle_files import SUBTITLE_SUFFIXES
 from speech.text.transcripts import is_aligner_output
 
-_PAGE_MARKER = b'id="spectrogram"'  # It tells a page from writers/page.html from the user's own.
+_PAGE_MARKER = b'id="spectrogram"'  # Our pages contain this, and the user's own HTML does not.
 # Beside a recording, a file with one of these suffixes may be its transcript and not a result.
 _TRANSCRIPT_SUFFIXES = (".txt", ".phn", ".textgrid", *SUBTITLE_SUFFIXES)
 
@@ -148,17 +148,29 @@ class OutputFolder:
         result_path = self.get_result_path(job)
         page_path = self._get_page_path(job)
         provenance = self.read_provenance(job)
-        if provenance:  # An earlier result beside the recording is not its transcript.
-            job = _put_transcript_last(job, result_path)
+        job = self._put_results_last(job)
         if skip_existing and self._is_up_to_date(job, provenance):
             lacks_page = job.needs_page and not page_path.exists()
             lacks_page = lacks_page and not _is_too_long_for_page(provenance)
             lacks_rows = self._has_table and not (provenance and provenance.table)
             if not lacks_page and not lacks_rows:
                 return FileResult(job.audio, job.channel, path=result_path)
+            # It runs again only for its page or its rows of the table.
             return self._plan_page(replace(job, keeps_result=True, needs_page=lacks_page))
         self._check_replaceable(result_path, job, is_generated=provenance is not None)
         return self._plan_page(job)
+
+    def _put_results_last(self, job: Job) -> Job:
+        """Return the job with any earlier results beside its recording as its last transcripts."""
+        if len(job.transcripts) < 2:
+            return job
+
+        def is_result(path: Path) -> bool:
+            result_path = self.path / f"{job.name}{path.suffix}"
+            is_at_result_path = path.resolve() == result_path.resolve()
+            return is_at_result_path and self._saved_files.read_provenance(result_path) is not None
+
+        return replace(job, transcripts=sorted(job.transcripts, key=is_result))
 
     def _plan_page(self, job: Job) -> Job:
         """Return the job, with `needs_page` also set if an old page must show its new result."""
@@ -188,6 +200,7 @@ class OutputFolder:
                 f"{result_path} was made from another recording, {provenance.audio}. "
                 f"Choose another {setting('out')}, or remove that file."
             )
+        # A provenance without settings is taken to have the same ones.
         are_same_settings = provenance.settings in ("", self._settings_digest)
         return is_same_sound and are_same_settings and provenance.text == _digest_transcript(job)
 
@@ -260,13 +273,6 @@ class OutputFolder:
             self._saved_files.move_aside(path)
         if page:
             write_text(path, page)
-
-
-def _put_transcript_last(job: Job, path: Path) -> Job:
-    """Return the job with this file as the last of its transcripts, if it is one of them."""
-    resolved_path = path.resolve()
-    transcripts = sorted(job.transcripts, key=lambda file: file.resolve() == resolved_path)
-    return replace(job, transcripts=transcripts)
 
 
 def _find_folders_of(recordings: Iterable[Path]) -> set[Path]:

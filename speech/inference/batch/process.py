@@ -23,6 +23,7 @@ from speech.errors import (
     AudioError,
     SpeechError,
     explain_os_error,
+    format_count,
     is_full_disk,
     setting,
     translate_inference_memory_errors,
@@ -61,10 +62,11 @@ class FileResult:
         channel: The channel that was used, counted from 1, or None if the channels were mixed.
         value: The result, such as an Alignment. None if the recording failed or was skipped.
         error: Why the recording failed, or None.
-        warnings: The result's own warnings, and those of the batch, such as for a doubtful span.
+        warnings: The result's own `warnings`, and then those about its files, doubts and cues.
         path: Where the result is saved, if the batch has an output folder.
         page: The HTML of the web page, with `report=True`.
-        notes: Which transcript and which of its tiers were used, if there was a choice.
+        notes: Which transcript and which of its tiers were used, if there was a choice. Unlike a
+            warning, a note does not affect the outcome in the summary.
     """
 
     audio: Path
@@ -95,7 +97,8 @@ class FileProcessor:
     Attributes:
         report: Whether each alignment gets a web page.
         whisper: It writes the transcripts that are missing.
-        tiers: The names of the TextGrid tiers that hold the transcript. Without any, it is guessed.
+        tiers: The names of the TextGrid tiers that hold the transcript. Without any, the
+            tiers are guessed.
         output_suffix: The suffix of the format in which the results are saved.
     """
 
@@ -160,6 +163,8 @@ class FileProcessor:
             name = job.transcripts[0].name if job.transcripts else "its transcript"
             result.value = warn_of_bad_fit(result.value, name)
             result.warnings += _describe_doubts(result.value)
+            if self.tiers and not result.value.speakers:
+                result.warnings.append(f"has no TextGrid, so {setting('tiers')} does not apply.")
             result.notes = _describe_choice(job.transcripts) + result.notes
         if isinstance(result.value, Annotation):
             result.value = replace(result.value, name=job.ctm_name)
@@ -198,7 +203,7 @@ class FileProcessor:
         transcript = read_textgrid_transcript(path, whole_recording, kind, self.tiers)
         utterances = [replace(utterance, track=job.track) for utterance in transcript.utterances]
         # All speakers of a transcript such as a-ch2.TextGrid are on the channel that it names.
-        is_for_one_channel = path.stem.lower() != job.audio.stem.lower()
+        is_for_one_channel = path.stem.lower() == f"{job.audio.stem}-ch{job.channel}".lower()
         if not is_for_one_channel:
             utterances = assign_speaker_channels(utterances, recording)
         alignment = align_utterances(utterances, partial(self._run_on_utterance, model), recording)
@@ -227,7 +232,7 @@ class FileProcessor:
 
 
 def _describe_choice(transcripts: Sequence[Path]) -> list[str]:
-    """Return a note that says which transcript was used, if the recording has several."""
+    """Return at most one note, on which transcript was used, if the recording has several."""
     if len(transcripts) < 2:
         return []
     used_name, *other_names = (transcript.name for transcript in transcripts)
@@ -235,7 +240,7 @@ def _describe_choice(transcripts: Sequence[Path]) -> list[str]:
 
 
 def _describe_tiers(transcript: TextGridTranscript) -> list[str]:
-    """Return a note that says which tiers were aligned, if the TextGrid has several."""
+    """Return at most one note, on which tiers were aligned, if the TextGrid has several."""
     other_names = [tier.shown_name for tier in transcript.other_tiers]
     if len(transcript.tier_names) + len(other_names) < 2:
         return []
@@ -247,13 +252,13 @@ def _describe_tiers(transcript: TextGridTranscript) -> list[str]:
 
 
 def _describe_doubts(alignment: Alignment) -> list[str]:
-    """Return a warning if there are doubts. A bad fit has its own warning, which says more."""
-    if alignment.fits_badly or not alignment.doubtful:
+    """Return at most one warning about the doubts. One text that fits badly has its own."""
+    if not alignment.doubtful or (alignment.fits_badly and not alignment.speakers):
         return []
     doubt, *other_doubts = alignment.doubtful
     warning = f"check {doubt.start:.2f} to {doubt.end:.2f} s ({doubt.reason})"
     if other_doubts:
-        warning += f", and {len(other_doubts):,} more places"
+        warning += f", and {format_count(len(other_doubts), 'more place')}"
     return [f"{warning}."]
 
 

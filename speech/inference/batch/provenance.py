@@ -27,14 +27,16 @@ logger = logging.getLogger(__name__)
 class Provenance:
     """What a saved file was made from. It is stored as JSON, with these names as its keys.
 
+    A file that covers the whole batch, such as the summary, has only `result`.
+
     Attributes:
         audio: The recording's absolute path.
         sound: A digest of the recording.
         text: A digest of the transcript and the channel.
-        settings: A digest of the model, the dictionary and the options. The first releases did not
-            record it.
-        result: A digest of the file as it was saved. The first releases left it empty if they were
-            killed while they saved the file.
+        settings: A digest of the model, the dictionary and the options. It is empty in a record
+            from an earlier release.
+        result: A digest of the file as it was saved. It is empty if an earlier release was killed
+            while it saved the file.
         row: The result's SummaryRow, for the summary of a later command that skips it.
         guessed: The pronunciations of its out-of-vocabulary words, for the same purpose.
         table: Its part of the batch's table as CSV, for the same purpose, if a table was written.

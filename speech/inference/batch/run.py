@@ -14,6 +14,7 @@ from pathlib import Path
 from speech.audio.tracks import check_track_number
 from speech.errors import (
     SpeechError,
+    format_count,
     format_list,
     is_full_disk,
     require,
@@ -67,7 +68,11 @@ class Batch:
         skip_existing: bool = False,
         table: str | Path | None = None,
     ) -> None:
-        """Check the options and find the recordings."""
+        """Check the options and find the recordings.
+
+        Workers load their copies of `model` from `model_source`. `model_digest` is a hash of the
+        model's files, which shows whether a saved result came from this model.
+        """
         output_format = get_format(format)
         output_format.check_level(level)
         require(isinstance(jobs, Integral), f"{setting('jobs')} is a whole number, not {jobs!r}.")
@@ -122,7 +127,7 @@ class Batch:
         if self._folder:
             self._folder.remove_leftovers(self._jobs)
 
-        # 2. Run the other jobs, and save each result as it comes.
+        # 2. Run the jobs that are ready, and save each result as it comes.
         summary = _BatchSummary(self._folder)
         with self._open_table() as table, closing(self._run_jobs(jobs_to_run)) as results:
             for job, plan in zip(self._jobs, plans, strict=True):
@@ -156,17 +161,23 @@ class Batch:
         inputs.refuse_corpus_folder(path.parent, "table")
         result_paths = map(self._folder.get_result_path, self._jobs) if self._folder else ()
         is_result = path.resolve() in (result_path.resolve() for result_path in result_paths)
+        is_earlier_table = self._get_saved_files(path).read_provenance(path) is not None
+        is_users_file = path.exists() and not is_earlier_table and inputs.is_beside_recording(path)
         require(
-            not is_result and path not in inputs,
-            f"{path}: an input, or the result of one recording. Choose another {option}.",
+            not (is_result or is_users_file or path in inputs),
+            f"{path}: an input, a file beside a recording, or the result of one recording. "
+            f"Choose another {option}.",
         )
+
+    def _get_saved_files(self, table_path: Path) -> SavedFiles:
+        """Return what keeps the table's provenance: the output folder, or the table's own."""
+        return SavedFiles(self._folder.path if self._folder else table_path.parent)
 
     def _open_table(self) -> AbstractContextManager[Table | None]:
         """Return a context that gives the batch's table, if it has one, and saves it at the end."""
         if self._table_path is None:
             return nullcontext()
-        folder = self._folder.path if self._folder else self._table_path.parent
-        return open_table(self._table_path, SavedFiles(folder))
+        return open_table(self._table_path, self._get_saved_files(self._table_path))
 
     def _get_csv(self, job: Job, result: FileResult) -> str:
         """Return a result as CSV. The provenance of a skipped one has kept that text."""
@@ -234,8 +245,8 @@ class _BatchSummary:
         """Log the counts. In an output folder, also write the OOV words and summary.csv."""
         if unknown_files:
             logger.warning(
-                "Passed over %d files whose names are not a recording's: %s",
-                len(unknown_files),
+                "Passed over %s without the suffix of a recording: %s",
+                format_count(len(unknown_files), "file"),
                 format_list(unknown_files),
             )
         if self._folder is None:
@@ -245,7 +256,10 @@ class _BatchSummary:
         if written_count:
             logger.info("Wrote %d of %d files to %s", written_count, len(self._rows), folder)
         if self._skipped_count:
-            logger.info("Skipped %d recordings that have a result already", self._skipped_count)
+            logger.info(
+                "Skipped %s with an up-to-date result",
+                format_count(self._skipped_count, "recording"),
+            )
         self._save_oov_words(folder)
         rows = self._rows + [SummaryRow(str(file), "", PASSED_OVER) for file in unknown_files]
         if len(rows) > 1:  # A single file needs no summary.
@@ -258,8 +272,8 @@ class _BatchSummary:
         dictionary_path = save_oov_dictionary(phones_by_word, folder)
         if dictionary_path:
             logger.warning(
-                "%d words are not in the dictionary: %s. Correct %s, and give it as %s.",
-                len(phones_by_word),
+                "The dictionary lacks %s (%s). Correct %s, and give it as %s.",
+                format_count(len(phones_by_word), "word"),
                 format_list(list(phones_by_word)),
                 dictionary_path,
                 setting("dictionary"),

@@ -4,11 +4,13 @@ import csv
 import io
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from speech.files import format_csv, write_text
+from speech.files import format_csv, write_text_in_place
 from speech.inference.batch.process import FileResult
+from speech.inference.batch.provenance import Provenance, SavedFiles
 from speech.inference.results import Alignment, Annotation
 
 SUMMARY_NAME = "summary.csv"
@@ -83,7 +85,8 @@ def write_summary(folder: Path, rows: Sequence[SummaryRow]) -> Path:
         previous_rows.get((row.audio, row.channel), row) if row.outcome == SKIPPED else row
         for row in rows
     ]
-    write_text(path, format_csv([SummaryRow._fields, *sorted(merged_rows, key=_rank_worst_first)]))
+    text = format_csv([SummaryRow._fields, *sorted(merged_rows, key=_rank_worst_first)])
+    SavedFiles(folder).save(path, partial(write_text_in_place, text=text), Provenance())
     return path
 
 

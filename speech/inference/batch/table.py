@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from speech.errors import translate_os_errors
+from speech.errors import format_count, translate_os_errors
 from speech.inference.batch.provenance import Provenance, SavedFiles
 
 logger = logging.getLogger(__name__)
@@ -47,4 +47,8 @@ def open_table(path: Path, saved_files: SavedFiles) -> Iterator[Table]:
         if table.recording_count:
             with translate_os_errors(path):
                 saved_files.save(path, table.write_to, Provenance())
-            logger.info("Wrote the rows of %d recordings to %s", table.recording_count, path)
+            logger.info(
+                "Wrote the rows of %s to %s", format_count(table.recording_count, "recording"), path
+            )
+        else:
+            logger.warning("No recording has any rows, so %s was not written", path)

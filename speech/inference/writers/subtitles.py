@@ -19,7 +19,7 @@ from speech.text.subtitle_files import format_timestamp
 _MAX_LINE_CHARACTERS = 42
 _MAX_CUE_SECONDS = 7.0
 # A cue stays for long enough to be read, unless the next cue begins before that.
-_MIN_CUE_SECONDS = 1.0
+_MIN_READING_SECONDS = 1.0
 _READING_CHARACTERS_PER_SECOND = 17
 _CUE_ENDING_PAUSE_SECONDS = 0.7  # A pause of this length ends a cue, as a sentence's end does.
 
@@ -28,7 +28,8 @@ _CUE_ENDING_PAUSE_SECONDS = 0.7  # A pause of this length ends a cue, as a sente
 _CLAUSE_END_BONUS = 0.25
 _PAUSE_BONUS_PER_SECOND = 0.5
 _ABBREVIATION_PENALTY = 1.0  # It is added after an abbreviation, and outweighs all of the above.
-_MAX_ABBREVIATION_LETTERS = 6
+
+_MAX_ABBREVIATION_LETTERS = 6  # of an abbreviation that `_ABBREVIATION` does not know
 
 # These patterns are for one word with its punctuation. Closing quotes or brackets may follow it.
 _SENTENCE_END = re.compile(r"[.!?…]\W*$")
@@ -39,7 +40,7 @@ _ABBREVIATION = re.compile(
     (?: (?: [^\W\d]{1,2} \. )+ [^\W\d]{1,2}    # with inner full stops, as U.S. or Ph.D.
       | [A-HJ-Z]                               # an initial. "I." usually ends a sentence.
       | (?! [Hh]m | [Mm]+h?m | [Ss]h+ \. | [Pp]ss )
-        [B-DF-HJ-NP-TV-Zb-df-hj-np-tv-xz] [b-df-hj-np-tv-xz]+  # no vowel, as Sgt., but not "Hmm."
+        [B-DF-HJ-NP-TV-Zb-df-hj-np-tv-xz] [b-df-hj-np-tv-xz]+  # no vowel or y, as Sgt. Not "Hmm."
       | Adm | Apr | Aug | Ave | Capt | Co | Col | Corp | Dec | Dept | Det | Feb | Fig | Gen | Gov
       | Hon | Inc | Insp | Jan | Lieut | Maj | Messrs | Mlle | Mme | Nov | Oct | Pres | Prof | Rep
       | Rev | Sen | Sep | Sept | Supt | Univ | [Vv]ol | approx | etc
@@ -69,7 +70,7 @@ def _make_cue(words: list[Word], speaker: str, next_start: float) -> Cue:
     """Return the cue of these words. It may stay after they end, but not after `next_start`."""
     text = "\n".join(_break_into_lines(words))
     start = words[0].start
-    reading_seconds = max(_MIN_CUE_SECONDS, len(text) / _READING_CHARACTERS_PER_SECOND)
+    reading_seconds = max(_MIN_READING_SECONDS, len(text) / _READING_CHARACTERS_PER_SECOND)
     end = max(words[-1].end, min(start + reading_seconds, next_start))
     return Cue(start, end, html.escape(text, quote=False), words, speaker)
 
@@ -144,7 +145,14 @@ def _break_into_lines(words: Iterable[Word]) -> list[str]:
     if len(text) <= _MAX_LINE_CHARACTERS or not spaces:
         return [text]
     middle = (len(text) - 1) / 2
-    line_break = min(spaces, key=lambda space: abs(space - middle))
+
+    def rank(space: int) -> tuple[bool, bool, float]:
+        """Prefer lines that fit, then a break after no abbreviation, and then the middle."""
+        is_too_long = max(space, len(text) - space - 1) > _MAX_LINE_CHARACTERS
+        _, _, previous_word = text[:space].rpartition(" ")
+        return is_too_long, bool(_ABBREVIATION.fullmatch(previous_word)), abs(space - middle)
+
+    line_break = min(spaces, key=rank)
     return [text[:line_break], text[line_break + 1 :]]
 
 

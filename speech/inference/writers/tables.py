@@ -1,6 +1,6 @@
 """The formats with a row for each phone or word: plain text, NIST's CTM, TIMIT's .phn and CSV.
 
-Only CSV lists the phones and words that were not spoken.
+Of these, only CSV lists the words that were not spoken, and the phones that scoring expected there.
 """
 
 import re
@@ -103,7 +103,7 @@ _PHONE_COLUMNS = ("phone", "start", "end", "confidence")
 _WORD_OF_PHONE_COLUMNS = ("word", "word_start", "word_end", "word_score")
 _SCORED_PHONE_COLUMNS = ("expected", "heard", "score")
 _WORD_COLUMNS = ("word", "start", "end", "confidence", "score")
-_LAST_COLUMNS = ("duration", "word_index", "syllable")  # Last, so that no other column moves.
+_LAST_COLUMNS = ("duration", "word_index", "syllable")  # Scripts may read the others by position.
 _SYLLABLE_SEPARATOR = " . "  # as in IPA
 _CSV_DECIMALS = 4
 
@@ -165,7 +165,9 @@ def _list_phone_cells(phone: Segment, words: list[Word], syllables: list[Syllabl
         cells += [word.text, word.start, word.end, word.score]
     if isinstance(phone, ScoredPhone):
         cells += [phone.expected, phone.heard, phone.score]
-    enclosing = (item.phones for item in syllables if item.start <= phone.start < item.end)
+    enclosing = (
+        syllable.phones for syllable in syllables if syllable.start <= phone.start < syllable.end
+    )
     return [*cells, phone.end - phone.start, phone.word_index, next(enclosing, "")]
 
 

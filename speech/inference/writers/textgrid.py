@@ -19,7 +19,7 @@ from speech.inference.records import (
 from speech.text.label_files import Interval
 from speech.text.textgrid import Tier, Tiers, match_speaker
 
-# A copied tier must not have such a name, because programs would read it as a part of the result.
+# Programs read tiers with these names as the result, so a copied tier is renamed if it has one.
 _RESERVED_TIER_NAME = "(?:words?|phones?|doubtful)"
 
 

@@ -84,7 +84,7 @@ def read_textgrid_utterances(
     """
     tiers = read_textgrid(path)
     if not phone_tier_name:
-        return cut_tiers(recording, tiers, guess_transcript_tiers(tiers, prefer_words=False), path)
+        return cut_tiers(recording, tiers, guess_transcript_tiers(tiers, wants_words=False), path)
     phone_tiers = find_tiers(tiers, re.escape(phone_tier_name), "phone")
     if not phone_tiers:
         raise CorpusError(
@@ -115,10 +115,11 @@ def cut_tiers(
         else:
             utterances += [speaker_recording.cut(*interval) for interval in labelled]
     if not utterances:
-        raise CorpusError(
-            f"{path}: its intervals are empty, or only in tiers with a name such as notes. "
-            "Label a tier with the transcript, or move the file away."
-        )
+        tier_names = ", ".join(repr(tier.name) for tier in transcript_tiers)
+        cause = "its intervals are empty, or only in tiers with a name such as notes"
+        if tier_names:
+            cause = f"the intervals of {tier_names} are empty"
+        raise CorpusError(f"{path}: {cause}. Label a tier with the transcript, or move it away.")
     return utterances
 
 

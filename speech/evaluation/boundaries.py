@@ -40,10 +40,12 @@ _UNNAMED_SPEAKER = ""
 # A TextGrid can hold both kinds of tier. TIMIT has a file for each kind.
 _TEXTGRID_SUFFIX = ".textgrid"
 _TIMIT_SUFFIXES = {"words": ".wrd", "phones": ".phn"}
-_LABEL_SUFFIXES = (_TEXTGRID_SUFFIX, *_TIMIT_SUFFIXES.values())
+LABEL_SUFFIXES = (_TEXTGRID_SUFFIX, *_TIMIT_SUFFIXES.values())
 _MAX_LABEL_FILE_BYTES = 64 * 1024 * 1024
 
 _NON_SPEECH_LABELS = (SILENCE, NOISE, "epi")  # "epi" is TIMIT's epenthetic silence.
+# CMUdict writes the schwas as AH and ER without stress, so they differ from those only in stress.
+_FULL_VOWEL_BY_SCHWA = {"ə": "ʌ", "ɚ": "ɝ"}
 
 
 class IntervalPair(NamedTuple):
@@ -75,8 +77,8 @@ def compare_boundaries(reference: Path, hypothesis: Path, by: str | None = None)
     unpaired ones, and the boundary errors under "words" and "phones". If `by` is "phone" or "file",
     the errors of each phone or recording are added under "by_phone" or "by_file", worst first.
     """
-    reference_files = find_label_files(reference)
-    hypothesis_files = find_label_files(hypothesis)
+    reference_files = _find_label_files(reference)
+    hypothesis_files = _find_label_files(hypothesis)
     if reference.is_file() and hypothesis.is_file():
         # Two single files are compared whatever their names are.
         name_pairs = dict(zip(reference_files, hypothesis_files, strict=True))
@@ -108,7 +110,7 @@ def compare_boundaries(reference: Path, hypothesis: Path, by: str | None = None)
     return comparison
 
 
-def find_label_files(root: Path) -> dict[str, LabelFiles]:
+def _find_label_files(root: Path) -> dict[str, LabelFiles]:
     """Return the label files under a folder, by recording name. `root` may also be one file.
 
     Unlike a transcript's name, a name here keeps any audio suffix. `speech align` writes a.TextGrid
@@ -126,14 +128,14 @@ def find_label_files(root: Path) -> dict[str, LabelFiles]:
     files_by_recording: dict[str, LabelFiles] = defaultdict(dict)
     for path in paths:
         suffix = path.suffix.lower()
-        if suffix in _LABEL_SUFFIXES:
-            files_by_recording[get_recording_name(base_folder, path)][suffix] = path
+        if suffix in LABEL_SUFFIXES:
+            files_by_recording[_get_recording_name(base_folder, path)][suffix] = path
     if not files_by_recording:
         raise CorpusError(f"{root}: holds no .TextGrid, .phn or .wrd files. Name another folder.")
     return files_by_recording
 
 
-def get_recording_name(folder: Path, path: Path) -> str:
+def _get_recording_name(folder: Path, path: Path) -> str:
     """Return the name that a recording shares with its label files, such as "dr1/fcjf0/sa1".
 
     It is the path within `folder`, without the suffix. Its case and its Unicode form are
@@ -237,9 +239,9 @@ def _summarise_by_phone(recordings: Iterable[_PairedTiers]) -> dict[str, dict[st
     counts: Counter[str] = Counter()
     pairs_by_phone = defaultdict(list)
     for recording in recordings:
-        counts.update(_name_phone(interval.label) for interval in recording.reference)
+        counts.update(_strip_stress(interval.label) for interval in recording.reference)
         for pair in recording.pairs:
-            pairs_by_phone[_name_phone(pair.reference.label)].append(pair)
+            pairs_by_phone[_strip_stress(pair.reference.label)].append(pair)
     summaries = {
         phone: {"reference": count, **_summarise_pairs(pairs_by_phone[phone])}
         for phone, count in sorted(counts.items())
@@ -247,8 +249,8 @@ def _summarise_by_phone(recordings: Iterable[_PairedTiers]) -> dict[str, dict[st
     return dict(sorted(summaries.items(), key=lambda item: -_get_mean_error(item[1])))
 
 
-def _name_phone(label: str) -> str:
-    """Return the phone that a label is counted under. AH0 and AH1 both count as AH."""
+def _strip_stress(label: str) -> str:
+    """Return a phone without its ARPAbet stress digit or IPA stress mark."""
     if is_arpabet(label):
         return remove_stress(label)
     return normalise_phone(label).lstrip("".join(IPA_STRESS_MARKS))
@@ -303,17 +305,11 @@ def pair_intervals(
     The pairs are the longest common subsequence of the two tiers' labels, so an interval whose
     label differs is left out.
     """
-    reference_labels = [interval.label for interval in reference]
-    hypothesis_labels = [interval.label for interval in hypothesis]
-    if kind == "words":
-        labels = reference_labels + hypothesis_labels
-        spellings = {label: _normalise_word(label) for label in labels}
-    else:
-        spellings = _choose_phone_spellings(set(reference_labels), set(hypothesis_labels))
+    normalise = _normalise_word if kind == "words" else _normalise_phone_for_pairing
     # An alignment with only insertions and deletions (Indel) gives the longest common subsequence.
     alignment = Indel.opcodes(
-        [spellings[label] for label in reference_labels],
-        [spellings[label] for label in hypothesis_labels],
+        [normalise(interval.label) for interval in reference],
+        [normalise(interval.label) for interval in hypothesis],
     )
 
     return [
@@ -328,24 +324,9 @@ def _normalise_word(label: str) -> str:
     return re.sub(r"^\W+|\W+$", "", normalise_typography(label).lower())
 
 
-def _choose_phone_spellings(
-    reference_labels: set[str], hypothesis_labels: set[str]
-) -> dict[str, str]:
-    """Map every label of two phone tiers to a common spelling, so that the tiers can be compared.
-
-    If both tiers are in ARPAbet, case and stress are ignored. If only one is, the other is taken to
-    be in IPA, and the ARPAbet labels are converted to IPA.
-    """
-    reference_is_arpabet = all(is_arpabet(label) for label in reference_labels)
-    hypothesis_is_arpabet = all(is_arpabet(label) for label in hypothesis_labels)
-    labels = reference_labels | hypothesis_labels
-    if reference_is_arpabet and hypothesis_is_arpabet:
-        converted = {label: remove_stress(label).lower() for label in labels}
-    elif reference_is_arpabet:
-        converted = {label: arpabet_to_ipa(label) for label in reference_labels}
-    elif hypothesis_is_arpabet:
-        converted = {label: arpabet_to_ipa(label) for label in hypothesis_labels}
-    else:
-        converted = {}
-    # `normalise_phone` gives each label one Unicode form, and all spellings of silence one label.
-    return {label: normalise_phone(converted.get(label, label)) for label in labels}
+def _normalise_phone_for_pairing(label: str) -> str:
+    """Return a phone in IPA and without stress, so that `AH1`, `ax` and `ˈʌ` are all the same."""
+    phone = _strip_stress(label)
+    if is_arpabet(phone):
+        phone = normalise_phone(arpabet_to_ipa(phone))
+    return _FULL_VOWEL_BY_SCHWA.get(phone, phone)

@@ -91,6 +91,11 @@ def choose_files(folder: Path, file_names: Iterable[str], suffixes: Sequence[str
     ]
 
 
+def find_recording_files(audio: Path, suffixes: Sequence[str]) -> list[Path]:
+    """Return the files beside a recording that belong to it, as `choose_files` chooses them."""
+    return choose_files(audio.parent, _list_recording_files(audio.parent, audio.stem), suffixes)
+
+
 def _derive_recording_name(stem: str) -> str:
     """Return a stem without its audio suffixes, and normalised: "SA1.WAV" gives "sa1"."""
     while stem.lower().endswith(AUDIO_SUFFIXES):
@@ -136,8 +141,7 @@ def find_transcripts(
     if kind == "words":
         transcripts += filter(None, [_find_chapter(audio), _find_whisper_json(folder, stems)])
     if not transcripts:
-        other_files = choose_files(folder, _list_recording_files(folder, audio.stem), suffixes)
-        transcripts = _put_aligner_output_last(other_files)
+        transcripts = _put_aligner_output_last(find_recording_files(audio, suffixes))
 
     for language in _NAMES_OF_ENGLISH:
         transcripts += subtitles_by_language.pop(language, [])

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import layouts
+import pytest
 
 
 def test_known_errors_are_measured_between_timits_files_and_a_textgrid(speech):
@@ -90,3 +91,46 @@ def test_errors_by_phone_need_phone_tiers(speech):
     layouts.write_grid("a.TextGrid", {"words": [(0.1, 0.5, "she")]}, 1)
     output = speech("compare", "a.TextGrid", "a.TextGrid", "--by", "phone", fails=True)
     assert "no phones in common" in output.err
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "paired"),
+    [
+        ("B AH0 T ER0 IY1", "B AX T AXR IY", 5),
+        ("b ə t ɚ ˈi", "B AH0 T ER0 IY1", 5),
+        ("b ˈʌ t ɚ ˌi", "b ʌ t ɚ i", 5),
+        ("B AH1 ɾ ER0 IY1", "b ah t axr iy", 4),
+        ("B AH1 T", "P AE1 D", 0),
+    ],
+)
+def test_phones_are_paired_in_any_spelling_and_stress(speech, reference, hypothesis, paired):
+    for name, labels in (("a.TextGrid", reference), ("b.TextGrid", hypothesis)):
+        phones = [(index, index + 1, label) for index, label in enumerate(labels.split())]
+        layouts.write_grid(name, {"words": [(0, 5, "buttery")], "phones": phones}, 5)
+    result = json.loads(speech("compare", "a.TextGrid", "b.TextGrid", "--json").out)
+    assert result["phones"]["paired"] == paired
+
+
+def test_each_speaker_is_compared_with_the_same_speaker(speech):
+    ann, bo = [(0.1, 0.5, "yes")], [(0.2, 0.6, "yes")]
+    layouts.write_grid("a.TextGrid", {"Ann - words": ann, "Bo - words": bo}, 1)
+    layouts.write_grid("b.TextGrid", {"Bo - words": ann, "Ann - words": bo}, 1)
+    result = json.loads(speech("compare", "a.TextGrid", "b.TextGrid", "--json").out)
+    assert result["words"]["mean_error_ms"] == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "she", "holds no .TextGrid"),
+        ("b.wrd", "0 1600 she", "no label files of the same name"),
+        ("a.wrd", "she", "has no times"),
+        ("a.wrd", "0 1600 he", "no words or phones in common"),
+    ],
+)
+def test_folders_that_cannot_be_compared_are_explained(speech, name, content, message):
+    for folder in ("reference", "aligned"):
+        Path(folder).mkdir()
+    Path("reference/a.wrd").write_text("0 1600 she")
+    Path("aligned", name).write_text(content)
+    assert message in speech("compare", "reference", "aligned", fails=True).err

@@ -25,18 +25,15 @@ from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
 from speech.decoding.forced import START, Arc, BestPath, force_align
 from speech.decoding.graph import STRICT_COSTS, Graph
-from speech.errors import CorpusError
-from speech.evaluation.boundaries import (
-    LabelFiles,
-    find_label_files,
-    get_recording_name,
-    read_timed_tiers,
-)
+from speech.errors import AlignmentError, CorpusError, format_count, format_list
+from speech.evaluation.boundaries import LABEL_SUFFIXES, LabelFiles, read_timed_tiers
 from speech.model.model import Model
 from speech.text.front_end import Tokenizer
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
+from speech.text.textgrid import Tiers
+from speech.text.transcripts import find_recording_files
 from speech.training.flat_start.hmm_gmm import replace_extra_classes
 
 _BOUNDARY_TOLERANCE_SECONDS = 0.01  # A word boundary this close to a phone boundary matches it.
@@ -47,7 +44,9 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """An utterance that the user has labelled. All times are in seconds from its start.
+    """An utterance that the user has labelled.
+
+    The times of its words and phones are in seconds from the utterance's start.
 
     Attributes:
         utterance: Its `phones` are the user's, and its `times` are their (phones, 2) starts and
@@ -97,9 +96,8 @@ def read_corrections(root: Path) -> tuple[list[Correction], dict[Path, str]]:
             mismatched_locations.append(correction.utterance.place)
     if mismatched_locations:
         logger.warning(
-            "In %d utterances, such as %s, words and phones do not line up. "
-            "Only their words are used.",
-            len(mismatched_locations),
+            "In %s, such as %s, words and phones do not line up. Only the words are used there.",
+            format_count(len(mismatched_locations), "utterance"),
             min(mismatched_locations),
         )
     return usable_corrections, left_out
@@ -107,15 +105,15 @@ def read_corrections(root: Path) -> tuple[list[Correction], dict[Path, str]]:
 
 def _read_utterances_with_words(root: Path) -> tuple[list[Correction], dict[Path, str]]:
     """Read the folder as a corpus, and add to each utterance the words of its speaker's tier."""
-    label_files = find_label_files(root)
+    if not root.is_dir():
+        raise CorpusError(f"{root}: no such folder. Check the path.")
     context = ReaderContext(root)
     left_out = {}
 
     def is_long_enough(audio: Path) -> bool:
         """Return whether a recording lasts to the end of its labels. Leave it out if not."""
-        recording_files = label_files.get(get_recording_name(root, audio), {})
         audio_seconds = context.index.read_audio_header(audio).seconds
-        label_seconds = _find_end_of_labels(recording_files)
+        label_seconds = _find_end_of_labels(_find_label_files(audio))
         if label_seconds > audio_seconds + MAX_OVERLAP_SECONDS:
             left_out[audio] = (
                 f"it lasts {audio_seconds:.2f} s, but its labels go on to {label_seconds:.2f} s"
@@ -127,12 +125,9 @@ def _read_utterances_with_words(root: Path) -> tuple[list[Correction], dict[Path
 
     corrections = []
     for audio, utterances in itertools.groupby(all_utterances, lambda utterance: utterance.audio):
-        recording_files = label_files.get(get_recording_name(root, audio), {})
-        words_by_speaker = read_timed_tiers(recording_files, "words")
-        if not any(words_by_speaker.values()):
-            problems.append(
-                f"{audio}: has no TextGrid with a tier named words. Add one, or move it away."
-            )
+        label_files = _find_label_files(audio)
+        words_by_speaker = read_timed_tiers(label_files, "words")
+        problems += _describe_missing_tiers(audio, words_by_speaker, label_files)
         unattributed_words = words_by_speaker.get("", [])  # from a tier that names no speaker
         for utterance in utterances:
             speaker_words = words_by_speaker.get(utterance.speaker, unattributed_words)
@@ -144,12 +139,37 @@ def _read_utterances_with_words(root: Path) -> tuple[list[Correction], dict[Path
     return corrections, left_out
 
 
+def _find_label_files(audio: Path) -> LabelFiles:
+    return {path.suffix.lower(): path for path in find_recording_files(audio, LABEL_SUFFIXES)}
+
+
+def _describe_missing_tiers(audio: Path, words_by_speaker: Tiers, files: LabelFiles) -> list[str]:
+    """Return at most one problem, if a recording lacks words, or only some speakers have phones."""
+    speakers_with_words = {speaker for speaker, words in words_by_speaker.items() if words}
+    if not speakers_with_words:
+        return [f"{audio}: has no TextGrid with a tier named words. Add one, or move it away."]
+
+    # The corpus is read from the phones if there are any, so other speech would count as silence.
+    phones_by_speaker = read_timed_tiers(_keep_textgrid(files), "phones")
+    speakers_with_phones = {speaker for speaker, phones in phones_by_speaker.items() if phones}
+    if speakers_with_phones and speakers_with_phones < speakers_with_words:
+        names = format_list(sorted(speakers_with_words - speakers_with_phones))
+        return [
+            f"{audio}: its TextGrid has phones for some speakers, but not for {names}. "
+            "Add their phones, or remove all tiers of phones."
+        ]
+    return []
+
+
+def _keep_textgrid(files: LabelFiles) -> LabelFiles:
+    return {suffix: path for suffix, path in files.items() if suffix == ".textgrid"}
+
+
 def _find_end_of_labels(files: LabelFiles) -> float:
     """Return the time in seconds at which the last word or phone of a recording's TextGrid ends."""
-    textgrid_files = {suffix: path for suffix, path in files.items() if suffix == ".textgrid"}
     tiers: list[list[Interval]] = []
     for kind in ("words", "phones"):
-        tiers += read_timed_tiers(textgrid_files, kind).values()
+        tiers += read_timed_tiers(_keep_textgrid(files), kind).values()
     return max((interval.end for tier in tiers for interval in tier), default=0.0)
 
 
@@ -180,6 +200,33 @@ def _do_tiers_line_up(words: Sequence[Interval], phone_times: np.ndarray) -> boo
 def _remove_phones(correction: Correction) -> Correction:
     """Return a copy of the correction that has only its words."""
     return replace(correction, utterance=replace(correction.utterance, phones=(), times=None))
+
+
+def keep_learnable(
+    corrections: Iterable[Correction], model: Model, lexicon: Lexicon
+) -> list[Correction]:
+    """Return the corrections that have phones, or whose phones the model can align. Name the rest.
+
+    The model cannot align a word if it lacks one of the word's phones, as in another language.
+    """
+    tokenizer = Tokenizer(lexicon, model.inventory)
+    learnable = []
+    other_places = []
+    for correction in corrections:
+        try:
+            if not correction.utterance.phones:
+                for word in correction.words:
+                    tokenizer.list_spoken_tokens(word.label)
+            learnable.append(correction)
+        except AlignmentError:
+            other_places.append(correction.utterance.place)
+    if other_places:
+        logger.warning(
+            "The model lacks phones of the words in these utterances, so they are left out: %s. "
+            "Give them a tier of phones that lines up with the words.",
+            format_list(other_places),
+        )
+    return learnable
 
 
 def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon) -> Correction:

@@ -8,8 +8,9 @@ is adapted to them, and then measured on the speakers of another split.
 
 Speakers         How many training speakers were used. "None" is the model without adaptation.
 Tiers            Whether the TextGrids had only words, or words and phones.
-Word boundaries  The percentage of the words' starts and ends within 20 ms, or 50 ms, of TIMIT's,
+Words            The percentage of the words' starts and ends within 20 ms, or 50 ms, of TIMIT's,
                  as in `python -m benchmarks.english`.
+Phones           The same for the phones that `speech compare` pairs with TIMIT's.
 Time             How long it took to write the TextGrids and recordings, and to adapt the model.
 
 With `--draws`, the model is instead adapted to random draws of 20 training utterances.
@@ -29,6 +30,7 @@ from argparse import ArgumentParser, RawTextHelpFormatter
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -82,10 +84,32 @@ def select_speakers(utterances: Sequence[Utterance], speaker_count: int) -> list
     return [utterance for utterance in utterances if utterance.speaker in selected]
 
 
-def measure_boundary_cells(checkpoint: str, utterances: Sequence[Utterance]) -> list[str]:
-    """Return the table's two cells of word boundaries for a model."""
+def compare_with_timit(
+    checkpoint: str | Path, utterances: Sequence[Utterance], with_phones: bool
+) -> dict[str, Any]:
+    """Align the utterances, and return what `speech compare` measures against TIMIT's labels."""
+    recognizer = speech.Recognizer.load(checkpoint)
+    with tempfile.TemporaryDirectory() as scratch:
+        reference_folder = Path(scratch, "reference")
+        aligned_folder = Path(scratch, "aligned")
+        write_corrections(reference_folder, utterances, with_phones)
+        for utterance in utterances:
+            transcript = " ".join(word.label for word in read_timit_words(utterance))
+            alignment = recognizer.align(utterance.audio, transcript)
+            alignment.save(aligned_folder / f"{utterance.id}.TextGrid")
+        return compare_boundaries(reference_folder, aligned_folder)
+
+
+def measure_accuracy_columns(checkpoint: str, utterances: Sequence[Utterance]) -> list[str]:
+    """Return a model's three percentages in the table of gains, as text."""
     accuracy = measure_accuracy(ProjectModel(checkpoint), utterances, "As recorded")
-    return [f"{accuracy.boundaries_within_20_ms:.1f}", f"{accuracy.boundaries_within_50_ms:.1f}"]
+    phones = compare_with_timit(checkpoint, utterances, with_phones=True)["phones"]
+    percentages = [
+        accuracy.boundaries_within_20_ms,
+        accuracy.boundaries_within_50_ms,
+        phones["within_20ms"],
+    ]
+    return [f"{percentage:.1f}" for percentage in percentages]
 
 
 def print_gains(
@@ -95,7 +119,7 @@ def print_gains(
     speaker_counts: Sequence[int],
 ) -> None:
     """Adapt the model to each number of speakers and each choice of tiers, and print the table."""
-    rows = [["None", "", *measure_boundary_cells(checkpoint, held_out_utterances), ""]]
+    rows = [["None", "", *measure_accuracy_columns(checkpoint, held_out_utterances), ""]]
     for speaker_count in speaker_counts:
         corrected_utterances = select_speakers(training_utterances, speaker_count)
         for tiers, with_phones in (("Words", False), ("Words and phones", True)):
@@ -106,25 +130,17 @@ def print_gains(
                 write_corrections(corrections_folder, corrected_utterances, with_phones)
                 speech.adapt(checkpoint, corrections_folder, run_folder)
                 seconds = time.monotonic() - start_time
-                boundary_cells = measure_boundary_cells(str(run_folder), held_out_utterances)
-            rows.append([str(speaker_count), tiers, *boundary_cells, f"{seconds:.0f} s"])
-    print_table(["Speakers", "Tiers", "Word boundaries within 20 ms", "Within 50 ms", "Time"], rows)
+                percentages = measure_accuracy_columns(str(run_folder), held_out_utterances)
+            rows.append([str(speaker_count), tiers, *percentages, f"{seconds:.0f} s"])
+    accuracy_headings = ["Words within 20 ms", "Words within 50 ms", "Phones within 20 ms"]
+    print_table(["Speakers", "Tiers", *accuracy_headings, "Time"], rows)
 
 
-def measure_share_within_20_ms(
+def measure_percent_within_20_ms(
     checkpoint: str | Path, utterances: Sequence[Utterance], with_phones: bool
 ) -> float:
     """Align the utterances, and return the percentage of paired boundaries within 20 ms."""
-    recognizer = speech.Recognizer.load(checkpoint)
-    with tempfile.TemporaryDirectory() as scratch:
-        reference_folder = Path(scratch, "reference")
-        aligned_folder = Path(scratch, "aligned")
-        write_corrections(reference_folder, utterances, with_phones)
-        for utterance in utterances:
-            transcript = " ".join(word.label for word in read_timit_words(utterance))
-            alignment = recognizer.align(utterance.audio, transcript)
-            alignment.save(aligned_folder / f"{utterance.id}.TextGrid")
-        comparison = compare_boundaries(reference_folder, aligned_folder)
+    comparison = compare_with_timit(checkpoint, utterances, with_phones)
     tiers = [comparison["words"], comparison["phones"]] if with_phones else [comparison["words"]]
     percentages = [tier["within_20ms"] for tier in tiers]
     return float(np.average(percentages, weights=[tier["paired"] for tier in tiers]))
@@ -145,7 +161,7 @@ def print_verdicts(
     with_phones: bool,
 ) -> None:
     """Adapt the model to random draws of files, and print each verdict beside the true gain."""
-    share_before = measure_share_within_20_ms(checkpoint, held_out_utterances, with_phones)
+    percent_before = measure_percent_within_20_ms(checkpoint, held_out_utterances, with_phones)
     rows = []
     outcomes: Counter[str] = Counter()
     for draw in range(draw_count):
@@ -154,10 +170,10 @@ def print_verdicts(
             corrections_folder = Path(scratch, "corrected")
             write_corrections(corrections_folder, corrected_utterances, with_phones)
             result = speech.adapt(checkpoint, corrections_folder, Path(scratch, "run"))
-            share_after = measure_share_within_20_ms(
+            percent_after = measure_percent_within_20_ms(
                 result.folder, held_out_utterances, with_phones
             )
-        held_out_gain = share_after - share_before
+        held_out_gain = percent_after - percent_before
         outcomes[judge_verdict(result.verdict, held_out_gain)] += 1
         assert result.gain is not None
         estimated_gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*result.gain)
@@ -172,9 +188,12 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--checkpoint", default="english2")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--speakers", type=int, nargs="+", default=[3, 10])
-    parser.add_argument("--draws", type=int, help="check the verdict on this many draws of files")
-    parser.add_argument("--words-only", action="store_true", help="give the draws no phone tiers")
+    table = parser.add_mutually_exclusive_group()
+    table.add_argument("--speakers", type=int, nargs="+", default=[3, 10])
+    table.add_argument("--draws", type=int, help="check the verdict on this many draws of files")
+    parser.add_argument(
+        "--words-only", action="store_true", help="with --draws: give no phone tiers"
+    )
     options = parser.parse_args()
 
     corpus = read_corpus(find_timit_tree(options.root))

@@ -4,7 +4,8 @@
 
 Each row pairs recordings with TextGrids that hold TIMIT's word times. In the first rows the two
 belong together, and the audio may be degraded so that the model is poor at it. None of those should
-be left out. In the other rows they do not belong together, and all should be left out.
+be left out. In the other rows they do not belong together, and should be left out. The smallest
+shift shows the limit of the check.
 
 A TextGrid that is longer than its audio is always left out, so no row has such a pair. The TextGrid
 of another sentence is the longest one that the audio can hold, which is the hardest to tell apart.
@@ -39,11 +40,11 @@ from speech.text.lexicon import Lexicon
 from speech.training.adaptation.corrections import read_corrections
 from speech.training.adaptation.fit import find_misfits
 
-_SPEED = 1.6  # It raises the pitch and the formants beyond a child's.
+_SPEED_UP_FACTOR = 1.6  # It raises the pitch and the formants beyond a child's.
 _SHIFTS_SECONDS = (0.1, 0.2, 0.5)
 
 
-class Pair(NamedTuple):
+class LabelledAudio(NamedTuple):
     """A recording, and the words of the TextGrid that is put beside it."""
 
     samples: np.ndarray
@@ -56,8 +57,8 @@ class Pair(NamedTuple):
 
 
 def build_rows(
-    pairs: Sequence[Pair], same_sentence_pairs: Sequence[Pair]
-) -> Iterator[tuple[str, list[Pair]]]:
+    pairs: Sequence[LabelledAudio], same_sentence_pairs: Sequence[LabelledAudio]
+) -> Iterator[tuple[str, list[LabelledAudio]]]:
     """Yield each row's name and pairs. `same_sentence_pairs` are one sentence by each speaker."""
     rng = np.random.default_rng(0)
 
@@ -70,43 +71,56 @@ def build_rows(
         ("in a reverberant room", simulate_room),
         ("in white noise at 0 dB SNR", add_white_noise),
     ):
-        yield f"Its own, {name}", [Pair(degrade(samples), words) for samples, words in pairs]
-    yield f"Its own, played {_SPEED} times as fast", [speed_up(pair) for pair in pairs]
+        yield (
+            f"Its own, {name}",
+            [LabelledAudio(degrade(samples), words) for samples, words in pairs],
+        )
+    yield f"Its own, played {_SPEED_UP_FACTOR} times as fast", [speed_up(pair) for pair in pairs]
 
     other_sentence_pairs = []
     for pair in pairs:
-        candidates = [other.words for other in pairs if can_swap(pair, other)]
+        candidates = [other.words for other in pairs if can_hold_words_of(pair, other)]
+        # A different first word is enough to show that a sentence is another one.
         other_sentences = [words for words in candidates if words[0].label != pair.words[0].label]
         if other_sentences:
             longest = max(other_sentences, key=lambda words: words[-1].end)
-            other_sentence_pairs.append(Pair(pair.samples, longest))
+            other_sentence_pairs.append(LabelledAudio(pair.samples, longest))
     yield "Another sentence", other_sentence_pairs
 
     swaps = itertools.permutations(same_sentence_pairs, 2)
-    swapped = [Pair(pair.samples, other.words) for pair, other in swaps if can_swap(pair, other)]
+    swapped = [
+        LabelledAudio(pair.samples, other.words)
+        for pair, other in swaps
+        if can_hold_words_of(pair, other)
+    ]
     yield "The same sentence by another speaker", swapped
 
-    for seconds in _SHIFTS_SECONDS:
+    for seconds in _SHIFTS_SECONDS:  # So much background is added before the audio.
         shifted = [
-            Pair(np.concatenate([generate_background(samples, seconds, rng), samples]), words)
+            LabelledAudio(
+                np.concatenate([generate_background(samples, seconds, rng), samples]), words
+            )
             for samples, words in pairs
         ]
-        yield f"Its own, {seconds} s too early", shifted
+        yield f"Shifted by {seconds} s", shifted
 
 
-def can_swap(pair: Pair, other: Pair) -> bool:
+def can_hold_words_of(pair: LabelledAudio, other: LabelledAudio) -> bool:
     """Return whether the other pair's words end within this pair's recording."""
     return other.words[-1].end <= pair.seconds
 
 
-def speed_up(pair: Pair) -> Pair:
+def speed_up(pair: LabelledAudio) -> LabelledAudio:
     """Return the pair as if it were played faster."""
-    samples = soxr.resample(pair.samples, SAMPLE_RATE, SAMPLE_RATE / _SPEED)
-    words = [Interval(start / _SPEED, end / _SPEED, label) for start, end, label in pair.words]
-    return Pair(samples, words)
+    samples = soxr.resample(pair.samples, SAMPLE_RATE, SAMPLE_RATE / _SPEED_UP_FACTOR)
+    words = [
+        Interval(start / _SPEED_UP_FACTOR, end / _SPEED_UP_FACTOR, label)
+        for start, end, label in pair.words
+    ]
+    return LabelledAudio(samples, words)
 
 
-def count_left_out(pairs: Sequence[Pair], model: Model, lexicon: Lexicon) -> int:
+def count_left_out(pairs: Sequence[LabelledAudio], model: Model, lexicon: Lexicon) -> int:
     """Write the pairs as a user would supply them, and count those that `adapt` leaves out."""
     with TemporaryDirectory() as scratch:
         for index, pair in enumerate(pairs):
@@ -119,9 +133,9 @@ def count_left_out(pairs: Sequence[Pair], model: Model, lexicon: Lexicon) -> int
         return len(left_out | find_misfits(corrections, model, lexicon))
 
 
-def read_pair(utterance: Utterance) -> Pair:
+def read_pair(utterance: Utterance) -> LabelledAudio:
     """Return a TIMIT utterance with its own words."""
-    return Pair(utterance.read(), read_timit_words(utterance))
+    return LabelledAudio(utterance.read(), read_timit_words(utterance))
 
 
 def main() -> None:

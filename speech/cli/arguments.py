@@ -144,14 +144,14 @@ def _add_compare_command(commands: Subcommands) -> None:
 def _add_export_command(commands: Subcommands) -> None:
     summary = "write a model and its features as one ONNX file"
     parser = _add_command(commands, "export", summary, module="tools")
-    _add_checkpoint_argument(parser)
+    _add_checkpoint_argument(parser, accepts_exported=False)
     parser.add_argument("--out", type=expand_path, metavar="FILE.onnx", required=True)
 
 
 def _add_adapt_command(commands: Subcommands) -> None:
     summary = "learn your conventions from corrected TextGrids"
     parser = _add_command(commands, "adapt", summary, module="tools")
-    _add_checkpoint_argument(parser)
+    _add_checkpoint_argument(parser, accepts_exported=False)
     parser.add_argument(
         "corrections", type=expand_path, metavar="CORRECTED_DIR", help="recordings and TextGrids"
     )
@@ -255,7 +255,7 @@ def _add_command(commands: Subcommands, name: str, summary: str, module: str) ->
 def _add_inference_command(commands: Subcommands, name: str, summary: str) -> ArgumentParser:
     """Add a command that loads a Recognizer. Return its parser."""
     parser = _add_command(commands, name, summary, module="inference")
-    _add_checkpoint_argument(parser)
+    _add_checkpoint_argument(parser, accepts_exported=True)
     parser.add_argument(
         "--phones",
         type=str.lower,
@@ -267,13 +267,11 @@ def _add_inference_command(commands: Subcommands, name: str, summary: str) -> Ar
     return parser
 
 
-def _add_checkpoint_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "checkpoint",
-        type=expand_path,
-        metavar="CHECKPOINT",
-        help="english2, a checkpoint, a run folder or an exported file",
-    )
+def _add_checkpoint_argument(parser: ArgumentParser, accepts_exported: bool) -> None:
+    kinds = "english2, a checkpoint or a run folder"
+    if accepts_exported:
+        kinds += ", or an exported file"
+    parser.add_argument("checkpoint", type=expand_path, metavar="CHECKPOINT", help=kinds)
 
 
 def _add_device_argument(parser: ArgumentParser) -> None:

@@ -70,11 +70,11 @@ def adapt(options: Namespace) -> int:
             device=options.device,
             plugins=options.plugin,
         )
-    print(f"Word edges in {len(adaptation.held_out)} utterances, each held out in turn")
-    print(f"  before: {adaptation.before or 'it could not spell the words of your dictionary'}")
+    print(f"Word boundaries in {len(adaptation.held_out)} utterances, by cross-validation")
+    print(f"  before: {adaptation.before or 'not measured'}")
     print(f"  after:  {adaptation.after}")
     if adaptation.phones_after:
-        print("Phone edges")
+        print("Phone boundaries")
         if adaptation.phones_before:
             print(f"  before: {adaptation.phones_before}")
         print(f"  after:  {adaptation.phones_after}")
@@ -84,7 +84,12 @@ def adapt(options: Namespace) -> int:
         names = [str(audio) for audio in sorted(adaptation.left_out)]
         print(f"Left out, as their TextGrids do not fit them: {format_list(names)}")
 
-    if adaptation.verdict == "better":
+    if adaptation.gain is None:
+        print(
+            f"{options.checkpoint} lacks phones of your dictionary, so it cannot be compared. "
+            f"Give {options.out} to speech align as its model."
+        )
+    elif adaptation.verdict == "better":
         print(f"The adapted model is better. Give {options.out} to speech align as its model.")
     elif adaptation.verdict == "worse":
         print(f"The adapted model is worse. Go on with {options.checkpoint}.")
@@ -98,7 +103,7 @@ def adapt(options: Namespace) -> int:
 
 def _describe_gain(gain: "Gain") -> str:
     """Return a line with the gain, and with its confidence interval if it has one."""
-    description = f"Change in a file's edges within 20 ms: {gain.estimate:+.1f} points"
+    description = f"Change in a file's boundaries within 20 ms: {gain.estimate:+.1f} points"
     if math.isinf(gain.low):
         return description
     return f"{description} (95% interval {gain.low:+.1f} to {gain.high:+.1f})"

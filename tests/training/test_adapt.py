@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from conftest import read_last, read_results
 
+from benchmarks import adaptation as adaptation_benchmark
 from benchmarks.adaptation import write_corrections
 from benchmarks.word_edges import read_timit_words
 from speech import Recognizer, SpeechError, adapt
@@ -55,7 +56,7 @@ def english_model():
 
 
 def write_correction(utterance, delay_seconds=0.0, phones=None):
-    """Write a recording and a TextGrid with its word edges delayed, and return those words."""
+    """Write a recording and a TextGrid with its word boundaries delayed, and return those words."""
     audio = layouts.write_audio(CORRECTIONS / f"{utterance.id}.wav", utterance.read())
     words = [
         (word.start + delay_seconds, word.end + delay_seconds, word.label)
@@ -75,7 +76,7 @@ def write_correction(utterance, delay_seconds=0.0, phones=None):
 
 
 @pytest.mark.slow
-def test_the_model_learns_where_the_user_puts_word_edges(
+def test_the_model_learns_where_the_user_puts_word_boundaries(
     speech, recognizer, trained_run, utterances, dictionary, test_split
 ):
     for utterance in utterances:
@@ -147,7 +148,7 @@ def test_an_adapted_run_holds_the_files_that_fit_and_opens_like_any_run(
     output = speech("adapt", trained_run, CORRECTIONS, "--out", "run", "--dictionary", dictionary)
     assert f"{late_audio}: left out" in output.err
     assert f"do not fit them: {late_audio}" in output.out
-    assert "Phone edges\n  before: mean error" in output.out
+    assert "Phone boundaries\n  before: mean error" in output.out
     assert list(read_last("run")["run"]["corpus"]["fingerprints"]) == ["train"]
     assert read_results("run")["utterances"] == 3
 
@@ -157,6 +158,71 @@ def test_an_adapted_run_holds_the_files_that_fit_and_opens_like_any_run(
     assert "This run has finished" in speech("train", "resume=run").out
 
 
+@pytest.mark.slow
+def test_another_language_is_learnt_from_the_files_with_phones(speech, trained_run, utterances):
+    def respell(phone):
+        return phone if phone in ("h#", "pau") else f"{phone}ǀ"
+
+    foreign = [replace(each, phones=tuple(map(respell, each.phones))) for each in utterances[:4]]
+    write_corrections(CORRECTIONS, foreign, with_phones=True)
+    entries = [
+        f"{word.label} {' '.join(correction.list_phones_in(word))}"
+        for correction in read_corrections(CORRECTIONS.resolve())[0]
+        for word in correction.words
+    ]
+    Path("foreign.dict").write_text("\n".join(entries), encoding="utf-8")
+    write_corrections(CORRECTIONS, foreign[3:], with_phones=False)
+
+    command = ("adapt", trained_run, CORRECTIONS, "--out", "run")
+    output = speech(*command, "--dictionary", "foreign.dict")
+    assert "taken as the dictionary of another language" in output.err
+    assert f"they are left out: {CORRECTIONS.resolve() / foreign[3].id}.wav" in output.err
+    assert "in 3 utterances" in output.out
+    assert "cannot be compared" in output.out
+    assert all("ǀ" in phone for phone in set(Recognizer.load("run", "cpu").symbols()) - {"sil"})
+
+
+@pytest.mark.slow
+def test_the_benchmark_prints_both_tables(sample_dev, monkeypatch, capsys):
+    monkeypatch.setattr(fine_tuner, "MAX_EPOCHS_PER_ROUND", 1)
+    monkeypatch.setattr(adaptation_benchmark, "FILES_PER_DRAW", 2)
+    training, held_out = sample_dev[:2], sample_dev[-1:]
+    adaptation_benchmark.print_gains("english", training, held_out, speaker_counts=[1])
+    assert re.search(r"\| 1 \| Words and phones( \| [\d.]+){3} \| \d+ s", capsys.readouterr().out)
+    adaptation_benchmark.print_verdicts("english", training, held_out, 1, with_phones=True)
+    assert "0 right, 1 undecided, 0 wrong" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("audio_name", "grid_name"), [("a.wav", "a.wav.TextGrid"), ("A.WAV.wav", "a.textgrid")]
+)
+def test_a_textgrid_is_found_under_any_name_of_its_recording(audio_name, grid_name):
+    layouts.write_audio(CORRECTIONS / audio_name, np.sin(np.arange(SAMPLE_RATE)) / 2)
+    layouts.write_grid(CORRECTIONS / grid_name, {"words": [(0.2, 0.7, "tea")]}, 1)
+    (correction,), _ = read_corrections(CORRECTIONS.resolve())
+    assert correction.words == [(0.2, 0.7, "tea")]
+
+
+def test_a_speaker_without_phones_is_not_learnt_as_silence():
+    layouts.write_audio(CORRECTIONS / "a.wav", np.sin(np.arange(2 * SAMPLE_RATE)) / 2)
+    tiers = {"Ann - words": [(0.2, 0.7, "I")], "Bo - words": [(1.2, 1.7, "oh")]}
+    layouts.write_grid(CORRECTIONS / "a.TextGrid", tiers, 2)
+    corrections, _ = read_corrections(CORRECTIONS.resolve())
+    assert [correction.words[0].label for correction in corrections] == ["I", "oh"]
+
+    layouts.write_grid(CORRECTIONS / "a.TextGrid", tiers | {"Ann - phones": [(0.2, 0.7, "AY")]}, 2)
+    with pytest.raises(SpeechError, match="phones for some speakers, but not for Bo"):
+        read_corrections(CORRECTIONS.resolve())
+
+
+def test_stress_in_an_english_dictionary_adds_no_phones():
+    inventory = ModelSource("english2", "cpu").load().inventory
+    lexicon = Lexicon({"blorfa": ["B L AO1 R F AH0"]}, as_arpabet=True)
+    phone_set = adapt_phone_set({"AO1", "AH0", "F"}, inventory, lexicon)
+    assert set(phone_set.inventory.phones) == set(inventory.phones)
+    assert [phone_set.map_label(label) for label in ("AO1", "AH0")] == ["AO", "AX"]
+
+
 def test_unusable_inputs_are_refused(sample_dev):
     def assert_refused(message, model="english", out="run"):
         with pytest.raises(SpeechError, match=message):
@@ -164,7 +230,7 @@ def test_unusable_inputs_are_refused(sample_dev):
 
     assert_refused("no such folder")
     write_correction(sample_dev[0])
-    assert_refused("fewer than two utterances")
+    assert_refused("fewer than two usable utterances")
     assert_refused("never written to", out=CORRECTIONS / "run")
     assert_refused("an exported file cannot learn", model="model.onnx")
     write_correction(sample_dev[3], delay_seconds=5)
@@ -175,12 +241,13 @@ def test_unusable_inputs_are_refused(sample_dev):
     assert not Path("run").exists()
 
 
-def test_phones_that_do_not_match_the_words_are_aligned_again(sample_dev, english_model):
+def test_phones_that_do_not_match_the_words_are_aligned_again(sample_dev, english_model, caplog):
     stray_phones = [(0.123, 0.5, "AH")]
     write_correction(sample_dev[0], phones=stray_phones)
     words = write_correction(sample_dev[1], phones=stray_phones)
     correction = read_corrections(CORRECTIONS.resolve())[0][1]
     assert not correction.utterance.phones
+    assert "In 2 utterances" in caplog.text
 
     lexicon = Lexicon()
     aligned = align_phones_to_words(correction, english_model, lexicon)

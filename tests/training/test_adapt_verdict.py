@@ -1,6 +1,7 @@
 """How `speech adapt` measures a model, gives its verdict, and finds TextGrids that do not fit."""
 
 import math
+import re
 from pathlib import Path
 
 import layouts
@@ -21,7 +22,7 @@ from speech.training.adaptation.adapt import Adaptation
 from speech.training.adaptation.corrections import Correction, read_corrections
 from speech.training.adaptation.fit import find_misfits
 from speech.training.adaptation.verdict import (
-    EdgeError,
+    BoundaryError,
     Gain,
     UtteranceErrors,
     estimate_gain,
@@ -48,7 +49,7 @@ def estimate(errors_before, errors_after):
 
 
 def build_errors(near_counts):
-    """Return the errors of files with 50 word edges, of which so many are within 20 ms."""
+    """Return the errors of files with 50 word boundaries, of which so many are within 20 ms."""
     return [UtteranceErrors([NEAR] * count + [FAR] * (50 - count), []) for count in near_counts]
 
 
@@ -85,7 +86,7 @@ def test_boundaries_that_the_user_left_alone_do_not_favour_the_base_model():
     assert estimate([before] * 5, [after] * 5).verdict == "better"
 
 
-def test_every_phone_edge_is_measured_whatever_its_label():
+def test_every_phone_boundary_is_measured_whatever_its_label():
     times = np.array([(0.0, 0.1), (0.1, 0.2), (0.2, 0.3), (0.3, 0.9)])
     utterance = Utterance("a", "", Path("a.wav"), phones=("sil", "tcl", "t", "sil"), times=times)
     aligned_times = np.array([(0.0, 0.11), (0.11, 0.33), (0.33, 0.9)])
@@ -108,11 +109,11 @@ def test_an_utterance_without_words_to_say_does_not_stop_the_measuring(model, sa
         (Gain(3, 1, 5), True, "(95% interval +1.0 to +5.0)\nThe adapted model is better. Give run"),
         (Gain(-3, -5, -1), False, "is worse. Go on with base."),
         (Gain(1, -1, 3), True, "too few files to tell"),
-        (None, True, "Give run"),
+        (None, True, "cannot be compared. Give run"),
     ],
 )
 def test_the_command_gives_the_verdict(speech, monkeypatch, gain, gained, advice):
-    error = EdgeError(3, 12, 80)
+    error = BoundaryError(3, 12, 80)
     adaptation = Adaptation(Path("run"), ["a"], gain and error, error, None, None, gain, {})
     monkeypatch.setattr(package, "adapt", lambda *arguments, **options: adaptation)
     assert advice in speech("adapt", "base", CORRECTIONS, "--out", "run").out
@@ -130,9 +131,9 @@ def test_wrong_textgrids_are_left_out_and_degraded_audio_is_kept(model, sample_d
     pairs = [misfits.read_pair(utterance) for utterance in sample_dev[::2]]
     lexicon = Lexicon()
     for name, row_pairs in misfits.build_rows(pairs, same_sentence_pairs=[]):
-        if name.startswith("Another") or name.endswith(("0.2 s too early", "0.5 s too early")):
+        if name.startswith("Another") or name in ("Shifted by 0.2 s", "Shifted by 0.5 s"):
             assert misfits.count_left_out(row_pairs, model, lexicon) == len(row_pairs) > 0, name
-        elif name.startswith("Its own") and "too early" not in name:
+        elif name.startswith("Its own"):
             assert misfits.count_left_out(row_pairs, model, lexicon) == 0, name
 
 
@@ -145,8 +146,8 @@ def test_a_long_recording_is_judged_as_a_whole(model, sample_dev):
         for start, pair in zip(starts, pairs, strict=False)
         for word in pair.words
     ]
-    in_order = misfits.Pair(np.concatenate([pair.samples for pair in pairs]), words)
-    backwards = misfits.Pair(np.concatenate([pair.samples for pair in pairs[::-1]]), words)
+    in_order = misfits.LabelledAudio(np.concatenate([pair.samples for pair in pairs]), words)
+    backwards = misfits.LabelledAudio(np.concatenate([pair.samples for pair in pairs[::-1]]), words)
     assert misfits.count_left_out([in_order], model, Lexicon()) == 0
     assert misfits.count_left_out([backwards], model, Lexicon()) == 1
 
@@ -184,10 +185,20 @@ def test_one_word_that_the_model_puts_a_little_later_is_kept(model, sample_dev):
         word = max(words[1:], key=lambda word: word.end - word.start)
         clip = samples[round(word.start * SAMPLE_RATE) : round(word.end * SAMPLE_RATE)]
         late_clip = np.pad(clip, (SAMPLE_RATE // 4, 0))
-        pair = misfits.Pair(late_clip, [Interval(0.0, word.end - word.start, word.label)])
+        pair = misfits.LabelledAudio(late_clip, [Interval(0.0, word.end - word.start, word.label)])
         assert misfits.count_left_out([pair], model, Lexicon()) == 0
 
 
 def test_words_that_are_too_short_to_align_are_kept(model, sample_dev):
     words = [Interval(n / 100, (n + 1) / 100, "unquestionably") for n in range(150)]
     assert find_misfits([Correction(sample_dev[1], words)], model, Lexicon()) == {}
+
+
+@pytest.mark.slow
+def test_the_misfit_benchmark_swaps_two_readings_of_a_sentence(real_data, monkeypatch, capsys):
+    monkeypatch.setattr(misfits, "count_left_out", lambda pairs, model, lexicon: 0)
+    monkeypatch.setattr("sys.argv", ["misfits", str(real_data / "timit-sample"), "--split", "dev"])
+    misfits.main()
+    printed = capsys.readouterr().out
+    assert "| Its own, as recorded | 0 of 16 |" in printed
+    assert re.search(r"by another speaker \| 0 of [12] ", printed)  # The split has two speakers.

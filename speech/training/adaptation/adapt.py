@@ -19,12 +19,17 @@ from speech.logs import console_log
 from speech.model.run_folder import RunFolder
 from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
-from speech.training.adaptation.corrections import Correction, group_by_audio, read_corrections
+from speech.training.adaptation.corrections import (
+    Correction,
+    group_by_audio,
+    keep_learnable,
+    read_corrections,
+)
 from speech.training.adaptation.fine_tuner import Candidate, FineTuner
 from speech.training.adaptation.fit import find_misfits
 from speech.training.adaptation.verdict import (
-    MIN_FILE_COUNT,
-    EdgeError,
+    MIN_GROUP_COUNT,
+    BoundaryError,
     ErrorsByCorrection,
     Gain,
     Verdict,
@@ -33,7 +38,7 @@ from speech.training.adaptation.verdict import (
     summarise_errors,
 )
 
-# With two folds every file is measured, and both trainings together take as long as one on all.
+# Each of two folds trains on half of the speech, so together they cost one full training.
 _FOLD_COUNT = 2
 
 logger = logging.getLogger(__name__)
@@ -44,26 +49,27 @@ class Adaptation:
     """What `adapt` returns.
 
     Each utterance's errors after adapting are those of a model that learnt from the other half of
-    the files. The saved model learnt from all of them.
+    the utterances. The saved model learnt from all of them.
 
     Attributes:
         folder: The run folder of the adapted model.
-        held_out: The utterances on which the errors were measured. Each is given as the path of its
-            audio file, followed by its start time if it is only a part of that file.
+        held_out: The utterances on which the errors were measured, which are all that were used.
+            Each is the path of its audio file, and its start time if it is a part of that file.
         before: The error of the base model's words, or None if it lacks the dictionary's phones.
         after: The error of the words after adapting.
         phones_before, phones_after: The same for phones. They are None without corrected phones.
-        gain: The rise in the percentage of all edges within 20 ms, or None if `before` is None.
+        gain: The mean rise in a file's percentage of boundaries within 20 ms. It is None if
+            `before` is None.
         left_out: The recordings that were not used because their TextGrids do not fit them, each
             with the reason.
     """
 
     folder: Path
     held_out: list[str]
-    before: EdgeError | None
-    after: EdgeError
-    phones_before: EdgeError | None
-    phones_after: EdgeError | None
+    before: BoundaryError | None
+    after: BoundaryError
+    phones_before: BoundaryError | None
+    phones_after: BoundaryError | None
     gain: Gain | None
     left_out: dict[Path, str]
 
@@ -74,7 +80,10 @@ class Adaptation:
 
     @property
     def verdict(self) -> Verdict:
-        """How the adapted model compares with the base model: "better", "worse" or "unclear"."""
+        """How the adapted model compares with the base model: "better", "worse" or "unclear".
+
+        If the base model cannot align the words at all, the adapted model counts as better.
+        """
         return "better" if self.gain is None else self.gain.verdict
 
 
@@ -126,9 +135,9 @@ def adapt(
         # 2. Cross-validate, and find the candidate with the lowest held-out error. A candidate is
         # a number of epochs, and whether to move boundaries to spectral changes.
         logger.info("Learning from each half of %d utterances in turn", len(all_corrections))
-        files = _group_by_file(all_corrections)
+        groups = _group_utterances(all_corrections)
         errors_before = _measure_base_model(fine_tuner, all_corrections)
-        errors_by_candidate = fine_tuner.cross_validate(_split_into_folds(files))
+        errors_by_candidate = fine_tuner.cross_validate(_split_into_folds(groups))
         best_candidate = _choose_candidate(errors_by_candidate, corrections_folder)
 
         # 3. Start again from the base model, and train for that long on all the corrections.
@@ -153,7 +162,7 @@ def adapt(
         after=word_error_after,
         phones_before=summarise_errors(errors_before.values(), ["phones"]),
         phones_after=summarise_errors(errors_after.values(), ["phones"]),
-        gain=estimate_gain(files, errors_before, errors_after) if errors_before else None,
+        gain=estimate_gain(groups, errors_before, errors_after) if errors_before else None,
         left_out=left_out,
     )
 
@@ -173,25 +182,26 @@ def _read_fitting_corrections(
             f"{folder}: fewer than two utterances are left. Check that each TextGrid has the name "
             "of its own recording, and that the audio was not cut after it was labelled."
         )
+    corrections = keep_learnable(corrections, fine_tuner.base_model, fine_tuner.lexicon)
     if len(corrections) < _FOLD_COUNT:
         raise CorpusError(
-            f"{folder}: holds fewer than two utterances, so none can be held out. Add more."
+            f"{folder}: holds fewer than two usable utterances, so none can be held out. Add more."
         )
     return corrections, left_out
 
 
-def _group_by_file(corrections: Sequence[Correction]) -> list[list[Correction]]:
+def _group_utterances(corrections: Sequence[Correction]) -> list[list[Correction]]:
     """Return the utterances of each recording. With few recordings, each utterance stands alone."""
     corrections_by_audio = group_by_audio(corrections)
-    if len(corrections_by_audio) < MIN_FILE_COUNT:
+    if len(corrections_by_audio) < MIN_GROUP_COUNT:
         return [[correction] for correction in corrections]
     return list(corrections_by_audio.values())
 
 
-def _split_into_folds(files: Sequence[Sequence[Correction]]) -> list[list[Correction]]:
-    """Deal the files to the folds in turn, and return each fold's utterances."""
+def _split_into_folds(groups: Sequence[Sequence[Correction]]) -> list[list[Correction]]:
+    """Deal the groups to the folds in turn, and return each fold's utterances."""
     return [
-        [correction for corrections in files[fold::_FOLD_COUNT] for correction in corrections]
+        [correction for corrections in groups[fold::_FOLD_COUNT] for correction in corrections]
         for fold in range(_FOLD_COUNT)
     ]
 
@@ -199,7 +209,7 @@ def _split_into_folds(files: Sequence[Sequence[Correction]]) -> list[list[Correc
 def _measure_base_model(
     fine_tuner: FineTuner, corrections: Sequence[Correction]
 ) -> ErrorsByCorrection:
-    """Return the base model's errors, or none if it lacks phones that the dictionary uses."""
+    """Return the base model's errors. They are empty if it lacks phones of the words."""
     try:
         return measure_errors(fine_tuner.base_model, corrections, fine_tuner.lexicon)
     except AlignmentError:
@@ -209,7 +219,7 @@ def _measure_base_model(
 def _choose_candidate(
     errors_by_candidate: Mapping[Candidate, ErrorsByCorrection], corrections_folder: Path
 ) -> Candidate:
-    """Return the candidate with the lowest error over the edges of all words and phones."""
+    """Return the candidate with the lowest error over the boundaries of all words and phones."""
     all_errors = [each for errors in errors_by_candidate.values() for each in errors.values()]
     has_aligned_words = any(utterance_errors.words for utterance_errors in all_errors)
     require(has_aligned_words, f"{corrections_folder}: none of its words could be aligned.")

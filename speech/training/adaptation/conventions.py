@@ -80,9 +80,9 @@ def _remove_stress(label: str, base_inventory: Inventory, lexicon: Lexicon) -> s
     """Return a label without its ARPAbet stress digit or IPA stress mark.
 
     The user may have corrected the output of `speech align --stress`, which adds stress to the
-    model's phones. A label that the model or the dictionary has with its stress is kept.
+    model's phones. A label is kept if the model has it, or the dictionary of another language does.
     """
-    if label in base_inventory.phones or label in lexicon.phones:
+    if label in base_inventory.phones or (not lexicon.is_english and label in lexicon.phones):
         return label
     if not is_arpabet(label):
         return label.lstrip("".join(IPA_STRESS_MARKS))  # IPA writes a stress mark before the phone.
@@ -222,7 +222,10 @@ def _pair_pronunciations(
 
 
 def _list_pronunciations(token: Token) -> list[Pronunciation]:
-    """Return a token's pronunciations. A reading of several words gives only its likeliest one."""
+    """Return a token's pronunciations. A reading of several words gives only its likeliest one.
+
+    text/front_end.py defines a token's readings, and their slots.
+    """
     pronunciations = []
     for reading in token.readings:
         if len(reading) == 1:

@@ -2,7 +2,7 @@
 
 Each fine-tuning starts from the base model's weights, as a run with `init_from` does, and uses the
 same batches and trainer. Its settings are fixed here, and suit a few minutes of speech. It has no
-dev split and is not resumed, so it scores no phone errors and saves nothing while it trains.
+dev split and is not resumed, so it computes no dev PER, and saves only at the end.
 """
 
 import logging
@@ -24,7 +24,7 @@ from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
 from speech.decoding.settings import DecoderSettings
-from speech.errors import require
+from speech.errors import format_list, require
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import build_results
 from speech.evaluation.scoring import PhoneScorer
@@ -35,6 +35,7 @@ from speech.model.finetuning import FineTunedNetwork
 from speech.model.model import Model
 from speech.model.run_folder import RunFolder
 from speech.plain_data import from_plain_data
+from speech.text.dictionary import is_english_phone
 from speech.text.inventory import Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
@@ -62,7 +63,7 @@ from speech.training.trainer import Trainer
 # measured after each round but the first. A round is a whole number of epochs.
 ROUND_COUNT = 4
 SPEECH_SECONDS_PER_ROUND = 4000  # About how much speech a round trains on, counting repetitions.
-MAX_EPOCHS_PER_ROUND = 16
+MAX_EPOCHS_PER_ROUND = 16  # Up to four minutes of speech, the choice is 32, 48 or 64 epochs.
 
 # With so little speech, the model needs strong augmentation and some dropout.
 # speech/data/settings.py explains each field and its unit.
@@ -83,6 +84,8 @@ MIN_DROPOUT = 0.15
 # At a constant learning rate, a short run is the same as the beginning of a long one.
 OPTIMIZER_SETTINGS = OptimizerSettings(schedule="constant")
 TRAINER_SETTINGS = TrainerSettings(batch_seconds=16, ema_decay=0.98)
+
+logger = logging.getLogger(__name__)
 
 
 class Candidate(NamedTuple):
@@ -130,6 +133,8 @@ class FineTuner:
         )
         dictionary_path = expand_path(dictionary).resolve() if dictionary else None
         self.lexicon = Lexicon(dictionary_path, uses_arpabet(self.base_model.inventory))
+        if not self.lexicon.is_english and uses_arpabet(self.base_model.inventory):
+            _warn_of_other_language(self.lexicon)
         data_settings = DataSettings(
             "folder",  # The format of the corpus.
             str(corrections_folder),
@@ -199,7 +204,13 @@ class FineTuner:
     def _choose_phone_set(self, corrections: Sequence[Correction]) -> AdaptedPhoneSet:
         """Return the phone set for a model that writes all the labels in `corrections`."""
         labels = {label for correction in corrections for label in correction.utterance.phones}
-        return adapt_phone_set(labels, self.base_model.inventory, self.lexicon)
+        base_inventory = self.base_model.inventory
+        phone_set = adapt_phone_set(labels, base_inventory, self.lexicon)
+        # As with `init_from`, a model that has all of the user's phones keeps its other phones too.
+        has_other_phones = phone_set.inventory.phones != base_inventory.phones
+        if has_other_phones and covers_phones(base_inventory, phone_set.inventory):
+            return replace(phone_set, inventory=base_inventory)
+        return phone_set
 
     def _label_utterances(
         self, corrections: Sequence[Correction], phone_set: AdaptedPhoneSet
@@ -231,11 +242,6 @@ class FineTuner:
         extra_callback: Callback,
     ) -> Trainer:
         """Train a copy of the base model on the utterances, and return the finished trainer."""
-        # As with `init_from`, a model keeps the phones that the new utterances lack. If they lack
-        # none, the user's inventory is taken, because it holds the user's transcription rules.
-        base_inventory = self.base_model.inventory
-        if inventory.phones != base_inventory.phones and covers_phones(base_inventory, inventory):
-            inventory = base_inventory
         initial = initialise_from_model(config, inventory, self.base_model, self._base_checkpoint)
         feature_cache = FeatureCache(config.data.cache, initial.extractor)
         feature_cache.fill(utterances, config.augment)
@@ -277,6 +283,18 @@ class _MeasureCandidates(Callback):
             candidate_model = replace(model, decoder=replace(model.decoder, settings=settings))
             errors = measure_errors(candidate_model, self.held_out, self.lexicon)
             self.errors[Candidate(self.epoch_num, sharpen)] = errors
+
+
+def _warn_of_other_language(lexicon: Lexicon) -> None:
+    """Say why an English model's dictionary is not taken as English, as a typo may be the cause."""
+    foreign_phones = sorted(phone for phone in lexicon.phones if not is_english_phone(phone))
+    logger.warning(
+        "%s is taken as the dictionary of another language, because English lacks these phones: "
+        "%s. Its phones replace the model's, and CMUdict is not used. If it is English, correct "
+        "those phones.",
+        lexicon.name,
+        format_list(foreign_phones),
+    )
 
 
 def _get_averaged_model(trainer: Trainer) -> Model:

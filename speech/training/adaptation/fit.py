@@ -38,14 +38,17 @@ from speech.training.adaptation.corrections import (
     search_graph,
 )
 
-# The times are wrong if forced alignment exceeds all of these limits.
-_MAX_MISPLACED_SHARE = 0.25  # Of the words' frames: those that it gives to another word or a pause.
-_MAX_MISPLACED_SECONDS = 0.4  # One phone that the model misjudges can misplace this much.
-_MAX_SCORE_LEAD = 1.75  # Its score minus the user's, in nats for each frame of the words.
+# The times are wrong if forced alignment exceeds all three of these limits.
+# The share of the words' frames that forced alignment gives to another word or to a pause.
+_MAX_MISPLACED_SHARE = 0.25
+# The length of those frames. One phone that the model misjudges can misplace this much.
+_MAX_MISPLACED_SECONDS = 0.4
+# The score of forced alignment minus the user's, in nats for each frame of the words.
+_MAX_SCORE_LEAD = 1.75
 
-# The words are wrong if the user's score is below both limits, and there is enough speech.
-_MIN_FRAME_SCORE = -3.5  # In nats for each frame of the words.
-_MIN_SCORE_AS_SHARE_OF_CHANCE = 0.75  # 1 is the score by chance, and 0 is a perfect score.
+# The words are wrong if the user's cost, which is the negated score, exceeds both of these limits.
+_MAX_FRAME_COST = 3.5  # In nats for each frame of the words.
+_MAX_COST_RATIO_TO_CHANCE = 0.75  # 1 is the cost by chance, and 0 is a perfect fit.
 _MIN_WORD_SECONDS = 1.0  # With less speech, the score by chance varies too much for this test.
 
 logger = logging.getLogger(__name__)
@@ -56,8 +59,8 @@ class _Fit(NamedTuple):
 
     word_frames: float  # The number of frames inside the user's words.
     misplaced_frames: float  # Those that forced alignment does not give to the same word.
-    user_score: float  # Of the words' frames.
-    chance_score: float  # Of the words' frames.
+    user_score: float  # The score of the words' frames, at the user's times.
+    chance_score: float  # The same, with those frames in reverse order.
     score_lead: float  # Forced alignment's score minus the user's, over all frames.
 
 
@@ -90,8 +93,10 @@ def find_misfits(
 def _explain_misfit(fit: _Fit, frame_seconds: float) -> str | None:
     """Return why a recording's TextGrid does not fit it, or None if it may fit."""
     has_enough_speech = fit.word_frames * frame_seconds >= _MIN_WORD_SECONDS
-    is_score_low = fit.user_score < _MIN_FRAME_SCORE * fit.word_frames
-    is_near_chance = fit.user_score < _MIN_SCORE_AS_SHARE_OF_CHANCE * fit.chance_score
+    user_cost = -fit.user_score
+    chance_cost = -fit.chance_score
+    is_score_low = user_cost > _MAX_FRAME_COST * fit.word_frames
+    is_near_chance = user_cost > _MAX_COST_RATIO_TO_CHANCE * chance_cost
     if has_enough_speech and is_score_low and is_near_chance:
         return "its TextGrid's words are not what is said at their times"
 
@@ -99,8 +104,8 @@ def _explain_misfit(fit: _Fit, frame_seconds: float) -> str | None:
         _MAX_MISPLACED_SHARE * fit.word_frames, _MAX_MISPLACED_SECONDS / frame_seconds
     )
     is_misplaced = fit.misplaced_frames > max_misplaced_frames
-    is_score_beaten = fit.score_lead > _MAX_SCORE_LEAD * fit.word_frames
-    if is_misplaced and is_score_beaten:
+    other_times_fit_far_better = fit.score_lead > _MAX_SCORE_LEAD * fit.word_frames
+    if is_misplaced and other_times_fit_far_better:
         return "its TextGrid's words are said at other times"
     return None
 
@@ -138,7 +143,7 @@ def _score_at_user_times(
 ) -> np.ndarray:
     """Return each frame's score, with each word aligned within its times and silence elsewhere.
 
-    A word that cannot be aligned, as it is too short for its phones, scores zero.
+    A word that is too short for its phones gets the best score, 0, so it counts against nothing.
     """
     state_scores = scores.reshape(len(scores), -1, model.head.states)
     frame_scores = state_scores[:, model.inventory.is_silent].max(axis=(1, 2))

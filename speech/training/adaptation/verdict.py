@@ -1,9 +1,9 @@
 """Measure a model on the user's boundaries, and decide whether adapting improved it.
 
-An *edge* is the start or the end of a word or a phone. Its *error* is the distance from where the
-user put it to where a model aligns it.
+A *boundary* is the start or the end of a word or a phone. Its *error* is the distance from where
+the user put it to where a model aligns it.
 
-The verdict goes by the percentage of edges within 20 ms, and not by the mean error. A user who
+The verdict goes by the percentage of boundaries within 20 ms, and not by the mean error. A user who
 corrects the base model's TextGrids leaves the good boundaries as they are. Their error is then
 exactly zero, so any other model would have a higher mean, however well it aligns.
 """
@@ -27,16 +27,16 @@ from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
 from speech.training.adaptation.corrections import Correction
 
-# A confidence interval needs this many files. The spread of fewer can be tiny by chance.
-MIN_FILE_COUNT = 5
+# A confidence interval needs this many groups of utterances. Fewer can agree by chance.
+MIN_GROUP_COUNT = 5
 _CONFIDENCE_LEVEL = 0.95
-_ACCURATE_EDGE_MS = 20  # The limit for `EdgeError.within_20ms`.
+_ACCURATE_BOUNDARY_MS = 20  # The limit for `BoundaryError.within_20ms`.
 
 Verdict = Literal["better", "worse", "unclear"]
 
 
 class UtteranceErrors(NamedTuple):
-    """The errors of one utterance's edges in seconds. `phones` is empty if the user gave none."""
+    """One utterance's boundary errors in seconds. `phones` is empty if the user gave none."""
 
     words: list[float]
     phones: list[float]
@@ -45,14 +45,14 @@ class UtteranceErrors(NamedTuple):
 ErrorsByCorrection = Mapping[Correction, UtteranceErrors]
 
 
-class EdgeError(NamedTuple):
-    """A summary of the errors of many edges. It is a tuple, so `<` compares `mean_root` first.
+class BoundaryError(NamedTuple):
+    """A summary of many boundary errors. It is a tuple, so `<` compares `mean_root` first.
 
     Attributes:
         mean_root: The mean square root of the absolute errors in milliseconds. Adaptation picks
             the settings with the lowest, because a few large errors would dominate the plain mean.
         mean_ms: The mean absolute error in milliseconds.
-        within_20ms: The percentage of edges whose error is at most 20 ms.
+        within_20ms: The percentage of boundaries whose error is at most 20 ms.
     """
 
     mean_root: float
@@ -64,7 +64,7 @@ class EdgeError(NamedTuple):
 
 
 class Gain(NamedTuple):
-    """The rise in a file's percentage of edges within 20 ms, in percentage points.
+    """The rise in a file's percentage of boundaries within 20 ms, in percentage points.
 
     Attributes:
         estimate: The mean over the files.
@@ -110,25 +110,26 @@ def measure_errors(
 
 
 def measure_phone_errors(correction: Correction, aligned_times: np.ndarray) -> list[float]:
-    """Return the distance from each edge of the user's phones to the nearest aligned edge.
+    """Return the distance from each boundary of the user's phones to the nearest aligned one.
 
     `aligned_times` is (phones, 2). Labels are ignored, because adapting changes the phone set, and
-    both models must be measured on the same edges.
+    both models must be measured on the same boundaries.
     """
     utterance = correction.utterance
     if utterance.times is None:
         return []
     is_speech = np.array(utterance.phones) != SILENCE
-    user_edges = utterance.times[is_speech].ravel()
-    aligned_edges = np.append(aligned_times, 0)  # An alignment may have no phones at all.
-    distances = np.abs(np.subtract.outer(user_edges, aligned_edges))
+    user_boundaries = utterance.times[is_speech].ravel()
+    # Time 0 is added so that there is a nearest boundary, even in an alignment without phones.
+    aligned_boundaries = np.append(aligned_times.ravel(), 0)
+    distances = np.abs(np.subtract.outer(user_boundaries, aligned_boundaries))
     return list(distances.min(axis=1))
 
 
 def summarise_errors(
     errors: Iterable[UtteranceErrors], tiers: Sequence[str] = UtteranceErrors._fields
-) -> EdgeError | None:
-    """Summarise the errors in `tiers`, by default words and phones. Return None for no edges."""
+) -> BoundaryError | None:
+    """Summarise the errors in `tiers`, by default words and phones. Return None for none."""
     seconds = []
     for utterance_errors in errors:
         for tier in tiers:
@@ -137,30 +138,30 @@ def summarise_errors(
         return None
     # Without rounding, an error of exactly 20 ms could come out slightly above the tolerance.
     errors_ms = np.round(1000 * np.array(seconds), 3)
-    return EdgeError(
+    return BoundaryError(
         mean_root=float(np.sqrt(errors_ms).mean()),
         mean_ms=float(errors_ms.mean()),
-        within_20ms=float(np.where(errors_ms <= _ACCURATE_EDGE_MS, 100, 0).mean()),
+        within_20ms=float(np.where(errors_ms <= _ACCURATE_BOUNDARY_MS, 100, 0).mean()),
     )
 
 
 def estimate_gain(
-    files: Iterable[Sequence[Correction]], before: ErrorsByCorrection, after: ErrorsByCorrection
+    groups: Iterable[Sequence[Correction]], before: ErrorsByCorrection, after: ErrorsByCorrection
 ) -> Gain:
-    """Return the mean gain over the files, each given as its utterances, with a paired t interval.
+    """Return the mean gain over groups of utterances, with a paired t interval.
 
-    The edges of one file share a speaker and a recording, so it is the files that count as
-    independent samples. A bootstrap would give too narrow an interval for so few of them.
+    A group is usually one file. Its boundaries share a speaker and a recording, so only the groups
+    are independent samples. A bootstrap would give too narrow an interval for so few of them.
     """
     gains = []
-    for corrections in files:
+    for corrections in groups:
         error_before = summarise_errors(before[correction] for correction in corrections)
         error_after = summarise_errors(after[correction] for correction in corrections)
         if error_before and error_after:
             gains.append(error_after.within_20ms - error_before.within_20ms)
 
     mean_gain = float(np.mean(gains))
-    if len(gains) < MIN_FILE_COUNT:
+    if len(gains) < MIN_GROUP_COUNT:
         return Gain(mean_gain, -np.inf, np.inf)
     t_quantile = stats.t.ppf((1 + _CONFIDENCE_LEVEL) / 2, df=len(gains) - 1)
     margin = float(t_quantile * stats.sem(gains))

@@ -1,7 +1,7 @@
 """Divide a recording into chunks of speech, for a model whose input has a maximum length.
 
-The recording is cut where it is quietest, so that no word is divided. Voice activity detection
-(VAD) then removes each chunk's long pauses. Only about one chunk is in memory at a time.
+The recording is cut where it is quietest, so that a cut seldom divides a word. Voice activity
+detection (VAD) then removes each chunk's long pauses. Only about one chunk is in memory at a time.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,9 +18,10 @@ _PAUSE_FRAMES = 30
 
 
 def read_speech_chunks(blocks: Iterable[np.ndarray], max_samples: int) -> Iterator[np.ndarray]:
-    """Yield the speech in consecutive blocks of 16 kHz audio, as chunks of up to `max_samples`.
+    """Take consecutive blocks of 16 kHz audio, and yield their speech in chunks.
 
-    A chunk is the VAD's speech segments, joined together. Silence yields no chunk.
+    A chunk is the VAD's speech segments, joined together, and has at most `max_samples`. Silence
+    yields no chunk.
     """
     for samples in _cut_at_pauses(blocks, max_samples):
         segments = VoiceActivity(samples, _HOP_SAMPLES).find_speech_segments()

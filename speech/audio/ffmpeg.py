@@ -28,12 +28,14 @@ import soxr
 from speech.audio import MAX_HOURS, SAMPLE_RATE
 from speech.audio.timeline import Block, PlaybackClock, make_continuous
 from speech.audio.tracks import AudioTrack, choose_track, list_tracks
-from speech.errors import AudioError
+from speech.errors import AudioError, format_count
 
 # FFmpeg's names for samples without a header, such as s16le. It would have to guess their rate.
 _HEADERLESS_FORMAT = re.compile(r"[suf]\d+([lb]e)?|alaw|mulaw")
 # These formats declare their duration. For most others, FFmpeg estimates it from the file's size.
 _FORMATS_THAT_DECLARE_DURATION = ("mov", "matroska", "flac", "tta", "wv")
+_MATROSKA_END_TAG = re.compile(r"(\d+):(\d+):(\d+\.\d+)")
+_MICROSECONDS_PER_SECOND = 1e6
 # An MP3 file declares it only if its first frame is a Xing header. This many bytes are searched.
 _XING_SEARCH_BYTES = 2048
 # A file gets a warning if its audio is shorter than it declares by more than this.
@@ -83,7 +85,7 @@ class DecodedAudio:
             weakref.finalize(self, self._file.raw.close)
             self._store(self._decode(source, track, is_unfinished_wav))
         except OSError as error:
-            # This stays an OSError. With an AudioError, the recording would count as damaged.
+            # A full disk is not the recording's fault, so this does not become an AudioError.
             folder = tempfile.tempdir or "TMPDIR"
             advice = "set TMPDIR to use another folder"
             cause = f"{error.strerror}, for decoded sound in {folder}; {advice}"
@@ -113,7 +115,7 @@ class DecodedAudio:
                 _check_duration(self._declared_seconds, self._name)
                 decoder = _StreamDecoder(container, stream, self._name)
                 other_streams_start = _find_start_of_other_streams(container, stream)
-                yield from make_continuous(decoder.decode(), other_streams_start)
+                yield from make_continuous(decoder.decode(other_streams_start), other_streams_start)
                 self._damage_count = decoder.damage_count
         except (av.FFmpegError, OSError) as error:
             cause = "not audio"
@@ -156,13 +158,15 @@ class DecodedAudio:
                 f"cut short. {seconds:.1f} s of its {self._declared_seconds:.1f} s were read."
             )
         elif self._damage_count > 0:
-            self.warnings.append(
-                f"damaged in {self._damage_count} places. {seconds:.1f} s were read."
-            )
+            places = format_count(self._damage_count, "place")
+            self.warnings.append(f"damaged in {places}. {seconds:.1f} s were read.")
 
 
 class _StreamDecoder:
-    """Decodes one audio stream of an open container, and continues after damage."""
+    """Decodes one audio stream of an open container.
+
+    It skips a packet that cannot be decoded, and stops at one that cannot be read.
+    """
 
     def __init__(self, container: Any, audio_stream: Any, name: str) -> None:
         self._container = container
@@ -174,8 +178,11 @@ class _StreamDecoder:
         # The number of packets that could not be read or decoded.
         self.damage_count = 0
 
-    def decode(self) -> Iterator[Block]:
-        """Yield the audio in blocks with their playback times, which may leave gaps or overlap."""
+    def decode(self, other_streams_start: float) -> Iterator[Block]:
+        """Yield the audio in blocks with their playback times, which may leave gaps or overlap.
+
+        The limit on the duration counts from `other_streams_start`, if the audio starts later.
+        """
         first_time = None
         # The decoder drops the first samples of each Opus stream. Where several streams were
         # joined, that leaves gaps in the timestamps, but players play them without a gap.
@@ -189,7 +196,7 @@ class _StreamDecoder:
                 duration = frame.samples / frame.sample_rate
                 time = self._clock.schedule_packet(self._audio_stream.index, timestamp, duration)
                 if first_time is None:
-                    first_time = time
+                    first_time = min(time, other_streams_start)
                 # This comes before a gap is filled, as days of silence could fill the disk.
                 _check_duration(time - first_time, self._name)
                 for samples in self._convert_to_float(frame):
@@ -327,9 +334,13 @@ def _read_declared_seconds(container: Any, stream: Any, source: Path | bytes) ->
         return 0.0
     if stream.duration:
         return float(stream.duration * stream.time_base)
+    # Matroska declares when the whole file ends, and most writers add a tag for each stream's end.
+    start_seconds = (container.start_time or 0) / _MICROSECONDS_PER_SECOND
     if len(container.streams) == 1:
-        # Matroska declares only the time at which the whole file ends, in microseconds.
-        return ((container.duration or 0) - (container.start_time or 0)) / 1e6
+        return (container.duration or 0) / _MICROSECONDS_PER_SECOND - start_seconds
+    if end := _MATROSKA_END_TAG.fullmatch(stream.metadata.get("DURATION", "")):
+        hours, minutes, seconds = map(float, end.groups())
+        return 3600 * hours + 60 * minutes + seconds - start_seconds
     return 0.0
 
 
@@ -338,7 +349,8 @@ def _declares_duration(container: Any, source: Path | bytes) -> bool:
     format_name = container.format.name.split(",")[0]  # such as "mov,mp4,m4a"
     if format_name != "mp3":
         return format_name in _FORMATS_THAT_DECLARE_DURATION
-    # Either of two things shows an MP3's Xing header: a start after time 0, or the header's name.
+    # Either of two things shows an MP3's Xing header: its name, or a start after time 0. FFmpeg
+    # takes that start from the encoder's delay, which only this header gives.
     if container.streams.audio[0].start_time:
         return True
     with open_binary(source) as file:

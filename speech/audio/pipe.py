@@ -5,7 +5,8 @@
 
 libsndfile and FFmpeg wait for a full buffer before they return any samples, which would delay live
 recognition. So the header is read here, and libsndfile only converts the bytes that have arrived.
-Any other format is refused, because its bytes would pass for samples of noise.
+Other common formats are refused by their first bytes, because they would pass for samples of noise.
+Anything else is taken for samples.
 """
 
 import io
@@ -36,6 +37,8 @@ _MAX_TRAILING_BYTES = 4096
 _WAV_SIGNATURE = re.compile(rb"(RIFF|RF64|BW64)....WAVE", re.DOTALL)
 _WAV_SIGNATURE_BYTES = 12
 _CHUNK_HEADER = struct.Struct("<4sI")  # The name, and the size of the content.
+# A chunk's name has four letters, digits or spaces. "RIFF" and its like begin another file.
+_METADATA_HEADER = re.compile(rb"(?!RIFF|RF64|BW64)[\w ]{4}....", re.DOTALL)
 # The format tag, the channels, the rate, the bytes per second and the bytes per frame.
 _FORMAT_FIELDS = struct.Struct("<HHIIH")
 # With this format tag, the real one stands later in the chunk.
@@ -106,14 +109,11 @@ class PipedAudio:
         self._pipe = pipe
         self._format = _SampleFormat()
         self._first_sample_bytes = b""
-        # What the header declares: the size of the samples, and that of the chunks after them.
-        self._data_bytes = math.inf
-        self._later_chunk_bytes = 0
+        self._data_size = math.inf  # In bytes, if the header declares it.
 
         first_bytes = pipe.read(_WAV_SIGNATURE_BYTES)
         if _WAV_SIGNATURE.match(first_bytes):
-            _, riff_size = _CHUNK_HEADER.unpack_from(first_bytes)
-            self._read_wav_header(riff_size)
+            self._read_wav_header()
         else:
             probe_size = _SYNC_PROBE_BYTES if _SYNC_WORD.match(first_bytes) else _PROBE_BYTES
             self._first_sample_bytes = first_bytes + pipe.read(probe_size - len(first_bytes))
@@ -124,59 +124,60 @@ class PipedAudio:
 
     def read_blocks(self) -> Iterator[np.ndarray]:
         """Yield the mean of the channels as soon as the samples arrive, until the audio ends."""
-        unused_bytes = b""  # A read may end in the middle of a frame.
+        partial_frame = b""  # A read may end in the middle of a frame.
         for new_bytes in self._read_sample_bytes():
-            content = unused_bytes + new_bytes
+            content = partial_frame + new_bytes
             used_size = len(content) - len(content) % self._format.frame_bytes
-            unused_bytes = content[used_size:]
+            partial_frame = content[used_size:]
             if used_size:
                 yield _decode(content[:used_size], self._format).mean(axis=1)
 
     def _read_sample_bytes(self) -> Iterator[bytes]:
         """Yield the bytes of the samples, and then check that the input ends where it should."""
         yield self._first_sample_bytes
-        missing_bytes = self._data_bytes
-        while missing_bytes > 0:
-            new_bytes = self._pipe.read1(int(min(missing_bytes, _MAX_READ_BYTES)))
+        remaining_size = self._data_size
+        while remaining_size > 0:
+            new_bytes = self._pipe.read1(int(min(remaining_size, _MAX_READ_BYTES)))
             if not new_bytes:
                 break
-            missing_bytes -= len(new_bytes)
+            remaining_size -= len(new_bytes)
             yield new_bytes
 
-        if missing_bytes == 0:
+        if remaining_size == 0:
             self._check_nothing_follows()
-        elif missing_bytes < math.inf:
+        elif remaining_size < math.inf:
             logger.warning(
                 "%s ended after %.2f of the %.2f s that its WAV header declares.",
                 _NAME,
-                self._to_seconds(self._data_bytes - missing_bytes),
-                self._to_seconds(self._data_bytes),
+                self._to_seconds(self._data_size - remaining_size),
+                self._to_seconds(self._data_size),
             )
 
     def _check_nothing_follows(self) -> None:
         """Raise AudioError if more than metadata follows the samples, such as a second file."""
-        self._skip(self._later_chunk_bytes + _MAX_TRAILING_BYTES)
+        self._skip(int(self._data_size) % 2)  # Every chunk is padded to an even size.
+        while _METADATA_HEADER.fullmatch(header := self._pipe.read(_CHUNK_HEADER.size)):
+            _, size = _CHUNK_HEADER.unpack(header)
+            self._skip(size + size % 2)
+        self._skip(_MAX_TRAILING_BYTES)
         if self._pipe.read(1):
             raise AudioError(
-                f"{_NAME}: goes on after the {self._to_seconds(self._data_bytes):.2f} s that its "
-                "WAV header declares, and the rest was not recognised. Send one WAV file whose "
+                f"{_NAME}: goes on after the {self._to_seconds(self._data_size):.2f} s that its "
+                "WAV header declares, and the rest was ignored. Send one WAV file whose "
                 "header is right, or samples without a header."
             )
 
-    def _read_wav_header(self, riff_size: int) -> None:
+    def _read_wav_header(self) -> None:
         """Read the chunks before the first sample, and keep what they say about the samples."""
-        position = _WAV_SIGNATURE_BYTES
         rf64_sizes = None
         while True:
             name, size = _CHUNK_HEADER.unpack(self._read_header_bytes(_CHUNK_HEADER.size))
-            position += _CHUNK_HEADER.size
             if name == b"data":
                 break
             padded_size = size + size % 2
             # The fields that are needed come first, and another chunk may be very large.
             content = self._read_header_bytes(min(padded_size, _MAX_READ_BYTES))
             self._skip(padded_size - len(content))
-            position += padded_size
             if name == b"fmt ":
                 self._format = _parse_format_chunk(content)
             elif name == b"ds64" and size >= _RF64_SIZES.size:
@@ -187,12 +188,10 @@ class PipedAudio:
         # A program that writes to a pipe cannot know the size, and declares 0 or a huge one.
         unknown_size = UNKNOWN_SIZE_32_BIT
         if rf64_sizes:
-            riff_size, size = rf64_sizes
+            _, size = rf64_sizes
             unknown_size = UNKNOWN_SIZE_64_BIT
         if 0 < size < unknown_size:
-            self._data_bytes = size
-            file_size = _CHUNK_HEADER.size + riff_size
-            self._later_chunk_bytes = max(file_size - position - size, 0)
+            self._data_size = size
 
     def _read_header_bytes(self, count: int) -> bytes:
         content = self._pipe.read(count)

@@ -124,6 +124,18 @@ def test_an_early_end_gets_a_warning(caplog):
     assert "ended after 0.20 of the 0.50 s" in caplog.text
 
 
+@pytest.mark.parametrize("riff_size", [len(WAV) - 8, 0xFFFF_FFFF])
+def test_samples_after_a_size_that_is_too_small_are_not_dropped_silently(riff_size):
+    content = patch(patch(WAV, 4, "<I", riff_size), WAV_HEADER_BYTES - 4, "<I", 2 * RATE // 5)
+    with pytest.raises(AudioError, match=r"goes on after the 0\.20 s"):
+        read(content)
+
+
+def test_big_endian_wav_is_refused():
+    with pytest.raises(AudioError, match="is big-endian WAV"):
+        read(write_with_libsndfile(endian="BIG"))
+
+
 def test_a_second_file_is_not_dropped_silently():
     with pytest.raises(AudioError, match=r"goes on after the 0\.50 s"):
         read(WAV + WAV)

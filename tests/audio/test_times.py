@@ -209,10 +209,36 @@ def test_timestamps_that_only_jitter_do_not_change_the_audio(jitter):
     np.testing.assert_array_equal([block.samples for block in continuous_blocks], samples)
 
 
-def test_a_gap_of_over_a_day_is_refused_before_it_is_filled():
-    path = write_beeps("a.mkv", "mp2", add_gap_between_beeps(100_000), list_video_times(0, 1))
+@pytest.mark.parametrize(("name", "codec"), [("a.mkv", "mp2"), ("a.nut", "flac")])
+@pytest.mark.parametrize("retime", [add_gap_between_beeps, delay_by])
+def test_a_gap_of_over_a_day_is_refused_before_it_is_filled(name, codec, retime):
+    path = write_beeps(name, codec, retime(100_000), list_video_times(0, 1))
     with pytest.raises(AudioError, match="longer than 24 hours"):
         read_audio(path)
+
+
+@pytest.mark.parametrize("start", [0, 3])
+def test_a_truncated_matroska_video_gets_a_warning(start):
+    path = write_beeps("a.mkv", "mp2", delay_by(start), list_video_times(start, start + 5))
+    assert not AudioFile(path).warnings
+    content = path.read_bytes()
+    (warning,) = AudioFile(content[: len(content) // 2]).warnings
+    assert "of its 2.0 s were read" in warning
+
+
+def test_a_video_without_sound_is_refused():
+    with av.open("a.mkv", "w") as file:
+        file.mux(encode_video(file, list_video_times(0, 1)))
+    with pytest.raises(AudioError, match="holds no sound"):
+        read_audio(Path("a.mkv"))
+
+
+def test_a_damaged_packet_gets_a_warning():
+    content = bytearray(write_beeps("a.m4a", "aac").read_bytes())
+    first_byte = content.index(b"mdat") + 1000
+    content[first_byte : first_byte + 600] = b"\xff" * 600
+    (warning,) = AudioFile(bytes(content)).warnings
+    assert warning.startswith("damaged in")
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.tta", "tta"), ("a.wv", "wavpack")])

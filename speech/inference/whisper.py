@@ -37,8 +37,8 @@ from speech.text.transcripts import read_transcript
 WHISPER_SUFFIX = ".words.txt"  # That of a saved transcript.
 ENGLISH = "en"  # Whisper names a language by its ISO 639 code.
 
-# The language is detected in about this many chunks, which are spread over the recording.
-_DETECTION_CHUNK_COUNT = 6
+# The language is detected in up to this many chunks, which are spread over the speech.
+_MAX_DETECTION_CHUNKS = 6
 # A language is reported only if it is more probable than all others together. In music or in a
 # single word, the most probable language is often an arbitrary one.
 _MIN_LANGUAGE_PROBABILITY = 0.5
@@ -83,12 +83,10 @@ class Whisper(NamedTuple):
             raise OSError("its generation_config.json is missing or incomplete")
 
         processor = transformers.WhisperProcessor.from_pretrained(source, **options)
-        # The special tokens follow the text tokens, so this id is wrong if any of those is missing.
-        has_all_tokens = processor.tokenizer.vocab_size >= model.config.eos_token_id
-        if (
-            not has_all_tokens
-            or processor.tokenizer.get_vocab().get("<|notimestamps|>") != token_id
-        ):
+        has_text_tokens = processor.tokenizer.vocab_size >= model.config.eos_token_id
+        # <|notimestamps|> is the last special token, so its id is wrong if any other is missing.
+        has_special_tokens = processor.tokenizer.get_vocab().get("<|notimestamps|>") == token_id
+        if not has_text_tokens or not has_special_tokens:
             raise OSError("its tokenizer files are missing or incomplete")
         return cls(model, processor)
 
@@ -108,15 +106,15 @@ class Whisper(NamedTuple):
         The probabilities are a mean over several chunks, so that music at the start or a foreign
         greeting does not decide it.
         """
-        chunk_seconds = self.processor.feature_extractor.n_samples / SAMPLE_RATE
-        step = math.ceil(recording.duration / chunk_seconds / _DETECTION_CHUNK_COUNT)
+        chunk_count = sum(1 for _ in self.read_chunks(recording))
+        if chunk_count == 0:
+            return None
+        step = math.ceil(chunk_count / _MAX_DETECTION_CHUNKS)
         chunk_probabilities = []
         chunk_lengths = []
         for chunk in itertools.islice(self.read_chunks(recording), 0, None, step):
             chunk_probabilities.append(self._compute_language_probabilities(chunk))
             chunk_lengths.append(len(chunk))
-        if not chunk_lengths:
-            return None
         probabilities = np.average(chunk_probabilities, axis=0, weights=chunk_lengths)
         token = list(self.model.generation_config.lang_to_id)[probabilities.argmax()]
         return DetectedLanguage(token.strip("<|>"), float(probabilities.max()))
@@ -182,19 +180,21 @@ class _Origin(NamedTuple):
 
     Attributes:
         model_name: The Whisper model.
+        seconds: The recording's rounded length, or None if an earlier release did not record it.
         track: The recording's audio track.
         foreign_language: The language that Whisper detected, if that is clearly not English.
         is_forced_to_english: Whether Whisper had to write English in spite of that.
     """
 
     model_name: str
+    seconds: int | None
     track: int = 1
     foreign_language: str | None = None
     is_forced_to_english: bool = False
 
     def describe(self) -> str:
-        """Return a text such as "openai/whisper-base, track 2, detected language de"."""
-        parts = [self.model_name]
+        """Return a text such as "openai/whisper-base, 327 s, track 2, detected language de"."""
+        parts = [self.model_name, f"{self.seconds} s"]
         if self.track != 1:
             parts.append(f"track {self.track}")
         if self.foreign_language:
@@ -207,13 +207,19 @@ class _Origin(NamedTuple):
     def parse(cls, line: str) -> "_Origin | None":
         """Return what a transcript's first line says, or None if it is not the mark."""
         mark = re.fullmatch(
-            r"\[model-labelled by (?P<model>.*?)(, track (?P<track>\d+))?"
+            r"\[model-labelled by (?P<model>.*?)(, (?P<seconds>\d+) s)?(, track (?P<track>\d+))?"
             r"(, detected language (?P<language>\w+)(?P<forced>, written as English)?)?\]",
             line,
         )
         if mark is None:
             return None
-        return cls(mark["model"], int(mark["track"] or 1), mark["language"], bool(mark["forced"]))
+        return cls(
+            model_name=mark["model"],
+            seconds=int(mark["seconds"]) if mark["seconds"] else None,
+            track=int(mark["track"] or 1),
+            foreign_language=mark["language"],
+            is_forced_to_english=bool(mark["forced"]),
+        )
 
 
 @dataclass(frozen=True)
@@ -222,13 +228,13 @@ class WhisperTranscriber:
 
     Attributes:
         model_name: A Hugging Face id or a folder.
-        is_english: Whether the words will be aligned as English. Whisper then writes English, as it
-            may take a strong accent for another language. Otherwise it writes the detected one.
+        aligns_as_english: Whether the dictionary is English. Whisper then writes English, as it may
+            take a strong accent for another language. Otherwise it writes the detected one.
         device: "auto", "cpu", "cuda" or "cuda:N".
     """
 
     model_name: str
-    is_english: bool
+    aligns_as_english: bool
     device: str = "auto"
 
     def __post_init__(self) -> None:
@@ -240,17 +246,17 @@ class WhisperTranscriber:
         from speech.devices import choose_device, disable_tf32
 
         whisper = load_whisper(self.model_name)
-        origin = _Origin(self.model_name, recording.used_track)
+        origin = _Origin(self.model_name, round(recording.duration), recording.used_track)
         language = ENGLISH
         with _WHISPER_LOCK, quiet_transformers(setting("words_from")), disable_tf32():
-            # It is moved only now, so that a process that leaves the work to others needs no GPU.
+            # It is moved only now, so that the parent of worker processes never opens the GPU.
             whisper.model.to(choose_device(self.device))
             detected = whisper.detect_language(recording) if whisper.is_multilingual else None
-            if detected and not self.is_english:
+            if detected and not self.aligns_as_english:
                 language = detected.code
             if detected and _is_clearly_foreign(detected):
                 origin = origin._replace(
-                    foreign_language=detected.code, is_forced_to_english=self.is_english
+                    foreign_language=detected.code, is_forced_to_english=self.aligns_as_english
                 )
             lines = list(whisper.transcribe(whisper.read_chunks(recording), language))
         return mark_as_model_labelled(lines, origin.describe())
@@ -269,13 +275,18 @@ class WhisperTranscriber:
         advice = f"Delete {transcript.name} to have it written again."
         if origin.foreign_language:
             detection = f"Whisper detected {_name_language(origin.foreign_language)} in it"
-            if self.is_english:
+            if self.aligns_as_english:
                 warnings.append(
                     f"{detection}, but it is aligned as English. If that language is right, delete "
                     f"{transcript.name}, and use a model and a dictionary for the language."
                 )
             elif origin.is_forced_to_english:
                 warnings.append(f"{detection}, but its words were written as English. {advice}")
+        if origin.seconds not in (None, round(recording.duration)):
+            warnings.append(
+                f"its words are those of a recording of {origin.seconds} s, "
+                f"and not {recording.duration:.0f} s. {advice}"
+            )
         if origin.track != recording.used_track:
             warnings.append(
                 f"its words are those of audio track {origin.track}, "

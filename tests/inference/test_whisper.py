@@ -57,10 +57,10 @@ def read_spoken_words(json_path):
 def test_whisper_writes_a_marked_transcript_at_any_length(tiny_whisper, seconds):
     recording = Recording(make_noise(seconds), SAMPLE_RATE)
 
-    transcript = WhisperTranscriber(tiny_whisper, is_english=True).transcribe(recording)
+    transcript = WhisperTranscriber(tiny_whisper, aligns_as_english=True).transcribe(recording)
 
     mark, *lines = transcript.splitlines()
-    assert mark == f"[model-labelled by {tiny_whisper}]"
+    assert mark == f"[model-labelled by {tiny_whisper}, {seconds} s]"
     assert set(" ".join(lines).split()) == {"la"}
 
 
@@ -112,6 +112,16 @@ def test_the_transcript_is_saved_and_corrections_are_kept(speech, sa1, tiny_whis
     assert read_spoken_words("out/a.json") == read_spoken_words("out/b.json")
     assert transcribed_files == ["a.wav"]
     assert sorted(path.name for path in Path("talks").iterdir()) == ["a.wav", "b.txt", "b.wav"]
+
+
+@pytest.mark.parametrize("format_name", ["textgrid", "srt"])
+def test_words_beside_the_recording_can_be_corrected(speech, sa1, tiny_whisper, format_name):
+    command = ["align", "english", "talks", "--out", "talks", "--format", format_name]
+    for word in ("duck", "dark"):
+        Path("talks/a.words.txt").write_text(" ".join(SA1_LINES).replace("dark", word))
+        speech(*command, "--words-from", tiny_whisper)
+        (result,) = set(Path("talks").glob("a.*")) - {sa1, Path("talks/a.words.txt")}
+        assert word in result.read_text()
 
 
 def test_a_model_that_is_not_whisper_is_explained(speech, sa1, tiny_encoder):
@@ -166,7 +176,7 @@ def test_a_damaged_file_is_refused_or_changes_nothing(tiny_whisper, is_truncated
         if is_truncated:
             (folder / file.name).write_bytes(file.read_bytes()[: file.stat().st_size // 2])
         try:
-            transcriber = WhisperTranscriber(str(folder), is_english=True)
+            transcriber = WhisperTranscriber(str(folder), aligns_as_english=True)
         except ConfigError:
             continue
         assert transcriber.transcribe(recording).splitlines()[1:] == expected_lines
@@ -275,6 +285,23 @@ def test_saved_words_of_another_track_or_model_get_a_warning(tiny_whisper):
     track_warning, model_warning = write_and_list_warnings(other_model, recording)
     assert "of audio track 2, and not 1. Delete a.words.txt" in track_warning
     assert f"from {tiny_whisper}, and not {other_model}. Delete a.words.txt" in model_warning
+
+
+def test_saved_words_of_a_replaced_recording_get_a_warning(tiny_whisper):
+    assert write_and_list_warnings(tiny_whisper, Recording(make_noise(2), SAMPLE_RATE)) == []
+    (warning,) = write_and_list_warnings(tiny_whisper, Recording(make_noise(5), SAMPLE_RATE))
+    assert "of a recording of 2 s, and not 5 s. Delete a.words.txt" in warning
+
+
+def test_the_language_of_a_mostly_silent_recording_is_detected_in_all_its_speech(
+    tiny_whisper, hear_german
+):
+    speech_then_silence = np.pad(make_noise(2), (0, 58 * SAMPLE_RATE))
+    hear_german([0.01] + [0.999] * 5)
+    recording = Recording(np.tile(speech_then_silence, 4), SAMPLE_RATE)
+    assert load_whisper(tiny_whisper).detect_language(recording).probability == pytest.approx(
+        0.75, abs=0.05
+    )
 
 
 def test_silence_gets_no_words_and_a_warning(tiny_whisper):

@@ -21,7 +21,7 @@ The memory of a long search
 The trellis has a cell for each frame and each HMM state, and Viterbi search needs a back-pointer in
 each cell. For an hour's 360,000 frames and 200,000 states, that is 72 GB. Three things avoid it:
 
-1. Bands. pruning.py finds anchors, at which freely recognised phones match the transcript. Between
+1. Bands. pruning.py finds anchors, at which greedily decoded phones match the transcript. Between
    two anchors, only a band of units is searched. The work then grows with the duration, and not
    with its square.
 2. Blocks. The forward pass goes through the frames in blocks whose back-pointers take about 32 MB

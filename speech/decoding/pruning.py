@@ -5,13 +5,14 @@ each frame already gives the recording's phones. They have errors, but they are 
 transcript's tokens, which are its written words:
 
 1. Match. Dynamic programming aligns the recognised phones with the transcript's phones, as for an
-   edit distance. For a fixed cost, a gap passes over any number of phones of either sequence, such
-   as music, speech that the transcript lacks, or a passage that was not spoken.
+   edit distance, with at most two deletions in a row. For a fixed cost, it may leave any number of
+   recognised phones unmatched, such as music or speech that the transcript lacks. For a further
+   cost, an unmatched stretch may also skip a passage of the text that was not spoken.
 2. Anchor. After each chunk of recognised phones, the alignment's position in the transcript is an
-   anchor, unless it is in a gap.
-3. Prune. Between two anchors, only a band of tokens is searched: those between the anchors, and a
-   margin on each side. Tokens that are far from every anchor are left out of the graph, so a
-   chapter can be aligned to the text of a whole book.
+   anchor, unless it is in an unmatched stretch.
+3. Prune. Between two anchors, only a band of tokens is searched. It reaches from the anchor before
+   those two to the anchor after them, plus a margin. Tokens that are far from every anchor are left
+   out of the graph, so a chapter can be aligned to the text of a whole book.
 
     transcript
         ^                 +-------+
@@ -47,7 +48,8 @@ from speech.text.arpabet import remove_stress
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory
 
-# A phone that is the likeliest for a shorter time is mostly an error, and is not recognised.
+# A phone that is the likeliest for a shorter time is mostly an error, and is not recognised. The
+# time is rounded down to whole frames.
 _MIN_PHONE_SECONDS = 0.03
 # A chunk of this many recognised phones, which is a second or two of speech, gets one anchor.
 _CHUNK_PHONES = 16
@@ -58,14 +60,15 @@ _MATCH_SCORE = 5
 _SUBSTITUTION_SCORE = -2
 _INSERTION_COST = 2  # For a recognised phone that the transcript lacks.
 _DELETION_COST = 1  # For a phone of the transcript that was not recognised.
-_GAP_EDGE_COST = 20  # For entering a gap, and again for leaving it.
-# For passing over text in a gap. Without it, a list in a fixed order can slip by a whole round.
+_SWITCH_COST = 20  # For entering an unmatched stretch, and again for leaving it.
+# For each skip of text, scaled by the share of the text that was spoken. Without it, the matching
+# can jump to another repetition of a list.
 _MAX_SKIP_COST = 200
 _IMPOSSIBLE_SCORE = -(2**30)
 
 # The two states of the matching, as rows of its scores.
 _MATCHING = 0
-_IN_GAP = 1
+_UNMATCHED = 1
 
 # A band extends this many phones of the transcript past its anchors, whose positions are rough.
 _BAND_MARGIN_PHONES = 80
@@ -73,8 +76,8 @@ _BAND_MARGIN_PHONES = 80
 _KEPT_MARGIN_PHONES = 400
 
 
-class RecognisedPhones(NamedTuple):
-    """The phones of a recording as they are recognised without its transcript.
+class GreedyPhones(NamedTuple):
+    """The recognised phones of a recording, from greedy decoding without its transcript.
 
     Attributes:
         phones: The class of each phone. Silences are omitted.
@@ -88,7 +91,10 @@ class RecognisedPhones(NamedTuple):
 
 
 class TokenBand(NamedTuple):
-    """The tokens that are searched from the end of the band before up to `end_frame`."""
+    """The tokens to search in the frames from the previous band's `end_frame` to this one's.
+
+    They begin at `first_token`, and stop before `end_token`.
+    """
 
     end_frame: int
     first_token: int
@@ -102,9 +108,9 @@ class ExpectedPhones(NamedTuple):
     token_indices: ndarray
 
 
-def recognise_phones(
+def find_greedy_phones(
     likeliest_classes: ndarray, is_silent: ndarray, frames_per_second: float
-) -> RecognisedPhones:
+) -> GreedyPhones:
     """Return the phones of greedy decoding, from the likeliest class of each frame.
 
     The free phone loop of the emissions would not do. It pays so much for each phone that it
@@ -115,13 +121,13 @@ def recognise_phones(
     end_frames = np.append(start_frames[1:], frame_count)
     min_frames = math.floor(_MIN_PHONE_SECONDS * frames_per_second)
     is_phone = ~is_silent[classes] & (end_frames - start_frames >= min_frames)
-    return RecognisedPhones(classes[is_phone], end_frames[is_phone], frame_count)
+    return GreedyPhones(classes[is_phone], end_frames[is_phone], frame_count)
 
 
 def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> ExpectedPhones:
     """Return the phones of the likeliest way to say each token.
 
-    Non-speech annotations are left out. So are silent phones, which `RecognisedPhones` lacks too.
+    Non-speech annotations are left out. So are silent phones, which `GreedyPhones` lacks too.
     """
     variants = inventory.transcription.variants
 
@@ -149,7 +155,7 @@ def list_expected_phones(tokens: Sequence[Token], inventory: Inventory) -> Expec
 
 
 def prune_search(
-    recognised: RecognisedPhones, expected: ExpectedPhones, token_count: int
+    recognised: GreedyPhones, expected: ExpectedPhones, token_count: int
 ) -> tuple[ndarray, list[TokenBand]]:
     """Return the indices of the tokens to keep in the graph, and the bands to search.
 
@@ -166,7 +172,7 @@ def prune_search(
     end_frames = recognised.end_frames[last_phones].tolist()
     end_frames.append(recognised.frame_count)
 
-    # The two ends of the text also cover any tokens there that have no phones.
+    # The ends map to the first and past the last token, so tokens without phones there are kept.
     token_by_position = np.concatenate([[0], expected.token_indices[1:], [token_count]])
 
     def find_tokens_at(offset: int) -> ndarray:
@@ -196,7 +202,7 @@ class _Point(NamedTuple):
 
 
 def _find_anchors(recognised_phones: ndarray, text_phones: ndarray) -> list[_Point]:
-    """Return the points between chunks at which the best matching is not in a gap, in order."""
+    """Return the points between chunks at which the best matching matches phones, in order."""
     # The more the text exceeds the speech, the more certain it is that passages are skipped.
     spoken_share = min(len(recognised_phones) / len(text_phones), 1)
     skip_cost = round(_MAX_SKIP_COST * spoken_share)
@@ -219,8 +225,8 @@ def _find_anchors(recognised_phones: ndarray, text_phones: ndarray) -> list[_Poi
         middle = _Point(middle_position, start.text_position + int(text_offset), int(state))
         return [*find_points_between(start, middle), middle, *find_points_between(middle, end)]
 
-    start = _Point(0, 0, _IN_GAP)
-    end = _Point(len(recognised_phones), len(text_phones), _IN_GAP)
+    start = _Point(0, 0, _UNMATCHED)
+    end = _Point(len(recognised_phones), len(text_phones), _UNMATCHED)
     return [point for point in find_points_between(start, end) if point.state == _MATCHING]
 
 
@@ -231,10 +237,10 @@ def _score_prefixes(
 
     The result is (2, text phones + 1), with a row for each state in which the matching can end.
     """
-    scores = np.full((2, len(text_phones) + 1), -_GAP_EDGE_COST, np.int32)
+    scores = np.full((2, len(text_phones) + 1), -_SWITCH_COST, np.int32)
     scores[first_state, 0] = 0
-    scores[_IN_GAP, 1:] = scores[_IN_GAP, 0] - skip_cost
-    scores[_MATCHING, 1:] = scores[_IN_GAP, 1:] - _GAP_EDGE_COST
+    scores[_UNMATCHED, 1:] = scores[_UNMATCHED, 0] - skip_cost
+    scores[_MATCHING, 1:] = scores[_UNMATCHED, 1:] - _SWITCH_COST
     _advance_scores(
         scores, recognised_phones.astype(np.int32), text_phones.astype(np.int32), skip_cost
     )
@@ -247,18 +253,19 @@ def _advance_scores(
 ) -> None:
     """Advance the (2, text phones + 1) scores through the recognised phones, in place.
 
-    The inner loop compiles to vector instructions, because it reads only the scores of the phone
-    before, has no test for the start of the text, and keeps its sums in 32 bits.
+    The inner loop compiles to vector instructions, because it reads only the scores of the previous
+    recognised phone, has no test for the start of the text, and keeps its sums in 32 bits.
     """
-    in_gap = scores[_IN_GAP]
-    # The score of the matching state after j phones of the text is at index j + 2.
-    previous = np.full(len(in_gap) + 2, _IMPOSSIBLE_SCORE, np.int32)
+    unmatched = scores[_UNMATCHED]
+    # The score of the matching state after j phones of the text is at index j + 2. The two
+    # impossible scores in front let the loop look back over two deletions without a test.
+    previous = np.full(len(unmatched) + 2, _IMPOSSIBLE_SCORE, np.int32)
     current = previous.copy()
     current[2:] = scores[_MATCHING]
 
     for position, phone in enumerate(recognised_phones):
         previous, current = current, previous
-        current[2] = max(previous[2] - _INSERTION_COST, in_gap[0] - _GAP_EDGE_COST)
+        current[2] = max(previous[2] - _INSERTION_COST, unmatched[0] - _SWITCH_COST)
         for j in range(len(text_phones)):
             # Up to two phones of the text are deleted before phone j, which is paired.
             start_score = max(previous[j + 1], np.int32(previous[j] - _DELETION_COST))
@@ -266,15 +273,15 @@ def _advance_scores(
             pair_score = _MATCH_SCORE if text_phones[j] == phone else _SUBSTITUTION_SCORE
             paired = np.int32(start_score + pair_score)
             inserted = np.int32(previous[j + 3] - _INSERTION_COST)
-            after_gap = np.int32(in_gap[j + 1] - _GAP_EDGE_COST)
-            current[j + 3] = max(paired, inserted, after_gap)
-            in_gap[j + 1] = max(in_gap[j + 1], np.int32(current[j + 3] - _GAP_EDGE_COST))
+            switched = np.int32(unmatched[j + 1] - _SWITCH_COST)
+            current[j + 3] = max(paired, inserted, switched)
+            unmatched[j + 1] = max(unmatched[j + 1], np.int32(current[j + 3] - _SWITCH_COST))
 
-        # A gap passes over text only between chunks, because this loop cannot be vectorised.
+        # Text is skipped only between chunks, because this loop cannot be vectorised.
         if (position + 1) % _CHUNK_PHONES == 0:
-            best_score = in_gap[0]
-            for j in range(len(in_gap)):
-                best_score = max(best_score, in_gap[j])
-                in_gap[j] = max(in_gap[j], best_score - skip_cost)
-                current[j + 2] = max(current[j + 2], in_gap[j] - _GAP_EDGE_COST)
+            best_score = unmatched[0]
+            for j in range(len(unmatched)):
+                best_score = max(best_score, unmatched[j])
+                unmatched[j] = max(unmatched[j], best_score - skip_cost)
+                current[j + 2] = max(current[j + 2], unmatched[j] - _SWITCH_COST)
     scores[_MATCHING] = current[2:]

@@ -5,10 +5,10 @@ import pytest
 
 from speech.decoding.pruning import (
     ExpectedPhones,
-    RecognisedPhones,
+    GreedyPhones,
+    find_greedy_phones,
     list_expected_phones,
     prune_search,
-    recognise_phones,
 )
 from speech.text.front_end import Token
 from speech.text.timit import timit_inventory
@@ -26,7 +26,7 @@ def recognise_with_errors(spoken_phones, confused_share, missed_share):
     phones = np.where(is_confused, rng.integers(0, PHONE_COUNT, count), spoken_phones)
     kept_positions = np.flatnonzero(rng.random(count) > missed_share)
     end_frames = FRAMES_PER_PHONE * (kept_positions + 1)
-    return RecognisedPhones(phones[kept_positions], end_frames, FRAMES_PER_PHONE * count)
+    return GreedyPhones(phones[kept_positions], end_frames, FRAMES_PER_PHONE * count)
 
 
 def make_phones(count, seed=0):
@@ -131,7 +131,7 @@ def test_speech_of_another_text_keeps_only_the_ends_of_the_transcript():
 def test_greedy_decoding_leaves_out_silence_and_phones_under_30_ms(frame_rate, phones, end_frames):
     likeliest_classes = np.array([0, 1, 2, 3, 0]).repeat([4, 3, 2, 3, 5])
     is_silent = np.array([True, False, False, False])
-    recognised = recognise_phones(likeliest_classes, is_silent, frame_rate)
+    recognised = find_greedy_phones(likeliest_classes, is_silent, frame_rate)
     assert recognised.phones.tolist() == phones
     assert recognised.end_frames.tolist() == end_frames
     assert recognised.frame_count == 17

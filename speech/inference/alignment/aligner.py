@@ -18,7 +18,7 @@ How an hour is aligned in bounded memory:
    (inference/windows.py).
 2. Each window's emissions and posteriors are appended to tables, which move to temporary files
    when they pass 16 MB. Later steps read them in blocks (`FrameTable` in emissions.py).
-3. Pruning matches freely recognised phones with the transcript's phones. For each stretch of
+3. Pruning matches greedily decoded phones with the transcript's phones. For each stretch of
    frames it gives a band, which is the small part of the graph that the search visits there
    (decoding/pruning.py).
 4. The Viterbi search keeps the back-pointers of only one block of frames. It saves the band's
@@ -142,7 +142,9 @@ class Aligner:
         with open_emissions(self.windows, self.costs) as emissions:
             # 3. Pruning chooses the tokens to search in each stretch. A short text is not pruned.
             expected_phones = list_expected_phones(tokens, inventory)
-            kept_indices, bands = prune_search(emissions.recognised, expected_phones, len(tokens))
+            kept_indices, bands = prune_search(
+                emissions.greedy_phones, expected_phones, len(tokens)
+            )
 
             # 4. The graph holds every way in which these tokens may be spoken.
             kept_tokens = [tokens[token_index] for token_index in kept_indices]
@@ -179,7 +181,7 @@ class Aligner:
         _check_sizes(duration, len(labels))
         expected_phones = _list_label_phones(labels, inventory)
         with open_emissions(self.windows, self.costs) as emissions:
-            _, bands = prune_search(emissions.recognised, expected_phones, len(labels))
+            _, bands = prune_search(emissions.greedy_phones, expected_phones, len(labels))
             graph = build_phone_graph(labels, inventory, self.costs)
             path = self._search(graph, emissions, np.arange(len(labels)), bands)
             if path is None:

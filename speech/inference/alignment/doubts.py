@@ -1,11 +1,13 @@
 """Find the stretches of an alignment that the user should check, each with its reason.
 
-The free phone loop is a search without a transcript, in which any phone may follow any other.
-`find_doubtful_frames` marks the frames in which it fits much better than the aligned path. Between
-words, such frames are sound that the transcript lacks, which `find_untranscribed_sounds` reports.
-In a word, they are a poor fit, if they also stand out from the recording's other words.
-`choose_reasons` finds that and all other reasons to doubt a word, and `build_word_doubts` reports
-them.
+The free phone loop is a search without a transcript, in which any phone may follow any other. Its
+*lead* in a frame is its score minus that of the aligned path, in nats and after its costs.
+
+- `find_doubtful_frames` marks the stretches with a large lead. Between words, they are sound that
+  the transcript lacks, which `find_untranscribed_sounds` reports.
+- `find_poorly_fitting_tokens` finds the words with a large lead, which must also stand out from the
+  recording's other words.
+- `choose_reasons` adds all other reasons to doubt a word, and `build_word_doubts` reports them.
 """
 
 import itertools
@@ -31,10 +33,11 @@ UNCERTAIN_PLACE = "uncertain place"
 DRAWN_OUT = "drawn out"
 
 # With a weak model, the phone loop leads in parts of many right words. So a poor fit needs this
-# multiple of the lead that a quarter of the words reach. Few transcripts have that many mistakes.
+# multiple of the upper quartile of the words' leads. Few transcripts have mistakes in a quarter of
+# their words, so that quartile measures the model.
 _POOR_FIT_LEAD_RATIO = 9.0
-_USUAL_LEAD_QUANTILE = 0.75
-_MIN_WORDS_FOR_USUAL_LEAD = 100
+_UPPER_QUARTILE = 0.75
+_MIN_WORDS_FOR_QUARTILE = 100
 # The threshold rises at most by this factor, so a transcript that is wrong throughout is doubted.
 _MAX_THRESHOLD_FACTOR = 2.5
 
@@ -42,7 +45,7 @@ _MAX_THRESHOLD_FACTOR = 2.5
 _MAX_BREATH_SECONDS = 0.15
 # An untranscribed sound below this length may be a false start or a repeat of the word next to it.
 _MAX_FALSE_START_SECONDS = 1.2
-# Next to a longer untranscribed sound, words with fewer phones than this could also lie inside it.
+# Next to a longer one, a run of words with fewer phones than this in all could also lie inside it.
 _MIN_PHONES_FOR_CERTAIN_PLACE = 14
 # A drawn-out phone is over this many times as long as the median phone, so slow speech has none.
 _DRAWN_OUT_LENGTH_RATIO = 5
@@ -64,7 +67,7 @@ def find_doubtful_frames(segments: Segments, emissions: Emissions, costs: Costs)
     """Return, for each frame, whether it lies in a stretch where the path fits badly.
 
     That is a stretch in which the free phone loop leads the path by more than
-    `costs.doubt_threshold`, plus `costs.doubt_per_frame` for each frame.
+    `costs.doubt_threshold`, plus `costs.doubt_per_frame` times the weight of each frame.
     """
     leads = _measure_loop_leads(segments, emissions, costs)
     return _find_leading_stretches(leads, costs.doubt_threshold)
@@ -83,9 +86,9 @@ def find_poorly_fitting_tokens(
     word_leads = [_find_largest_sum(frame_leads) for frame_leads in leads_by_word]
 
     threshold = costs.doubt_threshold
-    if len(word_leads) >= _MIN_WORDS_FOR_USUAL_LEAD:
-        usual_lead = float(np.quantile(word_leads, _USUAL_LEAD_QUANTILE))
-        threshold = max(threshold, _POOR_FIT_LEAD_RATIO * usual_lead)
+    if len(word_leads) >= _MIN_WORDS_FOR_QUARTILE:
+        quartile_lead = float(np.quantile(word_leads, _UPPER_QUARTILE))
+        threshold = max(threshold, _POOR_FIT_LEAD_RATIO * quartile_lead)
         threshold = min(threshold, _MAX_THRESHOLD_FACTOR * costs.doubt_threshold)
     is_poor_fit = _find_leading_stretches(leads, threshold)
     return set(frame_tokens[is_poor_fit].tolist()) - {NO_TOKEN}
@@ -99,8 +102,9 @@ def _find_largest_sum(values: np.ndarray) -> float:
 
 def _measure_loop_leads(segments: Segments, emissions: Emissions, costs: Costs) -> np.ndarray:
     """Return by how many nats the free phone loop beats the path in each frame."""
-    # In the emissions, the loop scores 0 and has already paid `gap_per_frame` for each frame of
-    # sound. Here it pays `doubt_per_frame` instead, for every frame.
+    # In the emissions, the loop scores 0 and has paid up to `gap_per_frame` for each frame of
+    # sound. Here it gets that whole amount back, so sound that is like no phone has a larger lead.
+    # It pays `doubt_per_frame` instead, for every frame.
     loop_frame_costs = np.where(emissions.phone_loop.is_sound, costs.gap_per_frame, 0)
     loop_scores = emissions.frame_weights * (loop_frame_costs - costs.doubt_per_frame)
     return loop_scores - segments.frame_scores
@@ -192,14 +196,14 @@ def _find_uncertainly_placed_tokens(
 ) -> set[int]:
     """Return the tokens that could also lie in an untranscribed sound next to them.
 
-    The untranscribed sounds divide the alignment into stretches. Next to a short sound, the
-    nearest token is uncertain. Next to a long sound, all tokens of a stretch with few phones are.
+    The untranscribed sounds divide the alignment into runs of words. Next to a short sound, the
+    nearest token is uncertain. Next to a long sound, all tokens of a run with few phones are.
     """
     uncertain_tokens: set[int] = set()
     dividers = [-1, *untranscribed_sounds, len(segments)]  # Indices of segments.
     for before, after in itertools.pairwise(dividers):
-        stretch = segments.token_indices[before + 1 : after]
-        token_by_phone = stretch[stretch != NO_TOKEN].tolist()
+        run = segments.token_indices[before + 1 : after]
+        token_by_phone = run[run != NO_TOKEN].tolist()
         if not token_by_phone:
             continue
         for divider, nearest_token in ((before, token_by_phone[0]), (after, token_by_phone[-1])):
@@ -243,7 +247,7 @@ def build_word_doubts(
 
 def _locate_unspoken_words(words: Sequence[Word], next_start: float) -> tuple[float, float]:
     """Return the start and end of the time between the words' spoken neighbours, with a margin."""
-    previous_end = words[0].start
+    previous_end = words[0].start  # An unspoken word lies at the end of the last spoken one.
     margin = _UNSPOKEN_MARGIN_SECONDS
     if next_start - previous_end < _MIN_PAUSE_SECONDS:
         letter_count = sum(len(word.word) for word in words)

@@ -14,9 +14,10 @@ The emission of a class in one frame is
 1. The score is the log posterior minus the scaled log prior. A pause loses up to
    `loud_silence_per_frame` in a loud frame.
 2. The loop's best path gives the loop score. Without costs the loop would beat every transcript,
-   so it pays `gap_per_frame` for each frame of sound, and `gap_per_phone` for each phone that it
-   enters. `loop_entry_cost` is that `gap_per_phone`, divided among the phone's frames. Adding it to
-   the phones and the pause has the same effect as subtracting it from the gap.
+   so it pays `gap_per_frame` times the highest posterior for each frame of sound, and
+   `gap_per_phone` for each phone that it enters. `loop_entry_cost` is that `gap_per_phone`, divided
+   among the phone's frames. Adding it to the phones and the pause has the same effect as
+   subtracting it from the gap.
 3. The weight is lower in a long phone of the loop. The errors in the frames of one phone are
    correlated, so a long phone is only a little more evidence than a short one.
 4. The floor `max_frame_penalty` limits how much one frame can count against a class, so that a few
@@ -35,7 +36,7 @@ from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.boundaries import compute_log_bands, measure_spectral_change
 from speech.decoding.forced import expand_to_frames
 from speech.decoding.graph import Costs
-from speech.decoding.pruning import RecognisedPhones, recognise_phones
+from speech.decoding.pruning import GreedyPhones, find_greedy_phones
 from speech.decoding.viterbi import viterbi
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.windows import Window, Windows
@@ -105,7 +106,7 @@ class Emissions:
         scores: The emissions, (frames, classes * states), for the classes of the graph.
         posteriors: The phone posteriors, (frames, phones).
         phone_loop: The best path of the free phone loop.
-        recognised: The phones of greedy decoding, which pruning matches with the transcript.
+        greedy_phones: The phones of greedy decoding, which pruning matches with the transcript.
         silence_scores: For each frame, the emission of the best silent phone, without entry cost.
         frame_weights: For each frame, the weight in the formula of the emissions.
         spectral_change: For each frame, how fast the spectrum changes at its start. It is None
@@ -117,7 +118,7 @@ class Emissions:
     scores: FrameTable
     posteriors: FrameTable
     phone_loop: PhoneLoop
-    recognised: RecognisedPhones
+    greedy_phones: GreedyPhones
     silence_scores: np.ndarray
     frame_weights: np.ndarray
     spectral_change: np.ndarray | None
@@ -186,7 +187,7 @@ def _compute_emissions(
         scores=scores,
         posteriors=posteriors,
         phone_loop=_build_phone_loop(np.concatenate(loop_classes), is_silent),
-        recognised=recognise_phones(np.concatenate(likeliest_classes), is_silent, frame_rate),
+        greedy_phones=find_greedy_phones(np.concatenate(likeliest_classes), is_silent, frame_rate),
         silence_scores=np.concatenate(silence_scores),
         frame_weights=np.concatenate(frame_weights),
         spectral_change=np.concatenate(spectral_change) if spectral_change else None,
@@ -205,7 +206,8 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     pause_classes = list_pause_classes(model.inventory)
     frame_count = len(window.log_probs)
     states_per_phone = model.head.states
-    frame_scale = COST_FRAMES_PER_SECOND * model.grid.hop / SAMPLE_RATE  # 1 for 10 ms frames.
+    # The costs are for frames of 10 ms. This is how many of those a frame of the model holds.
+    frame_scale = COST_FRAMES_PER_SECOND * model.grid.hop / SAMPLE_RATE
 
     # 1. Score the states, (frames, phones, states), and the phones, (frames, phones).
     state_scores = model.decoder.frame_scores(window.log_probs)
@@ -243,7 +245,7 @@ def _score_window(model: AcousticModel, window: Window, costs: Costs) -> _Window
     best_silence_scores = phone_scores[:, is_silent].max(axis=1, keepdims=True)
 
     # A pause has a small cost for each frame, so that a long one becomes a gap. An unreadable token
-    # takes any sound for nothing, like a gap, but it pays for silence.
+    # scores 0 in any sound, like a gap, but it pays `gap_per_frame` in silence.
     pause = compare_with_loop(best_pause_scores) + entry_costs - frame_scale * costs.pause_per_frame
     gap = np.zeros(frame_count)
     unreadable = np.where(is_loop_silent, -frame_scale * costs.gap_per_frame, 0)

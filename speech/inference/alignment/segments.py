@@ -212,7 +212,7 @@ def remove_invented_words(segments: Segments, emissions: Emissions) -> Segments:
 
     A model such as Whisper writes words for silence and for music, and the search can place such
     words on musical notes. Adjacent segments without a token become one, which keeps the measures
-    of the first.
+    of the first. `frame_scores` stays as it is, so a removed word's only doubt is "not spoken".
     """
     is_invented = _find_invented_segments(segments, emissions)
     token_indices = np.where(is_invented, NO_TOKEN, segments.token_indices)

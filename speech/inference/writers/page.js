@@ -93,12 +93,12 @@ function adaptToWindow() {
 // Tell the style sheet how wide each label is, so that it can shrink the label to fit its button.
 function measureLabels() {
   const fontPixels = 100;
-  const canvas = document.createElement("canvas").getContext("2d");
+  const context = document.createElement("canvas").getContext("2d");
   for (const lane of findAll(".words, .phones")) {
     const {fontWeight, fontFamily} = getComputedStyle(lane);
-    canvas.font = `${fontWeight} ${fontPixels}px ${fontFamily}`;
+    context.font = `${fontWeight} ${fontPixels}px ${fontFamily}`;
     for (const label of findAll("bdi", lane)) {
-      const widthInEms = canvas.measureText(label.textContent).width / fontPixels;
+      const widthInEms = context.measureText(label.textContent).width / fontPixels;
       label.style.setProperty("--width-in-ems", widthInEms);
     }
   }
@@ -184,8 +184,8 @@ function handleClick(event) {
   }
 }
 
-// Make each lane or list one tab stop. That is the button with the focus, if it has that, and else
-// the first button that ends after the cursor.
+// Make each lane or list one tab stop. That is the focused button if it is in this lane or list,
+// and else the first button that ends after the cursor.
 function placeTabStops() {
   for (const toolbar of toolbars) {
     const buttons = findAll("[data-start]", toolbar);
@@ -223,8 +223,8 @@ function handleToolbarKey(event) {
   }
 }
 
-// Scroll all of a focused button into view, where a browser is content with a part of it. Under
-// the mouse the button must stay in its place, or the click would miss it.
+// Scroll all of a focused button into view, because browsers stop once a part of it is visible.
+// Under the mouse the button must stay in its place, or the click would miss it.
 function revealFocusedButton({target}) {
   if (target.matches(":focus-visible")) target.scrollIntoView({block: "nearest", inline: "nearest"});
 }

@@ -131,7 +131,7 @@ def _list_transcript_items(alignment: AlignmentData) -> list[_TranscriptItem]:
     items = []
     for index, word in enumerate(alignment.words):
         items += ignored_items[index]
-        # A mark that follows after a space, as in "Well ...", is listed as ignored text too.
+        # A mark after a space, as in "Well ...", is dropped, as the ignored text shows it already.
         text = word.punctuated.partition(" ")[0] or word.text
         items.append(_TranscriptItem(text, word.spaced, word=word))
     return items + ignored_items[len(alignment.words)]

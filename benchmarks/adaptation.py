@@ -38,7 +38,7 @@ import soundfile
 import speech
 from benchmarks.english import ProjectModel, measure_accuracy
 from benchmarks.measuring import print_table
-from benchmarks.word_edges import read_timit_words
+from benchmarks.word_boundaries import read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree

@@ -29,7 +29,7 @@ import numpy as np
 from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS, NOISY_OR_DISFLUENT_EDITS, Editor
 from benchmarks.measuring import print_table
-from benchmarks.word_edges import (
+from benchmarks.word_boundaries import (
     NARROW_TOLERANCE_SECONDS,
     WIDE_TOLERANCE_SECONDS,
     measure_start_and_end_errors,

@@ -26,7 +26,7 @@ import numpy as np
 
 from benchmarks import conditions
 from benchmarks.measuring import compute_per, print_table
-from benchmarks.word_edges import (
+from benchmarks.word_boundaries import (
     NARROW_TOLERANCE_SECONDS,
     WIDE_TOLERANCE_SECONDS,
     measure_boundary_errors,

@@ -35,7 +35,7 @@ import soundfile
 
 import speech
 from benchmarks.measuring import ProcessUsage, print_table, run_python
-from benchmarks.word_edges import read_timit_words
+from benchmarks.word_boundaries import read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings

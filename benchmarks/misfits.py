@@ -28,7 +28,7 @@ import torch
 from benchmarks.adaptation import build_word_tier
 from benchmarks.conditions import generate_background, simulate_room, simulate_telephone
 from benchmarks.measuring import print_table
-from benchmarks.word_edges import read_timit_words
+from benchmarks.word_boundaries import read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import find_timit_tree

@@ -31,7 +31,7 @@ from rapidfuzz.distance import Levenshtein
 
 from benchmarks.conditions import generate_music
 from benchmarks.measuring import print_table, run_python
-from benchmarks.word_edges import match_words
+from benchmarks.word_boundaries import match_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio

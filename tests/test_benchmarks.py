@@ -18,7 +18,7 @@ from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS
 from benchmarks.fit_scorer import swap_one_phone
 from benchmarks.inference import measure_close_share, measure_doubted_shares
-from benchmarks.word_edges import measure_boundary_errors
+from benchmarks.word_boundaries import measure_boundary_errors
 from speech import get_networks
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.speechocean import ScoredWord

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.conditions import generate_held_vowel
-from benchmarks.word_edges import read_timit_words
+from benchmarks.word_boundaries import read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.decoding.graph import NO_TOKEN, Costs
 from speech.inference.alignment.doubts import build_word_doubts, find_poorly_fitting_tokens

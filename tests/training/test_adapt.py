@@ -12,7 +12,7 @@ from conftest import read_last, read_results
 
 from benchmarks import adaptation as adaptation_benchmark
 from benchmarks.adaptation import write_corrections
-from benchmarks.word_edges import read_timit_words
+from benchmarks.word_boundaries import read_timit_words
 from speech import Recognizer, SpeechError, adapt
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus

@@ -10,8 +10,8 @@ No text    Whisper's word error rate (WER), how many of the reference words are 
 Music      For five minutes of generated music, one at a time: how many words Whisper invents, and
            how many of them the alignment takes as spoken. That should be none.
 Subtitles  The reference is cut into cues, which are the texts shown at one time. They are made 4%
-           slow and 10 s late, and then aligned. The figure is the largest error of any cue's start
-           or end.
+           slow and 10 s late, and then aligned. It counts the cues whose start and end are both
+           within 50 ms, and gives the largest error.
 
 With `--memory`, it prints the peak memory of `speech align --words-from` in their place, for six
 minutes and for an hour of speech. That speech comes from the chapter's whole subset.
@@ -152,7 +152,8 @@ def main() -> None:
         retimed = write_and_align(chapter_samples, Path(scratch, "late.wav"))
         errors = measure_cue_errors(reference, retimed)
         drift = f"{_SUBTITLE_DELAY_SECONDS} s late and {_SUBTITLE_DRIFT_PERCENT}% slow"
-        print(f"{len(errors)} cues, {drift}: now at most {max(errors):.2f} s off")
+        close_count = sum(error <= _TOLERANCE_SECONDS for error in errors)
+        print(f"{len(errors)} cues, {drift}: {close_count} right, at most {max(errors):.2f} s off")
 
 
 if __name__ == "__main__":

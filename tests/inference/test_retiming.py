@@ -146,7 +146,7 @@ def test_a_cue_without_speech_keeps_its_place_between_its_neighbours():
 def test_cues_from_before_the_recording_share_its_first_moment():
     times, (warning,) = retime_srt((1, 3, "GONE"), (5, 7, "CUT"), (11, 13, "one two three"))
     assert times == [(0, 0.2), (0.4, 0.6), (1, 2.5)]
-    assert warning.startswith("the audio lacks 2 cues")
+    assert warning.startswith("could not find 2 cues")
     assert warning.endswith("line 1 (GONE), line 4 (CUT).")
 
 

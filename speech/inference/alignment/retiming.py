@@ -171,7 +171,8 @@ def _describe_missing(subtitles: Sequence[SpokenCue]) -> list[str]:
         for subtitle in subtitles
     ]
     count = format_count(len(names), "cue")
-    return [f"the audio lacks {count}, which only moved with the others: {format_list(names)}."]
+    listing = format_list(names)
+    return [f"could not find {count} in the audio, which only moved with the others: {listing}."]
 
 
 # ---- The new times ----

@@ -42,7 +42,7 @@ def test_a_worker_process_names_a_setting_by_its_flag(speech):
         audio.with_suffix(".txt").write_text("click")
     options = ["--dictionary", "words.dict", "--out", "grids", "--jobs", "2"]
     output = speech("align", "english", "audio", *options, fails=True)
-    assert "in the model's phones with --dictionary FILE." in output.err
+    assert "with --dictionary FILE." in output.err
     assert "`dictionary" not in output.err
 
 

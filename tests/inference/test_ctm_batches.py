@@ -37,7 +37,7 @@ def test_two_processes_give_the_results_of_one_and_a_summary(speech, trained_run
     command = ["align", trained_run, "in", "--from", "phones", "--format", "ctm"]
 
     messages = speech(*command, "--out", "two", "--jobs", 2, fails=True).err
-    assert "Passed over 1 files" in messages
+    assert "Passed over 1 file " in messages
     assert "in/talk.xyz" in messages
     outcomes = read_outcomes("two")
     assert outcomes[:2] == [("in/bad.wav", "failed"), ("in/wrong.wav", "fits badly")]

@@ -151,9 +151,9 @@ class Decoder:
 
     # Saving and loading.
 
-    def state_dict(self, convert_array: Callable[[ndarray], Any]) -> dict[str, Any]:
-        """Return what a file stores. `convert_array` gives each table a type that it can hold."""
-        tables = {name: convert_array(table) for name, table in vars(self.counts).items()}
+    def state_dict(self, stored: Callable[[ndarray], Any]) -> dict[str, Any]:
+        """Return what a file stores. `stored` gives each table a type that it can hold."""
+        tables = {name: stored(table) for name, table in vars(self.counts).items()}
         return {
             "settings": asdict(self.settings),
             "lm_weight": self.lm_weight,

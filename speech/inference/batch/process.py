@@ -128,19 +128,11 @@ class FileProcessor:
             if self.whisper is None or whisper_transcript is None:
                 raise
             transcripts = [whisper_transcript]
-        if whisper_transcript and self._is_result_of(transcripts[0], whisper_transcript):
-            transcripts = [whisper_transcript]
+        else:
+            # What was found may be only an earlier result, which `OutputFolder.plan` puts last.
+            if self.whisper and whisper_transcript and whisper_transcript.exists():
+                transcripts.append(whisper_transcript)
         return replace(job, transcripts=transcripts)
-
-    def _is_result_of(self, transcript: Path, whisper_transcript: Path) -> bool:
-        """Return whether a transcript is the saved result of aligning Whisper's words.
-
-        That happens if the output folder is the folder of the recordings.
-        """
-        if self.whisper is None or not whisper_transcript.exists():
-            return False
-        result_name = whisper_transcript.name.removesuffix(WHISPER_SUFFIX) + self.output_suffix
-        return transcript.resolve() == whisper_transcript.with_name(result_name).resolve()
 
     def _list_preferred_suffixes(self) -> list[str]:
         """Return the kinds of transcript that the user's options ask for, if any."""

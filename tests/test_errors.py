@@ -42,7 +42,8 @@ def test_a_worker_process_names_a_setting_by_its_flag(speech):
         audio.with_suffix(".txt").write_text("click")
     options = ["--dictionary", "words.dict", "--out", "grids", "--jobs", "2"]
     output = speech("align", "english", "audio", *options, fails=True)
-    assert "with --dictionary FILE." in output.err
+    advice = "in the model's phones, such as AA AE AH AO AW AY, with --dictionary FILE."
+    assert advice in output.err
     assert "`dictionary" not in output.err
 
 

@@ -514,7 +514,7 @@ def test_align_writes_the_page_beside_its_result(speech, trained_run, test_split
     assert words
     for word in words:
         times = f"{word['start']:.3f} to {word['end']:.3f} s"
-        assert re.search(f'title="{word["text"]}[^"]*: {times}"', html)
+        assert re.search(f'title="{word["text"]}(, guessed as [^"]*)?: {times}"', html)
 
 
 def test_the_page_has_the_warnings_of_the_terminal(page, speech, trained_run, test_split):

@@ -167,7 +167,8 @@ def test_a_result_carries_its_warnings(recognizer, samples):
     soundfile.write("a.wav", soxr.resample(samples, RATE, 8000), 8000)
     segments = recognizer.transcribe("a.wav")
     for result in (segments, recognizer.posteriorgram("a.wav"), recognizer.align("a.wav", "she")):
-        assert "lacks the band" in result.warnings[0]
+        (warning,) = [text for text in result.warnings if "fits it badly" not in text]
+        assert "lacks the band" in warning
     segments.save("a.json")
     assert json.loads(Path("a.json").read_bytes())["warnings"] == segments.warnings
 

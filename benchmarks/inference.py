@@ -35,7 +35,7 @@ import soundfile
 
 import speech
 from benchmarks.measuring import ProcessUsage, print_table, run_python
-from benchmarks.word_boundaries import read_timit_words
+from benchmarks.word_boundaries import WIDE_TOLERANCE_SECONDS, read_timit_words
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
@@ -49,7 +49,6 @@ _SHORT_REPEATS = 5
 _HOUR_SECONDS = 3600
 _MISSING_SENTENCE_SHARE = 0.1
 _MIN_REPORTED_SHARE = 0.5
-_BOUNDARY_TOLERANCE_SECONDS = 0.05
 _WRONG_TEXT_SECONDS = 600
 _FILE_COUNTS = (2_000, 20_000)
 
@@ -180,7 +179,7 @@ def measure_close_share(
     """
     true_times = [(word.start, word.end) for word in true_words]
     errors = np.abs(np.subtract(word_times, true_times))
-    return float(np.mean(errors <= _BOUNDARY_TOLERANCE_SECONDS))
+    return float(np.mean(errors <= WIDE_TOLERANCE_SECONDS))
 
 
 def _count_doubted_sentences(

@@ -31,7 +31,7 @@ from rapidfuzz.distance import Levenshtein
 
 from benchmarks.conditions import generate_music
 from benchmarks.measuring import print_table, run_python
-from benchmarks.word_boundaries import match_words
+from benchmarks.word_boundaries import WIDE_TOLERANCE_SECONDS, match_words
 from speech import Recognizer
 from speech.audio import SAMPLE_RATE
 from speech.audio.reading import read_audio
@@ -39,7 +39,6 @@ from speech.inference.results import Alignment
 from speech.inference.writers.subtitles import make_cues
 from speech.text.transcripts import CHAPTER_SUFFIX, read_chapter
 
-_TOLERANCE_SECONDS = 0.05
 _MUSIC_MINUTES = 5
 _MUSIC_AMPLITUDE_DIVISOR = 9  # The music has a standard deviation of 1, which would clip.
 _SUBTITLE_DELAY_SECONDS = 10
@@ -58,10 +57,11 @@ def describe_agreement(reference: Alignment, hypothesis: Alignment) -> str:
         reference_word = reference.words[reference_index]
         word = hypothesis.words[hypothesis_index]
         error = max(abs(word.start - reference_word.start), abs(word.end - reference_word.end))
-        is_within_tolerance.append(error <= _TOLERANCE_SECONDS)
+        is_within_tolerance.append(error <= WIDE_TOLERANCE_SECONDS)
+    tolerance_ms = 1000 * WIDE_TOLERANCE_SECONDS
     return (
         f"WER {word_error_rate:.1%}, {len(matches)} of {len(reference.words)} words right, "
-        f"{np.mean(is_within_tolerance):.1%} of those within {1000 * _TOLERANCE_SECONDS:.0f} ms"
+        f"{np.mean(is_within_tolerance):.1%} of those within {tolerance_ms:.0f} ms"
     )
 
 
@@ -152,7 +152,7 @@ def main() -> None:
         retimed = write_and_align(chapter_samples, Path(scratch, "late.wav"))
         errors = measure_cue_errors(reference, retimed)
         drift = f"{_SUBTITLE_DELAY_SECONDS} s late and {_SUBTITLE_DRIFT_PERCENT}% slow"
-        close_count = sum(error <= _TOLERANCE_SECONDS for error in errors)
+        close_count = sum(error <= WIDE_TOLERANCE_SECONDS for error in errors)
         print(f"{len(errors)} cues, {drift}: {close_count} right, at most {max(errors):.2f} s off")
 
 

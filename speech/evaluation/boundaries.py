@@ -24,7 +24,7 @@ from speech.text.arpabet import arpabet_to_ipa, is_arpabet, remove_stress
 from speech.text.dictionary import normalise_typography
 from speech.text.label_files import Interval, parse_timed_labels
 from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
-from speech.text.syllables import IPA_STRESS_MARKS
+from speech.text.syllables import remove_ipa_stress
 from speech.text.textgrid import Tiers, find_tiers_by_speaker, read_textgrid
 from speech.text.transcripts import normalise_file_name
 
@@ -253,7 +253,7 @@ def _strip_stress(label: str) -> str:
     """Return a phone without its ARPAbet stress digit or IPA stress mark."""
     if is_arpabet(label):
         return remove_stress(label)
-    return normalise_phone(label).lstrip("".join(IPA_STRESS_MARKS))
+    return remove_ipa_stress(normalise_phone(label))
 
 
 def _summarise_by_file(

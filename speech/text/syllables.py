@@ -48,7 +48,7 @@ def is_nucleus(phone: str) -> bool:
     """
     ipa_phone = arpabet_to_ipa(phone) if is_arpabet(phone) and phone != "y" else phone
     # Decomposition (NFD) puts each diacritic after its letter, as a character of its own.
-    characters = unicodedata.normalize("NFD", _remove_ipa_stress(ipa_phone).lower())
+    characters = unicodedata.normalize("NFD", remove_ipa_stress(ipa_phone).lower())
     is_vowel = characters.startswith(_IPA_VOWELS) and characters[1:2] != _NON_SYLLABIC_MARK
     return is_vowel or not _SYLLABIC_MARKS.isdisjoint(characters)
 
@@ -90,7 +90,7 @@ def learn_onsets(pronunciations: Iterable[Sequence[str]]) -> Onsets:
             count_by_onset[tuple(onset)] += 1
     min_count = _MIN_ONSET_SHARE * count_by_onset.total()
     return {
-        tuple(map(_remove_ipa_stress, onset))
+        tuple(map(remove_ipa_stress, onset))
         for onset, count in count_by_onset.items()
         if count >= min_count
     }
@@ -101,7 +101,7 @@ def find_syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: O
 
     `nuclei` are the indices of the word's nuclei. A word without any is one syllable.
     """
-    unmarked_phones = tuple(map(_remove_ipa_stress, phones))
+    unmarked_phones = tuple(map(remove_ipa_stress, phones))
     starts = [0]
     for previous_nucleus, nucleus in itertools.pairwise(nuclei):
         # Try all consonants between the two nuclei as the onset, and then one fewer each time.
@@ -112,6 +112,6 @@ def find_syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: O
     return starts
 
 
-def _remove_ipa_stress(phone: str) -> str:
+def remove_ipa_stress(phone: str) -> str:
     """Return a phone without the IPA stress mark before it, if it has one."""
     return phone.lstrip("".join(IPA_STRESS_MARKS))

@@ -237,8 +237,7 @@ class Aligner:
         """Return the words, phones and doubts of a transcript of words."""
         duration = self.windows.recording.duration
         boundaries = to_boundary_times(emissions.grid.starts(segments.refined_starts), duration)
-        is_doubtful = doubts.find_doubtful_frames(segments, emissions, self.costs)
-        untranscribed = doubts.find_untranscribed_sounds(segments, emissions, is_doubtful, duration)
+        untranscribed = doubts.find_untranscribed_sounds(segments, emissions, self.costs, duration)
 
         word_tokens, ignored = tiers.select_word_tokens(tokens, segments)
         words = tiers.build_word_tier(word_tokens, segments, boundaries)
@@ -297,8 +296,7 @@ class Aligner:
         """Return the phones and doubts of a transcript of phones. The result has no words."""
         duration = self.windows.recording.duration
         boundaries = to_boundary_times(emissions.grid.starts(segments.refined_starts), duration)
-        is_doubtful = doubts.find_doubtful_frames(segments, emissions, self.costs)
-        untranscribed = doubts.find_untranscribed_sounds(segments, emissions, is_doubtful, duration)
+        untranscribed = doubts.find_untranscribed_sounds(segments, emissions, self.costs, duration)
         segment_labels = [
             None if token_index == NO_TOKEN else labels[token_index]
             for token_index in segments.token_indices

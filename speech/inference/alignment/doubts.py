@@ -3,8 +3,8 @@
 The free phone loop is a search without a transcript, in which any phone may follow any other. Its
 *lead* in a frame is its score minus that of the aligned path, in nats and after its costs.
 
-- `find_doubtful_frames` marks the stretches with a large lead. Between words, they are sound that
-  the transcript lacks, which `find_untranscribed_sounds` reports.
+- `find_untranscribed_sounds` finds the stretches between words with a large lead. They are sound
+  that the transcript lacks.
 - `find_poorly_fitting_tokens` finds the words with a large lead, which must also stand out from the
   recording's other words.
 - `choose_reasons` adds all other reasons to doubt a word, and `build_word_doubts` reports them.
@@ -63,16 +63,6 @@ _MAX_QUOTED_WORDS = 12
 _TIME_DECIMALS = 4
 
 
-def find_doubtful_frames(segments: Segments, emissions: Emissions, costs: Costs) -> np.ndarray:
-    """Return, for each frame, whether it lies in a stretch where the path fits badly.
-
-    That is a stretch in which the free phone loop leads the path by more than
-    `costs.doubt_threshold`, plus `costs.doubt_per_frame` times the weight of each frame.
-    """
-    leads = _measure_loop_leads(segments, emissions, costs)
-    return _find_leading_stretches(leads, costs.doubt_threshold)
-
-
 def find_poorly_fitting_tokens(
     leads: np.ndarray, frame_tokens: np.ndarray, costs: Costs
 ) -> set[int]:
@@ -125,13 +115,16 @@ def _find_leading_stretches(leads: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def find_untranscribed_sounds(
-    segments: Segments, emissions: Emissions, is_doubtful: np.ndarray, duration: float
+    segments: Segments, emissions: Emissions, costs: Costs, duration: float
 ) -> dict[int, Doubt]:
     """Return a doubt for each segment between tokens that holds sound, by the segment's index.
 
-    The doubt reaches from the segment's first doubtful frame of sound to its last. `is_doubtful`
-    has a value for each frame, and `duration` is the recording's, in seconds.
+    A frame is doubtful if it lies in a stretch whose leads add up to over `costs.doubt_threshold`.
+    The doubt reaches from the segment's first doubtful frame of sound to its last. `duration` is
+    the recording's, in seconds.
     """
+    leads = _measure_loop_leads(segments, emissions, costs)
+    is_doubtful = _find_leading_stretches(leads, costs.doubt_threshold)
     is_doubtful_sound = is_doubtful & emissions.phone_loop.is_sound
     segment_ends = segments.ends
     doubts = {}

@@ -48,9 +48,7 @@ class Job:
     # `FileProcessor.prepare` and `OutputFolder.plan` fill in the rest.
     transcripts: Sequence[Path] = ()  # The transcripts beside it. The first one is used.
     needs_page: bool = False  # Whether it gets the web page of `--report`.
-    keeps_result: bool = (
-        False  # Whether its saved result stays, as only its page or rows are missing.
-    )
+    keeps_result: bool = False  # Whether only its page or its rows of the table are missing.
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from speech.text.front_end import SPOKEN_NOISE_READINGS, Token, Tokenizer
 from speech.text.inventory import IPA, Inventory, Transcription
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import NOISE, SILENCE, build_inventory, normalise_phone, uses_arpabet
-from speech.text.syllables import IPA_STRESS_MARKS
+from speech.text.syllables import remove_ipa_stress
 from speech.training.adaptation.corrections import Correction
 
 # A variant or a closure is learnt only if the user wrote it at least this many times, and for at
@@ -85,7 +85,7 @@ def _remove_stress(label: str, base_inventory: Inventory, lexicon: Lexicon) -> s
     if label in base_inventory.phones or (not lexicon.is_english and label in lexicon.phones):
         return label
     if not is_arpabet(label):
-        return label.lstrip("".join(IPA_STRESS_MARKS))  # IPA writes a stress mark before the phone.
+        return remove_ipa_stress(label)
     variants = base_inventory.transcription.variants
     if label in variants:
         return variants[label][0]  # For example, a model with a schwa has AX for AH0.

@@ -25,7 +25,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.decoding.forced import START, Arc, expand_to_frames
 from speech.decoding.graph import NO_TOKEN, STRICT_COSTS, Graph
-from speech.errors import AlignmentError
+from speech.errors import AlignmentError, format_count
 from speech.model.model import Model
 from speech.text.front_end import Tokenizer
 from speech.text.label_files import Interval
@@ -83,9 +83,9 @@ def find_misfits(
             reasons[audio] = reason
     if unchecked_count:
         logger.warning(
-            "The model lacks phones of the words in %d TextGrids, so it cannot check that they "
-            "fit their audio. Check that yourself.",
-            unchecked_count,
+            "The model lacks phones of the words in %s, so it cannot check that they fit their "
+            "audio. Check that yourself.",
+            format_count(unchecked_count, "TextGrid"),
         )
     return reasons
 

@@ -2,7 +2,7 @@
 
 Under `data.cache_dir`, each choice of feature settings has a folder that is named by their hash:
 
-    DIGEST-HASH.f32   the features of one variant of one utterance
+    DIGEST-HASH.f32   the features of one variant of one utterance (.f16 if they have 16 bits)
     HASH.filled       an empty file that says that `fill` has finished for one list of utterances
     HASH.statistics   the CMVN statistics of one list of utterances
     HASH.KIND         any other matrix that was stored with `get_or_compute_matrix`
@@ -39,7 +39,6 @@ from speech.files import CACHE_MARKER
 
 _CACHE_VERSION = 1  # Increase it whenever a change to the code changes the features.
 _NO_AUGMENTATION = AugmentSettings()
-_BYTES_PER_VALUE = 4  # float32
 # The standard content of CACHEDIR.TAG. Backup tools, and our search for a corpus's audio files,
 # skip a folder that has this file.
 _CACHE_MARKER_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n"
@@ -77,7 +76,8 @@ class FeatureCache:
         def compute() -> np.ndarray:
             return self._extract_features(_read_verified_samples(utterance), variant)
 
-        return self._load_or_compute(_feature_file_name(utterance, variant), compute)
+        file_name = self._name_feature_file(utterance, variant)
+        return self._load_or_compute(file_name, compute, self.extractor.cache_dtype)
 
     def fill(
         self, utterances: Sequence[Utterance], augment: AugmentSettings = _NO_AUGMENTATION
@@ -95,7 +95,7 @@ class FeatureCache:
         if filled_marker.exists():
             return
         with FileLock(self.folder / ".lock"):
-            missing = _find_missing_features(self.folder, utterances, augment)
+            missing = self._find_missing_features(self.folder, utterances, augment)
             if missing:
                 needed_bytes = self._estimate_bytes(missing)
                 _check_disk_space(self.folder, needed_bytes)
@@ -131,30 +131,54 @@ class FeatureCache:
         `settings`, whose repr is hashed. `kind` becomes the suffix of the file.
         """
         key = _hash_repr((_join_digests(utterances), settings))
-        return self._load_or_compute(f"{key}.{kind}", compute)
+        return self._load_or_compute(f"{key}.{kind}", compute, np.float32)
 
-    def _load_or_compute(self, file_name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        """Return the matrix in a file. If that is missing or damaged, compute and store it."""
-        if self.folder is not None:
-            stored = load_array(self.folder / file_name)
-            if stored is not None:
-                return stored
-        matrix = compute().astype(np.float32, copy=False)
-        self._store(file_name, matrix)
-        return matrix
+    def _name_feature_file(self, utterance: Utterance, variant: Variant) -> str:
+        bits = np.finfo(self.extractor.cache_dtype).bits
+        return f"{utterance.digest}-{_hash_repr(variant)}.f{bits}"
 
-    def _store(self, file_name: str, matrix: np.ndarray) -> None:
+    def _load_or_compute(
+        self, file_name: str, compute: Callable[[], np.ndarray], dtype: type[np.floating]
+    ) -> np.ndarray:
+        """Return a file's matrix as float32. If it is missing or damaged, compute and store it.
+
+        `dtype` is the type in the file. A new matrix is rounded to it too, so that a result does
+        not depend on what the cache held.
+        """
+        matrix = None if self.folder is None else load_array(self.folder / file_name, dtype)
+        if matrix is None:
+            matrix = compute().astype(dtype, copy=False)
+            self._store(file_name, matrix, dtype)
+        return torch.from_numpy(matrix).float().numpy()  # NumPy is far slower to convert float16.
+
+    def _store(self, file_name: str, matrix: np.ndarray, dtype: type[np.floating]) -> None:
         """Write `matrix` to a file of the cache, unless the cache is turned off."""
         if self.folder is None:
             return
         try:
-            store_array(self.folder / file_name, matrix)
+            store_array(self.folder / file_name, matrix, dtype)
         except OSError as error:
             raise _make_write_error(self.folder, explain_os_error(error)) from error
 
     def _extract_features(self, samples: np.ndarray, variant: Variant) -> np.ndarray:
         """Augment the waveform, and return its features. The extractor applies VTLP."""
         return self.extractor(variant.apply(samples), variant.warp).cpu().numpy()
+
+    def _find_missing_features(
+        self, folder: Path, utterances: Sequence[Utterance], augment: AugmentSettings
+    ) -> list[_MissingFeatures]:
+        """Return the utterances that have variants without a file in `folder`."""
+        file_names = {entry.name for entry in os.scandir(folder)}
+        missing = []
+        for utterance in utterances:
+            missing_variants = [
+                variant
+                for variant in list_variants(utterance.digest, augment)
+                if self._name_feature_file(utterance, variant) not in file_names
+            ]
+            if missing_variants:
+                missing.append(_MissingFeatures(utterance, missing_variants))
+        return missing
 
     def _estimate_bytes(self, missing: Sequence[_MissingFeatures]) -> int:
         """Return about how much disk space the missing features will take."""
@@ -164,7 +188,7 @@ class FeatureCache:
                 frame_count += self.extractor.frame_count(
                     int(utterance.sample_count / variant.speed)
                 )
-        return frame_count * self.extractor.dim * _BYTES_PER_VALUE
+        return frame_count * self.extractor.dim * np.dtype(self.extractor.cache_dtype).itemsize
 
     def _compute_in_parallel(self, missing: Sequence[_MissingFeatures]) -> None:
         """Compute and store the missing features on several threads, with a progress bar."""
@@ -173,7 +197,8 @@ class FeatureCache:
             samples = _read_verified_samples(utterance)
             for variant in variants:
                 features = self._extract_features(samples, variant)
-                self._store(_feature_file_name(utterance, variant), features)
+                file_name = self._name_feature_file(utterance, variant)
+                self._store(file_name, features, self.extractor.cache_dtype)
 
         pool = ThreadPoolExecutor(min(torch.get_num_threads(), self.extractor.max_threads))
         try:
@@ -187,23 +212,6 @@ class FeatureCache:
             pool.shutdown(cancel_futures=True)  # An error or Ctrl-C must not wait for the rest.
 
 
-def _find_missing_features(
-    folder: Path, utterances: Sequence[Utterance], augment: AugmentSettings
-) -> list[_MissingFeatures]:
-    """Return the utterances that have variants without a file in `folder`."""
-    file_names = {entry.name for entry in os.scandir(folder)}
-    missing = []
-    for utterance in utterances:
-        missing_variants = [
-            variant
-            for variant in list_variants(utterance.digest, augment)
-            if _feature_file_name(utterance, variant) not in file_names
-        ]
-        if missing_variants:
-            missing.append(_MissingFeatures(utterance, missing_variants))
-    return missing
-
-
 def _read_verified_samples(utterance: Utterance) -> np.ndarray:
     """Return the utterance's samples, and raise if they have changed since the corpus was read.
 
@@ -213,10 +221,6 @@ def _read_verified_samples(utterance: Utterance) -> np.ndarray:
     if digest_samples(samples) != utterance.digest:
         raise CorpusError(f"{utterance.audio}: changed while in use. Restore it, or start again.")
     return samples
-
-
-def _feature_file_name(utterance: Utterance, variant: Variant) -> str:
-    return f"{utterance.digest}-{_hash_repr(variant)}.f32"
 
 
 def _join_digests(utterances: Sequence[Utterance]) -> str:

@@ -1,5 +1,6 @@
 """Build the feature extractor that the config's `features.*` settings describe."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 
 from speech.features.extractor import FeatureExtractor
 from speech.features.filterbank import Filterbank, load_mel_filters
-from speech.features.pretrained import EncoderConvolutions, FrozenEncoder
+from speech.features.pretrained import EncoderConvolutions, EncoderWithFilterbank, FrozenEncoder
 from speech.features.settings import FeatureSettings
 
 
@@ -24,8 +25,21 @@ def build_extractor(
     """
     if settings.finetune:
         return EncoderConvolutions(settings, device, state)
-    if settings.kind == "wav2vec2":
-        return FrozenEncoder(settings, device, state)
+    if settings.kind != "wav2vec2":
+        return _build_filterbank(settings, device, state, cache_dir)
+    encoder = FrozenEncoder(settings, device, state)
+    if settings.with_fbank:
+        filterbank = _build_filterbank(replace(settings, kind="fbank"), device, state, cache_dir)
+        return EncoderWithFilterbank(encoder, filterbank)
+    return encoder
+
+
+def _build_filterbank(
+    settings: FeatureSettings,
+    device: torch.device,
+    state: dict[str, Any] | None,
+    cache_dir: Path | None,
+) -> Filterbank:
     if state:  # A checkpoint stores the mel filters that it was trained with.
         return Filterbank(settings, torch.as_tensor(state["filters"]), device)
     return Filterbank(settings, load_mel_filters(settings, cache_dir), device)

@@ -6,7 +6,7 @@ The library is an optional dependency, so its models are annotated as `Any`.
 import hashlib
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -120,6 +120,16 @@ def fingerprint_weights(module: nn.Module) -> str:
         if name != _MASK_EMBEDDING:  # It does not affect the features, and it may be random.
             digests.append(hashlib.sha256(weight.contiguous().numpy().data).digest())
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:_FINGERPRINT_HEX_DIGITS]
+
+
+def compute_receptive_field(kernel_sizes: Sequence[int], strides: Sequence[int]) -> int:
+    """Return how many input samples affect one output frame of a stack of convolutions."""
+    receptive_field = 1
+    input_hop = 1  # The number of samples between two inputs of the current convolution.
+    for kernel_size, stride in zip(kernel_sizes, strides, strict=True):
+        receptive_field += (kernel_size - 1) * input_hop
+        input_hop *= stride
+    return receptive_field
 
 
 @contextmanager

@@ -31,10 +31,9 @@ _WEIGHT_RAMP_DB = 6
 _MIN_POWER = 10 ** (MIN_FRAME_DB / 10)
 
 # A file of `store_array` holds, in little-endian order:
-#     checksum (uint32) | rows (uint32) | columns (uint32) | values (float32, row by row)
+#     checksum (uint32) | rows (uint32) | columns (uint32) | values (floats, row by row)
 _CHECKSUM = struct.Struct("<I")
 _SHAPE = struct.Struct("<II")
-_VALUE_TYPE = "<f4"
 
 
 class FeatureExtractor(ABC):
@@ -50,6 +49,7 @@ class FeatureExtractor(ABC):
     planes: int
     bins: int
     max_threads = 1  # How many utterances are best extracted at the same time.
+    cache_dtype: type[np.floating] = np.float32  # The type in which the cache stores features.
 
     @abstractmethod
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
@@ -125,21 +125,22 @@ def measure_speech_level(frame_power: Tensor, hop_samples: int) -> SpeechLevel:
     return SpeechLevel(power=10 ** (level_db / 10), frame_weights=weights / weights.sum())
 
 
-def store_array(path: Path, array: np.ndarray) -> None:
-    """Write a two-dimensional array to `path` as float32, with a checksum.
+def store_array(path: Path, array: np.ndarray, dtype: type[np.floating] = np.float32) -> None:
+    """Write a two-dimensional array to `path` as `dtype`, with a checksum.
 
     NumPy's formats are unsuitable. A .npy file has no checksum. A .npz file is several times slower
     to read (`python -m benchmarks.plumbing`), and training reads a file for every example.
     """
-    content = _SHAPE.pack(*array.shape) + array.astype(_VALUE_TYPE, copy=False).tobytes()
+    values = array.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
+    content = _SHAPE.pack(*array.shape) + values.tobytes()
     checksum = _CHECKSUM.pack(_compute_checksum(path, content))
     # There is no need for a slow fsync: the checksum reveals a file that a crash has damaged.
     with atomic_path(path, durable=False) as temporary_path:
         temporary_path.write_bytes(checksum + content)
 
 
-def load_array(path: Path) -> np.ndarray | None:
-    """Return the array in `path`, or None if the file is missing, damaged or has been renamed."""
+def load_array(path: Path, dtype: type[np.floating] = np.float32) -> np.ndarray | None:
+    """Return the `dtype` array in `path`, or None if the file is missing, damaged or renamed."""
     try:
         file_bytes = np.fromfile(path, np.uint8)
         content = file_bytes[_CHECKSUM.size :]
@@ -149,7 +150,8 @@ def load_array(path: Path) -> np.ndarray | None:
         return None
     if stored_checksum != _compute_checksum(path, content.data):
         return None
-    return content[_SHAPE.size :].view(_VALUE_TYPE).reshape(rows, columns)
+    values = content[_SHAPE.size :].view(np.dtype(dtype).newbyteorder("<"))
+    return values.reshape(rows, columns)
 
 
 def _compute_checksum(path: Path, content: bytes | memoryview) -> int:

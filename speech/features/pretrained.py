@@ -5,6 +5,7 @@ al., 2020, "wav2vec 2.0: A Framework for Self-Supervised Learning of Speech Repr
 There are two ways to use it:
 
 - `FrozenEncoder` runs both parts, and its features are the outputs of some transformer layers.
+  `EncoderWithFilterbank` appends log-mel energies to them, at the filterbank's frame rate.
 - `EncoderConvolutions` runs only the convolutions. The transformer is then fine-tuned as a part of
   the network: see speech/model/finetuning.py.
 """
@@ -12,7 +13,6 @@ There are two ways to use it:
 import copy
 import math
 import threading
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -26,11 +26,14 @@ from speech.devices import disable_tf32
 from speech.errors import CheckpointError, require, setting
 from speech.features.encoders import (
     build_untrained_encoder,
+    compute_receptive_field,
     expects_normalised_waveform,
     fingerprint_weights,
     load_encoder,
 )
 from speech.features.extractor import FeatureExtractor, measure_speech_level
+from speech.features.filterbank import Filterbank
+from speech.features.quantisation import quantise_encoder, supports_int8
 from speech.features.settings import FeatureSettings
 
 # What Wav2Vec2FeatureExtractor adds to the variance when it normalises a waveform.
@@ -51,7 +54,7 @@ class _EncoderExtractor(FeatureExtractor):
         self.device = device
         self._encoder = encoder.requires_grad_(False).eval()
         strides = encoder.config.conv_stride
-        self._window_samples = _compute_receptive_field(encoder.config.conv_kernel, strides)
+        self._window_samples = compute_receptive_field(encoder.config.conv_kernel, strides)
         self.grid = FrameGrid(hop=math.prod(strides), offset=self._window_samples / 2)
 
     def frame_count(self, sample_count: int) -> int:
@@ -103,6 +106,10 @@ class FrozenEncoder(_EncoderExtractor):
         else:
             self._normalises_waveform = expects_normalised_waveform(settings.encoder)
         self._encoder.to(device)
+        if settings.precision == "int8":
+            self.cache_dtype = np.float16  # It rounds far less than the integers do.
+            if supports_int8(device):
+                quantise_encoder(self._encoder)
         self.planes = len(settings.layers)
         self.bins = self._encoder.config.hidden_size
 
@@ -162,6 +169,47 @@ class FrozenEncoder(_EncoderExtractor):
         if self._normalises_waveform is not None:
             state["normalises"] = self._normalises_waveform
         return state
+
+
+class EncoderWithFilterbank(FeatureExtractor):
+    """Extracts a frozen encoder's features and log-mel energies, for `features.with_fbank=true`.
+
+    The encoder's frames, usually 20 ms apart, are too coarse for phone boundaries. So they are
+    interpolated to the filterbank's frames, and the filterbank shows where the spectrum changes.
+    """
+
+    def __init__(self, encoder: FrozenEncoder, filterbank: Filterbank) -> None:
+        self._encoder = encoder
+        self._filterbank = filterbank
+        self.settings = encoder.settings
+        self.device = encoder.device
+        self.cache_dtype = encoder.cache_dtype
+        self.grid = filterbank.grid
+        self.planes = 1
+        self.bins = encoder.dim + filterbank.dim
+
+    def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
+        """Return (frames, dim): the encoder's values, then the filterbank's. `warp` is ignored."""
+        log_mel = self._filterbank(samples)
+        encoded = self._interpolate(self._encoder(samples), len(log_mel))
+        return torch.cat([encoded, log_mel], dim=1)
+
+    def _interpolate(self, encoded: Tensor, frame_count: int) -> Tensor:
+        """Return the encoder's frames, interpolated linearly at each of the filterbank's frames."""
+        encoder_grid = self._encoder.grid
+        centres = torch.as_tensor(self.grid.centres(frame_count), device=self.device)
+        positions = (centres - encoder_grid.offset) / encoder_grid.hop
+        positions = positions.clamp(0, len(encoded) - 1)
+        before = encoded[positions.floor().long()]
+        after = encoded[positions.ceil().long()]
+        return torch.lerp(before, after, positions.frac().float()[:, None])
+
+    def frame_count(self, sample_count: int) -> int:
+        return self._filterbank.frame_count(sample_count)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what identifies the encoder, and the mel filters."""
+        return self._encoder.state_dict() | self._filterbank.state_dict()
 
 
 class EncoderConvolutions(_EncoderExtractor):
@@ -235,13 +283,3 @@ class EncoderConvolutions(_EncoderExtractor):
             "normalises": self._normalises_waveform,
             "weights": self._convolutions.state_dict(),
         }
-
-
-def _compute_receptive_field(kernel_sizes: Sequence[int], strides: Sequence[int]) -> int:
-    """Return how many input samples affect one output frame of a stack of convolutions."""
-    receptive_field = 1
-    input_hop = 1  # The number of samples between two inputs of the current convolution.
-    for kernel_size, stride in zip(kernel_sizes, strides, strict=True):
-        receptive_field += (kernel_size - 1) * input_hop
-        input_hop *= stride
-    return receptive_field

@@ -25,7 +25,7 @@ _LOG_MEL_SETTINGS = (
 _SETTINGS_BY_KIND = {
     "fbank": _LOG_MEL_SETTINGS,
     "mfcc": (*_LOG_MEL_SETTINGS, "num_ceps"),
-    "wav2vec2": ("layers",),
+    "wav2vec2": ("layers", "precision", "with_fbank"),
 }
 
 
@@ -57,6 +57,12 @@ class FeatureSettings:
     layers: tuple[int, ...] = (2, 5, 8)  # Concatenate the outputs of these transformer layers.
     finetune: bool = False  # Train the encoder too. Its last layer is then used, not `layers`.
     keep_layers: int | None = None  # When fine-tuning, remove the layers above this one.
+    # int8 runs a frozen encoder about twice as fast on an x86 processor, and caches its features in
+    # 16 bits. Other devices compute in float32, which gives nearly the same features.
+    precision: Literal["float32", "int8"] = "float32"
+    # Append log-mel energies to a frozen encoder's features, and use their frame rate, for more
+    # precise phone boundaries. The settings for fbank then apply too.
+    with_fbank: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -104,7 +110,10 @@ class FeatureSettings:
         """
         if self.finetune:
             return ["kind", "finetune", "keep_layers"]
-        return ["kind", "normalize", "stack", *_SETTINGS_BY_KIND[self.kind]]
+        names = ["kind", "normalize", "stack", *_SETTINGS_BY_KIND[self.kind]]
+        if self.kind == "wav2vec2" and self.with_fbank:
+            names += _LOG_MEL_SETTINGS
+        return names
 
     @property
     def extractor_settings(self) -> dict[str, Any]:

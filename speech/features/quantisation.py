@@ -1,0 +1,193 @@
+"""Run a frozen encoder with 8-bit integers on the CPU, for `features.precision=int8`.
+
+Nearly all of an encoder's time goes into matrix products, and an x86 processor multiplies 8-bit
+integers about three times as fast as float32. This is dynamic quantisation: the weights are rounded
+once, and each row of a layer's input is rounded with its own range when it arrives. torch's own
+`quantize_dynamic` is deprecated. It also uses one range for a whole tensor, which would erase the
+quiet frames of an utterance.
+
+`quantise_encoder` replaces three kinds of module in an encoder of the transformers library:
+
+    the linear layers             by `Int8Linear`
+    the convolutions              by `Int8Convolutions`, which computes them as linear layers
+    the positional convolution    by `ChannelsLastConvolution`, which stays in float32
+"""
+
+import math
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from speech.features.encoders import compute_receptive_field
+
+# A processor without the VNNI instructions adds two products of a weight and an input in 16 bits.
+# That overflows unless the two operands have 15 bits between them, so one of them gets only 7.
+_TOTAL_BITS = 15
+# The convolutions cancel large inputs against each other, which needs precise weights.
+_CONVOLUTION_WEIGHT_BITS = 8
+# The transformer's inputs have outliers, so there the inputs get the eighth bit.
+_TRANSFORMER_WEIGHT_BITS = 7
+# The convolutions give this many frames at a time, so that their buffers stay small.
+_BLOCK_FRAMES = 128
+_MIN_STEP = 1e-20  # Prevents a division by zero for a row whose values are all equal.
+
+
+def supports_int8(device: torch.device) -> bool:
+    """Return whether `device` is an x86 processor, and torch has oneDNN's integer products."""
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return device.type == "cpu" and is_x86 and hasattr(torch.ops.onednn, "qlinear_pointwise")
+
+
+def quantise_encoder(encoder: Any) -> None:
+    """Replace the modules of a frozen `encoder` with faster ones that give nearly its outputs."""
+    transformer = encoder.encoder
+    for parent in list(transformer.layers.modules()):
+        for name, child in list(parent.named_children()):
+            if isinstance(child, nn.Linear):
+                layer = Int8Linear(child.weight, child.bias, _TRANSFORMER_WEIGHT_BITS)
+                setattr(parent, name, layer)
+    transformer.pos_conv_embed.conv = ChannelsLastConvolution(transformer.pos_conv_embed.conv)
+    # The base encoders have this norm. The large ones spend most of their time in the transformer.
+    if encoder.config.feat_extract_norm == "group":
+        encoder.feature_extractor = Int8Convolutions(encoder.feature_extractor)
+
+
+class Int8Linear(nn.Module):
+    """A frozen linear layer that multiplies in 8-bit integers. `weight` is (outputs, inputs).
+
+    Rounding has no useful gradient, so an input that needs a gradient is multiplied in float32.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, weight_bits: int) -> None:
+        super().__init__()
+        self.weight = weight
+        self.bias = bias
+        self._max_input_level = 2 ** (_TOTAL_BITS - weight_bits) - 1
+        max_weight_level = 2 ** (weight_bits - 1) - 1  # Weights have a sign.
+
+        # Each output's weights are whole multiples of that output's step.
+        self._weight_steps = (weight.abs().amax(dim=1) / max_weight_level).clamp(min=_MIN_STEP)
+        weight_levels = (weight / self._weight_steps[:, None]).round().to(torch.int8)
+        self._packed_weight = torch.ops.onednn.qlinear_prepack(weight_levels, None)
+        self._weight_zero_points = torch.zeros(len(weight), dtype=torch.int64)
+        self._weight_sums = weight_levels.sum(dim=1) * self._weight_steps
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (..., inputs) to (..., outputs)."""
+        if x.requires_grad:
+            return functional.linear(x, self.weight, self.bias)
+        # Each row of x is written as `lowest + step * levels`, where the levels are whole numbers.
+        lowest = x.amin(dim=-1, keepdim=True)
+        highest = x.amax(dim=-1, keepdim=True)
+        step = ((highest - lowest) / self._max_input_level).clamp_(min=_MIN_STEP)
+        levels = (x - lowest).div_(step).round_()
+        levels = levels.to(torch.int16).to(torch.uint8)  # The direct conversion is far slower.
+
+        y = self._multiply_levels(levels).mul_(step)
+        y.addcmul_(lowest, self._weight_sums)
+        return y if self.bias is None else y.add_(self.bias)
+
+    def _multiply_levels(self, levels: Tensor) -> Tensor:
+        """Return the product of uint8 `levels` and the rounded weights, as float32."""
+        return torch.ops.onednn.qlinear_pointwise(
+            qx=levels,
+            x_scale=1.0,
+            x_zero_point=0,
+            qw=self._packed_weight,
+            w_scale=self._weight_steps,
+            w_zero_point=self._weight_zero_points,
+            bias=None,
+            output_scale=1.0,
+            output_zero_point=0,
+            output_dtype=torch.float32,
+            post_op_name="none",
+            post_op_args=[],
+            post_op_algorithm="",
+        )
+
+
+class Int8Convolutions(nn.Module):
+    """The encoder's convolutions over the waveform, with a group norm after the first one.
+
+    A convolution is a linear layer over windows of consecutive frames. The first one reads only a
+    few samples, so it stays in float32.
+    """
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        first_layer = original.conv_layers[0]
+        self.first_filters = first_layer.conv.weight.squeeze(1)  # (channels, kernel_size)
+        self.norm = first_layer.layer_norm
+        self.activation = first_layer.activation
+
+        convolutions = [layer.conv for layer in original.conv_layers]
+        self.kernel_sizes = [convolution.kernel_size[0] for convolution in convolutions]
+        self.strides = [convolution.stride[0] for convolution in convolutions]
+        self.later_layers = nn.ModuleList()
+        for convolution in convolutions[1:]:
+            weight = convolution.weight.mT.flatten(1)  # (outputs, kernel_size * channels)
+            self.later_layers.append(Int8Linear(weight, convolution.bias, _CONVOLUTION_WEIGHT_BITS))
+
+        # How many of the first layer's frames one output frame reads, and how far the next one is.
+        self.frame_width = compute_receptive_field(self.kernel_sizes[1:], self.strides[1:])
+        self.frame_hop = math.prod(self.strides[1:])
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        """Map one utterance, (1, samples), to (1, channels, frames)."""
+        windows = waveform[0].unfold(0, self.kernel_sizes[0], self.strides[0])
+        weight, bias = self._merge_first_layer_with_norm(windows)
+        block_hop = _BLOCK_FRAMES * self.frame_hop
+        block_width = block_hop - self.frame_hop + self.frame_width
+        blocks = []
+        for start in range(0, len(windows) - self.frame_width + 1, block_hop):
+            block_windows = windows[start : start + block_width].contiguous()
+            frames = self.activation(functional.linear(block_windows, weight, bias))
+            blocks.append(self._run_later_layers(frames))
+        return torch.cat(blocks).T.unsqueeze(0)
+
+    def _merge_first_layer_with_norm(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the weight and bias of a linear layer that equals the first layer and its norm.
+
+        The norm standardises each channel over the whole utterance. A channel is linear in the
+        (frames, kernel_size) `windows`, so its mean and variance follow from theirs. Thus the
+        largest tensor of the encoder, which is this layer's output, never exists as a whole.
+        """
+        filters = self.first_filters.double()
+        samples = windows.double()
+        mean = filters @ samples.mean(dim=0)
+        variance = (filters @ torch.cov(samples.T, correction=0) * filters).sum(dim=1)
+        gain = self.norm.weight / (variance + self.norm.eps).sqrt()
+        weight = gain[:, None] * filters
+        bias = self.norm.bias - gain * mean
+        return weight.float(), bias.float()
+
+    def _run_later_layers(self, frames: Tensor) -> Tensor:
+        """Map the first layer's (frames, channels) to the last layer's."""
+        sizes = zip(self.kernel_sizes[1:], self.strides[1:], strict=True)
+        for layer, (kernel_size, stride) in zip(self.later_layers, sizes, strict=True):
+            channels = frames.shape[1]
+            windows = frames.flatten().unfold(0, kernel_size * channels, stride * channels)
+            frames = self.activation(layer(windows))
+        return frames
+
+
+class ChannelsLastConvolution(nn.Module):
+    """A frozen `nn.Conv1d` in the memory layout in which oneDNN computes it twice as fast."""
+
+    def __init__(self, original: nn.Conv1d) -> None:
+        super().__init__()
+        # Only 2-D convolutions have that layout, so the frames form an image of height 1.
+        self.weight = original.weight.unsqueeze(2).contiguous(memory_format=torch.channels_last)
+        self.bias = original.bias
+        self.padding = (0, int(original.padding[0]))
+        self.groups = original.groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (batch, channels, frames) to (batch, channels, frames)."""
+        image = functional.conv2d(
+            x.unsqueeze(2), self.weight, self.bias, padding=self.padding, groups=self.groups
+        )
+        return image.squeeze(2)

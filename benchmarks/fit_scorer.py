@@ -27,7 +27,7 @@ from torch.nn import functional
 
 from benchmarks.learners import Reading, build_readings, read_utterances
 from speech.audio.recording import Recording
-from speech.data.corpora.formats.speechocean import ScoredWord, read_scores
+from speech.data.corpora.formats.speechocean import RatedWord, read_scores
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.score import observe_phones
@@ -147,7 +147,7 @@ def describe_cross_validation(examples: Sequence[Example], speakers: Sequence[st
     return f"correlation {correlation:.3f}, and a swapped phone's median score {median:.2f}"
 
 
-def swap_one_phone(words: Sequence[ScoredWord], rng: np.random.Generator) -> list[ScoredWord]:
+def swap_one_phone(words: Sequence[RatedWord], rng: np.random.Generator) -> list[RatedWord]:
     """Return a prompt with one vowel swapped for another vowel, or one consonant for another.
 
     The new phone has the score 0, and all other phones have NaN, so only that phone is trained on.

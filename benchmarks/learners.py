@@ -32,7 +32,7 @@ import numpy as np
 from benchmarks.measuring import compute_per, print_table
 from speech import Recognizer
 from speech.data.corpora.corpus import CorpusFolder, read_corpus
-from speech.data.corpora.formats.speechocean import ScoredWord, read_scores
+from speech.data.corpora.formats.speechocean import RatedWord, read_scores
 from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.acoustic_model import ModelSource
@@ -71,7 +71,7 @@ def read_utterances(root: Path, split: str) -> list[Utterance]:
 
 
 def build_readings(
-    utterances: Sequence[Utterance], words_by_id: Mapping[str, Sequence[ScoredWord]]
+    utterances: Sequence[Utterance], words_by_id: Mapping[str, Sequence[RatedWord]]
 ) -> tuple[list[Reading], Lexicon]:
     """Return a reading for each utterance, and the lexicon of their prompts."""
     name_by_pronunciation: dict[str, str] = {}

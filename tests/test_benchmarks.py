@@ -21,7 +21,7 @@ from benchmarks.inference import measure_close_share, measure_doubted_shares
 from benchmarks.word_boundaries import measure_boundary_errors
 from speech import get_networks
 from speech.audio import SAMPLE_RATE
-from speech.data.corpora.formats.speechocean import ScoredWord
+from speech.data.corpora.formats.speechocean import RatedWord
 from speech.decoding.graph import Costs
 from speech.inference.results import Alignment, Doubt, Word
 from speech.text.arpabet import VOWELS
@@ -271,7 +271,7 @@ def test_the_descent_finds_a_minimum_and_keeps_the_unfitted_costs():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_only_the_swapped_phone_of_a_prompt_has_a_score(seed):
-    word = ScoredWord.model_validate({"text": "WE", "phones": "W IY", "phones-accuracy": [2, 2]})
+    word = RatedWord.model_validate({"text": "WE", "phones": "W IY", "phones-accuracy": [2, 2]})
     (new_word,) = swap_one_phone([word], np.random.default_rng(seed))
     (position,) = np.flatnonzero(np.array(new_word.phones) != word.phones)
     assert new_word.scores[position] == 0

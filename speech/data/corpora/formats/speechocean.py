@@ -29,7 +29,7 @@ def _split_if_text(phones: Any) -> Any:
     return phones.split() if isinstance(phones, str) else phones
 
 
-class ScoredWord(BaseModel):
+class RatedWord(BaseModel):
     """A word in scores.json: its expected phones in ARPAbet, and a mean score for each phone."""
 
     text: str
@@ -40,7 +40,7 @@ class ScoredWord(BaseModel):
 class _ScoredUtterance(BaseModel):
     """An utterance in scores.json. Its other fields are not needed."""
 
-    words: list[ScoredWord]
+    words: list[RatedWord]
 
 
 def read_speechocean(context: ReaderContext) -> Iterator[Utterance]:
@@ -71,7 +71,7 @@ def read_speechocean(context: ReaderContext) -> Iterator[Utterance]:
         )
 
 
-def read_scores(root: Path) -> dict[str, list[ScoredWord]]:
+def read_scores(root: Path) -> dict[str, list[RatedWord]]:
     """Return the scored words by utterance id. scores.json is in `root`, or one folder below."""
     path = next(root.glob("*/scores.json"), root / "scores.json")
     text = read_text(path, _MAX_SCORES_FILE_BYTES)

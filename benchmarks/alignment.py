@@ -41,7 +41,7 @@ from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.sources import locate_corpus
 from speech.data.corpora.utterance import Utterance
-from speech.decoding.graph import STRICT_COSTS, Costs
+from speech.decoding.costs import STRICT_COSTS, Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.results import Alignment, Word

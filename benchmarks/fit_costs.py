@@ -29,7 +29,7 @@ from benchmarks.alignment import (
     read_cases,
 )
 from benchmarks.edits import EDITS, UNEDITED
-from speech.decoding.graph import Costs
+from speech.decoding.costs import Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.text.lexicon import Lexicon
 

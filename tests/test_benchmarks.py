@@ -22,7 +22,7 @@ from benchmarks.word_boundaries import measure_boundary_errors
 from speech import get_networks
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.speechocean import RatedWord
-from speech.decoding.graph import Costs
+from speech.decoding.costs import Costs
 from speech.inference.results import Alignment, Doubt, Word
 from speech.text.arpabet import VOWELS
 from speech.text.label_files import Interval

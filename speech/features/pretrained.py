@@ -205,6 +205,7 @@ class EncoderWithFilterbank(FeatureExtractor):
         return torch.lerp(before, after, positions.frac().float()[:, None])
 
     def frame_count(self, sample_count: int) -> int:
+        """Return the number of the filterbank's frames."""
         return self._filterbank.frame_count(sample_count)
 
     def state_dict(self) -> dict[str, Any]:

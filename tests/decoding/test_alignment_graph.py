@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pytest
 
+from speech.decoding.costs import STRICT_COSTS, Costs
 from speech.decoding.forced import EPSILON, START, force_align
-from speech.decoding.graph import STRICT_COSTS, Costs, build_phone_graph, build_word_graph
+from speech.decoding.graph import build_phone_graph, build_word_graph
 from speech.text.front_end import Token
 from speech.text.phone_sets import NOISE, build_inventory
 from speech.text.timit import timit_inventory

@@ -6,7 +6,8 @@ import pytest
 from benchmarks.conditions import generate_held_vowel
 from benchmarks.word_boundaries import read_timit_words
 from speech.audio import SAMPLE_RATE
-from speech.decoding.graph import NO_TOKEN, Costs
+from speech.decoding.costs import Costs
+from speech.decoding.graph import NO_TOKEN
 from speech.inference.alignment.doubts import build_word_doubts, find_poorly_fitting_tokens
 from speech.inference.results import Word
 

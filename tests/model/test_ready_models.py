@@ -15,7 +15,7 @@ from benchmarks.alignment import ScoredCase, generate_edited_cases, judge_alignm
 from benchmarks.english import ProjectModel, measure_accuracy
 from speech import Recognizer, SpeechError, evaluate, load_config
 from speech.audio.reading import read_audio
-from speech.decoding.graph import Costs
+from speech.decoding.costs import Costs
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, normalise_setting_key
 from speech.inference.acoustic_model import ModelSource
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, save_checkpoint

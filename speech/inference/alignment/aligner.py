@@ -37,15 +37,9 @@ import numpy as np
 
 from speech.audio import MAX_HOURS
 from speech.decoding.boundaries import to_boundary_times
+from speech.decoding.costs import STRICT_COSTS, Costs
 from speech.decoding.forced import Band, expand_to_frames, force_align
-from speech.decoding.graph import (
-    NO_TOKEN,
-    STRICT_COSTS,
-    Costs,
-    Graph,
-    build_phone_graph,
-    build_word_graph,
-)
+from speech.decoding.graph import NO_TOKEN, Graph, build_phone_graph, build_word_graph
 from speech.decoding.pruning import ExpectedPhones, TokenBand, list_expected_phones, prune_search
 from speech.errors import AlignmentError
 from speech.inference.alignment import doubts, tiers

@@ -16,8 +16,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
+from speech.decoding.costs import Costs
 from speech.decoding.forced import collapse_runs, expand_to_frames
-from speech.decoding.graph import NO_TOKEN, Costs
+from speech.decoding.graph import NO_TOKEN
 from speech.decoding.viterbi import viterbi
 from speech.inference.alignment.emissions import COST_FRAMES_PER_SECOND, Emissions
 from speech.inference.alignment.segments import Segments

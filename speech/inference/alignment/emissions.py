@@ -34,8 +34,8 @@ import numpy as np
 
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.boundaries import compute_log_bands, measure_spectral_change
+from speech.decoding.costs import Costs
 from speech.decoding.forced import expand_to_frames
-from speech.decoding.graph import Costs
 from speech.decoding.pruning import GreedyPhones, find_greedy_phones
 from speech.decoding.viterbi import viterbi
 from speech.inference.acoustic_model import AcousticModel

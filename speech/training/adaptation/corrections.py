@@ -23,8 +23,9 @@ from speech.data.corpora.formats.folder import read_folder
 from speech.data.corpora.formats.time_aligned import MAX_OVERLAP_SECONDS
 from speech.data.corpora.reading import ReaderContext
 from speech.data.corpora.utterance import Utterance
+from speech.decoding.costs import STRICT_COSTS
 from speech.decoding.forced import START, Arc, BestPath, force_align
-from speech.decoding.graph import STRICT_COSTS, Graph
+from speech.decoding.graph import Graph
 from speech.errors import AlignmentError, CorpusError, format_count, format_list
 from speech.evaluation.boundaries import LABEL_SUFFIXES, LabelFiles, read_timed_tiers
 from speech.model.model import Model

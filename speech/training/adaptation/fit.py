@@ -23,8 +23,9 @@ from typing import NamedTuple
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
+from speech.decoding.costs import STRICT_COSTS
 from speech.decoding.forced import START, Arc, expand_to_frames
-from speech.decoding.graph import NO_TOKEN, STRICT_COSTS, Graph
+from speech.decoding.graph import NO_TOKEN, Graph
 from speech.errors import AlignmentError, format_count
 from speech.model.model import Model
 from speech.text.front_end import Tokenizer

@@ -25,8 +25,9 @@ from tqdm import tqdm
 from speech.data.corpora.utterance import Utterance
 from speech.data.feature_cache import FeatureCache
 from speech.data.targets import make_targets
+from speech.decoding.costs import STRICT_COSTS
 from speech.decoding.forced import Unit, force_align
-from speech.decoding.graph import STRICT_COSTS, Graph, build_phone_graph, build_word_graph
+from speech.decoding.graph import Graph, build_phone_graph, build_word_graph
 from speech.errors import CorpusError
 from speech.features.filterbank import build_dct_matrix, compute_deltas
 from speech.text.front_end import Token, Tokenizer

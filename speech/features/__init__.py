@@ -11,5 +11,6 @@ The steps, in order:
 
 `extractor.py` also has the extractors' interface, and the file format in which the feature cache
 stores the result of step 1. `settings.py` has the `features` settings, and `build.py` chooses the
-extractor from them. `encoders.py` finds and loads the encoder for `pretrained.py`.
+extractor from them. `encoders.py` finds and loads the encoder for `pretrained.py`, and
+`quantisation.py` makes it faster.
 """

@@ -67,6 +67,10 @@ class FeatureExtractor(ABC):
     def state_dict(self) -> dict[str, Any]:
         """Return what a checkpoint needs, besides the settings, to reproduce these features."""
 
+    def extract_from(self, samples: np.ndarray, first_frame: int) -> Tensor:
+        """Return the features from `first_frame` on. Earlier audio only helps to normalise them."""
+        return self(samples)[first_frame:]
+
     @property
     def dim(self) -> int:
         """The number of values in one frame."""

@@ -190,8 +190,13 @@ class EncoderWithFilterbank(FeatureExtractor):
 
     def __call__(self, samples: np.ndarray | Tensor, warp: float = 1.0) -> Tensor:
         """Return (frames, dim): the encoder's values, then the filterbank's. `warp` is ignored."""
-        log_mel = self._filterbank(samples)
-        encoded = self._interpolate(self._encoder(samples), len(log_mel))
+        return self.extract_from(samples, first_frame=0)
+
+    def extract_from(self, samples: np.ndarray | Tensor, first_frame: int) -> Tensor:
+        """Return the features from `first_frame` on. The slow encoder skips the earlier audio."""
+        log_mel = self._filterbank(samples)[first_frame:]
+        encoded = self._encoder(samples[first_frame * self.grid.hop :])
+        encoded = self._interpolate(encoded, len(log_mel))
         return torch.cat([encoded, log_mel], dim=1)
 
     def _interpolate(self, encoded: Tensor, frame_count: int) -> Tensor:

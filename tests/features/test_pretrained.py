@@ -1,6 +1,7 @@
 """Features from a frozen pretrained encoder."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -93,3 +94,28 @@ def test_a_checkpoint_identifies_its_encoder_by_the_weights(
     speech("evaluate", "run", "encoder=moved", "report=false")
     feature_caches = list(Path("data/cache").glob("*/CACHEDIR.TAG"))
     assert len(feature_caches) == 1
+
+
+def test_log_mel_frames_are_joined_with_the_encoders_features_at_their_times(tiny_encoder):
+    settings = FeatureSettings("wav2vec2", encoder=str(tiny_encoder), layers=(1,))
+    samples = np.random.default_rng(0).standard_normal(4321, np.float32)
+    encoded = build_extractor(settings, CPU)(samples).numpy()
+    log_mel = build_extractor(FeatureSettings(), CPU)(samples).numpy()
+    encoder_centres = 200 + 320 * np.arange(len(encoded))
+    log_mel_centres = 160 * np.arange(len(log_mel))
+    interpolated = [np.interp(log_mel_centres, encoder_centres, channel) for channel in encoded.T]
+
+    settings = replace(settings, with_fbank=True)
+    state = build_extractor(settings, CPU).state_dict()
+    extractor = build_extractor(settings, CPU, state)
+    np.testing.assert_allclose(
+        extractor(samples), np.column_stack([*interpolated, log_mel]), atol=1e-5
+    )
+    assert extractor.grid.centres(len(log_mel)).tolist() == log_mel_centres.tolist()
+    for sample_count in (1, 159, 160, 720):
+        assert extractor(samples[:sample_count]).shape == (extractor.frame_count(sample_count), 48)
+
+    # In a live stream, only the log-mel energies are normalised with the earlier audio.
+    later_frames = extractor.extract_from(samples, first_frame=7)
+    torch.testing.assert_close(later_frames[:, :8], extractor(samples[7 * 160 :])[:, :8])
+    np.testing.assert_array_equal(later_frames[:, 8:], log_mel[7:])

@@ -1,6 +1,7 @@
 """Features that come from the feature cache equal those that the extractor computes."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +48,20 @@ def test_the_cache_is_keyed_by_audio_variant_and_settings(utterances, tmp_path):
     assert FeatureCache(tmp_path, make_extractor(preemphasis=0.5)).folder != cache.folder
     equivalent_extractor = make_extractor(stack=2, encoder="a", num_ceps=5)
     assert FeatureCache(tmp_path, equivalent_extractor).folder == cache.folder
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_an_int8_encoders_features_are_rounded_to_16_bits(utterances, tiny_encoder, is_stored):
+    extractor = make_extractor(kind="wav2vec2", encoder=str(tiny_encoder), precision="int8")
+    cache = FeatureCache(Path("cache") if is_stored else None, extractor)
+    cache.fill(utterances[:1])
+    for utterance in (utterances[0], utterances[1], utterances[1]):
+        features = cache.get(utterance)
+        assert features.dtype == np.float32
+        np.testing.assert_array_equal(features, extractor(utterance.read()).half())
+    if is_stored:
+        (path,) = cache.folder.glob(f"{utterances[1].digest}*.f16")
+        assert path.stat().st_size == pytest.approx(2 * features.size, abs=16)
 
 
 def test_threads_fill_the_cache_with_the_same_features(utterances, tmp_path, monkeypatch):

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tqdm import tqdm
+
 from speech.errors import import_extra
 from speech.files import expand_path
 
@@ -27,17 +29,21 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def quiet_transformers(purpose: str) -> Iterator[Any]:
-    """Yield the transformers module, with its warnings and progress bars turned off.
+    """Yield the transformers module, with its warnings and its own progress bars turned off.
 
-    Otherwise the library warns about weights that are deliberately unused. `purpose` says what
-    needs the library, for the error that is raised if it is not installed.
+    Otherwise the library warns about weights that are deliberately unused. A download still has a
+    progress bar. `purpose` says what needs the library, for the error if it is not installed.
     """
     transformers = import_extra("transformers", "pretrained", purpose)
     library_logging = transformers.utils.logging
     previous_verbosity = library_logging.get_verbosity()
     had_progress_bars = library_logging.is_progress_bar_enabled()
+    hub_settings = _import_hub().utils
+    had_download_bars = not hub_settings.are_progress_bars_disabled()
     library_logging.set_verbosity_error()
-    library_logging.disable_progress_bar()
+    library_logging.disable_progress_bar()  # This also turns off the bars of downloads.
+    if had_download_bars:
+        hub_settings.enable_progress_bars()
     try:
         yield transformers
     finally:
@@ -52,8 +58,8 @@ def load_pretrained(pretrained_class: Any, name: str, **options: Any) -> Any:
     `pretrained_class` is a class of transformers, such as `AutoModel`. `name` is a folder or a
     Hugging Face id. No code from the model's files is run.
 
-    A download is logged if the cache has no weights for the model yet. Load the weights before the
-    model's small components, such as its tokenizer, so that the message appears only once.
+    If the cache has no weights for the model yet, their download is logged with its size. Load the
+    weights before the model's small components, such as its tokenizer, so that it is logged once.
     """
     folder = expand_path(name)
     if folder.is_dir():
@@ -64,8 +70,7 @@ def load_pretrained(pretrained_class: Any, name: str, **options: Any) -> Any:
         with suppress(OSError):  # The cache has only some of the files.
             return _call_from_pretrained(pretrained_class, cached_folder, **options)
 
-    if _will_download_weights(name):
-        logger.info("Downloading %s from Hugging Face", name)
+    _announce_download(name)
     return _call_from_pretrained(pretrained_class, name, **options)
 
 
@@ -113,14 +118,19 @@ def _is_cached_as_absent(name: str, filename: str) -> bool:
     return hub.try_to_load_from_cache(name, filename) is hub._CACHED_NO_EXIST
 
 
-def _will_download_weights(name: str) -> bool:
-    """Return whether the cache has no weights for the model `name`, and Hugging Face has some."""
+def _announce_download(name: str) -> None:
+    """Log the download, if the cache has no weights for the model `name` and Hugging Face has."""
     if any(_find_cached_file(name, filename) for filename in _WEIGHT_FILES):
-        return False
+        return
+    hub = _import_hub()
     try:
-        return any(_import_hub().file_exists(name, filename) for filename in _WEIGHT_FILES)
-    except Exception:  # There is no network, or no access. Loading will report the cause.
-        return False
+        filename = next(file for file in _WEIGHT_FILES if hub.file_exists(name, file))
+        byte_count = hub.get_hf_file_metadata(hub.hf_hub_url(name, filename)).size
+    except Exception:  # There are no weights, no network or no access. Loading reports the cause.
+        return
+    is_index = filename.endswith(".index.json")
+    size = "in several files" if is_index else tqdm.format_sizeof(byte_count, "B")
+    logger.info("Downloading %s from Hugging Face (%s). Later runs use this copy.", name, size)
 
 
 def _import_hub() -> ModuleType:

@@ -5,6 +5,7 @@ import importlib
 import logging
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -108,7 +109,24 @@ def test_a_model_is_announced_once_and_then_needs_no_network(hub, caplog, has_pr
     hub.forget_requests()
     assert load_extractor().state_dict() == downloaded.state_dict()
     assert hub.requests == []
-    assert caplog.messages.count(ANNOUNCEMENT) == 1
+    assert caplog.text.count(ANNOUNCEMENT) == 1
+
+
+def test_a_download_states_its_size_and_has_a_progress_bar(hub, caplog, capsys, monkeypatch):
+    monkeypatch.setenv("TQDM_POSITION", "-1")  # This shows the bar without a terminal.
+    load_encoder(MODEL_ID)
+    kilobytes = (hub.folder / "model.safetensors").stat().st_size / 1000
+    assert f"{ANNOUNCEMENT} ({kilobytes:.1f}kB)" in caplog.text
+    assert "model.safetensors: 100%" in capsys.readouterr().err
+
+
+def test_weights_in_several_files_are_announced_without_a_size(hub, caplog):
+    encoder = load_encoder(str(hub.folder))
+    (hub.folder / "model.safetensors").unlink()
+    encoder.save_pretrained(hub.folder, max_shard_size="10KB")
+    with suppress(ConfigError):  # The fake hub cannot list the files of the repository.
+        load_encoder(MODEL_ID)
+    assert f"{ANNOUNCEMENT} (in several files)" in caplog.text
 
 
 def test_cached_weights_in_the_pytorch_format_need_no_network(hub, caplog):
@@ -122,14 +140,14 @@ def test_cached_weights_in_the_pytorch_format_need_no_network(hub, caplog):
     hub.forget_requests()
     load_extractor()
     assert hub.requests == []
-    assert caplog.messages.count(ANNOUNCEMENT) == 1
+    assert caplog.text.count(ANNOUNCEMENT) == 1
 
 
 def test_a_preprocessor_that_is_not_cached_yet_is_still_used(hub, caplog):
     add_preprocessor_config(hub)
     load_encoder(MODEL_ID)
     assert load_extractor().state_dict()["normalises"] is False
-    assert caplog.messages.count(ANNOUNCEMENT) == 1
+    assert caplog.text.count(ANNOUNCEMENT) == 1
 
 
 def test_nothing_is_announced_for_a_name_that_does_not_exist(hub, caplog):
@@ -164,7 +182,7 @@ def test_an_interrupted_download_is_announced_when_it_continues(hub, caplog):
 
     huggingface_hub.hf_hub_download(MODEL_ID, "config.json")
     load_extractor()
-    assert caplog.messages.count(ANNOUNCEMENT) == 1
+    assert caplog.text.count(ANNOUNCEMENT) == 1
 
 
 @pytest.mark.parametrize("missing_files", ["tokenizer*", "generation_config.json", "*processor*"])

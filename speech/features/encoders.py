@@ -42,8 +42,8 @@ def load_encoder(name: str) -> Any:
             cause = (str(error) or repr(error)).splitlines()[0]
             raise ConfigError(
                 f"{name}: the encoder cannot be loaded ({cause}). "
-                "Give a Hugging Face id, or a folder with config.json and whole weights. If a "
-                "file was cut short, download it again."
+                "Give a Hugging Face id, which needs the network the first time, or a folder with "
+                "config.json and whole weights. If a file was cut short, download it again."
             ) from error
 
     model_type = encoder.config.model_type

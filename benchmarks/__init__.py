@@ -9,6 +9,7 @@ Accuracy:
     alignment.py        Alignment of speech and transcripts that are edited at random
     live.py             Live recognition, compared with that of whole files
     learners.py         Recognition and pronunciation scores of learners' speech
+    mispronunciations.py  Whether scoring marks the phones and words that were said wrong
     words.py            Transcripts from Whisper, and subtitles that drift
     adaptation.py       What `speech adapt` gains, and whether its verdict is right
     misfits.py          Which TextGrids `speech adapt` leaves out
@@ -24,12 +25,13 @@ Speed and memory:
     gpu_check.py        Everything that needs a GPU (`make gpu-check`)
 
 Fitting the parameters that the package contains:
-    fit_costs.py        The costs of the alignment graph
+    fit_costs.py        A model's costs of alignment
     fit_scorer.py       A model's pronunciation scorer
 
 Modules that the scripts import:
     cases.py            A test case for alignment: a recording with its true word times
     edits.py            The random edits of such a case
+    misreadings.py      Prompts that differ in one phone from what was said
     conditions.py       Simulated channels, noises and music
     word_boundaries.py  TIMIT's word times, and the errors of an alignment against them
     peers.py            The other implementations of the networks

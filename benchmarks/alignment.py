@@ -246,7 +246,7 @@ def main() -> None:
     for edit_name, counts in counts_by_edit.items():
         for case in generate_edited_cases(cases, edit_name, options.count, options.seed):
             scored_case = ScoredCase(model, case, cleaning=not options.no_cleaning)
-            counts.update(judge_alignment(case, scored_case.align(Costs(), lexicon)))
+            counts.update(judge_alignment(case, scored_case.align(model.costs, lexicon)))
     print_counts(counts_by_edit)
 
 

@@ -1,17 +1,17 @@
-"""Fit the costs of the alignment graph, so that a user has the fewest places to correct.
+"""Fit a model's costs of alignment, so that a user has the fewest places to correct.
 
-    python -m benchmarks.fit_costs TIMIT_ROOT [OTHER_ROOT ...]
+    python -m benchmarks.fit_costs TIMIT_ROOT [OTHER_ROOT ...] --checkpoint MODEL --out FITTED.pt
 
-The costs are the fields of `speech.decoding.graph.Costs`, such as the penalty for skipping a word.
+The costs are the fields of `speech.decoding.costs.Costs`, such as the penalty for skipping a word.
 The script makes and judges edited cases as `python -m benchmarks.alignment` does, whose `--help`
 defines doubts, lost words and false alarms. It lowers the cases' summed `compute_loss` by
-coordinate descent from the current costs.
+coordinate descent from the model's current costs.
 
 It prints the loss after each cost, and then the alignment benchmark's table for these cases. Last
-it prints the fitted values, which you copy into `Costs`.
+it prints the fitted values. With `--out`, it also writes a copy of the checkpoint that holds them.
 
 It needs TIMIT or its open sample, and uses no test speaker. docs/how-alignment-works.md has the
-command that gave the current costs.
+commands that gave the ready models' costs.
 """
 
 from argparse import ArgumentParser, RawTextHelpFormatter
@@ -31,17 +31,19 @@ from benchmarks.alignment import (
 from benchmarks.edits import EDITS, UNEDITED
 from speech.decoding.costs import Costs
 from speech.inference.acoustic_model import AcousticModel, ModelSource
+from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.text.lexicon import Lexicon
 
 # These costs keep their values, because the cases have too little of what they are for: a
 # transcriber's habits, a skipped passage, the long vowels of expressive reading, and steady sounds
-# that last for seconds. The comments in `Costs` explain each.
+# that last for seconds. Only scoring uses `substitution`. The comments in `Costs` explain each.
 UNFITTED_COSTS = (
     "variant",
     "skip_passage",
     "drawn_out_frames",
     "edge_gap",
     "effective_frames_slope",
+    "substitution",
 )
 
 _SEED = 1
@@ -115,6 +117,7 @@ def main() -> None:
         "others", type=Path, nargs="*", help="more corpora, of which only the dev speakers are used"
     )
     parser.add_argument("--checkpoint", default="english", help="the model that aligns the cases")
+    parser.add_argument("--out", type=Path, help="the new checkpoint file, with the fitted costs")
     parser.add_argument(
         "--count",
         type=int,
@@ -144,9 +147,12 @@ def main() -> None:
     def measure_loss(costs: Costs) -> float:
         return sum(compute_loss(counts) for name in EDITS for counts in judge_edit(name, costs))
 
-    fitted_costs = fit_by_coordinate_descent(Costs(), measure_loss, options.factors)
+    fitted_costs = fit_by_coordinate_descent(model.costs, measure_loss, options.factors)
     print_counts({name: sum(judge_edit(name, fitted_costs), Counter()) for name in EDITS})
     print(fitted_costs)
+    if options.out:
+        checkpoint = load_checkpoint(options.checkpoint)
+        save_checkpoint({**checkpoint, "costs": fitted_costs.list_changes()}, options.out)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Fit a model's pronunciation scorer, and write a copy of the checkpoint that contains it.
 
-    python -m benchmarks.fit_scorer CHECKPOINT SPEECHOCEAN762 OUT
+    python -m benchmarks.fit_scorer CHECKPOINT SPEECHOCEAN762 OUT [--native LIBRISPEECH]
 
 The scorer is an ensemble of small networks, which speech/inference/scorer.py describes. It learns
 the scores that experts gave to the phones of speechocean762's dev speakers. The model must not have
@@ -8,15 +8,20 @@ been trained on those speakers, because a model is overconfident on its training
 
 A reading is a speaker's recording of one prompt. Good speakers seldom say a wholly wrong phone, so
 a scorer would learn to give a high score to any phone in a good reading. Each good reading is
-therefore used a second time, with one phone of its prompt swapped for another.
+therefore used a second time, with one phone of its prompt swapped for another. `--native` adds many
+more such examples: the sentences and single words of a corpus's dev speakers, with their true
+prompts and with prompts that differ in one phone (see misreadings.py).
 
 Two figures are printed, from five-fold cross-validation over the speakers: Pearson's correlation
 with the experts on the real prompts, and the median score of a swapped phone, whose target is 0.
-docs/pronunciation.md describes the scorer of `english2`.
+
+`--calibrate TIMIT_ROOT` sets the score below which a phone may be an error, so that `--marked`
+percent of the phones of TIMIT's train and dev speakers are marked. Nothing is trained on TIMIT.
+docs/pronunciation.md describes the scorers of the ready models.
 """
 
 from argparse import ArgumentParser, RawTextHelpFormatter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,11 +30,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.alignment import ScoredCase, read_cases
+from benchmarks.cases import Case
 from benchmarks.learners import Reading, build_readings, read_utterances
-from speech.audio.recording import Recording
+from benchmarks.misreadings import cut_single_words, draw_misreading
 from speech.data.corpora.formats.speechocean import RatedWord, read_scores
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
+from speech.inference.mispronunciations import diagnose_phones
+from speech.inference.records import MIN_GOOD_SCORE, PhoneError
 from speech.inference.score import observe_phones
 from speech.inference.scorer import PhoneObservations, Scorer, compute_features, predict_scores
 from speech.inference.windows import Windows
@@ -54,12 +63,19 @@ _DEVIATION_OFFSET = 0.1
 _FOLD_COUNT = 5
 _MIN_GOOD_SCORE = 0.7  # A reading is good if none of its phones has a lower score, out of 1.
 
+_NATIVE_WORD_COUNT = 800  # The single words that are cut from the native speakers' sentences.
+# The prompts with each kind of error, for each native sentence and for each single word.
+_SENTENCE_ERRORS: list[PhoneError] = 10 * ["substitution"] + 2 * ["deletion"]
+_WORD_ERRORS: list[PhoneError] = ["substitution"]
+
 
 class Example(NamedTuple):
     """The measurements of one reading's spoken phones, and a target from 0 to 1 or NaN for each."""
 
     observations: PhoneObservations
     targets: np.ndarray
+    speaker: str = ""
+    is_rated: bool = False  # Whether the targets are the experts' scores of a real prompt.
 
 
 class Ensemble(nn.Module):
@@ -87,11 +103,11 @@ class Ensemble(nn.Module):
 
 def fit_scorer(examples: Sequence[Example]) -> Scorer:
     """Train a scorer on the phones that have a target. The same examples give the same scorer."""
-    features = np.concatenate([compute_features(observations) for observations, _ in examples])
+    features = np.concatenate([compute_features(example.observations) for example in examples])
     mean = features.mean(axis=0)
     deviation = features.std(axis=0) + _DEVIATION_OFFSET
     inputs = torch.from_numpy((features - mean) / deviation)
-    targets = torch.from_numpy(np.concatenate([targets for _, targets in examples])).float()
+    targets = torch.from_numpy(np.concatenate([example.targets for example in examples])).float()
     has_target = targets.isfinite()
 
     ensemble = _train_ensemble(inputs[has_target], targets[has_target])
@@ -119,12 +135,9 @@ def _train_ensemble(inputs: Tensor, targets: Tensor) -> Ensemble:
     return ensemble
 
 
-def describe_cross_validation(examples: Sequence[Example], speakers: Sequence[str]) -> str:
-    """Cross-validate over the speakers, and return the two figures as text.
-
-    `speakers` holds the speaker of each example.
-    """
-    _, speaker_indices = np.unique(speakers, return_inverse=True)
+def describe_cross_validation(examples: Sequence[Example]) -> str:
+    """Cross-validate over the speakers, and return the two figures as text."""
+    _, speaker_indices = np.unique([example.speaker for example in examples], return_inverse=True)
     folds = speaker_indices % _FOLD_COUNT
     scorer_by_fold = [
         fit_scorer([examples[index] for index in np.flatnonzero(folds != held_out_fold).tolist()])
@@ -134,10 +147,9 @@ def describe_cross_validation(examples: Sequence[Example], speakers: Sequence[st
     model_scores: list[float] = []
     expert_scores: list[float] = []
     swapped_phone_scores: list[float] = []
-    for (observations, targets), fold in zip(examples, folds, strict=True):
+    for (observations, targets, _, is_rated), fold in zip(examples, folds, strict=True):
         scores = predict_scores(observations, scorer_by_fold[fold])
-        has_real_prompt = np.isfinite(targets).all()  # A swapped prompt has NaN targets.
-        if has_real_prompt:
+        if is_rated:
             model_scores.extend(scores)
             expert_scores.extend(targets)
         else:
@@ -168,34 +180,83 @@ def swap_one_phone(words: Sequence[RatedWord], rng: np.random.Generator) -> list
     return new_words
 
 
-def read_training_readings(root: Path) -> list[tuple[Reading, Lexicon]]:
-    """Return the dev readings, and then the good ones with a swapped phone, with their lexicons."""
+def observe(windows: Windows, prompt: str, lexicon: Lexicon) -> PhoneObservations:
+    """Align a prompt as `speech score` does, and measure the phones of its spoken words."""
+    aligner = Aligner(windows, windows.model.costs.for_prompt())
+    with aligner.open_alignment(prompt, lexicon, OutputSymbols(windows.model.inventory)) as aligned:
+        _, observations = observe_phones(aligned)
+    return observations
+
+
+def generate_learner_examples(model: AcousticModel, root: Path) -> Iterator[Example]:
+    """Yield each dev reading of speechocean762, and each good one again with a swapped phone."""
     words_by_id = read_scores(root)
     utterances = read_utterances(root, "dev")
     readings, lexicon = build_readings(utterances, words_by_id)
-
     rng = np.random.default_rng(0)
     swapped_words_by_id = {
         utterance_id: swap_one_phone(words, rng) for utterance_id, words in words_by_id.items()
     }
-    good_utterances = [
-        reading.utterance for reading in readings if reading.lowest_score >= _MIN_GOOD_SCORE
-    ]
-    training_readings = [(reading, lexicon) for reading in readings]
-    swapped_readings, swapped_lexicon = build_readings(good_utterances, swapped_words_by_id)
-    training_readings += [(reading, swapped_lexicon) for reading in swapped_readings]
-    return training_readings
+    swapped_readings, swapped_lexicon = build_readings(utterances, swapped_words_by_id)
+
+    for reading, swapped_reading in zip(readings, swapped_readings, strict=True):
+        windows = ScoredCase(model, Case(reading.utterance.read(), words=[]))
+        yield _make_learner_example(windows, reading, lexicon)._replace(is_rated=True)
+        if reading.lowest_score >= _MIN_GOOD_SCORE:
+            yield _make_learner_example(windows, swapped_reading, swapped_lexicon)
 
 
-def make_example(model: AcousticModel, reading: Reading, lexicon: Lexicon) -> Example:
-    """Align a reading to its prompt. The words that the alignment skips are left out."""
-    aligner = Aligner(Windows(model, Recording(reading.utterance.audio)))
-    with aligner.open_alignment(reading.prompt, lexicon, OutputSymbols(model.inventory)) as aligned:
-        _, observations = observe_phones(aligned)
+def _make_learner_example(windows: Windows, reading: Reading, lexicon: Lexicon) -> Example:
+    """Return a reading's example. The words that the alignment skips are left out."""
+    observations = observe(windows, reading.prompt, lexicon)
     targets = []
     for word_index in np.unique(observations.word_indices):
         targets += reading.scores_by_word[word_index]
-    return Example(observations, np.array(targets))
+    return Example(observations, np.array(targets), reading.utterance.speaker)
+
+
+def generate_native_examples(model: AcousticModel, root: Path) -> Iterator[Example]:
+    """Yield the sentences and words of a corpus's dev speakers, with right and wrong prompts."""
+    rng = np.random.default_rng(0)
+    lexicon = Lexicon()
+    sentences = read_cases(root, ["dev"], model)
+    single_words = cut_single_words(sentences, _NATIVE_WORD_COUNT, rng)
+    for cases, errors in ((sentences, _SENTENCE_ERRORS), (single_words, _WORD_ERRORS)):
+        for case in cases:
+            windows = ScoredCase(model, case)
+            observations = observe(windows, " ".join(case.labels), lexicon)
+            yield Example(observations, np.ones(len(observations.durations)), case.speaker)
+
+            misreadings = [draw_misreading(case.labels, error, rng) for error in errors]
+            for words, word_index, position, _ in filter(None, misreadings):
+                observations = observe(windows, " ".join(words), lexicon)
+                word_rows = np.flatnonzero(observations.word_indices == word_index)
+                targets = np.full(len(observations.durations), np.nan)
+                targets[word_rows[position : position + 1]] = 0  # A skipped word has no rows.
+                yield Example(observations, targets, case.speaker)
+
+
+def choose_threshold(
+    model: AcousticModel, scorer: Scorer, cases: Sequence[Case], marked_percent: float
+) -> float:
+    """Return the highest threshold that marks at most this percentage of correctly read phones."""
+    lexicon = Lexicon()
+    fold = OutputSymbols(model.inventory, model.inventory.scored_as)
+    silence_column = fold.labels.index(fold.silence)
+    sentences = [observe(ScoredCase(model, case), " ".join(case.labels), lexicon) for case in cases]
+    scores_by_sentence = [predict_scores(observations, scorer) for observations in sentences]
+
+    def measure_marked_percent(threshold: float) -> float:
+        is_marked = [
+            error is not None
+            for observations, scores in zip(sentences, scores_by_sentence, strict=True)
+            for error in diagnose_phones(observations, scores < threshold, silence_column)
+        ]
+        return 100 * float(np.mean(is_marked))
+
+    thresholds = np.arange(0, MIN_GOOD_SCORE + 0.005, 0.01).round(2).tolist()
+    allowed = [value for value in thresholds if measure_marked_percent(value) <= marked_percent]
+    return max(allowed, default=0.0)
 
 
 def main() -> None:
@@ -204,27 +265,34 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path, help="the model that gets a scorer")
     parser.add_argument("root", type=Path, help="the folder of speechocean762")
     parser.add_argument("out", type=Path, help="the new checkpoint file")
+    parser.add_argument("--native", type=Path, help="a corpus such as Mini LibriSpeech")
+    parser.add_argument("--calibrate", type=Path, help="the folder of TIMIT or of its open sample")
+    parser.add_argument("--marked", type=float, default=2.5, help="the percentage for --calibrate")
     options = parser.parse_args()
 
-    training_readings = read_training_readings(options.root)
     checkpoint = load_checkpoint(options.checkpoint)
     model = ModelSource(options.checkpoint).load()
-    examples = []
-    speakers = []
-    for reading, lexicon in training_readings:
-        example = make_example(model, reading, lexicon)
-        if len(example.targets):  # It has none if the alignment skipped every word.
-            examples.append(example)
-            speakers.append(reading.utterance.speaker)
+    examples = list(generate_learner_examples(model, options.root))
+    if options.native:
+        examples += generate_native_examples(model, options.native)
+    # An example has no phones if the alignment skipped every word.
+    examples = [example for example in examples if len(example.targets)]
 
-    shared_speakers = set(speakers) & set(checkpoint["run"]["corpus"]["train_speakers"])
+    speakers = {example.speaker for example in examples}
+    shared_speakers = speakers & set(checkpoint["run"]["corpus"]["train_speakers"])
     if shared_speakers:
         parser.error(
             f"the model has heard {len(shared_speakers)} of these speakers. Train it without them."
         )
-    print(f"On speakers that are left out: {describe_cross_validation(examples, speakers)}")
-    scorer = {name: torch.from_numpy(array) for name, array in fit_scorer(examples).items()}
-    save_checkpoint({**checkpoint, "scorer": scorer}, options.out)
+    print(f"On speakers that are left out: {describe_cross_validation(examples)}")
+    scorer = dict(fit_scorer(examples))
+    if options.calibrate:
+        cases = read_cases(options.calibrate, ["dev", "train"], model)
+        threshold = choose_threshold(model, scorer, cases, options.marked)
+        print(f"A phone may be an error below the score {threshold}")
+        scorer["threshold"] = np.array(threshold, np.float32)
+    tensors = {name: torch.from_numpy(array) for name, array in scorer.items()}
+    save_checkpoint({**checkpoint, "scorer": tensors}, options.out)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,10 @@ Faultless readings  Of the readings whose phones all five experts scored as righ
 
 The lines after it give Pearson's correlation between the model's score of each phone and the
 experts' mean score: with the model's trained scorer, if it has one, and with plain goodness of
-pronunciation (GOP). For these lines, each word must be said with the phones that the experts
-scored, and not with those of the usual lexicon.
+pronunciation (GOP). They also give the precision and the recall of the phones that have an `error`.
+The experts have faulted a phone if their mean score is under 1.5 out of 2, and found it wrong if it
+is under 1. For these lines, each word must be said with the phones that the experts scored, and
+not with those of the usual lexicon.
 
 The results are in docs/results.md.
 """
@@ -30,13 +32,13 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measuring import compute_per, print_table
+from benchmarks.mispronunciations import list_expected_phones
 from speech import Recognizer
 from speech.data.corpora.corpus import CorpusFolder, read_corpus
 from speech.data.corpora.formats.speechocean import RatedWord, read_scores
 from speech.data.corpora.utterance import Utterance
 from speech.evaluation.scoring import score
 from speech.inference.acoustic_model import ModelSource
-from speech.inference.results import ScoredPhone
 from speech.logs import console_log
 from speech.text.arpabet import remove_stress
 from speech.text.inventory import Inventory
@@ -44,6 +46,8 @@ from speech.text.lexicon import Lexicon
 
 _ADULT_AGE = 18
 _MAX_EXPERT_SCORE = 2  # The experts score a phone from 0, for wrong, to 2, for correct.
+# A phone is faulted, or wrong, if the experts' mean is below this fraction of the highest score.
+_SCORE_LIMITS = {"faulted": 0.75, "wrong": 0.5}
 
 
 class Reading(NamedTuple):
@@ -128,23 +132,33 @@ def describe_false_alarms(recognizer: Recognizer, readings: Sequence[Reading]) -
     return f"{false_alarm_count} of {len(faultless_utterances)}"
 
 
-def describe_correlation(
+def describe_agreement(
     recognizer: Recognizer, readings: Sequence[Reading], lexicon: Lexicon
 ) -> str:
-    """Score every reading. Return the correlation with the experts and the time taken, as text."""
+    """Score every reading. Return how well that agrees with the experts, and its time, as text."""
     start_time = time.monotonic()
-    model_scores = []
-    expert_scores = []
+    phones = []
     for reading in readings:
         assessment = recognizer.score(reading.utterance.audio, reading.prompt, dictionary=lexicon)
-        for phone in assessment.phones:
-            if isinstance(phone, ScoredPhone) and phone.expected:  # Not silence or an added sound.
-                model_scores.append(phone.score)
-        for word_scores in reading.scores_by_word:
-            expert_scores += word_scores
+        phones += list_expected_phones(assessment)
     seconds = time.monotonic() - start_time
-    correlation = np.corrcoef(np.array(model_scores), expert_scores)[0, 1]
-    return f"{correlation:.3f} over {len(expert_scores):,} phones, in {seconds:.0f} s"
+
+    expert_scores = np.concatenate(
+        [scores for reading in readings for scores in reading.scores_by_word]
+    )
+    correlation = np.corrcoef(np.array([phone.score for phone in phones]), expert_scores)[0, 1]
+    is_marked = np.array([phone.error is not None for phone in phones])
+    lines = [
+        f"correlation {correlation:.3f} over {len(phones):,} phones, in {seconds:.0f} s",
+        f"{is_marked.mean():.1%} of the phones are marked",
+    ]
+    for name, limit in _SCORE_LIMITS.items():
+        is_below = expert_scores < limit
+        lines.append(
+            f"{is_below.mean():.1%} are {name}: precision {is_below[is_marked].mean():.1%}, "
+            f"recall {is_marked[is_below].mean():.1%}"
+        )
+    return "\n  ".join(lines)
 
 
 def main() -> None:
@@ -167,9 +181,9 @@ def main() -> None:
         print_table(["Speakers", "PER", "Faultless readings with a doubt"], rows)
 
         if model.scorer:
-            print("\nIts scorer:", describe_correlation(recognizer, readings, lexicon), flush=True)
+            print("\nIts scorer:", describe_agreement(recognizer, readings, lexicon), flush=True)
         model.scorer = {}  # A model without a scorer gives plain GOP.
-        print("Plain goodness:", describe_correlation(Recognizer(model), readings, lexicon))
+        print("Plain goodness:", describe_agreement(Recognizer(model), readings, lexicon))
 
 
 if __name__ == "__main__":

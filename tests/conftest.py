@@ -255,6 +255,18 @@ def english2():
     return Recognizer.load("english2", "cpu")
 
 
+@pytest.fixture(scope="session")
+def english_large():
+    """The ready model, if its encoder is in the Hugging Face cache. No test downloads it."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not isinstance(
+        try_to_load_from_cache("facebook/wav2vec2-base-960h", "model.safetensors"), str
+    ):
+        pytest.skip("needs the encoder of english-large, which any command with it downloads")
+    return Recognizer.load("english-large", "cpu")
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):

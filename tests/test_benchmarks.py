@@ -13,19 +13,29 @@ from torch import nn
 from benchmarks import conditions, fit_costs, measuring
 from benchmarks.__main__ import count_operations_per_frame
 from benchmarks.adaptation import build_word_tier
-from benchmarks.alignment import generate_edited_cases, judge_alignment, print_counts
+from benchmarks.alignment import (
+    ScoredCase,
+    generate_edited_cases,
+    judge_alignment,
+    print_counts,
+    read_cases,
+)
 from benchmarks.cases import Case, Span
 from benchmarks.edits import EDITS
-from benchmarks.fit_scorer import swap_one_phone
+from benchmarks.fit_scorer import choose_threshold, swap_one_phone
 from benchmarks.inference import measure_close_share, measure_doubted_shares
+from benchmarks.mispronunciations import assess, list_expected_phones
+from benchmarks.misreadings import cut_single_words, draw_misreading, list_pronunciations
 from benchmarks.word_boundaries import measure_boundary_errors
 from speech import get_networks
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.speechocean import RatedWord
 from speech.decoding.costs import Costs
+from speech.inference.acoustic_model import ModelSource
 from speech.inference.results import Alignment, Doubt, Word
 from speech.text.arpabet import VOWELS
 from speech.text.label_files import Interval
+from speech.text.lexicon import Lexicon
 
 THREE_WORDS = Case(
     np.zeros(4 * SAMPLE_RATE),
@@ -278,6 +288,53 @@ def test_only_the_swapped_phone_of_a_prompt_has_a_score(seed):
     assert math.isnan(new_word.scores[1 - position])
     assert [phone in VOWELS for phone in new_word.phones] == [False, True]
     assert word.scores == [2, 2]
+
+
+def test_the_threshold_marks_at_most_the_given_share_of_right_phones(real_data):
+    model = ModelSource("english2").load()
+    cases = read_cases(real_data / "timit-sample", ["dev"], model)[:6]
+    threshold = choose_threshold(model, model.scorer, cases, marked_percent=2)
+
+    def measure_marked_percent(threshold):
+        model.scorer["threshold"] = np.array(threshold)
+        assessments = [assess(ScoredCase(model, case), case.labels, Lexicon()) for case in cases]
+        phones = [phone for result in assessments for phone in list_expected_phones(result)]
+        return 100 * np.mean([phone.error is not None for phone in phones])
+
+    assert measure_marked_percent(threshold) <= 2 < measure_marked_percent(threshold + 0.01)
+
+
+# Misreadings
+
+
+@pytest.mark.parametrize("error", ["substitution", "deletion", "insertion"])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_misreading_differs_from_the_speech_in_exactly_the_named_phone(error, seed):
+    words = ["the", "black", "cats", "unquestionably", "qqq"]
+    prompt, index, position, spoken_phone = draw_misreading(
+        words, error, np.random.default_rng(seed)
+    )
+    assert [old != new for old, new in zip(words, prompt, strict=True)].count(True) == 1
+
+    (expected,) = set(list_pronunciations(prompt[index]))
+    assert expected not in list_pronunciations(words[index])
+    corrected = list(expected)
+    end = position if error == "insertion" else position + 1
+    corrected[position:end] = [spoken_phone] if spoken_phone else []
+    assert tuple(corrected) == list_pronunciations(words[index])[0]
+    if error == "substitution":
+        assert (expected[position] in VOWELS) == (spoken_phone in VOWELS)
+
+
+def test_single_words_are_cut_at_their_times_between_two_pauses():
+    case = replace(THREE_WORDS, samples=np.arange(4 * SAMPLE_RATE, dtype=float))
+    single_words = cut_single_words([case], 5, np.random.default_rng(0))
+    assert sorted(word.labels for word in single_words) == [["one"], ["three"]]  # "two" is short.
+    for single_word in single_words:
+        ((start, end, label),) = single_word.words
+        original = case.words[case.labels.index(label)]
+        assert (start, single_word.duration - end) == pytest.approx((0.25, 0.25))
+        assert np.array_equal(single_word.get_samples(start, end), case.get_samples(*original[:2]))
 
 
 # Speed

@@ -268,7 +268,7 @@ def _add_inference_command(commands: Subcommands, name: str, summary: str) -> Ar
 
 
 def _add_checkpoint_argument(parser: ArgumentParser, accepts_exported: bool) -> None:
-    kinds = "english2, a checkpoint or a run folder"
+    kinds = "english2, english-large, a checkpoint or a run folder"
     if accepts_exported:
         kinds += ", or an exported file"
     parser.add_argument("checkpoint", type=expand_path, metavar="CHECKPOINT", help=kinds)

@@ -10,7 +10,8 @@ Recognition finds phones without a transcript. Start with decoder.py, which defi
 
 Forced alignment finds the times of a known transcript. Start with graph.py.
 
-    graph.py          Every way in which a transcript may be spoken, and what each way costs
+    graph.py          Every way in which a transcript may be spoken
+    costs.py          What each of those ways costs
     forced.py         The best path through such a graph, in bounded memory
     pruning.py        Anchors and bands, which limit the search of a long recording
 

@@ -4,7 +4,16 @@ graph.py shows which arc of the graph has which cost.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+
+# They were chosen on dev speakers, by the last table of `python -m benchmarks.mispronunciations`.
+_PROMPT_COSTS = {
+    "skip_start": 5.0,
+    "skip_per_token": 25.0,
+    "skip_passage": 300.0,
+    "skip_edge": 300.0,
+    "substitution": 28.0,
+}
 
 
 @dataclass(frozen=True)
@@ -14,6 +23,7 @@ class Costs:
     A cost of c nats multiplies a path's probability by exp(-c). A frame here is 10 ms, whatever the
     model's frame rate. `python -m benchmarks.fit_costs` fits the values on transcripts with known
     mistakes, to leave a user the fewest places to correct. The others are marked "not fitted".
+    The defaults were fitted for the ready model `english`. A checkpoint may hold other values.
     """
 
     # A phone as transcribers sometimes write it, such as a flap for t. This cost is so small
@@ -45,12 +55,16 @@ class Costs:
     gap_per_phone: float = 11.0
     gap_per_frame: float = 0.98
 
-    # Starting a run of tokens that were not spoken. The module's docstring explains these three.
+    # Starting a run of tokens that were not spoken. The docstring of graph.py explains these four.
     skip_start: float = 25.0
-    # Each token of such a run, unless the run begins or ends the transcript.
+    # Each token of such a run.
     skip_per_token: float = 5.0
     # A run of any length. It is the cheaper way for more than 15 tokens. It is not fitted.
     skip_passage: float = 100.0
+    # A run of any length that begins or ends the transcript.
+    skip_edge: float = 25.0
+    # Other speech in the place of a token. Only the costs of `for_prompt` allow it.
+    substitution: float = math.inf
 
     # The next four shape the scores of the frames, in speech/inference/alignment/emissions.py,
     # which also applies `pause_per_frame`, `gap_per_phone` and `gap_per_frame`.
@@ -73,6 +87,24 @@ class Costs:
     doubt_per_frame: float = 0.7
     # In frames. A longer phone is doubtful, as it may include another sound. It is not fitted.
     drawn_out_frames: float = 40.0
+
+    def for_prompt(self) -> "Costs":
+        """Return the costs for a prompt that a speaker was asked to read, and may have misread.
+
+        A transcript may lack or add whole passages, but a reader errs word by word. So each skipped
+        word costs about the same. If a run were cheaper, it would take in a spoken word next to it.
+        """
+        return replace(self, **_PROMPT_COSTS)
+
+    @property
+    def are_for_prompt(self) -> bool:
+        """Whether these are the costs of `for_prompt`, which allow a word to be substituted."""
+        return self.substitution < math.inf
+
+    def list_changes(self) -> dict[str, float]:
+        """Return the costs that differ from the defaults, by name. A model's file stores these."""
+        defaults = asdict(Costs())
+        return {name: cost for name, cost in asdict(self).items() if cost != defaults[name]}
 
 
 # For a transcript that is known to be right: the graph has no gaps, and skips no word.

@@ -28,7 +28,7 @@ What skipping a word costs, and why
 
 A word that was not spoken costs `skip_start + skip_per_token`, which is 30 nats. A run of n words
 costs 25 + 5 n, but never more than `skip_passage`, 100. At the start or the end of the transcript,
-any number costs 25. A non-speech annotation such as [laughter] is skipped for nothing.
+any number costs `skip_edge`, 25. A non-speech annotation such as [laughter] is skipped for free.
 
 The alternative is to squeeze the word's phones into frames that hold something else, at up to
 `max_frame_penalty`, 5.7 nats, for each frame. So a skip costs as much as five or six frames that do
@@ -37,6 +37,10 @@ much lower cost, short words that were spoken unclearly would be dropped. The va
 between the two, as `Costs` describes. Most of the cost is for starting a run, so an unspoken
 sentence counts as one mistake of the transcript, and not as many. If a short recording loses most
 of its words, the aligner searches again with `STRICT_COSTS`, which allow no skip.
+
+In pronunciation scoring, the transcript is a prompt that the speaker may have misread. Each token
+then has one more branch, its substitute, which matches any speech. So a word for which the speaker
+said another one covers all of that speech. `Costs.for_prompt` has the costs.
 """
 
 import math
@@ -84,6 +88,7 @@ class Graph:
         final_arcs: The arcs with which a path may end.
         token_by_unit: For each unit, the index of its token, or NO_TOKEN.
         origin_by_unit: The dictionary phone of each unit that has one, by the unit's index.
+        substitute_units: The units that stand for other speech in the place of their token.
         first_unit_by_token: For each token, its first unit. The pause and the gap before a token
             count as its units. `build_phone_graph` adds one entry after the last token's.
         pause_class, gap_class, unreadable_class: Three classes that follow the inventory's phones
@@ -101,6 +106,7 @@ class Graph:
         self.final_arcs: list[Arc] = []
         self.token_by_unit: list[int] = []
         self.origin_by_unit: dict[int, PhoneOrigin] = {}
+        self.substitute_units: set[int] = set()
         self.first_unit_by_token: list[int] = []
 
     def add_unit(
@@ -142,6 +148,19 @@ class Graph:
             joins_exits = len(token.readings) > 1 or len(reading) > 1
             entries = self._charge_for_rank(arcs, rank)
             exits += self._add_reading(reading, entries, token_index, joins_exits)
+        return exits
+
+    def add_substitute(self, token: Token, arcs: Sequence[Arc], token_index: int) -> list[Arc]:
+        """Add a branch that matches any speech in the place of a token, if the costs allow that.
+
+        It has a unit for each of the token's phones, so those phones fit into its frames.
+        """
+        if token.non_speech or not token.readings or not self.costs.are_for_prompt:
+            return []
+        exits = _add_cost(arcs, self.costs.substitution)
+        for _ in token.first_phones:
+            exits = self.add_unit(self.unreadable_class, exits, token_index)
+            self.substitute_units.update(unit for unit, _ in exits)
         return exits
 
     def _add_reading(
@@ -292,18 +311,18 @@ def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs
             skip_entries = _add_cost(arcs, costs.skip_start) + skip_exits
             skip_exits = graph.add_unit(EPSILON, skip_entries, cost=costs.skip_per_token)
             # Skipping the beginning of the transcript costs the same as skipping its end.
-            passage_cost = costs.skip_start if is_first else costs.skip_passage
+            passage_cost = costs.skip_edge if is_first else costs.skip_passage
             passage_exits = graph.add_unit(EPSILON, _add_cost(arcs, passage_cost) + passage_exits)
-            early_finals += _add_cost(arcs, costs.skip_start)
+            early_finals += _add_cost(arcs, costs.skip_edge)
 
         if not token.non_speech:
             annotation_bypass = []
         elif not continues_annotation:
             annotation_bypass = arcs
             arcs = _add_cost(arcs, costs.spoken_annotation)
-        arcs = graph.add_token(token, arcs, index)
+        arcs = graph.add_token(token, arcs, index) + graph.add_substitute(token, arcs, index)
 
-    graph.final_arcs = graph.add_optional_edge(arcs + annotation_bypass) + early_finals
+    graph.final_arcs = graph.add_optional_edge(arcs + annotation_bypass) + early_finals + skip_exits
     return graph
 
 

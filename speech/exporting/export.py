@@ -29,7 +29,7 @@ from speech.inference.onnx_model import (
     import_runtime,
     open_session,
 )
-from speech.model.checkpoint import find_checkpoint
+from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.model.model import Model
 from speech.networks.cbhg import CBHGNet
 from speech.networks.mgru import MinimalGRUNet
@@ -62,7 +62,14 @@ def export(checkpoint: str | Path, out: str | Path, *, plugins: Iterable[str | P
     with preserve_random_states(), translate_os_errors():
         _check_out_path(out_path, checkpoint_path)
         import_plugins(plugins)
-        model = Model.load(checkpoint_path, torch.device("cpu"))
+        contents = load_checkpoint(checkpoint_path)
+        # This is checked first, because building such a model may download its encoder.
+        if contents.get("features", {}).get("settings", {}).get("kind") == "wav2vec2":
+            raise CheckpointError(
+                f"{checkpoint}: a pretrained encoder cannot be exported. Export english2, or train "
+                "on fbank or mfcc. Nothing was written."
+            )
+        model = Model.from_checkpoint(contents, checkpoint_path, torch.device("cpu"))
         try:
             _check_exportable(model)
             content = _build_onnx_file(model)
@@ -91,9 +98,7 @@ def _check_out_path(out_path: Path, checkpoint_path: Path) -> None:
 
 
 def _check_exportable(model: Model) -> None:
-    """Raise CheckpointError if a file cannot hold the model's features, network or head."""
-    if not isinstance(model.extractor, Filterbank):
-        raise CheckpointError("a pretrained encoder cannot be exported. Train on fbank or mfcc.")
+    """Raise CheckpointError if a file cannot hold the model's network or head."""
     if sum(parameter.numel() for parameter in model.network.parameters()) > _MAX_PARAMETERS:
         raise CheckpointError(f"has over {_MAX_PARAMETERS:,} parameters. Train a smaller network.")
     # These two only apply softmaxes. A head that overrides them may need its own layers to decode.
@@ -152,7 +157,7 @@ def _build_metadata(model: Model) -> dict[str, Any]:
         "hop_seconds": model.grid.hop / SAMPLE_RATE,
         "first_frame_seconds": model.grid.offset / SAMPLE_RATE,
     }
-    decoding = build_decoding_metadata(model.head, model.decoder, model.wideband, model.scorer)
+    decoding = build_decoding_metadata(model)
     if decoding is not None:
         metadata["decoding"] = decoding
     return metadata

@@ -12,6 +12,7 @@
     alignment/          forced alignment to words or phones
     score.py            pronunciation scores
     scorer.py           the small network that predicts those scores
+    mispronunciations.py   which phones were said wrong, and in what way
     stream.py           recognition of live speech
     whisper.py          words for a recording that has no transcript
 

@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from speech.audio import FrameGrid
+from speech.decoding.costs import Costs
 from speech.decoding.decoder import Decoder
 from speech.decoding.posteriors import PhoneScores
 from speech.files import digest_file, expand_path, short_digest
@@ -29,10 +30,12 @@ class AcousticModel(Protocol):
         wideband: Whether it was trained only on speech with frequencies above the telephone band,
             which ends at about 4 kHz.
         scorer: The weights of its pronunciation scorer (see scorer.py). Empty if it has none.
+        costs: The costs with which it aligns a transcript.
     """
 
     wideband: bool
     scorer: dict[str, np.ndarray]
+    costs: Costs
 
     @property
     def inventory(self) -> Inventory:

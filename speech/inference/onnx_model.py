@@ -16,12 +16,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from speech.audio import SAMPLE_RATE, FrameGrid
 from speech.decoding.beam import BeamDecoder
+from speech.decoding.costs import Costs
 from speech.decoding.decoder import Decoder, GreedyCTCDecoder, GreedyDecoder
 from speech.decoding.posteriors import PROBABILITY_FLOOR, CTCScores, PhoneScores
 from speech.decoding.viterbi import ViterbiDecoder
@@ -29,6 +30,9 @@ from speech.errors import CheckpointError, explain_os_error, import_extra, requi
 from speech.plain_data import from_plain_data
 from speech.text.inventory import Inventory
 from speech.text.phone_sets import SILENCE, normalise_phone
+
+if TYPE_CHECKING:  # It imports torch.
+    from speech.model.model import Model
 
 # The names of the graph's input, (1, samples), and of its output, (1, frames, phones).
 SAMPLES_NAME = "samples"
@@ -73,6 +77,7 @@ class OnnxModel:
         self._decoder: Decoder | None = None
         self.wideband = False
         self.scorer: dict[str, np.ndarray] = {}
+        self.costs = Costs()
         try:
             content = path.read_bytes()
             if _DECODING_KEY_BYTES in content:
@@ -111,7 +116,9 @@ class OnnxModel:
         decoder_class = _DECODERS_BY_NAME[decoding["class"]]
         self._decoder = decoder_class.from_state(self.head, decoding["decoder"])
         self.wideband = decoding["wideband"]
-        scorer = decoding.get("scorer", {})  # Files from earlier releases lack this key.
+        # Files from earlier releases lack the next two keys.
+        self.costs = Costs(**decoding.get("costs", {}))
+        scorer = decoding.get("scorer", {})
         self.scorer = {name: np.array(weights, np.float32) for name, weights in scorer.items()}
 
     @property
@@ -162,10 +169,8 @@ class _StoredCTCScores(_StoredScores, CTCScores):
     """Reads an exported CTC model's outputs."""
 
 
-def build_decoding_metadata(
-    head: PhoneScores, decoder: Decoder, wideband: bool, scorer: Mapping[str, np.ndarray]
-) -> dict[str, Any] | None:
-    """Return the value of the metadata key `decoding`, for a model with these parts.
+def build_decoding_metadata(model: "Model") -> dict[str, Any] | None:
+    """Return the value of the metadata key `decoding`, for a model that is exported.
 
     Return None if decoding needs the user's own code, which a file cannot hold. The keys are:
 
@@ -173,8 +178,11 @@ def build_decoding_metadata(
         silence                     The log probabilities that stand for a silent frame
         wideband                    Whether the training speech went above the telephone band
         scorer                      The weights of the pronunciation scorer, if there is one
+        costs                       The costs of alignment that differ from the defaults
         class, decoder              The decoder's class name and its `state_dict`
     """
+    head = model.head
+    decoder = model.decoder
     # The classes that stand in for a stored head have only these two ways to read its output.
     built_in_methods = (PhoneScores.state_log_probs, CTCScores.state_log_probs)
     if type(head).state_log_probs not in built_in_methods:
@@ -186,8 +194,9 @@ def build_decoding_metadata(
         "states": head.states,
         "is_ctc": isinstance(head, CTCScores),
         "silence": head.silence().tolist(),
-        "wideband": wideband,
-        "scorer": {name: weights.tolist() for name, weights in scorer.items()},
+        "wideband": model.wideband,
+        "scorer": {name: weights.tolist() for name, weights in model.scorer.items()},
+        "costs": model.costs.list_changes(),
         "class": type(decoder).__name__,
         "decoder": decoder.state_dict(np.ndarray.tolist),
     }

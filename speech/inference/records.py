@@ -13,12 +13,17 @@ All times are in seconds from the start of the recording. Many field names are a
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from speech.text.textgrid import Tier
 
 # The reason of a Doubt about words that the audio lacks. alignment/doubts.py has the other reasons.
 NOT_SPOKEN = "not spoken"
+
+# The ways in which speech can differ from the phones of its prompt.
+PhoneError = Literal["substitution", "deletion", "insertion"]
+# A pronunciation score of at least this is good. A phone with an error always has a lower one.
+MIN_GOOD_SCORE = 0.8
 
 
 @dataclass(frozen=True)
@@ -48,11 +53,13 @@ class ScoredPhone(Segment):
         expected: The phone that the prompt asks for. None for silence and for an added sound.
         heard: The likeliest phone over its time. None if its word was skipped.
         score: From 0 to 1. It is 0 for a skipped or added phone, and None for silence.
+        error: How the speech differs from the prompt here. None for a right phone and for silence.
     """
 
     expected: str | None = None
     heard: str | None = None
     score: float | None = None
+    error: PhoneError | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +119,13 @@ class Word:
     punctuated: str = field(default="", compare=False)
     spaced: bool = field(default=True, compare=False)
     line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class ScoredWord(Word):
+    """A word of a prompt. It is `correct` if it was spoken, and none of its phones has an error."""
+
+    correct: bool = False
 
 
 @dataclass(frozen=True)
@@ -206,7 +220,7 @@ class AlignmentData(AnnotationData):
 
 @dataclass(frozen=True, kw_only=True)
 class AssessmentData(AlignmentData):
-    """An alignment whose phones are ScoredPhones. A word's `score` is the mean of its phones'."""
+    """An alignment of ScoredPhones and ScoredWords. A word's `score` is its phones' mean."""
 
     added: list[Added]
 

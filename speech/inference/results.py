@@ -23,6 +23,7 @@ from speech.inference.records import (
     Doubt,
     Ignored,
     ScoredPhone,
+    ScoredWord,
     Segment,
     Syllable,
     Word,
@@ -40,6 +41,7 @@ __all__ = [
     "PhoneSegments",
     "Posteriorgram",
     "ScoredPhone",
+    "ScoredWord",
     "Segment",
     "Syllable",
     "Word",
@@ -89,8 +91,9 @@ class Assessment(Alignment, AssessmentData):
     """An Alignment with pronunciation scores, which run from 0 to 1.
 
     Attributes:
-        phones: A ScoredPhone for each phone, which also has `expected`, `heard` and `score`.
-        words: The words of the prompt. A word's `score` is the mean score of its phones.
+        phones: A ScoredPhone for each phone, with `expected`, `heard`, `score` and `error`.
+        words: A ScoredWord for each word of the prompt. Its `score` is the mean score of its
+            phones, and it is `correct` if none of them has an error.
         score: The mean score of all phones that the prompt asks for.
         skipped: The words of the prompt that were not spoken.
         added: The speech that the prompt lacks.

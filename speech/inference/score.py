@@ -2,11 +2,14 @@
 
 The recording is first aligned to the prompt. The result then has four kinds of phone:
 
-    Kind                                  expected   heard                  score
-    A phone of a spoken word              the phone  the likeliest phone    from scorer.py
-    A phone of a skipped word             the phone  None                   0
-    A phone that the speaker added        None       the recognised phone   0
-    Silence or spoken noise               None       its label              None
+    Kind                       expected   heard                 score            error
+    A phone of a spoken word   the phone  the likeliest phone   from scorer.py   any, or None
+    A phone of a skipped word  the phone  None                  0                deletion
+    An added phone             None       the recognised phone  0                insertion
+    Silence or spoken noise    None       its label             None             None
+
+mispronunciations.py finds the errors in spoken words, which include the added phones that belong to
+a word. Other added phones are those of longer speech between the words.
 
 Phones are compared in the model's scoring fold: the phone set in which errors are counted, such as
 TIMIT's 39 phones. In this file, a "fold label" is a phone in that fold, and a "symbol" is a phone
@@ -27,8 +30,24 @@ from speech.decoding.pruning import list_expected_phones
 from speech.inference.alignment.aligner import Aligner, DetailedAlignment
 from speech.inference.alignment.doubts import NOT_IN_TRANSCRIPT
 from speech.inference.alignment.emissions import Emissions
-from speech.inference.results import Added, Assessment, Doubt, ScoredPhone, Segment, Word
-from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations, Scorer, predict_scores
+from speech.inference.mispronunciations import diagnose_phones, find_insertion
+from speech.inference.records import MIN_GOOD_SCORE
+from speech.inference.results import (
+    Added,
+    Assessment,
+    Doubt,
+    ScoredPhone,
+    ScoredWord,
+    Segment,
+    Word,
+)
+from speech.inference.scorer import (
+    POSTERIOR_FLOOR,
+    PhoneObservations,
+    Scorer,
+    get_error_threshold,
+    predict_scores,
+)
 from speech.inference.windows import Windows
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory, OutputSymbols
@@ -36,6 +55,7 @@ from speech.text.lexicon import Lexicon
 
 # The normalised Levenshtein similarity of phones that added speech needs to be reported as a word.
 _MIN_WORD_SIMILARITY = 0.6
+_MAX_SCORE_WITH_ERROR = MIN_GOOD_SCORE - 0.01
 
 
 class _AddedSpeech(NamedTuple):
@@ -53,20 +73,27 @@ def score_pronunciation(
     fold = OutputSymbols(inventory, inventory.scored_as)
     symbol_by_label = _map_labels_to_symbols(fold, symbols)
 
-    with Aligner(windows).open_alignment(prompt, lexicon, symbols) as detailed:
+    with Aligner(windows, windows.model.costs.for_prompt()).open_alignment(
+        prompt, lexicon, symbols
+    ) as detailed:
         phones = _score_aligned_phones(detailed, windows.model.scorer, fold, symbol_by_label)
+        phones = _add_insertions(phones, detailed, fold, symbol_by_label)
         added_speech = _find_added_speech(detailed, fold, lexicon)
     alignment = detailed.alignment
 
+    # An unspoken word lies at the end of the previous word, which an inserted phone may have moved.
+    end_by_word = {phone.word_index: phone.end for phone in phones}
+    previous_end = 0.0
     for word_index, word in enumerate(alignment.words):
+        previous_end = end_by_word.get(word_index, previous_end)
         if word.start == word.end:
             labels = _list_fold_labels(detailed.word_tokens[word_index], inventory, fold)
             skipped_symbols = [symbol_by_label[label] for label in labels]
-            phones += _build_skipped_phones(skipped_symbols, word.end, word_index)
+            phones += _build_skipped_phones(skipped_symbols, previous_end, word_index)
 
     added = []
     for speech in added_speech:
-        added_phones = _build_added_phones(speech.phones, symbol_by_label)
+        added_phones = [_build_added_phone(phone, symbol_by_label) for phone in speech.phones]
         phones += added_phones
         phone_text = " ".join(phone.phone for phone in added_phones)
         start, end = added_phones[0].start, added_phones[-1].end
@@ -128,21 +155,54 @@ def _score_aligned_phones(
     fold: OutputSymbols,
     symbol_by_label: Mapping[str, str],
 ) -> list[ScoredPhone]:
-    """Return all phones of the alignment. Those that the prompt expects get a score."""
+    """Return all phones of the alignment. Those that the prompt expects get a score and error."""
     phones = [ScoredPhone(**vars(phone), heard=phone.phone) for phone in detailed.alignment.phones]
     phone_indices, observed = observe_phones(detailed)
     if not phone_indices:
         return phones
 
-    phone_scores = predict_scores(observed, scorer).tolist()
-    likeliest_columns = observed.mean_log_posteriors.argmax(axis=1)
+    scores = predict_scores(observed, scorer)
+    is_score_low = scores < get_error_threshold(scorer)
+    errors = diagnose_phones(observed, is_score_low, fold.labels.index(fold.silence))
+    heard_columns = observed.heard_columns
     for row, phone_index in enumerate(phone_indices):
         phone = phones[phone_index]
-        phone = replace(phone, expected=phone.phone, score=phone_scores[row])
-        if likeliest_columns[row] != observed.expected_columns[row]:
-            phone = replace(phone, heard=symbol_by_label[fold.labels[likeliest_columns[row]]])
+        score = min(scores[row], _MAX_SCORE_WITH_ERROR) if errors[row] else scores[row]
+        phone = replace(phone, expected=phone.phone, score=float(score), error=errors[row])
+        if heard_columns[row] != observed.expected_columns[row]:
+            phone = replace(phone, heard=symbol_by_label[fold.labels[heard_columns[row]]])
         phones[phone_index] = phone
     return phones
+
+
+def _add_insertions(
+    phones: Sequence[ScoredPhone],
+    detailed: DetailedAlignment,
+    fold: OutputSymbols,
+    symbol_by_label: Mapping[str, str],
+) -> list[ScoredPhone]:
+    """Return the alignment's phones with any that the speaker inserted into a word or next to one.
+
+    An inserted phone takes its time from its neighbours. It belongs to the word before it, or to
+    the next word if it follows a pause.
+    """
+    result = list(phones[:1])
+    for phone_index, after in enumerate(phones[1:]):
+        before = result[-1]
+        # Next to a wrong phone, any other sound is part of that error.
+        may_have_insertion = (before.expected or after.expected) and not (
+            before.error or after.error
+        )
+        insertion = find_insertion(detailed, phone_index, fold) if may_have_insertion else None
+        if insertion and before.start < insertion.start and insertion.end < after.end:
+            word_index = after.word_index if before.word_index is None else before.word_index
+            result[-1] = replace(before, end=insertion.start)
+            result.append(
+                _build_added_phone(replace(insertion, word_index=word_index), symbol_by_label)
+            )
+            after = replace(after, start=insertion.end)
+        result.append(after)
+    return result
 
 
 def _build_skipped_phones(
@@ -151,35 +211,47 @@ def _build_skipped_phones(
     """Return the phones of a skipped word. They have no length, and lie at `time`."""
     return [
         ScoredPhone(
-            symbol, time, time, confidence=0.0, word_index=word_index, expected=symbol, score=0.0
+            symbol,
+            time,
+            time,
+            confidence=0.0,
+            word_index=word_index,
+            expected=symbol,
+            score=0.0,
+            error="deletion",
         )
         for symbol in symbols
     ]
 
 
-def _build_added_phones(
-    phones: Sequence[Segment], symbol_by_label: Mapping[str, str]
-) -> list[ScoredPhone]:
-    """Return phones that the speaker added, with symbols in place of their fold labels."""
-    added_phones = []
-    for phone in phones:
-        symbol = symbol_by_label[phone.phone]
-        added_phones.append(
-            ScoredPhone(symbol, phone.start, phone.end, phone.confidence, heard=symbol, score=0.0)
-        )
-    return added_phones
+def _build_added_phone(phone: Segment, symbol_by_label: Mapping[str, str]) -> ScoredPhone:
+    """Return a phone that the speaker added, with a symbol in place of its fold label."""
+    symbol = symbol_by_label[phone.phone]
+    fields = vars(phone) | {"phone": symbol}
+    return ScoredPhone(**fields, heard=symbol, score=0.0, error="insertion")
 
 
-def _score_words(words: Sequence[Word], phones: Sequence[ScoredPhone]) -> list[Word]:
-    """Give each word the mean score of its expected phones, or 0 if it has none."""
-    scores_by_word: list[list[float]] = [[] for _ in words]
+def _score_words(words: Sequence[Word], phones: Sequence[ScoredPhone]) -> list[ScoredWord]:
+    """Give each word its verdict, and the mean score of its expected phones or 0 if it has none.
+
+    A word also takes the times of its phones, which an inserted phone may have changed.
+    """
+    phones_by_word: list[list[ScoredPhone]] = [[] for _ in words]
     for phone in phones:
-        if phone.expected and phone.word_index is not None and phone.score is not None:
-            scores_by_word[phone.word_index].append(phone.score)
-    return [
-        replace(word, score=fmean(phone_scores) if phone_scores else 0.0)
-        for word, phone_scores in zip(words, scores_by_word, strict=True)
-    ]
+        if phone.word_index is not None:
+            phones_by_word[phone.word_index].append(phone)
+
+    scored_words = []
+    for word, word_phones in zip(words, phones_by_word, strict=True):
+        scores = [phone.score or 0.0 for phone in word_phones if phone.expected]
+        if scores:
+            start, end = word_phones[0].start, word_phones[-1].end
+            word = replace(word, start=start, end=end, score=fmean(scores))
+        else:
+            word = replace(word, score=0.0)
+        is_correct = bool(scores) and not any(phone.error for phone in word_phones)
+        scored_words.append(ScoredWord(**vars(word), correct=is_correct))
+    return scored_words
 
 
 def _find_added_speech(

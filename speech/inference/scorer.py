@@ -10,6 +10,7 @@ benchmarks/fit_scorer.py trains. It is stored as these arrays:
     first_bias        (networks, 1, hidden)
     last              (networks, hidden, 1)          The weights of the output, with a sigmoid.
     last_bias         (networks, 1, 1)
+    threshold         ()                             A lower score may be an error. It is optional.
 
 score.py measures the phones, and builds the result from their scores.
 """
@@ -19,10 +20,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from speech.inference.records import MIN_GOOD_SCORE
+
 Scorer = Mapping[str, np.ndarray]
 
 # This is added to a posterior before its logarithm is taken, which limits the effect of one frame.
 POSTERIOR_FLOOR = 1e-4
+
+# GOP is low for many right phones, so without a scorer an error needs a far lower score. This value
+# marks about 3% of native speakers' phones for the ready models.
+_GOP_THRESHOLD = 0.025
 
 # Stored scorers were trained with these values, so they must not change.
 _MAX_PHONE_SECONDS = 1
@@ -53,6 +60,11 @@ class PhoneObservations(NamedTuple):
     peak_posteriors: np.ndarray
 
     @property
+    def heard_columns(self) -> np.ndarray:
+        """The column of the likeliest label during each phone."""
+        return self.mean_log_posteriors.argmax(axis=1)
+
+    @property
     def goodness(self) -> np.ndarray:
         """Each phone's GOP: its mean log posterior minus the highest one. The best value is 0."""
         highest = self.mean_log_posteriors.max(axis=1)
@@ -77,6 +89,13 @@ def predict_scores(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
     logits = np.einsum("nph,nho->npo", hidden, scorer["last"]) + scorer["last_bias"]
     network_scores = 0.5 + 0.5 * np.tanh(logits[..., 0] / 2)  # A sigmoid that cannot overflow.
     return network_scores.mean(axis=0)
+
+
+def get_error_threshold(scorer: Scorer) -> float:
+    """Return the score below which a phone is wrong, if the model hears another in its place."""
+    if not scorer:
+        return _GOP_THRESHOLD
+    return float(scorer.get("threshold", MIN_GOOD_SCORE))
 
 
 def compute_features(observed: PhoneObservations) -> np.ndarray:

@@ -122,7 +122,9 @@ class AlignWordsTask(Task[Alignment]):
     def run(self, model: AcousticModel, recording: Recording, transcript: str = "") -> Alignment:
         """Return the times of the transcript's words and of their phones."""
         windows = Windows(model, recording, self.cleaning)
-        aligner = Aligner(windows, stress=self.stress, syllables=self.syllables)
+        aligner = Aligner(
+            windows, windows.model.costs, stress=self.stress, syllables=self.syllables
+        )
         return aligner.align_words(transcript, self.lexicon, self.symbols)
 
     @property
@@ -145,7 +147,7 @@ class AlignPhonesTask(Task[Alignment]):
         """Return exactly the transcript's labels, with their times."""
         labels = transcript.split() if isinstance(transcript, str) else transcript
         windows = Windows(model, recording, self.cleaning)
-        return Aligner(windows).align_phones(labels)
+        return Aligner(windows, windows.model.costs).align_phones(labels)
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,9 @@ def find_checkpoint(path: str | Path) -> Path:
     run = _get_enclosing_run(path)
     if path == run.best and run.is_best_missing:
         raise CheckpointError(f"{path}: has been deleted or moved. Restore it, or name {run.last}.")
-    raise CheckpointError(f"{path}: no such file. Name english2, a checkpoint or a run folder.")
+    raise CheckpointError(
+        f"{path}: no such file. Name english2, english-large, a checkpoint or a run folder."
+    )
 
 
 def _find_checkpoint_in_folder(folder: Path) -> Path:

@@ -118,10 +118,19 @@ def _migrate_version_2_to_3(checkpoint: Checkpoint) -> Checkpoint:
     return {**checkpoint, "scorer": {}}
 
 
+def _migrate_version_3_to_4(checkpoint: Checkpoint) -> Checkpoint:
+    """Give the model the default costs of alignment.
+
+    The feature settings that version 4 added are off by default, so the config needs no change.
+    """
+    return {**checkpoint, "costs": {}}
+
+
 # Each function returns a new dict, and does not change the one that it is given.
 _MIGRATIONS: list[Callable[[Checkpoint], Checkpoint]] = [
     _migrate_version_1_to_2,
     _migrate_version_2_to_3,
+    _migrate_version_3_to_4,
 ]
 
 FORMAT_VERSION = 1 + len(_MIGRATIONS)

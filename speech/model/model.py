@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from speech.audio import SAMPLE_RATE, FrameGrid
+from speech.decoding.costs import Costs
 from speech.decoding.decoder import Decoder
 from speech.decoding.settings import DecoderSettings
 from speech.devices import disable_tf32
@@ -61,6 +62,7 @@ class Model:
     wideband: bool = True
     # The weights of a pronunciation scorer, which rates how well phones were said. Usually empty.
     scorer: dict[str, np.ndarray] = field(default_factory=dict)
+    costs: Costs = field(default_factory=Costs)  # Of forced alignment with this model.
 
     def __post_init__(self) -> None:
         # Decoding needs the frame rate, to limit the number of phones in a hypothesis.
@@ -125,8 +127,8 @@ class Model:
         A lack of memory raises a SpeechError, after which the model can still be used.
         """
         with translate_inference_memory_errors():
-            features = self.extractor(samples).cpu().numpy()
-            return self.log_probs([features[first_frame * self.frame_stride :]])[0]
+            features = self.extractor.extract_from(samples, first_frame * self.frame_stride)
+            return self.log_probs([features.cpu().numpy()])[0]
 
     def with_decoder(self, settings: DecoderSettings) -> "Model":
         """Return a model that shares this one's weights, and has a new decoder with `settings`.
@@ -169,6 +171,7 @@ class Model:
             "phones": list(self.inventory.phones),
             "decoder": self.decoder.state_dict(torch.from_numpy),  # Its arrays become tensors.
             "scorer": {key: torch.from_numpy(array) for key, array in self.scorer.items()},
+            "costs": self.costs.list_changes(),
         }
 
     @classmethod
@@ -211,6 +214,7 @@ class Model:
             head = _restore_head(checkpoint, source)
             decoder = _restore_decoder(checkpoint, head)
             scorer = {key: tensor.numpy() for key, tensor in checkpoint["scorer"].items()}
+            costs = replace(Costs(), **from_plain_data(dict[str, float], checkpoint["costs"]))
 
         # This is outside the block above, as a missing encoder is not a fault of the checkpoint.
         if encoder:
@@ -222,7 +226,7 @@ class Model:
 
         network.to(device).eval()
         head.to(device).eval()
-        return cls(extractor, cmvn, network, head, decoder, wideband, scorer)
+        return cls(extractor, cmvn, network, head, decoder, wideband, scorer, costs)
 
 
 @contextmanager

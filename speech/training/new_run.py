@@ -8,7 +8,7 @@ A model is built in two stages. An `InitialModel` holds the parts that need no t
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from speech.data.corpora.utterance import Utterance, sample_evenly
 from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
+from speech.decoding.costs import Costs
 from speech.decoding.decoder import Decoder
 from speech.errors import require
 from speech.features.build import build_extractor
@@ -68,6 +69,7 @@ class InitialModel:
         cmvn: The mean and variance normalisation that the weights were trained with, if known.
         ancestors: The corpora that the weights were trained on.
         pretraining_steps: The steps for which they were trained.
+        costs: The costs of alignment that were fitted for them.
     """
 
     extractor: FeatureExtractor
@@ -76,6 +78,7 @@ class InitialModel:
     cmvn: CMVN | None
     ancestors: list[dict[str, Any]]
     pretraining_steps: int = 0
+    costs: Costs = field(default_factory=Costs)
 
 
 class NewRun:
@@ -185,6 +188,7 @@ def initialise_from_model(
         source.cmvn,
         list_ancestors(checkpoint),
         pretraining_steps=checkpoint["run"]["step"],
+        costs=source.costs,
     )
 
 
@@ -220,6 +224,7 @@ def build_model(
         initial.head.to(device),
         estimate_decoder(config, initial, targets),
         is_trained_on_wideband_only(targets.utterances, config.augment),
+        costs=initial.costs,
     )
 
 

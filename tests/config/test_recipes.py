@@ -29,9 +29,9 @@ def test_every_recipe_takes_a_step(speech, base_arguments, recipe, request):
         "trainer.batch_seconds=null",
         "augment.variants=1",
     ]
-    if "wav2vec2" in recipe or "finetune" in recipe:
+    if "wav2vec2" in recipe or "finetune" in recipe or recipe == "english_large":
         options += [f"features.encoder={request.getfixturevalue('tiny_encoder')}"]
-    if recipe == "english2":  # One small folder stands in for its three downloads.
+    if recipe in ("english2", "english_large"):  # One folder stands in for their three downloads.
         layouts.as_folder(Path("more"), request.getfixturevalue("test_split"))
         options += ["~data.others.accents", "augment.sound_folder=more", "realign.rounds=2"]
         options += ["data.others.learners.root=more", "data.others.learners.source=folder"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from praatio import textgrid
 
-from benchmarks.fit_scorer import fit_scorer
+from benchmarks.fit_scorer import Example, fit_scorer
 from speech.audio import SAMPLE_RATE
 from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations, predict_scores
 from speech.text.arpabet import remove_stress
@@ -133,7 +133,7 @@ def generate_scored_prompt(rng):
         mean_log_posteriors=log_posteriors,
         peak_posteriors=np.exp(log_posteriors),
     )
-    return observed, np.where(expected_columns == 0, np.exp(observed.goodness), 1.0)
+    return Example(observed, np.where(expected_columns == 0, np.exp(observed.goodness), 1.0))
 
 
 @pytest.mark.slow
@@ -141,11 +141,11 @@ def test_a_fitted_scorer_agrees_with_listeners_better_than_plain_goodness():
     rng = np.random.default_rng(0)
     fitted_scorer = fit_scorer([generate_scored_prompt(rng) for _ in range(500)])
     test_prompts = [generate_scored_prompt(rng) for _ in range(30)]
-    listener_scores = np.concatenate([prompt_scores for _, prompt_scores in test_prompts])
+    listener_scores = np.concatenate([prompt.targets for prompt in test_prompts])
 
     def correlate_with_listeners(scorer):
         predictions = np.concatenate(
-            [predict_scores(observed, scorer) for observed, _ in test_prompts]
+            [predict_scores(prompt.observations, scorer) for prompt in test_prompts]
         )
         return np.corrcoef(predictions, listener_scores)[0, 1]
 

@@ -12,6 +12,8 @@ from speech import load_config
 from speech.data.corpora.corpus import read_corpus
 from speech.data.corpora.formats.timit_tree import GENERATED_MARKER, find_timit_tree
 from speech.data.corpora.splits import split_speakers
+from speech.decoding.costs import Costs
+from speech.inference.acoustic_model import ModelSource
 from speech.model import migrations
 from speech.model.checkpoint import load_checkpoint
 
@@ -80,3 +82,18 @@ def test_the_inventory_is_read_from_the_checkpoint(speech, trained_run, test_spl
     checkpoint["inventory"]["folds"]["ipa"]["h#"] = "‖"
     torch.save(checkpoint, "edited.pt")
     assert "‖" in speech("transcribe", "edited.pt", test_split[0].audio, "--phones", "ipa").out
+
+
+@pytest.mark.slow
+def test_a_models_own_costs_are_kept_by_export_and_fine_tuning(speech):
+    run = FIXTURES / "version4/run"
+    assert ModelSource(run).load().costs == Costs(gap=21)
+    assert ModelSource(FIXTURES / "version3/run").load().costs == Costs()
+
+    speech("export", run, "--out", "model.onnx")
+    assert ModelSource("model.onnx").load().costs == Costs(gap=21)
+
+    options = ["data=synthetic", f"data.root={FIXTURES / 'version1/corpus'}", "report=false"]
+    speech("train", f"init_from={run}", *options, "trainer.max_steps=1", "hydra.run.dir=tuned")
+    speech("train", "resume=tuned", "trainer.max_steps=2")
+    assert read_last("tuned")["costs"] == {"gap": 21}

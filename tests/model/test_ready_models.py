@@ -15,7 +15,6 @@ from benchmarks.alignment import ScoredCase, generate_edited_cases, judge_alignm
 from benchmarks.english import ProjectModel, measure_accuracy
 from speech import Recognizer, SpeechError, evaluate, load_config
 from speech.audio.reading import read_audio
-from speech.decoding.costs import Costs
 from speech.evaluation.settings import INCIDENTAL_SETTINGS, normalise_setting_key
 from speech.inference.acoustic_model import ModelSource
 from speech.model.checkpoint import find_checkpoint, load_checkpoint, save_checkpoint
@@ -221,7 +220,7 @@ def count_outcomes(real_data):
     def count(edit_kind):
         outcomes = Counter()
         for case in generate_edited_cases(utterances, edit_kind, 10, seed=5):
-            alignment = ScoredCase(model, case).align(Costs(), lexicon)
+            alignment = ScoredCase(model, case).align(model.costs, lexicon)
             outcomes += judge_alignment(case, alignment)
         return outcomes
 

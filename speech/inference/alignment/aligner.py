@@ -30,7 +30,7 @@ What still grows with the length is small: a few numbers for each frame, the gra
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ from speech.decoding.forced import Band, expand_to_frames, force_align
 from speech.decoding.graph import NO_TOKEN, Graph, build_phone_graph, build_word_graph
 from speech.decoding.pruning import ExpectedPhones, TokenBand, list_expected_phones, prune_search
 from speech.errors import AlignmentError
-from speech.inference.alignment import doubts, tiers
+from speech.inference.alignment import doubts, prompts, tiers
 from speech.inference.alignment.emissions import (
     EXTRA_CLASS_COUNT,
     Emissions,
@@ -100,13 +100,13 @@ class Aligner:
 
     Attributes:
         windows: The recording, with the model that runs on it.
-        costs: The costs of pauses, gaps, skipped words and so on.
+        costs: The costs of pauses, gaps, skipped words and so on, such as the model's own.
         stress: Whether the labels of vowels show their stress.
         syllables: Whether the result has a tier of syllables.
     """
 
     windows: Windows
-    costs: Costs = field(default_factory=Costs)
+    costs: Costs
     stress: bool = False
     syllables: bool = False
 
@@ -154,11 +154,15 @@ class Aligner:
                 # The model may be poor at this speech, so try a graph without skips and gaps.
                 strict_graph = build_word_graph(kept_tokens, inventory, STRICT_COSTS)
                 path = self._search(strict_graph, emissions, kept_indices, bands) or path
+            if self.costs.are_for_prompt:
+                path = prompts.align_substituted_words(path, tokens, emissions, self.windows.model)
 
             # 6. The path becomes segments, with refined boundaries and measures of their fit.
             segments = measure_segments(path, emissions)
             if is_model_labelled:
                 segments = remove_invented_words(segments, emissions)
+            if self.costs.are_for_prompt:
+                segments = prompts.remove_silent_words(segments, emissions)
 
             # 7. The segments become the result: words, phones, syllables and doubts.
             detailed = self._build_word_result(tokens, segments, emissions, symbols)
@@ -214,12 +218,10 @@ class Aligner:
         )
         if best_path is None:
             return None
-        token_indices = np.array(graph.token_by_unit)[best_path.units]
-        has_token = token_indices != NO_TOKEN
-        token_indices[has_token] = kept_indices[token_indices[has_token]]
-        return AlignedPath(
-            graph, best_path.units, token_indices, best_path.starts, best_path.column_by_frame
-        )
+        path = AlignedPath.describe(best_path, graph)
+        has_token = path.token_indices != NO_TOKEN
+        path.token_indices[has_token] = kept_indices[path.token_indices[has_token]]
+        return path
 
     def _build_word_result(
         self,

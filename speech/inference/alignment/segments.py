@@ -13,6 +13,7 @@ measured in the model's scoring fold, the phone set in which errors are counted,
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ import numpy as np
 from speech.audio import SAMPLE_RATE
 from speech.audio.vad import find_runs
 from speech.decoding.boundaries import refine_starts, sharpen_boundaries
-from speech.decoding.forced import expand_to_frames, mean_over_runs
+from speech.decoding.forced import BestPath, expand_to_frames, mean_over_runs
 from speech.decoding.graph import NO_TOKEN, Graph, PhoneOrigin
 from speech.inference.alignment.emissions import Emissions, FrameTable
 from speech.text.inventory import OutputSymbols
@@ -37,21 +38,39 @@ _MIN_PHONES_PER_SECOND = 3.0
 
 
 class AlignedPath(NamedTuple):
-    """The best path through a graph, with the transcript's token for each unit on it.
+    """The best path through a graph. Each array but the last has an entry for each unit on it.
 
     Attributes:
         graph: The graph that was searched.
-        units: The graph's units on the path, in order.
-        token_indices: For each of them, an index into the transcript's tokens, or NO_TOKEN.
-        starts: For each of them, its first frame.
+        classes: The unit's class in the graph.
+        origins: The phone of the dictionary that the unit stands for, or None.
+        token_indices: An index into the transcript's tokens, or NO_TOKEN.
+        is_substitute: Whether the unit stands for other speech in the place of its token.
+        starts: The unit's first frame.
         column_by_frame: For each frame, the column of the emissions that the path uses.
     """
 
     graph: Graph
-    units: np.ndarray
+    classes: np.ndarray
+    origins: list[PhoneOrigin | None]
     token_indices: np.ndarray
+    is_substitute: np.ndarray
     starts: np.ndarray
     column_by_frame: np.ndarray
+
+    @classmethod
+    def describe(cls, best_path: BestPath, graph: Graph) -> "AlignedPath":
+        """Return what the graph says about the units on a path that a search has found in it."""
+        units = best_path.units.tolist()
+        return cls(
+            graph,
+            classes=np.array([graph.units[unit].phone for unit in units]),
+            origins=[graph.origin_by_unit.get(unit) for unit in units],
+            token_indices=np.array([graph.token_by_unit[unit] for unit in units]),
+            is_substitute=np.array([unit in graph.substitute_units for unit in units]),
+            starts=best_path.starts,
+            column_by_frame=best_path.column_by_frame,
+        )
 
 
 @dataclass(frozen=True)
@@ -85,7 +104,7 @@ class Segments:
     def __len__(self) -> int:
         return len(self.starts)
 
-    @property
+    @cached_property
     def ends(self) -> np.ndarray:
         """The frame after each segment."""
         return np.append(self.starts[1:], len(self.frame_scores))
@@ -110,7 +129,7 @@ def measure_segments(path: AlignedPath, emissions: Emissions) -> Segments:
     inventory = emissions.inventory
     starts = path.starts
     frame_count = len(emissions.scores)
-    classes = np.array([graph.units[unit].phone for unit in path.units])
+    classes = path.classes
     frame_classes = expand_to_frames(classes, starts, frame_count)
     # The graph's extra classes have no posteriors, so they take those of silence.
     phones = np.where(classes < len(inventory), classes, inventory.silence)
@@ -125,7 +144,7 @@ def measure_segments(path: AlignedPath, emissions: Emissions) -> Segments:
     return Segments(
         classes=classes,
         token_indices=path.token_indices,
-        origins=[graph.origin_by_unit.get(unit) for unit in path.units],
+        origins=path.origins,
         starts=starts,
         refined_starts=_refine_boundaries(phones, starts, emissions),
         confidences=mean_over_runs(measures.confidences, starts),
@@ -211,12 +230,20 @@ def remove_invented_words(segments: Segments, emissions: Emissions) -> Segments:
     """Replace words with silence where the free phone loop finds no speech.
 
     A model such as Whisper writes words for silence and for music, and the search can place such
-    words on musical notes. Adjacent segments without a token become one, which keeps the measures
-    of the first. `frame_scores` stays as it is, so a removed word's only doubt is "not spoken".
+    words on musical notes.
     """
     is_invented = _find_invented_segments(segments, emissions)
-    token_indices = np.where(is_invented, NO_TOKEN, segments.token_indices)
-    classes = np.where(is_invented, emissions.inventory.silence, segments.classes)
+    return replace_with_silence(segments, is_invented, emissions.inventory.silence)
+
+
+def replace_with_silence(segments: Segments, is_replaced: np.ndarray, silence: int) -> Segments:
+    """Return the segments, with the class `silence` and no token where `is_replaced` is true.
+
+    Adjacent segments without a token become one, which keeps the measures of the first.
+    `frame_scores` stays as it is, so a removed word's only doubt is "not spoken".
+    """
+    token_indices = np.where(is_replaced, NO_TOKEN, segments.token_indices)
+    classes = np.where(is_replaced, silence, segments.classes)
 
     has_no_token = token_indices == NO_TOKEN
     previous_has_no_token = np.append(False, has_no_token[:-1])

@@ -22,11 +22,13 @@ from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.files import render_page
 from speech.inference.records import (
+    MIN_GOOD_SCORE,
     NOT_SPOKEN,
     AlignmentData,
     AssessmentData,
     Doubt,
     Ignored,
+    ScoredPhone,
     Word,
     select_spoken,
     split_by_speaker,
@@ -37,6 +39,12 @@ _OVERVIEW_BAR_COUNT = 600  # The number of bars in the small waveform of the who
 
 # A word that was not spoken has no sound to play. This much audio on each side is played with it.
 _NOT_SPOKEN_CONTEXT_SECONDS = 1.0
+
+_ERROR_TEXTS = {
+    "substitution": "{heard} in place of {expected}",
+    "deletion": "{expected} left out",
+    "insertion": "{heard} added",
+}
 
 # At 16 kHz, this is a window of 6 ms every 2.5 ms. So short a window gives a wideband spectrogram,
 # which shows formants and bursts.
@@ -61,7 +69,7 @@ class _Span(NamedTuple):
 
 
 class _ShownDoubt(NamedTuple):
-    """A doubt (a span that the user should check) as it is shown. A click plays `playback`."""
+    """A span that the user should check: a doubt or a wrong word. A click plays `playback`."""
 
     start: float
     end: float
@@ -79,7 +87,20 @@ class _TranscriptItem(NamedTuple):
     text: str
     spaced: bool = True
     word: Word | None = None
+    phones: Sequence[ScoredPhone] = ()  # The word's phones that have a pronunciation score.
     ignored: Ignored | None = None
+
+    @property
+    def start(self) -> float:
+        return self.word.start if self.word else 0.0
+
+    @property
+    def end(self) -> float:
+        return self.word.end if self.word else 0.0
+
+    @property
+    def is_spoken(self) -> bool:
+        return self.end > self.start
 
 
 class _Tile(NamedTuple):
@@ -103,7 +124,16 @@ def render_alignment_page(
     if alignment.channel:
         title += f", channel {alignment.channel}"
     distinct_doubts = dict.fromkeys(alignment.doubtful)  # Several speakers may have the same one.
+    doubts = [_describe_doubt(doubt, alignment) for doubt in distinct_doubts]
     speakers = split_by_speaker(alignment)
+    transcripts = {name: _list_transcript_items(part) for name, part in speakers.items()}
+    errors = [
+        _describe_errors(item.word, item.phones, speaker)
+        for speaker, items in transcripts.items()
+        for item in items
+        # A word that was not spoken has a doubt already.
+        if item.word and item.is_spoken and any(phone.error for phone in item.phones)
+    ]
     return render_page(
         Path(__file__).with_name("page.html"),
         title=title,
@@ -111,9 +141,11 @@ def render_alignment_page(
         is_scored=isinstance(alignment, AssessmentData),
         warnings=warnings,
         speakers=speakers,
-        transcripts={name: _list_transcript_items(part) for name, part in speakers.items()},
+        transcripts=transcripts,
+        min_good_score=MIN_GOOD_SCORE,
         select_spoken=select_spoken,
-        doubts=[_describe_doubt(doubt, alignment) for doubt in distinct_doubts],
+        doubts=doubts,
+        places_to_check=sorted([*doubts, *errors]),
         time_axis=[_Span(second, second + 1) for second in range(math.ceil(alignment.duration))],
         overview_heights=_compute_overview_heights(samples),
         tiles=_draw_spectrogram(samples),
@@ -128,12 +160,17 @@ def _list_transcript_items(alignment: AlignmentData) -> list[_TranscriptItem]:
         item = _TranscriptItem(ignored.text, ignored=ignored)
         ignored_items[ignored.next_word_index].append(item)
 
+    phones_by_word = defaultdict(list)
+    for phone in alignment.phones:
+        if isinstance(phone, ScoredPhone) and phone.score is not None:
+            phones_by_word[phone.word_index].append(phone)
+
     items = []
     for index, word in enumerate(alignment.words):
         items += ignored_items[index]
         # A mark after a space, as in "Well ...", is dropped, as the ignored text shows it already.
         text = word.punctuated.partition(" ")[0] or word.text
-        items.append(_TranscriptItem(text, word.spaced, word=word))
+        items.append(_TranscriptItem(text, word.spaced, word, phones_by_word[index]))
     return items + ignored_items[len(alignment.words)]
 
 
@@ -147,6 +184,18 @@ def _describe_doubt(doubt: Doubt, alignment: AlignmentData) -> _ShownDoubt:
     context = _NOT_SPOKEN_CONTEXT_SECONDS if doubt.reason.startswith(NOT_SPOKEN) else 0
     playback = _Span(max(doubt.start - context, 0), min(doubt.end + context, alignment.duration))
     return _ShownDoubt(doubt.start, doubt.end, ", ".join([*speakers, doubt.reason]), playback)
+
+
+def _describe_errors(word: Word, phones: Sequence[ScoredPhone], speaker: str) -> _ShownDoubt:
+    """Return a word with its errors, such as "cat: DH in place of K, T left out"."""
+    errors = [
+        _ERROR_TEXTS[phone.error].format(expected=phone.expected, heard=phone.heard)
+        for phone in phones
+        if phone.error
+    ]
+    label = f"{speaker}, {word.text}" if speaker else word.text
+    span = _Span(word.start, word.end)
+    return _ShownDoubt(*span, f"{label}: {', '.join(errors)}", playback=span)
 
 
 def _compute_overview_heights(samples: np.ndarray) -> list[int]:

@@ -15,6 +15,7 @@ from speech.inference.records import (
     AnnotationData,
     AssessmentData,
     ScoredPhone,
+    ScoredWord,
     Segment,
     Syllable,
     Word,
@@ -98,12 +99,13 @@ def format_phn(annotation: AnnotationData) -> str:
 
 # ---- CSV ----
 
+# Scripts may read a column by its position, so a new one goes at the end of the row.
 _RECORDING_COLUMNS = ("audio", "channel")
 _PHONE_COLUMNS = ("phone", "start", "end", "confidence")
 _WORD_OF_PHONE_COLUMNS = ("word", "word_start", "word_end", "word_score")
 _SCORED_PHONE_COLUMNS = ("expected", "heard", "score")
 _WORD_COLUMNS = ("word", "start", "end", "confidence", "score")
-_LAST_COLUMNS = ("duration", "word_index", "syllable")  # Scripts may read the others by position.
+_POSITION_COLUMNS = ("duration", "word_index", "syllable")
 _SYLLABLE_SEPARATOR = " . "  # as in IPA
 _CSV_DECIMALS = 4
 
@@ -112,8 +114,10 @@ def format_phone_csv(annotation: AnnotationData) -> str:
     """Return a heading, and a row for each phone with its recording, speaker, word and syllable."""
     heading = [*_RECORDING_COLUMNS, "speaker", *_PHONE_COLUMNS, *_WORD_OF_PHONE_COLUMNS]
     if isinstance(annotation, AssessmentData):
-        heading += _SCORED_PHONE_COLUMNS
-    rows: list[Sequence[object]] = [[*heading, *_LAST_COLUMNS]]
+        heading += [*_SCORED_PHONE_COLUMNS, *_POSITION_COLUMNS, "error"]
+    else:
+        heading += _POSITION_COLUMNS
+    rows: list[Sequence[object]] = [heading]
     recording_cells = [annotation.audio, annotation.channel]
     if isinstance(annotation, AlignmentData):
         for speaker, alignment in split_by_speaker(annotation).items():
@@ -131,9 +135,10 @@ def format_phone_csv(annotation: AnnotationData) -> str:
 
 def format_word_csv(alignment: AlignmentData) -> str:
     """Return a heading, and a row for each word with its recording, speaker and syllables."""
-    rows: list[Sequence[object]] = [
-        [*_RECORDING_COLUMNS, "speaker", *_WORD_COLUMNS, *_LAST_COLUMNS]
-    ]
+    heading = [*_RECORDING_COLUMNS, "speaker", *_WORD_COLUMNS, *_POSITION_COLUMNS]
+    if isinstance(alignment, AssessmentData):
+        heading.append("correct")
+    rows: list[Sequence[object]] = [heading]
     recording_cells = [alignment.audio, alignment.channel]
     for speaker, speaker_alignment in split_by_speaker(alignment).items():
         syllables_by_word = _group_syllables_by_word(speaker_alignment)
@@ -141,6 +146,8 @@ def format_word_csv(alignment: AlignmentData) -> str:
             word_cells = [word.text, word.start, word.end, word.confidence, word.score]
             syllables = [syllable.phones for syllable in syllables_by_word[index]]
             last_cells = [word.end - word.start, index, _SYLLABLE_SEPARATOR.join(syllables)]
+            if isinstance(word, ScoredWord):
+                last_cells.append("true" if word.correct else "false")
             rows.append([*recording_cells, speaker, *word_cells, *last_cells])
     return _format_rounded_csv(rows)
 
@@ -168,7 +175,10 @@ def _list_phone_cells(phone: Segment, words: list[Word], syllables: list[Syllabl
     enclosing = (
         syllable.phones for syllable in syllables if syllable.start <= phone.start < syllable.end
     )
-    return [*cells, phone.end - phone.start, phone.word_index, next(enclosing, "")]
+    cells += [phone.end - phone.start, phone.word_index, next(enclosing, "")]
+    if isinstance(phone, ScoredPhone):
+        cells.append(phone.error)
+    return cells
 
 
 def _format_rounded_csv(rows: Iterable[Iterable[object]]) -> str:

@@ -96,7 +96,7 @@ def measure_errors(
             errors[correction] = UtteranceErrors([], [])  # It has only labels such as "?".
             continue
         recording = Recording(correction.utterance.read(), SAMPLE_RATE)
-        aligner = Aligner(Windows(model, recording))
+        aligner = Aligner(Windows(model, recording), model.costs)
         alignment = aligner.align_words(transcript, lexicon, OutputSymbols(model.inventory))
 
         aligned_words = [Interval(word.start, word.end, word.text) for word in alignment.words]

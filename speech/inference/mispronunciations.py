@@ -1,0 +1,100 @@
+"""Mispronunciation detection and diagnosis: which phones were said wrong, and in what way.
+
+    substitution   The model hears another phone, and the score is below a threshold.
+    deletion       The same, but it hears one of the neighbouring phones. Or it hears silence.
+    insertion      It hears a further phone, with great confidence, between two right ones.
+
+A forced alignment gives a few frames even to a phone that was not said, and it takes them from a
+neighbour. That is why a deletion is heard as that neighbour. It gives no frames to an inserted
+phone, so `find_insertion` looks for one in the frames of the phones around it.
+
+Phones are compared in the model's scoring fold, the phone set in which its errors are counted.
+"""
+
+import numpy as np
+
+from speech.audio import SAMPLE_RATE
+from speech.inference.alignment.aligner import DetailedAlignment
+from speech.inference.alignment.emissions import COST_FRAMES_PER_SECOND
+from speech.inference.records import PhoneError, Segment
+from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations
+from speech.text.inventory import OutputSymbols
+
+# An inserted phone must fit its frames better than the aligned phones do, by this many nats for
+# frames of 10 ms. It was chosen on dev speakers, with `python -m benchmarks.mispronunciations`.
+_MIN_INSERTION_GAIN = 35.0
+_MIN_PHONE_SECONDS = 0.03  # The phones around an inserted one keep at least this duration.
+_MAX_INSERTION_REACH_SECONDS = 0.3  # How far it may reach into each, as one may be a long pause.
+
+
+def diagnose_phones(
+    observed: PhoneObservations, is_score_low: np.ndarray, silence_column: int
+) -> list[PhoneError | None]:
+    """Return the error of each observed phone, or None if it was said right."""
+    expected_columns = observed.expected_columns.tolist()
+    errors: list[PhoneError | None] = []
+    for row, heard_column in enumerate(observed.heard_columns.tolist()):
+        if heard_column == silence_column:
+            errors.append("deletion")
+        elif heard_column == expected_columns[row] or not is_score_low[row]:
+            errors.append(None)
+        elif heard_column in expected_columns[max(row - 1, 0) : row + 2]:
+            errors.append("deletion")
+        else:
+            errors.append("substitution")
+    return errors
+
+
+def find_insertion(
+    detailed: DetailedAlignment, phone_index: int, fold: OutputSymbols
+) -> Segment | None:
+    """Return the phone that was said between the alignment's phone `phone_index` and the next.
+
+    Each label is tried in the frames on both sides of their boundary, as far as it fits better
+    there than the aligned phone does. The result is None unless the best one gains enough.
+    """
+    segments = detailed.segments
+    grid = detailed.emissions.grid
+    before, after = detailed.segment_by_phone[phone_index : phone_index + 2]
+    if after != before + 1:  # Sound that the prompt lacks lies between them already.
+        return None
+    frames_per_second = SAMPLE_RATE / grid.hop
+    kept_frames = max(round(_MIN_PHONE_SECONDS * frames_per_second), 1)
+    reach = round(_MAX_INSERTION_REACH_SECONDS * frames_per_second)
+    boundary = segments.starts[after]
+    first_frame = np.clip(segments.starts[before] + kept_frames, boundary - reach, boundary)
+    end_frame = np.clip(segments.ends[after] - kept_frames, boundary, boundary + reach)
+    if first_frame == end_frame:
+        return None
+
+    posteriors = fold.merge(detailed.emissions.posteriors[first_frame:end_frame])
+    scores_before, scores_after = np.split(
+        np.log(posteriors + POSTERIOR_FLOOR), [boundary - first_frame]
+    )
+    column_before = _find_column(segments.classes[before], fold)
+    column_after = _find_column(segments.classes[after], fold)
+    gains_before = _accumulate_gains(scores_before[::-1], column_before)
+    gains_after = _accumulate_gains(scores_after, column_after)
+    gains = gains_before.max(axis=0) + gains_after.max(axis=0)
+    gains[[column_before, column_after, fold.labels.index(fold.silence)]] = 0
+    column = gains.argmax()
+    if gains[column] * COST_FRAMES_PER_SECOND / frames_per_second < _MIN_INSERTION_GAIN:
+        return None
+
+    start = boundary - gains_before[:, column].argmax()
+    end = boundary + gains_after[:, column].argmax()
+    confidence = posteriors[start - first_frame : end - first_frame, column].mean()
+    start_time, end_time = (grid.starts(np.array([start, end])) / SAMPLE_RATE).tolist()
+    return Segment(fold.labels[column], start_time, end_time, float(confidence))
+
+
+def _find_column(graph_class: int, fold: OutputSymbols) -> int:
+    """Return the fold's column for a class of the graph. One that is no phone counts as silence."""
+    label = fold.symbol_by_class[graph_class] if graph_class < len(fold.phones) else None
+    return fold.labels.index(label or fold.silence)
+
+
+def _accumulate_gains(log_posteriors: np.ndarray, aligned_column: int) -> np.ndarray:
+    """Return (frames + 1, labels): what each label gains by taking the first 0, 1, ... frames."""
+    frame_gains = log_posteriors - log_posteriors[:, [aligned_column]]
+    return np.insert(frame_gains.cumsum(axis=0), 0, 0, axis=0)

@@ -11,7 +11,7 @@ It prints the loss after each cost, and then the alignment benchmark's table for
 it prints the fitted values. With `--out`, it also writes a copy of the checkpoint that holds them.
 
 It needs TIMIT or its open sample, and uses no test speaker. docs/how-alignment-works.md has the
-commands that gave the ready models' costs.
+command.
 """
 
 from argparse import ArgumentParser, RawTextHelpFormatter
@@ -36,14 +36,14 @@ from speech.text.lexicon import Lexicon
 
 # These costs keep their values, because the cases have too little of what they are for: a
 # transcriber's habits, a skipped passage, the long vowels of expressive reading, and steady sounds
-# that last for seconds. Only scoring uses `substitution`. The comments in `Costs` explain each.
+# that last for seconds. Only scoring uses `other_word`. The comments in `Costs` explain each.
 UNFITTED_COSTS = (
     "variant",
     "skip_passage",
     "drawn_out_frames",
     "edge_gap",
     "effective_frames_slope",
-    "substitution",
+    "other_word",
 )
 
 _SEED = 1

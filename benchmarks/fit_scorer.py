@@ -13,11 +13,11 @@ more such examples: the sentences and single words of a corpus's dev speakers, w
 prompts and with prompts that differ in one phone (see misreadings.py).
 
 Two figures are printed, from five-fold cross-validation over the speakers: Pearson's correlation
-with the experts on the real prompts, and the median score of a swapped phone, whose target is 0.
+with the experts on the real prompts, and the median score of a wrong phone in the other prompts.
 
-`--calibrate TIMIT_ROOT` sets the score below which a phone may be an error, so that `--marked`
-percent of the phones of TIMIT's train and dev speakers are marked. Nothing is trained on TIMIT.
-docs/pronunciation.md describes the scorers of the ready models.
+`--calibrate TIMIT_ROOT` sets the score below which a phone may be an error, so that at most
+`--marked` percent of the phones of TIMIT's train and dev speakers are marked. Nothing is trained on
+them. docs/pronunciation.md describes the scorers of the ready models.
 """
 
 from argparse import ArgumentParser, RawTextHelpFormatter
@@ -61,7 +61,7 @@ _WEIGHT_DECAY = 0.3
 _DEVIATION_OFFSET = 0.1
 
 _FOLD_COUNT = 5
-_MIN_GOOD_SCORE = 0.7  # A reading is good if none of its phones has a lower score, out of 1.
+_GOOD_READING_SCORE = 0.7  # A reading is good if none of its phones has a lower score, out of 1.
 
 _NATIVE_WORD_COUNT = 800  # The single words that are cut from the native speakers' sentences.
 # The prompts with each kind of error, for each native sentence and for each single word.
@@ -202,7 +202,7 @@ def generate_learner_examples(model: AcousticModel, root: Path) -> Iterator[Exam
     for reading, swapped_reading in zip(readings, swapped_readings, strict=True):
         windows = ScoredCase(model, Case(reading.utterance.read(), words=[]))
         yield _make_learner_example(windows, reading, lexicon)._replace(is_rated=True)
-        if reading.lowest_score >= _MIN_GOOD_SCORE:
+        if reading.lowest_score >= _GOOD_READING_SCORE:
             yield _make_learner_example(windows, swapped_reading, swapped_lexicon)
 
 
@@ -244,6 +244,7 @@ def choose_threshold(
     fold = OutputSymbols(model.inventory, model.inventory.scored_as)
     silence_column = fold.labels.index(fold.silence)
     sentences = [observe(ScoredCase(model, case), " ".join(case.labels), lexicon) for case in cases]
+    sentences = [observations for observations in sentences if len(observations.durations)]
     scores_by_sentence = [predict_scores(observations, scorer) for observations in sentences]
 
     def measure_marked_percent(threshold: float) -> float:
@@ -272,13 +273,16 @@ def main() -> None:
 
     checkpoint = load_checkpoint(options.checkpoint)
     model = ModelSource(options.checkpoint).load()
+    if not set(CMUDICT_PHONES) <= set(model.inventory.phones):
+        parser.error("the experts scored CMUdict's phones, so the model must have those.")
     examples = list(generate_learner_examples(model, options.root))
     if options.native:
         examples += generate_native_examples(model, options.native)
     # An example has no phones if the alignment skipped every word.
     examples = [example for example in examples if len(example.targets)]
 
-    speakers = {example.speaker for example in examples}
+    cases = read_cases(options.calibrate, ["dev", "train"], model) if options.calibrate else []
+    speakers = {example.speaker for example in examples} | {case.speaker for case in cases}
     shared_speakers = speakers & set(checkpoint["run"]["corpus"]["train_speakers"])
     if shared_speakers:
         parser.error(
@@ -286,8 +290,7 @@ def main() -> None:
         )
     print(f"On speakers that are left out: {describe_cross_validation(examples)}")
     scorer = dict(fit_scorer(examples))
-    if options.calibrate:
-        cases = read_cases(options.calibrate, ["dev", "train"], model)
+    if cases:
         threshold = choose_threshold(model, scorer, cases, options.marked)
         print(f"A phone may be an error below the score {threshold}")
         scorer["threshold"] = np.array(threshold, np.float32)

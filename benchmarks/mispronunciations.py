@@ -15,7 +15,7 @@ Right words marked     The words of the true prompt that are not `correct`.
 Deletions marked       The prompt's word has one phone more, and that phone is marked.
 Insertions marked      The prompt's word has one phone less, and the word is not `correct`.
 
-The second table is for whole words in sentences, which have at least four phones.
+The second table is for mistakes of a whole word in a sentence. That word has at least four phones.
 
 Wrong word marked      One word of the prompt is replaced by another. It is not `correct`.
 Wrong word in place    Its start and end are within 100 ms of those of the word that was spoken.
@@ -150,7 +150,13 @@ def print_percentages(
 ) -> None:
     """Print one of the two tables."""
     rows = [
-        [name, *(f"{100 * counts[part] / counts[whole]:.1f}" for part, whole in columns.values())]
+        [
+            name,
+            *(
+                f"{100 * counts[part] / max(counts[whole], 1):.1f}"
+                for part, whole in columns.values()
+            ),
+        ]
         for name, counts in counts_by_row.items()
     ]
     print_table(["Speech", *columns], rows)
@@ -162,7 +168,9 @@ def main() -> None:
     parser.add_argument("roots", type=Path, nargs="+", help="the folders of the corpora")
     parser.add_argument("--checkpoint", default="english2", help="the model to measure")
     parser.add_argument("--split", nargs="+", default=["test"])
-    parser.add_argument("--count", type=int, default=600, help="about the changed phones of a row")
+    parser.add_argument(
+        "--count", type=int, default=600, help="roughly the changed phones in a row"
+    )
     parser.add_argument("--word-count", type=int, default=100, help="the prompts of each kind")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

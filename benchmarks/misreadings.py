@@ -1,8 +1,9 @@
 """Prompts that differ from what a native speaker said, as if the speaker had misread them.
 
-The audio stays as it is. One word of the prompt is replaced by another word of CMUdict, so the
-mistake is known exactly. With the prompt "gun" for a spoken "done", the speaker has substituted D
-for G. mispronunciations.py measures with such prompts, and fit_scorer.py trains on them.
+The audio stays as it is. One word of the prompt is replaced by another word of CMUdict, which
+differs in one phone from the first pronunciation of the spoken word. With the prompt "gun" for a
+spoken "done", the speaker has substituted D for G. mispronunciations.py measures with such prompts,
+and fit_scorer.py trains on them.
 """
 
 import functools
@@ -17,6 +18,7 @@ from benchmarks.cases import Case
 from speech.inference.records import PhoneError
 from speech.text.arpabet import CMUDICT_PHONES, VOWELS, remove_stress
 from speech.text.dictionary import Pronunciation, load_cmudict
+from speech.text.front_end import HESITATION
 from speech.text.label_files import Interval
 
 # Shorter words are mostly function words, which are too reduced in a sentence to stand alone.
@@ -106,12 +108,13 @@ def _index_words() -> dict[Pronunciation, list[str]]:
     """Return CMUdict's plain words by their phones.
 
     Only words with one pronunciation are used, so that it is certain which phone is wrong. A word
-    without a vowel letter may be an abbreviation, which has further readings.
+    without a vowel letter may be an abbreviation, and like a hesitation it has further readings.
     """
     words_by_phones = defaultdict(list)
     for word in load_cmudict():
         pronunciations = set(list_pronunciations(word))
-        if word.isalpha() and len(pronunciations) == 1 and set(word) & set("aeiouy"):
+        is_plain = word.isalpha() and set(word) & set("aeiouy") and not HESITATION.fullmatch(word)
+        if is_plain and len(pronunciations) == 1:
             words_by_phones[pronunciations.pop()].append(word)
     return dict(words_by_phones)
 

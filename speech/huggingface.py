@@ -119,7 +119,7 @@ def _is_cached_as_absent(name: str, filename: str) -> bool:
 
 
 def _announce_download(name: str) -> None:
-    """Log the download, if the cache has no weights for the model `name` and Hugging Face has."""
+    """Log that the weights of the model `name` will be downloaded, unless they are in the cache."""
     if any(_find_cached_file(name, filename) for filename in _WEIGHT_FILES):
         return
     hub = _import_hub()
@@ -128,8 +128,8 @@ def _announce_download(name: str) -> None:
         byte_count = hub.get_hf_file_metadata(hub.hf_hub_url(name, filename)).size
     except Exception:  # There are no weights, no network or no access. Loading reports the cause.
         return
-    is_index = filename.endswith(".index.json")
-    size = "in several files" if is_index else tqdm.format_sizeof(byte_count, "B")
+    is_size_known = byte_count and not filename.endswith(".index.json")
+    size = tqdm.format_sizeof(byte_count, "B") if is_size_known else "size unknown"
     logger.info("Downloading %s from Hugging Face (%s). Later runs use this copy.", name, size)
 
 

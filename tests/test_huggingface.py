@@ -126,7 +126,7 @@ def test_weights_in_several_files_are_announced_without_a_size(hub, caplog):
     encoder.save_pretrained(hub.folder, max_shard_size="10KB")
     with suppress(ConfigError):  # The fake hub cannot list the files of the repository.
         load_encoder(MODEL_ID)
-    assert f"{ANNOUNCEMENT} (in several files)" in caplog.text
+    assert f"{ANNOUNCEMENT} (size unknown)" in caplog.text
 
 
 def test_cached_weights_in_the_pytorch_format_need_no_network(hub, caplog):

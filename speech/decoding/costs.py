@@ -6,13 +6,14 @@ graph.py shows which arc of the graph has which cost.
 import math
 from dataclasses import asdict, dataclass, replace
 
-# They were chosen on dev speakers, by the last table of `python -m benchmarks.mispronunciations`.
+# The costs that `Costs.for_prompt` replaces. They were chosen by the second table of
+# `python -m benchmarks.mispronunciations --split dev train`.
 _PROMPT_COSTS = {
     "skip_start": 5.0,
     "skip_per_token": 25.0,
     "skip_passage": 300.0,
     "skip_edge": 300.0,
-    "substitution": 28.0,
+    "other_word": 28.0,
 }
 
 
@@ -23,7 +24,9 @@ class Costs:
     A cost of c nats multiplies a path's probability by exp(-c). A frame here is 10 ms, whatever the
     model's frame rate. `python -m benchmarks.fit_costs` fits the values on transcripts with known
     mistakes, to leave a user the fewest places to correct. The others are marked "not fitted".
-    The defaults were fitted for the ready model `english`. A checkpoint may hold other values.
+
+    The defaults were fitted for the ready model `english`, and the comments' examples use them. A
+    model's file stores only the values that differ, so a new default would change every model.
     """
 
     # A phone as transcribers sometimes write it, such as a flap for t. This cost is so small
@@ -63,8 +66,8 @@ class Costs:
     skip_passage: float = 100.0
     # A run of any length that begins or ends the transcript.
     skip_edge: float = 25.0
-    # Other speech in the place of a token. Only the costs of `for_prompt` allow it.
-    substitution: float = math.inf
+    # Other speech in the place of a token. Only `for_prompt` allows it. It is not fitted.
+    other_word: float = math.inf
 
     # The next four shape the scores of the frames, in speech/inference/alignment/emissions.py,
     # which also applies `pause_per_frame`, `gap_per_phone` and `gap_per_frame`.
@@ -98,8 +101,8 @@ class Costs:
 
     @property
     def are_for_prompt(self) -> bool:
-        """Whether these are the costs of `for_prompt`, which allow a word to be substituted."""
-        return self.substitution < math.inf
+        """Whether these are the costs of `for_prompt`, which allow another word for a token."""
+        return self.other_word < math.inf
 
     def list_changes(self) -> dict[str, float]:
         """Return the costs that differ from the defaults, by name. A model's file stores these."""

@@ -39,8 +39,8 @@ sentence counts as one mistake of the transcript, and not as many. If a short re
 of its words, the aligner searches again with `STRICT_COSTS`, which allow no skip.
 
 In pronunciation scoring, the transcript is a prompt that the speaker may have misread. Each token
-then has one more branch, its substitute, which matches any speech. So a word for which the speaker
-said another one covers all of that speech. `Costs.for_prompt` has the costs.
+then has one more branch, which matches any speech. So a word for which the speaker said another
+one covers all of that speech. `Costs.for_prompt` has the costs.
 """
 
 import math
@@ -88,12 +88,13 @@ class Graph:
         final_arcs: The arcs with which a path may end.
         token_by_unit: For each unit, the index of its token, or NO_TOKEN.
         origin_by_unit: The dictionary phone of each unit that has one, by the unit's index.
-        substitute_units: The units that stand for other speech in the place of their token.
+        other_word_units: The units that stand for other speech in the place of their token.
         first_unit_by_token: For each token, its first unit. The pause and the gap before a token
             count as its units. `build_phone_graph` adds one entry after the last token's.
         pause_class, gap_class, unreadable_class: Three classes that follow the inventory's phones
             in the scores. The last one stands for spoken noise (`spn`) in a model without that
-            phone. Like a gap, it matches any sound.
+            phone, and for another word in the place of a prompt's. Like a gap, it matches any
+            sound.
     """
 
     def __init__(self, inventory: Inventory, costs: Costs) -> None:
@@ -106,7 +107,7 @@ class Graph:
         self.final_arcs: list[Arc] = []
         self.token_by_unit: list[int] = []
         self.origin_by_unit: dict[int, PhoneOrigin] = {}
-        self.substitute_units: set[int] = set()
+        self.other_word_units: set[int] = set()
         self.first_unit_by_token: list[int] = []
 
     def add_unit(
@@ -150,17 +151,17 @@ class Graph:
             exits += self._add_reading(reading, entries, token_index, joins_exits)
         return exits
 
-    def add_substitute(self, token: Token, arcs: Sequence[Arc], token_index: int) -> list[Arc]:
+    def add_other_word(self, token: Token, arcs: Sequence[Arc], token_index: int) -> list[Arc]:
         """Add a branch that matches any speech in the place of a token, if the costs allow that.
 
         It has a unit for each of the token's phones, so those phones fit into its frames.
         """
         if token.non_speech or not token.readings or not self.costs.are_for_prompt:
             return []
-        exits = _add_cost(arcs, self.costs.substitution)
+        exits = _add_cost(arcs, self.costs.other_word)
         for _ in token.first_phones:
             exits = self.add_unit(self.unreadable_class, exits, token_index)
-            self.substitute_units.update(unit for unit, _ in exits)
+            self.other_word_units.update(unit for unit, _ in exits)
         return exits
 
     def _add_reading(
@@ -320,9 +321,11 @@ def build_word_graph(tokens: Sequence[Token], inventory: Inventory, costs: Costs
         elif not continues_annotation:
             annotation_bypass = arcs
             arcs = _add_cost(arcs, costs.spoken_annotation)
-        arcs = graph.add_token(token, arcs, index) + graph.add_substitute(token, arcs, index)
+        arcs = graph.add_token(token, arcs, index) + graph.add_other_word(token, arcs, index)
 
-    graph.final_arcs = graph.add_optional_edge(arcs + annotation_bypass) + early_finals + skip_exits
+    if costs.are_for_prompt:  # Its last words are skipped one by one, like any others.
+        arcs += skip_exits
+    graph.final_arcs = graph.add_optional_edge(arcs + annotation_bypass) + early_finals
     return graph
 
 

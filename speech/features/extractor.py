@@ -41,6 +41,7 @@ class FeatureExtractor(ABC):
 
     A frame is `planes` consecutive groups of `bins` values each. For a filterbank, the planes are
     the static features, the deltas and the delta-deltas. For an encoder, they are its layers.
+    An encoder with a filterbank has one plane.
     """
 
     settings: FeatureSettings
@@ -68,7 +69,7 @@ class FeatureExtractor(ABC):
         """Return what a checkpoint needs, besides the settings, to reproduce these features."""
 
     def extract_from(self, samples: np.ndarray, first_frame: int) -> Tensor:
-        """Return the features from `first_frame` on. Earlier audio only helps to normalise them."""
+        """Return the features from `first_frame` on. Earlier audio may help to normalise them."""
         return self(samples)[first_frame:]
 
     @property

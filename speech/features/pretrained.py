@@ -43,7 +43,7 @@ _HOOK_LOCK = threading.Lock()
 
 
 class _EncoderExtractor(FeatureExtractor):
-    """What the two extractors share: the frame times, and the preparation of the waveform."""
+    """What `FrozenEncoder` and `EncoderConvolutions` share: frame times and the waveform."""
 
     # Whether the encoder's input is normalised to mean 0 and variance 1. With None, which only an
     # older checkpoint of a FrozenEncoder gives, it is scaled to a speech level of 1 instead.
@@ -216,6 +216,11 @@ class EncoderWithFilterbank(FeatureExtractor):
     def state_dict(self) -> dict[str, Any]:
         """Return what identifies the encoder, and the mel filters."""
         return self._encoder.state_dict() | self._filterbank.state_dict()
+
+    def get_gain_and_tilt_offsets(self) -> np.ndarray:
+        """Return the filterbank's offsets, after zeros for the encoder's values."""
+        parts = (self._encoder, self._filterbank)
+        return np.hstack([part.get_gain_and_tilt_offsets() for part in parts])
 
 
 class EncoderConvolutions(_EncoderExtractor):

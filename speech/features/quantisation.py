@@ -6,11 +6,14 @@ once, and each row of a layer's input is rounded with its own range when it arri
 `quantize_dynamic` is deprecated. It also uses one range for a whole tensor, which would erase the
 quiet frames of an utterance.
 
-`quantise_encoder` replaces three kinds of module in an encoder of the transformers library:
+`quantise_encoder` replaces three kinds of module in a base-size encoder of the transformers
+library:
 
     the linear layers             by `Int8Linear`
     the convolutions              by `Int8Convolutions`, which computes them as linear layers
     the positional convolution    by `ChannelsLastConvolution`, which stays in float32
+
+WavLM's attention reads the weights of its linear layers directly, so it stays in float32 too.
 """
 
 import math
@@ -50,7 +53,8 @@ def quantise_encoder(encoder: Any) -> None:
                 layer = Int8Linear(child.weight, child.bias, _TRANSFORMER_WEIGHT_BITS)
                 setattr(parent, name, layer)
     transformer.pos_conv_embed.conv = ChannelsLastConvolution(transformer.pos_conv_embed.conv)
-    # The base encoders have this norm. The large ones spend most of their time in the transformer.
+    # Base-size encoders have a group norm after the first convolution. Large ones have layer norms,
+    # and keep their convolutions, as they spend most of their time in the transformer.
     if encoder.config.feat_extract_norm == "group":
         encoder.feature_extractor = Int8Convolutions(encoder.feature_extractor)
 
@@ -154,6 +158,7 @@ class Int8Convolutions(nn.Module):
         The norm standardises each channel over the whole utterance. A channel is linear in the
         (frames, kernel_size) `windows`, so its mean and variance follow from theirs. Thus the
         largest tensor of the encoder, which is this layer's output, never exists as a whole.
+        Any bias of the convolution is left out, as the norm would subtract it again.
         """
         filters = self.first_filters.double()
         samples = windows.double()

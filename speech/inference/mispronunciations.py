@@ -2,7 +2,7 @@
 
     substitution   The model hears another phone, and the score is below a threshold.
     deletion       The same, but it hears one of the neighbouring phones. Or it hears silence.
-    insertion      It hears a further phone, with great confidence, between two right ones.
+    insertion      It hears a further phone, with great confidence, next to a right one.
 
 A forced alignment gives a few frames even to a phone that was not said, and it takes them from a
 neighbour. That is why a deletion is heard as that neighbour. It gives no frames to an inserted
@@ -21,8 +21,10 @@ from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations
 from speech.text.inventory import OutputSymbols
 
 # An inserted phone must fit its frames better than the aligned phones do, by this many nats for
-# frames of 10 ms. It was chosen on dev speakers, with `python -m benchmarks.mispronunciations`.
+# frames of 10 ms. It was chosen with `python -m benchmarks.mispronunciations --split dev train`.
 _MIN_INSERTION_GAIN = 35.0
+# Phones with a longer pause between them are no neighbours. A shorter one may be a stop's closure.
+_MAX_NEIGHBOUR_PAUSE_SECONDS = 0.1
 _MIN_PHONE_SECONDS = 0.03  # The phones around an inserted one keep at least this duration.
 _MAX_INSERTION_REACH_SECONDS = 0.3  # How far it may reach into each, as one may be a long pause.
 
@@ -31,14 +33,22 @@ def diagnose_phones(
     observed: PhoneObservations, is_score_low: np.ndarray, silence_column: int
 ) -> list[PhoneError | None]:
     """Return the error of each observed phone, or None if it was said right."""
-    expected_columns = observed.expected_columns.tolist()
+    expected_columns = observed.expected_columns
+    heard_columns = observed.heard_columns
+    follows_neighbour = observed.pauses <= _MAX_NEIGHBOUR_PAUSE_SECONDS
+    is_heard_as_neighbour = np.zeros(len(expected_columns), bool)
+    is_heard_as_neighbour[1:] = follows_neighbour[1:] & (heard_columns[1:] == expected_columns[:-1])
+    is_heard_as_neighbour[:-1] |= follows_neighbour[1:] & (
+        heard_columns[:-1] == expected_columns[1:]
+    )
+
     errors: list[PhoneError | None] = []
-    for row, heard_column in enumerate(observed.heard_columns.tolist()):
+    for row, heard_column in enumerate(heard_columns):
         if heard_column == silence_column:
             errors.append("deletion")
         elif heard_column == expected_columns[row] or not is_score_low[row]:
             errors.append(None)
-        elif heard_column in expected_columns[max(row - 1, 0) : row + 2]:
+        elif is_heard_as_neighbour[row]:
             errors.append("deletion")
         else:
             errors.append("substitution")
@@ -58,6 +68,13 @@ def find_insertion(
     before, after = detailed.segment_by_phone[phone_index : phone_index + 2]
     if after != before + 1:  # Sound that the prompt lacks lies between them already.
         return None
+    # The graph's extra classes are a pause, a gap, and an unreadable token, which may be any sound.
+    label_by_class = [*fold.symbol_by_class, fold.silence, fold.silence, None]
+    label_before, label_after = (
+        label_by_class[segments.classes[index]] for index in (before, after)
+    )
+    if label_before is None or label_after is None:
+        return None
     frames_per_second = SAMPLE_RATE / grid.hop
     kept_frames = max(round(_MIN_PHONE_SECONDS * frames_per_second), 1)
     reach = round(_MAX_INSERTION_REACH_SECONDS * frames_per_second)
@@ -71,8 +88,8 @@ def find_insertion(
     scores_before, scores_after = np.split(
         np.log(posteriors + POSTERIOR_FLOOR), [boundary - first_frame]
     )
-    column_before = _find_column(segments.classes[before], fold)
-    column_after = _find_column(segments.classes[after], fold)
+    column_before = fold.labels.index(label_before)
+    column_after = fold.labels.index(label_after)
     gains_before = _accumulate_gains(scores_before[::-1], column_before)
     gains_after = _accumulate_gains(scores_after, column_after)
     gains = gains_before.max(axis=0) + gains_after.max(axis=0)
@@ -86,12 +103,6 @@ def find_insertion(
     confidence = posteriors[start - first_frame : end - first_frame, column].mean()
     start_time, end_time = (grid.starts(np.array([start, end])) / SAMPLE_RATE).tolist()
     return Segment(fold.labels[column], start_time, end_time, float(confidence))
-
-
-def _find_column(graph_class: int, fold: OutputSymbols) -> int:
-    """Return the fold's column for a class of the graph. One that is no phone counts as silence."""
-    label = fold.symbol_by_class[graph_class] if graph_class < len(fold.phones) else None
-    return fold.labels.index(label or fold.silence)
 
 
 def _accumulate_gains(log_posteriors: np.ndarray, aligned_column: int) -> np.ndarray:

@@ -123,7 +123,7 @@ class Word:
 
 @dataclass(frozen=True)
 class ScoredWord(Word):
-    """A word of a prompt. It is `correct` if it was spoken, and none of its phones has an error."""
+    """A word of a prompt. It is `correct` if it has scored phones, and none has an error."""
 
     correct: bool = False
 

@@ -8,8 +8,8 @@ The recording is first aligned to the prompt. The result then has four kinds of 
     An added phone             None       the recognised phone  0                insertion
     Silence or spoken noise    None       its label             None             None
 
-mispronunciations.py finds the errors in spoken words, which include the added phones that belong to
-a word. Other added phones are those of longer speech between the words.
+mispronunciations.py finds the errors in spoken words, and single added phones in or next to them.
+Longer added speech is what the aligner reports as not in the transcript.
 
 Phones are compared in the model's scoring fold: the phone set in which errors are counted, such as
 TIMIT's 39 phones. In this file, a "fold label" is a phone in that fold, and a "symbol" is a phone
@@ -55,6 +55,7 @@ from speech.text.lexicon import Lexicon
 
 # The normalised Levenshtein similarity of phones that added speech needs to be reported as a word.
 _MIN_WORD_SIMILARITY = 0.6
+# The scorer may accept a phone that is heard as silence, but no phone with an error is good.
 _MAX_SCORE_WITH_ERROR = MIN_GOOD_SCORE - 0.01
 
 
@@ -81,15 +82,12 @@ def score_pronunciation(
         added_speech = _find_added_speech(detailed, fold, lexicon)
     alignment = detailed.alignment
 
-    # An unspoken word lies at the end of the previous word, which an inserted phone may have moved.
-    end_by_word = {phone.word_index: phone.end for phone in phones}
-    previous_end = 0.0
-    for word_index, word in enumerate(alignment.words):
-        previous_end = end_by_word.get(word_index, previous_end)
+    words = _move_words_to_insertions(alignment.words, phones)
+    for word_index, word in enumerate(words):
         if word.start == word.end:
             labels = _list_fold_labels(detailed.word_tokens[word_index], inventory, fold)
             skipped_symbols = [symbol_by_label[label] for label in labels]
-            phones += _build_skipped_phones(skipped_symbols, previous_end, word_index)
+            phones += _build_skipped_phones(skipped_symbols, word.end, word_index)
 
     added = []
     for speech in added_speech:
@@ -100,7 +98,7 @@ def score_pronunciation(
         added.append(Added(speech.similar_word, phone_text, start, end))
 
     fields: dict[str, Any] = vars(alignment) | {
-        "words": _score_words(alignment.words, phones),
+        "words": _score_words(words, phones),
         "phones": sorted(phones, key=lambda phone: (phone.start, phone.end)),
     }
     return Assessment(**fields, added=added)
@@ -205,6 +203,25 @@ def _add_insertions(
     return result
 
 
+def _move_words_to_insertions(words: Sequence[Word], phones: Sequence[ScoredPhone]) -> list[Word]:
+    """Return the words, with those boundaries moved that lie inside an inserted phone."""
+    moved_words = list(words)
+    for phone in phones:
+        if phone.error != "insertion" or phone.word_index is None:
+            continue
+        word = moved_words[phone.word_index]
+        moved_words[phone.word_index] = replace(
+            word, start=min(word.start, phone.start), end=max(word.end, phone.end)
+        )
+    # A word that has grown takes the time from the next one. An unspoken word moves with it.
+    previous_end = 0.0
+    for index, word in enumerate(moved_words):
+        start = max(word.start, previous_end)
+        previous_end = max(word.end, start)
+        moved_words[index] = replace(word, start=start, end=previous_end)
+    return moved_words
+
+
 def _build_skipped_phones(
     symbols: Sequence[str], time: float, word_index: int
 ) -> list[ScoredPhone]:
@@ -232,10 +249,7 @@ def _build_added_phone(phone: Segment, symbol_by_label: Mapping[str, str]) -> Sc
 
 
 def _score_words(words: Sequence[Word], phones: Sequence[ScoredPhone]) -> list[ScoredWord]:
-    """Give each word its verdict, and the mean score of its expected phones or 0 if it has none.
-
-    A word also takes the times of its phones, which an inserted phone may have changed.
-    """
+    """Give each word its verdict, and the mean score of its expected phones or 0 if it has none."""
     phones_by_word: list[list[ScoredPhone]] = [[] for _ in words]
     for phone in phones:
         if phone.word_index is not None:
@@ -244,11 +258,7 @@ def _score_words(words: Sequence[Word], phones: Sequence[ScoredPhone]) -> list[S
     scored_words = []
     for word, word_phones in zip(words, phones_by_word, strict=True):
         scores = [phone.score or 0.0 for phone in word_phones if phone.expected]
-        if scores:
-            start, end = word_phones[0].start, word_phones[-1].end
-            word = replace(word, start=start, end=end, score=fmean(scores))
-        else:
-            word = replace(word, score=0.0)
+        word = replace(word, score=fmean(scores) if scores else 0.0)
         is_correct = bool(scores) and not any(phone.error for phone in word_phones)
         scored_words.append(ScoredWord(**vars(word), correct=is_correct))
     return scored_words

@@ -28,7 +28,7 @@ Scorer = Mapping[str, np.ndarray]
 POSTERIOR_FLOOR = 1e-4
 
 # GOP is low for many right phones, so without a scorer an error needs a far lower score. This value
-# marks about 3% of native speakers' phones for the ready models.
+# marks about 3% of native speakers' phones for `english2` without its scorer.
 _GOP_THRESHOLD = 0.025
 
 # Stored scorers were trained with these values, so they must not change.

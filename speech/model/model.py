@@ -214,7 +214,7 @@ class Model:
             head = _restore_head(checkpoint, source)
             decoder = _restore_decoder(checkpoint, head)
             scorer = {key: tensor.numpy() for key, tensor in checkpoint["scorer"].items()}
-            costs = replace(Costs(), **from_plain_data(dict[str, float], checkpoint["costs"]))
+            costs = Costs(**from_plain_data(dict[str, float], checkpoint["costs"]))
 
         # This is outside the block above, as a missing encoder is not a fault of the checkpoint.
         if encoder:

@@ -115,6 +115,9 @@ def test_log_mel_frames_are_joined_with_the_encoders_features_at_their_times(tin
     for sample_count in (1, 159, 160, 720):
         assert extractor(samples[:sample_count]).shape == (extractor.frame_count(sample_count), 48)
 
+    gain_offsets, _ = extractor.get_gain_and_tilt_offsets()
+    assert gain_offsets == pytest.approx(8 * [0] + 40 * [np.log(10) / 10])
+
     # In a live stream, only the log-mel energies are normalised with the earlier audio.
     later_frames = extractor.extract_from(samples, first_frame=7)
     torch.testing.assert_close(later_frames[:, :8], extractor(samples[7 * 160 :])[:, :8])

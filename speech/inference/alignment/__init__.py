@@ -4,7 +4,7 @@ Start with aligner.py. It calls the five files after it, in the order of this li
 
     aligner.py      All steps of an alignment, and how their memory stays bounded
     emissions.py    The score of each class in each frame, relative to a free phone loop
-    prompts.py      Words of a prompt for which a speaker said another word, or nothing
+    prompts.py      For scoring only: words for which the speaker said another word, or nothing
     segments.py     The best path as segments, with their boundaries and how well they fit
     doubts.py       The stretches that the user should check
     tiers.py        The result: its words, phones, stress and syllables

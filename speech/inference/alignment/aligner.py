@@ -52,6 +52,7 @@ from speech.inference.alignment.emissions import (
 from speech.inference.alignment.segments import (
     AlignedPath,
     Segments,
+    list_path_units,
     measure_segments,
     remove_invented_words,
 )
@@ -155,14 +156,13 @@ class Aligner:
                 strict_graph = build_word_graph(kept_tokens, inventory, STRICT_COSTS)
                 path = self._search(strict_graph, emissions, kept_indices, bands) or path
             if self.costs.are_for_prompt:
-                path = prompts.align_substituted_words(path, tokens, emissions, self.windows.model)
+                # A word of a prompt may have been misread, or not said at all.
+                path = prompts.revise_path(path, tokens, emissions, self.windows.model)
 
             # 6. The path becomes segments, with refined boundaries and measures of their fit.
             segments = measure_segments(path, emissions)
             if is_model_labelled:
                 segments = remove_invented_words(segments, emissions)
-            if self.costs.are_for_prompt:
-                segments = prompts.remove_silent_words(segments, emissions)
 
             # 7. The segments become the result: words, phones, syllables and doubts.
             detailed = self._build_word_result(tokens, segments, emissions, symbols)
@@ -218,10 +218,8 @@ class Aligner:
         )
         if best_path is None:
             return None
-        path = AlignedPath.describe(best_path, graph)
-        has_token = path.token_indices != NO_TOKEN
-        path.token_indices[has_token] = kept_indices[path.token_indices[has_token]]
-        return path
+        units = list_path_units(best_path, graph, kept_indices.tolist())
+        return AlignedPath(graph, units, best_path.column_by_frame)
 
     def _build_word_result(
         self,

@@ -1,97 +1,89 @@
-"""The two further steps of aligning a prompt, which the speaker may have misread.
+"""Revise the best path for a prompt, which the speaker may have misread.
 
-A speaker may say another word in the place of one of the prompt's. The search then takes the word's
-substitute, which matches any speech (see decoding/graph.py), and `align_substituted_words` divides
-that speech among the word's phones. A speaker may also say nothing. If the search has placed a word
-in the silence, `remove_silent_words` takes it out.
+A speaker may say another word in the place of one of the prompt's. The search then takes a branch
+of the graph that matches any speech (see decoding/graph.py). Scoring needs the times of the
+prompt's own phones, so that speech is divided among them. A speaker may also say nothing. If the
+search has placed a word in the silence, that word is taken out.
 """
 
+import itertools
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 
-from speech.audio.vad import find_runs
 from speech.decoding.forced import START, Arc, force_align
 from speech.decoding.graph import NO_TOKEN, Graph
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.emissions import EXTRA_CLASS_COUNT, Emissions, list_pause_classes
-from speech.inference.alignment.segments import AlignedPath, Segments, replace_with_silence
+from speech.inference.alignment.segments import AlignedPath, PathUnit, list_path_units
 from speech.text.front_end import Token
 
-# A segment is silent if the mean posterior of the pauses is above this.
+# A unit is silent if the mean posterior of the pauses is above this.
 _MIN_SILENT_POSTERIOR = 0.5
 
 
-def align_substituted_words(
+def revise_path(
     path: AlignedPath, tokens: Sequence[Token], emissions: Emissions, model: AcousticModel
 ) -> AlignedPath:
-    """Return the path with the phones of each substituted word in the frames of its substitute.
+    """Return the path with phones for each word that was misread, and without silent words."""
+    path = _align_misread_words(path, tokens, emissions, model)
+    return _remove_silent_words(path, emissions)
 
-    Consecutive substitutes are aligned together, as the boundaries between them are arbitrary.
+
+def _align_misread_words(
+    path: AlignedPath, tokens: Sequence[Token], emissions: Emissions, model: AcousticModel
+) -> AlignedPath:
+    """Align the phones of each word to the other speech that the path has in its place.
+
+    Consecutive words are aligned together, as the path's boundaries between them are arbitrary.
     """
-    ends = np.append(path.starts[1:], len(path.column_by_frame))
-    parts = []
-    next_unit = 0
-    for first_unit, end_unit in find_runs(path.is_substitute):
+    min_durations = model.decoder.durations(others=EXTRA_CLASS_COUNT)
+    units = []
+    column_by_frame = path.column_by_frame.copy()
+    for is_other_word, group in itertools.groupby(path.units, attrgetter("is_other_word")):
+        run = list(group)
+        if not is_other_word:
+            units += run
+            continue
+        token_indices = sorted({unit.token_index for unit in run})
         graph = Graph(model.inventory, path.graph.costs)
         arcs: list[Arc] = [(START, 0.0)]
-        for token_index in np.unique(path.token_indices[first_unit:end_unit]).tolist():
-            arcs = graph.add_token(tokens[token_index], arcs, token_index)
-        start_frame = path.starts[first_unit]
-        scores = emissions.scores[start_frame : ends[end_unit - 1]]
-        min_durations = model.decoder.durations(others=EXTRA_CLASS_COUNT)
+        for graph_token, token_index in enumerate(token_indices):
+            arcs = graph.add_token(tokens[token_index], arcs, graph_token)
+
+        frames = slice(run[0].start, run[-1].end)
+        scores = emissions.scores[frames]
         best_path = force_align(scores, graph.units, arcs, min_durations, model.head.states)
-        assert best_path is not None, "A substitute has a unit for each phone of its token."
-        words = AlignedPath.describe(best_path, graph)
-
-        parts.append(_select_units(path, next_unit, first_unit))
-        parts.append(words._replace(starts=start_frame + words.starts))
-        next_unit = end_unit
-    parts.append(_select_units(path, next_unit, len(path.starts)))
-    return _join_paths(parts)
+        assert best_path is not None, "The run has a unit for each phone of its tokens."
+        units += list_path_units(best_path, graph, token_indices, frames.start)
+        column_by_frame[frames] = best_path.column_by_frame
+    return AlignedPath(path.graph, units, column_by_frame)
 
 
-def _select_units(path: AlignedPath, first_unit: int, end_unit: int) -> AlignedPath:
-    """Return a part of a path, which may be empty. Its starts still count from the same frame."""
-    units = slice(first_unit, end_unit)
-    start_frame, end_frame = (
-        path.starts[unit] if unit < len(path.starts) else len(path.column_by_frame)
-        for unit in (first_unit, end_unit)
-    )
-    return AlignedPath(
-        path.graph,
-        path.classes[units],
-        path.origins[units],
-        path.token_indices[units],
-        path.is_substitute[units],
-        path.starts[units],
-        path.column_by_frame[start_frame:end_frame],
-    )
+def _remove_silent_words(path: AlignedPath, emissions: Emissions) -> AlignedPath:
+    """Replace a word by a pause if all of its units are silent. Adjacent pauses become one."""
+    units: list[PathUnit] = []
+    for token_index, group in itertools.groupby(path.units, attrgetter("token_index")):
+        run = list(group)
+        if token_index != NO_TOKEN:
+            if not all(_is_silent(unit, emissions) for unit in run):
+                units += run
+                continue
+            pause = PathUnit(
+                path.graph.pause_class, NO_TOKEN, None, False, run[0].start, run[-1].end
+            )
+            run = [pause]
+        for unit in run:
+            if units and units[-1].token_index == NO_TOKEN:
+                units[-1] = units[-1]._replace(end=unit.end)
+            else:
+                units.append(unit)
+    return path._replace(units=units)
 
 
-def _join_paths(parts: Sequence[AlignedPath]) -> AlignedPath:
-    """Return consecutive parts of a path as one."""
-    return AlignedPath(
-        parts[0].graph,
-        np.concatenate([part.classes for part in parts]),
-        [origin for part in parts for origin in part.origins],
-        np.concatenate([part.token_indices for part in parts]),
-        np.concatenate([part.is_substitute for part in parts]),
-        np.concatenate([part.starts for part in parts]),
-        np.concatenate([part.column_by_frame for part in parts]),
-    )
-
-
-def remove_silent_words(segments: Segments, emissions: Emissions) -> Segments:
-    """Replace a word with silence if the model hears a pause in every one of its segments."""
-    pause_classes = list_pause_classes(emissions.inventory)
-    audible_tokens = {NO_TOKEN}
-    for token_index, start, end in zip(
-        segments.token_indices.tolist(), segments.starts, segments.ends, strict=True
-    ):
-        if token_index not in audible_tokens:
-            pause_posteriors = emissions.posteriors[start:end][:, pause_classes].sum(axis=1)
-            if pause_posteriors.mean() <= _MIN_SILENT_POSTERIOR:
-                audible_tokens.add(token_index)
-    is_silent = ~np.isin(segments.token_indices, list(audible_tokens))
-    return replace_with_silence(segments, is_silent, emissions.inventory.silence)
+def _is_silent(unit: PathUnit, emissions: Emissions) -> bool:
+    """Return whether the model hears a pause in the unit's frames."""
+    posteriors = emissions.posteriors[unit.start : unit.end]
+    pause_posteriors = posteriors[:, list_pause_classes(emissions.inventory)].sum(axis=1)
+    return bool(np.mean(pause_posteriors) > _MIN_SILENT_POSTERIOR)

@@ -11,7 +11,8 @@ measured in the model's scoring fold, the phone set in which errors are counted,
 `remove_invented_words` then corrects the segments of a transcript that a model wrote.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -37,40 +38,72 @@ _MAX_PAUSE_IN_PASSAGE_SECONDS = 2.0
 _MIN_PHONES_PER_SECOND = 3.0
 
 
+class PathUnit(NamedTuple):
+    """One unit of the graph on the best path.
+
+    Attributes:
+        graph_class: A phone of the inventory, or one of the graph's extra classes.
+        token_index: An index into the transcript's tokens, or NO_TOKEN.
+        origin: The phone of the dictionary that the unit stands for, if any.
+        is_other_word: Whether the unit stands for other speech in the place of its token.
+        start, end: Its first frame, and the frame after its last.
+    """
+
+    graph_class: int
+    token_index: int
+    origin: PhoneOrigin | None
+    is_other_word: bool
+    start: int
+    end: int
+
+
 class AlignedPath(NamedTuple):
-    """The best path through a graph. Each array but the last has an entry for each unit on it.
+    """The best path through a graph.
 
     Attributes:
         graph: The graph that was searched.
-        classes: The unit's class in the graph.
-        origins: The phone of the dictionary that the unit stands for, or None.
-        token_indices: An index into the transcript's tokens, or NO_TOKEN.
-        is_substitute: Whether the unit stands for other speech in the place of its token.
-        starts: The unit's first frame.
+        units: The units on the path, in order.
         column_by_frame: For each frame, the column of the emissions that the path uses.
     """
 
     graph: Graph
-    classes: np.ndarray
-    origins: list[PhoneOrigin | None]
-    token_indices: np.ndarray
-    is_substitute: np.ndarray
-    starts: np.ndarray
+    units: list[PathUnit]
     column_by_frame: np.ndarray
 
-    @classmethod
-    def describe(cls, best_path: BestPath, graph: Graph) -> "AlignedPath":
-        """Return what the graph says about the units on a path that a search has found in it."""
-        units = best_path.units.tolist()
-        return cls(
-            graph,
-            classes=np.array([graph.units[unit].phone for unit in units]),
-            origins=[graph.origin_by_unit.get(unit) for unit in units],
-            token_indices=np.array([graph.token_by_unit[unit] for unit in units]),
-            is_substitute=np.array([unit in graph.substitute_units for unit in units]),
-            starts=best_path.starts,
-            column_by_frame=best_path.column_by_frame,
+    @property
+    def token_indices(self) -> np.ndarray:
+        """The `token_index` of each unit."""
+        return np.array([unit.token_index for unit in self.units])
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The first frame of each unit."""
+        return np.array([unit.start for unit in self.units])
+
+
+def list_path_units(
+    best_path: BestPath, graph: Graph, token_indices: Sequence[int], first_frame: int = 0
+) -> list[PathUnit]:
+    """Return the units of a path that a search has found in `graph`, from `first_frame` on.
+
+    `token_indices` gives each of the graph's tokens its index in the transcript.
+    """
+    boundaries = first_frame + np.append(best_path.starts, len(best_path.column_by_frame))
+    units = []
+    spans = itertools.pairwise(boundaries.tolist())
+    for unit, (start, end) in zip(best_path.units.tolist(), spans, strict=True):
+        graph_token = graph.token_by_unit[unit]
+        units.append(
+            PathUnit(
+                graph_class=graph.units[unit].phone,
+                token_index=NO_TOKEN if graph_token == NO_TOKEN else token_indices[graph_token],
+                origin=graph.origin_by_unit.get(unit),
+                is_other_word=unit in graph.other_word_units,
+                start=start,
+                end=end,
+            )
         )
+    return units
 
 
 @dataclass(frozen=True)
@@ -129,7 +162,7 @@ def measure_segments(path: AlignedPath, emissions: Emissions) -> Segments:
     inventory = emissions.inventory
     starts = path.starts
     frame_count = len(emissions.scores)
-    classes = path.classes
+    classes = np.array([unit.graph_class for unit in path.units])
     frame_classes = expand_to_frames(classes, starts, frame_count)
     # The graph's extra classes have no posteriors, so they take those of silence.
     phones = np.where(classes < len(inventory), classes, inventory.silence)
@@ -144,7 +177,7 @@ def measure_segments(path: AlignedPath, emissions: Emissions) -> Segments:
     return Segments(
         classes=classes,
         token_indices=path.token_indices,
-        origins=path.origins,
+        origins=[unit.origin for unit in path.units],
         starts=starts,
         refined_starts=_refine_boundaries(phones, starts, emissions),
         confidences=mean_over_runs(measures.confidences, starts),
@@ -230,20 +263,12 @@ def remove_invented_words(segments: Segments, emissions: Emissions) -> Segments:
     """Replace words with silence where the free phone loop finds no speech.
 
     A model such as Whisper writes words for silence and for music, and the search can place such
-    words on musical notes.
+    words on musical notes. Adjacent segments without a token become one, which keeps the measures
+    of the first. `frame_scores` stays as it is, so a removed word's only doubt is "not spoken".
     """
     is_invented = _find_invented_segments(segments, emissions)
-    return replace_with_silence(segments, is_invented, emissions.inventory.silence)
-
-
-def replace_with_silence(segments: Segments, is_replaced: np.ndarray, silence: int) -> Segments:
-    """Return the segments, with the class `silence` and no token where `is_replaced` is true.
-
-    Adjacent segments without a token become one, which keeps the measures of the first.
-    `frame_scores` stays as it is, so a removed word's only doubt is "not spoken".
-    """
-    token_indices = np.where(is_replaced, NO_TOKEN, segments.token_indices)
-    classes = np.where(is_replaced, silence, segments.classes)
+    token_indices = np.where(is_invented, NO_TOKEN, segments.token_indices)
+    classes = np.where(is_invented, emissions.inventory.silence, segments.classes)
 
     has_no_token = token_indices == NO_TOKEN
     previous_has_no_token = np.append(False, has_no_token[:-1])

@@ -35,6 +35,7 @@ from speech.inference.results import (
     Doubt,
     Ignored,
     ScoredPhone,
+    ScoredWord,
     Segment,
     Syllable,
     Word,
@@ -230,7 +231,17 @@ def _align_separately(
         alignments.append(alignment)
     if len(failures) == len(utterances):
         raise AlignmentError(failures[0])
+    if any(isinstance(alignment, Assessment) for alignment in alignments):
+        return [_convert_to_assessment(alignment) for alignment in alignments]
     return alignments
+
+
+def _convert_to_assessment(alignment: Alignment) -> Assessment:
+    """Return a scored utterance as it is, and any other with words that are not correct."""
+    if isinstance(alignment, Assessment):
+        return alignment
+    words = [ScoredWord(**vars(word), correct=False) for word in alignment.words]
+    return Assessment(**vars(alignment) | {"words": words}, added=[])
 
 
 def _describe_failure(utterance: Utterance, cause: str, recording_seconds: float) -> Alignment:

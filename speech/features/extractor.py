@@ -50,6 +50,8 @@ class FeatureExtractor(ABC):
     planes: int
     bins: int
     max_threads = 1  # How many utterances are best extracted at the same time.
+    # Whether several utterances are done sooner on one core each than in turn on all cores.
+    is_faster_on_one_core_each = False
     cache_dtype: type[np.floating] = np.float32  # The type in which the cache stores features.
 
     @abstractmethod

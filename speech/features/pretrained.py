@@ -13,7 +13,6 @@ There are two ways to use it:
 import copy
 import math
 import threading
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -38,8 +37,8 @@ from speech.features.settings import FeatureSettings
 
 # What Wav2Vec2FeatureExtractor adds to the variance when it normalises a waveform.
 _WAVEFORM_VARIANCE_EPSILON = 1e-7
-# An encoder's hooks see every call of it, so a second thread would get the first one's features.
-_HOOK_LOCK = threading.Lock()
+# The hooks of a frozen encoder append to `_recording.hidden_states`. Each thread has its own list.
+_recording = threading.local()
 
 
 class _EncoderExtractor(FeatureExtractor):
@@ -110,6 +109,8 @@ class FrozenEncoder(_EncoderExtractor):
             self.cache_dtype = np.float16  # It rounds far less than the integers do.
             if supports_int8(device):
                 quantise_encoder(self._encoder)
+                self.is_faster_on_one_core_each = True
+        self._add_recording_hooks()
         self.planes = len(settings.layers)
         self.bins = self._encoder.config.hidden_size
 
@@ -141,27 +142,32 @@ class FrozenEncoder(_EncoderExtractor):
             frames = frames - speech_level.frame_weights @ frames
         return frames
 
-    def _compute_hidden_states(self, waveform: Tensor) -> list[Tensor]:
-        """Run the encoder, and return layers 0, 1, 2 and so on, each as (frames, hidden_size).
+    def _add_recording_hooks(self) -> None:
+        """Make the transformer record its input, and the output of each layer.
 
-        Hooks collect them. The library's `output_hidden_states` would apply the encoder's final
-        layer norm to the last layer that was kept, although it is not the real last layer.
+        The library's `output_hidden_states` would apply the encoder's final layer norm to the last
+        layer that was kept, although it is not the real last layer.
         """
-        hidden_states: list[Tensor] = []
 
         def record_input(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            hidden_states.append(inputs[0])
+            _recording.hidden_states.append(inputs[0])
 
         def record_output(layer: nn.Module, inputs: Any, output: Any) -> None:
-            hidden_states.append(output[0] if isinstance(output, tuple) else output)
+            _recording.hidden_states.append(output[0] if isinstance(output, tuple) else output)
 
         layers = self._encoder.encoder.layers
-        with _HOOK_LOCK, ExitStack() as hooks:
-            hooks.enter_context(layers[0].register_forward_pre_hook(record_input))
-            for layer in layers:
-                hooks.enter_context(layer.register_forward_hook(record_output))
+        layers[0].register_forward_pre_hook(record_input)
+        for layer in layers:
+            layer.register_forward_hook(record_output)
+
+    def _compute_hidden_states(self, waveform: Tensor) -> list[Tensor]:
+        """Run the encoder, and return layers 0, 1, 2 and so on, each as (frames, hidden_size)."""
+        _recording.hidden_states = []
+        try:
             self._encoder(waveform.unsqueeze(0))
-        return [batch.squeeze(0) for batch in hidden_states]
+            return [batch.squeeze(0) for batch in _recording.hidden_states]
+        finally:
+            del _recording.hidden_states
 
     def state_dict(self) -> dict[str, Any]:
         """Return what identifies the encoder. A checkpoint does not hold its frozen weights."""
@@ -184,6 +190,7 @@ class EncoderWithFilterbank(FeatureExtractor):
         self.settings = encoder.settings
         self.device = encoder.device
         self.cache_dtype = encoder.cache_dtype
+        self.is_faster_on_one_core_each = encoder.is_faster_on_one_core_each
         self.grid = filterbank.grid
         self.planes = 1
         self.bins = encoder.dim + filterbank.dim

@@ -34,7 +34,7 @@ _CONVOLUTION_WEIGHT_BITS = 8
 # The transformer's inputs have outliers, so there the inputs get the eighth bit.
 _TRANSFORMER_WEIGHT_BITS = 7
 # The convolutions give this many frames at a time, so that their buffers stay small.
-_BLOCK_FRAMES = 128
+_BLOCK_FRAMES = 32
 _MIN_STEP = 1e-20  # Prevents a division by zero for a row whose values are all equal.
 
 

@@ -53,6 +53,10 @@ class AcousticModel(Protocol):
     def decoder(self) -> Decoder:
         """The search that converts log probabilities to phones."""
 
+    @property
+    def parallel_windows(self) -> int:
+        """How many windows of a long recording are best computed at once, on one core each."""
+
     def frame_count(self, sample_count: int) -> int:
         """Return the number of output frames for an utterance of `sample_count` samples."""
 

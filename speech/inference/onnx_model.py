@@ -78,6 +78,7 @@ class OnnxModel:
         self.wideband = False
         self.scorer: dict[str, np.ndarray] = {}
         self.costs = Costs()
+        self.parallel_windows = 1  # ONNX Runtime has its own threads.
         try:
             content = path.read_bytes()
             if _DECODING_KEY_BYTES in content:

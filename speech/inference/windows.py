@@ -1,6 +1,6 @@
 """Run the acoustic model on a recording of any length, one window at a time.
 
-Only one window's audio and model outputs are in memory at once. Windows overlap, because a frame
+Only a few windows' audio and model outputs are in memory at once. Windows overlap, because a frame
 at the edge of a window has context on one side only. Each overlap is divided in the middle, so
 every frame of the recording lies in the core of exactly one window:
 
@@ -19,7 +19,8 @@ of even loudness and without long pauses. All other frames get outputs that mean
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from itertools import islice
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from speech.audio.recording import Recording
 from speech.audio.vad import VoiceActivity
 from speech.errors import CheckpointError
 from speech.inference.acoustic_model import AcousticModel
+from speech.jit import run_in_parallel
 
 WINDOW_SECONDS = 18.0
 OVERLAP_SECONDS = 3.0
@@ -61,6 +63,14 @@ class Window:
     loudness: np.ndarray
 
 
+class _WindowAudio(NamedTuple):
+    """A window before it is cleaned and the model has run. `Window` describes the fields."""
+
+    first_frame: int
+    core: slice
+    samples: np.ndarray
+
+
 class RecordingFields(TypedDict):
     """The fields that describe the recording in every result (`Annotation` in results.py)."""
 
@@ -80,11 +90,30 @@ class Windows:
         self.model = model
         self.recording = recording
         self.cleaning = cleaning
-        self._wideband_window_count = 0
-        self._narrowband_window_count = 0
+        self._is_wideband_by_window: list[bool] = []  # For the windows that could be judged.
 
     def __iter__(self) -> Iterator[Window]:
-        """Yield the windows in order. Each begins on a whole frame, so times cannot drift."""
+        """Yield the windows in order."""
+        group_size = self.model.parallel_windows
+        remaining_audio = self._cut_windows()
+        while group := list(islice(remaining_audio, group_size)):
+            if len(group) == group_size:
+                yield from self._compute_in_parallel(group)
+            else:  # Some cores would have no window, so each window uses all cores.
+                yield from map(self._compute_window, group)
+
+    def _compute_in_parallel(self, group: Sequence[_WindowAudio]) -> list[Window]:
+        """Compute each window on a thread of its own."""
+        windows_by_index = {}
+
+        def compute(index: int) -> None:
+            windows_by_index[index] = self._compute_window(group[index])
+
+        run_in_parallel(compute, len(group), threads=len(group))
+        return [windows_by_index[index] for index in range(len(group))]
+
+    def _cut_windows(self) -> Iterator[_WindowAudio]:
+        """Yield each window's audio. Each begins on a whole frame, so times cannot drift."""
         hop = self.model.grid.hop  # Samples per frame.
         window_frames = round(WINDOW_SECONDS * SAMPLE_RATE / hop)
         margin_frames = round(OVERLAP_SECONDS / 2 * SAMPLE_RATE / hop)
@@ -98,11 +127,11 @@ class Windows:
             buffer = np.concatenate([buffer, block]) if len(buffer) else block
             while len(buffer) > window_frames * hop:
                 core = slice(core_start, window_frames - margin_frames)
-                yield self._compute_window(buffer[: window_frames * hop], first_frame, core)
+                yield _WindowAudio(first_frame, core, buffer[: window_frames * hop])
                 buffer = buffer[step_frames * hop :]
                 first_frame += step_frames
                 core_start = margin_frames
-        yield self._compute_window(buffer, first_frame, core=slice(core_start, None))
+        yield _WindowAudio(first_frame, slice(core_start, None), buffer)
 
     def describe_recording(self) -> RecordingFields:
         """Return what every result says about its recording.
@@ -110,7 +139,7 @@ class Windows:
         Call this after the iteration, because the warning about bandwidth depends on all windows.
         """
         warnings = list(self.recording.warnings)
-        if self._narrowband_window_count > self._wideband_window_count:
+        if self._is_wideband_by_window.count(False) > self._is_wideband_by_window.count(True):
             warnings.append(_NARROWBAND_WARNING)
         return RecordingFields(
             audio=self.recording.name,
@@ -119,8 +148,9 @@ class Windows:
             warnings=warnings,
         )
 
-    def _compute_window(self, samples: np.ndarray, first_frame: int, core: slice) -> Window:
+    def _compute_window(self, audio: _WindowAudio) -> Window:
         """Clean one window's audio, and run the model on each of its speech segments."""
+        first_frame, core, samples = audio
         model = self.model
         hop = model.grid.hop
         if self.cleaning:
@@ -165,9 +195,9 @@ class Windows:
         for speech in speech_by_segment:
             verdict = is_wideband(speech)  # None if it is too short.
             if verdict:
-                self._wideband_window_count += 1
+                self._is_wideband_by_window.append(True)
                 return
             if verdict is not None:
                 has_narrowband_segment = True
         if has_narrowband_segment:
-            self._narrowband_window_count += 1
+            self._is_wideband_by_window.append(False)

@@ -39,6 +39,9 @@ from speech.text.inventory import Inventory
 # The networks with a `backend` argument, which chooses an implementation of their recurrent layers.
 _NETWORKS_WITH_BACKENDS = ("mgru", "sligru")
 
+# With more cores than this, one window for each core would take too much memory.
+_MAX_PARALLEL_WINDOWS = 4
+
 # Held while a network that is being trained is in evaluation mode. It is not a field of a Model,
 # because several models can share a network.
 _MODE_LOCK = threading.RLock()
@@ -88,6 +91,14 @@ class Model:
         """The number of weights in the network and the head."""
         parameters = [*self.network.parameters(), *self.head.parameters()]
         return sum(parameter.numel() for parameter in parameters)
+
+    @property
+    def parallel_windows(self) -> int:
+        """How many windows of a long recording are best computed at once, on one core each."""
+        core_count = torch.get_num_threads()
+        if self.extractor.is_faster_on_one_core_each and core_count <= _MAX_PARALLEL_WINDOWS:
+            return core_count
+        return 1
 
     def frame_count(self, sample_count: int) -> int:
         """Return the number of output frames for an utterance of `sample_count` samples."""

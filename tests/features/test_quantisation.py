@@ -1,6 +1,7 @@
 """A frozen encoder in int8 gives nearly the features of the transformers library in float32."""
 
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -66,7 +67,7 @@ def test_each_kind_of_encoder_keeps_its_features(kind, options):
     assert quantised.state_dict() == exact.state_dict()
 
     # The lengths give one frame, exactly one block of frames, one frame more, and several blocks.
-    for sample_count in (100, 41_040, 41_360, 100_000):
+    for sample_count in (100, 10_320, 10_640, 100_000):
         samples = make_noise(sample_count)
         errors = measure_errors(quantised(samples), exact(samples))
         assert len(errors) == exact.frame_count(sample_count)
@@ -92,3 +93,12 @@ def test_another_processor_computes_in_float32(tiny_encoder, monkeypatch):
     samples = make_noise(4000)
     features = make_extractor(tiny_encoder, "int8")(samples)
     assert torch.equal(features, make_extractor(tiny_encoder, "float32")(samples))
+
+
+def test_threads_that_share_an_encoder_each_get_their_own_features(tiny_encoder):
+    extractor = make_extractor(tiny_encoder, "int8")
+    utterances = [make_noise(4000 + 1000 * index) for index in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(extractor, utterances))
+    for samples, features in zip(utterances, results, strict=True):
+        assert torch.equal(features, extractor(samples))

@@ -17,6 +17,7 @@ from conftest import TIMIT, fold, to_ipa
 from speech import Recognizer, SpeechError
 from speech.audio.reading import read_audio
 from speech.evaluation.scoring import score
+from speech.model.model import Model
 
 RATE = 16000
 
@@ -276,3 +277,16 @@ def test_several_threads_get_exactly_the_results_of_one(english2, test_split, sh
     expected = [call() for call in list_calls()] * 2
     # repr also shows the fields that == leaves out, such as a phone's stress.
     assert [repr(future.result()) for future in futures] == [repr(result) for result in expected]
+
+
+@pytest.mark.parametrize("window_count", [2, 3])
+def test_windows_that_are_computed_in_parallel_give_the_same_result(
+    english2, test_split, monkeypatch, window_count
+):
+    speech = np.concatenate([utterance.read() for utterance in test_split])
+    samples = np.resize(speech, 15 * window_count * RATE)
+    expected = english2.posteriorgram(samples, RATE).probabilities
+
+    monkeypatch.setattr(Model, "parallel_windows", 2)
+    probabilities = english2.posteriorgram(samples, RATE).probabilities
+    np.testing.assert_allclose(probabilities, expected, atol=1e-3)

@@ -35,6 +35,7 @@ from benchmarks.cases import Case
 from benchmarks.learners import Reading, build_readings, read_utterances
 from benchmarks.misreadings import cut_single_words, draw_misreading
 from speech.data.corpora.formats.speechocean import RatedWord, read_scores
+from speech.decoding.costs import PROMPT_COSTS
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.mispronunciations import diagnose_phones
@@ -55,7 +56,7 @@ _HIDDEN_DROPOUT = 0.3
 _EPOCHS = 24
 _BATCH_PHONES = 256
 _PEAK_LEARNING_RATE = 3e-3
-_WEIGHT_DECAY = 0.3
+_WEIGHT_DECAY = 0.1
 # This is added to each feature's standard deviation, so that standardising does not magnify a
 # nearly constant feature.
 _DEVIATION_OFFSET = 0.1
@@ -182,7 +183,7 @@ def swap_one_phone(words: Sequence[RatedWord], rng: np.random.Generator) -> list
 
 def observe(windows: Windows, prompt: str, lexicon: Lexicon) -> PhoneObservations:
     """Align a prompt as `speech score` does, and measure the phones of its spoken words."""
-    aligner = Aligner(windows, windows.model.costs.for_prompt())
+    aligner = Aligner(windows, PROMPT_COSTS)
     with aligner.open_alignment(prompt, lexicon, OutputSymbols(windows.model.inventory)) as aligned:
         _, observations = observe_phones(aligned)
     return observations

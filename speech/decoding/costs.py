@@ -4,17 +4,7 @@ graph.py shows which arc of the graph has which cost.
 """
 
 import math
-from dataclasses import asdict, dataclass, replace
-
-# The costs that `Costs.for_prompt` replaces. They were chosen by the second table of
-# `python -m benchmarks.mispronunciations --split dev train`.
-_PROMPT_COSTS = {
-    "skip_start": 5.0,
-    "skip_per_token": 25.0,
-    "skip_passage": 300.0,
-    "skip_edge": 300.0,
-    "other_word": 28.0,
-}
+from dataclasses import asdict, dataclass
 
 
 @dataclass(frozen=True)
@@ -66,7 +56,7 @@ class Costs:
     skip_passage: float = 100.0
     # A run of any length that begins or ends the transcript.
     skip_edge: float = 25.0
-    # Other speech in the place of a token. Only `for_prompt` allows it. It is not fitted.
+    # Other speech in the place of a token. Only `PROMPT_COSTS` allow it. It is not fitted.
     other_word: float = math.inf
 
     # The next four shape the scores of the frames, in speech/inference/alignment/emissions.py,
@@ -91,17 +81,9 @@ class Costs:
     # In frames. A longer phone is doubtful, as it may include another sound. It is not fitted.
     drawn_out_frames: float = 40.0
 
-    def for_prompt(self) -> "Costs":
-        """Return the costs for a prompt that a speaker was asked to read, and may have misread.
-
-        A transcript may lack or add whole passages, but a reader errs word by word. So each skipped
-        word costs about the same. If a run were cheaper, it would take in a spoken word next to it.
-        """
-        return replace(self, **_PROMPT_COSTS)
-
     @property
     def are_for_prompt(self) -> bool:
-        """Whether these are the costs of `for_prompt`, which allow another word for a token."""
+        """Whether another word may be said for a token, as `PROMPT_COSTS` allow."""
         return self.other_word < math.inf
 
     def list_changes(self) -> dict[str, float]:
@@ -112,3 +94,12 @@ class Costs:
 
 # For a transcript that is known to be right: the graph has no gaps, and skips no word.
 STRICT_COSTS = Costs(gap=math.inf, edge_gap=math.inf, skip_start=math.inf, pause_per_frame=0.0)
+
+# For a prompt that a speaker was asked to read, and may have misread. A transcript may lack or add
+# whole passages, but a reader errs word by word. So each skipped word costs about the same. If a
+# run were cheaper, it would take in a spoken word next to it. The values were chosen by the second
+# table of `python -m benchmarks.mispronunciations --split dev train`. Every model uses them, since
+# a cheaper gap in its own costs would turn a wrong word into a skipped word and added speech.
+PROMPT_COSTS = Costs(
+    skip_start=5.0, skip_per_token=25.0, skip_passage=300.0, skip_edge=300.0, other_word=28.0
+)

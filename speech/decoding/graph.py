@@ -40,7 +40,7 @@ of its words, the aligner searches again with `STRICT_COSTS`, which allow no ski
 
 In pronunciation scoring, the transcript is a prompt that the speaker may have misread. Each token
 then has one more branch, which matches any speech. So a word for which the speaker said another
-one covers all of that speech. `Costs.for_prompt` has the costs.
+one covers all of that speech. `PROMPT_COSTS` has the costs.
 """
 
 import math

@@ -26,6 +26,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
 from speech.audio import SAMPLE_RATE
+from speech.decoding.costs import PROMPT_COSTS
 from speech.decoding.pruning import list_expected_phones
 from speech.inference.alignment.aligner import Aligner, DetailedAlignment
 from speech.inference.alignment.doubts import NOT_IN_TRANSCRIPT
@@ -74,9 +75,7 @@ def score_pronunciation(
     fold = OutputSymbols(inventory, inventory.scored_as)
     symbol_by_label = _map_labels_to_symbols(fold, symbols)
 
-    with Aligner(windows, windows.model.costs.for_prompt()).open_alignment(
-        prompt, lexicon, symbols
-    ) as detailed:
+    with Aligner(windows, PROMPT_COSTS).open_alignment(prompt, lexicon, symbols) as detailed:
         phones = _score_aligned_phones(detailed, windows.model.scorer, fold, symbol_by_label)
         phones = _add_insertions(phones, detailed, fold, symbol_by_label)
         added_speech = _find_added_speech(detailed, fold, lexicon)
@@ -181,9 +180,10 @@ def _add_insertions(
 ) -> list[ScoredPhone]:
     """Return the alignment's phones with any that the speaker inserted into a word or next to one.
 
-    An inserted phone takes its time from its neighbours. It belongs to the word before it, or to
-    the next word if it follows a pause.
+    An inserted phone takes its time from its neighbours. It belongs to the word before it, unless
+    it follows a pause or the next word is wrong anyway.
     """
+    wrong_words = {phone.word_index for phone in phones if phone.error}
     result = list(phones[:1])
     for phone_index, after in enumerate(phones[1:]):
         before = result[-1]
@@ -193,7 +193,8 @@ def _add_insertions(
         )
         insertion = find_insertion(detailed, phone_index, fold) if may_have_insertion else None
         if insertion and before.start < insertion.start and insertion.end < after.end:
-            word_index = after.word_index if before.word_index is None else before.word_index
+            joins_next_word = before.word_index is None or after.word_index in wrong_words
+            word_index = after.word_index if joins_next_word else before.word_index
             result[-1] = replace(before, end=insertion.start)
             result.append(
                 _build_added_phone(replace(insertion, word_index=word_index), symbol_by_label)
@@ -205,21 +206,19 @@ def _add_insertions(
 
 def _move_words_to_insertions(words: Sequence[Word], phones: Sequence[ScoredPhone]) -> list[Word]:
     """Return the words, with those boundaries moved that lie inside an inserted phone."""
-    moved_words = list(words)
+    times = np.array([(word.start, word.end) for word in words])
     for phone in phones:
-        if phone.error != "insertion" or phone.word_index is None:
+        index = phone.word_index
+        if phone.error != "insertion" or index is None:
             continue
-        word = moved_words[phone.word_index]
-        moved_words[phone.word_index] = replace(
-            word, start=min(word.start, phone.start), end=max(word.end, phone.end)
-        )
-    # A word that has grown takes the time from the next one. An unspoken word moves with it.
-    previous_end = 0.0
-    for index, word in enumerate(moved_words):
-        start = max(word.start, previous_end)
-        previous_end = max(word.end, start)
-        moved_words[index] = replace(word, start=start, end=previous_end)
-    return moved_words
+        # The phone's word grows, and takes that time from the words before or after it.
+        times[index] = min(times[index, 0], phone.start), max(times[index, 1], phone.end)
+        times[:index] = times[:index].clip(max=phone.start)
+        times[index + 1 :] = times[index + 1 :].clip(min=phone.end)
+    return [
+        replace(word, start=start, end=end)
+        for word, (start, end) in zip(words, times.tolist(), strict=True)
+    ]
 
 
 def _build_skipped_phones(

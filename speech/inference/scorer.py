@@ -82,7 +82,9 @@ def predict_scores(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
     """
     if not scorer:
         return np.exp(observed.goodness)
-    inputs = (compute_features(observed) - scorer["mean"]) / scorer["deviation"]
+    # A scorer from an earlier release was trained on only the first columns.
+    features = compute_features(observed)[:, : len(scorer["mean"])]
+    inputs = (features - scorer["mean"]) / scorer["deviation"]
     # The axes are n for networks, p for phones, f for features, h for hidden and o for output.
     hidden = np.einsum("pf,nfh->nph", inputs, scorer["first"]) + scorer["first_bias"]
     hidden = hidden.clip(min=0)
@@ -111,6 +113,9 @@ def compute_features(observed: PhoneObservations) -> np.ndarray:
     next_phone_features = padded_features[2:]
     utterance_features = np.append(phone_features.mean(axis=0), phone_features.std(axis=0))
     one_hot_expected_phone = np.eye(label_count)[observed.expected_columns]
+    padded_one_hot = np.pad(one_hot_expected_phone, ((1, 1), (0, 0)))
+    # The few phones of a single word say little about how fluent its speaker is.
+    is_single_word = observed.word_indices[0] == observed.word_indices[-1]
     columns = [
         phone_features,
         previous_phone_features,
@@ -119,6 +124,9 @@ def compute_features(observed: PhoneObservations) -> np.ndarray:
         np.tile(utterance_features, (phone_count, 1)),
         one_hot_expected_phone,
         observed.mean_log_posteriors,
+        padded_one_hot[:-2],  # The expected neighbours affect how a right phone sounds.
+        padded_one_hot[2:],
+        np.full(phone_count, is_single_word),
     ]
     return np.column_stack(columns).astype(np.float32)
 

@@ -79,6 +79,8 @@ COUNT_HIDDEN_TIMELINE_PIXELS = "timeline.scrollWidth - timeline.clientWidth"
 
 DESKTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 375, "height": 667}
+GREEN = "rgb(198, 246, 213)"
+RED = "rgb(254, 178, 178)"
 GREY = "rgb(118, 118, 118)"
 PURPLE = "rgb(107, 33, 168)"
 in_both_windows = pytest.mark.parametrize("window", [DESKTOP, PHONE], ids=["desktop", "phone"])
@@ -318,10 +320,55 @@ def test_scores_colour_the_phones_and_say_what_was_heard(page):
     open_page(page, Assessment(words=WORDS[:1], phones=phones, duration=12, added=[]))
     silence, poor_phone, good_phone = page.locator("button.phone").all()
     expect(silence).to_have_css("background-color", "rgba(0, 0, 0, 0)")
-    expect(poor_phone).to_have_css("background-color", "rgb(254, 178, 178)")
-    expect(good_phone).to_have_css("background-color", "rgb(198, 246, 213)")
+    expect(poor_phone).to_have_css("background-color", RED)
+    expect(good_phone).to_have_css("background-color", GREEN)
     assert poor_phone.get_attribute("title").startswith("TH, heard as S, score 0.10")
     expect(page.locator("body")).to_contain_text("Score 0.50")
+
+
+@in_both_windows
+def test_a_wrong_phone_and_a_wrong_word_are_shown_and_played(page, window, english2, real_data):
+    audio = real_data / "timit-sample/dr4-falr0/sa1.wav"  # It has "wash" and "year".
+    assessment = english2.score(audio, "She had your dark suit in greasy watt water all month")
+    path = Path("page.html").resolve()
+    path.write_text(render_alignment_page(assessment, Recording(audio)), encoding="utf-8")
+    page.set_viewport_size(window)
+    page.add_init_script(RECORD_SOUNDS)
+    page.goto(path.as_uri())
+
+    # The mean score of "watt" is fair, but the word has the colour of its worst phone.
+    assert assessment.words[7].score > 0.5
+    for text, colour in (("suit", GREEN), ("watt", RED), ("month", RED)):
+        for word in page.locator(".word, .transcript-word", has_text=text).all():
+            expect(word).to_have_css("background-color", colour)
+
+    watt = page.locator(".compared-word", has_text="watt")
+    watt.scroll_into_view_if_needed()
+    expect(watt.locator(".expected td").last).to_have_text("T")
+    expect(watt.locator(".heard td").last).to_have_text("SH")
+    assert watt.locator(".heard td").last.evaluate(IS_UNCOVERED)
+    expect(page.locator(".lane.heard [title^='T, heard as SH']")).to_have_text("SH")
+    expect(page.locator(".reason", has_text="watt: SH in place of T")).to_be_visible()
+
+    true_start, true_end, _ = audio.with_suffix(".wrd").read_text().splitlines()[-1].split()
+    for control in (".transcript-word", ".reason"):
+        page.locator(control, has_text=re.compile("^month$|: month: ")).first.press("Enter")
+        assert_plays(page, int(true_start) / 16000, int(true_end) / 16000, tolerance=0.1)
+
+
+def test_added_and_missing_phones_have_a_dash_in_the_other_row(page):
+    phones = [
+        ScoredPhone("S", 1, 1.3, 1, 0, heard="S", score=0, error="insertion"),
+        ScoredPhone("IY", 1.3, 1.9, 1, 0, expected="IY", heard="IY", score=0.6),
+        ScoredPhone("T", 1.9, 2, 1, 0, expected="T", heard="sil", score=0.7, error="deletion"),
+        ScoredPhone("G", 2, 2, 0, 1, expected="G", score=0, error="deletion"),
+    ]
+    open_page(page, Assessment(words=WORDS[:2], phones=phones, duration=12, added=[]))
+    expect(page.locator(".expected td")).to_have_text(["–", "IY", "T", "G"])
+    expect(page.locator(".heard td")).to_have_text(["S", "IY", "–", "–"])
+    grades = [cell.get_attribute("data-grade") for cell in page.locator(".heard td").all()]
+    assert grades == ["poor", "fair", "poor", "poor"]
+    expect(page.locator(".reason bdi")).to_have_text([f"{MARKUP}: S added, T left out"])
 
 
 # ---- What it plays ----

@@ -151,3 +151,18 @@ def test_a_fitted_scorer_agrees_with_listeners_better_than_plain_goodness():
 
     assert correlate_with_listeners(fitted_scorer) > 0.85
     assert correlate_with_listeners({}) < 0.85
+
+
+def test_a_scorer_from_format_version_3_reads_the_columns_that_it_was_trained_on():
+    observed, *_ = generate_scored_prompt(np.random.default_rng(0))
+    feature_count = 59 + 2 * 3  # That version's last columns were the 3 mean log posteriors.
+    scorer = {
+        "mean": np.zeros(feature_count),
+        "deviation": np.ones(feature_count),
+        "first": -np.eye(feature_count)[None, :, -1:],
+        "first_bias": np.zeros((1, 1, 1)),
+        "last": np.ones((1, 1, 1)),
+        "last_bias": np.zeros((1, 1, 1)),
+    }
+    sigmoid_of_last_column = 1 / (1 + np.exp(observed.mean_log_posteriors[:, -1]))
+    assert predict_scores(observed, scorer) == pytest.approx(sigmoid_of_last_column)

@@ -17,10 +17,8 @@ from speech.decoding.graph import NO_TOKEN, Graph
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.emissions import EXTRA_CLASS_COUNT, Emissions, list_pause_classes
 from speech.inference.alignment.segments import AlignedPath, PathUnit, list_path_units
+from speech.inference.scorer import POSTERIOR_FLOOR
 from speech.text.front_end import Token
-
-# A unit is silent if the mean posterior of the pauses is above this.
-_MIN_SILENT_POSTERIOR = 0.5
 
 
 def revise_path(
@@ -83,7 +81,6 @@ def _remove_silent_words(path: AlignedPath, emissions: Emissions) -> AlignedPath
 
 
 def _is_silent(unit: PathUnit, emissions: Emissions) -> bool:
-    """Return whether the model hears a pause in the unit's frames."""
-    posteriors = emissions.posteriors[unit.start : unit.end]
-    pause_posteriors = posteriors[:, list_pause_classes(emissions.inventory)].sum(axis=1)
-    return bool(np.mean(pause_posteriors) > _MIN_SILENT_POSTERIOR)
+    """Return whether a pause is the likeliest class in the unit's frames."""
+    log_posteriors = np.log(emissions.posteriors[unit.start : unit.end] + POSTERIOR_FLOOR)
+    return log_posteriors.mean(axis=0).argmax() in list_pause_classes(emissions.inventory)

@@ -3,25 +3,28 @@
     python -m benchmarks.fit_scorer CHECKPOINT SPEECHOCEAN762 OUT [--native LIBRISPEECH]
 
 The scorer is an ensemble of small networks, which speech/inference/scorer.py describes. It learns
-the scores that experts gave to the phones of speechocean762's dev speakers. The model must not have
-been trained on those speakers, because a model is overconfident on its training speakers.
+the scores that experts gave to the phones of speechocean762's train and dev speakers. The model
+must not have been trained on the dev speakers, as it is overconfident on its training speakers.
 
 A reading is a speaker's recording of one prompt. Good speakers seldom say a wholly wrong phone, so
-a scorer would learn to give a high score to any phone in a good reading. Each good reading is
-therefore used a second time, with one phone of its prompt swapped for another. `--native` adds many
-more such examples: the sentences and single words of a corpus's dev speakers, with their true
-prompts and with prompts that differ in one phone (see misreadings.py).
+the experts' scores teach a scorer to accept any phone in a good reading. The second output,
+correctness, therefore gets further examples. Each good reading is used a second time, with one
+phone of its prompt swapped for another. `--native` adds the sentences and single words of a
+corpus's dev speakers, with their true prompts and with prompts that differ in one phone (see
+misreadings.py).
 
-Two figures are printed, from five-fold cross-validation over the speakers: Pearson's correlation
-with the experts on the real prompts, and the median score of a wrong phone in the other prompts.
+Two figures are printed, from five-fold cross-validation over the dev speakers: Pearson's
+correlation with the experts on the real prompts, and the median score of a wrong phone in the other
+prompts.
 
-`--calibrate TIMIT_ROOT` sets the score below which a phone may be an error, so that at most
+`--calibrate TIMIT_ROOT` sets the correctness below which a phone may be an error, so that at most
 `--marked` percent of the phones of TIMIT's train and dev speakers are marked. Nothing is trained on
 them. docs/pronunciation.md describes the scorers of the ready models.
 """
 
 from argparse import ArgumentParser, RawTextHelpFormatter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,9 +42,15 @@ from speech.decoding.costs import PROMPT_COSTS
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.mispronunciations import diagnose_phones
-from speech.inference.records import MIN_GOOD_SCORE, PhoneError
+from speech.inference.records import PhoneError
 from speech.inference.score import observe_phones
-from speech.inference.scorer import PhoneObservations, Scorer, compute_features, predict_scores
+from speech.inference.scorer import (
+    PhoneObservations,
+    Scorer,
+    compute_features,
+    predict_correctness,
+    predict_scores,
+)
 from speech.inference.windows import Windows
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.text.arpabet import CMUDICT_PHONES, VOWELS, remove_stress
@@ -49,7 +58,7 @@ from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
 
 _NETWORK_COUNT = 8
-_HIDDEN_SIZE = 32
+_HIDDEN_SIZE = 64
 _INPUT_DROPOUT = 0.1
 _HIDDEN_DROPOUT = 0.3
 
@@ -76,30 +85,30 @@ class Example(NamedTuple):
     observations: PhoneObservations
     targets: np.ndarray
     speaker: str = ""
-    is_rated: bool = False  # Whether the targets are the experts' scores of a real prompt.
+    is_rated: bool = True  # Whether the targets are the experts' scores of a real prompt.
 
 
 class Ensemble(nn.Module):
     """The scorer's networks, for training. The parameters have the names of the stored arrays.
 
     `first` holds the weights of each network's hidden layer, and `last` those of its output layer.
-    The weights start small, so that every network first predicts about `mean_target`.
+    The weights start small, so that every network first predicts about `mean_targets`.
     """
 
-    def __init__(self, feature_count: int, mean_target: Tensor) -> None:
+    def __init__(self, feature_count: int, mean_targets: Tensor) -> None:
         super().__init__()
         hidden_weights = torch.randn(_NETWORK_COUNT, feature_count, _HIDDEN_SIZE)
         self.first = nn.Parameter(hidden_weights * 0.5 / feature_count**0.5)
         self.first_bias = nn.Parameter(torch.zeros(_NETWORK_COUNT, 1, _HIDDEN_SIZE))
-        self.last = nn.Parameter(torch.randn(_NETWORK_COUNT, _HIDDEN_SIZE, 1) * 0.1)
-        self.last_bias = nn.Parameter(mean_target.logit().repeat(_NETWORK_COUNT, 1, 1))
+        self.last = nn.Parameter(torch.randn(_NETWORK_COUNT, _HIDDEN_SIZE, len(mean_targets)) * 0.1)
+        self.last_bias = nn.Parameter(mean_targets.logit().repeat(_NETWORK_COUNT, 1, 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        """Map standardised features, (phones, features), to logits, (networks, phones)."""
+        """Map standardised features, (phones, features), to logits, (networks, phones, 2)."""
         features = functional.dropout(features, _INPUT_DROPOUT)
         hidden = (features @ self.first + self.first_bias).relu()
         hidden = functional.dropout(hidden, _HIDDEN_DROPOUT)
-        return (hidden @ self.last + self.last_bias).squeeze(-1)
+        return hidden @ self.last + self.last_bias
 
 
 def fit_scorer(examples: Sequence[Example]) -> Scorer:
@@ -108,19 +117,27 @@ def fit_scorer(examples: Sequence[Example]) -> Scorer:
     mean = features.mean(axis=0)
     deviation = features.std(axis=0) + _DEVIATION_OFFSET
     inputs = torch.from_numpy((features - mean) / deviation)
-    targets = torch.from_numpy(np.concatenate([example.targets for example in examples])).float()
-    has_target = targets.isfinite()
+    targets = torch.from_numpy(np.concatenate(list(map(_list_output_targets, examples)))).float()
+    has_target = targets.isfinite().any(dim=1)
 
     ensemble = _train_ensemble(inputs[has_target], targets[has_target])
     weights = {name: tensor.numpy() for name, tensor in ensemble.state_dict().items()}
     return {"mean": mean, "deviation": deviation, **weights}
 
 
+def _list_output_targets(example: Example) -> np.ndarray:
+    """Return the (phones, 2) targets of the experts' score and of correctness."""
+    expert_scores = example.targets if example.is_rated else np.full(len(example.targets), np.nan)
+    return np.column_stack([expert_scores, example.targets])
+
+
 def _train_ensemble(inputs: Tensor, targets: Tensor) -> Ensemble:
     """Train all the networks on the same batches, with cross-entropy against the soft targets."""
     torch.manual_seed(0)
     phone_count, feature_count = inputs.shape
-    ensemble = Ensemble(feature_count, targets.mean())
+    ensemble = Ensemble(feature_count, targets.nanmean(dim=0))
+    has_target = targets.isfinite().float()
+    targets = targets.nan_to_num()
     batches: list[Tensor] = []
     for _ in range(_EPOCHS):
         batches += torch.randperm(phone_count).split(_BATCH_PHONES)
@@ -128,7 +145,9 @@ def _train_ensemble(inputs: Tensor, targets: Tensor) -> Ensemble:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _PEAK_LEARNING_RATE, len(batches))
     for batch in batches:
         logits = ensemble(inputs[batch])
-        loss = functional.binary_cross_entropy_with_logits(logits, targets[batch].expand_as(logits))
+        loss = functional.binary_cross_entropy_with_logits(
+            logits, targets[batch].expand_as(logits), weight=has_target[batch]
+        )
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -136,14 +155,19 @@ def _train_ensemble(inputs: Tensor, targets: Tensor) -> Ensemble:
     return ensemble
 
 
-def describe_cross_validation(examples: Sequence[Example]) -> str:
-    """Cross-validate over the speakers, and return the two figures as text."""
+def describe_cross_validation(
+    examples: Sequence[Example], train_examples: Sequence[Example]
+) -> str:
+    """Cross-validate over the speakers of `examples`, and return the two figures as text.
+
+    Every fold's scorer also learns from `train_examples`.
+    """
     _, speaker_indices = np.unique([example.speaker for example in examples], return_inverse=True)
     folds = speaker_indices % _FOLD_COUNT
-    scorer_by_fold = [
-        fit_scorer([examples[index] for index in np.flatnonzero(folds != held_out_fold).tolist()])
-        for held_out_fold in range(_FOLD_COUNT)
-    ]
+    scorer_by_fold = []
+    for held_out_fold in range(_FOLD_COUNT):
+        remaining_examples = compress(examples, folds != held_out_fold)
+        scorer_by_fold.append(fit_scorer([*remaining_examples, *train_examples]))
 
     model_scores: list[float] = []
     expert_scores: list[float] = []
@@ -189,10 +213,10 @@ def observe(windows: Windows, prompt: str, lexicon: Lexicon) -> PhoneObservation
     return observations
 
 
-def generate_learner_examples(model: AcousticModel, root: Path) -> Iterator[Example]:
-    """Yield each dev reading of speechocean762, and each good one again with a swapped phone."""
+def generate_learner_examples(model: AcousticModel, root: Path, split: str) -> Iterator[Example]:
+    """Yield each reading of speechocean762, and each good one again with a swapped phone."""
     words_by_id = read_scores(root)
-    utterances = read_utterances(root, "dev")
+    utterances = read_utterances(root, split)
     readings, lexicon = build_readings(utterances, words_by_id)
     rng = np.random.default_rng(0)
     swapped_words_by_id = {
@@ -202,9 +226,10 @@ def generate_learner_examples(model: AcousticModel, root: Path) -> Iterator[Exam
 
     for reading, swapped_reading in zip(readings, swapped_readings, strict=True):
         windows = ScoredCase(model, Case(reading.utterance.read(), words=[]))
-        yield _make_learner_example(windows, reading, lexicon)._replace(is_rated=True)
+        yield _make_learner_example(windows, reading, lexicon)
         if reading.lowest_score >= _GOOD_READING_SCORE:
-            yield _make_learner_example(windows, swapped_reading, swapped_lexicon)
+            example = _make_learner_example(windows, swapped_reading, swapped_lexicon)
+            yield example._replace(is_rated=False)
 
 
 def _make_learner_example(windows: Windows, reading: Reading, lexicon: Lexicon) -> Example:
@@ -226,7 +251,8 @@ def generate_native_examples(model: AcousticModel, root: Path) -> Iterator[Examp
         for case in cases:
             windows = ScoredCase(model, case)
             observations = observe(windows, " ".join(case.labels), lexicon)
-            yield Example(observations, np.ones(len(observations.durations)), case.speaker)
+            targets = np.ones(len(observations.durations))
+            yield Example(observations, targets, case.speaker, is_rated=False)
 
             misreadings = [draw_misreading(case.labels, error, rng) for error in errors]
             for words, word_index, position, _ in filter(None, misreadings):
@@ -234,7 +260,7 @@ def generate_native_examples(model: AcousticModel, root: Path) -> Iterator[Examp
                 word_rows = np.flatnonzero(observations.word_indices == word_index)
                 targets = np.full(len(observations.durations), np.nan)
                 targets[word_rows[position : position + 1]] = 0  # A skipped word has no rows.
-                yield Example(observations, targets, case.speaker)
+                yield Example(observations, targets, case.speaker, is_rated=False)
 
 
 def choose_threshold(
@@ -246,17 +272,19 @@ def choose_threshold(
     silence_column = fold.labels.index(fold.silence)
     sentences = [observe(ScoredCase(model, case), " ".join(case.labels), lexicon) for case in cases]
     sentences = [observations for observations in sentences if len(observations.durations)]
-    scores_by_sentence = [predict_scores(observations, scorer) for observations in sentences]
+    correctness_by_sentence = [
+        predict_correctness(observations, scorer) for observations in sentences
+    ]
 
     def measure_marked_percent(threshold: float) -> float:
         is_marked = [
             error is not None
-            for observations, scores in zip(sentences, scores_by_sentence, strict=True)
-            for error in diagnose_phones(observations, scores < threshold, silence_column)
+            for observations, correctness in zip(sentences, correctness_by_sentence, strict=True)
+            for error in diagnose_phones(observations, correctness < threshold, silence_column)
         ]
         return 100 * float(np.mean(is_marked))
 
-    thresholds = np.arange(0, MIN_GOOD_SCORE + 0.005, 0.01).round(2).tolist()
+    thresholds = np.arange(0, 1, 0.01).round(2).tolist()
     allowed = [value for value in thresholds if measure_marked_percent(value) <= marked_percent]
     return max(allowed, default=0.0)
 
@@ -276,7 +304,7 @@ def main() -> None:
     model = ModelSource(options.checkpoint).load()
     if not set(CMUDICT_PHONES) <= set(model.inventory.phones):
         parser.error("the experts scored CMUdict's phones, so the model must have those.")
-    examples = list(generate_learner_examples(model, options.root))
+    examples = list(generate_learner_examples(model, options.root, "dev"))
     if options.native:
         examples += generate_native_examples(model, options.native)
     # An example has no phones if the alignment skipped every word.
@@ -289,11 +317,16 @@ def main() -> None:
         parser.error(
             f"the model has heard {len(shared_speakers)} of these speakers. Train it without them."
         )
-    print(f"On speakers that are left out: {describe_cross_validation(examples)}")
-    scorer = dict(fit_scorer(examples))
+    train_examples = [
+        example
+        for example in generate_learner_examples(model, options.root, "train")
+        if len(example.targets)
+    ]
+    print(f"On speakers that are left out: {describe_cross_validation(examples, train_examples)}")
+    scorer = dict(fit_scorer([*examples, *train_examples]))
     if cases:
         threshold = choose_threshold(model, scorer, cases, options.marked)
-        print(f"A phone may be an error below the score {threshold}")
+        print(f"A phone may be an error below the correctness {threshold}")
         scorer["threshold"] = np.array(threshold, np.float32)
     tensors = {name: torch.from_numpy(array) for name, array in scorer.items()}
     save_checkpoint({**checkpoint, "scorer": tensors}, options.out)

@@ -1,6 +1,6 @@
 """Mispronunciation detection and diagnosis: which phones were said wrong, and in what way.
 
-    substitution   The model hears another phone, and the score is below a threshold.
+    substitution   The model hears another phone, and the scorer's correctness is below a threshold.
     deletion       The same, but it hears one of the neighbouring phones. Or it hears silence.
     insertion      It hears a further phone, with great confidence, next to a right one.
 
@@ -30,9 +30,12 @@ _MAX_INSERTION_REACH_SECONDS = 0.3  # How far it may reach into each, as one may
 
 
 def diagnose_phones(
-    observed: PhoneObservations, is_score_low: np.ndarray, silence_column: int
+    observed: PhoneObservations, is_suspect: np.ndarray, silence_column: int
 ) -> list[PhoneError | None]:
-    """Return the error of each observed phone, or None if it was said right."""
+    """Return the error of each observed phone, or None if it was said right.
+
+    `is_suspect` says for each phone whether its correctness is below the threshold.
+    """
     expected_columns = observed.expected_columns
     heard_columns = observed.heard_columns
     follows_neighbour = observed.pauses <= _MAX_NEIGHBOUR_PAUSE_SECONDS
@@ -46,7 +49,7 @@ def diagnose_phones(
     for row, heard_column in enumerate(heard_columns):
         if heard_column == silence_column:
             errors.append("deletion")
-        elif heard_column == expected_columns[row] or not is_score_low[row]:
+        elif heard_column == expected_columns[row] or not is_suspect[row]:
             errors.append(None)
         elif is_heard_as_neighbour[row]:
             errors.append("deletion")

@@ -47,6 +47,7 @@ from speech.inference.scorer import (
     PhoneObservations,
     Scorer,
     get_error_threshold,
+    predict_correctness,
     predict_scores,
 )
 from speech.inference.windows import Windows
@@ -56,7 +57,7 @@ from speech.text.lexicon import Lexicon
 
 # The normalised Levenshtein similarity of phones that added speech needs to be reported as a word.
 _MIN_WORD_SIMILARITY = 0.6
-# The scorer may accept a phone that is heard as silence, but no phone with an error is good.
+# No phone with an error is good, even if the scorer would give it a high score.
 _MAX_SCORE_WITH_ERROR = MIN_GOOD_SCORE - 0.01
 
 
@@ -159,8 +160,8 @@ def _score_aligned_phones(
         return phones
 
     scores = predict_scores(observed, scorer)
-    is_score_low = scores < get_error_threshold(scorer)
-    errors = diagnose_phones(observed, is_score_low, fold.labels.index(fold.silence))
+    is_suspect = predict_correctness(observed, scorer) < get_error_threshold(scorer)
+    errors = diagnose_phones(observed, is_suspect, fold.labels.index(fold.silence))
     heard_columns = observed.heard_columns
     for row, phone_index in enumerate(phone_indices):
         phone = phones[phone_index]

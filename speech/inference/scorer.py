@@ -1,16 +1,21 @@
 """Predict a pronunciation score from 0 to 1 for each phone, from the model's posteriors.
 
 Any model can give goodness of pronunciation (GOP), which compares the posterior of the expected
-phone with that of the likeliest phone. A checkpoint may also hold a trained scorer, which imitates
-the scores of expert listeners. That is an ensemble of small networks with one hidden layer, which
-benchmarks/fit_scorer.py trains. It is stored as these arrays:
+phone with that of the likeliest phone. A checkpoint may also hold a trained scorer. That is an
+ensemble of small networks with one hidden layer, which benchmarks/fit_scorer.py trains. It has two
+outputs, and a phone's score is their mean:
+
+    the experts' score   It imitates expert listeners, who seldom fault a fluent speaker.
+    correctness          It has also learnt wrong phones in fluent speech, and decides on errors.
+
+A scorer from format version 3 has one output for both. A scorer is stored as these arrays:
 
     mean, deviation   (features,)                    They standardise the inputs.
     first             (networks, features, hidden)   The weights of the hidden layer, with ReLU.
     first_bias        (networks, 1, hidden)
-    last              (networks, hidden, 1)          The weights of the output, with a sigmoid.
-    last_bias         (networks, 1, 1)
-    threshold         ()                             A lower score may be an error. It is optional.
+    last              (networks, hidden, outputs)    The weights of the outputs, with a sigmoid.
+    last_bias         (networks, 1, outputs)
+    threshold         ()                             Lower correctness may be an error. Optional.
 
 score.py measures the phones, and builds the result from their scores.
 """
@@ -76,25 +81,33 @@ class PhoneObservations(NamedTuple):
 
 
 def predict_scores(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
-    """Return a score from 0 to 1 for each phone.
+    """Return a score from 0 to 1 for each phone."""
+    return _predict_outputs(observed, scorer).mean(axis=1)
 
-    If `scorer` is empty, the score is exp(GOP), which is a ratio of posteriors.
+
+def predict_correctness(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
+    """Return how likely each phone is to be the expected one, from 0 to 1."""
+    return _predict_outputs(observed, scorer)[:, -1]
+
+
+def _predict_outputs(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
+    """Return the scorer's (phones, outputs).
+
+    If `scorer` is empty, the only output is exp(GOP), which is a ratio of posteriors.
     """
     if not scorer:
-        return np.exp(observed.goodness)
-    # A scorer from an earlier release was trained on only the first columns.
+        return np.exp(observed.goodness)[:, None]
+    # A scorer from format version 3 was trained on only the first columns.
     features = compute_features(observed)[:, : len(scorer["mean"])]
     inputs = (features - scorer["mean"]) / scorer["deviation"]
-    # The axes are n for networks, p for phones, f for features, h for hidden and o for output.
-    hidden = np.einsum("pf,nfh->nph", inputs, scorer["first"]) + scorer["first_bias"]
-    hidden = hidden.clip(min=0)
-    logits = np.einsum("nph,nho->npo", hidden, scorer["last"]) + scorer["last_bias"]
-    network_scores = 0.5 + 0.5 * np.tanh(logits[..., 0] / 2)  # A sigmoid that cannot overflow.
-    return network_scores.mean(axis=0)
+    hidden = (inputs @ scorer["first"] + scorer["first_bias"]).clip(min=0)
+    logits = hidden @ scorer["last"] + scorer["last_bias"]  # (networks, phones, outputs)
+    network_outputs = 0.5 + 0.5 * np.tanh(logits / 2)  # A sigmoid that cannot overflow.
+    return network_outputs.mean(axis=0)
 
 
 def get_error_threshold(scorer: Scorer) -> float:
-    """Return the score below which a phone is wrong, if the model hears another in its place."""
+    """Return the correctness below which a phone is wrong, if the model hears another phone."""
     if not scorer:
         return _GOP_THRESHOLD
     return float(scorer.get("threshold", MIN_GOOD_SCORE))

@@ -47,7 +47,7 @@ def list_errors(assessment, word_index):
 
 
 @pytest.mark.parametrize(
-    ("heard_column", "is_score_low", "error"),
+    ("heard_column", "is_suspect", "error"),
     [
         (1, True, None),  # The expected phone, with an accent.
         (3, False, None),
@@ -57,10 +57,10 @@ def list_errors(assessment, word_index):
         (4, False, "deletion"),  # Silence.
     ],
 )
-def test_the_error_follows_from_the_score_and_from_what_is_heard(heard_column, is_score_low, error):
+def test_the_error_follows_from_the_score_and_from_what_is_heard(heard_column, is_suspect, error):
     log_posteriors = np.eye(5)[[0, heard_column, 2]] - 1
     observed = PhoneObservations(np.arange(3), *np.zeros((3, 3)), log_posteriors, log_posteriors)
-    errors = diagnose_phones(observed, np.array([False, is_score_low, False]), silence_column=4)
+    errors = diagnose_phones(observed, np.array([False, is_suspect, False]), silence_column=4)
     assert errors == [None, error, None]
 
 

@@ -1,4 +1,4 @@
-"""The ready models `english` and `english2`: their origin, their accuracy, and adding another."""
+"""The ready models: their origin, their accuracy, and adding another."""
 
 import json
 import shutil
@@ -58,11 +58,15 @@ def test_english2_has_schwa_and_a_scorer(english2):
     assert find_checkpoint("english2").stat().st_size <= MAX_MODEL_BYTES
 
 
-def test_english2_was_trained_by_its_recipe_without_timit_or_the_test_speakers():
-    run_record = load_checkpoint("english2")["run"]
-    differing_keys = list_settings_that_differ(run_record, load_config("experiment=english2"))
+@pytest.mark.parametrize(
+    ("name", "recipe", "ancestors"),
+    [("english2", "english2", ["librispeech"]), ("english-large", "english_large", [])],
+)
+def test_it_was_trained_by_its_recipe_without_timit_or_the_test_speakers(name, recipe, ancestors):
+    run_record = load_checkpoint(name)["run"]
+    differing_keys = list_settings_that_differ(run_record, load_config(f"experiment={recipe}"))
     assert {normalise_setting_key(key) for key in differing_keys} <= INCIDENTAL_SETTINGS
-    assert [ancestor["kind"] for ancestor in run_record["ancestors"]] == ["librispeech"]
+    assert [ancestor["kind"] for ancestor in run_record["ancestors"]] == ancestors
     speakers = set(run_record["corpus"]["train_speakers"])
     assert len(speakers) == 22 + 33 + 75
     assert speakers.isdisjoint({"1898", "5789", "2136", "7312"})
@@ -155,8 +159,11 @@ def test_publishing_removes_the_training_state_and_local_paths(tmp_path, monkeyp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "max_per"), [("english", 38), ("english2", 32)])
-def test_it_recognises_and_aligns_real_speech(real_data, sample_dev, name, max_per):
+@pytest.mark.parametrize(
+    ("name", "max_per"), [("english", 38), ("english2", 32), ("english-large", 27)]
+)
+def test_it_recognises_and_aligns_real_speech(request, real_data, sample_dev, name, max_per):
+    request.getfixturevalue(name.replace("-", "_"))  # It skips a model that lacks its encoder.
     system = ProjectModel(name)
     per, percent_within_20_ms, percent_within_50_ms = measure_accuracy(
         system, sample_dev, "As recorded"
@@ -197,13 +204,14 @@ def assert_word_times_are_expected(alignment, case, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["english", "english2"])
-def test_it_places_every_word_of_the_hard_cases(speech, real_data, model):
+@pytest.mark.parametrize("model", ["english", "english2", "english-large"])
+def test_it_places_every_word_of_the_hard_cases(request, speech, real_data, model):
+    request.getfixturevalue(model.replace("-", "_"))
     folder = real_data / "hard-cases"
     for name, case in json.loads((folder / "expected.json").read_bytes()).items():
         options = ["--format", "json", "--out", "out", *case.get("options", ())]
         warnings = speech("align", model, folder / name, *options).err
-        assert "lacks the band" not in warnings, name  # Both were trained on telephone speech.
+        assert "lacks the band" not in warnings, name  # All were trained on telephone speech.
         alignment = json.loads(Path("out", name).with_suffix(".json").read_bytes())
         assert alignment["duration"] == pytest.approx(case["duration"], abs=0.15), name
         assert_doubtful_spans_are_expected(alignment, case, name)

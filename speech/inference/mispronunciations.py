@@ -25,6 +25,7 @@ from speech.text.inventory import OutputSymbols
 _MIN_INSERTION_GAIN = 35.0
 # Phones with a longer pause between them are no neighbours. A shorter one may be a stop's closure.
 _MAX_NEIGHBOUR_PAUSE_SECONDS = 0.1
+_MIN_CLEAR_POSTERIOR = 0.5  # A label above this is likelier than all others together.
 _MIN_PHONE_SECONDS = 0.03  # The phones around an inserted one keep at least this duration.
 _MAX_INSERTION_REACH_SECONDS = 0.3  # How far it may reach into each, as one may be a long pause.
 
@@ -37,13 +38,8 @@ def diagnose_phones(
     `is_suspect` says for each phone whether its correctness is below the threshold.
     """
     expected_columns = observed.expected_columns
-    heard_columns = observed.heard_columns
-    follows_neighbour = observed.pauses <= _MAX_NEIGHBOUR_PAUSE_SECONDS
-    is_heard_as_neighbour = np.zeros(len(expected_columns), bool)
-    is_heard_as_neighbour[1:] = follows_neighbour[1:] & (heard_columns[1:] == expected_columns[:-1])
-    is_heard_as_neighbour[:-1] |= follows_neighbour[1:] & (
-        heard_columns[:-1] == expected_columns[1:]
-    )
+    heard_columns = identify_heard_phones(observed, silence_column)
+    is_neighbour = _mark_neighbours(observed)
 
     errors: list[PhoneError | None] = []
     for row, heard_column in enumerate(heard_columns):
@@ -51,11 +47,39 @@ def diagnose_phones(
             errors.append("deletion")
         elif heard_column == expected_columns[row] or not is_suspect[row]:
             errors.append(None)
-        elif is_heard_as_neighbour[row]:
+        elif is_neighbour[row, heard_column]:
             errors.append("deletion")
         else:
             errors.append("substitution")
     return errors
+
+
+def identify_heard_phones(observed: PhoneObservations, silence_column: int) -> np.ndarray:
+    """Return the column of the label that was said in the place of each observed phone.
+
+    That is usually the likeliest one. But a short sound has fewer frames than the alignment must
+    give to a phone, so a neighbour can outweigh it. It then counts if it is clear in any frame.
+    """
+    rows = np.arange(len(observed.expected_columns))
+    likeliest_columns = observed.likeliest_columns
+    is_neighbour = _mark_neighbours(observed)
+    is_neighbour[rows, observed.expected_columns] = False  # It may be the same phone.
+    other_peaks = np.where(is_neighbour, 0, observed.peak_posteriors)
+    other_peaks[rows, observed.expected_columns] = 0
+    other_peaks[:, silence_column] = 0
+
+    has_clear_other = other_peaks.max(axis=1) > _MIN_CLEAR_POSTERIOR
+    is_outweighed = is_neighbour[rows, likeliest_columns] & has_clear_other
+    return np.where(is_outweighed, other_peaks.argmax(axis=1), likeliest_columns)
+
+
+def _mark_neighbours(observed: PhoneObservations) -> np.ndarray:
+    """Return (phones, labels): whether the prompt has that label directly beside that phone."""
+    is_neighbour = np.zeros(observed.peak_posteriors.shape, bool)
+    later_rows = 1 + np.flatnonzero(observed.pauses[1:] <= _MAX_NEIGHBOUR_PAUSE_SECONDS)
+    is_neighbour[later_rows, observed.expected_columns[later_rows - 1]] = True
+    is_neighbour[later_rows - 1, observed.expected_columns[later_rows]] = True
+    return is_neighbour
 
 
 def find_insertion(

@@ -31,7 +31,11 @@ from speech.decoding.pruning import list_expected_phones
 from speech.inference.alignment.aligner import Aligner, DetailedAlignment
 from speech.inference.alignment.doubts import NOT_IN_TRANSCRIPT
 from speech.inference.alignment.emissions import Emissions
-from speech.inference.mispronunciations import diagnose_phones, find_insertion
+from speech.inference.mispronunciations import (
+    diagnose_phones,
+    find_insertion,
+    identify_heard_phones,
+)
 from speech.inference.records import MIN_GOOD_SCORE
 from speech.inference.results import (
     Added,
@@ -161,8 +165,9 @@ def _score_aligned_phones(
 
     scores = predict_scores(observed, scorer)
     is_suspect = predict_correctness(observed, scorer) < get_error_threshold(scorer)
-    errors = diagnose_phones(observed, is_suspect, fold.labels.index(fold.silence))
-    heard_columns = observed.heard_columns
+    silence_column = fold.labels.index(fold.silence)
+    errors = diagnose_phones(observed, is_suspect, silence_column)
+    heard_columns = identify_heard_phones(observed, silence_column)
     for row, phone_index in enumerate(phone_indices):
         phone = phones[phone_index]
         score = min(scores[row], _MAX_SCORE_WITH_ERROR) if errors[row] else scores[row]

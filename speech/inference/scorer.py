@@ -65,7 +65,7 @@ class PhoneObservations(NamedTuple):
     peak_posteriors: np.ndarray
 
     @property
-    def heard_columns(self) -> np.ndarray:
+    def likeliest_columns(self) -> np.ndarray:
         """The column of the likeliest label during each phone."""
         return self.mean_log_posteriors.argmax(axis=1)
 

@@ -64,6 +64,15 @@ def test_the_error_follows_from_the_score_and_from_what_is_heard(heard_column, i
     assert errors == [None, error, None]
 
 
+@pytest.mark.parametrize(("peak", "error"), [(0.6, "substitution"), (0.4, "deletion")])
+def test_a_short_clear_sound_is_not_outweighed_by_a_neighbour(peak, error):
+    log_posteriors = np.eye(5)[[0, 2, 2]] - 1
+    peaks = np.eye(5)[[0, 2, 2]]
+    peaks[1, 3] = peak
+    observed = PhoneObservations(np.arange(3), *np.zeros((3, 3)), log_posteriors, peaks)
+    assert diagnose_phones(observed, np.ones(3, bool), silence_column=4) == [None, error, None]
+
+
 def test_a_phone_after_a_pause_is_not_deleted_by_the_phone_before_the_pause():
     log_posteriors = np.eye(3)[[0, 0]] - 1
     pauses = np.array([0, 0.5])

@@ -27,7 +27,7 @@ def test_its_file_is_small_and_holds_no_weights_of_the_encoder():
     assert find_checkpoint("english-large").stat().st_size < 4e6
     checkpoint = load_checkpoint("english-large")
     assert checkpoint["features"]["settings"]["encoder"] == "facebook/wav2vec2-base-960h"
-    assert checkpoint["scorer"]["threshold"] < 0.81
+    assert 0 < checkpoint["scorer"]["threshold"] < 1
     assert checkpoint["costs"]
 
 

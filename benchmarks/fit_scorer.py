@@ -39,6 +39,7 @@ from benchmarks.learners import Reading, build_readings, read_utterances
 from benchmarks.misreadings import cut_single_words, draw_misreading
 from speech.data.corpora.formats.speechocean import RatedWord, read_scores
 from speech.decoding.costs import PROMPT_COSTS
+from speech.errors import require
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
 from speech.inference.mispronunciations import diagnose_phones
@@ -56,6 +57,7 @@ from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.text.arpabet import CMUDICT_PHONES, VOWELS, remove_stress
 from speech.text.inventory import OutputSymbols
 from speech.text.lexicon import Lexicon
+from speech.training.init_from import list_ancestors
 
 _NETWORK_COUNT = 8
 _HIDDEN_SIZE = 64
@@ -286,7 +288,11 @@ def choose_threshold(
 
     thresholds = np.arange(0, 1, 0.01).round(2).tolist()
     allowed = [value for value in thresholds if measure_marked_percent(value) <= marked_percent]
-    return max(allowed, default=0.0)
+    require(
+        bool(allowed),
+        f"More than {marked_percent}% of the phones are heard as silence. Raise --marked.",
+    )
+    return max(allowed)
 
 
 def main() -> None:
@@ -312,7 +318,10 @@ def main() -> None:
 
     cases = read_cases(options.calibrate, ["dev", "train"], model) if options.calibrate else []
     speakers = {example.speaker for example in examples} | {case.speaker for case in cases}
-    shared_speakers = speakers & set(checkpoint["run"]["corpus"]["train_speakers"])
+    heard_speakers = {
+        speaker for corpus in list_ancestors(checkpoint) for speaker in corpus["train_speakers"]
+    }
+    shared_speakers = speakers & heard_speakers
     if shared_speakers:
         parser.error(
             f"the model has heard {len(shared_speakers)} of these speakers. Train it without them."

@@ -22,7 +22,7 @@ model:
   num_layers: 2
   dropout: 0.1
   layer_dropout: 0.1
-# The encoder is slow, so each utterance has only one changed copy, which nearly always has an effect.
+# The encoder is slow, so each utterance has only one copy, and most copies are degraded.
 augment:
   variants: 1
   noise_probability: 0.5

@@ -100,6 +100,7 @@ STRICT_COSTS = Costs(gap=math.inf, edge_gap=math.inf, skip_start=math.inf, pause
 # run were cheaper, it would take in a spoken word next to it. The values were chosen by the second
 # table of `python -m benchmarks.mispronunciations --split dev train`. Every model uses them, since
 # a cheaper gap in its own costs would turn a wrong word into a skipped word and added speech.
+# The ready models' scorers were fitted on these alignments, so fit them again after a change.
 PROMPT_COSTS = Costs(
     skip_start=5.0, skip_per_token=25.0, skip_passage=300.0, skip_edge=300.0, other_word=28.0
 )

@@ -51,7 +51,7 @@ class ScoredPhone(Segment):
 
     Attributes:
         expected: The phone that the prompt asks for. None for silence and for an added sound.
-        heard: The likeliest phone over its time. None if its word was skipped.
+        heard: The phone that the model hears in its place. None if its word was skipped.
         score: From 0 to 1. It is 0 for a skipped or added phone, and None for silence.
         error: How the speech differs from the prompt here. None for a right phone and for silence.
     """

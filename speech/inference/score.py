@@ -3,7 +3,7 @@
 The recording is first aligned to the prompt. The result then has four kinds of phone:
 
     Kind                       expected   heard                 score            error
-    A phone of a spoken word   the phone  the likeliest phone   from scorer.py   any, or None
+    A phone of a spoken word   the phone  the model's choice    from scorer.py   any, or None
     A phone of a skipped word  the phone  None                  0                deletion
     An added phone             None       the recognised phone  0                insertion
     Silence or spoken noise    None       its label             None             None

@@ -30,6 +30,7 @@ from speech.inference.records import MIN_GOOD_SCORE
 Scorer = Mapping[str, np.ndarray]
 
 # This is added to a posterior before its logarithm is taken, which limits the effect of one frame.
+# Stored scorers were trained with this value, so it must not change.
 POSTERIOR_FLOOR = 1e-4
 
 # GOP is low for many right phones, so without a scorer an error needs a far lower score. This value

@@ -77,8 +77,8 @@ _GOOD_READING_SCORE = 0.7  # A reading is good if none of its phones has a lower
 
 _NATIVE_WORD_COUNT = 800  # The single words that are cut from the native speakers' sentences.
 # The prompts with each kind of error, for each native sentence and for each single word.
-_SENTENCE_ERRORS: list[PhoneError] = 10 * ["substitution"] + 2 * ["deletion"]
-_WORD_ERRORS: list[PhoneError] = ["substitution"]
+_SENTENCE_ERRORS: tuple[PhoneError, ...] = 10 * ("substitution",) + 2 * ("deletion",)
+_WORD_ERRORS: tuple[PhoneError, ...] = ("substitution",)
 
 
 class Example(NamedTuple):

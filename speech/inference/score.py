@@ -249,7 +249,7 @@ def _build_skipped_phones(
 def _build_added_phone(phone: Segment, symbol_by_label: Mapping[str, str]) -> ScoredPhone:
     """Return a phone that the speaker added, with a symbol in place of its fold label."""
     symbol = symbol_by_label[phone.phone]
-    fields = vars(phone) | {"phone": symbol}
+    fields: dict[str, Any] = vars(phone) | {"phone": symbol}
     return ScoredPhone(**fields, heard=symbol, score=0.0, error="insertion")
 
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -241,7 +241,8 @@ def _convert_to_assessment(alignment: Alignment) -> Assessment:
     if isinstance(alignment, Assessment):
         return alignment
     words = [ScoredWord(**vars(word), correct=False) for word in alignment.words]
-    return Assessment(**vars(alignment) | {"words": words}, added=[])
+    fields: dict[str, Any] = vars(alignment) | {"words": words}
+    return Assessment(**fields, added=[])
 
 
 def _describe_failure(utterance: Utterance, cause: str, recording_seconds: float) -> Alignment:

@@ -17,8 +17,9 @@ from speech.decoding.graph import NO_TOKEN, Graph
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.emissions import EXTRA_CLASS_COUNT, Emissions, list_pause_classes
 from speech.inference.alignment.segments import AlignedPath, PathUnit, list_path_units
-from speech.inference.scorer import POSTERIOR_FLOOR
 from speech.text.front_end import Token
+
+_POSTERIOR_FLOOR = 1e-4  # It limits the effect of one frame on a mean of logarithms.
 
 
 def revise_path(
@@ -82,5 +83,6 @@ def _remove_silent_words(path: AlignedPath, emissions: Emissions) -> AlignedPath
 
 def _is_silent(unit: PathUnit, emissions: Emissions) -> bool:
     """Return whether a pause is the likeliest class in the unit's frames."""
-    log_posteriors = np.log(emissions.posteriors[unit.start : unit.end] + POSTERIOR_FLOOR)
+    posteriors = emissions.posteriors[unit.start : unit.end]
+    log_posteriors = np.log(posteriors + _POSTERIOR_FLOOR)
     return log_posteriors.mean(axis=0).argmax() in list_pause_classes(emissions.inventory)

@@ -39,6 +39,11 @@ def is_cuda(device: torch.device) -> bool:
     return device.type == CUDA_DEVICE_TYPE
 
 
+def cpu_has_bfloat16() -> bool:
+    """Return whether the CPU multiplies bfloat16 natively. If not, float32 is faster."""
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
 def choose_device(name: str = "auto") -> torch.device:
     """Return the device for the name `auto`, `cpu`, `cuda` or `cuda:N`.
 

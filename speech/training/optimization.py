@@ -22,7 +22,7 @@ from torch import Tensor, nn, optim
 
 from speech.context import ForwardContext
 from speech.data.batches import subsample_labels
-from speech.devices import is_cuda
+from speech.devices import cpu_has_bfloat16, is_cuda
 from speech.errors import TrainingError
 from speech.heads.head import Batch, Head
 from speech.model.finetuning import FineTunedNetwork, strip_encoder
@@ -168,11 +168,6 @@ class MixedPrecision:
             self._set_precision(_choose_resumed_precision(saved_precision, self.device))
         if scaler_state:
             self.loss_scaler.load_state_dict(scaler_state)
-
-
-def cpu_has_bfloat16() -> bool:
-    """Return whether the CPU multiplies bfloat16 natively. If not, float32 is faster."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
 def choose_fastest_precision(device: torch.device) -> str:

@@ -6,7 +6,7 @@ The library is an optional dependency, so its models are annotated as `Any`.
 import hashlib
 import inspect
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -108,6 +108,13 @@ def build_untrained_encoder(config_json: str) -> Any:
         architecture_keys = (accepted_keys - shared_keys) & stored_config.keys()
         config = config_class(**{key: stored_config[key] for key in architecture_keys})
         return transformers.AutoModel.from_config(config)
+
+
+def replace_attention(encoder: Any, attend: Callable[..., Any]) -> None:
+    """Make `encoder` call `attend`, which is an attention function as the library defines it."""
+    with _use_transformers() as transformers:
+        transformers.AttentionInterface.register(attend.__name__, attend)
+        encoder.set_attn_implementation(attend.__name__)
 
 
 def fingerprint_weights(module: nn.Module) -> str:

@@ -6,10 +6,11 @@ once, and each row of a layer's input is rounded with its own range when it arri
 `quantize_dynamic` is deprecated. It also uses one range for a whole tensor, which would erase the
 quiet frames of an utterance.
 
-`quantise_encoder` replaces three kinds of module in a base-size encoder of the transformers
-library:
+`quantise_encoder` replaces these parts of a base-size encoder of the transformers library:
 
     the linear layers             by `Int8Linear`
+    the feed-forward networks     by `InBlocks`, which runs them on a few frames at a time
+    the attention                 by `attend_in_bfloat16`, if the processor has bfloat16
     the convolutions              by `Int8Convolutions`, which computes them as linear layers
     the positional convolution    by `ChannelsLastConvolution`, which stays in float32
 
@@ -24,7 +25,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speech.features.encoders import compute_receptive_field
+from speech.devices import cpu_has_bfloat16
+from speech.features.encoders import compute_receptive_field, replace_attention
 
 # A processor without the VNNI instructions adds two products of a weight and an input in 16 bits.
 # That overflows unless the two operands have 15 bits between them, so one of them gets only 7.
@@ -33,8 +35,10 @@ _TOTAL_BITS = 15
 _CONVOLUTION_WEIGHT_BITS = 8
 # The transformer's inputs have outliers, so there the inputs get the eighth bit.
 _TRANSFORMER_WEIGHT_BITS = 7
-# The convolutions give this many frames at a time, so that their buffers stay small.
-_BLOCK_FRAMES = 32
+# How many frames are computed at a time. Small buffers stay in the processor's cache, and the
+# allocator reuses them. It would get large ones from the system each time, with slow page faults.
+_CONVOLUTION_BLOCK_FRAMES = 16
+_FEED_FORWARD_BLOCK_FRAMES = 128
 _MIN_STEP = 1e-20  # Prevents a division by zero for a row whose values are all equal.
 
 
@@ -52,6 +56,10 @@ def quantise_encoder(encoder: Any) -> None:
             if isinstance(child, nn.Linear):
                 layer = Int8Linear(child.weight, child.bias, _TRANSFORMER_WEIGHT_BITS)
                 setattr(parent, name, layer)
+    for transformer_layer in transformer.layers:
+        transformer_layer.feed_forward = InBlocks(transformer_layer.feed_forward)
+    if cpu_has_bfloat16() and encoder.config.model_type != "wavlm":
+        replace_attention(encoder, attend_in_bfloat16)
     transformer.pos_conv_embed.conv = ChannelsLastConvolution(transformer.pos_conv_embed.conv)
     # Base-size encoders have a group norm after the first convolution. Large ones have layer norms,
     # and keep their convolutions, as they spend most of their time in the transformer.
@@ -113,6 +121,38 @@ class Int8Linear(nn.Module):
         )
 
 
+class InBlocks(nn.Module):
+    """Applies a module that treats each frame separately to one block of frames at a time."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (batch, frames, channels) to (batch, frames, channels)."""
+        blocks = x.split(_FEED_FORWARD_BLOCK_FRAMES, dim=1)
+        return torch.cat([self.module(block) for block in blocks], dim=1)
+
+
+def attend_in_bfloat16(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *unused: Any, **unused_named: Any
+) -> tuple[Tensor, None]:
+    """Compute scaled dot-product attention for one utterance, one head at a time.
+
+    The inputs are (1, heads, frames, head_size). As the transformers library expects, the result is
+    (1, frames, heads, head_size), followed by None for the attention weights. These products are
+    twice as fast as torch's own attention, which gains nothing from bfloat16 on a CPU.
+    """
+    dtype = torch.float32 if query.requires_grad else torch.bfloat16
+    query = query * query.shape[-1] ** -0.5
+    queries, keys, values = (x[0].to(dtype).contiguous() for x in (query, key, value))
+    heads = []
+    for head_query, head_key, head_value in zip(queries, keys, values, strict=True):
+        weights = (head_query @ head_key.T).softmax(dim=-1)
+        heads.append(weights @ head_value)
+    return torch.stack(heads, dim=1).float().unsqueeze(0), None
+
+
 class Int8Convolutions(nn.Module):
     """The encoder's convolutions over the waveform, with a group norm after the first one.
 
@@ -143,7 +183,7 @@ class Int8Convolutions(nn.Module):
         """Map one utterance, (1, samples), to (1, channels, frames)."""
         windows = waveform[0].unfold(0, self.kernel_sizes[0], self.strides[0])
         weight, bias = self._merge_first_layer_with_norm(windows)
-        block_hop = _BLOCK_FRAMES * self.frame_hop
+        block_hop = _CONVOLUTION_BLOCK_FRAMES * self.frame_hop
         block_width = block_hop - self.frame_hop + self.frame_width
         blocks = []
         for start in range(0, len(windows) - self.frame_width + 1, block_hop):

@@ -35,6 +35,8 @@ from speech.jit import run_in_parallel
 
 WINDOW_SECONDS = 18.0
 OVERLAP_SECONDS = 3.0
+# Windows hold different amounts of speech. With several each, threads seldom wait for one another.
+_WINDOWS_PER_THREAD = 4
 
 _NARROWBAND_WARNING = (
     "lacks the band above 4 or 5 kHz, as telephone speech does, and the model was trained with "
@@ -94,22 +96,23 @@ class Windows:
 
     def __iter__(self) -> Iterator[Window]:
         """Yield the windows in order."""
-        group_size = self.model.parallel_windows
+        thread_count = self.model.parallel_windows
+        group_size = thread_count * _WINDOWS_PER_THREAD if thread_count > 1 else 1
         remaining_audio = self._cut_windows()
         while group := list(islice(remaining_audio, group_size)):
-            if len(group) == group_size:
-                yield from self._compute_in_parallel(group)
+            if len(group) >= thread_count:
+                yield from self._compute_in_parallel(group, thread_count)
             else:  # Some cores would have no window, so each window uses all cores.
                 yield from map(self._compute_window, group)
 
-    def _compute_in_parallel(self, group: Sequence[_WindowAudio]) -> list[Window]:
-        """Compute each window on a thread of its own."""
+    def _compute_in_parallel(self, group: Sequence[_WindowAudio], threads: int) -> list[Window]:
+        """Compute the windows on several threads, each of which takes the next when it is free."""
         windows_by_index = {}
 
         def compute(index: int) -> None:
             windows_by_index[index] = self._compute_window(group[index])
 
-        run_in_parallel(compute, len(group), threads=len(group))
+        run_in_parallel(compute, len(group), threads)
         return [windows_by_index[index] for index in range(len(group))]
 
     def _cut_windows(self) -> Iterator[_WindowAudio]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import make_encoder
+from torch.nn import functional
 
 from speech.features import quantisation
 from speech.features.build import build_extractor
@@ -60,13 +61,15 @@ def test_the_largest_operands_do_not_overflow_and_a_constant_row_is_exact(weight
         ("WavLM", {}),
     ],
 )
-def test_each_kind_of_encoder_keeps_its_features(kind, options):
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_each_kind_of_encoder_keeps_its_features(kind, options, has_bfloat16, monkeypatch):
+    monkeypatch.setattr(quantisation, "cpu_has_bfloat16", lambda: has_bfloat16)
     encoder = make_encoder("encoder", 0, kind, layers=2, **options)
     exact = make_extractor(encoder, "float32")
     quantised = make_extractor(encoder, "int8")
     assert quantised.state_dict() == exact.state_dict()
 
-    # The lengths give one frame, exactly one block of frames, one frame more, and several blocks.
+    # The lengths give one frame, whole blocks of frames, one frame more, and many blocks.
     for sample_count in (100, 10_320, 10_640, 100_000):
         samples = make_noise(sample_count)
         errors = measure_errors(quantised(samples), exact(samples))
@@ -75,7 +78,16 @@ def test_each_kind_of_encoder_keeps_its_features(kind, options):
     assert errors.mean() > 0
 
 
-def test_a_waveform_that_needs_a_gradient_gets_the_float32_result(tiny_encoder):
+def test_attention_in_bfloat16_is_close_to_attention_in_float64():
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 1, 4, 50, 16)
+    expected = functional.scaled_dot_product_attention(query.double(), key.double(), value.double())
+    result, _ = quantisation.attend_in_bfloat16(None, query, key, value)
+    assert measure_errors(result, expected.transpose(1, 2)).max() < 0.03
+
+
+def test_a_waveform_that_needs_a_gradient_gets_the_float32_result(tiny_encoder, monkeypatch):
+    monkeypatch.setattr(quantisation, "cpu_has_bfloat16", lambda: True)
     results = []
     for precision in ("float32", "int8"):
         waveform = torch.from_numpy(make_noise(50_000)).requires_grad_()

@@ -21,12 +21,14 @@ import math
 import platform
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from speech.devices import cpu_has_bfloat16
 from speech.features.encoders import compute_receptive_field, replace_attention
+from speech.jit import compiled
 
 # A processor without the VNNI instructions adds two products of a weight and an input in 16 bits.
 # That overflows unless the two operands have 15 bits between them, so one of them gets only 7.
@@ -76,7 +78,7 @@ class Int8Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, weight_bits: int) -> None:
         super().__init__()
         self.weight = weight
-        self.bias = bias
+        self.bias = torch.zeros(len(weight)) if bias is None else bias
         self._max_input_level = 2 ** (_TOTAL_BITS - weight_bits) - 1
         max_weight_level = 2 ** (weight_bits - 1) - 1  # Weights have a sign.
 
@@ -85,22 +87,21 @@ class Int8Linear(nn.Module):
         weight_levels = (weight / self._weight_steps[:, None]).round().to(torch.int8)
         self._packed_weight = torch.ops.onednn.qlinear_prepack(weight_levels, None)
         self._weight_zero_points = torch.zeros(len(weight), dtype=torch.int64)
-        self._weight_sums = weight_levels.sum(dim=1) * self._weight_steps
+        self._weight_sums = (weight_levels.sum(dim=1) * self._weight_steps).numpy()
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., inputs) to (..., outputs)."""
         if x.requires_grad:
             return functional.linear(x, self.weight, self.bias)
         # Each row of x is written as `lowest + step * levels`, where the levels are whole numbers.
-        lowest = x.amin(dim=-1, keepdim=True)
-        highest = x.amax(dim=-1, keepdim=True)
-        step = ((highest - lowest) / self._max_input_level).clamp_(min=_MIN_STEP)
-        levels = (x - lowest).div_(step).round_()
-        levels = levels.to(torch.int16).to(torch.uint8)  # The direct conversion is far slower.
+        rows = x.flatten(0, -2)
+        lowest = rows.amin(dim=1)
+        steps = ((rows.amax(dim=1) - lowest) / self._max_input_level).clamp_(min=_MIN_STEP)
+        levels = _round_to_levels(rows.numpy(), lowest.numpy(), steps.numpy())
 
-        y = self._multiply_levels(levels).mul_(step)
-        y.addcmul_(lowest, self._weight_sums)
-        return y if self.bias is None else y.add_(self.bias)
+        y = self._multiply_levels(torch.from_numpy(levels))
+        _undo_levels(y.numpy(), lowest.numpy(), steps.numpy(), self._weight_sums, self.bias.numpy())
+        return y.unflatten(0, x.shape[:-1])
 
     def _multiply_levels(self, levels: Tensor) -> Tensor:
         """Return the product of uint8 `levels` and the rounded weights, as float32."""
@@ -119,6 +120,33 @@ class Int8Linear(nn.Module):
             post_op_args=[],
             post_op_algorithm="",
         )
+
+
+# In torch, each operation of these two loops would be a separate pass over the memory.
+@compiled(vectorise=True)
+def _round_to_levels(rows: np.ndarray, lowest: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return how many of its row's steps each value is above its row's lowest, as uint8."""
+    levels = np.empty(rows.shape, np.uint8)
+    for index in range(len(rows)):
+        row = np.ascontiguousarray(rows[index])  # No copy, but it allows vector instructions.
+        offset = lowest[index] - steps[index] / np.float32(2)  # Truncation then rounds.
+        scale = np.float32(1) / steps[index]
+        for column in range(len(row)):
+            levels[index, column] = np.int32((row[column] - offset) * scale)
+    return levels
+
+
+@compiled(vectorise=True)
+def _undo_levels(
+    y: np.ndarray, lowest: np.ndarray, steps: np.ndarray, weight_sums: np.ndarray, bias: np.ndarray
+) -> None:
+    """Change `y`, the product of the levels and the weights, into the layer's output, in place."""
+    for index in range(len(y)):
+        row_lowest = lowest[index]
+        step = steps[index]
+        for column in range(len(bias)):
+            product = step * y[index, column] + row_lowest * weight_sums[column]
+            y[index, column] = product + bias[column]
 
 
 class InBlocks(nn.Module):

@@ -82,12 +82,16 @@ class Int8Linear(nn.Module):
         self._max_input_level = 2 ** (_TOTAL_BITS - weight_bits) - 1
         max_weight_level = 2 ** (weight_bits - 1) - 1  # Weights have a sign.
 
-        # Each output's weights are whole multiples of that output's step.
-        self._weight_steps = (weight.abs().amax(dim=1) / max_weight_level).clamp(min=_MIN_STEP)
-        weight_levels = (weight / self._weight_steps[:, None]).round().to(torch.int8)
-        self._packed_weight = torch.ops.onednn.qlinear_prepack(weight_levels, None)
+        # Each output's weights are whole multiples of that output's step. This makes no float copy
+        # of the weights, because the allocator may keep the memory of such copies.
+        largest_weights = torch.linalg.vector_norm(weight, math.inf, dim=1)
+        self._weight_steps = (largest_weights / max_weight_level).clamp(min=_MIN_STEP)
+        steps = self._weight_steps.numpy()
+        unsigned_levels = _round_to_levels(weight.numpy(), -max_weight_level * steps, steps)
+        levels = (unsigned_levels - max_weight_level).view(np.int8)
+        self._packed_weight = torch.ops.onednn.qlinear_prepack(torch.from_numpy(levels), None)
         self._weight_zero_points = torch.zeros(len(weight), dtype=torch.int64)
-        self._weight_sums = (weight_levels.sum(dim=1) * self._weight_steps).numpy()
+        self._weight_sums = levels.sum(axis=1, dtype=np.float32) * steps
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., inputs) to (..., outputs)."""

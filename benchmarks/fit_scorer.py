@@ -42,16 +42,10 @@ from speech.decoding.costs import PROMPT_COSTS
 from speech.errors import require
 from speech.inference.acoustic_model import AcousticModel, ModelSource
 from speech.inference.alignment.aligner import Aligner
-from speech.inference.mispronunciations import diagnose_phones
+from speech.inference.mispronunciations import diagnose_phones, identify_heard_phones
 from speech.inference.records import PhoneError
 from speech.inference.score import observe_phones
-from speech.inference.scorer import (
-    PhoneObservations,
-    Scorer,
-    compute_features,
-    predict_correctness,
-    predict_scores,
-)
+from speech.inference.scorer import PhoneObservations, Scorer, compute_features, predict
 from speech.inference.windows import Windows
 from speech.model.checkpoint import load_checkpoint, save_checkpoint
 from speech.text.arpabet import CMUDICT_PHONES, VOWELS, remove_stress
@@ -175,7 +169,7 @@ def describe_cross_validation(
     expert_scores: list[float] = []
     swapped_phone_scores: list[float] = []
     for (observations, targets, _, is_rated), fold in zip(examples, folds, strict=True):
-        scores = predict_scores(observations, scorer_by_fold[fold])
+        scores = predict(observations, scorer_by_fold[fold]).scores
         if is_rated:
             model_scores.extend(scores)
             expert_scores.extend(targets)
@@ -274,25 +268,28 @@ def choose_threshold(
     silence_column = fold.labels.index(fold.silence)
     sentences = [observe(ScoredCase(model, case), " ".join(case.labels), lexicon) for case in cases]
     sentences = [observations for observations in sentences if len(observations.durations)]
-    correctness_by_sentence = [
-        predict_correctness(observations, scorer) for observations in sentences
-    ]
+    thresholds = np.arange(0, 1, 0.01).round(2)
+    marked_counts = np.zeros(len(thresholds))
+    for observations in sentences:
+        correctness = predict(observations, scorer).correctness
+        heard_columns = identify_heard_phones(observations, silence_column)
+        for index, threshold in enumerate(thresholds):
+            is_suspect = correctness < threshold
+            errors = diagnose_phones(observations, heard_columns, is_suspect, silence_column)
+            marked_counts[index] += len(errors) - errors.count(None)
 
-    def measure_marked_percent(threshold: float) -> float:
-        is_marked = [
-            error is not None
-            for observations, correctness in zip(sentences, correctness_by_sentence, strict=True)
-            for error in diagnose_phones(observations, correctness < threshold, silence_column)
-        ]
-        return 100 * float(np.mean(is_marked))
-
-    thresholds = np.arange(0, 1, 0.01).round(2).tolist()
-    allowed = [value for value in thresholds if measure_marked_percent(value) <= marked_percent]
+    phone_count = sum(len(observations.durations) for observations in sentences)
+    allowed = thresholds[100 * marked_counts / phone_count <= marked_percent].tolist()
     require(
         bool(allowed),
         f"More than {marked_percent}% of the phones are heard as silence. Raise --marked.",
     )
     return max(allowed)
+
+
+def _keep_examples_with_phones(examples: Sequence[Example]) -> list[Example]:
+    """Leave out the examples in which the alignment skipped every word."""
+    return [example for example in examples if len(example.targets)]
 
 
 def main() -> None:
@@ -313,8 +310,7 @@ def main() -> None:
     examples = list(generate_learner_examples(model, options.root, "dev"))
     if options.native:
         examples += generate_native_examples(model, options.native)
-    # An example has no phones if the alignment skipped every word.
-    examples = [example for example in examples if len(example.targets)]
+    examples = _keep_examples_with_phones(examples)
 
     cases = read_cases(options.calibrate, ["dev", "train"], model) if options.calibrate else []
     speakers = {example.speaker for example in examples} | {case.speaker for case in cases}
@@ -326,11 +322,8 @@ def main() -> None:
         parser.error(
             f"the model has heard {len(shared_speakers)} of these speakers. Train it without them."
         )
-    train_examples = [
-        example
-        for example in generate_learner_examples(model, options.root, "train")
-        if len(example.targets)
-    ]
+    train_examples = list(generate_learner_examples(model, options.root, "train"))
+    train_examples = _keep_examples_with_phones(train_examples)
     print(f"On speakers that are left out: {describe_cross_validation(examples, train_examples)}")
     scorer = dict(fit_scorer([*examples, *train_examples]))
     if cases:

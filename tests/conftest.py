@@ -40,6 +40,7 @@ logging.getLogger("speech.jit").disabled = True
 
 DEVICE = os.environ.get("SPEECH_TEST_DEVICE", "cuda")  # With cpu, the GPU tests are rehearsed.
 PROJECT = Path(__file__).parent.parent
+SA1_TEXT = "She had your dark suit in greasy wash water all year"  # TIMIT's sentence SA1.
 TINY_CORPUS = SyntheticSettings(4, 2, 2, 1, utterances=5, words=2)
 TINY_MGRU = ["model=mgru", "model.hidden_size=16", "model.num_layers=1"]
 SMALL_MGRU = ["model=mgru", "model.hidden_size=64", "model.num_layers=1"]
@@ -87,6 +88,12 @@ def real_data():
     if not os.environ.get("SPEECH_TEST_DATA"):
         pytest.skip("SPEECH_TEST_DATA is not set")
     return PROJECT / os.environ["SPEECH_TEST_DATA"]
+
+
+@pytest.fixture(scope="session")
+def sa1(real_data):
+    """A real recording of SA1_TEXT."""
+    return real_data / "timit-sample/dr4-falr0/sa1.wav"
 
 
 @pytest.fixture(scope="session")

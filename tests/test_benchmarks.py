@@ -31,6 +31,7 @@ from speech import get_networks
 from speech.audio import SAMPLE_RATE
 from speech.data.corpora.formats.speechocean import RatedWord
 from speech.decoding.costs import Costs
+from speech.errors import SpeechError
 from speech.inference.acoustic_model import ModelSource
 from speech.inference.results import Alignment, Doubt, Word
 from speech.text.arpabet import VOWELS
@@ -302,6 +303,9 @@ def test_the_threshold_marks_at_most_the_given_share_of_right_phones(real_data):
         return 100 * np.mean([phone.error is not None for phone in phones])
 
     assert measure_marked_percent(threshold) <= 2 < measure_marked_percent(threshold + 0.01)
+
+    with pytest.raises(SpeechError, match="Raise --marked"):
+        choose_threshold(model, model.scorer, cases, marked_percent=-1)
 
 
 # Misreadings

@@ -22,9 +22,18 @@ PROBABILITY_FLOOR = 1e-30  # Added to a probability before a logarithm or a divi
 # that a forced alignment can still put a phone there.
 _EXCLUDED_LOG_PROB = -30.0
 
+# This limits the effect of one frame on a mean of log posteriors. Stored pronunciation scorers were
+# trained with this value, so it must not change.
+_POSTERIOR_FLOOR = 1e-4
+
 # A CTC spike also counts in this many later frames, and shrinks by this factor with each frame.
 _SPIKE_REACH_FRAMES = 10
 _SPIKE_DECAY = 0.8
+
+
+def log_with_floor(posteriors: np.ndarray) -> np.ndarray:
+    """Return log posteriors that are never far below -9, for averaging over a phone's frames."""
+    return np.log(posteriors + _POSTERIOR_FLOOR)
 
 
 class PhoneScores:

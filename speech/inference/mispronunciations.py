@@ -14,10 +14,11 @@ Phones are compared in the model's scoring fold, the phone set in which its erro
 import numpy as np
 
 from speech.audio import SAMPLE_RATE
+from speech.decoding.posteriors import log_with_floor
 from speech.inference.alignment.aligner import DetailedAlignment
 from speech.inference.alignment.emissions import COST_FRAMES_PER_SECOND
 from speech.inference.records import PhoneError, Segment
-from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations
+from speech.inference.scorer import PhoneObservations
 from speech.text.inventory import OutputSymbols
 
 # An inserted phone must fit its frames better than the aligned phones do, by this many nats for
@@ -31,14 +32,17 @@ _MAX_INSERTION_REACH_SECONDS = 0.3  # How far it may reach into each, as one may
 
 
 def diagnose_phones(
-    observed: PhoneObservations, is_suspect: np.ndarray, silence_column: int
+    observed: PhoneObservations,
+    heard_columns: np.ndarray,
+    is_suspect: np.ndarray,
+    silence_column: int,
 ) -> list[PhoneError | None]:
     """Return the error of each observed phone, or None if it was said right.
 
-    `is_suspect` says for each phone whether its correctness is below the threshold.
+    `heard_columns` come from `identify_heard_phones`. `is_suspect` says for each phone whether its
+    correctness is below the threshold.
     """
     expected_columns = observed.expected_columns
-    heard_columns = identify_heard_phones(observed, silence_column)
     is_neighbour = _mark_neighbours(observed)
 
     errors: list[PhoneError | None] = []
@@ -58,7 +62,8 @@ def identify_heard_phones(observed: PhoneObservations, silence_column: int) -> n
     """Return the column of the label that was said in the place of each observed phone.
 
     That is usually the likeliest one. But a short sound has fewer frames than the alignment must
-    give to a phone, so a neighbour can outweigh it. It then counts if it is clear in any frame.
+    give to a phone, so a neighbour can outweigh it. It then counts if it is clear in any frame, and
+    clearer than the expected phone is in any.
     """
     rows = np.arange(len(observed.expected_columns))
     likeliest_columns = observed.likeliest_columns
@@ -68,7 +73,8 @@ def identify_heard_phones(observed: PhoneObservations, silence_column: int) -> n
     other_peaks[rows, observed.expected_columns] = 0
     other_peaks[:, silence_column] = 0
 
-    has_clear_other = other_peaks.max(axis=1) > _MIN_CLEAR_POSTERIOR
+    expected_peaks = observed.select_expected(observed.peak_posteriors)
+    has_clear_other = other_peaks.max(axis=1) > expected_peaks.clip(min=_MIN_CLEAR_POSTERIOR)
     is_outweighed = is_neighbour[rows, likeliest_columns] & has_clear_other
     return np.where(is_outweighed, other_peaks.argmax(axis=1), likeliest_columns)
 
@@ -112,9 +118,7 @@ def find_insertion(
         return None
 
     posteriors = fold.merge(detailed.emissions.posteriors[first_frame:end_frame])
-    scores_before, scores_after = np.split(
-        np.log(posteriors + POSTERIOR_FLOOR), [boundary - first_frame]
-    )
+    scores_before, scores_after = np.split(log_with_floor(posteriors), [boundary - first_frame])
     column_before = fold.labels.index(label_before)
     column_after = fold.labels.index(label_after)
     gains_before = _accumulate_gains(scores_before[::-1], column_before)

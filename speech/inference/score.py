@@ -27,6 +27,7 @@ from rapidfuzz.distance import Levenshtein
 
 from speech.audio import SAMPLE_RATE
 from speech.decoding.costs import PROMPT_COSTS
+from speech.decoding.posteriors import log_with_floor
 from speech.decoding.pruning import list_expected_phones
 from speech.inference.alignment.aligner import Aligner, DetailedAlignment
 from speech.inference.alignment.doubts import NOT_IN_TRANSCRIPT
@@ -46,14 +47,7 @@ from speech.inference.results import (
     Segment,
     Word,
 )
-from speech.inference.scorer import (
-    POSTERIOR_FLOOR,
-    PhoneObservations,
-    Scorer,
-    get_error_threshold,
-    predict_correctness,
-    predict_scores,
-)
+from speech.inference.scorer import PhoneObservations, Scorer, get_error_threshold, predict
 from speech.inference.windows import Windows
 from speech.text.front_end import Token
 from speech.text.inventory import Inventory, OutputSymbols
@@ -135,7 +129,7 @@ def observe_phones(detailed: DetailedAlignment) -> tuple[list[int], PhoneObserva
         phone_indices.append(phone_index)
         phones.append(detailed.alignment.phones[phone_index])
         expected_columns.append(fold.labels.index(label))
-        mean_log_posteriors.append(np.log(posteriors + POSTERIOR_FLOOR).mean(axis=0))
+        mean_log_posteriors.append(log_with_floor(posteriors).mean(axis=0))
         peak_posteriors.append(posteriors.max(axis=0))
 
     starts = np.array([phone.start for phone in phones])
@@ -163,11 +157,11 @@ def _score_aligned_phones(
     if not phone_indices:
         return phones
 
-    scores = predict_scores(observed, scorer)
-    is_suspect = predict_correctness(observed, scorer) < get_error_threshold(scorer)
+    scores, correctness = predict(observed, scorer)
+    is_suspect = correctness < get_error_threshold(scorer)
     silence_column = fold.labels.index(fold.silence)
-    errors = diagnose_phones(observed, is_suspect, silence_column)
     heard_columns = identify_heard_phones(observed, silence_column)
+    errors = diagnose_phones(observed, heard_columns, is_suspect, silence_column)
     for row, phone_index in enumerate(phone_indices):
         phone = phones[phone_index]
         score = min(scores[row], _MAX_SCORE_WITH_ERROR) if errors[row] else scores[row]

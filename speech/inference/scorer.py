@@ -25,13 +25,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from speech.decoding.posteriors import log_with_floor
 from speech.inference.records import MIN_GOOD_SCORE
 
 Scorer = Mapping[str, np.ndarray]
-
-# This is added to a posterior before its logarithm is taken, which limits the effect of one frame.
-# Stored scorers were trained with this value, so it must not change.
-POSTERIOR_FLOOR = 1e-4
 
 # GOP is low for many right phones, so without a scorer an error needs a far lower score. This value
 # marks about 3% of native speakers' phones for `english2` without its scorer.
@@ -81,14 +78,17 @@ class PhoneObservations(NamedTuple):
         return table[np.arange(len(table)), self.expected_columns]
 
 
-def predict_scores(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
-    """Return a score from 0 to 1 for each phone."""
-    return _predict_outputs(observed, scorer).mean(axis=1)
+class Predictions(NamedTuple):
+    """For each phone, its score, and how likely it is to be the expected one. Both are 0 to 1."""
+
+    scores: np.ndarray
+    correctness: np.ndarray
 
 
-def predict_correctness(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
-    """Return how likely each phone is to be the expected one, from 0 to 1."""
-    return _predict_outputs(observed, scorer)[:, -1]
+def predict(observed: PhoneObservations, scorer: Scorer) -> Predictions:
+    """Run the scorer on the phones of one prompt."""
+    outputs = _predict_outputs(observed, scorer)
+    return Predictions(scores=outputs.mean(axis=1), correctness=outputs[:, -1])
 
 
 def _predict_outputs(observed: PhoneObservations, scorer: Scorer) -> np.ndarray:
@@ -155,7 +155,7 @@ def _compute_phone_features(observed: PhoneObservations) -> np.ndarray:
             np.exp(goodness),
             observed.select_expected(observed.mean_log_posteriors),
             expected_peak,
-            np.log(expected_peak + POSTERIOR_FLOOR),
+            log_with_floor(expected_peak),
             observed.mean_log_posteriors.max(axis=1),
             np.log(observed.durations.clip(max=_MAX_PHONE_SECONDS)),
             np.log1p(_PAUSE_UNITS_PER_SECOND * observed.pauses.clip(max=_MAX_PAUSE_SECONDS)),

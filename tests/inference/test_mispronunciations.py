@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import SA1_TEXT
 from praatio import textgrid
 
-from speech.inference.mispronunciations import diagnose_phones
+from speech.inference.mispronunciations import diagnose_phones, identify_heard_phones
 from speech.inference.scorer import PhoneObservations
+from speech.text.label_files import parse_timed_labels
 
-SA1_TEXT = "She had your dark suit in greasy wash water all year"  # TIMIT's sentence SA1.
 SA1_WORDS = SA1_TEXT.split()
 
 with_every_model = pytest.mark.parametrize(
@@ -27,15 +28,9 @@ def model(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(scope="module")
-def sa1(real_data):
-    return real_data / "timit-sample/dr4-falr0/sa1.wav"
-
-
-def read_true_times(audio):
-    """Return the start and end of each word, in seconds, from TIMIT's .wrd file."""
-    rows = [line.split() for line in audio.with_suffix(".wrd").read_text().splitlines()]
-    return [(int(start) / 16000, int(end) / 16000) for start, end, _ in rows]
+def diagnose(observed, is_suspect, silence_column):
+    heard_columns = identify_heard_phones(observed, silence_column)
+    return diagnose_phones(observed, heard_columns, is_suspect, silence_column)
 
 
 def list_errors(assessment, word_index):
@@ -60,17 +55,21 @@ def list_errors(assessment, word_index):
 def test_the_error_follows_from_the_score_and_from_what_is_heard(heard_column, is_suspect, error):
     log_posteriors = np.eye(5)[[0, heard_column, 2]] - 1
     observed = PhoneObservations(np.arange(3), *np.zeros((3, 3)), log_posteriors, log_posteriors)
-    errors = diagnose_phones(observed, np.array([False, is_suspect, False]), silence_column=4)
+    errors = diagnose(observed, np.array([False, is_suspect, False]), silence_column=4)
     assert errors == [None, error, None]
 
 
-@pytest.mark.parametrize(("peak", "error"), [(0.6, "substitution"), (0.4, "deletion")])
-def test_a_short_clear_sound_is_not_outweighed_by_a_neighbour(peak, error):
+@pytest.mark.parametrize(
+    ("peak", "expected_peak", "error"),
+    [(0.6, 0, "substitution"), (0.4, 0, "deletion"), (0.6, 0.7, "deletion")],
+)
+def test_a_short_clear_sound_is_not_outweighed_by_a_neighbour(peak, expected_peak, error):
     log_posteriors = np.eye(5)[[0, 2, 2]] - 1
     peaks = np.eye(5)[[0, 2, 2]]
     peaks[1, 3] = peak
+    peaks[1, 1] = expected_peak
     observed = PhoneObservations(np.arange(3), *np.zeros((3, 3)), log_posteriors, peaks)
-    assert diagnose_phones(observed, np.ones(3, bool), silence_column=4) == [None, error, None]
+    assert diagnose(observed, np.ones(3, bool), silence_column=4) == [None, error, None]
 
 
 def test_a_phone_after_a_pause_is_not_deleted_by_the_phone_before_the_pause():
@@ -79,7 +78,7 @@ def test_a_phone_after_a_pause_is_not_deleted_by_the_phone_before_the_pause():
     observed = PhoneObservations(
         np.arange(2), *np.zeros((2, 2)), pauses, log_posteriors, log_posteriors
     )
-    assert diagnose_phones(observed, np.ones(2, bool), silence_column=2) == [None, "substitution"]
+    assert diagnose(observed, np.ones(2, bool), silence_column=2) == [None, "substitution"]
 
 
 def test_a_word_without_a_pronunciation_leaves_its_neighbours_correct(english2, sa1):
@@ -155,9 +154,10 @@ def test_a_wrong_word_covers_the_speech_in_its_place(model, sa1, spoken, prompte
     last = SA1_WORDS.index(spoken.split()[-1])
     assessment = model.score(sa1, SA1_TEXT.replace(spoken, prompted))
 
-    true_times = read_true_times(sa1)
-    assert assessment.words[first].start == pytest.approx(true_times[first][0], abs=0.1)
-    assert assessment.words[last].end == pytest.approx(true_times[last][1], abs=0.1)
+    word_file = sa1.with_suffix(".wrd")
+    true_words = parse_timed_labels(word_file.read_text(), word_file)
+    assert assessment.words[first].start == pytest.approx(true_words[first].start, abs=0.1)
+    assert assessment.words[last].end == pytest.approx(true_words[last].end, abs=0.1)
     assert not any(word.correct for word in assessment.words[first : last + 1])
     assert (assessment.skipped, assessment.added) == ([], [])
 

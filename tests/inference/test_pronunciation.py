@@ -8,16 +8,16 @@ from pathlib import Path
 import layouts
 import numpy as np
 import pytest
+from conftest import SA1_TEXT
 from praatio import textgrid
 
 from benchmarks.fit_scorer import Example, fit_scorer
 from speech.audio import SAMPLE_RATE
-from speech.inference.scorer import POSTERIOR_FLOOR, PhoneObservations, predict_scores
+from speech.inference.scorer import PhoneObservations, predict
 from speech.text.arpabet import remove_stress
 from speech.text.front_end import Tokenizer
 from speech.text.lexicon import Lexicon
 
-SA1_TEXT = "She had your dark suit in greasy wash water all year"  # TIMIT's sentence SA1.
 DARK_INDEX = SA1_TEXT.split().index("dark")
 
 
@@ -34,7 +34,7 @@ def test_without_a_scorer_a_phone_gets_its_goodness_of_pronunciation(english, sa
     expected_phones = [phone for phone in assessment.phones if phone.expected]
     for phone in expected_phones:
         is_in_phone = (phone.start < times) & (times < phone.end)
-        mean_log_posteriors = np.log(posteriors[is_in_phone] + POSTERIOR_FLOOR).mean(axis=0)
+        mean_log_posteriors = np.log(posteriors[is_in_phone] + 1e-4).mean(axis=0)
         goodness = mean_log_posteriors[labels.index(phone.expected)] - mean_log_posteriors.max()
         assert phone.heard == labels[mean_log_posteriors.argmax()]
         assert phone.score == pytest.approx(np.exp(goodness), abs=1e-4)
@@ -145,7 +145,7 @@ def test_a_fitted_scorer_agrees_with_listeners_better_than_plain_goodness():
 
     def correlate_with_listeners(scorer):
         predictions = np.concatenate(
-            [predict_scores(prompt.observations, scorer) for prompt in test_prompts]
+            [predict(prompt.observations, scorer).scores for prompt in test_prompts]
         )
         return np.corrcoef(predictions, listener_scores)[0, 1]
 
@@ -165,4 +165,4 @@ def test_a_scorer_from_format_version_3_reads_the_columns_that_it_was_trained_on
         "last_bias": np.zeros((1, 1, 1)),
     }
     sigmoid_of_last_column = 1 / (1 + np.exp(observed.mean_log_posteriors[:, -1]))
-    assert predict_scores(observed, scorer) == pytest.approx(sigmoid_of_last_column)
+    assert predict(observed, scorer).scores == pytest.approx(sigmoid_of_last_column)

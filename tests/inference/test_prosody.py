@@ -14,10 +14,9 @@ from pathlib import Path
 
 import layouts
 import pytest
-from conftest import PROJECT
+from conftest import PROJECT, SA1_TEXT
 from praatio import textgrid
 
-SA1_TEXT = "She had your dark suit in greasy wash water all year"  # TIMIT's sentence SA1.
 GREASY_INDEX = SA1_TEXT.split().index("greasy")
 WATER_INDEX = SA1_TEXT.split().index("water")
 

@@ -8,19 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import SA1_TEXT
 
 from benchmarks.adaptation import write_corrections
 from speech import Recognizer, load_model
 from speech.audio.reading import read_audio
 from speech.model.checkpoint import find_checkpoint, load_checkpoint
 from speech.training.adaptation import fine_tuner
-
-SA1_TEXT = "She had your dark suit in greasy wash water all year"  # TIMIT's sentence SA1.
-
-
-@pytest.fixture(scope="module")
-def sa1(real_data):
-    return real_data / "timit-sample/dr4-falr0/sa1.wav"
 
 
 def test_its_file_is_small_and_holds_no_weights_of_the_encoder():

@@ -10,16 +10,13 @@ import itertools
 from collections.abc import Sequence
 from operator import attrgetter
 
-import numpy as np
-
 from speech.decoding.forced import START, Arc, force_align
 from speech.decoding.graph import NO_TOKEN, Graph
+from speech.decoding.posteriors import log_with_floor
 from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment.emissions import EXTRA_CLASS_COUNT, Emissions, list_pause_classes
 from speech.inference.alignment.segments import AlignedPath, PathUnit, list_path_units
 from speech.text.front_end import Token
-
-_POSTERIOR_FLOOR = 1e-4  # It limits the effect of one frame on a mean of logarithms.
 
 
 def revise_path(
@@ -83,6 +80,5 @@ def _remove_silent_words(path: AlignedPath, emissions: Emissions) -> AlignedPath
 
 def _is_silent(unit: PathUnit, emissions: Emissions) -> bool:
     """Return whether a pause is the likeliest class in the unit's frames."""
-    posteriors = emissions.posteriors[unit.start : unit.end]
-    log_posteriors = np.log(posteriors + _POSTERIOR_FLOOR)
+    log_posteriors = log_with_floor(emissions.posteriors[unit.start : unit.end])
     return log_posteriors.mean(axis=0).argmax() in list_pause_classes(emissions.inventory)

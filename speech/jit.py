@@ -100,6 +100,8 @@ def run_in_parallel(job: Callable[[int], None], job_count: int, threads: int) ->
     def run_jobs(_unused_data: object) -> None:
         try:
             for index in remaining_indices:
+                if errors:  # Another thread has failed.
+                    return
                 job(index)
         except BaseException as error:  # An exception cannot pass through a C callback.
             errors.append(error)

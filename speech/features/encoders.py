@@ -111,7 +111,7 @@ def build_untrained_encoder(config_json: str) -> Any:
 
 
 def replace_attention(encoder: Any, attend: Callable[..., Any]) -> None:
-    """Make `encoder` call `attend`, which is an attention function as the library defines it."""
+    """Make `encoder` call `attend`, a function for the library's `AttentionInterface`."""
     with _use_transformers() as transformers:
         transformers.AttentionInterface.register(attend.__name__, attend)
         encoder.set_attn_implementation(attend.__name__)

@@ -6,15 +6,15 @@ once, and each row of a layer's input is rounded with its own range when it arri
 `quantize_dynamic` is deprecated. It also uses one range for a whole tensor, which would erase the
 quiet frames of an utterance.
 
-`quantise_encoder` replaces these parts of a base-size encoder of the transformers library:
+`quantise_encoder` replaces these parts of an encoder of the transformers library:
 
-    the linear layers             by `Int8Linear`
-    the feed-forward networks     by `InBlocks`, which runs them on a few frames at a time
-    the attention                 by `attend_in_bfloat16`, if the processor has bfloat16
-    the convolutions              by `Int8Convolutions`, which computes them as linear layers
-    the positional convolution    by `ChannelsLastConvolution`, which stays in float32
+    the transformer's linear layers   by `Int8Linear`
+    its feed-forward networks         by `InBlocks`, which runs them on a few frames at a time
+    its attention                     by `attend_in_bfloat16`, if the processor has bfloat16
+    the positional convolution        by `ChannelsLastConvolution`, which stays in float32
+    a base-size model's convolutions  by `Int8Convolutions`, which computes them as linear layers
 
-WavLM's attention reads the weights of its linear layers directly, so it stays in float32 too.
+WavLM's attention reads the weights of its projections directly, so those stay in float32 too.
 """
 
 import math
@@ -30,12 +30,12 @@ from speech.devices import cpu_has_bfloat16
 from speech.features.encoders import compute_receptive_field, replace_attention
 from speech.jit import compiled
 
-# A processor without the VNNI instructions adds two products of a weight and an input in 16 bits.
-# That overflows unless the two operands have 15 bits between them, so one of them gets only 7.
+# A weight and an input have this many bits between them, so one of the two gets only 7. With more,
+# the sums would overflow on a processor without the VNNI instructions, which adds in 16 bits.
 _TOTAL_BITS = 15
-# The convolutions cancel large inputs against each other, which needs precise weights.
+# A convolution's output is a small difference of large terms, which needs precise weights.
 _CONVOLUTION_WEIGHT_BITS = 8
-# The transformer's inputs have outliers, so there the inputs get the eighth bit.
+# The transformer's inputs have outliers, so its weights leave 8 bits for them.
 _TRANSFORMER_WEIGHT_BITS = 7
 # How many frames are computed at a time. Small buffers stay in the processor's cache, and the
 # allocator reuses them. It would get large ones from the system each time, with slow page faults.
@@ -82,13 +82,13 @@ class Int8Linear(nn.Module):
         self._max_input_level = 2 ** (_TOTAL_BITS - weight_bits) - 1
         max_weight_level = 2 ** (weight_bits - 1) - 1  # Weights have a sign.
 
-        # Each output's weights are whole multiples of that output's step. This makes no float copy
-        # of the weights, because the allocator may keep the memory of such copies.
+        # Each output's weights are whole multiples of that output's step. They are rounded without
+        # temporary float tensors, because the allocator may keep the memory of those.
         largest_weights = torch.linalg.vector_norm(weight, math.inf, dim=1)
         self._weight_steps = (largest_weights / max_weight_level).clamp(min=_MIN_STEP)
         steps = self._weight_steps.numpy()
         unsigned_levels = _round_to_levels(weight.numpy(), -max_weight_level * steps, steps)
-        levels = (unsigned_levels - max_weight_level).view(np.int8)
+        levels = np.subtract(unsigned_levels, max_weight_level, dtype=np.int16).astype(np.int8)
         self._packed_weight = torch.ops.onednn.qlinear_prepack(torch.from_numpy(levels), None)
         self._weight_zero_points = torch.zeros(len(weight), dtype=torch.int64)
         self._weight_sums = levels.sum(axis=1, dtype=np.float32) * steps
@@ -104,7 +104,9 @@ class Int8Linear(nn.Module):
         levels = _round_to_levels(rows.numpy(), lowest.numpy(), steps.numpy())
 
         y = self._multiply_levels(torch.from_numpy(levels))
-        _undo_levels(y.numpy(), lowest.numpy(), steps.numpy(), self._weight_sums, self.bias.numpy())
+        _rescale_and_add_bias(
+            y.numpy(), lowest.numpy(), steps.numpy(), self._weight_sums, self.bias.numpy()
+        )
         return y.unflatten(0, x.shape[:-1])
 
     def _multiply_levels(self, levels: Tensor) -> Tensor:
@@ -141,7 +143,7 @@ def _round_to_levels(rows: np.ndarray, lowest: np.ndarray, steps: np.ndarray) ->
 
 
 @compiled(vectorise=True)
-def _undo_levels(
+def _rescale_and_add_bias(
     y: np.ndarray, lowest: np.ndarray, steps: np.ndarray, weight_sums: np.ndarray, bias: np.ndarray
 ) -> None:
     """Change `y`, the product of the levels and the weights, into the layer's output, in place."""
@@ -174,6 +176,9 @@ def attend_in_bfloat16(
     The inputs are (1, heads, frames, head_size). As the transformers library expects, the result is
     (1, frames, heads, head_size), followed by None for the attention weights. These products are
     twice as fast as torch's own attention, which gains nothing from bfloat16 on a CPU.
+
+    The library's other arguments are not needed, as one utterance has no mask and a frozen encoder
+    has no dropout. With a gradient, this computes in float32 as `Int8Linear` does.
     """
     dtype = torch.float32 if query.requires_grad else torch.bfloat16
     query = query * query.shape[-1] ** -0.5

@@ -2,7 +2,7 @@
 
     substitution   The model hears another phone, and the scorer's correctness is below a threshold.
     deletion       The same, but it hears one of the neighbouring phones. Or it hears silence.
-    insertion      It hears a further phone, with great confidence, next to a right one.
+    insertion      A further phone fits far better between two phones that have no error.
 
 A forced alignment gives a few frames even to a phone that was not said, and it takes them from a
 neighbour. That is why a deletion is heard as that neighbour. It gives no frames to an inserted
@@ -21,8 +21,8 @@ from speech.inference.records import PhoneError, Segment
 from speech.inference.scorer import PhoneObservations
 from speech.text.inventory import OutputSymbols
 
-# An inserted phone must fit its frames better than the aligned phones do, by this many nats for
-# frames of 10 ms. It was chosen with `python -m benchmarks.mispronunciations --split dev train`.
+# An inserted phone must beat the aligned phones by this many nats, summed over its frames of 10 ms.
+# The value was chosen with `python -m benchmarks.mispronunciations --split dev train`.
 _MIN_INSERTION_GAIN = 35.0
 # Phones with a longer pause between them are no neighbours. A shorter one may be a stop's closure.
 _MAX_NEIGHBOUR_PAUSE_SECONDS = 0.1
@@ -62,8 +62,8 @@ def identify_heard_phones(observed: PhoneObservations, silence_column: int) -> n
     """Return the column of the label that was said in the place of each observed phone.
 
     That is usually the likeliest one. But a short sound has fewer frames than the alignment must
-    give to a phone, so a neighbour can outweigh it. It then counts if it is clear in any frame, and
-    clearer than the expected phone is in any.
+    give to a phone, so a neighbouring phone can outweigh it. In that case a third label is chosen,
+    if its peak posterior is above 0.5 and above that of the expected phone.
     """
     rows = np.arange(len(observed.expected_columns))
     likeliest_columns = observed.likeliest_columns
@@ -118,11 +118,13 @@ def find_insertion(
         return None
 
     posteriors = fold.merge(detailed.emissions.posteriors[first_frame:end_frame])
-    scores_before, scores_after = np.split(log_with_floor(posteriors), [boundary - first_frame])
+    log_posteriors_before, log_posteriors_after = np.split(
+        log_with_floor(posteriors), [boundary - first_frame]
+    )
     column_before = fold.labels.index(label_before)
     column_after = fold.labels.index(label_after)
-    gains_before = _accumulate_gains(scores_before[::-1], column_before)
-    gains_after = _accumulate_gains(scores_after, column_after)
+    gains_before = _accumulate_gains(log_posteriors_before[::-1], column_before)
+    gains_after = _accumulate_gains(log_posteriors_after, column_after)
     gains = gains_before.max(axis=0) + gains_after.max(axis=0)
     gains[[column_before, column_after, fold.labels.index(fold.silence)]] = 0
     column = gains.argmax()

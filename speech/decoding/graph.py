@@ -257,7 +257,7 @@ class Graph:
         """Add a unit for one of the model's labels, and record which dictionary phone it is for."""
         exits = self.add_unit(self.inventory.index(label), arcs, context.token_index, cost)
         phone = context.pronunciation[context.position]
-        # A `ModelPhone`, a string from speech/text/lexicon.py, remembers the dictionary's spelling.
+        # A `ModelPhone`, a string from speech/text/speller.py, remembers the dictionary's spelling.
         dictionary_phone = getattr(phone, "dictionary_phone", phone)
         # A variant can make a consonant syllabic, as `el` does for `l`.
         is_syllabic = is_nucleus(dictionary_phone) or (label != phone and is_nucleus(label))

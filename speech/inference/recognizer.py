@@ -39,8 +39,9 @@ from speech.inference.whisper import WhisperTranscriber
 from speech.logs import log_warnings
 from speech.text.dictionary import PronunciationMapping
 from speech.text.inventory import OutputSymbols
-from speech.text.lexicon import Lexicon, PhoneSpeller
+from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
+from speech.text.speller import PhoneSpeller
 
 Dictionary = str | Path | PronunciationMapping | Lexicon | None
 

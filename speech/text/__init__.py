@@ -7,6 +7,7 @@ Training and alignment share one text front end. Start with front_end.py.
     words.py          Finds the words between punctuation marks
     normalisation.py  English text normalisation: numbers, signs and abbreviations become words
     lexicon.py        A word becomes phones, from a dictionary or by G2P
+    speller.py        Writes those phones as a model does
     dictionary.py     Reads the user's pronunciation dictionary, and CMUdict
     g2p.py            English grapheme-to-phoneme conversion (G2P), with eSpeak NG
 

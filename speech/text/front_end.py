@@ -35,7 +35,7 @@ from speech.errors import AlignmentError, SpeechError
 from speech.text import dictionary, normalisation
 from speech.text.dictionary import Pronunciation, normalise_typography
 from speech.text.inventory import Inventory
-from speech.text.lexicon import Lexicon, PhoneSpeller
+from speech.text.lexicon import Lexicon
 from speech.text.non_speech import (
     PUNCTUATION,
     NonSpeechAnnotation,
@@ -45,6 +45,7 @@ from speech.text.non_speech import (
 )
 from speech.text.normalisation import Phrases, Verbalisation
 from speech.text.phone_sets import NOISE
+from speech.text.speller import PhoneSpeller
 from speech.text.words import find_words, is_in_user_dictionary
 
 # The alternative pronunciations of one word or phrase. The empty one lets it be left out.

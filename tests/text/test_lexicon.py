@@ -15,7 +15,8 @@ from speech.errors import AlignmentError, SpeechError
 from speech.text import dictionary, g2p
 from speech.text.arpabet import remove_stress
 from speech.text.front_end import Tokenizer, tokenize
-from speech.text.lexicon import Lexicon, PhoneSpeller, save_oov_dictionary
+from speech.text.lexicon import Lexicon, save_oov_dictionary
+from speech.text.speller import PhoneSpeller
 
 DICTIONARY = Path("words.dict")
 

@@ -1,0 +1,120 @@
+"""Write a lexicon's pronunciations in the phones of one model.
+
+The lexicon's phones are the dictionary's, such as `AA1`. A model may write that as `aa` or `ɑ`.
+"""
+
+from collections.abc import Sequence
+
+from speech.errors import AlignmentError, format_list, setting
+from speech.text import dictionary
+from speech.text.dictionary import Pronunciation
+from speech.text.inventory import Inventory
+from speech.text.lexicon import Lexicon
+from speech.text.phone_sets import NOISE, SILENCE, spell_english_phone
+
+_MAX_PHONES_IN_MESSAGE = 6
+
+
+class ModelPhone(str):
+    """A phone as a model spells it, such as `aa`.
+
+    `dictionary_phone` is the dictionary's spelling, such as `AA1`, from which alignment takes the
+    stress.
+    """
+
+    dictionary_phone: str
+
+
+class PhoneSpeller:
+    """Writes a lexicon's pronunciations with the phone symbols of one model's inventory."""
+
+    def __init__(self, lexicon: Lexicon, inventory: Inventory) -> None:
+        self._lexicon = lexicon
+        self._inventory = inventory
+        self._spelling_by_phone: dict[str, str | None] = {}
+
+    def spell(self, pronunciations: Sequence[Pronunciation]) -> list[Pronunciation]:
+        """Return the distinct pronunciations in the model's phones.
+
+        A pronunciation is left out if the model lacks one of its phones.
+        """
+        spelt_pronunciations = []
+        for phones in pronunciations:
+            spellings = [self._spell_phone(phone) for phone in phones]
+            if None not in spellings:
+                spelt_pronunciations.append(tuple(filter(None, spellings)))  # Filtered for mypy.
+        return list(dict.fromkeys(spelt_pronunciations))
+
+    def spell_word(self, word: str, pronunciations: Sequence[Pronunciation]) -> list[Pronunciation]:
+        """Do as `spell` does, but raise AlignmentError if none of the pronunciations is left."""
+        spelt_pronunciations = self.spell(pronunciations)
+        if spelt_pronunciations:
+            return spelt_pronunciations
+        phones = pronunciations[0]
+        phone = self._find_missing_phone(phones)
+        line_number = self._find_line_with_phone(phone, word)
+        place = self._lexicon.name if phone in self._lexicon.phones else "CMUdict"
+        if line_number is not None:
+            place += f":{line_number}"
+        model_phones = " ".join(self._inventory.phones[:_MAX_PHONES_IN_MESSAGE])
+        raise AlignmentError(
+            f"{place}: the word '{word}' is {' '.join(phones)}, and the model has no phone "
+            f"'{phone}'. Give the word in the model's phones, such as {model_phones}, with "
+            f"{setting('dictionary', 'FILE')}."
+        )
+
+    def describe_unusable_entries(self) -> list[str]:
+        """Return at most one warning, for the user's entries that the model cannot spell."""
+        lexicon = self._lexicon
+        missing_phones = {phone for phone in lexicon.phones if self._spell_phone(phone) is None}
+        descriptions = []
+        for word, pronunciations in lexicon.user_entries.items():
+            for phones in pronunciations:
+                if not missing_phones.isdisjoint(phones):
+                    line_number = lexicon.find_line_number(word, phones)
+                    line = f" in line {line_number}" if line_number else ""
+                    descriptions.append(f"'{self._find_missing_phone(phones)}' of '{word}'{line}")
+        if not descriptions:
+            return []
+        listing = format_list(descriptions)
+        return [f"the model lacks these phones, so their entries cannot be used: {listing}"]
+
+    def _find_missing_phone(self, phones: Pronunciation) -> str:
+        """Return the phone to correct in a pronunciation that the model cannot spell.
+
+        One foreign phone keeps a whole entry from being converted from IPA, so it comes first.
+        """
+        missing_phones = [phone for phone in phones if self._spell_phone(phone) is None]
+        foreign_phones = [
+            phone for phone in missing_phones if not dictionary.is_english_phone(phone)
+        ]
+        return (foreign_phones or missing_phones)[0]
+
+    def _find_line_with_phone(self, phone: str, word: str) -> int | None:
+        """Return a line of the user's file with this phone, if possible that of the word.
+
+        The phone may come from another entry, as that of "cat" in "cat's" or of "two" in "2".
+        """
+        entries = self._lexicon.user_entries
+        for entry_word in (word, *entries):
+            for phones in entries.get(entry_word, []):
+                if phone in phones:
+                    return self._lexicon.find_line_number(entry_word, phones)
+        return None
+
+    def _spell_phone(self, phone: str) -> str | None:
+        if phone not in self._spelling_by_phone:
+            self._spelling_by_phone[phone] = self._choose_spelling(phone)
+        return self._spelling_by_phone[phone]
+
+    def _choose_spelling(self, phone: str) -> str | None:
+        """Return the model's symbol for one of the lexicon's phones, or None if it has none."""
+        inventory = self._inventory
+        if phone in (NOISE, SILENCE):  # A model that lacks the label uses its own silence.
+            return phone if phone in inventory.phones else inventory.pauses[0]
+        spelling = spell_english_phone(phone, inventory) if self._lexicon.is_english else None
+        if spelling:
+            model_phone = ModelPhone(spelling)
+            model_phone.dictionary_phone = phone
+            return model_phone
+        return phone if inventory.index(phone) is not None else None

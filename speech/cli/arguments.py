@@ -26,9 +26,11 @@ _FLAG_NAMES = {
     "dictionary": "--dictionary",
     "encoder": "--encoder",
     "jobs": "--jobs",
+    "language": "--language",
     "level": "--level",
     "lookahead": "--lookahead",
     "out": "--out",
+    "phone_map": "--phone-map",
     "phones": "--phones",
     "plugins": "--plugin",
     "report": "--report",
@@ -114,6 +116,7 @@ def _add_check_command(commands: Subcommands) -> None:
         help="folder, kaldi, librispeech or speechocean; default: by its files",
     )
     parser.add_argument("--dictionary", metavar="FILE", help="pronunciations of its words")
+    _add_language_argument(parser)
     parser.add_argument("--phones", metavar="FILE", help="a list of its phones")
     parser.add_argument("--tier", metavar="NAME", help="the TextGrid tier with timed phones")
 
@@ -157,6 +160,7 @@ def _add_adapt_command(commands: Subcommands) -> None:
     )
     parser.add_argument("--out", type=expand_path, metavar="RUN_DIR", required=True)
     parser.add_argument("--dictionary", type=expand_path, metavar="FILE", help="as for align")
+    _add_language_argument(parser)
     _add_device_argument(parser)
 
 
@@ -196,6 +200,13 @@ def _add_align_command(commands: Subcommands) -> None:
         default="words",
         help="words in a .txt, .lab, .TextGrid or subtitles, or phones in a .phn or .lab",
     )
+    _add_language_argument(parser)
+    parser.add_argument(
+        "--phone-map",
+        type=expand_path,
+        metavar="FILE",
+        help="for another language, lines of your phone and then the model's phones",
+    )
     parser.add_argument(
         "--stress", action="store_true", help="mark stress on each vowel, as in AH0"
     )
@@ -214,6 +225,7 @@ def _add_score_command(commands: Subcommands) -> None:
     formats = [name for name in FORMATS if FORMATS[name].holds_scores]
     parser.add_argument("--format", type=str.lower, choices=formats, default="json")
     _add_transcript_arguments(parser)
+    parser.add_argument("--language", metavar="CODE", help="only English, en, can be scored")
 
 
 def _add_listen_command(commands: Subcommands) -> None:
@@ -274,6 +286,14 @@ def _add_checkpoint_argument(parser: ArgumentParser, accepts_exported: bool) -> 
     parser.add_argument("checkpoint", type=expand_path, metavar="CHECKPOINT", help=kinds)
 
 
+def _add_language_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--language",
+        metavar="CODE|ipa",
+        help="the language of the words, such as cs or ces, or ipa if they are written in IPA",
+    )
+
+
 def _add_device_argument(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
@@ -325,7 +345,7 @@ def _add_transcript_arguments(parser: ArgumentParser) -> None:
         "--dictionary",
         type=expand_path,
         metavar="FILE",
-        help="pronunciations in the model's phones; for English, they add to CMUdict",
+        help="pronunciations, which come before those of CMUdict or of the language's rules",
     )
     parser.add_argument(
         "--report", action="store_true", help="also write a page to see and hear each result"

@@ -69,6 +69,8 @@ def align(options: Namespace) -> int:
         options.audio,
         source=options.source,
         dictionary=options.dictionary,
+        language=options.language,
+        phone_map=options.phone_map,
         stress=options.stress,
         syllables=options.syllables,
         words_from=options.words_from,
@@ -87,6 +89,7 @@ def score(options: Namespace) -> int:
     batch = options.recognizer.score_many(
         options.audio,
         dictionary=options.dictionary,
+        language=options.language,
         format=options.format,
         level=options.level,
         report=options.report,

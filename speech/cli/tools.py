@@ -33,6 +33,7 @@ def check(options: Namespace) -> int:
         source=options.data,
         root=str(options.root),
         dictionary=options.dictionary,
+        language=options.language,
         phones=options.phones,
         tier=options.tier,
     )
@@ -67,6 +68,7 @@ def adapt(options: Namespace) -> int:
             options.corrections,
             options.out,
             dictionary=options.dictionary,
+            language=options.language,
             device=options.device,
             plugins=options.plugin,
         )

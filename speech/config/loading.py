@@ -104,7 +104,8 @@ def _inherit_settings(settings: dict[str, Any], hydra_config: DictConfig) -> Non
     """Replace values in `settings`, in place, by those of the `init_from` checkpoint.
 
     The groups `model`, `features` and `loss` take the checkpoint's values in place of those in
-    conf/. A value that the user chose, in an override or in a file of conf/experiment/, is kept.
+    conf/, and so does `data.language`. A value that the user chose, in an override or in a file of
+    conf/experiment/, is kept.
     `hydra_config` holds Hydra's own settings, which list the overrides and the experiment.
 
     Nothing is refused here. Training later compares the result with the checkpoint, refuses any
@@ -126,6 +127,9 @@ def _inherit_settings(settings: dict[str, Any], hydra_config: DictConfig) -> Non
     if "backend" in settings["model"] and "model.backend" not in user_keys:
         # The checkpoint's run may have required a fused kernel that this machine cannot run.
         settings["model"]["backend"] = "auto"
+
+    if "data.language" not in user_keys and not settings["data"]["language"]:
+        settings["data"]["language"] = checkpoint["inventory"].get("language")
 
     augment = settings["augment"]
     for name in _list_augmentations_to_cap(settings, checkpoint_settings):

@@ -72,7 +72,7 @@ class Costs:
     # otherwise take a held vowel for silence.
     loud_silence_per_frame: float = 14.0
 
-    # The last three do not affect the path. They are for speech/inference/alignment/doubts.py.
+    # The last four do not affect the path. They decide what an alignment reports as doubtful.
 
     # A stretch is doubtful if the free phone loop beats the path there by `doubt_threshold`, plus
     # `doubt_per_frame` for each frame. For words, the threshold rises if many of them fit poorly.
@@ -80,6 +80,9 @@ class Costs:
     doubt_per_frame: float = 0.7
     # In frames. A longer phone is doubtful, as it may include another sound. It is not fitted.
     drawn_out_frames: float = 40.0
+    # A frame's mismatch is the log ratio of the highest posterior to that of the aligned phone.
+    # Above this mean, a transcript fits its recording badly. It is not fitted.
+    max_mismatch: float = 1.5
 
     @property
     def are_for_prompt(self) -> bool:
@@ -103,4 +106,20 @@ STRICT_COSTS = Costs(gap=math.inf, edge_gap=math.inf, skip_start=math.inf, pause
 # The ready models' scorers were fitted on these alignments, so fit them again after a change.
 PROMPT_COSTS = Costs(
     skip_start=5.0, skip_per_token=25.0, skip_passage=300.0, skip_edge=300.0, other_word=28.0
+)
+
+# For a language other than English. Its phones fit less well, whether they are mapped to English
+# ones or were learnt from a few corrections. So a skip and a gap cost more, and a doubt needs more
+# evidence. The values were chosen with `python -m benchmarks.languages --split dev`.
+OTHER_LANGUAGE_COSTS = Costs(
+    gap=40.0,
+    edge_gap=40.0,
+    gap_per_frame=1.4,
+    skip_start=40.0,
+    skip_edge=45.0,
+    max_frame_penalty=9.0,
+    loud_silence_per_frame=7.0,
+    doubt_threshold=45.0,
+    doubt_per_frame=1.0,
+    max_mismatch=4.0,
 )

@@ -64,7 +64,7 @@ class PhoneOrigin(NamedTuple):
 
     Attributes:
         word_id: A number that the units of one pronunciation of one word share, and no others.
-        position: The phone's position in that pronunciation.
+        position: The phone's position in that pronunciation. All units of one phone share it.
         dictionary_phone: The phone as the dictionary writes it, with its stress.
         is_closure: Whether the unit only precedes the phone, as a closure or a glottal stop does.
         is_nucleus: Whether the unit can be the nucleus of a syllable.
@@ -259,11 +259,14 @@ class Graph:
         phone = context.pronunciation[context.position]
         # A `ModelPhone`, a string from speech/text/speller.py, remembers the dictionary's spelling.
         dictionary_phone = getattr(phone, "dictionary_phone", phone)
+        position = context.position
+        while getattr(context.pronunciation[position], "continues", False):
+            position -= 1
         # A variant can make a consonant syllabic, as `el` does for `l`.
         is_syllabic = is_nucleus(dictionary_phone) or (label != phone and is_nucleus(label))
         for unit, _ in exits:
             self.origin_by_unit[unit] = PhoneOrigin(
-                context.word_id, context.position, dictionary_phone, is_closure, is_syllabic
+                context.word_id, position, dictionary_phone, is_closure, is_syllabic
             )
         return exits
 

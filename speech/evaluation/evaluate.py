@@ -39,6 +39,7 @@ _SETTING_NAMES = {
     "data": "data.source",
     "dictionary": "data.dictionary",
     "encoder": "encoder",
+    "language": "data.language",
     "plugins": "plugins",
 }
 

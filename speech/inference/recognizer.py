@@ -4,6 +4,7 @@ Each method turns its arguments into a task from tasks.py. A method for one reco
 at once. A method whose name ends in `_many` gives the same task to a Batch, from batch/run.py.
 """
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,12 +39,15 @@ from speech.inference.tasks import (
 from speech.inference.whisper import WhisperTranscriber
 from speech.logs import log_warnings
 from speech.text.dictionary import PronunciationMapping
-from speech.text.inventory import OutputSymbols
+from speech.text.inventory import OutputSymbols, is_other_language
+from speech.text.languages import parse_language
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
 from speech.text.speller import PhoneSpeller
 
 Dictionary = str | Path | PronunciationMapping | Lexicon | None
+
+logger = logging.getLogger(__name__)
 
 
 class Recognizer:
@@ -65,6 +69,10 @@ class Recognizer:
         dictionary: A file of pronunciations, a mapping such as {"read": ["R IY1 D", "R EH1 D"]},
             or what `lexicon` returns. An English model looks up all other words in CMUdict, and so
             needs no dictionary.
+        language: The language of the words, as a code such as "cs" or "ces", or "ipa" if they are
+            written in IPA. By default it is the model's own. The result then has that language's
+            phones, and each is aligned as the model's nearest phone or phones.
+        phone_map: A file that chooses those. Each line has a phone, and then the model's phones.
 
     The methods for many files take `paths`, which are files and folders. They return a Batch, which
     does the work as you loop over it. For each recording it yields a FileResult with the `audio`
@@ -119,18 +127,42 @@ class Recognizer:
         """Return the labels that `transcribe` can give. They are a posteriorgram's columns."""
         return self._get_symbols(phones).labels
 
-    def lexicon(self, dictionary: Dictionary = None) -> Lexicon:
-        """Read a dictionary once, so that many calls can take the result as their `dictionary`."""
+    def lexicon(
+        self,
+        dictionary: Dictionary = None,
+        *,
+        language: str | None = None,
+        phone_map: str | Path | None = None,
+    ) -> Lexicon:
+        """Read a dictionary once, so that many calls can take the result as their `dictionary`.
+
+        The result also holds the `language` and the `phone_map`.
+        """
+        language = parse_language(language)
         if isinstance(dictionary, Lexicon):
+            require(
+                language in (None, dictionary.language) and not phone_map,
+                "A lexicon has its own language and phone map. Give those to `lexicon`.",
+            )
             return dictionary
         source: Path | PronunciationMapping | None = None
         if isinstance(dictionary, Mapping):
             source = dictionary
         elif dictionary:
             source = parse_path(dictionary, "dictionary")
+
         inventory = self._model.inventory
-        lexicon = Lexicon(source, uses_arpabet(inventory), inventory)
-        log_warnings(lexicon.name, PhoneSpeller(lexicon, inventory).describe_unusable_entries())
+        language = language or inventory.language
+        require(
+            not phone_map or is_other_language(language),
+            f"{setting('phone_map')} is for another language. Add {setting('language', 'CODE')}.",
+        )
+        map_path = parse_path(phone_map, "phone_map") if phone_map else None
+        lexicon = Lexicon(source, uses_arpabet(inventory), inventory, language, map_path)
+        speller = PhoneSpeller(lexicon, inventory)
+        log_warnings(lexicon.name, speller.describe_unusable_entries())
+        for notice in speller.describe_signs_of_other_language():
+            logger.warning(notice)
         return lexicon
 
     # ---- One recording ----
@@ -180,12 +212,14 @@ class Recognizer:
         sample_rate: float | None = None,
         *,
         dictionary: Dictionary = None,
+        language: str | None = None,
         phones: int | str | None = None,
         channel: int | None = None,
         track: int | None = None,
         cleaning: bool = True,
         stress: bool = False,
         syllables: bool = False,
+        phone_map: str | Path | None = None,
     ) -> Alignment:
         """Find the times of the words in `text`, and of their phones.
 
@@ -194,8 +228,8 @@ class Recognizer:
         AH0, and `syllables` adds the result's `syllables`.
         """
         check_transcript(text, "text")
-        symbols = self._get_symbols(phones)
-        task = AlignWordsTask(symbols, cleaning, self.lexicon(dictionary), stress, syllables)
+        lexicon = self.lexicon(dictionary, language=language, phone_map=phone_map)
+        task = AlignWordsTask(self._get_symbols(phones), cleaning, lexicon, stress, syllables)
         return self._run(task, audio, sample_rate, channel, track, text)
 
     def align_phones(
@@ -219,6 +253,7 @@ class Recognizer:
         sample_rate: float | None = None,
         *,
         dictionary: Dictionary = None,
+        language: str | None = None,
         phones: int | str | None = None,
         channel: int | None = None,
         track: int | None = None,
@@ -230,7 +265,8 @@ class Recognizer:
         `added` speech. A score is a model's estimate. It is not a diagnosis or a grade.
         """
         check_transcript(prompt, "prompt")
-        task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
+        lexicon = self._get_scoring_lexicon(dictionary, language)
+        task = ScoreTask(self._get_scoring_symbols(phones), cleaning, lexicon)
         return self._run(task, audio, sample_rate, channel, track, prompt)
 
     def stream(
@@ -283,11 +319,13 @@ class Recognizer:
         *,
         source: str = "words",
         dictionary: Dictionary = None,
+        language: str | None = None,
         phones: int | str | None = None,
         cleaning: bool = True,
         report: bool = False,
         stress: bool = False,
         syllables: bool = False,
+        phone_map: str | Path | None = None,
         words_from: str | Path | None = None,
         tiers: str | Iterable[str] = (),
         **options: Any,
@@ -303,12 +341,17 @@ class Recognizer:
         require(is_known_source, f"{setting('source')} is words or phones, not {source!r}.")
         if source == "phones":
             _refuse_word_options(
-                phones=phones, stress=stress, syllables=syllables, words_from=words_from
+                phones=phones,
+                stress=stress,
+                syllables=syllables,
+                words_from=words_from,
+                language=language,
+                phone_map=phone_map,
             )
             processor = FileProcessor(AlignPhonesTask(cleaning), report, tiers=tier_names)
             return self._make_batch(processor, paths, **options)
 
-        lexicon = self.lexicon(dictionary)
+        lexicon = self.lexicon(dictionary, language=language, phone_map=phone_map)
         task = AlignWordsTask(self._get_symbols(phones), cleaning, lexicon, stress, syllables)
         whisper = None
         if words_from:
@@ -317,8 +360,10 @@ class Recognizer:
                 f"{setting('words_from')} needs {setting('out', 'DIR')}, to save the words in.",
             )
             device = self._model_source.device if self._model_source else "auto"
-            whisper = WhisperTranscriber(str(words_from), lexicon.is_english, device)
-        processor = FileProcessor(task, report, whisper, tier_names)
+            whisper = WhisperTranscriber(
+                str(words_from), lexicon.is_english, device, lexicon.language
+            )
+        processor = FileProcessor(task, report, whisper, tier_names, language=lexicon.language)
         return self._make_batch(processor, paths, **options)
 
     def score_many(
@@ -326,6 +371,7 @@ class Recognizer:
         paths: Paths,
         *,
         dictionary: Dictionary = None,
+        language: str | None = None,
         phones: int | str | None = None,
         cleaning: bool = True,
         report: bool = False,
@@ -337,7 +383,8 @@ class Recognizer:
 
         `report` and `tiers` are as in `align_many`.
         """
-        task = ScoreTask(self._get_scoring_symbols(phones), cleaning, self.lexicon(dictionary))
+        lexicon = self._get_scoring_lexicon(dictionary, language)
+        task = ScoreTask(self._get_scoring_symbols(phones), cleaning, lexicon)
         processor = FileProcessor(task, report, tiers=parse_names(tiers, "tiers"))
         return self._make_batch(processor, paths, format=format, **options)
 
@@ -371,6 +418,19 @@ class Recognizer:
     def _get_symbols(self, phones: int | str | None) -> OutputSymbols:
         """Return the phone set that `phones` names, by default the model's own."""
         return OutputSymbols(self._model.inventory, phones)
+
+    def _get_scoring_lexicon(self, dictionary: Dictionary, language: str | None) -> Lexicon:
+        """Return the lexicon for scoring. Raise ConfigError if it or the model is not English."""
+        lexicon = self.lexicon(dictionary, language=language)
+        other_language = self._model.inventory.language
+        if lexicon.has_own_phones:
+            other_language = lexicon.language
+        require(
+            not other_language,
+            "Pronunciation scores have been measured only for English, so they are not given for "
+            f"the language {other_language!r}. You can still align it.",
+        )
+        return lexicon
 
     def _get_scoring_symbols(self, phones: int | str | None) -> OutputSymbols:
         """Return the phone set that `phones` names, by default the one that error rates use.

@@ -201,6 +201,8 @@ class AlignmentData(AnnotationData):
     fits_badly: bool = False
     # The pronunciation that was used for each out-of-vocabulary (OOV) word.
     guessed: dict[str, str] = field(default_factory=dict)
+    # For another language than English, the model's phones that stood for each of its own.
+    phone_map: dict[str, str] = field(default_factory=dict)
     doubtful: list[Doubt] = field(default_factory=list)
     ignored: list[Ignored] = field(default_factory=list)
     # None unless the user asked for syllables.

@@ -82,6 +82,7 @@ class Alignment(Annotation, AlignmentData):
         doubtful: The spans to check, each with a `start`, an `end` and a `reason`.
         ignored: The non-speech annotations and speaker labels of the transcript.
         guessed: The pronunciation that was used for each word that no dictionary has.
+        phone_map: With a `language`, the model's phones that stood for each of that language's.
         fits_badly: Whether the transcript probably belongs to another recording.
     """
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 from speech.audio.recording import Recording
+from speech.errors import setting
 from speech.inference.acoustic_model import AcousticModel
-from speech.inference.alignment.aligner import Aligner
+from speech.inference.alignment.aligner import Aligner, choose_costs
 from speech.inference.checks import check_number
 from speech.inference.records import select_spoken
 from speech.inference.results import Alignment, Annotation, Assessment, Posteriorgram
@@ -29,6 +30,11 @@ from speech.text.lexicon import Lexicon
 
 Result = TypeVar("Result", bound=Annotation | Posteriorgram)
 AnyAlignment = TypeVar("AnyAlignment", bound=Alignment)
+
+# A transcript does not look English if more than this share of its different words are out of
+# vocabulary (OOV). If those have only ASCII letters, there must also be this many.
+_MAX_ENGLISH_OOV_SHARE = 1 / 3
+_MIN_FOREIGN_WORDS = 3
 
 
 class Task(ABC, Generic[Result]):
@@ -48,9 +54,9 @@ class Task(ABC, Generic[Result]):
         """Return the result for one recording. Without a `transcript_kind`, ignore `transcript`."""
 
     @property
-    def dictionary_file(self) -> Path | None:
-        """The user's dictionary, if the task reads one. No result may overwrite it."""
-        return None
+    def input_files(self) -> list[Path]:
+        """The user's dictionary and phone map, if the task reads any. No result may replace them."""
+        return []
 
     def describe_options(self) -> str:
         """Return a text that changes whenever an option, or an entry of the dictionary, does.
@@ -64,6 +70,8 @@ class Task(ABC, Generic[Result]):
                 options[name] = value.name
             elif isinstance(value, Lexicon):
                 options[name] = sorted(value.user_entries.items())
+                if value.has_own_phones:
+                    options["language"] = (value.language, sorted(value.phone_map.items()))
             elif value is not None:
                 options[name] = value
         return repr(options)
@@ -122,15 +130,22 @@ class AlignWordsTask(Task[Alignment]):
     def run(self, model: AcousticModel, recording: Recording, transcript: str = "") -> Alignment:
         """Return the times of the transcript's words and of their phones."""
         windows = Windows(model, recording, self.cleaning)
-        aligner = Aligner(
-            windows, windows.model.costs, stress=self.stress, syllables=self.syllables
-        )
-        return aligner.align_words(transcript, self.lexicon, self.symbols)
+        costs = choose_costs(model, self.lexicon)
+        aligner = Aligner(windows, costs, stress=self.stress, syllables=self.syllables)
+        alignment = aligner.align_words(transcript, self.lexicon, self.symbols)
+        is_english_assumed = self.lexicon.is_english and self.lexicon.language is None
+        if is_english_assumed and _seems_foreign(alignment):
+            warning = (
+                "its words do not look English, but were pronounced as English. Name their "
+                f"language with {setting('language', 'CODE')}, or {setting('language', 'ipa')}."
+            )
+            return replace(alignment, warnings=[*alignment.warnings, warning])
+        return alignment
 
     @property
-    def dictionary_file(self) -> Path | None:
-        """The file that the lexicon was read from."""
-        return self.lexicon.file
+    def input_files(self) -> list[Path]:
+        """The files that the lexicon was read from."""
+        return self.lexicon.files
 
 
 @dataclass(frozen=True)
@@ -166,9 +181,18 @@ class ScoreTask(Task[Assessment]):
         return score_pronunciation(windows, transcript, self.lexicon, self.symbols)
 
     @property
-    def dictionary_file(self) -> Path | None:
-        """The file that the lexicon was read from."""
-        return self.lexicon.file
+    def input_files(self) -> list[Path]:
+        """The files that the lexicon was read from."""
+        return self.lexicon.files
+
+
+def _seems_foreign(alignment: Alignment) -> bool:
+    """Return whether the English dictionary lacks too many words for them to be only names."""
+    words = {word.word for word in alignment.words}
+    oov_words = alignment.guessed.keys()
+    has_foreign_letters = not all(word.isascii() for word in oov_words)
+    is_enough_evidence = has_foreign_letters or len(oov_words) >= _MIN_FOREIGN_WORDS
+    return is_enough_evidence and len(oov_words) > _MAX_ENGLISH_OOV_SHARE * len(words)
 
 
 def warn_of_bad_fit(alignment: AnyAlignment, transcript_name: str) -> AnyAlignment:

@@ -27,15 +27,17 @@ from speech.audio.recording import Recording
 from speech.errors import (
     ConfigError,
     SpeechError,
+    require,
     setting,
     translate_inference_memory_errors,
 )
 from speech.huggingface import load_pretrained, quiet_transformers
+from speech.text.inventory import ENGLISH, IPA, is_other_language
+from speech.text.languages import list_iso_codes
 from speech.text.non_speech import mark_as_model_labelled
 from speech.text.transcripts import read_transcript
 
 WHISPER_SUFFIX = ".words.txt"  # That of a saved transcript.
-ENGLISH = "en"  # Whisper names a language by its ISO 639 code.
 
 # The language is detected in up to this many chunks, which are spread over the speech.
 _MAX_DETECTION_CHUNKS = 6
@@ -94,6 +96,12 @@ class Whisper(NamedTuple):
     def is_multilingual(self) -> bool:
         """Whether the model knows other languages than English, and so can detect them."""
         return bool(getattr(self.model.generation_config, "is_multilingual", False))
+
+    def can_write(self, language: str) -> bool:
+        """Return whether the model knows the language with this code."""
+        if not self.is_multilingual:
+            return language == ENGLISH
+        return f"<|{language}|>" in self.model.generation_config.lang_to_id
 
     def read_chunks(self, recording: Recording) -> Iterator[np.ndarray]:
         """Yield the recording's speech in chunks that fit the model's input."""
@@ -182,8 +190,10 @@ class _Origin(NamedTuple):
         model_name: The Whisper model.
         seconds: The recording's rounded length, or None if an earlier release did not record it.
         track: The recording's audio track.
-        foreign_language: The language that Whisper detected, if that is clearly not English.
+        foreign_language: The language that Whisper detected, if that is clearly not the one
+            that the user named, or else English.
         is_forced_to_english: Whether Whisper had to write English in spite of that.
+        named_language: Whisper's code of the language that the user named, if that is not English.
     """
 
     model_name: str
@@ -191,6 +201,7 @@ class _Origin(NamedTuple):
     track: int = 1
     foreign_language: str | None = None
     is_forced_to_english: bool = False
+    named_language: str | None = None
 
     def describe(self) -> str:
         """Return a text such as "openai/whisper-base, 327 s, track 2, detected language de"."""
@@ -201,6 +212,8 @@ class _Origin(NamedTuple):
             parts.append(f"detected language {self.foreign_language}")
         if self.is_forced_to_english:
             parts.append("written as English")
+        if self.named_language:
+            parts.append(f"language {self.named_language}")
         return ", ".join(parts)
 
     @classmethod
@@ -208,7 +221,8 @@ class _Origin(NamedTuple):
         """Return what a transcript's first line says, or None if it is not the mark."""
         mark = re.fullmatch(
             r"\[model-labelled by (?P<model>.*?)(, (?P<seconds>\d+) s)?(, track (?P<track>\d+))?"
-            r"(, detected language (?P<language>\w+)(?P<forced>, written as English)?)?\]",
+            r"(, detected language (?P<language>\w+)(?P<forced>, written as English)?)?"
+            r"(, language (?P<named>\w+))?\]",
             line,
         )
         if mark is None:
@@ -219,6 +233,7 @@ class _Origin(NamedTuple):
             track=int(mark["track"] or 1),
             foreign_language=mark["language"],
             is_forced_to_english=bool(mark["forced"]),
+            named_language=mark["named"],
         )
 
 
@@ -231,30 +246,53 @@ class WhisperTranscriber:
         aligns_as_english: Whether the dictionary is English. Whisper then writes English, as it may
             take a strong accent for another language. Otherwise it writes the detected one.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        language: The code of the language that the user named. Whisper then writes that one.
     """
 
     model_name: str
     aligns_as_english: bool
     device: str = "auto"
+    language: str | None = None
 
     def __post_init__(self) -> None:
-        """Load Whisper here, so that a wrong name fails once and not for each recording."""
+        """Load Whisper here, so that a wrong name or language fails once and not for each file."""
         load_whisper(self.model_name)
+        self._find_named_language()
+
+    def _find_named_language(self) -> str | None:
+        """Return Whisper's code for a `language` other than English, or raise ConfigError."""
+        if not self.language or not is_other_language(self.language):
+            return None
+        codes = [] if self.language == IPA else list_iso_codes(self.language)
+        known_codes = [code for code in codes if load_whisper(self.model_name).can_write(code)]
+        require(
+            bool(known_codes),
+            f"{self.model_name} cannot write the language {self.language!r}. Write the transcripts "
+            f"yourself and leave out {setting('words_from')}, or name another Whisper model.",
+        )
+        return known_codes[0]
 
     def transcribe(self, recording: Recording) -> str:
         """Return the model-labelled mark, and then a line for each of Whisper's segments."""
         from speech.devices import choose_device, disable_tf32
 
         whisper = load_whisper(self.model_name)
-        origin = _Origin(self.model_name, round(recording.duration), recording.used_track)
-        language = ENGLISH
+        named_language = self._find_named_language()
+        origin = _Origin(
+            self.model_name,
+            round(recording.duration),
+            recording.used_track,
+            named_language=named_language,
+        )
+        expected_language = named_language or ENGLISH
+        language = expected_language
         with _WHISPER_LOCK, quiet_transformers(setting("words_from")), disable_tf32():
             # It is moved only now, so that the parent of worker processes never opens the GPU.
             whisper.model.to(choose_device(self.device))
             detected = whisper.detect_language(recording) if whisper.is_multilingual else None
-            if detected and not self.aligns_as_english:
+            if detected and not self.aligns_as_english and not named_language:
                 language = detected.code
-            if detected and _is_clearly_foreign(detected):
+            if detected and _is_clearly_other(detected, expected_language):
                 origin = origin._replace(
                     foreign_language=detected.code, is_forced_to_english=self.aligns_as_english
                 )
@@ -273,12 +311,16 @@ class WhisperTranscriber:
 
         warnings = []
         advice = f"Delete {transcript.name} to have it written again."
-        if origin.foreign_language:
+        named_language = self._find_named_language()
+        if origin.named_language != named_language:
+            warnings.append(f"its words were written for another {setting('language')}. {advice}")
+        elif origin.foreign_language:
             detection = f"Whisper detected {_name_language(origin.foreign_language)} in it"
-            if self.aligns_as_english:
+            if self.aligns_as_english or named_language:
                 warnings.append(
-                    f"{detection}, but it is aligned as English. If that language is right, delete "
-                    f"{transcript.name}, and use a model and a dictionary for the language."
+                    f"{detection}, but it is aligned as {_name_language(named_language or ENGLISH)}. "
+                    f"If Whisper is right, delete {transcript.name}, and give "
+                    f"{setting('language', origin.foreign_language)}."
                 )
             elif origin.is_forced_to_english:
                 warnings.append(f"{detection}, but its words were written as English. {advice}")
@@ -304,8 +346,8 @@ class WhisperTranscriber:
         return warnings
 
 
-def _is_clearly_foreign(language: DetectedLanguage) -> bool:
-    return language.code != ENGLISH and language.probability >= _MIN_LANGUAGE_PROBABILITY
+def _is_clearly_other(language: DetectedLanguage, expected_code: str) -> bool:
+    return language.code != expected_code and language.probability >= _MIN_LANGUAGE_PROBABILITY
 
 
 def _name_language(code: str) -> str:

@@ -9,12 +9,15 @@ Training and alignment share one text front end. Start with front_end.py.
     lexicon.py        A word becomes phones, from a dictionary or by G2P
     speller.py        Writes those phones as a model does
     dictionary.py     Reads the user's pronunciation dictionary, and CMUdict
-    g2p.py            English grapheme-to-phoneme conversion (G2P), with eSpeak NG
+    g2p.py            Grapheme-to-phoneme conversion (G2P), with eSpeak NG
+    languages.py      The codes that name a language
 
 Phone sets:
 
     inventory.py      A model's phones, and their mappings to other phone sets
     phone_sets.py     Builds an inventory, and matches labels to its phones
+    phone_map.py      Maps the phones of another language to a model's
+    ipa.py            Divides IPA into words and phones
     arpabet.py        ARPAbet, and its conversion to and from IPA
     timit.py          TIMIT's phones and label files
     syllables.py      Vowels, stress and syllable boundaries

@@ -20,8 +20,9 @@ from pathlib import Path
 from speech.errors import AlignmentError, SpeechError, import_extra, require, setting
 from speech.files import read_text
 from speech.text.arpabet import ipa_to_arpabet, is_arpabet, remove_stress
+from speech.text.ipa import STRESS_BY_MARK
 from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
-from speech.text.syllables import IPA_STRESS_MARKS, is_nucleus
+from speech.text.syllables import is_nucleus
 
 Pronunciation = tuple[str, ...]  # A sequence of phones.
 Entries = Mapping[str, list[Pronunciation]]  # The pronunciations, by word in lower case.
@@ -205,7 +206,7 @@ def convert_to_arpabet(entries: Entries) -> Entries:
     if all(is_arpabet(phone) for phone in arpabet_by_ipa):  # It is ARPAbet in lower case.
         return entries
 
-    marks_stress = any(phone[0] in IPA_STRESS_MARKS for phone in phones)
+    marks_stress = any(phone[0] in STRESS_BY_MARK for phone in phones)
     convertible_phones = unchanged_phones.union(arpabet_by_ipa)
 
     def convert(ipa: Pronunciation) -> Pronunciation:
@@ -218,7 +219,7 @@ def convert_to_arpabet(entries: Entries) -> Entries:
 
 def _convert_phone(ipa_phone: str) -> Pronunciation | None:
     """Return the ARPAbet phones for one of English IPA, or None. A stress mark alone gives none."""
-    return () if ipa_phone in IPA_STRESS_MARKS else ipa_to_arpabet(ipa_phone)
+    return () if ipa_phone in STRESS_BY_MARK else ipa_to_arpabet(ipa_phone)
 
 
 def _convert_phones(
@@ -235,7 +236,7 @@ def _convert_phones(
         if phone not in arpabet_by_ipa:  # It is ARPAbet already, or silence or spoken noise.
             converted.append(phone)
             continue
-        stress = IPA_STRESS_MARKS.get(phone[0], stress)
+        stress = STRESS_BY_MARK.get(phone[0], stress)
         for arpabet in arpabet_by_ipa[phone]:
             if marks_stress and is_nucleus(arpabet):
                 converted.append(f"{remove_stress(arpabet)}{stress}")

@@ -13,18 +13,20 @@ Alignment, training and adaptation all get their words and phones here. Take thi
    - "$4.99" is normalised. normalisation.py gives its words, such as "four dollars ninety nine
      cents" and "four ninety nine", and the lexicon gives their phones: F AO1 R, D AA1 L ER0 Z, ...
    - "Blorf" is out of vocabulary (OOV), so eSpeak NG predicts B L AO1 R F (g2p.py). As it is short,
-     it may also be read letter by letter. In another script than Latin, or another language than
-     English, an OOV word becomes spoken noise (`spn`). `Token.oov_phones` holds the result, and
-     commands list it in guessed_words.dict.
+     it may also be read letter by letter. In another script than Latin, an OOV word becomes spoken
+     noise (`spn`). `Token.oov_phones` holds the result, and commands list it in guessed_words.dict.
 4. The phones are written as the model spells them, such as `ao` for `AO1`.
 
 Forced alignment builds a graph from the tokens, in speech/decoding/graph.py, and the audio decides
 among the readings and whether "HOST:" was said. Training also needs *reference phones*, one phone
 sequence from the text alone. They are the `first_phones` of each token that `is_presumed_spoken`.
 
-The language counts as English unless the user's dictionary has phones outside ARPAbet. Another
-language has only that dictionary. In this file, the rules of English are all in
-`Tokenizer._list_english_readings` and `Tokenizer._say_separator`.
+The rules of English are all in `Tokenizer._list_english_readings` and `Tokenizer._say_separator`.
+Other languages differ in these ways:
+
+- If the user names the language, each word has one reading, from the dictionary or from eSpeak NG.
+- A transcript in IPA has no annotations, as brackets enclose its words. ipa.py finds those.
+- A dictionary with phones outside ARPAbet, and no named language, gives spoken noise for OOV words.
 """
 
 import re
@@ -32,9 +34,9 @@ import unicodedata
 from typing import NamedTuple
 
 from speech.errors import AlignmentError, SpeechError
-from speech.text import dictionary, normalisation
+from speech.text import dictionary, ipa, normalisation
 from speech.text.dictionary import Pronunciation, normalise_typography
-from speech.text.inventory import Inventory
+from speech.text.inventory import IPA, Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.non_speech import (
     PUNCTUATION,
@@ -46,7 +48,7 @@ from speech.text.non_speech import (
 from speech.text.normalisation import Phrases, Verbalisation
 from speech.text.phone_sets import NOISE
 from speech.text.speller import PhoneSpeller
-from speech.text.words import find_words, is_in_user_dictionary
+from speech.text.words import find_words, is_in_user_dictionary, is_word_character
 
 # The alternative pronunciations of one word or phrase. The empty one lets it be left out.
 Slot = list[Pronunciation]
@@ -155,7 +157,9 @@ class Tokenizer:
 
     def tokenize(self, text: str) -> list[Token]:
         """Return the tokens of a transcript to align. They hold every letter and digit of it."""
-        text = _clean_transcript(text)
+        text = _clean_transcript(text, keeps_typography=self._lexicon.has_own_phones)
+        if self._lexicon.language == IPA:
+            return self._tokenize_ipa(text)
         style = _TranscriptStyle(in_capitals=text.isupper(), is_literal=False)
         tokens: list[Token] = []
         for piece in split_at_annotations(text):
@@ -181,7 +185,10 @@ class Tokenizer:
           because its author has normalised it. LibriSpeech's "MIX" is never the number 1009. Only
           what the dictionary lacks, such as "VIII", is still normalised.
         """
-        pieces = split_at_annotations(_clean_transcript(text))
+        if self._lexicon.language == IPA:
+            return self.tokenize(text)
+        text = _clean_transcript(text, keeps_typography=self._lexicon.has_own_phones)
+        pieces = split_at_annotations(text)
         style = _choose_training_style(pieces)
         tokens: list[Token] = []
         last_spoken_word = ""  # So "GUEST 2: 250 men" does not hold the number "2 250".
@@ -204,6 +211,24 @@ class Tokenizer:
     def list_spoken_tokens(self, text: str) -> list[Token]:
         """Return the tokens of a training transcript that are presumed spoken."""
         return [token for token in self.tokenize_for_training(text) if token.is_presumed_spoken]
+
+    def _tokenize_ipa(self, text: str) -> list[Token]:
+        """Return the tokens of a transcript in IPA, or of one whose words the dictionary has."""
+        tokens = []
+        for line_number, line in enumerate(text.splitlines()):
+            for written, punctuated, spaced_text in ipa.split_words(line):
+                word = written.lower()
+                pronunciations = self._lexicon.look_up(normalise_typography(word))
+                oov_phones: Pronunciation = ()
+                if not pronunciations:
+                    pronunciations = [self._lexicon.pronounce_oov_word(spaced_text)]
+                    # With a dictionary, a word that it lacks may be in the language's spelling.
+                    oov_phones = pronunciations[0] if self._lexicon.user_entries else ()
+                readings = self._read_as_written(word, pronunciations)
+                tokens.append(
+                    Token(word, readings, written, punctuated, oov_phones, line=line_number)
+                )
+        return tokens
 
     def _tokenize_piece(
         self, piece: Piece, preceding_word: str, style: _TranscriptStyle
@@ -276,9 +301,19 @@ class Tokenizer:
             return _WordReadings(self._read_as_written(word, pronunciations))
         if self._lexicon.is_english and _is_in_latin_script(word):
             return self._list_english_readings(written, pronunciations, preceding_text, style)
+        if not pronunciations and self._lexicon.has_own_phones:
+            return self._predict_reading(written)
         if not pronunciations and _has_letter_or_digit(word):
             return _WordReadings(SPOKEN_NOISE_READINGS, oov_phones=(NOISE,))
         return _WordReadings(self._read_as_written(word, pronunciations))
+
+    def _predict_reading(self, written: str) -> _WordReadings:
+        """Return the reading that eSpeak NG gives a word of another language than English."""
+        if not any(map(is_word_character, written)):
+            return _WordReadings([])
+        # The letter case is kept, because the lower case of "I" depends on the language.
+        oov_phones = self._lexicon.pronounce_oov_word(normalise_typography(written))
+        return _WordReadings(self._read_as_written(written, [oov_phones]), oov_phones)
 
     def _list_english_readings(
         self,
@@ -349,14 +384,19 @@ class Tokenizer:
         return list(dict.fromkeys(pronunciations))
 
 
-def _clean_transcript(text: str) -> str:
-    """Return a transcript in plain typography. Raise AlignmentError if a chunk is far too long."""
+def _clean_transcript(text: str, keeps_typography: bool = False) -> str:
+    """Return a transcript in plain typography. Raise AlignmentError if a chunk is far too long.
+
+    With `keeps_typography`, only its Unicode form changes. Plain typography would turn ʰ into h.
+    """
     overlong_chunk = len(text) > _MAX_CHUNK_CHARACTERS and _OVERLONG_CHUNK.search(text)
     if overlong_chunk:
         raise AlignmentError(
             f"the transcript has over {_MAX_CHUNK_CHARACTERS:,} characters without a space, from "
             f"{overlong_chunk[0][:20]!r} on. Put spaces between its words."
         )
+    if keeps_typography:
+        return unicodedata.normalize("NFC", text)
     if not text.isascii():
         # `normalise_typography` writes ½ as 1/2, so without a space 1½ would become 11/2.
         text = _BETWEEN_DIGIT_AND_FRACTION.sub(" ", text)

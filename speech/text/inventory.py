@@ -21,10 +21,16 @@ import numpy as np
 from speech.errors import require
 
 IPA = "ipa"  # The name of the fold to the International Phonetic Alphabet.
+ENGLISH = "en"  # The code of American English, the language of CMUdict.
 _POSTERIOR_FLOOR = 1e-30  # Avoids 0 / 0 in a frame that has only deleted classes.
 
 # A fold gives a label's new symbol, or None to delete it. A label that it does not list stays.
 Fold = dict[str, str | None]
+
+
+def is_other_language(language: str | None) -> bool:
+    """Return whether a code from `parse_language` names any language but American English."""
+    return language not in (None, ENGLISH)
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ class Inventory:
         scored_as: The name of the fold that is applied to references and hypotheses for scoring.
         folds: The folds by name. A name that is not here, such as "own", changes no label.
         transcription: How the corpus's labels differ from a dictionary's phones.
+        language: The code of the transcripts' language, if the user named one other than English.
     """
 
     phones: tuple[str, ...]
@@ -71,6 +78,7 @@ class Inventory:
     scored_as: str = "own"
     folds: dict[str, Fold] = field(default_factory=dict)
     transcription: Transcription = field(default_factory=Transcription)
+    language: str | None = None
 
     def __post_init__(self) -> None:
         require(len(set(self.phones)) == len(self.phones), "phones must not repeat")

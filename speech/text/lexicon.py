@@ -4,11 +4,12 @@ A word's pronunciations come from the first of these sources that has it:
 
 1. The user's dictionary.
 2. In English, CMUdict. The word is also tried without its accents, and without a possessive 's.
-3. Otherwise the word is out of vocabulary (OOV). In English, grapheme-to-phoneme conversion (G2P)
-   predicts its phones, in g2p.py. In any other language it becomes NOISE (spoken noise, `spn`).
+3. Otherwise the word is out of vocabulary (OOV). Grapheme-to-phoneme conversion (G2P) predicts its
+   phones, in g2p.py. If the language is "ipa", the word itself is read as phones. If the language
+   is not English and was not named, the word becomes NOISE (spoken noise, `spn`).
 
 `Lexicon.look_up` does steps 1 and 2, and `Lexicon.pronounce_oov_word` does step 3. Commands list
-the OOV words in guessed_words.dict, with `save_oov_dictionary`, so that the user can correct them.
+the OOV words in guessed_words.dict, with `save_pronunciations`, so that the user can correct them.
 
 The lexicon's phones are the dictionary's, such as `AA1`. speller.py writes them as a model does.
 """
@@ -24,12 +25,13 @@ from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
 from speech.files import write_text
-from speech.text import dictionary, g2p
-from speech.text.arpabet import is_arpabet, remove_stress
+from speech.text import dictionary, g2p, ipa
+from speech.text.arpabet import arpabet_to_ipa, ipa_to_arpabet, is_arpabet, remove_stress
 from speech.text.dictionary import Entries, Pronunciation, PronunciationMapping
-from speech.text.inventory import Inventory
+from speech.text.inventory import IPA, Inventory, is_other_language
+from speech.text.phone_map import read_phone_map
 from speech.text.phone_sets import NOISE, SILENCE
-from speech.text.syllables import Onsets, learn_onsets
+from speech.text.syllables import CommonOnsets, Onsets, learn_onsets
 
 OOV_DICTIONARY_NAME = "guessed_words.dict"
 
@@ -50,20 +52,27 @@ class Lexicon:
     value whichever thread computes it.
 
     Args:
-        source: The user's dictionary, as a file or a mapping. Without one, CMUdict must be
-            installed.
+        source: The user's dictionary, as a file or a mapping. Without one, English needs CMUdict.
         as_arpabet: Whether to convert a dictionary of English in IPA, for a model in ARPAbet.
         inventory: The phones of a trained model. Training gives none, because it takes its phones
             from the dictionary.
+        language: A code from `parse_language`. With None, the dictionary's phones show whether the
+            language is English.
+        phone_map: A file that gives the model's phones for the language's. It needs `inventory`.
 
     Attributes:
-        file: `source`, if that is a file.
+        file: `source`, if that is a file. `files` also has that of the phone map.
         name: What messages call the user's dictionary.
         user_entries: The entries of `source`.
         phones: The phones that occur in them.
         is_english: Whether all of those, after any conversion, are ARPAbet, silence or spoken
             noise. A phone that the inventory lacks is a mistake in its entry, and does not count.
-            Only English has CMUdict, G2P and text normalisation.
+            Only English has CMUdict and text normalisation.
+        has_own_phones: Whether `language` is not English. Its phones, which are usually IPA, are
+            then mapped to the model's for the search, and results show them unchanged.
+        phone_map: The lines of that file.
+        replaced_phones: The English phones that have replaced those of a dictionary in IPA, where
+            they are not the same sound.
         oov_pronunciations: The OOV words of a training corpus, which are filled in by
             speech/data/corpora/reference_phones.py. Alignment does not use them.
     """
@@ -73,22 +82,34 @@ class Lexicon:
         source: Path | PronunciationMapping | None = None,
         as_arpabet: bool = False,
         inventory: Inventory | None = None,
+        language: str | None = None,
+        phone_map: Path | None = None,
     ) -> None:
         self.file = source if isinstance(source, Path) else None
         self.name = str(self.file or "The dictionary")
+        self.language = language
+        self.has_own_phones = is_other_language(language)
+        self.files = [path for path in (self.file, phone_map) if path]
+        self.phone_map = read_phone_map(phone_map, inventory) if phone_map and inventory else {}
+
+        user_dictionary = dictionary.UserDictionary()
         if isinstance(source, Path):
             user_dictionary = dictionary.read_dictionary(source)
         elif source:
             user_dictionary = dictionary.parse_mapping(source)
-        else:
-            user_dictionary = dictionary.UserDictionary()
+        elif not self.has_own_phones:
             dictionary.load_cmudict()  # If it is missing, fail before any slow work.
         self.user_entries: Entries = user_dictionary.entries
         self._line_numbers = user_dictionary.line_numbers
 
+        self.replaced_phones: dict[str, str] = {}
         usable_phones = _collect_usable_phones(self.user_entries, inventory)
-        if as_arpabet and all(dictionary.is_english_phone(phone) for phone in usable_phones):
+        if self.has_own_phones:
+            self.user_entries = _parse_ipa_entries(self.user_entries)
+            self.is_english = False
+        elif as_arpabet and all(dictionary.is_english_phone(phone) for phone in usable_phones):
             self.user_entries = dictionary.convert_to_arpabet(self.user_entries)
+            self.replaced_phones = _list_replaced_phones(user_dictionary.entries, self.user_entries)
             self.is_english = True
         else:
             self.is_english = all(is_arpabet(phone) for phone in usable_phones)
@@ -110,7 +131,14 @@ class Lexicon:
         return []
 
     def pronounce_oov_word(self, word: str) -> Pronunciation:
-        """Return the phones that G2P predicts, or spoken noise if it predicts none."""
+        """Return the phones that G2P predicts, or spoken noise if it predicts none.
+
+        With `has_own_phones`, a word that cannot be read raises AlignmentError instead.
+        """
+        if self.language == IPA:
+            return ipa.split_phones(word)
+        if self.language and self.has_own_phones:
+            return g2p.predict_ipa(word, self.language)
         predicted_phones = g2p.predict_pronunciation(word) if self.is_english else ()
         return predicted_phones or (NOISE,)
 
@@ -170,6 +198,8 @@ class Lexicon:
     @functools.cached_property
     def onsets(self) -> Onsets:
         """The consonant clusters that can begin a syllable, learnt from the dictionary's words."""
+        if self.has_own_phones:  # Its dictionary may hold only a few corrections.
+            return CommonOnsets()
         entries = self._merge_entries()
         return learn_onsets(phones for word in entries for phones in entries[word])
 
@@ -211,6 +241,29 @@ def _collect_usable_phones(entries: Entries, inventory: Inventory | None) -> set
     return {phone for phone in phones if inventory is None or inventory.index(phone) is not None}
 
 
+def _parse_ipa_entries(entries: Entries) -> Entries:
+    """Return the entries with the marks of stress and tone attached as `split_phones` does it."""
+
+    def parse(phones: Pronunciation) -> Pronunciation:
+        text = " ".join(phones)
+        is_speech = NOISE not in phones and SILENCE not in phones
+        return ipa.split_phones(text) if is_speech and ipa.is_ipa(text) else phones
+
+    return {word: [parse(phones) for phones in entries[word]] for word in entries}
+
+
+def _list_replaced_phones(entries: Entries, arpabet_entries: Entries) -> dict[str, str]:
+    """Return each IPA phone that is written differently after its conversion, with the new form."""
+    converted_phones = dictionary.collect_dictionary_phones(entries)
+    converted_phones -= dictionary.collect_dictionary_phones(arpabet_entries)
+    replaced_phones = {}
+    for phone in sorted(map(ipa.remove_stress, converted_phones)):
+        new_form = " ".join(map(arpabet_to_ipa, ipa_to_arpabet(phone) or ()))
+        if new_form and ipa.list_sounds(new_form) != ipa.list_sounds(phone):
+            replaced_phones[phone] = new_form
+    return replaced_phones
+
+
 def _remove_accents(word: str) -> str:
     if word.isascii():
         return word
@@ -232,24 +285,23 @@ def _remove_case_and_stress(phones: Sequence[str]) -> list[str]:
     return [remove_stress(phone).upper() for phone in phones]
 
 
-def save_oov_dictionary(
-    oov_pronunciations: Mapping[str, Sequence[str]], folder: Path
+def save_pronunciations(
+    phones_by_name: Mapping[str, Sequence[str]], first_path: Path
 ) -> Path | None:
-    """Write the OOV words as a dictionary in `folder`. Return its path, or None if there are none.
+    """Write a dictionary or a phone map. Return its path, or None if it would be empty.
 
     The user may have corrected such a file in place, so one with other contents is never replaced.
     The new file then gets a number, as in guessed_words.2.dict.
     """
-    if not oov_pronunciations:
+    if not phones_by_name:
         return None
-    entries = sorted(oov_pronunciations.items())
+    entries = sorted(phones_by_name.items())
     text = "".join(f"{word}\t{' '.join(phones)}\n" for word, phones in entries)
 
-    first_path = folder / OOV_DICTIONARY_NAME
     path = first_path
     number = 1
     while path.exists() and path.read_bytes() != text.encode():
         number += 1
-        path = first_path.with_suffix(f".{number}.dict")
+        path = first_path.with_suffix(f".{number}{first_path.suffix}")
     write_text(path, text)
     return path

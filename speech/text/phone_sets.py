@@ -24,7 +24,7 @@ from speech.text.arpabet import (
     is_arpabet,
     remove_stress,
 )
-from speech.text.inventory import IPA, Fold, Inventory, Transcription
+from speech.text.inventory import IPA, Fold, Inventory, Transcription, is_other_language
 
 SILENCE = "sil"
 NOISE = "spn"  # Spoken noise: speech whose phones are not known.
@@ -67,10 +67,11 @@ def read_phone_list(path: Path) -> list[str]:
     return [normalise_phone(label) for label in labels]
 
 
-def build_inventory(phones: Iterable[str]) -> Inventory:
+def build_inventory(phones: Iterable[str], language: str | None = None) -> Inventory:
     """Return an inventory of these phones and silence, in sorted order.
 
     Its IPA fold converts the phones if they are all ARPAbet, and otherwise leaves them as they are.
+    It keeps the code in `language`, unless that is English.
     """
     sorted_phones = tuple(sorted({*phones, SILENCE}))
     if len(sorted_phones) > MAX_PHONES:
@@ -82,7 +83,8 @@ def build_inventory(phones: Iterable[str]) -> Inventory:
     ipa_fold: Fold = {}
     if _are_all_arpabet(sorted_phones):
         ipa_fold = {phone: arpabet_to_ipa(phone) for phone in sorted_phones}
-    return Inventory(sorted_phones, pauses=(SILENCE,), folds={IPA: ipa_fold})
+    language = language if is_other_language(language) else None
+    return Inventory(sorted_phones, pauses=(SILENCE,), folds={IPA: ipa_fold}, language=language)
 
 
 def add_schwa(inventory: Inventory) -> Inventory:

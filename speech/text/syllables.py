@@ -4,7 +4,7 @@ A syllable has one nucleus, which is a vowel or a syllabic consonant. The conson
 nucleus are its onset. Words are divided by the maximal onset principle: of the consonants between
 two nuclei, the second syllable takes as many as can begin a word. So "extra" is EH K . S T R AH,
 because words begin with S T R but not with K S T R. The possible onsets are learnt from the
-dictionary, so this needs no rules for a language.
+dictionary. A language without one has the `CommonOnsets`.
 
 Stress is a number, as in CMUdict: 1 for primary stress, 2 for secondary and 0 for none.
 """
@@ -13,18 +13,19 @@ import functools
 import itertools
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
+from speech.text import ipa
 from speech.text.arpabet import SCHWA_BY_UNSTRESSED_VOWEL, arpabet_to_ipa, is_arpabet, remove_stress
 from speech.text.phone_sets import NOISE, SILENCE
 
-Onsets = Collection[tuple[str, ...]]  # The consonant sequences with which a syllable may begin.
+Onsets = Container[tuple[str, ...]]  # The consonant sequences with which a syllable may begin.
 
-IPA_STRESS_MARKS = {"ˈ": 1, "ˌ": 2}
-_IPA_MARK_BY_STRESS = {stress: mark for mark, stress in IPA_STRESS_MARKS.items()}
-_IPA_VOWELS = tuple("aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻ")  # noqa: RUF001
+_IPA_MARK_BY_STRESS = {stress: mark for mark, stress in ipa.STRESS_BY_MARK.items()}
 _SYLLABIC_MARKS = {"\N{COMBINING VERTICAL LINE BELOW}", "\N{COMBINING VERTICAL LINE ABOVE}"}
 _NON_SYLLABIC_MARK = "\N{COMBINING INVERTED BREVE BELOW}"
+_NASALS = "mɱnɳɲŋɴ"
+_LIQUIDS_AND_GLIDES = "lɫɭʎʟrɾɽɹɻʀʁɺjwɥʋɰ"
 
 # The IPA symbols of AH and ER when they have no stress: ə for ʌ, and ɚ for ɝ.
 _REDUCED_IPA_VOWELS = {
@@ -49,7 +50,7 @@ def is_nucleus(phone: str) -> bool:
     ipa_phone = arpabet_to_ipa(phone) if is_arpabet(phone) and phone != "y" else phone
     # Decomposition (NFD) puts each diacritic after its letter, as a character of its own.
     characters = unicodedata.normalize("NFD", remove_ipa_stress(ipa_phone).lower())
-    is_vowel = characters.startswith(_IPA_VOWELS) and characters[1:2] != _NON_SYLLABIC_MARK
+    is_vowel = characters.startswith(tuple(ipa.VOWELS)) and characters[1:2] != _NON_SYLLABIC_MARK
     return is_vowel or not _SYLLABIC_MARKS.isdisjoint(characters)
 
 
@@ -59,7 +60,7 @@ def get_stress(phone: str) -> int | None:
         return None
     if phone != remove_stress(phone):
         return int(phone[-1])
-    return IPA_STRESS_MARKS.get(phone[0])
+    return ipa.STRESS_BY_MARK.get(phone[0])
 
 
 def add_stress_mark(label: str, stress: int | None, in_ipa: bool) -> str:
@@ -69,7 +70,7 @@ def add_stress_mark(label: str, stress: int | None, in_ipa: bool) -> str:
     after it, and writes AX and AXR as CMUdict does: AH0 and ER0.
     """
     if in_ipa:
-        if label[0] in IPA_STRESS_MARKS or stress is None:
+        if label[0] in ipa.STRESS_BY_MARK or stress is None:
             return label
         if stress == 0:
             return _REDUCED_IPA_VOWELS.get(label, label)
@@ -96,14 +97,34 @@ def learn_onsets(pronunciations: Iterable[Sequence[str]]) -> Onsets:
     }
 
 
+class CommonOnsets:
+    """The onsets that most languages allow, for phones in IPA.
+
+    They are any one consonant, and an obstruent before a liquid or a glide, as in "pr" and "kw".
+    """
+
+    def __contains__(self, onset: object) -> bool:
+        assert isinstance(onset, tuple)
+        if len(onset) != 2:
+            return len(onset) < 2
+        first, second = (phone[0] for phone in onset)
+        return first not in _NASALS + _LIQUIDS_AND_GLIDES and second in _LIQUIDS_AND_GLIDES
+
+
 def find_syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: Onsets) -> list[int]:
     """Return the index in `phones` at which each syllable of a word starts.
 
-    `nuclei` are the indices of the word's nuclei. A word without any is one syllable.
+    `nuclei` are the indices of the word's nuclei. A word without any is one syllable. A break that the
+    user has marked, as `ipa.split_phones` keeps it, comes before any rule.
     """
     unmarked_phones = tuple(map(remove_ipa_stress, phones))
     starts = [0]
     for previous_nucleus, nucleus in itertools.pairwise(nuclei):
+        between = range(previous_nucleus + 1, nucleus + 1)
+        marked_starts = [index for index in between if phones[index][0] == ipa.SYLLABLE_BREAK]
+        if marked_starts:
+            starts.append(marked_starts[-1])
+            continue
         # Try all consonants between the two nuclei as the onset, and then one fewer each time.
         start = previous_nucleus + 1
         while start < nucleus and unmarked_phones[start:nucleus] not in onsets:
@@ -114,4 +135,4 @@ def find_syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: O
 
 def remove_ipa_stress(phone: str) -> str:
     """Return a phone without the IPA stress mark before it, if it has one."""
-    return phone.lstrip("".join(IPA_STRESS_MARKS))
+    return phone.lstrip("".join(ipa.STRESS_BY_MARK))

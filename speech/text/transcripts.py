@@ -25,7 +25,9 @@ from typing import NamedTuple
 from speech.audio.reading import AUDIO_SUFFIXES
 from speech.errors import AlignmentError
 from speech.files import is_file, read_text
+from speech.text.inventory import is_other_language
 from speech.text.label_files import parse_lines, remove_times
+from speech.text.languages import list_iso_codes
 from speech.text.non_speech import mark_as_model_labelled
 from speech.text.subtitle_files import SUBTITLE_SUFFIXES, SubtitleFile, parse_subtitle_file
 from speech.text.textgrid import find_tiers_by_speaker, read_textgrid
@@ -112,7 +114,11 @@ def _remove_suffix(name: str) -> str:
 
 
 def find_transcripts(
-    audio: Path, kind: str, channel: int | None = None, preferred_suffixes: Sequence[str] = ()
+    audio: Path,
+    kind: str,
+    channel: int | None = None,
+    preferred_suffixes: Sequence[str] = (),
+    language: str | None = None,
 ) -> list[Path]:
     """Return the transcripts of a recording, with the one to align first.
 
@@ -120,7 +126,7 @@ def find_transcripts(
     2. The transcript of a LibriSpeech chapter that has a line for the recording.
     3. The output of Whisper, a.json.
     4. If there is none of those, any other files that belong to the recording, such as a.wav.txt.
-    5. Subtitles that are named as English, such as a.en.srt.
+    5. Subtitles that are named with `language`, by default English, such as a.en.srt.
     6. Subtitles that are named with another language.
 
     Among 1 to 5, the files with the `preferred_suffixes` come first. `channel` counts from 1, and
@@ -143,8 +149,11 @@ def find_transcripts(
     if not transcripts:
         transcripts = _put_aligner_output_last(find_recording_files(audio, suffixes))
 
-    for language in _NAMES_OF_ENGLISH:
-        transcripts += subtitles_by_language.pop(language, [])
+    language_names: Sequence[str] = _NAMES_OF_ENGLISH
+    if subtitles_by_language and language and is_other_language(language):
+        language_names = list_iso_codes(language)
+    for name in language_names:
+        transcripts += subtitles_by_language.pop(name, [])
     for suffix in reversed(preferred_suffixes):
         preferred = [path for path in transcripts if path.suffix.lower() == suffix]
         transcripts = preferred + [path for path in transcripts if path not in preferred]

@@ -8,13 +8,16 @@ separates words depends on the dictionary, so each word is looked up as it is fo
     "well-known"  well-known     The dictionary has the whole.
     "$4.99/kg"    $4.99/kg       In English, a number or a web address keeps its punctuation.
     "th-"         th-            A fragment, which is a word that the speaker broke off.
+
+In a language that eSpeak NG pronounces, a hyphen or an apostrophe never separates words, so
+"peut-être" and "l'eau" are one word each.
 """
 
 import re
 import unicodedata
 from typing import NamedTuple
 
-from speech.text.dictionary import Pronunciation
+from speech.text.dictionary import Pronunciation, normalise_typography
 from speech.text.lexicon import Lexicon
 from speech.text.normalisation import NUMBER_OR_ADDRESS
 
@@ -32,6 +35,21 @@ _STRONG_SEPARATOR = re.compile(
 # These split a part between two strong separators, unless the dictionary has that part.
 _WEAK_SEPARATOR = re.compile(r"[-._]")
 _SPOKEN_SIGNS = "&%$£€+@"  # They belong to a word, as letters do.
+_APOSTROPHES = "'\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}`"
+# A word of another language. Each of its letters and signs is written as "a" for this pattern.
+_WORD_SHAPE = re.compile(
+    rf"""
+    [{_APOSTROPHES}]? [a\d]+
+    (?:
+        (?: [-\u2010\u2011._·{_APOSTROPHES}\u00ad\u200c\u200d]  # Inner marks and joiners
+          | (?<=\d) [,:/] (?=\d)                                # 3,5 and 9:30
+        )
+        [a\d]+
+    )*
+    [{_APOSTROPHES}]?
+    """,
+    re.VERBOSE,
+)
 
 
 class Word(NamedTuple):
@@ -53,6 +71,8 @@ def find_words(chunk: str, lexicon: Lexicon) -> list[Word]:
     """Return the words of a chunk, in order. A chunk of punctuation alone counts as one word."""
     if chunk.isascii() and chunk.isalpha():  # This is only a shortcut for the most common case.
         return [Word(0, len(chunk), lexicon.look_up(chunk.lower()))]
+    if lexicon.has_own_phones:
+        return _find_words_as_written(chunk, lexicon)
 
     # The lower case of "İ" has two characters, and the second would shift all later positions.
     lower_chunk = "".join(character.lower()[0] for character in chunk)
@@ -64,6 +84,20 @@ def find_words(chunk: str, lexicon: Lexicon) -> list[Word]:
             words.append(Word(match.start(), match.end(), pronunciations=[]))
             position = match.end()
     words += _find_words_between(lower_chunk, position, len(chunk), lexicon)
+    return words or [Word(0, len(chunk), pronunciations=[])]
+
+
+def _find_words_as_written(chunk: str, lexicon: Lexicon) -> list[Word]:
+    """Return the words of a chunk in a language that eSpeak NG pronounces."""
+    shape = "".join(
+        "a" if is_word_character(character) and not character.isdecimal() else character
+        for character in chunk
+    )
+    words = []
+    for match in _WORD_SHAPE.finditer(shape):
+        text = normalise_typography(chunk[match.start() : match.end()]).lower()
+        pronunciations = lexicon.look_up(text) or lexicon.look_up(_strip_punctuation(text))
+        words.append(Word(match.start(), match.end(), pronunciations))
     return words or [Word(0, len(chunk), pronunciations=[])]
 
 
@@ -122,11 +156,11 @@ def _look_up_with_punctuation(text: str, lexicon: Lexicon) -> _BareWord:
 
 def _strip_punctuation(text: str) -> str:
     """Return `text` without the punctuation at its start and its end."""
-    positions = [index for index, character in enumerate(text) if _is_word_character(character)]
+    positions = [index for index, character in enumerate(text) if is_word_character(character)]
     return text[positions[0] : positions[-1] + 1] if positions else ""
 
 
-def _is_word_character(character: str) -> bool:
+def is_word_character(character: str) -> bool:
     """Return whether it is a letter (L), a combining mark (M), a number (N) or a spoken sign.
 
     In many scripts, a word may end with a combining mark.

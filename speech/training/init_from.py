@@ -23,7 +23,8 @@ from speech.networks.interface import run_network
 from speech.plain_data import from_plain_data
 from speech.text.arpabet import remove_stress
 from speech.text.inventory import IPA, Inventory
-from speech.text.phone_sets import normalise_phone
+from speech.text.phone_map import map_phone
+from speech.text.phone_sets import NOISE, SILENCE, normalise_phone
 from speech.training.run_setup import create_head
 from speech.training.settings import TrainConfig
 
@@ -214,7 +215,8 @@ def _match_outputs(head: Head, source_head: Head) -> dict[int, int]:
 
     Two phones match if they have the same label, or else the same IPA symbol. A phone without a
     match uses the match of its base phone: TIMIT's flap `dx` and closure `tcl` start from the
-    source's `t`. Outputs that still have no match are left out.
+    source's `t`. A phone of another language starts from the source's nearest phone. Outputs that
+    still have no match are left out.
     """
     # An output's name is `(phone, tag)`. The tag is the phone's state number, or a word like "ctc".
     source_outputs = source_head.output_names()
@@ -236,6 +238,9 @@ def _match_outputs(head: Head, source_head: Head) -> dict[int, int]:
     source_row_by_row = {}
     for row, (phone, tag) in enumerate(head.output_names()):
         source_row = find_source_row(phone, tag)
+        is_own_phone = head.inventory.language and phone not in ("", SILENCE, NOISE)
+        if is_own_phone and (nearest_phones := map_phone(phone, source_head.inventory)):
+            source_row = find_source_row(nearest_phones[0], tag)
         if source_row is None and phone in base_phones:
             source_row = find_source_row(base_phones[phone], tag)
         if source_row is not None:

@@ -8,7 +8,7 @@ A model is built in two stages. An `InitialModel` holds the parts that need no t
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -140,7 +140,8 @@ class NewRun:
         source = Model.from_checkpoint(checkpoint, source_name, device, config.features.encoder)
         inventory = _choose_inventory(config, corpus_inventory)
         if covers_phones(source.inventory, inventory):
-            inventory = source.inventory  # The model keeps the phones that this corpus lacks.
+            # The model keeps the phones that this corpus lacks.
+            inventory = replace(source.inventory, language=inventory.language)
         return initialise_from_model(config, inventory, source, checkpoint)
 
 

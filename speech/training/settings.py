@@ -247,6 +247,7 @@ SETTING_NAMES = {
     "data": "data",
     "dictionary": "data.dictionary",
     "encoder": "features.encoder",
+    "language": "data.language",
     "phones": "data.phones",
     "plugins": "plugins",
     "tier": "data.tier",

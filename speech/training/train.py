@@ -25,7 +25,7 @@ from speech.files import expand_path
 from speech.model.model import Model
 from speech.model.ready import find_ready_model
 from speech.plugins import import_plugins
-from speech.text.lexicon import save_oov_dictionary
+from speech.text.lexicon import OOV_DICTIONARY_NAME, save_pronunciations
 from speech.training.callbacks.base import Callback, build_named_callbacks
 from speech.training.callbacks.monitoring import import_tensorboard
 from speech.training.callbacks.standard import build_callbacks
@@ -208,7 +208,8 @@ def load_corpus(location: CorpusLocation, settings: DataSettings, job: Job) -> C
     """
     corpus = add_other_corpora(open_corpus(location, settings), settings)
     if job.group.is_main and corpus.lexicon:
-        oov_dictionary = save_oov_dictionary(corpus.lexicon.oov_pronunciations, job.folder.path)
+        path = job.folder.path / OOV_DICTIONARY_NAME
+        oov_dictionary = save_pronunciations(corpus.lexicon.oov_pronunciations, path)
         if oov_dictionary:
             logger.info(
                 "Unknown words are in %s. Correct it, and give it as data.dictionary=FILE.",

@@ -15,7 +15,7 @@ from speech.errors import AlignmentError, SpeechError
 from speech.text import dictionary, g2p
 from speech.text.arpabet import remove_stress
 from speech.text.front_end import Tokenizer, tokenize
-from speech.text.lexicon import Lexicon, save_oov_dictionary
+from speech.text.lexicon import Lexicon, save_pronunciations
 from speech.text.speller import PhoneSpeller
 
 DICTIONARY = Path("words.dict")
@@ -145,7 +145,9 @@ def test_a_word_is_found_without_its_possessive_ending_or_its_accents(word, phon
 def test_another_languages_oov_words_are_spoken_noise():
     _, *oov_tokens = Tokenizer(build_lexicon("casa k a s a")).tokenize("casa the 2")
     assert [token.first_phones for token in oov_tokens] == [("spn",), ("spn",)]
-    path = save_oov_dictionary({token.word: token.oov_phones for token in oov_tokens}, Path())
+    path = save_pronunciations(
+        {token.word: token.oov_phones for token in oov_tokens}, Path("guessed_words.dict")
+    )
     assert path.read_text() == "2\tspn\nthe\tspn\n"
 
 

@@ -117,5 +117,5 @@ def _extend_inventory(
             f"{format_list(new_phones)}. Relabel them, or make it the first corpus, with no "
             "data.phones."
         )
-    extended_inventory = build_inventory([*inventory.phones, *new_phones])
+    extended_inventory = build_inventory([*inventory.phones, *new_phones], inventory.language)
     return add_schwa(extended_inventory) if settings.schwa else extended_inventory

@@ -95,8 +95,8 @@ class Corpus:
         """Return a hash like `fingerprint`, of only what the user's files say about a split.
 
         In place of the phones that the text front end derived, it hashes their sources: the
-        transcripts, the user's dictionary and `data.phones`. So a change of the front end's rules
-        does not change it. Checkpoints record it, so the hashed text must stay exactly as it is.
+        transcripts, the user's dictionary, the language and `data.phones`. So a change of the front
+        end's rules does not change it. Checkpoints record it, so the hashed text must stay as it is.
         """
         utterances = self.splits.get(split, [])
         hasher = hashlib.sha256()
@@ -108,6 +108,8 @@ class Corpus:
         if self.lexicon and any(utterance.from_dictionary for utterance in utterances):
             entries = sorted(self.lexicon.user_entries.items())
             hasher.update(ascii((entries, self.listed_phones)).encode())
+            if self.lexicon.has_own_phones:
+                hasher.update(ascii(self.lexicon.language).encode())
         return hasher.hexdigest()[:_FINGERPRINT_HEX_DIGITS]
 
     def deviations(self) -> list[str]:
@@ -171,7 +173,8 @@ class Corpus:
             lines.append(f"Tolerated in the labels: {counts}")
         if self.lexicon and self.lexicon.oov_pronunciations:
             oov_word_count = len(self.lexicon.oov_pronunciations)
-            outcome = "guessed" if self.lexicon.is_english else "taken for spoken noise"
+            has_g2p = self.lexicon.is_english or self.lexicon.has_own_phones
+            outcome = "guessed" if has_g2p else "taken for spoken noise"
             lines.append(f"{oov_word_count:,} words are not in the dictionary, and are {outcome}")
         for name in ("dev", "test"):
             phones = collect_phones(self.splits.get(name, []))

@@ -8,7 +8,7 @@ one of three ways:
 - Its transcript is words. The text front end (speech/text/front_end.py) turns it into tokens, as it
   does for alignment. Each token that is presumed spoken gives the phones of its first reading, so
   "VIII" is "eight", and "[laughter]" is nothing. An out-of-vocabulary (OOV) word is pronounced by
-  G2P in English, and becomes NOISE (spoken noise, `spn`) in any other language.
+  G2P in English or in `data.language`, and otherwise becomes NOISE (spoken noise, `spn`).
 
 A phone's "spelling" is the symbol that a corpus uses for it: `aa`, `AA` and `AA1` are one phone.
 """
@@ -22,9 +22,11 @@ from speech.data.corpora.settings import DataSettings
 from speech.data.corpora.utterance import Utterance
 from speech.errors import AlignmentError, CorpusError
 from speech.files import expand_path
+from speech.text import ipa
 from speech.text.arpabet import CMUDICT_PHONES, SCHWA_BY_UNSTRESSED_VOWEL, remove_stress
 from speech.text.front_end import Tokenizer, split_into_independent_parts
 from speech.text.inventory import Inventory
+from speech.text.languages import parse_language
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import (
     NOISE,
@@ -61,6 +63,7 @@ class PhoneLabeller:
 
     def __init__(self, utterances: Sequence[Utterance], settings: DataSettings) -> None:
         self._settings = settings
+        self._language = parse_language(settings.language)
 
         # The inventory that the user has listed in `data.phones`.
         self._listed_inventory: Inventory | None = None
@@ -114,17 +117,18 @@ class PhoneLabeller:
             unlisted_phones = phones - {NOISE, *self._listed_inventory.phones}
             self._refuse_unlisted_phones(sorted(unlisted_phones), training_utterances)
             phones.update(self._listed_inventory.phones)
-        elif self.lexicon is not None:
-            # The model must be able to align words that the training split does not have.
+        elif self.lexicon is not None and not self.lexicon.has_own_phones:
+            # The model must be able to align words that the training split does not have. In a
+            # named language, it aligns their other phones as its nearest ones.
             lexicon_phones = set(self.lexicon.phones) - {NOISE}
             if self.lexicon.is_english:
                 lexicon_phones.update(CMUDICT_PHONES)
             phones.update(self._spell_phone(phone) for phone in lexicon_phones)
-        inventory = build_inventory(phones)
+        inventory = build_inventory(phones, self._language)
         return add_schwa(inventory) if self._settings.schwa else inventory
 
     def _load_lexicon(self, utterances: Sequence[Utterance]) -> Lexicon | None:
-        """Return the lexicon of `data.dictionary` or CMUdict, or None if there are no words."""
+        """Return the lexicon of `data.dictionary` and the language, or None if there are no words."""
         transcripts = [
             utterance.words
             for utterance in utterances
@@ -133,11 +137,11 @@ class PhoneLabeller:
         if not transcripts:
             return None
         if self._settings.dictionary:
-            return Lexicon(expand_path(self._settings.dictionary))
+            return Lexicon(expand_path(self._settings.dictionary), language=self._language)
         listed_inventory = self._listed_inventory
         if listed_inventory is not None and _are_written_in_phones(transcripts, listed_inventory):
             return None
-        return Lexicon()  # CMUdict and G2P
+        return Lexicon(language=self._language)
 
     def _convert_transcript(self, utterance: Utterance) -> Utterance:
         """Return the utterance with the phones of its transcript."""
@@ -147,7 +151,12 @@ class PhoneLabeller:
 
         phones: list[str] = []
         oov_word_count = 0
-        parts = split_into_independent_parts(transcript)
+        # In IPA, a space need not end a word.
+        parts = (
+            [transcript]
+            if self.lexicon.has_own_phones
+            else split_into_independent_parts(transcript)
+        )
         for part in parts:
             reference = self._reference_by_part.get(part)
             if reference is None:
@@ -182,8 +191,11 @@ class PhoneLabeller:
         """Return an English phone as the corpus's labels or `data.phones` spell it.
 
         If they lack it, return it in upper case without stress. With `data.schwa`, AH0 and ER0
-        become AX and AXR. The phones of other languages are unchanged.
+        become AX and AXR. Those of `data.language` lose their stress and tone, and any others are
+        unchanged.
         """
+        if self.lexicon is not None and self.lexicon.has_own_phones:
+            return ipa.remove_prosody(phone)
         if self.lexicon is None or not self.lexicon.is_english or phone in (NOISE, SILENCE):
             return phone
         if self._settings.schwa and phone.upper() in SCHWA_BY_UNSTRESSED_VOWEL:

@@ -143,8 +143,13 @@ class DataSettings:
 
     # The lexicon: a file of pronunciations, for transcripts that are words. If it is in ARPAbet, it
     # adds to CMUdict, and G2P pronounces the out-of-vocabulary (OOV) words. If it uses another
-    # phone set, OOV words become spoken noise, `spn`. None uses CMUdict and G2P alone.
+    # phone set and `language` is not set, OOV words become spoken noise, `spn`.
     dictionary: str | None = None
+
+    # The language of transcripts that are words: a code such as `cs`, whose words eSpeak NG then
+    # pronounces, or `ipa` if they are written in IPA. The dictionary comes first. The model
+    # remembers the language. None means English, or the language of the dictionary.
+    language: str | None = None
 
     # A file that lists the model's phone inventory. With None, the inventory holds the phones of
     # the training split and of the lexicon. A corpus in TIMIT's format ignores it.
@@ -204,6 +209,7 @@ class DataSettings:
             skip_damaged=self.skip_damaged,
             split_seed=self.split_seed,
             dictionary=self.dictionary,
+            language=self.language,
             synthetic=self.synthetic,
             schwa=self.schwa,
         )

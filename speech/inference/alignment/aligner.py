@@ -37,11 +37,12 @@ import numpy as np
 
 from speech.audio import MAX_HOURS
 from speech.decoding.boundaries import to_boundary_times
-from speech.decoding.costs import STRICT_COSTS, Costs
+from speech.decoding.costs import OTHER_LANGUAGE_COSTS, STRICT_COSTS, Costs
 from speech.decoding.forced import Band, expand_to_frames, force_align
 from speech.decoding.graph import NO_TOKEN, Graph, build_phone_graph, build_word_graph
 from speech.decoding.pruning import ExpectedPhones, TokenBand, list_expected_phones, prune_search
 from speech.errors import AlignmentError
+from speech.inference.acoustic_model import AcousticModel
 from speech.inference.alignment import doubts, prompts, tiers
 from speech.inference.alignment.emissions import (
     EXTRA_CLASS_COUNT,
@@ -64,9 +65,6 @@ from speech.text.lexicon import Lexicon
 from speech.text.non_speech import MODEL_LABELLED
 from speech.text.phone_sets import match_labels_to_phones
 
-# A frame's mismatch is the log ratio of the highest posterior to that of the aligned phone. Above
-# this mean, an alignment is flagged with `fits_badly`.
-_MAX_GOOD_MISMATCH = 1.5
 # A recording of up to this length is assumed to belong to its transcript. If most of it is left
 # unaligned, it is aligned again with STRICT_COSTS.
 _MAX_STRICT_SECONDS = 60
@@ -254,7 +252,7 @@ class Aligner:
             words=words,
             phones=list(phone_by_segment.values()),
             mismatch=mismatch,
-            fits_badly=mismatch > _MAX_GOOD_MISMATCH or unspoken_count > len(words) / 2,
+            fits_badly=mismatch > self.costs.max_mismatch or unspoken_count > len(words) / 2,
             doubtful=sorted([*untranscribed.values(), *word_doubts]),
             guessed=oov_pronunciations,
             ignored=ignored,
@@ -266,13 +264,21 @@ class Aligner:
     def _add_prosody(
         self, detailed: DetailedAlignment, lexicon: Lexicon, symbols: OutputSymbols
     ) -> Alignment:
-        """Return the alignment with the stress of its vowels, and with syllables if requested."""
+        """Return the alignment with the stress of its vowels, and with syllables if requested.
+
+        For another language than English, its own phones replace the model's here.
+        """
+        alignment = detailed.alignment
         origins = [detailed.segments.origins[index] for index in detailed.segment_by_phone]
-        phones = [
-            tiers.add_stress(phone, origin, symbols, in_label=self.stress)
-            for phone, origin in zip(detailed.alignment.phones, origins, strict=True)
-        ]
-        alignment = replace(detailed.alignment, phones=phones)
+        if lexicon.has_own_phones:
+            phones, origins = tiers.restore_own_phones(alignment.phones, origins, self.stress)
+            alignment = replace(alignment, phone_map=tiers.list_phone_map(detailed.word_tokens))
+        else:
+            phones = [
+                tiers.add_stress(phone, origin, symbols, in_label=self.stress)
+                for phone, origin in zip(alignment.phones, origins, strict=True)
+            ]
+        alignment = replace(alignment, phones=phones)
         if self.syllables:
             syllables = tiers.build_syllable_tier(phones, origins, lexicon.onsets)
             alignment = replace(alignment, syllables=syllables)
@@ -304,9 +310,14 @@ class Aligner:
             words=[],
             phones=list(phone_by_segment.values()),
             mismatch=mismatch,
-            fits_badly=mismatch > _MAX_GOOD_MISMATCH,
+            fits_badly=mismatch > self.costs.max_mismatch,
             doubtful=sorted(untranscribed.values()),
         )
+
+
+def choose_costs(model: AcousticModel, lexicon: Lexicon) -> Costs:
+    """Return the costs with which a model aligns the words of a lexicon's language."""
+    return OTHER_LANGUAGE_COSTS if lexicon.has_own_phones else model.costs
 
 
 def _check_sizes(duration: float, token_count: int, may_be_empty: bool = False) -> None:

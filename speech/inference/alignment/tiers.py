@@ -11,18 +11,21 @@ the search chose, which each phone's `PhoneOrigin` records. So they work with an
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 from speech.decoding.graph import NO_TOKEN, PhoneOrigin
 from speech.inference.alignment.segments import Segments
 from speech.inference.results import Ignored, Segment, Syllable, Word
+from speech.text import ipa
 from speech.text.arpabet import SCHWA_BY_UNSTRESSED_VOWEL
 from speech.text.front_end import Token
 from speech.text.inventory import IPA, Inventory, OutputSymbols
 from speech.text.non_speech import PUNCTUATION
-from speech.text.phone_sets import NOISE
+from speech.text.phone_sets import NOISE, SILENCE
+from speech.text.speller import ModelPhone
 from speech.text.syllables import Onsets, add_stress_mark, find_syllable_starts, get_stress
 
 
@@ -163,6 +166,57 @@ def add_stress(
     if in_label:
         label = add_stress_mark(label, stress, symbols.name == IPA)
     return replace(phone, phone=label, stress=stress)
+
+
+def restore_own_phones(
+    phones: Sequence[Segment], origins: Sequence[PhoneOrigin | None], shows_stress: bool
+) -> tuple[list[Segment], list[PhoneOrigin | None]]:
+    """Replace the model's phones by those of another language, and return them with their origins.
+
+    Several of the model's phones become one if they stand for one. Pauses stay as they are.
+    """
+    stressed_words = {
+        origin.word_id for origin in origins if origin and ipa.get_stress(origin.dictionary_phone)
+    }
+    own_phones: list[Segment] = []
+    own_origins: list[PhoneOrigin | None] = []
+    for _, group in itertools.groupby(zip(phones, origins, strict=True), _identify_own_phone):
+        parts, (origin, *_) = zip(*group, strict=True)
+        if origin is None or origin.dictionary_phone in (NOISE, SILENCE):
+            own_phones += parts
+            own_origins += len(parts) * [origin]
+            continue
+        is_nucleus = ipa.is_syllabic(origin.dictionary_phone)
+        stress = ipa.get_stress(origin.dictionary_phone)
+        if is_nucleus and stress is None and origin.word_id in stressed_words:
+            stress = 0
+        label = ipa.remove_stress(origin.dictionary_phone)
+        if shows_stress:
+            label = origin.dictionary_phone.removeprefix(ipa.SYLLABLE_BREAK)
+        confidence = fmean(part.confidence for part in parts)
+        own_phones.append(
+            replace(parts[0], phone=label, end=parts[-1].end, confidence=confidence, stress=stress)
+        )
+        own_origins.append(origin._replace(is_closure=False, is_nucleus=is_nucleus))
+    return own_phones, own_origins
+
+
+def _identify_own_phone(item: tuple[Segment, PhoneOrigin | None]) -> tuple[int, int] | None:
+    """Return what the model's phones share if they stand for the same phone of the same word."""
+    _, origin = item
+    return None if origin is None else (origin.word_id, origin.position)
+
+
+def list_phone_map(tokens: Iterable[Token]) -> dict[str, str]:
+    """Return the model's phones, separated by spaces, for each own phone of the tokens."""
+    phone_map = {}
+    slots = (slot for token in tokens for reading in token.readings for slot in reading)
+    for phone in itertools.chain.from_iterable(itertools.chain.from_iterable(slots)):
+        if isinstance(phone, ModelPhone) and phone.dictionary_phone not in (NOISE, SILENCE):
+            own_phone = ipa.remove_stress(phone.dictionary_phone)
+            earlier_part = f"{phone_map[own_phone]} " if phone.continues else ""
+            phone_map[own_phone] = f"{earlier_part}{phone}"
+    return phone_map
 
 
 def build_syllable_tier(

@@ -348,6 +348,7 @@ def _merge_alignments(parts: list[Alignment], duration: float) -> Alignment:
         doubtful=sorted(doubt for part in parts for doubt in part.doubtful),
         ignored=ignored,
         guessed=oov_pronunciations,
+        phone_map={phone: text for part in parts for phone, text in part.phone_map.items()},
         unlabelled=tuple({label for part in parts for label in part.unlabelled}),
         warnings=[warning for part in parts for warning in part.warnings],
     )

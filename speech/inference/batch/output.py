@@ -34,6 +34,7 @@ from speech.inference.results import Alignment, Posteriorgram
 from speech.inference.whisper import WHISPER_SUFFIX
 from speech.inference.writers import FORMATS, Format
 from speech.text.lexicon import OOV_DICTIONARY_NAME
+from speech.text.phone_map import PHONE_MAP_NAME
 from speech.text.subtitle_files import SUBTITLE_SUFFIXES
 from speech.text.transcripts import is_aligner_output
 
@@ -129,7 +130,7 @@ class OutputFolder:
 
         Those of other jobs are kept, because another command may be writing to the same folder.
         """
-        names = [SUMMARY_NAME, OOV_DICTIONARY_NAME]
+        names = [SUMMARY_NAME, OOV_DICTIONARY_NAME, PHONE_MAP_NAME]
         for job in jobs:
             names += [
                 self.get_result_path(job).name,
@@ -252,6 +253,7 @@ class OutputFolder:
             # The result's path is left out, as it would be wrong after the folder is moved.
             row=make_summary_row(result)._replace(result=""),
             guessed=result.value.guessed if isinstance(result.value, Alignment) else {},
+            phone_map=result.value.phone_map if isinstance(result.value, Alignment) else {},
             table=table,
         )
         with translate_os_errors(result.path):

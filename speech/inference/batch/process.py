@@ -100,6 +100,7 @@ class FileProcessor:
         tiers: The names of the TextGrid tiers that hold the transcript. Without any, the
             tiers are guessed.
         output_suffix: The suffix of the format in which the results are saved.
+        language: The language of the transcripts, if it is known. It chooses among subtitles.
     """
 
     task: Task[Any]
@@ -107,6 +108,7 @@ class FileProcessor:
     whisper: WhisperTranscriber | None = None
     tiers: Sequence[str] = ()
     output_suffix: str = ""
+    language: str | None = None
 
     def prepare(self, job: Job, whisper_transcript: Path | None) -> Job:
         """Return the job with its transcripts. Raise a SpeechError if a file is missing.
@@ -122,7 +124,11 @@ class FileProcessor:
             return job
         try:
             transcripts = find_transcripts(
-                job.audio, self.task.transcript_kind, job.channel, self._list_preferred_suffixes()
+                job.audio,
+                self.task.transcript_kind,
+                job.channel,
+                self._list_preferred_suffixes(),
+                self.language,
             )
         except NoTranscriptError:
             if self.whisper is None or whisper_transcript is None:

@@ -39,6 +39,7 @@ class Provenance:
             while it saved the file.
         row: The result's SummaryRow, for the summary of a later command that skips it.
         guessed: The pronunciations of its out-of-vocabulary words, for the same purpose.
+        phone_map: The model's phones for those of another language, for the same purpose.
         table: Its part of the batch's table as CSV, for the same purpose, if a table was written.
     """
 
@@ -49,6 +50,7 @@ class Provenance:
     result: str = ""
     row: Sequence[str] = ()
     guessed: dict[str, str] = field(default_factory=dict)
+    phone_map: dict[str, str] = field(default_factory=dict)
     table: str = ""
 
 

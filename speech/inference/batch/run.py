@@ -38,7 +38,8 @@ from speech.inference.batch.table import Table, open_table
 from speech.inference.batch.workers import run_in_workers
 from speech.inference.checks import parse_path, parse_paths
 from speech.inference.writers import FORMATS, get_format
-from speech.text.lexicon import save_oov_dictionary
+from speech.text.lexicon import OOV_DICTIONARY_NAME, save_pronunciations
+from speech.text.phone_map import PHONE_MAP_NAME
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -141,13 +142,11 @@ class Batch:
         summary.finish(find_unknown_files(self._paths))
 
     def _list_other_inputs(self) -> list[Path]:
-        """Return the files of the model and of the dictionary, which no result may replace."""
+        """Return the files of the model and of the lexicon, which no result may replace."""
         files = []
         if self._model_source:
             files.append(expand_path(self._model_source.path))
-        if self._processor.task.dictionary_file:
-            files.append(self._processor.task.dictionary_file)
-        return files
+        return files + self._processor.task.input_files
 
     def _check_table_path(self, path: Path, inputs: Inputs) -> None:
         """Raise a ConfigError unless the batch has rows, and they may be written to this file."""
@@ -227,6 +226,7 @@ class _BatchSummary:
         self._rows: list[SummaryRow] = []
         self._skipped_count = 0
         self._oov_pronunciations: dict[str, str] = {}
+        self._phone_map: dict[str, str] = {}
 
     def add(self, job: Job, result: FileResult) -> None:
         """Count a job's result."""
@@ -239,10 +239,11 @@ class _BatchSummary:
         if provenance:
             row = SummaryRow(*provenance.row)._replace(audio=row.audio, result=row.result)
             self._oov_pronunciations |= provenance.guessed
+            self._phone_map |= provenance.phone_map
         self._rows.append(row)
 
     def finish(self, unknown_files: Sequence[Path]) -> None:
-        """Log the counts. In an output folder, also write the OOV words and summary.csv."""
+        """Log the counts. In an output folder, also write the files for the whole batch."""
         if unknown_files:
             logger.warning(
                 "Passed over %s without the suffix of a recording: %s",
@@ -261,6 +262,7 @@ class _BatchSummary:
                 format_count(self._skipped_count, "recording"),
             )
         self._save_oov_words(folder)
+        self._save_phone_map(folder)
         rows = self._rows + [SummaryRow(str(file), "", PASSED_OVER) for file in unknown_files]
         if len(rows) > 1:  # A single file needs no summary.
             summary_path = write_summary(folder, rows)
@@ -269,7 +271,7 @@ class _BatchSummary:
     def _save_oov_words(self, folder: Path) -> None:
         """Write any out-of-vocabulary (OOV) words as a dictionary that the user can correct."""
         phones_by_word = {word: text.split() for word, text in self._oov_pronunciations.items()}
-        dictionary_path = save_oov_dictionary(phones_by_word, folder)
+        dictionary_path = save_pronunciations(phones_by_word, folder / OOV_DICTIONARY_NAME)
         if dictionary_path:
             logger.warning(
                 "The dictionary lacks %s (%s). Correct %s, and give it as %s.",
@@ -277,4 +279,16 @@ class _BatchSummary:
                 format_list(list(phones_by_word)),
                 dictionary_path,
                 setting("dictionary"),
+            )
+
+    def _save_phone_map(self, folder: Path) -> None:
+        """Write which of the model's phones stood for those of another language, if any did."""
+        phone_map = {phone: text.split() for phone, text in self._phone_map.items()}
+        path = save_pronunciations(phone_map, folder / PHONE_MAP_NAME)
+        if path:
+            logger.info(
+                "%s lists the model's phones that stood for yours. To change them, give a "
+                "corrected copy as %s.",
+                path,
+                setting("phone_map"),
             )

@@ -53,6 +53,8 @@ def _describe_alignment(alignment: AlignmentData) -> dict[str, Any]:
         "guessed": dict(alignment.guessed),
         "ignored": _to_dicts(alignment.ignored, omit=["next_word_index"]),
     }
+    if alignment.phone_map:
+        content["phone_map"] = dict(alignment.phone_map)
     if isinstance(alignment, AssessmentData):
         content["score"] = round(alignment.score, _DECIMALS)
         content["skipped"] = alignment.skipped

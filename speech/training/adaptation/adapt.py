@@ -93,6 +93,7 @@ def adapt(
     out: str | Path,
     *,
     dictionary: str | Path | None = None,
+    language: str | None = None,
     device: str = "auto",
     plugins: Iterable[str | Path] = (),
 ) -> Adaptation:
@@ -102,7 +103,9 @@ def adapt(
         checkpoint: The base model: a checkpoint, a run folder or a pretrained model's name.
         corrections: A folder of recordings and their TextGrids.
         out: The run folder to create for the adapted model.
-        dictionary: A pronunciation dictionary. Without one, the words must be English.
+        dictionary: A pronunciation dictionary.
+        language: The language of the words, as in `Recognizer.align`. The adapted model has that
+            language's phones, and remembers it.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Python files that define the base model's network or head.
     """
@@ -128,7 +131,12 @@ def adapt(
         # 1. Load the base model, and read the corrections that fit their audio.
         feature_folder = Path(temporary_folder, "features")
         fine_tuner = FineTuner(
-            checkpoint, corrections_folder, dictionary, choose_device(device), feature_folder
+            checkpoint,
+            corrections_folder,
+            dictionary,
+            language,
+            choose_device(device),
+            feature_folder,
         )
         all_corrections, left_out = _read_fitting_corrections(corrections_folder, fine_tuner)
 

@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Levenshtein
 
+from speech.text import ipa
 from speech.text.arpabet import is_arpabet, remove_stress
 from speech.text.dictionary import Pronunciation
 from speech.text.front_end import SPOKEN_NOISE_READINGS, Token, Tokenizer
@@ -53,8 +54,14 @@ def adapt_phone_set(
     """Return a phone set that holds the user's phones, given all the labels that the user wrote.
 
     For English, it also holds the base model's phones, in the user's spelling. For another
-    language, it holds the dictionary's phones instead.
+    language, it holds the dictionary's phones instead. If that language was named, the user's are
+    enough, because any other phone is aligned as the nearest of them.
     """
+    if lexicon.has_own_phones:
+        phone_by_label = {label: ipa.remove_prosody(label) for label in labels if label != NOISE}
+        inventory = build_inventory(phone_by_label.values(), lexicon.language)
+        return AdaptedPhoneSet(inventory, phone_by_label)
+
     user_phone_by_label = {
         label: _remove_stress(label, base_inventory, lexicon)
         for label in labels
@@ -141,6 +148,8 @@ def learn_transcription(
     choose these. Every correction must have phones, already mapped to those of `inventory`.
     """
     base_rules = inventory.transcription
+    if lexicon.has_own_phones:  # Results show the lexicon's phones, and never a variant.
+        return base_rules
     counts = _TranscriptionCounts()
     for dictionary_phones, user_phones in _pair_pronunciations(corrections, inventory, lexicon):
         counts.add_word(dictionary_phones, user_phones, inventory)

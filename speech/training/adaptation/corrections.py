@@ -243,7 +243,9 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
     phone_by_start = {0.0: SILENCE}
     tokenizer = Tokenizer(lexicon, model.inventory)
     for word in correction.words:
-        word_phone_by_start = _align_word(word, tokenizer, frame_scores, model)
+        word_phone_by_start = _align_word(
+            word, tokenizer, frame_scores, model, lexicon.has_own_phones
+        )
         if word_phone_by_start:
             # The word replaces the silence after the previous word, if there is no gap between.
             phone_by_start = {
@@ -260,12 +262,17 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
 
 
 def _align_word(
-    word: Interval, tokenizer: Tokenizer, frame_scores: np.ndarray, model: Model
+    word: Interval,
+    tokenizer: Tokenizer,
+    frame_scores: np.ndarray,
+    model: Model,
+    in_own_phones: bool,
 ) -> dict[float, str]:
     """Force-align a word's label to its frames, and return {start in seconds: phone}.
 
     `frame_scores` is (frames, classes), for the whole utterance. The result is empty if the word
-    has no pronunciation, or has too few frames for its phones.
+    has no pronunciation, or has too few frames for its phones. With `in_own_phones`, it has the
+    phones of another language, and not the model's.
     """
     frames = find_frames(word, model, len(frame_scores))
     graph, final_arcs = build_label_graph(word.label, tokenizer, model)
@@ -277,7 +284,19 @@ def _align_word(
     later_starts = model.grid.starts(frames.start + path.starts[1:]) / SAMPLE_RATE
     phone_classes = path.column_by_frame[path.starts] // model.head.states
     phones = [model.inventory.phones[phone_class] for phone_class in phone_classes]
-    return dict(zip([word.start, *later_starts], phones, strict=True))
+    starts = [word.start, *later_starts]
+    if not in_own_phones:
+        return dict(zip(starts, phones, strict=True))
+
+    phone_by_start = {}
+    previous_place = None
+    for start, unit in zip(starts, path.units, strict=True):
+        origin = graph.origin_by_unit.get(unit)  # Spoken noise may have none.
+        place = origin and (origin.word_id, origin.position)
+        if place != previous_place:
+            phone_by_start[start] = origin.dictionary_phone if origin else SILENCE
+        previous_place = place
+    return phone_by_start
 
 
 def find_frames(word: Interval, model: Model, frame_count: int) -> slice:

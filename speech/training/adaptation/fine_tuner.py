@@ -24,7 +24,7 @@ from speech.data.feature_cache import FeatureCache
 from speech.data.settings import AugmentSettings
 from speech.data.targets import TrainingTargets
 from speech.decoding.settings import DecoderSettings
-from speech.errors import format_list, require
+from speech.errors import format_list, require, setting
 from speech.evaluation.evaluator import Evaluator
 from speech.evaluation.results import build_results
 from speech.evaluation.scoring import PhoneScorer
@@ -37,8 +37,10 @@ from speech.model.run_folder import RunFolder
 from speech.plain_data import from_plain_data
 from speech.text.dictionary import is_english_phone
 from speech.text.inventory import Inventory
+from speech.text.languages import parse_language
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import uses_arpabet
+from speech.text.speller import PhoneSpeller
 from speech.training.adaptation.conventions import (
     AdaptedPhoneSet,
     adapt_phone_set,
@@ -108,6 +110,7 @@ class FineTuner:
         checkpoint: The base model.
         corrections_folder: The folder of recordings and their TextGrids.
         dictionary: The path of a pronunciation dictionary, or None for CMUdict.
+        language: The code of the words' language, or None for the base model's.
         cache_folder: Where to cache the features.
 
     Attributes:
@@ -120,6 +123,7 @@ class FineTuner:
         checkpoint: str | Path,
         corrections_folder: Path,
         dictionary: str | Path | None,
+        language: str | None,
         device: torch.device,
         cache_folder: Path,
     ) -> None:
@@ -132,14 +136,19 @@ class FineTuner:
             f"{checkpoint}: its loss does not learn times. Name a model with a frame loss.",
         )
         dictionary_path = expand_path(dictionary).resolve() if dictionary else None
-        self.lexicon = Lexicon(dictionary_path, uses_arpabet(self.base_model.inventory))
-        if not self.lexicon.is_english and uses_arpabet(self.base_model.inventory):
+        base_inventory = self.base_model.inventory
+        language = parse_language(language) or base_inventory.language
+        self.lexicon = Lexicon(dictionary_path, uses_arpabet(base_inventory), language=language)
+        if not language and not self.lexicon.is_english and uses_arpabet(base_inventory):
             _warn_of_other_language(self.lexicon)
+        for notice in PhoneSpeller(self.lexicon, base_inventory).describe_signs_of_other_language():
+            logger.warning(notice)
         data_settings = DataSettings(
             "folder",  # The format of the corpus.
             str(corrections_folder),
             str(cache_folder),
             dictionary=str(dictionary_path) if dictionary_path else None,
+            language=language,
         )
         base_config = from_plain_data(TrainConfig, self._base_checkpoint["run"]["config"])
         self._config = _build_config(base_config, self.base_model, data_settings, str(checkpoint))
@@ -203,14 +212,23 @@ class FineTuner:
 
     def _choose_phone_set(self, corrections: Sequence[Correction]) -> AdaptedPhoneSet:
         """Return the phone set for a model that writes all the labels in `corrections`."""
+        if self.lexicon.has_own_phones:  # The base model need not have the words' phones.
+            corrections = [self._add_missing_phones(correction) for correction in corrections]
         labels = {label for correction in corrections for label in correction.utterance.phones}
         base_inventory = self.base_model.inventory
         phone_set = adapt_phone_set(labels, base_inventory, self.lexicon)
         # As with `init_from`, a model that has all of the user's phones keeps its other phones too.
         has_other_phones = phone_set.inventory.phones != base_inventory.phones
         if has_other_phones and covers_phones(base_inventory, phone_set.inventory):
-            return replace(phone_set, inventory=base_inventory)
+            inventory = replace(base_inventory, language=phone_set.inventory.language)
+            return replace(phone_set, inventory=inventory)
         return phone_set
+
+    def _add_missing_phones(self, correction: Correction) -> Correction:
+        """Return the correction, with phones from the base model if the user gave only words."""
+        if correction.utterance.phones:
+            return correction
+        return align_phones_to_words(correction, self.base_model, self.lexicon)
 
     def _label_utterances(
         self, corrections: Sequence[Correction], phone_set: AdaptedPhoneSet
@@ -220,8 +238,7 @@ class FineTuner:
         corrections_with_user_phones = []
         for correction in corrections:
             has_user_phones = len(correction.utterance.phones) > 0
-            if not has_user_phones:
-                correction = align_phones_to_words(correction, self.base_model, self.lexicon)
+            correction = self._add_missing_phones(correction)
             phones = tuple(phone_set.map_label(label) for label in correction.utterance.phones)
             utterance = replace(correction.utterance, phones=phones)
             utterances.append(utterance)
@@ -291,9 +308,10 @@ def _warn_of_other_language(lexicon: Lexicon) -> None:
     logger.warning(
         "%s is taken as the dictionary of another language, because English lacks these phones: "
         "%s. Its phones replace the model's, and CMUdict is not used. If it is English, correct "
-        "those phones.",
+        "those phones. If not, name the language with %s, so that other words are pronounced too.",
         lexicon.name,
         format_list(foreign_phones),
+        setting("language", "CODE"),
     )
 
 

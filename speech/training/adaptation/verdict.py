@@ -17,11 +17,11 @@ from scipy import stats
 from speech.audio import SAMPLE_RATE
 from speech.audio.recording import Recording
 from speech.evaluation.boundaries import pair_intervals
-from speech.inference.alignment.aligner import Aligner
+from speech.inference.alignment.aligner import Aligner, choose_costs
 from speech.inference.windows import Windows
 from speech.model.model import Model
 from speech.text.front_end import tokenize
-from speech.text.inventory import OutputSymbols
+from speech.text.inventory import IPA, OutputSymbols
 from speech.text.label_files import Interval
 from speech.text.lexicon import Lexicon
 from speech.text.phone_sets import SILENCE
@@ -91,12 +91,13 @@ def measure_errors(
     """Align each correction's words as `speech align` does, and compare with the user's times."""
     errors = {}
     for correction in corrections:
-        transcript = " ".join(word.label for word in correction.words)
+        separator = "\n" if lexicon.language == IPA else " "  # A space may lie within an IPA word.
+        transcript = separator.join(word.label for word in correction.words)
         if not any(token.readings for token in tokenize(transcript, lexicon, model.inventory)):
             errors[correction] = UtteranceErrors([], [])  # It has only labels such as "?".
             continue
         recording = Recording(correction.utterance.read(), SAMPLE_RATE)
-        aligner = Aligner(Windows(model, recording), model.costs)
+        aligner = Aligner(Windows(model, recording), choose_costs(model, lexicon))
         alignment = aligner.align_words(transcript, lexicon, OutputSymbols(model.inventory))
 
         aligned_words = [Interval(word.start, word.end, word.text) for word in alignment.words]

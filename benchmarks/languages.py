@@ -10,7 +10,7 @@ Words aligned      The words that come back as spoken, with exactly the phones o
 Onsets within      The phones that start this close to the reference. Those of a word that is not
                    aligned count as wrong.
 With a doubt       The words that get any doubt or fit badly, although their transcripts are right.
-Wrong word found   The same, when each recording gets the transcript of another word of its language.
+Wrong word found   The same, when each recording gets another word of its language as transcript.
 
 `--adapt` takes each language with at least 40 words. It runs `speech adapt` on every second word,
 and measures the other words before and after. The results are in docs/results.md.
@@ -31,7 +31,7 @@ from benchmarks.measuring import print_table
 from speech.errors import AlignmentError
 from speech.inference.results import Alignment
 from speech.text.label_files import Interval
-from speech.text.phone_sets import normalise_phone
+from speech.text.phone_sets import SILENCE, normalise_phone
 from speech.text.textgrid import read_textgrid
 
 _FIRST_TEST_CODE = "f"
@@ -60,9 +60,8 @@ def read_words(root: Path, split: str) -> dict[str, list[SpokenWord]]:
             continue
         tiers = read_textgrid(path)
         tier = tiers.get("phones") or tiers["phone"]
-        phones = [
-            phone._replace(label=normalise_phone(phone.label)) for phone in tier if phone.label
-        ]
+        phones = [phone._replace(label=normalise_phone(phone.label)) for phone in tier]
+        phones = [phone for phone in phones if phone.label != SILENCE]
         word = SpokenWord(path.with_suffix(".wav"), phones)
         words_by_language.setdefault(language, []).append(word)
     return words_by_language

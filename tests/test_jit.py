@@ -1,10 +1,13 @@
 """The message that a process logs when numba has to compile."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
 from conftest import python
+
+from speech import jit
 
 # Each run is a new process, because a process compiles a function and logs the message only once.
 SCRIPT = """
@@ -60,3 +63,17 @@ def test_compiling_is_announced_once_and_loading_from_the_cache_is_not(run_scrip
 @pytest.mark.slow
 def test_a_process_without_a_console_log_such_as_a_worker_announces_nothing(run_script):
     assert run_script() == ""
+
+
+def test_no_job_starts_long_after_one_has_failed():
+    started = []
+
+    def job(index):
+        started.append(index)
+        if index == 0:
+            raise ValueError
+        time.sleep(0.01)
+
+    with pytest.raises(ValueError):
+        jit.run_in_parallel(job, 1000, threads=2)
+    assert len(started) < 1000

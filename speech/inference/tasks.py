@@ -55,7 +55,7 @@ class Task(ABC, Generic[Result]):
 
     @property
     def input_files(self) -> list[Path]:
-        """The user's dictionary and phone map, if the task reads any. No result may replace them."""
+        """The user's dictionary and phone map, if the task has any. No result may replace them."""
         return []
 
     def describe_options(self) -> str:

@@ -317,9 +317,10 @@ class WhisperTranscriber:
         elif origin.foreign_language:
             detection = f"Whisper detected {_name_language(origin.foreign_language)} in it"
             if self.aligns_as_english or named_language:
+                aligned_language = _name_language(named_language or ENGLISH)
                 warnings.append(
-                    f"{detection}, but it is aligned as {_name_language(named_language or ENGLISH)}. "
-                    f"If Whisper is right, delete {transcript.name}, and give "
+                    f"{detection}, but it is aligned as {aligned_language}. If Whisper is right, "
+                    f"delete {transcript.name}, and give "
                     f"{setting('language', origin.foreign_language)}."
                 )
             elif origin.is_forced_to_english:

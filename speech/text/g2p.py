@@ -18,6 +18,8 @@ import shutil
 import tempfile
 import threading
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,8 +49,7 @@ _IPA_BY_ASCII = str.maketrans("ANSXZΦ?`", "ɑŋʃχʒɸʔʼ", '-^#["')
 _RETROFLEX_BY_ASCII = {"s.": "ʂ", "z.": "ʐ", "r.": "ɽ", "i.": "ɨ"}
 # Its tones are numbers of its own, which follow a vowel. It writes the number 3 as ɜ.
 _TONE_NUMBER = re.compile(r"\d|(?<=[^_ ˈˌ])ɜ(?![^_ ])")
-# It reads an unknown letter by its name, such as "Chinese letter". No letter has this many sounds.
-_MAX_PHONES_PER_LETTER = 6
+_CHINESE_VOICES = ("cmn", "yue", "hak")  # Only these read Chinese characters.
 
 _ESPEAK_LOCK = threading.Lock()  # The library has one state for the whole process.
 
@@ -98,24 +99,26 @@ def _convert_word(word: str, voice: Voice) -> str:
     """Return eSpeak NG's IPA for a word as it is said within a sentence."""
     if len(word) == 1 and word.isalpha():
         # Alone, a word like the Czech "v" would be read as the name of its letter.
-        word_in_context, _, _ = _convert_to_ipa(f"{word} {word}", voice.file).partition(" ")
-        return word_in_context
+        spoken_words = _convert_to_ipa(f"{word} {word}", voice.file).split()
+        if len(spoken_words) == 2:  # eSpeak NG may also join them, or say a name of several words.
+            return spoken_words[0]
     return _convert_to_ipa(word, voice.file)
 
 
 def _can_read_script(word: str, voice: Voice) -> bool:
-    """Return whether a word's letters outside the Latin alphabet are read, and not only named."""
-    letters = "".join(
-        character
+    """Return whether eSpeak NG reads a word's letters outside the Latin alphabet.
+
+    It leaves out a letter that it cannot read, or switches to English to say the letter's name.
+    """
+    names = {
+        character: unicodedata.name(character, "")
         for character in word
         if unicodedata.category(character)[0] in "LM"
-        and "LATIN" not in unicodedata.name(character, "")
-    )
-    if not letters:
-        return True
-    espeak_ipa = _convert_word(letters, voice)
-    has_long_names = len(_parse_phones(espeak_ipa)) > _MAX_PHONES_PER_LETTER * len(letters)
-    return "(en)" not in espeak_ipa and not has_long_names
+    }
+    if any(name.startswith("CJK") for name in names.values()):
+        return Path(voice.file).name.startswith(_CHINESE_VOICES)
+    letters = "".join(each for each in word if each in names and "LATIN" not in names[each])
+    return not letters or "(en)" not in _convert_word(letters, voice)
 
 
 def _parse_phones(espeak_ipa: str) -> Pronunciation:
@@ -154,8 +157,7 @@ def _convert_to_ipa(text: str, voice: str) -> str:
     encoded_text = text.encode(errors="ignore")
     remaining_text = ctypes.c_char_p(encoded_text)
     clauses = []
-    with _ESPEAK_LOCK:
-        espeak = _select_voice(voice)
+    with use_voice(voice) as espeak:
         # Each call converts one clause and advances the pointer, which is null after the last one.
         while remaining_text.value is not None:
             clause = espeak.espeak_TextToPhonemes(
@@ -165,6 +167,13 @@ def _convert_to_ipa(text: str, voice: str) -> str:
             )
             clauses.append((clause or b"").decode())
     return " ".join(clauses)
+
+
+@contextmanager
+def use_voice(voice: str) -> Iterator[ctypes.CDLL]:
+    """Yield the library, set to the voice with this file name. Other threads wait meanwhile."""
+    with _ESPEAK_LOCK:
+        yield _select_voice(voice)
 
 
 @functools.lru_cache(maxsize=1)  # So a voice is loaded only when another one was used last.

@@ -23,9 +23,10 @@ SYLLABLE_BREAK = "."
 
 # Ligatures, look-alike characters and letters outside the official chart, with their usual form.
 _STANDARD_FORMS = {
-    "g": "ɡ", "ʦ": "ts", "ʣ": "dz", "ʧ": "tʃ", "ʤ": "dʒ", "ʨ": "tɕ", "ʥ": "dʑ", "ɚ": "ə˞", "ɝ": "ɜ˞",
-    "ᵻ": "ɨ", "ᵿ": "ʉ", "ɩ": "ɪ", "ɷ": "ʊ", "ɿ": "ɨ", "ʅ": "ɨ", "ᴀ": "a", "ᴇ": "e", "ȶ": "c", "ȡ": "ɟ",
-    "ȵ": "ɲ", "ǝ": "ə", "ә": "ə", "ε": "ɛ", "α": "ɑ", "γ": "ɣ", "φ": "ɸ", ":": "ː", "'": "ʼ", "’": "ʼ",
+    "g": "ɡ", "ʦ": "ts", "ʣ": "dz", "ʧ": "tʃ", "ʤ": "dʒ", "ʨ": "tɕ", "ʥ": "dʑ", "ɚ": "ə˞",
+    "ɝ": "ɜ˞", "ᵻ": "ɨ", "ᵿ": "ʉ", "ɩ": "ɪ", "ɷ": "ʊ", "ɿ": "ɨ", "ʅ": "ɨ", "ᴀ": "a", "ᴇ": "e",
+    "ȶ": "c", "ȡ": "ɟ", "ȵ": "ɲ", "ǝ": "ə", "ә": "ə", "ε": "ɛ", "α": "ɑ", "γ": "ɣ", "φ": "ɸ",
+    ":": "ː", "'": "ʼ", "’": "ʼ",
 }  # fmt: skip
 VOWELS = "aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻᵿɩɷɿʅᴀᴇǝәεα"
 _CONSONANTS = (
@@ -159,8 +160,8 @@ def _follows_full_stop(symbol: re.Match[str]) -> bool:
 def _build_symbol_error(character: str, word: str) -> AlignmentError:
     name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
     return AlignmentError(
-        f"{character!r} ({name}) in {word!r} is not a symbol of the IPA, or has no letter to belong "
-        "to. Correct it."
+        f"{character!r} ({name}) in {word!r} is not a symbol of the IPA, or is a mark without its "
+        "letter. Correct it."
     )
 
 

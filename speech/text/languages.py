@@ -5,8 +5,9 @@ parse_language("eng")   "en"    American English is pronounced by CMUdict.
 parse_language("ipa")   "ipa"   The transcripts are in the International Phonetic Alphabet.
 """
 
-from difflib import get_close_matches
 from types import ModuleType
+
+from rapidfuzz.distance import JaroWinkler
 
 from speech.errors import ConfigError, import_extra, require, setting
 from speech.text import g2p
@@ -14,7 +15,6 @@ from speech.text.inventory import ENGLISH, IPA
 
 _AMERICAN_ENGLISH = (ENGLISH, "en-us", "eng")
 _SUGGESTION_COUNT = 4
-_MIN_SUGGESTION_SIMILARITY = 0.4
 
 
 def parse_language(code: str | None) -> str | None:
@@ -61,12 +61,14 @@ def _list_tags(code: str) -> list[str]:
 def _suggest_codes(text: str) -> str:
     """Return the codes, with their names, whose code or name is most like the text."""
     voices = g2p.list_voices()
-    code_by_name = {voice.name.lower(): code for code, voice in reversed(voices.items())}
-    matches = get_close_matches(
-        text, [*voices, *code_by_name], _SUGGESTION_COUNT, _MIN_SUGGESTION_SIMILARITY
-    )
-    codes = dict.fromkeys(code_by_name.get(match, match) for match in matches or ["cs", "de"])
-    return ", ".join(f"{code} ({voices[code].name})" for code in codes)
+
+    def measure_distance(code: str) -> tuple[float, int]:
+        """Return a distance that is lowest for a shared beginning. A short code wins a tie."""
+        forms = (code, voices[code].name.lower().split()[0])
+        return min(JaroWinkler.distance(text, form) for form in forms), len(code)
+
+    codes = sorted(voices, key=measure_distance)[:_SUGGESTION_COUNT]
+    return "; ".join(f"{code} for {voices[code].name}" for code in codes)
 
 
 def _import_langcodes() -> ModuleType:

@@ -1,4 +1,4 @@
-"""Map the phones of any language to those of a model: by articulatory features, or by a user's file.
+"""Map the phones of any language to a model's: by articulatory features, or by a user's file.
 
     map_phone("ʂ", english_inventory)    ("SH",)
     map_phone("aɪ", english_inventory)   ("AY",)
@@ -43,7 +43,8 @@ _EXTRA_PHONE_DISTANCE = 0.75
 # An English model's phones also stand for these, whose nearest phones by features sound different:
 # r is nearest to L, and ʔ to Y. The frequent ones were checked on the benchmark's dev languages.
 _ENGLISH_SUBSTITUTES = {
-    "e": "EY", "o": "OW", "ɐ": "AH", "ɒ": "AA", "ø": "UH", "au": "AW", "ou": "OW", "oi": "OY",
+    "e": "EY", "o": "OW", "ɐ": "AH", "ɜ": "AH", "ɒ": "AA", "ø": "UH",
+    "au": "AW", "ou": "OW", "oi": "OY",
     "r": "R", "ʀ": "R", "ʁ": "R", "ɻ": "R", "ɾ": "T", "ʔ": "HH", "x": "HH", "χ": "HH", "ʕ": "HH",
     "ɣ": "G", "ʋ": "V", "ɲ": "N Y", "ts": "T S", "dz": "D Z",
 }  # fmt: skip
@@ -146,7 +147,7 @@ def _load_feature_table() -> Any:
 
 
 def read_phone_map(path: Path, inventory: Inventory) -> PhoneMap:
-    """Read a file with a line for each phone: the user's phone, then the model's phone or phones."""
+    """Read a file with a line for each phone: the user's phone, and then the model's phones."""
     phone_map: dict[str, Pronunciation] = {}
     for line_number, line in enumerate(read_text(path).splitlines(), 1):
         fields = unicodedata.normalize("NFC", line).partition("#")[0].split()

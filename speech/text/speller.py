@@ -106,13 +106,13 @@ class PhoneSpeller:
             return []
         advice = (
             f"For another language, give {setting('language', 'CODE')} or "
-            f"{setting('language', 'ipa')}. For English, {setting('language', 'en')} ends this notice."
+            f"{setting('language', 'ipa')}. For English, {setting('language', 'en')} ends this "
+            "notice."
         )
         if lexicon.replaced_phones:
             changes = [f"{old} by {new}" for old, new in lexicon.replaced_phones.items()]
-            return [
-                f"{lexicon.name} is taken as English, which replaces {format_list(changes)}. {advice}"
-            ]
+            listing = format_list(changes)
+            return [f"{lexicon.name} is taken as English, which replaces {listing}. {advice}"]
         english_phone_count = sum(bool(self._spell_phone(phone)) for phone in CMUDICT_PHONES)
         if english_phone_count < _MIN_ENGLISH_PHONE_SHARE * len(CMUDICT_PHONES):
             return [f"Words are pronounced as English, but the model's phones are not. {advice}"]

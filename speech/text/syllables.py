@@ -114,8 +114,8 @@ class CommonOnsets:
 def find_syllable_starts(phones: Sequence[str], nuclei: Sequence[int], onsets: Onsets) -> list[int]:
     """Return the index in `phones` at which each syllable of a word starts.
 
-    `nuclei` are the indices of the word's nuclei. A word without any is one syllable. A break that the
-    user has marked, as `ipa.split_phones` keeps it, comes before any rule.
+    `nuclei` are the indices of the word's nuclei. A word without any is one syllable. A break that
+    the user has marked, as `ipa.split_phones` keeps it, comes before any rule.
     """
     unmarked_phones = tuple(map(remove_ipa_stress, phones))
     starts = [0]

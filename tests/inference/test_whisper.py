@@ -361,3 +361,24 @@ def test_words_that_were_invented_in_music_or_silence_are_not_spoken(english2, i
     for samples in (music, silence):
         alignment = english2.align(layouts.write_audio(Path("a.wav"), samples), transcript)
         assert not [word for word in alignment.words if word.end > word.start]
+
+
+def test_whisper_is_told_the_named_language(speech, tiny_whisper, hear_german, monkeypatch):
+    languages = []
+
+    def transcribe(whisper, chunks, language):
+        languages.append(language)
+        return ["bonjour"]
+
+    monkeypatch.setattr(Whisper, "transcribe", transcribe)
+    write_noise("talks/a.wav")
+    hear_german([0.99])
+    arguments = [*ALIGN_TALKS, "--words-from", tiny_whisper, "--language"]
+    assert "detected German in it, but it is aligned as French" in speech(*arguments, "fra").err
+    assert languages == ["fr"]
+    assert "written for another --language" in speech(*arguments, "de").err
+    for language in ("cs", "ipa"):
+        assert (
+            f"cannot write the language '{language}'"
+            in speech(*arguments, language, fails=True).err
+        )

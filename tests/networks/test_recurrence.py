@@ -1,7 +1,5 @@
 """The recurrence's backends on the CPU, against the cell's equations."""
 
-import time
-
 import numpy as np
 import pytest
 import torch
@@ -82,17 +80,3 @@ def test_rounding_does_not_depend_on_where_the_arrays_lie_in_memory(hidden_size)
         return grad_x
 
     np.testing.assert_array_equal(backpropagate(gap=0), backpropagate(gap=4096))
-
-
-def test_no_job_starts_long_after_one_has_failed():
-    started = []
-
-    def job(index):
-        started.append(index)
-        if index == 0:
-            raise ValueError
-        time.sleep(0.01)
-
-    with pytest.raises(ValueError):
-        jit.run_in_parallel(job, 1000, threads=2)
-    assert len(started) < 1000

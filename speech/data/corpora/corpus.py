@@ -96,7 +96,7 @@ class Corpus:
 
         In place of the phones that the text front end derived, it hashes their sources: the
         transcripts, the user's dictionary, the language and `data.phones`. So a change of the front
-        end's rules does not change it. Checkpoints record it, so the hashed text must stay as it is.
+        end's rules does not change it. Checkpoints record it, so the hashed text must not change.
         """
         utterances = self.splits.get(split, [])
         hasher = hashlib.sha256()

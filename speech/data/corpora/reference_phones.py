@@ -128,7 +128,7 @@ class PhoneLabeller:
         return add_schwa(inventory) if self._settings.schwa else inventory
 
     def _load_lexicon(self, utterances: Sequence[Utterance]) -> Lexicon | None:
-        """Return the lexicon of `data.dictionary` and the language, or None if there are no words."""
+        """Return the lexicon of the dictionary and language, or None if there are no words."""
         transcripts = [
             utterance.words
             for utterance in utterances

@@ -11,6 +11,8 @@ Accuracy:
     learners.py           Recognition and pronunciation scores of learners' speech
     mispronunciations.py  Whether scoring marks the phones and words that were said wrong
     words.py              Transcripts from Whisper, and subtitles that drift
+    languages.py          Alignment and adaptation in other languages, from IPA
+    spoken_sentences.py   Alignment from the spelling of other languages, on generated speech
     adaptation.py         What `speech adapt` gains, and whether its verdict is right
     misfits.py            Which TextGrids `speech adapt` leaves out
     augmentation.py       What each augmentation gains

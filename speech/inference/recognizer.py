@@ -423,7 +423,7 @@ class Recognizer:
         """Return the lexicon for scoring. Raise ConfigError if it or the model is not English."""
         lexicon = self.lexicon(dictionary, language=language)
         other_language = self._model.inventory.language
-        if lexicon.has_own_phones:
+        if lexicon.maps_phones:
             other_language = lexicon.language
         require(
             not other_language,

@@ -70,8 +70,8 @@ class Task(ABC, Generic[Result]):
                 options[name] = value.name
             elif isinstance(value, Lexicon):
                 options[name] = sorted(value.user_entries.items())
-                if value.has_own_phones:
-                    options["language"] = (value.language, sorted(value.phone_map.items()))
+                if value.maps_phones:
+                    options["language"] = (value.language, sorted(value.user_phone_map.items()))
             elif value is not None:
                 options[name] = value
         return repr(options)

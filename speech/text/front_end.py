@@ -24,8 +24,9 @@ sequence from the text alone. They are the `first_phones` of each token that `is
 The rules of English are all in `Tokenizer._list_english_readings` and `Tokenizer._say_separator`.
 Other languages differ in these ways:
 
-- If the user names the language, each word has one reading, from the dictionary or from eSpeak NG.
-- A transcript in IPA has no annotations, as brackets enclose its words. ipa.py finds those.
+- If the user names one, each word has one reading, from the dictionary or from eSpeak NG.
+- In IPA, brackets enclose words, so only a sound event like [cough] is an annotation. ipa.py finds
+  the words.
 - A dictionary with phones outside ARPAbet, and no named language, gives spoken noise for OOV words.
 """
 
@@ -39,10 +40,12 @@ from speech.text.dictionary import Pronunciation, normalise_typography
 from speech.text.inventory import IPA, Inventory
 from speech.text.lexicon import Lexicon
 from speech.text.non_speech import (
+    NOTE,
     PUNCTUATION,
     NonSpeechAnnotation,
     Piece,
     has_digit_or_annotation_character,
+    is_sound_event,
     split_at_annotations,
 )
 from speech.text.normalisation import Phrases, Verbalisation
@@ -157,7 +160,7 @@ class Tokenizer:
 
     def tokenize(self, text: str) -> list[Token]:
         """Return the tokens of a transcript to align. They hold every letter and digit of it."""
-        text = _clean_transcript(text, keeps_typography=self._lexicon.has_own_phones)
+        text = _clean_transcript(text, keeps_typography=self._lexicon.maps_phones)
         if self._lexicon.language == IPA:
             return self._tokenize_ipa(text)
         style = _TranscriptStyle(in_capitals=text.isupper(), is_literal=False)
@@ -186,8 +189,8 @@ class Tokenizer:
           what the dictionary lacks, such as "VIII", is still normalised.
         """
         if self._lexicon.language == IPA:
-            return self.tokenize(text)
-        text = _clean_transcript(text, keeps_typography=self._lexicon.has_own_phones)
+            return [token for token in self.tokenize(text) if token.readings]
+        text = _clean_transcript(text, keeps_typography=self._lexicon.maps_phones)
         pieces = split_at_annotations(text)
         style = _choose_training_style(pieces)
         tokens: list[Token] = []
@@ -216,19 +219,27 @@ class Tokenizer:
         """Return the tokens of a transcript in IPA, or of one whose words the dictionary has."""
         tokens = []
         for line_number, line in enumerate(text.splitlines()):
-            for written, punctuated, spaced_text in ipa.split_words(line):
-                word = written.lower()
-                pronunciations = self._lexicon.look_up(normalise_typography(word))
-                oov_phones: Pronunciation = ()
-                if not pronunciations:
-                    pronunciations = [self._lexicon.pronounce_oov_word(spaced_text)]
-                    # With a dictionary, a word that it lacks may be in the language's spelling.
-                    oov_phones = pronunciations[0] if self._lexicon.user_entries else ()
-                readings = self._read_as_written(word, pronunciations)
-                tokens.append(
-                    Token(word, readings, written, punctuated, oov_phones, line=line_number)
-                )
+            for index, word in enumerate(ipa.split_words(line, is_word=self._look_up_ipa_word)):
+                if is_sound_event(word.punctuated):
+                    note = NonSpeechAnnotation(line_number, index, word.punctuated, NOTE, False)
+                    tokens.append(Token(word.text, [], non_speech=note, is_presumed_spoken=False))
+                else:
+                    tokens.append(self._read_ipa_word(word)._replace(line=line_number))
         return tokens
+
+    def _look_up_ipa_word(self, text: str) -> list[Pronunciation]:
+        return self._lexicon.look_up(normalise_typography(text).lower())
+
+    def _read_ipa_word(self, word: ipa.Word) -> Token:
+        """Return a word's token, with the dictionary's phones or else those that it spells."""
+        pronunciations = self._look_up_ipa_word(word.text)
+        oov_phones: Pronunciation = ()
+        if not pronunciations:
+            pronunciations = [ipa.split_phones(word.spaced_text, word.is_spaced)]
+            if self._lexicon.user_entries:  # Then the word may be in the language's spelling.
+                oov_phones = pronunciations[0]
+        readings = self._read_as_written(word.text, pronunciations)
+        return Token(word.text.lower(), readings, word.text, word.punctuated, oov_phones)
 
     def _tokenize_piece(
         self, piece: Piece, preceding_word: str, style: _TranscriptStyle
@@ -279,8 +290,9 @@ class Tokenizer:
             start = 0 if is_first else word.start
             end = len(chunk) if is_last else words[index + 1].start
             punctuated = chunk[start:end]
+            lower_case = self._lexicon.to_lower_case(written)
             tokens.append(
-                Token(written.lower(), readings, written, punctuated, oov_phones, spaced=is_last)
+                Token(lower_case, readings, written, punctuated, oov_phones, spaced=is_last)
             )
         return tokens
 
@@ -301,7 +313,7 @@ class Tokenizer:
             return _WordReadings(self._read_as_written(word, pronunciations))
         if self._lexicon.is_english and _is_in_latin_script(word):
             return self._list_english_readings(written, pronunciations, preceding_text, style)
-        if not pronunciations and self._lexicon.has_own_phones:
+        if not pronunciations and self._lexicon.maps_phones:
             return self._predict_reading(written)
         if not pronunciations and _has_letter_or_digit(word):
             return _WordReadings(SPOKEN_NOISE_READINGS, oov_phones=(NOISE,))

@@ -1,6 +1,7 @@
 """Grapheme-to-phoneme conversion (G2P), with the spelling rules of eSpeak NG.
 
-It pronounces the out-of-vocabulary (OOV) words, which results list under `guessed`.
+It pronounces the out-of-vocabulary (OOV) words, which results list under `guessed`. Only English
+has a dictionary built in, so in another language those are all that the user's dictionary lacks.
 
     predict_pronunciation("blorf")  # ("B", "L", "AO1", "R", "F"), for English
     predict_ipa("čaj", "cs")        # ("tʃ", "ˈa", "j"), for any other language
@@ -90,7 +91,8 @@ def predict_ipa(word: str, language: str) -> Pronunciation:
     if not phones or not _can_read_script(word, voice):
         raise AlignmentError(
             f"eSpeak NG cannot read {word!r} in {voice.name}. Write it in the language's alphabet "
-            f"or syllabary, or give its phones with {setting('dictionary', 'FILE')}."
+            f"or syllabary, or give its phones with {setting('dictionary', 'FILE')}. For words in "
+            f"IPA, give {setting('language', 'ipa')}."
         )
     return phones
 
@@ -115,7 +117,7 @@ def _can_read_script(word: str, voice: Voice) -> bool:
         for character in word
         if unicodedata.category(character)[0] in "LM"
     }
-    if any(name.startswith("CJK") for name in names.values()):
+    if any(name.startswith(("CJK", "IDEOGRAPHIC")) for name in names.values()):
         return Path(voice.file).name.startswith(_CHINESE_VOICES)
     letters = "".join(each for each in word if each in names and "LATIN" not in names[each])
     return not letters or "(en)" not in _convert_word(letters, voice)
@@ -127,8 +129,9 @@ def _parse_phones(espeak_ipa: str) -> Pronunciation:
     for ascii_symbol, symbol in _RETROFLEX_BY_ASCII.items():
         text = text.replace(ascii_symbol, symbol)
     phones = _TONE_NUMBER.sub("", text.replace(".", "")).replace("_", " ").split()
-    # The final space makes a word of one phone, such as "aɪ", count as spaced.
-    return ipa.split_phones(" ".join(filter(ipa.is_ipa, phones)) + " ")
+    parsed_phones = ipa.split_phones(" ".join(filter(ipa.is_ipa, phones)), is_spaced=True)
+    # Its stress marks do not show where syllables begin.
+    return tuple(phone.removeprefix(ipa.SYLLABLE_BREAK) for phone in parsed_phones)
 
 
 @functools.cache

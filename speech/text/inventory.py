@@ -47,6 +47,8 @@ class Transcription:
             before a vowel. These are not the onsets of syllables.
         unreleased: The stops that may be written as their closure alone.
         elided_before: A phone may be left out if one of these follows it: ah0 before n.
+        spellings: In the inventory's `language`, the label that replaces a phone of eSpeak NG or of
+            the dictionary, such as ɛ for e.
     """
 
     variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -54,6 +56,7 @@ class Transcription:
     onsets: dict[str, str] = field(default_factory=dict)
     unreleased: tuple[str, ...] = ()
     elided_before: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

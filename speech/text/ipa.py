@@ -14,9 +14,10 @@ attached to one of its phones:
 import functools
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import NamedTuple
 
-from speech.errors import AlignmentError
+from speech.errors import AlignmentError, setting
 
 STRESS_BY_MARK = {"ˈ": 1, "ˌ": 2}
 SYLLABLE_BREAK = "."
@@ -28,6 +29,8 @@ _STANDARD_FORMS = {
     "ȶ": "c", "ȡ": "ɟ", "ȵ": "ɲ", "ǝ": "ə", "ә": "ə", "ε": "ɛ", "α": "ɑ", "γ": "ɣ", "φ": "ɸ",
     ":": "ː", "'": "ʼ", "’": "ʼ",
 }  # fmt: skip
+# On these four consonants of the Americanist notation, a caron is not a tone.
+_IPA_BY_AMERICANIST_LETTER = {"č": "tʃ", "ǰ": "dʒ", "š": "ʃ", "ž": "ʒ"}
 VOWELS = "aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻᵿɩɷɿʅᴀᴇǝәεα"
 _CONSONANTS = (
     "bcdfghjklmnpqrstvwxzðħŋθβχɓɕɖɗɟɠɡɢɣɥɦɧɫɬɭɮɰɱɲɳɴɸɹɺɻɽɾʀʁʂʃʄʈʋʍʎʐʑʒʔʕʙʛʜʝʟʡʢⱱʘǀǁǂǃʦʣʧʤʨʥȶȡȵγφ"
@@ -44,30 +47,31 @@ _DIACRITIC = (
 )
 _TONE_LETTER = "[˥˦˧˨˩0-9⁰¹²³⁴⁵⁶⁷⁸⁹]"
 # Grave, acute, circumflex, macron, caron, the doubled accents, the contours, upstep and downstep.
-_TONE_DIACRITIC = "[\u0300-\u0302\u0304\u030b\u030c\u030f\u1dc4-\u1dc9ꜛꜜ]"
+_TONE_DIACRITIC = "[\u0300-\u0302\u0304\u030b\u030f\u1dc4-\u1dc9ꜛꜜ]|(?<![cszj])\u030c"
 # Before a consonant, ⁿ is its prenasalisation. After a vowel, ʰ is the next one's preaspiration.
 _VOWEL = f"[{VOWELS}](?:(?![{_NASAL_SUPERSCRIPTS}ʰ][{_CONSONANTS}]){_DIACRITIC})*"
 _CONSONANT = f"[{_CONSONANTS}](?:(?![{_NASAL_SUPERSCRIPTS}][{_CONSONANTS}]){_DIACRITIC})*"
 _SOUND = f"(?:{_VOWEL}|{_CONSONANT})"
 _PHONE = f"{_DIACRITIC}{{0,3}}{_SOUND}(?:{_TIE_BAR}{_SOUND})*"
-_SYMBOL = re.compile(
-    rf"""
+_SYMBOL_TEMPLATE = r"""
       (?P<stress> [ˈˌ] | (?<!\S)['’] )  # At the start of a word, an apostrophe marks stress.
     | (?P<syllable_break> \. )
-    | (?P<phone> {_PHONE} )
-    | (?P<tone> (?<!^){_TONE_LETTER}+ )
-    | (?P<space> \s )
-    | [-=‿()↗↘\u00ad\u200b-\u200f]      # Morpheme boundaries, intonation and invisible characters
+    | (?P<phone> {phone} )
+    | (?P<tone> (?<!^){tone}+ )
+    | [-=‿()↗↘\s\u00ad\u200b-\u200f]   # Morpheme boundaries, intonation and invisible characters
     | (?P<unknown> . )
-    """,
-    re.VERBOSE,
+"""
+_SYMBOL = re.compile(_SYMBOL_TEMPLATE.format(phone=_PHONE, tone=_TONE_LETTER), re.VERBOSE)
+# If spaces separate the phones, one phone may have several letters without a tie bar.
+_SPACED_SYMBOL = re.compile(
+    _SYMBOL_TEMPLATE.format(phone=f"(?:{_PHONE})+", tone=_TONE_LETTER), re.VERBOSE
 )
 _LETTER_WITH_DIACRITICS = re.compile(f"[{VOWELS}{_CONSONANTS}]{_DIACRITIC}*")
 _TONE = re.compile(f"{_TONE_LETTER}|{_TONE_DIACRITIC}")
 
 _OPENING_MARKS = '[/"“„«‹'
 _CLOSING_MARKS = ']/"”“»›,.;!?…'
-_WORD_BOUNDARY = re.compile(r"(?<!\S)[|‖#]+(?!\S)|(?<=[],;]) ")
+_WORD_BOUNDARY = re.compile(r"[|‖#]|(?<=[],;]) ")
 _MAX_SOUNDS_IN_PHONE = 3  # As in a triphthong, or a prenasalised affricate.
 _CACHED_PHONE_COUNT = 4096
 
@@ -79,54 +83,61 @@ class Word(NamedTuple):
         text: The word without punctuation, and without any spaces between its phones.
         punctuated: The same with the brackets and punctuation around it.
         spaced_text: `text` with any spaces between its phones.
+        is_spaced: Whether spaces separate the phones in its line, even if it has only one.
     """
 
     text: str
     punctuated: str
     spaced_text: str
+    is_spaced: bool
 
 
-def split_words(line: str) -> list[Word]:
+def split_words(line: str, is_word: Callable[[str], object] = lambda text: False) -> list[Word]:
     """Return the words of one line of a transcript.
 
     Spaces usually separate words. But if each part between spaces could be one phone, they separate
-    phones, and a word then ends at "|", "#", a comma or the end of the line.
+    phones, and a word then ends at "|", "#", a comma or the end of the line. That does not hold if
+    `is_word` is true of every part, as for the short words of a dictionary.
     """
-    written_words = []
-    for phrase in _WORD_BOUNDARY.split(unicodedata.normalize("NFC", line)):
-        parts = phrase.split()
-        written_words += [" ".join(parts)] if _are_single_phones(parts) else parts
+    phrases = [text.split() for text in _WORD_BOUNDARY.split(unicodedata.normalize("NFC", line))]
+    parts = [part for phrase in phrases for part in phrase]
+    bare_parts = list(filter(None, map(_strip_punctuation, parts)))
+    is_spaced = (
+        any(len(phrase) > 1 for phrase in phrases)
+        and all(map(could_be_one_phone, bare_parts))
+        and not all(map(is_word, bare_parts))
+    )
 
     words = []
-    for written in written_words:
-        bare = written.lstrip(_OPENING_MARKS).rstrip(_CLOSING_MARKS).strip()
+    for written in map(" ".join, phrases) if is_spaced else parts:
+        bare = _strip_punctuation(written)
         if any(character.isalnum() for character in bare):
-            words.append(Word(bare.replace(" ", ""), written.replace(" ", ""), bare))
+            words.append(Word(bare.replace(" ", ""), written.replace(" ", ""), bare, is_spaced))
     return words
 
 
-def _are_single_phones(parts: list[str]) -> bool:
-    """Return whether there are several parts, and each could be one phone, as "aɪ" and "tʃ" can."""
-    for part in parts:
-        symbols = _SYMBOL.finditer(unicodedata.normalize("NFD", part))
-        phones = [symbol["phone"] for symbol in symbols if symbol["phone"]]
-        has_vowel_and_consonant = len({_has_vowel(phone) for phone in phones}) > 1
-        if has_vowel_and_consonant or len(phones) > _MAX_SOUNDS_IN_PHONE:
-            return False
-    return len(parts) > 1
+def _strip_punctuation(text: str) -> str:
+    return text.lstrip(_OPENING_MARKS).rstrip(_CLOSING_MARKS).strip()
 
 
-def split_phones(word: str) -> tuple[str, ...]:
+def could_be_one_phone(text: str) -> bool:
+    """Return whether a text is short, and has only vowels or only consonants, like aɪ and tʃ."""
+    symbols = _SYMBOL.finditer(unicodedata.normalize("NFD", text))
+    phones = [symbol["phone"] for symbol in symbols if symbol["phone"]]
+    has_vowel_and_consonant = len({_has_vowel(phone) for phone in phones}) > 1
+    return not has_vowel_and_consonant and len(phones) <= _MAX_SOUNDS_IN_PHONE
+
+
+def split_phones(word: str, is_spaced: bool = False) -> tuple[str, ...]:
     """Return the phones of a word. Raise AlignmentError if it has a symbol that is not IPA.
 
-    If the word has spaces, they alone separate its phones, so "tʃ aɪ" has two and "tʃaɪ" has four.
+    With `is_spaced`, only spaces separate phones. Then "tʃ aɪ" has two, where "tʃaɪ" has four.
     """
-    is_spaced = " " in word
+    pattern = _SPACED_SYMBOL if is_spaced else _SYMBOL
     phones: list[str] = []
     stress_mark = ""  # It waits for the next nucleus.
     begins_syllable = False
-    continues_phone = False
-    for symbol in _SYMBOL.finditer(unicodedata.normalize("NFD", word)):
+    for symbol in pattern.finditer(unicodedata.normalize("NFD", word)):
         if symbol["unknown"]:
             raise _build_symbol_error(symbol["unknown"], word)
         if symbol["stress"]:
@@ -137,8 +148,6 @@ def split_phones(word: str) -> tuple[str, ...]:
         elif symbol["tone"] and phones:
             nuclei = [index for index, phone in enumerate(phones) if is_syllabic(phone)]
             phones[nuclei[-1] if nuclei else -1] += symbol["tone"]
-        elif symbol["phone"] and continues_phone:
-            phones[-1] += symbol["phone"]
         elif symbol["phone"]:
             phone = symbol["phone"]
             if stress_mark and is_syllabic(phone):
@@ -148,7 +157,6 @@ def split_phones(word: str) -> tuple[str, ...]:
                 stress_mark = ""
             phones.append(SYLLABLE_BREAK + phone if begins_syllable and phones else phone)
             begins_syllable = False
-        continues_phone = is_spaced and bool(symbol["phone"])
     return tuple(unicodedata.normalize("NFC", phone) for phone in phones)
 
 
@@ -161,7 +169,7 @@ def _build_symbol_error(character: str, word: str) -> AlignmentError:
     name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
     return AlignmentError(
         f"{character!r} ({name}) in {word!r} is not a symbol of the IPA, or is a mark without its "
-        "letter. Correct it."
+        f"letter. Correct it, or give the word's phones with {setting('dictionary', 'FILE')}."
     )
 
 
@@ -195,6 +203,8 @@ def list_sounds(phone: str) -> tuple[str, ...]:
     A diphthong or an affricate has two. Prenasalisation and preaspiration count as a letter too.
     """
     text = _decompose_without_prosody(phone).translate(str.maketrans(_STANDARD_FORMS))
+    for letter, symbols in _IPA_BY_AMERICANIST_LETTER.items():
+        text = text.replace(unicodedata.normalize("NFD", letter), symbols)
     sounds = _LETTER_WITH_DIACRITICS.findall(text)
     if text.startswith((*_NASAL_SUPERSCRIPTS, "ʰ")):
         return (unicodedata.normalize("NFKD", text[0]), *sounds)  # NFKD gives the plain letter.

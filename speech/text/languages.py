@@ -62,12 +62,13 @@ def _suggest_codes(text: str) -> str:
     """Return the codes, with their names, whose code or name is most like the text."""
     voices = g2p.list_voices()
 
-    def measure_distance(code: str) -> tuple[float, int]:
+    def measure_distance(code: str) -> tuple[float, int, str]:
         """Return a distance that is lowest for a shared beginning. A short code wins a tie."""
         forms = (code, voices[code].name.lower().split()[0])
-        return min(JaroWinkler.distance(text, form) for form in forms), len(code)
+        return min(JaroWinkler.distance(text, form) for form in forms), len(code), code
 
-    codes = sorted(voices, key=measure_distance)[:_SUGGESTION_COUNT]
+    # For eSpeak NG, "en" is British English.
+    codes = sorted(voices.keys() - {ENGLISH}, key=measure_distance)[:_SUGGESTION_COUNT]
     return "; ".join(f"{code} for {voices[code].name}" for code in codes)
 
 

@@ -5,8 +5,8 @@ A word's pronunciations come from the first of these sources that has it:
 1. The user's dictionary.
 2. In English, CMUdict. The word is also tried without its accents, and without a possessive 's.
 3. Otherwise the word is out of vocabulary (OOV). Grapheme-to-phoneme conversion (G2P) predicts its
-   phones, in g2p.py. If the language is "ipa", the word itself is read as phones. If the language
-   is not English and was not named, the word becomes NOISE (spoken noise, `spn`).
+   phones, in g2p.py. If the language is not English and was not named, the word becomes NOISE
+   (spoken noise, `spn`). If it is "ipa", the front end reads the word itself as phones.
 
 `Lexicon.look_up` does steps 1 and 2, and `Lexicon.pronounce_oov_word` does step 3. Commands list
 the OOV words in guessed_words.dict, with `save_pronunciations`, so that the user can correct them.
@@ -28,7 +28,7 @@ from speech.files import write_text
 from speech.text import dictionary, g2p, ipa
 from speech.text.arpabet import arpabet_to_ipa, ipa_to_arpabet, is_arpabet, remove_stress
 from speech.text.dictionary import Entries, Pronunciation, PronunciationMapping
-from speech.text.inventory import IPA, Inventory, is_other_language
+from speech.text.inventory import Inventory, is_other_language
 from speech.text.phone_map import read_phone_map
 from speech.text.phone_sets import NOISE, SILENCE
 from speech.text.syllables import CommonOnsets, Onsets, learn_onsets
@@ -39,6 +39,7 @@ OOV_DICTIONARY_NAME = "guessed_words.dict"
 _GRAPHEME = re.compile(r"[cpstw]h|ng|ck|[aeiou]+|(.)\1?")
 _MAX_FRAGMENT_BEGINNINGS = 4  # How many pronunciations a fragment like "th-" takes from words.
 _MIN_LETTERS_OF_WHOLE_WORD = 3  # A shorter fragment is not looked up as a word of its own.
+_LANGUAGES_WITH_DOTLESS_I = ("tr", "az")
 
 # The phones that decide how an English possessive 's sounds.
 _SIBILANTS = ("S", "Z", "SH", "ZH", "CH", "JH")
@@ -68,9 +69,10 @@ class Lexicon:
         is_english: Whether all of those, after any conversion, are ARPAbet, silence or spoken
             noise. A phone that the inventory lacks is a mistake in its entry, and does not count.
             Only English has CMUdict and text normalisation.
-        has_own_phones: Whether `language` is not English. Its phones, which are usually IPA, are
-            then mapped to the model's for the search, and results show them unchanged.
-        phone_map: The lines of that file.
+        maps_phones: Whether the user has named another language. Its phones, which are usually
+            IPA, are then mapped to the model's for the search, and results show them unchanged. If
+            neither this nor `is_english` holds, the model must have the dictionary's phones.
+        user_phone_map: The entries of the file `phone_map`.
         replaced_phones: The English phones that have replaced those of a dictionary in IPA, where
             they are not the same sound.
         oov_pronunciations: The OOV words of a training corpus, which are filled in by
@@ -88,23 +90,25 @@ class Lexicon:
         self.file = source if isinstance(source, Path) else None
         self.name = str(self.file or "The dictionary")
         self.language = language
-        self.has_own_phones = is_other_language(language)
+        self.maps_phones = is_other_language(language)
         self.files = [path for path in (self.file, phone_map) if path]
-        self.phone_map = read_phone_map(phone_map, inventory) if phone_map and inventory else {}
+        self.user_phone_map = (
+            read_phone_map(phone_map, inventory) if phone_map and inventory else {}
+        )
 
         user_dictionary = dictionary.UserDictionary()
         if isinstance(source, Path):
             user_dictionary = dictionary.read_dictionary(source)
         elif source:
             user_dictionary = dictionary.parse_mapping(source)
-        elif not self.has_own_phones:
+        elif not self.maps_phones:
             dictionary.load_cmudict()  # If it is missing, fail before any slow work.
         self.user_entries: Entries = user_dictionary.entries
         self._line_numbers = user_dictionary.line_numbers
 
         self.replaced_phones: dict[str, str] = {}
         usable_phones = _collect_usable_phones(self.user_entries, inventory)
-        if self.has_own_phones:
+        if self.maps_phones:
             self.user_entries = _parse_ipa_entries(self.user_entries)
             self.is_english = False
         elif as_arpabet and all(dictionary.is_english_phone(phone) for phone in usable_phones):
@@ -122,6 +126,12 @@ class Lexicon:
             return None
         return self._line_numbers[word][self.user_entries[word].index(phones)]
 
+    def to_lower_case(self, word: str) -> str:
+        """Return a word in lower case, as its language writes it."""
+        if self.language in _LANGUAGES_WITH_DOTLESS_I:
+            word = word.replace("I", "ı").replace("İ", "i")  # noqa: RUF001
+        return word.lower()
+
     def look_up(self, word: str) -> list[Pronunciation]:
         """Return the dictionary's pronunciations of a word in lower case, or [] if it is OOV."""
         if word in self.user_entries:
@@ -133,11 +143,9 @@ class Lexicon:
     def pronounce_oov_word(self, word: str) -> Pronunciation:
         """Return the phones that G2P predicts, or spoken noise if it predicts none.
 
-        With `has_own_phones`, a word that cannot be read raises AlignmentError instead.
+        With `maps_phones`, a word that cannot be read raises AlignmentError instead.
         """
-        if self.language == IPA:
-            return ipa.split_phones(word)
-        if self.language and self.has_own_phones:
+        if self.language and self.maps_phones:
             return g2p.predict_ipa(word, self.language)
         predicted_phones = g2p.predict_pronunciation(word) if self.is_english else ()
         return predicted_phones or (NOISE,)
@@ -198,7 +206,7 @@ class Lexicon:
     @functools.cached_property
     def onsets(self) -> Onsets:
         """The consonant clusters that can begin a syllable, learnt from the dictionary's words."""
-        if self.has_own_phones:  # Its dictionary may hold only a few corrections.
+        if self.maps_phones:  # Its dictionary may hold only a few corrections.
             return CommonOnsets()
         entries = self._merge_entries()
         return learn_onsets(phones for word in entries for phones in entries[word])
@@ -246,8 +254,12 @@ def _parse_ipa_entries(entries: Entries) -> Entries:
 
     def parse(phones: Pronunciation) -> Pronunciation:
         text = " ".join(phones)
-        is_speech = NOISE not in phones and SILENCE not in phones
-        return ipa.split_phones(text) if is_speech and ipa.is_ipa(text) else phones
+        # A digit alone is a vowel of X-SAMPA, and not a tone.
+        has_other_label = any(phone in (NOISE, SILENCE) or phone.isdigit() for phone in phones)
+        if has_other_label or not ipa.is_ipa(text):
+            return phones
+        is_spaced = len(phones) > 1 or ipa.could_be_one_phone(text)
+        return ipa.split_phones(text, is_spaced)
 
     return {word: [parse(phones) for phones in entries[word]] for word in entries}
 

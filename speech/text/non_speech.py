@@ -146,6 +146,11 @@ def mark_as_model_labelled(lines: Iterable[str], model: str) -> str:
     return "".join(f"{line.strip()}\n" for line in [f"[model-labelled by {model}]", *lines])
 
 
+def is_sound_event(text: str) -> bool:
+    """Return whether `text` is a tag like <unk>, or one word in brackets like [laughter]."""
+    return re.fullmatch(rf"(<\w+>|[\[({{*](?:{_SOUND_EVENT})[])}}*])\W*", text, re.I) is not None
+
+
 def has_digit_or_annotation_character(text: str) -> bool:
     """Return whether `text` has a character that a note, a speaker label or a time needs."""
     return _ANNOTATION_CHARACTER.search(text) is not None

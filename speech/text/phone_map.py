@@ -11,6 +11,7 @@ two sounds is the weighted sum of the differences of their features.
 
 import functools
 import math
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,8 +41,8 @@ _FEATURE_WEIGHTS = {
 _OTHER_LETTER_DISTANCE = 0.01
 # What each further phone of the model adds to the distance, so that ai is one phone and not two.
 _EXTRA_PHONE_DISTANCE = 0.75
-# An English model's phones also stand for these, whose nearest phones by features sound different:
-# r is nearest to L, and ʔ to Y. The frequent ones were checked on the benchmark's dev languages.
+# An English model's phones also stand for these. Features alone would choose phones that sound
+# different, such as L for r. The frequent ones were checked on the benchmark's dev languages.
 _ENGLISH_SUBSTITUTES = {
     "e": "EY", "o": "OW", "ɐ": "AH", "ɜ": "AH", "ɒ": "AA", "ø": "UH",
     "au": "AW", "ou": "OW", "oi": "OY",
@@ -50,6 +51,7 @@ _ENGLISH_SUBSTITUTES = {
 }  # fmt: skip
 # PanPhon lacks these letters, so they get the features of the most similar one.
 _SIMILAR_LETTERS = str.maketrans("ʜʢʡⱱ", "ħʕʔʋ")
+_FIELD = re.compile(r'[^\s,;"]+')  # A spreadsheet may write commas, semicolons and quotes.
 _CACHED_PHONE_COUNT = 4096
 _MAX_PHONES_IN_MESSAGE = 8
 
@@ -64,13 +66,16 @@ class _Candidate(NamedTuple):
 def map_phone(phone: str, inventory: Inventory, phone_map: PhoneMap | None = None) -> Pronunciation:
     """Return the model's phones for a phone of another language, from the first of three sources.
 
-    They are the user's `phone_map`, the model's own class for that phone, and its nearest phones.
-    The last needs both the phone and the model to be in IPA, and the result is otherwise ().
+    They are the user's `phone_map`, the model's class for that same phone, and its nearest phones.
+    The last needs a phone in IPA, and a model in IPA or ARPAbet. The result is otherwise ().
     """
     forms = (phone, ipa.remove_stress(phone), ipa.remove_prosody(phone))
-    for form in forms:
-        if phone_map and form in phone_map:
-            return phone_map[form]
+    if phone_map:
+        # A line also applies to another way to write its phone, such as one without a tie bar.
+        synonyms = [listed for listed in phone_map if _is_same_toneless_phone(listed, phone)]
+        for form in (*forms, *synonyms):
+            if form in phone_map:
+                return phone_map[form]
     if not uses_arpabet(inventory):  # ARPAbet's `y` and `q` are not those of IPA.
         for form in forms:
             if inventory.index(form) is not None:
@@ -80,6 +85,14 @@ def map_phone(phone: str, inventory: Inventory, phone_map: PhoneMap | None = Non
         return ()
     _, nearest_phones = _find_nearest(ipa.list_sounds(phone), _list_candidates(inventory))
     return nearest_phones
+
+
+def _is_same_toneless_phone(listed_phone: str, phone: str) -> bool:
+    """Return whether a phone map's phone has no tone, and has the sounds of `phone`."""
+    if not ipa.is_ipa(listed_phone) or not ipa.is_ipa(phone):
+        return False
+    has_tone = listed_phone != ipa.remove_prosody(listed_phone)
+    return not has_tone and ipa.list_sounds(listed_phone) == ipa.list_sounds(phone)
 
 
 def _list_candidates(inventory: Inventory) -> tuple[_Candidate, ...]:
@@ -146,11 +159,24 @@ def _load_feature_table() -> Any:
     return import_extra("panphon", "languages", "Matching a phone to the model's").FeatureTable()
 
 
+def merge_tones(phone_map: PhoneMap) -> PhoneMap:
+    """Return a phone map with one entry for a phone whose tones all have the same model phones."""
+    merged: dict[str, Pronunciation] = {}
+    for phone, model_phones in sorted(phone_map.items()):
+        toneless_phone = ipa.remove_prosody(phone)
+        usual_phones = merged.setdefault(
+            toneless_phone, phone_map.get(toneless_phone, model_phones)
+        )
+        if model_phones != usual_phones:
+            merged[phone] = model_phones
+    return merged
+
+
 def read_phone_map(path: Path, inventory: Inventory) -> PhoneMap:
     """Read a file with a line for each phone: the user's phone, and then the model's phones."""
     phone_map: dict[str, Pronunciation] = {}
     for line_number, line in enumerate(read_text(path).splitlines(), 1):
-        fields = unicodedata.normalize("NFC", line).partition("#")[0].split()
+        fields = _FIELD.findall(unicodedata.normalize("NFC", line).partition("#")[0])
         if not fields:
             continue
         phone, *labels = fields
@@ -173,5 +199,5 @@ def _find_model_phone(label: str, inventory: Inventory, place: str) -> str:
             return phone
     examples = " ".join(inventory.phones[:_MAX_PHONES_IN_MESSAGE])
     raise AlignmentError(
-        f"{place}: the model has no phone {label!r}. Use its own phones, such as {examples}."
+        f"{place}: the model has no phone {label!r}. Use the model's phones, such as {examples}."
     )

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 
 from speech.errors import AlignmentError, format_list, setting
-from speech.text import dictionary
+from speech.text import dictionary, ipa
 from speech.text.arpabet import CMUDICT_PHONES
 from speech.text.dictionary import Pronunciation
 from speech.text.inventory import Inventory
@@ -67,7 +67,7 @@ class PhoneSpeller:
         if line_number is not None:
             place += f":{line_number}"
         model_phones = " ".join(self._inventory.phones[:_MAX_PHONES_IN_MESSAGE])
-        if self._lexicon.has_own_phones:
+        if self._lexicon.maps_phones:
             advice = (
                 f"Only phones in IPA are matched by themselves. Map it to the model's phones, such "
                 f"as {model_phones}, with {setting('phone_map', 'FILE')}."
@@ -144,19 +144,28 @@ class PhoneSpeller:
     def _spell_phone(self, phone: str) -> Pronunciation:
         """Return the model's phones for one of the lexicon's, or () if it has none."""
         if phone not in self._spelling_by_phone:
-            spelling = [ModelPhone(symbol) for symbol in self._choose_symbols(phone)]
+            user_phone = self._apply_learnt_spelling(phone)
+            spelling = [ModelPhone(symbol) for symbol in self._choose_symbols(user_phone)]
             for index, model_phone in enumerate(spelling):
-                model_phone.dictionary_phone = phone
+                model_phone.dictionary_phone = user_phone
                 model_phone.continues = index > 0
             self._spelling_by_phone[phone] = tuple(spelling)
         return self._spelling_by_phone[phone]
+
+    def _apply_learnt_spelling(self, phone: str) -> str:
+        """Return a phone of the model's language as the user wrote it in her corrections."""
+        if self._lexicon.language != self._inventory.language:
+            return phone
+        bare_phone = ipa.remove_prosody(phone)
+        spelling = self._inventory.transcription.spellings.get(bare_phone, bare_phone)
+        return phone.replace(bare_phone, spelling)  # Its stress stays.
 
     def _choose_symbols(self, phone: str) -> Pronunciation:
         inventory = self._inventory
         if phone in (NOISE, SILENCE):  # A model that lacks the label uses its own silence.
             return (phone if phone in inventory.phones else inventory.pauses[0],)
-        if self._lexicon.has_own_phones:
-            return map_phone(phone, inventory, self._lexicon.phone_map)
+        if self._lexicon.maps_phones:
+            return map_phone(phone, inventory, self._lexicon.user_phone_map)
         spelling = spell_english_phone(phone, inventory) if self._lexicon.is_english else None
         if spelling:
             return (spelling,)

@@ -69,10 +69,10 @@ class _BareWord(NamedTuple):
 
 def find_words(chunk: str, lexicon: Lexicon) -> list[Word]:
     """Return the words of a chunk, in order. A chunk of punctuation alone counts as one word."""
+    if lexicon.maps_phones:
+        return _find_words_as_written(chunk, lexicon)
     if chunk.isascii() and chunk.isalpha():  # This is only a shortcut for the most common case.
         return [Word(0, len(chunk), lexicon.look_up(chunk.lower()))]
-    if lexicon.has_own_phones:
-        return _find_words_as_written(chunk, lexicon)
 
     # The lower case of "İ" has two characters, and the second would shift all later positions.
     lower_chunk = "".join(character.lower()[0] for character in chunk)
@@ -95,7 +95,7 @@ def _find_words_as_written(chunk: str, lexicon: Lexicon) -> list[Word]:
     )
     words = []
     for match in _WORD_SHAPE.finditer(shape):
-        text = normalise_typography(chunk[match.start() : match.end()]).lower()
+        text = lexicon.to_lower_case(normalise_typography(chunk[match.start() : match.end()]))
         pronunciations = lexicon.look_up(text) or lexicon.look_up(_strip_punctuation(text))
         words.append(Word(match.start(), match.end(), pronunciations))
     return words or [Word(0, len(chunk), pronunciations=[])]

@@ -238,8 +238,8 @@ def _match_outputs(head: Head, source_head: Head) -> dict[int, int]:
     source_row_by_row = {}
     for row, (phone, tag) in enumerate(head.output_names()):
         source_row = find_source_row(phone, tag)
-        is_own_phone = head.inventory.language and phone not in ("", SILENCE, NOISE)
-        if is_own_phone and (nearest_phones := map_phone(phone, source_head.inventory)):
+        is_speech_phone = head.inventory.language and phone not in ("", SILENCE, NOISE)
+        if is_speech_phone and (nearest_phones := map_phone(phone, source_head.inventory)):
             source_row = find_source_row(nearest_phones[0], tag)
         if source_row is None and phone in base_phones:
             source_row = find_source_row(base_phones[phone], tag)

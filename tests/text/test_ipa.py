@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from speech.errors import AlignmentError
 from speech.text import ipa
 from speech.text.arpabet import CMUDICT_PHONES, arpabet_to_ipa
-from speech.text.phone_map import map_phone, read_phone_map
+from speech.text.phone_map import map_phone, merge_tones, read_phone_map
 from speech.text.phone_sets import build_inventory
 from speech.text.timit import timit_inventory
 
@@ -52,7 +52,8 @@ def compose(text):
     ],
 )
 def test_each_mark_stays_with_its_phone(word, phones, form):
-    assert ipa.split_phones(unicodedata.normalize(form, word)) == tuple(compose(phones).split())
+    result = ipa.split_phones(unicodedata.normalize(form, word), is_spaced=" " in word)
+    assert result == tuple(compose(phones).split())
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,8 @@ def test_each_mark_stays_with_its_phone(word, phones, form):
         ("b ʌ s", ["b ʌ s"]),
         ("/ tʃ aɪ /", ["tʃ aɪ"]),
         ("b ʌ s | s t ɒ p # aɪ, ə n", ["b ʌ s", "s t ɒ p", "aɪ", "ə n"]),
+        ("t a|t i", ["t a", "t i"]),
+        ("pa‖ta", ["pa", "ta"]),
         ("…", []),
     ],
 )
@@ -114,6 +117,8 @@ def test_an_english_phone_is_mapped_to_itself():
     [
         ("ʂ", "SH"),
         ("t̪", "T"),
+        ("čʰ", "CH"),
+        ("ǎ", "AA"),
         ("ˈáː", "AA"),
         ("tː", "T"),
         ("t͡ɕʰ", "CH"),
@@ -143,7 +148,7 @@ def test_a_model_in_ipa_uses_its_own_phone_or_else_its_nearest():
 
 def test_a_phone_map_comes_first_and_may_name_phones_in_any_spelling():
     path = Path("map.txt")
-    path.write_text("\ufeff# mine\r\nʂ\ts\r\n\r\na\u0303  ɑ N  # nasal\r\nS SH\r\n", "utf-8")
+    path.write_text('\ufeff# mine\r\nʂ\ts\r\n\r\na\u0303  ɑ N  # nasal\r\nS,"SH"\r\n', "utf-8")
     phone_map = read_phone_map(path, ENGLISH)
     mapped = [map_phone(phone, ENGLISH, phone_map) for phone in ("ʂ", "ˈã́", "S", "ʐ")]
     assert mapped == [("S",), ("AA", "N"), ("SH",), ("ZH",)]
@@ -161,3 +166,14 @@ def test_a_faulty_line_of_a_phone_map_is_named(text, message):
     Path("map.txt").write_text(text, "utf-8")
     with pytest.raises(AlignmentError, match=message):
         read_phone_map(Path("map.txt"), ENGLISH)
+
+
+def test_a_line_of_a_phone_map_applies_to_other_ways_to_write_its_phone():
+    phone_map = {"t͡s": ("CH",), "g": ("K",), "a˥": ("AE",)}
+    mapped = [map_phone(phone, ENGLISH, phone_map) for phone in ("ts", "ʦ", "ɡ", "a˥", "a˩", "S")]
+    assert mapped == [("CH",), ("CH",), ("K",), ("AE",), ("AA",), ()]
+
+
+def test_a_written_phone_map_names_a_tone_only_where_it_matters():
+    phone_map = {"a˥": ("AA",), "a˩": ("AA",), "i": ("IY",), "í": ("IH",)}
+    assert merge_tones(phone_map) == {"a": ("AA",), "i": ("IY",), "í": ("IH",)}

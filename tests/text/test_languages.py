@@ -138,3 +138,34 @@ def test_threads_may_use_different_languages_at_once():
 )
 def test_syllables_follow_the_users_marks_or_else_sonority(word, starts):
     assert find_syllable_starts(ipa.split_phones(word), [1, 4], CommonOnsets()) == starts
+
+
+@pytest.mark.parametrize(
+    ("language", "text"), [("en-gb", "eye bird"), ("da", "hund"), ("tr", "Işık İstanbul SIK sik")]
+)
+def test_guessed_words_give_the_same_phones_as_a_dictionary(language, text):
+    guessed = tokenize(text, language)
+    dictionary = {token.word: " ".join(token.oov_phones) for token in guessed}
+    looked_up = tokenize(text, language, dictionary)
+    assert [token.readings for token in looked_up] == [token.readings for token in guessed]
+    assert not any(token.oov_phones for token in looked_up)
+
+
+def test_a_dictionary_in_x_sampa_keeps_its_digits():
+    (token,) = tokenize("peur", "fr", {"peur": "p 9 r"})
+    assert token.first_phones == ("p", "9", "r")
+
+
+def test_a_word_of_one_phone_stays_one_phone_in_a_spaced_line():
+    tokens = tokenize("tʃ aɪ | aɪ", "ipa")
+    assert [token.first_phones for token in tokens] == [("tʃ", "aɪ"), ("aɪ",)]
+
+
+def test_short_words_of_a_dictionary_are_not_taken_for_spaced_phones():
+    tokens = tokenize("A i", "ipa", {"a": "a", "i": "ɪ"})
+    assert [token.first_phones for token in tokens] == [("a",), ("ɪ",)]
+
+
+def test_in_ipa_only_a_sound_event_is_an_annotation():
+    tokens = tokenize("[laughter] [lata] <unk> (coughs),", "ipa")
+    assert [token.text for token in tokens if not token.non_speech] == ["lata"]

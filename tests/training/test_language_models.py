@@ -141,3 +141,24 @@ def test_the_benchmark_scores_the_aligners_own_textgrids_as_right(speech, capsys
     monkeypatch.setattr(languages_benchmark, "_MIN_WORDS_TO_ADAPT", 4)
     languages_benchmark.measure_adaptation("english2", words_by_language)
     assert "| Mean | 100.0 | 100.0 |" in capsys.readouterr().out
+
+
+def test_the_model_learns_the_users_symbols_for_espeaks(speech, corrected):
+    for path in corrected.glob("*.TextGrid"):
+        text = path.read_text("utf-8").replace('"e"', '"ɛ"').replace('"ˈe"', '"ɛ"')
+        path.write_text(text.replace('"tʃ"', '"č"'), "utf-8")
+    speech("adapt", "english2", corrected, "--language", "cs", "--out", "mine")
+
+    spoken = speak("čelo", "cs")
+    mine = Recognizer.load("mine")
+    for text, language, labels in [("čelo", None, "č ˈɛ l o"), ("t͡ʃelo", "ipa", "t͡ʃ e l o")]:
+        phones = mine.align(spoken.samples, text, 22_050, language=language, stress=True).phones
+        assert [phone.phone for phone in phones if phone.phone != "sil"] == labels.split()
+
+
+def test_adapting_names_the_file_with_a_word_that_cannot_be_read(speech, corrected):
+    output = speech(
+        "adapt", "english2", corrected, "--language", "ipa", "--out", "mine", fails=True
+    )
+    assert "2.wav: '2' (digit two)" in output.err
+    assert "Learning" not in output.err

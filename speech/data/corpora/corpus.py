@@ -108,7 +108,7 @@ class Corpus:
         if self.lexicon and any(utterance.from_dictionary for utterance in utterances):
             entries = sorted(self.lexicon.user_entries.items())
             hasher.update(ascii((entries, self.listed_phones)).encode())
-            if self.lexicon.has_own_phones:
+            if self.lexicon.maps_phones:
                 hasher.update(ascii(self.lexicon.language).encode())
         return hasher.hexdigest()[:_FINGERPRINT_HEX_DIGITS]
 
@@ -173,7 +173,7 @@ class Corpus:
             lines.append(f"Tolerated in the labels: {counts}")
         if self.lexicon and self.lexicon.oov_pronunciations:
             oov_word_count = len(self.lexicon.oov_pronunciations)
-            has_g2p = self.lexicon.is_english or self.lexicon.has_own_phones
+            has_g2p = self.lexicon.is_english or self.lexicon.maps_phones
             outcome = "guessed" if has_g2p else "taken for spoken noise"
             lines.append(f"{oov_word_count:,} words are not in the dictionary, and are {outcome}")
         for name in ("dev", "test"):

@@ -117,7 +117,7 @@ class PhoneLabeller:
             unlisted_phones = phones - {NOISE, *self._listed_inventory.phones}
             self._refuse_unlisted_phones(sorted(unlisted_phones), training_utterances)
             phones.update(self._listed_inventory.phones)
-        elif self.lexicon is not None and not self.lexicon.has_own_phones:
+        elif self.lexicon is not None and not self.lexicon.maps_phones:
             # The model must be able to align words that the training split does not have. In a
             # named language, it aligns their other phones as its nearest ones.
             lexicon_phones = set(self.lexicon.phones) - {NOISE}
@@ -153,9 +153,7 @@ class PhoneLabeller:
         oov_word_count = 0
         # In IPA, a space need not end a word.
         parts = (
-            [transcript]
-            if self.lexicon.has_own_phones
-            else split_into_independent_parts(transcript)
+            [transcript] if self.lexicon.maps_phones else split_into_independent_parts(transcript)
         )
         for part in parts:
             reference = self._reference_by_part.get(part)
@@ -194,7 +192,7 @@ class PhoneLabeller:
         become AX and AXR. Those of `data.language` lose their stress and tone, and any others are
         unchanged.
         """
-        if self.lexicon is not None and self.lexicon.has_own_phones:
+        if self.lexicon is not None and self.lexicon.maps_phones:
             return ipa.remove_prosody(phone)
         if self.lexicon is None or not self.lexicon.is_english or phone in (NOISE, SILENCE):
             return phone

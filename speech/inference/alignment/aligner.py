@@ -266,13 +266,13 @@ class Aligner:
     ) -> Alignment:
         """Return the alignment with the stress of its vowels, and with syllables if requested.
 
-        For another language than English, its own phones replace the model's here.
+        Another language's phones replace the model's here.
         """
         alignment = detailed.alignment
         origins = [detailed.segments.origins[index] for index in detailed.segment_by_phone]
-        if lexicon.has_own_phones:
-            phones, origins = tiers.restore_own_phones(alignment.phones, origins, self.stress)
-            alignment = replace(alignment, phone_map=tiers.list_phone_map(detailed.word_tokens))
+        if lexicon.maps_phones:
+            phones, origins = tiers.restore_language_phones(alignment.phones, origins, self.stress)
+            alignment = replace(alignment, phone_map=tiers.collect_phone_map(detailed.word_tokens))
         else:
             phones = [
                 tiers.add_stress(phone, origin, symbols, in_label=self.stress)
@@ -317,7 +317,7 @@ class Aligner:
 
 def choose_costs(model: AcousticModel, lexicon: Lexicon) -> Costs:
     """Return the costs with which a model aligns the words of a lexicon's language."""
-    return OTHER_LANGUAGE_COSTS if lexicon.has_own_phones else model.costs
+    return OTHER_LANGUAGE_COSTS if lexicon.maps_phones else model.costs
 
 
 def _check_sizes(duration: float, token_count: int, may_be_empty: bool = False) -> None:

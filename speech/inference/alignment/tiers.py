@@ -168,7 +168,7 @@ def add_stress(
     return replace(phone, phone=label, stress=stress)
 
 
-def restore_own_phones(
+def restore_language_phones(
     phones: Sequence[Segment], origins: Sequence[PhoneOrigin | None], shows_stress: bool
 ) -> tuple[list[Segment], list[PhoneOrigin | None]]:
     """Replace the model's phones by those of another language, and return them with their origins.
@@ -178,13 +178,13 @@ def restore_own_phones(
     stressed_words = {
         origin.word_id for origin in origins if origin and ipa.get_stress(origin.dictionary_phone)
     }
-    own_phones: list[Segment] = []
-    own_origins: list[PhoneOrigin | None] = []
-    for _, group in itertools.groupby(zip(phones, origins, strict=True), _identify_own_phone):
+    restored_phones: list[Segment] = []
+    restored_origins: list[PhoneOrigin | None] = []
+    for _, group in itertools.groupby(zip(phones, origins, strict=True), _get_dictionary_place):
         parts, (origin, *_) = zip(*group, strict=True)
         if origin is None or origin.dictionary_phone in (NOISE, SILENCE):
-            own_phones += parts
-            own_origins += len(parts) * [origin]
+            restored_phones += parts
+            restored_origins += len(parts) * [origin]
             continue
         is_nucleus = ipa.is_syllabic(origin.dictionary_phone)
         stress = ipa.get_stress(origin.dictionary_phone)
@@ -194,28 +194,28 @@ def restore_own_phones(
         if shows_stress:
             label = origin.dictionary_phone.removeprefix(ipa.SYLLABLE_BREAK)
         confidence = fmean(part.confidence for part in parts)
-        own_phones.append(
+        restored_phones.append(
             replace(parts[0], phone=label, end=parts[-1].end, confidence=confidence, stress=stress)
         )
-        own_origins.append(origin._replace(is_closure=False, is_nucleus=is_nucleus))
-    return own_phones, own_origins
+        restored_origins.append(origin._replace(is_closure=False, is_nucleus=is_nucleus))
+    return restored_phones, restored_origins
 
 
-def _identify_own_phone(item: tuple[Segment, PhoneOrigin | None]) -> tuple[int, int] | None:
+def _get_dictionary_place(item: tuple[Segment, PhoneOrigin | None]) -> tuple[int, int] | None:
     """Return what the model's phones share if they stand for the same phone of the same word."""
     _, origin = item
     return None if origin is None else (origin.word_id, origin.position)
 
 
-def list_phone_map(tokens: Iterable[Token]) -> dict[str, str]:
-    """Return the model's phones, separated by spaces, for each own phone of the tokens."""
+def collect_phone_map(tokens: Iterable[Token]) -> dict[str, str]:
+    """Return the model's phones, separated by spaces, for each phone of the tokens' language."""
     phone_map = {}
     slots = (slot for token in tokens for reading in token.readings for slot in reading)
     for phone in itertools.chain.from_iterable(itertools.chain.from_iterable(slots)):
         if isinstance(phone, ModelPhone) and phone.dictionary_phone not in (NOISE, SILENCE):
-            own_phone = ipa.remove_stress(phone.dictionary_phone)
-            earlier_part = f"{phone_map[own_phone]} " if phone.continues else ""
-            phone_map[own_phone] = f"{earlier_part}{phone}"
+            language_phone = ipa.remove_stress(phone.dictionary_phone)
+            earlier_part = f"{phone_map[language_phone]} " if phone.continues else ""
+            phone_map[language_phone] = f"{earlier_part}{phone}"
     return phone_map
 
 
@@ -224,7 +224,7 @@ def build_syllable_tier(
 ) -> list[Syllable]:
     """Divide each word's phones into syllables, by the maximal onset principle.
 
-    `origins` has an entry for each phone. `onsets` are the consonant clusters that begin words.
+    `origins` has an entry for each phone. `onsets` are the consonants that may begin a syllable.
     """
     word_phones = [
         _WordPhone(phone, origin)

@@ -39,7 +39,7 @@ from speech.inference.batch.workers import run_in_workers
 from speech.inference.checks import parse_path, parse_paths
 from speech.inference.writers import FORMATS, get_format
 from speech.text.lexicon import OOV_DICTIONARY_NAME, save_pronunciations
-from speech.text.phone_map import PHONE_MAP_NAME
+from speech.text.phone_map import PHONE_MAP_NAME, merge_tones
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -283,8 +283,8 @@ class _BatchSummary:
 
     def _save_phone_map(self, folder: Path) -> None:
         """Write which of the model's phones stood for those of another language, if any did."""
-        phone_map = {phone: text.split() for phone, text in self._phone_map.items()}
-        path = save_pronunciations(phone_map, folder / PHONE_MAP_NAME)
+        phone_map = {phone: tuple(text.split()) for phone, text in self._phone_map.items()}
+        path = save_pronunciations(merge_tones(phone_map), folder / PHONE_MAP_NAME)
         if path:
             logger.info(
                 "%s lists the model's phones that stood for yours. To change them, give a "

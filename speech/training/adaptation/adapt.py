@@ -21,6 +21,7 @@ from speech.plugins import import_plugins
 from speech.seeding import preserve_random_states
 from speech.training.adaptation.corrections import (
     Correction,
+    check_words_can_be_read,
     group_by_audio,
     keep_learnable,
     read_corrections,
@@ -180,6 +181,8 @@ def _read_fitting_corrections(
 ) -> tuple[list[Correction], dict[Path, str]]:
     """Return the corrections that fit their audio, and the other recordings with the reasons."""
     corrections, left_out = read_corrections(folder)
+    if fine_tuner.lexicon.maps_phones:
+        check_words_can_be_read(corrections, fine_tuner.lexicon)
     left_out |= find_misfits(corrections, fine_tuner.base_model, fine_tuner.lexicon)
     for audio, reason in sorted(left_out.items()):
         logger.warning("%s: left out, because %s.", audio, reason)

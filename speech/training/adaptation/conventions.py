@@ -57,9 +57,11 @@ def adapt_phone_set(
     language, it holds the dictionary's phones instead. If that language was named, the user's are
     enough, because any other phone is aligned as the nearest of them.
     """
-    if lexicon.has_own_phones:
+    if lexicon.maps_phones:
         phone_by_label = {label: ipa.remove_prosody(label) for label in labels if label != NOISE}
         inventory = build_inventory(phone_by_label.values(), lexicon.language)
+        if base_inventory.language == lexicon.language:
+            inventory = replace(inventory, transcription=base_inventory.transcription)
         return AdaptedPhoneSet(inventory, phone_by_label)
 
     user_phone_by_label = {
@@ -145,11 +147,15 @@ def learn_transcription(
     Each word's dictionary phones are aligned with the user's phones by edit distance. A phone that
     the user often writes in place of a dictionary phone becomes a variant of it. The phone that
     the user most often inserts before a dictionary phone becomes its closure. The aligner can then
-    choose these. Every correction must have phones, already mapped to those of `inventory`.
+    choose these. For a named language, only one label is learnt for each phone. Every correction
+    must have phones, already mapped to those of `inventory`.
     """
     base_rules = inventory.transcription
-    if lexicon.has_own_phones:  # Results show the lexicon's phones, and never a variant.
+    if lexicon.language == IPA:  # The transcripts already have the user's phones.
         return base_rules
+    if lexicon.maps_phones:
+        spellings = _learn_spellings(corrections, inventory, lexicon)
+        return replace(base_rules, spellings=base_rules.spellings | spellings)
     counts = _TranscriptionCounts()
     for dictionary_phones, user_phones in _pair_pronunciations(corrections, inventory, lexicon):
         counts.add_word(dictionary_phones, user_phones, inventory)
@@ -174,6 +180,29 @@ def learn_transcription(
     return replace(
         base_rules, variants=base_rules.variants | variants, closures=base_rules.closures | closures
     )
+
+
+def _learn_spellings(
+    corrections: Sequence[Correction], inventory: Inventory, lexicon: Lexicon
+) -> dict[str, str]:
+    """Return the label that the user usually writes for each phone of another language.
+
+    One occurrence is enough for a phone that she never writes herself.
+    """
+    tokenizer = Tokenizer(lexicon)
+    counts = _TranscriptionCounts()
+    for correction in corrections:
+        for word in correction.words:
+            tokens = tokenizer.list_spoken_tokens(word.label)
+            phones = [ipa.remove_prosody(phone) for token in tokens for phone in token.first_phones]
+            counts.add_word(phones, correction.list_phones_in(word), inventory)
+
+    spellings = {}
+    for phone, label_counts in counts.written_as.items():
+        ((label, count),) = label_counts.most_common(1)
+        if phone != NOISE and (count >= _MIN_CONVENTION_COUNT or phone not in inventory.phones):
+            spellings[phone] = label
+    return spellings
 
 
 class _TranscriptionCounts:

@@ -203,6 +203,20 @@ def _remove_phones(correction: Correction) -> Correction:
     return replace(correction, utterance=replace(correction.utterance, phones=(), times=None))
 
 
+def check_words_can_be_read(corrections: Iterable[Correction], lexicon: Lexicon) -> None:
+    """Raise CorpusError, which names the recordings, if the lexicon's language refuses a word."""
+    tokenizer = Tokenizer(lexicon)
+    problems = []
+    for correction in corrections:
+        try:
+            for word in correction.words:
+                tokenizer.list_spoken_tokens(word.label)
+        except AlignmentError as error:
+            problems.append(f"{correction.utterance.place}: {error}")
+    if problems:
+        raise CorpusError("\n".join(problems[:_MAX_PROBLEMS_SHOWN]))
+
+
 def keep_learnable(
     corrections: Iterable[Correction], model: Model, lexicon: Lexicon
 ) -> list[Correction]:
@@ -243,9 +257,7 @@ def align_phones_to_words(correction: Correction, model: Model, lexicon: Lexicon
     phone_by_start = {0.0: SILENCE}
     tokenizer = Tokenizer(lexicon, model.inventory)
     for word in correction.words:
-        word_phone_by_start = _align_word(
-            word, tokenizer, frame_scores, model, lexicon.has_own_phones
-        )
+        word_phone_by_start = _align_word(word, tokenizer, frame_scores, model, lexicon.maps_phones)
         if word_phone_by_start:
             # The word replaces the silence after the previous word, if there is no gap between.
             phone_by_start = {
@@ -266,13 +278,13 @@ def _align_word(
     tokenizer: Tokenizer,
     frame_scores: np.ndarray,
     model: Model,
-    in_own_phones: bool,
+    in_language_phones: bool,
 ) -> dict[float, str]:
     """Force-align a word's label to its frames, and return {start in seconds: phone}.
 
     `frame_scores` is (frames, classes), for the whole utterance. The result is empty if the word
-    has no pronunciation, or has too few frames for its phones. With `in_own_phones`, it has the
-    phones of another language, and not the model's.
+    has no pronunciation, or has too few frames for its phones. With `in_language_phones`, it has
+    the phones of another language, and not the model's.
     """
     frames = find_frames(word, model, len(frame_scores))
     graph, final_arcs = build_label_graph(word.label, tokenizer, model)
@@ -285,7 +297,7 @@ def _align_word(
     phone_classes = path.column_by_frame[path.starts] // model.head.states
     phones = [model.inventory.phones[phone_class] for phone_class in phone_classes]
     starts = [word.start, *later_starts]
-    if not in_own_phones:
+    if not in_language_phones:
         return dict(zip(starts, phones, strict=True))
 
     phone_by_start = {}

@@ -212,7 +212,7 @@ class FineTuner:
 
     def _choose_phone_set(self, corrections: Sequence[Correction]) -> AdaptedPhoneSet:
         """Return the phone set for a model that writes all the labels in `corrections`."""
-        if self.lexicon.has_own_phones:  # The base model need not have the words' phones.
+        if self.lexicon.maps_phones:  # The base model need not have the words' phones.
             corrections = [self._add_missing_phones(correction) for correction in corrections]
         labels = {label for correction in corrections for label in correction.utterance.phones}
         base_inventory = self.base_model.inventory

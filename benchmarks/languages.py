@@ -11,6 +11,8 @@ Onsets within      The phones that start this close to the reference. Those of a
                    aligned count as wrong.
 With a doubt       The words that get any doubt or fit badly, although their transcripts are right.
 Wrong word found   The same, when each recording gets another word of its language as transcript.
+Found in a list    The words that start within 100 ms of the reference, when all recordings of a
+                   language are joined into one, and aligned to all of its words.
 
 `--adapt` takes each language with at least 40 words. It runs `speech adapt` on every second word,
 and measures the other words before and after. The results are in docs/results.md.
@@ -28,6 +30,8 @@ import numpy as np
 
 import speech
 from benchmarks.measuring import print_table
+from speech.audio import SAMPLE_RATE
+from speech.audio.reading import read_audio
 from speech.errors import AlignmentError
 from speech.inference.results import Alignment
 from speech.text.label_files import Interval
@@ -37,6 +41,7 @@ from speech.text.textgrid import read_textgrid
 _FIRST_TEST_CODE = "f"
 _MIN_WORDS_TO_ADAPT = 40
 _TOLERANCES_MS = (20, 50)
+_LIST_TOLERANCE_SECONDS = 0.1
 
 
 class SpokenWord(NamedTuple):
@@ -96,13 +101,28 @@ def _measure_close_onsets(errors: Sequence[np.ndarray]) -> list[float]:
     return [100 * float(np.mean(np.concatenate(errors) <= limit)) for limit in _TOLERANCES_MS]
 
 
+def _find_words_in_list(recognizer: speech.Recognizer, words: Sequence[SpokenWord]) -> np.ndarray:
+    """Join the recordings at equal peak levels, and return whether each word is found in place."""
+    recordings = [read_audio(word.audio) for word in words]
+    joined = np.concatenate([0.5 * samples / np.abs(samples).max() for samples in recordings])
+    offsets = np.cumsum([0, *map(len, recordings[:-1])]) / SAMPLE_RATE
+    true_starts = offsets + [word.phones[0].start for word in words]
+
+    transcript = " | ".join(word.transcript for word in words)
+    alignment = recognizer.align(joined, transcript, SAMPLE_RATE, language="ipa")
+    starts, ends = np.array([(word.start, word.end) for word in alignment.words]).T
+    return (ends > starts) & (np.abs(starts - true_starts) <= _LIST_TOLERANCE_SECONDS)
+
+
 def measure_alignment(checkpoint: str, words_by_language: dict[str, list[SpokenWord]]) -> None:
     """Print the table for a model that has not been adapted."""
     recognizer = speech.Recognizer.load(checkpoint)
     errors = []
     is_doubted = []
     is_wrong_word_doubted = []
+    is_found_in_list: list[bool] = []
     for words in words_by_language.values():
+        is_found_in_list += _find_words_in_list(recognizer, words).tolist()
         other_words = np.roll(np.arange(len(words)), len(words) // 2)
         for word, other_index in zip(words, other_words, strict=True):
             alignment = _align(recognizer, word.audio, word.transcript)
@@ -118,6 +138,7 @@ def measure_alignment(checkpoint: str, words_by_language: dict[str, list[SpokenW
         "Within 50 ms": within_50_ms,
         "With a doubt": 100 * np.mean(is_doubted),
         "Wrong word found": 100 * np.mean(is_wrong_word_doubted),
+        "Found in a list": 100 * np.mean(is_found_in_list),
     }
     print(f"{len(errors):,} words of {len(words_by_language)} languages")
     print_table(list(percentages), [[f"{value:.1f}" for value in percentages.values()]])

@@ -4,7 +4,7 @@
 
 eSpeak NG speaks each sentence, and reports when each word starts. The aligner gets only the audio,
 the sentence and the language. Its pronunciations come from eSpeak NG too, so this checks the text
-front end in seven scripts, and says nothing about real speakers. docs/results.md has the result.
+front end in six scripts, and says nothing about real speakers. docs/results.md has the result.
 """
 
 import ctypes

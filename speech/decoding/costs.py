@@ -109,16 +109,20 @@ PROMPT_COSTS = Costs(
 )
 
 # For a language other than English. Its phones fit less well, whether they are mapped to English
-# ones or were learnt from a few corrections. So a skip and a gap cost more, and a doubt needs more
-# evidence. The values were chosen with `python -m benchmarks.languages --split dev`.
+# ones or were learnt from a few corrections. With the default costs, a gap would beat whole
+# passages of a right transcript. So a gap and a skip cost more, and a doubt needs more evidence.
+# The values were chosen on the dev languages of benchmarks/languages.py.
 OTHER_LANGUAGE_COSTS = Costs(
     gap=40.0,
     edge_gap=40.0,
-    gap_per_frame=1.4,
+    gap_per_phone=20.0,
+    gap_per_frame=4.0,
     skip_start=40.0,
-    skip_edge=45.0,
+    skip_per_token=8.0,
+    skip_passage=200.0,
+    skip_edge=100.0,
     max_frame_penalty=9.0,
-    loud_silence_per_frame=7.0,
+    loud_silence_per_frame=12.0,
     doubt_threshold=45.0,
     doubt_per_frame=1.0,
     max_mismatch=4.0,

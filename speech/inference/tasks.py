@@ -32,8 +32,8 @@ Result = TypeVar("Result", bound=Annotation | Posteriorgram)
 AnyAlignment = TypeVar("AnyAlignment", bound=Alignment)
 
 # A transcript does not look English if more than this share of its different words are out of
-# vocabulary (OOV). If those have only ASCII letters, there must also be this many.
-_MAX_ENGLISH_OOV_SHARE = 1 / 3
+# vocabulary (OOV) or have letters outside ASCII. Unless one is both, there must also be this many.
+_MAX_ENGLISH_FOREIGN_SHARE = 1 / 3
 _MIN_FOREIGN_WORDS = 3
 
 
@@ -189,10 +189,14 @@ class ScoreTask(Task[Assessment]):
 def _seems_foreign(alignment: Alignment) -> bool:
     """Return whether the English dictionary lacks too many words for them to be only names."""
     words = {word.word for word in alignment.words}
-    oov_words = alignment.guessed.keys()
-    has_foreign_letters = not all(word.isascii() for word in oov_words)
-    is_enough_evidence = has_foreign_letters or len(oov_words) >= _MIN_FOREIGN_WORDS
-    return is_enough_evidence and len(oov_words) > _MAX_ENGLISH_OOV_SHARE * len(words)
+    oov_words = set(alignment.guessed)
+    # The English dictionary is also searched without accents, and so finds many foreign words.
+    accented_words = {word for word in words if not word.isascii()}
+    foreign_words = accented_words | oov_words
+    is_enough_evidence = (
+        bool(accented_words & oov_words) or len(foreign_words) >= _MIN_FOREIGN_WORDS
+    )
+    return is_enough_evidence and len(foreign_words) > _MAX_ENGLISH_FOREIGN_SHARE * len(words)
 
 
 def warn_of_bad_fit(alignment: AnyAlignment, transcript_name: str) -> AnyAlignment:

@@ -52,6 +52,7 @@ _ENGLISH_SUBSTITUTES = {
 # PanPhon lacks these letters, so they get the features of the most similar one.
 _SIMILAR_LETTERS = str.maketrans("ʜʢʡⱱ", "ħʕʔʋ")
 _FIELD = re.compile(r'[^\s,;"]+')  # A spreadsheet may write commas, semicolons and quotes.
+_MAX_SOUNDS_IN_PHONE = 8  # The search for the nearest phones would be slow with very many.
 _CACHED_PHONE_COUNT = 4096
 _MAX_PHONES_IN_MESSAGE = 8
 
@@ -81,7 +82,7 @@ def map_phone(phone: str, inventory: Inventory, phone_map: PhoneMap | None = Non
             if inventory.index(form) is not None:
                 return (form,)
 
-    if not ipa.is_ipa(phone):
+    if not ipa.is_ipa(phone) or len(ipa.list_sounds(phone)) > _MAX_SOUNDS_IN_PHONE:
         return ()
     _, nearest_phones = _find_nearest(ipa.list_sounds(phone), _list_candidates(inventory))
     return nearest_phones

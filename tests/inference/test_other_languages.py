@@ -123,7 +123,9 @@ def test_subtitles_in_the_named_language_come_first(speech):
     assert "a.ces.srt is its transcript" in speech(*ALIGN, "--language", "cs").err
 
 
-@pytest.mark.parametrize("transcript", [CZECH, "bʌs", "καλημέρα", "vlak odjel pryc ze stanice"])
+@pytest.mark.parametrize(
+    "transcript", [CZECH, "bʌs", "καλημέρα", "mañana llegarán niños", "vlak odjel pryc ze stanice"]
+)
 def test_a_transcript_that_is_not_english_gets_a_notice(english2, transcript):
     def has_notice(**options):
         warnings = english2.align(write_czech(), transcript, **options).warnings

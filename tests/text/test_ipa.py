@@ -177,3 +177,7 @@ def test_a_line_of_a_phone_map_applies_to_other_ways_to_write_its_phone():
 def test_a_written_phone_map_names_a_tone_only_where_it_matters():
     phone_map = {"a˥": ("AA",), "a˩": ("AA",), "i": ("IY",), "í": ("IH",)}
     assert merge_tones(phone_map) == {"a": ("AA",), "i": ("IY",), "í": ("IH",)}
+
+
+def test_a_phone_of_very_many_letters_has_no_mapping():
+    assert map_phone("\u0361".join(200 * "pa"), ENGLISH) == ()

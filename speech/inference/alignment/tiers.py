@@ -209,7 +209,7 @@ def _get_dictionary_place(item: tuple[Segment, PhoneOrigin | None]) -> tuple[int
 
 def collect_phone_map(tokens: Iterable[Token]) -> dict[str, str]:
     """Return the model's phones, separated by spaces, for each phone of the tokens' language."""
-    phone_map = {}
+    phone_map: dict[str, str] = {}
     slots = (slot for token in tokens for reading in token.readings for slot in reading)
     for phone in itertools.chain.from_iterable(itertools.chain.from_iterable(slots)):
         if isinstance(phone, ModelPhone) and phone.dictionary_phone not in (NOISE, SILENCE):

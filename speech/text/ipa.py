@@ -71,6 +71,7 @@ _TONE = re.compile(f"{_TONE_LETTER}|{_TONE_DIACRITIC}")
 
 _OPENING_MARKS = '[/"“„«‹'
 _CLOSING_MARKS = ']/"”“»›,.;!?…'
+_MARKS_WITHOUT_SOUND = " -–—=‿()↗↘ˈˌ'’\u00ad\u200b\u200c\u200d\u200e\u200f"  # Alone, no word.
 _WORD_BOUNDARY = re.compile(r"[|‖#]|(?<=[],;]) ")
 _MAX_SOUNDS_IN_PHONE = 3  # As in a triphthong, or a prenasalised affricate.
 _CACHED_PHONE_COUNT = 4096
@@ -111,7 +112,7 @@ def split_words(line: str, is_word: Callable[[str], object] = lambda text: False
     words = []
     for written in map(" ".join, phrases) if is_spaced else parts:
         bare = _strip_punctuation(written)
-        if any(character.isalnum() for character in bare):
+        if bare.strip(_MARKS_WITHOUT_SOUND):
             words.append(Word(bare.replace(" ", ""), written.replace(" ", ""), bare, is_spaced))
     return words
 

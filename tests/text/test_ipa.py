@@ -68,6 +68,7 @@ def test_each_mark_stays_with_its_phone(word, phones, form):
         ("t a|t i", ["t a", "t i"]),
         ("pa‖ta", ["pa", "ta"]),
         ("…", []),
+        ("pa — ˈ @ ta", ["pa", "@", "ta"]),  # The @ is then refused, and not lost.
     ],
 )
 def test_spaces_separate_either_words_or_phones(line, words):

@@ -76,6 +76,11 @@ class PhoneOrigin(NamedTuple):
     is_closure: bool
     is_nucleus: bool
 
+    @property
+    def place(self) -> tuple[int, int]:
+        """What all units of one dictionary phone in one word share, and no others."""
+        return self.word_id, self.position
+
 
 class Graph:
     """A graph for `force_align`, which is built from left to right.

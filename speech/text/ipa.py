@@ -35,7 +35,7 @@ VOWELS = "aeiouyæɑɒɐəɘɚɛɜɝɞɤɨɪɯɵøœɶɔʉʊʌʏᵻᵿɩɷɿʅ�
 _CONSONANTS = (
     "bcdfghjklmnpqrstvwxzðħŋθβχɓɕɖɗɟɠɡɢɣɥɦɧɫɬɭɮɰɱɲɳɴɸɹɺɻɽɾʀʁʂʃʄʈʋʍʎʐʑʒʔʕʙʛʜʝʟʡʢⱱʘǀǁǂǃʦʣʧʤʨʥȶȡȵγφ"
 )
-_SYLLABIC_MARKS = "\N{COMBINING VERTICAL LINE BELOW}\N{COMBINING VERTICAL LINE ABOVE}"
+SYLLABIC_MARKS = "\N{COMBINING VERTICAL LINE BELOW}\N{COMBINING VERTICAL LINE ABOVE}"
 _NON_SYLLABIC_MARKS = "\N{COMBINING INVERTED BREVE BELOW}\N{COMBINING INVERTED BREVE}"
 _NASAL_SUPERSCRIPTS = "ᵐᶬⁿᶯᶮᵑᶰ"
 
@@ -188,7 +188,7 @@ def is_syllabic(phone: str) -> bool:
     for sound in list_sounds(phone):
         marks = set(sound[1:])
         is_vowel = sound[0] in VOWELS and marks.isdisjoint(_NON_SYLLABIC_MARKS)
-        if is_vowel or not marks.isdisjoint(_SYLLABIC_MARKS):
+        if is_vowel or not marks.isdisjoint(SYLLABIC_MARKS):
             return True
     return False
 

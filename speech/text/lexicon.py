@@ -62,7 +62,7 @@ class Lexicon:
         phone_map: A file that gives the model's phones for the language's. It needs `inventory`.
 
     Attributes:
-        file: `source`, if that is a file. `files` also has that of the phone map.
+        files: The files that it was read from, if any.
         name: What messages call the user's dictionary.
         user_entries: The entries of `source`.
         phones: The phones that occur in them.
@@ -87,11 +87,10 @@ class Lexicon:
         language: str | None = None,
         phone_map: Path | None = None,
     ) -> None:
-        self.file = source if isinstance(source, Path) else None
-        self.name = str(self.file or "The dictionary")
+        self.name = str(source) if isinstance(source, Path) else "The dictionary"
         self.language = language
         self.maps_phones = is_other_language(language)
-        self.files = [path for path in (self.file, phone_map) if path]
+        self.files = [path for path in (source, phone_map) if isinstance(path, Path)]
         self.user_phone_map = (
             read_phone_map(phone_map, inventory) if phone_map and inventory else {}
         )

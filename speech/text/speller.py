@@ -154,10 +154,11 @@ class PhoneSpeller:
 
     def _apply_learnt_spelling(self, phone: str) -> str:
         """Return a phone of the model's language as the user wrote it in her corrections."""
-        if self._lexicon.language != self._inventory.language:
+        spellings = self._inventory.transcription.spellings
+        if not spellings or self._lexicon.language != self._inventory.language:
             return phone
         bare_phone = ipa.remove_prosody(phone)
-        spelling = self._inventory.transcription.spellings.get(bare_phone, bare_phone)
+        spelling = spellings.get(bare_phone, bare_phone)
         return phone.replace(bare_phone, spelling)  # Its stress stays.
 
     def _choose_symbols(self, phone: str) -> Pronunciation:

@@ -4,7 +4,7 @@ A syllable has one nucleus, which is a vowel or a syllabic consonant. The conson
 nucleus are its onset. Words are divided by the maximal onset principle: of the consonants between
 two nuclei, the second syllable takes as many as can begin a word. So "extra" is EH K . S T R AH,
 because words begin with S T R but not with K S T R. The possible onsets are learnt from the
-dictionary. A language without one has the `CommonOnsets`.
+dictionary. A language that the user has named gets the `CommonOnsets` instead.
 
 Stress is a number, as in CMUdict: 1 for primary stress, 2 for secondary and 0 for none.
 """
@@ -22,7 +22,6 @@ from speech.text.phone_sets import NOISE, SILENCE
 Onsets = Container[tuple[str, ...]]  # The consonant sequences with which a syllable may begin.
 
 _IPA_MARK_BY_STRESS = {stress: mark for mark, stress in ipa.STRESS_BY_MARK.items()}
-_SYLLABIC_MARKS = {"\N{COMBINING VERTICAL LINE BELOW}", "\N{COMBINING VERTICAL LINE ABOVE}"}
 _NON_SYLLABIC_MARK = "\N{COMBINING INVERTED BREVE BELOW}"
 _NASALS = "mɱnɳɲŋɴ"
 _LIQUIDS_AND_GLIDES = "lɫɭʎʟrɾɽɹɻʀʁɺjwɥʋɰ"
@@ -51,7 +50,7 @@ def is_nucleus(phone: str) -> bool:
     # Decomposition (NFD) puts each diacritic after its letter, as a character of its own.
     characters = unicodedata.normalize("NFD", remove_ipa_stress(ipa_phone).lower())
     is_vowel = characters.startswith(tuple(ipa.VOWELS)) and characters[1:2] != _NON_SYLLABIC_MARK
-    return is_vowel or not _SYLLABIC_MARKS.isdisjoint(characters)
+    return is_vowel or not set(characters).isdisjoint(ipa.SYLLABIC_MARKS)
 
 
 def get_stress(phone: str) -> int | None:

@@ -204,7 +204,7 @@ def restore_language_phones(
 def _get_dictionary_place(item: tuple[Segment, PhoneOrigin | None]) -> tuple[int, int] | None:
     """Return what the model's phones share if they stand for the same phone of the same word."""
     _, origin = item
-    return None if origin is None else (origin.word_id, origin.position)
+    return None if origin is None else origin.place
 
 
 def collect_phone_map(tokens: Iterable[Token]) -> dict[str, str]:

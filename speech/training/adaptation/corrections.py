@@ -304,7 +304,7 @@ def _align_word(
     previous_place = None
     for start, unit in zip(starts, path.units, strict=True):
         origin = graph.origin_by_unit.get(unit)  # Spoken noise may have none.
-        place = origin and (origin.word_id, origin.position)
+        place = origin.place if origin else None
         if place != previous_place:
             phone_by_start[start] = origin.dictionary_phone if origin else SILENCE
         previous_place = place

@@ -129,6 +129,8 @@ class FineTuner:
     ) -> None:
         self._corrections_folder = corrections_folder
         self._device = device
+        # Every fold and the final training need the same phones from the base model.
+        self._completed_by_correction: dict[Correction, Correction] = {}
         self._base_checkpoint = load_checkpoint(checkpoint)
         self.base_model = Model.from_checkpoint(self._base_checkpoint, checkpoint, device)
         require(
@@ -228,7 +230,10 @@ class FineTuner:
         """Return the correction, with phones from the base model if the user gave only words."""
         if correction.utterance.phones:
             return correction
-        return align_phones_to_words(correction, self.base_model, self.lexicon)
+        if correction not in self._completed_by_correction:
+            completed = align_phones_to_words(correction, self.base_model, self.lexicon)
+            self._completed_by_correction[correction] = completed
+        return self._completed_by_correction[correction]
 
     def _label_utterances(
         self, corrections: Sequence[Correction], phone_set: AdaptedPhoneSet

@@ -28,7 +28,7 @@ from speech.files import write_text
 from speech.text import dictionary, g2p, ipa
 from speech.text.arpabet import arpabet_to_ipa, ipa_to_arpabet, is_arpabet, remove_stress
 from speech.text.dictionary import Entries, Pronunciation, PronunciationMapping
-from speech.text.inventory import Inventory, is_other_language
+from speech.text.inventory import IPA, Inventory, is_other_language
 from speech.text.phone_map import read_phone_map
 from speech.text.phone_sets import NOISE, SILENCE
 from speech.text.syllables import CommonOnsets, Onsets, learn_onsets
@@ -144,6 +144,8 @@ class Lexicon:
 
         With `maps_phones`, a word that cannot be read raises AlignmentError instead.
         """
+        if self.language == IPA:
+            return ipa.split_phones(word)
         if self.language and self.maps_phones:
             return g2p.predict_ipa(word, self.language)
         predicted_phones = g2p.predict_pronunciation(word) if self.is_english else ()

@@ -169,3 +169,7 @@ def test_short_words_of_a_dictionary_are_not_taken_for_spaced_phones():
 def test_in_ipa_only_a_sound_event_is_an_annotation():
     tokens = tokenize("[laughter] [lata] <unk> (coughs),", "ipa")
     assert [token.text for token in tokens if not token.non_speech] == ["lata"]
+
+
+def test_a_lexicon_pronounces_a_word_in_ipa_without_espeak():
+    assert Lexicon(language="ipa").pronounce_oov_word("pʰa") == ("pʰ", "a")
